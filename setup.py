@@ -1,0 +1,56 @@
+"""Builds the C engine. It is optional: without a compiler, kprof runs on its Python engine."""
+
+import os
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+LIBRARY = "kprof._native.libkprof"
+LIBRARY_SOURCES = sorted(glob("kprof/_native/lib/*.c"))
+MODULE_SOURCES = sorted(glob("kprof/_native/ext/*.c"))
+COMMON = {
+    "optional": True,
+    "depends": sorted(glob("kprof/_native/*/*.h")),
+    "include_dirs": ["kprof/_native/lib"],
+    "extra_compile_args": ["-std=c11", "-O2", "-fvisibility=hidden", "-pthread"],
+}
+
+
+class BuildEngine(build_ext):
+    """Gives libkprof a plain library's name, and links the Python module to it."""
+
+    def get_ext_filename(self, fullname):
+        if fullname.endswith("libkprof"):
+            return os.path.join(*fullname.split(".")) + ".so"
+        return super().get_ext_filename(fullname)
+
+    def build_extensions(self):
+        self.parallel = None  # the module needs the finished library
+        super().build_extensions()
+
+    def build_extension(self, ext):
+        ext.library_dirs.append(os.path.dirname(self.get_ext_fullpath(ext.name)))
+        super().build_extension(ext)
+
+
+def extensions():
+    module = "kprof._native._engine"
+    if sys.platform != "linux":
+        return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON)]
+    # nodelete: thread-exit and fork handlers point into the library.
+    library_flags = ["-pthread", "-Wl,-soname,libkprof.so", "-Wl,-z,nodelete"]
+    return [
+        Extension(LIBRARY, LIBRARY_SOURCES, extra_link_args=library_flags, **COMMON),
+        Extension(
+            module,
+            MODULE_SOURCES,
+            libraries=["kprof"],
+            extra_link_args=["-Wl,-rpath,$ORIGIN"],
+            **COMMON,
+        ),
+    ]
+
+
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildEngine})
