@@ -1,0 +1,215 @@
+/* Timing calls without a Python frame: decorated functions, hooked methods, and ufuncs. */
+#include "engine.h"
+
+static PyObject *timed_call(Here *here, Span *span, vectorcallfunc call, PyObject *callable,
+                            PyObject *const *args, size_t count, PyObject *names) {
+    uint64_t owner = new_owner();
+    if (open_span(here, span, owner) < 0) return NULL;
+    PyObject *result = call(callable, args, count, names);
+    if (close_span(owner, 0) < 0) Py_CLEAR(result);
+    return result;
+}
+
+/* A call that kprof found by itself is left out if an annotation already times it, or if the
+ * compiler made it. */
+static PyObject *found_call(PyObject *span, PyObject *subject, vectorcallfunc call,
+                            PyObject *callable, PyObject *const *args, size_t count,
+                            PyObject *names) {
+    if (!PyObject_TypeCheck(span, &SpanType)) return call(callable, args, count, names);
+    Here *here = find_here();
+    if (!here) return NULL;
+    if (here->track->depth) {
+        const kp_frame *top = &here->track->frames[here->track->depth - 1];
+        if (top->subject == (uintptr_t)subject || top->category == KP_COMPILE)
+            return call(callable, args, count, names);
+    }
+    return timed_call(here, (Span *)span, call, callable, args, count, names);
+}
+
+/* Traced and Hook: both call `target`, and both bind like a function. */
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *target;
+    PyObject *spans;  /* Traced: its span. Hook: {id(self): span or None} */
+    PyObject *helper; /* Traced: the Python wrapper it stands for. Hook: what fills `spans` */
+    PyObject *weak_references;
+} Wrapper;
+
+static PyObject *wrapper_new(PyTypeObject *type, PyObject *args, PyTypeObject *spans_type,
+                             vectorcallfunc vectorcall) {
+    PyObject *target, *spans, *helper;
+    if (!PyArg_ParseTuple(args, "OO!O", &target, spans_type, &spans, &helper)) return NULL;
+    Wrapper *self = (Wrapper *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->vectorcall = vectorcall;
+    self->target = Py_NewRef(target);
+    self->spans = Py_NewRef(spans);
+    self->helper = Py_NewRef(helper);
+    return (PyObject *)self;
+}
+
+/* No tp_clear: the members never change, so any cycle runs through something that has one. */
+static int wrapper_traverse(Wrapper *self, visitproc visit, void *arg) {
+    Py_VISIT(self->target);
+    Py_VISIT(self->spans);
+    Py_VISIT(self->helper);
+    return 0;
+}
+
+static void wrapper_dealloc(Wrapper *self) {
+    PyObject_GC_UnTrack(self);
+    if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+    Py_XDECREF(self->target);
+    Py_XDECREF(self->spans);
+    Py_XDECREF(self->helper);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
+    return !instance || instance == Py_None ? Py_NewRef(self) : PyMethod_New(self, instance);
+}
+
+#define WRAPPER_SLOTS                                                                   \
+    .tp_basicsize = sizeof(Wrapper),                                                    \
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |  \
+                Py_TPFLAGS_METHOD_DESCRIPTOR,                                           \
+    .tp_vectorcall_offset = offsetof(Wrapper, vectorcall),                              \
+    .tp_weaklistoffset = offsetof(Wrapper, weak_references),                            \
+    .tp_call = PyVectorcall_Call, .tp_descr_get = wrapper_bind,                         \
+    .tp_traverse = (traverseproc)wrapper_traverse, .tp_dealloc = (destructor)wrapper_dealloc
+
+static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t count,
+                             PyObject *names) {
+    Wrapper *self = (Wrapper *)object;
+    if (!kp_watchers()) return PyObject_Vectorcall(self->target, args, count, names);
+    Here *here = find_here();
+    if (!here) return NULL;
+    return timed_call(here, (Span *)self->spans, PyObject_Vectorcall, self->target, args, count,
+                      names);
+}
+
+static PyObject *traced_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    return wrapper_new(type, args, &SpanType, traced_call);
+}
+
+/* All but these come from the Python wrapper, `__class__` included, so that inspect, cloudpickle
+ * and frameworks see the function that the Python engine would have returned. */
+static PyObject *traced_getattr(PyObject *self, PyObject *name) {
+    static const char *own[] = {"__call__", "__get__", "__reduce__", "__reduce_ex__"};
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
+        if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, own[i]) == 0)
+            return PyObject_GenericGetAttr(self, name);
+    return PyObject_GetAttr(((Wrapper *)self)->helper, name);
+}
+
+static int traced_setattr(Wrapper *self, PyObject *name, PyObject *value) {
+    return PyObject_SetAttr(self->helper, name, value);
+}
+
+static PyObject *traced_repr(Wrapper *self) { return PyObject_Repr(self->helper); }
+
+static PyObject *traced_reduce(Wrapper *self, PyObject *Py_UNUSED(unused)) {
+    if (PyFunction_Check(self->helper)) return PyObject_GetAttrString(self->helper, "__qualname__");
+    return PyObject_CallMethod(self->helper, "__reduce__", NULL);
+}
+
+static PyMethodDef traced_methods[] = {
+    {"__reduce__", METHOD(traced_reduce), METH_NOARGS, NULL},
+    {"__reduce_ex__", METHOD(traced_reduce), METH_O, NULL},
+    {0},
+};
+
+PyTypeObject TracedType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "kprof._native._engine.traced",
+    WRAPPER_SLOTS,
+    .tp_new = traced_new,
+    .tp_getattro = traced_getattr,
+    .tp_setattro = (setattrofunc)traced_setattr,
+    .tp_repr = (reprfunc)traced_repr,
+    .tp_methods = traced_methods,
+};
+
+static PyObject *lookup_by_address(PyObject *table, PyObject *object) {
+    PyObject *key = PyLong_FromVoidPtr(object);
+    PyObject *found = key ? Py_XNewRef(PyDict_GetItem(table, key)) : NULL;
+    Py_XDECREF(key);
+    return found;
+}
+
+static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count, PyObject *names) {
+    Wrapper *self = (Wrapper *)object;
+    if (!kp_watchers() || !PyVectorcall_NARGS(count))
+        return PyObject_Vectorcall(self->target, args, count, names);
+    PyObject *span = lookup_by_address(self->spans, args[0]);
+    if (!span && !PyErr_Occurred()) span = PyObject_Vectorcall(self->helper, args, count, NULL);
+    if (!span) return NULL;
+    PyObject *result =
+        found_call(span, args[0], PyObject_Vectorcall, self->target, args, count, names);
+    Py_DECREF(span);
+    return result;
+}
+
+static PyObject *hook_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    return wrapper_new(type, args, &PyDict_Type, hook_call);
+}
+
+static PyMemberDef hook_members[] = {
+    {"__wrapped__", T_OBJECT, offsetof(Wrapper, target), READONLY, NULL},
+    {0},
+};
+
+PyTypeObject HookType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "kprof._native._engine.hook",
+    WRAPPER_SLOTS,
+    .tp_new = hook_new,
+    .tp_members = hook_members,
+};
+
+/* A NumPy ufunc has no class to hook, but each one carries its own vectorcall pointer. Swapping
+ * that keeps the object's type and identity. {id(object): (object, span, original pointer)} */
+static PyObject *intercepted;
+
+static vectorcallfunc *pointer_in(PyObject *object) {
+    return (vectorcallfunc *)((char *)object + Py_TYPE(object)->tp_vectorcall_offset);
+}
+
+static vectorcallfunc original_of(PyObject *entry) {
+    return (vectorcallfunc)(uintptr_t)PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(entry, 2));
+}
+
+static PyObject *intercepted_call(PyObject *object, PyObject *const *args, size_t count,
+                                  PyObject *names) {
+    PyObject *entry = lookup_by_address(intercepted, object);
+    if (!entry) return PyErr_NoMemory();
+    PyObject *result = found_call(PyTuple_GET_ITEM(entry, 1), object, original_of(entry), object,
+                                  args, count, names);
+    Py_DECREF(entry);
+    return result;
+}
+
+PyObject *intercept(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *object, *span;
+    if (!PyArg_ParseTuple(args, "OO!", &object, &SpanType, &span)) return NULL;
+    vectorcallfunc original = PyVectorcall_Function(object);
+    if (!original || original == intercepted_call) Py_RETURN_NONE;
+    if (!intercepted && !(intercepted = PyDict_New())) return NULL;
+    PyObject *key = PyLong_FromVoidPtr(object);
+    PyObject *entry = Py_BuildValue("OOK", object, span, (unsigned long long)(uintptr_t)original);
+    bool stored = key && entry && PyDict_SetItem(intercepted, key, entry) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(entry);
+    if (!stored) return NULL;
+    *pointer_in(object) = intercepted_call;
+    Py_RETURN_NONE;
+}
+
+PyObject *end_intercepts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *entry;
+    for (Py_ssize_t at = 0; intercepted && PyDict_Next(intercepted, &at, NULL, &entry);)
+        *pointer_in(PyTuple_GET_ITEM(entry, 0)) = original_of(entry);
+    if (intercepted) PyDict_Clear(intercepted);
+    Py_RETURN_NONE;
+}

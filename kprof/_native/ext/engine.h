@@ -1,0 +1,75 @@
+/* What the files of the Python module share. kprof/core/pyengine/ defines the same behaviour. */
+#ifndef KPROF_ENGINE_H
+#define KPROF_ENGINE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#include "kprof.h"
+
+/* CPython's method tables want this cast; the stop at void(*)(void) tells the compiler so. */
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* Where the calling code is. */
+typedef struct {
+    kp_thread *thread;
+    kp_track *track;
+    uint64_t state_id, context_version; /* `track` holds while these two do */
+    bool delivering;
+} Here;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *name, *file; /* with None for a file, each entry looks at its caller */
+    unsigned int dev_id, line;
+    unsigned char category;
+    long long bytes, flops; /* negative if not declared */
+    unsigned long long subject;
+    uint64_t owner;
+    uint32_t label;
+    Py_ssize_t entered;
+} Span;
+
+/* An exception set aside, so that listeners can run. */
+typedef struct {
+    PyObject *type, *value, *traceback;
+} Pending;
+
+/* here.c. NULL means that an exception is set. */
+extern PyTypeObject TrackType;
+Here *find_here(void);
+PyObject *set_task_finder(PyObject *module, PyObject *finder);
+
+/* label.c. Neither function raises. */
+uint32_t span_label(Span *span);
+uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id);
+/* Points `text` at a string's UTF-8. Returns the object that owns the bytes, or NULL. */
+PyObject *encode_text(PyObject *string, kp_text *text);
+
+/* deliver.c. A failure is an interrupt that belongs to the program. */
+int deliver_init(void);
+int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name, uint32_t dev_id);
+PyObject *set_routes(PyObject *module, PyObject *args);
+
+static inline bool listeners_can_hear(const Here *here) {
+    return kp_watchers() & KP_WATCH_LISTENERS && !here->delivering;
+}
+
+/* span.c */
+extern PyTypeObject SpanType;
+uint64_t new_owner(void);
+int open_span(Here *here, Span *span, uint64_t owner);
+/* Keeps an exception that is in flight, and returns -1 if one is set afterwards. */
+int close_span(uint64_t owner, uint8_t flags);
+PyObject *push_region(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *pop_region(PyObject *module, PyObject *unused);
+PyObject *mark(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *emit_section(PyObject *module, PyObject *args);
+
+/* calls.c */
+extern PyTypeObject TracedType, HookType;
+PyObject *intercept(PyObject *module, PyObject *args);
+PyObject *end_intercepts(PyObject *module, PyObject *unused);
+
+#endif

@@ -1,0 +1,64 @@
+/* Finding the calling code's track: its asyncio task's, else its thread's. */
+#include "engine.h"
+
+typedef struct {
+    PyObject_HEAD
+    kp_track track;
+} Track;
+
+static PyObject *task_finder;
+static _Thread_local Here here;
+
+static PyObject *track_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
+                           PyObject *Py_UNUSED(keywords)) {
+    Track *self = (Track *)type->tp_alloc(type, 0);
+    if (self) kprof_track_init(&self->track);
+    return (PyObject *)self;
+}
+
+static void track_dealloc(Track *self) {
+    if (here.track == &self->track) here.track = NULL;
+    kprof_track_finish(kprof_thread(), &self->track);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject TrackType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "kprof._native._engine.Track",
+    .tp_basicsize = sizeof(Track),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = track_new,
+    .tp_dealloc = (destructor)track_dealloc,
+};
+
+PyObject *set_task_finder(PyObject *Py_UNUSED(module), PyObject *finder) {
+    Py_XSETREF(task_finder, Py_NewRef(finder));
+    Py_RETURN_NONE;
+}
+
+static Here *look_again(PyThreadState *state) {
+    if (!(here.thread = kprof_thread())) return (Here *)PyErr_NoMemory();
+    kp_track *track = kprof_thread_track(here.thread);
+    if (task_finder && state->context) {
+        PyObject *found = PyObject_CallNoArgs(task_finder);
+        if (!found) return NULL;
+        /* The finder keeps a task's track alive for as long as the task. */
+        if (Py_IS_TYPE(found, &TrackType)) track = &((Track *)found)->track;
+        Py_DECREF(found);
+    }
+    here.track = track;
+    here.state_id = state->id;
+    here.context_version = state->context_ver;
+    return &here;
+}
+
+/* Every step of a task enters the task's contextvars context, which bumps this version. So the
+ * finder runs once a step, and not once an event. */
+Here *find_here(void) {
+    PyThreadState *state = PyThreadState_Get();
+    Here *known = &here;
+    if (known->track && known->context_version == state->context_ver &&
+        known->state_id == state->id)
+        return known;
+    return look_again(state);
+}

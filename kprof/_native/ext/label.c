@@ -1,0 +1,68 @@
+/* From Python's names and frames to libkprof's label ids. */
+#include "engine.h"
+
+enum { SITE_COUNT = 512 };
+
+/* Recent call sites. An entry holds its objects, so their addresses cannot be reused. */
+static struct Site {
+    PyObject *name, *code;
+    int offset;
+    uint32_t dev_id, label;
+    uint8_t category;
+} sites[SITE_COUNT];
+
+PyObject *encode_text(PyObject *string, kp_text *text) {
+    Py_ssize_t size;
+    if ((text->bytes = PyUnicode_AsUTF8AndSize(string, &size))) {
+        text->size = (size_t)size;
+        return Py_NewRef(string);
+    }
+    PyErr_Clear();
+    PyObject *bytes = PyUnicode_AsEncodedString(string, "utf-8", "surrogatepass");
+    if (bytes) *text = (kp_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
+    return bytes;
+}
+
+static uint32_t intern(PyObject *name, uint8_t category, uint32_t dev_id, PyObject *file,
+                       uint32_t line) {
+    kp_text name_text, file_text = {"", 0};
+    PyObject *name_bytes = encode_text(name, &name_text);
+    PyObject *file_bytes = file && name_bytes ? encode_text(file, &file_text) : NULL;
+    uint32_t label = 0;
+    if (PyErr_Occurred()) PyErr_Clear();
+    else label = kprof_label(category, dev_id, name_text, file_text, line);
+    Py_XDECREF(name_bytes);
+    Py_XDECREF(file_bytes);
+    return label;
+}
+
+uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id) {
+    if (!(kp_watchers() & KP_WATCH_SINKS)) return 0;
+    PyFrameObject *frame = PyEval_GetFrame();
+    if (!frame) return intern(name, category, dev_id, NULL, 0);
+
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    int offset = PyFrame_GetLasti(frame);
+    uintptr_t hash = ((uintptr_t)name ^ (uintptr_t)code) / 16 + (uintptr_t)offset;
+    struct Site *site = &sites[hash % SITE_COUNT];
+    if (site->name == name && site->code == (PyObject *)code && site->offset == offset &&
+        site->category == category && site->dev_id == dev_id) {
+        Py_DECREF(code);
+        return site->label;
+    }
+    int line = PyFrame_GetLineNumber(frame);
+    uint32_t label = intern(name, category, dev_id, code->co_filename, line > 0 ? line : 0);
+    struct Site old = *site;
+    *site = (struct Site){Py_NewRef(name), (PyObject *)code, offset, dev_id, label, category};
+    Py_XDECREF(old.name);
+    Py_XDECREF(old.code);
+    return label;
+}
+
+uint32_t span_label(Span *span) {
+    if (span->label) return span->label;
+    if (span->file == Py_None) return caller_label(span->name, span->category, span->dev_id);
+    if (kp_watchers() & KP_WATCH_SINKS)
+        span->label = intern(span->name, span->category, span->dev_id, span->file, span->line);
+    return span->label;
+}

@@ -1,0 +1,137 @@
+/* The module's table, and its thin calls into libkprof. */
+#include "engine.h"
+
+#include <errno.h>
+
+#define UNUSED_MODULE PyObject *Py_UNUSED(module)
+
+static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
+    const char *prefix, *meta;
+    Py_ssize_t meta_size;
+    unsigned long long max_size;
+    int worker;
+    if (!PyArg_ParseTuple(args, "yy#Kp", &prefix, &meta, &meta_size, &max_size, &worker))
+        return NULL;
+    int index = kprof_sink_open(prefix, (kp_text){meta, (size_t)meta_size}, max_size, worker);
+    if (index >= 0) return PyLong_FromLong(index);
+    errno = -index;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static int sink_index(PyObject *object, void *result) {
+    long index = PyLong_AsLong(object);
+    *(int *)result = (int)index;
+    if (index >= 0 && index < KP_MAX_SINKS) return 1;
+    PyErr_SetString(PyExc_ValueError, "no such sink");
+    return 0;
+}
+
+static PyObject *set_ending(UNUSED_MODULE, PyObject *args) {
+    int index;
+    unsigned int ending;
+    if (!PyArg_ParseTuple(args, "O&I", sink_index, &index, &ending)) return NULL;
+    kprof_sink_set_ending(index, ending);
+    Py_RETURN_NONE;
+}
+
+static PyObject *close_sink(UNUSED_MODULE, PyObject *argument) {
+    int index;
+    if (!sink_index(argument, &index)) return NULL;
+    kprof_sink_close(index);
+    Py_RETURN_NONE;
+}
+
+static PyObject *write_meta(UNUSED_MODULE, PyObject *args) {
+    PyObject *key, *value;
+    Here *here = find_here();
+    if (!here || !PyArg_ParseTuple(args, "UU", &key, &value)) return NULL;
+    kp_text key_text, value_text;
+    PyObject *key_bytes = encode_text(key, &key_text);
+    PyObject *value_bytes = key_bytes ? encode_text(value, &value_text) : NULL;
+    if (value_bytes) kprof_meta(here->thread, key_text, value_text);
+    Py_XDECREF(key_bytes);
+    Py_XDECREF(value_bytes);
+    return value_bytes ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *set_paused(UNUSED_MODULE, PyObject *paused) {
+    Here *here = find_here();
+    if (!here) return NULL;
+    kprof_set_paused(here->thread, paused == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *live_epoch(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLong(kp_watchers() ? kp_live_epoch() : 0);
+}
+
+static PyObject *next_epoch(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLong(kprof_next_epoch());
+}
+
+static PyObject *now(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    Here *here = find_here();
+    return here ? PyLong_FromLongLong(kprof_now(here->thread)) : NULL;
+}
+
+static PyObject *set_time(UNUSED_MODULE, PyObject *ns) {
+    long long value = ns == Py_None ? -1 : PyLong_AsLongLong(ns);
+    if (PyErr_Occurred()) return NULL;
+    kprof_set_time(value);
+    Py_RETURN_NONE;
+}
+
+static PyObject *clock_name(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    return PyUnicode_FromString(kprof_clock_name());
+}
+
+static PyObject *read_clock(UNUSED_MODULE, PyObject *times) {
+    Here *here = find_here();
+    long count = here ? PyLong_AsLong(times) : -1;
+    if (PyErr_Occurred()) return NULL;
+    while (count-- > 0) kprof_now(here->thread);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"push_region", METHOD(push_region), METH_FASTCALL | METH_KEYWORDS,
+     "push_region($module, /, name)\n--\n\nBegin a region, which the next `pop_region` ends."},
+    {"pop_region", pop_region, METH_NOARGS,
+     "pop_region($module, /)\n--\n\nEnd the region of the last `push_region` on this track."},
+    {"mark", METHOD(mark), METH_FASTCALL | METH_KEYWORDS,
+     "mark($module, /, name)\n--\n\nNote that something happened at this instant."},
+    {"emit_section", emit_section, METH_VARARGS, NULL},
+    {"intercept", intercept, METH_VARARGS, NULL},
+    {"end_intercepts", end_intercepts, METH_NOARGS, NULL},
+    {"set_routes", set_routes, METH_VARARGS, NULL},
+    {"set_task_finder", set_task_finder, METH_O, NULL},
+    {"open_sink", open_sink, METH_VARARGS, NULL},
+    {"set_ending", set_ending, METH_VARARGS, NULL},
+    {"close_sink", close_sink, METH_O, NULL},
+    {"write_meta", write_meta, METH_VARARGS, NULL},
+    {"set_paused", set_paused, METH_O, NULL},
+    {"live_epoch", live_epoch, METH_NOARGS, NULL},
+    {"next_epoch", next_epoch, METH_NOARGS, NULL},
+    {"now", now, METH_NOARGS, NULL},
+    {"set_time", set_time, METH_O, NULL},
+    {"clock_name", clock_name, METH_NOARGS, NULL},
+    {"read_clock", read_clock, METH_O, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "kprof._native._engine",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__engine(void) {
+    PyObject *module = deliver_init() < 0 ? NULL : PyModule_Create(&definition);
+    if (!module) return NULL;
+    if (PyModule_AddStringConstant(module, "NAME", "c") < 0 ||
+        PyModule_AddType(module, &SpanType) < 0 || PyModule_AddType(module, &TrackType) < 0 ||
+        PyModule_AddType(module, &TracedType) < 0 || PyModule_AddType(module, &HookType) < 0)
+        Py_CLEAR(module);
+    return module;
+}

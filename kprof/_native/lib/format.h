@@ -1,0 +1,88 @@
+/* The numbers of trace format 1. kprof/tracefile/layout.py is the definition. */
+#ifndef KPROF_FORMAT_H
+#define KPROF_FORMAT_H
+
+#include <stdint.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The C engine writes little-endian words; this machine must use the Python engine."
+#endif
+
+enum {
+    KP_VERSION = 1,
+    KP_FILE_WORKER = 1,
+    KP_FILE_PAUSED = 2,
+    KP_LOSS_SIZE_LIMIT = 1,
+    KP_LOSS_WRITE_FAILED = 2,
+    KP_LOSS_TOO_DEEP = 4,
+    KP_BLOCK = 4096,
+    KP_MAX_CHUNK = 262144,
+    KP_FLAGS_SHIFT = 16,
+    KP_LENGTH_SHIFT = 24,
+    KP_REF_SHIFT = 40,
+    KP_TEXT_PER_SLOT = 14,
+
+    KP_CONTEXT = 1,
+    KP_NEXT_ID = 2,
+    KP_LABEL = 3,
+    KP_META = 4,
+    KP_BEGIN = 16,
+    KP_END = 17,
+    KP_MARK = 18,
+    KP_SECTION_DESTROY = 22,
+    KP_STRAY_POP = 23,
+    KP_PAUSE = 24,
+    KP_RESUME = 25,
+    KP_FIELD = 254,
+    KP_TEXT = 255,
+
+    KP_BEGIN_PUSHED = 1,
+    KP_BEGIN_NUMBERED = 2,
+    KP_END_FORCED = 1,
+    KP_END_ABANDONED = 2,
+
+    KP_FIELD_BYTES = 1,
+    KP_FIELD_FLOPS = 2,
+    KP_FIELD_SECTION = 3,
+    KP_FIELD_STARTED = 4,
+
+    KP_REGION = 0,
+    KP_FOR = 1,
+    KP_FENCE = 4,
+    KP_COMPILE = 6,
+    KP_INSTANT = 8,
+
+    KP_MAX_NAME_BYTES = 32768,
+    KP_MAX_FILE_BYTES = 4096,
+    KP_MAX_LABELS = 1048576,
+    KP_MAX_DEPTH = 16384,
+    KP_MAX_SINKS = 8,
+};
+
+typedef struct {
+    char magic[8];
+    uint32_t version, crc;
+    uint32_t header_size, meta_size, pid, ppid, flags, unused0;
+    int64_t start_ns, start_unix_ns, unused1;
+    /* The rest is updated in place. */
+    uint64_t size, dropped;
+    int64_t loss_ns;
+    uint32_t loss_causes, ending;
+    int64_t end_ns;
+    char unused2[24];
+} kp_file_header;
+
+typedef struct {
+    char magic[4];
+    uint32_t crc, size, number, stream, previous_slots;
+    int64_t first_ns, clock_ns, clock_unix_ns;
+} kp_chunk_header;
+
+typedef struct {
+    uint64_t head, value;
+} kp_slot;
+
+_Static_assert(sizeof(kp_file_header) == 128, "file header layout");
+_Static_assert(sizeof(kp_chunk_header) == 48, "chunk header layout");
+
+#endif

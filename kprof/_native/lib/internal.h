@@ -1,0 +1,57 @@
+/* What libkprof's files share. Include it first. */
+#ifndef KPROF_INTERNAL_H
+#define KPROF_INTERNAL_H
+
+#define _GNU_SOURCE
+#include <pthread.h>
+
+#include "clock.h"
+#include "kprof.h"
+
+/* One thread's run of chunks in one sink. It defines every label that it uses. */
+typedef struct {
+    kp_slot *next, *end, *first;
+    void *map;
+    size_t map_size;
+    uint64_t written;          /* bytes of all its chunks */
+    uint64_t context, next_id; /* what a reader believes at `next` */
+    uint32_t since, number;
+    uint8_t *defined; /* a bit for each label */
+    uint32_t defined_size;
+} kp_stream;
+
+struct kp_thread {
+    kp_clock clock;
+    kp_track track;
+    uint64_t next_id, id_limit;
+    kp_stream streams[KP_MAX_SINKS];
+    kp_thread *next_idle;
+};
+
+typedef struct {
+    uint64_t hash;
+    uint32_t id, dev_id, line;
+    uint8_t category;
+    kp_text name, file;
+} kp_label;
+
+/* Guards labels, sinks and idle threads. No event takes it, short of a new chunk or name. */
+extern pthread_mutex_t kp_lock;
+/* For each sink, the epoch at which it opened, or 0. */
+extern _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
+
+const kp_label *kp_label_get(uint32_t id);
+kp_text kp_text_clip(kp_text text, size_t limit);
+
+/* Moves the stream to a new chunk with room for `slots`. After one failure, it always fails. */
+bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns);
+void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
+bool kp_sink_has_file(int index);
+void kp_sinks_after_fork(void);
+
+void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
+void kp_stream_release(kp_stream *stream);
+/* Unmaps a closed sink's chunks where no other thread can be writing. */
+void kp_threads_release(int index);
+
+#endif

@@ -1,0 +1,90 @@
+/* The process's table of labels: a name, its category and its place in the source. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static kp_label **by_id;   /* `capacity / 2` entries; id 0 is never used */
+static kp_label **by_hash; /* `capacity` entries, open addressing */
+static uint32_t count, capacity;
+
+kp_text kp_text_clip(kp_text text, size_t limit) {
+    if (text.size <= limit) return text;
+    while (limit && (text.bytes[limit] & 0xC0) == 0x80) limit--; /* keep UTF-8 whole */
+    return (kp_text){text.bytes, limit};
+}
+
+static uint64_t mix(uint64_t hash, kp_text text) {
+    for (size_t i = 0; i < text.size; i++) hash = (hash ^ (uint8_t)text.bytes[i]) * 0x100000001B3;
+    return hash;
+}
+
+static bool same_text(kp_text a, kp_text b) {
+    return a.size == b.size && memcmp(a.bytes, b.bytes, a.size) == 0;
+}
+
+static kp_label **find(const kp_label *key) {
+    for (uint64_t i = key->hash ^ key->hash >> 32;; i++) {
+        kp_label **place = &by_hash[i & (capacity - 1)], *at = *place;
+        if (!at || (at->hash == key->hash && at->category == key->category &&
+                    at->dev_id == key->dev_id && at->line == key->line &&
+                    same_text(at->name, key->name) && same_text(at->file, key->file)))
+            return place;
+    }
+}
+
+static bool make_room(void) {
+    if (count + 1 < capacity / 2) return true;
+    uint32_t larger = capacity ? capacity * 2 : 256;
+    kp_label **ids = realloc(by_id, larger / 2 * sizeof *ids);
+    if (!ids) return false;
+    by_id = ids;
+    kp_label **hashes = calloc(larger, sizeof *hashes);
+    if (!hashes) return false;
+    free(by_hash);
+    by_hash = hashes;
+    capacity = larger;
+    for (uint32_t id = 1; id <= count; id++) *find(by_id[id]) = by_id[id];
+    return true;
+}
+
+static uint32_t intern(kp_label key, uint32_t limit) {
+    key.hash = mix(mix(0xCBF29CE484222325 + key.line, key.name), key.file);
+    if (!make_room()) return 0;
+    kp_label **place = find(&key);
+    if (*place) return (*place)->id;
+
+    kp_label *label = count < limit ? malloc(sizeof key + key.name.size + key.file.size) : NULL;
+    if (!label) return 0;
+    char *text = (char *)(label + 1);
+    key.name.bytes = memcpy(text, key.name.bytes, key.name.size);
+    key.file.bytes = memcpy(text + key.name.size, key.file.bytes, key.file.size);
+    key.id = ++count;
+    *label = key;
+    by_id[count] = *place = label;
+    return count;
+}
+
+uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file, uint32_t line) {
+    static const char overflow[] = "(too many names)";
+    kp_label key = {.category = category, .dev_id = dev_id, .line = line};
+    key.name = kp_text_clip(name, KP_MAX_NAME_BYTES);
+    key.file = kp_text_clip(file, KP_MAX_FILE_BYTES);
+
+    pthread_mutex_lock(&kp_lock);
+    uint32_t id = intern(key, KP_MAX_LABELS);
+    if (!id) {
+        key.name = (kp_text){overflow, sizeof overflow - 1};
+        key.file.size = key.line = 0;
+        id = intern(key, 2 * KP_MAX_LABELS);
+    }
+    pthread_mutex_unlock(&kp_lock);
+    return id;
+}
+
+const kp_label *kp_label_get(uint32_t id) {
+    pthread_mutex_lock(&kp_lock);
+    const kp_label *label = by_id[id];
+    pthread_mutex_unlock(&kp_lock);
+    return label;
+}

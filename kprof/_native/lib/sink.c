@@ -1,0 +1,304 @@
+/* A sink is one recording's file in this process: its header, and the chunks that it hands out. */
+#include "internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    char *prefix, *meta;
+    size_t meta_size;
+    uint64_t max_size;
+    uint32_t flags;
+    int64_t start_ns, start_unix_ns;
+    /* This process's file. */
+    char path[4200];
+    int fd;
+    struct stat identity;
+    kp_file_header *header; /* NULL until the file exists */
+    uint64_t size;
+    uint32_t chunks, streams;
+    bool failed;
+} kp_sink;
+
+_Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
+static kp_sink sinks[KP_MAX_SINKS];
+
+static uint32_t checksum(uint32_t crc, const void *data, size_t size) { /* zlib's CRC-32 */
+    crc = ~crc;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= ((const uint8_t *)data)[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (0xEDB88320 & -(crc & 1));
+    }
+    return ~crc;
+}
+
+static uint64_t whole_blocks(uint64_t size) { return (size + KP_BLOCK - 1) / KP_BLOCK * KP_BLOCK; }
+
+static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (n > 0) done += (size_t)n;
+        else if (n == 0 || errno != EINTR) return false;
+    }
+    return true;
+}
+
+/* Real zeros claim the disk now: a full one must fail here, and not later as a SIGBUS. */
+static bool extend(kp_sink *sink, uint64_t size) {
+    static char zeros[KP_MAX_CHUNK];
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && sink->size + size > limit.rlim_cur) {
+        errno = EFBIG; /* writing would raise SIGXFSZ */
+        return false;
+    }
+    for (uint64_t done = 0; done < size; done += sizeof zeros) {
+        size_t piece = size - done < sizeof zeros ? size - done : sizeof zeros;
+        if (!write_at(sink->fd, zeros, piece, sink->size + done)) return false;
+    }
+    return true;
+}
+
+/* The program may have closed our descriptor, and its number may now be one of its own files. */
+static bool owns_descriptor(const kp_sink *sink) {
+    struct stat now;
+    return fstat(sink->fd, &now) == 0 && now.st_dev == sink->identity.st_dev &&
+           now.st_ino == sink->identity.st_ino;
+}
+
+static bool recover_descriptor(kp_sink *sink) {
+    if (owns_descriptor(sink)) return true;
+    sink->fd = open(sink->path, O_RDWR | O_CLOEXEC);
+    if (owns_descriptor(sink)) return true;
+    if (sink->fd >= 0) close(sink->fd);
+    return false;
+}
+
+static bool write_header(kp_sink *sink) {
+    kp_file_header header = {
+        .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
+        .version = KP_VERSION,
+        .header_size = (uint32_t)whole_blocks(sizeof header + sink->meta_size),
+        .meta_size = (uint32_t)sink->meta_size,
+        .pid = (uint32_t)getpid(),
+        .ppid = (uint32_t)getppid(),
+        .flags = sink->flags,
+        .start_ns = sink->start_ns,
+        .start_unix_ns = sink->start_unix_ns,
+    };
+    size_t fixed = offsetof(kp_file_header, size) - offsetof(kp_file_header, header_size);
+    header.crc = checksum(checksum(0, &header.header_size, fixed), sink->meta, sink->meta_size);
+    header.size = header.header_size;
+    if (!extend(sink, header.size) ||
+        !write_at(sink->fd, sink->meta, sink->meta_size, sizeof header) ||
+        !write_at(sink->fd, &header, sizeof header, 0))
+        return false;
+    void *map = mmap(NULL, sizeof header, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd, 0);
+    if (map == MAP_FAILED) return false;
+    sink->header = map;
+    sink->size = header.size;
+    return true;
+}
+
+/* The file gets its real name once it has a header, so that no reader meets an empty one. */
+static bool create_file(kp_sink *sink) {
+    char draft[sizeof sink->path + 8];
+    unsigned long long nonce = (unsigned long long)kp_system_ns(CLOCK_REALTIME);
+    snprintf(sink->path, sizeof sink->path, "%s-%d-%llx.kpt", sink->prefix, (int)getpid(), nonce);
+    snprintf(draft, sizeof draft, "%s.new", sink->path);
+    sink->fd = open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (sink->fd < 0) return false;
+    if (fstat(sink->fd, &sink->identity) == 0 && write_header(sink) &&
+        rename(draft, sink->path) == 0)
+        return true;
+    int cause = errno;
+    if (sink->header) munmap(sink->header, sizeof *sink->header);
+    sink->header = NULL;
+    close(sink->fd);
+    unlink(draft);
+    errno = cause;
+    return false;
+}
+
+static void forget_file(kp_sink *sink) {
+    if (sink->header) {
+        munmap(sink->header, sizeof *sink->header);
+        if (owns_descriptor(sink)) close(sink->fd);
+    }
+    sink->header = NULL;
+    sink->size = sink->chunks = sink->streams = 0;
+    sink->failed = false;
+}
+
+static void stamp_start(kp_sink *sink, bool worker) {
+    sink->flags = (worker ? KP_FILE_WORKER : 0) | (kprof_state.paused ? KP_FILE_PAUSED : 0);
+    sink->start_ns = kp_plain_now();
+    sink->start_unix_ns = kp_system_ns(CLOCK_REALTIME);
+}
+
+static void publish(int index) {
+    atomic_store(&kp_sink_since[index], kprof_state.epoch + 1);
+    atomic_fetch_or(&kprof_state.watchers, 1u << index);
+    atomic_fetch_add(&kprof_state.epoch, 1);
+}
+
+static void forget_settings(kp_sink *sink) {
+    free(sink->prefix);
+    free(sink->meta);
+    sink->prefix = sink->meta = NULL;
+}
+
+static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+    int index = 0;
+    while (index < KP_MAX_SINKS && kp_sink_since[index]) index++;
+    if (index == KP_MAX_SINKS) return -EBUSY;
+    kp_sink *sink = &sinks[index];
+    sink->prefix = strdup(prefix);
+    sink->meta = strndup(meta.bytes, meta.size);
+    sink->meta_size = sink->meta ? strlen(sink->meta) : 0;
+    sink->max_size = max_size;
+    stamp_start(sink, worker);
+    if (!sink->prefix || !sink->meta || (!worker && !create_file(sink))) {
+        int cause = errno;
+        forget_settings(sink);
+        forget_file(sink);
+        return -cause;
+    }
+    publish(index);
+    return index;
+}
+
+int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+    pthread_mutex_lock(&kp_lock);
+    int result = open_locked(prefix, meta, max_size, worker);
+    pthread_mutex_unlock(&kp_lock);
+    return result;
+}
+
+void kprof_sink_set_ending(int index, uint32_t ending) {
+    pthread_mutex_lock(&kp_lock);
+    kp_file_header *header = sinks[index].header;
+    if (header) {
+        header->end_ns = kp_plain_now();
+        __atomic_store_n(&header->ending, ending, __ATOMIC_RELEASE);
+    }
+    pthread_mutex_unlock(&kp_lock);
+}
+
+/* Other threads may be writing this instant, so their chunks stay mapped until they notice. */
+void kprof_sink_close(int index) {
+    pthread_mutex_lock(&kp_lock);
+    atomic_fetch_and(&kprof_state.watchers, ~(1u << index));
+    atomic_store(&kp_sink_since[index], 0);
+    forget_file(&sinks[index]);
+    forget_settings(&sinks[index]);
+    kp_threads_release(index);
+    pthread_mutex_unlock(&kp_lock);
+}
+
+void kp_sinks_after_fork(void) {
+    for (int index = 0; index < KP_MAX_SINKS; index++) {
+        if (!kp_sink_since[index]) continue;
+        forget_file(&sinks[index]);
+        stamp_start(&sinks[index], true);
+        publish(index);
+    }
+}
+
+static bool fail(kp_sink *sink, uint32_t cause, int64_t time_ns) {
+    sink->failed = true;
+    if (sink->header) {
+        sink->header->loss_ns = time_ns;
+        sink->header->loss_causes |= cause;
+    }
+    return false;
+}
+
+/* Chunks grow with their stream, so a quiet thread wastes little and a busy one rarely waits. */
+static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_t needed) {
+    uint64_t size = whole_blocks(stream->written / 4);
+    uint64_t left = sink->max_size > sink->size ? sink->max_size - sink->size : 0;
+    if (size > KP_MAX_CHUNK) size = KP_MAX_CHUNK;
+    if (size > left) size = left / KP_BLOCK * KP_BLOCK;
+    if (size < needed) size = needed;
+    return size <= left ? size : 0;
+}
+
+static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
+    if (sink->failed) return false;
+    if (!sink->header && !create_file(sink)) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+    uint64_t needed = whole_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
+    uint64_t size = chunk_size(sink, stream, needed);
+    if (!size) return fail(sink, KP_LOSS_SIZE_LIMIT, time_ns);
+    if (!recover_descriptor(sink) || !extend(sink, size))
+        return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+
+    uint64_t lead = sink->size % (uint64_t)sysconf(_SC_PAGESIZE); /* pages can exceed a block */
+    char *map = mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd,
+                     (off_t)(sink->size - lead));
+    if (map == MAP_FAILED) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+
+    if (!stream->number) stream->number = ++sink->streams;
+    kp_chunk_header *chunk = (kp_chunk_header *)(map + lead);
+    *chunk = (kp_chunk_header){
+        .size = (uint32_t)size,
+        .number = sink->chunks++,
+        .stream = stream->number,
+        .previous_slots = stream->first ? (uint32_t)(stream->next - stream->first) : 0,
+        .first_ns = time_ns,
+        .clock_ns = kp_plain_now(),
+        .clock_unix_ns = kp_system_ns(CLOCK_REALTIME),
+    };
+    chunk->crc = checksum(0, &chunk->size, sizeof *chunk - offsetof(kp_chunk_header, size));
+    memcpy(chunk->magic, "CHNK", sizeof chunk->magic);
+    sink->size += size;
+    __atomic_store_n(&sink->header->size, sink->size, __ATOMIC_RELEASE);
+
+    stream->map = map;
+    stream->map_size = lead + size;
+    stream->first = stream->next = (kp_slot *)(chunk + 1);
+    stream->end = (kp_slot *)(map + lead + size);
+    stream->written += size;
+    return true;
+}
+
+bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
+    int saved_errno = errno;
+    void *old_map = stream->map;
+    size_t old_size = stream->map_size;
+    pthread_mutex_lock(&kp_lock);
+    bool grown = kp_sink_since[index] == stream->since &&
+                 grow_locked(&sinks[index], stream, slots, time_ns);
+    pthread_mutex_unlock(&kp_lock);
+    if (!grown) stream->end = stream->next; /* a smaller record must not slip in after a gap */
+    else if (old_map) munmap(old_map, old_size);
+#ifdef MADV_POPULATE_WRITE
+    /* One call is cheaper than a fault for each page. Older kernels refuse it, harmlessly. */
+    if (grown) madvise(stream->map, stream->map_size, MADV_POPULATE_WRITE);
+#endif
+    errno = saved_errno;
+    return grown;
+}
+
+void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause) {
+    pthread_mutex_lock(&kp_lock);
+    kp_file_header *header = sinks[index].header;
+    if (header && kp_sink_since[index] == since) {
+        header->dropped += count;
+        header->loss_causes |= cause;
+    }
+    pthread_mutex_unlock(&kp_lock);
+}
+
+bool kp_sink_has_file(int index) {
+    pthread_mutex_lock(&kp_lock);
+    bool has_file = sinks[index].header != NULL;
+    pthread_mutex_unlock(&kp_lock);
+    return has_file;
+}

@@ -1,0 +1,135 @@
+/* Turning records into slots, in the calling thread's own chunks. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+static inline uint64_t head_of(unsigned kind, unsigned flags, size_t length, uint32_t ref) {
+    return kind | (uint64_t)flags << KP_FLAGS_SHIFT | (uint64_t)length << KP_LENGTH_SHIFT |
+           (uint64_t)ref << KP_REF_SHIFT;
+}
+
+/* The head goes last: a reader that sees it sees the whole slot, and all written before it. */
+static inline void put(kp_slot *slot, uint64_t head, uint64_t value) {
+    uint64_t check = head ^ value;
+    check ^= check >> 32;
+    check ^= check >> 16;
+    check ^= check >> 8;
+    slot->value = value;
+    __atomic_store_n(&slot->head, head | (check & 0xFF) << 8, __ATOMIC_RELEASE);
+}
+
+static inline bool reserve(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
+    if (KP_UNLIKELY((uintptr_t)stream->end - (uintptr_t)stream->next < slots * sizeof(kp_slot))) {
+        stream->context = stream->next_id = 0; /* each chunk can be read without the one before */
+        return kp_sink_grow(index, stream, slots, time_ns);
+    }
+    return true;
+}
+
+void kp_stream_release(kp_stream *stream) {
+    if (stream->map) munmap(stream->map, stream->map_size);
+    free(stream->defined);
+    *stream = (kp_stream){0};
+}
+
+static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t value, kp_text first,
+                      kp_text second, int64_t time_ns) {
+    uint32_t sizes[2] = {(uint32_t)first.size, (uint32_t)second.size};
+    kp_text parts[3] = {{(const char *)sizes, sizeof sizes}, first, second};
+    size_t total = sizeof sizes + first.size + second.size;
+    size_t length = 1 + (total + KP_TEXT_PER_SLOT - 1) / KP_TEXT_PER_SLOT;
+    if (!reserve(index, stream, length, time_ns)) return false;
+
+    size_t part = 0, at = 0;
+    for (size_t i = 1; i < length; i++) {
+        kp_slot slot = {KP_TEXT, 0};
+        char *bytes = (char *)&slot + sizeof slot - KP_TEXT_PER_SLOT;
+        for (size_t n = 0; n < KP_TEXT_PER_SLOT && total; n++, total--) {
+            while (at == parts[part].size) part++, at = 0;
+            bytes[n] = parts[part].bytes[at++];
+        }
+        put(stream->next + i, slot.head, slot.value);
+    }
+    put(stream->next, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
+    stream->next += length;
+    return true;
+}
+
+static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
+    const kp_label *label = kp_label_get(id);
+    if (!put_texts(index, stream, head_of(KP_LABEL, label->category, 0, id),
+                   label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
+        return false;
+    if (id / 8 >= stream->defined_size) {
+        uint32_t size = id / 4 + 64;
+        uint8_t *larger = realloc(stream->defined, size);
+        if (!larger) return true; /* it will just be defined again */
+        memset(larger + stream->defined_size, 0, size - stream->defined_size);
+        stream->defined = larger;
+        stream->defined_size = size;
+    }
+    stream->defined[id / 8] |= (uint8_t)(1 << id % 8);
+    return true;
+}
+
+static inline bool append(int index, kp_stream *stream, uint64_t context, const kp_record *record) {
+    uint32_t label = record->label;
+    bool defined = label / 8 < stream->defined_size && stream->defined[label / 8] >> label % 8 & 1;
+    if (KP_UNLIKELY(!defined) && label && !define_label(index, stream, label, record->time_ns))
+        return false;
+    size_t length = 1 + record->field_count;
+    if (!reserve(index, stream, length + 2, record->time_ns)) return false;
+
+    kp_slot *slot = stream->next;
+    if (KP_UNLIKELY(stream->context != context))
+        put(slot++, head_of(KP_CONTEXT, 0, 1, 0), stream->context = context);
+    if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
+        if (KP_UNLIKELY(stream->next_id != record->event_id))
+            put(slot++, head_of(KP_NEXT_ID, 0, 1, 0), record->event_id);
+        stream->next_id = record->event_id + 1;
+    }
+    for (unsigned i = 0; i < record->field_count; i++)
+        put(slot + 1 + i, head_of(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
+    put(slot, head_of(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
+    stream->next = slot + length;
+    return true;
+}
+
+/* The thread's stream for a sink, or NULL if the sink is closed or outside the epochs given. */
+static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after, uint32_t upto) {
+    uint32_t since = atomic_load_explicit(&kp_sink_since[index], memory_order_acquire);
+    if (since <= after || since > upto) return NULL;
+    kp_stream *stream = &thread->streams[index];
+    if (KP_UNLIKELY(stream->since != since)) { /* left over from an earlier sink, or a fork */
+        kp_stream_release(stream);
+        stream->since = since;
+    }
+    return stream;
+}
+
+static bool is_event(const kp_record *record) {
+    return record->kind <= KP_SECTION_DESTROY &&
+           !(record->kind == KP_END && record->flags & KP_END_ABANDONED);
+}
+
+void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
+    uint64_t context = track->id | (uint64_t)thread->track.id << 32;
+    for (uint32_t open = kp_watchers() & KP_WATCH_SINKS; open; open &= open - 1) {
+        int index = __builtin_ctz(open);
+        kp_stream *stream = stream_for(thread, index, record->after, record->upto);
+        if (stream && KP_UNLIKELY(!append(index, stream, context, record)))
+            kp_sink_drop(index, stream->since, is_event(record), 0);
+    }
+}
+
+void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
+    key = kp_text_clip(key, KP_MAX_FILE_BYTES);
+    value = kp_text_clip(value, KP_MAX_NAME_BYTES);
+    for (int index = 0; index < KP_MAX_SINKS; index++) {
+        kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
+        if (stream && kp_sink_has_file(index)) /* a worker with no events leaves no file */
+            put_texts(index, stream, head_of(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
+    }
+}

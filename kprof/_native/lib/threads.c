@@ -1,0 +1,74 @@
+/* The process's state, and each thread's, through start, exit and fork. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+kp_state kprof_state = {.epoch = 1};
+pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static _Thread_local kp_thread *current;
+static pthread_key_t exit_key;
+/* States of finished threads. The next thread takes one over, half-used chunks and all. */
+static kp_thread *idle;
+
+static void thread_exited(void *state) {
+    kp_thread *thread = state;
+    kprof_track_finish(thread, &thread->track);
+    current = NULL;
+    pthread_mutex_lock(&kp_lock);
+    for (int index = 0; index < KP_MAX_SINKS; index++)
+        if (thread->streams[index].since != kp_sink_since[index])
+            kp_stream_release(&thread->streams[index]);
+    thread->next_idle = idle;
+    idle = thread;
+    pthread_mutex_unlock(&kp_lock);
+}
+
+static kp_thread *thread_started(void) {
+    pthread_mutex_lock(&kp_lock);
+    kp_thread *thread = idle;
+    if (thread) idle = thread->next_idle;
+    pthread_mutex_unlock(&kp_lock);
+    if (!thread && !(thread = calloc(1, sizeof *thread))) return NULL;
+    kprof_track_init(&thread->track);
+    pthread_setspecific(exit_key, thread);
+    return current = thread;
+}
+
+kp_thread *kprof_thread(void) {
+    kp_thread *thread = current;
+    return KP_UNLIKELY(!thread) ? thread_started() : thread;
+}
+
+kp_track *kprof_thread_track(kp_thread *thread) { return &thread->track; }
+
+void kp_threads_release(int index) {
+    if (current) kp_stream_release(&current->streams[index]);
+    for (kp_thread *thread = idle; thread; thread = thread->next_idle)
+        kp_stream_release(&thread->streams[index]);
+}
+
+uint32_t kprof_next_epoch(void) {
+    pthread_mutex_lock(&kp_lock);
+    uint32_t epoch = ++kprof_state.epoch;
+    pthread_mutex_unlock(&kp_lock);
+    return epoch;
+}
+
+static void before_fork(void) { pthread_mutex_lock(&kp_lock); }
+
+static void in_parent(void) { pthread_mutex_unlock(&kp_lock); }
+
+static void in_child(void) {
+    kprof_state.pid = (uint32_t)getpid();
+    kp_sinks_after_fork();
+    pthread_mutex_unlock(&kp_lock);
+}
+
+__attribute__((constructor)) static void on_load(void) {
+    kprof_state.pid = (uint32_t)getpid();
+    kp_clock_detect();
+    pthread_key_create(&exit_key, thread_exited);
+    pthread_atfork(before_fork, in_parent, in_child);
+}

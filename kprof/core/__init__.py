@@ -1,0 +1,1 @@
+"""Annotations, listeners and recording, on top of one of the two engines."""

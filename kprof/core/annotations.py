@@ -1,0 +1,137 @@
+"""Regions, kernels, fences and marks, as users write them."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, SupportsIndex, TypeVar, overload
+
+from kprof.core.backend import engine
+from kprof.core.tasks import current_task_track
+from kprof.tracefile import layout as fmt
+
+Annotatable = TypeVar(
+    "Annotatable",
+    bound="Callable[..., Any] | property | cached_property[Any] | classmethod[Any, Any, Any]",
+)
+KernelKind = Literal["for", "reduce", "scan"]
+
+_KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
+_SERIAL = 1  # device_id("Serial"), spelled out so that annotating does not load the event classes
+_ALL_OF_SERIAL = 0
+
+engine.set_task_finder(current_task_track)
+push_region = engine.push_region
+pop_region = engine.pop_region
+mark = engine.mark
+
+
+class Annotation(engine.Span):
+    """What `region` and `kernel` return: a context manager and a decorator, both reusable."""
+
+    __slots__ = ()
+
+    def __call__(self, function: Annotatable, /) -> Annotatable:
+        from kprof.core.wrapping import wrap  # needs inspect, which is slow to import
+
+        wrapped: Annotatable = wrap(self, function)
+        return wrapped
+
+    def _for_function(self, name: str, file: str, line: int, subject: int) -> "Annotation":
+        name = name if isinstance(self, _Unnamed) else self._name
+        return Annotation(
+            self._category, name, self._dev_id, file, line, self._bytes, self._flops, subject
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shape = (self._dev_id, self._file, self._line, self._bytes, self._flops)
+        return type(self), (self._category, self._name, *shape)
+
+    def __repr__(self) -> str:
+        return f"<kprof {fmt.CATEGORY_NAMES[self._category]} annotation {self._name!r}>"
+
+
+class _Unnamed(Annotation):
+    __slots__ = ()
+
+    def __enter__(self) -> None:
+        word = "region" if self._category == fmt.REGION else "kernel"
+        raise TypeError(f'a with block needs a name: write `with kprof.{word}("name"):`')
+
+
+@overload
+def region(name: str | None = None) -> Annotation: ...
+@overload
+def region(name: Annotatable) -> Annotatable: ...
+def region(name: Any = None) -> Any:
+    """Time a phase of the program: `@region`, `@region("solve")` or `with region("solve"):`."""
+    if isinstance(name, str):
+        return Annotation(fmt.REGION, name)
+    return _without_name(_Unnamed(fmt.REGION, ""), "region", name)
+
+
+@overload
+def kernel(
+    name: str | None = None,
+    kind: KernelKind = "for",
+    bytes: SupportsIndex | float | None = None,
+    flops: SupportsIndex | float | None = None,
+) -> Annotation: ...
+@overload
+def kernel(
+    name: Annotatable,
+    kind: KernelKind = "for",
+    bytes: SupportsIndex | float | None = None,
+    flops: SupportsIndex | float | None = None,
+) -> Annotatable: ...
+def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = None) -> Any:
+    """Time a compute loop, in the same three forms as `region`.
+
+    `kind` says which events it emits. `bytes` and `flops` declare the work of one call.
+    """
+    category = _KERNEL_CATEGORIES.get(kind) if isinstance(kind, str) else None
+    if category is None:
+        raise ValueError(f"kind must be 'for', 'reduce' or 'scan', not {kind!r}")
+    bytes = -1 if bytes is None else _amount("bytes", bytes)
+    flops = -1 if flops is None else _amount("flops", flops)
+    if isinstance(name, str):
+        return Annotation(category, name, _SERIAL, None, 0, bytes, flops)
+    return _without_name(_Unnamed(category, "", _SERIAL, None, 0, bytes, flops), "kernel", name)
+
+
+def fence(name: str = "kprof.fence") -> None:
+    """Emit a fence. Host kernels block, so it has nothing to wait for."""
+    with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_OF_SERIAL, *caller_site()):
+        pass
+
+
+def checked_name(word: str, name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"kprof.{word} needs a str for a name, not {name!r}; use str()")
+    return name
+
+
+def caller_site() -> tuple[str, int]:
+    """Return the file and line from which this function's caller was called."""
+    frame = sys._getframe(1).f_back
+    return (frame.f_code.co_filename, frame.f_lineno or 0) if frame else ("", 0)
+
+
+def _without_name(annotation: Annotation, word: str, target: Any) -> Any:
+    if target is None:
+        return annotation
+    if not (callable(target) or hasattr(target, "__get__")):
+        checked_name(word, target)
+    return annotation(target)
+
+
+def _amount(word: str, value: Any) -> int:
+    try:
+        amount = round(value) if isinstance(value, float) else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{word} must be a number, not {value!r}") from None
+    except (ValueError, OverflowError):  # nan or inf
+        amount = -1
+    if not 0 <= amount < 1 << 63:
+        raise ValueError(f"{word} must be from 0 to 2**63 - 1, not {value!r}")
+    return amount

@@ -1,0 +1,44 @@
+"""Keeping a listener's exceptions away from the program."""
+
+import signal
+import traceback
+from collections.abc import Callable
+
+from kprof.core.notices import notify
+
+
+class FaultReporter:
+    """Reports one listener's first exception, and swallows the rest."""
+
+    def __init__(self, listener: object) -> None:
+        self._name = getattr(listener, "__qualname__", None) or type(listener).__qualname__
+        self._reported = False
+
+    def handle(self, error: BaseException) -> None:
+        if _is_interrupt(error):
+            raise error
+        if not self._reported:
+            self._reported = True
+            text = "".join(traceback.format_exception(error)).rstrip()
+            notify(f"the listener {self._name} failed; its later errors are not shown.\n{text}")
+
+    def call(self, callback: Callable[..., object], *args: object) -> None:
+        try:
+            callback(*args)
+        except BaseException as error:
+            self.handle(error)
+
+    def finalize(self, listener: object) -> None:
+        if callable(method := getattr(listener, "finalize", None)):
+            self.call(method)
+
+
+def _is_interrupt(error: BaseException) -> bool:
+    """Whether it came from Ctrl-C, or a signal handler that happened to run inside the listener."""
+    if isinstance(error, KeyboardInterrupt):
+        return True
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(h, "func", h), "__code__", None) for h in handlers if callable(h)}
+    return bool(codes - {None}) and any(
+        frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)
+    )

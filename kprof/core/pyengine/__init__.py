@@ -1,0 +1,44 @@
+"""The Python engine: the readable definition of what the C engine does."""
+
+from kprof.core.pyengine.calls import end_intercepts, hook, intercept, traced
+from kprof.core.pyengine.delivery import set_routes
+from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
+from kprof.core.pyengine.spans import (
+    Span,
+    emit_section,
+    mark,
+    pop_region,
+    push_region,
+    set_paused,
+)
+from kprof.core.pyengine.state import clock_name, live_epoch, next_epoch, now, read_clock, set_time
+from kprof.core.pyengine.tracks import Track, set_task_finder
+
+NAME = "python"
+
+__all__ = [
+    "NAME",
+    "Span",
+    "Track",
+    "clock_name",
+    "close_sink",
+    "emit_section",
+    "end_intercepts",
+    "hook",
+    "intercept",
+    "live_epoch",
+    "mark",
+    "next_epoch",
+    "now",
+    "open_sink",
+    "pop_region",
+    "push_region",
+    "read_clock",
+    "set_ending",
+    "set_paused",
+    "set_routes",
+    "set_task_finder",
+    "set_time",
+    "traced",
+    "write_meta",
+]

@@ -1,0 +1,155 @@
+"""The process's own event set, and its registered listeners."""
+
+import atexit
+import copy
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from kprof.core.backend import announce_fallback, engine
+from kprof.core.eventset import Callback, Callbacks, E, EventSet, callbacks_of, slot_of
+from kprof.core.faults import FaultReporter
+from kprof.events import Event
+from kprof.events._catalog import SLOTS
+from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
+
+L = TypeVar("L")
+
+
+class _Subscription:
+    """A listener's callbacks, in the engine's form: [since, callback, reporter] for each type."""
+
+    def __init__(self, callbacks: Callbacks, reporter: FaultReporter, since: int) -> None:
+        self.since = since
+        self.entries = {kind: [since, callback, reporter] for kind, callback in callbacks.items()}
+
+    def cancel(self) -> None:
+        """Stop at once, even in the middle of an event's delivery."""
+        for entry in self.entries.values():
+            entry[0] = 0
+
+
+class Registration(Generic[L]):
+    """A registered listener. As a context manager, it yields the listener and unregisters it."""
+
+    def __init__(self, listener: L, callbacks: Callbacks) -> None:
+        self.listener = listener
+        self._pid = os.getpid()
+        self._reporter = FaultReporter(listener)
+        self._subscription = _Subscription(callbacks, self._reporter, engine.next_epoch())
+
+    def unregister(self) -> None:
+        """Stop delivery, then call the listener's `finalize()` if it has one. Safe to repeat."""
+        with _lock:
+            if _registered.pop(self, None) is None:
+                return
+            self._subscription.cancel()
+            _publish()
+        self._reporter.finalize(self.listener)
+
+    def __enter__(self) -> L:
+        return self.listener
+
+    def __exit__(self, *exception: object) -> None:
+        self.unregister()
+
+
+_lock = threading.RLock()  # never held while a listener runs
+_own_set = EventSet()
+_own: _Subscription | None = None
+_registered: dict[Registration[Any], _Subscription] = {}
+_changes = 0
+_exited = False
+
+
+def register(listener: L, *types: type[Event]) -> Registration[L]:
+    """Deliver events to `listener`, until the result's `unregister()`.
+
+    A listener is an `EventSet`, an object with methods named like its slots, or a callable.
+    `types`, which may be traits, narrow what it gets. It gets an end only if it got the begin.
+    """
+    registration = Registration(listener, callbacks_of(listener, types))
+    announce_fallback()
+    with _lock:
+        _registered[registration] = registration._subscription
+        _publish()
+    return registration
+
+
+def get_callbacks() -> EventSet:
+    """Return a copy of the process's own event set."""
+    return copy.copy(_own_set)
+
+
+def set_callbacks(event_set: EventSet) -> None:
+    """Replace the process's own event set, which runs before the registered listeners."""
+    global _own_set, _own
+    if not isinstance(event_set, EventSet):
+        raise TypeError(f"expected a kprof.EventSet, not {event_set!r}; or use kprof.register")
+    event_set = copy.copy(event_set)
+    callbacks = {
+        t: call for t, slot in SLOTS.items() if (call := getattr(event_set, slot)) is not None
+    }
+    if callbacks:
+        announce_fallback()
+    with _lock:
+        # Changing one slot inside a span must not cost the set that span's end.
+        since = _own.since if _own else engine.next_epoch()
+        if _own:
+            _own.cancel()
+        _own = _Subscription(callbacks, FaultReporter(event_set), since) if callbacks else None
+        _own_set = event_set
+        _publish()
+
+
+def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], None]:
+    """Return a function that sets the process's own callback for `event_type`; None clears it."""
+    slot = slot_of(event_type)
+
+    def set_callback(callback: Callback[E] | None) -> None:
+        with _lock:
+            event_set = get_callbacks()
+            setattr(event_set, slot, callback)
+            set_callbacks(event_set)
+
+    return set_callback
+
+
+def _publish() -> None:
+    global _changes
+    _changes += 1
+    published = None
+    while published != _changes:  # a finalizer may register or unregister while this runs
+        published = _changes
+        subscriptions = [] if _exited else [*([_own] if _own else []), *_registered.copy().values()]
+        routes: dict[int, tuple[type, bytes, tuple[list[Any], ...]]] = {}
+        for (kind, category), event_type in EVENT_OF.items():
+            entries = tuple(s.entries[event_type] for s in subscriptions if event_type in s.entries)
+            if entries:
+                routes[kind * 256 + category] = (event_type, ATTRIBUTES_OF[event_type], entries)
+        engine.set_routes(routes, _on_error)
+
+
+def _on_error(entry: list[Any], error: BaseException) -> None:
+    entry[2].handle(error)
+
+
+@atexit.register
+def _stop_delivery() -> None:
+    global _exited
+    with _lock:
+        _exited = True
+        _publish()
+    for registration in list(_registered):
+        if registration._pid == os.getpid():  # a forked child must not finish its parent's work
+            registration.unregister()
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_lock)

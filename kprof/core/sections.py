@@ -1,0 +1,67 @@
+"""Sections: timed stretches that need not nest."""
+
+import itertools
+from typing import Self
+
+from kprof.core.annotations import caller_site, checked_name
+from kprof.core.backend import engine
+from kprof.tracefile import layout as fmt
+
+_ids = itertools.count(1)
+
+
+class Section:
+    """A named timer that may overlap regions and other sections, and stop on another thread.
+
+    `with section:` starts and stops it. Starting a running section, or stopping a stopped one,
+    does nothing. `close` stops it for good. Threads that work at once need a section each.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._span = engine.Span(fmt.SECTION, checked_name("Section", name), 0, *caller_site())
+        self._id = next(_ids)
+        self._announced = 0  # those who watched at this epoch have had the create event
+        self._running: tuple[int, int] | None = None  # the epoch and time of its start
+        self._closed = False
+        self._announce()
+
+    @property
+    def name(self) -> str:
+        return self._span._name
+
+    @property
+    def section_id(self) -> int:
+        return self._id
+
+    def start(self) -> None:
+        if self._closed:
+            raise ValueError(f"section {self.name!r} is closed; make a new kprof.Section")
+        if not self._running and (epoch := self._announce()):
+            started = engine.emit_section(fmt.SECTION_START, self._span, self._id, 0, epoch)
+            self._running = (epoch, started)
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            engine.emit_section(fmt.SECTION_STOP, self._span, self._id, 0, *running)
+
+    def close(self) -> None:
+        self.stop()
+        announced, self._announced, self._closed = self._announced, 0, True
+        if announced:
+            engine.emit_section(fmt.SECTION_DESTROY, self._span, self._id, 0, announced)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _announce(self) -> int:
+        """Tell those who began watching since the last time that this section exists."""
+        epoch = engine.live_epoch()
+        if epoch > self._announced:
+            before, self._announced = self._announced, epoch
+            engine.emit_section(fmt.SECTION_CREATE, self._span, self._id, before, epoch)
+        return epoch

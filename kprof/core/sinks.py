@@ -1,0 +1,125 @@
+"""The recordings that this process writes to, and passing them on to the processes it starts."""
+
+import atexit
+import errno
+import json
+import os
+import sys
+import threading
+from typing import NamedTuple
+
+from kprof._version import __version__
+from kprof.core.backend import engine
+from kprof.tracefile import layout as fmt
+from kprof.tracefile import origin
+from kprof.tracefile.errors import TraceError
+
+INHERITED = "_KPROF_INHERITED"
+
+
+class Target(NamedTuple):
+    """Where a recording goes, and how. Workers get a copy."""
+
+    folder: str
+    auto: bool
+    max_size: int
+    claim: int | None  # the rank that claimed the folder
+    token: str  # tells two recordings to one folder apart
+
+
+lock = threading.RLock()
+_open: dict[Target, int] = {}
+_paused = False
+
+
+def start(target: Target, worker: bool) -> None:
+    manual = engine.clock_name() == "manual"
+    meta = {
+        "host": origin.host_name(),
+        "rank": origin.rank_and_size()[0],
+        "claim": target.claim,
+        "command": sys.orig_argv,
+        "engine": engine.NAME,
+        "clock": engine.clock_name(),
+        "clock_domain": f"manual {os.getpid()}" if manual else origin.clock_domain(),
+        "versions": {"kprof": __version__, "python": sys.version.split()[0]},
+    }
+    prefix = os.fsencode(origin.file_prefix(target.folder))
+    with lock:
+        try:
+            index = engine.open_sink(prefix, json.dumps(meta).encode(), target.max_size, worker)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"
+            else:
+                message = f"cannot write in {target.folder}: {error.strerror}; choose another path"
+            raise TraceError(message) from None
+        _open[target] = index
+        _export()
+
+
+def stop(target: Target) -> None:
+    with lock:
+        index = _open.pop(target)
+        engine.set_ending(index, fmt.STOPPED)
+        engine.close_sink(index)
+        _export()
+
+
+def targets() -> list[Target]:
+    return list(_open)
+
+
+def pause() -> None:
+    """Stop emitting events, on every thread, until `resume`. Spans that are open still end."""
+    set_paused(True)
+
+
+def resume() -> None:
+    """Emit events again, however many times `pause` was called."""
+    set_paused(False)
+
+
+def set_paused(paused: bool) -> None:
+    global _paused
+    with lock:
+        if paused != _paused:
+            _paused = paused
+            engine.set_paused(paused)
+            if _open:
+                _export()
+
+
+def describe() -> str:
+    """Return what a worker needs to join this process's recordings."""
+    return json.dumps({"paused": _paused, "targets": targets()})
+
+
+def parse(description: str) -> tuple[list[Target], bool]:
+    """Return the targets in a description, and whether they are paused."""
+    data = json.loads(description)
+    return [Target(*fields) for fields in data["targets"]], bool(data["paused"])
+
+
+def _export() -> None:
+    if _open:
+        os.environ[INHERITED] = describe()
+    else:
+        os.environ.pop(INHERITED, None)
+
+
+@atexit.register
+def _note_exit() -> None:
+    """The files stay open: finalizers and daemon threads may emit yet."""
+    with lock:
+        for index in _open.values():
+            engine.set_ending(index, fmt.EXITED)
+
+
+def _reset_lock() -> None:
+    global lock
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_lock)

@@ -1,0 +1,74 @@
+"""Timed records as NumPy columns."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kprof.tracefile import layout as fmt
+
+Column: TypeAlias = NDArray[Any]
+
+EVENT_ID = 0  # a field that the reader works out, as the file does not store it
+
+
+class Batch:
+    """Some records. A field's column is -1 where a record lacks the field."""
+
+    def __init__(
+        self, head: Column, time: Column, context: Column, fields: dict[int, Column]
+    ) -> None:
+        self.head, self.time, self.context, self.fields = head, time, context, fields
+
+    def __len__(self) -> int:
+        return len(self.head)
+
+    def __getitem__(self, index: slice | Column) -> "Batch":
+        fields = {tag: column[index] for tag, column in self.fields.items()}
+        return Batch(self.head[index], self.time[index], self.context[index], fields)
+
+    @property
+    def kind(self) -> Column:
+        return self.head.astype(np.uint8)
+
+    @property
+    def flags(self) -> Column:
+        return (self.head >> fmt.FLAGS_SHIFT).astype(np.uint8)
+
+    @property
+    def label(self) -> Column:
+        return refs_of(self.head)
+
+    @property
+    def track(self) -> Column:
+        return self.context.astype(np.uint32)
+
+    @property
+    def thread(self) -> Column:
+        return (self.context >> 32) & 0xFFFFFFFF
+
+    def field(self, tag: int) -> Column:
+        return self.fields[tag] if tag in self.fields else np.full(len(self), -1)
+
+
+def refs_of(heads: Column) -> Column:
+    return (heads >> fmt.REF_SHIFT) & 0xFFFFFF
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    tags = {tag for batch in batches for tag in batch.fields}
+    return Batch(
+        np.concatenate([batch.head for batch in batches]),
+        np.concatenate([batch.time for batch in batches]),
+        np.concatenate([batch.context for batch in batches]),
+        {tag: np.concatenate([batch.field(tag) for batch in batches]) for tag in tags},
+    )
+
+
+def merge(batches: Sequence[Batch]) -> Batch:
+    """Join batches into one in time order. Records with equal times keep the order given."""
+    whole = concatenate(batches)
+    if (whole.time[1:] < whole.time[:-1]).any():
+        return whole[np.argsort(whole.time, kind="stable")]
+    return whole

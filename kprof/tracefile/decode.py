@@ -1,0 +1,109 @@
+"""Turning one chunk's slots into columns, and collecting the labels that it defines."""
+
+import numpy as np
+
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import EVENT_ID, Batch, Column, refs_of
+from kprof.tracefile.chunks import first_true
+from kprof.tracefile.header import MAX_TIME_NS
+from kprof.tracefile.writer import Label
+
+_FIELDS = (fmt.FIELD_BYTES, fmt.FIELD_FLOPS, fmt.FIELD_SECTION, fmt.FIELD_STARTED)
+
+
+class Decoder:
+    """Decodes one file's chunks. Kinds and fields that it does not know are skipped."""
+
+    def __init__(self, with_ids: bool) -> None:
+        self.labels: dict[int, Label] = {}
+        self.notes: dict[str, str] = {}
+        self._with_ids = with_ids
+        self._defined = np.zeros(1, bool)  # by label id; the last entry stands for all later ones
+
+    def decode(self, slots: Column) -> tuple[Batch, int]:
+        """Return the timed records, and how many slots made sense."""
+        heads, values = slots[:, 0].copy(), slots[:, 1]
+        kinds = heads.astype(np.uint8)
+        good = _whole_records(heads, kinds)
+        heads, kinds = heads[:good], kinds[:good]
+        self._read_texts(slots, kinds)
+
+        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.RESUME))
+        context = _fill_forward(np.flatnonzero(kinds == fmt.CONTEXT), values, timed)
+        batch = Batch(heads[timed], values[timed], context, {})
+        self._read_fields(batch, timed, heads, kinds, values)
+
+        known = self._defined.take(batch.label, mode="clip") | (batch.kind >= fmt.PAUSE)
+        sound = first_true(~known | (batch.time >= MAX_TIME_NS))
+        return batch[:sound], good if sound == len(batch) else int(timed[sound])
+
+    def _read_texts(self, slots: Column, kinds: Column) -> None:
+        starts = np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META))
+        if not len(starts):
+            return
+        text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :].tobytes()
+        for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
+            end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
+            first, second = _split(text[(start + 1) * fmt.TEXT_PER_SLOT : end * fmt.TEXT_PER_SLOT])
+            if head & 0xFF == fmt.META:
+                self.notes[first] = second
+                continue
+            label_id, category = head >> fmt.REF_SHIFT & 0xFFFFFF, head >> fmt.FLAGS_SHIFT & 0xFF
+            label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
+            self.labels.setdefault(label_id, label)
+            if label_id + 1 >= len(self._defined):
+                self._defined = np.append(self._defined, np.zeros(label_id + 1, bool))
+            self._defined[label_id] = True
+
+    def _read_fields(
+        self, batch: Batch, timed: Column, heads: Column, kinds: Column, values: Column
+    ) -> None:
+        fields = np.flatnonzero(kinds == fmt.FIELD)
+        if len(fields) and len(timed):
+            owner = (np.searchsorted(timed, fields) - 1).clip(0)
+            distance = fields - timed[owner]
+            inside = (distance > 0) & (distance < _lengths(batch.head[owner]))
+            tags = refs_of(heads[fields])
+            for tag in _FIELDS:
+                if (chosen := inside & (tags == tag)).any():
+                    batch.fields[tag] = column = batch.field(tag)
+                    column[owner[chosen]] = values[fields[chosen]]
+        if self._with_ids:
+            numbered = np.zeros(len(kinds), np.int64)
+            numbered[timed] = (batch.kind == fmt.BEGIN) & (batch.flags & fmt.BEGIN_NUMBERED > 0)
+            before = numbered.cumsum() - numbered
+            origins = values[: len(kinds)] - before
+            resets = np.flatnonzero(kinds == fmt.NEXT_ID)
+            batch.fields[EVENT_ID] = _fill_forward(resets, origins, timed) + before[timed]
+
+
+def _lengths(heads: Column) -> Column:
+    return (heads >> fmt.LENGTH_SHIFT) & 0xFFFF
+
+
+def _whole_records(heads: Column, kinds: Column) -> int:
+    """Return the number of slots before the first record that is not as long as it claims."""
+    starts = np.flatnonzero(kinds < fmt.FIRST_CONTINUATION)
+    if not len(starts) or starts[0] != 0:
+        return 0
+    broken = first_true(_lengths(heads[starts]) != np.diff(starts, append=len(kinds)))
+    return int(starts[broken]) if broken < len(starts) else len(kinds)
+
+
+def _fill_forward(setters: Column, values: Column, positions: Column) -> Column:
+    """Return, for each position, the value at the last setter before it, or 0."""
+    counts = np.diff(np.searchsorted(positions, setters), prepend=0, append=len(positions))
+    return np.repeat(np.append(0, values[setters]), counts)
+
+
+def _split(text: bytes) -> tuple[str, str]:
+    first, second = fmt.TEXT_SIZES.unpack_from(text.ljust(fmt.TEXT_SIZES.size, b"\0"))
+    body = text[fmt.TEXT_SIZES.size :]
+    return _decode(body[:first]), _decode(body[first : first + second])
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:  # a native program's name need not be UTF-8
+        return data.decode("utf-8", "backslashreplace")

@@ -1,0 +1,116 @@
+"""The numbers of trace format 1. `_native/lib/format.h` repeats them for C."""
+
+import struct
+from typing import Final
+
+MAGIC: Final = b"\x89KPROF\r\n"
+VERSION: Final = 1
+SUFFIX: Final = ".kpt"
+
+# The file header: a part that never changes, a part updated in place, then JSON.
+PREAMBLE: Final = struct.Struct("<8sII")  # magic, version, CRC of IDENTITY and the JSON
+IDENTITY: Final = struct.Struct("<IIIII4xqq8x")  # header and JSON sizes, pid, ppid, flags, clocks
+STATE: Final = struct.Struct("<QQqIIq")  # size, dropped, loss time, loss causes, ending, end time
+STATE_OFFSET: Final = PREAMBLE.size + IDENTITY.size
+META_OFFSET: Final = 128
+
+FILE_WORKER: Final = 1
+FILE_PAUSED: Final = 2
+
+LOSS_SIZE_LIMIT: Final = 1
+LOSS_WRITE_FAILED: Final = 2
+LOSS_TOO_DEEP: Final = 4
+
+RUNNING: Final = 0
+STOPPED: Final = 1
+EXITED: Final = 2
+
+CHUNK_MAGIC: Final = b"CHNK"
+CHUNK_PREAMBLE: Final = struct.Struct("<4sI")  # magic, CRC of CHUNK
+CHUNK: Final = struct.Struct("<IIIIqqq")  # size, number, stream, previous slots, time, clocks
+CHUNK_HEADER_SIZE: Final = CHUNK_PREAMBLE.size + CHUNK.size
+BLOCK: Final = 4096
+MAX_CHUNK: Final = 256 * 1024
+
+# A slot is two words. The first is kind:8, check:8, flags:8, length:16, ref:24, lowest bits first.
+SLOT: Final = struct.Struct("<QQ")
+FLAGS_SHIFT: Final = 16
+LENGTH_SHIFT: Final = 24
+REF_SHIFT: Final = 40
+TEXT_PER_SLOT: Final = 14
+TEXT_SIZES: Final = struct.Struct("<II")
+
+# Kinds that describe the records after them.
+CONTEXT: Final = 1
+NEXT_ID: Final = 2
+LABEL: Final = 3
+META: Final = 4
+# Kinds whose second word is a time.
+BEGIN: Final = 16
+END: Final = 17
+MARK: Final = 18
+SECTION_CREATE: Final = 19
+SECTION_START: Final = 20
+SECTION_STOP: Final = 21
+SECTION_DESTROY: Final = 22
+STRAY_POP: Final = 23
+PAUSE: Final = 24
+RESUME: Final = 25
+# Kinds that continue a record.
+FIRST_CONTINUATION: Final = 240
+FIELD: Final = 254
+TEXT: Final = 255
+
+BEGIN_PUSHED: Final = 1
+BEGIN_NUMBERED: Final = 2
+END_FORCED: Final = 1
+END_ABANDONED: Final = 2
+END_CACHED: Final = 4
+END_CONTINUED: Final = 8
+
+FIELD_BYTES: Final = 1
+FIELD_FLOPS: Final = 2
+FIELD_SECTION: Final = 3
+FIELD_STARTED: Final = 4
+
+# What a label names.
+REGION: Final = 0
+FOR: Final = 1
+REDUCE: Final = 2
+SCAN: Final = 3
+FENCE: Final = 4
+COPY: Final = 5
+COMPILE: Final = 6
+SECTION: Final = 7
+INSTANT: Final = 8
+CATEGORY_NAMES: Final = (
+    "region",
+    "for",
+    "reduce",
+    "scan",
+    "fence",
+    "copy",
+    "compile",
+    "section",
+    "mark",
+)
+
+# The order in which the engines and the reader offer values to an event class.
+EVENT_ATTRIBUTES: Final = ("time_ns", "pid", "track_id", "name", "dev_id", "event_id", "section_id")
+
+MAX_NAME_BYTES: Final = 32768
+MAX_FILE_BYTES: Final = 4096
+MAX_LABELS: Final = 1 << 20
+MAX_DEPTH: Final = 16384
+MAX_SINKS: Final = 8
+OVERFLOW_NAME: Final = "(too many names)"
+
+
+def is_numbered(category: int) -> bool:
+    """Whether spans of this category have a `dev_id` and an `event_id`."""
+    return FOR <= category <= FENCE
+
+
+def is_event(kind: int, flags: int) -> bool:
+    """Whether a record is an event that listeners get, and not the recorder's own note."""
+    return BEGIN <= kind <= SECTION_DESTROY and not (kind == END and flags & END_ABANDONED)

@@ -1,0 +1,237 @@
+"""Writes one process's file, for the Python engine. Callers take turns; it has one stream."""
+
+import contextlib
+import mmap
+import os
+import time
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kprof.tracefile import layout as fmt
+
+
+class Label(NamedTuple):
+    """A name, with what it names and where in the source."""
+
+    category: int
+    dev_id: int
+    name: str
+    file: str
+    line: int
+
+
+class Record(NamedTuple):
+    kind: int
+    flags: int
+    label_id: int
+    label: Label | None
+    time_ns: int
+    context: int
+    event_id: int = 0
+    fields: tuple[tuple[int, int], ...] = ()
+
+
+def encode(text: str, limit: int) -> bytes:
+    """Return a text's bytes as the format stores them, cut between characters if too long."""
+    data = text.encode("utf-8", "surrogatepass")
+    if len(data) <= limit:
+        return data
+    while data[limit] & 0xC0 == 0x80:
+        limit -= 1
+    return data[:limit]
+
+
+def pack_slot(kind: int, flags: int, length: int, ref: int, value: int) -> bytes:
+    head = kind | flags << fmt.FLAGS_SHIFT | length << fmt.LENGTH_SHIFT | ref << fmt.REF_SHIFT
+    return _checked(head, value)
+
+
+def pack_texts(kind: int, flags: int, ref: int, value: int, first: bytes, second: bytes) -> bytes:
+    text = fmt.TEXT_SIZES.pack(len(first), len(second)) + first + second
+    pieces = [text[at : at + fmt.TEXT_PER_SLOT] for at in range(0, len(text), fmt.TEXT_PER_SLOT)]
+    slots = (bytes([fmt.TEXT, 0]) + piece.ljust(fmt.TEXT_PER_SLOT, b"\0") for piece in pieces)
+    rest = b"".join(_checked(*fmt.SLOT.unpack(slot)) for slot in slots)
+    return pack_slot(kind, flags, 1 + len(pieces), ref, value) + rest
+
+
+def _checked(head: int, value: int) -> bytes:
+    check = head ^ value
+    check ^= check >> 32
+    check ^= check >> 16
+    check ^= check >> 8
+    return fmt.SLOT.pack(head | (check & 0xFF) << 8, value)
+
+
+def _whole_blocks(size: int) -> int:
+    return -(-size // fmt.BLOCK) * fmt.BLOCK
+
+
+class FileWriter:
+    """Appends records to a memory-mapped file. Only `create` raises; a loss is counted."""
+
+    def __init__(
+        self, prefix: bytes, meta: bytes, max_size: int, flags: int, clock: Callable[[], int]
+    ) -> None:
+        self.prefix, self.meta, self.max_size = prefix, meta, max_size
+        self._flags, self._clock = flags, clock
+        self._start = (clock(), time.time_ns())
+        self._path = b""
+        self._header: mmap.mmap | None = None
+        self._chunk: mmap.mmap | None = None
+        self._first = self._next = self._end = 0  # offsets in `_chunk`
+        self._size = self._written = self._chunks = 0
+        self._dropped = self._loss_ns = self._loss_causes = self._ending = self._end_ns = 0
+        self._context = self._next_id = 0  # what a reader believes at `_next`
+        self._defined: set[int] = set()
+        self._failed = False
+
+    def create(self) -> None:
+        """Make the file. It is renamed once it has a header, so no reader meets it empty."""
+        size = _whole_blocks(fmt.META_OFFSET + len(self.meta))
+        identity = fmt.IDENTITY.pack(
+            size, len(self.meta), os.getpid(), os.getppid(), self._flags, *self._start
+        )
+        preamble = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION, zlib.crc32(identity + self.meta))
+        fixed = preamble + identity + fmt.STATE.pack(size, 0, 0, 0, 0, 0)
+        path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
+        draft = path + b".new"
+        try:
+            with open(draft, "x+b", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
+                file.write((fixed.ljust(fmt.META_OFFSET, b"\0") + self.meta).ljust(size, b"\0"))
+                file.flush()
+                header = mmap.mmap(file.fileno(), fmt.META_OFFSET)
+            os.rename(draft, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+            raise
+        self._header, self._path, self._size = header, path, size
+
+    def write(self, record: Record) -> None:
+        if not (self._define(record) and self._append(record)):
+            self.drop(int(fmt.is_event(record.kind, record.flags)), 0)
+
+    def write_meta(self, key: str, value: str) -> None:
+        if self._header is None:
+            return  # a worker with no events leaves no file
+        texts = encode(key, fmt.MAX_FILE_BYTES), encode(value, fmt.MAX_NAME_BYTES)
+        self._put_whole(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
+
+    def drop(self, count: int, cause: int) -> None:
+        self._dropped += count
+        self._loss_causes |= cause
+        self._store_state()
+
+    def set_ending(self, ending: int) -> None:
+        self._ending, self._end_ns = ending, self._clock()
+        self._store_state()
+
+    def close(self) -> None:
+        self._failed, self._end = True, self._next
+        for mapping in (self._chunk, self._header):
+            if mapping is not None:
+                with contextlib.suppress(OSError):
+                    mapping.close()
+        self._chunk = self._header = None
+
+    def _define(self, record: Record) -> bool:
+        label = record.label
+        if label is None or record.label_id in self._defined:
+            return True
+        texts = encode(label.name, fmt.MAX_NAME_BYTES), encode(label.file, fmt.MAX_FILE_BYTES)
+        place = label.dev_id | label.line << 32
+        data = pack_texts(fmt.LABEL, label.category, record.label_id, place, *texts)
+        if not self._put_whole(data, record.time_ns):
+            return False
+        self._defined.add(record.label_id)
+        return True
+
+    def _append(self, record: Record) -> bool:
+        kind, flags, label_id, _, time_ns, context, event_id, fields = record
+        length = 1 + len(fields)
+        if not self._reserve((length + 2) * fmt.SLOT.size, time_ns):
+            return False
+        if context != self._context:
+            self._put(pack_slot(fmt.CONTEXT, 0, 1, 0, context))
+            self._context = context
+        if kind == fmt.BEGIN and flags & fmt.BEGIN_NUMBERED:
+            if event_id != self._next_id:
+                self._put(pack_slot(fmt.NEXT_ID, 0, 1, 0, event_id))
+            self._next_id = event_id + 1
+        data = pack_slot(kind, flags, length, label_id, time_ns)
+        for tag, value in fields:
+            data += pack_slot(fmt.FIELD, 0, 0, tag, value)
+        self._put(data)
+        return True
+
+    def _put_whole(self, data: bytes, time_ns: int) -> bool:
+        if not self._reserve(len(data), time_ns):
+            return False
+        self._put(data)
+        return True
+
+    def _put(self, data: bytes) -> None:
+        chunk, start = self._chunk, self._next
+        assert chunk is not None
+        end = start + len(data)
+        # The first word goes last. With no call among these lines, no signal handler parts them.
+        chunk[start + 8 : end] = data[8:]
+        chunk[start : start + 8] = data[:8]
+        self._next = end
+
+    def _reserve(self, size: int, time_ns: int) -> bool:
+        if self._next + size <= self._end:
+            return True
+        if self._failed:
+            return False
+        try:
+            if self._header is None:
+                self.create()
+            if self._grow(size, time_ns):
+                return True
+            cause = fmt.LOSS_SIZE_LIMIT
+        except (OSError, ValueError):
+            cause = fmt.LOSS_WRITE_FAILED
+        # A smaller record must not slip in after a gap.
+        self._failed, self._end, self._loss_ns = True, self._next, time_ns
+        self.drop(0, cause)
+        return False
+
+    def _grow(self, needed: int, time_ns: int) -> bool:
+        left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
+        size = min(_whole_blocks(self._written // 4), fmt.MAX_CHUNK, left)
+        size = max(size, _whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
+        if size > left:
+            return False
+        lead = self._size % mmap.ALLOCATIONGRANULARITY
+        with open(self._path, "r+b") as file:
+            file.seek(self._size)
+            file.write(bytes(size))  # real zeros: a full disk must fail now, not as a SIGBUS
+            file.flush()
+            chunk = mmap.mmap(file.fileno(), lead + size, offset=self._size - lead)
+        used = (self._next - self._first) // fmt.SLOT.size
+        header = fmt.CHUNK.pack(size, self._chunks, 1, used, time_ns, self._clock(), time.time_ns())
+        header = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(header)) + header
+
+        self._first = self._next = lead + fmt.CHUNK_HEADER_SIZE
+        chunk[lead : self._first] = header
+        self._chunk, self._end = chunk, lead + size
+        self._context = self._next_id = 0
+        self._chunks += 1
+        self._size += size
+        self._written += size
+        self._store_state()
+        return True
+
+    def _store_state(self) -> None:
+        if self._header is not None:
+            # Not pack_into, which zeroes its target first.
+            self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = fmt.STATE.pack(
+                self._size,
+                self._dropped,
+                self._loss_ns,
+                self._loss_causes,
+                self._ending,
+                self._end_ns,
+            )
