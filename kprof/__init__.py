@@ -1,0 +1,83 @@
+"""kprof shows where a numerical Python program spends its time.
+
+Run `kprof run script.py`, or name parts of the program with `region` and `kernel`.
+"""
+
+from typing import TYPE_CHECKING
+
+from kprof import recording as _recording
+from kprof._version import __version__
+from kprof.core.annotations import Annotation, fence, kernel, mark, pop_region, push_region, region
+from kprof.core.sections import Section
+from kprof.core.sinks import pause, resume
+from kprof.recording import Recording, record
+from kprof.tracefile.errors import TraceError
+
+if TYPE_CHECKING:
+    from kprof import events as events
+    from kprof.core.eventset import EventSet, get_callback_from_eventset
+    from kprof.core.registry import (
+        Registration,
+        get_callback_setter,
+        get_callbacks,
+        register,
+        set_callbacks,
+    )
+    from kprof.trace import Summary, Trace, load
+else:
+    # Every process of a profiled program imports kprof, so what it may not need loads on use.
+    _LAZY = {
+        "EventSet": "core.eventset",
+        "get_callback_from_eventset": "core.eventset",
+        "Registration": "core.registry",
+        "get_callback_setter": "core.registry",
+        "get_callbacks": "core.registry",
+        "register": "core.registry",
+        "set_callbacks": "core.registry",
+        "Summary": "trace",
+        "Trace": "trace",
+        "load": "trace",
+    }
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name == "events":
+            return import_module("kprof.events")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'kprof' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"kprof.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY, "events"})
+
+
+__all__ = [
+    "Annotation",
+    "EventSet",
+    "Recording",
+    "Registration",
+    "Section",
+    "Summary",
+    "Trace",
+    "TraceError",
+    "__version__",
+    "fence",
+    "get_callback_from_eventset",
+    "get_callback_setter",
+    "get_callbacks",
+    "kernel",
+    "load",
+    "mark",
+    "pause",
+    "pop_region",
+    "push_region",
+    "record",
+    "region",
+    "register",
+    "resume",
+    "set_callbacks",
+]
+
+_recording.start_from_environment()

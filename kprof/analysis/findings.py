@@ -1,0 +1,136 @@
+"""What the reader of a report should know: what was lost, and what did not pair."""
+
+import os
+import signal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kprof.analysis import process as faults
+from kprof.analysis.process import Life
+from kprof.analysis.schema import Finding
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.run import Process, Run
+from kprof.tracefile.writer import Label
+
+MAX_PAIRING_FINDINGS = 100
+
+_PAIRING = {
+    faults.STRAY_POP: (
+        "unbalanced",
+        "pop_region() at {place} had no push_region() to end{times}, and was ignored.",
+    ),
+    faults.FORCED: (
+        "unbalanced",
+        "{what} from {place} was still open when the span round it ended{times}, and was "
+        "closed there. End it first.",
+    ),
+    faults.NEVER_POPPED: (
+        "unbalanced",
+        "{what} was pushed at {place} and never popped{times}. Add kprof.pop_region(), or use "
+        "`with kprof.region(...)`.",
+    ),
+    faults.UNFINISHED: (
+        "unfinished",
+        "{what} from {place} was still open when its record ended{times}; its time counts up "
+        "to then.",
+    ),
+}
+_LOSSES = {
+    fmt.LOSS_SIZE_LIMIT: "the size limit was reached; raise --max-size, or annotate less",
+    fmt.LOSS_WRITE_FAILED: "the file could not grow; free some disk space, or record elsewhere",
+    fmt.LOSS_TOO_DEEP: f"spans were nested over {fmt.MAX_DEPTH:,} deep; look for a missing pop",
+}
+
+
+def losses(run: Run, damage: Sequence[str], interrupted: Sequence[Process] = ()) -> list[Finding]:
+    """Return a finding for each reason why the trace is not the whole story."""
+    damaged = (
+        _loss("damaged", f"{problem}. What could be read is shown.", problem=problem)
+        for problem in damage
+    )
+    return [*_endings(run, interrupted), *_drops(run), *damaged]
+
+
+def losses_after_pass(run: Run, lives: Sequence[Life]) -> list[Finding]:
+    damage = [f"{life.process.path} {life.damage}" for life in lives if life.damage]
+    cut_short = [life.process for life in lives if life.interrupted and not life.damage]
+    return losses(run, run.problems + damage, cut_short)
+
+
+def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
+    ranked = sorted(counts.items(), key=lambda item: (item[0][0] == faults.UNFINISHED, -item[1]))
+    findings = []
+    for (fault, label), count in ranked[:MAX_PAIRING_FINDINGS]:
+        code, template = _PAIRING[fault]
+        kind = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
+        message = template.format(
+            what=f'{kind.get(label.category, "Kernel")} "{label.name}"',
+            place=f"{os.path.basename(label.file)}:{label.line}" if label.file else "native code",
+            times=f" ({count:,} times)" if count > 1 else "",
+        )
+        data = {"cause": fault, "file": label.file or None, "line": label.line or None}
+        severity = "info" if fault == faults.UNFINISHED else "warning"
+        findings.append(_finding(code, severity, label.name, message, {**data, "count": count}))
+    if rest := ranked[MAX_PAIRING_FINDINGS:]:
+        code = _PAIRING[rest[0][0][0]][0]
+        message = f"Spans did not pair at {len(rest):,} more places."
+        findings.append(_finding(code, "info", "", message, {"places": len(rest)}))
+    return findings
+
+
+def _endings(run: Run, interrupted: Sequence[Process]) -> Iterator[Finding]:
+    # exec keeps the pid and starts a new file, so only the last file of a pid says how it ended.
+    last = {(process.host, process.header.pid): process for process in run.processes}
+    silent = {
+        key: process
+        for key, process in last.items()
+        if process.header.ending == fmt.RUNNING
+        and (not process.is_worker or (process in interrupted and not process.header.dropped))
+    }
+    for launch in run.launches:
+        status = launch.exit_status
+        if status is None or launch.pid is None:
+            continue
+        without_notice = silent.pop((launch.host, launch.pid), None) is not None
+        # Python ends an uncaught Ctrl-C by that signal, but only after a full clean-up.
+        if status < 0 and (without_notice or status != -signal.SIGINT):
+            message = f"The program was killed by {_signal_name(-status)}."
+        elif without_notice:
+            message = "The program ended without its clean-up, as os._exit() does."
+        else:
+            continue
+        yield _loss("killed", f"{message} All it had emitted is here.", pids=[launch.pid])
+    if silent:
+        pids = [pid for _, pid in silent]
+        who = f"Process {pids[0]} was" if len(pids) == 1 else f"{len(pids)} processes were"
+        message = f"{who} killed, or had not ended. All that was emitted so far is here."
+        yield _loss("killed", message, pids=pids)
+
+
+def _drops(run: Run) -> Iterator[Finding]:
+    dropped = sum(process.header.dropped for process in run.processes)
+    if dropped:
+        causes = [
+            text
+            for cause, text in _LOSSES.items()
+            if any(process.header.loss_causes & cause for process in run.processes)
+        ]
+        why = ". Also, ".join(causes) or "the cause is unknown"
+        message = f"{dropped:,} events were dropped, so counts and times are too low: {why}."
+        yield _loss("dropped", message, count=dropped)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _loss(code: str, message: str, **data: Any) -> Finding:
+    return _finding(code, "error", "", message, data)
+
+
+def _finding(code: str, severity: str, name: str, message: str, data: dict[str, Any]) -> Finding:
+    return Finding(code=code, severity=severity, name=name, message=message, data=data)

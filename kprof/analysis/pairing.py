@@ -1,0 +1,147 @@
+"""Pairing begins with ends, a batch at a time and with no loop over events.
+
+Sorted by track and then by depth, each begin is followed at once by its own end.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.analysis.tree import ROOT, Tree
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import Batch, Column, concatenate
+
+
+class Spans(NamedTuple):
+    """Spans that have ended, as columns."""
+
+    begin: Batch
+    end_flags: Column
+    end_ns: Column
+    row: Column
+    node: Column
+    total_ns: Column  # without the compilation inside it, unless it is a compilation itself
+    self_ns: Column
+    compile_ns: Column
+    is_repeat: Column  # called directly by itself, so its parent has counted its time
+
+
+class _Progress(NamedTuple):
+    """What is known so far of some spans."""
+
+    node: Column
+    child_ns: Column
+    compile_ns: Column
+
+
+class Pairer:
+    """Pairs the spans of one process. Those still open are carried into the next batch."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        none = np.zeros(0, np.int64)
+        self.open = Batch(none, none, none, {})  # their begins, outermost first
+        self._progress = _Progress(none, none, none)
+
+    def pair(self, batch: Batch, row_of_label: Column) -> tuple[Spans, Column]:
+        """Return the spans that end in `batch`, and the places in it of ends that have no begin."""
+        carried = len(self.open)
+        events = concatenate([self.open, Batch(batch.head, batch.time, batch.context, {})])
+        events, origin, level, orphans = _by_track(events)
+        begins, ends, closed, parent = _match(events.kind == fmt.BEGIN, level)
+
+        progress = _Progress(np.full(len(begins), -1), *np.zeros((2, len(begins)), np.int64))
+        was_open = np.flatnonzero(origin[begins] < carried)
+        for column, earlier in zip(progress, self._progress, strict=True):
+            column[was_open] = earlier[origin[begins[was_open]]]
+        node, child_ns, compile_ns = progress
+
+        begin = events[begins]
+        row = row_of_label[begin.label]
+        self._place(node, row, parent, level[begins])
+        end_ns = events.time[ends]
+        duration = (end_ns - begin.time) * closed
+        nested = slice(int(np.searchsorted(parent, 0)), None)
+        np.add.at(child_ns, parent[nested], duration[nested])
+        self_ns = duration - child_ns
+
+        is_compile = self._tree.is_compile[row]
+        if (ended := is_compile & closed).any():
+            compile_ns += _sum_inside(events, begins, ends, closed, self_ns * ended)
+        left_out = compile_ns * ~is_compile
+        is_repeat = np.zeros(len(node), bool)
+        is_repeat[nested] = node[nested] == node[parent[nested]]
+
+        still_open = np.flatnonzero(~closed)
+        self.open = begin[still_open]
+        self._progress = _Progress(*(column[still_open] for column in progress))
+        done = np.flatnonzero(closed)
+        columns = (end_ns, row, node, duration - left_out, self_ns, left_out, is_repeat)
+        spans = Spans(begin[done], events.flags[ends[done]], *(column[done] for column in columns))
+        return spans, orphans - carried
+
+    def ends_at(self, time_ns: int) -> Batch:
+        """Return ends that abandon every open span."""
+        count = len(self.open)
+        head = np.full(count, fmt.END | fmt.END_ABANDONED << fmt.FLAGS_SHIFT)
+        return Batch(head, np.full(count, time_ns), self.open.context, {})
+
+    def _place(self, node: Column, row: Column, parent: Column, level: Column) -> None:
+        """Give the new spans their nodes, level by level, since a child's follows its parent's."""
+        new = np.flatnonzero(node < 0)
+        for group in np.split(new, np.flatnonzero(np.diff(level[new])) + 1) if len(new) else ():
+            above = node[parent[group]] if level[group[0]] else np.full(len(group), ROOT)
+            node[group] = self._tree.nodes(above, row[group])
+
+
+def _by_track(events: Batch) -> tuple[Batch, Column, Column, Column]:
+    """Return the events grouped by track, where each came from, their levels, and the orphans."""
+    origin = np.arange(len(events))
+    track = events.track
+    if (track != track[0]).any():
+        origin = np.argsort(track, kind="stable")
+        events, track = events[origin], track[origin]
+    is_begin = events.kind == fmt.BEGIN
+    step = is_begin * 2 - 1
+    depth = step.cumsum()
+    starts = np.append(0, np.flatnonzero(track[1:] != track[:-1]) + 1)
+    sizes = np.diff(starts, append=len(track))
+    if len(starts) > 1:
+        depth -= np.repeat(depth[starts] - step[starts], sizes)
+    if depth.min() >= 0:
+        return events, origin, depth - is_begin, origin[:0]
+
+    # A begin can be lost when its track moved between threads. An orphan sets a new low.
+    apart = np.repeat(np.arange(len(starts)) * (len(track) + 1), sizes)
+    low = np.minimum.accumulate(depth.clip(max=0) - apart) + apart
+    low_before = np.append(0, low[:-1])
+    low_before[starts] = 0
+    kept = low == low_before
+    return events[kept], origin[kept], (depth - low - is_begin)[kept], origin[~kept]
+
+
+def _match(is_begin: Column, level: Column) -> tuple[Column, Column, Column, Column]:
+    """Return each span's begin, its end, whether it has one, and its parent span or -1."""
+    small = level.max(initial=0) < 1 << 16  # NumPy has a radix sort for 16 bits
+    order = np.argsort(level.astype(np.uint16) if small else level, kind="stable")
+    opens = np.append(is_begin[order], True)
+    places = np.flatnonzero(opens[:-1])
+    begins, ends = order[places], order.take(places + 1, mode="clip")
+
+    # A parent is the last span before its child, one level up.
+    key = level[begins] * len(level) + begins
+    parent = np.searchsorted(key, key - len(level)) - 1
+    return begins, ends, ~opens[places + 1], parent
+
+
+def _sum_inside(
+    events: Batch, begins: Column, ends: Column, closed: Column, amounts: Column
+) -> Column:
+    """Return, for each span, the sum of the amounts of the spans that have ended inside it."""
+    running = np.zeros(len(events), np.int64)
+    running[ends[closed]] = amounts[closed]
+    running = running.cumsum()
+    track = events.track
+    last = np.where(closed, ends, np.searchsorted(track, track[begins], "right")) - 1
+    inside: Column = running[last] - running[begins]
+    return inside

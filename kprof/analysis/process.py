@@ -1,0 +1,144 @@
+"""One pass over one process's file, into the run's totals."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.analysis.coverage import Coverage
+from kprof.analysis.pairing import Pairer, Spans
+from kprof.analysis.sections import Sections
+from kprof.analysis.tally import grown
+from kprof.analysis.totals import Totals
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import Batch, Column
+from kprof.tracefile.reader import Reader
+from kprof.tracefile.run import Process
+from kprof.tracefile.writer import Label
+
+# What can go wrong with a pair: the keys of `Totals.faults`.
+STRAY_POP = "stray-pop"
+FORCED = "closed-by-parent"
+NEVER_POPPED = "never-popped"
+UNFINISHED = "unfinished"
+
+
+class Life(NamedTuple):
+    """What a pass found of a process as a whole. Times are the trace's."""
+
+    process: Process
+    end_ns: int
+    covered_ns: int
+    paused_ns: int
+    blind_ns: int  # after its file could take no more
+    interrupted: bool  # its file ends inside a span that had to end
+    first_thread: int
+    thread_limit: int
+    notes: dict[str, str]
+    damage: str | None
+
+
+class ProcessPass:
+    def __init__(self, process: Process, totals: Totals, first_thread: int) -> None:
+        self._process, self._totals = process, totals
+        self._first_thread = self._thread_limit = first_thread
+        header = process.header
+        self._reader = Reader(process.path, header)
+        self._pairer, self._sections = Pairer(totals.tree), Sections(totals.tree)
+        self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self._row_of_label = np.zeros(0, np.int64)
+        self._labels_seen = 0
+
+    def run(self, exit_ns: int | None, advance: Callable[[int], None] | None) -> Life:
+        """Read the file. `exit_ns` is when a launcher saw the process end, in the trace's time."""
+        for batch in self._reader.batches(advance=advance):
+            self._add(batch)
+
+        header, coverage = self._process.header, self._coverage
+        end_ns = header.end_ns
+        if header.ending == fmt.RUNNING and exit_ns is not None:
+            end_ns = exit_ns - self._process.shift_ns
+        end_ns = seen_ns = max(end_ns, coverage.last_ns, header.loss_ns)
+        lost_the_end = bool(
+            self._reader.damage
+            or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
+        )
+        if lost_the_end:
+            seen_ns = coverage.last_ns
+        coverage.finish(seen_ns)
+
+        interrupted = bool((self._pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
+        if len(self._pairer.open):
+            ends = self._pairer.ends_at(seen_ns)
+            spans, _ = self._pairer.pair(ends, self._row_of_label)
+            self._count(spans, had_time_to_pop=header.ending == fmt.EXITED and not lost_the_end)
+        self._count(self._sections.abandon(seen_ns, self._row_of_label), had_time_to_pop=False)
+        return Life(
+            self._process,
+            end_ns + self._process.shift_ns,
+            coverage.covered_ns,
+            coverage.paused_ns,
+            end_ns - seen_ns,
+            interrupted,
+            self._first_thread,
+            self._thread_limit,
+            self._reader.notes,
+            self._reader.damage,
+        )
+
+    def _add(self, batch: Batch) -> None:
+        self._learn_labels()
+        kinds = batch.kind
+        nests = kinds <= fmt.END
+        only_nesting = bool(nests.all())
+        if nests.any():
+            nesting = batch if only_nesting else batch[nests]
+            spans, orphans = self._pairer.pair(nesting, self._row_of_label)
+            self._sections.note_compilations(spans)
+            self._count(spans, had_time_to_pop=True)
+            if len(orphans):
+                kinds[np.flatnonzero(nests)[orphans]] = 0
+        self._coverage.add(kinds, batch.time)
+
+        for tag in self._totals.declared.keys() & batch.fields.keys():
+            declaring = batch[(batch.fields[tag] >= 0) & (kinds == fmt.BEGIN)]
+            self._totals.declare(tag, self._row_of_label[declaring.label], declaring.fields[tag])
+        if only_nesting:
+            return
+        for label, count in self._by_label(batch.label[kinds == fmt.MARK]):
+            self._totals.marks[label.name] += count
+        self._fault(STRAY_POP, batch.label[kinds == fmt.STRAY_POP])
+        if (switches := (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)).any():
+            self._count(self._sections.add(batch[switches], self._row_of_label), False)
+
+    def _count(self, spans: Spans, had_time_to_pop: bool) -> None:
+        if not len(spans.row):
+            return
+        self._totals.add(spans, self._first_thread)
+        self._thread_limit = max(
+            self._thread_limit, self._first_thread + int(spans.begin.thread.max()) + 1
+        )
+        if spans.end_flags.any():
+            labels = spans.begin.label
+            abandoned = spans.end_flags & fmt.END_ABANDONED > 0
+            forgotten = (spans.begin.flags & fmt.BEGIN_PUSHED > 0) & had_time_to_pop
+            self._fault(FORCED, labels[spans.end_flags & fmt.END_FORCED > 0])
+            self._fault(NEVER_POPPED, labels[abandoned & forgotten])
+            self._fault(UNFINISHED, labels[abandoned & ~forgotten])
+
+    def _fault(self, what: str, labels: Column) -> None:
+        for label, count in self._by_label(labels):
+            self._totals.faults[what, label] += count
+
+    def _by_label(self, labels: Column) -> Iterator[tuple[Label, int]]:
+        ids, counts = np.unique(labels, return_counts=True)
+        return zip(map(self._reader.labels.__getitem__, ids.tolist()), counts.tolist(), strict=True)
+
+    def _learn_labels(self) -> None:
+        labels = self._reader.labels
+        new = list(itertools.islice(reversed(labels.items()), len(labels) - self._labels_seen))
+        self._labels_seen = len(labels)
+        for label_id, label in reversed(new):
+            self._row_of_label = grown(self._row_of_label, label_id + 1)
+            self._row_of_label[label_id] = self._totals.tree.row(label)

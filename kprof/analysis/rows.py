@@ -1,0 +1,120 @@
+"""From the totals to the summary's rows and tree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kprof.analysis.schema import Node, Row
+from kprof.analysis.tally import grown, percentiles
+from kprof.analysis.totals import THREAD_BITS, Totals
+from kprof.analysis.tree import OUTSIDE, ROOT
+from kprof.tracefile import layout as fmt
+
+MAX_TREE_DEPTH = 100  # JSON readers and writers recurse
+
+
+def build_rows(totals: Totals, first_threads: Sequence[int], wall_ns: int) -> list[Row]:
+    """Return the rows, longest first. `first_threads` numbers each process's first thread."""
+    count = len(totals.tree.rows)
+    sums = _sums_by_row(totals)
+    least, most = grown(totals.min_ns, count)[:count], grown(totals.max_ns, count)[:count]
+    p50, p99 = (percentiles(totals.histogram, count, p).clip(least, most) for p in (50, 99))
+    spreads = np.stack([least, most, p50, p99], axis=1).tolist()
+
+    keys, amounts = totals.by_thread.result()
+    edges = np.searchsorted(keys >> THREAD_BITS, np.arange(count + 1)).tolist()
+    threads = keys & (1 << THREAD_BITS) - 1
+    process_of = (np.searchsorted(first_threads, threads, "right") - 1).tolist()
+    thread_ns = amounts.tolist()
+
+    rows: list[Row] = []
+    for (name, kind, space), row in totals.tree.rows.items():
+        start, end = edges[row : row + 2]
+        if start == end:
+            continue  # a name that no span used
+        per_process = [0] * len(first_threads)
+        for index in range(start, end):
+            per_process[process_of[index]] += thread_ns[index]
+        source, calls, total_ns = (
+            totals.tree.sources[row],
+            sums["calls"][row],
+            sums["total_ns"][row],
+        )
+        min_ns, max_ns, p50_ns, p99_ns = spreads[row] if calls else [None] * 4
+        rows.append(
+            Row(
+                name=name,
+                kind=kind,
+                space=space,
+                file=source.file or None,
+                line=source.line or None,
+                calls=calls,
+                unfinished=sums["unfinished"][row],
+                total_ns=total_ns,
+                self_ns=sums["self_ns"][row],
+                compile_ns=sums["compile_ns"][row],
+                share=total_ns / wall_ns if wall_ns else None,
+                min_ns=min_ns,
+                max_ns=max_ns,
+                p50_ns=p50_ns,
+                p99_ns=p99_ns,
+                threads=end - start,
+                per_thread_ns=thread_ns[start:end],
+                per_process_ns=per_process,
+                cached=sums["cached"][row] if kind == "compile" else None,
+                bytes=totals.declared[fmt.FIELD_BYTES].get(row),
+                flops=totals.declared[fmt.FIELD_FLOPS].get(row),
+                allocated_bytes=None,
+                device_ns=None,
+            )
+        )
+    rows.sort(key=_longest_first)
+    return rows
+
+
+def _sums_by_row(totals: Totals) -> dict[str, list[int]]:
+    tree = totals.tree
+    nodes = slice(OUTSIDE + 1, len(tree.row_of))
+    row_of = np.array(tree.row_of[nodes], np.int64)
+    sums = {}
+    for name, by_node in totals.by_node.items():
+        amounts = by_node[nodes]
+        if name in ("total_ns", "compile_ns"):  # an ancestor has counted these already
+            amounts = amounts * ~tree.is_recursive[nodes]
+        by_row = np.zeros(len(tree.rows), np.int64)
+        np.add.at(by_row, row_of, amounts)
+        sums[name] = by_row.tolist()
+    return sums
+
+
+def build_tree(totals: Totals) -> list[Node]:
+    """Return the top-level nodes. Time below the deepest level kept counts as that level's own."""
+    tree, keys = totals.tree, list(totals.tree.rows)
+    sums = {name: by_node.tolist() for name, by_node in totals.by_node.items()}
+    children: dict[int, tuple[list[Node], int]] = {ROOT: ([], 1)}
+    for node in range(OUTSIDE + 1, len(tree.row_of)):  # a parent comes before its children
+        if tree.parent_of[node] not in children:
+            continue
+        siblings, depth = children[tree.parent_of[node]]
+        name, kind, space = keys[tree.row_of[node]]
+        entry = Node(
+            name=name,
+            kind=kind,
+            space=space,
+            calls=sums["calls"][node],
+            unfinished=sums["unfinished"][node],
+            total_ns=sums["total_ns"][node],
+            self_ns=sums["self_ns" if depth < MAX_TREE_DEPTH else "total_ns"][node],
+            compile_ns=sums["compile_ns"][node],
+            children=[],
+        )
+        siblings.append(entry)
+        if depth < MAX_TREE_DEPTH:
+            children[node] = (entry["children"], depth + 1)
+    for siblings, _ in children.values():
+        siblings.sort(key=_longest_first)
+    return children[ROOT][0]
+
+
+def _longest_first(item: Row | Node) -> tuple[int, str, str, str]:
+    return -item["total_ns"], item["name"], item["kind"], item["space"]

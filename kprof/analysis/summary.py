@@ -1,0 +1,102 @@
+"""Summarising a whole run."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from kprof.analysis import findings
+from kprof.analysis.process import Life, ProcessPass
+from kprof.analysis.rows import build_rows, build_tree
+from kprof.analysis.schema import SCHEMA, Mark, Meta, ProcessFacts, SummaryData
+from kprof.analysis.totals import Totals
+from kprof.tracefile.header import typed
+from kprof.tracefile.run import Run
+
+
+def summarize(run: Run, advance: Callable[[int], None] | None = None) -> SummaryData:
+    """Read every file once. `advance` is told of each lot of bytes read."""
+    totals = Totals()
+    exits = {(launch.host, launch.pid): launch.end_ns for launch in run.launches}
+    last = {(process.host, process.header.pid): process for process in run.processes}
+    lives: list[Life] = []
+    for process in run.processes:
+        key = (process.host, process.header.pid)
+        reading = ProcessPass(process, totals, lives[-1].thread_limit if lives else 0)
+        lives.append(reading.run(exits.get(key) if last[key] is process else None, advance))
+
+    launched = [(one.start_ns, one.end_ns) for one in run.launches if one.end_ns is not None]
+    wall_ns = _length_of_union(launched + [_interval(life) for life in lives])
+    accounted_ns, paused_ns = _accounted(lives)
+    losses = findings.losses_after_pass(run, lives)
+    return SummaryData(
+        schema=SCHEMA,
+        complete=not losses,
+        wall_ns=wall_ns,
+        untracked_ns=max(wall_ns - accounted_ns, 0),
+        paused_ns=paused_ns,
+        overhead_ns=None,
+        processes=len(lives),
+        dropped_events=sum(process.header.dropped for process in run.processes),
+        meta=_meta(run, lives),
+        rows=build_rows(totals, [life.first_thread for life in lives], wall_ns),
+        tree=build_tree(totals),
+        marks=[Mark(name=name, count=count) for name, count in totals.marks.most_common()],
+        memory=[],
+        findings=losses + findings.pairing(totals.faults),
+    )
+
+
+def _interval(life: Life) -> tuple[int, int]:
+    return life.process.start_ns, life.end_ns
+
+
+def _length_of_union(intervals: Iterable[tuple[int, int]]) -> int:
+    length, reached = 0, None
+    for start, end in sorted(intervals):
+        reached = start if reached is None else max(reached, start)
+        length += max(end - reached, 0)
+        reached = max(reached, end)
+    return length
+
+
+def _accounted(lives: Sequence[Life]) -> tuple[int, int]:
+    """Return the wall time that is not untracked, and the part of it that was paused.
+
+    Workers are left out. Where main processes overlap, as ranks do, this is their mean.
+    """
+    mains = [life for life in lives if not life.process.is_worker] or lives
+    intervals = [_interval(life) for life in mains]
+    union, summed = _length_of_union(intervals), sum(end - start for start, end in intervals)
+    if not summed:
+        return 0, 0
+    paused_ns = sum(life.paused_ns for life in mains)
+    others_ns = sum(life.covered_ns + life.blind_ns for life in mains)
+    return (paused_ns + others_ns) * union // summed, paused_ns * union // summed
+
+
+def _meta(run: Run, lives: Sequence[Life]) -> Meta:
+    versions: dict[str, str] = {}
+    for life in reversed(lives):  # the first process has the last word
+        recorded = typed(life.process.header.meta, "versions", dict) or {}
+        versions |= {name: str(version) for name, version in recorded.items()}
+        for key, value in life.notes.items():
+            if key.startswith("version:"):
+                versions[key.removeprefix("version:")] = value
+    commands = [launch.command for launch in run.launches]
+    commands += [typed(process.header.meta, "command", list) or [] for process in run.processes]
+    statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]
+    hosts = [process.host for process in run.processes] + [launch.host for launch in run.launches]
+    return Meta(
+        command=commands[0] if commands else [],
+        exit_status=next((status for status in statuses if status), 0) if statuses else None,
+        hosts=sorted(set(hosts)),
+        versions=versions,
+        processes=[
+            ProcessFacts(
+                pid=process.header.pid,
+                host=process.host,
+                rank=process.rank,
+                worker=process.is_worker,
+                engine=typed(process.header.meta, "engine", str),
+            )
+            for process in run.processes
+        ],
+    )

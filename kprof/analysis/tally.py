@@ -1,0 +1,79 @@
+"""Running sums by integer key, and percentiles from them."""
+
+import numpy as np
+
+from kprof.tracefile.batch import Column
+
+# A duration's bucket is the top of its float32: 6 bits of mantissa, so a middle is within 0.8%.
+_DROPPED_BITS = 17
+BUCKET_BITS = 14
+
+
+def distinct(keys: Column) -> tuple[Column, Column]:
+    """Return the sorted distinct keys, and each key's index among them."""
+    low = int(keys.min())
+    spread = int(keys.max()) - low + 1
+    if spread > 4 * len(keys) + 64:
+        return np.unique(keys, return_inverse=True)
+    offsets = keys - low  # a table is several times faster than a sort
+    present = np.zeros(spread, bool)
+    present[offsets] = True
+    return np.flatnonzero(present) + low, (present.cumsum() - 1)[offsets]
+
+
+def grown(values: Column, size: int, fill: int = 0) -> Column:
+    """Return `values` with at least `size` entries."""
+    if size <= len(values):
+        return values
+    return np.append(values, np.full(max(size - len(values), len(values)), fill, values.dtype))
+
+
+class Tally:
+    """Sums for sparse keys. Its memory follows the distinct keys, not the additions."""
+
+    def __init__(self) -> None:
+        self._keys = [np.zeros(0, np.int64)]
+        self._sums = [np.zeros(0, np.int64)]
+        self._unmerged = 0
+
+    def add(self, keys: Column, amounts: Column | int) -> None:
+        if not len(keys):
+            return
+        keys, sums = _sum_by(keys, amounts)
+        self._keys.append(keys)
+        self._sums.append(sums)
+        self._unmerged += len(keys)
+        if self._unmerged > len(self._keys[0]) + 4096:
+            self.result()
+
+    def result(self) -> tuple[Column, Column]:
+        """Return the sorted keys and their sums."""
+        if self._unmerged:
+            keys, sums = _sum_by(np.concatenate(self._keys), np.concatenate(self._sums))
+            self._keys, self._sums, self._unmerged = [keys], [sums], 0
+        return self._keys[0], self._sums[0]
+
+
+def _sum_by(keys: Column, amounts: Column | int) -> tuple[Column, Column]:
+    keys, index = distinct(keys)
+    sums = np.zeros(len(keys), np.int64)
+    np.add.at(sums, index, amounts)
+    return keys, sums
+
+
+def bucket_keys(rows: Column, durations: Column) -> Column:
+    return rows << BUCKET_BITS | durations.astype(np.float32).view(np.int32) >> _DROPPED_BITS
+
+
+def percentiles(histogram: Tally, row_count: int, percent: int) -> Column:
+    """Return each row's nearest-rank percentile. A row with no durations gets any value."""
+    keys, counts = histogram.result()
+    if not len(keys):
+        return np.zeros(row_count, np.int64)
+    running = np.append(0, counts.cumsum())
+    edges = running[np.searchsorted(keys, np.arange(row_count + 1) << BUCKET_BITS)]
+    ranks = edges[:-1] + (np.diff(edges) * percent + 99) // 100
+    buckets = keys.take(np.searchsorted(running, ranks) - 1, mode="clip") & (1 << BUCKET_BITS) - 1
+    middles = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
+    rounded: Column = np.rint(middles.view(np.float32)).astype(np.int64)
+    return rounded

@@ -1,0 +1,77 @@
+"""The rows, and the tree of the paths by which they were reached."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.analysis.tally import distinct, grown
+from kprof.events import space_name
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import Column
+from kprof.tracefile.writer import Label
+
+ROOT = 0
+OUTSIDE = 1  # the parent of what does not nest: sections
+
+
+class RowKey(NamedTuple):
+    name: str
+    kind: str
+    space: str
+
+
+class Tree:
+    """Hands out row and node numbers. A function that calls itself stays in one node."""
+
+    def __init__(self) -> None:
+        self.rows: dict[RowKey, int] = {}
+        self.sources: list[Label] = []  # for each row, the first of its labels
+        self.is_compile = np.zeros(0, bool)  # by row
+        self.parent_of = [ROOT, OUTSIDE]
+        self.row_of = [-1, -1]
+        self.is_recursive = np.zeros(2, bool)  # by node: its row is also an ancestor's
+        self._nodes: dict[tuple[int, int], int] = {}
+        self._rows_with_children: set[int] = set()
+
+    def row(self, label: Label) -> int:
+        known = label.category < len(fmt.CATEGORY_NAMES)
+        key = RowKey(
+            label.name,
+            fmt.CATEGORY_NAMES[label.category] if known else "other",
+            space_name(label.dev_id) if fmt.is_numbered(label.category) else "",
+        )
+        row = self.rows.setdefault(key, len(self.rows))
+        if row == len(self.sources):
+            self.sources.append(label)
+            self.is_compile = grown(self.is_compile, row + 1)
+            self.is_compile[row] = label.category == fmt.COMPILE
+        return row
+
+    def nodes(self, parents: Column, rows: Column) -> Column:
+        """Return the node for each row under each parent node."""
+        count = len(self.rows)
+        pairs, index = distinct(parents * count + rows)
+        found: Column = np.array([self._node(*divmod(pair, count)) for pair in pairs.tolist()])
+        return found.take(index)
+
+    def _node(self, parent: int, row: int) -> int:
+        above = self.row_of[parent]
+        if above == row:
+            return parent
+        if self.is_compile[row] and above >= 0 and not self.is_compile[above]:
+            parent = ROOT  # it is no part of its caller's time, so no child of its node
+        node = self._nodes.setdefault((parent, row), len(self.row_of))
+        if node == len(self.row_of):
+            self.parent_of.append(parent)
+            self.row_of.append(row)
+            self.is_recursive = grown(self.is_recursive, node + 1)
+            self.is_recursive[node] = self._is_under(parent, row)
+            self._rows_with_children.add(self.row_of[parent])
+        return node
+
+    def _is_under(self, node: int, row: int) -> bool:
+        if row not in self._rows_with_children:
+            return False
+        while node > OUTSIDE and self.row_of[node] != row:
+            node = self.parent_of[node]
+        return node > OUTSIDE

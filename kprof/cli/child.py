@@ -1,0 +1,57 @@
+"""Running the profiled program so that it, and whoever started kprof, notice no difference."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+
+# A terminal sends these to the program itself; a second copy would interrupt its clean-up.
+_FROM_TERMINAL = ("SIGINT", "SIGQUIT")
+_FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def run(
+    command: Sequence[str], environment: Mapping[str, str], on_start: Callable[[int], None]
+) -> int:
+    """Run a command to its end. Return its status, which is minus the signal if one killed it."""
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def forward(number: int, _: object) -> None:
+        if process is None:
+            early.append(number)
+        elif signal.Signals(number).name in _FORWARDED:
+            process.send_signal(number)
+
+    previous = {}
+    for name in _FROM_TERMINAL + _FORWARDED:
+        number = getattr(signal, name, None)
+        # A handler is reset for the program, but an ignored signal stays ignored, as under nohup.
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+            previous[number] = signal.signal(number, forward)
+    try:
+        process = subprocess.Popen(command, env=environment, close_fds=False)
+        for number in early:
+            process.send_signal(number)
+        on_start(process.pid)
+        return process.wait()
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def end_like(status: int) -> int:
+    """Return a program's exit status, or die by the signal that killed it."""
+    if status >= 0:
+        return status
+    import resource
+
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.flush()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the program's
+    with contextlib.suppress(OSError, ValueError):  # SIGKILL has no handler to reset
+        signal.signal(-status, signal.SIG_DFL)
+    os.kill(os.getpid(), -status)
+    return 128 - status

@@ -1,0 +1,76 @@
+"""kprof events: list a recorded run's events, in time order."""
+
+import argparse
+import difflib
+import fnmatch
+import re
+import sys
+
+from kprof.cli.terminal import tolerant
+from kprof.cli.usage import UsageError, complain
+from kprof.tracefile.run import open_run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    parser.add_argument(
+        "--type",
+        action="append",
+        default=[],
+        help="only this type, trait or slot, as in PushRegionEvent, BeginEvent or push_region",
+    )
+    parser.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only events with this name or pattern, and their ends",
+    )
+    parser.epilog = "Each filter can be repeated, to keep the events that match any of its values."
+
+
+def execute(options: argparse.Namespace) -> int:
+    from kprof.analysis.findings import losses
+    from kprof.report.events import event_lines
+    from kprof.tracefile.timeline import Timeline
+
+    types = tuple(_event_type(word) for words in options.type for word in words.split(","))
+    # The exact name too, so that one like a[i] needs no escaping.
+    patterns = (f"{fnmatch.translate(name)}|{re.escape(name)}" for name in options.name)
+    names = re.compile("|".join(patterns))
+    run = open_run(options.trace)
+    timeline = Timeline(run)
+    chosen = (
+        entry
+        for entry in timeline
+        if (not types or isinstance(entry.event, types))
+        and (not options.name or names.fullmatch(entry.name))
+    )
+    output, shown = tolerant(sys.stdout), False
+    for line in event_lines(run, chosen):
+        output.write(line + "\n")
+        shown = True
+    output.flush()
+    if not shown:
+        complain(
+            "no event matches the filters" if types or options.name else "the trace has no events"
+        )
+    for loss in losses(run, timeline.problems):
+        complain(loss["message"])
+    return 0
+
+
+def _event_type(word: str) -> type:
+    from kprof import events
+
+    def plain(name: str) -> str:
+        return name.strip().lower().replace("_", "").replace("-", "").removesuffix("event")
+
+    classes = {
+        plain(name): getattr(events, name) for name in events.__all__ if name.endswith("Event")
+    }
+    if plain(word) in classes:
+        found: type = classes[plain(word)]
+        return found
+    nearest = classes[difflib.get_close_matches(plain(word), classes, 1, 0)[0]]
+    raise UsageError(f"no event type is named {word!r}; did you mean {nearest.__name__}?")

@@ -1,0 +1,76 @@
+"""kprof report: say where a recorded run's time went."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING, TextIO
+
+from kprof.cli.terminal import print_report, progress_bar, tolerant
+from kprof.cli.usage import UsageError, complain, positive
+from kprof.tracefile import folder
+from kprof.tracefile.run import open_run
+
+if TYPE_CHECKING:
+    from kprof.analysis.schema import SummaryData
+
+_FORMATS = ("text", "json", "csv")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    parser.add_argument(
+        "--format", choices=_FORMATS, help="default: text, unless FILE ends in .json or .csv"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
+    parser.add_argument("--top", type=positive, metavar="N", help="rows in each table of the text")
+
+
+def execute(options: argparse.Namespace) -> int:
+    path = options.output
+    if path is not None and _belongs_to_a_trace(path):
+        raise UsageError(f"{path} is part of a trace; choose another file for -o")
+    ending = os.path.splitext(path or "")[1][1:].lower()
+    form = options.format or (ending if ending in _FORMATS else "text")
+
+    summary = read_summary(options.trace)
+    if path is None:
+        _write(summary, form, tolerant(sys.stdout), options.top)
+    else:
+        try:
+            with open(path, "w", encoding="utf-8", newline="") as file:
+                _write(summary, form, file, options.top)
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if form != "text":
+        for finding in summary["findings"]:
+            if finding["severity"] == "error":
+                complain(finding["message"])
+    return 0
+
+
+def read_summary(trace: str) -> "SummaryData":
+    run = open_run(trace)
+    # The analysis uses no BLAS, and starting its threads is a good part of NumPy's import time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from kprof.analysis.summary import summarize
+
+    with progress_bar(sum(process.header.size for process in run.processes)) as advance:
+        return summarize(run, advance)
+
+
+def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -> None:
+    from kprof.report.data import write_csv, write_json
+
+    if form == "text":
+        print_report(summary, output, top)
+    else:
+        (write_json if form == "json" else write_csv)(summary, output)
+
+
+def _belongs_to_a_trace(path: str) -> bool:
+    parent, name = os.path.split(os.path.realpath(path))
+    if not os.path.isfile(path):
+        return False
+    if folder.is_manifest(name):
+        return os.path.join(parent, name) in folder.scan(parent).manifests
+    return folder.has_magic(path)

@@ -1,0 +1,31 @@
+"""Errors in how kprof was called: one line each, and exit status 2."""
+
+import argparse
+from typing import Any, NoReturn
+
+from kprof.core.notices import notify
+
+
+class UsageError(Exception):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later version adds a flag.
+        super().__init__(**options, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def complain(message: str) -> None:
+    from kprof.events._text import visible
+
+    notify(visible(message))

@@ -1,0 +1,1 @@
+"""numba on the CPU: calls from Python as kernels, and compilation apart from them."""

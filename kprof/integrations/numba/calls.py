@@ -1,0 +1,115 @@
+"""Each call from Python into a numba function is a kernel."""
+
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numba.core.registry import CPUDispatcher
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
+from numba.np.ufunc.parallel import ParallelGUFuncBuilder, ParallelUFuncBuilder
+
+from kprof.core.backend import engine
+from kprof.core.naming import qualified
+from kprof.events import device_id
+from kprof.integrations.numba.identity import identify
+from kprof.integrations.patches import Patches
+from kprof.tracefile import layout as fmt
+
+_SERIAL = device_id("Serial")
+_THREADS = device_id("Threads")
+_UFUNC_METHODS = {
+    "reduce": fmt.REDUCE,
+    "reduceat": fmt.REDUCE,
+    "accumulate": fmt.SCAN,
+    "outer": fmt.FOR,
+    "at": fmt.FOR,
+}
+
+
+def install(patches: Patches) -> None:
+    for owner in (CPUDispatcher, DUFunc, GUFunc):
+        _hook(patches, owner, "__call__", fmt.FOR, "")
+    for method, category in _UFUNC_METHODS.items():
+        _hook(patches, DUFunc, method, category, f".{method}")
+    # target="parallel" gives a plain NumPy ufunc, which has no class of numba's to hook.
+    for builder in (ParallelUFuncBuilder, ParallelGUFuncBuilder):
+        patches.wrap(builder, "build_ufunc", _intercepting)
+    _intercept_existing_ufuncs()
+    patches.on_undo(engine.end_intercepts)
+
+
+def _hook(patches: Patches, owner: type, method: str, category: int, suffix: str) -> None:
+    spans = _Spans(category, suffix)
+    patches.wrap(owner, method, lambda original: engine.hook(original, spans.by_id, spans.find))
+    patches.on_undo(spans.retire)
+
+
+class _Spans:
+    """A span for each function that has been called, for as long as the function lives."""
+
+    def __init__(self, category: int, suffix: str) -> None:
+        self.by_id: dict[int, engine.Span | None] = {}
+        self._watchers: dict[int, weakref.ref[Any]] = {}
+        self._category, self._suffix = category, suffix
+        self._retired = False
+
+    def find(self, function: Any, *args: Any) -> engine.Span | None:
+        if self._retired:
+            return None
+        key = id(function)
+        try:
+            self._watchers[key] = weakref.ref(function, functools.partial(self._forget, key))
+            name, file, line, _ = identify(function, args)
+            dev_id = _THREADS if _is_parallel(function) else _SERIAL
+        except (AttributeError, LookupError, TypeError):  # an unusual subclass: just run it
+            return None
+        span = engine.Span(self._category, name + self._suffix, dev_id, file, line, -1, -1, key)
+        self.by_id[key] = span
+        return span
+
+    def retire(self) -> None:
+        self._retired = True
+        self.by_id.clear()
+        self._watchers.clear()
+
+    def _forget(self, key: int, _: object) -> None:
+        self.by_id.pop(key, None)
+        self._watchers.pop(key, None)
+
+
+def _is_parallel(function: Any) -> bool:
+    option = getattr(function, "targetoptions", {}).get("parallel", False)
+    return isinstance(option, dict) or bool(getattr(option, "enabled", option))
+
+
+def _intercepting(build_ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(build_ufunc)
+    def build_and_intercept(builder: Any) -> Any:
+        ufunc = build_ufunc(builder)
+        _intercept(ufunc, *identify(builder)[:3])
+        return ufunc
+
+    return build_and_intercept
+
+
+def _intercept(ufunc: np.ufunc, name: str, file: str, line: int) -> None:
+    engine.intercept(ufunc, engine.Span(fmt.FOR, name, _THREADS, file, line, -1, -1, id(ufunc)))
+
+
+def _intercept_existing_ufuncs() -> None:
+    """Find the parallel ufuncs that were made before recording began, among modules' globals."""
+    if not sys.modules["numba.np.ufunc.parallel"]._is_initialized:
+        return  # making one starts numba's threads
+    # Modules are listed in the order they finished, so the one that defines a ufunc comes first.
+    for module_name, module in sorted(sys.modules.copy().items(), key=lambda m: m[0] == "__main__"):
+        members = vars(module) if type(module) is ModuleType else {}
+        for value in [value for value in list(members.values()) if type(value) is np.ufunc]:
+            if any(type(part).__name__ == "_UFuncCleaner" for part in gc.get_referents(value)):
+                file = str(members.get("__file__") or "")
+                _intercept(value, qualified(module_name, value.__name__), file, 0)

@@ -1,0 +1,122 @@
+"""Compilation, and loading from numba's cache, as spans of their own.
+
+numba's `numba:compile` event is not enough: it leaves out ufuncs, cache loads, and the set-up
+before the first compilation, all of which would then count as a kernel's run time.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import sigutils
+from numba.core.caching import Cache
+from numba.core.ccallback import CFunc
+from numba.core.dispatcher import LiftedLoop, LiftedWith
+from numba.core.registry import CPUDispatcher
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder
+
+from kprof.core.backend import engine
+from kprof.integrations.numba.identity import Identity, identify
+from kprof.integrations.patches import Patches
+from kprof.tracefile import layout as fmt
+
+Method = Callable[..., Any]
+
+
+class _Compilation:
+    def __init__(self, identity: Identity, flags: int) -> None:
+        self.identity, self.flags = identity, flags
+        self.span = engine.Span(fmt.COMPILE, identity.name, 0, identity.file, identity.line)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: list[_Compilation] = []
+
+
+_thread = _Thread()
+
+
+def install(patches: Patches) -> None:
+    def hook(owner: type, method: str, identify_job: Method, flags: int = 0) -> None:
+        patches.wrap(owner, method, lambda original: _timed(original, identify_job, flags))
+
+    hook(CPUDispatcher, "_compile_for_args", lambda self, *args: identify(self, args))
+    hook(CPUDispatcher, "compile", _if_new_signature)
+    hook(DUFunc, "_compile_for_argtys", _always)
+    hook(CFunc, "compile", _always)
+    for lifted in (LiftedLoop, LiftedWith):  # parts of a function, compiled at their first run
+        hook(lifted, "compile", _if_new_signature, fmt.END_CONTINUED)
+    for builder in (UFuncBuilder, GUFuncBuilder):
+        hook(builder, "add", _always)
+        hook(builder, "build_ufunc", _if_any_signature, fmt.END_CONTINUED)
+    patches.wrap(Cache, "load_overload", _noting_hits)
+
+
+def _always(owner: Any, *args: Any) -> Identity:
+    return identify(owner)
+
+
+def _if_new_signature(dispatcher: Any, signature: Any = None) -> Identity | None:
+    """Type inference asks for every callee, compiled or not."""
+    if signature is not None:
+        arguments, _ = sigutils.normalize_signature(signature)
+        if tuple(arguments) in dispatcher.overloads:
+            return None
+    return identify(dispatcher)
+
+
+def _if_any_signature(builder: Any) -> Identity | None:
+    return identify(builder) if builder._sigs else None
+
+
+def _timed(method: Method, identify_job: Method, flags: int) -> Method:
+    @functools.wraps(method)
+    def timed(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        job = _new_job(identify_job, owner, args, flags)
+        try:
+            if job is None:
+                return method(owner, *args, **kwargs)
+            job.span.__enter__()
+            try:
+                _thread.open.append(job)
+                return method(owner, *args, **kwargs)
+            finally:
+                _thread.open.pop()
+                job.span._leave(job.flags)
+        except BaseException as error:
+            # numba trims its tracebacks for the user's sake; do not put a frame back.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    return timed
+
+
+def _new_job(
+    identify_job: Method, owner: Any, args: tuple[Any, ...], flags: int
+) -> _Compilation | None:
+    try:
+        identity: Identity | None = identify_job(owner, *args)
+    except Exception:  # numba is about to meet the same bad input, and will say so itself
+        return None
+    if identity is None:
+        return None
+    if _thread.open and (identity.internal or identity == _thread.open[-1].identity):
+        return None  # folded into the compilation that caused it
+    return _Compilation(identity, flags)
+
+
+def _noting_hits(load_overload: Method) -> Method:
+    @functools.wraps(load_overload)
+    def load_and_note(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = load_overload(cache, *args, **kwargs)
+        if result is not None and _thread.open:
+            job = _thread.open[-1]
+            code = getattr(getattr(cache, "_py_func", None), "__code__", None)
+            if code and (code.co_filename, code.co_firstlineno) == job.identity[1:3]:
+                job.flags |= fmt.END_CACHED
+        return result
+
+    return load_and_note

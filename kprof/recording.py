@@ -1,0 +1,187 @@
+"""Starting and stopping recordings: `record()`, KPROF_OUTPUT, and workers joining their parent."""
+
+import os
+import weakref
+from typing import TYPE_CHECKING, Any, Self
+
+from kprof import integrations
+from kprof.core import sinks
+from kprof.core.backend import announce_fallback
+from kprof.core.notices import notify
+from kprof.core.sinks import Target
+from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
+from kprof.integrations.imports import when_imported
+from kprof.tracefile import folder, origin
+from kprof.tracefile.errors import TraceError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from kprof.trace import Summary, Trace
+
+LAUNCHED = "_KPROF_LAUNCHED"  # set by `kprof run` to the rank of its claim, or to ""
+
+
+class Recording:
+    """What `record` returns. It records inside its `with` block, and can be read afterwards."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None, auto: bool, force: bool, max_size: int
+    ) -> None:
+        self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
+        self._auto, self._force, self._max_size = auto, force, max_size
+        self._target: Target | None = None
+
+    def __enter__(self) -> Self:
+        if self._target is not None:
+            raise RuntimeError("a recording runs only once; call kprof.record() again")
+        if self._folder is None:
+            import tempfile
+
+            self._folder = tempfile.mkdtemp(prefix="kprof-", suffix=".kprof")
+            weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
+        claim = folder.Claim(self._folder, self._force, "pass force=True to replace it")
+        target = Target(claim.folder, self._auto, self._max_size, claim.rank, _new_token())
+        try:
+            _start(target, worker=False)
+        except TraceError:
+            claim.release()
+            raise
+        self._target = target
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._target in sinks.targets():
+            _stop(self._target)
+
+    @property
+    def path(self) -> "Path":
+        """The trace's folder. A temporary one lasts as long as this object."""
+        from pathlib import Path
+
+        if self._target is None:
+            raise RuntimeError("nothing is recorded yet; use `with kprof.record() as recording:`")
+        return Path(self._target.folder)
+
+    def trace(self) -> "Trace":
+        """Open what has been recorded so far."""
+        from kprof.trace import Trace
+
+        trace = Trace(self.path)
+        trace._owner = self
+        return trace
+
+    def summary(self) -> "Summary":
+        """Analyse what has been recorded so far."""
+        return self.trace().summary()
+
+
+def record(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    auto: bool = True,
+    force: bool = False,
+    max_size: int | str = DEFAULT_MAX_SIZE,
+) -> Recording:
+    """Record a `with` block, and the workers that it starts, to the folder `path`.
+
+    `auto` also records calls into numba and its compilations. `force` replaces an earlier trace
+    at `path`. Past `max_size` bytes in a process, events are counted but not kept.
+    """
+    return Recording(path, auto, force, parse_size(max_size))
+
+
+def start_from_environment() -> None:
+    """Join the recordings of this process's parent, and start the one that KPROF_OUTPUT names."""
+    try:
+        if description := os.environ.get(sinks.INHERITED):
+            _join(description)
+        if path := os.environ.get("KPROF_OUTPUT"):
+            _start_output(os.path.abspath(path))
+    except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
+        notify(f"not recording: {error}")
+
+
+def _start_output(path: str) -> None:
+    if any(target.folder == path for target in sinks.targets()):
+        return
+    os.environ["KPROF_OUTPUT"] = path  # workers may start in another directory
+    max_size = parse_size(os.environ.get("KPROF_MAX_SIZE") or DEFAULT_MAX_SIZE)
+    if (launched := os.environ.get(LAUNCHED)) is not None and os.path.isdir(path):
+        claim = int(launched) if launched else None
+    else:
+        claim = origin.rank_and_size()[0]
+        if folder.prepare(path).files and claim is None:
+            notify(f"{path} holds an earlier run, and this one is added to it")
+    if os.environ.get("KPROF_START_PAUSED") == "1":
+        sinks.pause()
+    auto = os.environ.get("KPROF_AUTO") != "0"
+    _start(Target(path, auto, max_size, claim, _new_token()), worker=False)
+
+
+def _join(description: str) -> None:
+    """Write to the recordings described, and to no others."""
+    wanted, paused = sinks.parse(description)
+    for target in sinks.targets():
+        if target not in wanted:
+            _stop(target)
+    sinks.set_paused(paused)
+    for target in wanted:
+        if target not in sinks.targets():
+            _start(target, worker=True)
+
+
+def _start(target: Target, worker: bool) -> None:
+    announce_fallback()
+    if target.auto:
+        integrations.attach()  # first, so that the recording does not include it
+    try:
+        sinks.start(target, worker)
+    except BaseException:
+        if target.auto:
+            integrations.detach()
+        raise
+    if not worker:
+        integrations.note_versions()
+    when_imported("multiprocessing.process", _follow_into_workers)
+
+
+def _stop(target: Target) -> None:
+    sinks.stop(target)
+    if target.auto:
+        integrations.detach()
+    if not sinks.targets():
+        when_imported("multiprocessing.process", None)
+
+
+class _Invitation:
+    """Pickled with each new multiprocessing worker, which joins the recordings as it unpickles.
+
+    The environment is not enough: a fork server keeps the one that it started with.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _accept, (sinks.describe(),)
+
+
+def _accept(description: str) -> _Invitation:
+    try:
+        _join(description)
+    except TraceError as error:
+        notify(f"not recording: {error}")
+    return _Invitation()
+
+
+def _follow_into_workers(process_module: Any) -> None:
+    process_module.current_process()._config["kprof"] = _Invitation()
+
+
+def _new_token() -> str:
+    return os.urandom(4).hex()
+
+
+def _remove_temporary(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        import shutil
+
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""A summary or a trace as text, JSON or CSV. It computes nothing."""

@@ -1,0 +1,81 @@
+"""Lines of styled text that fit a width and an encoding, whatever the user's names hold."""
+
+import codecs
+import textwrap
+from typing import NamedTuple, TypeAlias
+
+from rich.cells import cell_len
+
+from kprof.events._text import visible
+
+Piece: TypeAlias = tuple[str, str]  # text, and a rich style
+
+
+class Glyphs(NamedTuple):
+    bar: str  # from the smallest part of a cell to a whole one
+    branch: str
+    last_branch: str
+    trunk: str
+    ellipsis: str
+
+
+_UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…")
+_ASCII = Glyphs("#", "|-", "`-", "| ", "...")
+
+
+class Canvas:
+    def __init__(self, width: int = 80, encoding: str = "utf-8") -> None:
+        self.width = width
+        self.lines: list[list[Piece]] = []
+        self._encoding = encoding
+        self.glyphs = _UNICODE if codecs.lookup(encoding).name.startswith("utf") else _ASCII
+
+    def add(self, *pieces: Piece) -> None:
+        self.lines.append([piece for piece in pieces if piece[0]])
+
+    def paragraph(
+        self, text: str, style: str = "", lead: Piece = ("", ""), indent: int = 0
+    ) -> None:
+        """Add wrapped text, of a few lines at most. `lead` starts its first line."""
+        text = self.clean(text)
+        room = self.width - indent
+        if cell_len(text) > len(text):
+            room //= 2  # textwrap counts characters, and these can take two cells
+        wrapper = textwrap.TextWrapper(
+            room,
+            initial_indent=" " * max(len(lead[0]) - indent, 0),
+            break_on_hyphens=False,
+            max_lines=8,
+            placeholder=" " + self.glyphs.ellipsis,
+        )
+        for number, line in enumerate(wrapper.wrap(text)):
+            self.add((" " * indent, "") if number else lead, (line.lstrip(), style))
+
+    def clean(self, text: str) -> str:
+        """Return text that does nothing to a terminal, and that the output can encode."""
+        return visible(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
+
+    def fit(self, text: str, width: int) -> str:
+        """Return clean text of at most `width` cells. It keeps the end, a function's own name."""
+        text = self.clean(text)
+        if cell_len(text) <= width:
+            return text
+        room = max(width - len(self.glyphs.ellipsis), 0)
+        head, tail = text[: room // 4], text[len(text) - room :]
+        while cell_len(head) > room // 4:
+            head = head[:-1]
+        while cell_len(head) + cell_len(tail) > room:
+            tail = tail[1:]
+        return head + self.glyphs.ellipsis + tail
+
+    def pad(self, text: str, width: int) -> str:
+        text = self.fit(text, width)
+        return text + " " * (width - cell_len(text))
+
+    def bar(self, share: float | None, width: int) -> str:
+        parts = self.glyphs.bar
+        whole, rest = divmod(round(min(share or 0, 1) * width * len(parts)), len(parts))
+        return parts[-1] * whole + (parts[rest - 1] if rest else "")
+
+    def plain(self) -> str:
+        return "\n".join("".join(text for text, _ in line).rstrip() for line in self.lines)

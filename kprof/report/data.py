@@ -1,0 +1,43 @@
+"""The summary for other programs: JSON, and CSV for spreadsheets."""
+
+import csv
+import json
+from typing import TextIO
+
+from kprof.analysis.schema import Row, SummaryData
+from kprof.events._text import visible
+
+_ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")]
+# On every line, so that no part of the table can be taken for a whole run when it is not one.
+_RUN_COLUMNS = ["wall_ns", "complete", "dropped_events"]
+
+
+def write_json(summary: SummaryData, output: TextIO) -> None:
+    """Write ASCII JSON, with one line for each row, so that a stored summary diffs well."""
+    parts = []
+    for key, value in summary.items():
+        if isinstance(value, list) and value:
+            text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        else:
+            text = json.dumps(value)
+        parts.append(f" {json.dumps(key)}: {text}")
+    # "<" occurs only inside strings; escaped, the text is safe in a page's script element.
+    output.write("{\n" + ",\n".join(parts).replace("<", "\\u003c") + "\n}\n")
+
+
+def write_csv(summary: SummaryData, output: TextIO) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(_ROW_COLUMNS + _RUN_COLUMNS)
+    run = [_cell(dict(summary)[key]) for key in _RUN_COLUMNS]
+    for row in map(dict, summary["rows"]):
+        writer.writerow([_cell(row[key]) for key in _ROW_COLUMNS] + run)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = visible(value)
+    # A spreadsheet would run these as formulas.
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

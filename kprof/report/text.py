@@ -1,0 +1,155 @@
+"""The text report."""
+
+import os
+import shlex
+from collections.abc import Callable
+
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
+from kprof.report import units
+from kprof.report.canvas import Canvas
+from kprof.report.table import Table, calls_text
+from kprof.report.tree import draw_tree
+
+TOP_KERNELS = 10
+TOP_OTHERS = 5
+_SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
+
+_NO_PROCESS = (
+    "No Python process with kprof installed was started. Install kprof in the environment that "
+    "runs the program, and do not start Python with -I, -E or -S."
+)
+_NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
+_ONLY_PAUSED = "No events were recorded, and recording was paused: call kprof.resume()."
+_ADVICE = (
+    "To see where its time goes, name its parts:",
+    "",
+    "    @kprof.kernel                  # on a function that is a compute loop",
+    '    with kprof.region("solve"):    # round a phase of the program',
+)
+
+
+def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) -> Canvas:
+    """Draw the report. `top` is the number of rows in each table."""
+    rows = summary["rows"]
+    _heading(summary, canvas)
+    if rows:
+        _overview(summary, canvas)
+    elif not summary["marks"] and summary["complete"]:
+        _explain_emptiness(summary, canvas)
+
+    def table(title: str, kinds: tuple[str, ...], limit: int, notes: Callable[[Row], str]) -> None:
+        if chosen := [row for row in rows if row["kind"] in kinds]:
+            _ranking(Table(canvas, summary["wall_ns"], title, "mean"), chosen, top or limit, notes)
+
+    table("Top kernels", KERNEL_KINDS, TOP_KERNELS, _kernel_notes)
+    table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
+    table("Sections", ("section",), TOP_OTHERS, lambda row: "")
+    _marks(summary, canvas, top or TOP_OTHERS)
+    _findings(summary["findings"], canvas, top or TOP_OTHERS)
+    return canvas
+
+
+def _heading(summary: SummaryData, canvas: Canvas) -> None:
+    meta = summary["meta"]
+    words = [os.path.basename(word) for word in meta["command"][:1]] + meta["command"][1:]
+    canvas.add(("kprof: ", "bold"), (canvas.fit(shlex.join(words), canvas.width - 7), "bold"))
+    facts = [f"{units.duration(summary['wall_ns'])} wall"]
+    if summary["processes"] > 1:
+        facts.append(f"{summary['processes']:,} processes")
+    if ranks := {process["rank"] for process in meta["processes"]} - {None}:
+        facts.append(units.plural(len(ranks), "rank"))
+    if meta["exit_status"]:
+        status = meta["exit_status"]
+        facts.append(f"exit status {status}" if status > 0 else f"ended by signal {-status}")
+    if summary["dropped_events"]:
+        facts.append(f"{summary['dropped_events']:,} events dropped")
+    canvas.paragraph(", ".join(facts))
+    if not summary["complete"]:
+        canvas.add(("This trace is incomplete: see the findings.", "bold red"))
+
+
+def _overview(summary: SummaryData, canvas: Canvas) -> None:
+    table = Table(canvas, summary["wall_ns"], "Where the time went", "self")
+    roots = [node for node in summary["tree"] if node["kind"] != "compile"]
+    if any(node["children"] or node["kind"] not in KERNEL_KINDS for node in roots):
+        draw_tree(canvas, table, roots)
+    elif roots:  # the table of kernels is about to list them
+        calls = calls_text(sum(n["calls"] for n in roots), sum(n["unfinished"] for n in roots))
+        table.row("(kernels)", calls, sum(node["total_ns"] for node in roots), colour="green")
+    if compiled := [row for row in summary["rows"] if row["kind"] == "compile"]:
+        calls = units.count(sum(row["calls"] for row in compiled))
+        table.row("(compilation)", calls, sum(row["self_ns"] for row in compiled), colour="yellow")
+    if summary["paused_ns"]:
+        table.row("(paused)", "", summary["paused_ns"], colour="dim")
+    table.row("(untracked)", "", summary["untracked_ns"], colour="dim")
+
+    summed_ns = sum(node["total_ns"] for node in summary["tree"])
+    if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
+        table.note("Threads, tasks or processes ran at once, and their times are added up.")
+
+
+def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], str]) -> None:
+    for row in rows[:limit]:
+        # A mean of all the time over only the finished calls would be too high.
+        mean = row["total_ns"] / row["calls"] if row["calls"] and not row["unfinished"] else None
+        colour = {"compile": "yellow", "section": "magenta"}.get(row["kind"], "green")
+        calls = calls_text(row["calls"], row["unfinished"])
+        table.row(row["name"], calls, row["total_ns"], units.duration(mean), colour)
+        if note := notes(row):
+            table.note(note)
+    if rest := rows[limit:]:
+        calls = units.count(sum(row["calls"] for row in rest))
+        table.row(f"({len(rest):,} more)", calls, sum(r["total_ns"] for r in rest), colour="dim")
+
+
+def _kernel_notes(row: Row) -> str:
+    place = os.path.basename(row["file"] or "") + (f":{row['line']}" if row["line"] else "")
+    notes = [place, row["kind"] * (row["kind"] != "for"), row["space"] * (row["space"] != "Serial")]
+    if row["calls"] > 1:
+        notes.append(f"median {units.duration(row['p50_ns'])}, max {units.duration(row['max_ns'])}")
+    if row["bytes"] is not None:
+        notes.append(units.size(row["bytes"]))
+    if row["compile_ns"]:
+        notes.append(f"+{units.duration(row['compile_ns'])} compiling")
+    return ", ".join(filter(None, notes))
+
+
+def _compile_notes(row: Row) -> str:
+    notes = []
+    if cached := row["cached"]:
+        notes.append(f"{'' if cached == row['calls'] else f'{cached:,} '}loaded from the cache")
+    if callees_ns := row["total_ns"] - row["self_ns"]:
+        notes.append(f"includes {units.duration(callees_ns)} for functions that it calls")
+    return ", ".join(notes)
+
+
+def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    if marks := summary["marks"]:
+        shown = [f"{canvas.fit(mark['name'], 40)} ({mark['count']:,})" for mark in marks[:limit]]
+        more = f", and {len(marks) - limit:,} more" if len(marks) > limit else ""
+        canvas.add()
+        canvas.paragraph(", ".join(shown) + more, lead=("Marks: ", "bold"), indent=2)
+
+
+def _findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
+    if not findings:
+        return
+    canvas.add()
+    canvas.add(("Findings", "bold"))
+    for finding in findings[:limit]:
+        lead = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
+        canvas.paragraph(finding["message"], lead=lead, indent=2)
+    if len(findings) > limit:
+        canvas.add((f"({len(findings) - limit:,} more: use --top or --format json)", "dim"))
+
+
+def _explain_emptiness(summary: SummaryData, canvas: Canvas) -> None:
+    canvas.add()
+    if not summary["processes"]:
+        canvas.paragraph(_NO_PROCESS)
+    elif summary["paused_ns"]:
+        canvas.paragraph(_ONLY_PAUSED)
+    else:
+        canvas.paragraph(_NO_EVENTS)
+        for line in _ADVICE:
+            canvas.add((line, ""))

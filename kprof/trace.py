@@ -1,0 +1,78 @@
+"""Reading a trace from Python."""
+
+import copy
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kprof.analysis import findings
+from kprof.analysis.schema import SummaryData
+from kprof.analysis.summary import summarize
+from kprof.events import Event
+from kprof.tracefile.run import open_run
+from kprof.tracefile.timeline import Timeline
+
+
+class Summary:
+    """Where a run's time went. `str()` gives the text report."""
+
+    def __init__(self, data: SummaryData) -> None:
+        self._data = data
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the summary as plain data, the same as `kprof report --format json`."""
+        return dict(copy.deepcopy(self._data))
+
+    def __str__(self) -> str:
+        from kprof.report.canvas import Canvas
+        from kprof.report.text import draw_report
+
+        return draw_report(self._data, Canvas()).plain()
+
+    def __repr__(self) -> str:
+        return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"
+
+
+class Trace:
+    """A recorded run. Each method reads the files afresh, in bounded memory."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(os.path.abspath(os.fsdecode(path)))
+        self._owner: object = None  # a recording whose temporary folder this is
+        open_run(os.fsdecode(path))
+
+    def summary(self) -> Summary:
+        return Summary(summarize(open_run(str(self.path))))
+
+    def events(self) -> Iterator[Event]:
+        """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
+        run = open_run(str(self.path))
+        timeline = Timeline(run)
+        for entry in timeline:
+            yield entry.event
+        for loss in findings.losses(run, timeline.problems):
+            if loss["code"] != "killed":  # that loses nothing that was emitted
+                warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
+
+    def replay(self, listener: object, *types: type[Event]) -> None:
+        """Give the events to a listener, as `kprof.register` would have, then finalize it."""
+        from kprof.core.eventset import callbacks_of
+        from kprof.core.faults import FaultReporter
+
+        callbacks, reporter = callbacks_of(listener, types), FaultReporter(listener)
+        try:
+            for event in self.events():
+                if (callback := callbacks.get(type(event))) is not None:
+                    reporter.call(callback, event)
+        finally:
+            reporter.finalize(listener)
+
+    def __repr__(self) -> str:
+        return f"kprof.load({str(self.path)!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace folder, or one process's file in it. Raises `TraceError` if it cannot."""
+    return Trace(path)
