@@ -59,7 +59,7 @@ def losses_after_pass(run: Run, lives: Sequence[Life]) -> list[Finding]:
 
 
 def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
-    ranked = sorted(counts.items(), key=lambda item: (item[0][0] == faults.UNFINISHED, -item[1]))
+    ranked = sorted(counts.items(), key=_worst_first)
     findings = []
     for (fault, label), count in ranked[:MAX_PAIRING_FINDINGS]:
         code, template = _PAIRING[fault]
@@ -77,6 +77,11 @@ def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
         message = f"Spans did not pair at {len(rest):,} more places."
         findings.append(_finding(code, "info", "", message, {"places": len(rest)}))
     return findings
+
+
+def _worst_first(item: tuple[tuple[str, Label], int]) -> tuple[bool, int, str, Label]:
+    (fault, label), count = item
+    return fault == faults.UNFINISHED, -count, fault, label
 
 
 def _endings(run: Run, interrupted: Sequence[Process]) -> Iterator[Finding]:

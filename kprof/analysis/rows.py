@@ -7,7 +7,7 @@ import numpy as np
 from kprof.analysis.schema import Node, Row
 from kprof.analysis.tally import grown, percentiles
 from kprof.analysis.totals import THREAD_BITS, Totals
-from kprof.analysis.tree import OUTSIDE, ROOT
+from kprof.analysis.tree import OUTSIDE, ROOT, RowKey
 from kprof.tracefile import layout as fmt
 
 MAX_TREE_DEPTH = 100  # JSON readers and writers recurse
@@ -91,29 +91,42 @@ def build_tree(totals: Totals) -> list[Node]:
     """Return the top-level nodes. Time below the deepest level kept counts as that level's own."""
     tree, keys = totals.tree, list(totals.tree.rows)
     sums = {name: by_node.tolist() for name, by_node in totals.by_node.items()}
-    children: dict[int, tuple[list[Node], int]] = {ROOT: ([], 1)}
+    top = _empty_node(RowKey("", "", ""))
+    placed = {ROOT: (top, 0)}
+    entries: dict[tuple[int, int], Node] = {}
     for node in range(OUTSIDE + 1, len(tree.row_of)):  # a parent comes before its children
-        if tree.parent_of[node] not in children:
+        row = tree.row_of[node]
+        parent, depth = placed.get(tree.parent_of[node], (top, MAX_TREE_DEPTH))
+        if keys[row].kind == "compile" and parent["kind"] != "compile":
+            parent, depth = top, 0  # it is no part of its caller's time, so no child of its node
+        if depth == MAX_TREE_DEPTH:
             continue
-        siblings, depth = children[tree.parent_of[node]]
-        name, kind, space = keys[tree.row_of[node]]
-        entry = Node(
-            name=name,
-            kind=kind,
-            space=space,
-            calls=sums["calls"][node],
-            unfinished=sums["unfinished"][node],
-            total_ns=sums["total_ns"][node],
-            self_ns=sums["self_ns" if depth < MAX_TREE_DEPTH else "total_ns"][node],
-            compile_ns=sums["compile_ns"][node],
-            children=[],
-        )
-        siblings.append(entry)
-        if depth < MAX_TREE_DEPTH:
-            children[node] = (entry["children"], depth + 1)
-    for siblings, _ in children.values():
-        siblings.sort(key=_longest_first)
-    return children[ROOT][0]
+        entry = entries.get((id(parent), row))
+        if entry is None:
+            entry = entries[id(parent), row] = _empty_node(keys[row])
+            parent["children"].append(entry)
+        for name in ("calls", "unfinished", "total_ns", "compile_ns"):
+            entry[name] += sums[name][node]
+        entry["self_ns"] += sums["self_ns" if depth + 1 < MAX_TREE_DEPTH else "total_ns"][node]
+        placed[node] = (entry, depth + 1)
+    for entry in (top, *entries.values()):
+        entry["children"].sort(key=_longest_first)
+    return top["children"]
+
+
+def _empty_node(key: RowKey) -> Node:
+    name, kind, space = key
+    return Node(
+        name=name,
+        kind=kind,
+        space=space,
+        calls=0,
+        unfinished=0,
+        total_ns=0,
+        self_ns=0,
+        compile_ns=0,
+        children=[],
+    )
 
 
 def _longest_first(item: Row | Node) -> tuple[int, str, str, str]:

@@ -26,6 +26,7 @@ def summarize(run: Run, advance: Callable[[int], None] | None = None) -> Summary
     wall_ns = _length_of_union(launched + [_interval(life) for life in lives])
     accounted_ns, paused_ns = _accounted(lives)
     losses = findings.losses_after_pass(run, lives)
+    marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
     return SummaryData(
         schema=SCHEMA,
         complete=not losses,
@@ -38,7 +39,7 @@ def summarize(run: Run, advance: Callable[[int], None] | None = None) -> Summary
         meta=_meta(run, lives),
         rows=build_rows(totals, [life.first_thread for life in lives], wall_ns),
         tree=build_tree(totals),
-        marks=[Mark(name=name, count=count) for name, count in totals.marks.most_common()],
+        marks=[Mark(name=name, count=count) for name, count in marks],
         memory=[],
         findings=losses + findings.pairing(totals.faults),
     )

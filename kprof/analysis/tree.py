@@ -55,11 +55,8 @@ class Tree:
         return found.take(index)
 
     def _node(self, parent: int, row: int) -> int:
-        above = self.row_of[parent]
-        if above == row:
+        if self.row_of[parent] == row:
             return parent
-        if self.is_compile[row] and above >= 0 and not self.is_compile[above]:
-            parent = ROOT  # it is no part of its caller's time, so no child of its node
         node = self._nodes.setdefault((parent, row), len(self.row_of))
         if node == len(self.row_of):
             self.parent_of.append(parent)

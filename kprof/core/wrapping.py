@@ -13,6 +13,9 @@ from kprof.core.naming import default_name, source_of
 if TYPE_CHECKING:
     from kprof.core.annotations import Annotation
 
+# Python makes these class or static methods by itself, but only if they are true functions.
+_IMPLICIT = ("__new__", "__init_subclass__", "__class_getitem__")
+
 
 def wrap(annotation: "Annotation", target: Any) -> Any:
     """Return `target` with a span, shaped like `annotation`, round each of its calls."""
@@ -38,7 +41,8 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
     if inspect.isasyncgenfunction(target):
         return functools.wraps(target)(_async_generator(span, target))
     if inspect.isfunction(target):
-        return engine.traced(target, span, functools.wraps(target)(_function(span, target)))
+        wrapper = functools.wraps(target)(_function(span, target))
+        return wrapper if target.__name__ in _IMPLICIT else engine.traced(target, span, wrapper)
     proxy = _Proxy(span, target)
     return engine.traced(target, span, proxy) if hasattr(type(target), "__get__") else proxy
 

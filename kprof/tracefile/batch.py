@@ -53,7 +53,7 @@ class Batch:
 
 
 def refs_of(heads: Column) -> Column:
-    return (heads >> fmt.REF_SHIFT) & 0xFFFFFF
+    return (heads >> fmt.REF_SHIFT) & 0xFFFFFFFF
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

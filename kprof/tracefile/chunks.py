@@ -1,8 +1,9 @@
-"""Finding a file's chunks, and the slots in each that are whole and undamaged."""
+"""Finding a file's chunks, and reading the slots that each has published."""
 
+import functools
 import os
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,22 +11,18 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Column
 from kprof.tracefile.header import MAX_TIME_NS, Header
 
-_LARGEST_CHUNK = 1 << 26  # far above what a writer makes, and it bounds the reader's memory
 
-
-@dataclass
-class Chunk:
+class Chunk(NamedTuple):
     offset: int
     size: int
     stream: int
     first_ns: int
-    slots: int | None = None  # known once the stream has moved on to another chunk
 
 
 def list_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
     """Return the chunks in file order, and what is wrong with the file, if anything is."""
     chunks: list[Chunk] = []
-    latest: dict[int, Chunk] = {}
+    latest: dict[int, int] = {}
     offset = header.header_size
     with open(path, "rb", buffering=0) as file:
         length = os.fstat(file.fileno()).st_size
@@ -34,13 +31,11 @@ def list_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
             fields = _parse(file.read(fmt.CHUNK_HEADER_SIZE), len(chunks))
             if fields is None:
                 break
-            size, _, stream, previous_slots, first_ns = fields[:5]
-            if previous := latest.get(stream):
-                previous.slots = previous_slots
-            first_ns = max(first_ns, previous.first_ns if previous else header.start_ns)
-            latest[stream] = Chunk(offset, size, stream, first_ns)
-            chunks.append(latest[stream])
+            size, _, stream, first_ns = fields[:4]
+            latest[stream] = max(first_ns, latest.get(stream, header.start_ns))
+            chunks.append(Chunk(offset, size, stream, latest[stream]))
             offset += size
+        length = os.fstat(file.fileno()).st_size  # it may be growing
     if length < max(header.size, offset):
         return chunks, f"is cut at byte {length:,} of {max(header.size, offset):,}"
     return chunks, f"is damaged at byte {offset:,}" if offset < header.size else None
@@ -49,45 +44,45 @@ def list_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
 def _parse(data: bytes, number: int) -> tuple[int, ...] | None:
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return None
-    body = data[fmt.CHUNK_PREAMBLE.size :]
+    body = data[fmt.CHUNK_PREAMBLE.size : fmt.COMMIT_OFFSET]
     fields = fmt.CHUNK.unpack(body)
     sound = (
         fmt.CHUNK_PREAMBLE.unpack_from(data) == (fmt.CHUNK_MAGIC, zlib.crc32(body))
-        and fmt.CHUNK_HEADER_SIZE <= fields[0] <= _LARGEST_CHUNK
+        and fields[0] >= fmt.CHUNK_HEADER_SIZE
         and fields[1] == number
-        and fields[4] < MAX_TIME_NS
+        and fields[3] < MAX_TIME_NS
     )
     return fields if sound else None
 
 
-def read_slots(path: str, chunk: Chunk, growing: bool) -> tuple[Column, bool]:
-    """Return a chunk's good slots as pairs of words, and whether those are all that it held."""
-    slots = _read(path, chunk)
-    count = first_true(slots[:, 0] == 0)
-    after = slots[count:, 0].astype(np.uint8)
-    gap = bool(((after > 0) & (after < fmt.FIRST_CONTINUATION)).any())
-    if growing and chunk.slots is None:
-        # The first reading gave the prefix. Only a later one is sure to hold all of its bytes.
-        slots = _read(path, chunk)
-        gap = gap and not slots[count : count + 1, 0].any()
-    slots = slots[:count]
+def read_slots(path: str, chunk: Chunk) -> tuple[Column, bool]:
+    """Return a chunk's published slots as pairs of words, and whether they are all there.
 
-    check: Column = slots[:, 0] ^ slots[:, 1]
-    for shift in (32, 16, 8):
-        check ^= check >> shift
-    good = first_true(check.astype(np.uint8) != 0)
-    return slots[:good], good == count and not gap and chunk.slots in (None, count)
-
-
-def first_true(mask: Column) -> int:
-    """Return the index of the first true value, or the length if there is none."""
-    index = int(mask.argmax()) if len(mask) else 0
-    return index if len(mask) and mask[index] else len(mask)
-
-
-def _read(path: str, chunk: Chunk) -> Column:
+    A chunk that is cut gives the slots before the cut. One that is damaged gives none.
+    """
     # Opened afresh each time, so that merging a thousand files holds no descriptors.
-    with open(path, "rb") as file:
-        file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE)
-        data = file.read(chunk.size - fmt.CHUNK_HEADER_SIZE)
-    return np.frombuffer(data, "<i8", len(data) // fmt.SLOT.size * 2).reshape(-1, 2)
+    with open(path, "rb", buffering=0) as file:
+        for _ in range(3):  # a live writer's commit word can be read half old and half new
+            file.seek(chunk.offset + fmt.COMMIT_OFFSET)
+            commit = int.from_bytes(file.read(8), "little")
+            size = (commit & fmt.COUNT_MASK) * fmt.SLOT.size
+            if size > chunk.size - fmt.CHUNK_HEADER_SIZE:
+                continue
+            file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE)
+            data = file.read(size)
+            words = np.frombuffer(data, "<i8", len(data) // fmt.SLOT.size * 2)
+            if len(data) < size or (_hash(words) ^ commit) <= fmt.COUNT_MASK:
+                return words.reshape(-1, 2), len(data) == size
+    return np.zeros((0, 2), np.int64), False
+
+
+def _hash(words: Column) -> int:
+    """Return what `writer.hash_slots` does, as a dot product with powers of the factor."""
+    count = len(words)
+    powers = _falling_powers(1 << count.bit_length())[-count - 1 :]
+    return (int(powers[0]) + int(words.view("<u8").dot(powers[1:]))) & 0xFFFFFFFFFFFFFFFF
+
+
+@functools.cache
+def _falling_powers(count: int) -> Column:
+    return np.full(count, fmt.HASH_FACTOR, np.uint64).cumprod()[::-1].copy()

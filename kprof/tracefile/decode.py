@@ -4,10 +4,10 @@ import numpy as np
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, Batch, Column, refs_of
-from kprof.tracefile.chunks import first_true
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.writer import Label
 
+_LABEL_IDS = 1 << 22  # more than a writer hands out; it bounds the tables indexed by id
 _FIELDS = (fmt.FIELD_BYTES, fmt.FIELD_FLOPS, fmt.FIELD_SECTION, fmt.FIELD_STARTED)
 
 
@@ -34,7 +34,7 @@ class Decoder:
         self._read_fields(batch, timed, heads, kinds, values)
 
         known = self._defined.take(batch.label, mode="clip") | (batch.kind >= fmt.PAUSE)
-        sound = first_true(~known | (batch.time >= MAX_TIME_NS))
+        sound = _first_true(~known | (batch.time >= MAX_TIME_NS))
         return batch[:sound], good if sound == len(batch) else int(timed[sound])
 
     def _read_texts(self, slots: Column, kinds: Column) -> None:
@@ -48,7 +48,9 @@ class Decoder:
             if head & 0xFF == fmt.META:
                 self.notes[first] = second
                 continue
-            label_id, category = head >> fmt.REF_SHIFT & 0xFFFFFF, head >> fmt.FLAGS_SHIFT & 0xFF
+            label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
+            if not 0 <= label_id < _LABEL_IDS:
+                continue
             label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
             self.labels.setdefault(label_id, label)
             if label_id + 1 >= len(self._defined):
@@ -77,6 +79,12 @@ class Decoder:
             batch.fields[EVENT_ID] = _fill_forward(resets, origins, timed) + before[timed]
 
 
+def _first_true(mask: Column) -> int:
+    """Return the index of the first true value, or the length if there is none."""
+    index = int(mask.argmax()) if len(mask) else 0
+    return index if len(mask) and mask[index] else len(mask)
+
+
 def _lengths(heads: Column) -> Column:
     return (heads >> fmt.LENGTH_SHIFT) & 0xFFFF
 
@@ -86,7 +94,7 @@ def _whole_records(heads: Column, kinds: Column) -> int:
     starts = np.flatnonzero(kinds < fmt.FIRST_CONTINUATION)
     if not len(starts) or starts[0] != 0:
         return 0
-    broken = first_true(_lengths(heads[starts]) != np.diff(starts, append=len(kinds)))
+    broken = _first_true(_lengths(heads[starts]) != np.diff(starts, append=len(kinds)))
     return int(starts[broken]) if broken < len(starts) else len(kinds)
 
 

@@ -27,17 +27,21 @@ EXITED: Final = 2
 
 CHUNK_MAGIC: Final = b"CHNK"
 CHUNK_PREAMBLE: Final = struct.Struct("<4sI")  # magic, CRC of CHUNK
-CHUNK: Final = struct.Struct("<IIIIqqq")  # size, number, stream, previous slots, time, clocks
-CHUNK_HEADER_SIZE: Final = CHUNK_PREAMBLE.size + CHUNK.size
+CHUNK: Final = struct.Struct("<III4xqqq")  # size, number, stream, first time, the two clocks
+COMMIT_OFFSET: Final = CHUNK_PREAMBLE.size + CHUNK.size
+CHUNK_HEADER_SIZE: Final = 64
+# The commit word: the count of published slots, under the high bits of their hash.
+COUNT_MASK: Final = 0xFFFFF
+HASH_FACTOR: Final = 0x9E3779B97F4A7C15
 BLOCK: Final = 4096
 MAX_CHUNK: Final = 256 * 1024
 
-# A slot is two words. The first is kind:8, check:8, flags:8, length:16, ref:24, lowest bits first.
+# A slot is two words. The first is kind:8, flags:8, length:16, ref:32, lowest bits first.
 SLOT: Final = struct.Struct("<QQ")
-FLAGS_SHIFT: Final = 16
-LENGTH_SHIFT: Final = 24
-REF_SHIFT: Final = 40
-TEXT_PER_SLOT: Final = 14
+FLAGS_SHIFT: Final = 8
+LENGTH_SHIFT: Final = 16
+REF_SHIFT: Final = 32
+TEXT_PER_SLOT: Final = 15
 TEXT_SIZES: Final = struct.Struct("<II")
 
 # Kinds that describe the records after them.

@@ -14,7 +14,7 @@ BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the
 
 
 class Reader:
-    """One pass over a file. Each thread's records end at its first damaged one."""
+    """One pass over a file. Each thread's records end where their damage starts."""
 
     def __init__(self, path: str, header: Header, with_ids: bool = False) -> None:
         self._path, self._header = path, header
@@ -57,7 +57,7 @@ class Reader:
         if chunk.stream in self._broken:
             return None
         try:
-            slots, whole = read_slots(self._path, chunk, self._header.ending == fmt.RUNNING)
+            slots, whole = read_slots(self._path, chunk)
         except OSError as error:
             self._break(chunk, f"cannot be read ({error.strerror})")
             return None

@@ -44,23 +44,24 @@ def encode(text: str, limit: int) -> bytes:
 
 def pack_slot(kind: int, flags: int, length: int, ref: int, value: int) -> bytes:
     head = kind | flags << fmt.FLAGS_SHIFT | length << fmt.LENGTH_SHIFT | ref << fmt.REF_SHIFT
-    return _checked(head, value)
+    return fmt.SLOT.pack(head, value)
 
 
 def pack_texts(kind: int, flags: int, ref: int, value: int, first: bytes, second: bytes) -> bytes:
     text = fmt.TEXT_SIZES.pack(len(first), len(second)) + first + second
     pieces = [text[at : at + fmt.TEXT_PER_SLOT] for at in range(0, len(text), fmt.TEXT_PER_SLOT)]
-    slots = (bytes([fmt.TEXT, 0]) + piece.ljust(fmt.TEXT_PER_SLOT, b"\0") for piece in pieces)
-    rest = b"".join(_checked(*fmt.SLOT.unpack(slot)) for slot in slots)
+    rest = b"".join(bytes([fmt.TEXT]) + piece.ljust(fmt.TEXT_PER_SLOT, b"\0") for piece in pieces)
     return pack_slot(kind, flags, 1 + len(pieces), ref, value) + rest
 
 
-def _checked(head: int, value: int) -> bytes:
-    check = head ^ value
-    check ^= check >> 32
-    check ^= check >> 16
-    check ^= check >> 8
-    return fmt.SLOT.pack(head | (check & 0xFF) << 8, value)
+def hash_slots(data: bytes, so_far: int = fmt.HASH_FACTOR) -> int:
+    for head, value in fmt.SLOT.iter_unpack(data):
+        so_far = ((so_far + head) * fmt.HASH_FACTOR + value) * fmt.HASH_FACTOR & 0xFFFFFFFFFFFFFFFF
+    return so_far
+
+
+def commit_word(hashed: int, slots: int) -> bytes:
+    return (hashed & ~fmt.COUNT_MASK | slots).to_bytes(8, "little")
 
 
 def _whole_blocks(size: int) -> int:
@@ -80,6 +81,7 @@ class FileWriter:
         self._header: mmap.mmap | None = None
         self._chunk: mmap.mmap | None = None
         self._first = self._next = self._end = 0  # offsets in `_chunk`
+        self._hash = 0  # of the slots before `_next`
         self._size = self._written = self._chunks = 0
         self._dropped = self._loss_ns = self._loss_causes = self._ending = self._end_ns = 0
         self._context = self._next_id = 0  # what a reader believes at `_next`
@@ -175,10 +177,13 @@ class FileWriter:
         chunk, start = self._chunk, self._next
         assert chunk is not None
         end = start + len(data)
-        # The first word goes last. With no call among these lines, no signal handler parts them.
-        chunk[start + 8 : end] = data[8:]
-        chunk[start : start + 8] = data[:8]
-        self._next = end
+        hashed = hash_slots(data, self._hash)
+        word = commit_word(hashed, (end - self._first) // fmt.SLOT.size)
+        at = self._first - fmt.CHUNK_HEADER_SIZE + fmt.COMMIT_OFFSET
+        # With no call among these lines, no signal handler can part them.
+        chunk[start:end] = data
+        chunk[at : at + 8] = word
+        self._next, self._hash = end, hashed
 
     def _reserve(self, size: int, time_ns: int) -> bool:
         if self._next + size <= self._end:
@@ -210,13 +215,13 @@ class FileWriter:
             file.write(bytes(size))  # real zeros: a full disk must fail now, not as a SIGBUS
             file.flush()
             chunk = mmap.mmap(file.fileno(), lead + size, offset=self._size - lead)
-        used = (self._next - self._first) // fmt.SLOT.size
-        header = fmt.CHUNK.pack(size, self._chunks, 1, used, time_ns, self._clock(), time.time_ns())
+        header = fmt.CHUNK.pack(size, self._chunks, 1, time_ns, self._clock(), time.time_ns())
         header = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(header)) + header
+        header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
 
         self._first = self._next = lead + fmt.CHUNK_HEADER_SIZE
         chunk[lead : self._first] = header
-        self._chunk, self._end = chunk, lead + size
+        self._chunk, self._end, self._hash = chunk, lead + size, fmt.HASH_FACTOR
         self._context = self._next_id = 0
         self._chunks += 1
         self._size += size

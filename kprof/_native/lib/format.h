@@ -8,6 +8,8 @@
 #error "The C engine writes little-endian words; this machine must use the Python engine."
 #endif
 
+#define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+
 enum {
     KP_VERSION = 1,
     KP_FILE_WORKER = 1,
@@ -17,10 +19,11 @@ enum {
     KP_LOSS_TOO_DEEP = 4,
     KP_BLOCK = 4096,
     KP_MAX_CHUNK = 262144,
-    KP_FLAGS_SHIFT = 16,
-    KP_LENGTH_SHIFT = 24,
-    KP_REF_SHIFT = 40,
-    KP_TEXT_PER_SLOT = 14,
+    KP_COUNT_MASK = 1048575,
+    KP_FLAGS_SHIFT = 8,
+    KP_LENGTH_SHIFT = 16,
+    KP_REF_SHIFT = 32,
+    KP_TEXT_PER_SLOT = 15,
 
     KP_CONTEXT = 1,
     KP_NEXT_ID = 2,
@@ -74,8 +77,9 @@ typedef struct {
 
 typedef struct {
     char magic[4];
-    uint32_t crc, size, number, stream, previous_slots;
+    uint32_t crc, size, number, stream, unused0;
     int64_t first_ns, clock_ns, clock_unix_ns;
+    uint64_t commit, unused1;
 } kp_chunk_header;
 
 typedef struct {
@@ -83,6 +87,6 @@ typedef struct {
 } kp_slot;
 
 _Static_assert(sizeof(kp_file_header) == 128, "file header layout");
-_Static_assert(sizeof(kp_chunk_header) == 48, "chunk header layout");
+_Static_assert(sizeof(kp_chunk_header) == 64, "chunk header layout");
 
 #endif

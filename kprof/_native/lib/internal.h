@@ -10,7 +10,9 @@
 
 /* One thread's run of chunks in one sink. It defines every label that it uses. */
 typedef struct {
-    kp_slot *next, *end, *first;
+    kp_chunk_header *chunk;
+    kp_slot *next, *end;
+    uint64_t hash; /* of the slots before `next` */
     void *map;
     size_t map_size;
     uint64_t written;          /* bytes of all its chunks */

@@ -250,19 +250,23 @@ static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t 
         .size = (uint32_t)size,
         .number = sink->chunks++,
         .stream = stream->number,
-        .previous_slots = stream->first ? (uint32_t)(stream->next - stream->first) : 0,
         .first_ns = time_ns,
         .clock_ns = kp_plain_now(),
         .clock_unix_ns = kp_system_ns(CLOCK_REALTIME),
+        .commit = KP_HASH_FACTOR & ~(uint64_t)KP_COUNT_MASK,
     };
-    chunk->crc = checksum(0, &chunk->size, sizeof *chunk - offsetof(kp_chunk_header, size));
+    size_t fixed = offsetof(kp_chunk_header, commit) - offsetof(kp_chunk_header, size);
+    chunk->crc = checksum(0, &chunk->size, fixed);
+    atomic_thread_fence(memory_order_release);
     memcpy(chunk->magic, "CHNK", sizeof chunk->magic);
     sink->size += size;
     __atomic_store_n(&sink->header->size, sink->size, __ATOMIC_RELEASE);
 
     stream->map = map;
     stream->map_size = lead + size;
-    stream->first = stream->next = (kp_slot *)(chunk + 1);
+    stream->chunk = chunk;
+    stream->hash = KP_HASH_FACTOR;
+    stream->next = (kp_slot *)(chunk + 1);
     stream->end = (kp_slot *)(map + lead + size);
     stream->written += size;
     return true;

@@ -10,14 +10,16 @@ static inline uint64_t head_of(unsigned kind, unsigned flags, size_t length, uin
            (uint64_t)ref << KP_REF_SHIFT;
 }
 
-/* The head goes last: a reader that sees it sees the whole slot, and all written before it. */
-static inline void put(kp_slot *slot, uint64_t head, uint64_t value) {
-    uint64_t check = head ^ value;
-    check ^= check >> 32;
-    check ^= check >> 16;
-    check ^= check >> 8;
-    slot->value = value;
-    __atomic_store_n(&slot->head, head | (check & 0xFF) << 8, __ATOMIC_RELEASE);
+static inline void put(kp_stream *stream, uint64_t head, uint64_t value) {
+    stream->hash = ((stream->hash + head) * KP_HASH_FACTOR + value) * KP_HASH_FACTOR;
+    *stream->next++ = (kp_slot){head, value};
+}
+
+/* One store publishes a record: a reader, or a kill, finds all of it or none. */
+static inline void commit(kp_stream *stream) {
+    uint64_t count = (uint64_t)(stream->next - (kp_slot *)(stream->chunk + 1));
+    uint64_t word = (stream->hash & ~(uint64_t)KP_COUNT_MASK) | count;
+    __atomic_store_n(&stream->chunk->commit, word, __ATOMIC_RELEASE);
 }
 
 static inline bool reserve(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
@@ -42,6 +44,7 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     size_t length = 1 + (total + KP_TEXT_PER_SLOT - 1) / KP_TEXT_PER_SLOT;
     if (!reserve(index, stream, length, time_ns)) return false;
 
+    put(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
     size_t part = 0, at = 0;
     for (size_t i = 1; i < length; i++) {
         kp_slot slot = {KP_TEXT, 0};
@@ -50,10 +53,9 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
             while (at == parts[part].size) part++, at = 0;
             bytes[n] = parts[part].bytes[at++];
         }
-        put(stream->next + i, slot.head, slot.value);
+        put(stream, slot.head, slot.value);
     }
-    put(stream->next, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
-    stream->next += length;
+    commit(stream);
     return true;
 }
 
@@ -82,18 +84,17 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, const 
     size_t length = 1 + record->field_count;
     if (!reserve(index, stream, length + 2, record->time_ns)) return false;
 
-    kp_slot *slot = stream->next;
     if (KP_UNLIKELY(stream->context != context))
-        put(slot++, head_of(KP_CONTEXT, 0, 1, 0), stream->context = context);
+        put(stream, head_of(KP_CONTEXT, 0, 1, 0), stream->context = context);
     if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
         if (KP_UNLIKELY(stream->next_id != record->event_id))
-            put(slot++, head_of(KP_NEXT_ID, 0, 1, 0), record->event_id);
+            put(stream, head_of(KP_NEXT_ID, 0, 1, 0), record->event_id);
         stream->next_id = record->event_id + 1;
     }
+    put(stream, head_of(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
     for (unsigned i = 0; i < record->field_count; i++)
-        put(slot + 1 + i, head_of(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
-    put(slot, head_of(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
-    stream->next = slot + length;
+        put(stream, head_of(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
+    commit(stream);
     return true;
 }
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kprof.core.naming import default_name, source_of
 
 # What numba calls the functions that it generates to reach into a jitclass from Python.
-_JITCLASS_WRAPPERS = ("method", "accessor", "mutator", "ctor")
+_JITCLASS_WRAPPERS = ("method", "ctor")
 
 
 class Identity(NamedTuple):
@@ -43,10 +43,5 @@ def _jitclass_member(wrapper: Any, args: Sequence[Any]) -> Identity | None:
         member = next(iter(wrapper.__code__.co_names), "")
     if class_type is None:
         return None
-    accessors = class_type.jit_props.get(member, {})
-    method = class_type.jit_methods.get(member) or class_type.jit_static_methods.get(member)
-    method = method or accessors.get("set" if wrapper.__name__ == "mutator" else "get")
-    if method is not None:
-        return identify(method)
-    constructor = identify(class_type.jit_methods["__init__"])  # a field has no source of its own
-    return constructor._replace(name=constructor.name.removesuffix("__init__") + member)
+    method = class_type.jit_methods.get(member)
+    return None if method is None else identify(method)

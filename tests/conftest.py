@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import kprof
+from kprof.core.backend import engine
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("KPROF_TEST_EXAMPLES", 100)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # Without this, a failed build would quietly test the Python engine twice.
+    wanted = os.environ.get("KPROF_ENGINE")
+    if wanted and wanted != engine.NAME:
+        pytest.exit(f"KPROF_ENGINE={wanted}, but the {engine.NAME} engine is in use", 1)
+
+
+def pytest_report_header():
+    return f"kprof engine: {engine.NAME}"
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("COLUMNS", "NO_COLOR", "RANK", "SLURM_PROCID", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(name, raising=False)
+    yield
+    kprof.resume()
+    kprof.set_callbacks(kprof.EventSet())
+
+
+class Clock:
+    """kprof's clock, held still until a test moves it."""
+
+    def __init__(self):
+        self.ns = 10**9
+        engine.set_time(self.ns)
+
+    def advance(self, ms=0, ns=0):
+        self.ns += ms * 10**6 + ns
+        engine.set_time(self.ns)
+
+
+@pytest.fixture
+def clock():
+    yield Clock()
+    engine.set_time(None)
+
+
+@pytest.fixture
+def heard():
+    """The events that a listener gets during the test."""
+    events = []
+    with kprof.register(events.append):
+        yield events
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source, name="script.py"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+        return name
+
+    return write
+
+
+@pytest.fixture
+def python():
+    def run(*args, env=None, **options):
+        return subprocess.run(
+            [sys.executable, *map(str, args)],
+            **{"capture_output": True, "text": True, "timeout": 300, **options},
+            env=os.environ | (env or {}),
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *args, **options: python("-m", "kprof", *args, **options)

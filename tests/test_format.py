@@ -1,0 +1,94 @@
+import os
+import re
+import time
+
+import pytest
+from helpers import (
+    REPOSITORY,
+    Result,
+    c_engine_only,
+    only_file,
+    publish_slots,
+    published_slots,
+    recorded,
+)
+
+import kprof
+from kprof import events as ev
+from kprof.core.backend import engine
+from kprof.tracefile import layout, writer
+
+
+def test_the_c_header_agrees_with_the_python_layout():
+    source = (REPOSITORY / "kprof/_native/lib/format.h").read_text()
+    numbers = {name: int(value) for name, value in re.findall(r"KP_(\w+) = (\d+),", source)}
+    assert len(numbers) > 30
+    assert numbers == {name: getattr(layout, name) for name in numbers}
+
+
+@pytest.mark.parametrize("count", [1000, 3000, 20_000])
+def test_a_span_takes_at_most_48_bytes(count):
+    function = kprof.kernel(lambda: None)
+    with recorded("t"):
+        for _ in range(count):
+            function()
+    assert only_file("t").stat().st_size / count <= 48
+
+
+def test_kinds_fields_and_categories_from_a_later_version_are_skipped():
+    with recorded("t"), kprof.kernel("k", bytes=5):
+        pass
+    now = time.monotonic_ns()
+    later = [
+        writer.pack_texts(9, 0, 0, 0, b"a new definition", b""),
+        writer.pack_slot(40, 0, 2, 77, now) + writer.pack_slot(layout.FIELD, 0, 0, 1, 1000),
+        writer.pack_texts(layout.LABEL, 99, 0xFFFFF, 0, b"new category", b""),
+        writer.pack_slot(layout.BEGIN, 0, 2, 0xFFFFF, now),
+        writer.pack_slot(layout.FIELD, 0, 0, 200, 1),
+        writer.pack_slot(layout.END, 0, 1, 0xFFFFF, now),
+    ]
+    publish_slots(only_file("t"), published_slots(only_file("t")) + b"".join(later))
+    result = Result("t")
+    assert (result.calls, result["complete"]) == ({"k": 1, "new category": 1}, True)
+    assert (result.row("k")["bytes"], result.row("new category")["kind"]) == (5, "other")
+    assert len(list(result.trace.events())) == 2
+
+
+def test_a_name_past_the_limit_is_cut_between_characters():
+    with recorded() as result:
+        kprof.mark("求" * 20_000)
+    assert list(result.trace.events()) == [ev.ProfileEvent("求" * (layout.MAX_NAME_BYTES // 3))]
+
+
+@c_engine_only
+def test_past_the_limit_on_names_new_ones_share_a_row(script, python):
+    name = script(f"""
+        import kprof
+        with kprof.record(max_size="16K"):
+            for number in range({layout.MAX_LABELS}):
+                kprof.mark(str(number))
+        with kprof.record("t"):
+            kprof.fence("one more")
+            kprof.fence("another")
+    """)
+    assert python(name).stderr == ""
+    assert Result("t").calls == {layout.OVERFLOW_NAME: 2}
+
+
+def test_the_clock_never_runs_backwards_and_keeps_to_the_monotonic_clock():
+    # Each reading is bracketed, so a slow machine cannot fail this.
+    last = 0
+    for _ in range(100_000):
+        before, ours, after = time.monotonic_ns(), engine.now(), time.monotonic_ns()
+        assert before - 5000 <= ours <= after + 5000
+        assert ours >= last
+        last = ours
+
+
+@c_engine_only
+def test_the_cycle_counter_is_used_only_where_the_kernel_trusts_it(python):
+    ask = ["-c", "from kprof.core.backend import engine; print(engine.clock_name())"]
+    source = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+    trusted = os.popen(f"cat {source}").read().strip() in ("tsc", "arch_sys_counter")
+    assert python(*ask).stdout == ("cycle counter\n" if trusted else "monotonic\n")
+    assert python(*ask, env={"KPROF_CLOCK": "monotonic"}).stdout == "monotonic\n"
