@@ -1,12 +1,13 @@
 """Starting and stopping recordings: `record()`, KPROF_OUTPUT, and workers joining their parent."""
 
 import os
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, Self
 
 from kprof import integrations
 from kprof.core import sinks
-from kprof.core.backend import announce_fallback
+from kprof.core.backend import announce_fallback, engine
 from kprof.core.notices import notify
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
@@ -48,6 +49,10 @@ class Recording:
             claim.release()
             raise
         self._target = target
+        if (processes := sys.modules.get("multiprocessing")) and (
+            running := len(processes.active_children())
+        ):
+            engine.write_meta(f"earlier-workers:{target.token}", str(running))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -93,6 +98,8 @@ def record(
 
 def start_from_environment() -> None:
     """Join the recordings of this process's parent, and start the one that KPROF_OUTPUT names."""
+    if _is_kprofs_own_command():
+        return
     try:
         if description := os.environ.get(sinks.INHERITED):
             _join(description)
@@ -100,6 +107,13 @@ def start_from_environment() -> None:
             _start_output(os.path.abspath(path))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
         notify(f"not recording: {error}")
+
+
+def _is_kprofs_own_command() -> bool:
+    arguments = getattr(sys, "argv", None) or [""]
+    if arguments[0] == "-m":  # Python has not yet found the module
+        return sys.orig_argv[-len(arguments)].removeprefix("-m").partition(".")[0] == "kprof"
+    return os.path.basename(arguments[0]) in ("kprof", "kprof.exe")
 
 
 def _start_output(path: str) -> None:
@@ -161,7 +175,9 @@ class _Invitation:
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _accept, (sinks.describe(),)
+        # An expression, not a reference to `_accept`: the worker's Python may lack kprof.
+        accept = f"__import__('kprof.recording').recording._accept({sinks.describe()!r})"
+        return eval, (f"__import__('importlib.util').util.find_spec('kprof') and {accept}", {})
 
 
 def _accept(description: str) -> _Invitation:

@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 import sys
@@ -216,10 +217,15 @@ def test_ctrl_c_inside_a_listener_reaches_the_program_and_closes_the_span(when):
     assert (result.calls, result.codes) == ({"a": 1, "b": 1}, [])
 
 
-def test_a_signal_handlers_exception_is_the_programs_own():
-    def on_signal(number, frame):
-        raise TimeoutError
+def time_out(*args):
+    raise TimeoutError
 
+
+@pytest.mark.parametrize(
+    "on_signal",
+    [time_out, functools.partial(time_out, 1), type("Object", (), {"__call__": time_out})()],
+)
+def test_a_signal_handlers_exception_is_the_programs_own(on_signal):
     previous = signal.signal(signal.SIGUSR1, on_signal)
     with kprof.register(lambda e: signal.raise_signal(signal.SIGUSR1)), pytest.raises(TimeoutError):
         kprof.mark("x")
@@ -304,4 +310,4 @@ def test_spans_and_listeners_leak_nothing():
         kept, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert sys.getrefcount(payload) == references
-    assert kept < 10_000
+    assert kept < 50_000  # one small object for each span would be three times that

@@ -9,7 +9,7 @@ import types
 import weakref
 
 import pytest
-from helpers import MS, REPOSITORY, kinds, next_line, recorded
+from helpers import MS, REPOSITORY, c_engine_only, kinds, next_line, recorded
 
 import kprof
 
@@ -356,3 +356,77 @@ def test_type_checkers_see_through_the_decorators(script, python):
     assert 'script.py:17: note: Revealed type is "def (' in output
     assert '"kprof.trace.Summary"' in output
     assert [line.split(":")[1] for line in output.splitlines() if ": error" in line] == ["19", "20"]
+
+
+def test_other_callables_keep_their_binding_and_their_state():
+    class Table:
+        factor = 1
+
+        def __call__(self, x):
+            return x * self.factor
+
+        def __getitem__(self, key):
+            return key
+
+    class Holder:
+        bound = kprof.region("bound")(Table().__call__)
+        partial = kprof.region("partial")(functools.partialmethod(lambda self, a: a, 4))
+        generic = kprof.region("generic")(functools.singledispatchmethod(lambda self, a: a))
+        cached = kprof.region("cached")(functools.cache(lambda self: self))
+
+    table, holder = kprof.region("table")(Table()), Holder()
+    table.factor = 5
+    with recorded() as result:
+        assert (table(2), table["key"], holder.bound(3)) == (10, "key", 3)
+        assert (holder.partial(), holder.generic(5), holder.cached()) == (4, 5, holder)
+    assert result.calls == dict.fromkeys(["table", "bound", "partial", "generic", "cached"], 1)
+
+
+def test_a_generator_may_catch_a_thrown_generator_exit():
+    @kprof.region
+    def stubborn():
+        with contextlib.suppress(GeneratorExit):
+            yield 1
+        yield 2
+
+    running = stubborn()
+    assert (next(running), running.throw(GeneratorExit())) == (1, 2)
+
+
+def test_a_call_that_began_before_recording_does_not_cost_another_its_end():
+    @kprof.region("co")
+    async def wait(event):
+        await event.wait()
+
+    async def main():
+        first, second = asyncio.Event(), asyncio.Event()
+        early = asyncio.create_task(wait(first))
+        await asyncio.sleep(0)
+        with recorded() as result:
+            late = asyncio.create_task(wait(second))
+            await asyncio.sleep(0)
+            first.set()
+            await early
+            second.set()
+            await late
+        return result
+
+    result = asyncio.run(main())
+    assert (result.calls, result.codes) == ({"co": 1}, [])
+
+
+@c_engine_only
+def test_recursion_too_deep_for_the_c_stack_is_an_error_and_no_crash(script, python):
+    name = script("""
+        import sys, kprof
+        sys.setrecursionlimit(10**7)
+
+        @kprof.region
+        def forever(): forever()
+
+        try:
+            forever()
+        except RecursionError:
+            print("caught")
+    """)
+    assert python(name).stdout == "caught\n"

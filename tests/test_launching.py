@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -204,6 +205,9 @@ def test_what_is_not_a_trace_is_never_replaced(name, script, cli):
         (["run", "sh", "-c", "true"], "kprof run -- sh"),
         (["run", "-o", "script.py/t", "script.py"], "cannot create"),
         (["run", "new\nline.py"], r"new\nline.py"),
+        (["run", "--max-size", "", "script.py"], "not a size"),
+        (["events", "t", "--type", ""], "no event type"),
+        (["report", "t", "-o", "report.pdf"], "no format goes with .pdf"),
         (["report", "t", "--top", "0"], "above 0"),
     ],
 )
@@ -241,3 +245,51 @@ def test_the_slower_engine_is_announced_once_and_only_if_it_was_not_asked_for(sc
     assert fallen.stderr.count("slower Python engine") == 1
     assert Result("t")["meta"]["processes"][0]["engine"] == "python"
     assert "slower" not in cli("run", name, env=env | {"KPROF_ENGINE": "python"}).stderr
+
+
+def test_a_signal_to_the_whole_group_arrives_once(script):
+    process = start(
+        script("""
+            import signal, sys
+            wanted = {signal.SIGTERM, signal.SIGUSR1}
+            signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+            print("ready", flush=True)
+            while True:
+                name = signal.sigwait(wanted).name
+                print(name, flush=True)
+                if name == "SIGUSR1":
+                    sys.exit(len(signal.sigpending()))
+        """)
+    )
+    process.send_signal(signal.SIGSTOP)  # so that a second copy could not merge with the first
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.stdout.readline() == "SIGTERM\n"
+    process.send_signal(signal.SIGCONT)
+    time.sleep(0.5)
+    process.send_signal(signal.SIGUSR1)
+    assert (process.communicate()[0], process.returncode) == ("SIGUSR1\n", 0)
+
+
+def test_a_closed_stdout_does_not_become_the_trace(script, cli):
+    name = script("""
+        import contextlib, os, kprof
+        kprof.fence("f")
+        with contextlib.suppress(OSError):
+            os.write(1, b"x" * 100)
+    """)
+    cli("run", "-o", "t", name, preexec_fn=lambda: os.close(1))
+    assert Result("t").calls == {"f": 1}
+
+
+def test_a_program_that_fails_at_once_is_not_told_to_annotate(script, cli):
+    done = cli("run", script("syntax error"))
+    assert "before the program failed" in done.stderr
+    assert "@kprof" not in done.stderr
+
+
+def test_kprofs_own_commands_ignore_kprof_output(script, python, cli):
+    env = {"KPROF_OUTPUT": "t"}
+    python(script(ONE_KERNEL), env=env)
+    assert cli("report", "t", env=env).stderr == ""
+    python(Path(sys.executable).with_name("kprof"), "--version", env=env)
+    assert Result("t")["processes"] == 1

@@ -228,3 +228,10 @@ def test_one_bad_file_among_many_is_named_and_the_rest_are_read(harm, script, cl
     assert ("1 of the 2 files" if harm == "delete" else victim.name) in result["findings"][0][
         "message"
     ]
+
+
+def test_a_damaged_end_time_is_not_believed(sample):
+    data, wall_ns = bytearray(sample[0]), Result("t")["wall_ns"]
+    data[layout.STATE_OFFSET + 32 + 6] ^= 0x10
+    Path("damaged.kpt").write_bytes(data)
+    assert 0 < Result("damaged.kpt")["wall_ns"] <= wall_ns

@@ -1,5 +1,7 @@
 import sys
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -278,3 +280,33 @@ def test_the_example_gives_the_same_answer_under_kprof(python, cli):
         "solve": {"apply_operator": {}, "axpy": {}, "dot": {}},
         "roughness": {},
     }
+
+
+def test_threads_that_wait_for_one_compilation_do_not_each_count_as_one():
+    f, together = numba.njit(lambda x: x + 1), threading.Barrier(4)
+    with recorded(auto=True) as result, ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(lambda _: f(together.wait()), range(4))) == [1, 2, 3, 4]
+    assert (result.calls, compilations(result)) == ({"<lambda>": 4}, {"<lambda>": 1})
+
+
+def test_a_stencil_called_from_python(slow_compiler):
+    @numba.stencil
+    def smooth(a):
+        return a[-1] + a[1]
+
+    with recorded(auto=True) as result:
+        assert smooth(np.ones(3)).tolist() == [0, 2, 0]
+    assert (result.calls, compilations(result)) == ({"smooth": 1}, {"smooth": 1})
+    assert_all_time_is_compilation(result)
+
+
+def test_a_first_call_imports_nothing_outside_its_compilation(script, cli):
+    name = script("""
+        import sys, numba, numpy, kprof
+        counts = []
+        note = lambda event: counts.append(len(sys.modules))
+        kprof.register(kprof.EventSet(begin_parallel_for=note, begin_compile=note))
+        numba.njit(lambda x: 1)(numpy.ones(1))
+        print(counts[1] - counts[0])
+    """)
+    assert cli("run", name).stdout == "0\n"

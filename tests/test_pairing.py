@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import gc
+import signal
 import sys
 import threading
 
@@ -259,3 +260,22 @@ def test_runaway_recursion_is_still_a_recursion_error(listening):
     finally:
         sys.setrecursionlimit(limit)
     assert result.shape == {"forever": {}, "work": {}}
+
+
+def test_interrupts_at_any_moment_leave_the_trace_well_paired():
+    class Interrupt(Exception):
+        pass
+
+    def interrupt(*_):
+        raise Interrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    with recorded() as result:
+        for attempt in range(300):
+            with kprof.region("attempt"), contextlib.suppress(Interrupt):
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + attempt * 1e-7)
+                while True:
+                    work()
+    signal.signal(signal.SIGALRM, previous)
+    assert (result.calls["attempt"], list(result.shape)) == (300, ["attempt"])
+    assert "unfinished" not in result.codes

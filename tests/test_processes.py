@@ -1,5 +1,6 @@
 import os
 import sys
+import venv
 
 import pytest
 from helpers import MS, Result, assert_one_line_error
@@ -176,3 +177,42 @@ def test_a_plain_subprocess_joins_a_recording():
     with kprof.record("t", auto=False):
         os.system(f"cd / && {sys.executable} -c 'import kprof; kprof.fence(\"child\")'")
     assert Result("t").calls == {"child": 1}
+
+
+@each_method
+def test_a_pool_that_outlives_its_recording_adds_nothing_and_the_next_one_says_so(
+    method, script, python
+):
+    name = script("""
+        import multiprocessing, sys, kprof
+
+        def work(_):
+            kprof.fence("f")
+
+        if __name__ == "__main__":
+            with kprof.record("first"):
+                pool = multiprocessing.get_context(sys.argv[1]).Pool(2)
+                pool.map(work, range(10))
+            with kprof.record("second"), pool:
+                pool.map(work, range(10))
+    """)
+    assert python(name, method).stderr == ""
+    first = Result("first")
+    assert (first.calls, first.codes, len(list(first.trace.events()))) == ({"f": 10}, [], 20)
+    assert (Result("second").calls, Result("second").codes) == ({}, ["unrecorded-workers"])
+
+
+def test_a_spawned_worker_whose_python_lacks_kprof_still_works(script, cli):
+    venv.create("bare")
+    name = script("""
+        import multiprocessing, os, sys
+        if __name__ == "__main__":
+            sys.path[:] = [entry for entry in sys.path if "site-packages" not in entry]
+            context = multiprocessing.get_context("spawn")
+            context.set_executable(os.path.abspath("bare/bin/python"))
+            worker = context.Process(target=print, args=["worked"])
+            worker.start()
+            worker.join()
+    """)
+    done = cli("run", name)
+    assert (done.stdout, "Traceback" in done.stderr) == ("worked\n", False)

@@ -23,7 +23,7 @@ _PAIRING = {
     faults.FORCED: (
         "unbalanced",
         "{what} from {place} was still open when the span round it ended{times}, and was "
-        "closed there. End it first.",
+        "closed there. Look for a missing pop_region(), or a yield inside a with block.",
     ),
     faults.NEVER_POPPED: (
         "unbalanced",
@@ -56,6 +56,21 @@ def losses_after_pass(run: Run, lives: Sequence[Life]) -> list[Finding]:
     damage = [f"{life.process.path} {life.damage}" for life in lives if life.damage]
     cut_short = [life.process for life in lives if life.interrupted and not life.damage]
     return losses(run, run.problems + damage, cut_short)
+
+
+def earlier_workers(lives: Sequence[Life]) -> list[Finding]:
+    notes = (
+        life.notes.get(f"earlier-workers:{life.process.header.meta.get('token')}", "")
+        for life in lives
+    )
+    count = sum(int(note) for note in notes if note.isascii() and note.isdigit() and len(note) < 10)
+    if not count:
+        return []
+    message = (
+        f"Worker processes that were already running when recording began ({count:,}) are not in "
+        "this trace. Start them inside the record() block, or use `kprof run`."
+    )
+    return [_finding("unrecorded-workers", "warning", "", message, {"count": count})]
 
 
 def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:

@@ -13,6 +13,7 @@ from kprof.analysis.tally import grown
 from kprof.analysis.totals import Totals
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
+from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process
 from kprof.tracefile.writer import Label
@@ -44,7 +45,7 @@ class ProcessPass:
         self._process, self._totals = process, totals
         self._first_thread = self._thread_limit = first_thread
         header = process.header
-        self._reader = Reader(process.path, header)
+        self._reader = Reader(process)
         self._pairer, self._sections = Pairer(totals.tree), Sections(totals.tree)
         self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._row_of_label = np.zeros(0, np.int64)
@@ -59,7 +60,9 @@ class ProcessPass:
         end_ns = header.end_ns
         if header.ending == fmt.RUNNING and exit_ns is not None:
             end_ns = exit_ns - self._process.shift_ns
-        end_ns = seen_ns = max(end_ns, coverage.last_ns, header.loss_ns)
+        outlived = self._reader.outlived
+        end_ns = max(end_ns, coverage.last_ns, header.loss_ns, MAX_TIME_NS * outlived)
+        end_ns = seen_ns = min(end_ns, self._process.until_ns)
         lost_the_end = bool(
             self._reader.damage
             or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
@@ -68,11 +71,14 @@ class ProcessPass:
             seen_ns = coverage.last_ns
         coverage.finish(seen_ns)
 
-        interrupted = bool((self._pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
+        interrupted = not outlived and bool((self._pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
         if len(self._pairer.open):
             ends = self._pairer.ends_at(seen_ns)
             spans, _ = self._pairer.pair(ends, self._row_of_label)
-            self._count(spans, had_time_to_pop=header.ending == fmt.EXITED and not lost_the_end)
+            self._count(
+                spans,
+                had_time_to_pop=header.ending == fmt.EXITED and not (lost_the_end or outlived),
+            )
         self._count(self._sections.abandon(seen_ns, self._row_of_label), had_time_to_pop=False)
         return Life(
             self._process,

@@ -41,7 +41,7 @@ def summarize(run: Run, advance: Callable[[int], None] | None = None) -> Summary
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
         memory=[],
-        findings=losses + findings.pairing(totals.faults),
+        findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
     )
 
 

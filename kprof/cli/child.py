@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
+from kprof.cli.witness import Witness
+
 # A terminal sends these to the program itself; a second copy would interrupt its clean-up.
 _FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 _FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -22,7 +24,9 @@ def run(
     def forward(number: int, _: object) -> None:
         if process is None:
             early.append(number)
-        elif signal.Signals(number).name in _FORWARDED:
+        elif signal.Signals(number).name in _FORWARDED and not (
+            witness and witness.also_got(number)
+        ):
             process.send_signal(number)
 
     previous = {}
@@ -31,6 +35,7 @@ def run(
         # A handler is reset for the program, but an ignored signal stays ignored, as under nohup.
         if number is not None and signal.getsignal(number) != signal.SIG_IGN:
             previous[number] = signal.signal(number, forward)
+    witness = Witness() if hasattr(os, "fork") else None
     try:
         process = subprocess.Popen(command, env=environment, close_fds=False)
         for number in early:
@@ -40,6 +45,8 @@ def run(
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        if witness:
+            witness.dismiss()
 
 
 def end_like(status: int) -> int:

@@ -69,7 +69,7 @@ def _event_type(word: str) -> type:
     classes = {
         plain(name): getattr(events, name) for name in events.__all__ if name.endswith("Event")
     }
-    if plain(word) in classes:
+    if word.strip() and plain(word) in classes:
         found: type = classes[plain(word)]
         return found
     nearest = classes[difflib.get_close_matches(plain(word), classes, 1, 0)[0]]

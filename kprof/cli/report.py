@@ -19,7 +19,7 @@ _FORMATS = ("text", "json", "csv")
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
     parser.add_argument(
-        "--format", choices=_FORMATS, help="default: text, unless FILE ends in .json or .csv"
+        "--format", choices=_FORMATS, help="default: text, or what the ending of FILE says"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     parser.add_argument("--top", type=positive, metavar="N", help="rows in each table of the text")
@@ -30,7 +30,9 @@ def execute(options: argparse.Namespace) -> int:
     if path is not None and _belongs_to_a_trace(path):
         raise UsageError(f"{path} is part of a trace; choose another file for -o")
     ending = os.path.splitext(path or "")[1][1:].lower()
-    form = options.format or (ending if ending in _FORMATS else "text")
+    form = options.format or ("text" if ending in ("", "txt", "log") else ending)
+    if form not in _FORMATS:
+        raise UsageError(f"no format goes with .{ending}; add --format text, json or csv")
 
     summary = read_summary(options.trace)
     if path is None:

@@ -35,7 +35,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
     add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
     add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
-    add("--max-size", metavar="SIZE", help="the limit for each process's file (default: 4GiB)")
+    add(
+        "--max-size",
+        metavar="SIZE",
+        default=DEFAULT_MAX_SIZE,
+        help="the limit for each process's file (default: 4GiB)",
+    )
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add(
         "program",
@@ -47,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     command, name = _command(options)
     try:
-        max_size = parse_size(options.max_size or DEFAULT_MAX_SIZE)
+        max_size = parse_size(options.max_size)
     except ValueError as error:
         raise UsageError(f"--max-size: {error}") from None
     path = _unused_path(name, options.force) if options.output is None else options.output

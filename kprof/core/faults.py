@@ -1,8 +1,10 @@
 """Keeping a listener's exceptions away from the program."""
 
+import functools
 import signal
 import traceback
 from collections.abc import Callable
+from typing import Any
 
 from kprof.core.notices import notify
 
@@ -38,7 +40,12 @@ def _is_interrupt(error: BaseException) -> bool:
     if isinstance(error, KeyboardInterrupt):
         return True
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(h, "func", h), "__code__", None) for h in handlers if callable(h)}
-    return bool(codes - {None}) and any(
-        frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
+    codes = {_code_of(handler) for handler in handlers if callable(handler)}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _code_of(handler: Any) -> object:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    function = handler if hasattr(handler, "__code__") else type(handler).__call__
+    return getattr(function, "__code__", None)

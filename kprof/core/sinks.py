@@ -38,6 +38,7 @@ def start(target: Target, worker: bool) -> None:
         "host": origin.host_name(),
         "rank": origin.rank_and_size()[0],
         "claim": target.claim,
+        "token": target.token,
         "command": sys.orig_argv,
         "engine": engine.NAME,
         "clock": engine.clock_name(),

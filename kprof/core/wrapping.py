@@ -26,8 +26,10 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
             if (function := getattr(target, accessor)) is not None:
                 target = getattr(target, replace)(wrap(annotation, function))
         return target
-    if isinstance(target, functools.cached_property):
+    if isinstance(target, functools.cached_property | functools.singledispatchmethod):
         return type(target)(wrap(annotation, target.func))
+    if isinstance(target, functools.partialmethod):
+        return type(target)(wrap(annotation, target.func), *target.args, **target.keywords)
     if isinstance(target, type):
         raise TypeError(f"kprof cannot annotate the class {target.__name__}; annotate its methods")
     if not callable(target):
@@ -44,7 +46,7 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
         wrapper = functools.wraps(target)(_function(span, target))
         return wrapper if target.__name__ in _IMPLICIT else engine.traced(target, span, wrapper)
     proxy = _Proxy(span, target)
-    return engine.traced(target, span, proxy) if hasattr(type(target), "__get__") else proxy
+    return engine.traced(target, span, proxy) if hasattr(type(target), "__numba__") else proxy
 
 
 def _function(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,29 +67,22 @@ def _coroutine(span: engine.Span, function: Callable[..., Any]) -> Callable[...,
 
 def _generator(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
     def annotated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from _Resumptions(span, function(*args, **kwargs)))
+        generator = function(*args, **kwargs)
+        resume: Callable[[Any], Any] = generator.send
+        given: list[Any] = [None]
+        while True:
+            try:
+                with span:
+                    items = [resume(given.pop())]
+            except StopIteration as stop:
+                return stop.value
+            try:  # the lists are emptied as they are used, so that no large array is kept alive
+                resume, given = generator.send, [(yield items.pop())]
+            except BaseException as error:  # `close()` arrives here too
+                resume, given = generator.throw, [error]
 
     flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
     return types.coroutine(annotated) if flags & inspect.CO_ITERABLE_COROUTINE else annotated
-
-
-class _Resumptions(Generator[Any, Any, Any]):
-    """A generator, with a span round each resumption. `yield from` does the rest."""
-
-    def __init__(self, span: engine.Span, generator: Generator[Any, Any, Any]) -> None:
-        self._span, self._generator = span, generator
-
-    def send(self, value: Any) -> Any:
-        with self._span:
-            return self._generator.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        with self._span:
-            return self._generator.throw(*error)
-
-    def close(self) -> None:
-        with self._span:
-            self._generator.close()
 
 
 def _async_generator(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,12 +96,8 @@ def _async_generator(span: engine.Span, function: Callable[..., Any]) -> Callabl
             except StopAsyncIteration:
                 return
             try:
-                sent = yield items.pop()  # keeps no reference to what may be a large array
-            except GeneratorExit:
-                with span:
-                    await generator.aclose()
-                raise
-            except BaseException as error:
+                sent = yield items.pop()
+            except BaseException as error:  # `aclose()` arrives here too
                 step = generator.athrow(error)
             else:
                 step = generator.asend(sent)
@@ -128,20 +119,32 @@ class _Proxy:
     """An annotated object that is callable but no function, such as a numba dispatcher."""
 
     def __init__(self, span: "Annotation", target: Any) -> None:
-        self._kprof_span, self.__wrapped__ = span, target
-        self.__doc__ = target.__doc__
-        self.__module__ = getattr(target, "__module__", None) or __name__
+        module = getattr(target, "__module__", None) or __name__
+        vars(self).update(
+            _kprof_span=span, __wrapped__=target, __doc__=target.__doc__, __module__=module
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._kprof_span:
             return self.__wrapped__(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
-        return types.MethodType(self, instance) if binds else self
+        target = self.__wrapped__
+        if not hasattr(type(target), "__get__"):
+            return self
+        bound = type(target).__get__(target, instance, owner)
+        if bound is target:
+            return self
+        return _Proxy(self._kprof_span, bound) if callable(bound) else bound
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__wrapped__[key]
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)

@@ -81,11 +81,17 @@ def _overview(summary: SummaryData, canvas: Canvas) -> None:
         table.row("(compilation)", calls, sum(row["self_ns"] for row in compiled), colour="yellow")
     if summary["paused_ns"]:
         table.row("(paused)", "", summary["paused_ns"], colour="dim")
-    table.row("(untracked)", "", summary["untracked_ns"], colour="dim")
+    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
+    table.row(
+        "(untracked, main process)" if has_workers else "(untracked)",
+        "",
+        summary["untracked_ns"],
+        colour="dim",
+    )
 
     summed_ns = sum(node["total_ns"] for node in summary["tree"])
     if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
-        table.note("Threads, tasks or processes ran at once, and their times are added up.")
+        table.note("Times are added up over threads, tasks and processes.")
 
 
 def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], str]) -> None:
@@ -149,6 +155,8 @@ def _explain_emptiness(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph(_NO_PROCESS)
     elif summary["paused_ns"]:
         canvas.paragraph(_ONLY_PAUSED)
+    elif summary["meta"]["exit_status"]:
+        canvas.paragraph("No events were recorded before the program failed.")
     else:
         canvas.paragraph(_NO_EVENTS)
         for line in _ADVICE:

@@ -67,9 +67,13 @@ def read_header(path: str) -> Header:
         or not (0 <= start_ns < MAX_TIME_NS and 0 <= start_unix_ns < MAX_TIME_NS)
     ):
         raise TraceError(f"{path} has a damaged or cut header; copy it again, or record again")
-    size, dropped, loss_ns, causes, ending, end_ns = fmt.STATE.unpack_from(fixed, fmt.STATE_OFFSET)
-    # No checksum covers what is updated in place, so take only times that could be true.
-    loss_ns, end_ns = (t if start_ns <= t < MAX_TIME_NS else start_ns for t in (loss_ns, end_ns))
+    size, dropped, loss_ns, causes, ending, end_ns, *negated = fmt.STATE.unpack_from(
+        fixed, fmt.STATE_OFFSET
+    )
+    loss_ns, end_ns = (
+        time if time == -check and start_ns <= time < MAX_TIME_NS else start_ns
+        for time, check in zip((loss_ns, end_ns), negated, strict=True)
+    )
     return Header(
         header_size, pid, ppid, flags, start_ns, start_unix_ns,
         size, dropped, loss_ns, causes, ending, end_ns, meta,

@@ -10,7 +10,8 @@ SUFFIX: Final = ".kpt"
 # The file header: a part that never changes, a part updated in place, then JSON.
 PREAMBLE: Final = struct.Struct("<8sII")  # magic, version, CRC of IDENTITY and the JSON
 IDENTITY: Final = struct.Struct("<IIIII4xqq8x")  # header and JSON sizes, pid, ppid, flags, clocks
-STATE: Final = struct.Struct("<QQqIIq")  # size, dropped, loss time, loss causes, ending, end time
+# Size, dropped, loss time, loss causes, ending, end time; then both times negated, as a check.
+STATE: Final = struct.Struct("<QQqIIqqq")
 STATE_OFFSET: Final = PREAMBLE.size + IDENTITY.size
 META_OFFSET: Final = 128
 

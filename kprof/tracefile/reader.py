@@ -8,7 +8,8 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, merge
 from kprof.tracefile.chunks import Chunk, list_chunks, read_slots
 from kprof.tracefile.decode import Decoder
-from kprof.tracefile.header import MAX_TIME_NS, Header
+from kprof.tracefile.header import MAX_TIME_NS
+from kprof.tracefile.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
@@ -16,8 +17,8 @@ BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the
 class Reader:
     """One pass over a file. Each thread's records end where their damage starts."""
 
-    def __init__(self, path: str, header: Header, with_ids: bool = False) -> None:
-        self._path, self._header = path, header
+    def __init__(self, process: Process, with_ids: bool = False) -> None:
+        self._path, self._header, self._until_ns = process.path, process.header, process.until_ns
         self._decoder = Decoder(with_ids)
         self._latest: dict[int, int] = {}  # the last time in each stream
         self._broken: set[int] = set()
@@ -26,6 +27,8 @@ class Reader:
         self.notes = self._decoder.notes
         #: The first thing found wrong, worded to follow the file's name.
         self.damage: str | None = None
+        #: Whether the file goes on after its recording stopped. That part is left out.
+        self.outlived = False
 
     def batches(
         self, size: int | None = None, advance: Callable[[int], None] | None = None
@@ -35,6 +38,8 @@ class Reader:
             chunks, self.damage = list_chunks(self._path, self._header)
         except OSError as error:
             chunks, self.damage = [], f"cannot be read ({error.strerror})"
+        self.outlived = any(chunk.first_ns > self._until_ns for chunk in chunks)
+        chunks = [chunk for chunk in chunks if chunk.first_ns <= self._until_ns]
         chunks.sort(key=lambda chunk: chunk.first_ns)
         waiting: list[Batch] = []
         fresh = 0
@@ -70,7 +75,8 @@ class Reader:
             batch.time[0] = max(batch.time[0], chunk.first_ns, self._latest.get(chunk.stream, 0))
             np.maximum.accumulate(batch.time, out=batch.time)
             self._latest[chunk.stream] = int(batch.time[-1])
-        return batch
+            self.outlived |= self._latest[chunk.stream] > self._until_ns
+        return batch[: int(batch.time.searchsorted(self._until_ns, "right"))]
 
     def _break(self, chunk: Chunk, damage: str) -> None:
         self._broken.add(chunk.stream)

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from kprof.tracefile import folder
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import Header, NewerFormatError, read_header, typed
+from kprof.tracefile.header import MAX_TIME_NS, Header, NewerFormatError, read_header, typed
 
 
 class Process(NamedTuple):
     path: str
     header: Header
     shift_ns: int  # add it to the file's times to get the trace's
+    until_ns: int = MAX_TIME_NS  # in the file's time: when the recording that it joined stopped
 
     @property
     def host(self) -> str:
@@ -81,7 +82,27 @@ def open_run(path: str) -> Run:
         for name, header in ordered
     ]
     launches = (_launch(manifest, clocks) for manifest in contents.manifests.values())
-    return Run(processes, [launch for launch in launches if launch], problems)
+    return Run(_within_recordings(processes), [launch for launch in launches if launch], problems)
+
+
+def _within_recordings(processes: list[Process]) -> list[Process]:
+    """A worker can outlive the `record()` block that started it, and is not told."""
+
+    def recording(process: Process) -> tuple[str | None, ...]:
+        return tuple(typed(process.header.meta, key, str) for key in ("token", "clock_domain"))
+
+    stops = {
+        recording(process): process.header.end_ns
+        for process in processes
+        if not process.is_worker and process.header.ending == fmt.STOPPED
+    }
+    limited = (
+        process._replace(until_ns=stops.get(recording(process), MAX_TIME_NS))
+        if process.is_worker
+        else process
+        for process in processes
+    )
+    return [process for process in limited if process.header.start_ns <= process.until_ns]
 
 
 def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[str]]:

@@ -34,7 +34,7 @@ class Timeline:
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
 
     def _entries(self, process: Process) -> Iterator[Entry]:
-        reader = Reader(process.path, process.header, with_ids=True)
+        reader = Reader(process, with_ids=True)
         open_ids: defaultdict[int, list[int]] = defaultdict(list)
         for batch in reader.batches(_PIECE):
             for kind, flags, label_id, time_ns, track, event_id, section_id in _rows(batch):

@@ -1,7 +1,6 @@
 """Writes one process's file, for the Python engine. Callers take turns; it has one stream."""
 
 import contextlib
-import mmap
 import os
 import time
 import zlib
@@ -64,6 +63,12 @@ def commit_word(hashed: int, slots: int) -> bytes:
     return (hashed & ~fmt.COUNT_MASK | slots).to_bytes(8, "little")
 
 
+def _map(descriptor: int, offset: int, size: int) -> memoryview:
+    from kprof.tracefile.mapping import map_file  # needs ctypes, which a reader does not
+
+    return map_file(descriptor, offset, size)
+
+
 def _whole_blocks(size: int) -> int:
     return -(-size // fmt.BLOCK) * fmt.BLOCK
 
@@ -78,14 +83,15 @@ class FileWriter:
         self._flags, self._clock = flags, clock
         self._start = (clock(), time.time_ns())
         self._path = b""
-        self._header: mmap.mmap | None = None
-        self._chunk: mmap.mmap | None = None
-        self._first = self._next = self._end = 0  # offsets in `_chunk`
+        self._header: memoryview | None = None
+        self._chunk: memoryview | None = None
+        self._next = self._end = 0  # offsets in `_chunk`
         self._hash = 0  # of the slots before `_next`
         self._size = self._written = self._chunks = 0
         self._dropped = self._loss_ns = self._loss_causes = self._ending = self._end_ns = 0
         self._context = self._next_id = 0  # what a reader believes at `_next`
         self._defined: set[int] = set()
+        self._last: Record | None = None
         self._failed = False
 
     def create(self) -> None:
@@ -95,14 +101,14 @@ class FileWriter:
             size, len(self.meta), os.getpid(), os.getppid(), self._flags, *self._start
         )
         preamble = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION, zlib.crc32(identity + self.meta))
-        fixed = preamble + identity + fmt.STATE.pack(size, 0, 0, 0, 0, 0)
+        fixed = preamble + identity + self._state(size)
         path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
         draft = path + b".new"
         try:
             with open(draft, "x+b", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
                 file.write((fixed.ljust(fmt.META_OFFSET, b"\0") + self.meta).ljust(size, b"\0"))
                 file.flush()
-                header = mmap.mmap(file.fileno(), fmt.META_OFFSET)
+                header = _map(file.fileno(), 0, fmt.META_OFFSET)
             os.rename(draft, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -111,7 +117,8 @@ class FileWriter:
         self._header, self._path, self._size = header, path, size
 
     def write(self, record: Record) -> None:
-        if not (self._define(record) and self._append(record)):
+        """Write a record. If an interrupt cut this short, it is safe to call again."""
+        if record is not self._last and not (self._define(record) and self._append(record)):
             self.drop(int(fmt.is_event(record.kind, record.flags)), 0)
 
     def write_meta(self, key: str, value: str) -> None:
@@ -131,10 +138,6 @@ class FileWriter:
 
     def close(self) -> None:
         self._failed, self._end = True, self._next
-        for mapping in (self._chunk, self._header):
-            if mapping is not None:
-                with contextlib.suppress(OSError):
-                    mapping.close()
         self._chunk = self._header = None
 
     def _define(self, record: Record) -> bool:
@@ -164,7 +167,7 @@ class FileWriter:
         data = pack_slot(kind, flags, length, label_id, time_ns)
         for tag, value in fields:
             data += pack_slot(fmt.FIELD, 0, 0, tag, value)
-        self._put(data)
+        self._put(data, record)
         return True
 
     def _put_whole(self, data: bytes, time_ns: int) -> bool:
@@ -173,17 +176,16 @@ class FileWriter:
         self._put(data)
         return True
 
-    def _put(self, data: bytes) -> None:
+    def _put(self, data: bytes, record: Record | None = None) -> None:
         chunk, start = self._chunk, self._next
         assert chunk is not None
         end = start + len(data)
         hashed = hash_slots(data, self._hash)
-        word = commit_word(hashed, (end - self._first) // fmt.SLOT.size)
-        at = self._first - fmt.CHUNK_HEADER_SIZE + fmt.COMMIT_OFFSET
+        word = commit_word(hashed, (end - fmt.CHUNK_HEADER_SIZE) // fmt.SLOT.size)
         # With no call among these lines, no signal handler can part them.
         chunk[start:end] = data
-        chunk[at : at + 8] = word
-        self._next, self._hash = end, hashed
+        chunk[fmt.COMMIT_OFFSET : fmt.COMMIT_OFFSET + 8] = word
+        self._next, self._hash, self._last = end, hashed, record or self._last
 
     def _reserve(self, size: int, time_ns: int) -> bool:
         if self._next + size <= self._end:
@@ -209,19 +211,18 @@ class FileWriter:
         size = max(size, _whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
         if size > left:
             return False
-        lead = self._size % mmap.ALLOCATIONGRANULARITY
         with open(self._path, "r+b") as file:
             file.seek(self._size)
             file.write(bytes(size))  # real zeros: a full disk must fail now, not as a SIGBUS
             file.flush()
-            chunk = mmap.mmap(file.fileno(), lead + size, offset=self._size - lead)
+            chunk = _map(file.fileno(), self._size, size)
         header = fmt.CHUNK.pack(size, self._chunks, 1, time_ns, self._clock(), time.time_ns())
         header = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(header)) + header
         header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
 
-        self._first = self._next = lead + fmt.CHUNK_HEADER_SIZE
-        chunk[lead : self._first] = header
-        self._chunk, self._end, self._hash = chunk, lead + size, fmt.HASH_FACTOR
+        chunk[: fmt.CHUNK_HEADER_SIZE] = header
+        self._chunk, self._next, self._end = chunk, fmt.CHUNK_HEADER_SIZE, size
+        self._hash = fmt.HASH_FACTOR
         self._context = self._next_id = 0
         self._chunks += 1
         self._size += size
@@ -231,12 +232,12 @@ class FileWriter:
 
     def _store_state(self) -> None:
         if self._header is not None:
-            # Not pack_into, which zeroes its target first.
-            self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = fmt.STATE.pack(
-                self._size,
-                self._dropped,
-                self._loss_ns,
-                self._loss_causes,
-                self._ending,
-                self._end_ns,
+            self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = self._state(
+                self._size
             )
+
+    def _state(self, size: int) -> bytes:
+        loss_ns, end_ns = self._loss_ns, self._end_ns
+        return fmt.STATE.pack(
+            size, self._dropped, loss_ns, self._loss_causes, self._ending, end_ns, -loss_ns, -end_ns
+        )

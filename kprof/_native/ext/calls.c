@@ -1,6 +1,10 @@
 /* Timing calls without a Python frame: decorated functions, hooked methods, and ufuncs. */
 #include "engine.h"
 
+#include <pthread.h>
+
+enum { STACK_RESERVE = 64 * 1024 };
+
 static PyObject *timed_call(Here *here, Span *span, vectorcallfunc call, PyObject *callable,
                             PyObject *const *args, size_t count, PyObject *names) {
     uint64_t owner = new_owner();
@@ -79,9 +83,32 @@ static PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *Py_U
     .tp_call = PyVectorcall_Call, .tp_descr_get = wrapper_bind,                         \
     .tp_traverse = (traverseproc)wrapper_traverse, .tp_dealloc = (destructor)wrapper_dealloc
 
+/* Recursion through a C wrapper uses the C stack, and before 3.12 Python does not watch that. */
+static inline bool stack_is_nearly_full(void) {
+#if PY_VERSION_HEX < 0x030C0000 && defined(__linux__)
+    static _Thread_local uintptr_t lowest;
+    if (KP_UNLIKELY(!lowest)) {
+        pthread_attr_t attributes;
+        void *address = NULL;
+        size_t size = 0;
+        if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+            pthread_attr_getstack(&attributes, &address, &size);
+            pthread_attr_destroy(&attributes);
+        }
+        lowest = size > 8 * STACK_RESERVE ? (uintptr_t)address : 1;
+    }
+    return (uintptr_t)__builtin_frame_address(0) - lowest < STACK_RESERVE;
+#else
+    return false;
+#endif
+}
+
 static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t count,
                              PyObject *names) {
     Wrapper *self = (Wrapper *)object;
+    if (KP_UNLIKELY(stack_is_nearly_full()))
+        return PyErr_Format(PyExc_RecursionError, "recursion through a kprof decorator filled the "
+                            "C stack; use `with kprof.region(...)` inside the function");
     if (!kp_watchers()) return PyObject_Vectorcall(self->target, args, count, names);
     Here *here = find_here();
     if (!here) return NULL;

@@ -28,7 +28,7 @@ typedef struct {
     unsigned long long subject;
     uint64_t owner;
     uint32_t label;
-    Py_ssize_t entered;
+    bool ever_opened;
 } Span;
 
 /* An exception set aside, so that listeners can run. */

@@ -98,16 +98,13 @@ static PyObject *span_enter(Span *self, PyObject *Py_UNUSED(unused)) {
     if (kp_watchers()) {
         Here *here = find_here();
         if (!here || open_span(here, self, self->owner) < 0) return NULL;
-        self->entered++;
+        self->ever_opened = true;
     }
     Py_RETURN_NONE;
 }
 
 static PyObject *leave(Span *self, uint8_t flags) {
-    if (self->entered) {
-        self->entered--;
-        if (close_span(self->owner, flags) < 0) return NULL;
-    }
+    if (self->ever_opened && close_span(self->owner, flags) < 0) return NULL;
     Py_RETURN_NONE;
 }
 

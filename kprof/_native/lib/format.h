@@ -71,8 +71,7 @@ typedef struct {
     uint64_t size, dropped;
     int64_t loss_ns;
     uint32_t loss_causes, ending;
-    int64_t end_ns;
-    char unused2[24];
+    int64_t end_ns, minus_loss_ns, minus_end_ns, unused2;
 } kp_file_header;
 
 typedef struct {

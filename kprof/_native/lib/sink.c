@@ -72,9 +72,18 @@ static bool owns_descriptor(const kp_sink *sink) {
            now.st_ino == sink->identity.st_ino;
 }
 
+/* Never 0, 1 or 2: if the program's stdout is closed, what it prints must not land in the trace. */
+static int open_private(const char *path, int flags) {
+    int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0600);
+    if (fd < 0 || fd > 2) return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    close(fd);
+    return moved;
+}
+
 static bool recover_descriptor(kp_sink *sink) {
     if (owns_descriptor(sink)) return true;
-    sink->fd = open(sink->path, O_RDWR | O_CLOEXEC);
+    sink->fd = open_private(sink->path, 0);
     if (owns_descriptor(sink)) return true;
     if (sink->fd >= 0) close(sink->fd);
     return false;
@@ -112,7 +121,7 @@ static bool create_file(kp_sink *sink) {
     unsigned long long nonce = (unsigned long long)kp_system_ns(CLOCK_REALTIME);
     snprintf(sink->path, sizeof sink->path, "%s-%d-%llx.kpt", sink->prefix, (int)getpid(), nonce);
     snprintf(draft, sizeof draft, "%s.new", sink->path);
-    sink->fd = open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    sink->fd = open_private(draft, O_CREAT | O_EXCL);
     if (sink->fd < 0) return false;
     if (fstat(sink->fd, &sink->identity) == 0 && write_header(sink) &&
         rename(draft, sink->path) == 0)
@@ -186,6 +195,7 @@ void kprof_sink_set_ending(int index, uint32_t ending) {
     kp_file_header *header = sinks[index].header;
     if (header) {
         header->end_ns = kp_plain_now();
+        header->minus_end_ns = -header->end_ns;
         __atomic_store_n(&header->ending, ending, __ATOMIC_RELEASE);
     }
     pthread_mutex_unlock(&kp_lock);
@@ -215,6 +225,7 @@ static bool fail(kp_sink *sink, uint32_t cause, int64_t time_ns) {
     sink->failed = true;
     if (sink->header) {
         sink->header->loss_ns = time_ns;
+        sink->header->minus_loss_ns = -time_ns;
         sink->header->loss_causes |= cause;
     }
     return false;

@@ -1,17 +1,21 @@
 """The open recordings' files, and the labels that they share."""
 
+import contextlib
 import errno
 import itertools
 import os
 import sys
 import threading
 from collections import deque
+from typing import Any
 
 from kprof.core.pyengine import state
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.writer import FileWriter, Label, Record
 
 NO_LABEL: tuple[int, Label | None] = (0, None)
+
+_NO_LOCK = contextlib.nullcontext()
 
 _pid = os.getpid()
 _lock = threading.RLock()
@@ -39,16 +43,27 @@ def write(
     event_id: int = 0,
     fields: tuple[tuple[int, int], ...] = (),
     after: int = 0,
+    stack: list[Any] | None = None,
+    frame: object = None,
 ) -> int:
-    """Stamp a record, write it to each sink with `after < since <= upto`, and return its time."""
-    global _writing
-    if not _sinks or not _may_lock():
-        return state.now()
-    with _lock:
+    """Stamp a record, write it to each sink with `after < since <= upto`, and return its time.
+
+    `stack` gains `frame`, or else loses its top, in the same step: Python runs signal handlers only
+    at calls and loops, so an interrupt cannot leave the stack and the file at odds.
+    """
+    global _writing, _waiting
+    writes = bool(_sinks) and _may_lock()
+    with _lock if writes else _NO_LOCK:
         time_ns = state.now()
-        record = Record(kind, flags, *label, time_ns, context, event_id, fields)
-        _waiting.append((record, after, upto))
-        if not _writing:
+        if writes:
+            _waiting += [
+                (Record(kind, flags, *label, time_ns, context, event_id, fields), after, upto)
+            ]
+        if stack is not None and frame is not None:
+            stack += [frame]
+        elif stack is not None:
+            del stack[-1]
+        if writes and not _writing:
             try:
                 _writing = True
                 _drain()
@@ -59,10 +74,11 @@ def write(
 
 def _drain() -> None:
     while _waiting:
-        record, after, upto = _waiting.popleft()
+        record, after, upto = _waiting[0]
         for since, file in _sinks.values():
             if after < since <= upto:
                 file.write(record)
+        del _waiting[0]
 
 
 def _may_lock() -> bool:
@@ -103,6 +119,8 @@ def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
 def set_ending(index: int, ending: int) -> None:
     """Note in the header that the recording ended in good order."""
     with _lock:
+        if not _writing:
+            _drain()  # what an interrupt left behind
         _sinks[index][1].set_ending(ending)
 
 

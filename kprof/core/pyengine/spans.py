@@ -93,14 +93,15 @@ def open_span(span: Span, owner: int, label: tuple[int, Label | None]) -> None:
         owner, span._subject, category, label, event_id, epoch, heard, context, track.silent
     )
     track.silent = 0
-    track.frames.append(frame)
     try:
         upto = epoch if label[0] else 0
-        time_ns = sinks.write(fmt.BEGIN, flags, label, context, upto, event_id, fields)
+        time_ns = sinks.write(
+            fmt.BEGIN, flags, label, context, upto, event_id, fields, 0, track.frames, frame
+        )
         if heard:
             deliver(fmt.BEGIN, category, time_ns, track, epoch, span._name, span._dev_id, event_id)
     except BaseException:
-        if owner:
+        if owner and any(other is frame for other in track.frames):
             close_span(owner, 0)
         raise
 
@@ -113,24 +114,27 @@ def close_span(owner: int, flags: int) -> None:
         return
     interrupt = None
     while any(frame.owner == owner for frame in reversed(track.frames)):
-        own = track.frames[-1].owner == owner
+        top = track.frames[-1]
+        own = top.owner == owner
         try:
             _end_top(track, flags if own else fmt.END_FORCED)
-        except RecursionError:
+        except (RecursionError, MemoryError):  # trying again would not help
             raise
         except BaseException as raised:
             interrupt = raised
-        if own:
+        if own and not (track.frames and track.frames[-1] is top):
             break
     if interrupt is not None:
         raise interrupt
 
 
 def _end_top(track: Track, flags: int) -> None:
-    frame = track.frames.pop()
+    frame = track.frames[-1]
     track.silent = frame.silent_below
     upto = frame.epoch if frame.label[0] else 0
-    time_ns = sinks.write(fmt.END, flags, frame.label, tracks.context_of(track), upto)
+    time_ns = sinks.write(
+        fmt.END, flags, frame.label, tracks.context_of(track), upto, stack=track.frames
+    )
     if frame.heard and can_hear():
         deliver(fmt.END, frame.category, time_ns, track, frame.epoch, event_id=frame.event_id)
 

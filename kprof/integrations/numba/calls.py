@@ -9,10 +9,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import numpy.ma  # numba would import it inside the first call that takes an array
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 from numba.np.ufunc.parallel import ParallelGUFuncBuilder, ParallelUFuncBuilder
+from numba.stencils.stencil import StencilFunc
 
 from kprof.core.backend import engine
 from kprof.core.naming import qualified
@@ -33,7 +35,7 @@ _UFUNC_METHODS = {
 
 
 def install(patches: Patches) -> None:
-    for owner in (CPUDispatcher, DUFunc, GUFunc):
+    for owner in (CPUDispatcher, DUFunc, GUFunc, StencilFunc):
         _hook(patches, owner, "__call__", fmt.FOR, "")
     for method, category in _UFUNC_METHODS.items():
         _hook(patches, DUFunc, method, category, f".{method}")

@@ -16,6 +16,7 @@ from numba.core.dispatcher import LiftedLoop, LiftedWith
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder
+from numba.stencils.stencil import StencilFunc
 
 from kprof.core.backend import engine
 from kprof.integrations.numba.identity import Identity, identify
@@ -26,8 +27,8 @@ Method = Callable[..., Any]
 
 
 class _Compilation:
-    def __init__(self, identity: Identity, flags: int) -> None:
-        self.identity, self.flags = identity, flags
+    def __init__(self, owner: Any, identity: Identity, flags: int) -> None:
+        self.owner, self.identity, self.flags = owner, identity, flags
         self.span = engine.Span(fmt.COMPILE, identity.name, 0, identity.file, identity.line)
 
 
@@ -43,8 +44,12 @@ def install(patches: Patches) -> None:
     def hook(owner: type, method: str, identify_job: Method, flags: int = 0) -> None:
         patches.wrap(owner, method, lambda original: _timed(original, identify_job, flags))
 
-    hook(CPUDispatcher, "_compile_for_args", lambda self, *args: identify(self, args))
-    hook(CPUDispatcher, "compile", _if_new_signature)
+    # These count as a compilation only if they add an overload. A thread may instead wait for
+    # another thread's, and that is time lost to compiling, but no second compilation.
+    hook(CPUDispatcher, "_compile_for_args", _for_call, fmt.END_CONTINUED)
+    hook(CPUDispatcher, "compile", _if_new_signature, fmt.END_CONTINUED)
+    patches.wrap(CPUDispatcher, "add_overload", _noting_overloads)
+    hook(StencilFunc, "_stencil_wrapper", _always)
     hook(DUFunc, "_compile_for_argtys", _always)
     hook(CFunc, "compile", _always)
     for lifted in (LiftedLoop, LiftedWith):  # parts of a function, compiled at their first run
@@ -57,6 +62,10 @@ def install(patches: Patches) -> None:
 
 def _always(owner: Any, *args: Any) -> Identity:
     return identify(owner)
+
+
+def _for_call(dispatcher: Any, *args: Any) -> Identity:
+    return identify(dispatcher, args)
 
 
 def _if_new_signature(dispatcher: Any, signature: Any = None) -> Identity | None:
@@ -103,9 +112,23 @@ def _new_job(
         return None
     if identity is None:
         return None
-    if _thread.open and (identity.internal or identity == _thread.open[-1].identity):
+    if _thread.open and (
+        identity.internal
+        or identity == _thread.open[-1].identity
+        or owner is _thread.open[-1].owner
+    ):
         return None  # folded into the compilation that caused it
-    return _Compilation(identity, flags)
+    return _Compilation(owner, identity, flags)
+
+
+def _noting_overloads(add_overload: Method) -> Method:
+    @functools.wraps(add_overload)
+    def add_and_note(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _thread.open and _thread.open[-1].owner is dispatcher:
+            _thread.open[-1].flags &= ~fmt.END_CONTINUED
+        return add_overload(dispatcher, *args, **kwargs)
+
+    return add_and_note
 
 
 def _noting_hits(load_overload: Method) -> Method:

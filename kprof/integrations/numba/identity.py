@@ -18,6 +18,8 @@ class Identity(NamedTuple):
 
 def _python_function(owner: Any) -> Any:
     """Return the function that a dispatcher, ufunc, ufunc builder or cfunc compiles."""
+    if hasattr(owner, "kernel_ir"):  # a stencil
+        return owner.kernel_ir.func_id.func
     owner = getattr(owner, "_dispatcher", owner)
     return getattr(owner, "py_func", None) or owner._pyfunc
 
