@@ -93,3 +93,11 @@ def python():
 @pytest.fixture
 def cli(python):
     return lambda *args, **options: python("-m", "kprof", *args, **options)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("KPROF_FAIL_ON_SKIP"):
+        report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
+    return report

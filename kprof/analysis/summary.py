@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from kprof.analysis import findings
 from kprof.analysis.process import Life, ProcessPass
 from kprof.analysis.rows import build_rows, build_tree
@@ -13,6 +15,9 @@ from kprof.tracefile.run import Run
 
 def summarize(run: Run, advance: Callable[[int], None] | None = None) -> SummaryData:
     """Read every file once. `advance` is told of each lot of bytes read."""
+    # Freeing one large block tells glibc to keep freed memory. Otherwise it returns each batch's
+    # arrays to the system, and faulting them in again takes half of the time.
+    np.empty(16 << 20, np.uint8)
     totals = Totals()
     exits = {(launch.host, launch.pid): launch.end_ns for launch in run.launches}
     last = {(process.host, process.header.pid): process for process in run.processes}

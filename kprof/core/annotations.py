@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, overload
 
 from kprof.core.backend import engine
 from kprof.core.tasks import current_task_track
@@ -97,6 +97,11 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
     if isinstance(name, str):
         return Annotation(category, name, _SERIAL, None, 0, bytes, flops)
     return _without_name(_Unnamed(category, "", _SERIAL, None, 0, bytes, flops), "kernel", name)
+
+
+if not TYPE_CHECKING:
+    region = engine.shortcut(region, region(""))
+    kernel = engine.shortcut(kernel, kernel(""))
 
 
 def fence(name: str = "kprof.fence") -> None:

@@ -158,6 +158,24 @@ PyTypeObject TracedType = {
     .tp_methods = traced_methods,
 };
 
+/* `region("name")` and `kernel("name")`, without the Python function that takes their other forms. */
+static PyObject *shortcut_call(PyObject *object, PyObject *const *args, size_t count,
+                               PyObject *names) {
+    Wrapper *self = (Wrapper *)object;
+    if (PyVectorcall_NARGS(count) == 1 && !names && PyUnicode_CheckExact(args[0]))
+        return span_like((Span *)self->spans, args[0]);
+    return PyObject_Vectorcall(self->target, args, count, names);
+}
+
+PyObject *shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *function, *model;
+    if (!PyArg_ParseTuple(args, "OO", &function, &model)) return NULL;
+    PyObject *parts = PyTuple_Pack(3, function, model, function);
+    PyObject *self = parts ? wrapper_new(&TracedType, parts, &SpanType, shortcut_call) : NULL;
+    Py_XDECREF(parts);
+    return self;
+}
+
 static PyObject *lookup_by_address(PyObject *table, PyObject *object) {
     PyObject *key = PyLong_FromVoidPtr(object);
     PyObject *found = key ? Py_XNewRef(PyDict_GetItem(table, key)) : NULL;

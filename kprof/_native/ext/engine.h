@@ -59,6 +59,7 @@ static inline bool listeners_can_hear(const Here *here) {
 /* span.c */
 extern PyTypeObject SpanType;
 uint64_t new_owner(void);
+PyObject *span_like(Span *model, PyObject *name);
 int open_span(Here *here, Span *span, uint64_t owner);
 /* Keeps an exception that is in flight, and returns -1 if one is set afterwards. */
 int close_span(uint64_t owner, uint8_t flags);
@@ -69,6 +70,7 @@ PyObject *emit_section(PyObject *module, PyObject *args);
 
 /* calls.c */
 extern PyTypeObject TracedType, HookType;
+PyObject *shortcut(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
 

@@ -88,6 +88,18 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     return (PyObject *)self;
 }
 
+PyObject *span_like(Span *model, PyObject *name) {
+    Span *self = (Span *)Py_TYPE(model)->tp_alloc(Py_TYPE(model), 0);
+    if (!self) return NULL;
+    self->name = Py_NewRef(name);
+    self->file = Py_NewRef(Py_None);
+    self->category = model->category;
+    self->dev_id = model->dev_id;
+    self->bytes = self->flops = -1;
+    self->owner = new_owner();
+    return (PyObject *)self;
+}
+
 static void span_dealloc(Span *self) {
     Py_XDECREF(self->name);
     Py_XDECREF(self->file);

@@ -1,6 +1,6 @@
 """The Python engine: the readable definition of what the C engine does."""
 
-from kprof.core.pyengine.calls import end_intercepts, hook, intercept, traced
+from kprof.core.pyengine.calls import end_intercepts, hook, intercept, shortcut, traced
 from kprof.core.pyengine.delivery import set_routes
 from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
 from kprof.core.pyengine.spans import (
@@ -39,6 +39,7 @@ __all__ = [
     "set_routes",
     "set_task_finder",
     "set_time",
+    "shortcut",
     "traced",
     "write_meta",
 ]

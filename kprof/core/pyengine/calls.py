@@ -14,6 +14,11 @@ def traced(target: Callable[..., Any], span: Span, wrapper: Any, /) -> Any:
     return wrapper
 
 
+def shortcut(function: Callable[..., Span], model: Span, /) -> Any:
+    """Return the fastest stand-in for `function`, which given only a name copies `model`."""
+    return function
+
+
 def hook(
     method: Callable[..., Any], spans: dict[int, Span | None], find: Callable[..., Span | None], /
 ) -> Any:

@@ -1,0 +1,1 @@
+"""kprof beside its peers. Run `make bench`, on a machine that is doing nothing else."""

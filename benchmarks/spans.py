@@ -1,0 +1,111 @@
+"""What one span adds to a Python program, and to its trace."""
+
+import contextlib
+import time
+
+import nvtx
+from viztracer import VizTracer, log_sparse
+
+import kprof
+from benchmarks.harness import Result, fraction, medians
+
+CALLS = 200_000
+ROUNDS = 21
+
+
+def work(x):
+    return x
+
+
+def forwarding(*args, **kwargs):
+    return work(*args, **kwargs)
+
+
+def calls_of(function):
+    def loop():
+        for number in range(CALLS):
+            function(number)
+
+    return loop
+
+
+def empty_blocks():
+    for _ in range(CALLS):
+        pass
+
+
+def kprof_blocks():
+    for _ in range(CALLS):
+        with kprof.region("x"):
+            pass
+
+
+def nvtx_blocks():
+    for _ in range(CALLS):
+        with nvtx.annotate("x"):
+            pass
+
+
+@contextlib.contextmanager
+def recording():
+    with kprof.record(auto=False) as active:
+        yield
+    (row,) = active.summary().to_dict()["rows"]
+    assert row["calls"] == CALLS
+
+
+def listening():
+    def ignore(event):
+        pass
+
+    return kprof.register(kprof.EventSet(begin_parallel_for=ignore, end_parallel_for=ignore))
+
+
+def cost(loop, setting=contextlib.nullcontext):
+    def measure():
+        with setting():
+            start = time.perf_counter_ns()
+            loop()
+            return (time.perf_counter_ns() - start) / CALLS
+
+    return measure
+
+
+def run():
+    # As `viztracer --log_sparse` does: a tracer exists, but only decorated calls reach it.
+    tracer = VizTracer(tracer_entries=CALLS, log_sparse=True, verbose=0)
+
+    @contextlib.contextmanager
+    def sparse_tracing():
+        tracer.clear()
+        yield
+        assert sum(event["ph"] == "X" for event in tracer.load()) == CALLS
+
+    decorated = calls_of(kprof.kernel(work))
+    ns = medians(
+        {
+            "call": cost(calls_of(work)),
+            "idle": cost(decorated),
+            "recording": cost(decorated, recording),
+            "listening": cost(decorated, listening),
+            "forwarding": cost(calls_of(forwarding)),
+            "log_sparse": cost(calls_of(log_sparse(work)), sparse_tracing),
+            "block": cost(empty_blocks),
+            "kprof block": cost(kprof_blocks, recording),
+            "nvtx block": cost(nvtx_blocks),
+        },
+        ROUNDS,
+    )
+    added = {name: value - ns["block" if "block" in name else "call"] for name, value in ns.items()}
+    sparse = ("viztracer `@log_sparse`", added["log_sparse"])
+    yield fraction("decorated call, recording", added["recording"], *sparse, 15)
+    wrapper = ("forwarding wrapper", added["forwarding"])
+    yield fraction("decorated call, nothing listening", added["idle"], *wrapper, 4)
+    annotate = ("`nvtx.annotate`, no tool", added["nvtx block"])
+    yield fraction("`with kprof.region`, recording", added["kprof block"], *annotate, 2)
+    yield fraction("decorated call, one listener", added["listening"], *sparse, 2)
+
+    with kprof.record(auto=False) as active:
+        decorated()
+    size = sum(path.stat().st_size for path in active.path.iterdir()) / CALLS
+    yield Result("trace size", f"{size:.1f} bytes a span", "", "", "48", size <= 48)

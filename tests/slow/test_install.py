@@ -1,0 +1,104 @@
+"""kprof as a user installs it: into a new environment, away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import REPOSITORY
+
+pytestmark = pytest.mark.slow
+
+QUANTECON = """
+import numpy as np
+import quantecon as qe
+
+chain = qe.tauchen(25, 0.9, 0.1)
+path = chain.simulate(ts_length=200_000, random_state=1234)
+print(chain.P[12].round(6), path.mean().round(10))
+for size in (1000, 2000, 4000):
+    print(round(qe.gini_coefficient(np.exp(path[:size])), 10))
+"""
+NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
+
+
+def run(*command, env=None):
+    inherited = {k: v for k, v in os.environ.items() if k not in ("KPROF_ENGINE", "PYTHONPATH")}
+    done = subprocess.run(command, env=inherited | (env or {}), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def source():
+    """A git repository of the working tree, with nothing built."""
+    listing = run("git", "-C", REPOSITORY, "ls-files", "-zco", "--exclude-standard").stdout
+    for name in listing.split("\0"):
+        if (REPOSITORY / name).is_file():
+            Path("source", name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, Path("source", name))
+    git = ["git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
+        run(*git, *step)
+    run(sys.executable, "-m", "venv", "env")
+    return Path("source").resolve()
+
+
+def profile(text):
+    """Return a script's run under the installed kprof, and its summary."""
+    Path("script.py").write_text(text)
+    done = run("env/bin/kprof", "run", "-o", "t", "script.py")
+    assert done.stdout == run("env/bin/python", "script.py").stdout != ""
+    return done, json.loads(run("env/bin/kprof", "report", "t", "--format", "json").stdout)
+
+
+def calls(summary, kind):
+    return {row["name"]: row["calls"] for row in summary["rows"] if row["kind"] == kind}
+
+
+def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source):
+    run("env/bin/pip", "install", "build", "quantecon")
+    run("env/bin/python", "-m", "build", "--outdir", "dist", source)
+    run("env/bin/pip", "install", *Path("dist").glob("*.whl"))
+    shutil.rmtree(source)
+    assert list(Path("env").glob("lib/*/site-packages/kprof/py.typed"))
+
+    done, summary = profile(QUANTECON)
+    assert (summary["complete"], summary["meta"]["processes"][0]["engine"]) == (True, "c")
+    kernels = {row["name"].split(".")[-1]: row for row in summary["rows"] if row["kind"] == "for"}
+    for name, count in {
+        "_fill_tauchen": 1,
+        "_generate_sample_paths": 1,
+        "gini_coefficient": 3,
+    }.items():
+        row = kernels[name]
+        assert (row["calls"], calls(summary, "compile")[row["name"]]) == (count, 1)
+        assert row["compile_ns"] > 0
+        definition = Path(row["file"]).read_text().splitlines()[row["line"] - 1 :][:2]
+        assert f"def {name}(" in definition[1]
+        assert name[-14:] in done.stderr
+
+
+def test_a_git_url_installs_the_c_engine(source):
+    run("env/bin/pip", "install", f"git+{source.as_uri()}")
+    shutil.rmtree(source)
+    done, summary = profile(NUMBA)
+    assert (calls(summary, "for"), summary["meta"]["processes"][0]["engine"]) == ({"f": 2}, "c")
+    assert "slower" not in done.stderr
+
+
+def test_without_a_compiler_it_installs_and_says_so_once(source):
+    run("env/bin/pip", "install", source, env={"CC": "/no/such/compiler"})
+    done, summary = profile(NUMBA)
+    assert calls(summary, "for") == {"f": 2}
+    assert done.stderr.count("slower Python engine, as the C engine was not built") == 1
+    assert "install a C compiler" in run("env/bin/kprof", "doctor").stdout
+
+
+def test_make_demo_sets_up_a_fresh_clone(source):
+    done = run("make", "-C", source, "demo", env={"MAKEFLAGS": ""})
+    assert "apply_operator" in done.stderr
+    assert "slower" not in done.stderr
