@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from kprof.core.backend import engine
 
-GROUPS = ["spans", "report"]
+GROUPS = ["spans", "compiled", "report"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))

@@ -44,6 +44,7 @@ class Recording:
         claim = folder.Claim(self._folder, self._force, "pass force=True to replace it")
         target = Target(claim.folder, self._auto, self._max_size, claim.rank, _new_token())
         try:
+            sinks.calibrate(claim.folder)
             _start(target, worker=False)
         except TraceError:
             claim.release()
@@ -127,6 +128,7 @@ def _start_output(path: str) -> None:
         claim = origin.rank_and_size()[0]
         if folder.prepare(path).files and claim is None:
             notify(f"{path} holds an earlier run, and this one is added to it")
+    sinks.calibrate(path)
     if os.environ.get("KPROF_START_PAUSED") == "1":
         sinks.pause()
     auto = os.environ.get("KPROF_AUTO") != "0"
@@ -135,7 +137,7 @@ def _start_output(path: str) -> None:
 
 def _join(description: str) -> None:
     """Write to the recordings described, and to no others."""
-    wanted, paused = sinks.parse(description)
+    wanted, paused = sinks.adopt(description)
     for target in sinks.targets():
         if target not in wanted:
             _stop(target)

@@ -9,6 +9,7 @@ from kprof.core.backend import engine
 from kprof.tracefile import layout, writer
 
 MS = 10**6
+ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
 REPOSITORY = Path(__file__).parent.parent
 c_engine_only = pytest.mark.skipif(engine.NAME != "c", reason="only the C engine does this")
 
@@ -38,12 +39,17 @@ class Result:
 
     @property
     def calls(self):
-        rows = (row for row in self["rows"] if row["kind"] != "compile")
+        rows = (row for row in self["rows"] if row["kind"] not in ("compile", "loop"))
         return {row["name"].split(".<locals>.")[-1]: row["calls"] for row in rows}
 
     @property
     def codes(self):
-        return [finding["code"] for finding in self["findings"]]
+        """Those of the findings that do not depend on how fast this machine is."""
+        return [found["code"] for found in self["findings"] if found["code"] not in ADVICE]
+
+    @property
+    def advice(self):
+        return {found["code"]: found for found in self["findings"] if found["code"] in ADVICE}
 
     @property
     def shape(self):

@@ -118,8 +118,8 @@ def test_any_damage_gives_a_prefix_or_a_clear_error(sample):
 
 
 slots = st.tuples(
-    st.sampled_from([1, 2, 3, 4, 9, 16, 16, 16, 17, 17, *range(18, 27), 254, 255]),
-    st.sampled_from([0, 0, 1, 2, 6, 7, 8, 255]),
+    st.sampled_from([1, 2, 3, 4, 9, 16, 16, 16, 17, 17, *range(18, 29), 254, 255]),
+    st.sampled_from([0, 0, 1, 2, 6, 7, 8, 9, 10, 255]),
     st.sampled_from([1, 1, 1, 1, 1, 1, 1, 1, 2]),
     st.integers(1, 4),
     st.integers(0, 3) | st.integers(0, 2**64 - 1),

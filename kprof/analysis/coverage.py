@@ -27,7 +27,7 @@ class Coverage:
         self.covered_ns += int(gaps.dot(covered))
         self._open, self.last_ns = int(after[-1]), int(times[-1])
 
-        switches = np.flatnonzero(kinds >= fmt.PAUSE)
+        switches = np.flatnonzero((kinds == fmt.PAUSE) | (kinds == fmt.RESUME))
         if self._paused or len(switches):
             states = np.append(self._paused, kinds[switches] == fmt.PAUSE)
             paused = np.repeat(states, np.diff(switches + 1, prepend=0, append=len(kinds)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.tree import ROOT, Tree
+from kprof.analysis.tree import Tree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column, concatenate
 
@@ -24,6 +24,7 @@ class Spans(NamedTuple):
     self_ns: Column
     compile_ns: Column
     is_repeat: Column  # called directly by itself, so its parent has counted its time
+    adopter: Column  # the node of the span on another track that launched it, or ROOT
 
 
 class _Progress(NamedTuple):
@@ -32,6 +33,7 @@ class _Progress(NamedTuple):
     node: Column
     child_ns: Column
     compile_ns: Column
+    adopter: Column
 
 
 class Pairer:
@@ -41,24 +43,32 @@ class Pairer:
         self._tree = tree
         none = np.zeros(0, np.int64)
         self.open = Batch(none, none, none, {})  # their begins, outermost first
-        self._progress = _Progress(none, none, none)
+        self._progress = _Progress(none, none, none, none)
 
-    def pair(self, batch: Batch, row_of_label: Column) -> tuple[Spans, Column]:
-        """Return the spans that end in `batch`, and the places in it of ends that have no begin."""
+    def pair(
+        self, batch: Batch, row_of_label: Column, launchers: Column | None = None
+    ) -> tuple[Spans, Column]:
+        """Return the spans that end in `batch`, and the places in it of ends that have no begin.
+
+        `launchers` has, for each record, the node under which its track's outermost spans hang.
+        """
         carried = len(self.open)
         events = concatenate([self.open, Batch(batch.head, batch.time, batch.context, {})])
         events, origin, level, orphans = _by_track(events)
         begins, ends, closed, parent = _match(events.kind == fmt.BEGIN, level)
 
-        progress = _Progress(np.full(len(begins), -1), *np.zeros((2, len(begins)), np.int64))
+        progress = _Progress(np.full(len(begins), -1), *np.zeros((3, len(begins)), np.int64))
         was_open = np.flatnonzero(origin[begins] < carried)
         for column, earlier in zip(progress, self._progress, strict=True):
             column[was_open] = earlier[origin[begins[was_open]]]
-        node, child_ns, compile_ns = progress
+        node, child_ns, compile_ns, adopter = progress
+        if launchers is not None:
+            outermost = np.flatnonzero((parent < 0) & (node < 0))
+            adopter[outermost] = launchers[origin[begins[outermost]] - carried]
 
         begin = events[begins]
         row = row_of_label[begin.label]
-        self._place(node, row, parent, level[begins])
+        self._place(node, row, parent, level[begins], adopter)
         end_ns = events.time[ends]
         duration = (end_ns - begin.time) * closed
         nested = slice(int(np.searchsorted(parent, 0)), None)
@@ -76,7 +86,7 @@ class Pairer:
         self.open = begin[still_open]
         self._progress = _Progress(*(column[still_open] for column in progress))
         done = np.flatnonzero(closed)
-        columns = (end_ns, row, node, duration - left_out, self_ns, left_out, is_repeat)
+        columns = (end_ns, row, node, duration - left_out, self_ns, left_out, is_repeat, adopter)
         spans = Spans(begin[done], events.flags[ends[done]], *(column[done] for column in columns))
         return spans, orphans - carried
 
@@ -86,11 +96,13 @@ class Pairer:
         head = np.full(count, fmt.END | fmt.END_ABANDONED << fmt.FLAGS_SHIFT)
         return Batch(head, np.full(count, time_ns), self.open.context, {})
 
-    def _place(self, node: Column, row: Column, parent: Column, level: Column) -> None:
+    def _place(
+        self, node: Column, row: Column, parent: Column, level: Column, adopter: Column
+    ) -> None:
         """Give the new spans their nodes, level by level, since a child's follows its parent's."""
         new = np.flatnonzero(node < 0)
         for group in np.split(new, np.flatnonzero(np.diff(level[new])) + 1) if len(new) else ():
-            above = node[parent[group]] if level[group[0]] else np.full(len(group), ROOT)
+            above = node[parent[group]] if level[group[0]] else adopter[group]
             node[group] = self._tree.nodes(above, row[group])
 
 

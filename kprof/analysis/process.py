@@ -10,10 +10,11 @@ from kprof.analysis.coverage import Coverage
 from kprof.analysis.pairing import Pairer, Spans
 from kprof.analysis.sections import Sections
 from kprof.analysis.tally import grown
-from kprof.analysis.totals import Totals
+from kprof.analysis.totals import THREAD_BITS, Totals
+from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import Batch, Column
-from kprof.tracefile.header import MAX_TIME_NS
+from kprof.tracefile.batch import PARENT, Batch, Column
+from kprof.tracefile.header import MAX_TIME_NS, typed
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process
 from kprof.tracefile.writer import Label
@@ -40,6 +41,13 @@ class Life(NamedTuple):
     damage: str | None
 
 
+def span_costs(process: Process) -> list[int] | None:
+    """Return what a span of each origin cost in this process, if that was measured."""
+    measured = typed(process.header.meta, "span_ns", dict) or {}
+    costs = [typed(measured, origin, int) for origin in fmt.ORIGINS]
+    return None if None in costs else [min(max(cost, 0), 10**9) for cost in costs]
+
+
 class ProcessPass:
     def __init__(self, process: Process, totals: Totals, first_thread: int) -> None:
         self._process, self._totals = process, totals
@@ -49,7 +57,9 @@ class ProcessPass:
         self._pairer, self._sections = Pairer(totals.tree), Sections(totals.tree)
         self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._row_of_label = np.zeros(0, np.int64)
+        self._node_of_path = np.zeros(1, np.int64)  # by label; ROOT for any that is no path
         self._labels_seen = 0
+        self._span_ns = np.array(span_costs(process) or [0] * len(fmt.ORIGINS))
 
     def run(self, exit_ns: int | None, advance: Callable[[int], None] | None) -> Life:
         """Read the file. `exit_ns` is when a launcher saw the process end, in the trace's time."""
@@ -100,7 +110,9 @@ class ProcessPass:
         only_nesting = bool(nests.all())
         if nests.any():
             nesting = batch if only_nesting else batch[nests]
-            spans, orphans = self._pairer.pair(nesting, self._row_of_label)
+            paths = nesting.fields.get(PARENT)
+            launchers = None if paths is None else self._node_of_path.take(paths, mode="clip")
+            spans, orphans = self._pairer.pair(nesting, self._row_of_label, launchers)
             self._sections.note_compilations(spans)
             self._count(spans, had_time_to_pop=True)
             if len(orphans):
@@ -112,19 +124,41 @@ class ProcessPass:
             self._totals.declare(tag, self._row_of_label[declaring.label], declaring.fields[tag])
         if only_nesting:
             return
-        for label, count in self._by_label(batch.label[kinds == fmt.MARK]):
+        marks = batch[kinds == fmt.MARK]
+        self._totals.marks_ns += int(self._cost_of(marks).sum()) // 2
+        for label, count in self._by_label(marks.label):
             self._totals.marks[label.name] += count
         self._fault(STRAY_POP, batch.label[kinds == fmt.STRAY_POP])
         if (switches := (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)).any():
             self._count(self._sections.add(batch[switches], self._row_of_label), False)
+        if (kinds >= fmt.LOOP_END).any():
+            self._add_loops(batch[kinds == fmt.LOOP_END], batch[kinds == fmt.LOOP_WORKER])
+
+    def _add_loops(self, loops: Batch, workers: Batch) -> None:
+        """A loop's row has its elapsed time, and for each thread that thread's busy time."""
+        totals = self._totals
+        if len(loops):
+            spans = self._sections.finished(loops, self._row_of_label)
+            totals.add(spans, None, np.full(len(loops), self._span_ns[-1]))
+            totals.idle_ns.add(spans.row, loops.field(fmt.FIELD_IDLE).clip(0))
+        if len(workers):
+            threads = self._numbered(workers.field(fmt.FIELD_THREAD) & 0xFFFFFFFF)
+            keys = self._row_of_label[workers.label] << THREAD_BITS | threads
+            totals.by_thread.add(keys, workers.field(fmt.FIELD_BUSY).clip(0))
+
+    def _numbered(self, threads: Column) -> Column:
+        """Return this process's threads as numbers that are unique in the run."""
+        numbers = threads + self._first_thread
+        self._thread_limit = max(self._thread_limit, int(numbers.max()) + 1)
+        return numbers
+
+    def _cost_of(self, records: Batch) -> Column:
+        return self._span_ns.take(records.flags >> 2 & 3)
 
     def _count(self, spans: Spans, had_time_to_pop: bool) -> None:
         if not len(spans.row):
             return
-        self._totals.add(spans, self._first_thread)
-        self._thread_limit = max(
-            self._thread_limit, self._first_thread + int(spans.begin.thread.max()) + 1
-        )
+        self._totals.add(spans, self._numbered(spans.begin.thread), self._cost_of(spans.begin))
         if spans.end_flags.any():
             labels = spans.begin.label
             abandoned = spans.end_flags & fmt.END_ABANDONED > 0
@@ -145,6 +179,11 @@ class ProcessPass:
         labels = self._reader.labels
         new = list(itertools.islice(reversed(labels.items()), len(labels) - self._labels_seen))
         self._labels_seen = len(labels)
+        tree = self._totals.tree
         for label_id, label in reversed(new):
             self._row_of_label = grown(self._row_of_label, label_id + 1)
-            self._row_of_label[label_id] = self._totals.tree.row(label)
+            self._row_of_label[label_id] = tree.row(label)
+            if label.category == fmt.PATH and label.line in labels:
+                self._node_of_path = nodes = grown(self._node_of_path, label_id + 2, ROOT)
+                above = int(nodes.take(label.dev_id, mode="clip"))
+                nodes[label_id] = tree.node(above, tree.row(labels[label.line]))

@@ -13,7 +13,9 @@ from kprof.tracefile import layout as fmt
 MAX_TREE_DEPTH = 100  # JSON readers and writers recurse
 
 
-def build_rows(totals: Totals, first_threads: Sequence[int], wall_ns: int) -> list[Row]:
+def build_rows(
+    totals: Totals, first_threads: Sequence[int], wall_ns: int, calibrated: bool
+) -> list[Row]:
     """Return the rows, longest first. `first_threads` numbers each process's first thread."""
     count = len(totals.tree.rows)
     sums = _sums_by_row(totals)
@@ -26,6 +28,8 @@ def build_rows(totals: Totals, first_threads: Sequence[int], wall_ns: int) -> li
     threads = keys & (1 << THREAD_BITS) - 1
     process_of = (np.searchsorted(first_threads, threads, "right") - 1).tolist()
     thread_ns = amounts.tolist()
+
+    idle_ns = dict(zip(*(column.tolist() for column in totals.idle_ns.result()), strict=True))
 
     rows: list[Row] = []
     for (name, kind, space), row in totals.tree.rows.items():
@@ -61,6 +65,8 @@ def build_rows(totals: Totals, first_threads: Sequence[int], wall_ns: int) -> li
                 threads=end - start,
                 per_thread_ns=thread_ns[start:end],
                 per_process_ns=per_process,
+                idle_ns=idle_ns.get(row),
+                overhead_ns=sums["overhead_ns"][row] if calibrated else None,
                 cached=sums["cached"][row] if kind == "compile" else None,
                 bytes=totals.declared[fmt.FIELD_BYTES].get(row),
                 flops=totals.declared[fmt.FIELD_FLOPS].get(row),

@@ -25,6 +25,8 @@ class Row(TypedDict):
     threads: int
     per_thread_ns: list[int]
     per_process_ns: list[int]
+    idle_ns: int | None
+    overhead_ns: int | None
     cached: int | None
     bytes: int | None
     flops: int | None

@@ -1,9 +1,9 @@
-"""Sections as spans. A stop carries the time of its start, so they need no pairing."""
+"""Sections and parallel loops as spans. An end carries its start time, so none needs pairing."""
 
 import numpy as np
 
 from kprof.analysis.pairing import Spans
-from kprof.analysis.tree import OUTSIDE, Tree
+from kprof.analysis.tree import OUTSIDE, ROOT, Tree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column, concatenate
 
@@ -30,8 +30,9 @@ class Sections:
         _, from_end = np.unique(both.field(fmt.FIELD_SECTION)[::-1], return_index=True)
         latest = both[len(both) - 1 - from_end]
         self.running = latest[latest.kind == fmt.SECTION_START]
+        return self.finished(batch[batch.kind == fmt.SECTION_STOP], row_of_label)
 
-        stops = batch[batch.kind == fmt.SECTION_STOP]
+    def finished(self, stops: Batch, row_of_label: Column) -> Spans:
         started = stops.field(fmt.FIELD_STARTED)
         started = np.where(started < 0, stops.time, np.minimum(started, stops.time))
         begin = Batch(stops.head, started, stops.context, {})
@@ -54,4 +55,15 @@ class Sections:
         compile_ns = np.minimum(compile_ns, end_ns - begin.time)
         total_ns = end_ns - begin.time - compile_ns
         end_flags, is_repeat = np.full(count, flags, np.uint8), np.zeros(count, bool)
-        return Spans(begin, end_flags, end_ns, row, node, total_ns, total_ns, compile_ns, is_repeat)
+        return Spans(
+            begin,
+            end_flags,
+            end_ns,
+            row,
+            node,
+            total_ns,
+            total_ns,
+            compile_ns,
+            is_repeat,
+            np.full(count, ROOT),
+        )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from kprof.analysis import findings
-from kprof.analysis.process import Life, ProcessPass
+from kprof.analysis import advice, findings
+from kprof.analysis.process import Life, ProcessPass, span_costs
 from kprof.analysis.rows import build_rows, build_tree
 from kprof.analysis.schema import SCHEMA, Mark, Meta, ProcessFacts, SummaryData
 from kprof.analysis.totals import Totals
@@ -32,22 +32,31 @@ def summarize(run: Run, advance: Callable[[int], None] | None = None) -> Summary
     accounted_ns, paused_ns = _accounted(lives)
     losses = findings.losses_after_pass(run, lives)
     marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
-    return SummaryData(
+    totals.discount_workers()
+    calibrated = bool(lives) and all(map(span_costs, run.processes))
+    summary = SummaryData(
         schema=SCHEMA,
         complete=not losses,
         wall_ns=wall_ns,
         untracked_ns=max(wall_ns - accounted_ns, 0),
         paused_ns=paused_ns,
-        overhead_ns=None,
+        overhead_ns=int(totals.by_node["overhead_ns"].sum()) + totals.marks_ns
+        if calibrated
+        else None,
         processes=len(lives),
         dropped_events=sum(process.header.dropped for process in run.processes),
         meta=_meta(run, lives),
-        rows=build_rows(totals, [life.first_thread for life in lives], wall_ns),
+        rows=build_rows(totals, [life.first_thread for life in lives], wall_ns, calibrated),
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
         memory=[],
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
     )
+    summary["findings"] += advice.advise(summary)
+    summary["findings"].sort(
+        key=lambda found: ("error", "warning", "info").index(found["severity"])
+    )
+    return summary
 
 
 def _interval(life: Life) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Column
 from kprof.tracefile.writer import Label
 
-NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns")
+NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns", "overhead_ns")
 THREAD_BITS = 40
 _NO_MINIMUM = np.iinfo(np.int64).max
 
@@ -28,12 +28,15 @@ class Totals:
             fmt.FIELD_BYTES: Counter(),
             fmt.FIELD_FLOPS: Counter(),
         }
+        self.adopted = Tally()  # node << THREAD_BITS | thread: time in the spans of its workers
+        self.idle_ns = Tally()  # by the row of a parallel loop
+        self.marks_ns = 0  # what marks cost
         self.marks: Counter[str] = Counter()
         #: Spans that did not pair as they should, by what went wrong and where.
         self.faults: Counter[tuple[str, Label]] = Counter()
 
-    def add(self, spans: Spans, first_thread: int) -> None:
-        """Count spans from the process whose threads are numbered from `first_thread`."""
+    def add(self, spans: Spans, threads: Column | None, overhead_ns: Column) -> None:
+        """Count spans. `threads` numbers those that ran them, unless others are to be credited."""
         flags, node, row, total_ns = spans.end_flags, spans.node, spans.row, spans.total_ns
         is_call = flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
         once = ~spans.is_repeat
@@ -44,14 +47,19 @@ class Totals:
             "total_ns": total_ns * once,
             "self_ns": spans.self_ns,
             "compile_ns": spans.compile_ns * once,
+            "overhead_ns": overhead_ns,
         }
         for name, amount in amounts.items():
             self.by_node[name] = sums = grown(self.by_node[name], len(self.tree.row_of))
             if amount.any():
                 np.add.at(sums, node, amount.astype(np.int64, copy=False))
 
-        counted_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]
-        self.by_thread.add(row << THREAD_BITS | spans.begin.thread + first_thread, counted_ns)
+        if threads is not None:
+            counted_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]
+            self.by_thread.add(row << THREAD_BITS | threads, counted_ns)
+            if (chosen := np.flatnonzero(spans.adopter)).size:
+                keys = spans.adopter[chosen] << THREAD_BITS | threads[chosen]
+                self.adopted.add(keys, total_ns[chosen])
 
         if not is_call.all():
             row, total_ns = row[is_call], total_ns[is_call]
@@ -68,3 +76,12 @@ class Totals:
             tally.add(rows, half)
             for row, amount in zip(*(column.tolist() for column in tally.result()), strict=True):
                 self.declared[tag][row] += amount << shift
+
+    def discount_workers(self) -> None:
+        """Take out of each launcher's own time the spans of its busiest worker. Call it once."""
+        keys, amounts = self.adopted.result()
+        for name, sums in self.by_node.items():
+            self.by_node[name] = grown(sums, len(self.tree.row_of))
+        busiest = np.zeros_like(self.by_node["self_ns"])
+        np.maximum.at(busiest, keys >> THREAD_BITS, amounts)
+        self.by_node["self_ns"] = (self.by_node["self_ns"] - busiest).clip(0)

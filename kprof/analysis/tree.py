@@ -38,7 +38,9 @@ class Tree:
         key = RowKey(
             label.name,
             fmt.CATEGORY_NAMES[label.category] if known else "other",
-            space_name(label.dev_id) if fmt.is_numbered(label.category) else "",
+            space_name(label.dev_id)
+            if fmt.is_numbered(label.category) or label.category == fmt.LOOP
+            else "",
         )
         row = self.rows.setdefault(key, len(self.rows))
         if row == len(self.sources):
@@ -51,10 +53,10 @@ class Tree:
         """Return the node for each row under each parent node."""
         count = len(self.rows)
         pairs, index = distinct(parents * count + rows)
-        found: Column = np.array([self._node(*divmod(pair, count)) for pair in pairs.tolist()])
+        found: Column = np.array([self.node(*divmod(pair, count)) for pair in pairs.tolist()])
         return found.take(index)
 
-    def _node(self, parent: int, row: int) -> int:
+    def node(self, parent: int, row: int) -> int:
         if self.row_of[parent] == row:
             return parent
         node = self._nodes.setdefault((parent, row), len(self.row_of))

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from kprof._version import __version__
-from kprof.cli import doctor, events, report, run
+from kprof.cli import doctor, events, report, run, scale
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
-_COMMANDS = {"run": run, "report": report, "events": events, "doctor": doctor}
+_COMMANDS = {"run": run, "report": report, "events": events, "scale": scale, "doctor": doctor}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

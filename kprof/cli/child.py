@@ -15,7 +15,10 @@ _FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def run(
-    command: Sequence[str], environment: Mapping[str, str], on_start: Callable[[int], None]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    on_start: Callable[[int], None],
+    stdout: int | None,
 ) -> int:
     """Run a command to its end. Return its status, which is minus the signal if one killed it."""
     process: subprocess.Popen[bytes] | None = None
@@ -37,7 +40,7 @@ def run(
             previous[number] = signal.signal(number, forward)
     witness = Witness() if hasattr(os, "fork") else None
     try:
-        process = subprocess.Popen(command, env=environment, close_fds=False)
+        process = subprocess.Popen(command, env=environment, close_fds=False, stdout=stdout)
         for number in early:
             process.send_signal(number)
         on_start(process.pid)

@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
+    from kprof.report.canvas import Canvas
 
 _NARROWEST, _WIDEST = 60, 120
 _WORTH_A_BAR = 48 << 20  # bytes of trace; less is read before a bar could be seen
 
 
 def print_report(summary: "SummaryData", output: TextIO, top: int | None = None) -> None:
-    from kprof.report.canvas import Canvas
     from kprof.report.text import draw_report
 
-    canvas = draw_report(summary, Canvas(_width(output), output.encoding or "utf-8"), top)
+    print_canvas(lambda canvas: draw_report(summary, canvas, top), output)
+
+
+def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:
+    from kprof.report.canvas import Canvas
+
+    canvas = draw(Canvas(_width(output), output.encoding or "utf-8"))
     if not _is_terminal(output) or os.environ.get("NO_COLOR"):
         print(canvas.plain(), file=output)
         return

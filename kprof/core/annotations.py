@@ -16,9 +16,10 @@ Annotatable = TypeVar(
 )
 KernelKind = Literal["for", "reduce", "scan"]
 
-_KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
+KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
 _SERIAL = 1  # device_id("Serial"), spelled out so that annotating does not load the event classes
 _ALL_OF_SERIAL = 0
+_THREADS = 6 << 24 | 1
 
 engine.set_task_finder(current_task_track)
 push_region = engine.push_region
@@ -37,10 +38,13 @@ class Annotation(engine.Span):
         wrapped: Annotatable = wrap(self, function)
         return wrapped
 
-    def _for_function(self, name: str, file: str, line: int, subject: int) -> "Annotation":
+    def _for_function(
+        self, name: str, file: str, line: int, subject: int, parallel: bool
+    ) -> "Annotation":
+        dev_id = _THREADS if parallel and self._dev_id else self._dev_id
         name = name if isinstance(self, _Unnamed) else self._name
         return Annotation(
-            self._category, name, self._dev_id, file, line, self._bytes, self._flops, subject
+            self._category, name, dev_id, file, line, self._bytes, self._flops, subject
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,7 +93,7 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
 
     `kind` says which events it emits. `bytes` and `flops` declare the work of one call.
     """
-    category = _KERNEL_CATEGORIES.get(kind) if isinstance(kind, str) else None
+    category = KERNEL_CATEGORIES.get(kind) if isinstance(kind, str) else None
     if category is None:
         raise ValueError(f"kind must be 'for', 'reduce' or 'scan', not {kind!r}")
     bytes = -1 if bytes is None else _amount("bytes", bytes)

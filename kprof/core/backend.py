@@ -34,5 +34,6 @@ def announce_fallback() -> None:
         os.environ[_ANNOUNCED] = "1"
         notify(
             f"using the slower Python engine, as the C engine {fallback_reason}. "
+            "Annotations inside compiled code do nothing on it. "
             "Install a C compiler and reinstall kprof, or set KPROF_ENGINE=python to hide this."
         )

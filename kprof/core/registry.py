@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import Callback, Callbacks, E, EventSet, callbacks_of, slot_of
 from kprof.core.faults import FaultReporter
+from kprof.core.notices import notify
 from kprof.events import Event
 from kprof.events._catalog import SLOTS
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
@@ -41,6 +42,7 @@ class Registration(Generic[L]):
 
     def unregister(self) -> None:
         """Stop delivery, then call the listener's `finalize()` if it has one. Safe to repeat."""
+        _flush()
         with _lock:
             if _registered.pop(self, None) is None:
                 return
@@ -93,6 +95,7 @@ def set_callbacks(event_set: EventSet) -> None:
     }
     if callbacks:
         announce_fallback()
+    _flush()
     with _lock:
         # Changing one slot inside a span must not cost the set that span's end.
         since = _own.since if _own else engine.next_epoch()
@@ -114,6 +117,14 @@ def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], N
             set_callbacks(event_set)
 
     return set_callback
+
+
+def _flush() -> None:
+    if missed := engine.flush():
+        notify(
+            f"listeners missed {missed:,} events from compiled code, as its queue was full. "
+            "Record a trace, which has no such limit, and replay it."
+        )
 
 
 def _publish() -> None:
@@ -138,6 +149,7 @@ def _on_error(entry: list[Any], error: BaseException) -> None:
 @atexit.register
 def _stop_delivery() -> None:
     global _exited
+    _flush()
     with _lock:
         _exited = True
         _publish()

@@ -9,6 +9,7 @@ import threading
 from typing import NamedTuple
 
 from kprof._version import __version__
+from kprof.core import calibration
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import origin
@@ -30,6 +31,13 @@ class Target(NamedTuple):
 lock = threading.RLock()
 _open: dict[Target, int] = {}
 _paused = False
+_span_ns: dict[str, int] = {}  # measured once, and passed on to workers
+
+
+def calibrate(folder: str) -> None:
+    with lock:
+        if not (_span_ns or _open or engine.clock_name() == "manual"):
+            _span_ns.update(calibration.measure(folder))
 
 
 def start(target: Target, worker: bool) -> None:
@@ -41,6 +49,7 @@ def start(target: Target, worker: bool) -> None:
         "token": target.token,
         "command": sys.orig_argv,
         "engine": engine.NAME,
+        "span_ns": {} if manual else _span_ns,
         "clock": engine.clock_name(),
         "clock_domain": f"manual {os.getpid()}" if manual else origin.clock_domain(),
         "versions": {"kprof": __version__, "python": sys.version.split()[0]},
@@ -93,12 +102,13 @@ def set_paused(paused: bool) -> None:
 
 def describe() -> str:
     """Return what a worker needs to join this process's recordings."""
-    return json.dumps({"paused": _paused, "targets": targets()})
+    return json.dumps({"paused": _paused, "targets": targets(), "span_ns": _span_ns})
 
 
-def parse(description: str) -> tuple[list[Target], bool]:
-    """Return the targets in a description, and whether they are paused."""
+def adopt(description: str) -> tuple[list[Target], bool]:
+    """Return the targets in a description, and whether they are paused. Keep its costs."""
     data = json.loads(description)
+    _span_ns.update(data["span_ns"])
     return [Target(*fields) for fields in data["targets"]], bool(data["paused"])
 
 

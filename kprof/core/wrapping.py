@@ -35,7 +35,9 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
     if not callable(target):
         raise TypeError(f"kprof can annotate a function or a property, not {target!r}")
 
-    span = annotation._for_function(default_name(target), *source_of(target), id(target))
+    span = annotation._for_function(
+        default_name(target), *source_of(target), id(target), _is_parallel(target)
+    )
     if inspect.isgeneratorfunction(target):
         return functools.wraps(target)(_generator(span, target))
     if inspect.iscoroutinefunction(target):
@@ -47,6 +49,15 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
         return wrapper if target.__name__ in _IMPLICIT else engine.traced(target, span, wrapper)
     proxy = _Proxy(span, target)
     return engine.traced(target, span, proxy) if hasattr(type(target), "__numba__") else proxy
+
+
+def _is_parallel(target: Any) -> bool:
+    return hasattr(type(target), "__numba__") and bool(target.targetoptions.get("parallel"))
+
+
+def annotated_parts(value: Any) -> tuple["Annotation", Any] | None:
+    """Return the span and the object under it, if `value` is an annotated callable object."""
+    return (value._kprof_span, value.__wrapped__) if isinstance(value, _Proxy) else None
 
 
 def _function(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -136,6 +147,19 @@ class _Proxy:
         if bound is target:
             return self
         return _Proxy(self._kprof_span, bound) if callable(bound) else bound
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """What compiled code gets when it is handed this object: a function that calls it."""
+        if not hasattr(type(self.__wrapped__), "__numba__"):
+            raise AttributeError("_numba_type_")
+
+        def call(*args: Any) -> Any:
+            return self(*args)
+
+        call.__module__ = "numba"  # so that its compilation is not taken for the user's
+        vars(self)["_kprof_caller"] = caller = sys.modules["numba"].njit(call)
+        return caller._numba_type_
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)

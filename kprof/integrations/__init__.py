@@ -38,10 +38,11 @@ def note_versions() -> None:
 
 
 def _hook_numba(numba: ModuleType) -> None:
-    from kprof.integrations.numba import calls, compilation
+    from kprof.integrations.numba import calls, compilation, loops
 
     with sinks.lock:
         if _users and not _patches:
             calls.install(_patches)
             compilation.install(_patches)
+            loops.install(_patches)
     note_versions()

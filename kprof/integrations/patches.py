@@ -1,6 +1,7 @@
 """Replacing other libraries' methods, in a way that can be undone."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from kprof.core.notices import notify
@@ -15,11 +16,12 @@ class Patches:
     def __bool__(self) -> bool:
         return bool(self._undo)
 
-    def wrap(self, owner: type, name: str, make: Callable[[Any], Any]) -> None:
+    def wrap(self, owner: type | ModuleType, name: str, make: Callable[[Any], Any]) -> None:
         """Replace a method with `make(method)`. If there is no such method, say so and go on."""
-        method = next((vars(base)[name] for base in owner.__mro__ if name in vars(base)), None)
+        bases = getattr(owner, "__mro__", [owner])
+        method = next((vars(base)[name] for base in bases if name in vars(base)), None)
         if not callable(method):
-            notify(f"{owner.__module__}.{owner.__name__} has no {name}, so it is not recorded")
+            notify(f"{owner.__name__} has no {name}, so it is not recorded")
             return
         before, replacement = vars(owner).get(name, _INHERITED), make(method)
 

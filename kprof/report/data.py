@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Mapping
 from typing import TextIO
 
 from kprof.analysis.schema import Row, SummaryData
@@ -12,7 +13,7 @@ _ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")
 _RUN_COLUMNS = ["wall_ns", "complete", "dropped_events"]
 
 
-def write_json(summary: SummaryData, output: TextIO) -> None:
+def write_json(summary: Mapping[str, object], output: TextIO) -> None:
     """Write ASCII JSON, with one line for each row, so that a stored summary diffs well."""
     parts = []
     for key, value in summary.items():

@@ -4,8 +4,8 @@ import os
 import shlex
 from collections.abc import Callable
 
+from kprof.analysis import units
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
-from kprof.report import units
 from kprof.report.canvas import Canvas
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
@@ -42,6 +42,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
             _ranking(Table(canvas, summary["wall_ns"], title, "mean"), chosen, top or limit, notes)
 
     table("Top kernels", KERNEL_KINDS, TOP_KERNELS, _kernel_notes)
+    table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
     _marks(summary, canvas, top or TOP_OTHERS)
@@ -61,6 +62,8 @@ def _heading(summary: SummaryData, canvas: Canvas) -> None:
     if meta["exit_status"]:
         status = meta["exit_status"]
         facts.append(f"exit status {status}" if status > 0 else f"ended by signal {-status}")
+    if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= summary["wall_ns"]:
+        facts.append(f"kprof added about {units.duration(summary['overhead_ns'])}")
     if summary["dropped_events"]:
         facts.append(f"{summary['dropped_events']:,} events dropped")
     canvas.paragraph(", ".join(facts))
@@ -118,6 +121,16 @@ def _kernel_notes(row: Row) -> str:
     if row["compile_ns"]:
         notes.append(f"+{units.duration(row['compile_ns'])} compiling")
     return ", ".join(filter(None, notes))
+
+
+def _loop_notes(row: Row) -> str:
+    busy, idle_ns = row["per_thread_ns"], row["idle_ns"] or 0
+    if len(busy) <= 4:
+        times = ", ".join(map(units.duration, busy))
+    else:
+        times = f"{units.duration(min(busy))} to {units.duration(max(busy))}"
+    idle = f"; {units.percent(idle_ns / (idle_ns + sum(busy)))} idle" if idle_ns else ""
+    return f"{units.plural(len(busy), 'worker')} busy for {times}{idle}"
 
 
 def _compile_notes(row: Row) -> str:

@@ -10,7 +10,9 @@ from kprof.tracefile import layout as fmt
 
 Column: TypeAlias = NDArray[Any]
 
-EVENT_ID = 0  # a field that the reader works out, as the file does not store it
+# Fields that the reader works out from the records before.
+EVENT_ID = -1
+PARENT = -2  # the label of the path under which a worker of a parallel loop runs
 
 
 class Batch:

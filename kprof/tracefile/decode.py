@@ -3,12 +3,12 @@
 import numpy as np
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import EVENT_ID, Batch, Column, refs_of
+from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, refs_of
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.writer import Label
 
 _LABEL_IDS = 1 << 22  # more than a writer hands out; it bounds the tables indexed by id
-_FIELDS = (fmt.FIELD_BYTES, fmt.FIELD_FLOPS, fmt.FIELD_SECTION, fmt.FIELD_STARTED)
+_FIELDS = range(fmt.FIELD_BYTES, fmt.FIELD_BUSY + 1)
 
 
 class Decoder:
@@ -28,12 +28,15 @@ class Decoder:
         heads, kinds = heads[:good], kinds[:good]
         self._read_texts(slots, kinds)
 
-        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.RESUME))
-        context = _fill_forward(np.flatnonzero(kinds == fmt.CONTEXT), values, timed)
-        batch = Batch(heads[timed], values[timed], context, {})
+        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.LOOP_WORKER))
+        contexts = np.flatnonzero(kinds == fmt.CONTEXT)
+        batch = Batch(heads[timed], values[timed], _fill_forward(contexts, values, timed), {})
+        if refs_of(heads[contexts]).any():
+            batch.fields[PARENT] = _fill_forward(contexts, refs_of(heads), timed)
         self._read_fields(batch, timed, heads, kinds, values)
 
-        known = self._defined.take(batch.label, mode="clip") | (batch.kind >= fmt.PAUSE)
+        needs_none = (batch.kind == fmt.PAUSE) | (batch.kind == fmt.RESUME)
+        known = self._defined.take(batch.label, mode="clip") | needs_none
         sound = _first_true(~known | (batch.time >= MAX_TIME_NS))
         return batch[:sound], good if sound == len(batch) else int(timed[sound])
 

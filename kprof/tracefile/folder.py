@@ -68,7 +68,7 @@ def prepare(folder: str) -> Contents:
     if not (real or contents.manifests):
         foreign = contents.others + contents.files
         hidden = [name for name in os.listdir(folder) if name.startswith(".")]
-        if foreign or set(hidden) - {".DS_Store"}:
+        if foreign or any(not name.startswith((".DS_Store", ".calibration-")) for name in hidden):
             raise TraceError(f"{folder} has other files and is not a trace; choose another path")
     return contents._replace(files=real)
 

@@ -35,7 +35,7 @@ CHUNK_HEADER_SIZE: Final = 64
 COUNT_MASK: Final = 0xFFFFF
 HASH_FACTOR: Final = 0x9E3779B97F4A7C15
 BLOCK: Final = 4096
-MAX_CHUNK: Final = 256 * 1024
+MAX_CHUNK: Final = 2 << 20
 
 # A slot is two words. The first is kind:8, flags:8, length:16, ref:32, lowest bits first.
 SLOT: Final = struct.Struct("<QQ")
@@ -61,6 +61,8 @@ SECTION_DESTROY: Final = 22
 STRAY_POP: Final = 23
 PAUSE: Final = 24
 RESUME: Final = 25
+LOOP_END: Final = 26
+LOOP_WORKER: Final = 27
 # Kinds that continue a record.
 FIRST_CONTINUATION: Final = 240
 FIELD: Final = 254
@@ -68,6 +70,11 @@ TEXT: Final = 255
 
 BEGIN_PUSHED: Final = 1
 BEGIN_NUMBERED: Final = 2
+# Two bits of a begin or a mark say how it was emitted, which decides what it cost.
+BEGIN_CALL: Final = 4
+BEGIN_HOOK: Final = 8
+BEGIN_NATIVE: Final = 12
+ORIGINS: Final = ("block", "call", "hook", "native")
 END_FORCED: Final = 1
 END_ABANDONED: Final = 2
 END_CACHED: Final = 4
@@ -77,6 +84,9 @@ FIELD_BYTES: Final = 1
 FIELD_FLOPS: Final = 2
 FIELD_SECTION: Final = 3
 FIELD_STARTED: Final = 4
+FIELD_IDLE: Final = 5
+FIELD_THREAD: Final = 6
+FIELD_BUSY: Final = 7
 
 # What a label names.
 REGION: Final = 0
@@ -88,6 +98,8 @@ COPY: Final = 5
 COMPILE: Final = 6
 SECTION: Final = 7
 INSTANT: Final = 8
+LOOP: Final = 9
+PATH: Final = 10  # a chain of open spans: `dev_id` is the path above, and `line` the last label
 CATEGORY_NAMES: Final = (
     "region",
     "for",
@@ -98,6 +110,7 @@ CATEGORY_NAMES: Final = (
     "compile",
     "section",
     "mark",
+    "loop",
 )
 
 # The order in which the engines and the reader offer values to an event class.

@@ -5,10 +5,11 @@
 
 enum { STACK_RESERVE = 64 * 1024 };
 
-static PyObject *timed_call(Here *here, Span *span, vectorcallfunc call, PyObject *callable,
-                            PyObject *const *args, size_t count, PyObject *names) {
+static PyObject *timed_call(Here *here, Span *span, uint8_t origin, vectorcallfunc call,
+                            PyObject *callable, PyObject *const *args, size_t count,
+                            PyObject *names) {
     uint64_t owner = new_owner();
-    if (open_span(here, span, owner) < 0) return NULL;
+    if (open_span(here, span, owner, origin) < 0) return NULL;
     PyObject *result = call(callable, args, count, names);
     if (close_span(owner, 0) < 0) Py_CLEAR(result);
     return result;
@@ -27,7 +28,7 @@ static PyObject *found_call(PyObject *span, PyObject *subject, vectorcallfunc ca
         if (top->subject == (uintptr_t)subject || top->category == KP_COMPILE)
             return call(callable, args, count, names);
     }
-    return timed_call(here, (Span *)span, call, callable, args, count, names);
+    return timed_call(here, (Span *)span, KP_BEGIN_HOOK, call, callable, args, count, names);
 }
 
 /* Traced and Hook: both call `target`, and both bind like a function. */
@@ -112,8 +113,8 @@ static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t cou
     if (!kp_watchers()) return PyObject_Vectorcall(self->target, args, count, names);
     Here *here = find_here();
     if (!here) return NULL;
-    return timed_call(here, (Span *)self->spans, PyObject_Vectorcall, self->target, args, count,
-                      names);
+    return timed_call(here, (Span *)self->spans, KP_BEGIN_CALL, PyObject_Vectorcall, self->target,
+                      args, count, names);
 }
 
 static PyObject *traced_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {

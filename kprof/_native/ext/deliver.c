@@ -60,37 +60,99 @@ static void handle_error(PyObject *entry, Pending *interrupt) {
     else PyErr_Fetch(&interrupt->type, &interrupt->value, &interrupt->traceback);
 }
 
-int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name,
-            uint32_t dev_id) {
-    PyObject *key = PyLong_FromLong(record->kind * 256 + category);
-    if (!key) return -1;
-    PyObject *route = Py_XNewRef(PyDict_GetItem(routes, key));
-    Py_DECREF(key);
-    if (!route) return 0;
+static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
+    if (event->name) return Py_NewRef(event->name);
+    if (event->kind == KP_END) return Py_NewRef(Py_None);
+    const kp_label *label = kprof_label_get(event->label);
+    *dev_id = label->dev_id;
+    return PyUnicode_DecodeUTF8(label->name.bytes, (Py_ssize_t)label->name.size, "surrogatepass");
+}
 
-    const uint64_t numbers[ATTRIBUTE_COUNT] = {
-        [TIME_NS] = (uint64_t)record->time_ns, [PID] = kprof_state.pid,
-        [TRACK_ID] = here->track->id,          [DEV_ID] = dev_id,
-        [EVENT_ID] = record->event_id,         [SECTION_ID] = record->event_id,
+static void call_listeners(const kp_event *told, Pending *interrupt) {
+    PyObject *key = PyLong_FromLong(told->kind * 256 + told->category);
+    PyObject *route = key ? Py_XNewRef(PyDict_GetItem(routes, key)) : NULL;
+    Py_XDECREF(key);
+    uint64_t numbers[ATTRIBUTE_COUNT] = {
+        [TIME_NS] = (uint64_t)told->time_ns, [PID] = kprof_state.pid,
+        [TRACK_ID] = told->track,            [DEV_ID] = told->dev_id,
+        [EVENT_ID] = told->event_id,         [SECTION_ID] = told->event_id,
     };
-    PyObject *entries = PyTuple_GET_ITEM(route, 2), *event = NULL;
-    Pending interrupt = {0};
-    here->delivering = true;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(entries); i++) {
-        PyObject *entry = PyTuple_GET_ITEM(entries, i);
+    PyObject *name = route ? name_of(told, &numbers[DEV_ID]) : NULL, *event = NULL;
+    if (!name) PyErr_Clear(); /* out of memory, or no route: either way, nobody is told */
+    for (Py_ssize_t i = 0; name && i < PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, 2)); i++) {
+        PyObject *entry = PyTuple_GET_ITEM(PyTuple_GET_ITEM(route, 2), i);
         unsigned long since = PyLong_AsUnsignedLong(PyList_GET_ITEM(entry, 0));
-        if (since <= record->after || since > record->upto) continue;
+        if (since <= told->after || since > told->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
         if (!event) event = build_event(route, numbers, name);
         PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
         if (result) Py_DECREF(result);
-        else handle_error(entry, &interrupt);
+        else handle_error(entry, interrupt);
         Py_DECREF(callback);
     }
     Py_XDECREF(event);
-    Py_DECREF(route);
-    here->delivering = false;
-    if (!interrupt.type) return 0;
-    PyErr_Restore(interrupt.type, interrupt.value, interrupt.traceback);
+    Py_XDECREF(name);
+    Py_XDECREF(route);
+}
+
+/* One thread at a time empties the queue, which keeps it in order. This is its process's id, so
+ * that a forked child does not wait for a thread that it lacks. */
+static uint32_t draining;
+
+static void drain(Pending *interrupt) {
+    draining = kprof_state.pid;
+    kp_event event;
+    while (kprof_dequeue(&event)) {
+        call_listeners(&event, interrupt);
+        Py_XDECREF((PyObject *)event.name);
+    }
+    draining = 0;
+}
+
+static int finish(Here *here, Pending *interrupt) {
+    *here->muted = false;
+    if (!interrupt->type) return 0;
+    PyErr_Restore(interrupt->type, interrupt->value, interrupt->traceback);
     return -1;
+}
+
+int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name,
+            uint32_t dev_id) {
+    kp_event event = kp_event_of(record, here->track, category);
+    event.name = name;
+    event.dev_id = dev_id;
+    bool busy = draining == kprof_state.pid;
+    if (KP_UNLIKELY(busy) && kprof_enqueue(&event)) { /* it must not overtake those that wait */
+        Py_INCREF(name);
+        return 0;
+    }
+    Pending interrupt = {0};
+    *here->muted = true;
+    if (KP_UNLIKELY(kprof_state.queued) && !busy) drain(&interrupt);
+    call_listeners(&event, &interrupt);
+    return finish(here, &interrupt);
+}
+
+PyObject *flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    Here *here = find_here();
+    if (!here) return NULL;
+    if (*here->muted) return PyLong_FromLong(0);
+    /* Not for ever: the thread that is draining may be waiting for a lock of the caller's. */
+    for (int tries = 0; draining == kprof_state.pid && tries < 2000; tries++) {
+        Py_BEGIN_ALLOW_THREADS
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        Py_END_ALLOW_THREADS
+    }
+    Pending interrupt = {0};
+    *here->muted = true;
+    if (kprof_state.queued && draining != kprof_state.pid) drain(&interrupt);
+    return finish(here, &interrupt) < 0 ? NULL : PyLong_FromUnsignedLongLong(kprof_take_missed());
+}
+
+PyObject *set_muted(PyObject *Py_UNUSED(module), PyObject *muted) {
+    Here *here = find_here();
+    if (!here) return NULL;
+    bool before = *here->muted;
+    *here->muted = muted == Py_True;
+    return PyBool_FromLong(before);
 }

@@ -16,7 +16,7 @@ typedef struct {
     kp_thread *thread;
     kp_track *track;
     uint64_t state_id, context_version; /* `track` holds while these two do */
-    bool delivering;
+    bool *muted;
 } Here;
 
 typedef struct {
@@ -41,8 +41,9 @@ extern PyTypeObject TrackType;
 Here *find_here(void);
 PyObject *set_task_finder(PyObject *module, PyObject *finder);
 
-/* label.c. Neither function raises. */
+/* label.c. None of the three raises. */
 uint32_t span_label(Span *span);
+uint32_t intern_span(Span *span);
 uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id);
 /* Points `text` at a string's UTF-8. Returns the object that owns the bytes, or NULL. */
 PyObject *encode_text(PyObject *string, kp_text *text);
@@ -51,16 +52,18 @@ PyObject *encode_text(PyObject *string, kp_text *text);
 int deliver_init(void);
 int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name, uint32_t dev_id);
 PyObject *set_routes(PyObject *module, PyObject *args);
+PyObject *set_muted(PyObject *module, PyObject *muted);
+PyObject *flush(PyObject *module, PyObject *unused);
 
 static inline bool listeners_can_hear(const Here *here) {
-    return kp_watchers() & KP_WATCH_LISTENERS && !here->delivering;
+    return kp_watchers() & KP_WATCH_LISTENERS && !*here->muted;
 }
 
 /* span.c */
 extern PyTypeObject SpanType;
 uint64_t new_owner(void);
 PyObject *span_like(Span *model, PyObject *name);
-int open_span(Here *here, Span *span, uint64_t owner);
+int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin);
 /* Keeps an exception that is in flight, and returns -1 if one is set afterwards. */
 int close_span(uint64_t owner, uint8_t flags);
 PyObject *push_region(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
@@ -73,5 +76,12 @@ extern PyTypeObject TracedType, HookType;
 PyObject *shortcut(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
+
+/* jit.c */
+PyObject *native_symbols(PyObject *module, PyObject *unused);
+PyObject *watch_parallel_for(PyObject *module, PyObject *address);
+PyObject *name_loop(PyObject *module, PyObject *args);
+PyObject *record_all_loops(PyObject *module, PyObject *all);
+PyObject *emit_native_spans(PyObject *module, PyObject *times);
 
 #endif

@@ -36,6 +36,17 @@ PyObject *set_task_finder(PyObject *Py_UNUSED(module), PyObject *finder) {
     Py_RETURN_NONE;
 }
 
+static bool still_holds(const Here *known, const PyThreadState *state) {
+    return known->track && known->context_version == state->context_ver &&
+           known->state_id == state->id;
+}
+
+/* For native code, which may not hold the GIL, and so cannot ask the finder. */
+static kp_track *known_task_track(void) {
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    return state && still_holds(&here, state) ? here.track : NULL;
+}
+
 static Here *look_again(PyThreadState *state) {
     if (!(here.thread = kprof_thread())) return (Here *)PyErr_NoMemory();
     kp_track *track = kprof_thread_track(here.thread);
@@ -46,6 +57,9 @@ static Here *look_again(PyThreadState *state) {
         if (Py_IS_TYPE(found, &TrackType)) track = &((Track *)found)->track;
         Py_DECREF(found);
     }
+    bool in_task = track != kprof_thread_track(here.thread);
+    kprof_thread_set_task(here.thread, in_task ? known_task_track : NULL);
+    here.muted = kprof_thread_muted(here.thread);
     here.track = track;
     here.state_id = state->id;
     here.context_version = state->context_ver;
@@ -57,8 +71,5 @@ static Here *look_again(PyThreadState *state) {
 Here *find_here(void) {
     PyThreadState *state = PyThreadState_Get();
     Here *known = &here;
-    if (known->track && known->context_version == state->context_ver &&
-        known->state_id == state->id)
-        return known;
-    return look_again(state);
+    return still_holds(known, state) ? known : look_again(state);
 }

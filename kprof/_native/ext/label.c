@@ -59,10 +59,14 @@ uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id) {
     return label;
 }
 
+uint32_t intern_span(Span *span) {
+    PyObject *file = span->file == Py_None ? NULL : span->file;
+    return intern(span->name, span->category, span->dev_id, file, span->line);
+}
+
 uint32_t span_label(Span *span) {
     if (span->label) return span->label;
     if (span->file == Py_None) return caller_label(span->name, span->category, span->dev_id);
-    if (kp_watchers() & KP_WATCH_SINKS)
-        span->label = intern(span->name, span->category, span->dev_id, span->file, span->line);
+    if (kp_watchers() & KP_WATCH_SINKS) span->label = intern_span(span);
     return span->label;
 }

@@ -58,12 +58,13 @@ int close_span(uint64_t owner, uint8_t flags) {
     return -1;
 }
 
-int open_span(Here *here, Span *span, uint64_t owner) {
+int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin) {
     kp_field fields[2];
     kp_record record = {.fields = fields};
     if (span->bytes >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_BYTES, span->bytes};
     if (span->flops >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_FLOPS, span->flops};
     kp_frame frame = {.owner = owner, .subject = span->subject, .category = span->category};
+    frame.origin = origin;
     frame.label = span_label(span);
     frame.heard = listeners_can_hear(here);
     if (kprof_begin(here->thread, here->track, &frame, &record) && frame.heard &&
@@ -109,7 +110,7 @@ static void span_dealloc(Span *self) {
 static PyObject *span_enter(Span *self, PyObject *Py_UNUSED(unused)) {
     if (kp_watchers()) {
         Here *here = find_here();
-        if (!here || open_span(here, self, self->owner) < 0) return NULL;
+        if (!here || open_span(here, self, self->owner, 0) < 0) return NULL;
         self->ever_opened = true;
     }
     Py_RETURN_NONE;

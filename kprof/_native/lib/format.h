@@ -8,6 +8,7 @@
 #error "The C engine writes little-endian words; this machine must use the Python engine."
 #endif
 
+#define KP_THREADS_DEV_ID 0x06000001
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 
 enum {
@@ -18,7 +19,7 @@ enum {
     KP_LOSS_WRITE_FAILED = 2,
     KP_LOSS_TOO_DEEP = 4,
     KP_BLOCK = 4096,
-    KP_MAX_CHUNK = 262144,
+    KP_MAX_CHUNK = 2097152,
     KP_COUNT_MASK = 1048575,
     KP_FLAGS_SHIFT = 8,
     KP_LENGTH_SHIFT = 16,
@@ -36,11 +37,16 @@ enum {
     KP_STRAY_POP = 23,
     KP_PAUSE = 24,
     KP_RESUME = 25,
+    KP_LOOP_END = 26,
+    KP_LOOP_WORKER = 27,
     KP_FIELD = 254,
     KP_TEXT = 255,
 
     KP_BEGIN_PUSHED = 1,
     KP_BEGIN_NUMBERED = 2,
+    KP_BEGIN_CALL = 4,
+    KP_BEGIN_HOOK = 8,
+    KP_BEGIN_NATIVE = 12,
     KP_END_FORCED = 1,
     KP_END_ABANDONED = 2,
 
@@ -48,12 +54,17 @@ enum {
     KP_FIELD_FLOPS = 2,
     KP_FIELD_SECTION = 3,
     KP_FIELD_STARTED = 4,
+    KP_FIELD_IDLE = 5,
+    KP_FIELD_THREAD = 6,
+    KP_FIELD_BUSY = 7,
 
     KP_REGION = 0,
     KP_FOR = 1,
     KP_FENCE = 4,
     KP_COMPILE = 6,
     KP_INSTANT = 8,
+    KP_LOOP = 9,
+    KP_PATH = 10,
 
     KP_MAX_NAME_BYTES = 32768,
     KP_MAX_FILE_BYTES = 4096,

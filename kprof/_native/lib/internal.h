@@ -17,7 +17,7 @@ typedef struct {
     size_t map_size;
     uint64_t written;          /* bytes of all its chunks */
     uint64_t context, next_id; /* what a reader believes at `next` */
-    uint32_t since, number;
+    uint32_t parent, since, number;
     uint8_t *defined; /* a bit for each label */
     uint32_t defined_size;
 } kp_stream;
@@ -25,24 +25,34 @@ typedef struct {
 struct kp_thread {
     kp_clock clock;
     kp_track track;
-    uint64_t next_id, id_limit;
+    uint64_t next_id, id_limit, last_token, records;
+    bool muted;
+    kp_track *(*task_track)(void);
+    /* While it works for a parallel loop: which, in what seat, and under which path in each sink. */
+    bool in_loop;
+    kp_track loop_track;
+    uint64_t launch;
+    uint32_t seat, parents[KP_MAX_SINKS];
     kp_stream streams[KP_MAX_SINKS];
     kp_thread *next_idle;
 };
 
-typedef struct {
-    uint64_t hash;
-    uint32_t id, dev_id, line;
-    uint8_t category;
-    kp_text name, file;
-} kp_label;
+/* The track on which native code nests. */
+static inline kp_track *kp_native_track(kp_thread *thread) {
+    if (thread->in_loop) return &thread->loop_track;
+    kp_track *task = KP_UNLIKELY(thread->task_track) ? thread->task_track() : NULL;
+    return task ? task : &thread->track;
+}
+
+static inline bool kp_listeners_can_hear(const kp_thread *thread) {
+    return kp_watchers() & KP_WATCH_LISTENERS && !thread->muted;
+}
 
 /* Guards labels, sinks and idle threads. No event takes it, short of a new chunk or name. */
 extern pthread_mutex_t kp_lock;
 /* For each sink, the epoch at which it opened, or 0. */
 extern _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
 
-const kp_label *kp_label_get(uint32_t id);
 kp_text kp_text_clip(kp_text text, size_t limit);
 
 /* Moves the stream to a new chunk with room for `slots`. After one failure, it always fails. */
@@ -52,6 +62,8 @@ bool kp_sink_has_file(int index);
 void kp_sinks_after_fork(void);
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
+void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags);
+void kp_queue_after_fork(void);
 void kp_stream_release(kp_stream *stream);
 /* Unmaps a closed sink's chunks where no other thread can be writing. */
 void kp_threads_release(int index);

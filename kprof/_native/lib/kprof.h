@@ -43,7 +43,7 @@ typedef struct {
     uint64_t silent_below;
     uint32_t label; /* 0 if no sink was open */
     uint32_t epoch; /* 0 if it began during a pause */
-    uint8_t category;
+    uint8_t category, origin;
     bool heard; /* whether listeners could get its begin */
 } kp_frame;
 
@@ -55,6 +55,22 @@ typedef struct {
     uint64_t overflow; /* other spans above it that were too deep for one */
 } kp_track;
 
+typedef struct {
+    uint64_t hash;
+    uint32_t id, dev_id, line;
+    uint8_t category;
+    kp_text name, file;
+} kp_label;
+
+/* What listeners are told of a record. */
+typedef struct {
+    int64_t time_ns;
+    uint64_t event_id;
+    void *name; /* a Python string; if NULL, the label has the name and `dev_id` */
+    uint32_t label, dev_id, track, after, upto;
+    uint8_t kind, category;
+} kp_event;
+
 typedef struct kp_thread kp_thread;
 
 enum { KP_WATCH_SINKS = (1 << KP_MAX_SINKS) - 1, KP_WATCH_LISTENERS = 1 << KP_MAX_SINKS };
@@ -64,6 +80,7 @@ typedef struct {
     _Atomic uint32_t epoch;
     _Atomic bool paused;
     uint32_t pid;
+    _Alignas(64) _Atomic uint32_t queued; /* on a cache line of its own, as it changes often */
 } kp_state;
 
 KP_API extern kp_state kprof_state;
@@ -78,9 +95,21 @@ static inline uint32_t kp_live_epoch(void) {
     return atomic_load_explicit(&kprof_state.epoch, memory_order_acquire);
 }
 
+static inline kp_event kp_event_of(const kp_record *record, const kp_track *track, uint8_t category) {
+    return (kp_event){
+        .time_ns = record->time_ns, .event_id = record->event_id, .label = record->label,
+        .track = track->id, .after = record->after, .upto = record->upto,
+        .kind = record->kind, .category = category,
+    };
+}
+
 /* The calling thread's state, or NULL if memory ran out. */
 KP_API kp_thread *kprof_thread(void);
 KP_API kp_track *kprof_thread_track(kp_thread *thread);
+/* While it is true, listeners are not told of this thread's events. */
+KP_API bool *kprof_thread_muted(kp_thread *thread);
+/* Tells native code how to find the running task's track, or NULL if the thread is in no task. */
+KP_API void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void));
 KP_API void kprof_track_init(kp_track *track);
 /* Marks what is still open as abandoned, and frees the frames. */
 KP_API void kprof_track_finish(kp_thread *thread, kp_track *track);
@@ -89,7 +118,9 @@ KP_API void kprof_track_finish(kp_thread *thread, kp_track *track);
 KP_API uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file,
                             uint32_t line);
 
-/* Opens a span from the owner, subject, label, category and `heard` of `frame`, and the fields of
+KP_API const kp_label *kprof_label_get(uint32_t id);
+
+/* Opens a span from the owner, subject, label, category, origin and `heard` of `frame`, and the fields of
  * `record`. Both calls fill `record` in. Begin returns false if the span is too deep for a frame. */
 KP_API bool kprof_begin(kp_thread *thread, kp_track *track, const kp_frame *frame,
                         kp_record *record);
@@ -97,6 +128,11 @@ KP_API void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_reco
 /* Stamps a record with the time, and writes it. */
 KP_API void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record);
 KP_API void kprof_meta(kp_thread *thread, kp_text key, kp_text value);
+
+/* The bounded queue to listeners. The last returns the native events that did not fit. */
+KP_API bool kprof_enqueue(const kp_event *event);
+KP_API bool kprof_dequeue(kp_event *event);
+KP_API uint64_t kprof_take_missed(void);
 
 KP_API uint32_t kprof_next_epoch(void);
 KP_API void kprof_set_paused(kp_thread *thread, bool paused);

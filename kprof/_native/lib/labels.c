@@ -49,7 +49,7 @@ static bool make_room(void) {
 }
 
 static uint32_t intern(kp_label key, uint32_t limit) {
-    key.hash = mix(mix(0xCBF29CE484222325 + key.line, key.name), key.file);
+    key.hash = mix(mix((key.line | (uint64_t)key.dev_id << 32) * KP_HASH_FACTOR, key.name), key.file);
     if (!make_room()) return 0;
     kp_label **place = find(&key);
     if (*place) return (*place)->id;
@@ -73,7 +73,7 @@ uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text fi
 
     pthread_mutex_lock(&kp_lock);
     uint32_t id = intern(key, KP_MAX_LABELS);
-    if (!id) {
+    if (!id && category != KP_PATH) {
         key.name = (kp_text){overflow, sizeof overflow - 1};
         key.file.size = key.line = 0;
         id = intern(key, 2 * KP_MAX_LABELS);
@@ -82,7 +82,7 @@ uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text fi
     return id;
 }
 
-const kp_label *kp_label_get(uint32_t id) {
+const kp_label *kprof_label_get(uint32_t id) {
     pthread_mutex_lock(&kp_lock);
     const kp_label *label = by_id[id];
     pthread_mutex_unlock(&kp_lock);

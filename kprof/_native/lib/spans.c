@@ -57,7 +57,8 @@ bool kprof_begin(kp_thread *thread, kp_track *track, const kp_frame *frame, kp_r
     record->upto = top->epoch = kp_live_epoch();
     record->event_id = top->event_id = numbered ? next_event_id(thread) : 0;
     record->kind = KP_BEGIN;
-    record->flags = (frame->owner ? 0 : KP_BEGIN_PUSHED) | (numbered ? KP_BEGIN_NUMBERED : 0);
+    record->flags = frame->origin | (frame->owner ? 0 : KP_BEGIN_PUSHED) |
+                    (numbered ? KP_BEGIN_NUMBERED : 0);
     record->label = frame->label;
     record->after = 0;
     record->time_ns = kp_clock_now(&thread->clock);

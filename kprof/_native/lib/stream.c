@@ -59,8 +59,18 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     return true;
 }
 
+static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns);
+
+static inline bool need_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
+    bool defined = id / 8 < stream->defined_size && stream->defined[id / 8] >> id % 8 & 1;
+    return !KP_UNLIKELY(!defined) || !id || define_label(index, stream, id, time_ns);
+}
+
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
-    const kp_label *label = kp_label_get(id);
+    const kp_label *label = kprof_label_get(id);
+    if (label->category == KP_PATH && !(need_label(index, stream, label->dev_id, time_ns) &&
+                                        need_label(index, stream, label->line, time_ns)))
+        return false;
     if (!put_texts(index, stream, head_of(KP_LABEL, label->category, 0, id),
                    label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
         return false;
@@ -76,16 +86,17 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     return true;
 }
 
-static inline bool append(int index, kp_stream *stream, uint64_t context, const kp_record *record) {
+static inline bool append(int index, kp_stream *stream, uint64_t context, uint32_t parent,
+                          const kp_record *record) {
     uint32_t label = record->label;
-    bool defined = label / 8 < stream->defined_size && stream->defined[label / 8] >> label % 8 & 1;
-    if (KP_UNLIKELY(!defined) && label && !define_label(index, stream, label, record->time_ns))
+    if (!need_label(index, stream, label, record->time_ns) ||
+        (parent && !need_label(index, stream, parent, record->time_ns)))
         return false;
     size_t length = 1 + record->field_count;
     if (!reserve(index, stream, length + 2, record->time_ns)) return false;
 
-    if (KP_UNLIKELY(stream->context != context))
-        put(stream, head_of(KP_CONTEXT, 0, 1, 0), stream->context = context);
+    if (KP_UNLIKELY(stream->context != context || stream->parent != parent))
+        put(stream, head_of(KP_CONTEXT, 0, 1, stream->parent = parent), stream->context = context);
     if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
         if (KP_UNLIKELY(stream->next_id != record->event_id))
             put(stream, head_of(KP_NEXT_ID, 0, 1, 0), record->event_id);
@@ -117,10 +128,12 @@ static bool is_event(const kp_record *record) {
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
     uint64_t context = track->id | (uint64_t)thread->track.id << 32;
+    thread->records++;
     for (uint32_t open = kp_watchers() & KP_WATCH_SINKS; open; open &= open - 1) {
         int index = __builtin_ctz(open);
         kp_stream *stream = stream_for(thread, index, record->after, record->upto);
-        if (stream && KP_UNLIKELY(!append(index, stream, context, record)))
+        uint32_t parent = track == &thread->loop_track ? thread->parents[index] : 0;
+        if (stream && KP_UNLIKELY(!append(index, stream, context, parent, record)))
             kp_sink_drop(index, stream->since, is_event(record), 0);
     }
 }

@@ -15,6 +15,9 @@ static kp_thread *idle;
 static void thread_exited(void *state) {
     kp_thread *thread = state;
     kprof_track_finish(thread, &thread->track);
+    kprof_track_finish(thread, &thread->loop_track);
+    thread->task_track = NULL;
+    thread->muted = thread->in_loop = false;
     current = NULL;
     pthread_mutex_lock(&kp_lock);
     for (int index = 0; index < KP_MAX_SINKS; index++)
@@ -43,6 +46,12 @@ kp_thread *kprof_thread(void) {
 
 kp_track *kprof_thread_track(kp_thread *thread) { return &thread->track; }
 
+bool *kprof_thread_muted(kp_thread *thread) { return &thread->muted; }
+
+void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void)) {
+    thread->task_track = task_track;
+}
+
 void kp_threads_release(int index) {
     if (current) kp_stream_release(&current->streams[index]);
     for (kp_thread *thread = idle; thread; thread = thread->next_idle)
@@ -63,6 +72,7 @@ static void in_parent(void) { pthread_mutex_unlock(&kp_lock); }
 static void in_child(void) {
     kprof_state.pid = (uint32_t)getpid();
     kp_sinks_after_fork();
+    kp_queue_after_fork();
     pthread_mutex_unlock(&kp_lock);
 }
 

@@ -1,7 +1,15 @@
 """The Python engine: the readable definition of what the C engine does."""
 
 from kprof.core.pyengine.calls import end_intercepts, hook, intercept, shortcut, traced
-from kprof.core.pyengine.delivery import set_routes
+from kprof.core.pyengine.delivery import set_muted, set_routes
+from kprof.core.pyengine.native import (
+    emit_native_spans,
+    flush,
+    name_loop,
+    native_symbols,
+    record_all_loops,
+    watch_parallel_for,
+)
 from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
 from kprof.core.pyengine.spans import (
     Span,
@@ -22,24 +30,31 @@ __all__ = [
     "Track",
     "clock_name",
     "close_sink",
+    "emit_native_spans",
     "emit_section",
     "end_intercepts",
+    "flush",
     "hook",
     "intercept",
     "live_epoch",
     "mark",
+    "name_loop",
+    "native_symbols",
     "next_epoch",
     "now",
     "open_sink",
     "pop_region",
     "push_region",
     "read_clock",
+    "record_all_loops",
     "set_ending",
+    "set_muted",
     "set_paused",
     "set_routes",
     "set_task_finder",
     "set_time",
     "shortcut",
     "traced",
+    "watch_parallel_for",
     "write_meta",
 ]

@@ -24,6 +24,12 @@ def set_routes(routes: Routes, on_error: ErrorHandler) -> None:
     state.listening = bool(routes)
 
 
+def set_muted(muted: bool, /) -> bool:
+    """Keep this thread's events from listeners, or stop doing so. Return the earlier setting."""
+    before, thread.delivering = thread.delivering, muted
+    return before
+
+
 def can_hear() -> bool:
     return state.listening and not thread.delivering
 

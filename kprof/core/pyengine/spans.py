@@ -70,11 +70,11 @@ def _label(span: Span) -> tuple[int, Label | None]:
 
 
 def open_call(span: Span, owner: int) -> None:
-    """Open a span that knows its own file."""
-    open_span(span, owner, _label(span))
+    """Open the span of a hooked call."""
+    open_span(span, owner, _label(span), fmt.BEGIN_HOOK)
 
 
-def open_span(span: Span, owner: int, label: tuple[int, Label | None]) -> None:
+def open_span(span: Span, owner: int, label: tuple[int, Label | None], origin: int = 0) -> None:
     track = tracks.current()
     if len(track.frames) >= fmt.MAX_DEPTH:
         if owner:
@@ -85,7 +85,7 @@ def open_span(span: Span, owner: int, label: tuple[int, Label | None]) -> None:
         return
     category, epoch, heard = span._category, state.live_epoch(), can_hear()
     event_id = next(_event_ids) if fmt.is_numbered(category) else 0
-    flags = (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
+    flags = origin | (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
     declared = ((fmt.FIELD_BYTES, span._bytes), (fmt.FIELD_FLOPS, span._flops))
     fields = tuple([field for field in declared if field[1] >= 0])
     context = tracks.context_of(track)

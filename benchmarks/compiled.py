@@ -1,0 +1,180 @@
+"""What a region adds inside compiled code, and what `kprof run` adds to a numba program."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numba
+import numpy as np
+
+import kprof
+from benchmarks.harness import Result, fraction, medians
+
+ITERATIONS = 500_000
+ROUNDS = 21
+
+estimates = []  # what each trace says that a region cost
+
+
+@numba.njit
+def bare(n, x):
+    for _ in range(n):
+        x[0] = x[0] * 0.5 + 1
+
+
+@numba.njit
+def with_regions(n, x):
+    for _ in range(n):
+        with kprof.region("r"):
+            x[0] = x[0] * 0.5 + 1
+
+
+@numba.njit
+def with_objmode(n, x):
+    for _ in range(n):
+        with numba.objmode(start="int64"):
+            start = time.perf_counter_ns()
+        x[0] = x[0] * 0.5 + 1
+        with numba.objmode(end="int64"):
+            end = time.perf_counter_ns()
+        x[1] = end - start
+
+
+@numba.njit(parallel=True)
+def on_each_thread(threads, n, regions):
+    for _ in numba.prange(threads):
+        x = np.zeros(32)
+        if regions:
+            with_regions(n, x)
+        else:
+            bare(n, x)
+
+
+@contextlib.contextmanager
+def recording(spans):
+    with kprof.record(auto=False) as active:
+        yield
+    summary = active.summary().to_dict()
+    (row,) = (row for row in summary["rows"] if row["name"] == "r")
+    assert row["calls"] == spans
+    estimates.append(row["overhead_ns"] / spans)
+
+
+def cost(call, count=ITERATIONS, spans=0):
+    def measure():
+        with recording(spans) if spans else contextlib.nullcontext():
+            start = time.perf_counter_ns()
+            call(count)
+            return (time.perf_counter_ns() - start) / count
+
+    call(1)
+    return measure
+
+
+def threaded(threads, regions):
+    def call(count):
+        numba.set_num_threads(threads)
+        on_each_thread(threads, count, regions)
+
+    return cost(call, spans=threads * ITERATIONS * regions)
+
+
+def region_costs():
+    x = np.zeros(2)
+    ns = medians(
+        {
+            "bare": cost(lambda n: bare(n, x)),
+            "idle": cost(lambda n: with_regions(n, x)),
+            "recording": cost(lambda n: with_regions(n, x), spans=ITERATIONS),
+            "objmode": cost(lambda n: with_objmode(n, x), ITERATIONS // 20),
+            **{(n, regions): threaded(n, regions) for n in (1, 2) for regions in (False, True)},
+        },
+        ROUNDS,
+    )
+    peer = ("two `objmode` clock readings", ns["objmode"] - ns["bare"])
+    recorded = ns["recording"] - ns["bare"]
+    yield fraction("region in `@njit`, recording", recorded, *peer, 25)
+    # The whole loop, not its difference from the bare one, which is within the noise.
+    yield fraction("loop with a region in `@njit`, nothing listening", ns["idle"], *peer, 200)
+    one, two = (ns[n, True] - ns[n, False] for n in (1, 2))
+    yield Result(
+        "region on each of two threads",
+        f"{two:.0f} ns",
+        f"on one thread: {one:.0f} ns",
+        f"{two / one - 1:+.0%}",
+        "+30%",
+        two <= 1.3 * one,
+    )
+    error = estimates[0] / recorded - 1
+    yield Result(
+        "`overhead_ns` for that region",
+        f"{estimates[0]:.0f} ns",
+        f"measured: {recorded:.0f} ns",
+        f"{error:+.0%}",
+        "within 50%",
+        abs(error) <= 0.5,
+    )
+
+
+# Two processes take turns at the same short bursts, since a machine drifts by more than 2% between
+# whole runs.
+PROGRAM = """
+import sys, time, numba
+
+@numba.njit
+def kernel(n):
+    x = 1.0
+    for _ in range(n):
+        x = x * 0.999 + 1
+    return x
+
+kernel(1)
+for line in sys.stdin:
+    n, start = int(line), time.perf_counter_ns()
+    for _ in range(100):
+        kernel(n)
+    print((time.perf_counter_ns() - start) / 100, flush=True)
+"""
+
+
+def whole_program():
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        script, trace = Path(folder, "program.py"), Path(folder, "trace")
+        script.write_text(PROGRAM)
+
+        def start(*args):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen(
+                [sys.executable, *args, script], **pipes, stderr=subprocess.DEVNULL, text=True
+            )
+            stack.enter_context(process)
+
+            def burst(n):
+                print(n, file=process.stdin, flush=True)
+                return float(process.stdout.readline())
+
+            return burst
+
+        plain, profiled = start(), start("-m", "kprof", "run", "-o", trace)
+        profiled(1)
+        n = round(50_000 * 100_000 / min(plain(50_000) for _ in range(9)))
+        ns = medians({"plain": lambda: plain(n), "kprof": lambda: profiled(n)}, 301)
+        stack.close()
+        rows = kprof.load(trace).summary().to_dict()["rows"]
+        assert [row["calls"] for row in rows if row["kind"] == "for"] == [30_201]
+    yield Result(
+        "a program of 100 us kernels, under `kprof run`",
+        f"{ns['kprof'] / 1000:.1f} us a kernel",
+        f"plain Python: {ns['plain'] / 1000:.1f} us",
+        f"{ns['kprof'] / ns['plain'] - 1:+.1%}",
+        "+2%",
+        ns["kprof"] < 1.02 * ns["plain"],
+    )
+
+
+def run():
+    yield from region_costs()
+    yield from whole_program()

@@ -1,0 +1,100 @@
+"""Findings about speed: what each costs, and what to try. docs/summary.md lists the thresholds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
+from kprof.analysis.units import duration, percent
+
+MS = 10**6
+_FOR_EACH_CODE = 3
+
+
+def advise(summary: SummaryData) -> list[Finding]:
+    rows = summary["rows"]
+    checks = [
+        _high_overhead(summary),
+        _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
+        _compile_heavy(summary),
+        _recompiled(rows),
+        _tiny_kernels(sorted(rows, key=lambda row: -row["calls"])),
+    ]
+    return [found for check in checks for found in list(check)[:_FOR_EACH_CODE]]
+
+
+def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
+    overhead_ns = summary["overhead_ns"] or 0
+    # Against the time in spans: start-up and imports would hide what happens to the figures.
+    timed_ns = sum(
+        row["self_ns"] for row in summary["rows"] if row["kind"] not in ("compile", "loop")
+    )
+    if overhead_ns < MS or overhead_ns < 0.05 * timed_ns or not summary["rows"]:
+        return
+    worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
+    message = (
+        f"kprof added about {duration(overhead_ns)}, against {duration(timed_ns)} in all spans, so "
+        f"short spans look longer than they are. Most came from the {worst['calls']:,} calls of "
+        f'"{worst["name"]}". Annotate the loop round it instead, or use kprof.pause().'
+    )
+    yield _finding("high-overhead", "warning", worst, message, overhead_ns=overhead_ns)
+
+
+def _imbalance(rows: list[Row]) -> Iterator[Finding]:
+    for row in rows:
+        idle_ns, busy = row["idle_ns"] or 0, row["per_thread_ns"]
+        share = idle_ns / max(idle_ns + sum(busy), 1)
+        if idle_ns < 10 * MS or share < 0.2:
+            continue
+        saving_ns = round(row["total_ns"] * share)
+        message = (
+            f'In "{row["name"]}", workers lost {duration(idle_ns)} ({percent(share)} of their '
+            f"time) waiting for the slowest; even work could save about {duration(saving_ns)}. "
+            "numba gives each worker one run of iterations, so mix cheap ones with costly ones. If "
+            "they all cost the same, something else was using the cores."
+        )
+        yield _finding("imbalance", "warning", row, message, idle_ns=idle_ns, saving_ns=saving_ns)
+
+
+def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
+    rows = [r for r in summary["rows"] if r["kind"] == "compile" and r["cached"] != r["calls"]]
+    compile_ns = sum(row["self_ns"] for row in rows)
+    # Processes compile side by side, so compare one's share with the wall time.
+    compilers = sum(map(any, zip(*(row["per_process_ns"] for row in rows), strict=True)))
+    if compile_ns < 100 * MS or compile_ns < 0.25 * summary["wall_ns"] * compilers:
+        return
+    message = (
+        f'Compiling took {duration(compile_ns)}, most of all for "{rows[0]["name"]}". With '
+        "cache=True, later runs load the code instead."
+    )
+    yield _finding("compile-heavy", "info", rows[0], message, compile_ns=compile_ns)
+
+
+def _recompiled(rows: list[Row]) -> Iterator[Finding]:
+    for row in rows:
+        times = row["calls"] - (row["cached"] or 0)
+        processes = max(sum(map(bool, row["per_process_ns"])), 1)
+        if row["kind"] == "compile" and times >= 3 * processes:
+            message = (
+                f'"{row["name"]}" was compiled {times:,} times, in {duration(row["total_ns"])}. '
+                "Each mix of dtype, dimensions and layout compiles anew, as does a function that "
+                "is defined again. See its .signatures, and convert arguments before the call."
+            )
+            yield _finding("recompiled", "info", row, message, count=times)
+
+
+def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
+    for row in rows:
+        median_ns = row["p50_ns"] or 0
+        if row["kind"] in KERNEL_KINDS and row["calls"] >= 1000 and median_ns < 5000:
+            message = (
+                f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, half '
+                f"of them for {duration(median_ns)} or less. Calling costs about as much as such "
+                "work: give it more at once, or compile the loop that calls it."
+            )
+            yield _finding(
+                "tiny-kernels", "info", row, message, calls=row["calls"], p50_ns=median_ns
+            )
+
+
+def _finding(code: str, severity: str, row: Row, message: str, **data: Any) -> Finding:
+    return Finding(code=code, severity=severity, name=row["name"], message=message, data=data)

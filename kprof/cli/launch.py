@@ -1,0 +1,119 @@
+"""Choosing the program from the command line, and recording one run of it."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+from kprof.cli import child
+from kprof.cli.usage import UsageError
+from kprof.core.backend import announce_fallback
+from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
+from kprof.recording import LAUNCHED
+from kprof.tracefile import folder, origin
+from kprof.tracefile.errors import TraceError
+
+_BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
+    add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
+    add(
+        "--max-size",
+        type=_size,
+        metavar="SIZE",
+        default=DEFAULT_MAX_SIZE,
+        help="the limit for each process's file (default: 4GiB)",
+    )
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add(
+        "program",
+        nargs=argparse.REMAINDER,
+        help="a script, or -- and a command; then its arguments",
+    )
+
+
+def record(
+    command: list[str],
+    claim: folder.Claim,
+    options: argparse.Namespace,
+    variables: dict[str, str] | None = None,
+    stdout: int | None = None,
+) -> int:
+    """Run a command with recording on, and return its status as `child.run` does."""
+    announce_fallback()
+    environment = {
+        **os.environ,
+        **(variables or {}),
+        "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")])),
+        "KPROF_OUTPUT": claim.folder,
+        "KPROF_AUTO": "0" if options.no_auto else "1",
+        "KPROF_START_PAUSED": "1" if options.start_paused else "0",
+        "KPROF_MAX_SIZE": str(options.max_size),
+        LAUNCHED: "" if claim.rank is None else str(claim.rank),
+    }
+    facts = {"command": command, "host": origin.host_name(), "clock_domain": origin.clock_domain()}
+    clocks = {"start_ns": time.monotonic_ns(), "start_unix_ns": time.time_ns()}
+    try:
+        status = child.run(
+            command, environment, lambda pid: claim.update(pid=pid, **facts, **clocks), stdout
+        )
+    except OSError as error:
+        claim.release()
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+    end_ns = time.monotonic_ns()
+    with contextlib.suppress(TraceError):  # the program removed its trace; the reader will say so
+        claim.update(end_ns=end_ns, exit_status=status, files=len(folder.scan(claim.folder).files))
+    return status
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def command_of(options: argparse.Namespace) -> tuple[list[str], str]:
+    """Return what to run, and a name for it."""
+    words: list[str] = options.program
+    if options.module is not None:
+        words = options.module + words
+        if not words or words[0].startswith("-"):
+            raise UsageError(
+                f"-m needs a module's name, as in `kprof {options.command} -m package.main`"
+            )
+        return [sys.executable, "-m", *words], words[0]
+    if words[:1] == ["--"] and len(words) > 1:
+        if shutil.which(words[1]):
+            return words[1:], words[1]
+        if not (words[1].endswith(".py") and os.path.isfile(words[1])):
+            raise UsageError(
+                f"{words[1]} is not a program that can be run; check its path and mode"
+            )
+        words = words[1:]
+    if words in ([], ["--"]):
+        raise UsageError(f"give a script to run, as in `kprof {options.command} script.py`")
+    script = words[0]
+    if shutil.which(script) and not _is_python_source(script):
+        raise UsageError(
+            f"{script} is a program, not a script; use `kprof {options.command} -- {script} ...`"
+        )
+    if script != "-" and not os.path.exists(script):
+        raise UsageError(
+            f"{script} does not exist; for a module, use `kprof {options.command} -m NAME`"
+        )
+    return [sys.executable, *words], script
+
+
+def _is_python_source(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(200)
+    except OSError:
+        return False
+    return b"python" in line if line.startswith(b"#!") else b"\0" not in line or line[:2] == b"PK"

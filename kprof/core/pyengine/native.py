@@ -1,0 +1,30 @@
+"""The C engine's services to compiled code. It cannot call Python, so here they are empty."""
+
+from kprof.core.pyengine.spans import Span
+
+
+def native_symbols() -> dict[str, int]:
+    """Return the addresses of what `_native/lib/compiled.h` declares."""
+    return {}
+
+
+def watch_parallel_for(address: int, /) -> int:
+    """Return the address of a stand-in for numba's launcher of parallel loops."""
+    return address
+
+
+def name_loop(body: int, span: Span, /) -> None:
+    """Give the loop whose body is at this address the name and place of `span`."""
+
+
+def record_all_loops(record: bool, /) -> None:
+    """Say whether loops with no annotation inside them are recorded."""
+
+
+def emit_native_spans(count: int, /) -> None:
+    """Emit spans as compiled code does, so that their cost can be measured."""
+
+
+def flush() -> int:
+    """Deliver the events that compiled code has queued. Return how many did not fit the queue."""
+    return 0

@@ -1,0 +1,77 @@
+"""A site is one annotation in a compiled function: a constant that the function calls."""
+
+import itertools
+from typing import Any, Literal
+
+from numba.core import errors, types
+from numba.core.typing.templates import signature
+from numba.core.typing.typeof import typeof_impl
+
+from kprof.core.annotations import Annotation, mark, pop_region, push_region
+from kprof.tracefile import layout as fmt
+
+Action = Literal["begin", "end", "push", "pop", "mark"]
+
+_serials = itertools.count()
+
+
+class Site:
+    """Called as `site(name, bytes, flops)`, with None for what it knows or does not need.
+
+    In an `objmode` block it is called by Python, and does the same through the usual annotations.
+    """
+
+    def __init__(
+        self, action: Action, category: int, name: str, file: str, line: int, begin: Any = None
+    ) -> None:
+        self.action, self.category, self.name = action, category, name
+        self.file, self.line = file, line
+        self.begin: Site | None = begin  # of an end
+        self.dev_id: int | None = None  # by default, that of the function it is in
+        self.serial = next(_serials)
+        self._open: list[Annotation] = []
+
+    def end(self) -> "Site":
+        return Site("end", self.category, self.name, self.file, self.line, self)
+
+    def __call__(self, name: str | None = None, *amounts: Any) -> None:
+        name = self.name if name is None else name
+        if self.action == "begin":
+            declared = (-1 if amount is None else int(amount) for amount in amounts)
+            dev_id = int(self.category != fmt.REGION)
+            self._open.append(
+                Annotation(self.category, name, dev_id, self.file, self.line, *declared)
+            )
+            self._open[-1].__enter__()
+        elif self.action == "end" and self.begin:
+            self.begin._open.pop().__exit__()
+        elif self.action == "pop":
+            pop_region()
+        else:
+            (push_region if self.action == "push" else mark)(name)
+
+
+class SiteType(types.Dummy, types.Callable):  # type: ignore[misc]
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        super().__init__(f"kprof.{site.action}#{site.serial}")
+
+    def get_call_type(self, context: Any, args: tuple[Any, ...], kws: Any) -> Any:
+        args = tuple(map(types.unliteral, args))
+        if self.site.action != "end" and args:
+            name, *amounts = args
+            if name not in (types.none, types.unicode_type):
+                raise errors.TypingError(f"kprof needs a str for a name, not {name}; use str()")
+            for amount in amounts:
+                if amount != types.none and not isinstance(amount, types.Integer | types.Float):
+                    raise errors.TypingError(f"kprof's bytes and flops are numbers, not {amount}")
+        return signature(types.none, *args, recvr=self)
+
+    def get_call_signatures(self) -> tuple[list[Any], bool]:
+        return [], True
+
+    def get_impl_key(self, sig: Any) -> Any:
+        return Site
+
+
+typeof_impl.register(Site)(lambda site, context: SiteType(site))
