@@ -39,7 +39,6 @@ $(VENV)/pip.stamp:
 	touch $@
 
 $(VENV)/kprof.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
-	rm -f kprof/_native/*.so
 	$(INSTALL) --editable .
 	touch $@
 

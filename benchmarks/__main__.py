@@ -8,7 +8,8 @@ from importlib.metadata import version
 
 from kprof.core.backend import engine
 
-GROUPS = ["spans", "compiled", "report"]
+GROUPS = ["spans", "compiled", "report", "distortion"]
+VERDICTS = {True: "yes", False: "no", None: ""}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
@@ -22,4 +23,4 @@ print(f"{os.cpu_count()} {platform.machine()} cores, {engine.NAME} engine, {engi
 print("| Measure | kprof | Peer | Ratio | Goal | Met |\n|---|---|---|---|---|---|")
 for group in groups:
     for *cells, met in importlib.import_module(f"benchmarks.{group}").run():
-        print(f"| {' | '.join(cells)} | {'yes' if met else 'no'} |", flush=True)
+        print(f"| {' | '.join(cells)} | {VERDICTS[met]} |", flush=True)

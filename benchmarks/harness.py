@@ -12,8 +12,8 @@ class Result(NamedTuple):
     ours: str
     peer: str
     ratio: str
-    goal: str
-    met: bool
+    goal: str = ""
+    met: bool | None = None
 
 
 def medians(contenders, rounds):

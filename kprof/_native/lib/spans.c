@@ -51,7 +51,13 @@ bool kprof_begin(kp_thread *thread, kp_track *track, const kp_frame *frame, kp_r
     }
     bool numbered = frame->category >= KP_FOR && frame->category <= KP_FENCE;
     kp_frame *top = &track->frames[track->depth++];
-    *top = *frame;
+    /* Field by field: a wide copy of what was just stored in narrow pieces stalls the processor. */
+    top->owner = frame->owner;
+    top->subject = frame->subject;
+    top->label = frame->label;
+    top->category = frame->category;
+    top->origin = frame->origin;
+    top->heard = frame->heard;
     top->silent_below = track->silent;
     track->silent = 0;
     record->upto = top->epoch = kp_live_epoch();
