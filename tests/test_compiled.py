@@ -1,6 +1,7 @@
 """Annotations inside @njit. Those that need numba's threads are in test_parallel.py."""
 
 import asyncio
+import pickle
 import threading
 
 import numba
@@ -126,7 +127,67 @@ def beside_numbas_own_blocks(n):
     return m
 
 
+@njit
+def divide(n):
+    return 10 // n
+
+
+def goes_on_after_catching(n):
+    try:
+        with kprof.region("outer"), kprof.region("inner"):
+            n = divide(n)
+    except Exception:
+        kprof.mark("caught")
+    with kprof.region("next"):
+        return n
+
+
+def name_from_a_closure(n):
+    name = "first"
+
+    def rename():
+        nonlocal name
+        name = "second"
+
+    rename()
+    kprof.mark(name)
+    return n
+
+
+def raises_in_object_mode(n):
+    with numba.objmode(m="int64"), kprof.region("parse"):
+        m = 10 // n
+    return m + 1
+
+
+@njit
+def apply(function, x):
+    return function(x)
+
+
+def holds_an_annotated_function(n):
+    held = doubled
+    if held is not None:
+        n = held(n)
+    return apply(held, n)
+
+
+@kprof.region("jitable")
+@numba.extending.register_jitable
+def jitable(x):
+    return x + 1
+
+
+def calls_a_jitable(n):
+    return jitable(n)
+
+
 PROGRAMS = [
+    goes_on_after_catching,
+    name_from_a_closure,
+    raises_in_object_mode,
+    holds_an_annotated_function,
+    calls_a_jitable,
     nested,
     loop_exits,
     while_exits,
@@ -336,6 +397,36 @@ def test_a_decorator_above_njit_records_once_from_python_and_from_compiled_code(
     assert (scaled.py_func(2), scaled.signatures[0][0]) == (4, numba.int64)
 
 
+@pytest.mark.filterwarnings("ignore::numba.NumbaExperimentalFeatureWarning")
+def test_an_annotated_function_is_still_a_first_class_value():
+    declared = "float64(float64)"
+    half = kprof.region("half")(njit(declared)(lambda x: x / 2))
+    twice = kprof.region("twice")(njit(declared)(lambda x: x * 2))
+    kind = numba.types.FunctionType(numba.float64(numba.float64))
+
+    @njit
+    def each(functions, x):
+        for function in functions:
+            x = function(x)
+        return x
+
+    with recorded() as result:
+        assert each((half, twice, twice), 1.0) == 2
+        assert njit(lambda flag: (half if flag else twice)(1.0))(True) == 0.5
+        assert njit(numba.float64(kind))(lambda function: function(1.0))(twice) == 2
+        assert njit(lambda function: function(1, factor=5) + function(1))(scaled) == 7
+    on_c = kprof.core.backend.engine.NAME == "c"
+    assert result.calls == ({"half": 2, "twice": 3, "scaled": 2} if on_c else {})
+    assert numba.extending.is_jitted(half)
+    assert pickle.loads(pickle.dumps(half))(4.0) == 2
+
+
+def test_an_overload_of_an_annotated_function_is_still_used():
+    annotated = kprof.region(lambda x: "python")
+    numba.extending.overload(annotated)(lambda x: lambda x: "compiled")
+    assert njit(lambda: annotated(1))() == "compiled"
+
+
 def unnamed():
     with kprof.region():
         pass
@@ -499,3 +590,40 @@ def test_vectorized_functions_and_generators_may_hold_annotations():
         assert each(np.arange(3)).tolist() == [1, 2, 3]
         assert list(generate(4)) == [0, 1, 4, 9]
     assert (result.calls, result.codes) == ({"element": 3, "make": 4}, [])
+
+
+def test_cached_code_that_outlives_kprof_is_an_import_error_and_no_crash(script, python):
+    script("import numba, kprof\n@numba.njit\ndef inner(): kprof.mark('m')", "lib.py")
+    name = script("""
+        import numba, sys
+        if sys.argv[1:]:
+            sys.modules["kprof"] = None
+        else:
+            from lib import inner
+
+        @numba.njit(cache=True)
+        def f(): inner()
+
+        f()
+    """)
+    assert python(name).returncode == 0
+    without = python(name, "as if uninstalled")
+    assert without.returncode == 1
+    assert "ModuleNotFoundError" in without.stderr.splitlines()[-1]
+
+
+def test_a_module_compiled_ahead_of_time_needs_no_kprof(script, python):
+    name = script("""
+        import kprof
+        from numba.pycc import CC
+        module = CC("ahead")
+
+        @module.export("f", "int64(int64)")
+        def f(x):
+            with kprof.region("r"):
+                return x + 1
+
+        module.compile()
+    """)
+    assert python(name).returncode == 0
+    assert python("-c", "import ahead; print(ahead.f(1))").stdout == "2\n"

@@ -112,3 +112,10 @@ def test_a_failing_program_ends_the_comparison_with_its_status(script, cli):
 def test_usage_errors(args, cause, script, cli):
     script("pass")
     assert_one_line_error(cli("scale", *args), cause)
+
+
+def test_a_workers_compilation_is_left_out_of_its_waiting_parent(run_on):
+    runs = {n: [run_on(n)] for n in (1, 2)}
+    for (summary,) in runs.values():
+        summary["untracked_ns"] = summary["wall_ns"]
+    assert compare(runs)["whole"]["elapsed_ns"] == [1000 * MS, 600 * MS]

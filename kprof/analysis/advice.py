@@ -50,7 +50,7 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
             f'In "{row["name"]}", workers lost {duration(idle_ns)} ({percent(share)} of their '
             f"time) waiting for the slowest; even work could save about {duration(saving_ns)}. "
             "numba gives each worker one run of iterations, so mix cheap ones with costly ones. If "
-            "they all cost the same, something else was using the cores."
+            "they all cost the same, there were too few to share out, or the cores were busy."
         )
         yield _finding("imbalance", "warning", row, message, idle_ns=idle_ns, saving_ns=saving_ns)
 
@@ -64,7 +64,7 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
         return
     message = (
         f'Compiling took {duration(compile_ns)}, most of all for "{rows[0]["name"]}". With '
-        "cache=True, later runs load the code instead."
+        "cache=True, only the first run pays for it."
     )
     yield _finding("compile-heavy", "info", rows[0], message, compile_ns=compile_ns)
 
@@ -88,8 +88,8 @@ def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
         if row["kind"] in KERNEL_KINDS and row["calls"] >= 1000 and median_ns < 5000:
             message = (
                 f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, half '
-                f"of them for {duration(median_ns)} or less. Calling costs about as much as such "
-                "work: give it more at once, or compile the loop that calls it."
+                f"of them for {duration(median_ns)} or less. Calling and timing cost about as much "
+                "as such work: give it more at once, or make the loop round it one kernel."
             )
             yield _finding(
                 "tiny-kernels", "info", row, message, calls=row["calls"], p50_ns=median_ns

@@ -59,9 +59,12 @@ def compare(runs: Mapping[int, Sequence[SummaryData]]) -> Scaling:
                 self_ns = elapsed_ns * row["self_ns"] // max(row["total_ns"], 1)
                 own.setdefault(key, {}).setdefault(count, []).append(self_ns)
 
-    untracked = {n: [summary["untracked_ns"] for summary in runs[n]] for n in threads}
-    tracked = {n: [_tracked_ns(summary) for summary in runs[n]] for n in threads}
-    whole = {n: [a + b for a, b in zip(tracked[n], untracked[n], strict=True)] for n in threads}
+    whole = {n: [_running_ns(summary) for summary in runs[n]] for n in threads}
+    # While workers compile, the main process is untracked; that time is left out here too.
+    untracked = {
+        n: [min(run["untracked_ns"], _running_ns(run)) for run in runs[n]] for n in threads
+    }
+    tracked = {n: [a - b for a, b in zip(whole[n], untracked[n], strict=True)] for n in threads}
     rows = [curve(key, times) for key, times in totals.items()]
     rows.sort(key=lambda row: (-(row["elapsed_ns"][0] or 0), row["name"]))
     outside = curve(("(untracked)", "", ""), untracked)
@@ -86,13 +89,13 @@ def _elapsed_ns(row: Row) -> int:
     return row["total_ns"] if row["kind"] == "loop" else max(row["per_thread_ns"], default=0)
 
 
-def _tracked_ns(summary: SummaryData) -> int:
-    """Return the wall time in spans, less the compilation of the thread that did most of it."""
+def _running_ns(summary: SummaryData) -> int:
+    """Return the wall time, less pauses and the compilation of the thread that did most of it."""
     compiling = [node for node in summary["tree"] if node["kind"] == "compile"]
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
     busiest = {row["name"]: _elapsed_ns(row) / max(row["total_ns"], 1) for row in rows}
     compile_ns = sum(round(node["total_ns"] * busiest[node["name"]]) for node in compiling)
-    return max(summary["wall_ns"] - summary["untracked_ns"] - summary["paused_ns"] - compile_ns, 0)
+    return max(summary["wall_ns"] - summary["paused_ns"] - compile_ns, 0)
 
 
 def _curve(key: tuple[str, str, str], threads: list[int], times: list[int | None]) -> Curve:

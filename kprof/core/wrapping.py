@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kprof.core.backend import engine
 from kprof.core.naming import default_name, source_of
+from kprof.core.proxy import DispatcherProxy, Proxy, is_dispatcher
 
 if TYPE_CHECKING:
     from kprof.core.annotations import Annotation
@@ -47,17 +48,25 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
     if inspect.isfunction(target):
         wrapper = functools.wraps(target)(_function(span, target))
         return wrapper if target.__name__ in _IMPLICIT else engine.traced(target, span, wrapper)
-    proxy = _Proxy(span, target)
-    return engine.traced(target, span, proxy) if hasattr(type(target), "__numba__") else proxy
+    if is_dispatcher(target):
+        return engine.traced(target, span, DispatcherProxy(span, target))
+    return Proxy(span, target)
 
 
 def _is_parallel(target: Any) -> bool:
-    return hasattr(type(target), "__numba__") and bool(target.targetoptions.get("parallel"))
+    return is_dispatcher(target) and bool(target.targetoptions.get("parallel"))
 
 
 def annotated_parts(value: Any) -> tuple["Annotation", Any] | None:
-    """Return the span and the object under it, if `value` is an annotated callable object."""
-    return (value._kprof_span, value.__wrapped__) if isinstance(value, _Proxy) else None
+    """Return the span and what is under it, if `value` puts one span round each call."""
+    if type(value) not in (Proxy, DispatcherProxy, types.FunctionType, engine.traced):
+        return None
+    if "_kprof_span" in vars(value):
+        return value._kprof_span, value.__wrapped__
+    if value.__code__ in _function.__code__.co_consts:
+        cells = inspect.getclosurevars(value).nonlocals
+        return cells["span"], cells["function"]
+    return None
 
 
 def _function(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -124,57 +133,3 @@ def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
         return generator.asend(None)
     finally:
         sys.set_asyncgen_hooks(*hooks)
-
-
-class _Proxy:
-    """An annotated object that is callable but no function, such as a numba dispatcher."""
-
-    def __init__(self, span: "Annotation", target: Any) -> None:
-        module = getattr(target, "__module__", None) or __name__
-        vars(self).update(
-            _kprof_span=span, __wrapped__=target, __doc__=target.__doc__, __module__=module
-        )
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._kprof_span:
-            return self.__wrapped__(*args, **kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        target = self.__wrapped__
-        if not hasattr(type(target), "__get__"):
-            return self
-        bound = type(target).__get__(target, instance, owner)
-        if bound is target:
-            return self
-        return _Proxy(self._kprof_span, bound) if callable(bound) else bound
-
-    @functools.cached_property
-    def _numba_type_(self) -> Any:
-        """What compiled code gets when it is handed this object: a function that calls it."""
-        if not hasattr(type(self.__wrapped__), "__numba__"):
-            raise AttributeError("_numba_type_")
-
-        def call(*args: Any) -> Any:
-            return self(*args)
-
-        call.__module__ = "numba"  # so that its compilation is not taken for the user's
-        vars(self)["_kprof_caller"] = caller = sys.modules["numba"].njit(call)
-        return caller._numba_type_
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "__wrapped__"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.__wrapped__, name, value)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.__wrapped__[key]
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        reduced = self.__wrapped__.__reduce_ex__(4)
-        if isinstance(reduced, str):
-            return reduced  # pickled by name, and that name now means this object
-        return wrap, (self._kprof_span, self.__wrapped__)

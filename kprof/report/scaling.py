@@ -62,3 +62,8 @@ def _verdict(scaling: Scaling, canvas: Canvas) -> None:
         f"threads makes it more than {1 / share:.2f}x as fast as on one. The largest serial "
         f"parts: {', '.join(parts)}."
     )
+    if (inside := scaling["tracked"]["serial_share"]) is not None:
+        text = f"Of the time in spans, {units.percent(inside)} is serial."
+        if scaling["repeats"] == 1:
+            text += " Start-up time varies from run to run; --repeat 3 gives steadier figures."
+        canvas.paragraph(text)

@@ -52,7 +52,8 @@ def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[
         if (code.co_filename, code.co_name) == (wrapping.__file__, "annotated"):
             raise errors.TypingError(
                 f"{bytecode.func_id.func_qualname} has a kprof decorator below numba's. Swap them: "
-                "put @kprof.region or @kprof.kernel first, above @njit"
+                "put @kprof.region or @kprof.kernel first, above @njit. If that cannot be done, "
+                'as in a jitclass, write `with kprof.region("name"):` in its body'
             )
         if ours := _our_blocks(interpret, bytecode):
             bytecode = blocks.without_blocks(bytecode, ours)
@@ -84,9 +85,11 @@ def _our_blocks(interpret: Callable[[Any, Any], Any], bytecode: Any) -> list[int
 
 def _interpret_entry(self: Any, instruction: Any, manager: str, leave: str, result: str) -> None:
     getattr(self, "kprof_managers", {})[instruction.offset] = variable = self.get(manager)
-    function = f"{leave}.enter"
+    function, handler = f"{leave}.enter", f"{leave}.handler"
+    outer = self.bytecode.find_exception_entry(instruction.offset)
+    self.store(ir.Const(outer and outer.target, self.loc), handler)
     self.store(ir.Global("enter", enter, self.loc), function)
-    self.store(ir.Expr.call(self.get(function), [variable], (), self.loc), leave)
+    self.store(ir.Expr.call(self.get(function), [variable, self.get(handler)], (), self.loc), leave)
     self.store(ir.Const(None, self.loc), result)
 
 

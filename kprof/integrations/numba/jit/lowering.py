@@ -9,6 +9,7 @@ from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_constant
 
 from kprof.events import device_id
+from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit.sites import Site, SiteType
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.writer import encode
@@ -24,6 +25,12 @@ def install() -> None:
 
 def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
     site: Site = sig.args[0].site
+    if context.aot_mode:  # a module from numba.pycc must load without kprof
+        return context.get_dummy_value()
+    # This is cached with the code, so that without kprof it gives an ImportError, and no crash.
+    constants = context.environment.consts
+    if not any(constant is jit.init for constant in constants):
+        constants.append(jit.init)
     tokens = _Tokens.of(builder)
     if site.begin is not None:
         builder.call(_closer(builder.module, "end"), [tokens.slot(site.begin.serial)])
@@ -36,7 +43,6 @@ def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
         values = [_site_data(context, builder, site), *_name(context, builder, *given[0])]
         if site.action == "begin":
             slot = tokens.slot(site.serial)
-            builder.call(_closer(builder.module, "end"), [slot])  # after a caught exception
             values += [
                 _I64(-1) if kind == types.none else context.cast(builder, value, kind, types.int64)
                 for kind, value in given[1:]

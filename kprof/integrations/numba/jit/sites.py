@@ -18,7 +18,8 @@ _serials = itertools.count()
 class Site:
     """Called as `site(name, bytes, flops)`, with None for what it knows or does not need.
 
-    In an `objmode` block it is called by Python, and does the same through the usual annotations.
+    An end is called with what its begin returned. In object mode the caller is Python, and a site
+    does its work through the usual annotations.
     """
 
     def __init__(
@@ -29,26 +30,38 @@ class Site:
         self.begin: Site | None = begin  # of an end
         self.dev_id: int | None = None  # by default, that of the function it is in
         self.serial = next(_serials)
-        self._open: list[Annotation] = []
 
     def end(self) -> "Site":
         return Site("end", self.category, self.name, self.file, self.line, self)
 
-    def __call__(self, name: str | None = None, *amounts: Any) -> None:
-        name = self.name if name is None else name
+    def __call__(self, first: Any = None, *amounts: Any) -> "_Open | None":
+        if self.action == "end":
+            if first is not None:
+                first.close()
+            return None
+        name = self.name if first is None else first
         if self.action == "begin":
             declared = (-1 if amount is None else int(amount) for amount in amounts)
             dev_id = int(self.category != fmt.REGION)
-            self._open.append(
-                Annotation(self.category, name, dev_id, self.file, self.line, *declared)
-            )
-            self._open[-1].__enter__()
-        elif self.action == "end" and self.begin:
-            self.begin._open.pop().__exit__()
-        elif self.action == "pop":
+            return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *declared))
+        if self.action == "pop":
             pop_region()
         else:
             (push_region if self.action == "push" else mark)(name)
+        return None
+
+
+class _Open:
+    """A span in object mode. After an exception numba drops its variables, and that closes it."""
+
+    def __init__(self, span: Annotation) -> None:
+        self._span = span
+        span.__enter__()
+
+    def close(self) -> None:
+        self._span.__exit__()  # which does nothing the second time
+
+    __del__ = close
 
 
 class SiteType(types.Dummy, types.Callable):  # type: ignore[misc]
