@@ -13,8 +13,9 @@ import numpy as np
 import kprof
 from benchmarks.harness import Result, fraction, medians
 
-ITERATIONS = 500_000
+ITERATIONS = 1_000_000
 ROUNDS = 21
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 estimates = []  # what each trace says that a region cost
 
@@ -82,7 +83,33 @@ def threaded(threads, regions):
     return cost(call, spans=threads * ITERATIONS * regions)
 
 
-def region_costs():
+NEIGHBOUR = """
+import sys, numpy, kprof
+from benchmarks.compiled import ITERATIONS, with_regions
+
+with_regions(1, numpy.zeros(2))
+for line in sys.stdin:
+    with kprof.record(auto=False):
+        print(flush=True)
+        with_regions(3 * ITERATIONS, numpy.zeros(2))
+    print(flush=True)
+"""
+
+
+def beside(neighbour, measure):
+    """Measure while another process does the same. It shares the machine, and nothing of kprof."""
+
+    def both():
+        print(file=neighbour.stdin, flush=True)
+        neighbour.stdout.readline()
+        result = measure()
+        neighbour.stdout.readline()
+        return result
+
+    return both
+
+
+def region_costs(neighbour):
     x = np.zeros(2)
     ns = medians(
         {
@@ -90,6 +117,7 @@ def region_costs():
             "idle": cost(lambda n: with_regions(n, x)),
             "recording": cost(lambda n: with_regions(n, x), spans=ITERATIONS),
             "objmode": cost(lambda n: with_objmode(n, x), ITERATIONS // 20),
+            "beside": beside(neighbour, threaded(1, True)),
             **{(n, regions): threaded(n, regions) for n in (1, 2) for regions in (False, True)},
         },
         ROUNDS,
@@ -100,14 +128,16 @@ def region_costs():
     # The whole loop, not its difference from the bare one, which is within the noise.
     yield fraction("loop with a region in `@njit`, nothing listening", ns["idle"], *peer, 200)
     one, two = (ns[n, True] - ns[n, False] for n in (1, 2))
-    yield Result(
-        "region on each of two threads",
-        f"{two:.0f} ns",
-        f"on one thread: {one:.0f} ns",
-        f"{two / one - 1:+.0%}",
-        "+30%",
-        two <= 1.3 * one,
-    )
+    peers = {"on one thread": one, "on one, beside another process": ns["beside"] - ns[1, False]}
+    for name, peer_ns in peers.items():
+        yield Result(
+            "region on each of two threads",
+            f"{two:.0f} ns",
+            f"{name}: {peer_ns:.0f} ns",
+            f"{two / peer_ns - 1:+.0%}",
+            "+30%",
+            two <= 1.3 * peer_ns,
+        )
     error = estimates[0] / recorded - 1
     yield Result(
         "`overhead_ns` for that region",
@@ -122,7 +152,9 @@ def region_costs():
 # Two processes take turns at the same short bursts, since a machine drifts by more than 2% between
 # whole runs.
 PROGRAM = """
-import sys, time, numba
+import os, sys, time, numba
+
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # both on one core: cores differ too
 
 @numba.njit
 def kernel(n):
@@ -146,10 +178,8 @@ def whole_program():
         script.write_text(PROGRAM)
 
         def start(*args):
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            process = subprocess.Popen(
-                [sys.executable, *args, script], **pipes, stderr=subprocess.DEVNULL, text=True
-            )
+            command = [sys.executable, *args, script]
+            process = subprocess.Popen(command, **PIPES, stderr=subprocess.DEVNULL)
             stack.enter_context(process)
 
             def burst(n):
@@ -176,5 +206,6 @@ def whole_program():
 
 
 def run():
-    yield from region_costs()
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], **PIPES) as neighbour:
+        yield from region_costs(neighbour)
     yield from whole_program()

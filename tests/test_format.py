@@ -26,7 +26,7 @@ def test_the_c_header_agrees_with_the_python_layout():
     assert numbers == {name: getattr(layout, name) for name in numbers}
 
 
-@pytest.mark.parametrize("count", [1000, 3000, 20_000])
+@pytest.mark.parametrize("count", [1000, 3000, 20_000, 140_000, 200_000])
 def test_a_span_takes_at_most_48_bytes(count):
     function = kprof.kernel(lambda: None)
     with recorded("t"):

@@ -1,5 +1,5 @@
 /* Annotations in compiled code. Nothing here needs the GIL. */
-#include "internal.h"
+#include "hot.h"
 
 #include "compiled.h"
 
@@ -33,14 +33,14 @@ static inline uint32_t label_of(KP_SITE_ARGUMENTS) {
     return KP_UNLIKELY(!label) ? find_label(site, chars, length, width) : label;
 }
 
-static bool tell_listeners(const kp_track *track, const kp_record *record, uint8_t category) {
+KP_INLINE bool tell_listeners(const kp_track *track, const kp_record *record, uint8_t category) {
     kp_event event = kp_event_of(record, track, category);
     return record->upto && kprof_enqueue(&event);
 }
 
-static inline bool begin(kp_thread *thread, kp_track *track, kp_frame *frame, kp_record *record) {
+KP_INLINE bool begin(kp_thread *thread, kp_track *track, kp_frame *frame, kp_record *record) {
     frame->origin = KP_BEGIN_NATIVE;
-    if (!frame->label || !kprof_begin(thread, track, frame, record)) return false;
+    if (!frame->label || !kp_begin(thread, track, frame, record)) return false;
     if (kp_listeners_can_hear(thread))
         track->frames[track->depth - 1].heard = tell_listeners(track, record, frame->category);
     return true;
@@ -49,12 +49,12 @@ static inline bool begin(kp_thread *thread, kp_track *track, kp_frame *frame, kp
 void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags) {
     const kp_frame *top = &track->frames[track->depth - 1];
     kp_record record;
-    kprof_end(thread, track, flags, &record);
+    kp_end(thread, track, flags, &record);
     if (top->heard && kp_listeners_can_hear(thread)) tell_listeners(track, &record, top->category);
 }
 
 uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     if (!thread) return 0;
     kp_field fields[2];
     kp_record record = {.fields = fields};
@@ -70,7 +70,7 @@ uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
     return 0;
 }
 
-static bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
+static inline bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
     uint32_t depth = track->depth;
     while (depth && track->frames[depth - 1].owner != token) depth--;
     while (depth && track->depth >= depth)
@@ -79,13 +79,13 @@ static bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
 }
 
 void kprof_v1_end(uint64_t token) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     /* An objmode block inside the span may have revealed that it runs in a task. */
     if (!end_on(thread, kp_native_track(thread), token)) end_on(thread, &thread->track, token);
 }
 
 uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     if (!thread) return 0;
     kp_track *track = kp_native_track(thread);
     kp_frame frame = {.category = KP_REGION};
@@ -96,14 +96,14 @@ uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
 }
 
 void kprof_v1_unwind(uint64_t token) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     kp_track *track = kp_native_track(thread);
     while (track->depth >= token && track->frames[track->depth - 1].origin == KP_BEGIN_NATIVE)
         kp_native_end(thread, track, 0);
 }
 
 void kprof_v1_pop(KP_SITE_ARGUMENTS) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     if (!thread) return;
     kp_track *track = kp_native_track(thread);
     if (track->silent) {
@@ -118,7 +118,7 @@ void kprof_v1_pop(KP_SITE_ARGUMENTS) {
 }
 
 void kprof_v1_mark(KP_SITE_ARGUMENTS) {
-    kp_thread *thread = kprof_thread();
+    kp_thread *thread = kp_current_thread();
     if (!thread) return;
     kp_track *track = kp_native_track(thread);
     kp_record record = {.kind = KP_MARK, .flags = KP_BEGIN_NATIVE};

@@ -37,6 +37,18 @@ struct kp_thread {
     kp_thread *next_idle;
 };
 
+#ifdef __GLIBC__ /* which keeps room for a few such words in libraries that are loaded late */
+#define KP_FAST_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define KP_FAST_TLS
+#endif
+
+extern _Thread_local kp_thread *kp_current KP_FAST_TLS;
+
+static inline kp_thread *kp_current_thread(void) {
+    return KP_UNLIKELY(!kp_current) ? kprof_thread() : kp_current;
+}
+
 /* The track on which native code nests. */
 static inline kp_track *kp_native_track(kp_thread *thread) {
     if (thread->in_loop) return &thread->loop_track;

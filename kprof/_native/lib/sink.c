@@ -236,7 +236,7 @@ static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_
     uint64_t size = whole_blocks(stream->written / 4);
     uint64_t left = sink->max_size > sink->size ? sink->max_size - sink->size : 0;
     /* A chunk that is one aligned huge page costs the kernel a third as much for each byte. */
-    if (stream->written >= 2 * KP_MAX_CHUNK) size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
+    if (stream->written >= 3 * KP_MAX_CHUNK) size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
     if (size > left) size = left / KP_BLOCK * KP_BLOCK;
     if (size < needed) size = needed;
     return size <= left ? size : 0;

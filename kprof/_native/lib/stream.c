@@ -1,26 +1,9 @@
 /* Turning records into slots, in the calling thread's own chunks. */
-#include "internal.h"
+#include "hot.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-static inline uint64_t head_of(unsigned kind, unsigned flags, size_t length, uint32_t ref) {
-    return kind | (uint64_t)flags << KP_FLAGS_SHIFT | (uint64_t)length << KP_LENGTH_SHIFT |
-           (uint64_t)ref << KP_REF_SHIFT;
-}
-
-static inline void put(kp_stream *stream, uint64_t head, uint64_t value) {
-    stream->hash = ((stream->hash + head) * KP_HASH_FACTOR + value) * KP_HASH_FACTOR;
-    *stream->next++ = (kp_slot){head, value};
-}
-
-/* One store publishes a record: a reader, or a kill, finds all of it or none. */
-static inline void commit(kp_stream *stream) {
-    uint64_t count = (uint64_t)(stream->next - (kp_slot *)(stream->chunk + 1));
-    uint64_t word = (stream->hash & ~(uint64_t)KP_COUNT_MASK) | count;
-    __atomic_store_n(&stream->chunk->commit, word, __ATOMIC_RELEASE);
-}
 
 static inline bool reserve(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (KP_UNLIKELY((uintptr_t)stream->end - (uintptr_t)stream->next < slots * sizeof(kp_slot))) {
@@ -44,7 +27,7 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     size_t length = 1 + (total + KP_TEXT_PER_SLOT - 1) / KP_TEXT_PER_SLOT;
     if (!reserve(index, stream, length, time_ns)) return false;
 
-    put(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
+    kp_put(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
     size_t part = 0, at = 0;
     for (size_t i = 1; i < length; i++) {
         kp_slot slot = {KP_TEXT, 0};
@@ -53,17 +36,16 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
             while (at == parts[part].size) part++, at = 0;
             bytes[n] = parts[part].bytes[at++];
         }
-        put(stream, slot.head, slot.value);
+        kp_put(stream, slot.head, slot.value);
     }
-    commit(stream);
+    kp_commit(stream);
     return true;
 }
 
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns);
 
 static inline bool need_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
-    bool defined = id / 8 < stream->defined_size && stream->defined[id / 8] >> id % 8 & 1;
-    return !KP_UNLIKELY(!defined) || !id || define_label(index, stream, id, time_ns);
+    return kp_is_defined(stream, id) || !id || define_label(index, stream, id, time_ns);
 }
 
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
@@ -71,7 +53,7 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     if (label->category == KP_PATH && !(need_label(index, stream, label->dev_id, time_ns) &&
                                         need_label(index, stream, label->line, time_ns)))
         return false;
-    if (!put_texts(index, stream, head_of(KP_LABEL, label->category, 0, id),
+    if (!put_texts(index, stream, kp_head(KP_LABEL, label->category, 0, id),
                    label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
         return false;
     if (id / 8 >= stream->defined_size) {
@@ -96,16 +78,16 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
     if (!reserve(index, stream, length + 2, record->time_ns)) return false;
 
     if (KP_UNLIKELY(stream->context != context || stream->parent != parent))
-        put(stream, head_of(KP_CONTEXT, 0, 1, stream->parent = parent), stream->context = context);
+        kp_put(stream, kp_head(KP_CONTEXT, 0, 1, stream->parent = parent), stream->context = context);
     if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
         if (KP_UNLIKELY(stream->next_id != record->event_id))
-            put(stream, head_of(KP_NEXT_ID, 0, 1, 0), record->event_id);
+            kp_put(stream, kp_head(KP_NEXT_ID, 0, 1, 0), record->event_id);
         stream->next_id = record->event_id + 1;
     }
-    put(stream, head_of(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
+    kp_put(stream, kp_head(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
     for (unsigned i = 0; i < record->field_count; i++)
-        put(stream, head_of(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
-    commit(stream);
+        kp_put(stream, kp_head(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
+    kp_commit(stream);
     return true;
 }
 
@@ -127,7 +109,7 @@ static bool is_event(const kp_record *record) {
 }
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
-    uint64_t context = track->id | (uint64_t)thread->track.id << 32;
+    uint64_t context = kp_context(thread, track);
     thread->records++;
     for (uint32_t open = kp_watchers() & KP_WATCH_SINKS; open; open &= open - 1) {
         int index = __builtin_ctz(open);
@@ -144,6 +126,6 @@ void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
         if (stream && kp_sink_has_file(index)) /* a worker with no events leaves no file */
-            put_texts(index, stream, head_of(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
+            put_texts(index, stream, kp_head(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
     }
 }

@@ -7,7 +7,7 @@
 kp_state kprof_state = {.epoch = 1};
 pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static _Thread_local kp_thread *current;
+_Thread_local kp_thread *kp_current KP_FAST_TLS;
 static pthread_key_t exit_key;
 /* States of finished threads. The next thread takes one over, half-used chunks and all. */
 static kp_thread *idle;
@@ -18,7 +18,7 @@ static void thread_exited(void *state) {
     kprof_track_finish(thread, &thread->loop_track);
     thread->task_track = NULL;
     thread->muted = thread->in_loop = false;
-    current = NULL;
+    kp_current = NULL;
     pthread_mutex_lock(&kp_lock);
     for (int index = 0; index < KP_MAX_SINKS; index++)
         if (thread->streams[index].since != kp_sink_since[index])
@@ -36,11 +36,11 @@ static kp_thread *thread_started(void) {
     if (!thread && !(thread = calloc(1, sizeof *thread))) return NULL;
     kprof_track_init(&thread->track);
     pthread_setspecific(exit_key, thread);
-    return current = thread;
+    return kp_current = thread;
 }
 
 kp_thread *kprof_thread(void) {
-    kp_thread *thread = current;
+    kp_thread *thread = kp_current;
     return KP_UNLIKELY(!thread) ? thread_started() : thread;
 }
 
@@ -53,7 +53,7 @@ void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void)) {
 }
 
 void kp_threads_release(int index) {
-    if (current) kp_stream_release(&current->streams[index]);
+    if (kp_current) kp_stream_release(&kp_current->streams[index]);
     for (kp_thread *thread = idle; thread; thread = thread->next_idle)
         kp_stream_release(&thread->streams[index]);
 }
