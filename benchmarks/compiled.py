@@ -1,17 +1,21 @@
 """What a region adds inside compiled code, and what `kprof run` adds to a numba program."""
 
 import contextlib
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
 import numpy as np
 
 import kprof
-from benchmarks.harness import Result, fraction, medians
+from benchmarks.harness import Result, fraction, medians, seconds_of
 
 ITERATIONS = 1_000_000
 ROUNDS = 21
@@ -26,7 +30,7 @@ def bare(n, x):
         x[0] = x[0] * 0.5 + 1
 
 
-@numba.njit
+@numba.njit(nogil=True)
 def with_regions(n, x):
     for _ in range(n):
         with kprof.region("r"):
@@ -42,16 +46,6 @@ def with_objmode(n, x):
         with numba.objmode(end="int64"):
             end = time.perf_counter_ns()
         x[1] = end - start
-
-
-@numba.njit(parallel=True)
-def on_each_thread(threads, n, regions):
-    for _ in numba.prange(threads):
-        x = np.zeros(32)
-        if regions:
-            with_regions(n, x)
-        else:
-            bare(n, x)
 
 
 @contextlib.contextmanager
@@ -75,41 +69,58 @@ def cost(call, count=ITERATIONS, spans=0):
     return measure
 
 
-def threaded(threads, regions):
-    def call(count):
-        numba.set_num_threads(threads)
-        on_each_thread(threads, count, regions)
+def on_cores(*cores):
+    """Run the loop on each of these cores at once. Return each thread's own time for a region."""
 
-    return cost(call, spans=threads * ITERATIONS * regions)
+    def timed(core):
+        os.sched_setaffinity(0, {core})
+        x = np.zeros(32)
+        together.wait()
+        return seconds_of(with_regions, ITERATIONS, x) * 1e9 / ITERATIONS
 
-
-NEIGHBOUR = """
-import sys, numpy, kprof
-from benchmarks.compiled import ITERATIONS, with_regions
-
-with_regions(1, numpy.zeros(2))
-for line in sys.stdin:
-    with kprof.record(auto=False):
-        print(flush=True)
-        with_regions(3 * ITERATIONS, numpy.zeros(2))
-    print(flush=True)
-"""
+    together = threading.Barrier(len(cores))
+    with recording(len(cores) * ITERATIONS), ThreadPoolExecutor(len(cores)) as pool:
+        return list(pool.map(timed, cores))
 
 
-def beside(neighbour, measure):
-    """Measure while another process does the same. It shares the machine, and nothing of kprof."""
+def beside_a_process(core, other_core):
+    """The same load on the machine as two threads give, with nothing of kprof's shared."""
+    started, start = os.pipe()
+    if (child := os.fork()) == 0:
+        os.sched_setaffinity(0, {other_core})
+        with kprof.record(auto=False):
+            os.write(start, b".")
+            with_regions(2 * ITERATIONS, np.zeros(2))
+        os._exit(0)
+    os.read(started, 1)
+    (ns,) = on_cores(core)
+    os.waitpid(child, 0)
+    os.close(started)
+    os.close(start)
+    return ns
 
-    def both():
-        print(file=neighbour.stdin, flush=True)
-        neighbour.stdout.readline()
-        result = measure()
-        neighbour.stdout.readline()
-        return result
 
-    return both
+def two_threads():
+    """A virtual core's speed can change by half at any time, so compare it only with itself."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    rounds = []
+    for _ in range(2 * ROUNDS):
+        cores.reverse()
+        rounds.append((on_cores(cores[0])[0], on_cores(*cores)[0], beside_a_process(*cores)))
+    alone, shared, beside = zip(*rounds, strict=True)
+    for name, peer in {"on one thread": alone, "on one, beside another process": beside}.items():
+        rise = statistics.median(two / one for two, one in zip(shared, peer, strict=True)) - 1
+        yield Result(
+            "region on each of two threads",
+            f"{statistics.median(shared):.0f} ns",
+            f"{name}: {statistics.median(peer):.0f} ns",
+            f"{rise:+.0%}",
+            "+30%",
+            rise <= 0.3,
+        )
 
 
-def region_costs(neighbour):
+def region_costs():
     x = np.zeros(2)
     ns = medians(
         {
@@ -117,8 +128,6 @@ def region_costs(neighbour):
             "idle": cost(lambda n: with_regions(n, x)),
             "recording": cost(lambda n: with_regions(n, x), spans=ITERATIONS),
             "objmode": cost(lambda n: with_objmode(n, x), ITERATIONS // 20),
-            "beside": beside(neighbour, threaded(1, True)),
-            **{(n, regions): threaded(n, regions) for n in (1, 2) for regions in (False, True)},
         },
         ROUNDS,
     )
@@ -127,17 +136,6 @@ def region_costs(neighbour):
     yield fraction("region in `@njit`, recording", recorded, *peer, 25)
     # The whole loop, not its difference from the bare one, which is within the noise.
     yield fraction("loop with a region in `@njit`, nothing listening", ns["idle"], *peer, 200)
-    one, two = (ns[n, True] - ns[n, False] for n in (1, 2))
-    peers = {"on one thread": one, "on one, beside another process": ns["beside"] - ns[1, False]}
-    for name, peer_ns in peers.items():
-        yield Result(
-            "region on each of two threads",
-            f"{two:.0f} ns",
-            f"{name}: {peer_ns:.0f} ns",
-            f"{two / peer_ns - 1:+.0%}",
-            "+30%",
-            two <= 1.3 * peer_ns,
-        )
     error = estimates[0] / recorded - 1
     yield Result(
         "`overhead_ns` for that region",
@@ -206,6 +204,6 @@ def whole_program():
 
 
 def run():
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], **PIPES) as neighbour:
-        yield from region_costs(neighbour)
+    yield from region_costs()
+    yield from two_threads()
     yield from whole_program()

@@ -16,6 +16,7 @@ from rich.cells import cell_len
 import kprof
 from kprof.analysis import units
 from kprof.core.backend import engine
+from kprof.report.canvas import Canvas
 
 AWKWARD = {
     'say "hi"': 'say "hi"',
@@ -108,6 +109,18 @@ def test_10_000_long_names_give_a_short_report_that_fits(columns, clock, cli):
     assert "name9999" in report
     assert "(9,990 more)" in report
     assert "(9,997 more)" in cli("report", "t", "--top", "3").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("quantecon.markov.core.sample", "quan…kov.core.sample"),
+        ("quantecon.core.generate_the_paths", "q…generate_the_paths"),
+        ("quantecon.gini_index: loop at line 80", "gini_inde…at line 80"),
+    ],
+)
+def test_a_long_name_loses_its_package_first(name, shown):
+    assert Canvas().fit(name, 20) == shown
 
 
 def test_names_stay_text_in_a_terminal(awkward):

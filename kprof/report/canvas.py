@@ -1,6 +1,7 @@
 """Lines of styled text that fit a width and an encoding, whatever the user's names hold."""
 
 import codecs
+import re
 import textwrap
 from typing import NamedTuple, TypeAlias
 
@@ -61,8 +62,12 @@ class Canvas:
         if cell_len(text) <= width:
             return text
         room = max(width - len(self.glyphs.ellipsis), 0)
-        head, tail = text[: room // 4], text[len(text) - room :]
-        while cell_len(head) > room // 4:
+        own_name = re.sub(r"^(\w+\.)+", "", text)
+        if cell_len(own_name) > room and own_name != text:
+            return self.fit(own_name, width)
+        lead = room // 2 if own_name == text else min(room // 4, room - len(own_name))
+        head, tail = text[:lead], text[len(text) - room :]
+        while cell_len(head) > lead:
             head = head[:-1]
         while cell_len(head) + cell_len(tail) > room:
             tail = tail[1:]
