@@ -270,11 +270,12 @@ def test_interrupts_at_any_moment_leave_the_trace_well_paired():
         raise Interrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt)
+    gc.collect()  # other tests' finalizers would swallow an interrupt
     with recorded() as result:
         for attempt in range(300):
-            with kprof.region("attempt"), contextlib.suppress(Interrupt):
+            with kprof.region("attempt"), pytest.raises(Interrupt):
                 signal.setitimer(signal.ITIMER_REAL, 1e-4 + attempt * 1e-7)
-                while True:
+                for _ in range(10**6):
                     work()
     signal.signal(signal.SIGALRM, previous)
     assert (result.calls["attempt"], list(result.shape)) == (300, ["attempt"])

@@ -3,6 +3,7 @@ import gc
 import os
 import stat
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import Result, only_file, recorded
@@ -72,6 +73,13 @@ def test_a_recording_leaves_the_process_as_it_found_it():
     with kprof.record("t"):
         kprof.mark("m")
     assert state() == before
+
+
+def test_a_finished_recording_keeps_nothing_mapped(tmp_path):
+    with kprof.record("t", auto=False):
+        for _ in range(2000):
+            kprof.mark("m")
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
 def test_a_trace_is_private_to_its_owner():

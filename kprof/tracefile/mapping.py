@@ -1,6 +1,7 @@
 """Mapping part of a file, for the Python writer."""
 
 import ctypes
+import functools
 import mmap
 import os
 import sys
@@ -10,7 +11,8 @@ if sys.platform != "win32":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_ssize_t
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    _libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+    # As a weak reference's callback it is also handed that reference, which it ignores.
+    _libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t, ctypes.py_object]
 
 
 def map_file(descriptor: int, offset: int, size: int) -> memoryview:
@@ -27,5 +29,8 @@ def map_file(descriptor: int, offset: int, size: int) -> memoryview:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     memory = (ctypes.c_char * size).from_address(address + lead)
-    weakref.finalize(memory, _libc.munmap, address, lead + size).atexit = False
+    # No Python code may run here: it could take a Ctrl-C, and a callback's exception is lost.
+    vars(memory)["unmap"] = weakref.ref(
+        memory, functools.partial(_libc.munmap, address, lead + size)
+    )
     return memoryview(memory).cast("B")

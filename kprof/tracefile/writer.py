@@ -198,7 +198,9 @@ class FileWriter:
             if self._grow(size, time_ns):
                 return True
             cause = fmt.LOSS_SIZE_LIMIT
-        except (OSError, ValueError):
+        except OSError as error:
+            if error.errno is None:  # a signal handler's own, such as a TimeoutError
+                raise
             cause = fmt.LOSS_WRITE_FAILED
         # A smaller record must not slip in after a gap.
         self._failed, self._end, self._loss_ns = True, self._next, time_ns
