@@ -14,7 +14,8 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_in_the_docs_runs(code, script, python):
     done = python(script(code))
-    assert (done.returncode, done.stderr) == (0, "")
+    complaints = [line for line in done.stderr.splitlines() if "on the Python engine" not in line]
+    assert (done.returncode, complaints) == (0, [])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,7 +5,6 @@ epoch of its begin, and its end goes only to those who were watching then. That 
 stopping, pausing and forking inside a span never leave half a pair.
 """
 
-import itertools
 import time
 
 ALWAYS = 0xFFFFFFFF  # later than every epoch
@@ -15,14 +14,13 @@ listening = False
 paused = False
 epoch = 1
 
-_epochs = itertools.count(2)
 _held_ns: int | None = None
 
 
 def next_epoch() -> int:
     """Start a new epoch, and return it."""
     global epoch
-    epoch = new = next(_epochs)
+    epoch = new = epoch + 1  # with no call in it, so no other thread can come between
     return new
 
 
