@@ -22,6 +22,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
     add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
+    add("--fence", action="store_true", help="wait for the GPU round each kernel and region")
     add(
         "--max-size",
         type=_size,
@@ -53,6 +54,7 @@ def record(
         "KPROF_OUTPUT": claim.folder,
         "KPROF_AUTO": "0" if options.no_auto else "1",
         "KPROF_START_PAUSED": "1" if options.start_paused else "0",
+        "KPROF_FENCE": "1" if options.fence else "0",
         "KPROF_MAX_SIZE": str(options.max_size),
         LAUNCHED: "" if claim.rank is None else str(claim.rank),
     }
