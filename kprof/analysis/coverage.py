@@ -20,6 +20,8 @@ class Coverage:
 
     def add(self, kinds: Column, times: Column) -> None:
         """Take the next records, in time order."""
+        if times[0] < self.last_ns:  # a follower can meet a record that a thread published late
+            times = times.clip(self.last_ns)
         steps = _STEP[kinds]
         after = steps.cumsum() + self._open
         gaps = np.diff(times, prepend=self.last_ns)

@@ -3,7 +3,7 @@
 import os
 import signal
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from kprof.analysis import process as faults
@@ -43,19 +43,24 @@ _LOSSES = {
 }
 
 
-def losses(run: Run, damage: Sequence[str], interrupted: Sequence[Process] = ()) -> list[Finding]:
+def losses(
+    run: Run,
+    damage: Sequence[str],
+    interrupted: Sequence[Process] = (),
+    running: Collection[str] = (),
+) -> list[Finding]:
     """Return a finding for each reason why the trace is not the whole story."""
     damaged = (
         _loss("damaged", f"{problem}. What could be read is shown.", problem=problem)
         for problem in damage
     )
-    return [*_endings(run, interrupted), *_drops(run), *damaged]
+    return [*_endings(run, interrupted, running), *_drops(run), *damaged]
 
 
-def losses_after_pass(run: Run, lives: Sequence[Life]) -> list[Finding]:
+def losses_after_pass(run: Run, lives: Sequence[Life], running: Collection[str]) -> list[Finding]:
     damage = [f"{life.process.path} {life.damage}" for life in lives if life.damage]
     cut_short = [life.process for life in lives if life.interrupted and not life.damage]
-    return losses(run, run.problems + damage, cut_short)
+    return losses(run, run.problems + damage, cut_short, running)
 
 
 def earlier_workers(lives: Sequence[Life]) -> list[Finding]:
@@ -99,13 +104,16 @@ def _worst_first(item: tuple[tuple[str, Label], int]) -> tuple[bool, int, str, L
     return fault == faults.UNFINISHED, -count, fault, label
 
 
-def _endings(run: Run, interrupted: Sequence[Process]) -> Iterator[Finding]:
+def _endings(
+    run: Run, interrupted: Sequence[Process], running: Collection[str]
+) -> Iterator[Finding]:
     # exec keeps the pid and starts a new file, so only the last file of a pid says how it ended.
     last = {(process.host, process.header.pid): process for process in run.processes}
     silent = {
         key: process
         for key, process in last.items()
         if process.header.ending == fmt.RUNNING
+        and process.path not in running
         and (not process.is_worker or (process in interrupted and not process.header.dropped))
     }
     for launch in run.launches:

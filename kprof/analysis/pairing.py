@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.tree import Tree
+from kprof.analysis.tree import ROOT, Tree
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import Batch, Column, concatenate
+from kprof.tracefile.batch import EVENT_ID, Batch, Column, concatenate
 
 
 class Spans(NamedTuple):
@@ -25,6 +25,19 @@ class Spans(NamedTuple):
     compile_ns: Column
     is_repeat: Column  # called directly by itself, so its parent has counted its time
     adopter: Column  # the node of the span on another track that launched it, or ROOT
+
+
+class Paired(NamedTuple):
+    spans: Spans  # those that end in the batch
+    orphans: Column  # the places in it of ends that have no begin
+    around: Column  # for each instant, the node of the innermost span open round it, or ROOT
+
+
+class Instants(NamedTuple):
+    """Moments among a batch's records."""
+
+    track: Column
+    place: Column  # how many of the records come before
 
 
 class _Progress(NamedTuple):
@@ -46,14 +59,19 @@ class Pairer:
         self._progress = _Progress(none, none, none, none)
 
     def pair(
-        self, batch: Batch, row_of_label: Column, launchers: Column | None = None
-    ) -> tuple[Spans, Column]:
-        """Return the spans that end in `batch`, and the places in it of ends that have no begin.
+        self,
+        batch: Batch,
+        row_of_label: Column,
+        launchers: Column | None = None,
+        instants: Instants | None = None,
+    ) -> Paired:
+        """Take begins and ends.
 
         `launchers` has, for each record, the node under which its track's outermost spans hang.
         """
         carried = len(self.open)
-        events = concatenate([self.open, Batch(batch.head, batch.time, batch.context, {})])
+        ids = {tag: column for tag, column in batch.fields.items() if tag == EVENT_ID}
+        events = concatenate([self.open, Batch(batch.head, batch.time, batch.context, ids)])
         events, origin, level, orphans = _by_track(events)
         begins, ends, closed, parent = _match(events.kind == fmt.BEGIN, level)
 
@@ -88,7 +106,13 @@ class Pairer:
         done = np.flatnonzero(closed)
         columns = (end_ns, row, node, duration - left_out, self_ns, left_out, is_repeat, adopter)
         spans = Spans(begin[done], events.flags[ends[done]], *(column[done] for column in columns))
-        return spans, orphans - carried
+        around = origin[:0]
+        if instants is not None:
+            after = np.zeros(len(events), np.int64)  # what is open just after each record
+            after[begins] = node
+            after[ends[done]] = np.where(parent < 0, adopter, node[parent])[done]
+            around = _last_before(events.track, origin - carried, after, instants)
+        return Paired(spans, orphans - carried, around)
 
     def ends_at(self, time_ns: int) -> Batch:
         """Return ends that abandon every open span."""
@@ -110,7 +134,7 @@ def _by_track(events: Batch) -> tuple[Batch, Column, Column, Column]:
     """Return the events grouped by track, where each came from, their levels, and the orphans."""
     origin = np.arange(len(events))
     track = events.track
-    if (track != track[0]).any():
+    if (track != track[:1]).any():
         origin = np.argsort(track, kind="stable")
         events, track = events[origin], track[origin]
     is_begin = events.kind == fmt.BEGIN
@@ -120,7 +144,7 @@ def _by_track(events: Batch) -> tuple[Batch, Column, Column, Column]:
     sizes = np.diff(starts, append=len(track))
     if len(starts) > 1:
         depth -= np.repeat(depth[starts] - step[starts], sizes)
-    if depth.min() >= 0:
+    if depth.min(initial=0) >= 0:
         return events, origin, depth - is_begin, origin[:0]
 
     # A begin can be lost when its track moved between threads. An orphan sets a new low.
@@ -144,6 +168,14 @@ def _match(is_begin: Column, level: Column) -> tuple[Column, Column, Column, Col
     key = level[begins] * len(level) + begins
     parent = np.searchsorted(key, key - len(level)) - 1
     return begins, ends, ~opens[places + 1], parent
+
+
+def _last_before(track: Column, place: Column, values: Column, instants: Instants) -> Column:
+    """Return, for each instant, the value of the last record before it on its track, or ROOT."""
+    keys = (track.astype(np.int64) << 31) + place
+    last = keys.searchsorted((instants.track.astype(np.int64) << 31) + instants.place) - 1
+    same_track = np.append(track, -1)[last] == instants.track
+    return np.where(same_track, np.append(values, ROOT)[last], ROOT)
 
 
 def _sum_inside(

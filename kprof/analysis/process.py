@@ -1,16 +1,18 @@
 """One pass over one process's file, into the run's totals."""
 
+import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from kprof.analysis.coverage import Coverage
-from kprof.analysis.pairing import Pairer, Spans
+from kprof.analysis.memory import Ledgers
+from kprof.analysis.pairing import Instants, Pairer, Spans
 from kprof.analysis.sections import Sections
-from kprof.analysis.tally import grown
-from kprof.analysis.totals import THREAD_BITS, Totals
+from kprof.analysis.tally import Tally, exact_sums, grown
+from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import PARENT, Batch, Column
@@ -35,8 +37,8 @@ class Life(NamedTuple):
     paused_ns: int
     blind_ns: int  # after its file could take no more
     interrupted: bool  # its file ends inside a span that had to end
-    first_thread: int
-    thread_limit: int
+    by_thread: ByThread
+    memory: Ledgers
     notes: dict[str, str]
     damage: str | None
 
@@ -49,117 +51,144 @@ def span_costs(process: Process) -> list[int] | None:
 
 
 class ProcessPass:
-    def __init__(self, process: Process, totals: Totals, first_thread: int) -> None:
-        self._process, self._totals = process, totals
-        self._first_thread = self._thread_limit = first_thread
-        header = process.header
-        self._reader = Reader(process)
-        self._pairer, self._sections = Pairer(totals.tree), Sections(totals.tree)
+    """Give it each of its reader's batches, then finish it."""
+
+    def __init__(self, reader: Reader, totals: Totals) -> None:
+        self.reader, self._totals = reader, totals
+        header = reader.process.header
+        self.pairer, self.sections = Pairer(totals.tree), Sections(totals.tree)
         self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self._by_thread = ByThread(Tally(), Tally())
+        self._memory = Ledgers(reader.labels)
         self._row_of_label = np.zeros(0, np.int64)
         self._node_of_path = np.zeros(1, np.int64)  # by label; ROOT for any that is no path
         self._labels_seen = 0
-        self._span_ns = np.array(span_costs(process) or [0] * len(fmt.ORIGINS))
+        self._span_ns = np.array(span_costs(reader.process) or [0] * len(fmt.ORIGINS))
 
-    def run(self, exit_ns: int | None, advance: Callable[[int], None] | None) -> Life:
-        """Read the file. `exit_ns` is when a launcher saw the process end, in the trace's time."""
-        for batch in self._reader.batches(advance=advance):
-            self._add(batch)
+    def so_far(self, totals: Totals, now_ns: int) -> Life:
+        """Finish a copy, into `totals`, as if the process ended at `now_ns`. This pass goes on."""
+        other = copy.copy(self)
+        other._totals, other._by_thread = totals, ByThread(*map(Tally.copy, self._by_thread))
+        other.pairer, other._coverage = copy.copy(self.pairer), copy.copy(self._coverage)
+        return other.finish(now_ns, running=True)
 
-        header, coverage = self._process.header, self._coverage
+    def finish(self, exit_ns: int | None, running: bool = False) -> Life:
+        """`exit_ns` is when a launcher saw the process end, in the trace's time."""
+        process, coverage, outlived = self.reader.process, self._coverage, self.reader.outlived
+        header = process.header
+        self._enter()
         end_ns = header.end_ns
         if header.ending == fmt.RUNNING and exit_ns is not None:
-            end_ns = exit_ns - self._process.shift_ns
-        outlived = self._reader.outlived
+            end_ns = exit_ns - process.shift_ns
         end_ns = max(end_ns, coverage.last_ns, header.loss_ns, MAX_TIME_NS * outlived)
-        end_ns = seen_ns = min(end_ns, self._process.until_ns)
+        end_ns = seen_ns = min(end_ns, process.until_ns)
         lost_the_end = bool(
-            self._reader.damage
-            or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
+            self.reader.damage or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
         )
         if lost_the_end:
             seen_ns = coverage.last_ns
         coverage.finish(seen_ns)
 
-        interrupted = not outlived and bool((self._pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
-        if len(self._pairer.open):
-            ends = self._pairer.ends_at(seen_ns)
-            spans, _ = self._pairer.pair(ends, self._row_of_label)
-            self._count(
-                spans,
-                had_time_to_pop=header.ending == fmt.EXITED and not (lost_the_end or outlived),
-            )
-        self._count(self._sections.abandon(seen_ns, self._row_of_label), had_time_to_pop=False)
+        interrupted = not outlived and bool((self.pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
+        had_time_to_pop = header.ending == fmt.EXITED and not (lost_the_end or outlived)
+        if len(self.pairer.open):
+            spans = self.pairer.pair(self.pairer.ends_at(seen_ns), self._row_of_label).spans
+            self._count(spans, had_time_to_pop, running)
+        self._count(self.sections.abandon(seen_ns, self._row_of_label), False, running)
         return Life(
-            self._process,
-            end_ns + self._process.shift_ns,
+            process,
+            end_ns + process.shift_ns,
             coverage.covered_ns,
             coverage.paused_ns,
             end_ns - seen_ns,
             interrupted,
-            self._first_thread,
-            self._thread_limit,
-            self._reader.notes,
-            self._reader.damage,
+            self._by_thread,
+            self._memory,
+            self.reader.notes,
+            self.reader.damage,
         )
 
-    def _add(self, batch: Batch) -> None:
+    def add(self, batch: Batch) -> None:
+        self._enter()
         self._learn_labels()
-        kinds = batch.kind
+        totals, kinds = self._totals, batch.kind
         nests = kinds <= fmt.END
         only_nesting = bool(nests.all())
-        if nests.any():
-            nesting = batch if only_nesting else batch[nests]
-            paths = nesting.fields.get(PARENT)
-            launchers = None if paths is None else self._node_of_path.take(paths, mode="clip")
-            spans, orphans = self._pairer.pair(nesting, self._row_of_label, launchers)
-            self._sections.note_compilations(spans)
-            self._count(spans, had_time_to_pop=True)
-            if len(orphans):
-                kinds[np.flatnonzero(nests)[orphans]] = 0
+        blocks = None if only_nesting else (kinds == fmt.ALLOCATE) | (kinds == fmt.DEALLOCATE)
+        if blocks is not None and blocks.any():
+            instants = Instants(batch.track[blocks], nests.cumsum()[blocks])
+            self._add_blocks(batch[blocks], self._pair(batch[nests], kinds, instants))
+        elif nests.any():
+            self._pair(batch if only_nesting else batch[nests], kinds, None)
         self._coverage.add(kinds, batch.time)
 
-        for tag in self._totals.declared.keys() & batch.fields.keys():
+        for tag in totals.declared.keys() & batch.fields.keys():
             declaring = batch[(batch.fields[tag] >= 0) & (kinds == fmt.BEGIN)]
-            self._totals.declare(tag, self._row_of_label[declaring.label], declaring.fields[tag])
+            totals.declare(tag, self._row_of_label[declaring.label], declaring.fields[tag])
+        totals.device.add_begins(batch, self._row_of_label, self.reader.labels)
         if only_nesting:
             return
         marks = batch[kinds == fmt.MARK]
-        self._totals.marks_ns += int(self._cost_of(marks).sum()) // 2
+        totals.marks_ns += int(self._cost_of(marks).sum()) // 2
         for label, count in self._by_label(marks.label):
-            self._totals.marks[label.name] += count
+            totals.marks[label.name] += count
         self._fault(STRAY_POP, batch.label[kinds == fmt.STRAY_POP])
         if (switches := (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)).any():
-            self._count(self._sections.add(batch[switches], self._row_of_label), False)
+            self._count(self.sections.add(batch[switches], self._row_of_label), False)
         if (kinds >= fmt.LOOP_END).any():
             self._add_loops(batch[kinds == fmt.LOOP_END], batch[kinds == fmt.LOOP_WORKER])
+            self._add_device_times(batch[kinds == fmt.DEVICE_TIME])
+
+    def _enter(self) -> None:
+        if self._totals.recent:
+            self._totals.recent.shift_ns = self.reader.process.shift_ns
+
+    def _pair(self, nesting: Batch, kinds: Column, instants: Instants | None) -> Column:
+        """Count spans, and clear the kinds of ends that have no begin. Return instants' nodes."""
+        paths = nesting.fields.get(PARENT)
+        launchers = None if paths is None else self._node_of_path.take(paths, mode="clip")
+        spans, orphans, around = self.pairer.pair(nesting, self._row_of_label, launchers, instants)
+        self.sections.note_compilations(spans)
+        self._count(spans, had_time_to_pop=True)
+        if len(orphans):
+            kinds[np.flatnonzero(kinds <= fmt.END)[orphans]] = 0
+        return around
+
+    def _add_blocks(self, blocks: Batch, nodes: Column) -> None:
+        self._memory.add(blocks, nodes)
+        made = (blocks.kind == fmt.ALLOCATE) & (nodes != ROOT)
+        for node, size in exact_sums(nodes[made], blocks.field(fmt.FIELD_BYTES)[made]).items():
+            self._totals.allocated[self._totals.tree.row_of[node]] += max(size, 0)
 
     def _add_loops(self, loops: Batch, workers: Batch) -> None:
         """A loop's row has its elapsed time, and for each thread that thread's busy time."""
         totals = self._totals
         if len(loops):
-            spans = self._sections.finished(loops, self._row_of_label)
+            spans = self.sections.finished(loops, self._row_of_label)
             totals.add(spans, None, np.full(len(loops), self._span_ns[-1]))
             totals.idle_ns.add(spans.row, loops.field(fmt.FIELD_IDLE).clip(0))
         if len(workers):
-            threads = self._numbered(workers.field(fmt.FIELD_THREAD) & 0xFFFFFFFF)
+            threads = workers.field(fmt.FIELD_THREAD) & 0xFFFFFFFF
             keys = self._row_of_label[workers.label] << THREAD_BITS | threads
-            totals.by_thread.add(keys, workers.field(fmt.FIELD_BUSY).clip(0))
+            self._by_thread.rows.add(keys, workers.field(fmt.FIELD_BUSY).clip(0))
 
-    def _numbered(self, threads: Column) -> Column:
-        """Return this process's threads as numbers that are unique in the run."""
-        numbers = threads + self._first_thread
-        self._thread_limit = max(self._thread_limit, int(numbers.max()) + 1)
-        return numbers
+    def _add_device_times(self, batch: Batch) -> None:
+        if len(batch):
+            tags = (fmt.FIELD_STARTED, fmt.FIELD_BUSY)
+            start_ns, device_ns = (batch.field(tag).clip(0, batch.time) for tag in tags)
+            rows = self._row_of_label[batch.label]
+            self._totals.device.add_times(rows, batch.field(fmt.FIELD_BUSY).clip(0))
+            if self._totals.recent:
+                self._totals.recent.add_device_times(rows, start_ns, device_ns)
 
     def _cost_of(self, records: Batch) -> Column:
         return self._span_ns.take(records.flags >> 2 & 3)
 
-    def _count(self, spans: Spans, had_time_to_pop: bool) -> None:
+    def _count(self, spans: Spans, had_time_to_pop: bool, running: bool = False) -> None:
         if not len(spans.row):
             return
-        self._totals.add(spans, self._numbered(spans.begin.thread), self._cost_of(spans.begin))
-        if spans.end_flags.any():
+        self._totals.add(spans, self._by_thread, self._cost_of(spans.begin))
+        if spans.end_flags.any() and not running:
             labels = spans.begin.label
             abandoned = spans.end_flags & fmt.END_ABANDONED > 0
             forgotten = (spans.begin.flags & fmt.BEGIN_PUSHED > 0) & had_time_to_pop
@@ -173,10 +202,10 @@ class ProcessPass:
 
     def _by_label(self, labels: Column) -> Iterator[tuple[Label, int]]:
         ids, counts = np.unique(labels, return_counts=True)
-        return zip(map(self._reader.labels.__getitem__, ids.tolist()), counts.tolist(), strict=True)
+        return zip(map(self.reader.labels.__getitem__, ids.tolist()), counts.tolist(), strict=True)
 
     def _learn_labels(self) -> None:
-        labels = self._reader.labels
+        labels = self.reader.labels
         new = list(itertools.islice(reversed(labels.items()), len(labels) - self._labels_seen))
         self._labels_seen = len(labels)
         tree = self._totals.tree

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kprof.analysis.schema import Node, Row
+from kprof.analysis.schema import Node, Row, ranked_ns
 from kprof.analysis.tally import grown, percentiles
-from kprof.analysis.totals import THREAD_BITS, Totals
+from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import OUTSIDE, ROOT, RowKey
 from kprof.tracefile import layout as fmt
 
@@ -14,29 +14,24 @@ MAX_TREE_DEPTH = 100  # JSON readers and writers recurse
 
 
 def build_rows(
-    totals: Totals, first_threads: Sequence[int], wall_ns: int, calibrated: bool
+    totals: Totals, processes: Sequence[ByThread], wall_ns: int, calibrated: bool
 ) -> list[Row]:
-    """Return the rows, longest first. `first_threads` numbers each process's first thread."""
+    """Return the rows, longest first."""
     count = len(totals.tree.rows)
     sums = _sums_by_row(totals)
     least, most = grown(totals.min_ns, count)[:count], grown(totals.max_ns, count)[:count]
     p50, p99 = (percentiles(totals.histogram, count, p).clip(least, most) for p in (50, 99))
     spreads = np.stack([least, most, p50, p99], axis=1).tolist()
 
-    keys, amounts = totals.by_thread.result()
-    edges = np.searchsorted(keys >> THREAD_BITS, np.arange(count + 1)).tolist()
-    threads = keys & (1 << THREAD_BITS) - 1
-    process_of = (np.searchsorted(first_threads, threads, "right") - 1).tolist()
-    thread_ns = amounts.tolist()
-
-    idle_ns = dict(zip(*(column.tolist() for column in totals.idle_ns.result()), strict=True))
+    edges, process_of, thread_ns = _threads_by_row(processes, count)
+    idle_ns, device = totals.idle_ns.as_dict(), totals.device
 
     rows: list[Row] = []
     for (name, kind, space), row in totals.tree.rows.items():
         start, end = edges[row : row + 2]
         if start == end:
             continue  # a name that no span used
-        per_process = [0] * len(first_threads)
+        per_process = [0] * len(processes)
         for index in range(start, end):
             per_process[process_of[index]] += thread_ns[index]
         source, calls, total_ns = (
@@ -70,12 +65,33 @@ def build_rows(
                 cached=sums["cached"][row] if kind == "compile" else None,
                 bytes=totals.declared[fmt.FIELD_BYTES].get(row),
                 flops=totals.declared[fmt.FIELD_FLOPS].get(row),
-                allocated_bytes=None,
-                device_ns=None,
+                allocated_bytes=totals.allocated.get(row),
+                device_ns=device.ns.get(row),
+                device_calls=device.calls.get(row),
+                grid=device.shape(row, fmt.FIELD_GRID),
+                block=device.shape(row, fmt.FIELD_BLOCK),
+                shapes_vary=device.shapes_vary(row),
+                src_space=device.side(row, fmt.FIELD_SRC),
+                dst_space=device.side(row, fmt.FIELD_DST),
+                implicit=device.is_implicit(row) if kind == "copy" else None,
             )
         )
-    rows.sort(key=_longest_first)
+    rows.sort(key=lambda row: (-ranked_ns(row), row["name"], row["kind"], row["space"]))
     return rows
+
+
+def _threads_by_row(
+    processes: Sequence[ByThread], row_count: int
+) -> tuple[list[int], list[int], list[int]]:
+    """Return where each row's threads start in two lists: of their processes, and their times."""
+    results = [process.rows.result() for process in processes]
+    none = np.zeros(0, np.int64)
+    rows = np.concatenate([none, *(keys >> THREAD_BITS for keys, _ in results)])
+    times = np.concatenate([none, *(amounts for _, amounts in results)])
+    process_of = np.repeat(np.arange(len(results)), [len(keys) for keys, _ in results])
+    order = np.argsort(rows, kind="stable")
+    edges = np.searchsorted(rows[order], np.arange(row_count + 1))
+    return edges.tolist(), process_of[order].tolist(), times[order].tolist()
 
 
 def _sums_by_row(totals: Totals) -> dict[str, list[int]]:
@@ -135,5 +151,5 @@ def _empty_node(key: RowKey) -> Node:
     )
 
 
-def _longest_first(item: Row | Node) -> tuple[int, str, str, str]:
+def _longest_first(item: Node) -> tuple[int, str, str, str]:
     return -item["total_ns"], item["name"], item["kind"], item["space"]

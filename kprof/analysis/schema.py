@@ -32,6 +32,13 @@ class Row(TypedDict):
     flops: int | None
     allocated_bytes: int | None
     device_ns: int | None
+    device_calls: int | None
+    grid: list[int] | None
+    block: list[int] | None
+    shapes_vary: bool | None
+    src_space: str | None
+    dst_space: str | None
+    implicit: bool | None
 
 
 class Node(TypedDict):
@@ -49,6 +56,22 @@ class Node(TypedDict):
 class Mark(TypedDict):
     name: str
     count: int
+
+
+class Block(TypedDict):
+    name: str
+    region: str
+    bytes: int
+
+
+class Memory(TypedDict):
+    space: str
+    peak_bytes: int
+    live_bytes: int
+    allocated_bytes: int
+    allocations: int
+    processes: int
+    at_peak: list[Block]
 
 
 class Finding(TypedDict):
@@ -88,5 +111,17 @@ class SummaryData(TypedDict):
     rows: list[Row]
     tree: list[Node]
     marks: list[Mark]
-    memory: list[dict[str, Any]]
+    memory: list[Memory]
     findings: list[Finding]
+
+
+def ranked_ns(row: Row) -> int:
+    """Return the time that says what a row cost: the device's, if it has one."""
+    return row["total_ns"] if row["device_ns"] is None else row["device_ns"]
+
+
+def mean_ns(row: Row) -> float | None:
+    if row["device_ns"] is not None and row["device_calls"]:
+        return row["device_ns"] / row["device_calls"]
+    # A mean of all the time over only the finished calls would be too high.
+    return row["total_ns"] / row["calls"] if row["calls"] and not row["unfinished"] else None

@@ -1,38 +1,57 @@
 """Summarising a whole run."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from kprof.analysis import advice, findings
+from kprof.analysis.memory import build_memory
 from kprof.analysis.process import Life, ProcessPass, span_costs
 from kprof.analysis.rows import build_rows, build_tree
 from kprof.analysis.schema import SCHEMA, Mark, Meta, ProcessFacts, SummaryData
 from kprof.analysis.totals import Totals
 from kprof.tracefile.header import typed
+from kprof.tracefile.reader import Advance, Reader
 from kprof.tracefile.run import Run
 
 
-def summarize(run: Run, advance: Callable[[int], None] | None = None) -> SummaryData:
-    """Read every file once. `advance` is told of each lot of bytes read."""
+def summarize(run: Run, advance: Advance | None = None) -> SummaryData:
+    """Read every file once."""
+    keep_freed_memory()
+    totals, exits = Totals(), exit_times(run)
+    lives: list[Life] = []
+    for process in run.processes:
+        reading = ProcessPass(Reader(process), totals)
+        for batch in reading.reader.batches(advance=advance):
+            reading.add(batch)
+        lives.append(reading.finish(exits.get(process.path)))
+    return assemble(run, totals, lives)
+
+
+def keep_freed_memory() -> None:
     # Freeing one large block tells glibc to keep freed memory. Otherwise it returns each batch's
     # arrays to the system, and faulting them in again takes half of the time.
     np.empty(16 << 20, np.uint8)
-    totals = Totals()
-    exits = {(launch.host, launch.pid): launch.end_ns for launch in run.launches}
-    last = {(process.host, process.header.pid): process for process in run.processes}
-    lives: list[Life] = []
-    for process in run.processes:
-        key = (process.host, process.header.pid)
-        reading = ProcessPass(process, totals, lives[-1].thread_limit if lives else 0)
-        lives.append(reading.run(exits.get(key) if last[key] is process else None, advance))
 
+
+def exit_times(run: Run) -> dict[str, int | None]:
+    """Return, by the path of its last file, when a launcher saw each process end."""
+    exits = {(launch.host, launch.pid): launch.end_ns for launch in run.launches}
+    last = {(process.host, process.header.pid): process.path for process in run.processes}
+    return {path: exits.get(key) for key, path in last.items()}
+
+
+def assemble(
+    run: Run, totals: Totals, lives: Sequence[Life], running: Collection[str] = ()
+) -> SummaryData:
+    """Use the totals up. The processes whose paths are in `running` are known to be alive."""
     launched = [(one.start_ns, one.end_ns) for one in run.launches if one.end_ns is not None]
     wall_ns = _length_of_union(launched + [_interval(life) for life in lives])
     accounted_ns, paused_ns = _accounted(lives)
-    losses = findings.losses_after_pass(run, lives)
+    losses = findings.losses_after_pass(run, lives, running)
     marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
-    totals.discount_workers()
+    threads = [life.by_thread for life in lives]
+    totals.discount_workers(threads)
     calibrated = bool(lives) and all(map(span_costs, run.processes))
     summary = SummaryData(
         schema=SCHEMA,
@@ -46,10 +65,10 @@ def summarize(run: Run, advance: Callable[[int], None] | None = None) -> Summary
         processes=len(lives),
         dropped_events=sum(process.header.dropped for process in run.processes),
         meta=_meta(run, lives),
-        rows=build_rows(totals, [life.first_thread for life in lives], wall_ns, calibrated),
+        rows=build_rows(totals, threads, wall_ns, calibrated),
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
-        memory=[],
+        memory=build_memory((life.memory for life in lives), totals.tree),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
     )
     summary["findings"] += advice.advise(summary)

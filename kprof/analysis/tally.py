@@ -1,5 +1,7 @@
 """Running sums by integer key, and percentiles from them."""
 
+from collections import Counter
+
 import numpy as np
 
 from kprof.tracefile.batch import Column
@@ -46,6 +48,21 @@ class Tally:
         if self._unmerged > len(self._keys[0]) + 4096:
             self.result()
 
+    def copy(self) -> "Tally":
+        other = Tally()
+        keys, sums = self.result()  # which are never changed in place
+        other._keys, other._sums = [keys], [sums]
+        return other
+
+    def drop_below(self, key: int) -> None:
+        keys, sums = self.result()
+        first = keys.searchsorted(key)
+        self._keys, self._sums = [keys[first:]], [sums[first:]]
+
+    def as_dict(self) -> dict[int, int]:
+        keys, sums = self.result()
+        return dict(zip(keys.tolist(), sums.tolist(), strict=True))
+
     def result(self) -> tuple[Column, Column]:
         """Return the sorted keys and their sums."""
         if self._unmerged:
@@ -74,6 +91,20 @@ def percentiles(histogram: Tally, row_count: int, percent: int) -> Column:
     edges = running[np.searchsorted(keys, np.arange(row_count + 1) << BUCKET_BITS)]
     ranks = edges[:-1] + (np.diff(edges) * percent + 99) // 100
     buckets = keys.take(np.searchsorted(running, ranks) - 1, mode="clip") & (1 << BUCKET_BITS) - 1
+    return bucket_middles(buckets)
+
+
+def bucket_middles(buckets: Column) -> Column:
     middles = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
     rounded: Column = np.rint(middles.view(np.float32)).astype(np.int64)
     return rounded
+
+
+def exact_sums(keys: Column, amounts: Column) -> Counter[int]:
+    """Return the sum for each key. The halves are summed apart, so nothing overflows."""
+    sums: Counter[int] = Counter()
+    for shift, half in ((0, amounts & 0xFFFFFFFF), (32, amounts >> 32)):
+        tally = Tally()
+        tally.add(keys, half)
+        sums.update({key: amount << shift for key, amount in tally.as_dict().items()})
+    return sums

@@ -1,42 +1,64 @@
 """Everything that is added up over a run. Each figure is a sum, a minimum or a maximum."""
 
+import copy
 from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from kprof.analysis.devices import DeviceWork
 from kprof.analysis.pairing import Spans
-from kprof.analysis.tally import Tally, bucket_keys, grown
+from kprof.analysis.recent import Recent
+from kprof.analysis.tally import Tally, bucket_keys, exact_sums, grown
 from kprof.analysis.tree import Tree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Column
 from kprof.tracefile.writer import Label
 
 NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns", "overhead_ns")
-THREAD_BITS = 40
+THREAD_BITS = 32
 _NO_MINIMUM = np.iinfo(np.int64).max
 
 
+class ByThread(NamedTuple):
+    """The sums of one process that are kept for each of its threads."""
+
+    rows: Tally  # row << THREAD_BITS | thread
+    adopted: Tally  # node << THREAD_BITS | thread: time in the spans of the node's workers
+
+
 class Totals:
-    def __init__(self) -> None:
+    def __init__(self, recent: Recent | None = None) -> None:
+        self.recent = recent
         self.tree = Tree()
         self.by_node = {name: np.zeros(2, np.int64) for name in NODE_SUMS}
         self.min_ns = np.zeros(0, np.int64)  # by row
         self.max_ns = np.zeros(0, np.int64)
         self.histogram = Tally()
-        self.by_thread = Tally()  # row << THREAD_BITS | the thread's number in the run
         self.declared: dict[int, Counter[int]] = {
             fmt.FIELD_BYTES: Counter(),
             fmt.FIELD_FLOPS: Counter(),
         }
-        self.adopted = Tally()  # node << THREAD_BITS | thread: time in the spans of its workers
+        self.allocated: Counter[int] = Counter()  # bytes, by row
+        self.device = DeviceWork()
         self.idle_ns = Tally()  # by the row of a parallel loop
         self.marks_ns = 0  # what marks cost
         self.marks: Counter[str] = Counter()
         #: Spans that did not pair as they should, by what went wrong and where.
         self.faults: Counter[tuple[str, Label]] = Counter()
 
-    def add(self, spans: Spans, threads: Column | None, overhead_ns: Column) -> None:
-        """Count spans. `threads` numbers those that ran them, unless others are to be credited."""
+    def copy(self) -> "Totals":
+        """Return totals to which `add` can add without changing these."""
+        other = copy.copy(self)
+        other.by_node = {name: sums.copy() for name, sums in self.by_node.items()}
+        other.min_ns, other.max_ns = self.min_ns.copy(), self.max_ns.copy()
+        other.histogram, other.faults = self.histogram.copy(), self.faults.copy()
+        other.recent = self.recent and self.recent.copy()
+        return other
+
+    def add(self, spans: Spans, by_thread: ByThread | None, overhead_ns: Column) -> None:
+        """Count spans, and credit the threads that ran them in `by_thread`."""
         flags, node, row, total_ns = spans.end_flags, spans.node, spans.row, spans.total_ns
         is_call = flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
         once = ~spans.is_repeat
@@ -54,12 +76,15 @@ class Totals:
             if amount.any():
                 np.add.at(sums, node, amount.astype(np.int64, copy=False))
 
-        if threads is not None:
-            counted_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]
-            self.by_thread.add(row << THREAD_BITS | threads, counted_ns)
+        counted_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]
+        if by_thread is not None:
+            threads = spans.begin.thread
+            by_thread.rows.add(row << THREAD_BITS | threads, counted_ns)
             if (chosen := np.flatnonzero(spans.adopter)).size:
                 keys = spans.adopter[chosen] << THREAD_BITS | threads[chosen]
-                self.adopted.add(keys, total_ns[chosen])
+                by_thread.adopted.add(keys, total_ns[chosen])
+        if self.recent:
+            self.recent.add_spans(row, spans.begin.time, spans.end_ns, counted_ns, is_call)
 
         if not is_call.all():
             row, total_ns = row[is_call], total_ns[is_call]
@@ -70,18 +95,15 @@ class Totals:
         self.histogram.add(bucket_keys(row, total_ns), 1)
 
     def declare(self, tag: int, rows: Column, amounts: Column) -> None:
-        """Add declared bytes or flops. The halves are summed apart, so nothing overflows."""
-        for shift, half in ((0, amounts & 0xFFFFFFFF), (32, amounts >> 32)):
-            tally = Tally()
-            tally.add(rows, half)
-            for row, amount in zip(*(column.tolist() for column in tally.result()), strict=True):
-                self.declared[tag][row] += amount << shift
+        """Add declared bytes or flops."""
+        self.declared[tag].update(exact_sums(rows, amounts))
 
-    def discount_workers(self) -> None:
+    def discount_workers(self, processes: Iterable[ByThread]) -> None:
         """Take out of each launcher's own time the spans of its busiest worker. Call it once."""
-        keys, amounts = self.adopted.result()
         for name, sums in self.by_node.items():
             self.by_node[name] = grown(sums, len(self.tree.row_of))
         busiest = np.zeros_like(self.by_node["self_ns"])
-        np.maximum.at(busiest, keys >> THREAD_BITS, amounts)
+        for process in processes:
+            keys, amounts = process.adopted.result()
+            np.maximum.at(busiest, keys >> THREAD_BITS, amounts)
         self.by_node["self_ns"] = (self.by_node["self_ns"] - busiest).clip(0)

@@ -35,12 +35,11 @@ class Tree:
 
     def row(self, label: Label) -> int:
         known = label.category < len(fmt.CATEGORY_NAMES)
+        has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
         key = RowKey(
             label.name,
             fmt.CATEGORY_NAMES[label.category] if known else "other",
-            space_name(label.dev_id)
-            if fmt.is_numbered(label.category) or label.category == fmt.LOOP
-            else "",
+            space_name(label.dev_id) if has_space else "",
         )
         row = self.rows.setdefault(key, len(self.rows))
         if row == len(self.sources):

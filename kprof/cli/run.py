@@ -88,4 +88,4 @@ def _report(claim: folder.Claim, path: str, keep_if_empty: bool) -> None:
 
 
 def _is_empty(summary: "SummaryData") -> bool:
-    return not (summary["rows"] or summary["marks"] or summary["findings"])
+    return not (summary["rows"] or summary["marks"] or summary["memory"] or summary["findings"])

@@ -60,6 +60,7 @@ class EventSet:
     profile_event: Callback[ev.ProfileEvent] | None = None
     begin_compile: Callback[ev.BeginCompileEvent] | None = None
     end_compile: Callback[ev.EndCompileEvent] | None = None
+    device_time: Callback[ev.DeviceTimeEvent] | None = None
 
     if not TYPE_CHECKING:  # type checkers see the fields; a running program gets these errors
 

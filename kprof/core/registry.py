@@ -11,6 +11,7 @@ from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import Callback, Callbacks, E, EventSet, callbacks_of, slot_of
 from kprof.core.faults import FaultReporter
 from kprof.core.notices import notify
+from kprof.core.stopping import settle
 from kprof.events import Event
 from kprof.events._catalog import SLOTS
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
@@ -120,6 +121,7 @@ def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], N
 
 
 def _flush() -> None:
+    settle()
     if missed := engine.flush():
         notify(
             f"listeners missed {missed:,} events from compiled code, as its queue was full. "

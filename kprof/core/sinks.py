@@ -9,7 +9,7 @@ import threading
 from typing import NamedTuple
 
 from kprof._version import __version__
-from kprof.core import calibration
+from kprof.core import calibration, stopping
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import origin
@@ -69,6 +69,7 @@ def start(target: Target, worker: bool) -> None:
 
 
 def stop(target: Target) -> None:
+    stopping.settle()
     with lock:
         index = _open.pop(target)
         engine.set_ending(index, fmt.STOPPED)
@@ -122,6 +123,7 @@ def _export() -> None:
 @atexit.register
 def _note_exit() -> None:
     """The files stay open: finalizers and daemon threads may emit yet."""
+    stopping.settle()
     with lock:
         for index in _open.values():
             engine.set_ending(index, fmt.EXITED)

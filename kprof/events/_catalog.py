@@ -27,6 +27,7 @@ SLOTS: dict[type[t.Event], str] = {
     **_KOKKOS_SLOTS,
     t.BeginCompileEvent: "begin_compile",
     t.EndCompileEvent: "end_compile",
+    t.DeviceTimeEvent: "device_time",
 }
 
 #: The 19 types that kprof shares with Kokkos Tools.

@@ -189,3 +189,16 @@ class BeginCompileEvent(NamedEvent):
 @frozen
 class EndCompileEvent(Event):
     """The innermost compilation on this track ends."""
+
+
+@frozen
+class DeviceTimeEvent(NamedEvent):
+    """The device has finished a kernel, whose `event_id` this repeats, or a copy, which has 0.
+
+    It comes after the launch's end. `start_ns` is on the scale of `time_ns`.
+    """
+
+    dev_id: int = 0
+    event_id: int = 0
+    start_ns: int = 0
+    device_ns: int = 0

@@ -11,6 +11,8 @@ from kprof.events._text import visible
 _ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")]
 # On every line, so that no part of the table can be taken for a whole run when it is not one.
 _RUN_COLUMNS = ["wall_ns", "complete", "dropped_events"]
+_RUN_PLACE = _ROW_COLUMNS.index("device_ns") + 1  # fixed: columns never move, new ones go last
+_COLUMNS = _ROW_COLUMNS[:_RUN_PLACE] + _RUN_COLUMNS + _ROW_COLUMNS[_RUN_PLACE:]
 
 
 def write_json(summary: Mapping[str, object], output: TextIO) -> None:
@@ -28,15 +30,18 @@ def write_json(summary: Mapping[str, object], output: TextIO) -> None:
 
 def write_csv(summary: SummaryData, output: TextIO) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(_ROW_COLUMNS + _RUN_COLUMNS)
-    run = [_cell(dict(summary)[key]) for key in _RUN_COLUMNS]
-    for row in map(dict, summary["rows"]):
-        writer.writerow([_cell(row[key]) for key in _ROW_COLUMNS] + run)
+    writer.writerow(_COLUMNS)
+    run = {key: dict(summary)[key] for key in _RUN_COLUMNS}
+    for row in summary["rows"]:
+        cells = run | dict(row)
+        writer.writerow([_cell(cells[key]) for key in _COLUMNS])
 
 
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return "x".join(map(str, value))
     if not isinstance(value, str):
         return value
     text = visible(value)

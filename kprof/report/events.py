@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from kprof.events._text import visible
+from kprof.tracefile.entries import Entry
 from kprof.tracefile.run import Process, Run
-from kprof.tracefile.timeline import Entry
 
 _DEEPEST_INDENT = 40
 
@@ -14,7 +14,7 @@ def event_lines(run: Run, entries: Iterable[Entry]) -> Iterator[str]:
     origin_ns = min((process.start_ns for process in run.processes), default=0)
     labels = {process.path: _process_label(run, process) for process in run.processes}
     width = max(map(len, labels.values()), default=0)
-    for event, process, depth, _ in entries:
+    for event, process, depth, *_ in entries:
         seconds, ns = divmod(event.time_ns - origin_ns, 10**9)
         track = f"{labels[process.path]:{width}}t{event.track_id:<3}"
         yield f"{seconds:4}.{ns:09}  {track} {'  ' * min(depth, _DEEPEST_INDENT)}{event}"

@@ -1,14 +1,22 @@
 """The text report."""
 
-import os
-import shlex
+import re
 from collections.abc import Callable
 
 from kprof.analysis import units
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
+from kprof.analysis.schema import (
+    KERNEL_KINDS,
+    Finding,
+    Memory,
+    Row,
+    SummaryData,
+    mean_ns,
+    ranked_ns,
+)
 from kprof.report.canvas import Canvas
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
+from kprof.report.words import COLOURS, block_text, command_text, memory_text, place_text
 
 TOP_KERNELS = 10
 TOP_OTHERS = 5
@@ -34,7 +42,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     _heading(summary, canvas)
     if rows:
         _overview(summary, canvas)
-    elif not summary["marks"] and summary["complete"]:
+    elif not (summary["marks"] or summary["memory"]) and summary["complete"]:
         _explain_emptiness(summary, canvas)
 
     def table(title: str, kinds: tuple[str, ...], limit: int, notes: Callable[[Row], str]) -> None:
@@ -42,9 +50,12 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
             _ranking(Table(canvas, summary["wall_ns"], title, "mean"), chosen, top or limit, notes)
 
     table("Top kernels", KERNEL_KINDS, TOP_KERNELS, _kernel_notes)
+    table("Copies", ("copy",), TOP_OTHERS, _copy_notes)
+    table("Fences", ("fence",), TOP_OTHERS, _place)
     table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
+    _memory(summary["memory"], canvas, top or TOP_OTHERS)
     _marks(summary, canvas, top or TOP_OTHERS)
     _findings(summary["findings"], canvas, top or TOP_OTHERS)
     return canvas
@@ -52,8 +63,8 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
 
 def _heading(summary: SummaryData, canvas: Canvas) -> None:
     meta = summary["meta"]
-    words = [os.path.basename(word) for word in meta["command"][:1]] + meta["command"][1:]
-    canvas.add(("kprof: ", "bold"), (canvas.fit(shlex.join(words), canvas.width - 7), "bold"))
+    command = canvas.fit(command_text(meta["command"]), canvas.width - 7)
+    canvas.add(("kprof: ", "bold"), (command, "bold"))
     facts = [f"{units.duration(summary['wall_ns'])} wall"]
     if summary["processes"] > 1:
         facts.append(f"{summary['processes']:,} processes")
@@ -92,6 +103,8 @@ def _overview(summary: SummaryData, canvas: Canvas) -> None:
         colour="dim",
     )
 
+    if any(row["device_ns"] is not None for row in summary["rows"]):
+        table.note("These are the host's times; the device's are below.")
     summed_ns = sum(node["total_ns"] for node in summary["tree"])
     if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
         table.note("Times are added up over threads, tasks and processes.")
@@ -99,28 +112,53 @@ def _overview(summary: SummaryData, canvas: Canvas) -> None:
 
 def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], str]) -> None:
     for row in rows[:limit]:
-        # A mean of all the time over only the finished calls would be too high.
-        mean = row["total_ns"] / row["calls"] if row["calls"] and not row["unfinished"] else None
-        colour = {"compile": "yellow", "section": "magenta"}.get(row["kind"], "green")
+        colour = COLOURS.get(row["kind"], "")
         calls = calls_text(row["calls"], row["unfinished"])
-        table.row(row["name"], calls, row["total_ns"], units.duration(mean), colour)
-        if note := notes(row):
+        table.row(row["name"], calls, ranked_ns(row), units.duration(mean_ns(row)), colour)
+        for note in filter(None, (notes(row), _device_notes(row))):
             table.note(note)
     if rest := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in rest))
-        table.row(f"({len(rest):,} more)", calls, sum(r["total_ns"] for r in rest), colour="dim")
+        table.row(f"({len(rest):,} more)", calls, sum(map(ranked_ns, rest)), colour="dim")
+
+
+def _place(row: Row) -> str:
+    return place_text(row["file"], row["line"])
 
 
 def _kernel_notes(row: Row) -> str:
-    place = os.path.basename(row["file"] or "") + (f":{row['line']}" if row["line"] else "")
-    notes = [place, row["kind"] * (row["kind"] != "for"), row["space"] * (row["space"] != "Serial")]
-    if row["calls"] > 1:
+    notes = [_place(row), row["kind"] * (row["kind"] != "for")]
+    notes.append(row["space"] * (row["space"] != "Serial"))
+    if row["grid"] and row["block"]:
+        shapes = ", ".join(_shape(shape) for shape in (row["grid"], row["block"]))
+        notes.append(f"{'mostly ' * bool(row['shapes_vary'])}[{shapes}]")
+    if row["calls"] > 1 and row["device_ns"] is None:
         notes.append(f"median {units.duration(row['p50_ns'])}, max {units.duration(row['max_ns'])}")
     if row["bytes"] is not None:
         notes.append(units.size(row["bytes"]))
     if row["compile_ns"]:
         notes.append(f"+{units.duration(row['compile_ns'])} compiling")
     return ", ".join(filter(None, notes))
+
+
+def _shape(shape: list[int]) -> str:
+    return re.sub(r"(x1)+$", "", "x".join(map(str, shape)))
+
+
+def _copy_notes(row: Row) -> str:
+    notes = [_place(row), "implicit" * bool(row["implicit"]), units.size(row["bytes"] or 0)]
+    if row["src_space"] and row["dst_space"]:
+        notes[-1] += f" from {row['src_space']} to {row['dst_space']}"
+    return ", ".join(filter(None, notes))
+
+
+def _device_notes(row: Row) -> str:
+    if row["device_ns"] is None:
+        is_launch = row["kind"] in KERNEL_KINDS and row["space"] == "Cuda"
+        return "the host's time only: there is no device time" * is_launch
+    timed, calls = row["device_calls"] or 0, row["calls"]
+    part = f" of {timed:,} of the calls" if timed < calls else ""
+    return f"the device's time{part}; the host spent {units.duration(row['total_ns'])}"
 
 
 def _loop_notes(row: Row) -> str:
@@ -142,6 +180,17 @@ def _compile_notes(row: Row) -> str:
     return ", ".join(notes)
 
 
+def _memory(spaces: list[Memory], canvas: Canvas, limit: int) -> None:
+    if spaces:
+        canvas.add()
+        canvas.add(("Memory", "bold"))
+    for memory in spaces:
+        lead = (f"{canvas.fit(memory['space'], 24)}: ", COLOURS["memory"])
+        canvas.paragraph(memory_text(memory, "at the end"), lead=lead, indent=2)
+        for block in memory["at_peak"][:limit]:
+            canvas.add(("  " + canvas.fit(block_text(block), canvas.width - 2), "dim"))
+
+
 def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
     if marks := summary["marks"]:
         shown = [f"{canvas.fit(mark['name'], 40)} ({mark['count']:,})" for mark in marks[:limit]]
@@ -150,14 +199,18 @@ def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
         canvas.paragraph(", ".join(shown) + more, lead=("Marks: ", "bold"), indent=2)
 
 
+def draw_finding(finding: Finding, canvas: Canvas) -> None:
+    lead = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
+    canvas.paragraph(finding["message"], lead=lead, indent=2)
+
+
 def _findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
     if not findings:
         return
     canvas.add()
     canvas.add(("Findings", "bold"))
     for finding in findings[:limit]:
-        lead = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
-        canvas.paragraph(finding["message"], lead=lead, indent=2)
+        draw_finding(finding, canvas)
     if len(findings) > limit:
         canvas.add((f"({len(findings) - limit:,} more: use --top or --format json)", "dim"))
 

@@ -4,9 +4,10 @@ import heapq
 import itertools
 
 from kprof.analysis import units
-from kprof.analysis.schema import KERNEL_KINDS, Node
+from kprof.analysis.schema import Node
 from kprof.report.canvas import Canvas
 from kprof.report.table import Table, calls_text
+from kprof.report.words import COLOURS
 
 MAX_NODES = 20
 MAX_DEPTH = 7
@@ -42,7 +43,7 @@ def _draw(
             calls_text(node["calls"], node["unfinished"]),
             node["total_ns"],
             units.duration(node["self_ns"]),
-            "green" if node["kind"] in KERNEL_KINDS else "cyan",
+            COLOURS.get(node["kind"], ""),
             "" if trunk is None else trunk + (glyphs.last_branch if last else glyphs.branch),
         )
         below = "" if trunk is None else trunk + ("  " if last else glyphs.trunk)

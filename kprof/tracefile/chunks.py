@@ -19,26 +19,40 @@ class Chunk(NamedTuple):
     first_ns: int
 
 
-def list_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
-    """Return the chunks in file order, and what is wrong with the file, if anything is."""
-    chunks: list[Chunk] = []
-    latest: dict[int, int] = {}
-    offset = header.header_size
-    with open(path, "rb", buffering=0) as file:
-        length = os.fstat(file.fileno()).st_size
-        while offset < length:
-            file.seek(offset)
-            fields = _parse(file.read(fmt.CHUNK_HEADER_SIZE), len(chunks))
-            if fields is None:
-                break
-            size, _, stream, first_ns = fields[:4]
-            latest[stream] = max(first_ns, latest.get(stream, header.start_ns))
-            chunks.append(Chunk(offset, size, stream, latest[stream]))
-            offset += size
-        length = os.fstat(file.fileno()).st_size  # it may be growing
-    if length < max(header.size, offset):
-        return chunks, f"is cut at byte {length:,} of {max(header.size, offset):,}"
-    return chunks, f"is damaged at byte {offset:,}" if offset < header.size else None
+class Slots(NamedTuple):
+    words: Column  # a pair for each slot
+    whole: bool  # whether all that the chunk has published are there
+    hashed: int  # of all the chunk's slots up to the last of these
+
+
+class ChunkList:
+    """Finds a file's chunks, in file order. It can be asked again as the file grows."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._offset = self._count = 0
+        self._latest: dict[int, int] = {}
+
+    def more(self, header: Header) -> tuple[list[Chunk], str | None]:
+        """Return the chunks not yet listed, and what is wrong with the file, if anything is."""
+        chunks: list[Chunk] = []
+        offset = self._offset or header.header_size
+        with open(self._path, "rb", buffering=0) as file:
+            length = os.fstat(file.fileno()).st_size
+            while offset < length:
+                file.seek(offset)
+                fields = _parse(file.read(fmt.CHUNK_HEADER_SIZE), self._count + len(chunks))
+                if fields is None:
+                    break
+                size, _, stream, first_ns = fields[:4]
+                self._latest[stream] = max(first_ns, self._latest.get(stream, header.start_ns))
+                chunks.append(Chunk(offset, size, stream, self._latest[stream]))
+                offset += size
+            length = os.fstat(file.fileno()).st_size  # it may be growing
+        self._offset, self._count = offset, self._count + len(chunks)
+        if length < max(header.size, offset):
+            return chunks, f"is cut at byte {length:,} of {max(header.size, offset):,}"
+        return chunks, f"is damaged at byte {offset:,}" if offset < header.size else None
 
 
 def _parse(data: bytes, number: int) -> tuple[int, ...] | None:
@@ -55,8 +69,8 @@ def _parse(data: bytes, number: int) -> tuple[int, ...] | None:
     return fields if sound else None
 
 
-def read_slots(path: str, chunk: Chunk) -> tuple[Column, bool]:
-    """Return a chunk's published slots as pairs of words, and whether they are all there.
+def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
+    """Return a chunk's published slots, after the first `skip`, whose hash is given.
 
     A chunk that is cut gives the slots before the cut. One that is damaged gives none.
     """
@@ -65,22 +79,26 @@ def read_slots(path: str, chunk: Chunk) -> tuple[Column, bool]:
         for _ in range(3):  # a live writer's commit word can be read half old and half new
             file.seek(chunk.offset + fmt.COMMIT_OFFSET)
             commit = int.from_bytes(file.read(8), "little")
-            size = (commit & fmt.COUNT_MASK) * fmt.SLOT.size
-            if size > chunk.size - fmt.CHUNK_HEADER_SIZE:
+            count = commit & fmt.COUNT_MASK
+            if not skip <= count <= (chunk.size - fmt.CHUNK_HEADER_SIZE) // fmt.SLOT.size:
                 continue
-            file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE)
+            size = (count - skip) * fmt.SLOT.size
+            file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE + skip * fmt.SLOT.size)
             data = file.read(size)
             words = np.frombuffer(data, "<i8", len(data) // fmt.SLOT.size * 2)
-            if len(data) < size or (_hash(words) ^ commit) <= fmt.COUNT_MASK:
-                return words.reshape(-1, 2), len(data) == size
-    return np.zeros((0, 2), np.int64), False
+            after = _hash(words, hashed)
+            if len(data) < size or (after ^ commit) <= fmt.COUNT_MASK:
+                return Slots(words.reshape(-1, 2), len(data) == size, after)
+    return Slots(np.zeros((0, 2), np.int64), False, hashed)
 
 
-def _hash(words: Column) -> int:
+def _hash(words: Column, so_far: int) -> int:
     """Return what `writer.hash_slots` does, as a dot product with powers of the factor."""
     count = len(words)
-    powers = _falling_powers(1 << count.bit_length())[-count - 1 :]
-    return (int(powers[0]) + int(words.view("<u8").dot(powers[1:]))) & 0xFFFFFFFFFFFFFFFF
+    if not count:
+        return so_far
+    powers = _falling_powers(1 << count.bit_length())[-count:]
+    return (so_far * int(powers[0]) + int(words.view("<u8").dot(powers))) & 0xFFFFFFFFFFFFFFFF
 
 
 @functools.cache

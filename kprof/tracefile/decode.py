@@ -8,7 +8,7 @@ from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.writer import Label
 
 _LABEL_IDS = 1 << 22  # more than a writer hands out; it bounds the tables indexed by id
-_FIELDS = range(fmt.FIELD_BYTES, fmt.FIELD_BUSY + 1)
+_FIELDS = range(fmt.FIELD_BYTES, fmt.FIELD_LAUNCH + 1)
 
 
 class Decoder:
@@ -28,7 +28,7 @@ class Decoder:
         heads, kinds = heads[:good], kinds[:good]
         self._read_texts(slots, kinds)
 
-        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.LOOP_WORKER))
+        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.DEVICE_TIME))
         contexts = np.flatnonzero(kinds == fmt.CONTEXT)
         batch = Batch(heads[timed], values[timed], _fill_forward(contexts, values, timed), {})
         if refs_of(heads[contexts]).any():
@@ -80,6 +80,19 @@ class Decoder:
             origins = values[: len(kinds)] - before
             resets = np.flatnonzero(kinds == fmt.NEXT_ID)
             batch.fields[EVENT_ID] = _fill_forward(resets, origins, timed) + before[timed]
+
+
+def carry_over(slots: Column) -> Column:
+    """Return the slots that tell a decoder what still holds after these, in the same chunk."""
+    heads = slots[:, 0]
+    kinds = heads.astype(np.uint8)
+    carried = [slots[np.flatnonzero(kinds == fmt.CONTEXT)[-1:]]]
+    if len(resets := np.flatnonzero(kinds == fmt.NEXT_ID)):
+        since = slice(resets[-1], None)
+        is_numbered = heads[since] >> fmt.FLAGS_SHIFT & fmt.BEGIN_NUMBERED > 0
+        used = np.count_nonzero(is_numbered & (kinds[since] == fmt.BEGIN))
+        carried.append(slots[resets[-1:]] + np.array([0, used]))
+    return np.concatenate(carried)
 
 
 def _first_true(mask: Column) -> int:

@@ -1,6 +1,7 @@
 """The numbers of trace format 1. `_native/lib/format.h` repeats them for C."""
 
 import struct
+from collections.abc import Sequence
 from typing import Final
 
 MAGIC: Final = b"\x89KPROF\r\n"
@@ -63,6 +64,11 @@ PAUSE: Final = 24
 RESUME: Final = 25
 LOOP_END: Final = 26
 LOOP_WORKER: Final = 27
+ALLOCATE: Final = 28
+DEALLOCATE: Final = 29
+DEVICE_TIME: Final = 30
+# The route of users' own events to listeners. It is never written.
+CUSTOM: Final = 239
 # Kinds that continue a record.
 FIRST_CONTINUATION: Final = 240
 FIELD: Final = 254
@@ -87,6 +93,14 @@ FIELD_STARTED: Final = 4
 FIELD_IDLE: Final = 5
 FIELD_THREAD: Final = 6
 FIELD_BUSY: Final = 7
+FIELD_DST: Final = 8  # these two hold labels
+FIELD_SRC: Final = 9
+FIELD_ADDRESS: Final = 10
+FIELD_SRC_ADDRESS: Final = 11
+FIELD_IMPLICIT: Final = 12
+FIELD_GRID: Final = 13
+FIELD_BLOCK: Final = 14
+FIELD_LAUNCH: Final = 15
 
 # What a label names.
 REGION: Final = 0
@@ -100,6 +114,7 @@ SECTION: Final = 7
 INSTANT: Final = 8
 LOOP: Final = 9
 PATH: Final = 10  # a chain of open spans: `dev_id` is the path above, and `line` the last label
+MEMORY: Final = 11  # a block: `file` is its memory space
 CATEGORY_NAMES: Final = (
     "region",
     "for",
@@ -131,4 +146,16 @@ def is_numbered(category: int) -> bool:
 
 def is_event(kind: int, flags: int) -> bool:
     """Whether a record is an event that listeners get, and not the recorder's own note."""
-    return BEGIN <= kind <= SECTION_DESTROY and not (kind == END and flags & END_ABANDONED)
+    if kind == END:
+        return not flags & END_ABANDONED
+    return BEGIN <= kind <= SECTION_DESTROY or ALLOCATE <= kind <= DEVICE_TIME
+
+
+def pack_shape(shape: Sequence[int]) -> int:
+    """Return a grid or a block as a field's value. CUDA's limits fit: 31, 16 and 16 bits."""
+    x, y, z = (*map(int, shape), 1, 1, 1)[:3]
+    return (x & 0x7FFFFFFF) << 32 | (y & 0xFFFF) << 16 | z & 0xFFFF
+
+
+def unpack_shape(value: int) -> list[int]:
+    return [value >> 32, value >> 16 & 0xFFFF, value & 0xFFFF]

@@ -6,20 +6,35 @@ import numpy as np
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, merge
-from kprof.tracefile.chunks import Chunk, list_chunks, read_slots
-from kprof.tracefile.decode import Decoder
+from kprof.tracefile.chunks import Chunk, ChunkList, read_slots
+from kprof.tracefile.decode import Decoder, carry_over
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
+Advance = Callable[[int], None]  # is told of each lot of bytes read
+
+
+class _Cursor:
+    """How much of a chunk has been read."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.count, self.hashed = 0, fmt.HASH_FACTOR
+        self.carried = np.zeros((0, 2), np.int64)
+
 
 class Reader:
-    """One pass over a file. Each thread's records end where their damage starts."""
+    """Reads each record of a file once. A thread's records end where their damage starts."""
 
     def __init__(self, process: Process, with_ids: bool = False) -> None:
-        self._path, self._header, self._until_ns = process.path, process.header, process.until_ns
+        #: A follower puts a fresher one here before it reads on.
+        self.process = process
+        self._chunks = ChunkList(process.path)
         self._decoder = Decoder(with_ids)
+        self._cursors: list[_Cursor] = []  # each stream's last chunk, which may yet get more
+        self._waiting: list[Batch] = []
         self._latest: dict[int, int] = {}  # the last time in each stream
         self._broken: set[int] = set()
         #: Complete for the batches so far.
@@ -31,52 +46,75 @@ class Reader:
         self.outlived = False
 
     def batches(
-        self, size: int | None = None, advance: Callable[[int], None] | None = None
+        self, size: int | None = None, advance: Advance | None = None, growing: bool = False
     ) -> Iterator[Batch]:
-        """Yield batches of about `size` records. `advance` is told of each lot of bytes read."""
-        try:
-            chunks, self.damage = list_chunks(self._path, self._header)
-        except OSError as error:
-            chunks, self.damage = [], f"cannot be read ({error.strerror})"
-        self.outlived = any(chunk.first_ns > self._until_ns for chunk in chunks)
-        chunks = [chunk for chunk in chunks if chunk.first_ns <= self._until_ns]
-        chunks.sort(key=lambda chunk: chunk.first_ns)
-        waiting: list[Batch] = []
+        """Yield the records not yet yielded, in batches of about `size`.
+
+        If the file is `growing`, this can be called again once it has finished.
+        """
+        # Threads' chunks are read one by one, so a record can be seen before its cause. The
+        # cause was published first, though, and a second look is sure to find it.
+        for _ in range(2 if growing else 1):
+            yield from self._look(size or BATCH_SIZE, advance, growing)
+
+    def _look(self, size: int, advance: Advance | None, growing: bool) -> Iterator[Batch]:
+        settled_ns = max(self._latest.values(), default=0) if growing else MAX_TIME_NS
+        cursors = self._cursors + [_Cursor(chunk) for chunk in self._new_chunks()]
+        cursors.sort(key=lambda cursor: cursor.chunk.first_ns)
+        last = {cursor.chunk.stream: cursor for cursor in cursors}
+        self._cursors = list(last.values())
         fresh = 0
-        for index, chunk in enumerate(chunks, 1):
-            if batch := self._read(chunk):
-                waiting.append(batch)
+        for index, cursor in enumerate(cursors, 1):
+            if advance and not cursor.count:
+                advance(cursor.chunk.size)
+            if batch := self._read(cursor, growing and last[cursor.chunk.stream] is cursor):
+                self._waiting.append(batch)
                 fresh += len(batch)
-            if advance:
-                advance(chunk.size)
-            if fresh < (size or BATCH_SIZE) and index < len(chunks):
+            if fresh < size and index < len(cursors):
                 continue
             # No unread chunk has a record before this, so all up to it are in their final order.
-            horizon = chunks[index].first_ns if index < len(chunks) else MAX_TIME_NS
-            cuts = [(part, int(part.time.searchsorted(horizon, "right"))) for part in waiting]
-            waiting, fresh = [part[cut:] for part, cut in cuts if cut < len(part)], 0
+            horizon = cursors[index].chunk.first_ns if index < len(cursors) else settled_ns
+            cuts = [(p, int(p.time.searchsorted(horizon, "right"))) for p in self._waiting]
+            self._waiting, fresh = [part[cut:] for part, cut in cuts if cut < len(part)], 0
             if ready := [part[:cut] for part, cut in cuts if cut]:
                 yield merge(ready)
 
-    def _read(self, chunk: Chunk) -> Batch | None:
+    def _new_chunks(self) -> list[Chunk]:
+        try:
+            chunks, damage = self._chunks.more(self.process.header)
+        except OSError as error:
+            chunks, damage = [], f"cannot be read ({error.strerror})"
+        self.damage = self.damage or damage
+        self.outlived |= any(chunk.first_ns > self.process.until_ns for chunk in chunks)
+        return [chunk for chunk in chunks if chunk.first_ns <= self.process.until_ns]
+
+    def _read(self, cursor: _Cursor, may_grow: bool) -> Batch | None:
+        chunk, until_ns = cursor.chunk, self.process.until_ns
         if chunk.stream in self._broken:
             return None
         try:
-            slots, whole = read_slots(self._path, chunk)
+            new, whole, hashed = read_slots(self.process.path, chunk, cursor.count, cursor.hashed)
         except OSError as error:
             self._break(chunk, f"cannot be read ({error.strerror})")
             return None
+        if may_grow and not (whole and len(new)):
+            return None  # if that is damage, the last look will find it
+        slots = np.concatenate([cursor.carried, new]) if len(cursor.carried) else new
         batch, good = self._decoder.decode(slots)
         if not whole or good < len(slots):
-            offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + good * fmt.SLOT.size
+            sound = cursor.count + good - len(cursor.carried)
+            offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + sound * fmt.SLOT.size
             self._break(chunk, f"is damaged at byte {offset:,}")
+        cursor.count, cursor.hashed = cursor.count + len(new), hashed
+        if may_grow:
+            cursor.carried = carry_over(slots)
         if len(batch):
             # Whatever the file says, time never runs backwards within a stream.
             batch.time[0] = max(batch.time[0], chunk.first_ns, self._latest.get(chunk.stream, 0))
             np.maximum.accumulate(batch.time, out=batch.time)
             self._latest[chunk.stream] = int(batch.time[-1])
-            self.outlived |= self._latest[chunk.stream] > self._until_ns
-        return batch[: int(batch.time.searchsorted(self._until_ns, "right"))]
+            self.outlived |= self._latest[chunk.stream] > until_ns
+        return batch[: int(batch.time.searchsorted(until_ns, "right"))]
 
     def _break(self, chunk: Chunk, damage: str) -> None:
         self._broken.add(chunk.stream)

@@ -29,6 +29,7 @@ class Record(NamedTuple):
     context: int
     event_id: int = 0
     fields: tuple[tuple[int, int], ...] = ()
+    mentioned: tuple[tuple[int, Label | None], ...] = ()  # the labels that its fields hold
 
 
 def encode(text: str, limit: int) -> bytes:
@@ -141,19 +142,19 @@ class FileWriter:
         self._chunk = self._header = None
 
     def _define(self, record: Record) -> bool:
-        label = record.label
-        if label is None or record.label_id in self._defined:
-            return True
-        texts = encode(label.name, fmt.MAX_NAME_BYTES), encode(label.file, fmt.MAX_FILE_BYTES)
-        place = label.dev_id | label.line << 32
-        data = pack_texts(fmt.LABEL, label.category, record.label_id, place, *texts)
-        if not self._put_whole(data, record.time_ns):
-            return False
-        self._defined.add(record.label_id)
+        for label_id, label in ((record.label_id, record.label), *record.mentioned):
+            if label is None or label_id in self._defined:
+                continue
+            texts = encode(label.name, fmt.MAX_NAME_BYTES), encode(label.file, fmt.MAX_FILE_BYTES)
+            place = label.dev_id | label.line << 32
+            data = pack_texts(fmt.LABEL, label.category, label_id, place, *texts)
+            if not self._put_whole(data, record.time_ns):
+                return False
+            self._defined.add(label_id)
         return True
 
     def _append(self, record: Record) -> bool:
-        kind, flags, label_id, _, time_ns, context, event_id, fields = record
+        kind, flags, label_id, _, time_ns, context, event_id, fields, _ = record
         length = 1 + len(fields)
         if not self._reserve((length + 2) * fmt.SLOT.size, time_ns):
             return False

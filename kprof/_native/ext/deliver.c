@@ -31,6 +31,10 @@ PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* Sets the slots directly, which is several times cheaper than the frozen class's __init__. */
 static PyObject *build_event(PyObject *route, const uint64_t *numbers, PyObject *name) {
+    if (KP_UNLIKELY(name != Py_None && !PyUnicode_Check(name))) /* a builder: see details.c */
+        return PyObject_CallFunction(name, "KKK", (unsigned long long)numbers[TIME_NS],
+                                     (unsigned long long)numbers[PID],
+                                     (unsigned long long)numbers[TRACK_ID]);
     PyTypeObject *type = (PyTypeObject *)PyTuple_GET_ITEM(route, 0);
     PyObject *attributes = PyTuple_GET_ITEM(route, 1);
     PyObject *event = type->tp_alloc(type, 0);

@@ -70,6 +70,19 @@ PyObject *push_region(PyObject *module, PyObject *const *args, Py_ssize_t count,
 PyObject *pop_region(PyObject *module, PyObject *unused);
 PyObject *mark(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *emit_section(PyObject *module, PyObject *args);
+/* Opens a span whose record has its fields already. Listeners get `told`, a name or a builder. */
+int open_span_with(Here *here, Span *span, kp_record *record, PyObject *told);
+
+static inline unsigned declared_fields(const Span *span, kp_field *fields) {
+    unsigned count = 0;
+    if (span->bytes >= 0) fields[count++] = (kp_field){KP_FIELD_BYTES, span->bytes};
+    if (span->flops >= 0) fields[count++] = (kp_field){KP_FIELD_FLOPS, span->flops};
+    return count;
+}
+
+/* details.c */
+PyObject *open_detailed(PyObject *module, PyObject *args);
+PyObject *emit(PyObject *module, PyObject *args);
 
 /* calls.c */
 extern PyTypeObject TracedType, HookType;

@@ -101,6 +101,8 @@ static PyMethodDef functions[] = {
     {"mark", METHOD(mark), METH_FASTCALL | METH_KEYWORDS,
      "mark($module, /, name)\n--\n\nNote that something happened at this instant."},
     {"emit_section", emit_section, METH_VARARGS, NULL},
+    {"open_detailed", open_detailed, METH_VARARGS, NULL},
+    {"emit", emit, METH_VARARGS, NULL},
     {"shortcut", shortcut, METH_VARARGS, NULL},
     {"intercept", intercept, METH_VARARGS, NULL},
     {"end_intercepts", end_intercepts, METH_NOARGS, NULL},

@@ -58,19 +58,27 @@ int close_span(uint64_t owner, uint8_t flags) {
     return -1;
 }
 
-int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin) {
-    kp_field fields[2];
-    kp_record record = {.fields = fields};
-    if (span->bytes >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_BYTES, span->bytes};
-    if (span->flops >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_FLOPS, span->flops};
+static inline int begin_span(Here *here, Span *span, uint64_t owner, uint8_t origin,
+                             kp_record *record, PyObject *told) {
     kp_frame frame = {.owner = owner, .subject = span->subject, .category = span->category};
     frame.origin = origin;
     frame.label = span_label(span);
     frame.heard = listeners_can_hear(here);
-    if (kprof_begin(here->thread, here->track, &frame, &record) && frame.heard &&
-        deliver(here, &record, span->category, span->name, span->dev_id) < 0)
+    if (kprof_begin(here->thread, here->track, &frame, record) && frame.heard &&
+        deliver(here, record, span->category, told, span->dev_id) < 0)
         return close_span(owner, 0);
     return 0;
+}
+
+int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin) {
+    kp_field fields[2];
+    kp_record record = {.fields = fields, .field_count = declared_fields(span, fields)};
+    return begin_span(here, span, owner, origin, &record, span->name);
+}
+
+int open_span_with(Here *here, Span *span, kp_record *record, PyObject *told) {
+    span->ever_opened = true;
+    return begin_span(here, span, span->owner, 0, record, told);
 }
 
 static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {

@@ -39,6 +39,7 @@ enum {
     KP_RESUME = 25,
     KP_LOOP_END = 26,
     KP_LOOP_WORKER = 27,
+    KP_ALLOCATE = 28,
     KP_FIELD = 254,
     KP_TEXT = 255,
 
@@ -57,6 +58,8 @@ enum {
     KP_FIELD_IDLE = 5,
     KP_FIELD_THREAD = 6,
     KP_FIELD_BUSY = 7,
+    KP_FIELD_DST = 8,
+    KP_FIELD_SRC = 9,
 
     KP_REGION = 0,
     KP_FOR = 1,

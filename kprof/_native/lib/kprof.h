@@ -66,7 +66,7 @@ typedef struct {
 typedef struct {
     int64_t time_ns;
     uint64_t event_id;
-    void *name; /* a Python string; if NULL, the label has the name and `dev_id` */
+    void *name; /* a Python string or builder; if NULL, the label has the name and `dev_id` */
     uint32_t label, dev_id, track, after, upto;
     uint8_t kind, category;
 } kp_event;

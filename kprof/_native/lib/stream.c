@@ -74,6 +74,12 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
     if (!need_label(index, stream, label, record->time_ns) ||
         (parent && !need_label(index, stream, parent, record->time_ns)))
         return false;
+    for (unsigned i = 0; i < record->field_count; i++) {
+        kp_field field = record->fields[i];
+        if ((field.tag == KP_FIELD_DST || field.tag == KP_FIELD_SRC) &&
+            !need_label(index, stream, (uint32_t)field.value, record->time_ns))
+            return false;
+    }
     size_t length = 1 + record->field_count;
     if (!reserve(index, stream, length + 2, record->time_ns)) return false;
 
@@ -104,8 +110,8 @@ static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after
 }
 
 static bool is_event(const kp_record *record) {
-    return record->kind <= KP_SECTION_DESTROY &&
-           !(record->kind == KP_END && record->flags & KP_END_ABANDONED);
+    if (record->kind == KP_END) return !(record->flags & KP_END_ABANDONED);
+    return record->kind <= KP_SECTION_DESTROY || record->kind >= KP_ALLOCATE;
 }
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {

@@ -13,8 +13,10 @@ from kprof.core.pyengine.native import (
 from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
 from kprof.core.pyengine.spans import (
     Span,
+    emit,
     emit_section,
     mark,
+    open_detailed,
     pop_region,
     push_region,
     set_paused,
@@ -30,6 +32,7 @@ __all__ = [
     "Track",
     "clock_name",
     "close_sink",
+    "emit",
     "emit_native_spans",
     "emit_section",
     "end_intercepts",
@@ -42,6 +45,7 @@ __all__ = [
     "native_symbols",
     "next_epoch",
     "now",
+    "open_detailed",
     "open_sink",
     "pop_region",
     "push_region",

@@ -11,6 +11,7 @@ from kprof.tracefile.layout import EVENT_ATTRIBUTES
 Entry: TypeAlias = list[Any]  # [since, callback]; a since of 0 switches it off
 # {kind * 256 + category: (event class, indexes of its attributes, entries)}
 Routes: TypeAlias = dict[int, tuple[type, bytes, tuple[Entry, ...]]]
+Builder: TypeAlias = Callable[[int, int, int], object]  # makes an event from time, pid and track
 ErrorHandler: TypeAlias = Callable[[Entry, BaseException], None]
 
 _routes: Routes = {}
@@ -40,7 +41,7 @@ def deliver(
     time_ns: int,
     track: Track,
     upto: int,
-    name: str = "",
+    name: str | Builder = "",
     dev_id: int = 0,
     event_id: int = 0,
     after: int = 0,
@@ -58,7 +59,10 @@ def deliver(
             if not after < entry[0] <= upto:
                 continue
             try:
-                event = event or event_type(**{EVENT_ATTRIBUTES[i]: values[i] for i in attributes})
+                if event is None and isinstance(name, str):
+                    event = event_type(**{EVENT_ATTRIBUTES[i]: values[i] for i in attributes})
+                elif event is None and callable(name):
+                    event = name(*values[:3])
                 entry[1](event)
             except BaseException as error:
                 try:

@@ -45,6 +45,7 @@ def write(
     after: int = 0,
     stack: list[Any] | None = None,
     frame: object = None,
+    mentioned: tuple[tuple[int, Label | None], ...] = (),
 ) -> int:
     """Stamp a record, write it to each sink with `after < since <= upto`, and return its time.
 
@@ -56,9 +57,8 @@ def write(
     with _lock if writes else _NO_LOCK:
         time_ns = state.now()
         if writes:
-            _waiting += [
-                (Record(kind, flags, *label, time_ns, context, event_id, fields), after, upto)
-            ]
+            record = Record(kind, flags, *label, time_ns, context, event_id, fields, mentioned)
+            _waiting += [(record, after, upto)]
         if stack is not None and frame is not None:
             stack += [frame]
         elif stack is not None:

@@ -2,9 +2,10 @@
 
 import itertools
 import sys
+from typing import TypeAlias
 
 from kprof.core.pyengine import sinks, state, tracks
-from kprof.core.pyengine.delivery import can_hear, deliver
+from kprof.core.pyengine.delivery import Builder, can_hear, deliver
 from kprof.core.pyengine.tracks import Frame, Track
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.writer import Label
@@ -58,6 +59,9 @@ class Span:
         close_span(self._owner, flags)
 
 
+Fields: TypeAlias = tuple[tuple[int, int | Span], ...]  # tags and values; a span gives its label
+
+
 def _label(span: Span) -> tuple[int, Label | None]:
     """Return a span's label. Call it straight from a function that the user called."""
     if not state.recording:
@@ -74,7 +78,15 @@ def open_call(span: Span, owner: int) -> None:
     open_span(span, owner, _label(span), fmt.BEGIN_HOOK)
 
 
-def open_span(span: Span, owner: int, label: tuple[int, Label | None], origin: int = 0) -> None:
+def open_span(
+    span: Span,
+    owner: int,
+    label: tuple[int, Label | None],
+    origin: int = 0,
+    details: Fields = (),
+    build: Builder | None = None,
+) -> tuple[int, int]:
+    """Return the span's event id and epoch."""
     track = tracks.current()
     if len(track.frames) >= fmt.MAX_DEPTH:
         if owner:
@@ -82,12 +94,13 @@ def open_span(span: Span, owner: int, label: tuple[int, Label | None], origin: i
         else:
             track.silent += 1
         sinks.drop_span()
-        return
+        return 0, 0
     category, epoch, heard = span._category, state.live_epoch(), can_hear()
     event_id = next(_event_ids) if fmt.is_numbered(category) else 0
     flags = origin | (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
     declared = ((fmt.FIELD_BYTES, span._bytes), (fmt.FIELD_FLOPS, span._flops))
-    fields = tuple([field for field in declared if field[1] >= 0])
+    fields, mentioned = _resolved(details) if details else ((), ())
+    fields = (*[field for field in declared if field[1] >= 0], *fields)
     context = tracks.context_of(track)
     frame = Frame(
         owner, span._subject, category, label, event_id, epoch, heard, context, track.silent
@@ -96,14 +109,45 @@ def open_span(span: Span, owner: int, label: tuple[int, Label | None], origin: i
     try:
         upto = epoch if label[0] else 0
         time_ns = sinks.write(
-            fmt.BEGIN, flags, label, context, upto, event_id, fields, 0, track.frames, frame
-        )
+            fmt.BEGIN, flags, label, context, upto, event_id, fields,
+            stack=track.frames, frame=frame, mentioned=mentioned,
+        )  # fmt: skip
         if heard:
-            deliver(fmt.BEGIN, category, time_ns, track, epoch, span._name, span._dev_id, event_id)
+            told = build or span._name
+            deliver(fmt.BEGIN, category, time_ns, track, epoch, told, span._dev_id, event_id)
     except BaseException:
         if owner and any(other is frame for other in track.frames):
             close_span(owner, 0)
         raise
+    return event_id, epoch
+
+
+def open_detailed(span: Span, fields: Fields, build: Builder | None, /) -> tuple[int, int]:
+    """Enter a span with more fields. Return its event id and epoch, which is 0 if it is unseen."""
+    if not (state.recording or state.listening):
+        return 0, 0
+    return open_span(span, span._owner, _label(span), 0, fields, build)
+
+
+def emit(kind: int, span: Span | None, fields: Fields, upto: int, build: Builder, /) -> None:
+    """Emit an instant to those with `since <= upto`. With no span, it is only for listeners."""
+    track, label = tracks.current(), _label(span) if span else sinks.NO_LABEL
+    values, mentioned = _resolved(fields)
+    context = tracks.context_of(track)
+    time_ns = sinks.write(
+        kind, 0, label, context, label[0] and upto, 0, values, mentioned=mentioned
+    )
+    if can_hear():
+        deliver(kind, span._category if span else 0, time_ns, track, upto, build)
+
+
+def _resolved(
+    fields: Fields,
+) -> tuple[tuple[tuple[int, int], ...], tuple[tuple[int, Label | None], ...]]:
+    """Return the fields with label ids in place of spans, and those labels."""
+    labels = {tag: _label(value) for tag, value in fields if isinstance(value, Span)}
+    values = ((tag, labels[tag][0] if isinstance(v, Span) else v) for tag, v in fields)
+    return tuple(values), tuple(labels.values())
 
 
 def close_span(owner: int, flags: int) -> None:
