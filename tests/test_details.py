@@ -131,6 +131,8 @@ def test_memory_agrees_with_a_plain_model_whatever_the_batches(monkeypatch, step
                 if stack:
                     charged[stack[-1]] = charged.get(stack[-1], 0) + size
             levels.append(sum(alive.values()))
+        for _ in stack:
+            kprof.pop_region()
     found = [
         (host["peak_bytes"], sum(b["bytes"] for b in host["at_peak"]), host["live_bytes"])
         for host in result["memory"]

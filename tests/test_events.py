@@ -46,10 +46,11 @@ each_example = pytest.mark.parametrize(
 )
 
 
-def test_there_are_19_types_and_two_more_for_compilation():
+def test_there_are_19_types_and_three_of_kprofs_own():
     assert len(ev.EVENT_TYPES) == 19
     assert set(ev.EVENT_TYPES) == {type(event) for event, _ in EXAMPLES}
-    assert (*ev.EVENT_TYPES, ev.BeginCompileEvent, ev.EndCompileEvent) == ev.ALL_EVENT_TYPES
+    own = (ev.BeginCompileEvent, ev.EndCompileEvent, ev.DeviceTimeEvent)
+    assert (*ev.EVENT_TYPES, *own) == ev.ALL_EVENT_TYPES
 
 
 @pytest.mark.parametrize(

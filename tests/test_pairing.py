@@ -245,13 +245,14 @@ def test_past_the_depth_limit_spans_are_counted_as_dropped_and_pairing_recovers(
 
 
 @pytest.mark.parametrize("listening", [False, True])
-def test_runaway_recursion_is_still_a_recursion_error(listening):
+@pytest.mark.parametrize("room", [400, 401])
+def test_runaway_recursion_is_still_a_recursion_error(listening, room):
     @kprof.region
     def forever():
         forever()
 
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(400)
+    sys.setrecursionlimit(room)
     try:
         with recorded() as result, kprof.register(id) if listening else contextlib.nullcontext():
             with pytest.raises(RecursionError):

@@ -12,6 +12,7 @@ from kprof.tracefile.writer import Label
 
 owners = itertools.count(1)
 _event_ids = itertools.count(1)
+_NOBODY = -1  # owns a span that could not be closed, which the span round it then closes
 
 
 class Span:
@@ -117,7 +118,8 @@ def open_span(
             deliver(fmt.BEGIN, category, time_ns, track, epoch, told, span._dev_id, event_id)
     except BaseException:
         if owner and any(other is frame for other in track.frames):
-            close_span(owner, 0)
+            frame.owner = _NOBODY  # closing may fail too, for want of stack
+            close_span(_NOBODY, 0)
         raise
     return event_id, epoch
 
@@ -163,6 +165,7 @@ def close_span(owner: int, flags: int) -> None:
         try:
             _end_top(track, flags if own else fmt.END_FORCED)
         except (RecursionError, MemoryError):  # trying again would not help
+            top.owner = _NOBODY
             raise
         except BaseException as raised:
             interrupt = raised

@@ -4,7 +4,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from kprof.core.pyengine import sinks
 from kprof.tracefile import layout as fmt
@@ -13,7 +13,8 @@ from kprof.tracefile.writer import Label
 _track_ids = itertools.count(1)
 
 
-class Frame(NamedTuple):
+@dataclass(slots=True)
+class Frame:
     """An open span."""
 
     owner: int  # who may close it; 0 for a pushed region
