@@ -118,8 +118,7 @@ def open_span(
             deliver(fmt.BEGIN, category, time_ns, track, epoch, told, span._dev_id, event_id)
     except BaseException:
         if owner and any(other is frame for other in track.frames):
-            frame.owner = _NOBODY  # closing may fail too, for want of stack
-            close_span(_NOBODY, 0)
+            close_span(owner, 0)
         raise
     return event_id, epoch
 
@@ -159,17 +158,16 @@ def close_span(owner: int, flags: int) -> None:
         track.overflow -= 1
         return
     interrupt = None
-    while any(frame.owner == owner for frame in reversed(track.frames)):
+    while own := next((frame for frame in reversed(track.frames) if frame.owner == owner), None):
         top = track.frames[-1]
-        own = top.owner == owner
         try:
-            _end_top(track, flags if own else fmt.END_FORCED)
+            _end_top(track, flags if top is own else fmt.END_FORCED)
         except (RecursionError, MemoryError):  # trying again would not help
-            top.owner = _NOBODY
+            own.owner = _NOBODY
             raise
         except BaseException as raised:
             interrupt = raised
-        if own and not (track.frames and track.frames[-1] is top):
+        if top is own and not (track.frames and track.frames[-1] is top):
             break
     if interrupt is not None:
         raise interrupt
