@@ -58,16 +58,11 @@ class Trace:
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Give the events to a listener, as `kprof.register` would have, then finalize it."""
-        from kprof.core.eventset import callbacks_of
-        from kprof.core.faults import FaultReporter
+        from kprof.core.replay import Replay
 
-        callbacks, reporter = callbacks_of(listener, types), FaultReporter(listener)
-        try:
-            for event in self.events():
-                if (callback := callbacks.get(type(event))) is not None:
-                    reporter.call(callback, event)
-        finally:
-            reporter.finalize(listener)
+        player = Replay()
+        player.add(listener, types)
+        player.play(self.events())
 
     def __repr__(self) -> str:
         return f"kprof.load({str(self.path)!r})"

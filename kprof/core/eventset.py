@@ -13,11 +13,13 @@ from kprof.events._catalog import SLOTS
 E = TypeVar("E", bound=ev.Event)
 Callback: TypeAlias = Callable[[E], object]
 Callbacks: TypeAlias = dict[type[ev.Event], Callback[Any]]
+Types: TypeAlias = tuple[type[ev.Event], ...]
 
+USER_DEFINED = ev.Event  # in `Callbacks`, the one key for all types that users define
 _SLOT_NAMES = tuple(SLOTS.values())
 
 
-def _check_callback(slot: str, callback: object) -> None:
+def check_callback(slot: str, callback: object) -> None:
     if not callable(callback):
         raise TypeError(f"{slot} must be a function that takes the event, not {callback!r}")
     if inspect.isfunction(callback) or inspect.ismethod(callback):
@@ -72,7 +74,7 @@ class EventSet:
             if slot not in _SLOT_NAMES:
                 raise TypeError(f"no slot is named {slot!r}; did you mean {_nearest_slot(slot)!r}?")
             if callback is not None:
-                _check_callback(slot, callback)
+                check_callback(slot, callback)
             object.__setattr__(self, slot, callback)
 
 
@@ -89,33 +91,83 @@ def get_callback_from_eventset(event_type: type[E], event_set: EventSet) -> Call
     return callback
 
 
+class Selective:
+    """A listener that applies `register`'s types itself, as its matcher must see every event."""
+
+    _missed = 0  # events that found the queue full while it was registered
+
+    def _callbacks(self, types: Types) -> Callbacks:
+        raise NotImplementedError
+
+
 def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Callbacks:
     """Return a listener's callback for each of `types` that it handles, or refuse it."""
-    wanted = _expand(tuple(types))
+    types = checked_types(types)
     if isinstance(listener, type):
         raise TypeError(f"{listener.__name__} is a class; register {listener.__name__}() instead")
-    if isinstance(listener, EventSet):
-        found = _slot_methods(listener)
-    else:
+    if not isinstance(listener, EventSet):
         _refuse_misspelt_slots(listener)
-        found = _slot_methods(listener)
-        if not found and not callable(listener):
-            raise TypeError(_no_slot_message(listener))
-        if not found:
-            _check_callback("a listener", listener)
-            found = dict.fromkeys(wanted, listener)  # type: ignore[arg-type]
-    chosen = {event_type: found[event_type] for event_type in wanted if event_type in found}
+    found = _slot_methods(listener)
+    if found or isinstance(listener, EventSet):
+        wanted = _built_in(types)
+        chosen = {event_type: found[event_type] for event_type in wanted if event_type in found}
+    elif isinstance(listener, Selective):
+        return listener._callbacks(types)
+    elif callable(listener):
+        check_callback("a listener", listener)
+        return for_types(listener, types)
+    else:
+        raise TypeError(_no_slot_message(listener))
     if not chosen:
-        example = SLOTS[wanted[0]]
-        raise TypeError(f"this listener would get no event; give it a callback such as {example}")
+        fix = (
+            f"give it a callback such as {SLOTS[wanted[0]]}"
+            if wanted
+            else f"{types[0].__name__} has no slot, so register a function for it"
+        )
+        raise TypeError(f"this listener would get no event; {fix}")
     return chosen
 
 
-def _expand(types: tuple[type[ev.Event], ...]) -> list[type[ev.Event]]:
+def for_types(callback: Callback[Any], types: Types) -> Callbacks:
+    """Return the callbacks that give one function the events of `types`, or all events."""
+
+    def if_wanted(event: ev.Event) -> None:
+        if isinstance(event, types):
+            callback(event)
+
+    callbacks: Callbacks = dict.fromkeys(_built_in(types), callback)
+    if not types or not all(event_type in SLOTS for event_type in types):
+        callbacks[USER_DEFINED] = if_wanted if types else callback
+    return callbacks
+
+
+def callback_for(callbacks: Callbacks, event: ev.Event) -> Callback[Any] | None:
+    return callbacks.get(type(event) if type(event) in SLOTS else USER_DEFINED)
+
+
+def checked_types(types: Iterable[type[ev.Event]]) -> Types:
+    types = tuple(types)
     for event_type in types:
-        name = ev.get_name(event_type)
-        if not any(issubclass(known, event_type) for known in SLOTS):
-            raise TypeError(f"kprof emits no {name}; pass a type or trait from kprof.events")
+        ev.get_name(event_type)
+        if event_type not in SLOTS:
+            check_user_type(event_type)
+    return types
+
+
+def check_user_type(event_type: type[ev.Event]) -> None:
+    """A user's event must not pass for one of kprof's: listeners pair those."""
+    if issubclass(event_type, ev.ALL_EVENT_TYPES):
+        raise TypeError(
+            f"kprof emits no {event_type.__name__} for you: derive your own events from "
+            "kprof.events.Event or another trait, and use kprof.region, kernel or mark for kprof's"
+        )
+
+
+def has_slots(listener: object) -> bool:
+    return not set(dir(listener)).isdisjoint(_SLOT_NAMES)
+
+
+def _built_in(types: Types) -> list[type[ev.Event]]:
     return [known for known in SLOTS if not types or issubclass(known, types)]
 
 
@@ -127,7 +179,7 @@ def _slot_methods(listener: object) -> Callbacks:
         if slot in names and (callback := getattr(listener, slot)) is not None
     }
     for event_type, callback in found.items():
-        _check_callback(SLOTS[event_type], callback)
+        check_callback(SLOTS[event_type], callback)
     return found
 
 

@@ -4,23 +4,26 @@ import functools
 import signal
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kprof.core.notices import notify
 
+Passing: TypeAlias = type[BaseException] | tuple[()]
+
 
 class FaultReporter:
-    """Reports one listener's first exception, and swallows the rest."""
+    """Reports one listener's first exception, and swallows the rest, except for `passing`."""
 
-    def __init__(self, listener: object) -> None:
+    def __init__(self, listener: object, passing: Passing = ()) -> None:
         self._name = getattr(listener, "__qualname__", None) or type(listener).__qualname__
-        self._reported = False
+        self._passing = passing
+        self.failed = False
 
     def handle(self, error: BaseException) -> None:
-        if _is_interrupt(error):
+        if isinstance(error, self._passing) or _is_interrupt(error):
             raise error
-        if not self._reported:
-            self._reported = True
+        if not self.failed:
+            self.failed = True
             text = "".join(traceback.format_exception(error)).rstrip()
             notify(f"the listener {self._name} failed; its later errors are not shown.\n{text}")
 

@@ -2,18 +2,31 @@
 
 import atexit
 import copy
+import functools
 import os
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from kprof.core import details
 from kprof.core.backend import announce_fallback, engine
-from kprof.core.eventset import Callback, Callbacks, E, EventSet, callbacks_of, slot_of
+from kprof.core.eventset import (
+    USER_DEFINED,
+    Callback,
+    Callbacks,
+    E,
+    EventSet,
+    Selective,
+    callbacks_of,
+    check_user_type,
+    slot_of,
+)
 from kprof.core.faults import FaultReporter
 from kprof.core.notices import notify
 from kprof.core.stopping import settle
 from kprof.events import Event
 from kprof.events._catalog import SLOTS
+from kprof.tracefile import layout
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
 
 L = TypeVar("L")
@@ -43,13 +56,18 @@ class Registration(Generic[L]):
 
     def unregister(self) -> None:
         """Stop delivery, then call the listener's `finalize()` if it has one. Safe to repeat."""
-        _flush()
+        settle()
+        flush()
+        if self._withdraw():
+            self._reporter.finalize(self.listener)
+
+    def _withdraw(self) -> bool:
         with _lock:
             if _registered.pop(self, None) is None:
-                return
+                return False
             self._subscription.cancel()
             _publish()
-        self._reporter.finalize(self.listener)
+        return True
 
     def __enter__(self) -> L:
         return self.listener
@@ -64,6 +82,7 @@ _own: _Subscription | None = None
 _registered: dict[Registration[Any], _Subscription] = {}
 _changes = 0
 _exited = False
+_user_events_wanted = False
 
 
 def register(listener: L, *types: type[Event]) -> Registration[L]:
@@ -78,6 +97,29 @@ def register(listener: L, *types: type[Event]) -> Registration[L]:
         _registered[registration] = registration._subscription
         _publish()
     return registration
+
+
+def emit(event: Event) -> None:
+    """Give listeners an event of a type of your own. It is not stored in any trace.
+
+    They get a copy, with its `time_ns`, `pid` and `track_id` filled in.
+    """
+    _check_emitted(type(event))  # type: ignore[arg-type]
+    if _user_events_wanted:
+        details.emit_custom(event)
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_emitted(event_type: type[Any]) -> None:
+    if not issubclass(event_type, Event):
+        found = "a class" if issubclass(event_type, type) else f"a {event_type.__name__}"
+        raise TypeError(
+            f"kprof.emit needs an instance of a subclass of kprof.events.Event, not {found}"
+        )
+    check_user_type(event_type)
+    for cls in event_type.__mro__[:-1]:
+        if issubclass(cls, Event) and "__attrs_attrs__" not in vars(cls):
+            raise TypeError(f"decorate the event class {cls.__name__} with @attrs.frozen")
 
 
 def get_callbacks() -> EventSet:
@@ -96,7 +138,8 @@ def set_callbacks(event_set: EventSet) -> None:
     }
     if callbacks:
         announce_fallback()
-    _flush()
+    settle()
+    flush()
     with _lock:
         # Changing one slot inside a span must not cost the set that span's end.
         since = _own.since if _own else engine.next_epoch()
@@ -120,9 +163,12 @@ def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], N
     return set_callback
 
 
-def _flush() -> None:
-    settle()
+def flush() -> None:
+    """Deliver what compiled code has queued."""
     if missed := engine.flush():
+        for registration in list(_registered):
+            if isinstance(registration.listener, Selective):
+                registration.listener._missed += missed
         notify(
             f"listeners missed {missed:,} events from compiled code, as its queue was full. "
             "Record a trace, which has no such limit, and replay it."
@@ -130,7 +176,7 @@ def _flush() -> None:
 
 
 def _publish() -> None:
-    global _changes
+    global _changes, _user_events_wanted
     _changes += 1
     published = None
     while published != _changes:  # a finalizer may register or unregister while this runs
@@ -141,6 +187,10 @@ def _publish() -> None:
             entries = tuple(s.entries[event_type] for s in subscriptions if event_type in s.entries)
             if entries:
                 routes[kind * 256 + category] = (event_type, ATTRIBUTES_OF[event_type], entries)
+        users = tuple(s.entries[USER_DEFINED] for s in subscriptions if USER_DEFINED in s.entries)
+        if users:
+            routes[layout.CUSTOM * 256] = (Event, b"", users)
+        _user_events_wanted = bool(users)
         engine.set_routes(routes, _on_error)
 
 
@@ -151,7 +201,8 @@ def _on_error(entry: list[Any], error: BaseException) -> None:
 @atexit.register
 def _stop_delivery() -> None:
     global _exited
-    _flush()
+    settle()
+    flush()
     with _lock:
         _exited = True
         _publish()

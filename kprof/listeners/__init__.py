@@ -1,0 +1,43 @@
+"""Ready-made listeners, and the matchers that choose events for them."""
+
+from kprof.listeners._filters import Filtered, every_nth, filtered
+from kprof.listeners._matchers import (
+    Matcher,
+    MatcherLike,
+    name_matches,
+    named,
+    of_type,
+    on_space,
+    where,
+    with_id,
+)
+from kprof.listeners._recorder import Logger, Recorder
+from kprof.listeners._scopes import end_of, in_region, in_section, paired
+from kprof.listeners._sequence import SequenceTimer
+from kprof.listeners._timers import KernelTimer, RegionTimer, Timer
+from kprof.listeners._timing import Timing
+
+__all__ = [
+    "Filtered",
+    "KernelTimer",
+    "Logger",
+    "Matcher",
+    "MatcherLike",
+    "Recorder",
+    "RegionTimer",
+    "SequenceTimer",
+    "Timer",
+    "Timing",
+    "end_of",
+    "every_nth",
+    "filtered",
+    "in_region",
+    "in_section",
+    "name_matches",
+    "named",
+    "of_type",
+    "on_space",
+    "paired",
+    "where",
+    "with_id",
+]
