@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kprof.trace import Summary, Trace
 
 LAUNCHED = "_KPROF_LAUNCHED"  # set by `kprof run` to the rank of its claim, or to ""
+TOOLS = "_KPROF_TOOLS"  # set by `kprof run --tool`
 
 
 class Recording:
@@ -102,12 +103,21 @@ def start_from_environment() -> None:
     if _is_kprofs_own_command():
         return
     try:
+        if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
+            _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
             _join(description)
         if path := os.environ.get("KPROF_OUTPUT"):
             _start_output(os.path.abspath(path))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
         notify(f"not recording: {error}")
+
+
+def _start_tools(description: str) -> None:
+    from kprof.listeners import _hosting
+
+    _hosting.start(description, worker=sinks.INHERITED in os.environ)
+    when_imported("multiprocessing.pool", _hosting.let_idle_workers_finish)
 
 
 def _is_kprofs_own_command() -> bool:

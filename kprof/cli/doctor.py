@@ -35,7 +35,23 @@ def _facts() -> Iterator[tuple[str, str]]:
     else:
         yield "engine", "Python (slower), as KPROF_ENGINE asks"
     yield "clock", f"{engine.clock_name()}, {_clock_cost_ns():.0f} ns a reading"
+    yield from _tools()
     yield from _probed()
+
+
+def _tools() -> Iterator[tuple[str, str]]:
+    """List the entry points without loading any: a tool may do anything as it starts."""
+    from kprof.events._text import visible
+    from kprof.listeners._loading import installed
+
+    points = installed()
+    width, topic = max(map(len, points), default=0), "tools"
+    for name, targets in points.items():
+        for target, package in targets.items():
+            yield topic, visible(f"{name:{width}}  {target} (from {package})")
+            topic = ""
+    if not points:
+        yield topic, "none: kprof's own are missing, so reinstall it"
 
 
 def _clock_cost_ns(readings: int = 100_000) -> float:

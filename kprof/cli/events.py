@@ -6,6 +6,7 @@ import fnmatch
 import re
 import sys
 
+from kprof.cli import tools
 from kprof.cli.terminal import tolerant
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile.run import open_run
@@ -26,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="only events with this name or pattern, and their ends",
     )
+    tools.add_argument(parser)
     parser.epilog = "Each filter can be repeated, to keep the events that match any of its values."
 
 
@@ -46,18 +48,21 @@ def execute(options: argparse.Namespace) -> int:
         if (not types or isinstance(entry.event, types))
         and (not options.name or names.fullmatch(entry.name))
     )
-    output, shown = tolerant(sys.stdout), False
-    for line in event_lines(run, chosen):
-        output.write(line + "\n")
-        shown = True
+    output, shown, status = tolerant(sys.stdout), False, 0
+    if options.tool:
+        status = tools.replay(options.tool, (entry.event for entry in chosen))
+    else:
+        for line in event_lines(run, chosen):
+            output.write(line + "\n")
+            shown = True
     output.flush()
-    if not shown:
+    if not (shown or options.tool):
         complain(
             "no event matches the filters" if types or options.name else "the trace has no events"
         )
     for loss in losses(run, timeline.problems):
         complain(loss["message"])
-    return 0
+    return status
 
 
 def _event_type(word: str) -> type:

@@ -9,7 +9,7 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, launch
+from kprof.cli import child, launch, tools
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain
@@ -26,14 +26,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="TRACE", help="the trace folder (default: a new NAME.kprof)")
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
+    tools.add_argument(parser)
     launch.add_program_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     command, name = launch.command_of(options)
+    variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
     claim = folder.Claim(path, options.force, "add --force to replace it")
-    status = launch.record(command, claim, options)
+    status = launch.record(command, claim, options, variables)
 
     # From here on, nothing may take the place of the program's own status.
     try:

@@ -20,6 +20,15 @@ def _run_the_users_own():  # type: () -> None
         sys.modules.setdefault("sitecustomize", ours)  # the import system expects to find one
 
 
+def _is_another_module(stem, module):  # type: (str, object) -> bool
+    """A tool may come from the script's folder, and the script must then share its module."""
+    loaded = os.path.realpath(getattr(module, "__file__", None) or os.devnull)
+    files = [
+        path for path in (os.path.join(stem, "__init__.py"), stem + ".py") if os.path.isfile(path)
+    ]
+    return bool(files) and os.path.realpath(files[0]) != loaded
+
+
 def _start_kprof():  # type: () -> None
     before = set(sys.modules)
     try:
@@ -32,7 +41,7 @@ def _start_kprof():  # type: () -> None
         loaded = set(sys.modules) - before
         for top in {name.partition(".")[0] for name in loaded} - before - {"kprof"}:
             stem = os.path.join(script if os.path.isdir(script) else folder, top)
-            if os.path.isfile(stem + ".py") or os.path.isfile(os.path.join(stem, "__init__.py")):
+            if _is_another_module(stem, sys.modules.get(top)):
                 for name in loaded:
                     if name.partition(".")[0] == top:
                         del sys.modules[name]

@@ -1,0 +1,88 @@
+"""Plugins with their real surroundings: pip, an installed wheel under pytest, and NVTX."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from helpers import REPOSITORY, c_engine_only
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_example_plugin_installs_and_runs(script, python, cli):
+    shutil.copytree(REPOSITORY / "examples/kprof-slowest", "plugin")
+    done = python("-m", "pip", "install", "--no-deps", "--target", "site", "./plugin")
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree("plugin")
+    program = """
+        import kprof
+        from kprof.core.backend import engine
+        base = engine.now() + 10**9
+        for number, ms in enumerate([2, 9, 1, 5]):
+            engine.set_time(base + number * 10**9)
+            with kprof.region(f"step {number}"):
+                engine.set_time(base + number * 10**9 + ms * 10**6)
+    """
+    env = {"PYTHONPATH": os.path.abspath("site")}
+    assert "kprof_slowest:Slowest (from kprof-slowest)" in cli("doctor", env=env).stdout
+    for command in (
+        ["run", "-o", "t", "--tool=slowest", script(program)],
+        ["events", "t", "--tool=slowest"],
+    ):
+        found = re.findall(r"slowest: +(\d)\.000 ms  'step (\d)'", cli(*command, env=env).stderr)
+        assert found == [("9", "1"), ("5", "3"), ("2", "0")]
+
+
+@pytest.fixture
+def nsight(script, cli):
+    source = REPOSITORY / "tests/slow/nvtx_injection.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "injection.so", source], check=True)
+
+    def run(program):
+        env = {"NVTX_INJECTION64_PATH": os.path.abspath("injection.so")}
+        done = cli("run", "--no-auto", "--tool", "nvtx", script(program), env=env)
+        assert done.returncode == 0, done.stderr
+        return re.findall(r"^NVTX kprof (.*)", done.stderr, re.MULTILINE), done.stderr
+
+    return run
+
+
+def test_nvtx_gets_a_stack_from_a_thread_and_ranges_from_what_overlaps(nsight):
+    calls, _ = nsight(r"""
+        import asyncio, kprof
+        with kprof.region("solve"), kprof.kernel("axpy"):
+            (section := kprof.Section("halo")).start()
+            kprof.mark("求\0\ud800")
+        section.close()
+        async def task(name):
+            with kprof.region(name):
+                await asyncio.sleep(0)
+        async def main():
+            await asyncio.gather(task("a"), task("b"))
+        asyncio.run(main())
+    """)
+    assert calls == [
+        *["push solve", "push axpy", "start halo", r"mark 求\x00\ud800", "pop -", "pop -"],
+        *["end halo", "start a", "start b", "end a", "end b"],
+    ]
+
+
+@c_engine_only
+def test_nvtx_is_not_given_late_events_as_if_they_were_new(nsight):
+    calls, stderr = nsight("""
+        import time, kprof, numba
+        from kprof.core.backend import engine
+        @numba.njit
+        def work():
+            for _ in range(5):
+                with kprof.region("compiled"):
+                    pass
+        engine.set_time(0)
+        with kprof.region("python"):
+            work()
+            engine.set_time(10**9)
+    """)
+    assert calls == ["push python", "pop -"]
+    assert "left out 5 spans" in stderr
