@@ -2,11 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# numba-cuda replaces numba's own CUDA target for a whole environment, so it gets a second one.
+CUDA_VENV ?= $(VENV)-cuda
+CUDA_BIN := $(CUDA_VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
+TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 
-.PHONY: demo test test-slow lint bench clean
+.PHONY: demo test test-slow test-cuda test-gpu lint bench clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
@@ -17,6 +21,16 @@ test: $(VENV)/kprof.stamp $(VENV)/test.stamp
 
 test-slow: $(VENV)/kprof.stamp $(VENV)/test.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
+
+# The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
+test-cuda: $(VENV)/kprof.stamp $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
+	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto -m cuda
+	KPROF_ENGINE=python $(TOOLKIT) $(BIN)/python -m pytest -q -n auto -m cuda
+
+# On a real device. One test at a time, since they measure it.
+test-gpu: $(CUDA_VENV)/cuda.stamp
+	$(CUDA_BIN)/python -m pytest -q -rs -m gpu
+	$(CUDA_BIN)/python -m benchmarks gpu
 
 lint: $(VENV)/kprof.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff check .
@@ -31,7 +45,7 @@ bench: $(VENV)/kprof.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info demo.kprof kprof/_native/*.so
+	rm -rf $(VENV) $(CUDA_VENV) build dist *.egg-info demo.kprof kprof/_native/*.so
 
 $(VENV)/pip.stamp:
 	$(PYTHON) -m venv $(VENV)
@@ -48,4 +62,18 @@ $(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml
 
 $(VENV)/lint.stamp $(VENV)/bench.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
 	$(INSTALL) --group $*
+	touch $@
+
+$(CUDA_VENV)/cuda.stamp: $(BUILD_INPUTS)
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[cuda,test]"
+	touch $@
+
+# numba's own target cannot find the compiler in wheels, so lay them out as a toolkit.
+$(CUDA_VENV)/toolkit.stamp: $(CUDA_VENV)/cuda.stamp
+	rm -rf $(CUDA_VENV)/toolkit
+	mkdir -p $(CUDA_VENV)/toolkit/nvvm
+	cd $(CUDA_VENV)/toolkit && wheels=$$(echo "$$PWD"/../lib/python*/site-packages/nvidia/cu13) && \
+		ln -s "$$wheels/lib" lib64 && ln -s "$$wheels/lib" nvvm/lib64 && \
+		ln -s "$$wheels/nvvm/libdevice" nvvm/libdevice
 	touch $@

@@ -95,6 +95,28 @@ def cli(python):
     return lambda *args, **options: python("-m", "kprof", *args, **options)
 
 
+@pytest.fixture
+def stub():
+    """A stub CUDA driver in this process, whose clock is kprof's. Mark the test `cuda`."""
+    import cuda_stub
+
+    if not cuda_stub.can_install():
+        pytest.skip("this process has the simulator or a real driver already")
+    with cuda_stub.in_use() as driver:
+        yield driver
+
+
+@pytest.fixture
+def real_gpu():
+    """numba.cuda, on a real device. Mark the test `gpu`."""
+    import cuda_stub
+    from numba import config, cuda
+
+    if config.ENABLE_CUDASIM or cuda_stub.is_installed() or not cuda.is_available():
+        pytest.skip("there is no GPU")
+    return cuda
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
+from kprof.analysis.transfers import implicit_copies, repeated_copies
 from kprof.analysis.units import duration, percent
 
 MS = 10**6
@@ -15,6 +16,8 @@ def advise(summary: SummaryData) -> list[Finding]:
     checks = [
         _high_overhead(summary),
         _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
+        implicit_copies(rows),
+        repeated_copies(rows),
         _compile_heavy(summary),
         _recompiled(rows),
         _tiny_kernels(sorted(rows, key=lambda row: -row["calls"])),
@@ -85,6 +88,8 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
 def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
     for row in rows:
         median_ns = row["p50_ns"] or 0
+        if row["device_ns"] is not None:  # the host's time is only that of the launch
+            median_ns = max(median_ns, row["device_ns"] // max(row["device_calls"] or 0, 1))
         if row["kind"] in KERNEL_KINDS and row["calls"] >= 1000 and median_ns < 5000:
             message = (
                 f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, half '

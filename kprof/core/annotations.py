@@ -21,6 +21,10 @@ _SERIAL = 1  # device_id("Serial"), spelled out so that annotating does not load
 _ALL_OF_SERIAL = 0
 _THREADS = 6 << 24 | 1
 
+# Filled by `integrations`. A wrapper gets a span and a callable, and returns None if not its own.
+device_fences: list[Callable[[str, str, int], None]] = []
+device_wrappers: list[Callable[["Annotation", Any], Any]] = []
+
 engine.set_task_finder(current_task_track)
 push_region = engine.push_region
 pop_region = engine.pop_region
@@ -109,9 +113,12 @@ if not TYPE_CHECKING:
 
 
 def fence(name: str = "kprof.fence") -> None:
-    """Emit a fence. Host kernels block, so it has nothing to wait for."""
-    with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_OF_SERIAL, *caller_site()):
-        pass
+    """Wait for every space in use, and emit a fence for the host and one for each GPU."""
+    site = caller_site()
+    with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_OF_SERIAL, *site):
+        pass  # host kernels block
+    for wait in device_fences:
+        wait(name, *site)
 
 
 def checked_name(word: str, name: object) -> str:

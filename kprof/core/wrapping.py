@@ -5,20 +5,18 @@ import inspect
 import sys
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from kprof.core.annotations import Annotation, device_wrappers
 from kprof.core.backend import engine
 from kprof.core.naming import default_name, source_of
 from kprof.core.proxy import DispatcherProxy, Proxy, is_dispatcher
-
-if TYPE_CHECKING:
-    from kprof.core.annotations import Annotation
 
 # Python makes these class or static methods by itself, but only if they are true functions.
 _IMPLICIT = ("__new__", "__init_subclass__", "__class_getitem__")
 
 
-def wrap(annotation: "Annotation", target: Any) -> Any:
+def wrap(annotation: Annotation, target: Any) -> Any:
     """Return `target` with a span, shaped like `annotation`, round each of its calls."""
     if isinstance(target, classmethod | staticmethod):
         return type(target)(wrap(annotation, target.__func__))
@@ -48,6 +46,9 @@ def wrap(annotation: "Annotation", target: Any) -> Any:
     if inspect.isfunction(target):
         wrapper = functools.wraps(target)(_function(span, target))
         return wrapper if target.__name__ in _IMPLICIT else engine.traced(target, span, wrapper)
+    for wrap_for_device in device_wrappers:
+        if (wrapped := wrap_for_device(span, target)) is not None:
+            return wrapped
     if is_dispatcher(target):
         return engine.traced(target, span, DispatcherProxy(span, target))
     return Proxy(span, target)
@@ -57,7 +58,7 @@ def _is_parallel(target: Any) -> bool:
     return is_dispatcher(target) and bool(target.targetoptions.get("parallel"))
 
 
-def annotated_parts(value: Any) -> tuple["Annotation", Any] | None:
+def annotated_parts(value: Any) -> tuple[Annotation, Any] | None:
     """Return the span and what is under it, if `value` puts one span round each call."""
     if type(value) not in (Proxy, DispatcherProxy, types.FunctionType, engine.traced):
         return None

@@ -2,8 +2,9 @@
 
 import sys
 from types import ModuleType
+from typing import Any
 
-from kprof.core import sinks
+from kprof.core import annotations, sinks
 from kprof.core.backend import engine
 from kprof.integrations.imports import when_imported
 from kprof.integrations.patches import Patches
@@ -19,6 +20,7 @@ def attach() -> None:
         first = _users == 1
     if first:
         when_imported("numba", _hook_numba)
+        when_imported("numba.cuda", _hook_cuda)
 
 
 def detach() -> None:
@@ -27,12 +29,15 @@ def detach() -> None:
         _users -= 1
         if _users == 0:
             when_imported("numba", None)
+            when_imported("numba.cuda", None)
+            if hooks := sys.modules.get("kprof.integrations.cuda.hooks"):
+                hooks.detach()
             _patches.undo()
 
 
 def note_versions() -> None:
     """Write the versions of the libraries that are loaded into the trace."""
-    for name in ("numpy", "numba"):
+    for name in ("numpy", "numba", "numba_cuda"):
         if version := getattr(sys.modules.get(name), "__version__", None):
             engine.write_meta(f"version:{name}", str(version))
 
@@ -46,3 +51,31 @@ def _hook_numba(numba: ModuleType) -> None:
             compilation.install(_patches)
             loops.install(_patches)
     note_versions()
+
+
+def _hook_cuda(cuda: ModuleType) -> None:
+    from kprof.integrations.cuda import compiling, hooks
+
+    with sinks.lock:
+        if _users:
+            hooks.attach(compiling.MAKERS)
+    note_versions()
+
+
+def _fence_cuda(name: str, file: str, line: int) -> None:
+    if "numba.cuda" in sys.modules:
+        from kprof.integrations.cuda import waits
+
+        waits.fence(name, file, line)
+
+
+def _wrap_cuda(span: annotations.Annotation, target: Any) -> Any:
+    if "numba.cuda" not in sys.modules:
+        return None
+    from kprof.integrations.cuda import annotated
+
+    return annotated.wrap(span, target)
+
+
+annotations.device_fences.append(_fence_cuda)
+annotations.device_wrappers.append(_wrap_cuda)

@@ -23,7 +23,11 @@ class Patches:
         if not callable(method):
             notify(f"{owner.__name__} has no {name}, so it is not recorded")
             return
-        before, replacement = vars(owner).get(name, _INHERITED), make(method)
+        self.put(owner, name, make(method))
+
+    def put(self, owner: type | ModuleType, name: str, replacement: Any) -> None:
+        """Set an attribute, whether or not there was one."""
+        before = vars(owner).get(name, _INHERITED)
 
         def restore() -> None:
             if vars(owner).get(name) is not replacement:

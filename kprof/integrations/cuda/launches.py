@@ -1,0 +1,139 @@
+"""Kernel launches, and the host arrays that numba moves for them."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kprof.core import details
+from kprof.core.backend import engine
+from kprof.core.naming import default_name, source_of
+from kprof.integrations.cuda import adapter, brackets, memory, state, streams
+from kprof.integrations.cuda.operations import Operation
+from kprof.integrations.cuda.state import thread
+from kprof.tracefile import layout as fmt
+
+_models: "weakref.WeakKeyDictionary[Any, engine.Span]" = weakref.WeakKeyDictionary()
+
+
+class Launch:
+    __slots__ = ("args", "function", "name")
+
+    def __init__(self, name: str, function: Any, args: tuple[Any, ...]) -> None:
+        self.name, self.function, self.args = name, function, args
+
+    def parameter_of(self, array: object) -> str:
+        names = inspect.getargs(self.function.__code__).args
+        for name, value in zip(names, self.args, strict=False):
+            if _holds(value, array):
+                return name
+        return "argument"
+
+
+class Argument:
+    """A host array that was given to a kernel, and its temporary twin on the device."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.placed = False
+
+    def place(self, address: int, size: int) -> None:
+        """numba-cuda takes the twin from a pool, past its allocator, until the launch returns."""
+        if not self.placed and size and state.reporting():
+            memory.follow(self, "Cuda", address, size)
+
+
+def wanted() -> bool:
+    return not thread.covered and bool(
+        (state.automatic or thread.annotation) and engine.live_epoch()
+    )
+
+
+def report(
+    function: Any,
+    grid: Sequence[int],
+    block: Sequence[int],
+    stream: Any,
+    args: tuple[Any, ...],
+    launch: Callable[..., Any],
+) -> Any:
+    """Return `launch(*args)`, as a kernel on the Cuda space."""
+    annotation, outer = thread.annotation, thread.launch
+    model = annotation or _model_of(function)
+    span = on_stream(model, stream)
+    try:
+        thread.annotation, thread.launch = None, Launch(model._name, function, args)
+        manager = details.launching(span, _shape(grid), _shape(block))
+        with Operation(manager, stream, with_copies=False):
+            return launch(*args)
+    finally:
+        thread.annotation, thread.launch = annotation, outer
+
+
+def on_stream(model: engine.Span, stream: Any) -> engine.Span:
+    facts = (model._file, model._line, model._bytes, model._flops)
+    return engine.Span(model._category, model._name, streams.current_dev_id(stream), *facts)
+
+
+def configured(call: Callable[..., Any], configuration: Any, /, *args: Any) -> Any:
+    """Stand in for the call of `kernel[grid, block]`."""
+    if wanted():
+        try:
+            facts = adapter.launch_facts(configuration)
+        except AttributeError as error:
+            state.notify_once("launch", f"cannot follow this numba.cuda's launches: {error!r}")
+        else:
+            return report(*facts, args, functools.partial(call, configuration))
+    return call(configuration, *args)
+
+
+def at_driver(stream_index: int, call: Callable[..., Any], *args: Any) -> Any:
+    """Stand in for the function that hands a kernel to the driver."""
+    if (owner := thread.timing) is None:
+        return call(*args)
+    return brackets.run(owner, streams.handle_of(args[stream_index]), False, call, args)
+
+
+def moving(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:
+    """Stand in for the method that brings an array argument to the device, and plans its return."""
+    if thread.timing is None or not adapter.is_host_array(array := hint.value):
+        return call(hint, retr, stream)
+    launch = thread.launch
+    argument = Argument(f"{launch.name}: {launch.parameter_of(array)}" if launch else "argument")
+
+    def move() -> Any:
+        twin = call(hint, retr, stream)
+        argument.place(getattr(twin, "ptr", 0), array.nbytes)
+        return twin
+
+    planned = len(retr)
+    twin = _for_argument(argument, move)
+    retr[planned:] = [functools.partial(_for_argument, argument, back) for back in retr[planned:]]
+    return twin
+
+
+def _for_argument(argument: Argument, action: Callable[[], Any]) -> Any:
+    outer, thread.argument = thread.argument, argument
+    try:
+        return action()
+    finally:
+        thread.argument = outer
+
+
+def _holds(value: Any, array: object) -> bool:
+    if isinstance(value, tuple):
+        return any(_holds(item, array) for item in value)
+    return value is array or getattr(value, "value", None) is array
+
+
+def _shape(sizes: Sequence[int]) -> tuple[int, int, int]:
+    x, y, z = sizes
+    return int(x), int(y), int(z)
+
+
+def _model_of(function: Any) -> engine.Span:
+    if (model := _models.get(function)) is None:
+        model = engine.Span(fmt.FOR, default_name(function), 0, *source_of(function))
+        _models[function] = model
+    return model
