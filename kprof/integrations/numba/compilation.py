@@ -4,9 +4,10 @@ numba's `numba:compile` event is not enough: it leaves out ufuncs, cache loads, 
 before the first compilation, all of which would then count as a kernel's run time.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba.core import sigutils
@@ -58,6 +59,22 @@ def install(patches: Patches) -> None:
         hook(builder, "add", _always)
         hook(builder, "build_ufunc", _if_any_signature, fmt.END_CONTINUED)
     patches.wrap(Cache, "load_overload", _noting_hits)
+
+
+@contextlib.contextmanager
+def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
+    """Time, as one compilation, all the generated code that the block compiles.
+
+    The block calls what this yields if it does compile, and not just wait for another thread to.
+    """
+    job = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
+    job.span.__enter__()
+    try:
+        _thread.open.append(job)
+        yield lambda: setattr(job, "flags", 0)
+    finally:
+        _thread.open.pop()
+        job.span._leave(job.flags)
 
 
 def _always(owner: Any, *args: Any) -> Identity:

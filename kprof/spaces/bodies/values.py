@@ -1,0 +1,95 @@
+"""What kind of thing a body has captured."""
+
+import functools
+import inspect
+import sys
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.core.registry import cpu_target
+
+from kprof.core.proxy import is_dispatcher
+from kprof.core.wrapping import annotated_parts
+from kprof.spaces.view import View, is_device_array
+
+_LIBRARIES = frozenset({"builtins", "cmath", "kprof", "math", "numba", "numpy", "operator"})
+
+#: The types whose every value is data. A launch tests this first, since it is quick.
+DATA_TYPES = frozenset({bool, int, float, complex, np.ndarray, View, *np.sctypeDict.values()}) - {
+    np.str_,
+    np.bytes_,
+    np.object_,
+}
+
+
+def is_data(value: Any) -> bool:
+    """Whether a value is passed to the kernel at each launch, rather than compiled into it."""
+    if type(value) in DATA_TYPES or isinstance(value, np.ndarray | View):
+        return True
+    if isinstance(value, tuple):
+        return bool(value) and all(map(is_data, value))
+    if isinstance(value, type | ModuleType) or is_dispatcher(value):
+        return False
+    # The second is numba's typed containers and jitclasses.
+    return is_device_array(value) or hasattr(type(value), "_numba_type_")
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether data cannot change in place, so that it may be compiled in and then compared."""
+    if isinstance(value, tuple):
+        return all(map(is_scalar, value))
+    return isinstance(value, int | float | complex | np.number | np.bool_)
+
+
+def holds_integers(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(holds_integers, value))
+    return isinstance(value, int | np.integer)
+
+
+def is_same(value: Any, other: Any) -> bool:
+    """Whether a constant that was compiled in still holds."""
+    if value is other:
+        return True
+    if type(value) is not type(other):
+        return False
+    if isinstance(value, tuple):
+        return len(value) == len(other) and all(map(is_same, value, other))
+    if is_scalar(value):  # == would miss -0.0, and never accept NaN
+        return bool(np.array(value).tobytes() == np.array(other).tobytes())
+    return isinstance(value, str | bytes | range | slice | np.dtype) and bool(value == other)
+
+
+def is_library(value: Any) -> bool:
+    """Whether a value is a module whose members are taken never to change."""
+    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] in _LIBRARIES
+
+
+def is_helper(value: Any) -> bool:
+    """Whether a value is a function of the user's, to be compiled along with the body."""
+    if parts := annotated_parts(value):
+        return is_helper(parts[1])
+    if isinstance(value, functools.partial):
+        return is_helper(value.func)
+    if isinstance(value, MethodType):
+        return is_helper(value.__func__)
+    if is_jitted(value):
+        if getattr(value, "targetoptions", {}).get("parallel"):
+            return True  # made serial: a nested parallel loop would abort the workqueue layer
+        # Declared signatures and object mode work only in the function's own compiled code.
+        declared = not getattr(value, "_can_compile", True)
+        return not (declared or "objmode" in value.py_func.__code__.co_names)
+    code = (
+        value if type(value) is FunctionType else inspect.getattr_static(type(value), "__call__", 0)
+    )
+    if type(code) is not FunctionType or is_library(sys.modules.get(code.__module__)):
+        return False
+    if isinstance(value, type):
+        return False  # such as an enum, whose metaclass is callable
+    return cpu_target.typing_context._lookup_global(code) is None  # else it has an @overload
+
+
+def is_jitted(value: Any) -> bool:
+    """Whether a value is a function under `njit` or `cuda.jit`."""
+    return hasattr(type(value), "__numba__") or type(value).__name__ == "FakeCUDAKernel"

@@ -1,0 +1,80 @@
+"""A compiled kernel on the host, and the shortest way to call it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.np.numpy_support import as_dtype
+
+from kprof.core.annotations import KERNEL_CATEGORIES
+from kprof.core.backend import engine
+from kprof.spaces.arguments import check_outputs
+from kprof.spaces.base import Space
+from kprof.spaces.bodies.captures import Captures
+from kprof.spaces.bodies.rewrite import build
+from kprof.spaces.cpu import kernels, teams
+from kprof.spaces.errors import Unsupported
+from kprof.spaces.operations import components
+from kprof.spaces.source import Shape
+
+
+def type_of(value: Any) -> Any:
+    if getattr(value, "dtype", None) == np.dtype(np.float16):
+        raise Unsupported("holds float16, which numba lacks on the host; view it as uint16")
+    try:
+        return numba.typeof(value)
+    except Exception:
+        what = f"{value.dtype} array" if isinstance(value, np.ndarray) else type(value).__name__
+        raise Unsupported(f"is a {what}; pass views, arrays of numbers, and scalars") from None
+
+
+def place_of(space: Space) -> None:
+    """Every host space runs the same code."""
+
+
+def is_fault_of_body(error: Exception) -> bool:
+    return not isinstance(error, MemoryError | OSError)
+
+
+class Kernel:
+    def __init__(
+        self, shape: Shape, captures: Captures, value_types: Sequence[Any], space: Space
+    ) -> None:
+        outputs, given = value_types[: shape.job.outputs], value_types[shape.job.outputs :]
+        body, body_types = build(captures, kernels.TARGET), shape.body_types(given)
+        returned = body.get_call_template(body_types, {})[0].cases[-1].return_type
+        self._shape, self._several = shape, isinstance(returned, types.BaseTuple)
+        self._parts = components(shape.job, returned, [as_dtype(each.dtype) for each in outputs])
+        self._dispatcher = kernels.kernel(shape, body, given, self._parts, self._several)
+        # The entry point skips numba's choice of types, and with it the hook that times calls.
+        self._entry = self._dispatcher.compile(
+            (*[types.int64] * (1 + 3 * shape.rank), *value_types)
+        )
+
+    def bound(self, name: str, space: Space, site: tuple[str, int]) -> Callable[..., Any]:
+        """Return a function of the bounds and then the values."""
+        job, entry, edge = self._shape.job, self._entry, 3 * self._shape.rank
+        span = engine.Span(KERNEL_CATEGORIES[job.kind], name, space.dev_id, *site)
+
+        def timed(*args: Any) -> Any:
+            with span:
+                return entry(*args)
+
+        call = teams.on_team(engine.traced(entry, span, timed), space)
+        if job.kind == "for":
+            return call
+        scalars, several = [part.dtype.type for part in self._parts], self._several
+
+        def deliver(*args: Any) -> Any:
+            if job.outputs:
+                check_outputs(name, job, len(scalars), args[:edge], args[edge : edge + job.outputs])
+            result = call(*args)
+            if result is None:
+                return None
+            if several:
+                return tuple([scalar(each) for scalar, each in zip(scalars, result, strict=True)])
+            return scalars[0](result)
+
+        return deliver

@@ -1,0 +1,69 @@
+"""The Cuda space. numba.cuda is imported, and the driver started, only when one is asked for."""
+
+import operator
+import weakref
+from typing import Any
+
+from kprof.spaces.base import Space
+
+_WITHOUT = "Use kprof.Threads(), or set NUMBA_ENABLE_CUDASIM=1 for numba's simulator"
+
+
+class Cuda(Space):
+    """Queues kernels on a stream of a CUDA device.
+
+    `stream` is a numba stream, or 0 for the default one. By default the instance has its own.
+    """
+
+    memory = "Cuda"
+
+    def __init__(self, device: int = 0, stream: Any = None) -> None:
+        if not hasattr(device, "__index__"):
+            raise TypeError(f"Cuda needs the number of a device first, not {device!r}")
+        count, problem = _devices()
+        if not count:
+            raise RuntimeError(f"there is no CUDA device to use: {problem}. {_WITHOUT}")
+        if not 0 <= device < count:
+            raise ValueError(f"there is no CUDA device {device}; the last is {count - 1}")
+        from kprof.spaces.gpu import streams
+
+        self._device: int = operator.index(device)
+        self._stream = streams.acquire(self._device, stream)
+        self.dev_id = self._stream.dev_id
+        if stream is None:
+            weakref.finalize(self, streams.release, self._stream).atexit = False
+
+    @property
+    def device(self) -> int:
+        return self._device
+
+    @property
+    def stream(self) -> Any:
+        """The numba stream, or 0, on which to queue other work in order with this space's."""
+        return self._stream.raw
+
+    @classmethod
+    def count(cls) -> int:
+        return _devices()[0]
+
+    def _wait(self) -> None:
+        self._stream.wait()
+
+    def __repr__(self) -> str:
+        return f"<Cuda device {self._device}, stream {self.dev_id & 0x1FFFF}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Cuda space belongs to its process; make another where it is needed")
+
+
+def _devices() -> tuple[int, str]:
+    """Return how many there are, and why if there are none."""
+    try:
+        from numba import cuda
+
+        if cuda.is_available():
+            return len(cuda.gpus), "the driver lists none"
+        problem = cuda.cuda_error() or "numba finds no CUDA compiler; install kprof[cuda]"
+    except Exception as error:  # a broken install fails in many ways, and all mean no device
+        problem = error
+    return 0, (str(problem).strip().splitlines() or [repr(problem)])[0].rstrip(".: ")

@@ -1,0 +1,181 @@
+"""What has been compiled for each body, and compiling more. Nothing here holds the user's data."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from kprof.core.annotations import checked_name
+from kprof.core.naming import default_name
+from kprof.core.wrapping import annotated_parts
+from kprof.integrations.numba.compilation import compiling
+from kprof.spaces import arguments
+from kprof.spaces.base import Space
+from kprof.spaces.bodies import values as kinds
+from kprof.spaces.bodies.captures import Captures
+from kprof.spaces.bodies.rewrite import files_of
+from kprof.spaces.cpu import launches as host_launches
+from kprof.spaces.errors import CompileError, Unsupported, compile_error
+from kprof.spaces.operations import Job
+from kprof.spaces.source import Shape
+from kprof.spaces.view import View, is_device_array
+
+MOST_BODIES = 512
+MOST_PLANS = 32  # for one body, such as one for each helper that it is given
+MOST_KERNELS = 64  # for one plan
+
+Call = Callable[..., Any]
+
+
+class Plan:
+    """One body with one set of helpers and constants."""
+
+    __slots__ = ("captures", "code", "kernels", "read", "shortcuts")
+
+    def __init__(self, code: CodeType, captures: Captures) -> None:
+        self.code = code  # its id is the key, so it must stay alive
+        self.captures, self.read = captures, captures.read
+        self.kernels: dict[Any, Any] = {}
+        self.shortcuts: dict[Any, Call] = {}
+
+
+#: By the id of the body's code, which a lambda in a loop keeps. The newest plan is first.
+plans: dict[int, tuple[Plan, ...]] = {}
+
+
+class Request:
+    """A launch that has no shortcut."""
+
+    def __init__(
+        self, job: Job, name: str, rank: int, body: Any, given: tuple[Any, ...], space: Any
+    ) -> None:
+        self.job, self.name, self.rank = job, checked_name(f"parallel_{job.kind}", name), rank
+        self.body, self.given, self.asked = body, given, space
+        self.count = rank + len(given) - job.outputs
+        self.code = _code_of(name, body)
+        self.site = (self.code.co_filename, self.code.co_firstlineno)
+        for output in given[: job.outputs]:
+            if not (isinstance(output, View | np.ndarray) or is_device_array(output)):
+                raise TypeError(
+                    f"kernel {name!r}: results go to a View or an array, not {output!r}"
+                )
+
+    def prepare(self) -> tuple[Plan, Space, list[Any], Call]:
+        """Return a function of the bounds and the values, with those values and where it runs."""
+        found = self._find()
+        if found is None:
+            with compiling(self.name, *self.site) as count_it, global_compiler_lock:
+                if (found := self._find()) is None:  # else another thread has just compiled it
+                    count_it()
+                    found = self._compile()
+        plan, space, values, kernel = found
+        return plan, space, values, kernel.bound(self.name, space, self.site)
+
+    def _known_plans(self) -> Any:
+        for plan in plans.get(id(self.code), ()):
+            with contextlib.suppress(Exception):  # what it captured has gone
+                if plan.captures.count == self.count and (data := plan.read(self.body)) is not None:
+                    yield plan, data
+
+    def _find(self) -> tuple[Plan, Space, list[Any], Any] | None:
+        for plan, data in list(self._known_plans()):
+            space, values, key = self._place(plan, data)
+            if kernel := plan.kernels.get(key):
+                return plan, space, values, kernel
+        return None
+
+    def _place(self, plan: Plan, data: Sequence[Any]) -> tuple[Space, list[Any], Any]:
+        """Return the space, the values as it takes them, and the key of the kernel for those."""
+        given, outputs = len(self.given) - self.job.outputs, self.job.outputs
+        roles = ["out"] * outputs + [f"argument {at + 1}" for at in range(given)]
+        roles += [f"the captured {text}" for text in plan.captures.data.values()]
+        raw = [*self.given, *data]
+        space = arguments.space_of(self.name, raw, self.asked)
+        values, types = [], []
+        backend = _backend(space)
+        for value, role in zip(raw, roles, strict=True):
+            values.append(arguments.placed(self.name, value, role, space))
+            try:
+                types.append(backend.type_of(values[-1]))
+            except Unsupported as error:
+                raise TypeError(f"kernel {self.name!r} on {space!r}: {role} {error}") from None
+        if not all(getattr(each, "mutable", True) for each in types[:outputs]):
+            raise ValueError(f"kernel {self.name!r}: out is read-only")
+        return space, values, (self.job, self.rank, backend.place_of(space), tuple(types))
+
+    def _compile(self) -> tuple[Plan, Space, list[Any], Any]:
+        cpu_target.typing_context.refresh()  # so that numba knows which functions it implements
+        plan = next((plan for plan, _ in self._known_plans()), None) or self._new_plan(False)
+        try:
+            return self._compile_plan(plan)
+        except CompileError as error:
+            if plan.captures.passes_integers:  # numba may need one to be a constant, such as a size
+                with contextlib.suppress(CompileError):
+                    return self._compile_plan(self._new_plan(True))
+            raise error
+
+    def _new_plan(self, literal: bool) -> Plan:
+        try:
+            return Plan(self.code, Captures(self.body, self.count, literal))
+        except Unsupported as error:
+            raise self._error(error, set()) from None
+
+    def _compile_plan(self, plan: Plan) -> tuple[Plan, Space, list[Any], Any]:
+        data = plan.read(self.body)
+        if data is None:
+            problem = "it captures something that is different each time it is read"
+            raise self._error(Unsupported(problem), set())
+        space, values, key = self._place(plan, data)
+        ranks = tuple(value.ndim for value in values[: self.job.outputs])
+        shape = Shape(self.job, self.rank, self.count - self.rank, len(data), ranks)
+        try:
+            kernel = _backend(space).Kernel(shape, plan.captures, key[-1], space)
+        except Unsupported as error:
+            raise self._error(error, set()) from None
+        except Exception as error:
+            if not _backend(space).is_fault_of_body(error):
+                raise
+            short = self._error(error, files_of(plan.captures))
+            short.__suppress_context__ = True
+            raise short  # noqa: B904  (numba's error stays, as the hidden context)
+        _store(plan.kernels, key, kernel, MOST_KERNELS)
+        others = [other for other in plans.get(id(self.code), ()) if other is not plan]
+        _store(plans, id(self.code), (plan, *others)[:MOST_PLANS], MOST_BODIES)
+        return plan, space, values, kernel
+
+    def _error(self, error: Exception, files: set[str]) -> CompileError:
+        return compile_error(error, self.name, default_name(self.body), self.site, files)
+
+
+def _store(cache: dict[Any, Any], key: Any, value: Any, most: int) -> None:
+    """Add an entry, dropping the oldest if the cache is full. Hold the compiler's lock."""
+    if key not in cache and len(cache) >= most:
+        del cache[next(iter(cache))]
+    cache[key] = value
+
+
+def _backend(space: Space) -> ModuleType:
+    if space._device is None:
+        return host_launches
+    from kprof.spaces.gpu import launches
+
+    return launches
+
+
+def _code_of(name: str, body: Any) -> CodeType:
+    inner = body
+    while isinstance(inner, functools.partial) or annotated_parts(inner):
+        inner = inner.func if isinstance(inner, functools.partial) else inner.__wrapped__
+    inner = inner.py_func if kinds.is_jitted(inner) else inner
+    for function in (inner, type(inner).__call__):
+        if isinstance(code := getattr(function, "__code__", None), CodeType):
+            return code
+    raise TypeError(
+        f"kernel {name!r}: the body must be a Python function, not a {type(body).__name__}. "
+        "The order is name, extent, body, arguments"
+    )
