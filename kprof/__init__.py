@@ -15,13 +15,29 @@ from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
     from kprof import events as events
+    from kprof import listeners as listeners
+    from kprof import testing as testing
     from kprof.core.eventset import EventSet, get_callback_from_eventset
     from kprof.core.registry import (
         Registration,
+        emit,
         get_callback_setter,
         get_callbacks,
         register,
         set_callbacks,
+    )
+    from kprof.spaces import (
+        CompileError,
+        Cuda,
+        Serial,
+        Space,
+        Threads,
+        View,
+        atomic_add,
+        deep_copy,
+        parallel_for,
+        parallel_reduce,
+        parallel_scan,
     )
     from kprof.trace import Summary, Trace, load
 else:
@@ -30,6 +46,7 @@ else:
         "EventSet": "core.eventset",
         "get_callback_from_eventset": "core.eventset",
         "Registration": "core.registry",
+        "emit": "core.registry",
         "get_callback_setter": "core.registry",
         "get_callbacks": "core.registry",
         "register": "core.registry",
@@ -37,32 +54,53 @@ else:
         "Summary": "trace",
         "Trace": "trace",
         "load": "trace",
+        "CompileError": "spaces",
+        "Cuda": "spaces",
+        "Serial": "spaces",
+        "Space": "spaces",
+        "Threads": "spaces",
+        "View": "spaces",
+        "atomic_add": "spaces",
+        "deep_copy": "spaces",
+        "parallel_for": "spaces",
+        "parallel_reduce": "spaces",
+        "parallel_scan": "spaces",
     }
+    _SUBMODULES = ("events", "listeners", "testing")
 
     def __getattr__(name):
         from importlib import import_module
 
-        if name == "events":
-            return import_module("kprof.events")
+        if name in _SUBMODULES:
+            return import_module(f"kprof.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'kprof' has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(f"kprof.{_LAZY[name]}"), name)
         return value
 
     def __dir__():
-        return sorted({*globals(), *_LAZY, "events"})
+        return sorted({*globals(), *_LAZY, *_SUBMODULES})
 
 
 __all__ = [
     "Annotation",
+    "CompileError",
+    "Cuda",
     "EventSet",
     "Recording",
     "Registration",
     "Section",
+    "Serial",
+    "Space",
     "Summary",
+    "Threads",
     "Trace",
     "TraceError",
+    "View",
     "__version__",
+    "atomic_add",
+    "deep_copy",
+    "emit",
     "fence",
     "get_callback_from_eventset",
     "get_callback_setter",
@@ -70,6 +108,9 @@ __all__ = [
     "kernel",
     "load",
     "mark",
+    "parallel_for",
+    "parallel_reduce",
+    "parallel_scan",
     "pause",
     "pop_region",
     "push_region",

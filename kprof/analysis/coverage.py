@@ -16,7 +16,7 @@ class Coverage:
         self.paused_ns = 0  # and not covered
         self.last_ns = start_ns
         self._open = 0
-        self._paused = paused
+        self.paused = paused
 
     def add(self, kinds: Column, times: Column) -> None:
         """Take the next records, in time order."""
@@ -30,11 +30,11 @@ class Coverage:
         self._open, self.last_ns = int(after[-1]), int(times[-1])
 
         switches = np.flatnonzero((kinds == fmt.PAUSE) | (kinds == fmt.RESUME))
-        if self._paused or len(switches):
-            states = np.append(self._paused, kinds[switches] == fmt.PAUSE)
+        if self.paused or len(switches):
+            states = np.append(self.paused, kinds[switches] == fmt.PAUSE)
             paused = np.repeat(states, np.diff(switches + 1, prepend=0, append=len(kinds)))
             self.paused_ns += int(gaps.dot(paused & ~covered))
-            self._paused = bool(states[-1])
+            self.paused = bool(states[-1])
 
     def finish(self, end_ns: int) -> None:
         self.add(np.zeros(1, np.uint8), np.array([end_ns]))

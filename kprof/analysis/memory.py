@@ -126,3 +126,13 @@ def _largest(blocks: _Blocks, labels: Mapping[int, Label], tree: Tree) -> list[B
         sizes[labels[key >> 32].name, tree.sources[row].name if row >= 0 else ""] += size
     ranked = sorted(sizes.items(), key=lambda item: (-item[1], item[0]))[:BLOCKS_AT_PEAK]
     return [Block(name=name, region=region, bytes=size) for (name, region), size in ranked if size]
+
+
+def levels_over_time(histories: Iterable[History], edges: Column) -> Column:
+    """Return the most bytes alive between each two edges, added up over the histories."""
+    total = np.zeros(len(edges) - 1, np.int64)
+    for time_ns, highest, last in histories:
+        levels = np.append(0, last)[time_ns.searchsorted(edges[:-1])]  # as each stretch begins
+        np.maximum.at(levels, (edges.searchsorted(time_ns) - 1).clip(0, len(total) - 1), highest)
+        total += levels
+    return total

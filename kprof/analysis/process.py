@@ -57,7 +57,7 @@ class ProcessPass:
         self.reader, self._totals = reader, totals
         header = reader.process.header
         self.pairer, self.sections = Pairer(totals.tree), Sections(totals.tree)
-        self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._by_thread = ByThread(Tally(), Tally())
         self._memory = Ledgers(reader.labels)
         self._row_of_label = np.zeros(0, np.int64)
@@ -65,19 +65,19 @@ class ProcessPass:
         self._labels_seen = 0
         self._span_ns = np.array(span_costs(reader.process) or [0] * len(fmt.ORIGINS))
 
-    def so_far(self, totals: Totals, now_ns: int) -> Life:
+    def so_far(self, totals: Totals, now_ns: int | None) -> Life:
         """Finish a copy, into `totals`, as if the process ended at `now_ns`. This pass goes on."""
         other = copy.copy(self)
         other._totals, other._by_thread = totals, ByThread(*map(Tally.copy, self._by_thread))
-        other.pairer, other._coverage = copy.copy(self.pairer), copy.copy(self._coverage)
+        other.coverage = copy.copy(self.coverage)
         return other.finish(now_ns, running=True)
 
     def finish(self, exit_ns: int | None, running: bool = False) -> Life:
         """`exit_ns` is when a launcher saw the process end, in the trace's time."""
-        process, coverage, outlived = self.reader.process, self._coverage, self.reader.outlived
+        process, coverage, outlived = self.reader.process, self.coverage, self.reader.outlived
         header = process.header
         self._enter()
-        end_ns = header.end_ns
+        end_ns = header.start_ns if running and exit_ns is None else header.end_ns
         if header.ending == fmt.RUNNING and exit_ns is not None:
             end_ns = exit_ns - process.shift_ns
         end_ns = max(end_ns, coverage.last_ns, header.loss_ns, MAX_TIME_NS * outlived)
@@ -92,7 +92,8 @@ class ProcessPass:
         interrupted = not outlived and bool((self.pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
         had_time_to_pop = header.ending == fmt.EXITED and not (lost_the_end or outlived)
         if len(self.pairer.open):
-            spans = self.pairer.pair(self.pairer.ends_at(seen_ns), self._row_of_label).spans
+            pairer = copy.copy(self.pairer)  # ours keeps them, to say where the process ended
+            spans = pairer.pair(pairer.ends_at(seen_ns), self._row_of_label).spans
             self._count(spans, had_time_to_pop, running)
         self._count(self.sections.abandon(seen_ns, self._row_of_label), False, running)
         return Life(
@@ -120,7 +121,7 @@ class ProcessPass:
             self._add_blocks(batch[blocks], self._pair(batch[nests], kinds, instants))
         elif nests.any():
             self._pair(batch if only_nesting else batch[nests], kinds, None)
-        self._coverage.add(kinds, batch.time)
+        self.coverage.add(kinds, batch.time)
 
         for tag in totals.declared.keys() & batch.fields.keys():
             declaring = batch[(batch.fields[tag] >= 0) & (kinds == fmt.BEGIN)]

@@ -91,13 +91,20 @@ def percentiles(histogram: Tally, row_count: int, percent: int) -> Column:
     edges = running[np.searchsorted(keys, np.arange(row_count + 1) << BUCKET_BITS)]
     ranks = edges[:-1] + (np.diff(edges) * percent + 99) // 100
     buckets = keys.take(np.searchsorted(running, ranks) - 1, mode="clip") & (1 << BUCKET_BITS) - 1
-    return bucket_middles(buckets)
+    return _middles(buckets)
 
 
-def bucket_middles(buckets: Column) -> Column:
+def _middles(buckets: Column) -> Column:
     middles = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
     rounded: Column = np.rint(middles.view(np.float32)).astype(np.int64)
     return rounded
+
+
+def durations_of(histogram: Tally, row: int) -> tuple[Column, Column]:
+    """Return the middles of one row's buckets, and how many calls each holds."""
+    keys, counts = histogram.result()
+    part = slice(*keys.searchsorted([row << BUCKET_BITS, row + 1 << BUCKET_BITS]))
+    return _middles(keys[part] & (1 << BUCKET_BITS) - 1), counts[part]
 
 
 def exact_sums(keys: Column, amounts: Column) -> Counter[int]:

@@ -34,11 +34,10 @@ class Tree:
         self._rows_with_children: set[int] = set()
 
     def row(self, label: Label) -> int:
-        known = label.category < len(fmt.CATEGORY_NAMES)
         has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
         key = RowKey(
             label.name,
-            fmt.CATEGORY_NAMES[label.category] if known else "other",
+            fmt.category_name(label.category),
             space_name(label.dev_id) if has_space else "",
         )
         row = self.rows.setdefault(key, len(self.rows))

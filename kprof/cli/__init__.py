@@ -6,11 +6,18 @@ import sys
 from collections.abc import Sequence
 
 from kprof._version import __version__
-from kprof.cli import doctor, events, report, run, scale
+from kprof.cli import doctor, events, report, run, scale, view
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
-_COMMANDS = {"run": run, "report": report, "events": events, "scale": scale, "doctor": doctor}
+_COMMANDS = {
+    "run": run,
+    "report": report,
+    "view": view,
+    "events": events,
+    "scale": scale,
+    "doctor": doctor,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

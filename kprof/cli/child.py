@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 from kprof.cli.witness import Witness
 
@@ -14,17 +15,38 @@ _FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 _FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
+class Companion:
+    """What goes on beside the program. This one does nothing."""
+
+    def __init__(self, streams: Mapping[int, int] | None = None) -> None:
+        #: What the program gets in place of its stdin (0), stdout (1) or stderr (2).
+        self.streams = streams or {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """The program has ended, and its manifest says how."""
+
+    def started(self, pid: int) -> None:
+        """The program has started, and its manifest says so."""
+
+    def signalled(self, number: int) -> None:
+        """kprof has got a signal, which the program gets too."""
+
+
 def run(
     command: Sequence[str],
     environment: Mapping[str, str],
     on_start: Callable[[int], None],
-    stdout: int | None,
+    companion: Companion,
 ) -> int:
     """Run a command to its end. Return its status, which is minus the signal if one killed it."""
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
     def forward(number: int, _: object) -> None:
+        companion.signalled(number)
         if process is None:
             early.append(number)
         elif signal.Signals(number).name in _FORWARDED and not (
@@ -40,10 +62,14 @@ def run(
             previous[number] = signal.signal(number, forward)
     witness = Witness() if hasattr(os, "fork") else None
     try:
-        process = subprocess.Popen(command, env=environment, close_fds=False, stdout=stdout)
+        stdin, stdout, stderr = map(companion.streams.get, range(3))
+        process = subprocess.Popen(
+            command, env=environment, close_fds=False, stdin=stdin, stdout=stdout, stderr=stderr
+        )
         for number in early:
             process.send_signal(number)
         on_start(process.pid)
+        companion.started(process.pid)
         return process.wait()
     finally:
         for number, handler in previous.items():

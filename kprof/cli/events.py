@@ -5,11 +5,16 @@ import difflib
 import fnmatch
 import re
 import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from kprof.cli import tools
-from kprof.cli.terminal import tolerant
+from kprof.cli.terminal import reader_has_gone, tolerant
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile.run import open_run
+
+if TYPE_CHECKING:
+    from kprof.tracefile.entries import Entry
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="only events with this name or pattern, and their ends",
     )
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="go on with new events until the program ends"
+    )
     tools.add_argument(parser)
     parser.epilog = "Each filter can be repeated, to keep the events that match any of its values."
 
@@ -40,27 +48,34 @@ def execute(options: argparse.Namespace) -> int:
     # The exact name too, so that one like a[i] needs no escaping.
     patterns = (f"{fnmatch.translate(name)}|{re.escape(name)}" for name in options.name)
     names = re.compile("|".join(patterns))
-    run = open_run(options.trace)
-    timeline = Timeline(run)
-    chosen = (
-        entry
-        for entry in timeline
-        if (not types or isinstance(entry.event, types))
-        and (not options.name or names.fullmatch(entry.name))
-    )
+    timeline = Timeline(open_run(options.trace))
     output, shown, status = tolerant(sys.stdout), False, 0
+
+    def rounds() -> "Iterator[Iterator[Entry]]":
+        for entries in timeline.follow(options.trace) if options.follow else [timeline]:
+            yield (
+                entry
+                for entry in entries
+                if (not types or isinstance(entry.event, types))
+                and (not options.name or names.fullmatch(entry.name))
+            )
+            output.flush()
+            if options.follow and reader_has_gone(output):
+                raise BrokenPipeError
+
     if options.tool:
-        status = tools.replay(options.tool, (entry.event for entry in chosen))
+        status = tools.replay(options.tool, (one.event for some in rounds() for one in some))
     else:
-        for line in event_lines(run, chosen):
-            output.write(line + "\n")
-            shown = True
+        for entries in rounds():
+            for line in event_lines(timeline.run, entries):
+                output.write(line + "\n")
+                shown = True
     output.flush()
     if not (shown or options.tool):
         complain(
             "no event matches the filters" if types or options.name else "the trace has no events"
         )
-    for loss in losses(run, timeline.problems):
+    for loss in losses(timeline.run, timeline.problems, running=timeline.growing):
         complain(loss["message"])
     return status
 

@@ -43,7 +43,7 @@ def record(
     claim: folder.Claim,
     options: argparse.Namespace,
     variables: dict[str, str] | None = None,
-    stdout: int | None = None,
+    companion: child.Companion | None = None,
 ) -> int:
     """Run a command with recording on, and return its status as `child.run` does."""
     announce_fallback()
@@ -62,7 +62,10 @@ def record(
     clocks = {"start_ns": time.monotonic_ns(), "start_unix_ns": time.time_ns()}
     try:
         status = child.run(
-            command, environment, lambda pid: claim.update(pid=pid, **facts, **clocks), stdout
+            command,
+            environment,
+            lambda pid: claim.update(pid=pid, **facts, **clocks),
+            companion or child.Companion(),
         )
     except OSError as error:
         claim.release()

@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="TRACE", help="the trace folder (default: a new NAME.kprof)")
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
+    add("--live", action="store_true", help="watch it in the terminal viewer as it runs")
     tools.add_argument(parser)
     launch.add_program_arguments(parser)
 
@@ -35,7 +36,8 @@ def execute(options: argparse.Namespace) -> int:
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
     claim = folder.Claim(path, options.force, "add --force to replace it")
-    status = launch.record(command, claim, options, variables)
+    with _companion(options.live, claim, path) as companion:
+        status = launch.record(command, claim, options, variables, companion)
 
     # From here on, nothing may take the place of the program's own status.
     try:
@@ -47,6 +49,14 @@ def execute(options: argparse.Namespace) -> int:
     except Exception as error:
         complain(f"the report failed with {error!r}; the trace is in {path}")
     return child.end_like(status)
+
+
+def _companion(live: bool, claim: folder.Claim, path: str) -> child.Companion:
+    if not live:
+        return child.Companion()
+    from kprof.cli.live import companion
+
+    return companion(claim, path)
 
 
 def _unused_path(name: str, force: bool) -> str:

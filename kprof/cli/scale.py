@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
             environment = dict.fromkeys(_THREAD_VARIABLES, str(count))
             # The program's output goes to stderr, since stdout is for the result.
             status = launch.record(
-                command, Claim(folder, False, ""), options, environment, stdout=2
+                command, Claim(folder, False, ""), options, environment, child.Companion({1: 2})
             )
             if status == 0:
                 runs[count].append(read_summary(folder))

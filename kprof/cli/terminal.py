@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
@@ -24,7 +25,7 @@ def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:
     from kprof.report.canvas import Canvas
 
     canvas = draw(Canvas(_width(output), output.encoding or "utf-8"))
-    if not _is_terminal(output) or os.environ.get("NO_COLOR"):
+    if not is_terminal(output) or os.environ.get("NO_COLOR"):
         print(canvas.plain(), file=output)
         return
 
@@ -42,10 +43,19 @@ def tolerant(output: TextIO) -> TextIO:
     return output
 
 
+def reader_has_gone(output: TextIO) -> bool:
+    """Whether it is a pipe that nobody reads any more. A quiet follower would never find out."""
+    if not hasattr(select, "poll"):
+        return False
+    poller = select.poll()
+    poller.register(output, select.POLLERR)
+    return bool(poller.poll(0))
+
+
 @contextlib.contextmanager
 def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
     """Yield a function that advances a bar on stderr, or None if no bar is called for."""
-    if total_bytes < _WORTH_A_BAR or not _is_terminal(sys.stderr):
+    if total_bytes < _WORTH_A_BAR or not is_terminal(sys.stderr):
         yield None
         return
 
@@ -57,7 +67,7 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
         yield lambda count: progress.advance(task, count)
 
 
-def _is_terminal(output: TextIO | None) -> bool:
+def is_terminal(output: TextIO | None) -> bool:
     return output is not None and output.isatty() and os.environ.get("TERM") != "dumb"
 
 

@@ -3,6 +3,7 @@
 import codecs
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
@@ -18,17 +19,18 @@ class Glyphs(NamedTuple):
     last_branch: str
     trunk: str
     ellipsis: str
+    levels: str  # from the lowest column to a whole cell
 
 
-_UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…")
-_ASCII = Glyphs("#", "|-", "`-", "| ", "...")
+_UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…", "▁▂▃▄▅▆▇█")
+_ASCII = Glyphs("#", "|-", "`-", "| ", "...", "_.-=*#")
 
 
 class Canvas:
     def __init__(self, width: int = 80, encoding: str = "utf-8") -> None:
         self.width = width
         self.lines: list[list[Piece]] = []
-        self._encoding = encoding
+        self.encoding = encoding
         self.glyphs = _UNICODE if codecs.lookup(encoding).name.startswith("utf") else _ASCII
 
     def add(self, *pieces: Piece) -> None:
@@ -54,7 +56,7 @@ class Canvas:
 
     def clean(self, text: str) -> str:
         """Return text that does nothing to a terminal, and that the output can encode."""
-        return visible(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
+        return visible(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def fit(self, text: str, width: int) -> str:
         """Return clean text of at most `width` cells. It keeps the end, a function's own name."""
@@ -81,6 +83,16 @@ class Canvas:
         parts = self.glyphs.bar
         whole, rest = divmod(round(min(share or 0, 1) * width * len(parts)), len(parts))
         return parts[-1] * whole + (parts[rest - 1] if rest else "")
+
+    def columns(self, values: Sequence[float], height: int, full: float = 0) -> list[str]:
+        """Return the lines of a chart, from the top. `full` or the largest value fills it."""
+        levels = " " + self.glyphs.levels
+        steps, top = len(levels) - 1, max(full, *values) or 1
+        heights = [max(round(value / top * height * steps), value > 0) for value in values]
+        return [
+            "".join(levels[min(max(each - line * steps, 0), steps)] for each in heights)
+            for line in reversed(range(height))
+        ]
 
     def plain(self) -> str:
         return "\n".join("".join(text for text, _ in line).rstrip() for line in self.lines)

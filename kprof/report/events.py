@@ -11,13 +11,26 @@ _DEEPEST_INDENT = 40
 
 def event_lines(run: Run, entries: Iterable[Entry]) -> Iterator[str]:
     """Yield each event's seconds since the start, its track, and its text, indented by nesting."""
-    origin_ns = min((process.start_ns for process in run.processes), default=0)
+    origin_ns, labels = start_of(run), process_labels(run)
+    for entry in entries:
+        seconds, ns = divmod(max(entry.event.time_ns - origin_ns, 0), 10**9)
+        yield f"{seconds:4}.{ns:09}  {track_and_indent(entry, labels)}{entry.event}"
+
+
+def start_of(run: Run) -> int:
+    return min((process.start_ns for process in run.processes), default=0)
+
+
+def track_and_indent(entry: Entry, labels: dict[str, str]) -> str:
+    indent = "  " * min(entry.depth, _DEEPEST_INDENT)
+    return f"{labels[entry.process.path]}t{entry.event.track_id:<3} {indent}"
+
+
+def process_labels(run: Run) -> dict[str, str]:
+    """Return, by path, what tells each process from the others. All have one width."""
     labels = {process.path: _process_label(run, process) for process in run.processes}
     width = max(map(len, labels.values()), default=0)
-    for event, process, depth, *_ in entries:
-        seconds, ns = divmod(event.time_ns - origin_ns, 10**9)
-        track = f"{labels[process.path]:{width}}t{event.track_id:<3}"
-        yield f"{seconds:4}.{ns:09}  {track} {'  ' * min(depth, _DEEPEST_INDENT)}{event}"
+    return {path: label.ljust(width) for path, label in labels.items()}
 
 
 def _process_label(run: Run, process: Process) -> str:

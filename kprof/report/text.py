@@ -16,7 +16,14 @@ from kprof.analysis.schema import (
 from kprof.report.canvas import Canvas
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
-from kprof.report.words import COLOURS, block_text, command_text, memory_text, place_text
+from kprof.report.words import (
+    COLOURS,
+    block_text,
+    command_text,
+    ending_text,
+    memory_text,
+    place_text,
+)
 
 TOP_KERNELS = 10
 TOP_OTHERS = 5
@@ -71,8 +78,7 @@ def _heading(summary: SummaryData, canvas: Canvas) -> None:
     if ranks := {process["rank"] for process in meta["processes"]} - {None}:
         facts.append(units.plural(len(ranks), "rank"))
     if meta["exit_status"]:
-        status = meta["exit_status"]
-        facts.append(f"exit status {status}" if status > 0 else f"ended by signal {-status}")
+        facts.append(ending_text(meta["exit_status"]))
     if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= summary["wall_ns"]:
         facts.append(f"kprof added about {units.duration(summary['overhead_ns'])}")
     if summary["dropped_events"]:

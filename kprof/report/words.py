@@ -23,6 +23,10 @@ def command_text(command: list[str]) -> str:
     return shlex.join([os.path.basename(word) for word in command[:1]] + command[1:])
 
 
+def ending_text(status: int) -> str:
+    return f"exit status {status}" if status >= 0 else f"ended by signal {-status}"
+
+
 def place_text(file: str | None, line: int | None) -> str:
     return os.path.basename(file or "") + (f":{line}" if line else "")
 

@@ -16,6 +16,7 @@ from kprof.tracefile.origin import rank_and_size
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json)\.new")
+_OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 _MAX_MANIFEST_BYTES = 1 << 24
 
 
@@ -48,6 +49,12 @@ def scan(folder: str) -> Contents:
 
 def is_manifest(name: str) -> bool:
     return bool(_MANIFEST.fullmatch(name))
+
+
+def output_of(path: str, manifest: dict[str, Any]) -> str | None:
+    """Return the path of the program's output that the manifest at `path` names."""
+    name = typed(manifest, "output", str) or ""
+    return os.path.join(os.path.dirname(path), name) if _OUTPUT.fullmatch(name) else None
 
 
 def check_version(path: str, manifest: dict[str, Any]) -> None:
@@ -90,8 +97,9 @@ class Claim:
         earlier = [path for path, rank in claims.items() if not self._is_peer(rank, size)]
         if earlier and not force:
             raise taken
+        outputs = (output_of(path, contents.manifests.get(path, {})) for path in earlier)
         try:
-            for path in earlier:
+            for path in [*filter(None, outputs), *earlier]:
                 with contextlib.suppress(FileNotFoundError):  # another rank was quicker
                     os.unlink(path)  # never truncate: its writer may still have it mapped
             if os.path.lexists(self._path):
@@ -114,9 +122,19 @@ class Claim:
         with contextlib.suppress(OSError):
             self._store()
 
+    def open_output(self) -> int:
+        """Make the file for a copy of the program's output, and return its descriptor."""
+        name = f"output-{os.urandom(4).hex()}.log"
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(os.path.join(self.folder, name), flags, 0o600)
+        self.update(output=name)
+        return descriptor
+
     def release(self) -> None:
         """Give the folder up, and remove it if nothing else is in it."""
         with contextlib.suppress(OSError):
+            if output := output_of(self._path, self._manifest):
+                os.unlink(output)
             os.unlink(self._path)
             os.rmdir(self.folder)
 

@@ -139,6 +139,12 @@ MAX_SINKS: Final = 8
 OVERFLOW_NAME: Final = "(too many names)"
 
 
+def category_name(category: int) -> str:
+    if category < len(CATEGORY_NAMES):
+        return CATEGORY_NAMES[category]
+    return "memory" if category == MEMORY else "other"
+
+
 def is_numbered(category: int) -> bool:
     """Whether spans of this category have a `dev_id` and an `event_id`."""
     return FOR <= category <= FENCE

@@ -43,6 +43,9 @@ class Launch(NamedTuple):
     start_ns: int
     end_ns: int | None
     exit_status: int | None
+    clock_domain: str
+    shift_ns: int  # what was added to its own times
+    output: str | None  # the path of the copy of what the program wrote to the terminal
 
 
 class Run(NamedTuple):
@@ -81,7 +84,7 @@ def open_run(path: str) -> Run:
         Process(name, header, clocks.shift(header.meta, header.start_ns, header.start_unix_ns))
         for name, header in ordered
     ]
-    launches = (_launch(manifest, clocks) for manifest in contents.manifests.values())
+    launches = (_launch(name, manifest, clocks) for name, manifest in contents.manifests.items())
     return Run(_within_recordings(processes), [launch for launch in launches if launch], problems)
 
 
@@ -131,7 +134,7 @@ class _Clocks:
         return origin - next(iter(self._origins.values()))
 
 
-def _launch(manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
+def _launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
     start_ns, unix_ns, end_ns = (
         typed(manifest, key, int) for key in ("start_ns", "start_unix_ns", "end_ns")
     )
@@ -145,4 +148,7 @@ def _launch(manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
         start_ns + shift,
         None if end_ns is None else max(end_ns, start_ns) + shift,
         typed(manifest, "exit_status", int),
+        typed(manifest, "clock_domain", str) or "",
+        shift,
+        folder.output_of(path, manifest),
     )

@@ -1,35 +1,48 @@
 """A trace as event objects, in time order over all of its threads and processes."""
 
 import heapq
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 from kprof.tracefile.entries import PIECE, Entry, EntryMaker
+from kprof.tracefile.follow import Follower
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
+
+_FOLLOW_SECONDS = 0.1
 
 
 class Timeline:
     """Gives each of a run's events once. `problems` is complete once the pass is."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self.run = run
+        #: The paths of the files that are still being written, while they are followed.
+        self.growing: set[str] = set()
         self._readers: dict[str, tuple[Reader, EntryMaker]] = {}
         self._finished: set[str] = set()
 
     @property
     def problems(self) -> list[str]:
         damage = ((path, reader.damage) for path, (reader, _) in self._readers.items())
-        return self._run.problems + [f"{path} {what}" for path, what in damage if what]
+        return self.run.problems + [f"{path} {what}" for path, what in damage if what]
 
     def __iter__(self) -> Iterator[Entry]:
-        return self.read_on(self._run, ())
-
-    def read_on(self, run: Run, growing: Collection[str]) -> Iterator[Entry]:
-        """Yield what is new in a run, whose files at the paths in `growing` are being written."""
-        self._run = run
-        unread = (process for process in run.processes if process.path not in self._finished)
-        streams = [self._entries(process, process.path in growing) for process in unread]
+        unread = (process for process in self.run.processes if process.path not in self._finished)
+        streams = [self._entries(process, process.path in self.growing) for process in unread]
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
+
+    def follow(self, path: str) -> Iterator[Iterable[Entry]]:
+        """Yield what is new, again and again, until the program ends. Use each lot up."""
+        follower = Follower(path)
+        while True:
+            due = time.monotonic() + _FOLLOW_SECONDS
+            self.run, self.growing = follower.run, follower.growing
+            yield self
+            if follower.ended:
+                return
+            time.sleep(max(due - time.monotonic(), 0))
+            follower.refresh()
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         if process.path not in self._readers:

@@ -1,0 +1,155 @@
+"""The report's analysis, run bit by bit on a trace that may still grow."""
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kprof.analysis.memory import History
+from kprof.analysis.picture import Picture
+from kprof.analysis.present import Present
+from kprof.analysis.process import Life, ProcessPass
+from kprof.analysis.recent import Recent
+from kprof.analysis.summary import assemble, exit_times, keep_freed_memory
+from kprof.analysis.totals import Totals
+from kprof.tracefile import layout as fmt
+from kprof.tracefile import liveness
+from kprof.tracefile.errors import TraceError
+from kprof.tracefile.follow import Follower
+from kprof.tracefile.reader import Reader
+from kprof.tracefile.run import Process, Run
+
+_WORTH_SAYING_BYTES = 32 << 20  # a busy program is always a little ahead
+
+
+class Watch:
+    def __init__(self, path: str) -> None:
+        keep_freed_memory()
+        self._follower = Follower(path)
+        self._recent = Recent()
+        self._totals = Totals(self._recent)
+        self._presents: dict[str, Present] = {}
+        self._finished: dict[str, Life] = {}
+        self._known_ns: dict[str, int | None] = {}  # all before it is read; in the trace's time
+        self._round: Iterator[None] | None = None
+        self._events = self._bytes = 0
+        self._ended = False
+        self._notice: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the program is read to its end, or can be read no further."""
+        return self._ended or bool(self._notice)
+
+    @property
+    def done(self) -> bool:
+        """Whether there will never be more to read, not even from a worker that lingers."""
+        return bool(self._notice) or (self._ended and not self._follower.growing)
+
+    def read(self, seconds: float = float("inf")) -> bool:
+        """Read on, for about this long at most. Return whether that was enough to catch up."""
+        deadline = time.monotonic() + seconds
+        self._round = self._round or self._read_round()
+        if any(time.monotonic() > deadline for _ in self._round):
+            return False
+        self._round = None
+        return True
+
+    def _read_round(self) -> Iterator[None]:
+        follower = self._follower
+        try:
+            follower.refresh()
+        except TraceError as error:
+            self._notice = str(error)
+            return
+        exits = exit_times(follower.run)
+        for process in follower.run.processes:
+            if process.path in self._finished:
+                continue
+            growing, began_ns = process.path in follower.growing, liveness.now_ns(process)
+            present = self._present_of(process)
+            for batch in present.reading.reader.batches(advance=self._advance, growing=growing):
+                present.add(batch)
+                kinds = batch.kind
+                is_event = (kinds <= fmt.SECTION_DESTROY) | (kinds >= fmt.ALLOCATE)
+                is_event &= (kinds != fmt.END) | (batch.flags & fmt.END_ABANDONED == 0)
+                self._recent.add_events(batch.time[is_event])
+                self._events += int(is_event.sum())
+                yield
+            self._known_ns[process.path] = began_ns
+            if not growing:
+                self._finished[process.path] = present.reading.finish(exits.get(process.path))
+        self._ended = follower.ended
+
+    def _present_of(self, process: Process) -> Present:
+        if process.path not in self._presents:
+            reading = ProcessPass(Reader(process, with_ids=True), self._totals)
+            self._presents[process.path] = Present(reading)
+        self._presents[process.path].reading.reader.process = process
+        return self._presents[process.path]
+
+    def _advance(self, size: int) -> None:
+        self._bytes += size
+
+    def picture(self) -> Picture:
+        run, totals = self._follower.run, self._totals.copy()
+        presents = [self._present_of(process) for process in run.processes]
+        running = {process.path for process in run.processes} - self._finished.keys()
+        lives = [
+            self._finished.get(process.path)
+            or present.reading.so_far(totals, self._known_ns.get(process.path))
+            for process, present in zip(run.processes, presents, strict=True)
+        ]
+        starts = [one.start_ns for one in run.launches] + [one.start_ns for one in run.processes]
+        ends = [life.end_ns for life in lives] + [one.end_ns or 0 for one in run.launches]
+        total_bytes = sum(p.header.size - p.header.header_size for p in run.processes)
+        behind = self._round is not None and total_bytes - self._bytes > _WORTH_SAYING_BYTES
+        now_ns = max([*starts, *ends], default=0)
+        if not (self._ended or behind or self._notice):
+            now_ns = max(now_ns, _launchers_now_ns(run))
+            open_ended = [one._replace(end_ns=one.end_ns or now_ns) for one in run.launches]
+            run = run._replace(launches=open_ended)
+
+        histories: defaultdict[str, list[History]] = defaultdict(list)
+        activities = []
+        for present, life in zip(presents, lives, strict=True):
+            for space, ledger in life.memory.spaces.items():
+                shifted = ledger.history.time_ns + life.process.shift_ns
+                histories[space].append(ledger.history._replace(time_ns=shifted))
+            activities += present.activities(life.end_ns, life.process.path in running)
+        mains = (p for p in presents if not p.reading.reader.process.is_worker)
+        assert totals.recent
+        return Picture(
+            run=run,
+            summary=assemble(run, totals, lives, running),
+            ended=self._ended,
+            recording_paused=any(present.reading.coverage.paused for present in mains),
+            notice=self._notice,
+            start_ns=min(starts, default=0),
+            now_ns=now_ns,
+            progress=self._bytes / total_bytes if behind else None,
+            events=self._events,
+            activities=activities,
+            histories=histories,
+            output=_output(run),
+            row_numbers=totals.tree.rows.copy(),
+            recent=totals.recent,
+            histogram=totals.histogram,
+            tails=[tail for present in presents if (tail := present.tail())],
+        )
+
+
+def _launchers_now_ns(run: Run) -> int:
+    """The time goes on for a command that has not started Python yet, or has finished with it."""
+    if any(process.header.ending == fmt.RUNNING for process in run.processes):
+        return 0
+    here = (one for one in run.launches if one.end_ns is None and liveness.is_here(one))
+    return max((time.monotonic_ns() + launch.shift_ns for launch in here), default=0)
+
+
+def _output(run: Run) -> tuple[str, int] | None:
+    for path in filter(None, (launch.output for launch in run.launches)):
+        with contextlib.suppress(OSError):
+            return path, os.path.getsize(path)
+    return None

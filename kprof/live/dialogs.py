@@ -1,0 +1,62 @@
+"""The help, and the question on quitting."""
+
+from typing import ClassVar, Literal
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.events import Key
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+Choice = Literal["leave", "interrupt", "stay"]
+
+_CSS = """
+ModalScreen { align: center middle; }
+ModalScreen Static { width: 76; max-width: 100%; padding: 1 2; background: $panel; }
+"""
+_HELP = """\
+[b]1[/] to [b]7[/], [b]Tab[/], [b]Left[/], [b]Right[/]   choose a view
+[b]Up[/], [b]Down[/], [b]PgUp[/], [b]PgDn[/]       select or scroll; also [b]Home[/] and [b]End[/]
+[b]s[/]   sort by the next column
+[b]/[/]   filter this view by a part of a name; [b]Esc[/] clears it
+[b]r[/]   list regions among the kernels
+[b]p[/]   pause the display; the program and its recording go on
+[b]q[/]   quit; the program stops only if you ask
+
+[b]3+[/] calls: three have finished, and another is open.
+[b]busy[/]: the share of the last second; two busy threads make 200%.
+A sparkline is the same share over time, scaled to its own highest.
+The histogram has durations on a logarithmic axis.
+In Threads, a hang is at the top, with its place in the source.
+
+[dim]Any key closes this."""
+_QUESTION = """\
+[b]The program is still running.[/]
+
+[b]q[/]     leave the viewer. The program runs on and is still recorded,
+      and its output returns to this terminal
+[b]i[/]     interrupt the program, as Ctrl-C does, and leave
+[b]Esc[/]   stay"""
+
+
+class Help(ModalScreen[None]):
+    DEFAULT_CSS = _CSS
+
+    def compose(self) -> ComposeResult:
+        yield Static(_HELP)
+
+    def on_key(self, event: Key) -> None:
+        event.stop()
+        self.dismiss()
+
+
+class QuitQuestion(ModalScreen[Choice]):
+    DEFAULT_CSS = _CSS
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q,enter", "dismiss('leave')"),
+        Binding("i,ctrl+c", "dismiss('interrupt')"),
+        Binding("escape", "dismiss('stay')"),
+    ]
+
+    def compose(self) -> ComposeResult:
+        yield Static(_QUESTION)
