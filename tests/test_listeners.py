@@ -103,6 +103,7 @@ def test_timers_leave_out_compilation_and_count_recursion_once(clock, capsys):
             kernels.reset()
         spend(clock, kprof.kernel("k"), 2)
     assert (kernels["k"].calls, kernels["k"].mean_ns, capsys.readouterr()) == (1, 2 * MS, ("", ""))
+    assert ("k" in kernels, "dot" in kernels) == (True, False)
     with pytest.raises(KeyError, match=r"'dot' was timed.*\['k'\]"):
         kernels["dot"]
 

@@ -58,6 +58,7 @@ def chosen(matcher, wrap=None):
     ("matcher", "expected"),
     [
         (ev.BeginEvent, [5, 12]),
+        (ev.EndEvent | ev.PopRegionEvent, [6, 8, 9, 13]),
         (kl.of_type(ev.DataEvent, ev.PushRegionEvent, name="x"), [1, 17]),
         (kl.of_type(ev.AllocateDataEvent, size=lambda n: n > 8, space=re.compile("^C")), [2]),
         (kl.of_type(ev.BeginDeepCopyEvent, dst={"space": "Cuda"}), [3]),
@@ -121,6 +122,7 @@ def test_a_matcher_can_be_called_while_listeners_use_it():
         (lambda: kl.of_type(ev.PushRegionEvent, nam="a"), "no field 'nam'; it has name"),
         (lambda: kl.of_type(int), "expected a class from kprof.events"),
         (lambda: kl.on_space(None), "a space, its name or its dev_id"),
+        (lambda: kl.on_space("CUDA"), "did you mean 'Cuda'"),
         (lambda: kl.Recorder(SOLVE), "pass it as matcher="),
         (lambda: kl.Logger(file="log.txt"), "an open text file"),
         (lambda: kl.filtered(kl.Recorder, SOLVE), r"Recorder\(\) instead"),

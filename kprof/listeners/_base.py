@@ -24,19 +24,17 @@ class Matching(Guarded, Selective):
 
     def _hear(self, narrowed: Types, event: ev.Event) -> None:
         with self._lock:
-            self._see(event, self._matches(narrowed, event))
-
-    def _matches(self, narrowed: Types, event: ev.Event) -> bool:
-        try:
-            matches = self._test is None or self._test(event)
-        except Exception as error:
-            self._fault = self._fault or error
-            raise
-        return (
-            matches
-            and (not self._types or isinstance(event, self._types))
-            and (not narrowed or isinstance(event, narrowed))
-        )
+            try:
+                matches = self._test is None or self._test(event)
+            except Exception as error:
+                self._fault = self._fault or error
+                raise
+            self._see(
+                event,
+                matches
+                and (not self._types or isinstance(event, self._types))
+                and (not narrowed or isinstance(event, narrowed)),
+            )
 
     def _see(self, event: ev.Event, matches: bool) -> None:
         raise NotImplementedError

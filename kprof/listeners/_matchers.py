@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from types import UnionType
 from typing import Any, Protocol, TypeAlias
 
 from kprof import events as ev
@@ -59,7 +60,13 @@ class Matcher(Guarded):
 
 
 MatcherLike: TypeAlias = (
-    Matcher | str | re.Pattern[str] | type[ev.Event] | ev.Event | Callable[[Any], object]
+    Matcher
+    | str
+    | re.Pattern[str]
+    | type[ev.Event]
+    | UnionType
+    | ev.Event
+    | Callable[[Any], object]
 )
 
 
@@ -77,6 +84,8 @@ def as_matcher(value: MatcherLike) -> Matcher:
         return name_matches(value)
     if isinstance(value, type):
         return of_type(value)
+    if isinstance(value, UnionType):  # what `|` makes of two event types
+        return of_type(*value.__args__)
     if isinstance(value, ev.Event):
         return of_type(type(value), **_fields.given(value))
     if callable(value):
@@ -161,6 +170,9 @@ def on_space(space: str | int | _Space) -> Matcher:
     dev_id = getattr(space, "dev_id", space)
     if not isinstance(dev_id, str | int):
         raise TypeError(f"on_space needs a space, its name or its dev_id, not {space!r}")
+    for known in ("Host", *map(ev.space_name, range(0, 16 << 24, 1 << 24))):
+        if dev_id != known and str(dev_id).lower() == known.lower():
+            raise ValueError(f"no space is named {space!r}; did you mean {known!r}?")
 
     def test(event: Any) -> bool:
         if isinstance(event, ev.DataEvent):

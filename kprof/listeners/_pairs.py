@@ -26,6 +26,8 @@ FAMILY: dict[type[ev.Event], type[ev.Event]] = {
 }
 OPENERS = frozenset(_OPENERS)
 CLOSERS = frozenset(FAMILY) - OPENERS
+_NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
+_NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
 _HOST_SPACES = {ev.device_id(name) >> 24 for name in ("Serial", "OpenMP", "Threads", "HPX")}
 
 # No event says that a thread or task has died inside a span, or that a device time will not come.
@@ -47,7 +49,7 @@ def track_of(event: ev.Event) -> tuple[int, int]:
 
 
 def _key(event: Any, family: type[ev.Event]) -> object:
-    if issubclass(family, ev.BeginEvent):
+    if family in _NUMBERED:
         return family, event.pid, event.event_id
     if family is ev.AllocateDataEvent:
         return family, event.pid, event.alloc.space, event.alloc.ptr
@@ -107,6 +109,8 @@ class Names:
         self._sections: Bounded[tuple[int, int], str] = Bounded()
 
     def __call__(self, event: ev.Event) -> tuple[str, ...]:
+        if type(event) in _NAMELESS:
+            return ()
         if isinstance(event, ev.NamedEvent):
             if type(event) is ev.CreateProfileSectionEvent:
                 self._sections.put((event.pid, event.section_id), event.name)

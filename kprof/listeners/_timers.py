@@ -1,7 +1,7 @@
 """Timers. They read only the events' own times, so a replay gives what the live run gave."""
 
 import os
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO, TypeAlias
 
 from kprof import events as ev
 from kprof.core import registry
@@ -37,12 +37,8 @@ class _Track:
         return self.compiled_ns + (time_ns - self.since_ns if self.compiling else 0)
 
 
-class _Open(NamedTuple):
-    tally: Tally
-    start_ns: int
-    key: tuple[int, int]
-    track: _Track
-    compiled_ns: int
+# An open span's tally, start, track's key, track, and the track's time in compilation at its start.
+_Open: TypeAlias = tuple[Tally, int, tuple[int, int], _Track, int]
 
 
 class Timer(Matching):
@@ -76,6 +72,9 @@ class Timer(Matching):
             known = sorted({tally.identity[0] for tally in self._tallies.values()})
         raise KeyError(f"nothing named {name!r} was timed; the first names are {known[:10]}")
 
+    def __contains__(self, name: str) -> bool:
+        return any(row.name == name for row in self._rows())
+
     __iter__ = None  # else Python would iterate by __getitem__(0); use `timings`
 
     def reset(self) -> None:
@@ -96,6 +95,7 @@ class Timer(Matching):
 
     def _forget(self) -> None:
         self._tallies: dict[object, Tally] = {}
+        self._known: dict[object, Tally] = {}  # the same, by what an event has
         self._open: Pairs[_Open] = Pairs()
         self._launches: Launches[Tally | None] = Launches()
         self._tracks: Bounded[tuple[int, int], _Track] = Bounded()
@@ -129,8 +129,11 @@ class Timer(Matching):
                 tally.device_calls += 1
 
     def _tally_for(self, event: ev.Event, names: tuple[str, ...]) -> Tally | None:
-        space = ev.space_name(event.dev_id) if isinstance(event, ev.BeginEvent) else ""
-        return self._tally(" -> ".join(names), _KINDS[type(event)], space)
+        dev_id = getattr(event, "dev_id", None)
+        if (tally := self._known.get(key := (names, type(event), dev_id))) is None:
+            space = "" if dev_id is None else ev.space_name(dev_id)
+            tally = self._known[key] = self._tally(" -> ".join(names), _KINDS[type(event)], space)
+        return tally
 
     def _tally(self, *key: str) -> Tally:
         return self._tallies.get(key) or self._tallies.setdefault(key, Tally(*key))
@@ -143,7 +146,7 @@ class Timer(Matching):
         key, now = track_of(event), event.time_ns
         track = self._tracks.get(key) or self._tracks.put(key, _Track())
         track.open[tally] = track.open.get(tally, 0) + 1
-        return self._open.open(event, _Open(tally, now, key, track, track.compiled_by(now)))
+        return self._open.open(event, (tally, now, key, track, track.compiled_by(now)))
 
     def _end(self, event: ev.Event, span: _Open) -> None:
         tally, start_ns, key, track, compiled_ns = span
