@@ -31,7 +31,8 @@ def variables(options: argparse.Namespace) -> dict[str, str]:
     """Check the tools, and return the environment that starts them in the program."""
     if not options.tool:
         return {}
-    scripts = [word for word in options.program[:3] if word.endswith(".py")]
+    words = options.program[:4] if options.module is None else []  # as in `-- python -u main.py`
+    scripts = [word for word in words if word.endswith(".py")]
     beside = [os.path.dirname(os.path.realpath(script)) for script in scripts[:1]]
     tools = _locate(options.tool, beside)
     _check(tools)
