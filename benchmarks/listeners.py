@@ -8,8 +8,7 @@ import attrs
 
 import kprof
 from benchmarks.harness import Result, medians, run_python
-from kprof import listeners
-from kprof.core.registry import emit
+from kprof import emit, listeners
 from kprof.events import Event
 
 SPANS = 10_000

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from programs import play, programs
 
 import kprof
+from kprof import emit
 from kprof import events as ev
 from kprof import listeners as kl
 from kprof.core import details
 from kprof.core.backend import engine
-from kprof.core.registry import emit
 from kprof.tracefile import layout
 
 GPU = ev.device_id("Cuda")

@@ -187,7 +187,7 @@ def test_a_tool_beside_the_script_shares_its_module_and_hides_no_other(script, c
     script(tool, "src/watch.py"), script(TOOLS, "util.py"), script("x = 7", "src/util.py")
     program = """
         import sys, util, watch
-        from kprof.core.registry import emit
+        from kprof import emit
         emit(watch.Residual(1.0))
         print(util.x, sys.path, "numpy" in sys.modules)
     """
