@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from kprof.analysis.memory import History
 from kprof.analysis.present import Activity, Tail, latest_entries
 from kprof.analysis.recent import TICK_NS, Recent, Window
-from kprof.analysis.schema import Row, SummaryData
+from kprof.analysis.schema import Row, SummaryData, mean_ns
 from kprof.analysis.tally import Tally, durations_of
 from kprof.analysis.tree import RowKey
 from kprof.tracefile.batch import Column
@@ -60,6 +62,13 @@ class Picture:
         amounts = self._windows[_time_of(row)].series(self._number(row), cells, ticks_each)
         lengths = [ticks_each * TICK_NS] * (cells - 1) + [self._length_of_latest(ticks_each)]
         return [amount / length for amount, length in zip(amounts, lengths, strict=True)]
+
+    def mean_ns(self, row: Row) -> float | None:
+        """Return the mean of the finished calls. While one is open, it is within 1%."""
+        if (exact := mean_ns(row)) is not None or not row["calls"]:
+            return exact
+        durations, counts = self.durations(row)
+        return float(np.average(durations, weights=counts))
 
     def durations(self, row: Row) -> tuple[Column, Column]:
         return durations_of(self.histogram, self._number(row))

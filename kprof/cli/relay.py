@@ -91,8 +91,7 @@ class _Pump:
                 readers.append(self._keyboard)
             writers = [self._screen if showing and self._has_backlog else None]
             writers.append(self._master if self._typed else None)
-            waited = ([fd for fd in group if fd is not None] for group in (readers, writers, []))
-            readable, writable, _ = select.select(*waited, 0.5)  # type: ignore[call-overload]
+            readable, writable, _ = select.select(_open(readers), _open(writers), [], 0.5)
 
             if orders in readable:
                 order = os.read(orders, 16)  # empty if the launcher was killed
@@ -156,6 +155,10 @@ class _Pump:
         except (OSError, termios.error):
             if in_foreground(self._screen):
                 self._keyboard = None
+
+
+def _open(descriptors: list[int | None]) -> list[int]:
+    return [descriptor for descriptor in descriptors if descriptor is not None]
 
 
 def _copy_size(source: int, target: int) -> None:

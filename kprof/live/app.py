@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Footer, Input
 
 from kprof.analysis.picture import Picture
-from kprof.live import header
+from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, View
 from kprof.live.views.view import FAR
@@ -63,7 +63,7 @@ class Viewer(App[Choice]):
     TITLE = "kprof"
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Page"
-    CSS = "Page { height: 1fr; text-wrap: nowrap; } Input { display: none; }"
+    CSS = dialogs.CSS + "Page { height: 1fr; text-wrap: nowrap; } Input { display: none; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+c", "quit", show=False),
         Binding("ctrl+z", "suspend_process", show=False),

@@ -10,9 +10,9 @@ from textual.widgets import Static
 
 Choice = Literal["leave", "interrupt", "stay"]
 
-_CSS = """
-ModalScreen { align: center middle; }
-ModalScreen Static { width: 76; max-width: 100%; padding: 1 2; background: $panel; }
+CSS = """
+Help, QuitQuestion { align: center middle; }
+Help Static, QuitQuestion Static { width: 76; max-width: 100%; padding: 1 2; background: $panel; }
 """
 _HELP = """\
 [b]1[/] to [b]7[/], [b]Tab[/], [b]Left[/], [b]Right[/]   choose a view
@@ -40,8 +40,6 @@ _QUESTION = """\
 
 
 class Help(ModalScreen[None]):
-    DEFAULT_CSS = _CSS
-
     def compose(self) -> ComposeResult:
         yield Static(_HELP)
 
@@ -51,7 +49,6 @@ class Help(ModalScreen[None]):
 
 
 class QuitQuestion(ModalScreen[Choice]):
-    DEFAULT_CSS = _CSS
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,enter", "dismiss('leave')"),
         Binding("i,ctrl+c", "dismiss('interrupt')"),

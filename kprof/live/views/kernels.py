@@ -9,7 +9,7 @@ import numpy as np
 from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.recent import TICK_NS, TICKS
-from kprof.analysis.schema import KERNEL_KINDS, Row, mean_ns, ranked_ns
+from kprof.analysis.schema import KERNEL_KINDS, Row, ranked_ns
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
 from kprof.report.table import calls_text
@@ -64,7 +64,7 @@ class KernelsView(View):
             "total": lambda row: -ranked_ns(row),
             "last second": lambda row: -picture.rate(row).busy,
             "calls": lambda row: -row["calls"],
-            "mean": lambda row: -(mean_ns(row) or 0),
+            "mean": lambda row: -(picture.mean_ns(row) or 0),
             "name": lambda row: row["name"].casefold(),
         }
         chosen = (row for row in rows if self.matches(_title(row)))
@@ -96,7 +96,7 @@ class _Layout:
         figures = _figures(
             calls_text(row["calls"], row["unfinished"]),
             units.duration(ranked_ns(row)),
-            units.duration(mean_ns(row)),
+            units.duration(picture.mean_ns(row)),
             *(latest if picture.progress is None else ["-", "-"]),
         )
         spark = ""
