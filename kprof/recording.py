@@ -28,10 +28,17 @@ class Recording:
     """What `record` returns. It records inside its `with` block, and can be read afterwards."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, auto: bool, force: bool, max_size: int
+        self,
+        path: str | os.PathLike[str] | None,
+        auto: bool,
+        force: bool,
+        max_size: int,
+        memory: bool = False,
+        sample: bool = False,
     ) -> None:
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
         self._auto, self._force, self._max_size = auto, force, max_size
+        self._extras = bool(memory), bool(sample)
         self._target: Target | None = None
 
     def __enter__(self) -> Self:
@@ -43,7 +50,9 @@ class Recording:
             self._folder = tempfile.mkdtemp(prefix="kprof-", suffix=".kprof")
             weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
         claim = folder.Claim(self._folder, self._force, "pass force=True to replace it")
-        target = Target(claim.folder, self._auto, self._max_size, claim.rank, _new_token())
+        target = Target(
+            claim.folder, self._auto, self._max_size, claim.rank, _new_token(), *self._extras
+        )
         try:
             sinks.calibrate(claim.folder)
             _start(target, worker=False)
@@ -87,15 +96,19 @@ def record(
     path: str | os.PathLike[str] | None = None,
     *,
     auto: bool = True,
+    memory: bool = False,
+    sample: bool = False,
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
 ) -> Recording:
     """Record a `with` block, and the workers that it starts, to the folder `path`.
 
-    `auto` also records calls into numba and its compilations. `force` replaces an earlier trace
-    at `path`. Past `max_size` bytes in a process, events are counted but not kept.
+    `auto` also records calls into numba and its compilations. `memory` records the arrays that
+    NumPy and numba allocate. `sample` finds the Python functions that spent the time. `force`
+    replaces an earlier trace at `path`. Past `max_size` bytes in a process, events are counted but
+    not kept.
     """
-    return Recording(path, auto, force, parse_size(max_size))
+    return Recording(path, auto, force, parse_size(max_size), memory, sample)
 
 
 def start_from_environment() -> None:
@@ -142,7 +155,8 @@ def _start_output(path: str) -> None:
     if os.environ.get("KPROF_START_PAUSED") == "1":
         sinks.pause()
     auto = os.environ.get("KPROF_AUTO") != "0"
-    _start(Target(path, auto, max_size, claim, _new_token()), worker=False)
+    memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
+    _start(Target(path, auto, max_size, claim, _new_token(), memory, sample), worker=False)
 
 
 def _join(description: str) -> None:

@@ -21,6 +21,8 @@ _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
+    add("--memory", action="store_true", help="record the arrays that NumPy and numba allocate")
+    add("--sample", action="store_true", help="find the Python functions that spent the time")
     add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
     add("--fence", action="store_true", help="wait for the GPU round each kernel and region")
     add(
@@ -58,6 +60,9 @@ def record(
         "KPROF_MAX_SIZE": str(options.max_size),
         LAUNCHED: "" if claim.rank is None else str(claim.rank),
     }
+    for name, wanted in (("KPROF_MEMORY", options.memory), ("KPROF_SAMPLE", options.sample)):
+        if wanted:  # else the user's own setting holds
+            environment[name] = "1"
     facts = {"command": command, "host": origin.host_name(), "clock_domain": origin.clock_domain()}
     clocks = {"start_ns": time.monotonic_ns(), "start_unix_ns": time.time_ns()}
     try:

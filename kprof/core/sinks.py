@@ -26,6 +26,8 @@ class Target(NamedTuple):
     max_size: int
     claim: int | None  # the rank that claimed the folder
     token: str  # tells two recordings to one folder apart
+    memory: bool = False
+    sample: bool = False
 
 
 lock = threading.RLock()
