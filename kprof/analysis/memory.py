@@ -41,7 +41,8 @@ class Ledger:
         self.at_peak = self._live = _Blocks(none, none, none, none)
         self.history = History(none, none, none)
 
-    def add(self, batch: Batch, nodes: Column) -> None:
+    def add(self, batch: Batch, nodes: Column) -> Column:
+        """Return the bytes alive after each record."""
         carried = len(self._live.size)
         fields = batch.field(fmt.FIELD_ADDRESS), batch.field(fmt.FIELD_BYTES).clip(0)
         new = (*fields, batch.label, nodes)
@@ -56,7 +57,7 @@ class Ledger:
         gained = blocks.size * is_new
         change = np.append(gained, 0)
         change[ended_at] -= gained
-        levels = change[:-1].cumsum()[carried:]
+        levels: Column = change[:-1].cumsum()[carried:]
 
         def alive_after(place: int) -> _Blocks:
             alive = np.flatnonzero((is_new & (ended_at > place))[: place + 1])
@@ -68,6 +69,7 @@ class Ledger:
         self._live, self.live_bytes = alive_after(len(order) - 1), int(levels[-1])
         self.allocations += int(is_new[carried:].sum())
         self.allocated_bytes += int(gained[carried:].sum())
+        return levels
 
     def _extend_history(self, times: Column, levels: Column) -> None:
         pairs = zip(self.history, (times, levels, levels), strict=True)

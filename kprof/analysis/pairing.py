@@ -11,6 +11,9 @@ from kprof.analysis.tree import ROOT, Tree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, Batch, Column, concatenate
 
+# Fields for a timeline. Where records are numbered in ORDER, begins are given the other two.
+ORDER, END_ORDER, DEPTH = -10, -11, -12
+
 
 class Spans(NamedTuple):
     """Spans that have ended, as columns."""
@@ -52,8 +55,8 @@ class _Progress(NamedTuple):
 class Pairer:
     """Pairs the spans of one process. Those still open are carried into the next batch."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, keep: tuple[int, ...] = (EVENT_ID,)) -> None:
+        self._tree, self._keep = tree, keep  # the fields that begins keep
         none = np.zeros(0, np.int64)
         self.open = Batch(none, none, none, {})  # their begins, outermost first
         self._progress = _Progress(none, none, none, none)
@@ -70,7 +73,7 @@ class Pairer:
         `launchers` has, for each record, the node under which its track's outermost spans hang.
         """
         carried = len(self.open)
-        ids = {tag: column for tag, column in batch.fields.items() if tag == EVENT_ID}
+        ids = {tag: column for tag, column in batch.fields.items() if tag in self._keep}
         events = concatenate([self.open, Batch(batch.head, batch.time, batch.context, ids)])
         events, origin, level, orphans = _by_track(events)
         begins, ends, closed, parent = _match(events.kind == fmt.BEGIN, level)
@@ -85,6 +88,8 @@ class Pairer:
             adopter[outermost] = launchers[origin[begins[outermost]] - carried]
 
         begin = events[begins]
+        if ORDER in ids:
+            begin.fields |= {END_ORDER: events.fields[ORDER][ends], DEPTH: level[begins]}
         row = row_of_label[begin.label]
         self._place(node, row, parent, level[begins], adopter)
         end_ns = events.time[ends]

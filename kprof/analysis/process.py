@@ -43,6 +43,34 @@ class Life(NamedTuple):
     damage: str | None
 
 
+class Ending(NamedTuple):
+    """How a process ended. Times are its file's."""
+
+    end_ns: int
+    seen_ns: int  # up to when its file tells what it did
+    interrupted: bool
+    had_time_to_pop: bool
+
+
+def ending_of(
+    reader: Reader, still_open: Batch, last_ns: int, exit_ns: int | None, running: bool = False
+) -> Ending:
+    process, header, outlived = reader.process, reader.process.header, reader.outlived
+    end_ns = header.start_ns if running and exit_ns is None else header.end_ns
+    if header.ending == fmt.RUNNING and exit_ns is not None:
+        end_ns = exit_ns - process.shift_ns
+    end_ns = min(max(end_ns, last_ns, header.loss_ns, MAX_TIME_NS * outlived), process.until_ns)
+    lost_the_end = bool(
+        reader.damage or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
+    )
+    return Ending(
+        end_ns,
+        last_ns if lost_the_end else end_ns,
+        not outlived and bool((still_open.flags & fmt.BEGIN_PUSHED == 0).any()),
+        header.ending == fmt.EXITED and not (lost_the_end or outlived),
+    )
+
+
 def span_costs(process: Process) -> list[int] | None:
     """Return what a span of each origin cost in this process, if that was measured."""
     measured = typed(process.header.meta, "span_ns", dict) or {}
@@ -74,23 +102,12 @@ class ProcessPass:
 
     def finish(self, exit_ns: int | None, running: bool = False) -> Life:
         """`exit_ns` is when a launcher saw the process end, in the trace's time."""
-        process, coverage, outlived = self.reader.process, self.coverage, self.reader.outlived
-        header = process.header
+        process, coverage = self.reader.process, self.coverage
         self._enter()
-        end_ns = header.start_ns if running and exit_ns is None else header.end_ns
-        if header.ending == fmt.RUNNING and exit_ns is not None:
-            end_ns = exit_ns - process.shift_ns
-        end_ns = max(end_ns, coverage.last_ns, header.loss_ns, MAX_TIME_NS * outlived)
-        end_ns = seen_ns = min(end_ns, process.until_ns)
-        lost_the_end = bool(
-            self.reader.damage or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
+        end_ns, seen_ns, interrupted, had_time_to_pop = ending_of(
+            self.reader, self.pairer.open, coverage.last_ns, exit_ns, running
         )
-        if lost_the_end:
-            seen_ns = coverage.last_ns
         coverage.finish(seen_ns)
-
-        interrupted = not outlived and bool((self.pairer.open.flags & fmt.BEGIN_PUSHED == 0).any())
-        had_time_to_pop = header.ending == fmt.EXITED and not (lost_the_end or outlived)
         if len(self.pairer.open):
             pairer = copy.copy(self.pairer)  # ours keeps them, to say where the process ended
             spans = pairer.pair(pairer.ends_at(seen_ns), self._row_of_label).spans

@@ -20,6 +20,12 @@ class RowKey(NamedTuple):
     space: str
 
 
+def row_key(label: Label) -> RowKey:
+    has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
+    space = space_name(label.dev_id) if has_space else ""
+    return RowKey(label.name, fmt.category_name(label.category), space)
+
+
 class Tree:
     """Hands out row and node numbers. A function that calls itself stays in one node."""
 
@@ -34,13 +40,7 @@ class Tree:
         self._rows_with_children: set[int] = set()
 
     def row(self, label: Label) -> int:
-        has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
-        key = RowKey(
-            label.name,
-            fmt.category_name(label.category),
-            space_name(label.dev_id) if has_space else "",
-        )
-        row = self.rows.setdefault(key, len(self.rows))
+        row = self.rows.setdefault(row_key(label), len(self.rows))
         if row == len(self.sources):
             self.sources.append(label)
             self.is_compile = grown(self.is_compile, row + 1)

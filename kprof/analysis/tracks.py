@@ -1,0 +1,82 @@
+"""The lines of a timeline. The spans on one track nest, and never partly overlap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.analysis.tally import distinct
+from kprof.events import space_name
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import Batch, Column
+
+#: In the order that they are best shown. A worker is one thread's share of parallel loops.
+KINDS = ("thread", "worker", "task", "loop", "stream", "section", "memory")
+
+
+class Track(NamedTuple):
+    process: int  # its place in `run.processes`
+    kind: str
+    name: str  # no other track of the process has it
+    number: int  # the `track_id` of events, a loop's thread, a stream's `dev_id`, or 0
+
+
+class Tracks:
+    """Adds one process's tracks to a run's list, and gives their places in it."""
+
+    def __init__(self, tracks: list[Track], process: int) -> None:
+        self._tracks, self._process = tracks, process
+        self._nesting: dict[int, int] = {}
+        # For each family of lanes: their tracks, and when each lane's last span ended.
+        self._lanes: dict[tuple[str, str], tuple[list[int], list[int]]] = {}
+        self._names: set[str] = set()
+
+    def add(self, kind: str, name: str, number: int = 0, lane: int = 1) -> int:
+        while (unique := name if lane == 1 else f"{name} ({lane})") in self._names:
+            lane += 1
+        self._names.add(unique)
+        self._tracks.append(Track(self._process, kind, unique, number))
+        return len(self._tracks) - 1
+
+    def of(self, records: Batch) -> Column:
+        """Return the thread's, worker's or task's track for each begin or mark."""
+        if not len(records):
+            return np.zeros(0, np.int64)
+        numbers, index = distinct(records.track.astype(np.int64))
+        found = np.array([self._nesting.get(number, -1) for number in numbers.tolist()])
+        if (new := np.flatnonzero(found < 0)).size:
+            first = np.zeros(len(numbers), np.int64)
+            first[index[::-1]] = np.arange(len(index))[::-1]
+            firsts = records[first[new]]
+            columns = (numbers[new], firsts.thread, firsts.flags)
+            found[new] = list(map(self._add_nesting, *(column.tolist() for column in columns)))
+        return found.take(index)
+
+    def _add_nesting(self, number: int, thread: int, flags: int) -> int:
+        if number == thread:
+            kind, name = "thread", f"thread {number}"
+        elif flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE:
+            kind, name = "worker", f"worker on thread {thread}"
+        else:
+            kind, name = "task", f"task {number}"
+        self._nesting[number] = self.add(kind, name, number)
+        return self._nesting[number]
+
+    def lanes(self, kind: str, name: str, number: int, starts: Column, ends: Column) -> Column:
+        """Return tracks for spans that may overlap: each gets the first lane that is free."""
+        tracks, free_ns = self._lanes.setdefault((kind, name), ([], []))
+        if tracks and starts[0] >= free_ns[0] and (starts[1:] >= ends[:-1]).all():
+            free_ns[0] = int(ends[-1])
+            return np.full(len(starts), tracks[0])
+        chosen = []
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            lane = next((i for i, free in enumerate(free_ns) if free <= start), len(tracks))
+            if lane == len(tracks):
+                tracks.append(self.add(kind, name, number, lane + 1))
+                free_ns.append(end)
+            free_ns[lane] = end
+            chosen.append(tracks[lane])
+        return np.array(chosen)
+
+
+def stream_name(dev_id: int) -> str:
+    return f"{space_name(dev_id)} {dev_id >> 17 & 0x7F} stream {dev_id & 0x1FFFF}"
