@@ -189,6 +189,30 @@ def test_regions_and_blocks_hold_the_launches_inside_them(gpu):
     assert (result.row("block")["device_ns"], result.row(SPIN)["device_ns"]) == (None, MS)
 
 
+def test_a_number_in_the_streams_place_gets_numbas_own_error(gpu):
+    with pytest.raises(Exception) as plain:
+        gpu.spin[1, 1, 4096](MS, gpu.x)
+    with profiled(), pytest.raises(plain.type) as watched:
+        gpu.spin[1, 1, 4096](MS, gpu.x)
+    assert str(watched.value) == str(plain.value)
+
+
+def test_a_copy_to_the_host_delivers_the_times_before_it(gpu):
+    with profiled() as result:
+        for _ in range(2):
+            gpu.scale[1, 128](np.ones(128), 2.0)
+        assert kinds(result.events).count("DeviceTime") == 6
+
+
+def test_a_driver_that_kprof_cannot_read_is_not_passed_over_in_silence(gpu, monkeypatch, capsys):
+    from numba.cuda.cudadrv.driver import driver
+
+    monkeypatch.delitem(vars(driver), "lib")
+    monkeypatch.setattr("kprof.integrations.cuda.driver._functions", {})
+    kprof.fence()
+    assert "Driver has no lib" in capsys.readouterr().err
+
+
 def test_the_hooks_leave_with_the_last_recording(unhooked):
     from numba.cuda import args, dispatcher
     from numba.cuda.cudadrv import driver

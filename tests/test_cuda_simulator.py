@@ -120,7 +120,11 @@ def test_a_host_program_gets_one_fence_and_never_loads_numba_cuda(python):
         import sys, numba, kprof
         from kprof.integrations.cuda import collect, covered, queued, stream_dev_id
         with kprof.record() as recording, covered():
-            kprof.fence(), collect(), stream_dev_id(None)
+            kprof.fence(), collect()
         print(len(list(recording.trace().events())), "numba.cuda" in sys.modules)
+        import numba.cuda
+        with kprof.record() as recording:
+            kprof.fence()
+        print(len(list(recording.trace().events())))
     """
-    assert python("-c", source).stdout == "2 False\n"
+    assert python("-c", source, env={"NUMBA_ENABLE_CUDASIM": "1"}).stdout == "2 False\n2\n"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
 from kprof.analysis.transfers import implicit_copies, repeated_copies
 from kprof.analysis.units import duration, percent
 
@@ -16,6 +16,7 @@ def advise(summary: SummaryData) -> list[Finding]:
     checks = [
         _high_overhead(summary),
         _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
+        _launch_only(summary),
         implicit_copies(rows),
         repeated_copies(rows),
         _compile_heavy(summary),
@@ -99,6 +100,30 @@ def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
             yield _finding(
                 "tiny-kernels", "info", row, message, calls=row["calls"], p50_ns=median_ns
             )
+
+
+def _launch_only(summary: SummaryData) -> Iterator[Finding]:
+    kernels = {(r["name"], r["kind"], r["space"]): r for r in summary["rows"]}
+    kernels = {key: row for key, row in kernels.items() if row["kind"] in KERNEL_KINDS}
+
+    def row_of(node: Node) -> Row | None:
+        return kernels.get((node["name"], node["kind"], node["space"]))
+
+    nodes = list(summary["tree"])
+    for node in nodes:
+        nodes += node["children"]
+        row, inside = row_of(node), node["children"]
+        if row is None or row["space"] == "Cuda" or row["device_ns"] is not None:
+            continue
+        queued = [found for found in map(row_of, inside) if found and found["device_ns"]]
+        if queued and not any(child["kind"] in ("fence", "copy") for child in inside):
+            del kernels[row["name"], row["kind"], row["space"]]  # once is enough
+            message = (
+                f'"{row["name"]}" launches "{queued[0]["name"]}" and does not wait for it, so its '
+                f"{duration(row['total_ns'])}, and any rate made from that, leave out the device's "
+                "work. Put @kprof.kernel above @cuda.jit instead, or use `kprof run --fence`."
+            )
+            yield _finding("launch-only", "warning", row, message, launches=queued[0]["name"])
 
 
 def _finding(code: str, severity: str, row: Row, message: str, **data: Any) -> Finding:

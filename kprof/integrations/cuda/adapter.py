@@ -145,6 +145,13 @@ def _started_driver() -> dict[str, Any]:
     return attributes if attributes.get("pid") == os.getpid() else {}
 
 
+def driver_problems() -> list[str]:
+    """Say what numba's driver lacks, of that which tells us whether it runs, and for whom."""
+    attributes = getattr(lookup(_DRIVER, "driver"), "__dict__", {})
+    needed = ["pid", "devices", *([] if attributes.get("initialization_error") else ["lib"])]
+    return [] if simulated() else [f"Driver has no {n}" for n in needed if n not in attributes]
+
+
 def started_library() -> ctypes.CDLL | None:
     library = _started_driver().get("lib")
     return library if isinstance(library, ctypes.CDLL) else None
@@ -152,8 +159,6 @@ def started_library() -> ctypes.CDLL | None:
 
 def contexts_in_use() -> list[tuple[int, Any]]:
     """Return the number of each device that has a context, and that context's handle."""
-    if simulated():
-        return [(0, None)]
     devices = sorted(dict(_started_driver().get("devices", {})).items())
     contexts = [(number, vars(device).get("primary_context")) for number, device in devices]
     return [(int(number), context.handle) for number, context in contexts if context is not None]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.core import details
-from kprof.integrations.cuda import brackets, memory, state, streams
+from kprof.integrations.cuda import brackets, memory, state, streams, timing
 from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
 
@@ -35,9 +35,11 @@ def copy(direction: str, call: Callable[..., Any], *args: Any) -> Any:
     dst, src, size = map(streams.as_int, args[:3])
     stream = _stream_in(args)
     with operation(direction, dst, src, size, stream):
-        if (owner := thread.timing) is None:  # another thread has just paused
-            return call(*args)
-        return brackets.run(owner, stream, True, call, args)
+        owner = thread.timing  # None if another thread has just paused
+        result = brackets.run(owner, stream, True, call, args) if owner else call(*args)
+    if direction == "DtoH":  # often a worker's last act, and a pool ends its workers with a signal
+        timing.collect()
+    return result
 
 
 def fill(call: Callable[..., Any], *args: Any) -> Any:

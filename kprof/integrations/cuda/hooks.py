@@ -35,7 +35,7 @@ def attach(compile_hooks: dict[str, Callable[[Any], Any]]) -> None:
         for point in adapter.compile_points():
             problems += _patch(_compile_patches, point, compile_hooks[point.role])
     state.automatic = True
-    _warn(problems)
+    state.notify_unknown(problems)
 
 
 def detach() -> None:
@@ -50,14 +50,14 @@ def keep() -> None:
     global _kept
     if not _kept and "numba.cuda" in sys.modules:
         with sinks.lock:
-            _warn(_install())
+            state.notify_unknown(_install())
             _kept = True
 
 
 def _install() -> list[str]:
     if _patches:
         return []
-    problems, missing = [], set()
+    problems, missing = adapter.driver_problems(), set()
     for point in adapter.points():
         if problem := _patch(_patches, point, partial(_stand_in, _HOOKS[point.role])):
             problems += problem
@@ -93,15 +93,6 @@ def _parameters(function: Any) -> str:
     except (TypeError, ValueError):
         return "?"
     return ", ".join(str(p.replace(default=p.empty, annotation=p.empty)) for p in parameters)
-
-
-def _warn(problems: list[str]) -> None:
-    if problems:
-        state.notify_once(
-            "adapter",
-            "this numba.cuda is not one that kprof knows, so some GPU work will not be shown: "
-            + "; ".join(problems),
-        )
 
 
 def _stand_in(hook: Hook, original: Callable[..., Any]) -> Callable[..., Any]:

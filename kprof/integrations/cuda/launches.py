@@ -1,7 +1,6 @@
 """Kernel launches, and the host arrays that numba moves for them."""
 
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,10 +23,11 @@ class Launch:
         self.name, self.function, self.args = name, function, args
 
     def parameter_of(self, array: object) -> str:
-        names = inspect.getargs(self.function.__code__).args
+        code = getattr(self.function, "__code__", None)
+        names = code.co_varnames[: code.co_argcount] if code else ()
         for name, value in zip(names, self.args, strict=False):
             if _holds(value, array):
-                return name
+                return str(name)
         return "argument"
 
 
@@ -84,7 +84,8 @@ def configured(call: Callable[..., Any], configuration: Any, /, *args: Any) -> A
         except AttributeError as error:
             state.notify_once("launch", f"cannot follow this numba.cuda's launches: {error!r}")
         else:
-            return report(*facts, args, functools.partial(call, configuration))
+            if not facts[-1] or hasattr(facts[-1], "handle"):  # numba refuses any other stream
+                return report(*facts, args, functools.partial(call, configuration))
     return call(configuration, *args)
 
 

@@ -37,6 +37,6 @@ class Operation:
                     own.lost |= exception[0] is not None or bool(state.missing)
                 own.settle()
         if self._outer is None and exception[0] is None:
-            if waits.forced():
+            if waits.FORCED:
                 waits.force(self._stream)
             timing.collect_if_due()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _LIBRARIES = ("numba.", "numpy.", "contextlib.", "kprof.core.", "kprof.integrations.")
 
 automatic = False  # a recording wants every call reported, and not only annotated ones
+simulator_used = False
 missing: set[str] = set()  # the roles of the hooks that could not be installed
 _said: set[str] = set()
 
@@ -47,3 +48,9 @@ def notify_once(topic: str, message: str) -> None:
     if topic not in _said:
         _said.add(topic)
         notify(message)
+
+
+def notify_unknown(problems: list[str]) -> None:
+    if problems:
+        start = "this numba.cuda is not one that kprof knows, so it will miss some GPU work"
+        notify_once("unknown", f"{start}: {'; '.join(problems)}")

@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from kprof.events import device_id
-from kprof.integrations.cuda import adapter, driver
+from kprof.integrations.cuda import adapter, driver, state
 
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream
 _MOST = (1 << 17) - 2
@@ -45,7 +45,8 @@ def as_int(value: Any) -> int:
 
 def _instance(stream: Any) -> int:
     if adapter.simulated():
-        if not stream or isinstance(stream, int):
+        state.simulator_used = True
+        if not (stream and hasattr(stream, "synchronize")):  # the simulator takes anything
             return 1
         return _simulated.get(stream) or _simulated.setdefault(stream, _next_instance())
     handle = handle_of(stream)

@@ -78,7 +78,7 @@ def collect_if_due() -> None:
     """Reading has a fixed cost, so launches share it."""
     global _unread
     _unread += 1
-    if _unread >= _BATCH or engine.now() - _read_ns >= _BATCH_NS:
+    if _ready or _unread >= _BATCH or engine.now() - _read_ns >= _BATCH_NS:
         collect()
 
 

@@ -9,8 +9,8 @@ from kprof.events import device_id
 from kprof.integrations.cuda import adapter, driver, state, streams, timing
 from kprof.tracefile import layout as fmt
 
-FORCED_NAME = "kprof --fence"
-_FORCED = os.environ.get("KPROF_FENCE") == "1"
+_FORCED_NAME = "kprof --fence"
+FORCED = os.environ.get("KPROF_FENCE") == "1"
 
 
 def reported(word: str, stream: Any, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -40,17 +40,13 @@ def for_event(call: Callable[..., Any], *args: Any) -> Any:
     return reported("event", None, call, args)
 
 
-def forced() -> bool:
-    return _FORCED
-
-
 def force(stream: Any) -> None:
     """Wait for the stream on which something was just queued."""
     real = driver.started()
     handle = streams.handle_of(stream) if real else 0
     if real and driver.is_capturing(handle):
         return
-    with engine.Span(fmt.FENCE, FORCED_NAME, streams.current_dev_id(stream), "", 0):
+    with engine.Span(fmt.FENCE, _FORCED_NAME, streams.current_dev_id(stream), "", 0):
         try:
             if real:
                 driver.call("cuStreamSynchronize", handle)
@@ -61,7 +57,9 @@ def force(stream: Any) -> None:
 
 def fence(name: str, file: str, line: int) -> None:
     """Wait for each context that numba.cuda has made, on whichever thread."""
-    for device, context in adapter.contexts_in_use():
+    if not driver.started():
+        state.notify_unknown(adapter.driver_problems())
+    for device, context in [(0, None)] if state.simulator_used else adapter.contexts_in_use():
         with engine.Span(fmt.FENCE, name, device_id("Cuda", device, 0), file, line):
             try:
                 if driver.started():

@@ -1,8 +1,9 @@
-"""The findings about copies, on a fake clock."""
+"""The findings about devices, on a fake clock."""
 
 import pytest
 from helpers import MS, recorded
 
+import kprof
 from kprof.core import details
 from kprof.core.backend import engine
 from kprof.events import AllocDescriptor, device_id
@@ -78,3 +79,14 @@ def test_a_quick_launch_of_a_long_kernel_is_no_tiny_kernel(clock, device_ns, tin
     with recorded() as result:
         launch(clock, device_ns, 1000)
     assert ("tiny-kernels" in result.advice) == tiny
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_kernel_block_that_only_queues_work_is_not_taken_for_that_work(clock, waits):
+    with recorded() as result, kprof.region("outer"), kprof.kernel("block", bytes=10**9):
+        launch(clock, MS)
+        if waits:
+            kprof.fence()
+    assert [(f["code"], f["name"]) for f in result["findings"]] == (
+        [] if waits else [("launch-only", "block")]
+    )
