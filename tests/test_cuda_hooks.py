@@ -20,6 +20,7 @@ from kprof.events import (
     device_id,
 )
 from kprof.integrations.cuda import hooks, stream_dev_id
+from kprof.integrations.cuda.streams import _default_handle
 
 pytestmark = [pytest.mark.cuda, quiet_numba]
 HERE = os.path.basename(__file__)
@@ -342,6 +343,9 @@ def test_with_per_thread_default_streams_the_legacy_stream_is_not_touched(gpu, m
 
     monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "1")
     monkeypatch.setattr(driver.config, "CUDA_PER_THREAD_DEFAULT_STREAM", 1)
+    monkeypatch.setattr(
+        "kprof.integrations.cuda.streams._default_handle", _default_handle.__wrapped__
+    )
     streams, record = [], gpu.stub.cuEventRecord
     monkeypatch.setattr(gpu.stub, "cuEventRecord", lambda e, s: streams.append(s) or record(e, s))
     with profiled():

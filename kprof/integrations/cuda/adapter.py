@@ -135,6 +135,10 @@ def _is_package() -> bool:
     return bool(lookup("numba.cuda", "implementation") == "NVIDIA")
 
 
+def is_loaded() -> bool:
+    return _DISPATCHER in sys.modules
+
+
 def simulated() -> bool:
     return "numba.cuda.simulator_init" in sys.modules
 
@@ -173,13 +177,16 @@ def default_is_per_thread() -> bool:
 def launch_facts(configuration: Any) -> tuple[Any, Any, Any, Any]:
     """Return the function, grid, block and stream of `kernel[grid, block, stream]`."""
     function = configuration.dispatcher.py_func
-    return function, configuration.griddim, configuration.blockdim, configuration.stream
+    grid, block = tuple(configuration.griddim), tuple(configuration.blockdim)
+    return function, grid, block, configuration.stream
 
 
 def fake_launch_facts(kernel: Any) -> tuple[Any, Any, Any] | None:
     """Return the function, grid and block, unless this is a call from inside a kernel."""
     inside = kernel._device or lookup(f"{_FAKE}.kernel", "_kernel_context")
-    return None if inside or not kernel.grid_dim else (kernel.fn, kernel.grid_dim, kernel.block_dim)
+    if inside or not kernel.grid_dim:
+        return None
+    return kernel.fn, tuple(kernel.grid_dim), tuple(kernel.block_dim)
 
 
 def fake_storage(array: Any) -> Any:

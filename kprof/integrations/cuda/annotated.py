@@ -5,7 +5,7 @@ from typing import Any
 from kprof.core.annotations import Annotation
 from kprof.core.backend import engine
 from kprof.core.proxy import Proxy
-from kprof.integrations.cuda import adapter, hooks, launches, state
+from kprof.integrations.cuda import adapter, hooks, launches, state, streams
 from kprof.integrations.cuda.state import thread
 from kprof.tracefile import layout as fmt
 
@@ -53,7 +53,7 @@ class LaunchProxy(Proxy):
             return launch(*args, **kwargs)
         hooks.keep()
         if state.missing & {"launch", "fake launch"}:
-            with launches.on_stream(span, getattr(launch, "stream", 0)):
+            with launches.on_device(span, streams.current_dev_id(0)):
                 return launch(*args, **kwargs)
         try:
             thread.annotation = span

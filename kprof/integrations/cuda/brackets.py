@@ -30,7 +30,7 @@ def run(
         return call(*args)
     context, queue, bracket = place
     try:
-        if queue.turn.acquire(timeout=0 if queue.copying else _TURN_S):
+        if queue.turn.acquire(True, 0 if queue.copying else _TURN_S):
             try:
                 queue.copying = copying
                 return _in_turn(queue, bracket, stream, call, args)
@@ -45,9 +45,9 @@ def run(
         finally:
             queue.intruders.pop()
     finally:
-        with timing.lock:
-            queue.users -= 1
-            if not bracket.sent:
+        if not bracket.sent:
+            with timing.lock:
+                queue.users -= 1
                 owner.lost = True
                 context.recycle(bracket)
 
@@ -61,7 +61,7 @@ def _reserve(owner: Timing, stream: int) -> tuple[Context, Queue, Bracket] | Non
         if context.pending >= MOST_PENDING:
             owner.lose(f"more than {MOST_PENDING:,} kernels and copies were queued at once")
             return None
-    key = streams.stream_dev_id(stream)
+    key = streams.instance_of(stream)
     with timing.lock:
         bracket = context.new_bracket(owner)
         queue = context.queues.get(key) or context.queues.setdefault(key, Queue())
@@ -74,24 +74,19 @@ def _in_turn(
 ) -> Any:
     queue.intruded = False
     alone = not queue.intruders
+    record = driver.function("cuEventRecord")
     bracket.queued_ns = engine.now()
-    began = _record(bracket, bracket.start, stream)
+    # On an idle stream, all that the host does between these lines counts as the device's time.
+    error = record(bracket.start, stream)
     result = call(*args)
-    if began and _record(bracket, bracket.end, stream):
-        if alone and not queue.intruded:
-            with timing.lock:
-                bracket.timing.waiting += 1
-                bracket.sent = True
-                queue.brackets.append(bracket)
-        else:
-            bracket.timing.lose(_SHARED)
+    if error := error or record(bracket.end, stream):
+        bracket.timing.lose(f"cuEventRecord returned CUDA error {error}")
+    elif queue.intruded or not alone:
+        bracket.timing.lose(_SHARED)
+    else:
+        with timing.lock:
+            bracket.timing.waiting += 1
+            bracket.sent = True
+            queue.users -= 1
+            queue.brackets.append(bracket)
     return result
-
-
-def _record(bracket: Bracket, event: int, stream: int) -> bool:
-    try:
-        driver.call("cuEventRecord", event, stream)
-    except driver.DriverError as error:
-        bracket.timing.lose(str(error))
-        return False
-    return True

@@ -76,12 +76,12 @@ class Context:
         self._free += (bracket.start, bracket.end)
         self._leave(bracket.anchor)
 
-    def read(self, queue: Queue) -> tuple[int, int] | None:
+    def read(self, queue: Queue, all_done: bool) -> tuple[int, int] | None:
         """Return the start and length of a queue's first bracket, if the device has passed it."""
         bracket = queue.brackets[0]
         anchor = bracket.anchor
         anchor.done = anchor.done or driver.is_done(anchor.event)
-        if not (anchor.done and driver.is_done(bracket.end)):
+        if not (anchor.done and (all_done or driver.is_done(bracket.end))):
             return None
         device_ns = max(driver.elapsed_ns(bracket.start, bracket.end), 0)
         start_ns = anchor.host_ns + driver.elapsed_ns(anchor.event, bracket.start)

@@ -53,11 +53,14 @@ def _bind(library: ctypes.CDLL, name: str) -> Callable[..., int]:
         raise DriverError(f"the driver has no {name}; one for CUDA 12 or later is needed")
 
     try:
-        function = library[name]  # a new object, so numba's keeps its own argument types
+        found = library[name]  # a new object, so numba's keeps its own argument types
     except AttributeError:
         return missing
-    function.argtypes = _PROTOTYPES[name]
-    return function
+    found.argtypes = _PROTOTYPES[name]
+    return found
+
+
+function = _functions.__getitem__  # unchecked: it returns the error code
 
 
 def call(name: str, *args: Any) -> None:
@@ -119,7 +122,8 @@ def is_done(event: int) -> bool:
 
 def elapsed_ns(start: int, end: int) -> int:
     ms = c_float()
-    call("cuEventElapsedTime", byref(ms), start, end)
+    if code := _functions["cuEventElapsedTime"](byref(ms), start, end):
+        raise DriverError(f"cuEventElapsedTime returned CUDA error {code}")
     return round(ms.value * 1e6)
 
 

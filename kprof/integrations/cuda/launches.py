@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from kprof.core import details
@@ -12,6 +12,8 @@ from kprof.integrations.cuda import adapter, brackets, memory, state, streams
 from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
 from kprof.tracefile import layout as fmt
+
+Shape = tuple[int, ...]
 
 _models: "weakref.WeakKeyDictionary[Any, engine.Span]" = weakref.WeakKeyDictionary()
 
@@ -52,8 +54,8 @@ def wanted() -> bool:
 
 def report(
     function: Any,
-    grid: Sequence[int],
-    block: Sequence[int],
+    grid: Shape,
+    block: Shape,
     stream: Any,
     args: tuple[Any, ...],
     launch: Callable[..., Any],
@@ -61,19 +63,23 @@ def report(
     """Return `launch(*args)`, as a kernel on the Cuda space."""
     annotation, outer = thread.annotation, thread.launch
     model = annotation or _model_of(function)
-    span = on_stream(model, stream)
+    manager = _launching(model, streams.current_dev_id(stream), grid, block)
     try:
         thread.annotation, thread.launch = None, Launch(model._name, function, args)
-        manager = details.launching(span, _shape(grid), _shape(block))
         with Operation(manager, stream, with_copies=False):
             return launch(*args)
     finally:
         thread.annotation, thread.launch = annotation, outer
 
 
-def on_stream(model: engine.Span, stream: Any) -> engine.Span:
+@functools.lru_cache(maxsize=1024)
+def _launching(model: engine.Span, dev_id: int, grid: Shape, block: Shape) -> details.Detailed:
+    return details.launching(on_device(model, dev_id), grid, block)
+
+
+def on_device(model: engine.Span, dev_id: int) -> engine.Span:
     facts = (model._file, model._line, model._bytes, model._flops)
-    return engine.Span(model._category, model._name, streams.current_dev_id(stream), *facts)
+    return engine.Span(model._category, model._name, dev_id, *facts)
 
 
 def configured(call: Callable[..., Any], configuration: Any, /, *args: Any) -> Any:
@@ -98,7 +104,7 @@ def at_driver(stream_index: int, call: Callable[..., Any], *args: Any) -> Any:
 
 def moving(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:
     """Stand in for the method that brings an array argument to the device, and plans its return."""
-    if thread.timing is None or not adapter.is_host_array(array := hint.value):
+    if not adapter.is_host_array(array := hint.value) or thread.timing is None:
         return call(hint, retr, stream)
     launch = thread.launch
     argument = Argument(f"{launch.name}: {launch.parameter_of(array)}" if launch else "argument")
@@ -126,11 +132,6 @@ def _holds(value: Any, array: object) -> bool:
     if isinstance(value, tuple):
         return any(_holds(item, array) for item in value)
     return value is array or getattr(value, "value", None) is array
-
-
-def _shape(sizes: Sequence[int]) -> tuple[int, int, int]:
-    x, y, z = sizes
-    return int(x), int(y), int(z)
 
 
 def _model_of(function: Any) -> engine.Span:

@@ -1,5 +1,6 @@
 """A `dev_id` for each stream. The default stream is instance 1 of its device."""
 
+import functools
 import itertools
 import threading
 import weakref
@@ -11,6 +12,7 @@ from kprof.integrations.cuda import adapter, driver, state
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream
 _MOST = (1 << 17) - 2
 
+_dev_id = functools.lru_cache(maxsize=256)(device_id)
 _numbers = itertools.count()
 _by_id: dict[int, int] = {}
 _simulated: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
@@ -19,7 +21,7 @@ _own = threading.local()
 
 def stream_dev_id(stream: Any, device: int = 0) -> int:
     """Return the `dev_id` of a stream on a device. 0 or None is the default stream."""
-    return device_id("Cuda", device, _instance(stream))
+    return _dev_id("Cuda", device, _instance(stream))
 
 
 def current_dev_id(stream: Any) -> int:
@@ -29,13 +31,20 @@ def current_dev_id(stream: Any) -> int:
 
 def handle_of(stream: Any) -> int:
     """Return a handle that means this stream, whichever kind of default stream is in force."""
-    if hasattr(stream, "handle"):
+    if type(stream) is int:
+        handle = stream
+    elif hasattr(stream, "handle"):
         handle = as_int(stream.handle)
     elif hasattr(stream, "__cuda_stream__"):
         handle = as_int(stream.__cuda_stream__()[1])
     else:
         handle = as_int(stream)
-    return handle or (PER_THREAD if adapter.default_is_per_thread() else LEGACY)
+    return handle or _default_handle()
+
+
+@functools.cache
+def _default_handle() -> int:
+    return PER_THREAD if adapter.default_is_per_thread() else LEGACY
 
 
 def as_int(value: Any) -> int:
@@ -49,7 +58,10 @@ def _instance(stream: Any) -> int:
         if not (stream and hasattr(stream, "synchronize")):  # the simulator takes anything
             return 1
         return _simulated.get(stream) or _simulated.setdefault(stream, _next_instance())
-    handle = handle_of(stream)
+    return instance_of(handle_of(stream)) if adapter.is_loaded() else 1
+
+
+def instance_of(handle: int) -> int:
     if handle == LEGACY:
         return 1
     if handle == PER_THREAD:

@@ -14,7 +14,7 @@ from kprof.integrations.cuda.state import notify_once
 
 LAST_WAIT_S = 5
 _POLL_S = 0.001
-_BATCH, _BATCH_NS = 16, 10**7
+_BATCH, _BATCH_NS = 64, 10**7
 
 lock = threading.RLock()  # never held while the program's work is queued, or a listener runs
 contexts: dict[int, Context] = {}
@@ -149,7 +149,8 @@ def _read_context(context: Context) -> None:
 
 
 def _read_queue(context: Context, queue: Queue) -> None:
-    while queue.brackets and (times := context.read(queue)):
+    all_done = len(queue.brackets) > 1 and driver.is_done(queue.brackets[-1].end)
+    while queue.brackets and (times := context.read(queue, all_done)):
         bracket = queue.brackets.popleft()
         timing = bracket.timing
         timing.start_ns = times[0] if timing.start_ns is None else min(timing.start_ns, times[0])
