@@ -92,6 +92,8 @@ def test_device_times_are_within_five_percent_of_independent_events(gpu):
 
 def test_a_first_launch_has_compilation_in_its_own_row_and_out_of_its_device_time(gpu):
     fresh = gpu.cuda.jit(gpu.spin.py_func)
+    if gpu.stub:
+        gpu.stub.lazy_ns = 5 * MS
     with profiled() as result:
         for _ in range(2):
             fresh[1, 1](MS, gpu.x)

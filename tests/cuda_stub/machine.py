@@ -32,6 +32,7 @@ class Context:
         self.device, self.handle, self.id = device, 0x1000 + device, next(_ids)
         self.streams = [Stream(self, LEGACY)]
         self.active = False
+        self.loaded = set()
 
 
 class Work(NamedTuple):
@@ -73,6 +74,7 @@ class Machine:
         self.kernel_ns = 100_000  # or a function of the kernel's name and its parameters' address
         self.launch_ns = 5_000  # the host's time for one launch
         self.load_ns = 50_000_000  # and for loading a module
+        self.lazy_ns = 0  # and for loading a library's kernel into a context, at its first use
         self.bytes_per_ns = 10
         self.drift = 0.0  # how much faster the device's clock runs
         self.advance(max(s.free_at for c in self.contexts for s in c.streams) - self.now)

@@ -109,7 +109,16 @@ class Queues(Machine):
         )
         return self.advance(self.launch_ns)
 
+    def cuKernelGetFunction(self, out, kernel):
+        put(out, kernel)
+
+    def cuFuncLoad(self, function):
+        if function not in self.context().loaded:
+            self.context().loaded.add(function)
+            self.advance(self.lazy_ns)
+
     def cuLaunchKernelEx(self, config, function, parameters):
+        self.cuFuncLoad(function)
         stream = c_uint64.from_address(config + _STREAM_IN_LAUNCH_CONFIG).value
         return self.cuLaunchKernel(
             function, *(ctypes.c_uint * 7).from_address(config), stream, parameters

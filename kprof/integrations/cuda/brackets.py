@@ -17,11 +17,14 @@ _SHARED = "another thread used the same stream at the same moment"
 
 
 def run(
-    owner: Timing, stream: int, copying: bool, call: Callable[..., Any], args: tuple[Any, ...]
+    owner: Timing, stream: int, kernel: int | None, call: Callable[..., Any], args: tuple[Any, ...]
 ) -> Any:
-    """Return `call(*args)`, and add the device's time for it to `owner`."""
+    """Return `call(*args)`, and add the device's time for it to `owner`.
+
+    `kernel` is None for a copy, and 0 for a kernel that is known to be loaded.
+    """
     try:
-        place = _reserve(owner, stream)
+        place = _reserve(owner, stream, kernel or 0)
     except driver.DriverError as error:
         owner.lose(str(error))
         place = None
@@ -32,7 +35,7 @@ def run(
     try:
         if queue.turn.acquire(True, 0 if queue.copying else _TURN_S):
             try:
-                queue.copying = copying
+                queue.copying = kernel is None
                 return _in_turn(queue, bracket, stream, call, args)
             finally:
                 queue.copying = False
@@ -52,7 +55,7 @@ def run(
                 context.recycle(bracket)
 
 
-def _reserve(owner: Timing, stream: int) -> tuple[Context, Queue, Bracket] | None:
+def _reserve(owner: Timing, stream: int, kernel: int) -> tuple[Context, Queue, Bracket] | None:
     context = timing.current_context()
     if context is None or driver.is_capturing(stream):
         return None  # nothing will run now, and our events must stay out of the program's graph
@@ -61,6 +64,9 @@ def _reserve(owner: Timing, stream: int) -> tuple[Context, Queue, Bracket] | Non
         if context.pending >= MOST_PENDING:
             owner.lose(f"more than {MOST_PENDING:,} kernels and copies were queued at once")
             return None
+    if kernel not in context.loaded:
+        context.loaded.add(kernel)
+        driver.load(kernel)
     key = streams.instance_of(stream)
     with timing.lock:
         bracket = context.new_bracket(owner)

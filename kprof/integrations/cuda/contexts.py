@@ -60,6 +60,7 @@ class Context:
         self.handle = driver.current_context()
         self.queues: dict[int, Queue] = {}
         self.pending = 0
+        self.loaded = {0}  # kernels
         self._free: list[int] = []
         self._anchor: Anchor | None = None
         self._anchor_stream = 0

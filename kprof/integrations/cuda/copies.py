@@ -36,7 +36,7 @@ def copy(direction: str, call: Callable[..., Any], *args: Any) -> Any:
     stream = _stream_in(args)
     with operation(direction, dst, src, size, stream):
         owner = thread.timing  # None if another thread has just paused
-        result = brackets.run(owner, stream, True, call, args) if owner else call(*args)
+        result = brackets.run(owner, stream, None, call, args) if owner else call(*args)
     if direction == "DtoH":  # often a worker's last act, and a pool ends its workers with a signal
         timing.collect()
     return result
@@ -47,7 +47,7 @@ def fill(call: Callable[..., Any], *args: Any) -> Any:
     owner = thread.timing
     if owner is None or not owner.with_copies or thread.argument:
         return call(*args)
-    return brackets.run(owner, _stream_in(args), True, call, args)
+    return brackets.run(owner, _stream_in(args), None, call, args)
 
 
 def _stream_in(args: tuple[Any, ...]) -> int:

@@ -28,6 +28,8 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuEventElapsedTime": [c_void_p, c_void_p, c_void_p],
     "cuEventQuery": [c_void_p],
     "cuEventRecord": [c_void_p, c_void_p],
+    "cuFuncLoad": [c_void_p],
+    "cuKernelGetFunction": [c_void_p, c_void_p],
     "cuStreamCreate": [c_void_p, c_uint],
     "cuStreamGetId": [c_void_p, c_void_p],
     "cuStreamIsCapturing": [c_void_p, c_void_p],
@@ -99,6 +101,14 @@ def is_capturing(stream: int) -> bool:
     """An error means that a capture forbids this stream, or that the program's call will fail."""
     status = c_int()
     return bool(_functions["cuStreamIsCapturing"](stream, byref(status)) or status.value)
+
+
+def load(kernel: int) -> None:
+    """Load a kernel into the current context, which its first launch would otherwise do."""
+    found = c_uint64()
+    with contextlib.suppress(DriverError):  # cuFuncLoad came with CUDA 12.4
+        call("cuKernelGetFunction", byref(found), kernel)
+        call("cuFuncLoad", found.value)
 
 
 def new_event() -> int:

@@ -135,8 +135,8 @@ def _resetting(reset: Callable[[Any], Any], device: Any) -> Any:
 
 _HOOKS: dict[str, Hook] = {
     "launch": launches.configured,
-    "core launch": partial(launches.at_driver, 0),
-    "driver launch": partial(launches.at_driver, 8),
+    "core launch": launches.at_core,
+    "driver launch": launches.at_driver,
     "hint": launches.moving,
     "fill": copies.fill,
     "reset": _resetting,

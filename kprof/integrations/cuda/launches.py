@@ -95,11 +95,20 @@ def configured(call: Callable[..., Any], configuration: Any, /, *args: Any) -> A
     return call(configuration, *args)
 
 
-def at_driver(stream_index: int, call: Callable[..., Any], *args: Any) -> Any:
-    """Stand in for the function that hands a kernel to the driver."""
+def at_driver(call: Callable[..., Any], *args: Any) -> Any:
+    """Stand in for cuLaunchKernel(function, 3 grid sizes, 3 block sizes, shared, stream, ...)."""
     if (owner := thread.timing) is None:
         return call(*args)
-    return brackets.run(owner, streams.handle_of(args[stream_index]), False, call, args)
+    return brackets.run(owner, streams.handle_of(args[8]), 0, call, args)
+
+
+def at_core(call: Callable[..., Any], stream: Any, config: Any, kernel: Any, *rest: Any) -> Any:
+    """Stand in for cuda.core's `launch`, whose kernels are loaded lazily."""
+    if (owner := thread.timing) is None:
+        return call(stream, config, kernel, *rest)
+    handle = streams.as_int(getattr(kernel, "handle", 0))
+    args = (stream, config, kernel, *rest)
+    return brackets.run(owner, streams.handle_of(stream), handle, call, args)
 
 
 def moving(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:
