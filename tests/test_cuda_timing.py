@@ -68,8 +68,10 @@ def test_the_device_does_the_same_work_at_the_same_times_with_and_without_kprof(
     assert len(result.times) == 120
 
 
-def test_a_busy_stream_is_placed_truly_from_the_start_and_for_hours(gpu):
-    stream = gpu.cuda.stream()
+@pytest.mark.parametrize("default", [False, True])
+def test_a_busy_stream_is_placed_truly_from_the_start_and_for_hours(gpu, default):
+    stream = 0 if default else gpu.cuda.stream()
+    gpu.stub.advance(2 * SECOND)  # so that a new anchor is due
     gpu.spin[1, 1, stream](3 * SECOND, gpu.x)
     gpu.stub.work.clear()
     with profiled() as result:
@@ -77,6 +79,22 @@ def test_a_busy_stream_is_placed_truly_from_the_start_and_for_hours(gpu):
             gpu.spin[1, 1, stream](MS + 1234, gpu.x)
             gpu.spin[1, 1, stream](MS, gpu.x)
             gpu.stub.advance(3600 * SECOND)
+    assert np.abs(np.subtract(placed(result), ran(gpu.stub))).max() < 500
+
+
+def test_an_anchor_that_the_device_passes_late_is_put_right_by_an_idle_stream(gpu):
+    idle, busy = gpu.cuda.stream(), gpu.cuda.stream()
+    with profiled():
+        gpu.spin[1, 1](MS, gpu.x)
+    gpu.stub.advance(2 * SECOND)
+    for stream in gpu.stub.streams.values():
+        if not stream.blocking:  # streams share the hardware's few queues
+            stream.free_at = gpu.stub.now + 10 * MS
+    gpu.spin[1, 1, busy](50 * MS, gpu.x)
+    gpu.stub.work.clear()
+    with profiled() as result:
+        gpu.spin[1, 1, idle](MS, gpu.x)
+        gpu.spin[1, 1, busy](MS, gpu.x)
     assert np.abs(np.subtract(placed(result), ran(gpu.stub))).max() < 500
 
 
