@@ -1,6 +1,7 @@
 """Reading a trace from Python."""
 
 import copy
+import numbers
 import os
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from kprof.analysis import findings
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary import summarize
 from kprof.events import Event
+from kprof.tracefile.batch import Column
+from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.run import open_run
 from kprof.tracefile.timeline import Timeline
 
@@ -55,6 +58,30 @@ class Trace:
         for loss in findings.losses(run, timeline.problems):
             if loss["code"] != "killed":  # that loses nothing that was emitted
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
+
+    def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, Column]:
+        """Return the spans as NumPy columns, which `pandas.DataFrame` takes as they are.
+
+        Times count from the run's start. The result is all in memory, so for a long trace give a
+        window: it keeps whole each span that touches it. Lost events cause a RuntimeWarning.
+        """
+        from kprof.analysis.span_table import read_table
+        from kprof.analysis.spans import SpanStream, window_of
+
+        for name, value in (("from_ns", from_ns), ("to_ns", to_ns)):
+            if not (value is None or isinstance(value, numbers.Real)):
+                raise TypeError(f"{name} must be a number of nanoseconds, not {value!r}")
+            if value is not None and not abs(value) < MAX_TIME_NS // 2:
+                raise ValueError(f"{name} is {value}, which no run reaches; None means no limit")
+        if from_ns is not None and to_ns is not None and to_ns < from_ns:
+            raise ValueError(f"to_ns ({to_ns}) is before from_ns ({from_ns})")
+        run = open_run(str(self.path))
+        stream = SpanStream(run, window_of(run, from_ns and int(from_ns), to_ns and int(to_ns)))
+        table = read_table(stream)
+        for loss in stream.losses:
+            if loss["code"] != "killed":  # the `unfinished` column shows that
+                warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
+        return table
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Give the events to a listener, as `kprof.register` would have, then finalize it."""

@@ -135,7 +135,8 @@ class Slicer:
         )
 
     def _on_devices(self, times: Batch) -> Iterator[Spans]:
-        start_ns = times.field(fmt.FIELD_STARTED).clip(0, times.time)
+        earliest_ns = self._reader.process.header.start_ns
+        start_ns = times.field(fmt.FIELD_STARTED).clip(earliest_ns, times.time)
         order = np.argsort(start_ns, kind="stable")
         begin = Batch(times.head, start_ns, times.context, {})[order]
         took_ns = times.field(fmt.FIELD_BUSY).clip(0, times.time)[order]

@@ -27,6 +27,16 @@ from kprof.tracefile.reader import Advance, Reader
 from kprof.tracefile.run import Run
 
 
+def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
+    """Return the window between two times that count from the run's start."""
+    limits = {"from_ns": from_ns, "to_ns": to_ns}
+    return Window(**{key: _start_of(run) + ns for key, ns in limits.items() if ns is not None})
+
+
+def _start_of(run: Run) -> int:
+    return min((process.start_ns for process in run.processes), default=0)
+
+
 class SpanStream:
     """One pass over a run. With a window, it gives whole each span that touches the window."""
 
@@ -38,7 +48,7 @@ class SpanStream:
         self.tracks: list[Track] = []
         self.labels: list[Name] = []
         #: When the first process began, which is 0 in `kprof events`; and when the last ended.
-        self.start_ns = self.end_ns = min((one.start_ns for one in run.processes), default=0)
+        self.start_ns = self.end_ns = _start_of(run)
         self.losses: list[Finding] = []
 
     def __iter__(self) -> Iterator[Piece]:

@@ -1,5 +1,6 @@
 """The lines of a timeline. The spans on one track nest, and never partly overlap."""
 
+import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +21,19 @@ class Track(NamedTuple):
     number: int  # the `track_id` of events, a loop's thread, a stream's `dev_id`, or 0
 
 
+class _Lanes:
+    def __init__(self, first: int, free_ns: int) -> None:
+        self.first, self.free_ns = first, free_ns
+        self.others: list[tuple[int, int]] = []  # sorted: when each is free, and its track
+
+
 class Tracks:
     """Adds one process's tracks to a run's list, and gives their places in it."""
 
     def __init__(self, tracks: list[Track], process: int) -> None:
         self._tracks, self._process = tracks, process
         self._nesting: dict[int, int] = {}
-        # For each family of lanes: their tracks, and when each lane's last span ended.
-        self._lanes: dict[tuple[str, str], tuple[list[int], list[int]]] = {}
+        self._lanes: dict[tuple[str, str], _Lanes] = {}
         self._names: set[str] = set()
 
     def add(self, kind: str, name: str, number: int = 0, lane: int = 1) -> int:
@@ -62,19 +68,23 @@ class Tracks:
         return self._nesting[number]
 
     def lanes(self, kind: str, name: str, number: int, starts: Column, ends: Column) -> Column:
-        """Return tracks for spans that may overlap: each gets the first lane that is free."""
-        tracks, free_ns = self._lanes.setdefault((kind, name), ([], []))
-        if tracks and starts[0] >= free_ns[0] and (starts[1:] >= ends[:-1]).all():
-            free_ns[0] = int(ends[-1])
-            return np.full(len(starts), tracks[0])
-        chosen = []
+        """Return tracks for spans that may overlap. Each gets the first lane if that is free."""
+        if (kind, name) not in self._lanes:
+            self._lanes[kind, name] = _Lanes(self.add(kind, name, number), int(starts[0]))
+        lanes = self._lanes[kind, name]
+        if starts[0] >= lanes.free_ns and (starts[1:] >= ends[:-1]).all():
+            lanes.free_ns = int(ends[-1])
+            return np.full(len(starts), lanes.first)
+        chosen, others = [], lanes.others
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-            lane = next((i for i, free in enumerate(free_ns) if free <= start), len(tracks))
-            if lane == len(tracks):
-                tracks.append(self.add(kind, name, number, lane + 1))
-                free_ns.append(end)
-            free_ns[lane] = end
-            chosen.append(tracks[lane])
+            if start >= lanes.free_ns:
+                track, lanes.free_ns = lanes.first, end
+            else:  # the lane that was freed last, which leaves the roomier ones to longer spans
+                free = bisect.bisect_left(others, (start + 1, 0))
+                new = len(others) + 2
+                track = others.pop(free - 1)[1] if free else self.add(kind, name, number, new)
+                bisect.insort(others, (end, track))
+            chosen.append(track)
         return np.array(chosen)
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from kprof._version import __version__
-from kprof.cli import doctor, events, report, run, scale, view
+from kprof.cli import doctor, events, export, report, run, scale, view
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
@@ -15,6 +15,7 @@ _COMMANDS = {
     "report": report,
     "view": view,
     "events": events,
+    "export": export,
     "scale": scale,
     "doctor": doctor,
 }

@@ -53,9 +53,11 @@ def reader_has_gone(output: TextIO) -> bool:
 
 
 @contextlib.contextmanager
-def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
+def progress_bar(
+    total_bytes: int, title: str = "Reading the trace", least_bytes: int = _WORTH_A_BAR
+) -> Iterator[Callable[[int], None] | None]:
     """Yield a function that advances a bar on stderr, or None if no bar is called for."""
-    if total_bytes < _WORTH_A_BAR or not is_terminal(sys.stderr):
+    if total_bytes < least_bytes or not is_terminal(sys.stderr):
         yield None
         return
 
@@ -63,7 +65,7 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("Reading the trace", total=total_bytes)
+        task = progress.add_task(title, total=total_bytes)
         yield lambda count: progress.advance(task, count)
 
 

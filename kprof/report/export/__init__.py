@@ -1,0 +1,1 @@
+"""A trace in other tools' formats. Each format's module has `encode`, which yields its bytes."""
