@@ -10,6 +10,7 @@ from kprof._version import __version__
 from kprof.core.annotations import Annotation, fence, kernel, mark, pop_region, push_region, region
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
+from kprof.integrations.arrays import label
 from kprof.recording import Recording, record
 from kprof.tracefile.errors import TraceError
 
@@ -106,6 +107,7 @@ __all__ = [
     "get_callback_setter",
     "get_callbacks",
     "kernel",
+    "label",
     "load",
     "mark",
     "parallel_for",

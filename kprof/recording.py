@@ -11,6 +11,7 @@ from kprof.core.backend import announce_fallback, engine
 from kprof.core.notices import notify
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
+from kprof.integrations import arrays
 from kprof.integrations.imports import when_imported
 from kprof.tracefile import folder, origin
 from kprof.tracefile.errors import TraceError
@@ -175,9 +176,13 @@ def _start(target: Target, worker: bool) -> None:
     announce_fallback()
     if target.auto:
         integrations.attach()  # first, so that the recording does not include it
+    if target.memory:
+        arrays.attach()
     try:
         sinks.start(target, worker)
     except BaseException:
+        if target.memory:
+            arrays.detach()
         if target.auto:
             integrations.detach()
         raise
@@ -188,6 +193,8 @@ def _start(target: Target, worker: bool) -> None:
 
 def _stop(target: Target) -> None:
     sinks.stop(target)
+    if target.memory:
+        arrays.detach()
     if target.auto:
         integrations.detach()
     if not sinks.targets():

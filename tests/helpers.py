@@ -11,6 +11,7 @@ from kprof.tracefile import layout, writer
 MS = 10**6
 ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
 ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
+ADVICE += ("allocation-churn", "leak")
 REPOSITORY = Path(__file__).parent.parent
 c_engine_only = pytest.mark.skipif(engine.NAME != "c", reason="only the C engine does this")
 

@@ -77,6 +77,11 @@ def test_each_space_has_its_own_peak():
             {"name": "a", "region": "set up", "bytes": 8 * MIB},
             {"name": "b", "region": "", "bytes": 4 * MIB},
         ],
+        "sites": [
+            {"name": "a", "region": "set up", "bytes": 8 * MIB, "allocations": 1},
+            {"name": "b", "region": "", "bytes": 4 * MIB, "allocations": 1},
+            {"name": "c", "region": "step", "bytes": 2 * MIB, "allocations": 1},
+        ],
     }
     charged = {row["name"]: row["allocated_bytes"] for row in result["rows"]}
     assert charged == {"set up": 8 * MIB, "fill": None, "solve": None, "step": 18 * MIB}

@@ -115,7 +115,7 @@ class Pairer:
         if instants is not None:
             after = np.zeros(len(events), np.int64)  # what is open just after each record
             after[begins] = node
-            after[ends[done]] = np.where(parent < 0, adopter, node[parent])[done]
+            after[ends[done]] = np.where(parent < 0, ROOT, node[parent])[done]
             around = _last_before(events.track, origin - carried, after, instants)
         return Paired(spans, orphans - carried, around)
 

@@ -27,6 +27,8 @@ FORCED = "closed-by-parent"
 NEVER_POPPED = "never-popped"
 UNFINISHED = "unfinished"
 
+_IS_BLOCK = np.isin(np.arange(256), (fmt.ALLOCATE, fmt.DEALLOCATE, fmt.RENAME))
+
 
 class Life(NamedTuple):
     """What a pass found of a process as a whole. Times are the trace's."""
@@ -132,7 +134,7 @@ class ProcessPass:
         totals, kinds = self._totals, batch.kind
         nests = kinds <= fmt.END
         only_nesting = bool(nests.all())
-        blocks = None if only_nesting else (kinds == fmt.ALLOCATE) | (kinds == fmt.DEALLOCATE)
+        blocks = None if only_nesting else _IS_BLOCK[kinds]
         if blocks is not None and blocks.any():
             instants = Instants(batch.track[blocks], nests.cumsum()[blocks])
             self._add_blocks(batch[blocks], self._pair(batch[nests], kinds, instants))
@@ -173,6 +175,8 @@ class ProcessPass:
         return around
 
     def _add_blocks(self, blocks: Batch, nodes: Column) -> None:
+        if (paths := blocks.fields.get(PARENT)) is not None:  # workers act for their launcher
+            nodes = np.where(nodes == ROOT, self._node_of_path.take(paths, mode="clip"), nodes)
         self._memory.add(blocks, nodes)
         made = (blocks.kind == fmt.ALLOCATE) & (nodes != ROOT)
         for node, size in exact_sums(nodes[made], blocks.field(fmt.FIELD_BYTES)[made]).items():

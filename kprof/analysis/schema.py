@@ -64,6 +64,13 @@ class Block(TypedDict):
     bytes: int
 
 
+class Site(TypedDict):
+    name: str
+    region: str
+    bytes: int
+    allocations: int
+
+
 class Memory(TypedDict):
     space: str
     peak_bytes: int
@@ -72,6 +79,7 @@ class Memory(TypedDict):
     allocations: int
     processes: int
     at_peak: list[Block]
+    sites: list[Site]
 
 
 class Finding(TypedDict):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from kprof.analysis import advice, findings
+from kprof.analysis import advice, findings, memory_advice
 from kprof.analysis.memory import build_memory
 from kprof.analysis.process import Life, ProcessPass, span_costs
 from kprof.analysis.rows import build_rows, build_tree
@@ -71,7 +71,12 @@ def assemble(
         memory=build_memory((life.memory for life in lives), totals.tree),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
     )
+    if any(process.header.meta.get("memory") is True for process in run.processes):
+        for row in summary["rows"]:
+            if row["kind"] not in ("loop", "section"):  # nothing is ever charged to these
+                row["allocated_bytes"] = row["allocated_bytes"] or 0
     summary["findings"] += advice.advise(summary)
+    summary["findings"] += memory_advice.advise(summary, lives, totals.tree)
     summary["findings"].sort(
         key=lambda found: ("error", "warning", "info").index(found["severity"])
     )

@@ -73,6 +73,7 @@ class Watch:
                 present.add(batch)
                 kinds = batch.kind
                 is_event = (kinds <= fmt.SECTION_DESTROY) | (kinds >= fmt.ALLOCATE)
+                is_event &= kinds != fmt.RENAME
                 is_event &= (kinds != fmt.END) | (batch.flags & fmt.END_ABANDONED == 0)
                 self._recent.add_events(batch.time[is_event])
                 self._events += int(is_event.sum())

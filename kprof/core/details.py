@@ -114,5 +114,21 @@ def _label(block: ev.AllocDescriptor) -> engine.Span:
     return engine.Span(fmt.MEMORY, block.name, 0, block.space)
 
 
+def _native_block(
+    event_type: Callable[..., ev.Event],
+    name: str,
+    address: int,
+    size: int,
+    time_ns: int,
+    pid: int,
+    track: int,
+) -> ev.Event:
+    block = ev.AllocDescriptor("Host", name, address, size)
+    return event_type(block, time_ns=time_ns, pid=pid, track_id=track)
+
+
 def _builder(event_type: Callable[..., ev.Event], *values: Any) -> "Builder":
     return lambda time_ns, pid, track: event_type(*values, time_ns=time_ns, pid=pid, track_id=track)
+
+
+engine.set_block_builder(_native_block)

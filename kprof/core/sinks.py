@@ -51,6 +51,7 @@ def start(target: Target, worker: bool) -> None:
         "token": target.token,
         "command": sys.orig_argv,
         "engine": engine.NAME,
+        "memory": target.memory and engine.NAME == "c",
         "span_ns": {} if manual else _span_ns,
         "clock": engine.clock_name(),
         "clock_domain": f"manual {os.getpid()}" if manual else origin.clock_domain(),
@@ -66,6 +67,8 @@ def start(target: Target, worker: bool) -> None:
             else:
                 message = f"cannot write in {target.folder}: {error.strerror}; choose another path"
             raise TraceError(message) from None
+        if target.memory:
+            engine.watch_blocks(index, True)
         _open[target] = index
         _export()
 
@@ -127,7 +130,9 @@ def _note_exit() -> None:
     """The files stay open: finalizers and daemon threads may emit yet."""
     stopping.settle()
     with lock:
-        for index in _open.values():
+        for target, index in _open.items():
+            if target.memory:  # finalisation frees even what the program leaked
+                engine.watch_blocks(index, False)
             engine.set_ending(index, fmt.EXITED)
 
 

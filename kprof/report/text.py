@@ -7,21 +7,19 @@ from kprof.analysis import units
 from kprof.analysis.schema import (
     KERNEL_KINDS,
     Finding,
-    Memory,
     Row,
     SummaryData,
     mean_ns,
     ranked_ns,
 )
 from kprof.report.canvas import Canvas
+from kprof.report.memory import draw_memory
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
 from kprof.report.words import (
     COLOURS,
-    block_text,
     command_text,
     ending_text,
-    memory_text,
     place_text,
 )
 
@@ -62,7 +60,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
-    _memory(summary["memory"], canvas, top or TOP_OTHERS)
+    draw_memory(summary, canvas, top or TOP_OTHERS)
     _marks(summary, canvas, top or TOP_OTHERS)
     _findings(summary["findings"], canvas, top or TOP_OTHERS)
     return canvas
@@ -184,17 +182,6 @@ def _compile_notes(row: Row) -> str:
     if callees_ns := row["total_ns"] - row["self_ns"]:
         notes.append(f"includes {units.duration(callees_ns)} for functions that it calls")
     return ", ".join(notes)
-
-
-def _memory(spaces: list[Memory], canvas: Canvas, limit: int) -> None:
-    if spaces:
-        canvas.add()
-        canvas.add(("Memory", "bold"))
-    for memory in spaces:
-        lead = (f"{canvas.fit(memory['space'], 24)}: ", COLOURS["memory"])
-        canvas.paragraph(memory_text(memory, "at the end"), lead=lead, indent=2)
-        for block in memory["at_peak"][:limit]:
-            canvas.add(("  " + canvas.fit(block_text(block), canvas.width - 2), "dim"))
 
 
 def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:

@@ -67,6 +67,7 @@ LOOP_WORKER: Final = 27
 ALLOCATE: Final = 28
 DEALLOCATE: Final = 29
 DEVICE_TIME: Final = 30
+RENAME: Final = 31  # the block at an address has this label from now on
 # The route of users' own events to listeners. It is never written.
 CUSTOM: Final = 239
 # Kinds that continue a record.

@@ -7,7 +7,7 @@ enum { TIME_NS, PID, TRACK_ID, NAME, DEV_ID, EVENT_ID, SECTION_ID, ATTRIBUTE_COU
 static PyObject *attribute_names[ATTRIBUTE_COUNT];
 /* {kind * 256 + category: (event class, its attributes' indexes, ([since, callback], ...))} */
 static PyObject *routes;
-static PyObject *on_error;
+static PyObject *on_error, *block_builder;
 
 int deliver_init(void) {
     static const char *names[] = {"time_ns", "pid",      "track_id",  "name",
@@ -17,12 +17,25 @@ int deliver_init(void) {
     return 0;
 }
 
+PyObject *set_block_builder(PyObject *Py_UNUSED(module), PyObject *builder) {
+    Py_XSETREF(block_builder, Py_NewRef(builder));
+    Py_RETURN_NONE;
+}
+
+static PyObject *route_of(uint8_t kind, uint8_t category) {
+    PyObject *key = PyLong_FromLong(kind * 256 + category);
+    PyObject *route = key ? PyDict_GetItem(routes, key) : NULL;
+    Py_XDECREF(key);
+    return route;
+}
+
 PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *table, *handler;
     if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &table, &handler)) return NULL;
     Py_XSETREF(on_error, Py_NewRef(handler));
     PyObject *old = routes;
     routes = Py_NewRef(table);
+    kprof_state.blocks_wanted = route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
     if (PyDict_GET_SIZE(table)) atomic_fetch_or(&kprof_state.watchers, KP_WATCH_LISTENERS);
     else atomic_fetch_and(&kprof_state.watchers, ~(uint32_t)KP_WATCH_LISTENERS);
     Py_XDECREF(old); /* last: freeing a listener can run any code */
@@ -49,6 +62,12 @@ static PyObject *build_event(PyObject *route, const uint64_t *numbers, PyObject 
     return event;
 }
 
+static PyObject *build_block(PyObject *route, const kp_event *told, PyObject *name) {
+    return PyObject_CallFunction(block_builder, "OOKKLII", PyTuple_GET_ITEM(route, 0), name,
+                                 (unsigned long long)told->event_id, (unsigned long long)told->size,
+                                 (long long)told->time_ns, kprof_state.pid, told->track);
+}
+
 /* The handler reports a listener's own fault, and raises what belongs to the program. */
 static void handle_error(PyObject *entry, Pending *interrupt) {
     Pending error;
@@ -73,9 +92,7 @@ static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
 }
 
 static void call_listeners(const kp_event *told, Pending *interrupt) {
-    PyObject *key = PyLong_FromLong(told->kind * 256 + told->category);
-    PyObject *route = key ? Py_XNewRef(PyDict_GetItem(routes, key)) : NULL;
-    Py_XDECREF(key);
+    PyObject *route = Py_XNewRef(route_of(told->kind, told->category));
     uint64_t numbers[ATTRIBUTE_COUNT] = {
         [TIME_NS] = (uint64_t)told->time_ns, [PID] = kprof_state.pid,
         [TRACK_ID] = told->track,            [DEV_ID] = told->dev_id,
@@ -88,7 +105,8 @@ static void call_listeners(const kp_event *told, Pending *interrupt) {
         unsigned long since = PyLong_AsUnsignedLong(PyList_GET_ITEM(entry, 0));
         if (since <= told->after || since > told->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
-        if (!event) event = build_event(route, numbers, name);
+        bool is_block = told->category == KP_MEMORY && !told->name;
+        if (!event) event = is_block ? build_block(route, told, name) : build_event(route, numbers, name);
         PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
         if (result) Py_DECREF(result);
         else handle_error(entry, interrupt);

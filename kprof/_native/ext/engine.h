@@ -40,6 +40,9 @@ typedef struct {
 extern PyTypeObject TrackType;
 Here *find_here(void);
 PyObject *set_task_finder(PyObject *module, PyObject *finder);
+PyObject *set_task_table(PyObject *module, PyObject *args);
+/* Lets native code know the running task's track, if it has one. It runs no Python code. */
+void recall_task(PyThreadState *state);
 
 /* label.c. None of the three raises. */
 uint32_t span_label(Span *span);
@@ -52,6 +55,7 @@ PyObject *encode_text(PyObject *string, kp_text *text);
 int deliver_init(void);
 int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name, uint32_t dev_id);
 PyObject *set_routes(PyObject *module, PyObject *args);
+PyObject *set_block_builder(PyObject *module, PyObject *builder);
 PyObject *set_muted(PyObject *module, PyObject *muted);
 PyObject *flush(PyObject *module, PyObject *unused);
 
@@ -89,6 +93,18 @@ extern PyTypeObject TracedType, HookType;
 PyObject *shortcut(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
+
+/* imports.c. `inside` is any address in the shared object. Returns whether it imports `name`. */
+bool redirect_import(const void *inside, const char *name, uintptr_t function);
+
+/* places.c */
+PyObject *set_place_rules(PyObject *module, PyObject *rules);
+
+/* memory.c */
+PyObject *watch_numpy(PyObject *module, PyObject *args);
+PyObject *watch_nrt(PyObject *module, PyObject *args);
+PyObject *rename_block(PyObject *module, PyObject *args);
+PyObject *watching_blocks(PyObject *module, PyObject *unused);
 
 /* jit.c */
 PyObject *native_symbols(PyObject *module, PyObject *unused);

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "blocks.h"
+
 #define UNUSED_MODULE PyObject *Py_UNUSED(module)
 
 static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
@@ -31,6 +33,13 @@ static PyObject *set_ending(UNUSED_MODULE, PyObject *args) {
     unsigned int ending;
     if (!PyArg_ParseTuple(args, "O&I", sink_index, &index, &ending)) return NULL;
     kprof_sink_set_ending(index, ending);
+    Py_RETURN_NONE;
+}
+
+static PyObject *watch_blocks(UNUSED_MODULE, PyObject *args) {
+    int index, watch;
+    if (!PyArg_ParseTuple(args, "O&p", sink_index, &index, &watch)) return NULL;
+    kprof_sink_watch_blocks(index, watch);
     Py_RETURN_NONE;
 }
 
@@ -115,6 +124,14 @@ static PyMethodDef functions[] = {
     {"name_loop", name_loop, METH_VARARGS, NULL},
     {"record_all_loops", record_all_loops, METH_O, NULL},
     {"emit_native_spans", emit_native_spans, METH_O, NULL},
+    {"watch_blocks", watch_blocks, METH_VARARGS, NULL},
+    {"watching_blocks", watching_blocks, METH_NOARGS, NULL},
+    {"watch_numpy", watch_numpy, METH_VARARGS, NULL},
+    {"watch_nrt", watch_nrt, METH_VARARGS, NULL},
+    {"rename_block", rename_block, METH_VARARGS, NULL},
+    {"set_place_rules", set_place_rules, METH_O, NULL},
+    {"set_task_table", set_task_table, METH_VARARGS, NULL},
+    {"set_block_builder", set_block_builder, METH_O, NULL},
     {"open_sink", open_sink, METH_VARARGS, NULL},
     {"set_ending", set_ending, METH_VARARGS, NULL},
     {"close_sink", close_sink, METH_O, NULL},

@@ -40,6 +40,9 @@ enum {
     KP_LOOP_END = 26,
     KP_LOOP_WORKER = 27,
     KP_ALLOCATE = 28,
+    KP_DEALLOCATE = 29,
+    KP_DEVICE_TIME = 30,
+    KP_RENAME = 31,
     KP_FIELD = 254,
     KP_TEXT = 255,
 
@@ -60,6 +63,7 @@ enum {
     KP_FIELD_BUSY = 7,
     KP_FIELD_DST = 8,
     KP_FIELD_SRC = 9,
+    KP_FIELD_ADDRESS = 10,
 
     KP_REGION = 0,
     KP_FOR = 1,
@@ -68,6 +72,7 @@ enum {
     KP_INSTANT = 8,
     KP_LOOP = 9,
     KP_PATH = 10,
+    KP_MEMORY = 11,
 
     KP_MAX_NAME_BYTES = 32768,
     KP_MAX_FILE_BYTES = 4096,

@@ -65,6 +65,21 @@ extern pthread_mutex_t kp_lock;
 /* For each sink, the epoch at which it opened, or 0. */
 extern _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
 
+/* A block that is alive. */
+typedef struct {
+    uintptr_t address;
+    uint64_t size;
+    int64_t time_ns;
+    uint32_t epoch, label : 31, heard : 1;
+} kp_block;
+
+/* `replaced` gets the block that was at the address, or an address of 0. */
+bool kp_alive_put(const kp_block *block, kp_block *replaced);
+bool kp_alive_take(uintptr_t address, kp_block *block);
+/* Returns whether there is such a block, and it had another label. */
+bool kp_alive_rename(uintptr_t address, uint32_t label, kp_block *block);
+void kp_alive_clear(void);
+
 kp_text kp_text_clip(kp_text text, size_t limit);
 
 /* Moves the stream to a new chunk with room for `slots`. After one failure, it always fails. */

@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct {
     uint8_t kind, flags;
+    uint8_t left_out; /* a bit for each sink that must not get it */
     uint32_t label;
     uint32_t after, upto; /* for those with after < since <= upto */
     int64_t time_ns;
@@ -65,7 +66,7 @@ typedef struct {
 /* What listeners are told of a record. */
 typedef struct {
     int64_t time_ns;
-    uint64_t event_id;
+    uint64_t event_id, size; /* for a block, its address and its size */
     void *name; /* a Python string or builder; if NULL, the label has the name and `dev_id` */
     uint32_t label, dev_id, track, after, upto;
     uint8_t kind, category;
@@ -78,7 +79,9 @@ enum { KP_WATCH_SINKS = (1 << KP_MAX_SINKS) - 1, KP_WATCH_LISTENERS = 1 << KP_MA
 typedef struct {
     _Atomic uint32_t watchers; /* a bit for each open sink, and one for listeners */
     _Atomic uint32_t epoch;
+    _Atomic uint32_t memory_sinks; /* a bit for each sink that gets NumPy's and numba's blocks */
     _Atomic bool paused;
+    _Atomic bool blocks_wanted; /* by a listener */
     uint32_t pid;
     _Alignas(64) _Atomic uint32_t queued; /* on a cache line of its own, as it changes often */
 } kp_state;

@@ -13,11 +13,12 @@ static uint64_t missed;
 
 bool kprof_enqueue(const kp_event *event) {
     uint32_t room = event->kind == KP_END ? CAPACITY : CAPACITY - KEPT_FOR_ENDS;
+    if (event->kind == KP_DEALLOCATE) room += KEPT_FOR_ENDS / 2;
     pthread_mutex_lock(&kp_lock);
     if (!ring) ring = malloc(CAPACITY * sizeof *ring);
     bool fits = ring && kprof_state.queued < room;
     if (fits) ring[(first + kprof_state.queued++) % CAPACITY] = *event;
-    else if (!event->name) missed += event->kind == KP_BEGIN ? 2 : 1;
+    else if (!event->name) missed += event->kind == KP_BEGIN || event->kind == KP_ALLOCATE ? 2 : 1;
     pthread_mutex_unlock(&kp_lock);
     return fits;
 }

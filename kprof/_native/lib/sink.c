@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "blocks.h"
+
 typedef struct {
     char *prefix, *meta;
     size_t meta_size;
@@ -203,6 +205,7 @@ void kprof_sink_set_ending(int index, uint32_t ending) {
 
 /* Other threads may be writing this instant, so their chunks stay mapped until they notice. */
 void kprof_sink_close(int index) {
+    kprof_sink_watch_blocks(index, false);
     pthread_mutex_lock(&kp_lock);
     atomic_fetch_and(&kprof_state.watchers, ~(1u << index));
     atomic_store(&kp_sink_since[index], 0);

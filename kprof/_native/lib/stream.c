@@ -111,13 +111,15 @@ static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after
 
 static bool is_event(const kp_record *record) {
     if (record->kind == KP_END) return !(record->flags & KP_END_ABANDONED);
-    return record->kind <= KP_SECTION_DESTROY || record->kind >= KP_ALLOCATE;
+    return record->kind <= KP_SECTION_DESTROY ||
+           (record->kind >= KP_ALLOCATE && record->kind <= KP_DEVICE_TIME);
 }
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
     uint64_t context = kp_context(thread, track);
     thread->records++;
-    for (uint32_t open = kp_watchers() & KP_WATCH_SINKS; open; open &= open - 1) {
+    uint32_t open = kp_watchers() & KP_WATCH_SINKS & ~(uint32_t)record->left_out;
+    for (; open; open &= open - 1) {
         int index = __builtin_ctz(open);
         kp_stream *stream = stream_for(thread, index, record->after, record->upto);
         uint32_t parent = track == &thread->loop_track ? thread->parents[index] : 0;

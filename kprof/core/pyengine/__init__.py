@@ -1,5 +1,15 @@
 """The Python engine: the readable definition of what the C engine does."""
 
+from kprof.core.pyengine.blocks import (
+    rename_block,
+    set_block_builder,
+    set_place_rules,
+    set_task_table,
+    watch_blocks,
+    watch_nrt,
+    watch_numpy,
+    watching_blocks,
+)
 from kprof.core.pyengine.calls import end_intercepts, hook, intercept, shortcut, traced
 from kprof.core.pyengine.delivery import set_muted, set_routes
 from kprof.core.pyengine.native import (
@@ -51,14 +61,22 @@ __all__ = [
     "push_region",
     "read_clock",
     "record_all_loops",
+    "rename_block",
+    "set_block_builder",
     "set_ending",
     "set_muted",
     "set_paused",
+    "set_place_rules",
     "set_routes",
     "set_task_finder",
+    "set_task_table",
     "set_time",
     "shortcut",
     "traced",
+    "watch_blocks",
+    "watch_nrt",
+    "watch_numpy",
     "watch_parallel_for",
+    "watching_blocks",
     "write_meta",
 ]

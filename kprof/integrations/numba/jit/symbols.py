@@ -9,6 +9,7 @@ from numba.core.caching import Cache
 from numba.np.ufunc import parallel
 
 from kprof.core.backend import engine
+from kprof.integrations.numba import allocator
 from kprof.integrations.patches import Patches
 
 _NAMES = ("enabled", "watchers", "begin", "end", "push", "unwind", "pop", "mark")
@@ -24,6 +25,7 @@ def register(enabled: bool) -> None:
     if addresses:
         Patches().wrap(parallel, "_load_threading_functions", _then_watching)
         _watch_launcher()
+        allocator.install()
     if not enabled:
         Patches().wrap(Cache, "_index_key", _apart)
 
