@@ -88,9 +88,9 @@ class Recording:
         trace._owner = self
         return trace
 
-    def summary(self) -> "Summary":
-        """Analyse what has been recorded so far."""
-        return self.trace().summary()
+    def summary(self, *, within: str | None = None, skip_first: int = 0) -> "Summary":
+        """Analyse what has been recorded so far. The keywords are those of `Trace.summary`."""
+        return self.trace().summary(within=within, skip_first=skip_first)
 
 
 def record(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kprof.analysis import findings
+from kprof.analysis.narrowing import narrowing_of
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary import summarize
 from kprof.events import Event
@@ -46,8 +47,13 @@ class Trace:
         self._owner: object = None  # a recording whose temporary folder this is
         open_run(os.fsdecode(path))
 
-    def summary(self) -> Summary:
-        return Summary(summarize(open_run(str(self.path))))
+    def summary(self, *, within: str | None = None, skip_first: int = 0) -> Summary:
+        """Analyse the run, or only what ran `within` the region of that name.
+
+        `skip_first` leaves out the first calls of that region, or without one, of each row.
+        """
+        narrowing = narrowing_of(within, skip_first)
+        return Summary(summarize(open_run(str(self.path)), narrowing=narrowing))
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""

@@ -44,6 +44,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
     assert set(result.data) == {
         *("schema", "complete", "wall_ns", "untracked_ns", "paused_ns", "overhead_ns"),
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
+        *("narrowing", "repeats"),
     }
     assert set(result["meta"]) == {"command", "exit_status", "hosts", "versions", "processes"}
     assert result["meta"]["versions"]["kprof"] == kprof.__version__
@@ -52,6 +53,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
     assert {key for key, value in row.items() if value is None} == {
         *("bytes", "flops", "allocated_bytes", "device_ns", "cached", "idle_ns"),
         *("device_calls", "grid", "block", "shapes_vary", "src_space", "dst_space", "implicit"),
+        *("gb_per_s", "gflop_per_s"),
     }
     assert (result["schema"], result["marks"]) == (1, [{"name": "m", "count": 1}])
 

@@ -135,6 +135,13 @@ class Pairer:
             node[group] = self._tree.nodes(above, row[group])
 
 
+def pair_up(events: Batch) -> tuple[Column, Column, Column]:
+    """Return the places of each span's begin and its end, and whether it has that end."""
+    events, origin, level, _ = _by_track(events)
+    begins, ends, closed, _ = _match(events.kind == fmt.BEGIN, level)
+    return origin[begins], origin[ends], closed
+
+
 def _by_track(events: Batch) -> tuple[Batch, Column, Column, Column]:
     """Return the events grouped by track, where each came from, their levels, and the orphans."""
     origin = np.arange(len(events))

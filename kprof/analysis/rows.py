@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kprof.analysis.devices import HOST_SPACES
 from kprof.analysis.schema import Node, Row, ranked_ns
 from kprof.analysis.tally import grown, percentiles
 from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
@@ -25,6 +26,7 @@ def build_rows(
 
     edges, process_of, thread_ns = _threads_by_row(processes, count)
     idle_ns, device = totals.idle_ns.as_dict(), totals.device
+    declaring = {tag: counts.as_dict() for tag, counts in totals.declaring.items()}
 
     rows: list[Row] = []
     for (name, kind, space), row in totals.tree.rows.items():
@@ -74,10 +76,26 @@ def build_rows(
                 src_space=device.side(row, fmt.FIELD_SRC),
                 dst_space=device.side(row, fmt.FIELD_DST),
                 implicit=device.is_implicit(row) if kind == "copy" else None,
+                gb_per_s=None,
+                gflop_per_s=None,
             )
         )
+        new = rows[-1]
+        new["gb_per_s"] = _rate(new, new["bytes"], declaring[fmt.FIELD_BYTES].get(row, 0))
+        new["gflop_per_s"] = _rate(new, new["flops"], declaring[fmt.FIELD_FLOPS].get(row, 0))
     rows.sort(key=lambda row: (-ranked_ns(row), row["name"], row["kind"], row["space"]))
     return rows
+
+
+def _rate(row: Row, amount: int | None, declaring: int) -> float | None:
+    """Return billions a second, if the amount and the time are those of the same calls."""
+    if amount is None or row["unfinished"] or declaring < row["calls"]:
+        return None
+    if row["device_ns"] is not None:
+        time_ns = row["device_ns"] * (row["device_calls"] == row["calls"])
+    else:  # the host's time for work on a device is only that of queueing it
+        time_ns = row["total_ns"] * (row["space"] in HOST_SPACES)
+    return amount / time_ns if time_ns else None
 
 
 def _threads_by_row(

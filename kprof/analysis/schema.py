@@ -39,6 +39,8 @@ class Row(TypedDict):
     src_space: str | None
     dst_space: str | None
     implicit: bool | None
+    gb_per_s: float | None
+    gflop_per_s: float | None
 
 
 class Node(TypedDict):
@@ -106,6 +108,43 @@ class Meta(TypedDict):
     processes: list[ProcessFacts]
 
 
+class Narrowing(TypedDict):
+    within: str | None
+    skip_first: int
+
+
+class RepeatRow(TypedDict):
+    name: str
+    kind: str
+    space: str
+    calls: int
+    threads: int
+    total_ns: int
+    self_ns: int
+    min_ns: int | None
+    p50_ns: int | None
+    device_ns: int | None
+    device_calls: int | None
+
+
+class Peak(TypedDict):
+    space: str
+    peak_bytes: int
+
+
+class RepeatFigures(TypedDict):
+    number: int
+    shown: bool
+    complete: bool
+    exit_status: int | None
+    wall_ns: int
+    untracked_ns: int
+    reference_ns: int | None
+    reference_min_ns: int | None
+    memory: list[Peak]
+    rows: list[RepeatRow]
+
+
 class SummaryData(TypedDict):
     schema: int
     complete: bool
@@ -121,6 +160,8 @@ class SummaryData(TypedDict):
     marks: list[Mark]
     memory: list[Memory]
     findings: list[Finding]
+    narrowing: Narrowing | None
+    repeats: list[RepeatFigures]
 
 
 def ranked_ns(row: Row) -> int:

@@ -4,28 +4,54 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from kprof.analysis import advice, findings, memory_advice
+from kprof.analysis import advice, findings, memory_advice, repeats
 from kprof.analysis.memory import build_memory
+from kprof.analysis.narrowing import Part
 from kprof.analysis.process import Life, ProcessPass, span_costs
 from kprof.analysis.rows import build_rows, build_tree
-from kprof.analysis.schema import SCHEMA, Mark, Meta, ProcessFacts, SummaryData
+from kprof.analysis.schema import SCHEMA, Mark, Meta, Narrowing, ProcessFacts, SummaryData
 from kprof.analysis.totals import Totals
+from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import typed
 from kprof.tracefile.reader import Advance, Reader
-from kprof.tracefile.run import Run
+from kprof.tracefile.run import Run, open_run
 
 
-def summarize(run: Run, advance: Advance | None = None) -> SummaryData:
-    """Read every file once."""
+def summarize(
+    run: Run, advance: Advance | None = None, narrowing: Narrowing | None = None
+) -> SummaryData:
+    """Read every file once, those of the run's other repeats too."""
+    summary = _summarize_one(run, advance, narrowing, needs_part=True)
+    if run.series is None:
+        return summary
+    figures, problems = {}, []
+    for repeat in run.series.repeats:
+        try:
+            own = summary
+            if repeat is not run.series.shown:
+                own = _summarize_one(open_run(repeat.path), advance, narrowing, needs_part=False)
+            figures[repeat.number] = repeats.figures_of(own, repeat.number)
+        except TraceError as error:
+            problems.append(str(error))
+    return repeats.combine(run.series, summary, figures, problems)
+
+
+def _summarize_one(
+    run: Run, advance: Advance | None, narrowing: Narrowing | None, needs_part: bool
+) -> SummaryData:
     keep_freed_memory()
     totals, exits = Totals(), exit_times(run)
     lives: list[Life] = []
-    for process in run.processes:
-        reading = ProcessPass(Reader(process), totals)
+    part = Part(narrowing, run.processes) if narrowing else None
+    for index, process in enumerate(run.processes):
+        reading = ProcessPass(part.readers[index] if part else Reader(process), totals)
         for batch in reading.reader.batches(advance=advance):
             reading.add(batch)
-        lives.append(reading.finish(exits.get(process.path)))
-    return assemble(run, totals, lives)
+        life = reading.finish(exits.get(process.path))
+        lives.append(part.readers[index].whole(life, exits.get(process.path)) if part else life)
+    if part and needs_part:
+        part.check(run.path)
+    return assemble(run, totals, lives, part=part)
 
 
 def keep_freed_memory() -> None:
@@ -42,12 +68,19 @@ def exit_times(run: Run) -> dict[str, int | None]:
 
 
 def assemble(
-    run: Run, totals: Totals, lives: Sequence[Life], running: Collection[str] = ()
+    run: Run,
+    totals: Totals,
+    lives: Sequence[Life],
+    running: Collection[str] = (),
+    part: Part | None = None,
 ) -> SummaryData:
     """Use the totals up. The processes whose paths are in `running` are known to be alive."""
     launched = [(one.start_ns, one.end_ns) for one in run.launches if one.end_ns is not None]
     wall_ns = _length_of_union(launched + [_interval(life) for life in lives])
     accounted_ns, paused_ns = _accounted(lives)
+    untracked_ns = max(wall_ns - accounted_ns, 0)
+    if part:
+        wall_ns, untracked_ns, paused_ns = part.times(wall_ns, untracked_ns, paused_ns)
     losses = findings.losses_after_pass(run, lives, running)
     marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
     threads = [life.by_thread for life in lives]
@@ -57,7 +90,7 @@ def assemble(
         schema=SCHEMA,
         complete=not losses,
         wall_ns=wall_ns,
-        untracked_ns=max(wall_ns - accounted_ns, 0),
+        untracked_ns=untracked_ns,
         paused_ns=paused_ns,
         overhead_ns=int(totals.by_node["overhead_ns"].sum()) + totals.marks_ns
         if calibrated
@@ -70,6 +103,8 @@ def assemble(
         marks=[Mark(name=name, count=count) for name, count in marks],
         memory=build_memory((life.memory for life in lives), totals.tree),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
+        narrowing=part.narrowing if part else None,
+        repeats=[],
     )
     if any(process.header.meta.get("memory") is True for process in run.processes):
         for row in summary["rows"]:
@@ -77,6 +112,7 @@ def assemble(
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives, totals.tree)
+    summary["findings"] += part.findings() if part else []
     summary["findings"].sort(
         key=lambda found: ("error", "warning", "info").index(found["severity"])
     )

@@ -40,6 +40,7 @@ class Totals:
             fmt.FIELD_BYTES: Counter(),
             fmt.FIELD_FLOPS: Counter(),
         }
+        self.declaring = {tag: Tally() for tag in self.declared}  # how many spans did, by row
         self.allocated: Counter[int] = Counter()  # bytes, by row
         self.device = DeviceWork()
         self.idle_ns = Tally()  # by the row of a parallel loop
@@ -97,6 +98,7 @@ class Totals:
     def declare(self, tag: int, rows: Column, amounts: Column) -> None:
         """Add declared bytes or flops."""
         self.declared[tag].update(exact_sums(rows, amounts))
+        self.declaring[tag].add(rows, 1)
 
     def discount_workers(self, processes: Iterable[ByThread]) -> None:
         """Take out of each launcher's own time the spans of its busiest worker. Call it once."""

@@ -31,6 +31,13 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if share < 9.9995 else f"{share:.0%}"
 
 
+def rate(value: float, unit: str) -> str:
+    """Return three significant digits or more, always in one unit, so that rows compare."""
+    if value < 0.001:
+        return f"<0.001 {unit}"
+    return f"{value:#.3g} {unit}" if value < 99.95 else f"{value:,.0f} {unit}"
+
+
 def plural(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 

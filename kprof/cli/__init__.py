@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from kprof._version import __version__
-from kprof.cli import doctor, events, export, report, run, scale, view
+from kprof.cli import doctor, events, export, repeat, report, run, scale, view
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
@@ -32,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = parser.parse_args(argv)
         if options.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
+        if options.command in ("view", "events", "export"):  # which show one run
+            following = options.command == "view" or getattr(options, "follow", False)
+            options.trace = repeat.one_run(options.trace, following)
         status: int = _COMMANDS[options.command].execute(options)
         if sys.stdout:
             sys.stdout.flush()

@@ -93,7 +93,7 @@ def _belongs_to_a_trace(path: str) -> bool:
     if not (folder.is_manifest(name) or name.endswith((fmt.SUFFIX, ".log"))):
         return False
     try:
-        files, manifests, _ = folder.scan(parent)
+        files, manifests, _, _ = folder.scan(parent)
     except TraceError:
         return False
     if name.endswith(".log"):

@@ -5,13 +5,14 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
+from kprof.cli import narrowing
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, complain, positive
 from kprof.tracefile import folder
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.analysis.schema import SummaryData
+    from kprof.analysis.schema import Narrowing, SummaryData
 
 _FORMATS = ("text", "json", "csv")
 
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     parser.add_argument("--top", type=positive, metavar="N", help="rows in each table of the text")
+    narrowing.add_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -34,7 +36,7 @@ def execute(options: argparse.Namespace) -> int:
     if form not in _FORMATS:
         raise UsageError(f"no format goes with .{ending}; add --format text, json or csv")
 
-    summary = read_summary(options.trace)
+    summary = read_summary(options.trace, narrowing.of(options))
     if path is None:
         _write(summary, form, tolerant(sys.stdout), options.top)
     else:
@@ -50,14 +52,15 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def read_summary(trace: str) -> "SummaryData":
+def read_summary(trace: str, part: "Narrowing | None" = None) -> "SummaryData":
     run = open_run(trace)
     # The analysis uses no BLAS, and starting its threads is a good part of NumPy's import time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kprof.analysis.summary import summarize
 
-    with progress_bar(sum(process.header.size for process in run.processes)) as advance:
-        return summarize(run, advance)
+    size = sum(process.header.size for process in run.processes)
+    with progress_bar(size * (len(run.series.repeats) if run.series else 1)) as advance:
+        return summarize(run, advance, part)
 
 
 def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -> None:

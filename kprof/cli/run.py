@@ -9,10 +9,10 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, launch, tools
+from kprof.cli import child, launch, repeat, tools
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
-from kprof.cli.usage import complain
+from kprof.cli.usage import complain, positive
 from kprof.tracefile import folder, origin
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.run import open_run
@@ -27,17 +27,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="TRACE", help="the trace folder (default: a new NAME.kprof)")
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
     add("--live", action="store_true", help="watch it in the terminal viewer as it runs")
+    add("--repeat", type=positive, default=1, metavar="N", help="run it N times, for kprof diff")
     tools.add_argument(parser)
     launch.add_program_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     command, name = launch.command_of(options)
+    repeat.check(options)
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
     claim = folder.Claim(path, options.force, "add --force to replace it")
-    with _companion(options.live, claim, path) as companion:
-        status = launch.record(command, claim, options, variables, companion)
+    if options.repeat > 1:
+        status = repeat.record(command, claim, options, variables)
+    else:
+        with _companion(options.live, claim, path) as companion:
+            status = launch.record(command, claim, options, variables, companion)
 
     # From here on, nothing may take the place of the program's own status.
     try:
@@ -87,6 +92,7 @@ def _report(claim: folder.Claim, path: str, keep_if_empty: bool) -> None:
     keep = keep_if_empty or not _is_empty(summary)
     if not keep:
         with contextlib.suppress(OSError):
+            folder.remove_repeats(folder.scan(claim.folder))
             for file in folder.scan(claim.folder).files:
                 os.unlink(file)
         claim.release()

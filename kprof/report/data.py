@@ -13,6 +13,8 @@ _ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")
 _RUN_COLUMNS = ["wall_ns", "complete", "dropped_events"]
 _RUN_PLACE = _ROW_COLUMNS.index("device_ns") + 1  # fixed: columns never move, new ones go last
 _COLUMNS = _ROW_COLUMNS[:_RUN_PLACE] + _RUN_COLUMNS + _ROW_COLUMNS[_RUN_PLACE:]
+_SCOPE_PLACE = _COLUMNS.index("gflop_per_s") + 1
+_COLUMNS[_SCOPE_PLACE:_SCOPE_PLACE] = ["within", "skip_first", "repeat", "repeats"]
 
 
 def write_json(summary: Mapping[str, object], output: TextIO) -> None:
@@ -32,6 +34,9 @@ def write_csv(summary: SummaryData, output: TextIO) -> None:
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(_COLUMNS)
     run = {key: dict(summary)[key] for key in _RUN_COLUMNS}
+    run |= summary["narrowing"] or {"within": None, "skip_first": 0}
+    run["repeat"] = next((one["number"] for one in summary["repeats"] if one["shown"]), 1)
+    run["repeats"] = len(summary["repeats"]) or 1
     for row in summary["rows"]:
         cells = run | dict(row)
         writer.writerow([_cell(cells[key]) for key in _COLUMNS])

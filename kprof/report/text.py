@@ -14,6 +14,8 @@ from kprof.analysis.schema import (
 )
 from kprof.report.canvas import Canvas
 from kprof.report.memory import draw_memory
+from kprof.report.rates import rate_notes
+from kprof.report.repeats import draw_spread, scope_sentences
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
 from kprof.report.words import (
@@ -60,6 +62,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
+    draw_spread(summary, canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)
     _marks(summary, canvas, top or TOP_OTHERS)
     _findings(summary["findings"], canvas, top or TOP_OTHERS)
@@ -82,6 +85,8 @@ def _heading(summary: SummaryData, canvas: Canvas) -> None:
     if summary["dropped_events"]:
         facts.append(f"{summary['dropped_events']:,} events dropped")
     canvas.paragraph(", ".join(facts))
+    for sentence in scope_sentences(summary):
+        canvas.paragraph(sentence, "cyan")
     if not summary["complete"]:
         canvas.add(("This trace is incomplete: see the findings.", "bold red"))
 
@@ -100,12 +105,9 @@ def _overview(summary: SummaryData, canvas: Canvas) -> None:
     if summary["paused_ns"]:
         table.row("(paused)", "", summary["paused_ns"], colour="dim")
     has_workers = any(process["worker"] for process in summary["meta"]["processes"])
-    table.row(
-        "(untracked, main process)" if has_workers else "(untracked)",
-        "",
-        summary["untracked_ns"],
-        colour="dim",
-    )
+    if not summary["narrowing"] or summary["narrowing"]["within"] is None:
+        name = "(untracked, main process)" if has_workers else "(untracked)"
+        table.row(name, "", summary["untracked_ns"], colour="dim")
 
     if any(row["device_ns"] is not None for row in summary["rows"]):
         table.note("These are the host's times; the device's are below.")
@@ -119,7 +121,7 @@ def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], s
         colour = COLOURS.get(row["kind"], "")
         calls = calls_text(row["calls"], row["unfinished"])
         table.row(row["name"], calls, ranked_ns(row), units.duration(mean_ns(row)), colour)
-        for note in filter(None, (notes(row), _device_notes(row))):
+        for note in filter(None, (notes(row), _device_notes(row), rate_notes(row))):
             table.note(note)
     if rest := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in rest))

@@ -17,6 +17,7 @@ from kprof.tracefile.origin import rank_and_size
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json)\.new")
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
+_REPEAT = re.compile(r"repeat-([1-9][0-9]{0,8})")
 _MAX_MANIFEST_BYTES = 1 << 24
 
 
@@ -24,6 +25,7 @@ class Contents(NamedTuple):
     files: list[str]  # the paths of the processes' files
     manifests: dict[str, dict[str, Any]]
     others: list[str]  # the names of whatever is not kprof's, hidden files aside
+    repeats: dict[int, str]  # the paths of the folders of repeats, by number
 
 
 def scan(folder: str) -> Contents:
@@ -31,12 +33,14 @@ def scan(folder: str) -> Contents:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise TraceError(f"cannot read {folder}: {error.strerror}") from None
-    contents = Contents([], {}, [])
+    contents = Contents([], {}, [], {})
     for name in names:
         path = os.path.join(folder, name)
         if name.startswith(".") or _DRAFT.fullmatch(name):
             continue
-        if not os.path.isfile(path):
+        if (repeat := _REPEAT.fullmatch(name)) and os.path.isdir(path) and not os.path.islink(path):
+            contents.repeats[int(repeat[1])] = path
+        elif not os.path.isfile(path):
             contents.others.append(name)
         elif is_manifest(name) and (manifest := _read_manifest(path)):
             contents.manifests[path] = manifest
@@ -44,7 +48,10 @@ def scan(folder: str) -> Contents:
             contents.files.append(path)
         else:
             contents.others.append(name)
-    return contents
+    if not any("repeats" in manifest for manifest in contents.manifests.values()):
+        contents.others.extend(map(os.path.basename, contents.repeats.values()))
+        contents.repeats.clear()
+    return contents._replace(repeats=dict(sorted(contents.repeats.items())))
 
 
 def is_manifest(name: str) -> bool:
@@ -94,14 +101,17 @@ class Claim:
         contents = prepare(folder)
         claims = {path: _claim_of(path) for path in contents.files}
         claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
-        earlier = [path for path, rank in claims.items() if not self._is_peer(rank, size)]
+        earlier = [
+            path
+            for path, rank in claims.items()
+            if contents.repeats or not self._is_peer(rank, size)
+        ]
         if earlier and not force:
             raise taken
-        outputs = (output_of(path, contents.manifests.get(path, {})) for path in earlier)
         try:
-            for path in [*filter(None, outputs), *earlier]:
-                with contextlib.suppress(FileNotFoundError):  # another rank was quicker
-                    os.unlink(path)  # never truncate: its writer may still have it mapped
+            if force:
+                remove_repeats(contents)
+            _remove(earlier, contents)
             if os.path.lexists(self._path):
                 raise FileExistsError
             self._store()
@@ -148,6 +158,23 @@ class Claim:
             except BaseException:
                 os.unlink(draft)
                 raise
+
+
+def remove_repeats(contents: Contents) -> None:
+    """Remove what kprof wrote in each repeat's folder, and the folder if that was all."""
+    for path in contents.repeats.values():
+        with contextlib.suppress(TraceError):  # another rank was quicker
+            own = scan(path)
+            _remove([*filter(has_magic, own.files), *own.manifests], own)
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
+
+
+def _remove(paths: list[str], contents: Contents) -> None:
+    outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
+    for path in [*filter(None, outputs), *paths]:
+        with contextlib.suppress(FileNotFoundError):  # another rank was quicker
+            os.unlink(path)  # never truncate: its writer may still have it mapped
 
 
 def _read_manifest(path: str) -> dict[str, Any] | None:

@@ -12,8 +12,8 @@ _PATIENCE_SECONDS = 2.0  # for a launcher to note that its program has started, 
 
 class Follower:
     def __init__(self, path: str) -> None:
-        self.path = path
         self.run = open_run(path)
+        self.path = self.run.path  # of several repeats, stay with this one
         #: The paths of the files that may still grow.
         self.growing: set[str] = set()
         #: Whether the program has ended. Workers may linger after it.

@@ -7,6 +7,7 @@ from kprof.tracefile import folder
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, Header, NewerFormatError, read_header, typed
+from kprof.tracefile.series import Series, read_series
 
 
 class Process(NamedTuple):
@@ -52,20 +53,26 @@ class Run(NamedTuple):
     processes: list[Process]  # in the order that they started
     launches: list[Launch]
     problems: list[str]
+    path: str = ""  # of the folder or file that was read
+    series: Series | None = None  # if it is one of several repeats, and stands for them
 
 
 def open_run(path: str) -> Run:
-    """Read the headers in a trace folder, or of one process's file."""
+    """Read the headers in a trace folder, or of one process's file. Of repeats, open one."""
     if os.path.isdir(path):
         contents = folder.scan(path)
     elif os.path.isfile(path):
-        contents = folder.Contents([path], {}, [])
+        contents = folder.Contents([path], {}, [], {})
     elif os.path.exists(path):
         raise TraceError(f"{path} is not a file or a folder; pass one written by `kprof run -o`")
     else:
         raise TraceError(f"{path} does not exist; record it with `kprof run -o {path} script.py`")
     for name, manifest in contents.manifests.items():
         folder.check_version(name, manifest)
+    if series := read_series(contents):
+        run = open_run(series.shown.path)
+        strays = [f"{name} is of no repeat, and is left out" for name in contents.files]
+        return run._replace(problems=run.problems + strays, series=series)
     if not contents.files and not contents.manifests:
         state = "holds no kprof trace" if contents.others else "is empty"
         raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
@@ -85,7 +92,7 @@ def open_run(path: str) -> Run:
         for name, header in ordered
     ]
     launches = (_launch(name, manifest, clocks) for name, manifest in contents.manifests.items())
-    return Run(_within_recordings(processes), [launch for launch in launches if launch], problems)
+    return Run(_within_recordings(processes), list(filter(None, launches)), problems, path)
 
 
 def _within_recordings(processes: list[Process]) -> list[Process]:

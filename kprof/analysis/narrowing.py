@@ -1,0 +1,212 @@
+"""Reading only a part of a run. The analysis is the usual one, of the records that are kept."""
+
+import difflib
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from kprof.analysis.coverage import Coverage
+from kprof.analysis.devices import HOST_SPACES
+from kprof.analysis.process import Life, ending_of
+from kprof.analysis.schema import Finding, Narrowing
+from kprof.analysis.selection import Places, Selection, holds_spans
+from kprof.analysis.stretches import Stretches, length_of_union
+from kprof.analysis.units import plural
+from kprof.events import space_name
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, concatenate
+from kprof.tracefile.errors import TraceError
+from kprof.tracefile.reader import Advance, Reader
+from kprof.tracefile.run import Process
+
+
+class EmptyPartError(TraceError, ValueError):
+    """The trace has no such part."""
+
+
+def narrowing_of(within: str | None, skip_first: int) -> Narrowing | None:
+    if within is not None and not isinstance(within, str):
+        raise TypeError(f"within must be a region's name, not {within!r}")
+    if isinstance(skip_first, bool) or not isinstance(skip_first, int | np.integer):
+        raise TypeError(f"skip_first must be a number of calls, not {skip_first!r}")
+    if skip_first < 0:
+        raise ValueError(f"skip_first must be 0 or more, not {skip_first}")
+    if within is None and not skip_first:
+        return None
+    return Narrowing(within=within, skip_first=int(skip_first))
+
+
+class PartReader(Reader):
+    """Yields the records of the part, as if nothing else had been recorded."""
+
+    def __init__(self, process: Process, narrowing: Narrowing, alone: bool) -> None:
+        super().__init__(process, with_ids=True)
+        self._by_name = narrowing["within"] is not None
+        self.selection = Selection(narrowing)
+        self._all_labels, self.labels = self.labels, self.selection.labels
+        self._labels_seen = 0
+        header = process.header
+        self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self.kept = Stretches(process.shift_ns, not alone)
+        self.covered = Stretches(process.shift_ns, not (alone or self._by_name))
+        self.beside = 0  # spans that began on other tracks while the part ran
+        self._depth = 0
+        self._sections: set[int] = set()  # the kept ones that are running
+        self._device_labels: list[int] = []
+        self._launches: set[int] = set()  # the kept ones that await their device times
+        self._copies: defaultdict[int, deque[bool]] = defaultdict(deque)
+
+    def batches(
+        self, size: int | None = None, advance: Advance | None = None, growing: bool = False
+    ) -> Iterator[Batch]:
+        for batch in super().batches(size, advance, growing):
+            self._learn_labels()
+            places = self.selection.place(batch)
+            keep = self._keep(batch, places)
+            if PARENT in batch.fields:
+                batch.fields[PARENT] = places.paths
+            # A record with no effect ends the batch, to say how far the file goes.
+            last = Batch(np.array([fmt.RESUME]), batch.time[-1:], batch.context[-1:], {})
+            yield concatenate([batch[keep], last])
+
+    def whole(self, life: Life, exit_ns: int | None) -> Life:
+        """Finish, and put back what the pass could not see of the process as a whole."""
+        coverage = self._coverage
+        ending = ending_of(self, self.selection.open, coverage.last_ns, exit_ns)
+        for follower in (coverage, self.kept, self.covered):
+            follower.finish(ending.seen_ns)
+        return life._replace(
+            covered_ns=coverage.covered_ns,
+            paused_ns=coverage.paused_ns,
+            interrupted=ending.interrupted,
+        )
+
+    def _keep(self, batch: Batch, places: Places) -> Column:
+        kinds, steps, kept_steps = batch.kind, places.steps, places.kept_steps
+        keep: Column = places.inside.copy()
+        starts, stops = kinds == fmt.SECTION_START, kinds == fmt.SECTION_STOP
+        if self._by_name:
+            keep[starts] = False  # a stop says when it started
+            keep[stops] &= batch.field(fmt.FIELD_STARTED)[stops] >= places.since_ns[stops]
+            depth = kept_steps.cumsum() + self._depth
+            self.beside += int(((depth > 0) & (steps > 0) & ~keep).sum())
+            self._depth = int(depth[-1])
+        else:
+            keep |= places.loose & (kinds > fmt.END)
+            loops = ((kinds == fmt.LOOP_END) | (kinds == fmt.LOOP_WORKER)) & places.loose
+            is_launch = kinds[loops] == fmt.LOOP_END
+            keep[loops] = self.selection.past_the_first(batch.label[loops], is_launch)
+            late = self.selection.past_the_first(batch.label[starts], starts[starts])
+            keep[starts] = places.inside[starts] | late
+            switches = starts | stops
+            keep[switches] = self._follow_sections(batch[switches], keep[switches])
+            steps = steps + starts - stops
+            kept_steps = kept_steps + (starts & keep) - (stops & keep)
+        # These have no effect on a block that was not kept.
+        keep |= (kinds == fmt.DEALLOCATE) | (kinds == fmt.RENAME)
+        self._follow_launches(batch, keep)
+        self.kept.add(kept_steps, batch.time)
+        self.covered.add(steps, batch.time)
+        self._coverage.add(kinds * ((kinds != fmt.END) | (steps < 0)), batch.time)
+        return keep
+
+    def _follow_sections(self, switches: Batch, keep: Column) -> Column:
+        """Keep a stop if its start was kept."""
+        columns = (switches.kind, switches.field(fmt.FIELD_SECTION))
+        for index, (kind, section) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
+            if kind == fmt.SECTION_STOP:
+                keep[index] = section in self._sections
+                self._sections.discard(section)
+            elif keep[index]:
+                self._sections.add(section)
+        return keep
+
+    def _follow_launches(self, batch: Batch, keep: Column) -> None:
+        """Keep a device time, which can come much later, if its launch was kept."""
+        kinds, labels = batch.kind, batch.label
+        begins = (kinds == fmt.BEGIN) & np.isin(labels, self._device_labels)
+        numbered = batch.flags & fmt.BEGIN_NUMBERED > 0
+        self._launches.update(batch.field(EVENT_ID)[begins & numbered & keep].tolist())
+        for index in np.flatnonzero(begins & ~numbered).tolist():
+            self._copies[int(labels[index])].append(bool(keep[index]))
+        launches = batch.field(fmt.FIELD_LAUNCH)
+        for index in np.flatnonzero(kinds == fmt.DEVICE_TIME).tolist():
+            if (launch := int(launches[index])) > 0:
+                keep[index] = launch in self._launches
+                self._launches.discard(launch)
+            else:  # copies have no ids, but a stream finishes them in order
+                waiting = self._copies[int(labels[index])]
+                keep[index] = bool(waiting) and waiting.popleft()
+
+    def _learn_labels(self) -> None:
+        count = len(self._all_labels) - self._labels_seen
+        new = list(itertools.islice(reversed(self._all_labels.items()), count))[::-1]
+        self._labels_seen += count
+        self.selection.learn(dict(new))
+        self._device_labels += [
+            label_id
+            for label_id, label in new
+            if holds_spans(label) and space_name(label.dev_id) not in HOST_SPACES
+        ]
+
+
+class Part:
+    """A part of a run, over all of its processes."""
+
+    def __init__(self, narrowing: Narrowing, processes: Sequence[Process]) -> None:
+        self.narrowing = narrowing
+        self.readers = [PartReader(one, narrowing, len(processes) == 1) for one in processes]
+
+    def times(self, wall_ns: int, untracked_ns: int, paused_ns: int) -> tuple[int, int, int]:
+        """Take the whole run's times, and return the part's."""
+        kept_ns = length_of_union([reader.kept for reader in self.readers])
+        if self.narrowing["within"] is not None:
+            return kept_ns, 0, 0
+        outside_ns = max(wall_ns - length_of_union([one.covered for one in self.readers]), 0)
+        return kept_ns + outside_ns, min(untracked_ns, outside_ns), min(paused_ns, outside_ns)
+
+    def findings(self) -> list[Finding]:
+        name, count = self.narrowing["within"], sum(reader.beside for reader in self.readers)
+        if name is None or not count:
+            return []
+        message = (
+            f'{plural(count, "span")} began on other threads or tasks while "{name}" was open, '
+            "and are left out. If they are its work, open a region of that name there too."
+        )
+        data = {"count": count}
+        return [Finding(code="left-out", severity="info", name=name, message=message, data=data)]
+
+    def check(self, where: str) -> None:
+        """Raise an error if nothing was chosen."""
+        name, skip = self.narrowing["within"], self.narrowing["skip_first"]
+        most = max((int(reader.selection.calls.max()) for reader in self.readers), default=0)
+        calls = plural(most, "call") + " in a process" * (len(self.readers) > 1)
+        if most > skip:
+            return
+        if name is None:
+            raise EmptyPartError(f"no row of {where} has more than {calls}; skip fewer than that")
+        if most:
+            raise EmptyPartError(
+                f'"{name}" has only {calls} in {where}, so skipping {skip:,} leaves nothing; '
+                "skip fewer, or name the region that repeats"
+            )
+        labels = [label for reader in self.readers for label in reader.labels.values()]
+        kinds = {label.category for label in labels if label.name == name}
+        if kinds & {fmt.SECTION, fmt.LOOP}:
+            kind = "section" if fmt.SECTION in kinds else "parallel loop"
+            raise EmptyPartError(f'"{name}" is a {kind}, so nothing is inside it; name a region')
+        names = {label.name for label in labels if holds_spans(label)} - {name}
+        hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
+        raise EmptyPartError(f'{where} has no region or kernel named "{name}"; {hint}')
+
+
+def nearest(name: str, names: set[str]) -> str:
+    """Return the most similar name. People often leave out a function's module."""
+
+    def likeness(other: str) -> float:
+        forms = (other.lower(), other.lower().rpartition(".")[2])
+        return max(difflib.SequenceMatcher(None, name.lower(), form).ratio() for form in forms)
+
+    return max(sorted(names), key=likeness)
