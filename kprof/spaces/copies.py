@@ -26,9 +26,7 @@ def deep_copy(dst: Any, src: Any, space: Space | None = None) -> None:
     copy(target, source, None if space is None else checked_space(space), caller_site())
 
 
-def copy(
-    dst: View, src: Any, space: Space | None, site: tuple[str, int], implicit: bool = False
-) -> None:
+def copy(dst: View, src: Any, space: Space | None, site: tuple[str, int]) -> None:
     """`src` is a view or a scalar. `site` is the user's file and line."""
     src = _checked(dst, src, space)
     views = [dst, src] if isinstance(src, View) else [dst]
@@ -43,7 +41,7 @@ def copy(
     source = src._block() if len(views) > 1 else AllocDescriptor(to.space, "Scalar", 0, to.size)
     runner = space or (devices[0] if devices else _SERIAL)
     name = f"{source.name} -> {to.name}"
-    manager = details.copying(name, to, source, runner.dev_id, *site, implicit)
+    manager = details.copying(name, to, source, runner.dev_id, *site)
     if devices:
         from kprof.spaces.gpu import transfers
 

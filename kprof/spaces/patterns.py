@@ -1,25 +1,25 @@
 """The parallel patterns, and the path that a repeated launch takes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
-from numba._dispatcher import compute_fingerprint
 from numpy.typing import DTypeLike
 
-from kprof.spaces.arguments import LIMIT, bounds_of
+from kprof.core.annotations import checked_name
+from kprof.spaces.arguments import bounds_of
 from kprof.spaces.base import Space
 from kprof.spaces.cpu import teams
-from kprof.spaces.host import DEFAULT
+from kprof.spaces.errors import CompileError
 from kprof.spaces.operations import Job, checked_op
-from kprof.spaces.plans import Request, plans
-from kprof.spaces.view import View
+from kprof.spaces.plans import Request
+from kprof.spaces.shortcuts import MISS, add, known
 
 Extent = SupportsIndex | range | Sequence[SupportsIndex | range]
 Op = Literal["sum", "product", "prod", "min", "max"]
 
-_FOR = Job("for")
-_MOST_SHORTCUTS = 256  # for one plan: a kernel's name can be new at each launch
+_FOR = ("for",)
 
 
 def parallel_for(
@@ -73,60 +73,21 @@ def parallel_scan(
     return _launch(job, name, extent, body, outputs + args, space)
 
 
-def _launch(
-    job: tuple[Any, ...], name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any
-) -> Any:
-    """Every line here is paid at each launch. Whatever is unusual or wrong is left to `Request`."""
-    bounds = (
-        (0, extent, 1) if type(extent) is int and 0 <= extent < LIMIT else bounds_of(name, extent)
-    )
-    call = None
-    try:
-        for plan in plans[id(body.__code__)]:
-            data = plan.read(body)
-            if data is None:
-                continue
-            values, where = [], space
-            for value in given + data:
-                if type(value) is View:
-                    if space is None and (chosen := value._chosen) is not where and chosen:
-                        if where is not None and where.dev_id != chosen.dev_id:
-                            raise LookupError
-                        where = chosen
-                    value = value._on_host
-                values.append(value)
-            dev_id = (where or DEFAULT).dev_id
-            key = (name, job, dev_id, len(bounds), compute_fingerprint(tuple(values)))
-            if call := plan.shortcuts.get(key):
-                break
-    except Exception:
-        pass
-    if call is None:
-        return _launch_slowly(job, name, bounds, body, given, space)
-    return call(*bounds, *values)
-
-
-def _launch_slowly(
-    job: tuple[Any, ...], name: str, bounds: Any, body: Any, given: tuple[Any, ...], space: Any
-) -> Any:
+def _launch(job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any) -> Any:
+    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
+        if (result := shortcut(job, name, extent, body, given, space)) is not MISS:
+            return result
+    bounds = bounds_of(checked_name(f"parallel_{job[0]}", name), extent)
     request = Request(_checked(Job(*job)), name, len(bounds) // 3, body, given, space)
-    plan, space, values, call = request.prepare()
-    if space._device is None and all(map(_has_exact_fingerprint, values)):
-        try:
-            key = (name, job, space.dev_id, len(bounds), compute_fingerprint(tuple(values)))
-            if len(plan.shortcuts) >= _MOST_SHORTCUTS:
-                plan.shortcuts.clear()
-            plan.shortcuts[key] = call
-        except (NotImplementedError, TypeError, ValueError):  # as for a typed list, or op=[...]
-            pass
-    return call(*bounds, *values)
-
-
-def _has_exact_fingerprint(value: Any) -> bool:
-    """numba gives every Python int the same fingerprint, but a very large one another type."""
-    if isinstance(value, tuple):
-        return all(map(_has_exact_fingerprint, value))
-    return not isinstance(value, int) or value.bit_length() < 64
+    try:
+        ready = request.prepare()
+    except CompileError as error:
+        raise error.with_traceback(None)  # noqa: B904  (kprof's own frames would only hide it)
+    bind = functools.partial(ready.kernel.bound, ready.space, request.site)
+    steady = not any(isinstance(option, list) for option in job)
+    if steady and ready.space._device is None and getattr(body, "__code__", None) is request.code:
+        add(request.code, job, extent, ready.raw, len(given), space, ready.plan.read, bind)
+    return bind(name)(*bounds, *ready.values)
 
 
 def _checked(job: Job) -> Job:
@@ -141,10 +102,4 @@ def _checked(job: Job) -> Job:
     return job._replace(op=checked_op(job.op), dtype=dtype, inclusive=bool(job.inclusive))
 
 
-def _forget_shortcuts() -> None:
-    for each in plans.values():
-        for plan in each:
-            plan.shortcuts.clear()
-
-
-teams.after_fork(_forget_shortcuts)
+teams.after_fork(known.clear)

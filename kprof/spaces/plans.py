@@ -2,19 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from kprof.core.annotations import checked_name
 from kprof.core.naming import default_name
 from kprof.core.wrapping import annotated_parts
 from kprof.integrations.numba.compilation import compiling
-from kprof.spaces import arguments
+from kprof.spaces import arguments, shortcuts
 from kprof.spaces.base import Space
 from kprof.spaces.bodies import values as kinds
 from kprof.spaces.bodies.captures import Captures
@@ -29,19 +28,24 @@ MOST_BODIES = 512
 MOST_PLANS = 32  # for one body, such as one for each helper that it is given
 MOST_KERNELS = 64  # for one plan
 
-Call = Callable[..., Any]
-
 
 class Plan:
     """One body with one set of helpers and constants."""
-
-    __slots__ = ("captures", "code", "kernels", "read", "shortcuts")
 
     def __init__(self, code: CodeType, captures: Captures) -> None:
         self.code = code  # its id is the key, so it must stay alive
         self.captures, self.read = captures, captures.read
         self.kernels: dict[Any, Any] = {}
-        self.shortcuts: dict[Any, Call] = {}
+
+
+class Ready(NamedTuple):
+    """A launch whose kernel is compiled."""
+
+    plan: Plan
+    kernel: Any
+    space: Space
+    raw: list[Any]  # the outputs, the arguments and the captured data
+    values: list[Any]  # the same, as the kernel takes them
 
 
 #: By the id of the body's code, which a lambda in a loop keeps. The newest plan is first.
@@ -54,7 +58,7 @@ class Request:
     def __init__(
         self, job: Job, name: str, rank: int, body: Any, given: tuple[Any, ...], space: Any
     ) -> None:
-        self.job, self.name, self.rank = job, checked_name(f"parallel_{job.kind}", name), rank
+        self.job, self.name, self.rank = job, name, rank
         self.body, self.given, self.asked = body, given, space
         self.count = rank + len(given) - job.outputs
         self.code = _code_of(name, body)
@@ -65,16 +69,14 @@ class Request:
                     f"kernel {name!r}: results go to a View or an array, not {output!r}"
                 )
 
-    def prepare(self) -> tuple[Plan, Space, list[Any], Call]:
-        """Return a function of the bounds and the values, with those values and where it runs."""
+    def prepare(self) -> Ready:
         found = self._find()
         if found is None:
             with compiling(self.name, *self.site) as count_it, global_compiler_lock:
                 if (found := self._find()) is None:  # else another thread has just compiled it
                     count_it()
                     found = self._compile()
-        plan, space, values, kernel = found
-        return plan, space, values, kernel.bound(self.name, space, self.site)
+        return found
 
     def _known_plans(self) -> Any:
         for plan in plans.get(id(self.code), ()):
@@ -82,11 +84,11 @@ class Request:
                 if plan.captures.count == self.count and (data := plan.read(self.body)) is not None:
                     yield plan, data
 
-    def _find(self) -> tuple[Plan, Space, list[Any], Any] | None:
+    def _find(self) -> Ready | None:
         for plan, data in list(self._known_plans()):
             space, values, key = self._place(plan, data)
             if kernel := plan.kernels.get(key):
-                return plan, space, values, kernel
+                return Ready(plan, kernel, space, [*self.given, *data], values)
         return None
 
     def _place(self, plan: Plan, data: Sequence[Any]) -> tuple[Space, list[Any], Any]:
@@ -108,7 +110,7 @@ class Request:
             raise ValueError(f"kernel {self.name!r}: out is read-only")
         return space, values, (self.job, self.rank, backend.place_of(space), tuple(types))
 
-    def _compile(self) -> tuple[Plan, Space, list[Any], Any]:
+    def _compile(self) -> Ready:
         cpu_target.typing_context.refresh()  # so that numba knows which functions it implements
         plan = next((plan for plan, _ in self._known_plans()), None) or self._new_plan(False)
         try:
@@ -125,12 +127,15 @@ class Request:
         except Unsupported as error:
             raise self._error(error, set()) from None
 
-    def _compile_plan(self, plan: Plan) -> tuple[Plan, Space, list[Any], Any]:
+    def _compile_plan(self, plan: Plan) -> Ready:
         data = plan.read(self.body)
         if data is None:
             problem = "it captures something that is different each time it is read"
             raise self._error(Unsupported(problem), set())
         space, values, key = self._place(plan, data)
+        if self.job.kind == "scan":  # the compiler would explain a wrong rank badly
+            outputs = values[: self.job.outputs]
+            arguments.check_outputs(self.name, self.job, 1, (0, 0, 1) * self.rank, outputs)
         ranks = tuple(value.ndim for value in values[: self.job.outputs])
         shape = Shape(self.job, self.rank, self.count - self.rank, len(data), ranks)
         try:
@@ -146,7 +151,9 @@ class Request:
         _store(plan.kernels, key, kernel, MOST_KERNELS)
         others = [other for other in plans.get(id(self.code), ()) if other is not plan]
         _store(plans, id(self.code), (plan, *others)[:MOST_PLANS], MOST_BODIES)
-        return plan, space, values, kernel
+        for gone in shortcuts.known.keys() - plans.keys():
+            shortcuts.known.pop(gone, None)
+        return Ready(plan, kernel, space, [*self.given, *data], values)
 
     def _error(self, error: Exception, files: set[str]) -> CompileError:
         return compile_error(error, self.name, default_name(self.body), self.site, files)

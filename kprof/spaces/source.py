@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from kprof.spaces.errors import Unsupported
 from kprof.spaces.operations import Component, Job
 
 _CASTS = {name: getattr(np, name) for name in (np.dtype(code).name for code in "bBhHiIqQfdFD")}
@@ -59,6 +60,8 @@ class Shape(NamedTuple):
         skipped = self.job.kind == "scan"
         names, ranks = self.outputs[skipped:], self.output_ranks[skipped:]
         if len(names) == 1 and count > 1:
+            if ranks[0] != 1:
+                raise Unsupported(f"out must be a tuple of {count}, or have shape ({count},)")
             return [f"{names[0]}[{k}]" for k in range(count)]
         return [f"{name}[{(0,) * rank}]" for name, rank in zip(names, ranks, strict=True)]
 

@@ -1,24 +1,18 @@
 """Labelled arrays on any space."""
 
 import contextlib
-import math
 import sys
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kprof.core import details
 from kprof.core.annotations import caller_site
-from kprof.events import AllocDescriptor
 from kprof.spaces import layouts
-from kprof.spaces.base import Space, checked_space, memory_of
+from kprof.spaces.base import Space, memory_of
 from kprof.spaces.cuda import Cuda
-from kprof.spaces.host import DEFAULT
-
-_ELSEWHERE = object()
+from kprof.spaces.storage import ELSEWHERE, Storage
 
 
 def is_device_array(value: object) -> bool:
@@ -27,23 +21,13 @@ def is_device_array(value: object) -> bool:
     return marked and not isinstance(value, View)
 
 
-class View:
+class View(Storage):
     """A labelled array of zeros on a space. `layout` is "C", "F", or the axes, slowest first.
 
     With `allocate=False` it has a shape but no storage.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_array",
-        "_chosen",
-        "_dtype",
-        "_label",
-        "_on_host",
-        "_order",
-        "_shape",
-        "_space",
-    )
+    __slots__ = ()
 
     def __init__(
         self,
@@ -59,42 +43,15 @@ class View:
         if allocate:
             self._allocate(zeroed=True)
 
-    def _describe(self, label: str, shape: Any, dtype: Any, space: Any, layout: Any) -> None:
-        if not isinstance(label, str):
-            raise TypeError(f"a View needs a str for its label first, not a {type(label).__name__}")
-        self._label = label
-        self._dtype: np.dtype[Any] = np.dtype(dtype)
-        self._shape = layouts.checked_shape(label, shape)
-        self._order = layouts.checked_order(label, layout, len(self._shape))
-        self._chosen = None if space is None else checked_space(space)  # if so, launches follow it
-        self._space = self._chosen or DEFAULT
-        self._array: Any = None
-        self._on_host: Any = _ELSEWHERE
-        sizes_fit = self._space._device is None or self._dtype.itemsize in (1, 2, 4, 8, 16)
-        if self._dtype.hasobject or self._dtype.shape or not self._dtype.itemsize or not sizes_fit:
-            raise TypeError(f"view {label!r}: {self._space!r} cannot hold dtype {self._dtype}")
-
-    def _allocate(self, zeroed: bool) -> None:
-        owner: Any
-        if isinstance(self._space, Cuda):
-            from kprof.spaces.gpu import memory
-
-            self._array, owner = memory.allocate(self._space._stream, self, zeroed)
-        else:
-            sizes = [self._shape[axis] for axis in self._order]
-            owner = (np.zeros if zeroed else np.empty)(sizes, self._dtype)
-            self._array = self._on_host = owner.transpose(np.argsort(self._order))
-        block = self._block()
-        # On the storage, which a slice of `array` can keep alive for longer than the view.
-        weakref.finalize(owner, details.deallocated, block, details.allocated(block)).atexit = False
-
     @classmethod
     def wrap(cls, label: str, array: Any, space: Space | None = None) -> Self:
         """Label a NumPy array or a CUDA array, with no copy and no allocation event."""
         view, home = cls.__new__(cls), space
         if isinstance(array, View):
-            array, home = array._array, space or array._space
-            space = home
+            home = space = space or (
+                array._chosen if array._space._device is None else array._space
+            )
+            array = array._array
         if array is None:
             return cls(label, 0, space=space, allocate=False)
         if on_device := is_device_array(array):
@@ -114,46 +71,9 @@ class View:
                 f"view {label!r}: the array is {where}, so it cannot be wrapped for {space!r}. "
                 "Make a View there, and deep_copy into it"
             )
-        view._chosen, view._array = space, array
-        view._on_host = _ELSEWHERE if on_device else array
+        view._chosen, view._vote, view._array = space, space and space.dev_id, array
+        view._on_host = ELSEWHERE if on_device else array
         return view
-
-    @property
-    def label(self) -> str:
-        return self._label
-
-    @property
-    def space(self) -> Space:
-        return self._space
-
-    @property
-    def array(self) -> Any:
-        """The storage: a NumPy array, a numba device array, or None."""
-        return self._array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
-
-    @property
-    def layout(self) -> layouts.Layout:
-        return layouts.name_of(self._order)
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self._dtype.itemsize
 
     def mirror(self, space: Space | None = None) -> "View":
         """Return a new view of this shape, dtype and layout, by default on the host. No copy."""
@@ -187,7 +107,7 @@ class View:
                 copy(self, host, None, site)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """On the host, the storage itself. From a device, a copy, which is marked implicit."""
+        """On the host, the storage itself. From a device, a copy, with its events."""
         from kprof.spaces import copies
 
         array = self._stored()
@@ -197,7 +117,7 @@ class View:
                     f"view {self._label!r} is on {self._space!r}, so it must be copied"
                 )
             host, copy = self.mirror(), None
-            copies.copy(host, self, None, caller_site(), implicit=True)
+            copies.copy(host, self, None, caller_site())
             array = host._array
         if copy is False and dtype is not None and np.dtype(dtype) != self._dtype:
             raise ValueError(f"view {self._label!r} holds {self._dtype}, so it must be copied")
@@ -248,11 +168,6 @@ class View:
             )
         return View.wrap, (self._label, self._array, self._chosen)
 
-    def _stored(self) -> Any:
-        if self._array is None:
-            raise ValueError(f"view {self._label!r} has no storage")
-        return self._array
-
     def _indexable(self) -> Any:
         if self._space._device is not None:
             raise TypeError(
@@ -260,15 +175,6 @@ class View:
                 "Python, write `with view.map() as array:`"
             )
         return self._stored()
-
-    def _block(self) -> AllocDescriptor:
-        if self._space._device is None:
-            address = self._array.__array_interface__["data"][0]
-        else:
-            from kprof.spaces.gpu import memory
-
-            address = memory.address_of(self._array)
-        return AllocDescriptor(self._space.memory, self._label, address, self.nbytes)
 
 
 def _without_storage(*description: Any) -> View:

@@ -60,6 +60,11 @@ class Captures:
         self._reader = Reader()
         self._seen: dict[tuple[Any, ...], tuple[Unit, str]] = {}
         self.root = self._function(Found("body", body, "it"), Call(count, ()))
+        code = self.root.listing.code
+        if code.co_flags & (
+            inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+        ):
+            raise Unsupported("it must be a plain function, with no yield or await")
         self.read = self._reader.finish(self.data)
         del self._reader, self._seen
 
@@ -156,11 +161,12 @@ class Captures:
                 call = Call(use.calls[0].arg - len(keywords), keywords)
             use.helper = self._function(found, call)
             return use
+        use.calls = calls_of(ops, end - 1) if callable(value) else []
         use.constant = self._constant(found, ops[index].line, unit.listing.code)
         return use
 
     def _constant(self, found: Found, line: int, code: CodeType) -> Any:
-        if problem := _why_not_constant(found.value, found.text):
+        if problem := values.why_not_constant(found.value, found.text):
             raise Unsupported(problem).at(code.co_filename, line)
         if found.variable:
             self._reader.require("{it} is {known} or is_same({it}, {known})", found, found.value)
@@ -174,7 +180,8 @@ def _next_step(ops: list[Op], owner: Any) -> tuple[str, int] | None:
     first = ops[0]
     if first.name in ("LOAD_ATTR", "LOAD_METHOD"):
         if values.is_library(owner):
-            follow = owner.__name__.startswith("kprof")
+            is_ufunc = isinstance(vars(owner).get(first.value), np.ufunc)
+            follow = is_ufunc or owner.__name__.startswith("kprof")  # targets replace these
         elif values.is_data(owner):
             follow = isinstance(owner, View) and first.value == "array"
         else:
@@ -184,21 +191,4 @@ def _next_step(ops: list[Op], owner: Any) -> tuple[str, int] | None:
     constant = first.name in ("LOAD_CONST", "LOAD_SMALL_INT") and type(first.value) in (int, str)
     if indexing and constant and isinstance(owner, dict | list | tuple):
         return None if values.is_data(owner) else (f"[{first.value!r}]", 2)
-    return None
-
-
-def _why_not_constant(value: Any, text: str) -> str | None:
-    if getattr(value, "__module__", None) == "kprof.spaces.patterns":
-        return "a body cannot launch a kernel. Write a loop, or launch over more dimensions"
-    if text.rpartition(".")[2] == "objmode":
-        return "object mode must be inside an @njit function, which the body may call"
-    if values.is_data(value) and not values.is_scalar(value):
-        return (
-            f"the array {text} is captured by an inner function, a comprehension, or a helper that "
-            "is not called by name, and would be frozen there. Pass it in as an argument"
-        )
-    if isinstance(value, tuple) and not values.is_scalar(value):
-        return next(filter(None, (_why_not_constant(each, text) for each in value)), None)
-    if isinstance(value, list | dict | set | bytearray | memoryview):
-        return f"{text} is a {type(value).__name__}. Make it a tuple or an array"
     return None

@@ -7,7 +7,6 @@ from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from kprof.spaces.atomics import atomic_add
 from kprof.spaces.bodies.assembly import NULL_COMES_FIRST, Op
 from kprof.spaces.bodies.captures import Captures, Unit, Use
 
@@ -17,7 +16,8 @@ class Target(NamedTuple):
 
     #: Takes a function, its own options for numba, its annotation, and whether it is the body.
     jit: Callable[[Any, dict[str, Any], Any, bool], Any]
-    atomic_add: Any
+    #: Takes a constant, and how many arguments it is called with. Returns what to use for it.
+    stand_in: Callable[[Any, int | None], Any]
 
 
 def build(captures: Captures, target: Target) -> Any:
@@ -41,9 +41,10 @@ def build(captures: Captures, target: Target) -> Any:
         name = helpers.get(use.helper) if use.helper else None
         if name is None:
             name = use.text  # numba's errors show it
-            while name in scope and (use.helper or scope[name] is not use.constant):
+            constant = target.stand_in(use.constant, use.calls[0].arg if use.calls else None)
+            while name in scope and (use.helper or scope[name] is not constant):
                 name += "'"
-            scope[name] = target.atomic_add if use.constant is atomic_add else use.constant
+            scope[name] = constant
         if use.helper:
             helpers[use.helper], scope[name] = name, use.helper
         extra = needs[use.helper] if use.helper else []
@@ -63,6 +64,15 @@ def build(captures: Captures, target: Target) -> Any:
 
 def files_of(captures: Captures) -> set[str]:
     return {unit.listing.code.co_filename for unit in _reachable(captures.root, set())}
+
+
+def first_raise(captures: Captures) -> tuple[str, int] | None:
+    """Return the file and line of a `raise` or an `assert` in the body or its helpers."""
+    for unit in _reachable(captures.root, set()):
+        for op in unit.listing.ops:
+            if op.name == "RAISE_VARARGS":
+                return unit.listing.code.co_filename, op.line
+    return None
 
 
 def _reachable(unit: Unit, seen: set[Unit]) -> Iterator[Unit]:

@@ -73,7 +73,7 @@ def is_helper(value: Any) -> bool:
     if isinstance(value, functools.partial):
         return is_helper(value.func)
     if isinstance(value, MethodType):
-        return is_helper(value.__func__)
+        return not is_implemented(value) and is_helper(value.__func__)
     if is_jitted(value):
         if getattr(value, "targetoptions", {}).get("parallel"):
             return True  # made serial: a nested parallel loop would abort the workqueue layer
@@ -87,9 +87,40 @@ def is_helper(value: Any) -> bool:
         return False
     if isinstance(value, type):
         return False  # such as an enum, whose metaclass is callable
-    return cpu_target.typing_context._lookup_global(code) is None  # else it has an @overload
+    return not is_implemented(code)
+
+
+def is_implemented(function: Any) -> bool:
+    """Whether numba has code of its own for a function, such as an `@overload`."""
+    known = cpu_target.typing_context._lookup_global(function)
+    makers = [getattr(each, "_overload_func", None) for each in getattr(known, "templates", ())]
+    # What `register_jitable` gives numba is the function itself.
+    jitable = [getattr(maker, "__name__", "") for maker in makers] == ["ov_wrap"]
+    return known is not None and not jitable
 
 
 def is_jitted(value: Any) -> bool:
     """Whether a value is a function under `njit` or `cuda.jit`."""
-    return hasattr(type(value), "__numba__") or type(value).__name__ == "FakeCUDAKernel"
+    compiles = is_dispatcher(value) or type(value).__name__ == "FakeCUDAKernel"
+    return compiles and hasattr(value, "py_func")
+
+
+def why_not_constant(value: Any, text: str) -> str | None:
+    """Return why a value, which the user calls `text`, cannot be compiled in."""
+    if getattr(value, "__module__", None) == "kprof.spaces.patterns":
+        return "a body cannot launch a kernel. Write a loop, or launch over more dimensions"
+    if text.rpartition(".")[2] == "objmode":
+        return "object mode must be inside an @njit function, which the body may call"
+    if is_data(value) and not is_scalar(value):
+        return (
+            f"the array {text} is captured by an inner function, a comprehension, or a helper that "
+            "is not called by name, and would be frozen there. Pass it in as an argument"
+        )
+    if isinstance(value, tuple) and not is_scalar(value):
+        return next(filter(None, (why_not_constant(each, text) for each in value)), None)
+    if isinstance(value, list | dict | set | bytearray | memoryview):
+        return f"{text} is a {type(value).__name__}. Make it a tuple or an array"
+    owner = getattr(value, "__self__", None) if callable(value) else None
+    if not (owner is None or isinstance(owner, ModuleType) or is_implemented(value)):
+        return f"{text} is a method of a {type(owner).__name__}, which compiled code cannot call"
+    return None

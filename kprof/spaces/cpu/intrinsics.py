@@ -49,7 +49,8 @@ def _run_parts(typing: Any, function: Any, team: Any, parts: Any, values: Any) -
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, team, parts, values = args
-        context.add_linking_libs([compiled.library])
+        # Its library is already loaded. Linking that in would optimise it all a second time.
+        compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
         thrown = context.call_conv._get_excinfo_argument(builder.function).type.pointee
         shared = cgutils.alloca_once(builder, ir.LiteralStructType([values.type, _INT, thrown]))
         builder.store(builder.insert_value(shared.type.pointee(None), values, 0), shared)
@@ -90,6 +91,20 @@ def _run_parts(typing: Any, function: Any, team: Any, parts: Any, values: Any) -
         return context.get_dummy_value()
 
     return types.none(function, types.int64, types.int64, values), generate
+
+
+def _share(typing: Any, lo: Any, hi: Any, parts: Any, number: Any) -> Any:
+    """Return where part `number` begins, if `lo` to `hi` is cut into equal parts."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lo, hi, parts, number = args
+        size, spare = (
+            divide(builder.sub(hi, lo), parts) for divide in (builder.udiv, builder.urem)
+        )
+        longer = builder.select(builder.icmp_signed("<", number, spare), number, spare)
+        return builder.add(builder.add(lo, builder.mul(size, number)), longer)
+
+    return types.int64(*[types.int64] * 4), generate
 
 
 def _on_stack(typing: Any, example: Any, count: Any) -> Any:
@@ -143,6 +158,7 @@ def _atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 team_size = _intrinsic(_team_size)
 run_parts = _intrinsic(_run_parts)
+share = _intrinsic(_share)
 on_stack = _intrinsic(_on_stack)
 borrowed = _intrinsic(_borrowed)
 _atomic_add.__name__ = "atomic_add"

@@ -1,20 +1,22 @@
 """The source of the host's kernels. Each thread takes an equal run of the indices, in C order."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numba
 from numba import types
 
+from kprof.spaces.atomics import atomic_add
 from kprof.spaces.bodies.rewrite import Target
 from kprof.spaces.cpu import intrinsics
 from kprof.spaces.operations import Component
 from kprof.spaces.source import Shape, contributions, define, indented, listed
 
 _INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-# From this index on, the compiler knows that `i`, and `i - 1` to `i - 8`, are not negative. It
+# From this index on, the compiler knows that `i`, and `i - 1` to `i - 4`, are not negative. It
 # then drops numba's wrap-around of negative indices, which would keep it from using SIMD.
-_SURELY_POSITIVE = 8
+_SURELY_POSITIVE = 4
 
 
 def _jit(function: Any, options: dict[str, Any], annotation: Any, is_body: bool) -> Any:
@@ -22,7 +24,7 @@ def _jit(function: Any, options: dict[str, Any], annotation: Any, is_body: bool)
     return annotation(compiled) if annotation and not is_body else compiled
 
 
-TARGET = Target(_jit, intrinsics.atomic_add)
+TARGET = Target(_jit, lambda value, _: intrinsics.atomic_add if value is atomic_add else value)
 
 
 def kernel(
@@ -31,13 +33,13 @@ def kernel(
     """Return a function of a team's address, and then of all that `shape` lists."""
     scope = {**vars(intrinsics), "body": body}
     for k, part in enumerate(parts):
-        scope[f"combine{k}"] = numba.njit(**_INNER, forceinline=True)(part.combiner())
+        scope[f"combine{k}"] = _combiner(part)
         scope[f"identity{k}"] = part.identity
     each = range(len(parts))
     scan = shape.job.kind == "scan"
     outputs = shape.outputs[:scan]
     own = listed([*shape.bounds, *outputs, *shape.values])
-    shared = listed(["parts", "lo", "hi", *(f"partial{k}" for k in each)]) + own
+    shared = listed(["parts", "hi", *(f"partial{k}" for k in each)]) + own
 
     # A container could keep a slice past the launch, and so needs the true owner.
     keeps = not all(isinstance(t, types.Array | types.Number | types.Boolean) for t in value_types)
@@ -57,7 +59,7 @@ def kernel(
     scope["part"] = _part(shape, shared, before, steps, after, scope)
 
     lines = [
-        f"lo, hi = int64(0), {shape.total}",
+        f"hi = {shape.total}",
         "parts = max(1, min(team_size(team), hi))",
         *(f"partial{k} = on_stack(identity{k}, parts)" for k in each),
         f"run_parts(part, team, parts, ({shared}))",
@@ -70,7 +72,7 @@ def kernel(
         moves = [
             f"out0[{shape.indices}] = combine0(offset, {parts[0].work}(out0[{shape.indices}]))"
         ]
-        moved = listed(["parts", "lo", "hi", "partial0", *shape.bounds, "out0"])
+        moved = listed(["parts", "hi", "partial0", *shape.bounds, "out0"])
         scope["move"] = _moving_part(shape, moved, moves, scope)
         lines += [
             "for number in range(1, parts):",
@@ -87,15 +89,20 @@ def kernel(
     return numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(launch)
 
 
-def _share(number: str, lo: str = "lo") -> str:
-    """Return the source of the first index of a part."""
-    return f"{lo} + (hi - {lo}) // parts * {number} + min({number}, (hi - {lo}) % parts)"
+@functools.cache
+def _combiner(part: Component) -> Any:
+    return numba.njit(**_INNER, forceinline=True)(part.combiner())
+
+
+def _share(number: str, lo: str = "0") -> str:
+    """Return the source of the first position of a part."""
+    return f"share({lo}, hi, parts, {number})"
 
 
 def _part(
     shape: Shape, names: str, before: list[str], steps: list[str], after: list[str], scope: Any
 ) -> Any:
-    ends = f"first, last = {_share('number')}, {_share('(number + 1)')}"
+    ends = f"first, last = {_share('number')}, {_share('number + 1')}"
     lines = [*before, ends, *_walk(shape, steps), *after]
     return numba.njit(**_INNER)(
         define([f"def part(number, {names}):", *indented(lines)], "part", scope)
@@ -106,10 +113,10 @@ def _moving_part(shape: Shape, names: str, steps: list[str], scope: Any) -> Any:
     """The first part is already right, so the rest is shared out afresh."""
     lines = [
         f"rest = {_share('1')}",
-        f"begin, end = {_share('number', 'rest')}, {_share('(number + 1)', 'rest')}",
+        f"begin, end = {_share('number', 'rest')}, {_share('number + 1', 'rest')}",
         "for owner in range(1, parts):",
         "    offset = partial0[owner]",
-        f"    first, last = max(begin, {_share('owner')}), min(end, {_share('(owner + 1)')})",
+        f"    first, last = max(begin, {_share('owner')}), min(end, {_share('owner + 1')})",
         *indented(_walk(shape, steps)),
     ]
     return numba.njit(**_INNER)(
@@ -125,9 +132,11 @@ def _walk(shape: Shape, steps: list[str]) -> list[str]:
         f"for k in range(k{d}, split):",
         f"    i{d} = start{d} + k * step{d}",
         *indented(steps),
+        # Unlike a range's, this counter is known not to overflow into the negative.
+        f"i{d}, bound = max(start{d} + split, {_SURELY_POSITIVE}), start{d} + stop",
         "if split < stop:",
-        f"    for i{d} in range(max(start{d} + split, {_SURELY_POSITIVE}), start{d} + stop):",
-        *indented(steps, 2),
+        f"    while i{d} < bound:",
+        *indented([*steps, f"i{d} += 1"], 2),
     ]
     if d == 0:
         return ["k0, stop = first, last", *row]

@@ -26,8 +26,9 @@ def type_of(value: Any) -> Any:
     try:
         return numba.typeof(value)
     except Exception:
-        what = f"{value.dtype} array" if isinstance(value, np.ndarray) else type(value).__name__
-        raise Unsupported(f"is a {what}; pass views, arrays of numbers, and scalars") from None
+        is_array = isinstance(value, np.ndarray)
+        what = f"an array of {value.dtype}" if is_array else f"of type {type(value).__name__}"
+        raise Unsupported(f"is {what}; pass views, arrays of numbers, and scalars") from None
 
 
 def place_of(space: Space) -> None:
@@ -53,7 +54,7 @@ class Kernel:
             (*[types.int64] * (1 + 3 * shape.rank), *value_types)
         )
 
-    def bound(self, name: str, space: Space, site: tuple[str, int]) -> Callable[..., Any]:
+    def bound(self, space: Space, site: tuple[str, int], name: str) -> Callable[..., Any]:
         """Return a function of the bounds and then the values."""
         job, entry, edge = self._shape.job, self._entry, 3 * self._shape.rank
         span = engine.Span(KERNEL_CATEGORIES[job.kind], name, space.dev_id, *site)
@@ -67,14 +68,22 @@ class Kernel:
             return call
         scalars, several = [part.dtype.type for part in self._parts], self._several
 
+        if not (job.outputs or several):
+            scalar = scalars[0]
+            return lambda *args: scalar(call(*args))
+
+        plain_scan = (job.kind, job.outputs, edge) == ("scan", 1, 3)
+
         def deliver(*args: Any) -> Any:
+            if plain_scan and args[0] == 0 and args[2] == 1 and args[1] <= len(args[3]):
+                return scalars[0](call(*args))
             if job.outputs:
                 check_outputs(name, job, len(scalars), args[:edge], args[edge : edge + job.outputs])
             result = call(*args)
             if result is None:
                 return None
             if several:
-                return tuple([scalar(each) for scalar, each in zip(scalars, result, strict=True)])
+                return tuple([make(each) for make, each in zip(scalars, result, strict=True)])
             return scalars[0](result)
 
         return deliver

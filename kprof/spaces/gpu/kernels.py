@@ -109,7 +109,7 @@ def _segment(shape: Shape) -> list[str]:
         "round = int64(cuda.gridDim.x) * BLOCK",
         "length = (total + round - 1) // round * BLOCK",
         "base = b * length",
-        "stop = min(total, base + length)",
+        "stop = base + length if base + length < total else total",
     ]
 
 

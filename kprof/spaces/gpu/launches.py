@@ -17,7 +17,7 @@ from kprof.core.backend import engine
 from kprof.integrations import cuda as profiling
 from kprof.spaces.arguments import check_outputs
 from kprof.spaces.bodies.captures import Captures
-from kprof.spaces.bodies.rewrite import build
+from kprof.spaces.bodies.rewrite import build, first_raise
 from kprof.spaces.cuda import Cuda
 from kprof.spaces.errors import Unsupported
 from kprof.spaces.gpu import kernels, memory, target
@@ -33,12 +33,14 @@ def type_of(value: Any) -> Any:
         if target.SIMULATED and getattr(value, "dtype", None) == np.dtype(np.float16):
             raise Unsupported("holds float16, which the simulator lacks; view it as uint16")
         return numba.typeof(target.plain(value) if target.SIMULATED else value)
-    raise Unsupported(f"is a {type(value).__name__}; a device takes views, arrays and numbers")
+    raise Unsupported(
+        f"is of type {type(value).__name__}; a device takes views, arrays and numbers"
+    )
 
 
 def place_of(space: Cuda) -> Any:
     """Loaded code belongs to a context."""
-    return space.device, space._stream.context
+    return space._stream.context
 
 
 def is_fault_of_body(error: Exception) -> bool:
@@ -56,9 +58,12 @@ class Sources:
     """A pattern's kernels, as functions with their argument types. Making them needs no driver."""
 
     def __init__(self, shape: Shape, captures: Captures, value_types: Sequence[Any]) -> None:
+        if place := first_raise(captures):  # the thread would just end, and a sum come out wrong
+            problem = "a device cannot raise an exception. Set a flag in a view, and test it later"
+            raise Unsupported(problem).at(*place)
         job = shape.job
         outputs, given = list(value_types[: job.outputs]), value_types[job.outputs :]
-        body = build(captures, target.bodies())
+        body = build(captures, target.BODIES)
         returned = target.returned_type(body, shape.body_types(given))
         self.several = isinstance(returned, types.BaseTuple)
         self.parts = parts = components(job, returned, [as_dtype(each.dtype) for each in outputs])
@@ -109,7 +114,7 @@ class Kernel:
             self._sources = Sources(shape, captures, value_types)
             self._loaded = [target.load(*kernel) for kernel in self._sources.kernels]
 
-    def bound(self, name: str, space: Cuda, site: tuple[str, int]) -> Callable[..., Any]:
+    def bound(self, space: Cuda, site: tuple[str, int], name: str) -> Callable[..., Any]:
         """Return a function of the bounds and then the values."""
         return functools.partial(self._launch, name, space, site)
 

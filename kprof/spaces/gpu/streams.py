@@ -12,9 +12,12 @@ from kprof.integrations import cuda as profiling
 from kprof.spaces.gpu.target import SIMULATED
 
 _LEGACY_DEFAULT = 1  # its number in the CUDA array interface
+_MOST_REMEMBERED = 256
 
 _lock = threading.RLock()  # a finalizer may run at any time, even while it is held
+_contexts: dict[int, Any] = {}  # kept, so that their ids are never used again
 _idle: list["Stream"] = []  # kprof's own streams whose space has gone
+_theirs: dict[tuple[int, int], "Stream"] = {}  # the most recently used is last
 _held: list[tuple["Stream", Any, Any]] = []  # buffers, with the event after which they are free
 
 
@@ -22,8 +25,8 @@ class Stream:
     def __init__(self, device: int, raw: Any) -> None:
         self.device, self.raw = device, raw
         self.dev_id = profiling.stream_dev_id(raw, device)
-        self.context = None if SIMULATED else cuda.current_context()
-        self._scratch = threading.local()
+        self.context = _current_context()
+        self._scratch: dict[Any, Any] = {}
         self._queued = self._finished = 0  # counts of operations
         self._followed: dict[int, int] = {}  # how many of each idle stream's this one comes after
 
@@ -39,7 +42,7 @@ class Stream:
         self._queued += 1
         for other in () if SIMULATED else tuple(_idle):
             known = max(other._finished, self._followed.get(other.dev_id, 0))
-            if other.context is self.context and (queued := other._queued) > known:
+            if other.context == self.context and (queued := other._queued) > known:
                 event = cuda.event(timing=False)
                 event.record(other.raw)
                 event.wait(self.raw)
@@ -47,10 +50,10 @@ class Stream:
 
     def scratch(self, key: Any, size: int, dtype: np.dtype[Any]) -> Any:
         """Return an array that stays allocated, and that no other stream or thread uses."""
-        arrays = vars(self._scratch)
-        if (name := f"{key} {size} {dtype}") not in arrays:
-            arrays[name] = cuda.device_array(size, dtype)
-        return arrays[name]
+        name = (threading.get_ident(), key, size, dtype)
+        if name not in self._scratch:
+            self._scratch[name] = cuda.device_array(size, dtype)
+        return self._scratch[name]
 
     def hold(self, buffers: Any) -> None:
         """Keep buffers alive until the work that is queued now has finished."""
@@ -63,7 +66,7 @@ class Stream:
 
     def _let_go(self) -> None:
         with _lock:
-            done = [each for each in _held if each[0].context is self.context and each[1].query()]
+            done = [each for each in _held if each[0].context == self.context and each[1].query()]
             _held[:] = [each for each in _held if not any(each is other for other in done)]
 
     def wait(self, whole_device: bool = False) -> None:
@@ -76,6 +79,13 @@ class Stream:
             self._finished = queued
             self._let_go()
             profiling.collect()
+
+
+def _current_context() -> int:
+    """Return a number for the context. `cuda.close()` ends one, with its streams and its code."""
+    context = None if SIMULATED else cuda.current_context()
+    _contexts[id(context)] = context
+    return id(context)
 
 
 @contextlib.contextmanager
@@ -95,14 +105,24 @@ def acquire(device: int, raw: Any) -> Stream:
         )
     with on_device(device):
         if raw is not None:
-            return Stream(device, raw)
-        context = None if SIMULATED else cuda.current_context()
+            return _remembered(Stream(device, raw))
+        context = _current_context()
         with _lock:
             for stream in reversed(tuple(_idle)):
-                if (stream.device, stream.context) == (device, context):
+                if stream.context == context:
                     _idle.remove(stream)
                     return stream
         return Stream(device, cuda.stream())
+
+
+def _remembered(new: Stream) -> Stream:
+    """A space on the user's stream can go while its work is queued, but its scratch must stay."""
+    key = (new.context, new.dev_id)
+    with _lock:
+        _theirs[key] = stream = _theirs.pop(key, new)
+        if len(_theirs) > _MOST_REMEMBERED:
+            del _theirs[next(iter(_theirs))]
+    return stream
 
 
 def release(stream: Stream) -> None:

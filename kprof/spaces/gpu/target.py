@@ -14,6 +14,7 @@ from numba import cuda
 
 from kprof.spaces.bodies.rewrite import Target
 from kprof.spaces.cpu import kernels as host_kernels
+from kprof.spaces.gpu.functions import stand_in
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
@@ -27,19 +28,11 @@ FEWEST_BLOCKS = 1 if SIMULATED else 128  # numba warns of fewer; blocks with no 
 launch_lock = threading.RLock() if SIMULATED else contextlib.nullcontext()
 
 
-def _atomic_add(array: Any, index: Any, value: Any) -> Any:
-    return cuda.atomic.add(array, index, value)
-
-
 def _jit(function: Any, options: dict[str, Any], annotation: Any, is_body: bool) -> Any:
     return cuda.jit(device=True, fastmath=options.get("fastmath") is True)(function)
 
 
-def bodies() -> Target:
-    if SIMULATED:
-        return host_kernels.TARGET
-    _atomic_add.__module__ = ""  # as generated code, so that it gets no row of its own
-    return Target(_jit, _jit(_atomic_add, {}, None, False))
+BODIES = host_kernels.TARGET if SIMULATED else Target(_jit, stand_in)
 
 
 def returned_type(body: Any, types: Sequence[Any]) -> Any:

@@ -1,0 +1,104 @@
+"""The path that a repeated launch on the host takes.
+
+A shortcut is straight-line code, written for one form of launch: it tests that the form is the
+same, and calls the kernel. Whatever is new or wrong misses, and is left to `Request`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numba._dispatcher import compute_fingerprint
+
+from kprof.spaces.arguments import LIMIT
+from kprof.spaces.source import define, indented, listed
+from kprof.spaces.view import View
+
+MISS = object()
+MOST_FORMS = 16  # for one body
+MOST_NAMES = 256  # for one form: a kernel's name can be new at each launch
+
+#: By the id of the body's code. Each takes the job, name, extent, body, arguments and space.
+known: dict[int, tuple[Callable[..., Any], ...]] = {}
+
+
+def add(
+    code: Any,
+    job: Any,
+    extent: Any,
+    values: Sequence[Any],
+    given: int,
+    space: Any,
+    read: Callable[[Any], Any],
+    bind: Callable[[str], Callable[..., Any]],
+) -> None:
+    """Add a shortcut for launches like this one. The first `given` values are its arguments."""
+    tests, names = ["job == JOB", "type(name) is str"], [f"v{k}" for k in range(len(values))]
+    tests.append("space is None" if space is None else f"space.dev_id == {space.dev_id}")
+    if job[0] != "for":  # to NumPy, None and float64 are equal dtypes
+        tests.append("kinds(job[2]) == KINDS" if type(job[2]) is tuple else "type(job[2]) is KINDS")
+    passed = []
+    for name, value in zip(names, values, strict=True):
+        if is_view := isinstance(value, View):
+            tests += [f"{name}._vote == {value._vote}"] * (space is None)
+        passed.append(f"{name}._on_host" if is_view else name)
+    arrays = tuple(value._on_host if isinstance(value, View) else value for value in values)
+    if not (form := _extent_form(extent)) or not (fingerprint := _fingerprint(arrays)):
+        return
+    unpack, extent_tests, bounds = form
+    lines = [
+        "def shortcut(job, name, extent, body, given, space):",
+        "    try:",
+        f"        ({listed(names[:given])}) = given",
+        f"        ({listed(names[given:])}) = read(body)",
+        *indented(unpack, 2),
+        f"        if not ({' and '.join(tests + extent_tests)}): return MISS",
+        f"        values = ({listed(passed)})",
+        f"        if fingerprint(values) != {fingerprint!r}: return MISS",
+        "    except Exception:",
+        "        return MISS",
+        f"    return bind(name)({listed([*bounds, *passed])})",
+    ]
+    scope = {"JOB": job, "MISS": MISS, "read": read, "fingerprint": compute_fingerprint}
+    scope |= {"bind": functools.lru_cache(MOST_NAMES)(bind), "keeps_its_id": code}
+    scope |= {"kinds": _kinds, "KINDS": _kinds(job[2]) if job[2:] else None}
+    known[id(code)] = (define(lines, "shortcut", scope), *known.get(id(code), ()))[:MOST_FORMS]
+
+
+def _kinds(dtype: Any) -> Any:
+    return tuple(map(type, dtype)) if type(dtype) is tuple else type(dtype)
+
+
+def _extent_form(extent: Any) -> tuple[list[str], list[str], list[str]] | None:
+    """Return the statements and tests for an extent like this one, and the source of its bounds."""
+    several = type(extent) in (tuple, list)
+    dimensions = extent if several else [extent]
+    names = [f"e{d}" for d in range(len(dimensions))] if several else ["extent"]
+    unpack = [f"({listed(names)}) = extent"] * several
+    tests, bounds = ["type(extent) in (tuple, list)"] * several, []
+    for name, each in zip(names, dimensions, strict=True):
+        if type(each) is range:
+            ends = (f"-{LIMIT} < {name}.{end} < {LIMIT}" for end in ("start", "stop", "step"))
+            tests += [f"type({name}) is range", *ends]
+            bounds += [f"{name}.start", f"len({name})", f"{name}.step"]
+        elif type(each) is int or type(each).__name__ == "int64":
+            tests += [f"type({name}) is {type(each).__name__}", f"0 <= {name} < {LIMIT}"]
+            bounds += ["0", name if type(each) is int else f"int({name})", "1"]
+        else:
+            return None
+    return unpack, tests + [f"{' * '.join(bounds[1::3])} < {LIMIT}"] * several, bounds
+
+
+def _fingerprint(values: tuple[Any, ...]) -> bytes | None:
+    """Return what stands for the values' types, if anything does."""
+    try:
+        return None if _has_huge_int(values) else bytes(compute_fingerprint(values))
+    except (NotImplementedError, TypeError, ValueError):  # as for a typed list
+        return None
+
+
+def _has_huge_int(value: Any) -> bool:
+    """numba gives such an int another type, but the same fingerprint."""
+    if isinstance(value, tuple):
+        return any(map(_has_huge_int, value))
+    return isinstance(value, int) and value.bit_length() > 63
