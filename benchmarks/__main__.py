@@ -4,11 +4,11 @@ import argparse
 import importlib
 import os
 import platform
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from kprof.core.backend import engine
 
-GROUPS = ["spans", "compiled", "report", "distortion"]
+GROUPS = ["spans", "compiled", "report", "distortion", "patterns", "gpu", "live"]
 VERDICTS = {True: "yes", False: "no", None: ""}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -17,7 +17,8 @@ groups = parser.parse_args().groups or GROUPS
 if unknown := set(groups) - set(GROUPS):
     parser.error(f"no group is named {unknown.pop()}; choose from {', '.join(GROUPS)}")
 
-libraries = ", ".join(f"{name} {version(name)}" for name in ("numba", "viztracer", "nvtx"))
+peers = ("numba", "numba-cuda", "viztracer", "nvtx")  # not every group needs them all
+libraries = ", ".join(f"{d.name} {d.version}" for name in peers for d in distributions(name=name))
 print(f"Python {platform.python_version()}, {libraries}")
 print(f"{os.cpu_count()} {platform.machine()} cores, {engine.NAME} engine, {engine.clock_name()}\n")
 print("| Measure | kprof | Peer | Ratio | Goal | Met |\n|---|---|---|---|---|---|")
