@@ -1,0 +1,99 @@
+// The parts of the page that only list what the summary says.
+
+function showHeading({ facts, summary }) {
+  const fact = ([label, value, isBad]) =>
+    el("div", { class: isBad ? "bad" : null }, el("dt", null, label), el("dd", null, value));
+  byId("facts").append(...facts.map(fact));
+  byId("incomplete").hidden = summary.complete;
+}
+
+function showFindings({ findings, left_out: leftOut }) {
+  const item = ({ code, severity, message }) =>
+    el("li", { class: severity }, el("b", { title: severity }, code), el("span", null, message));
+  const list = (some) => el("ul", { class: "findings" }, some.map(item));
+  const [first, rest] = [findings.slice(0, 5), findings.slice(5)];
+  byId("findings").append(list(first));
+  if (rest.length) {
+    byId("findings").append(el("details", null, el("summary", null, `${whole(rest.length)} more`), list(rest)));
+  }
+  noteLeftOut("findings", leftOut.findings, "finding");
+}
+
+function noteLeftOut(section, count, noun) {
+  const text = `${plural(count ?? 0, `more ${noun}`)} would not fit in this file. --format json has them all.`;
+  if (count) byId(section).append(el("p", { class: "note" }, text));
+}
+
+function showSamples({ samples, left_out: leftOut }) {
+  const group = (sample, index) => {
+    const row = { name: sample.region ?? "(untracked)", kind: sample.region == null ? "" : sample.kind };
+    const line = (one) =>
+      el(
+        "tr",
+        null,
+        el("td", { class: "name" }, el("div", null, one.name, el("small", { title: one.file }, one.place))),
+        timeCell(one.total_ns),
+        timeCell(one.self_ns),
+        shareCell(sample.sampled_ns ? one.self_ns / sample.sampled_ns : null, row),
+      );
+    const table = tableOf(["Function", "Total", "Self", "Self, of sampled"], sample.functions.map(line));
+    const title = [swatch(row), row.name, el("small", null, `${duration(sample.sampled_ns)} sampled`)];
+    const panel = el("div", { class: "panel" }, table);
+    return el("details", { open: index < 3 ? "" : null }, el("summary", null, title), panel);
+  };
+  byId("samples").append(...samples.map(group));
+  noteLeftOut("samples", leftOut.samples, "region");
+}
+
+function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
+  for (const space of memory) {
+    const line = (block) =>
+      el(
+        "tr",
+        null,
+        el("td", { class: "name" }, el("div", null, block.name || "(no name)")),
+        el("td", { class: "dim" }, block.region),
+        el("td", { title: `${whole(block.bytes)} bytes` }, size(block.bytes)),
+        shareCell(block.bytes / space.peak_bytes, { name: "", kind: "copy" }),
+      );
+    const canvas = el("canvas", { role: "img", "aria-label": `Bytes alive over time: ${space.text}` });
+    const table = tableOf(["Alive at the peak", "Allocated in", "Size", "Of peak"], space.at_peak.map(line));
+    byId("memory").append(
+      el("h3", null, space.space, el("small", null, space.text)),
+      el("div", { class: "panel" }, canvas, space.at_peak.length > 0 && table),
+    );
+    const scale = () => new Scale(0, timeline.end_ns, 64, canvas.clientWidth - 12);
+    redraws.push(() => {
+      const pen = penFor(canvas, 170);
+      drawRuler(pen, scale(), 170);
+      drawLevels(pen, scale(), space, RULER + 10, 170 - RULER - 20);
+    });
+    canvas.onpointermove = (event) => showTip(event, levelFacts(space, scale().time(event.offsetX)));
+    canvas.onpointerleave = () => showTip();
+  }
+  noteLeftOut("memory", leftOut.memory, "space");
+}
+
+function levelFacts(space, ns) {
+  const level = space.levels[Math.floor(ns / space.step_ns)];
+  if (level === undefined) return null;
+  const when = `near ${moment(ns, space.step_ns)}`;
+  return [`${space.space} memory`, `up to ${size(level)} alive ${when}${space.processes > 1 ? ", in all processes" : ""}`];
+}
+
+/** Show a title and some lines beside the pointer, or with no lines, hide them. */
+function showTip(event, lines) {
+  const tip = byId("tip");
+  tip.hidden = !lines;
+  if (!lines) return;
+  tip.replaceChildren(el("b", null, lines[0]), ...lines.slice(1).map((line) => el("div", null, line)));
+  const { clientWidth, clientHeight } = document.documentElement;
+  const below = event.clientY + 18 + tip.offsetHeight < clientHeight;
+  const left = clamp(event.clientX + 12, 4, clientWidth - tip.offsetWidth - 4);
+  const top = below ? event.clientY + 18 : event.clientY - tip.offsetHeight - 8;
+  tip.style.transform = `translate(${left}px, ${top}px)`;
+}
+
+function showAbout({ about }) {
+  byId("about-list").append(...about.flatMap(([name, text]) => [el("dt", null, name), el("dd", null, text)]));
+}

@@ -1,0 +1,125 @@
+"""What the page and the notebook's fragment both say. Users' text leaves here visible and short."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kprof.analysis import units
+from kprof.analysis.schema import Node, SummaryData
+from kprof.events._text import visible
+from kprof.report.words import ending_text
+
+LONGEST_NAME = 300
+LONGEST_MESSAGE = 2000
+
+
+class Fact(NamedTuple):
+    label: str
+    value: str
+    is_bad: bool = False
+
+
+class Branch(NamedTuple):
+    """A line of the tree. One with no kind stands for no single row."""
+
+    depth: int
+    name: str
+    kind: str
+    calls: int | None
+    unfinished: int
+    total_ns: int
+    self_ns: int | None
+
+
+def shown(text: object, longest: int = LONGEST_NAME) -> str:
+    text = visible(str(text)[: longest + 1])
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def facts(summary: SummaryData) -> list[Fact]:
+    wall_ns, meta = summary["wall_ns"], summary["meta"]
+    found = [Fact("Wall time", units.duration(wall_ns))]
+    if wall_ns:
+        found.append(Fact("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
+    found.append(Fact("Calls", f"{sum(row['calls'] for row in summary['rows']):,}"))
+    if compile_ns := sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile"):
+        found.append(Fact("Compiling", units.duration(compile_ns)))
+    for memory in summary["memory"][:2]:
+        found.append(Fact(f"{shown(memory['space'], 24)} peak", units.size(memory["peak_bytes"])))
+    if summary["processes"] > 1:
+        found.append(Fact("Processes", f"{summary['processes']:,}"))
+    if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= wall_ns:
+        found.append(Fact("Added by kprof", f"about {units.duration(summary['overhead_ns'])}"))
+    if summary["dropped_events"]:
+        found.append(Fact("Events dropped", f"{summary['dropped_events']:,}", True))
+    if meta["exit_status"]:
+        found.append(Fact("Failed", ending_text(meta["exit_status"]), True))
+    return found
+
+
+def branches(summary: SummaryData, most: int) -> list[Branch]:
+    """Return the longest nodes, each before its children, and then the time outside the tree."""
+    roots = [node for node in summary["tree"] if node["kind"] != "compile"]
+    found = list(_walk(roots, _longest(roots, most)))
+    if compiled := [row for row in summary["rows"] if row["kind"] == "compile"]:
+        calls, self_ns = (sum(row[key] for row in compiled) for key in ("calls", "self_ns"))
+        found.append(Branch(0, "(compilation)", "", calls, 0, self_ns, None))
+    if summary["paused_ns"]:
+        found.append(Branch(0, "(paused)", "", None, 0, summary["paused_ns"], None))
+    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
+    name = "(untracked, main process)" if has_workers else "(untracked)"
+    return [*found, Branch(0, name, "", None, 0, summary["untracked_ns"], None)]
+
+
+def tree_note(summary: SummaryData) -> str:
+    notes = []
+    if any(row["device_ns"] is not None for row in summary["rows"]):
+        notes.append("These are the host's times; the device's are in the table.")
+    summed_ns = sum(node["total_ns"] for node in summary["tree"])
+    if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
+        notes.append("Times are added up over threads, tasks and processes.")
+    if summary["complete"] and not (summary["rows"] or summary["marks"] or summary["memory"]):
+        notes.append(
+            "No events were recorded. To see where the time goes, name the program's parts with "
+            '@kprof.kernel and `with kprof.region("solve"):`, or add --sample.'
+        )
+    return " ".join(notes)
+
+
+def samples(summary: SummaryData) -> list[dict[str, Any]]:
+    found: Any = dict(summary).get("samples", [])
+    return list(found)
+
+
+def _longest(roots: list[Node], most: int) -> set[int]:
+    order = itertools.count()
+    heap = sorted((-node["total_ns"], next(order), node) for node in roots[:most])
+    kept: set[int] = set()
+    while heap and len(kept) < most:
+        node = heapq.heappop(heap)[-1]
+        kept.add(id(node))
+        for child in node["children"][:most]:
+            heapq.heappush(heap, (-child["total_ns"], next(order), child))
+    return kept
+
+
+def _walk(roots: list[Node], kept: set[int]) -> Iterator[Branch]:
+    """With a stack of its own, since a tree can be deeper than Python's."""
+
+    def level(nodes: list[Node], depth: int) -> Iterator[tuple[Branch, list[Node]]]:
+        for node in nodes:
+            if id(node) in kept:
+                figures = (node["calls"], node["unfinished"], node["total_ns"], node["self_ns"])
+                yield Branch(depth, shown(node["name"]), node["kind"], *figures), node["children"]
+        if rest := [node for node in nodes if id(node) not in kept]:
+            calls, total_ns = (sum(node[key] for node in rest) for key in ("calls", "total_ns"))
+            yield Branch(depth, f"({len(rest):,} more)", "", calls, 0, total_ns, None), []
+
+    stack = [level(roots, 0)]
+    while stack:
+        if found := next(stack[-1], None):
+            yield found[0]
+            stack.append(level(found[1], len(stack)))
+        else:
+            stack.pop()

@@ -1,0 +1,181 @@
+"""What the page's script reads: the summary cut to a length, and the timeline's columns."""
+
+from typing import Any
+
+import numpy as np
+
+from kprof.analysis import units
+from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
+from kprof.analysis.overview import Line, Overview
+from kprof.analysis.schema import Row, SummaryData, mean_ns
+from kprof.report.html import content
+from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.words import command_text, ending_text, memory_text, place_text
+from kprof.tracefile.batch import Column
+from kprof.tracefile.run import Process, Run
+
+_NAMES_A_ROW = 5  # a name on the timeline is much smaller than a row
+_MOST_FINDINGS, _MOST_SAMPLES, _MOST_FUNCTIONS, _MOST_SPACES, _MOST_IN_A_LINE = 500, 200, 30, 16, 50
+
+
+def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[str, Any]:
+    """Keep `most` rows and nodes, the longest."""
+    whole = {
+        "rows": summary["rows"],
+        "findings": summary["findings"],
+        "samples": content.samples(summary),
+        "memory": summary["memory"],
+    }
+    data: dict[str, Any] = {
+        "summary": {"wall_ns": summary["wall_ns"], "complete": summary["complete"]},
+        "facts": content.facts(summary),
+        "tree": [branch._asdict() for branch in content.branches(summary, most)],
+        "rows": list(map(_row, summary["rows"][:most])),
+        "findings": [
+            _texts(one, "code", "severity") | {"message": shown(one["message"], LONGEST_MESSAGE)}
+            for one in summary["findings"][: min(most, _MOST_FINDINGS)]
+        ],
+        "samples": list(map(_sample, content.samples(summary)[: min(most, _MOST_SAMPLES)])),
+        "memory": [
+            _memory(memory, overview) for memory in summary["memory"][: min(most, _MOST_SPACES)]
+        ],
+        "about": _about(summary),
+        "notes": {"tree": content.tree_note(summary)},
+    }
+    data["left_out"] = {key: len(items) - len(data[key]) for key, items in whole.items()}  # type: ignore[arg-type]
+    return data
+
+
+def _texts(item: Any, *keys: str) -> dict[str, Any]:
+    return {key: shown(item[key]) for key in keys}
+
+
+def _row(row: Row) -> dict[str, Any]:
+    figures = {key: value for key, value in row.items() if isinstance(value, int | float)}
+    place = shown(place_text(row["file"], row["line"]))
+    return (
+        figures | _texts(row, "name", "kind", "space") | {"place": place, "mean_ns": mean_ns(row)}
+    )
+
+
+def _sample(sample: Any) -> dict[str, Any]:
+    functions = [
+        one
+        | {"name": shown(one["name"]), "file": shown(one["file"] or "")}
+        | {"place": shown(place_text(one["file"], one["line"]))}
+        for one in sample["functions"][:_MOST_FUNCTIONS]
+    ]
+    region = sample["region"] and shown(sample["region"])
+    return {**sample, "region": region, "functions": functions}
+
+
+def _memory(memory: Any, overview: Overview) -> dict[str, Any]:
+    step_ns, levels = overview.levels.get(memory["space"], (overview.length_ns, [0]))
+    return {
+        "space": shown(memory["space"]),
+        "text": memory_text(memory, "at the end"),
+        "peak_bytes": memory["peak_bytes"],
+        "processes": memory["processes"],
+        "at_peak": [block | _texts(block, "name", "region") for block in memory["at_peak"]],
+        "step_ns": step_ns,
+        "levels": levels,
+    }
+
+
+def _about(summary: SummaryData) -> list[tuple[str, str]]:
+    meta, status = summary["meta"], summary["meta"]["exit_status"]
+    lines = {
+        "Command": [command_text(meta["command"])],
+        "Ended with": [] if status is None else [ending_text(status).removeprefix("ended by ")],
+        "Hosts": meta["hosts"],
+        "Versions": [f"{name} {version}" for name, version in meta["versions"].items()],
+        "Marks": [f"{shown(mark['name'], 40)} ({mark['count']:,})" for mark in summary["marks"]],
+    }
+    return [(name, _listed(texts)) for name, texts in lines.items() if any(texts)]
+
+
+def _listed(texts: list[str]) -> str:
+    more = f", and {len(texts) - _MOST_IN_A_LINE:,} more" * (len(texts) > _MOST_IN_A_LINE)
+    return shown(", ".join(texts[:_MOST_IN_A_LINE]), LONGEST_MESSAGE) + more
+
+
+def timeline_data(run: Run, overview: Overview, most: int) -> tuple[dict[str, Any], bytes]:
+    """Return the description of the timeline, and its columns."""
+    lines = list(overview.lines())
+    lanes = [lane for line in lines for lane in line.lanes]
+    order = [np.arange(lane.start, lane.stop) for lane in lanes]
+    pieces = overview.pieces.take(np.concatenate(order)) if order else NO_PIECES
+    names, name_column, unnamed = _names(overview, pieces, most * _NAMES_A_ROW)
+    gaps = np.diff(pieces.start_ns, prepend=0)
+    firsts = np.cumsum([0] + [lane.stop - lane.start for lane in lanes])[:-1]
+    gaps[firsts] = pieces.start_ns[firsts]
+    is_block = pieces.spans > 1
+    columns = {
+        "start": gaps,
+        "length": pieces.end_ns - pieces.start_ns,
+        "count": pieces.spans,
+        "busy": pieces.busy_ns * is_block,
+        "name": name_column,
+        "flags": pieces.flags,
+    }
+    planes = {key: (int(one.max(initial=0)).bit_length() + 7) // 8 for key, one in columns.items()}
+    description = {
+        "end_ns": overview.length_ns,
+        "pieces": len(gaps),
+        "planes": planes,
+        "merged": bool(is_block.any()),
+        "names": names,
+        "tracks": [_track(run, line) for line in lines],
+        "note": _note(overview, pieces, sum(line.pooled for line in lines), unnamed),
+    }
+    # Bytes of equal weight resemble each other, so they compress best side by side.
+    packed = b"".join(
+        (columns[key] >> 8 * plane).astype(np.uint8).tobytes()
+        for key, count in planes.items()
+        for plane in range(count)
+    )
+    return description, packed
+
+
+def _names(overview: Overview, pieces: Pieces, most: int) -> tuple[list[Any], Column, int]:
+    used, index = np.unique(pieces.name, return_inverse=True)
+    kept = np.sort(np.argsort(-np.bincount(index, pieces.busy_ns), kind="stable")[:most])
+    places = np.full(len(used), len(kept))
+    places[kept] = np.arange(len(kept))
+    keys = (overview.names[name]._asdict() for name in used[kept].tolist())
+    names = [_texts(key, "name", "kind", "space") for key in keys]
+    names.append({"name": "(name left out)", "kind": "", "space": ""})
+    return names, places[index], len(used) - len(kept)
+
+
+def _track(run: Run, line: Line) -> dict[str, Any]:
+    if line.process is None:
+        group, name = "Pooled, from every process", units.plural(line.pooled, f"more {line.kind}")
+    else:
+        group, name = _process_name(run, run.processes[line.process]), shown(line.name, 80)
+    return {"group": group, "name": name, "lanes": [lane.stop - lane.start for lane in line.lanes]}
+
+
+def _process_name(run: Run, process: Process) -> str:
+    name = f"{'worker' if process.is_worker else 'process'} {process.header.pid}"
+    if process.rank is not None:
+        name = f"rank {process.rank}, {name}"
+    is_elsewhere = process.host != run.processes[0].host
+    return name + f" on {shown(process.host, 40)}" * is_elsewhere
+
+
+def _note(overview: Overview, pieces: Pieces, pooled: int, unnamed: int) -> str:
+    notes = []
+    if overview.grain != EXACT and (merged := int(pieces.spans[pieces.spans > 1].sum())):
+        notes.append(
+            f"{merged:,} of the {int(pieces.spans.sum()):,} spans and marks are merged into "
+            f"striped blocks. Every span of {units.duration(1 << overview.grain)} or more "
+            f"{'outside the pools ' * bool(pooled)}is exact."
+        )
+    if pooled:
+        notes.append(f"The {pooled:,} least busy tracks are pooled at the bottom.")
+    if unnamed:
+        notes.append(f"The {unnamed:,} names that took least time are left out.")
+    if notes:
+        notes.append("`kprof export` with --from and --to has every span of a stretch.")
+    return " ".join(notes)

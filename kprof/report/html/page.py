@@ -1,0 +1,85 @@
+"""One HTML file that holds its script, its styles and its data."""
+
+import base64
+import hashlib
+import json
+import os
+import zlib
+from html import escape
+from importlib import resources
+from string import Template
+
+from kprof._version import __version__
+from kprof.analysis.overview import MOST_LANES, MOST_PIECES, Overview
+from kprof.analysis.schema import SummaryData
+from kprof.report.html.content import shown
+from kprof.report.html.data import summary_data, timeline_data
+from kprof.report.html.inline import fragment
+from kprof.report.words import command_text
+from kprof.tracefile import folder
+from kprof.tracefile.errors import TraceError
+from kprof.tracefile.reader import Advance
+from kprof.tracefile.run import Run
+
+# With the page's own 100 kB, these keep the file under 10 MB.
+SUMMARY_BYTES = 3_000_000
+TIMELINE_BYTES = 6_500_000
+MOST_ROWS = 20_000
+_SCRIPTS = ("format", "plot", "lanes", "timeline", "controls", "tables", "sections", "main")
+
+
+def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> bytes:
+    """Read the run for its timeline, and return the file, which is all ASCII."""
+    described, columns = _fitted(summary, run, Overview(run, advance, MOST_PIECES, MOST_LANES))
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    text = Template(_asset("page.html")).substitute(
+        version=__version__,
+        title=escape(shown(command_text(summary["meta"]["command"]), 160) or "report"),
+        style=_asset("page.css"),
+        fragment=fragment(summary),
+        summary=described,
+        timeline=columns,
+        script=script,
+        script_hash="sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return text.encode("ascii", "xmlcharrefreplace")
+
+
+def write_page(summary: SummaryData, run: Run, path: str) -> None:
+    parent, name = os.path.split(os.path.realpath(path))
+    if os.path.isfile(path) and (
+        folder.has_magic(path) or (folder.is_manifest(name) and folder.scan(parent).files)
+    ):
+        raise TraceError(f"{path} is part of a trace; choose another file for the report")
+    content = page(summary, run)
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def _fitted(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, str]:
+    """How well the data compresses is known only by trying, so cut it until it fits."""
+    most_rows, most_pieces, most_lanes = MOST_ROWS, MOST_PIECES, MOST_LANES
+    while True:
+        timeline, columns = timeline_data(run, overview, most_rows)
+        packed = _packed(columns)
+        if len(packed) > TIMELINE_BYTES:
+            most_pieces = min(most_pieces, timeline["pieces"]) * 3 // 4
+        else:
+            data = summary_data(summary, overview, most_rows) | {"timeline": timeline}
+            data["notes"]["timeline"] = timeline.pop("note")
+            described = _packed(
+                json.dumps(data, separators=(",", ":"), ensure_ascii=False).encode()
+            )
+            if len(described) <= SUMMARY_BYTES or most_rows == 1:
+                return described, packed
+            most_rows, most_lanes = most_rows // 2, most_lanes // 2
+        overview.shrink(most_pieces, most_lanes)
+
+
+def _packed(data: bytes) -> str:
+    """Base 64 has no character that means anything in HTML, whatever the names hold."""
+    return base64.b64encode(zlib.compress(data, 4)).decode()
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text("ascii")
