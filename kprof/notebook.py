@@ -79,7 +79,7 @@ class _Extension:
         blank = cell[: len(cell) - len(cell.lstrip())].count("\n")  # so that lines keep numbers
         return [f"{_CALL}{line!r}, None)\n", *["\n"] * blank, *self(code.splitlines(True))]
 
-    @needs_local_scope
+    @needs_local_scope  # type: ignore[untyped-decorator]
     def cell_magic(self, line: str, cell: str | None, local_ns: dict[str, Any]) -> object:
         __tracebackhide__ = True
         if cell is not None:  # called by hand, as in a notebook that was turned into a script
@@ -88,8 +88,8 @@ class _Extension:
             self._run, self._recorded_cell = self._start(line), self._cell
         return None
 
-    @no_var_expand
-    @needs_local_scope
+    @no_var_expand  # type: ignore[untyped-decorator]
+    @needs_local_scope  # type: ignore[untyped-decorator]
     def line_magic(self, line: str, local_ns: dict[str, Any]) -> object:
         __tracebackhide__ = True
         options, statement = _split(line)

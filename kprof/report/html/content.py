@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kprof.analysis import units
+from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Node, SummaryData
 from kprof.events._text import visible
 from kprof.report.words import ending_text
@@ -39,8 +40,10 @@ def shown(text: object, longest: int = LONGEST_NAME) -> str:
 
 def facts(summary: SummaryData) -> list[Fact]:
     wall_ns, meta = summary["wall_ns"], summary["meta"]
-    found = [Fact("Wall time", units.duration(wall_ns))]
-    if wall_ns:
+    found = [
+        Fact("Time of this part" if summary["narrowing"] else "Wall time", units.duration(wall_ns))
+    ]
+    if wall_ns and not _is_one_region(summary):
         found.append(Fact("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
     found.append(Fact("Calls", f"{sum(row['calls'] for row in summary['rows']):,}"))
     if compile_ns := sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile"):
@@ -67,6 +70,8 @@ def branches(summary: SummaryData, most: int) -> list[Branch]:
         found.append(Branch(0, "(compilation)", "", calls, 0, self_ns, None))
     if summary["paused_ns"]:
         found.append(Branch(0, "(paused)", "", None, 0, summary["paused_ns"], None))
+    if _is_one_region(summary):
+        return found
     has_workers = any(process["worker"] for process in summary["meta"]["processes"])
     name = "(untracked, main process)" if has_workers else "(untracked)"
     return [*found, Branch(0, name, "", None, 0, summary["untracked_ns"], None)]
@@ -90,6 +95,32 @@ def tree_note(summary: SummaryData) -> str:
 def samples(summary: SummaryData) -> list[dict[str, Any]]:
     found: Any = dict(summary).get("samples", [])
     return list(found)
+
+
+def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
+    """Return the least, median and most time over the repeats, and how far apart they are."""
+    repeats = sound(summary["repeats"])
+    if len(repeats) < 2:
+        return []
+    times = [
+        {(r["name"], r["kind"], r["space"]): r["device_ns"] or r["total_ns"] for r in one["rows"]}
+        for one in repeats
+    ]
+    lines = [("(wall)", sorted(one["wall_ns"] for one in repeats))]
+    for row in [row for row in summary["rows"] if row["kind"] != "compile"][:most]:
+        key = row["name"], row["kind"], row["space"]
+        lines.append((shown(row["name"]), sorted(each.get(key, 0) for each in times)))
+
+    def figures(values: list[int]) -> list[str]:
+        three = values[0], values[(len(values) - 1) // 2], values[-1]
+        share = values[-1] / values[0] - 1 if values[0] else None
+        return [*map(units.duration, three), units.percent(share)]
+
+    return [(name, figures(values)) for name, values in lines]
+
+
+def _is_one_region(summary: SummaryData) -> bool:
+    return summary["narrowing"] is not None and summary["narrowing"]["within"] is not None
 
 
 def _longest(roots: list[Node], most: int) -> set[int]:

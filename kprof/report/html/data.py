@@ -10,6 +10,7 @@ from kprof.analysis.overview import Line, Overview
 from kprof.analysis.schema import Row, SummaryData, mean_ns
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.repeats import scope_sentences
 from kprof.report.words import command_text, ending_text, memory_text, place_text
 from kprof.tracefile.batch import Column
 from kprof.tracefile.run import Process, Run
@@ -40,10 +41,18 @@ def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[st
             _memory(memory, overview) for memory in summary["memory"][: min(most, _MOST_SPACES)]
         ],
         "about": _about(summary),
-        "notes": {"tree": content.tree_note(summary)},
+        "repeats": content.spread(summary, min(most, _MOST_FUNCTIONS)),
+        "notes": {"tree": content.tree_note(summary), "heading": _scope(summary)},
     }
     data["left_out"] = {key: len(items) - len(data[key]) for key, items in whole.items()}  # type: ignore[arg-type]
     return data
+
+
+def _scope(summary: SummaryData) -> str:
+    sentences = scope_sentences(summary)
+    if summary["narrowing"]:
+        sentences.append("The timeline and the plots of memory show the whole run.")
+    return shown(" ".join(sentences), LONGEST_MESSAGE)
 
 
 def _texts(item: Any, *keys: str) -> dict[str, Any]:
@@ -54,8 +63,24 @@ def _row(row: Row) -> dict[str, Any]:
     figures = {key: value for key, value in row.items() if isinstance(value, int | float)}
     place = shown(place_text(row["file"], row["line"]))
     return (
-        figures | _texts(row, "name", "kind", "space") | {"place": place, "mean_ns": mean_ns(row)}
+        figures
+        | _texts(row, "name", "kind", "space")
+        | {"place": place, "mean_ns": mean_ns(row), "remarks": _remarks(row)}
     )
+
+
+def _remarks(row: Row) -> str:
+    remarks = ["implicit" * bool(row["implicit"])]
+    if row["src_space"] and row["dst_space"]:
+        remarks.append(f"from {row['src_space']} to {row['dst_space']}")
+    if row["grid"] and row["block"]:
+        grid, block = ("x".join(map(str, shape)) for shape in (row["grid"], row["block"]))
+        remarks.append(f"{'mostly ' * bool(row['shapes_vary'])}grid {grid}, block {block}")
+    if row["device_ns"] is not None and (row["device_calls"] or 0) < row["calls"]:
+        remarks.append(f"device time of {row['device_calls']:,} of the calls")
+    if row["cached"]:
+        remarks.append(f"{row['cached']:,} loaded from the cache")
+    return shown(", ".join(filter(None, remarks)))
 
 
 def _sample(sample: Any) -> dict[str, Any]:
@@ -63,6 +88,7 @@ def _sample(sample: Any) -> dict[str, Any]:
         one
         | {"name": shown(one["name"]), "file": shown(one["file"] or "")}
         | {"place": shown(place_text(one["file"], one["line"]))}
+        | {"caller": shown(one.get("caller") or "")}
         for one in sample["functions"][:_MOST_FUNCTIONS]
     ]
     region = sample["region"] and shown(sample["region"])
@@ -77,6 +103,10 @@ def _memory(memory: Any, overview: Overview) -> dict[str, Any]:
         "peak_bytes": memory["peak_bytes"],
         "processes": memory["processes"],
         "at_peak": [block | _texts(block, "name", "region") for block in memory["at_peak"]],
+        "allocated_bytes": memory["allocated_bytes"],
+        "sites": [
+            site | _texts(site, "name", "region") for site in memory["sites"][:_MOST_IN_A_LINE]
+        ],
         "step_ns": step_ns,
         "levels": levels,
     }

@@ -8,6 +8,8 @@ from kprof.analysis import units
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.rates import rate_notes
+from kprof.report.repeats import scope_sentences
 from kprof.report.table import calls_text
 from kprof.report.words import block_text, memory_text
 
@@ -58,6 +60,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
         rows = [row for row in summary["rows"] if row["kind"] in kinds]
         parts += _ranking(title, rows, summary["wall_ns"], top or (10 if "for" in kinds else 5))
     parts += _samples(summary, top or 5)
+    parts += _spread(summary, top or 5)
     parts.append("</table></div>")
     if note := content.tree_note(summary):
         parts.append(_paragraph("", note))
@@ -75,6 +78,7 @@ def _heading(summary: SummaryData) -> str:
         for label, value, is_bad in content.facts(summary)
     )
     heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(facts)}</div>"
+    heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
     if not summary["complete"]:
         heading += _paragraph("This trace is incomplete:", "see the findings.", "error")
     return heading
@@ -97,7 +101,7 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, most: int) -> Iterator[s
     for row in rows[:most]:
         times = map(units.duration, (ranked_ns(row), mean_ns(row)))
         figures = (calls_text(row["calls"], row["unfinished"]), *times)
-        notes = ["device time" * (row["device_ns"] is not None)]
+        notes = ["device time" * (row["device_ns"] is not None), rate_notes(row)]
         if row["bytes"] is not None:
             notes.append(units.size(row["bytes"]))
         if row["allocated_bytes"]:
@@ -119,12 +123,26 @@ def _samples(summary: SummaryData, most: int) -> Iterator[str]:
             yield _line(one["name"], "region", figures, one["self_ns"], summary["wall_ns"])
 
 
+def _spread(summary: SummaryData, most: int) -> Iterator[str]:
+    if lines := content.spread(summary, most):
+        yield _headings("Over the repeats", "least", "median", "most", "spread")
+    for name, figures in lines:
+        cells = "".join(f'<td style="{_CELL}right">{escape(text)}</td>' for text in figures)
+        yield f'{_ROW}<td style="{_CELL}left">{escape(shown(name, 60))}</td>{cells}</tr>'
+
+
 def _remarks(summary: SummaryData, most: int) -> Iterator[str]:
     for memory in summary["memory"][:most]:
         yield _paragraph(f"{memory['space']} memory:", memory_text(memory, "at the end"))
         for block in memory["at_peak"][:most]:
             text = escape(shown(block_text(block)))
             yield f'<div style="margin-left:16px;opacity:.7">{text}</div>'
+        if sites := memory["sites"][:3]:
+            texts = [
+                f"{shown(s['name'] or '(no name)', 60)} ({units.size(s['bytes'])})" for s in sites
+            ]
+            text = escape(f"Most was allocated by {', '.join(texts)}")
+            yield f'<div style="margin-left:16px">{text}</div>'
     if marks := summary["marks"]:
         texts = [f"{shown(mark['name'], 40)} ({mark['count']:,})" for mark in marks[:most]]
         more = f", and {len(marks) - most:,} more" if len(marks) > most else ""

@@ -29,6 +29,11 @@ function size(bytes) {
   return bytes < 1000 ? `${bytes} B` : scaled(bytes, ["B", "kB", "MB", "GB", "TB", "PB"]);
 }
 
+function rate(value) {
+  if (value < 0.001) return "<0.001";
+  return value < 0.9995 ? value.toPrecision(3) : value < 99.95 ? digits(value) : whole(+fixed(value, 0));
+}
+
 function percent(share) {
   if (share == null) return "-";
   if (share > 0 && share < 0.0005) return "<0.1%";

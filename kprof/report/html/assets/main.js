@@ -49,6 +49,7 @@ async function main() {
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
+  showRepeats(data);
   showAbout(data);
   for (const [id, text] of Object.entries(data.notes)) byId(`${id}-note`).textContent = text;
   const contents = {
@@ -57,6 +58,7 @@ async function main() {
     table: data.rows,
     samples: data.samples,
     memory: data.memory,
+    repeats: data.repeats,
   };
   for (const [id, items] of Object.entries(contents)) {
     byId(id).hidden = document.querySelector(`nav a[href="#${id}"]`).hidden = !items.length;

@@ -25,13 +25,14 @@ function noteLeftOut(section, count, noun) {
 }
 
 function showSamples({ samples, left_out: leftOut }) {
+  const origin = ({ place, caller }) => [place, caller && `called by ${caller}`].filter(Boolean).join(", ");
   const group = (sample, index) => {
     const row = { name: sample.region ?? "(untracked)", kind: sample.region == null ? "" : sample.kind };
     const line = (one) =>
       el(
         "tr",
         null,
-        el("td", { class: "name" }, el("div", null, one.name, el("small", { title: one.file }, one.place))),
+        el("td", { class: "name" }, el("div", null, one.name, el("small", { title: one.file }, origin(one)))),
         timeCell(one.total_ns),
         timeCell(one.self_ns),
         shareCell(sample.sampled_ns ? one.self_ns / sample.sampled_ns : null, row),
@@ -58,9 +59,21 @@ function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
       );
     const canvas = el("canvas", { role: "img", "aria-label": `Bytes alive over time: ${space.text}` });
     const table = tableOf(["Alive at the peak", "Allocated in", "Size", "Of peak"], space.at_peak.map(line));
+    const site = (one) =>
+      el(
+        "tr",
+        null,
+        el("td", { class: "name" }, el("div", null, one.name || "(no name)")),
+        el("td", { class: "dim" }, one.region),
+        el("td", null, whole(one.allocations)),
+        el("td", { title: `${whole(one.bytes)} bytes` }, size(one.bytes)),
+        shareCell(one.bytes / space.allocated_bytes || 0, { name: "", kind: "copy" }),
+      );
+    const sites = tableOf(["Allocated most", "In", "Times", "Size in all", "Of all"], space.sites.map(site));
     byId("memory").append(
       el("h3", null, space.space, el("small", null, space.text)),
       el("div", { class: "panel" }, canvas, space.at_peak.length > 0 && table),
+      el("div", { class: "panel", hidden: space.sites.length ? null : "" }, sites),
     );
     const scale = () => new Scale(0, timeline.end_ns, 64, canvas.clientWidth - 12);
     redraws.push(() => {
@@ -92,6 +105,13 @@ function showTip(event, lines) {
   const left = clamp(event.clientX + 12, 4, clientWidth - tip.offsetWidth - 4);
   const top = below ? event.clientY + 18 : event.clientY - tip.offsetHeight - 8;
   tip.style.transform = `translate(${left}px, ${top}px)`;
+}
+
+function showRepeats({ repeats }) {
+  const line = ([name, figures]) =>
+    el("tr", null, el("td", { class: "name" }, el("div", null, name)), figures.map((text) => el("td", null, text)));
+  const table = tableOf(["Name", "Least", "Median", "Most", "Spread"], repeats.map(line));
+  byId("repeats").append(el("div", { class: "panel" }, table));
 }
 
 function showAbout({ about }) {

@@ -86,10 +86,13 @@ function columnsFor(rows) {
     time("Compiling", "compile_ns"),
     time("Idle", "idle_ns"),
     figure("Bytes", "bytes", size),
+    figure("GB/s", "gb_per_s", rate),
+    figure("GFLOP/s", "gflop_per_s", rate),
     figure("Allocated", "allocated_bytes", size),
     ...(rows.some((row) => row.threads > 1) ? [figure("Threads", "threads", whole)] : []),
     text("Space", "space"),
     text("Where", "place"),
+    text("Remarks", "remarks"),
   ];
   return [...always, ...ifKnown.filter(({ key }) => rows.some((row) => row[key]))];
 }
@@ -134,9 +137,9 @@ function showTable({ rows, left_out: leftOut }, locate) {
   kinds.append(...[...new Set(rows.map((row) => row.kind))].sort().map((k) => el("option", null, k)));
   filter.oninput = kinds.oninput = () => ((limit = PAGE), draw());
   more.onclick = () => ((limit += 5 * PAGE), draw());
-  if (leftOut.rows) {
-    byId("table-note").textContent =
-      `${plural(leftOut.rows, "shorter row")} would not fit in this file. --format csv has them all.`;
+  if (rows.some((row) => (row.gb_per_s || row.gflop_per_s) && row.threads > 1)) {
+    byId("table-note").textContent = "The rate of a row that ran on several threads is for each thread.";
   }
+  noteLeftOut("table", leftOut.rows, "row");
   draw();
 }
