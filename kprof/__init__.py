@@ -83,6 +83,19 @@ else:
         return sorted({*globals(), *_LAZY, *_SUBMODULES})
 
 
+def load_ipython_extension(shell: object) -> None:
+    """Add the `%%kprof` and `%kprof` magics. IPython calls this for `%load_ext kprof`."""
+    from kprof import notebook
+
+    notebook.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from kprof import notebook
+
+    notebook.unload(shell)
+
+
 __all__ = [
     "Annotation",
     "CompileError",

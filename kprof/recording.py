@@ -92,6 +92,11 @@ class Recording:
         """Analyse what has been recorded so far. The keywords are those of `Trace.summary`."""
         return self.trace().summary(within=within, skip_first=skip_first)
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from kprof.report.html.inline import Display
+
+        return {} if self._target is None else Display(self.summary()._data)._repr_mimebundle_()
+
 
 def record(
     path: str | os.PathLike[str] | None = None,

@@ -38,6 +38,14 @@ class Summary:
     def __repr__(self) -> str:
         return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from kprof.report.html.inline import fragment
+
+        return fragment(self._data)
+
 
 class Trace:
     """A recorded run. Each method reads the files afresh, in bounded memory."""
@@ -88,6 +96,12 @@ class Trace:
             if loss["code"] != "killed":  # the `unfinished` column shows that
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
         return table
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the report of `kprof report --format html`: one file, with a timeline."""
+        from kprof.report.html.page import write_page
+
+        write_page(self.summary()._data, open_run(str(self.path)), os.fsdecode(path))
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Give the events to a listener, as `kprof.register` would have, then finalize it."""

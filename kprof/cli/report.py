@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from kprof.cli import narrowing
+from kprof.cli import narrowing, page
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, complain, positive
 from kprof.tracefile import folder
@@ -14,7 +14,7 @@ from kprof.tracefile.run import open_run
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
 
-_FORMATS = ("text", "json", "csv")
+_FORMATS = ("text", "json", "csv", "html")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +34,13 @@ def execute(options: argparse.Namespace) -> int:
     ending = os.path.splitext(path or "")[1][1:].lower()
     form = options.format or ("text" if ending in ("", "txt", "log") else ending)
     if form not in _FORMATS:
-        raise UsageError(f"no format goes with .{ending}; add --format text, json or csv")
+        raise UsageError(f"no format goes with .{ending}; add --format text, json, csv or html")
 
+    browsable = page.destination_of(path) if form == "html" else None
     summary = read_summary(options.trace, narrowing.of(options))
-    if path is None:
+    if browsable:
+        page.write(summary, options.trace, browsable)
+    elif path is None:
         _write(summary, form, tolerant(sys.stdout), options.top)
     else:
         try:
