@@ -1,6 +1,8 @@
 """kprof shows where a numerical Python program spends its time.
 
 Run `kprof run script.py`, or name parts of the program with `region` and `kernel`.
+
+PYTEST_DONT_REWRITE: under `kprof run`, kprof is loaded before pytest could rewrite its asserts.
 """
 
 from typing import TYPE_CHECKING

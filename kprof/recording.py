@@ -183,6 +183,8 @@ def _start(target: Target, worker: bool) -> None:
         integrations.attach()  # first, so that the recording does not include it
     if target.memory:
         arrays.attach()
+    if target.sample:
+        from kprof.integrations import sampling
     try:
         sinks.start(target, worker)
     except BaseException:
@@ -194,9 +196,15 @@ def _start(target: Target, worker: bool) -> None:
     if not worker:
         integrations.note_versions()
     when_imported("multiprocessing.process", _follow_into_workers)
+    if target.sample:
+        sampling.start(target, worker)
 
 
 def _stop(target: Target) -> None:
+    if target.sample:
+        from kprof.integrations import sampling
+
+        sampling.stop(target)
     sinks.stop(target)
     if target.memory:
         arrays.detach()

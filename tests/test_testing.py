@@ -236,3 +236,17 @@ def test_the_plugin_loads_kprof_only_for_its_fixture(script, python):
     assert "1 failed, 2 passed in" in done.stdout
     assert 'ProfileEvent: {name = "seen"}' in done.stdout
     assert "_sequence.py" not in done.stdout
+
+
+def test_pytest_does_not_warn_when_an_installed_kprof_is_imported_first(script, cli):
+    # pytest goes by a wheel's list of files, which an editable install lacks.
+    os.makedirs("site/like_kprof-1.dist-info")
+    script("Name: like_kprof\nVersion: 1", "site/like_kprof-1.dist-info/METADATA")
+    script("[pytest11]\nkprof = _kprof_pytest", "site/like_kprof-1.dist-info/entry_points.txt")
+    script("kprof/__init__.py,,", "site/like_kprof-1.dist-info/RECORD")
+    os.symlink(os.path.dirname(kprof.__file__), "site/kprof")
+    test = script("def test_nothing(): ...", "test_user.py")
+    done = cli(
+        "run", "-m", "pytest", "-W", "error", test, env={"PYTHONPATH": os.path.abspath("site")}
+    )
+    assert "1 passed in" in done.stdout

@@ -10,6 +10,7 @@ import numpy as np
 from kprof.analysis.coverage import Coverage
 from kprof.analysis.memory import Ledgers
 from kprof.analysis.pairing import Instants, Pairer, Spans
+from kprof.analysis.samples import Samples
 from kprof.analysis.sections import Sections
 from kprof.analysis.tally import Tally, exact_sums, grown
 from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
@@ -41,6 +42,7 @@ class Life(NamedTuple):
     interrupted: bool  # its file ends inside a span that had to end
     by_thread: ByThread
     memory: Ledgers
+    samples: Samples
     notes: dict[str, str]
     damage: str | None
 
@@ -90,6 +92,7 @@ class ProcessPass:
         self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._by_thread = ByThread(Tally(), Tally())
         self._memory = Ledgers(reader.labels)
+        self._samples = Samples(reader.labels, reader.process.is_worker)
         self._row_of_label = np.zeros(0, np.int64)
         self._node_of_path = np.zeros(1, np.int64)  # by label; ROOT for any that is no path
         self._labels_seen = 0
@@ -124,6 +127,7 @@ class ProcessPass:
             interrupted,
             self._by_thread,
             self._memory,
+            self._samples,
             self.reader.notes,
             self.reader.damage,
         )
@@ -134,8 +138,13 @@ class ProcessPass:
         totals, kinds = self._totals, batch.kind
         nests = kinds <= fmt.END
         only_nesting = bool(nests.all())
-        blocks = None if only_nesting else _IS_BLOCK[kinds]
-        if blocks is not None and blocks.any():
+        blocks = np.zeros(0, np.int64) if only_nesting else np.flatnonzero(_IS_BLOCK[kinds])
+        if self._samples.wants(kinds):
+            around = self._pair(batch[nests], kinds, Instants(batch.track, nests.cumsum() - nests))
+            self._samples.add(batch, around)
+            if len(blocks):
+                self._add_blocks(batch[blocks], around[blocks])
+        elif len(blocks):
             instants = Instants(batch.track[blocks], nests.cumsum()[blocks])
             self._add_blocks(batch[blocks], self._pair(batch[nests], kinds, instants))
         elif nests.any():
@@ -233,6 +242,8 @@ class ProcessPass:
         tree = self._totals.tree
         for label_id, label in reversed(new):
             self._row_of_label = grown(self._row_of_label, label_id + 1)
+            if label.category == fmt.FRAME and tree.rows:
+                continue  # there are many, and none is a row
             self._row_of_label[label_id] = tree.row(label)
             if label.category == fmt.PATH and label.line in labels:
                 self._node_of_path = nodes = grown(self._node_of_path, label_id + 2, ROOT)

@@ -84,6 +84,22 @@ class Memory(TypedDict):
     sites: list[Site]
 
 
+class SampledFunction(TypedDict):
+    name: str
+    file: str | None
+    line: int | None
+    self_ns: int
+    total_ns: int
+    caller: str | None
+
+
+class SampleGroup(TypedDict):
+    region: str | None
+    kind: str
+    sampled_ns: int
+    functions: list[SampledFunction]
+
+
 class Finding(TypedDict):
     code: str
     severity: str
@@ -159,6 +175,7 @@ class SummaryData(TypedDict):
     tree: list[Node]
     marks: list[Mark]
     memory: list[Memory]
+    samples: list[SampleGroup]
     findings: list[Finding]
     narrowing: Narrowing | None
     repeats: list[RepeatFigures]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from kprof.analysis import advice, findings, memory_advice, repeats
+from kprof.analysis import advice, findings, memory_advice, repeats, samples
 from kprof.analysis.memory import build_memory
 from kprof.analysis.narrowing import Part
 from kprof.analysis.process import Life, ProcessPass, span_costs
@@ -102,6 +102,7 @@ def assemble(
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
         memory=build_memory((life.memory for life in lives), totals.tree),
+        samples=samples.build_samples((life.samples for life in lives), totals.tree, False),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
         narrowing=part.narrowing if part else None,
         repeats=[],
@@ -113,6 +114,7 @@ def assemble(
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives, totals.tree)
     summary["findings"] += part.findings() if part else []
+    summary["findings"] += samples.problems(life.notes for life in lives)
     summary["findings"].sort(
         key=lambda found: ("error", "warning", "info").index(found["severity"])
     )

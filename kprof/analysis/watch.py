@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from kprof.analysis.memory import History
 from kprof.analysis.picture import Picture
 from kprof.analysis.present import Present
@@ -20,6 +22,7 @@ from kprof.tracefile.follow import Follower
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
 
+_IS_EVENT = np.array([fmt.is_event(kind, 0) for kind in range(256)])
 _WORTH_SAYING_BYTES = 32 << 20  # a busy program is always a little ahead
 
 
@@ -72,9 +75,8 @@ class Watch:
             for batch in present.reading.reader.batches(advance=self._advance, growing=growing):
                 present.add(batch)
                 kinds = batch.kind
-                is_event = (kinds <= fmt.SECTION_DESTROY) | (kinds >= fmt.ALLOCATE)
-                is_event &= kinds != fmt.RENAME
-                is_event &= (kinds != fmt.END) | (batch.flags & fmt.END_ABANDONED == 0)
+                abandoned = (kinds == fmt.END) & (batch.flags & fmt.END_ABANDONED > 0)
+                is_event = _IS_EVENT[kinds] & ~abandoned
                 self._recent.add_events(batch.time[is_event])
                 self._events += int(is_event.sum())
                 yield

@@ -24,7 +24,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory", action="store_true", help="record the arrays that NumPy and numba allocate")
     add("--sample", action="store_true", help="find the Python functions that spent the time")
     add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
-    add("--fence", action="store_true", help="wait for the GPU round each kernel and region")
+    add("--fence", action="store_true", help="wait for the GPU after each launch and copy")
     add(
         "--max-size",
         type=_size,

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import glob
 import itertools
 import os
 import re
@@ -15,6 +16,7 @@ from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
 from kprof.tracefile import folder, origin
 from kprof.tracefile.errors import TraceError
+from kprof.tracefile.layout import SESSION_NAME
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -103,7 +105,15 @@ def _report(claim: folder.Claim, path: str, keep_if_empty: bool) -> None:
     if keep:
         print(file=sys.stderr)
         complain(f"the trace is saved; see it again with `kprof report {shlex.quote(path)}`")
+        for session in glob.glob(os.path.join(glob.escape(path), SESSION_NAME.format("*")))[:1]:
+            complain(f"for whole call stacks, run `pyinstrument --load {shlex.quote(session)}`")
 
 
 def _is_empty(summary: "SummaryData") -> bool:
-    return not (summary["rows"] or summary["marks"] or summary["memory"] or summary["findings"])
+    return not (
+        summary["rows"]
+        or summary["marks"]
+        or summary["samples"]
+        or summary["memory"]
+        or summary["findings"]
+    )

@@ -138,7 +138,8 @@ def set_callbacks(event_set: EventSet) -> None:
     }
     if callbacks:
         announce_fallback()
-    settle()
+    if _own:
+        settle()
     flush()
     with _lock:
         # Changing one slot inside a span must not cost the set that span's end.

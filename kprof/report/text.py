@@ -16,6 +16,7 @@ from kprof.report.canvas import Canvas
 from kprof.report.memory import draw_memory
 from kprof.report.rates import rate_notes
 from kprof.report.repeats import draw_spread, scope_sentences
+from kprof.report.samples import draw_samples
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
 from kprof.report.words import (
@@ -40,6 +41,8 @@ _ADVICE = (
     "",
     "    @kprof.kernel                  # on a function that is a compute loop",
     '    with kprof.region("solve"):    # round a phase of the program',
+    "",
+    "Or add --sample, which finds the Python functions that spent it.",
 )
 
 
@@ -47,7 +50,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     """Draw the report. `top` is the number of rows in each table."""
     rows = summary["rows"]
     _heading(summary, canvas)
-    if rows:
+    if rows or summary["samples"]:
         _overview(summary, canvas)
     elif not (summary["marks"] or summary["memory"]) and summary["complete"]:
         _explain_emptiness(summary, canvas)
@@ -58,11 +61,12 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
 
     table("Top kernels", KERNEL_KINDS, TOP_KERNELS, _kernel_notes)
     table("Copies", ("copy",), TOP_OTHERS, _copy_notes)
-    table("Fences", ("fence",), TOP_OTHERS, _place)
+    table("Fences", ("fence",), TOP_OTHERS, _fence_notes)
     table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
     draw_spread(summary, canvas, top or TOP_OTHERS)
+    draw_samples(summary["samples"], canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)
     _marks(summary, canvas, top or TOP_OTHERS)
     _findings(summary["findings"], canvas, top or TOP_OTHERS)
@@ -129,7 +133,12 @@ def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], s
 
 
 def _place(row: Row) -> str:
-    return place_text(row["file"], row["line"])
+    place = place_text(row["file"], row["line"])
+    return "" if row["name"].endswith(place) else place
+
+
+def _fence_notes(row: Row) -> str:
+    return ", ".join(filter(None, [_place(row), row["space"]]))
 
 
 def _kernel_notes(row: Row) -> str:

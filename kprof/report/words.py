@@ -28,7 +28,10 @@ def ending_text(status: int) -> str:
 
 
 def place_text(file: str | None, line: int | None) -> str:
-    return os.path.basename(file or "") + (f":{line}" if line else "")
+    folder, name = os.path.split(file or "")
+    if name in ("__init__.py", "__main__.py"):  # which say nothing alone
+        name = os.path.join(os.path.basename(folder), name)
+    return name + (f":{line}" if line else "")
 
 
 def memory_text(memory: Memory, when: str) -> str:

@@ -68,6 +68,8 @@ ALLOCATE: Final = 28
 DEALLOCATE: Final = 29
 DEVICE_TIME: Final = 30
 RENAME: Final = 31  # the block at an address has this label from now on
+SAMPLE: Final = 32  # the thread's stack; an empty name only restarts its clock
+CALLER: Final = 33  # nothing but a use of its label, so that a file has each stack's callers
 # The route of users' own events to listeners. It is never written.
 CUSTOM: Final = 239
 # Kinds that continue a record.
@@ -116,6 +118,7 @@ INSTANT: Final = 8
 LOOP: Final = 9
 PATH: Final = 10  # a chain of open spans: `dev_id` is the path above, and `line` the last label
 MEMORY: Final = 11  # a block: `file` is its memory space
+FRAME: Final = 12  # a stack: "NUMBER own|library FUNCTION"; `dev_id` is its caller's number
 CATEGORY_NAMES: Final = (
     "region",
     "for",
@@ -131,6 +134,10 @@ CATEGORY_NAMES: Final = (
 
 # The order in which the engines and the reader offer values to an event class.
 EVENT_ATTRIBUTES: Final = ("time_ns", "pid", "track_id", "name", "dev_id", "event_id", "section_id")
+
+SAMPLE_INTERVAL_NS: Final = 10**6
+SAMPLING_PROBLEM: Final = "sampling-problem"  # the key of a note
+SESSION_NAME: Final = "samples-{}.pyisession"  # with the recording's token
 
 MAX_NAME_BYTES: Final = 32768
 MAX_FILE_BYTES: Final = 4096

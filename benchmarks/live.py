@@ -1,0 +1,156 @@
+"""The live viewer on a pseudo-terminal, beside a program that emits a million events a second."""
+
+import json
+import os
+import re
+import select
+import statistics
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from pathlib import Path
+
+from benchmarks.harness import Result
+
+ROUNDS = 3
+BEACONS = 12  # regions, each with a name of its own, whose arrival on the screen is timed
+
+_PROGRAM = """
+import json, os, sys, time, kprof
+pace, beacons = sys.argv[1], int(sys.argv[2])
+
+@kprof.kernel("work")
+def work(n):
+    for _ in range(n):
+        pass
+
+def spin(calls, n):
+    start = time.perf_counter()
+    for _ in range(calls):
+        work(n)
+    return time.perf_counter() - start
+
+while not os.path.exists("go"):
+    time.sleep(0.01)
+calls, n = json.loads(pace)
+opened, seconds = [], 0
+for number in range(beacons):
+    with kprof.region(f"beacon{number}."):
+        opened.append(time.monotonic())
+        seconds += spin(calls, n)
+json.dump({"opened": opened, "seconds": seconds}, open("result", "w"))
+"""
+
+
+class _Screen:
+    def __init__(self, command, folder):
+        self.master, slave = os.openpty()
+        termios.tcsetwinsize(slave, (24, 80))
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+        environment = os.environ | {"TERM": "xterm-256color"}
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=environment, start_new_session=True, **streams
+        )
+        os.close(slave)
+        self.beacons = {}
+
+    def wait_for(self, pattern):
+        """Return when it was drawn, and the match."""
+        seen = b""
+        while not (match := re.search(pattern, seen)):
+            if not select.select([self.master], [], [], 120)[0]:
+                raise TimeoutError(f"the viewer never showed {pattern}")
+            seen = seen[-4000:] + os.read(self.master, 1 << 16)
+            for number in re.findall(rb"beacon(\d+)\.", seen):
+                self.beacons.setdefault(int(number), time.monotonic())
+        return time.monotonic(), match
+
+    def press(self, key, pattern):
+        """Return how long the key took to show."""
+        pressed = time.monotonic()
+        os.write(self.master, key)
+        return self.wait_for(pattern)[0] - pressed
+
+    def viewer_peak_bytes(self):
+        pid = self.process.pid
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            if b"\0view\0" in Path(f"/proc/{child}/cmdline").read_bytes():
+                return (
+                    int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{child}/status").read_text())[1])
+                    * 1024
+                )
+        raise LookupError("no viewer runs")
+
+
+def _once(pace, live, beacons=BEACONS):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "program.py").write_text(_PROGRAM)
+        command = [sys.executable, "-m", "kprof", "run", *["--live"] * live, "program.py"]
+        screen = _Screen([*command, json.dumps(pace), str(beacons)], folder)
+        figures = {}
+        if live:
+            screen.wait_for(b"Kernels")
+            screen.press(b"2", b"No region")
+        Path(folder, "go").touch()
+        if live:
+            screen.wait_for(rb"beacon1\.")
+            keys = [screen.press(b"s", word) for word in (b"by self", b"by calls", b"by name")]
+            screen.wait_for(b"finished")
+            # The table has every digit below ten million, and the header counts every event.
+            calls = pace[0] * beacons
+            screen.press(b"1", f"{calls:,}".encode() if calls < 10**7 else b"work")
+            figures = {"key": statistics.median(keys), "peak": screen.viewer_peak_bytes()}
+            os.write(screen.master, b"q")
+        screen.wait_for(b"trace is saved")
+        screen.process.wait()
+        os.close(screen.master)
+        result = json.loads(Path(folder, "result").read_text())
+    lags = [at - result["opened"][number] for number, at in screen.beacons.items()]
+    return figures | {
+        "seconds": result["seconds"],
+        "lag": statistics.median(lags),
+        "worst": max(lags),
+    }
+
+
+def _loop_length(seconds):
+    """Return the length of an empty loop that takes this long."""
+    start = time.perf_counter()
+    for _ in range(3_000_000):
+        pass
+    return round(seconds * 3_000_000 / (time.perf_counter() - start))
+
+
+def run():
+    busy, calm = (165_000, _loop_length(1.6e-6)), (165, _loop_length(2e-3))
+    contenders = {"alone": (busy, False), "busy": (busy, True), "calm": (calm, True)}
+    rounds = [{name: _once(*how) for name, how in contenders.items()} for _ in range(ROUNDS)]
+    longer = _once(busy, True, beacons=BEACONS * 4)
+
+    def median(name, key):
+        return statistics.median(one[name][key] for one in rounds)
+
+    def against_calm(measure, key, value=median):
+        ours, peer = value("busy", key) * 1e3, value("calm", key) * 1e3
+        peer_text = f"at a thousandth of the rate: {peer:.0f} ms"
+        return Result(measure, f"{ours:.0f} ms", peer_text, f"{ours / peer:.1f}x")
+
+    watched, alone = median("busy", "seconds"), median("alone", "seconds")
+    yield Result(
+        f"a program at {2 * busy[0] * BEACONS / watched / 1e6:.1f} M events/s, under `--live`",
+        f"{watched:.2f} s",
+        f"`kprof run` alone: {alone:.2f} s",
+        f"{watched / alone - 1:+.1%}",
+    )
+    yield against_calm("from its event to the screen, median", "lag")
+    yield against_calm("the same, worst", "worst", lambda n, k: max(one[n][k] for one in rounds))
+    yield against_calm("from a key to the screen", "key")
+    peak = median("busy", "peak")
+    yield Result(
+        "the viewer's memory, after four times the events",
+        f"{longer['peak'] / 1e6:.0f} MB",
+        f"itself on the shorter run: {peak / 1e6:.0f} MB",
+        f"{longer['peak'] / peak:.2f}x",
+    )

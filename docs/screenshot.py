@@ -1,0 +1,63 @@
+"""Makes docs/viewer.svg, a picture of the live viewer on examples/heat.py as it runs."""
+
+import asyncio
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from kprof.analysis.watch import Watch
+from kprof.live.app import Viewer
+from kprof.tracefile.errors import TraceError
+
+DOCS = Path(__file__).resolve().parent
+
+
+class Still:
+    error = None
+
+    def __init__(self, picture):
+        self.picture = picture
+
+
+def picture_in_mid_run(trace):
+    while True:
+        time.sleep(0.1)
+        try:
+            watch = Watch(trace)
+        except TraceError:
+            continue
+        watch.read()
+        picture = watch.picture()
+        if picture.ended or any(row["calls"] > 10_000 for row in picture.summary["rows"]):
+            return picture
+
+
+async def draw(picture):
+    async with Viewer(Still(picture)).run_test(size=(96, 21)) as pilot:
+        await pilot.pause()
+        svg = pilot.app.export_screenshot(title="kprof run --live examples/heat.py", simplify=True)
+    return re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)  # they are on the web
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "kprof",
+            "run",
+            "-o",
+            folder,
+            "examples/heat.py",
+            "--steps=999",
+        ]
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        with subprocess.Popen(command, cwd=DOCS.parent, **quiet) as program:
+            picture = picture_in_mid_run(folder)
+            program.terminate()
+    Path(sys.argv[1] if sys.argv[1:] else DOCS / "viewer.svg").write_text(
+        asyncio.run(draw(picture))
+    )
