@@ -239,3 +239,16 @@ def test_run_samples_workers_too_and_saves_a_session_that_pyinstrument_opens(scr
     cli("run", "--sample", "--force", "-o", "t", "script.py", "die")
     assert list(Path("t").glob("*.pyisession")) == []
     assert "called by doze" in cli("report", "t").stdout
+
+
+def test_a_narrowed_summary_has_the_samples_of_its_regions(at):
+    def work(until_ms):
+        at(until_ms * MS)
+
+    with kprof.record(auto=False, sample=True) as recording:
+        for name, until_ms in (("a", 10), ("b", 30), ("a", 70)):
+            with kprof.region(name):
+                work(until_ms)
+        work(150)
+    summary = recording.trace().summary(within="a", skip_first=1).to_dict()
+    assert spent(summary) == {"a": {"work": 40}}

@@ -105,7 +105,7 @@ class PartReader(Reader):
             steps = steps + starts - stops
             kept_steps = kept_steps + (starts & keep) - (stops & keep)
         # These have no effect on a block that was not kept.
-        keep |= (kinds == fmt.DEALLOCATE) | (kinds == fmt.RENAME)
+        keep |= (kinds == fmt.DEALLOCATE) | (kinds == fmt.RENAME) | (kinds == fmt.SAMPLE)
         self._follow_launches(batch, keep)
         self.kept.add(kept_steps, batch.time)
         self.covered.add(steps, batch.time)

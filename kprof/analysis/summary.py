@@ -102,7 +102,7 @@ def assemble(
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
         memory=build_memory((life.memory for life in lives), totals.tree),
-        samples=samples.build_samples((life.samples for life in lives), totals.tree, False),
+        samples=samples.build_samples((life.samples for life in lives), totals.tree, bool(part)),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
         narrowing=part.narrowing if part else None,
         repeats=[],

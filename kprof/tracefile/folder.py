@@ -172,9 +172,17 @@ def remove_repeats(contents: Contents) -> None:
 
 def _remove(paths: list[str], contents: Contents) -> None:
     outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
-    for path in [*filter(None, outputs), *paths]:
+    for path in [*filter(None, outputs), *filter(None, map(_session_of, paths)), *paths]:
         with contextlib.suppress(FileNotFoundError):  # another rank was quicker
             os.unlink(path)  # never truncate: its writer may still have it mapped
+
+
+def _session_of(path: str) -> str | None:
+    """Return where the process that wrote this file would have saved its samples."""
+    with contextlib.suppress(TraceError):
+        if (token := typed(read_header(path).meta, "token", str) or "").isalnum():
+            return os.path.join(os.path.dirname(path), fmt.SESSION_NAME.format(token))
+    return None
 
 
 def _read_manifest(path: str) -> dict[str, Any] | None:
