@@ -8,7 +8,17 @@ from importlib.metadata import distributions
 
 from kprof.core.backend import engine
 
-GROUPS = ["spans", "compiled", "report", "distortion", "patterns", "gpu", "live"]
+GROUPS = [
+    "spans",
+    "compiled",
+    "report",
+    "distortion",
+    "patterns",
+    "gpu",
+    "live",
+    "listeners",
+    "sampling",
+]
 VERDICTS = {True: "yes", False: "no", None: ""}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
