@@ -74,7 +74,7 @@ class KernelsView(View):
 class _Layout:
     def __init__(self, picture: Picture, canvas: Canvas) -> None:
         self._picture, self._canvas = picture, canvas
-        self._cells = min(max((canvas.width - 56) // 2, 0), 40) if canvas.width >= 76 else 0
+        self._cells = min(canvas.width // 4 - 8, 40) if canvas.width >= 76 else 0
         self._name = max(canvas.width - sum(_WHOLE_RUN + _LAST_SECOND) - self._cells - 2, 8)
         ticks = min((picture.now_ns - picture.start_ns) // TICK_NS + 1, TICKS)
         cells = max(self._cells, 1)
@@ -101,7 +101,8 @@ class _Layout:
         )
         spark = ""
         if self._cells:
-            (spark,) = canvas.columns(picture.busy_series(row, self._cells, self._ticks_each), 1)
+            series = picture.busy_series(row, self._cells, self._ticks_each)
+            (spark,) = canvas.columns(series, 1, full=max(series) * 1.2)  # a gap between rows
         mark = " reverse" * selected
         name = canvas.pad(_title(row), self._name)
         canvas.add((name, colour + mark), (figures, ""), ("  " + spark, colour))
