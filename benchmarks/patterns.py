@@ -11,8 +11,8 @@ from benchmarks.harness import Result, medians, seconds_of
 from kprof import Serial, Threads, View, parallel_for, parallel_reduce, parallel_scan
 
 SIZES = {"large": 1 << 24, "in cache": 1 << 16}  # the second shows any loss of SIMD
-ROUNDS = 21
-LAUNCHES = 5_000
+ROUNDS = 31
+LAUNCH_ROUNDS, LAUNCHES = 201, 100  # short, so that the median leaves out interruptions
 
 
 def triad(i, a, b, c, s):
@@ -114,7 +114,7 @@ def throughput(space, hand):
         output, contests = pairs(space, hand, n)
         for name, calls in contests.items():
             np.testing.assert_allclose(*(result_of(call, output) for call in calls))
-            ours, peer = (repeated(call, 1 if size == "large" else 100) for call in calls)
+            ours, peer = (repeated(call, 1 if size == "large" else 10) for call in calls)
             took = medians({"ours": ours, "peer": peer}, ROUNDS)
             ratio = took["ours"] / took["peer"]
             goal = ("1.1", ratio <= 1.1) if size == "large" else ()
@@ -162,9 +162,9 @@ def launch_cost(space, hand):
     for name, (ours, peer) in contests.items():
         contenders = {"ours": cost(ours), "peer": cost(peer)}
         with kprof.record(auto=False) as recording:
-            took = medians(contenders, ROUNDS)
+            took = medians(contenders, LAUNCH_ROUNDS)
         (row,) = (row for row in recording.summary().to_dict()["rows"] if row["name"] == "empty")
-        assert row["calls"] == ROUNDS * LAUNCHES
+        assert row["calls"] == LAUNCH_ROUNDS * LAUNCHES
         more = took["ours"] - took["peer"]
         yield Result(
             f"{type(space).__name__} empty launch, recording: {name}",

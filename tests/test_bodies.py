@@ -121,7 +121,7 @@ def test_the_caches_are_bounded(monkeypatch):
     for number in range(2 * shortcuts.MOST_NAMES):
         parallel_for(f"k{number}", 1, body)
     (shortcut,) = shortcuts.known[id(body.__code__)]
-    assert shortcut.__globals__["bind"].cache_info().currsize == shortcuts.MOST_NAMES
+    assert 0 < len(shortcut.__globals__["calls"]) <= shortcuts.MOST_NAMES
 
 
 def triple(value):

@@ -1,4 +1,4 @@
-"""The parallel patterns, and the path that a repeated launch takes."""
+"""The parallel patterns. Each tries its shortcuts itself, since one more call would show."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -30,7 +30,10 @@ def parallel_for(
     `extent` is a count, a range, or a tuple of up to three of those, for `body(i, j, k, *args)`.
     The default `space` is that of the views, else `Threads()`.
     """
-    _launch(_FOR, name, extent, body, args, space)
+    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
+        if shortcut(_FOR, name, extent, body, args, space) is not MISS:
+            return
+    _launch_anew(_FOR, name, extent, body, args, space)
 
 
 def parallel_reduce(
@@ -47,9 +50,14 @@ def parallel_reduce(
 
     With `out`, store the result there instead, and do not wait for a device.
     """
-    outputs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
-    job = ("reduce", op, dtype, len(outputs), False)
-    return _launch(job, name, extent, body, outputs + args, space)
+    job = ("reduce", op, dtype, 0)
+    if out is not None:
+        outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
+        job, args = ("reduce", op, dtype, len(outputs)), outputs + args
+    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
+        if (result := shortcut(job, name, extent, body, args, space)) is not MISS:
+            return result
+    return _launch_anew(job, name, extent, body, args, space)
 
 
 def parallel_scan(
@@ -68,15 +76,17 @@ def parallel_scan(
 
     Return the total. With `total`, store it there instead, and do not wait for a device.
     """
-    outputs = (out,) if total is None else (out, total)
-    job = ("scan", op, dtype, len(outputs), inclusive)
-    return _launch(job, name, extent, body, outputs + args, space)
-
-
-def _launch(job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any) -> Any:
+    args = (out, *args) if total is None else (out, total, *args)
+    job = ("scan", op, dtype, 1 if total is None else 2, inclusive)
     for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
-        if (result := shortcut(job, name, extent, body, given, space)) is not MISS:
+        if (result := shortcut(job, name, extent, body, args, space)) is not MISS:
             return result
+    return _launch_anew(job, name, extent, body, args, space)
+
+
+def _launch_anew(
+    job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any
+) -> Any:
     bounds = bounds_of(checked_name(f"parallel_{job[0]}", name), extent)
     request = Request(_checked(Job(*job)), name, len(bounds) // 3, body, given, space)
     try:
@@ -84,10 +94,12 @@ def _launch(job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...],
     except CompileError as error:
         raise error.with_traceback(None)  # noqa: B904  (kprof's own frames would only hide it)
     bind = functools.partial(ready.kernel.bound, ready.space, request.site)
+    scalar = ready.kernel.scalar
     steady = not any(isinstance(option, list) for option in job)
     if steady and ready.space._device is None and getattr(body, "__code__", None) is request.code:
-        add(request.code, job, extent, ready.raw, len(given), space, ready.plan.read, bind)
-    return bind(name)(*bounds, *ready.values)
+        add(request.code, job, extent, ready.raw, space, ready.plan.captures.inlined, bind, scalar)
+    result = bind(name)(*bounds, *ready.values)
+    return scalar(result) if scalar else result
 
 
 def _checked(job: Job) -> Job:

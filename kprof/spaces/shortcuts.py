@@ -4,13 +4,13 @@ A shortcut is straight-line code, written for one form of launch: it tests that 
 same, and calls the kernel. Whatever is new or wrong misses, and is left to `Request`.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba._dispatcher import compute_fingerprint
 
 from kprof.spaces.arguments import LIMIT
+from kprof.spaces.bodies.reader import Inlined
 from kprof.spaces.source import define, indented, listed
 from kprof.spaces.view import View
 
@@ -22,18 +22,32 @@ MOST_NAMES = 256  # for one form: a kernel's name can be new at each launch
 known: dict[int, tuple[Callable[..., Any], ...]] = {}
 
 
+class _Calls(dict[str, Callable[..., Any]]):
+    """A kernel with its span, by name."""
+
+    def __init__(self, bind: Callable[[str], Callable[..., Any]]) -> None:
+        self._bind = bind
+
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        if len(self) >= MOST_NAMES:
+            self.clear()
+        return self.setdefault(name, self._bind(name))
+
+
 def add(
     code: Any,
     job: Any,
     extent: Any,
     values: Sequence[Any],
-    given: int,
     space: Any,
-    read: Callable[[Any], Any],
+    reading: Inlined,
     bind: Callable[[str], Callable[..., Any]],
+    scalar: type | None,
 ) -> None:
-    """Add a shortcut for launches like this one. The first `given` values are its arguments."""
-    tests, names = ["job == JOB", "type(name) is str"], [f"v{k}" for k in range(len(values))]
+    """Add a shortcut for launches like this one. `values` end with the captured data."""
+    given = [f"given{k}" for k in range(len(values) - len(reading.variables))]
+    names = given + reading.variables
+    tests = ["type(name) is str", "job is JOB" if job[0] == "for" else "job == JOB"]
     tests.append("space is None" if space is None else f"space.dev_id == {space.dev_id}")
     if job[0] != "for":  # to NumPy, None and float64 are equal dtypes
         tests.append("kinds(job[2]) == KINDS" if type(job[2]) is tuple else "type(job[2]) is KINDS")
@@ -49,19 +63,17 @@ def add(
     lines = [
         "def shortcut(job, name, extent, body, given, space):",
         "    try:",
-        f"        ({listed(names[:given])}) = given",
-        f"        ({listed(names[given:])}) = read(body)",
-        *indented(unpack, 2),
+        f"        ({listed(given)}) = given",
+        *indented(reading.lines + unpack, 2),
         f"        if not ({' and '.join(tests + extent_tests)}): return MISS",
-        f"        values = ({listed(passed)})",
-        f"        if fingerprint(values) != {fingerprint!r}: return MISS",
+        f"        if fingerprint(({listed(passed)})) != {fingerprint!r}: return MISS",
         "    except Exception:",
         "        return MISS",
-        f"    return bind(name)({listed([*bounds, *passed])})",
+        f"    return {'scalar' if scalar else ''}(calls[name]({listed([*bounds, *passed])}))",
     ]
-    scope = {"JOB": job, "MISS": MISS, "read": read, "fingerprint": compute_fingerprint}
-    scope |= {"bind": functools.lru_cache(MOST_NAMES)(bind), "keeps_its_id": code}
-    scope |= {"kinds": _kinds, "KINDS": _kinds(job[2]) if job[2:] else None}
+    scope = reading.scope | {"MISS": MISS, "CHANGED": MISS, "fingerprint": compute_fingerprint}
+    scope |= {"JOB": job, "calls": _Calls(bind), "keeps_its_id": code}
+    scope |= {"scalar": scalar, "kinds": _kinds, "KINDS": _kinds(job[2]) if job[2:] else None}
     known[id(code)] = (define(lines, "shortcut", scope), *known.get(id(code), ()))[:MOST_FORMS]
 
 

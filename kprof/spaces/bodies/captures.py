@@ -65,7 +65,7 @@ class Captures:
             inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
         ):
             raise Unsupported("it must be a plain function, with no yield or await")
-        self.read = self._reader.finish(self.data)
+        self.read, self.inlined = self._reader.finish(self.data)
         del self._reader, self._seen
 
     def _function(self, found: Found, call: Call | None) -> Unit:
@@ -148,7 +148,7 @@ class Captures:
         fixed_number = self._literal and values.holds_integers(value)
         if values.is_data(value) and not (values.is_scalar(value) and (fixed or fixed_number)):
             if not fixed:
-                self._reader.require("type({it}) in DATA_TYPES or is_data({it})", found)
+                self._reader.require_data(found)
                 self.passes_integers |= values.holds_integers(value)
                 self.data[found.variable] = found.text
                 use.data = found.variable

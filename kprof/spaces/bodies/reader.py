@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from types import MethodType
 from typing import Any, NamedTuple
 
 from kprof.core.wrapping import annotated_parts
 from kprof.spaces.bodies import values
 
+_DATA_TYPES = "DATA_TYPES"
 _KEPT_OPTIONS = ("fastmath", "boundscheck", "error_model", "locals")
 
 #: Returns the data to pass. Returns None, or raises, if the body has changed in any other way.
@@ -33,6 +34,14 @@ class Unwrapped(NamedTuple):
     annotation: Any
 
 
+class Inlined(NamedTuple):
+    """The reader's statements, for code that has `body` and tests the data's types itself."""
+
+    lines: list[str]  # they return CHANGED
+    variables: list[str]
+    scope: dict[str, Any]
+
+
 class Reader:
     """Each value is reached from the body, so the finished function holds none of the data."""
 
@@ -40,7 +49,8 @@ class Reader:
         self._lines: dict[str, None] = {}
         self._found: dict[str, Found] = {}
         self._scope: dict[str, Any] = {
-            "DATA_TYPES": values.DATA_TYPES,
+            _DATA_TYPES: values.DATA_TYPES,
+            "CHANGED": None,
             "is_data": values.is_data,
             "is_same": values.is_same,
         }
@@ -58,7 +68,7 @@ class Reader:
         """Add a test, in which `{it}` is the found value and `{known}` is `known`."""
         self._scope[name := f"known{id(known)}"] = known
         test = test.format(it=found.variable, known=name, **more)
-        self._lines[f"if not ({test}): return None"] = None
+        self._lines[f"if not ({test}): return CHANGED"] = None
 
     def unwrap(self, found: Found) -> Unwrapped:
         first: list[Found] = []
@@ -92,8 +102,11 @@ class Reader:
                 return Unwrapped(found, first, named, options, annotation)
             found = self.member(found, path, found.text)
 
-    def finish(self, variables: Iterable[str]) -> Read:
+    def require_data(self, found: Found) -> None:
+        self.require(f"type({{it}}) in {_DATA_TYPES} or is_data({{it}})", found)
+
+    def finish(self, variables: Collection[str]) -> tuple[Read, Inlined]:
         lines = [*self._lines, f"return ({''.join(f'{name}, ' for name in variables)})"]
         exec("def read(body):\n    " + "\n    ".join(lines), self._scope)
-        read: Read = self._scope.pop("read")
-        return read
+        untyped = [line for line in self._lines if f" in {_DATA_TYPES} or " not in line]
+        return self._scope.pop("read"), Inlined(untyped, list(variables), self._scope)

@@ -48,6 +48,9 @@ class Kernel:
         returned = body.get_call_template(body_types, {})[0].cases[-1].return_type
         self._shape, self._several = shape, isinstance(returned, types.BaseTuple)
         self._parts = components(shape.job, returned, [as_dtype(each.dtype) for each in outputs])
+        returns_one = self._parts and not (self._several or shape.cells(1))
+        #: What the caller must convert the result to, if that is one number.
+        self.scalar = self._parts[0].dtype.type if returns_one else None
         self._dispatcher = kernels.kernel(shape, body, given, self._parts, self._several)
         # The entry point skips numba's choice of types, and with it the hook that times calls.
         self._entry = self._dispatcher.compile(
@@ -64,26 +67,17 @@ class Kernel:
                 return entry(*args)
 
         call = teams.on_team(engine.traced(entry, span, timed), space)
-        if job.kind == "for":
+        if not (job.outputs or self._several):
             return call
-        scalars, several = [part.dtype.type for part in self._parts], self._several
-
-        if not (job.outputs or several):
-            scalar = scalars[0]
-            return lambda *args: scalar(call(*args))
-
+        scalars = [part.dtype.type for part in self._parts]
         plain_scan = (job.kind, job.outputs, edge) == ("scan", 1, 3)
 
         def deliver(*args: Any) -> Any:
-            if plain_scan and args[0] == 0 and args[2] == 1 and args[1] <= len(args[3]):
-                return scalars[0](call(*args))
-            if job.outputs:
+            fits = plain_scan and args[0] == 0 and args[2] == 1 and args[1] <= len(args[3])
+            if job.outputs and not fits:
                 check_outputs(name, job, len(scalars), args[:edge], args[edge : edge + job.outputs])
-            result = call(*args)
-            if result is None:
-                return None
-            if several:
-                return tuple([make(each) for make, each in zip(scalars, result, strict=True)])
-            return scalars[0](result)
+            if type(result := call(*args)) is not tuple:
+                return result
+            return tuple([make(each) for make, each in zip(scalars, result, strict=True)])
 
         return deliver

@@ -106,6 +106,8 @@ class Sources:
 
 
 class Kernel:
+    scalar = None  # its results need no conversion
+
     def __init__(
         self, shape: Shape, captures: Captures, value_types: Sequence[Any], space: Cuda
     ) -> None:
