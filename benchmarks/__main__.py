@@ -18,6 +18,7 @@ GROUPS = [
     "live",
     "listeners",
     "sampling",
+    "regressions",
 ]
 VERDICTS = {True: "yes", False: "no", None: ""}
 
