@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
-from kprof.report.export.source import BEGIN, END, MARK, Source, details, edges_of
+from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of
 from kprof.report.export.text import as_json
-from kprof.report.export.weave import beside, decimals, weave
+from kprof.report.export.weave import ALL, beside, decimals, weave
+from kprof.tracefile.batch import Column
 
 _PHASES = {BEGIN: b'"B"', END: b'"E"', MARK: b'"i","s":"t"'}
 
@@ -31,12 +32,11 @@ def encode(source: Source) -> Iterator[bytes]:
             text += b',"args":%s' % as_json({"source": where})
         return text
 
-    def edge(step: int, track: int, label: int, *facts: int) -> bytes:
-        args = b',"args":' + as_json(known) if (known := details(*facts)) else b""
+    def edge(_: int, step: int, track: int, label: int) -> bytes:
         pid = source.pids[stream.tracks[track].process]
-        return b'%s%s,"pid":%d,"tid":%d,"ts":' % (named(step, label), args, pid, track + 1)
+        return b'%s,"pid":%d,"tid":%d,"ts":' % (named(step, label), pid, track + 1)
 
-    def counter(place: int) -> bytes:
+    def counter(_: int, place: int) -> bytes:
         track = stream.tracks[place]
         facts = as_json(visible(track.name)), source.pids[track.process]
         return b',\n{"ph":"C","name":%s,"pid":%d,"args":{"bytes":' % facts
@@ -49,15 +49,27 @@ def encode(source: Source) -> Iterator[bytes]:
         yield from (_describe(source, track) for track in range(described, len(stream.tracks)))
         described = len(stream.tracks)
         edges, levels = edges_of(piece, stream.start_ns), piece.levels
-        yield from weave(edge, edges[1:], beside(decimals(edges.time_ns, 3), b"}"))
+        times = decimals(edges.time_ns, 3)
+        tails = [
+            (rows, beside(times[rows], *_args(unfinished, figures), b"}"))
+            for rows, unfinished, figures in details_of(edges)
+        ]
+        yield from weave(edge, [edges.step, edges.track, edges.label], tails)
         times = decimals((levels.time_ns - stream.start_ns).clip(0), 3)
-        tails = beside(decimals(levels.bytes.clip(0)), b'},"ts":', times, b"}")
-        yield from weave(counter, [levels.track], tails)
+        values = beside(decimals(levels.bytes.clip(0)), b'},"ts":', times, b"}")
+        yield from weave(counter, [levels.track], [(ALL, values)])
     for index, message in enumerate(source.losses):
         event = {"ph": "i", "s": "g", "name": f"kprof: this trace is incomplete. {message}"}
         place = {"pid": source.pids[0] if source.pids else 0, "ts": source.first_ns / 1000}
         yield b",\n" * bool(index or source.pids) + as_json(event | place)
     yield b'\n],"otherData":%s}\n' % as_json({"kprof": source.facts()})
+
+
+def _args(unfinished: bool, figures: dict[str, Column]) -> list[Column | bytes]:
+    parts: list[Column | bytes] = [b",", b'"unfinished":true'] if unfinished else []
+    for name, column in figures.items():
+        parts += [b",", as_json(name) + b":", decimals(column)]
+    return [b',"args":{', *parts[1:], b"}"] if parts else []
 
 
 def _describe(source: Source, place: int) -> bytes:

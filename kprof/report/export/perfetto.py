@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from kprof.analysis.pieces import Levels
 from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
-from kprof.report.export.source import BEGIN, END, MARK, Edges, Source, details, edges_of
-from kprof.report.export.weave import beside, varints, weave
+from kprof.report.export.source import BEGIN, END, MARK, Edges, Source, details_of, edges_of
+from kprof.report.export.weave import ALL, beside, varints, weave
+from kprof.tracefile.batch import Column
 
 # TracePacket
 _TIMESTAMP, _SEQUENCE, _TRACK_EVENT, _INTERNED, _FLAGS, _DESCRIPTOR = 8, 10, 11, 12, 13, 60
@@ -18,7 +19,7 @@ _STATE_CLEARED, _NEEDS_STATE = 1, 2
 # TrackEvent
 _CATEGORY_IID, _ANNOTATION, _TYPE, _NAME_IID, _TRACK = 3, 4, 9, 10, 11
 _NAME, _COUNTER_VALUE, _LOCATION_IID = 23, 30, 34
-_TYPES, _COUNTER = {BEGIN: 1, END: 2, MARK: 3}, 4
+_COUNTER = 4
 # TrackDescriptor
 _UUID, _TRACK_NAME, _PROCESS, _PARENT, _COUNTER_FACTS, _ORDERING, _RANK = 1, 2, 3, 5, 8, 11, 12
 _EXPLICIT_ORDER, _UNIT_BYTES = 3, 3
@@ -40,7 +41,7 @@ def encode(source: Source) -> Iterator[bytes]:
         uuid = encoder.new_uuid()
         yield _describe(uuid, _field(_TRACK_NAME, "kprof: this trace is incomplete"))
         for message in source.losses:
-            event = _field(_TYPE, _TYPES[MARK]) + _field(_TRACK, uuid) + _field(_NAME, message)
+            event = _TYPES[MARK] + _field(_TRACK, uuid) + _field(_NAME, message)
             yield _packet(_field(_TIMESTAMP, source.first_ns) + _field(_TRACK_EVENT, event))
 
 
@@ -73,20 +74,21 @@ class _Encoder:
             yield _describe(self._uuids[-1], facts)
 
     def edges(self, edges: Edges) -> Iterator[bytes]:
-        times, interned = varints(edges.time_ns), list[bytes]()
+        times, interned = beside(_varint(_TIMESTAMP << 3), varints(edges.time_ns)), list[bytes]()
+        tails = [
+            (rows, beside(*_annotations(unfinished, figures), times[rows]))
+            for rows, unfinished, figures in details_of(edges)
+        ]
 
-        def head(step: int, track: int, label: int, *facts: int) -> bytes:
-            event = _field(_TYPE, _TYPES[step]) + _field(_TRACK, self._uuids[track])
+        def head(width: int, step: int, track: int, label: int) -> bytes:
+            event = _TYPES[step] + _field(_TRACK, self._uuids[track])
             if step != END:
                 event += self._references.get(label) or self._intern(label, interned)
-            for name, value in details(*facts).items():
-                value_field = _field(2 if value is True else 4, value)
-                event += _field(_ANNOTATION, _field(10, name) + value_field)
-            flags = b"" if step == END else _field(_FLAGS, _NEEDS_STATE)
-            body = _IN_SEQUENCE + flags + _field(_TRACK_EVENT, event) + _varint(_TIMESTAMP << 3)
-            return _opening(1, body, times.shape[1])
+            start = _IN_SEQUENCE if step == END else _USING_NAMES
+            return _opening(1, start + _opening(_TRACK_EVENT, event, width - times.shape[1]), width)
 
-        for lot in weave(head, edges[1:], times):  # every head is made before the first lot
+        keys = [edges.step, edges.track, edges.label]
+        for lot in weave(head, keys, tails):  # every head is made before the first lot
             yield from interned
             interned.clear()
             yield lot
@@ -117,12 +119,22 @@ class _Encoder:
         times = varints((levels.time_ns - self._stream.start_ns).clip(0))
         tails = beside(values, _varint(_TIMESTAMP << 3), times)
 
-        def head(track: int) -> bytes:
+        def head(width: int, track: int) -> bytes:
             event = _field(_TYPE, _COUNTER) + _field(_TRACK, self._uuids[track])
             event = _opening(_TRACK_EVENT, event + _varint(_COUNTER_VALUE << 3), values.shape[1])
-            return _opening(1, _IN_SEQUENCE + event, tails.shape[1])
+            return _opening(1, _IN_SEQUENCE + event, width)
 
-        return weave(head, [levels.track], tails)
+        return weave(head, [levels.track], [(ALL, tails)])
+
+
+def _annotations(unfinished: bool, figures: dict[str, Column]) -> Iterator[Column | bytes]:
+    # A DebugAnnotation has its name in field 10, a bool in 2, and an integer in 4.
+    if unfinished:
+        yield _field(_ANNOTATION, _field(10, "unfinished") + _field(2, True))
+    for name, column in figures.items():
+        values = varints(column)
+        yield _opening(_ANNOTATION, _field(10, name) + _varint(4 << 3), values.shape[1])
+        yield values
 
 
 def _describe(uuid: int, facts: bytes) -> bytes:
@@ -152,3 +164,5 @@ def _varint(number: int) -> bytes:
 
 
 _IN_SEQUENCE = _field(_SEQUENCE, 1)
+_USING_NAMES = _IN_SEQUENCE + _field(_FLAGS, _NEEDS_STATE)
+_TYPES = {BEGIN: _field(_TYPE, 1), END: _field(_TYPE, 2), MARK: _field(_TYPE, 3)}

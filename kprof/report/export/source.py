@@ -11,6 +11,7 @@ from kprof._version import __version__
 from kprof.analysis.pieces import Piece, Window
 from kprof.analysis.spans import SpanStream
 from kprof.events._text import visible
+from kprof.report.export.weave import ALL, Rows
 from kprof.tracefile.batch import Column
 from kprof.tracefile.header import typed
 
@@ -54,9 +55,17 @@ def edges_of(piece: Piece, start_ns: int) -> Edges:
     )
 
 
-def details(unfinished: int, size: int, flops: int) -> dict[str, int]:
-    known = {name: value for name, value in (("bytes", size), ("flops", flops)) if value >= 0}
-    return known | {"unfinished": True} if unfinished else known
+def details_of(edges: Edges) -> Iterator[tuple[Rows, bool, dict[str, Column]]]:
+    """Yield the edges in groups: which they are, if they are unfinished, and their figures."""
+    figures = {"bytes": edges.bytes, "flops": edges.flops}
+    shape = edges.unfinished << 2 | (edges.bytes >= 0) << 1 | (edges.flops >= 0)
+    if not shape.any():
+        yield ALL, False, {}
+        return
+    for one in np.flatnonzero(np.bincount(shape)).tolist():
+        rows = np.flatnonzero(shape == one)
+        known = {name: column[rows] for name, column in figures.items() if column[rows[0]] >= 0}
+        yield rows, one >= 4, known
 
 
 class Source:

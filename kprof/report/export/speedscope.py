@@ -18,12 +18,13 @@ from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
 from kprof.report.export.source import END, MARK, Source, edges_of
 from kprof.report.export.text import as_json
-from kprof.report.export.weave import beside, decimals, weave
+from kprof.report.export.weave import ALL, beside, decimals, weave
 from kprof.tracefile.batch import Column
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _EVENT = np.dtype([("time_ns", "i8"), ("code", "i4")])  # twice the frame, and 1 more for an end
 _LOT = 1 << 16  # events
+_FEW = 256  # for which NumPy is the slower, as it is for each of many short tasks
 
 
 class _Spill:
@@ -81,7 +82,7 @@ def encode(source: Source) -> Iterator[bytes]:
             title = {"name": warning + _title(source, track, unfinished[track])}
             yield b"," * bool(number) + b"\n" + as_json(profile | title | limits)[:-1]
             lots = (lot for events in spill.read(track) for lot in _events(events))
-            yield b',"events":[' + next(lots)[1:]
+            yield b',"events":[' + next(filter(None, lots))[1:]
             yield from lots
             yield b"]}"
         if not spill.stretches:  # the viewer opens no file without a profile
@@ -90,11 +91,15 @@ def encode(source: Source) -> Iterator[bytes]:
 
 
 def _events(events: Column) -> Iterator[bytes]:
-    def head(code: int) -> bytes:
-        return b',\n{"type":"%c","frame":%d,"at":' % (b"OC"[code & 1], code >> 1)
+    if len(events) < _FEW:
+        yield b"".join([b"%s%d}" % (_head(0, code), ns) for ns, code in events.tolist()])
+    else:
+        tails = beside(decimals(events["time_ns"]), b"}")
+        yield from weave(_head, [events["code"].astype(np.int64)], [(ALL, tails)])
 
-    tails = beside(decimals(events["time_ns"]), b"}")
-    return weave(head, [events["code"].astype(np.int64)], tails)
+
+def _head(_: int, code: int) -> bytes:
+    return b',\n{"type":"%c","frame":%d,"at":' % (b"OC"[code & 1], code >> 1)
 
 
 def _frame(label: Name) -> dict[str, object]:

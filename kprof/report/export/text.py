@@ -6,5 +6,5 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def as_json(value: object) -> bytes:
-    # "<" occurs only inside strings; escaped, the text is safe in a page's script element.
-    return _ENCODER.encode(value).replace("<", "\\u003c").encode()
+    # Perfetto shows \uXXXX escapes undecoded, so none is used: not even for the "<" of <lambda>.
+    return _ENCODER.encode(value).encode()

@@ -4,30 +4,41 @@ A record is a head, made once for all the records that share it, and a tail that
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from kprof.analysis.tally import distinct
 from kprof.tracefile.batch import Column
 
-_LOT = 4 << 20  # bytes, since a name can be long
+Rows: TypeAlias = Column | slice
+ALL = slice(None)
+
+_LOT = 1 << 19  # bytes; it bounds memory, since a name can be long
 _TRIPLES = np.frombuffer(b"".join(b"%03d" % n for n in range(1000)), "V3")
 
 
-def weave(head: Callable[..., bytes], keys: Sequence[Column], tails: Column) -> Iterator[bytes]:
-    """Yield `head(*key) + tail` for each row of the keys and of the tails, a matrix of bytes."""
-    if not len(tails):
+def weave(
+    head: Callable[..., bytes], keys: Sequence[Column], tails: Sequence[tuple[Rows, Column]]
+) -> Iterator[bytes]:
+    """Yield `head(len(tail), *key) + tail` for each row of the keys.
+
+    Tails come as matrices of bytes, each with the rows that it is for.
+    """
+    count = len(keys[0])
+    if not count:
         return
+    parts, widths = np.empty((count, 2), object), np.empty(count, np.int64)
+    for rows, matrix in tails:
+        widths[rows] = width = matrix.shape[1]
+        parts[rows, 1] = np.ascontiguousarray(matrix).view(f"V{width}").ravel()
+    keys = [widths, *keys]
     examples, index = _groups(keys)
     heads = list(map(head, *(column[examples].tolist() for column in keys)))
-    table, width = np.array(heads, object), tails.shape[1]
-    ends = (np.array(list(map(len, heads))) + width).take(index).cumsum()
-    cuts = np.unique(ends.searchsorted(np.arange(_LOT, ends[-1], _LOT), "right"))
-    for chosen, rows in zip(np.split(index, cuts), np.split(tails, cuts), strict=True):
-        parts = [b""] * (2 * len(chosen))
-        parts[::2] = table.take(chosen).tolist()
-        parts[1::2] = rows.view(f"V{width}").ravel().tolist()
-        yield b"".join(parts)
+    parts[:, 0] = np.array(heads, object).take(index)
+    ends = (np.array(list(map(len, heads))).take(index) + widths).cumsum()
+    for lot in np.split(parts, np.unique(ends.searchsorted(np.arange(_LOT, ends[-1], _LOT)))):
+        yield b"".join(lot.ravel().tolist())
 
 
 def _groups(keys: Sequence[Column]) -> tuple[Column, Column]:
