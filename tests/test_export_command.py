@@ -107,8 +107,17 @@ def test_no_part_of_any_trace_is_replaced(refused):
     shutil.copytree("t", "other")
     shutil.copy(only_file("t"), "alone")
     os.symlink("t/run.json", "link")
-    for path in (only_file("t"), "t/run.json", "other/run.json", "alone", "link", "t/new.kpt"):
+    Path("t/run.json").write_text('{"kprof_format": 1, "output": "output-0123abcd.log"}')
+    within = ["t/run.json", "t/new.kpt", "t/output-0123abcd.log", "t/samples-1.pyisession"]
+    for path in (only_file("t"), *within, "other/run.json", "alone", "link"):
         refused(["--format", "chrome", "-o", str(path)], "part of a trace")
+
+
+def test_of_repeats_one_is_exported_and_named(script, cli, capfd):
+    cli("run", "--no-auto", "--repeat", "2", "-o", "r", script("import kprof; kprof.fence('f')"))
+    assert len(exported("chrome", trace="r").slices) == 1
+    assert " of 2, the median" in capfd.readouterr().err
+    assert (len(exported("chrome", trace="r/repeat-2").slices), capfd.readouterr().err) == (1, "")
 
 
 def test_a_missing_extra_is_named(refused, monkeypatch):

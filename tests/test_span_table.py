@@ -64,6 +64,14 @@ def test_each_column_has_the_right_value(solver):
     assert documented >= set(table)
 
 
+def test_speedscope_tells_a_compilation_from_its_function(solver):
+    assert [one.name for one in exported("speedscope").slices] == [
+        "dot",
+        "dot (compiling)",
+        "solve",
+    ]
+
+
 def test_the_table_adds_up_to_the_summary(clock):
     @kprof.region("steps")
     def steps():
@@ -156,17 +164,28 @@ def test_many_sections_of_one_name_need_only_as_many_tracks_as_overlap(clock):
 @c_engine_only
 def test_a_parallel_loop_has_a_track_and_so_has_each_worker(script, cli):
     name = script("""
-        import kprof, numba
+        import asyncio, kprof, numba
         @numba.njit(parallel=True)
         def f(n):
             for i in numba.prange(n):
                 with kprof.region("body"):
                     pass
         f(10)
+        @numba.njit
+        def g():
+            with kprof.region("compiled"):
+                pass
+        async def task():
+            kprof.push_region("open")
+            g()
+            for _ in range(70_000):  # so that the compiled span is read long before its parent ends
+                kprof.mark("m")
+        g()
+        asyncio.run(task())
     """)
-    assert cli("run", "-o", "t", name, env={"NUMBA_NUM_THREADS": "2"}).returncode == 0
+    assert cli("run", "--no-auto", "-o", "t", name, env={"NUMBA_NUM_THREADS": "2"}).returncode == 0
     table = kprof.load("t").spans()
     kinds = Counter(zip(table["track_kind"], table["kind"], strict=True))
     assert (kinds["worker", "region"], kinds["loop", "loop"]) == (10, 1)
+    assert list(table["track_kind"][table["name"] == "compiled"]) == ["thread", "task"]
     assert len(exported("perfetto").slices) == len(table["name"])
-    assert "f (compiling)" in {one.name for one in exported("speedscope").slices}

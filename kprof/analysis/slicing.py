@@ -84,7 +84,8 @@ class Slicer:
     def _moments(self, records: Batch) -> Moments:
         labels = self._places.take(records.label, mode="clip") if len(records) else records.label
         times = records.time + self._shift_ns
-        return Moments(self._tracks.of(records), labels, times, records.field(pairing.ORDER))
+        tracks = self._tracks.of(records, self._pairer.open)
+        return Moments(tracks, labels, times, records.field(pairing.ORDER))
 
     def _marks(self, batch: Batch) -> Moments:
         batch = batch[np.isin(batch.kind, (fmt.MARK, *_SWITCHES))]
@@ -105,7 +106,7 @@ class Slicer:
         begin, spans = self._columns(paired)
         order = begin.field(pairing.ORDER)
         return spans._replace(
-            track=self._tracks.of(begin),
+            track=self._tracks.of(begin, self._pairer.open),
             depth=begin.field(pairing.DEPTH),
             begin_order=np.where(order < self._announced, -1, order),
             end_order=begin.field(pairing.END_ORDER),
@@ -178,6 +179,6 @@ class Slicer:
             self._rows = grown(self._rows, label_id + 1)
             self._places = grown(self._places, label_id + 1)
             self._rows[label_id] = self._tree.row(label)
-            if label.category not in (fmt.PATH, fmt.MEMORY):
+            if label.category not in (fmt.PATH, fmt.MEMORY, fmt.FRAME):
                 name = Name(*row_key(label), label.file, label.line)
                 self._places[label_id] = self._place_of(name)

@@ -43,7 +43,7 @@ class Tracks:
         self._tracks.append(Track(self._process, kind, unique, number))
         return len(self._tracks) - 1
 
-    def of(self, records: Batch) -> Column:
+    def of(self, records: Batch, still_open: Batch) -> Column:
         """Return the thread's, worker's or task's track for each begin or mark."""
         if not len(records):
             return np.zeros(0, np.int64)
@@ -53,14 +53,17 @@ class Tracks:
             first = np.zeros(len(numbers), np.int64)
             first[index[::-1]] = np.arange(len(index))[::-1]
             firsts = records[first[new]]
-            columns = (numbers[new], firsts.thread, firsts.flags)
+            # The file does not say which tracks are workers', but only compiled code writes there.
+            in_python = still_open.track[~_is_native(still_open)]
+            is_worker = _is_native(firsts) & ~np.isin(numbers[new], in_python)
+            columns = (numbers[new], firsts.thread, is_worker)
             found[new] = list(map(self._add_nesting, *(column.tolist() for column in columns)))
         return found.take(index)
 
-    def _add_nesting(self, number: int, thread: int, flags: int) -> int:
+    def _add_nesting(self, number: int, thread: int, is_worker: bool) -> int:
         if number == thread:
             kind, name = "thread", f"thread {number}"
-        elif flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE:
+        elif is_worker:
             kind, name = "worker", f"worker on thread {thread}"
         else:
             kind, name = "task", f"task {number}"
@@ -86,6 +89,11 @@ class Tracks:
                 bisect.insort(others, (end, track))
             chosen.append(track)
         return np.array(chosen)
+
+
+def _is_native(records: Batch) -> Column:
+    native: Column = records.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
+    return native
 
 
 def stream_name(dev_id: int) -> str:

@@ -1,6 +1,7 @@
 """Where a command's bytes go. A file appears whole or not at all."""
 
 import contextlib
+import fnmatch
 import os
 import re
 import signal
@@ -90,15 +91,16 @@ def _belongs_to_a_trace(path: str) -> bool:
     parent, name = os.path.split(path)
     if os.path.isfile(path) and folder.has_magic(path):
         return True
-    if not (folder.is_manifest(name) or name.endswith((fmt.SUFFIX, ".log"))):
+    is_session = fnmatch.fnmatchcase(name, fmt.SESSION_NAME.format("*"))
+    if not (folder.is_manifest(name) or is_session or name.endswith((fmt.SUFFIX, ".log"))):
         return False
     try:
-        files, manifests, _, _ = folder.scan(parent)
+        contents = folder.scan(parent)
     except TraceError:
         return False
     if name.endswith(".log"):
-        return any(path == folder.output_of(*manifest) for manifest in manifests.items())
-    return bool(manifests) or any(map(folder.has_magic, files))
+        return any(path == folder.output_of(*manifest) for manifest in contents.manifests.items())
+    return bool(contents.manifests) or any(map(folder.has_magic, contents.files))
 
 
 @contextlib.contextmanager
