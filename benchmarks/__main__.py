@@ -12,6 +12,7 @@ GROUPS = [
     "spans",
     "compiled",
     "report",
+    "export",
     "distortion",
     "patterns",
     "gpu",
