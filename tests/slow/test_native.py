@@ -31,4 +31,6 @@ def test_libkprof_under_stress(build):
 
     whole = Result("whole")
     assert (whole.calls, whole["processes"], whole.codes) == ({"native": 100_000}, 2, [])
+    assert whole.row("native")["allocated_bytes"] == 100 * 100_000
+    assert whole["memory"][0]["live_bytes"] == 100 * 4096  # the child leaves its own
     assert set(Result("parts").codes) <= {"dropped", "unfinished"}
