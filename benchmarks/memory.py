@@ -12,7 +12,7 @@ import numpy as np
 import kprof
 from benchmarks.harness import Result, medians, seconds_of
 
-ROUNDS = 31
+ROUNDS = 61
 
 
 def in_numpy(a, b, times):
@@ -62,10 +62,10 @@ def report_seconds(count, keep):
 
 def run():
     cases = [
-        ("1 MB temporaries in NumPy", in_numpy, 125_000, 200),
-        ("1 MB temporaries in numba", in_numba, 125_000, 200),
-        ("80-byte temporaries in NumPy", in_numpy, 10, 20_000),
-        ("80-byte temporaries in numba", in_numba, 10, 50_000),
+        ("1 MB temporaries in NumPy", in_numpy, 125_000, 100),
+        ("1 MB temporaries in numba", in_numba, 125_000, 100),
+        ("80-byte temporaries in NumPy", in_numpy, 10, 5_000),
+        ("80-byte temporaries in numba", in_numba, 10, 20_000),
     ]
     for measure, loop, length, times in cases:
         with tempfile.TemporaryDirectory() as folder:

@@ -93,7 +93,8 @@ def test_one_array_made_and_freed_over_and_over_is_churn_and_costs_kprof_no_memo
     assert int(python(name).stdout) < 4 * MIB  # the records themselves take 38 MB
     result = Result("t")
     assert figures(result) == (MIB, 0, 100_000 * MIB, 100_000)
-    assert set(result.advice) == {"allocation-churn"}
+    assert "allocation-churn" in result.advice and "leak" not in result.advice
+    assert result["overhead_ns"] >= 100_000  # a nanosecond each, at the least
 
 
 @c_engine_only

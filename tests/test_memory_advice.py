@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import kprof
 from kprof.analysis.ledger import Ledger
+from kprof.core import sinks
+from kprof.core.backend import engine
 from kprof.tracefile import layout
 from kprof.tracefile.batch import Batch
 
@@ -136,3 +138,17 @@ def test_releases_that_were_dropped_make_no_leak(clock):
         kept.clear()
     assert result["memory"][0]["live_bytes"] > MB
     assert "dropped" in result.codes and "leak" not in result.advice
+
+
+@c_engine_only
+@pytest.mark.parametrize(("ms", "fires"), [(100, True), (1000, False)])
+def test_the_cost_of_recording_arrays_is_owned_up_to(monkeypatch, clock, ms, fires):
+    monkeypatch.setattr(sinks, "_span_ns", dict.fromkeys(layout.ORIGINS, 0) | {"array": MS})
+    monkeypatch.setattr(engine, "clock_name", lambda: "as if real")
+    with recorded(memory=True) as result:
+        for _ in range(20):
+            block(1)
+        clock.advance(ms)
+    assert result["overhead_ns"] == 20 * MS
+    messages = [found["message"][:39] for found in result["findings"]]
+    assert messages == ["Recording 20 arrays added about 20.0 ms"] * fires

@@ -10,6 +10,7 @@ from kprof.analysis.ledger import Ledger as Ledger
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.tally import distinct, exact_sums
 from kprof.analysis.tree import Tree
+from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
 from kprof.tracefile.writer import Label
 
@@ -24,9 +25,12 @@ class Ledgers:
     def __init__(self, labels: Mapping[int, Label]) -> None:
         self.labels = labels
         self.spaces: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self.native_blocks = 0  # those that NumPy and numba allocated
 
     def add(self, batch: Batch, nodes: Column) -> None:
         """Take the records of blocks, each with the node of the span that it lay in."""
+        is_native = batch.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
+        self.native_blocks += int((is_native & (batch.kind == fmt.ALLOCATE)).sum())
         ids, index = distinct(batch.label)
         spaces = [self.labels[label].file for label in ids.tolist()]
         for space in dict.fromkeys(spaces):

@@ -10,6 +10,7 @@ from kprof.analysis.process import Life
 from kprof.analysis.schema import Finding, Memory, Site, SummaryData
 from kprof.analysis.tree import Tree
 from kprof.analysis.units import duration, percent, plural, size
+from kprof.tracefile.header import typed
 
 MB = 10**6
 _MOST = 3
@@ -32,7 +33,32 @@ class _Leak(NamedTuple):
 
 def advise(summary: SummaryData, lives: Sequence[Life], tree: Tree) -> list[Finding]:
     churn = [_churn(memory, summary) for memory in summary["memory"]]
-    return [*filter(None, churn), *list(_leaks(lives, tree))[:_MOST]]
+    return [*filter(None, churn), *list(_leaks(lives, tree))[:_MOST], *_overhead(summary, lives)]
+
+
+def overhead_ns(lives: Sequence[Life]) -> int:
+    """Return about what recording NumPy's and numba's arrays cost."""
+    total = 0
+    for life in lives:
+        costs = typed(life.process.header.meta, "span_ns", dict) or {}
+        total += life.memory.native_blocks * min(max(typed(costs, "array", int) or 0, 0), 10**9)
+    return total
+
+
+def _overhead(summary: SummaryData, lives: Sequence[Life]) -> Iterator[Finding]:
+    cost_ns = overhead_ns(lives)
+    rows = (row for row in summary["rows"] if row["kind"] not in ("compile", "loop", "section"))
+    timed_ns = sum(row["self_ns"] for row in rows)
+    if cost_ns < 10**7 or cost_ns < 0.05 * (timed_ns + summary["untracked_ns"]):
+        return
+    count = sum(life.memory.native_blocks for life in lives)
+    message = (
+        f"Recording {count:,} arrays added about {duration(cost_ns)}, so code that makes many "
+        "small ones looks slower than it is. The sizes are exact; take times from a run without "
+        "--memory."
+    )
+    data = {"overhead_ns": cost_ns, "allocations": count}
+    yield Finding(code="high-overhead", severity="warning", name="", message=message, data=data)
 
 
 def _churn(memory: Memory, summary: SummaryData) -> Finding | None:

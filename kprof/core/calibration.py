@@ -19,6 +19,15 @@ def measure(folder: str) -> dict[str, int]:
 
     Call it only while no recording is open. It writes a hidden file in `folder`, and removes it.
     """
+    return _in_hidden_file(folder, lambda sink: _costs())
+
+
+def measure_arrays(folder: str) -> dict[str, int]:
+    """The same for an array's allocation and release, while no recording with `memory` is open."""
+    return _in_hidden_file(folder, _array_cost) if engine.NAME == "c" else {}
+
+
+def _in_hidden_file(folder: str, costs: Callable[[int], dict[str, int]]) -> dict[str, int]:
     stem = f".calibration-{os.getpid()}"
     try:
         sink = engine.open_sink(os.fsencode(os.path.join(folder, stem)), b"{}", 1 << 30, False)
@@ -26,7 +35,7 @@ def measure(folder: str) -> dict[str, int]:
         return {}
     was_muted = engine.set_muted(True)
     try:
-        return _costs() if engine.live_epoch() else {}
+        return costs(sink) if engine.live_epoch() else {}
     finally:
         engine.set_muted(was_muted)
         engine.close_sink(sink)
@@ -34,6 +43,18 @@ def measure(folder: str) -> dict[str, int]:
             for name in os.listdir(folder):
                 if name.startswith(f"{stem}-"):
                     os.unlink(os.path.join(folder, name))
+
+
+def _array_cost(sink: int) -> dict[str, int]:
+    engine.set_place_rules(())  # finding the line is part of the cost
+    engine.watch_blocks(sink, True)
+    engine.emit_native_blocks(3000)  # past the first chunks
+    times = []
+    for _ in range(_ROUNDS):
+        start = time.perf_counter_ns()
+        engine.emit_native_blocks(_SPANS)
+        times.append(time.perf_counter_ns() - start)
+    return {"array": sorted(times)[_ROUNDS // 2] // _SPANS}
 
 
 def _costs() -> dict[str, int]:

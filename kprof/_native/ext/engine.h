@@ -104,6 +104,7 @@ PyObject *set_place_rules(PyObject *module, PyObject *rules);
 PyObject *watch_numpy(PyObject *module, PyObject *args);
 PyObject *watch_nrt(PyObject *module, PyObject *args);
 PyObject *rename_block(PyObject *module, PyObject *args);
+PyObject *emit_native_blocks(PyObject *module, PyObject *times);
 PyObject *watching_blocks(PyObject *module, PyObject *unused);
 
 /* jit.c */

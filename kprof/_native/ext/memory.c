@@ -54,6 +54,17 @@ PyObject *rename_block(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
+PyObject *emit_native_blocks(PyObject *Py_UNUSED(module), PyObject *times) {
+    static char block;
+    long count = PyLong_AsLong(times);
+    if (PyErr_Occurred()) return NULL;
+    while (count-- > 0) {
+        kprof_block_allocated((uintptr_t)&block, sizeof block, false);
+        kprof_block_freed((uintptr_t)&block);
+    }
+    Py_RETURN_NONE;
+}
+
 PyObject *watching_blocks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyBool_FromLong(kp_watching_blocks());
 }

@@ -126,6 +126,7 @@ static PyMethodDef functions[] = {
     {"emit_native_spans", emit_native_spans, METH_O, NULL},
     {"watch_blocks", watch_blocks, METH_VARARGS, NULL},
     {"watching_blocks", watching_blocks, METH_NOARGS, NULL},
+    {"emit_native_blocks", emit_native_blocks, METH_O, NULL},
     {"watch_numpy", watch_numpy, METH_VARARGS, NULL},
     {"watch_nrt", watch_nrt, METH_VARARGS, NULL},
     {"rename_block", rename_block, METH_VARARGS, NULL},

@@ -26,7 +26,8 @@ static uint32_t unknown_place(bool compiled) {
 static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t time_ns) {
     kp_field fields[] = {{KP_FIELD_ADDRESS, block->address}, {KP_FIELD_BYTES, block->size}};
     kp_record record = {
-        .kind = kind, .label = block->label, .upto = block->epoch, .time_ns = time_ns,
+        .kind = kind, .flags = KP_BEGIN_NATIVE,
+        .label = block->label, .upto = block->epoch, .time_ns = time_ns,
         .left_out = (uint8_t)~kprof_state.memory_sinks, .event_id = block->address,
         .fields = fields, .field_count = kind == KP_RENAME ? 1 : 2,
     };

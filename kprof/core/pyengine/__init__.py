@@ -1,6 +1,7 @@
 """The Python engine: the readable definition of what the C engine does."""
 
 from kprof.core.pyengine.blocks import (
+    emit_native_blocks,
     rename_block,
     set_block_builder,
     set_place_rules,
@@ -43,6 +44,7 @@ __all__ = [
     "clock_name",
     "close_sink",
     "emit",
+    "emit_native_blocks",
     "emit_native_spans",
     "emit_section",
     "end_intercepts",

@@ -14,6 +14,10 @@ def watching_blocks() -> bool:
     return False
 
 
+def emit_native_blocks(count: int, /) -> None:
+    """Allocate and free a block as NumPy does, so that the cost can be measured."""
+
+
 def watch_numpy(extension: ModuleType, watch: bool, /) -> bool:
     """Start or stop listening to NumPy's core extension module. Return whether that worked."""
     return False
