@@ -55,7 +55,7 @@ class Recording:
             claim.folder, self._auto, self._max_size, claim.rank, _new_token(), *self._extras
         )
         try:
-            sinks.calibrate(claim.folder)
+            sinks.calibrate(claim.folder, target.memory)
             _start(target, worker=False)
         except TraceError:
             claim.release()
@@ -157,11 +157,11 @@ def _start_output(path: str) -> None:
         claim = origin.rank_and_size()[0]
         if folder.prepare(path).files and claim is None:
             notify(f"{path} holds an earlier run, and this one is added to it")
-    sinks.calibrate(path)
+    memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
+    sinks.calibrate(path, memory)
     if os.environ.get("KPROF_START_PAUSED") == "1":
         sinks.pause()
     auto = os.environ.get("KPROF_AUTO") != "0"
-    memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
     _start(Target(path, auto, max_size, claim, _new_token(), memory, sample), worker=False)
 
 

@@ -336,6 +336,15 @@ def test_a_view_is_counted_once():
 
 
 @c_engine_only
+def test_a_numpy_that_reports_no_blocks_is_announced(monkeypatch, capsys):
+    monkeypatch.setattr(engine, "heard_numpy", lambda: False)
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # which notes that it has been said
+    with recorded(memory=True):
+        pass
+    assert "NumPy's arrays are not recorded" in capsys.readouterr().err
+
+
+@c_engine_only
 def test_a_summary_taken_midway_does_not_record_itself():
     with kprof.record(memory=True, auto=False) as recording:
         block(10)
@@ -418,6 +427,7 @@ def test_the_command_follows_workers_and_arrays_survive_finalisation(script, cli
 
 def test_the_variable_turns_it_on_and_the_python_engine_says_what_it_cannot_do(python):
     code = "import kprof, numpy\nwith kprof.region('r'): numpy.empty(5)"
+    os.environ.pop("_KPROF_MEMORY_ANNOUNCED", None)  # by an earlier test in this process
     done = python("-c", code, env={"KPROF_OUTPUT": "t", "KPROF_MEMORY": "1"})
     if engine.NAME == "c":
         assert (done.stderr, charged(Result("t"))) == ("", {"r": 40})

@@ -113,6 +113,8 @@ def assemble(
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives, totals.tree)
+    if summary["overhead_ns"] is not None:  # only now: the advice on spans must not count it
+        summary["overhead_ns"] += memory_advice.overhead_ns(lives)
     summary["findings"] += part.findings() if part else []
     summary["findings"] += samples.problems(life.notes for life in lives)
     summary["findings"].sort(

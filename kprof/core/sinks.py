@@ -36,10 +36,12 @@ _paused = False
 _span_ns: dict[str, int] = {}  # measured once, and passed on to workers
 
 
-def calibrate(folder: str) -> None:
+def calibrate(folder: str, memory: bool = False) -> None:
     with lock:
         if not (_span_ns or _open or engine.clock_name() == "manual"):
             _span_ns.update(calibration.measure(folder))
+        if memory and _span_ns and "array" not in _span_ns and not engine.watching_blocks():
+            _span_ns.update(calibration.measure_arrays(folder))
 
 
 def start(target: Target, worker: bool) -> None:

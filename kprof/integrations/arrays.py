@@ -115,17 +115,22 @@ def _hook_numpy(numpy: ModuleType) -> None:
     engine.set_place_rules(
         (
             (os.path.join(numpy.__path__[0], ""), None, callers),
-            (ours("spaces", "view.py"), "View._allocate", left_out),  # it emits its own events
+            (ours("spaces", ""), "_allocate", left_out),  # a View emits its own events
+            (__file__, None, left_out),
             *((ours(part, ""), None, left_out) for part in ("analysis", "report", "tracefile")),
             (ours("workloads", ""), None, named),
             (ours(""), None, callers),
         )
     )
     with sinks.lock:
-        if _users and not _watch_numpy(True):
+        if not _users:
+            return
+        if watching := _watch_numpy(True):
+            numpy.empty(1)  # should some NumPy stop reporting blocks, say so, and not show zeros
+        if not (watching and engine.heard_numpy()):
             _announce(
                 f"NumPy's arrays are not recorded: kprof cannot follow the allocator of NumPy "
-                f"{numpy.__version__} here. It needs 64-bit Linux."
+                f"{numpy.__version__} here. It is known to work on 64-bit Linux, with 1.26 to 2.5."
             )
 
 

@@ -35,7 +35,8 @@ PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_XSETREF(on_error, Py_NewRef(handler));
     PyObject *old = routes;
     routes = Py_NewRef(table);
-    kprof_state.blocks_wanted = route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
+    kprof_state.blocks_wanted =
+        route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
     if (PyDict_GET_SIZE(table)) atomic_fetch_or(&kprof_state.watchers, KP_WATCH_LISTENERS);
     else atomic_fetch_and(&kprof_state.watchers, ~(uint32_t)KP_WATCH_LISTENERS);
     Py_XDECREF(old); /* last: freeing a listener can run any code */
@@ -106,7 +107,8 @@ static void call_listeners(const kp_event *told, Pending *interrupt) {
         if (since <= told->after || since > told->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
         bool is_block = told->category == KP_MEMORY && !told->name;
-        if (!event) event = is_block ? build_block(route, told, name) : build_event(route, numbers, name);
+        if (!event)
+            event = is_block ? build_block(route, told, name) : build_event(route, numbers, name);
         PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
         if (result) Py_DECREF(result);
         else handle_error(entry, interrupt);

@@ -102,6 +102,7 @@ PyObject *set_place_rules(PyObject *module, PyObject *rules);
 
 /* memory.c */
 PyObject *watch_numpy(PyObject *module, PyObject *args);
+PyObject *heard_numpy(PyObject *module, PyObject *unused);
 PyObject *watch_nrt(PyObject *module, PyObject *args);
 PyObject *rename_block(PyObject *module, PyObject *args);
 PyObject *emit_native_blocks(PyObject *module, PyObject *times);

@@ -6,10 +6,13 @@
 
 #include "blocks.h"
 
-enum { NUMPY_DOMAIN = 389047 }; /* numpy.lib.tracemalloc_domain */
+enum { NUMPY_DOMAIN = 389047 /* numpy.lib.tracemalloc_domain */, NOT_TRACING = -2 };
+
+static _Atomic bool heard;
 
 static int track(unsigned domain, uintptr_t address, size_t size) {
     int result = PyTraceMalloc_Track(domain, address, size);
+    if (!atomic_load_explicit(&heard, memory_order_relaxed) && domain == NUMPY_DOMAIN) heard = true;
     /* At -1, NumPy frees the block again without a word. */
     if (domain == NUMPY_DOMAIN && result != -1) kprof_block_allocated(address, size, false);
     return result;
@@ -17,7 +20,9 @@ static int track(unsigned domain, uintptr_t address, size_t size) {
 
 static int untrack(unsigned domain, uintptr_t address) {
     if (domain == NUMPY_DOMAIN) kprof_block_freed(address);
-    return PyTraceMalloc_Untrack(domain, address);
+    /* Told that tracemalloc is off, NumPy 2.5 would not report the new place of a resized block. */
+    int result = PyTraceMalloc_Untrack(domain, address);
+    return result == NOT_TRACING ? 0 : result;
 }
 
 PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -32,6 +37,10 @@ PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
                         (uintptr_t)(watch ? untrack : PyTraceMalloc_Untrack)) &&
         redirect_import(inside, "PyTraceMalloc_Track",
                         (uintptr_t)(watch ? track : PyTraceMalloc_Track)));
+}
+
+PyObject *heard_numpy(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(heard);
 }
 
 PyObject *watch_nrt(PyObject *Py_UNUSED(module), PyObject *args) {

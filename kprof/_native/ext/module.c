@@ -128,6 +128,7 @@ static PyMethodDef functions[] = {
     {"watching_blocks", watching_blocks, METH_NOARGS, NULL},
     {"emit_native_blocks", emit_native_blocks, METH_O, NULL},
     {"watch_numpy", watch_numpy, METH_VARARGS, NULL},
+    {"heard_numpy", heard_numpy, METH_NOARGS, NULL},
     {"watch_nrt", watch_nrt, METH_VARARGS, NULL},
     {"rename_block", rename_block, METH_VARARGS, NULL},
     {"set_place_rules", set_place_rules, METH_O, NULL},

@@ -11,7 +11,7 @@ enum { PLACE_COUNT = 1024, MOST_FRAMES = 32 };
 #define LEAVE_OUT 0
 #define ASK_CALLER UINT32_MAX
 
-/* ((start of a file's path, a function's qualified name or None, verdict), ...). The first that
+/* ((start of a file's path, a function's name or None, verdict), ...). The first that
  * fits holds: True names the block after the line, False leaves it out, None asks the caller. */
 static PyObject *rules;
 
@@ -27,7 +27,7 @@ static PyObject *verdict_on(const PyCodeObject *code) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
         PyObject **rule = &PyTuple_GET_ITEM(PyTuple_GET_ITEM(rules, i), 0);
         if (PyUnicode_Tailmatch(code->co_filename, rule[0], 0, PY_SSIZE_T_MAX, -1) == 1 &&
-            (rule[1] == Py_None || PyUnicode_Compare(code->co_qualname, rule[1]) == 0))
+            (rule[1] == Py_None || PyUnicode_Compare(code->co_name, rule[1]) == 0))
             return rule[2];
     }
     return Py_True;
@@ -35,7 +35,8 @@ static PyObject *verdict_on(const PyCodeObject *code) {
 
 static uint32_t label_of_line(PyObject *file, int line) {
     Py_ssize_t length = PyUnicode_GET_LENGTH(file);
-    PyObject *base = PyUnicode_Substring(file, PyUnicode_FindChar(file, '/', 0, length, -1) + 1, length);
+    Py_ssize_t slash = PyUnicode_FindChar(file, '/', 0, length, -1);
+    PyObject *base = PyUnicode_Substring(file, slash + 1, length);
     PyObject *name = base ? PyUnicode_FromFormat("%U:%d", base, line) : NULL;
     kp_text text;
     PyObject *bytes = name ? encode_text(name, &text) : NULL;
@@ -56,9 +57,9 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
         return place->label;
 
     PyObject *verdict = verdict_on(code);
-    place->label = verdict == Py_False  ? LEAVE_OUT
-                   : verdict == Py_None ? ASK_CALLER
-                                        : label_of_line(code->co_filename, PyFrame_GetLineNumber(frame));
+    place->label = verdict == Py_False ? LEAVE_OUT : ASK_CALLER;
+    if (verdict == Py_True)
+        place->label = label_of_line(code->co_filename, PyFrame_GetLineNumber(frame));
     place->code = code;
     place->offset = offset;
     place->first_line = code->co_firstlineno;
@@ -79,7 +80,8 @@ static uint32_t name_block(uint32_t unknown) {
     PyFrameObject *frame = PyThreadState_GetFrame(state);
     for (int depth = 1; frame; depth++) {
         label = label_of_frame(frame);
-        Py_SETREF(frame, label == ASK_CALLER && depth < MOST_FRAMES ? PyFrame_GetBack(frame) : NULL);
+        bool goes_on = label == ASK_CALLER && depth < MOST_FRAMES;
+        Py_SETREF(frame, goes_on ? PyFrame_GetBack(frame) : NULL);
     }
     if (collecting) PyGC_Enable();
     PyErr_Restore(pending.type, pending.value, pending.traceback);

@@ -2,6 +2,7 @@
 
 from kprof.core.pyengine.blocks import (
     emit_native_blocks,
+    heard_numpy,
     rename_block,
     set_block_builder,
     set_place_rules,
@@ -49,6 +50,7 @@ __all__ = [
     "emit_section",
     "end_intercepts",
     "flush",
+    "heard_numpy",
     "hook",
     "intercept",
     "live_epoch",

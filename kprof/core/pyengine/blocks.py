@@ -23,6 +23,11 @@ def watch_numpy(extension: ModuleType, watch: bool, /) -> bool:
     return False
 
 
+def heard_numpy() -> bool:
+    """Return whether NumPy has ever reported a block."""
+    return False
+
+
 def watch_nrt(address: int, checking: bool, /) -> int:
     """Return the address of a stand-in for one of numba's two allocators of arrays."""
     return address
