@@ -14,6 +14,7 @@ GROUPS = [
     "report",
     "export",
     "distortion",
+    "memory",
     "patterns",
     "gpu",
     "live",
