@@ -128,6 +128,10 @@ def test_a_machine_that_got_slower_between_the_batches_is_no_regression():
     result = judged(old, series(*times, reference=1500))
     assert (result["verdict"], result["findings"][0]["code"]) == ("unsure", "drift")
     assert verdict(old, series(*(2 * ms for ms in times), reference=1500)) == "regressed"
+    new = series(*times)
+    for one, reference in zip(new["repeats"], (500, 600, 1000, 1700, 2000), strict=True):
+        one["reference_ns"] = reference
+    assert verdict(old, new) == "regressed"  # the loop scattered, but the row did not
 
 
 def test_noise_in_many_rows_seldom_alarms_and_a_doubled_row_always_does():
@@ -224,6 +228,7 @@ TIMED = {"calls": 10, "device_ns": 100 * MS, "device_calls": 10}
         (single(row(9), row(9, "j", **TIMED)), "device", 2, "Only one side"),
         (single(row(9), meta={"command": ["python", "b.py"]}), "total", 0, "python b.py now"),
         (single(row(9), meta={"hosts": ["other"]}), "total", 0, "other now"),
+        (single(row(9), samples=[{}]), "total", 0, "off before, and on now"),
         (single(row(9), processes=4), "total", 0, "4 now"),
         (single(row(9, threads=4)), "total", 0, "(1 before, and 4 now)"),
         (single(row(9)), "total", 0, "--metric device"),

@@ -83,6 +83,9 @@ def test_force_replaces_every_repeat_and_nothing_else(script, cli):
     next(Path("u/repeat-1").glob("*.kpt")).write_bytes(b"")
     Path("u/repeat-1/run.json").unlink()
     assert "damaged" in Result("u").codes
+    for path in Path("u").glob("repeat-*"):
+        shutil.rmtree(path)
+    assert_one_line_error(cli("report", "u"), "none of its repeats")
 
     with kprof.record("t", force=True, auto=False), kprof.kernel("other"):
         pass

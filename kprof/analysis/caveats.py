@@ -31,6 +31,7 @@ def of_sides(old: Side, new: Side, metric: str, machine: Machine) -> Iterator[Fi
     if metric not in EXACT:
         differences.append(("host", *(", ".join(side.hosts) for side in (old, new))))
         differences.append(("engine", *(", ".join(side.engines) for side in (old, new))))
+        differences.append(("sampling", *("on" if side.sampled else "off" for side in (old, new))))
     for what, before, after in differences:
         if before != after and before and after:
             message = f"The runs differ in their {what}: {before} before, and {after} now."

@@ -53,8 +53,8 @@ def judge_times(
     # The calls' times say nothing of a row's own time if much of them is its children's.
     is_leaf = all(one["self_ns"] >= _MOSTLY * one["total_ns"] for one in rows)
     if metric in ("total", "p50") or (metric == "self" and is_leaf):
-        median = judge.calls(old.rows, new.rows, "p50_ns", summed=metric != "p50")
-        fastest = judge.calls(old.rows, new.rows, "min_ns", summed=metric != "p50")
+        median = judge.median(old.rows, new.rows, summed=metric != "p50")
+        fastest = judge.fastest(old.rows, new.rows, summed=metric != "p50")
     repeated = min(len(old.values), len(new.values)) > 1
     if metric == "device":
         shift = judge.device(old.values, new.values, min(one["calls"] for one in rows))

@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple
 from kprof.analysis import noise
 from kprof.analysis.schema import RepeatFigures, RepeatRow
 
-RISK = 0.02  # of a false alarm from chance, over all of a comparison's rows
+RISK = 0.01  # of a false alarm from chance, over all of a comparison's rows
 _LEAST = math.log(1.03)  # medians are known to 1%, and no two batches are quite alike
 # What is assumed where the spread was not measured.
 _ASSUMED_FOR_CALLS = math.log(1.8)
 _ASSUMED_FOR_SUMS = math.log(2.5)
 _ASSUMED_FOR_TAILS = math.log(6)
+_ASSUMED_FOR_BEST = math.log(1.4)  # busy neighbours slow even that, through the caches
 _INTERRUPTION_NS = 5 * 10**6
-_ENOUGH_CALLS = 5
+_ENOUGH_CALLS = _ENOUGH_RUNS = 5
 _SHORT_NS = 10**6  # most calls shorter than this run uninterrupted, however busy the machine is
 _START_UP_NS = 20 * 10**6
 
@@ -51,7 +52,11 @@ def machine_of(old: Sequence[RepeatFigures], new: Sequence[RepeatFigures]) -> Ma
 
     least, mean, untracked = times("reference_min_ns"), times("reference_ns"), times("untracked_ns")
     if all(side[0] for side in least + mean):
-        return Machine(_drift(*(side[:1] for side in least)), _drift(*least), _drift(*mean), True)
+        speed, best = _drift(*least), math.log(least[1][0] / least[0][0])
+        # The loop may have caught a quiet moment that no repeat did.
+        return Machine(
+            Drift(min(best, speed.most), max(best, speed.least)), speed, _drift(*mean), True
+        )
     # Start-up and imports are much the same work in both.
     guess = _drift(*untracked) if all(side[0] >= _START_UP_NS for side in untracked) else Drift()
     return Machine(Drift(), Drift(), guess, False)
@@ -68,7 +73,7 @@ class Judge:
 
     def __init__(self, machine: Machine, rows: int) -> None:
         self._machine = machine
-        self._risk = RISK / max(2 * rows, 1)  # each row has two ways to be found slower
+        self._risk = RISK / max(rows, 1)
 
     def sums(self, old: list[int], new: list[int], median: Shift | None) -> Shift:
         """Weigh times that interruptions swell. `median` is the shift of the median call."""
@@ -84,33 +89,53 @@ class Judge:
         assumed = _ASSUMED_FOR_CALLS if calls >= _ENOUGH_CALLS else _assumed_for_sums(old, new)
         return self._shift(old, new, assumed, Drift())
 
-    def calls(
-        self,
-        old: list[RepeatRow],
-        new: list[RepeatRow],
-        key: Literal["p50_ns", "min_ns"],
-        summed: bool,
-    ) -> Shift | None:
-        """Weigh the median or the fastest call, if there are enough. `summed` is times `calls`."""
-        if any(row["calls"] < _ENOUGH_CALLS or row[key] is None for row in old + new):
+    def median(self, old: list[RepeatRow], new: list[RepeatRow], summed: bool) -> Shift | None:
+        """Weigh the median call, if there are enough. `summed` multiplies it by their number."""
+        if not (times := _call_times(old, new, "p50_ns", summed)):
             return None
-        before, after = (
-            [(row[key] or 0) * (row["calls"] if summed else 1) for row in rows]
-            for rows in (old, new)
-        )
-        machine, is_short = self._machine, min(row[key] or 0 for row in old + new) < _SHORT_NS
-        drift = (machine.best if key == "min_ns" else machine.speed) if is_short else machine.load
-        return self._shift(before, after, _ASSUMED_FOR_CALLS, drift)
+        drift = self._machine.speed if _is_short(old + new) else self._machine.load
+        return self._shift(*times, _ASSUMED_FOR_CALLS, drift)
+
+    def fastest(self, old: list[RepeatRow], new: list[RepeatRow], summed: bool) -> Shift | None:
+        """Weigh the fastest call of a whole batch, which needs only one quiet moment."""
+        if not (times := _call_times(old, new, "min_ns", summed)):
+            return None
+        before, after = times
+        is_steady = min(len(old), len(new)) >= _ENOUGH_RUNS
+        drift = self._machine.best if _is_short(old + new) else self._machine.load
+        rise, fall = self._bounds(_ASSUMED_FOR_BEST if is_steady else _ASSUMED_FOR_CALLS, drift)
+        # However much the runs vary, none on one side may overlap the other's.
+        rise = max(rise, math.log(max(before) / min(before)))
+        fall = max(fall, math.log(max(after) / min(after)))
+        return Shift(math.log(min(after) / min(before)), rise, fall)
 
     def _shift(self, old: list[int], new: list[int], assumed: float, drift: Drift) -> Shift:
         before, after = noise.batch_of(old), noise.batch_of(new)
         chance = max(noise.margin(before, after, self._risk, assumed), _LEAST)
-        rise, fall = (
-            # A guess at the drift is mostly noise itself, and the assumed margin covers some.
-            chance + slowing if self._machine.measured else math.hypot(chance, slowing)
-            for slowing in (max(drift.most, 0), max(-drift.least, 0))
-        )
-        return Shift(after.centre - before.centre, rise, fall)
+        # A row that is steadier than the reference loop does not share the loop's scatter.
+        middle, scatter = (drift.least + drift.most) / 2, before.width + after.width
+        drift = Drift(max(drift.least, middle - scatter), min(drift.most, middle + scatter))
+        return Shift(after.centre - before.centre, *self._bounds(chance, drift))
+
+    def _bounds(self, chance: float, drift: Drift) -> tuple[float, float]:
+        up, down = max(drift.most, 0), max(-drift.least, 0)
+        if self._machine.measured:
+            return chance + up, chance + down
+        # A guess at the drift is mostly noise itself, and the assumed margin covers some.
+        return math.hypot(chance, up), math.hypot(chance, down)
+
+
+def _call_times(
+    old: list[RepeatRow], new: list[RepeatRow], key: Literal["p50_ns", "min_ns"], summed: bool
+) -> tuple[list[int], list[int]] | None:
+    if any(row["calls"] < _ENOUGH_CALLS or not row[key] for row in old + new):
+        return None
+    times = [(row[key] or 0) * (row["calls"] if summed else 1) for row in old + new]
+    return times[: len(old)], times[len(old) :]
+
+
+def _is_short(rows: list[RepeatRow]) -> bool:
+    return min(row["p50_ns"] or 0 for row in rows) < _SHORT_NS
 
 
 def _assumed_for_sums(old: list[int], new: list[int]) -> float:

@@ -22,6 +22,7 @@ class Side(NamedTuple):
     hosts: list[str]
     processes: int
     engines: list[str]
+    sampled: bool
     narrowing: Narrowing | None
 
 
@@ -65,6 +66,7 @@ def side_of(path: str, data: object) -> Side:
             list(map(str, meta.get("hosts", list, []))),
             top.get("processes", int, 1),
             sorted({one.get("engine", str, "") for one in meta.each("processes")} - {""}),
+            bool(top.get("samples", list, [])),
             Narrowing(within=within, skip_first=skip_first) if narrowed else None,
         )
     except _MalformedError as error:

@@ -73,6 +73,8 @@ def open_run(path: str) -> Run:
         run = open_run(series.shown.path)
         strays = [f"{name} is of no repeat, and is left out" for name in contents.files]
         return run._replace(problems=run.problems + strays, series=series)
+    if not contents.files and any("repeats" in one for one in contents.manifests.values()):
+        raise TraceError(f"{path} holds none of its repeats; wait for the first, or record again")
     if not contents.files and not contents.manifests:
         state = "holds no kprof trace" if contents.others else "is empty"
         raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
