@@ -105,7 +105,8 @@ def _report(claim: folder.Claim, path: str, keep_if_empty: bool) -> None:
     if keep:
         print(file=sys.stderr)
         complain(f"the trace is saved; see it again with `kprof report {shlex.quote(path)}`")
-        for session in glob.glob(os.path.join(glob.escape(path), SESSION_NAME.format("*")))[:1]:
+        shown = open_run(path).path  # of several repeats, the one that was reported
+        for session in glob.glob(os.path.join(glob.escape(shown), SESSION_NAME.format("*")))[:1]:
             complain(f"for whole call stacks, run `pyinstrument --load {shlex.quote(session)}`")
 
 
