@@ -175,6 +175,44 @@ def test_a_plain_fork_counts_nothing_twice_and_a_busy_pool_still_dies(script, cl
     assert (counts(done), done.stdout) == (["class counted 1", "class counted 2"], "-15\n")
 
 
+def test_a_pools_workers_finalize_their_tools_and_still_end_as_the_program_asked(script, cli):
+    script(TOOLS, "mine.py")
+    program = """
+        import multiprocessing.util, signal, threading, kprof
+        Pool = multiprocessing.get_context("fork").Pool
+        @kprof.kernel
+        def work(_): ...
+        def hold_on():
+            multiprocessing.util.Finalize(None, print, ["exit handler"], exitpriority=0)
+            threading.Thread(target=threading.Event().wait, daemon=False).start()
+        def handle():
+            signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+        for calls, initializer in enumerate([hold_on, handle, threading.Event().wait]):
+            with Pool(1, initializer) as pool:
+                if calls < 2:
+                    pool.map(work, range(calls + 1))
+                (worker,) = multiprocessing.active_children()
+            print(worker.exitcode, flush=True)
+        with Pool(1) as pool:
+            pool.map(work, range(3))
+            pool.close()
+        left_open = Pool(1)
+        left_open.map(work, range(4))
+    """
+    done = cli("run", "--tool", "mine:Counter", script(program))
+    assert counts(done) == [f"class counted {n}" for n in range(5)]
+    assert done.stdout.split() == ["-15", "handled", "0", "-15"]
+    assert "did not end" not in done.stderr
+
+
+def test_following_finalizes_tools_when_it_is_interrupted(script, cli):
+    script(TOOLS, "mine.py")
+    script("def stop(event): raise KeyboardInterrupt", "stopper.py")
+    with kprof.record("t", auto=False), kprof.kernel("k"):
+        done = cli("events", "t", "--follow", *flags("mine:Counter", "stopper:stop"))
+    assert (done.returncode, done.stderr) == (130, "class counted 1\n")
+
+
 def test_a_tool_beside_the_script_shares_its_module_and_hides_no_other(script, cli):
     tool = """
         import attrs, kprof.events, sys

@@ -1,14 +1,11 @@
 """Running the tools of `kprof run --tool` inside the program: one listener for each process."""
 
 import contextlib
-import functools
 import json
 import os
 import sys
 import threading
-import time
 from types import ModuleType
-from typing import Any
 
 from kprof.core import registry
 from kprof.core.backend import engine
@@ -16,9 +13,9 @@ from kprof.core.eventset import Callbacks, callback_for, callbacks_of
 from kprof.core.notices import notify
 from kprof.events import Event
 from kprof.events._text import visible
+from kprof.listeners import _pools
 from kprof.listeners._loading import Tool, ToolError, build, fetch, is_factory
 
-_GRACE_SECONDS = 5.0
 _hosted: list["_Hosted"] = []
 
 
@@ -61,6 +58,9 @@ class _Hosted:
         if callable(finalize := getattr(self._listener, "finalize", None)):
             finalize()
 
+    def may_finalize(self) -> bool:
+        return self._listener is None or hasattr(self._listener, "finalize")
+
     def _stand_by(self) -> None:
         self._listener = self._callbacks = None
         self._lock = threading.Lock()
@@ -102,22 +102,16 @@ def start(description: str, worker: bool) -> None:
 
 
 def let_idle_workers_finish(pool_module: ModuleType) -> None:
-    """Leaving `with Pool():` kills the workers. If they have no work, let them exit first."""
-    terminate = pool_module.Pool.terminate
+    _pools.watch(pool_module, lambda: any(hosted.may_finalize() for hosted in _hosted))
 
-    @functools.wraps(terminate)
-    def finish_and_terminate(pool: Any) -> None:
-        try:
-            with contextlib.suppress(Exception):  # the attributes are private
-                if not (pool._cache or isinstance(pool, pool_module.ThreadPool)):
-                    pool.close()
-                    deadline = time.monotonic() + _GRACE_SECONDS
-                    for part in (pool._worker_handler, *pool._pool):
-                        part.join(max(deadline - time.monotonic(), 0))
-        finally:
-            terminate(pool)
 
-    pool_module.Pool.terminate = finish_and_terminate
+def finish() -> None:
+    """Finalize the tools of a process that is about to be killed."""
+    for hosted in _hosted:
+        hosted._registration.unregister()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
 
 
 def _after_fork() -> None:
