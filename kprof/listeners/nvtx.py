@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from kprof import events as ev
 from kprof.core.backend import engine
+from kprof.core.eventset import Callbacks, Selective, Types, for_types
 from kprof.core.notices import notify
 from kprof.core.tasks import current_task_track
 from kprof.events._text import visible
 from kprof.listeners._locks import Guarded
-from kprof.listeners._pairs import CLOSERS, Bounded, Names, Pairs
+from kprof.listeners._pairs import CLOSERS, Names, Pairs
 
 __all__ = ["NvtxTool"]
 
@@ -27,18 +28,12 @@ _STYLES: dict[type[ev.Event], tuple[str, int]] = {  # category and ARGB colour
     ev.StartProfileSectionEvent: ("section", 0xFF8E44AD),
     ev.ProfileEvent: ("mark", 0xFF222222),
 }
-_ON_TIME_NS = 2_000_000
+_SPANS = (*_STYLES.keys() - {ev.ProfileEvent}, ev.CreateProfileSectionEvent)
+_NEEDED = (*_SPANS, *map(ev.paired_event, _SPANS), ev.ProfileEvent)
 
 
 class _Thread:
-    def __init__(self) -> None:
-        self.owed = 0
-        self._called_ns = 0
-
-    def was_queued(self, event: ev.Event) -> bool:
-        """It was if it happened before this thread last delivered one."""
-        before, self._called_ns = self._called_ns, engine.now()
-        return event.time_ns < before
+    owed = 0  # pops, of ranges whose ends another thread was given
 
 
 class _Threads(threading.local):
@@ -47,13 +42,12 @@ class _Threads(threading.local):
 
 
 class _Range(NamedTuple):
-    name: str
     thread: _Thread
     pushed: bool
     id: object
 
 
-class NvtxTool(Guarded):
+class NvtxTool(Guarded, Selective):
     """A listener that makes each span an NVTX range, and each mark an NVTX mark, in `domain`.
 
     NVTX stamps a call with the time at which it is made. So this cannot replay a trace, and it
@@ -73,7 +67,6 @@ class NvtxTool(Guarded):
         self._names = Names()
         self._open: Pairs[_Range] = Pairs()
         self._threads = _Threads()
-        self._compiled: Bounded[str, None] = Bounded()
         self._left_out = 0
         self._nvtx: Any = None
         # nvtx imports NumPy, which must not come before the program has set its thread variables.
@@ -82,16 +75,15 @@ class NvtxTool(Guarded):
 
     def __call__(self, event: ev.Event) -> None:
         kind, here = type(event), self._threads.here
-        queued = here.was_queued(event)
         with self._lock:
             while here.owed:
                 here.owed -= 1
                 self._nvtx.pop_range(domain=self._domain)
             name = visible(" -> ".join(self._names(event)))
             if kind in _STYLES:
-                self._begin(event, name, here, queued)
+                self._begin(event, name, here)
             elif kind in CLOSERS and (opened := self._open.close(event)) is not None:
-                self._end(opened, here, queued)
+                self._end(opened, here)
 
     def finalize(self) -> None:
         if self._left_out:
@@ -100,26 +92,27 @@ class NvtxTool(Guarded):
                 "as those of compiled code do; kprof's own report has them"
             )
 
-    def _begin(self, event: ev.Event, name: str, here: _Thread, queued: bool) -> None:
+    def _callbacks(self, types: Types) -> Callbacks:
+        return for_types(self, types or _NEEDED)
+
+    def _begin(self, event: ev.Event, name: str, here: _Thread) -> None:
         kind, opened = type(event), None
         category, color = _STYLES[kind]
         details = {"message": name, "color": color, "domain": self._domain, "category": category}
-        if queued or name in self._compiled or _is_old(event):
+        if engine.delivering_late():
             self._left_out += 1
         elif kind is ev.ProfileEvent:
             self._load().mark(**details)
         elif kind is ev.StartProfileSectionEvent or current_task_track() is not None:
             # These overlap, which the ranges on a thread's stack cannot.
-            opened = _Range(name, here, False, self._load().start_range(**details))
+            opened = _Range(here, False, self._load().start_range(**details))
         else:
             self._load().push_range(**details)
-            opened = _Range(name, here, True, None)
+            opened = _Range(here, True, None)
         if kind is not ev.ProfileEvent:
             self._open.open(event, opened)
 
-    def _end(self, opened: _Range, here: _Thread, queued: bool) -> None:
-        if queued and opened.thread is here:
-            self._compiled.put(opened.name, None)  # its begin led the queue, and looked on time
+    def _end(self, opened: _Range, here: _Thread) -> None:
         if not opened.pushed:
             self._nvtx.end_range(opened.id)
         elif opened.thread is here:
@@ -131,11 +124,3 @@ class NvtxTool(Guarded):
         if self._nvtx is None:
             self._nvtx = importlib.import_module("nvtx")
         return self._nvtx
-
-
-def _is_old(event: ev.Event) -> bool:
-    """Whether more time has passed since it than waiting for the GIL explains."""
-    if "numba" not in sys.modules:
-        return False
-    waiting = 2 * sys.getswitchinterval() * (threading.active_count() - 1)
-    return engine.now() - event.time_ns > _ON_TIME_NS + waiting * 1e9

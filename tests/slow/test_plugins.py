@@ -72,17 +72,14 @@ def test_nvtx_gets_a_stack_from_a_thread_and_ranges_from_what_overlaps(nsight):
 @c_engine_only
 def test_nvtx_is_not_given_late_events_as_if_they_were_new(nsight):
     calls, stderr = nsight("""
-        import time, kprof, numba
-        from kprof.core.backend import engine
+        import kprof, numba
         @numba.njit
         def work():
             for _ in range(5):
                 with kprof.region("compiled"):
                     pass
-        engine.set_time(0)
         with kprof.region("python"):
             work()
-            engine.set_time(10**9)
     """)
     assert calls == ["push python", "pop -"]
     assert "left out 5 spans" in stderr

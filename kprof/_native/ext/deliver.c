@@ -122,15 +122,22 @@ static void call_listeners(const kp_event *told, Pending *interrupt) {
 /* One thread at a time empties the queue, which keeps it in order. This is its process's id, so
  * that a forked child does not wait for a thread that it lacks. */
 static uint32_t draining;
+static _Thread_local bool draining_here;
 
 static void drain(Pending *interrupt) {
     draining = kprof_state.pid;
+    draining_here = true;
     kp_event event;
     while (kprof_dequeue(&event)) {
         call_listeners(&event, interrupt);
         Py_XDECREF((PyObject *)event.name);
     }
+    draining_here = false;
     draining = 0;
+}
+
+PyObject *delivering_late(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(draining_here);
 }
 
 static int finish(Here *here, Pending *interrupt) {

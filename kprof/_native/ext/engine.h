@@ -57,6 +57,7 @@ int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *nam
 PyObject *set_routes(PyObject *module, PyObject *args);
 PyObject *set_block_builder(PyObject *module, PyObject *builder);
 PyObject *set_muted(PyObject *module, PyObject *muted);
+PyObject *delivering_late(PyObject *module, PyObject *unused);
 PyObject *flush(PyObject *module, PyObject *unused);
 
 static inline bool listeners_can_hear(const Here *here) {

@@ -118,6 +118,7 @@ static PyMethodDef functions[] = {
     {"set_routes", set_routes, METH_VARARGS, NULL},
     {"set_task_finder", set_task_finder, METH_O, NULL},
     {"set_muted", set_muted, METH_O, NULL},
+    {"delivering_late", delivering_late, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"native_symbols", native_symbols, METH_NOARGS, NULL},
     {"watch_parallel_for", watch_parallel_for, METH_O, NULL},

@@ -15,6 +15,7 @@ from kprof.core.pyengine.blocks import (
 from kprof.core.pyengine.calls import end_intercepts, hook, intercept, shortcut, traced
 from kprof.core.pyengine.delivery import set_muted, set_routes
 from kprof.core.pyengine.native import (
+    delivering_late,
     emit_native_spans,
     flush,
     name_loop,
@@ -44,6 +45,7 @@ __all__ = [
     "Track",
     "clock_name",
     "close_sink",
+    "delivering_late",
     "emit",
     "emit_native_blocks",
     "emit_native_spans",

@@ -25,6 +25,11 @@ def emit_native_spans(count: int, /) -> None:
     """Emit spans as compiled code does, so that their cost can be measured."""
 
 
+def delivering_late() -> bool:
+    """Whether the event that this thread is giving to listeners has waited in the queue."""
+    return False
+
+
 def flush() -> int:
     """Deliver the events that compiled code has queued. Return how many did not fit the queue."""
     return 0
