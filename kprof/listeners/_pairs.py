@@ -1,6 +1,6 @@
 """Finding the begin that an end belongs to, over many tracks and processes, in bounded memory."""
 
-from collections import OrderedDict
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from kprof import events as ev
@@ -28,19 +28,21 @@ OPENERS = frozenset(_OPENERS)
 CLOSERS = frozenset(FAMILY) - OPENERS
 _NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
 _NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
-_HOST_SPACES = {ev.device_id(name) >> 24 for name in ("Serial", "OpenMP", "Threads", "HPX")}
+HOST_SPACES = ("Serial", "OpenMP", "Threads", "HPX")
+_HOST_IDS = {ev.device_id(name) >> 24 for name in HOST_SPACES}
 
 # No event says that a thread or task has died inside a span, or that a device time will not come.
 LIMIT = 100_000
 
 
-class Bounded(OrderedDict[K, T]):
+class Bounded(dict[K, T]):
     """A table that forgets its oldest entries."""
 
     def put(self, key: K, value: T) -> T:
         self[key] = value
         if len(self) > LIMIT:
-            self.popitem(last=False)
+            for oldest in list(islice(self, LIMIT // 16 + 1)):  # one at a time would be quadratic
+                del self[oldest]
         return value
 
 
@@ -95,7 +97,7 @@ class Launches(Generic[T]):
         self._waiting: Bounded[tuple[int, int], T] = Bounded()
 
     def note(self, event: Any, value: T) -> None:
-        if type(event) in KERNELS and event.dev_id >> 24 not in _HOST_SPACES:
+        if type(event) in KERNELS and event.dev_id >> 24 not in _HOST_IDS:
             self._waiting.put((event.pid, event.event_id), value)
 
     def take(self, event: ev.DeviceTimeEvent, default: T) -> T:

@@ -5,11 +5,11 @@ from typing import Any, TextIO, TypeAlias
 
 from kprof import events as ev
 from kprof.core import registry
-from kprof.core.eventset import Types
+from kprof.core.eventset import Callbacks, Types
 from kprof.listeners._base import Matching
 from kprof.listeners._matchers import MatcherLike
 from kprof.listeners._output import chosen_output, write
-from kprof.listeners._pairs import CLOSERS, KERNELS, Bounded, Launches, Names, Pairs, track_of
+from kprof.listeners._pairs import KERNELS, Bounded, Launches, Names, Pairs, track_of
 from kprof.listeners._timing import Tally, Timing, table, timing_of
 
 _KINDS: dict[type[ev.Event], str] = {
@@ -22,23 +22,25 @@ _KINDS: dict[type[ev.Event], str] = {
     ev.BeginCompileEvent: "compile",
     ev.StartProfileSectionEvent: "section",
 }
+_ENDS = frozenset(map(ev.paired_event, _KINDS))
+_COMMON = (*KERNELS, ev.PushRegionEvent)
 
 
-class _Track:
-    """Kept while something is open on it."""
+class _Compiling:
+    """A track's time in compilation."""
 
-    __slots__ = ("compiled_ns", "compiling", "open", "since_ns")
+    __slots__ = ("depth", "done_ns", "since_ns")
 
     def __init__(self) -> None:
-        self.open: dict[Tally, int] = {}
-        self.compiling = self.since_ns = self.compiled_ns = 0
+        self.depth = self.since_ns = self.done_ns = 0
 
-    def compiled_by(self, time_ns: int) -> int:
-        return self.compiled_ns + (time_ns - self.since_ns if self.compiling else 0)
+    def by(self, time_ns: int) -> int:
+        return self.done_ns + (time_ns - self.since_ns if self.depth else 0)
 
 
-# An open span's tally, start, track's key, track, and the track's time in compilation at its start.
-_Open: TypeAlias = tuple[Tally, int, tuple[int, int], _Track, int]
+_Place: TypeAlias = tuple[Tally, int, int]  # a tally, a pid and a track
+# An open span's place, its start, and its track's time in compilation by then.
+_Open: TypeAlias = tuple[_Place, int, int]
 
 
 class Timer(Matching):
@@ -98,7 +100,8 @@ class Timer(Matching):
         self._known: dict[object, Tally] = {}  # the same, by what an event has
         self._open: Pairs[_Open] = Pairs()
         self._launches: Launches[Tally | None] = Launches()
-        self._tracks: Bounded[tuple[int, int], _Track] = Bounded()
+        self._depths: Bounded[_Place, int] = Bounded()
+        self._compiling: Bounded[tuple[int, int], _Compiling] = Bounded()
 
     def _rows(self) -> list[Timing]:
         registry.flush()
@@ -111,6 +114,27 @@ class Timer(Matching):
             begins.add(ev.CreateProfileSectionEvent)
         return (*begins, *map(ev.paired_event, begins), ev.DeviceTimeEvent)
 
+    def _callbacks(self, types: Types) -> Callbacks:
+        """Kernels and regions take a shorter way, if there is nothing to choose them by."""
+        callbacks = super()._callbacks(types)
+        own = type(self).__call__ is Timer.__call__ and type(self)._see is Timer._see
+        if own and not (types or self._test):
+            for begin in set(_COMMON).intersection(self._TIMED):
+                callbacks[begin] = self._hear_begin
+                callbacks[ev.paired_event(begin)] = self._hear_end
+        return callbacks
+
+    def _hear_begin(self, event: Any) -> None:
+        with self._lock:
+            names = (event.name,)
+            known = self._known.get((names, type(event), getattr(event, "dev_id", None)))
+            self._begin(event, known or self._tally_for(event, names))
+
+    def _hear_end(self, event: ev.Event) -> None:
+        with self._lock:
+            if (span := self._open.close(event)) is not None:
+                self._end(event, span)
+
     def _see(self, event: Any, matches: bool) -> None:
         kind = type(event)
         names = self._names(event)
@@ -118,7 +142,7 @@ class Timer(Matching):
             self._note_compilation(event, 1 if kind is ev.BeginCompileEvent else -1)
         if kind in _KINDS:
             self._begin(event, self._tally_for(event, names) if matches else None)
-        elif kind in CLOSERS and (span := self._open.close(event)) is not None:
+        elif kind in _ENDS and (span := self._open.close(event)) is not None:
             self._end(event, span)
         elif kind is ev.DeviceTimeEvent:
             tally = self._launches.take(event, None)
@@ -141,31 +165,32 @@ class Timer(Matching):
     def _begin(self, event: ev.Event, tally: Tally | None) -> None:
         if tally is None:
             return self._open.open(event, None)
-        self._pids.add(event.pid)
-        self._launches.note(event, tally)
-        key, now = track_of(event), event.time_ns
-        track = self._tracks.get(key) or self._tracks.put(key, _Track())
-        track.open[tally] = track.open.get(tally, 0) + 1
-        return self._open.open(event, (tally, now, key, track, track.compiled_by(now)))
+        pid, now, compiled_ns = event.pid, event.time_ns, 0
+        self._pids.add(pid)
+        if tally.on_device:
+            self._launches.note(event, tally)
+        place = (tally, pid, event.track_id)
+        self._depths.put(place, self._depths.get(place, 0) + 1)
+        if self._compiling and (compiling := self._compiling.get(place[1:])):
+            compiled_ns = compiling.by(now)
+        return self._open.open(event, (place, now, compiled_ns))
 
     def _end(self, event: ev.Event, span: _Open) -> None:
-        tally, start_ns, key, track, compiled_ns = span
-        kind, now = type(event), event.time_ns
-        compile_ns = 0 if kind is ev.EndCompileEvent else track.compiled_by(now) - compiled_ns
-        if enclosing := track.open.pop(tally) - 1:
-            track.open[tally] = enclosing
-        if not (track.open or track.compiling):
-            self._tracks.pop(key, None)
+        place, start_ns, compiled_ns = span
+        kind, now, compile_ns = type(event), event.time_ns, 0
+        compiling = self._compiling and self._compiling.get(place[1:])
+        if compiling and kind is not ev.EndCompileEvent:
+            compile_ns = max(compiling.by(now) - compiled_ns, 0)
+        if enclosing := self._depths.pop(place, 1) - 1:
+            self._depths[place] = enclosing
         recursive = enclosing and kind is not ev.StopProfileSectionEvent  # sections do not nest
-        tally.add(now - start_ns - compile_ns, compile_ns, not recursive)
+        place[0].add(now - start_ns - compile_ns, compile_ns, not recursive)
 
     def _note_compilation(self, event: ev.Event, step: int) -> None:
-        key = track_of(event)
-        track = self._tracks.get(key) or self._tracks.put(key, _Track())
-        track.compiled_ns, track.since_ns = track.compiled_by(event.time_ns), event.time_ns
-        track.compiling = max(track.compiling + step, 0)
-        if not (track.open or track.compiling):
-            del self._tracks[key]
+        key, now = track_of(event), event.time_ns
+        track = self._compiling.put(key, self._compiling.pop(key, _Compiling()))
+        track.done_ns, track.since_ns = track.by(now), now
+        track.depth = max(track.depth + step, 0)
 
 
 class KernelTimer(Timer):

@@ -6,6 +6,7 @@ import attrs
 
 from kprof.analysis.units import duration
 from kprof.events._text import visible
+from kprof.listeners._pairs import HOST_SPACES
 
 
 @attrs.frozen
@@ -35,6 +36,7 @@ class Timing:
 class Tally:
     def __init__(self, name: str, kind: str, space: str = "") -> None:
         self.identity = (name, kind, space)
+        self.on_device = bool(space) and space not in HOST_SPACES
         self.calls = self.total_ns = self.compile_ns = self.device_ns = self.device_calls = 0
         self.min_ns = self.max_ns = 0
 
