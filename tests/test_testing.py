@@ -178,6 +178,9 @@ def test_no_check_passes_for_want_of_events():
     with capture(matcher=lambda event: event.nme, auto=False) as recorder:
         launch("a")
     assert "matcher failed" in failure(assert_budget, recorder, launches=0)
+    with kprof.register(kl.filtered(kl.Recorder(), lambda event: event.nme)) as wrapper:
+        launch("a")
+    assert "matcher failed" in failure(assert_budget, wrapper.listener, launches=0)
     with kprof.record(auto=False, max_size="64KiB") as recording:
         launch(*"a" * 10_000)
     assert "cannot be checked" in failure(assert_budget, recording.trace(), copies=0)
@@ -193,9 +196,11 @@ def test_nor_when_the_queue_from_compiled_code_overflows():
         for _ in range(300_000):
             kprof.mark("m")
 
-    with capture(ev.BeginEvent, auto=False) as recorder:
+    inner = kl.Recorder(ev.BeginEvent)
+    with capture(ev.BeginEvent, auto=False) as recorder, kprof.register(kl.every_nth(inner, 1)):
         flood()
-    assert "events were missed" in failure(assert_budget, recorder, launches=0)
+    for one in (recorder, inner):
+        assert "queue was full" in failure(assert_budget, one, launches=0)
 
 
 async def coroutine(): ...
@@ -209,6 +214,7 @@ async def coroutine(): ...
         (lambda: budget(copies=-1), "0 or more"),
         (lambda: budget(copies="1"), "whole number"),
         (lambda: budget(copies=0)(coroutine), "only a plain function"),
+        (lambda: assert_budget(kl.Recorder(ev.BeginEvent), copies=0), "cannot count copies"),
         (lambda: assert_sequence([]), "needs an expectation"),
         (lambda: assert_sequence(Push("a"), Pop), "expected a Recorder"),
         (lambda: assert_budget("run.kprof", copies=0), "kprof.load"),

@@ -94,7 +94,8 @@ def get_callback_from_eventset(event_type: type[E], event_set: EventSet) -> Call
 class Selective:
     """A listener that applies `register`'s types itself, as its matcher must see every event."""
 
-    _missed = 0  # events that found the queue full while it was registered
+    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
+        """Hear that it has not been given some events that it should have."""
 
     def _callbacks(self, types: Types) -> Callbacks:
         raise NotImplementedError

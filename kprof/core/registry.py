@@ -167,13 +167,14 @@ def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], N
 def flush() -> None:
     """Deliver what compiled code has queued."""
     if missed := engine.flush():
-        for registration in list(_registered):
-            if isinstance(registration.listener, Selective):
-                registration.listener._missed += missed
-        notify(
-            f"listeners missed {missed:,} events from compiled code, as its queue was full. "
+        reason = (
+            f"missed {missed:,} events from compiled code or allocators, as their queue was full. "
             "Record a trace, which has no such limit, and replay it."
         )
+        for registration in list(_registered):
+            if isinstance(registration.listener, Selective):
+                registration.listener._note_loss(reason)
+        notify(f"listeners {reason}")
 
 
 def _publish() -> None:

@@ -7,6 +7,8 @@ from kprof.core.eventset import Callbacks, Selective, Types, checked_types, for_
 from kprof.listeners._locks import Guarded
 from kprof.listeners._matchers import MatcherLike, as_matcher
 
+MATCHER_FAILED = "missed events, as a matcher failed"
+
 
 class Matching(Guarded, Selective):
     """A listener whose matcher sees every event, whatever types it is narrowed to."""
@@ -17,7 +19,6 @@ class Matching(Guarded, Selective):
             raise TypeError(f"{strays[0]!r} is not an event type; pass it as matcher=")
         self._types = checked_types(types)
         self._test = None if matcher is None else as_matcher(matcher)._start()
-        self._fault: Exception | None = None  # kept, so that no test passes for want of events
 
     def __call__(self, event: ev.Event) -> None:
         self._hear((), event)
@@ -27,7 +28,7 @@ class Matching(Guarded, Selective):
             try:
                 matches = self._test is None or self._test(event)
             except Exception as error:
-                self._fault = self._fault or error
+                self._note_loss(MATCHER_FAILED, error)
                 raise
             self._see(
                 event,

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from kprof import events as ev
 from kprof.core.eventset import Callbacks, Selective, Types, callback_for, callbacks_of, for_types
+from kprof.listeners._base import MATCHER_FAILED
 from kprof.listeners._locks import Guarded
 from kprof.listeners._matchers import Matcher, MatcherLike, Test, as_matcher, of_type
 from kprof.listeners._pairs import KERNELS, Bounded, Names
@@ -37,9 +38,17 @@ class Filtered(Guarded, Selective, Generic[L]):
         inner = callbacks_of(self.listener, types)
         return for_types(lambda event: self._forward(inner, event), ())
 
+    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
+        if isinstance(self.listener, Selective):
+            self.listener._note_loss(reason, cause)
+
     def _forward(self, callbacks: Callbacks, event: ev.Event) -> None:
         with self._lock:
-            passing = self._choose(event)
+            try:
+                passing = self._choose(event)
+            except Exception as error:
+                self._note_loss(MATCHER_FAILED, error)
+                raise
         for one in passing:
             if (callback := callback_for(callbacks, one)) is not None:
                 callback(one)

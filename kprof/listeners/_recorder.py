@@ -24,6 +24,7 @@ class Recorder(Matching):
         super().__init__(matcher, types)
         self._file = chosen_output(file)
         self._events: list[ev.Event] = []
+        self._loss: tuple[str, Exception | None] | None = None  # so that no test passes by it
 
     @property
     def events(self) -> list[ev.Event]:
@@ -34,7 +35,7 @@ class Recorder(Matching):
     def clear(self) -> None:
         """Forget the events so far."""
         self.events.clear()
-        self._missed, self._fault = 0, None
+        self._loss = None
 
     def finalize(self) -> None:
         if self._file is not None:
@@ -51,6 +52,9 @@ class Recorder(Matching):
     def _see(self, event: ev.Event, matches: bool) -> None:
         if matches:
             self._events.append(event)
+
+    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
+        self._loss = self._loss or (reason, cause)
 
     def _needs(self) -> Types:
         return self._types

@@ -48,6 +48,11 @@ def assert_budget(
     """Assert that recorded events stay within each limit. With `matcher`, only its events count."""
     __tracebackhide__ = True
     allowed, recorded = _checked(limits), events_of(events)
+    kept = events._types if isinstance(events, Recorder) else ()
+    for name in allowed if kept else ():
+        if not any(issubclass(kind, kept) for kind in _COSTS[name][0]):
+            needed = _COSTS[name][0][0].__name__
+            raise TypeError(f"this recorder cannot count {name}; add {needed} to its types")
     test = None if matcher is None else as_matcher(matcher)._start()
     used = dict.fromkeys(allowed, 0)
     notes: dict[int, str] = {}

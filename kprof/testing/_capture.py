@@ -39,13 +39,9 @@ def events_of(source: Source) -> list[ev.Event]:
     __tracebackhide__ = True
     if isinstance(source, Recorder):
         events = source.events.copy()
-        if source._fault is not None:
-            raise AssertionError("the recorder's matcher failed") from source._fault
-        if source._missed:
-            raise AssertionError(
-                f"{source._missed:,} events were missed, as the queue from compiled code was "
-                "full; check a trace from kprof.record(), which has no such limit"
-            )
+        if source._loss is not None:
+            reason, cause = source._loss
+            raise AssertionError(f"the recorder {reason}") from cause
         return events
     if callable(read := getattr(source, "events", None)):
         with warnings.catch_warnings():
