@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import os
+import statistics
 import tempfile
+import time
 
 import memray
 import numba
@@ -12,7 +14,7 @@ import numpy as np
 import kprof
 from benchmarks.harness import Result, medians, seconds_of
 
-ROUNDS = 61
+ROUNDS = 42
 
 
 def in_numpy(a, b, times):
@@ -29,7 +31,10 @@ def in_numba(a, b, times):
 
 
 def slowdowns(loop, length, times, folder):
-    """Return the seconds of the plain loop, and those under each tool. Starting is left out."""
+    """Return the plain loop's CPU seconds, and each tool's ratio to them. Starting is left out.
+
+    A machine's speed drifts by more than the goal, so each round is compared with itself.
+    """
     a, b, numbers = np.ones(length), np.ones(length), itertools.count()
     loop(a, b, times)
 
@@ -37,8 +42,10 @@ def slowdowns(loop, length, times, folder):
         def measure():
             path = os.path.join(folder, f"{loop.__name__}-{length}-{next(numbers)}")
             with tool(path):
-                loop(a, b, times // 10)  # each tool learns the place, and the allocator settles
-                return seconds_of(loop, a, b, times)
+                loop(a, b, times)  # starting a tool evicts the arrays from the caches
+                start = time.process_time()
+                loop(a, b, times)
+                return time.process_time() - start
 
         return measure
 
@@ -47,7 +54,10 @@ def slowdowns(loop, length, times, folder):
         "kprof": lambda path: kprof.record(path, memory=True),
         "memray": memray.Tracker,
     }
-    return medians({name: under(tool) for name, tool in tools.items()}, ROUNDS)
+    orders = itertools.islice(itertools.cycle(itertools.permutations(tools)), ROUNDS)
+    rounds = [{name: under(tools[name])() for name in order} for order in orders]
+    ratios = {name: statistics.median(r[name] / r["plain"] for r in rounds) for name in tools}
+    return statistics.median(r["plain"] for r in rounds), ratios
 
 
 def report_seconds(count, keep):
@@ -62,22 +72,21 @@ def report_seconds(count, keep):
 
 def run():
     cases = [
-        ("1 MB temporaries in NumPy", in_numpy, 125_000, 100),
-        ("1 MB temporaries in numba", in_numba, 125_000, 100),
+        ("1 MB temporaries in NumPy", in_numpy, 125_000, 300),
+        ("1 MB temporaries in numba", in_numba, 125_000, 300),
         ("80-byte temporaries in NumPy", in_numpy, 10, 5_000),
         ("80-byte temporaries in numba", in_numba, 10, 20_000),
     ]
     for measure, loop, length, times in cases:
         with tempfile.TemporaryDirectory() as folder:
-            seconds = slowdowns(loop, length, times, folder)
-        plain = seconds["plain"]
-        ours, peer = (seconds[name] / plain - 1 for name in ("kprof", "memray"))
+            plain, ratios = slowdowns(loop, length, times, folder)
+        ours, peer = (ratios[name] - 1 for name in ("kprof", "memray"))
         has_goal = length > 10
         yield Result(
             f"a loop of {measure} ({plain / times * 1e9:,.0f} ns a pass)",
             f"{ours:+.1%}",
             f"memray: {peer:+.1%}",
-            f"{seconds['kprof'] / seconds['memray']:.2f}",
+            f"{ratios['kprof'] / ratios['memray']:.2f}",
             "under 5%, and under memray" * has_goal,
             ours < min(0.05, peer) if has_goal else None,
         )
