@@ -19,7 +19,7 @@ from export_helpers import (
     slices_of,
     ties,
 )
-from helpers import MS, only_file, recorded
+from helpers import MS, only_file, publish_slots, published_slots, recorded
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
@@ -290,3 +290,25 @@ def test_numbers_of_any_size_are_encoded_exactly(numbers):
     assert micros == [f"{number // 1000}.{number % 1000:03}" for number in numbers]
     packets = (b"\x0a%c\x40%s" % (len(row) + 1, bytes(row)) for row in weave.varints(column))
     assert [one.timestamp for one in Trace.FromString(b"".join(packets)).packet] == numbers
+
+
+def test_records_that_make_no_sense_still_give_sound_exports(clock):
+    with recorded("t"), kprof.region("r"), kprof.Section("s"), kprof.kernel("k", bytes=8):
+        kprof.mark("m")
+        allocate(8, 64)()
+        launch("gpu").device_time(clock.ns, 5)
+        clock.advance(1)
+    path = only_file("t")
+    sound = published_slots(path)
+    change = st.tuples(st.integers(0, len(sound) - 1), st.sampled_from([0, 17, 21, 26, 63, 255]))
+
+    @settings(max_examples=settings().max_examples // 4)
+    @given(st.lists(change, min_size=1, max_size=6))
+    def check(changes):
+        slots = bytearray(sound)
+        for place, value in changes:
+            slots[place] = value
+        publish_slots(path, bytes(slots))
+        assert len({len(exported(form).slices) for form in FORMATS}) == 1
+
+    check()

@@ -64,8 +64,9 @@ def test_each_column_has_the_right_value(solver):
     assert documented >= set(table)
 
 
-def test_speedscope_tells_a_compilation_from_its_function(solver):
-    assert [one.name for one in exported("speedscope").slices] == [
+@pytest.mark.parametrize("form", ["perfetto", "chrome", "speedscope"])
+def test_a_timeline_tells_a_compilation_from_its_function(form, solver):
+    assert [one.name for one in exported(form).slices] == [
         "dot",
         "dot (compiling)",
         "solve",

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
-from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of
+from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of, title_of
 from kprof.report.export.text import as_json
 from kprof.report.export.weave import ALL, beside, decimals, weave
 from kprof.tracefile.batch import Column
@@ -24,7 +24,7 @@ def encode(source: Source) -> Iterator[bytes]:
     @functools.lru_cache(4096)
     def named(step: int, place: int) -> bytes:
         label = stream.labels[place]
-        text = b',\n{"ph":%s,"name":%s' % (_PHASES[step], as_json(visible(label.name)))
+        text = b',\n{"ph":%s,"name":%s' % (_PHASES[step], as_json(title_of(label)))
         if step != END:
             text += b',"cat":%s' % as_json(label.kind)
         if step != END and label.file:

@@ -9,7 +9,16 @@ from collections.abc import Iterator
 from kprof.analysis.pieces import Levels
 from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
-from kprof.report.export.source import BEGIN, END, MARK, Edges, Source, details_of, edges_of
+from kprof.report.export.source import (
+    BEGIN,
+    END,
+    MARK,
+    Edges,
+    Source,
+    details_of,
+    edges_of,
+    title_of,
+)
 from kprof.report.export.weave import ALL, beside, varints, weave
 from kprof.tracefile.batch import Column
 
@@ -38,8 +47,11 @@ def encode(source: Source) -> Iterator[bytes]:
         yield from encoder.edges(edges_of(piece, stream.start_ns))
         yield from encoder.levels(piece.levels)
     if source.losses:
-        uuid = encoder.new_uuid()
-        yield _describe(uuid, _field(_TRACK_NAME, "kprof: this trace is incomplete"))
+        # As a process, since the viewer folds other tracks away under a title of its own.
+        group, uuid = encoder.new_uuid(), encoder.new_uuid()
+        facts = _field(1, next(source.spare_pids)) + _field(6, "kprof: this trace is incomplete")
+        yield _describe(group, _field(_PROCESS, facts))
+        yield _describe(uuid, _field(_PARENT, group) + _field(_TRACK_NAME, "why it is incomplete"))
         for message in source.losses:
             event = _TYPES[MARK] + _field(_TRACK, uuid) + _field(_NAME, message)
             yield _packet(_field(_TIMESTAMP, source.first_ns) + _field(_TRACK_EVENT, event))
@@ -97,7 +109,7 @@ class _Encoder:
         label = self._stream.labels[place]
         entries = [
             (_CATEGORY_IID, _CATEGORIES, _field(2, label.kind)),
-            (_NAME_IID, _NAMES, _field(2, visible(label.name))),
+            (_NAME_IID, _NAMES, _field(2, title_of(label))),
         ]
         if label.file:
             where = _field(2, visible(label.file)) + _field(4, label.line)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.pieces import Piece, Window
+from kprof.analysis.pieces import Name, Piece, Window
 from kprof.analysis.spans import SpanStream
 from kprof.events._text import visible
 from kprof.report.export.weave import ALL, Rows
@@ -68,6 +68,11 @@ def details_of(edges: Edges) -> Iterator[tuple[Rows, bool, dict[str, Column]]]:
         yield rows, one >= 4, known
 
 
+def title_of(label: Name) -> str:
+    # A compilation is named like its function, and viewers draw and colour a span by its name.
+    return visible(label.name) + " (compiling)" * (label.kind == "compile")
+
+
 class Source:
     """A stream of spans, and what to call its parts. All text from here has been made visible."""
 
@@ -81,9 +86,11 @@ class Source:
         # Viewers take processes with one pid for one process, but hosts and exec repeat pids.
         self.pids: list[int] = []
         taken = {process.header.pid for process in run.processes}
-        spare, seen = (pid for pid in itertools.count(1) if pid not in taken), set()
+        self.spare_pids = (pid for pid in itertools.count(1) if pid not in taken)
+        seen = set()
         for pid in (process.header.pid for process in run.processes):
-            self.pids.append(pid if pid not in seen and 0 < pid < 1 << 31 else next(spare))
+            is_usable = pid not in seen and 0 < pid < 1 << 31
+            self.pids.append(pid if is_usable else next(self.spare_pids))
             seen.add(pid)
 
     def _counted(self) -> Iterator[Piece]:

@@ -16,7 +16,7 @@ from kprof._version import __version__
 from kprof.analysis.pieces import Name
 from kprof.analysis.tracks import KINDS
 from kprof.events._text import visible
-from kprof.report.export.source import END, MARK, Source, edges_of
+from kprof.report.export.source import END, MARK, Source, edges_of, title_of
 from kprof.report.export.text import as_json
 from kprof.report.export.weave import ALL, beside, decimals, weave
 from kprof.tracefile.batch import Column
@@ -79,7 +79,7 @@ def encode(source: Source) -> Iterator[bytes]:
         profile = {"type": "evented", "unit": "nanoseconds"}
         limits = {"startValue": first_ns, "endValue": last_ns}
         for number, track in enumerate(sorted(spill.stretches, key=lambda t: _rank(source, t))):
-            title = {"name": warning + _title(source, track, unfinished[track])}
+            title = {"name": warning + _profile_name(source, track, unfinished[track])}
             yield b"," * bool(number) + b"\n" + as_json(profile | title | limits)[:-1]
             lots = (lot for events in spill.read(track) for lot in _events(events))
             yield b',"events":[' + next(filter(None, lots))[1:]
@@ -103,11 +103,8 @@ def _head(_: int, code: int) -> bytes:
 
 
 def _frame(label: Name) -> dict[str, object]:
-    # A compilation is named like its function, and a frame has nowhere else to tell them apart.
-    name = visible(label.name) + " (compiling)" * (label.kind == "compile")
-    return {"name": name} | (
-        {"file": visible(label.file), "line": label.line} if label.file else {}
-    )
+    place = {"file": visible(label.file), "line": label.line} if label.file else {}
+    return {"name": title_of(label)} | place
 
 
 def _rank(source: Source, place: int) -> tuple[int, ...]:
@@ -115,7 +112,7 @@ def _rank(source: Source, place: int) -> tuple[int, ...]:
     return track.process, KINDS.index(track.kind), track.number, place
 
 
-def _title(source: Source, place: int, unfinished: int) -> str:
+def _profile_name(source: Source, place: int, unfinished: int) -> str:
     track = source.stream.tracks[place]
     process = f"{source.process_names[track.process]}: " * (len(source.process_names) > 1)
     return process + visible(track.name) + f" ({unfinished:,} unfinished)" * bool(unfinished)
