@@ -72,7 +72,8 @@ def _fitted(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, st
             )
             if len(described) <= SUMMARY_BYTES or most_rows == 1:
                 return described, packed
-            most_rows, most_lanes = most_rows // 2, most_lanes // 2
+            times = len(described) // SUMMARY_BYTES + 1
+            most_rows, most_lanes = max(most_rows // times, 1), most_lanes // times
         overview.shrink(most_pieces, most_lanes)
 
 

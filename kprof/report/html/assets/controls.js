@@ -91,7 +91,9 @@ function steer(view) {
     const wanted = find.value.toLowerCase();
     view.highlight(wanted ? ({ name }) => name.toLowerCase().includes(wanted) : null);
   };
-  find.onkeydown = ({ key }) => key === "Enter" && view.selectLongest() && view.zoomToSelected();
+  find.onkeydown = ({ key }) => {
+    if (key === "Enter" && view.selectLongest()) view.zoomToSelected();
+  };
 
   return function locate(row) {
     find.value = row.name;

@@ -1,0 +1,258 @@
+"""The HTML report in headless Chromium, with the network off."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+from browser import Browser, find_chromium
+from helpers import MS
+from pages import AWKWARD, record_a_bit_of_everything, record_awkward
+
+import kprof
+from kprof.analysis import units
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not find_chromium():
+        pytest.skip("no Chromium is on PATH, and KPROF_CHROMIUM names none")
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def show(chromium):
+    def show(**options):
+        kprof.load("t").write_html("r.html")
+        chromium.open("r.html", **options)
+        return chromium
+
+    yield show
+    assert (chromium.errors, chromium.requests) == ([], [Path("r.html").resolve().as_uri()])
+
+
+@pytest.fixture
+def page(show, clock):
+    record_a_bit_of_everything("t", clock)
+    return show(height=1400)
+
+
+def cells(page, rows):
+    texts = "[...row.cells].map((cell) => cell.textContent)"
+    return page(f"[...document.querySelectorAll('{rows} tr')].map((row) => {texts})")
+
+
+def column(page, title):
+    (titles,) = cells(page, "#table thead")
+    return [row[titles.index(title)] for row in cells(page, "#table-rows")]
+
+
+def text(page, name):
+    return page(f"byId('{name}').innerText")
+
+
+def window_ms(page):
+    return page("[view.from / 1e6, view.to / 1e6]")
+
+
+def point(page, ms, lane):
+    """Where a time in a lane is in the window."""
+    box = "view.canvas.getBoundingClientRect()"
+    y = f"view.lanes.lanes[{lane}].y + 10"
+    return page(f"[{box}.left + view.scale.x({ms * MS}), {box}.top + {y}]")
+
+
+def pixel(page, ms, lane):
+    place = f"view.scale.x({ms * MS}), view.lanes.lanes[{lane}].y + 1"
+    return page(f"[...view.canvas.getContext('2d').getImageData({place}, 1, 1).data]")
+
+
+def press_button(page, label):
+    buttons = "[...document.querySelectorAll('button')]"
+    page(f"{buttons}.find((one) => one.textContent === {json.dumps(label)}).focus()")
+    page.press("Enter")
+
+
+def test_the_table_and_the_tree_have_the_numbers_of_the_json(page):
+    rows = kprof.load("t").summary().to_dict()["rows"]
+    for title, key, write in [
+        ("Name", "name", str),
+        ("Calls", "calls", str),
+        ("Total", "total_ns", units.duration),
+        ("Self", "self_ns", units.duration),
+        ("Median", "p50_ns", units.duration),
+        ("Device", "device_ns", units.duration),
+        ("Of wall", "share", units.percent),
+    ]:
+        assert column(page, title) == [write(row[key]) for row in rows]
+    assert column(page, "GB/s")[column(page, "Name").index("axpy")] == "1.00"
+    assert cells(page, "#tree-rows")[:2] == [
+        ["solve", "1", "60.0 ms", "10.0 ms", "60.0%"],
+        ["axpy", "3", "30.0 ms", "30.0 ms", "30.0%"],
+    ]
+    assert ["grid", "solve", "8.39 MB", "100.0%"] in cells(page, "#memory")
+
+
+def test_numbers_are_written_as_in_the_text_report(page):
+    chance = random.Random(1)
+    numbers = [0, 999, 1125, 1375, 9995, 12250, 100500, 999499, 999500, 10**12, 10**13]
+    numbers += [int(10 ** chance.uniform(0, 14)) for _ in range(2000)]
+    shares = [number / 16000 for number in range(0, 200_000, 37)]
+    assert page(f"{numbers}.map(duration)") == list(map(units.duration, numbers))
+    assert page(f"{numbers}.map(size)") == list(map(units.size, numbers))
+    assert page(f"{shares}.map(percent)") == list(map(units.percent, shares))
+    assert page(f"{shares}.map(rate)") == [units.rate(share, "").strip() for share in shares]
+
+
+def test_the_table_sorts_and_filters_and_the_tree_folds(page):
+    press_button(page, "Calls")
+    assert column(page, "Name")[0] == "axpy"
+    press_button(page, "Name")
+    ascending = column(page, "Name")
+    assert ascending == sorted(ascending, key=str.lower)
+    page.press("Enter")
+    assert column(page, "Name") == ascending[::-1]
+    page("byId('table-filter').focus()")
+    page.press(*"XP")
+    assert (column(page, "Name"), text(page, "table-count")) == (["axpy"], "1 of 8 rows")
+
+    page("byId('node-0').focus()")
+    page.press("Enter")
+    assert cells(page, "#tree-rows")[1][0] == "write"
+    page.press("Enter")
+    assert cells(page, "#tree-rows")[1][0] == "axpy"
+
+
+def test_spans_are_painted_where_they_lie_and_a_tooltip_names_them(page):
+    colours = page("['axpy', 'dot'].map((name) => [...colourOf({name, kind: 'for'}), 255])")
+    assert [pixel(page, ms, 2) for ms in (33, 53, 65)] == [*colours, [0, 0, 0, 0]]
+    page.mouse("Moved", *point(page, 33, 2))
+    assert text(page, "tip").splitlines()[:2] == ["axpy", "15.0 ms from 25.0 ms"]
+    page.mouse("Moved", *point(page, 65, 2))
+    assert page("byId('tip').hidden")
+    x, _ = point(page, 33, 0)
+    page.mouse("Moved", x, page("byId('levels').getBoundingClientRect().top + 20"))
+    assert "8.39 MB" in text(page, "tip")
+
+
+def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(page):
+    x, y = map(round, point(page, 50, 1))
+    page.mouse("Wheel", x, y, deltaX=0, deltaY=-300)
+    start, end = window_ms(page)
+    assert end - start < 50
+    assert point(page, 50, 1)[0] == pytest.approx(x, abs=4)
+
+    page.mouse("Pressed", x, y, button="left", clickCount=1)
+    page.mouse("Moved", x - 200, y, button="left", buttons=1)
+    page.mouse("Released", x - 200, y, button="left", clickCount=1)
+    assert point(page, 50, 1)[0] == pytest.approx(x - 200, abs=4)
+    assert text(page, "selected") == ""
+
+    for count in (1, 2):
+        page.click_at(*point(page, 50, 2), count)
+    assert window_ms(page) == [38, 62]
+
+
+def test_the_keyboard_reaches_the_timeline_and_every_span(page):
+    for _ in range(20):
+        if page("document.activeElement.id") != "plot":
+            page.press("Tab")
+    page.press("+")
+    assert window_ms(page) == [25, 75]
+    page.press("ArrowRight")
+    assert window_ms(page) == [35, 85]
+    page.press("0", "ArrowDown", "ArrowDown", "p", "ArrowDown", "n", "Enter")
+    assert text(page, "selected").startswith("axpy · 10.0 ms from 15.0 ms")
+    assert window_ms(page) == [14, 26]
+    page.press(*"+" * 40)
+    assert page("view.to - view.from") == 20
+
+
+def test_a_name_leads_to_its_longest_span(page):
+    press_button(page, "axpy")
+    assert text(page, "selected").startswith("axpy · 15.0 ms")
+    assert pixel(page, 18, 2)[3] == 255 > 64 > pixel(page, 53, 2)[3]
+    page("byId('find').select()")
+    page.press(*"DO", "Enter")
+    assert window_ms(page) == [38, 62]
+
+
+def test_light_and_dark_follow_the_system_and_the_button(page):
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page(background)
+    page.open("r.html", scheme="dark")
+    assert page(background) != light
+    page("byId('theme').click()")
+    assert page(background) == light
+
+
+def test_the_policy_lets_no_other_script_run(page):
+    page("document.body.append(el('script', null, 'window.ran = 1'))")
+    assert page("window.ran") is None
+    assert "Content Security Policy" in page.errors[0]["text"]
+    page.open("r.html")
+
+
+def test_names_stay_text_and_fit_a_narrow_window(show, clock):
+    record_awkward("t", clock)
+    page = show(width=360)
+    kprof.pop_region()
+    assert set(column(page, "Name")) >= set(AWKWARD.values())
+    assert "<b>never popped</b>\\x1b" in text(page, "findings")
+    titles = page("view.lanes.lanes.map((lane) => view.facts({lane, i: lane.first})[0])")
+    assert set(titles) >= set(AWKWARD.values())
+    assert page("[window.ran, document.images.length]") == [None, 0]
+    assert page("document.documentElement.scrollWidth") <= 360
+
+
+def test_without_scripts_the_summary_is_still_there(page):
+    page.open("r.html", scripts=False)
+    assert "solve\t1\t60.0 ms" in page("document.body.innerText")
+
+
+def test_loss_comes_first(show):
+    with kprof.record("t", auto=False, max_size="256KiB"):
+        for _ in range(30_000):
+            kprof.mark("m")
+    heading = show()("document.querySelector('header').innerText")
+    assert "This trace is incomplete" in heading and "Events dropped" in heading
+
+
+def test_an_empty_trace_opens(show):
+    with kprof.record("t", auto=False):
+        pass
+    assert "No events were recorded" in show()("document.body.innerText")
+
+
+def test_ten_million_spans_fit_in_ten_megabytes_with_true_counts(show):
+    tiny = kprof.kernel("tiny")(lambda: None)
+    with kprof.record("t", auto=False) as recording, kprof.region("all"):
+        for _ in range(10**7 - 1):
+            tiny()
+    page = show()
+    assert Path("r.html").stat().st_size < 10**7
+    assert page("view.lanes.count.reduce((a, b) => a + b)") == 10**7
+    assert page("view.lanes.length[0]") == recording.summary().to_dict()["rows"][0]["total_ns"]
+    page("view.select({lane: view.lanes.lanes[1], i: view.lanes.count.findIndex((n) => n > 1)})")
+    assert " × tiny · merged" in text(page, "selected")  # noqa: RUF001
+    assert "merged into striped blocks" in text(page, "timeline-note")
+
+
+def test_very_many_names_and_tracks_fit_too(show, clock):
+    chance = random.Random(1)
+    with kprof.record("t", auto=False):
+        for _ in range(30_000):
+            name = chance.randbytes(100).hex()
+            with kprof.Section(name), kprof.region(name):
+                clock.advance(ns=chance.randrange(10**9))
+    page = show()
+    assert Path("r.html").stat().st_size < 10**7
+    assert page("view.lanes.count.reduce((a, b) => a + b)") == 60_000
+    assert page("document.querySelectorAll('tr').length") < 500
+    assert "would not fit" in text(page, "table")
+    page("view.scroller.scrollTop = 1e9")
+    page.settle()
+    assert "more sections" in page("view.at(600, view.canvas.clientHeight - 15).lane.track.name")
