@@ -128,6 +128,15 @@ def test_other_magics_and_cells_work_inside_and_round_it(kernel, cell):
     assert kernel.calls() == ONCE
 
 
+@pytest.mark.parametrize("first", ["", "await asyncio.sleep(0)"])
+def test_memory_and_sampling_see_the_cell(kernel, first):
+    kernel("import numpy as np, sys\ndef dawdle(): time.sleep(0.05)")
+    cell = f"{first}\nwith kprof.region('r'):\n    a = np.ones(10**6); dawdle()"
+    done = kernel(f"%%kprof --no-auto --memory --sample\n{cell}")
+    assert (done.status, done.printed, kernel("sys.getprofile()").value) == ("ok", "", None)
+    assert all(word in done.displays[0]["text/html"] for word in ("dawdle", "8.00 MB at the peak"))
+
+
 def test_a_silent_request_ends_its_recording(kernel):
     kernel(f"%%kprof -q -v run\n{WORK}", silent=True)
     kernel(WORK)

@@ -221,6 +221,16 @@ def test_loss_comes_first(show):
     assert "This trace is incomplete" in heading and "Events dropped" in heading
 
 
+def test_sampled_functions_are_listed_under_their_region(show, cli, script):
+    source = "import kprof, time\ndef dawdle(): time.sleep(0.2)\nwith kprof.region('r'): dawdle()"
+    cli("run", "--sample", "-o", "t", script(source))
+    page = show()
+    (group,) = [one for one in kprof.load("t").summary().to_dict()["samples"] if one["region"]]
+    (function,) = [one for one in group["functions"] if one["name"] == "dawdle"]
+    (row,) = [row for row in cells(page, "#samples") if row[0].startswith("dawdlescript.py:2")]
+    assert row[1:3] == [units.duration(function[key]) for key in ("total_ns", "self_ns")]
+
+
 def test_an_empty_trace_opens(show):
     with kprof.record("t", auto=False):
         pass

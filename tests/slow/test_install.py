@@ -68,6 +68,9 @@ def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source)
 
     done, summary = profile(QUANTECON)
     assert (summary["complete"], summary["meta"]["processes"][0]["engine"]) == (True, "c")
+    page = "import kprof\nwith kprof.record() as r: pass\nr.trace().write_html('page.html')"
+    run("env/bin/python", "-c", page)
+    assert "class Timeline" in Path("page.html").read_text()
     kernels = {row["name"].split(".")[-1]: row for row in summary["rows"] if row["kind"] == "for"}
     for name, count in {
         "_fill_tauchen": 1,

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kprof.analysis import units
 from kprof.analysis.repeats import sound
@@ -84,17 +84,15 @@ def tree_note(summary: SummaryData) -> str:
     summed_ns = sum(node["total_ns"] for node in summary["tree"])
     if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
         notes.append("Times are added up over threads, tasks and processes.")
-    if summary["complete"] and not (summary["rows"] or summary["marks"] or summary["memory"]):
+    is_empty = not (summary["rows"] or summary["marks"] or summary["memory"] or summary["samples"])
+    if is_empty and summary["meta"]["exit_status"]:
+        notes.append("No events were recorded before the program failed.")
+    elif is_empty and summary["complete"]:
         notes.append(
             "No events were recorded. To see where the time goes, name the program's parts with "
             '@kprof.kernel and `with kprof.region("solve"):`, or add --sample.'
         )
     return " ".join(notes)
-
-
-def samples(summary: SummaryData) -> list[dict[str, Any]]:
-    found: Any = dict(summary).get("samples", [])
-    return list(found)
 
 
 def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:

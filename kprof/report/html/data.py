@@ -7,7 +7,7 @@ import numpy as np
 from kprof.analysis import units
 from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
 from kprof.analysis.overview import Line, Overview
-from kprof.analysis.schema import Row, SummaryData, mean_ns
+from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
 from kprof.report.repeats import scope_sentences
@@ -24,7 +24,7 @@ def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[st
     whole = {
         "rows": summary["rows"],
         "findings": summary["findings"],
-        "samples": content.samples(summary),
+        "samples": summary["samples"],
         "memory": summary["memory"],
     }
     data: dict[str, Any] = {
@@ -36,7 +36,7 @@ def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[st
             _texts(one, "code", "severity") | {"message": shown(one["message"], LONGEST_MESSAGE)}
             for one in summary["findings"][: min(most, _MOST_FINDINGS)]
         ],
-        "samples": list(map(_sample, content.samples(summary)[: min(most, _MOST_SAMPLES)])),
+        "samples": list(map(_sample, summary["samples"][: min(most, _MOST_SAMPLES)])),
         "memory": [
             _memory(memory, overview) for memory in summary["memory"][: min(most, _MOST_SPACES)]
         ],
@@ -83,29 +83,30 @@ def _remarks(row: Row) -> str:
     return shown(", ".join(filter(None, remarks)))
 
 
-def _sample(sample: Any) -> dict[str, Any]:
+def _sample(sample: SampleGroup) -> dict[str, Any]:
     functions = [
-        one
+        dict(one)
         | {"name": shown(one["name"]), "file": shown(one["file"] or "")}
         | {"place": shown(place_text(one["file"], one["line"]))}
-        | {"caller": shown(one.get("caller") or "")}
+        | {"caller": shown(one["caller"] or "")}
         for one in sample["functions"][:_MOST_FUNCTIONS]
     ]
     region = sample["region"] and shown(sample["region"])
     return {**sample, "region": region, "functions": functions}
 
 
-def _memory(memory: Any, overview: Overview) -> dict[str, Any]:
+def _memory(memory: Memory, overview: Overview) -> dict[str, Any]:
     step_ns, levels = overview.levels.get(memory["space"], (overview.length_ns, [0]))
     return {
         "space": shown(memory["space"]),
         "text": memory_text(memory, "at the end"),
         "peak_bytes": memory["peak_bytes"],
         "processes": memory["processes"],
-        "at_peak": [block | _texts(block, "name", "region") for block in memory["at_peak"]],
+        "at_peak": [dict(block) | _texts(block, "name", "region") for block in memory["at_peak"]],
         "allocated_bytes": memory["allocated_bytes"],
         "sites": [
-            site | _texts(site, "name", "region") for site in memory["sites"][:_MOST_IN_A_LINE]
+            dict(site) | _texts(site, "name", "region")
+            for site in memory["sites"][:_MOST_IN_A_LINE]
         ],
         "step_ns": step_ns,
         "levels": levels,

@@ -54,7 +54,8 @@ class Display:
 def fragment(summary: SummaryData, top: int | None = None) -> str:
     """`top` is the number of rows in each table."""
     parts = [_heading(summary), '<div style="overflow-x:auto">']
-    parts.append('<table style="border-collapse:collapse;table-layout:auto;margin:0;border:0">')
+    plain = "table-layout:auto;margin:0;border:0;color:inherit;font:inherit"
+    parts.append(f'<table style="border-collapse:collapse;{plain}">')
     parts += _tree(summary, max(top or 0, 20))
     for title, kinds in _TABLES.items():
         rows = [row for row in summary["rows"] if row["kind"] in kinds]
@@ -115,7 +116,7 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, most: int) -> Iterator[s
 
 
 def _samples(summary: SummaryData, most: int) -> Iterator[str]:
-    for sample in content.samples(summary)[:most]:
+    for sample in summary["samples"][:most]:
         region = "untracked time" if sample["region"] is None else shown(sample["region"], 40)
         yield _headings(f"Sampled in {region}", "", "total", "self", "wall")
         for one in sample["functions"][:most]:

@@ -25,13 +25,13 @@ from kprof.tracefile.run import Run
 SUMMARY_BYTES = 3_000_000
 TIMELINE_BYTES = 6_500_000
 MOST_ROWS = 20_000
-_SCRIPTS = ("format", "plot", "lanes", "timeline", "controls", "tables", "sections", "main")
+_SCRIPTS = "format plot lanes paint timeline controls tables sections main"
 
 
 def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> bytes:
     """Read the run for its timeline, and return the file, which is all ASCII."""
     described, columns = _fitted(summary, run, Overview(run, advance, MOST_PIECES, MOST_LANES))
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
     text = Template(_asset("page.html")).substitute(
         version=__version__,
         title=escape(shown(command_text(summary["meta"]["command"]), 160) or "report"),

@@ -92,11 +92,21 @@ function drawLevels(pen, scale, { levels, step_ns: step }, top, height) {
   pen.textAlign = "left";
 }
 
+const widths = new Map();
+
+/** Measuring text is slow, and one frame's texts are mostly those of the frame before. */
+function widthOf(pen, text) {
+  const key = pen.font + text;
+  if (widths.size > 20000) widths.clear();
+  if (!widths.has(key)) widths.set(key, pen.measureText(text).width);
+  return widths.get(key);
+}
+
 /** Write as much of a text as fits. */
 function writeWithin(pen, text, x, y, room) {
   let shown = text.slice(0, Math.ceil(room / 3));
-  let width = pen.measureText(shown).width;
-  for (let kept = shown.length; width > room; width = pen.measureText(shown).width) {
+  let width = widthOf(pen, shown);
+  for (let kept = shown.length; width > room; width = widthOf(pen, shown)) {
     kept = Math.min(Math.floor((kept * room) / width), kept - 1);
     if (kept < 2) return;
     shown = `${text.slice(0, kept).replace(/[\ud800-\udbff]$/, "")}\u2026`;

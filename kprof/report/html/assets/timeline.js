@@ -105,7 +105,7 @@ class Timeline {
   }
 
   highlight(test) {
-    this.lanes.matches = test && this.lanes.names.map(test);
+    this.lanes.highlight(test);
     this.redraw();
   }
 
@@ -135,8 +135,8 @@ class Timeline {
     drawRuler(penFor(byId("ruler"), RULER), scale, RULER);
     const pen = penFor(this.canvas, height);
     drawGrid(pen, scale, height);
-    lanes.drawNames(pen, scale, top, height);
-    lanes.draw(pen, scale, top, height);
+    drawNames(pen, lanes, scale, top, height);
+    drawLanes(pen, lanes, scale, top, height);
     if (selected) {
       const left = Math.max(scale.x(lanes.start[selected.i]), scale.left);
       const right = Math.min(scale.x(lanes.start[selected.i] + lanes.length[selected.i]), scale.right);
