@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kprof.analysis import units
 from kprof.analysis.repeats import sound
-from kprof.analysis.schema import Node, SummaryData
+from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.events._text import visible
 from kprof.report.words import ending_text
 
@@ -90,9 +90,19 @@ def tree_note(summary: SummaryData) -> str:
     elif is_empty and summary["complete"]:
         notes.append(
             "No events were recorded. To see where the time goes, name the program's parts with "
-            '@kprof.kernel and `with kprof.region("solve"):`, or add --sample.'
+            "@kprof.kernel and kprof.region, or add --sample."
         )
     return " ".join(notes)
+
+
+def sampled(group: SampleGroup) -> tuple[str, list[SampledFunction]]:
+    """Return a group's title, and the functions that have a hundredth of its time."""
+    name = group["region"]
+    if name is None:
+        is_main = group["kind"] == "untracked"
+        name = "(untracked)" if is_main else "(other threads and workers, in no span)"
+    functions = [one for one in group["functions"] if one["total_ns"] * 100 >= group["sampled_ns"]]
+    return shown(name), functions
 
 
 def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:

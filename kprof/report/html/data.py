@@ -84,15 +84,15 @@ def _remarks(row: Row) -> str:
 
 
 def _sample(sample: SampleGroup) -> dict[str, Any]:
+    title, worthy = content.sampled(sample)
     functions = [
         dict(one)
         | {"name": shown(one["name"]), "file": shown(one["file"] or "")}
         | {"place": shown(place_text(one["file"], one["line"]))}
         | {"caller": shown(one["caller"] or "")}
-        for one in sample["functions"][:_MOST_FUNCTIONS]
+        for one in worthy[:_MOST_FUNCTIONS]
     ]
-    region = sample["region"] and shown(sample["region"])
-    return {**sample, "region": region, "functions": functions}
+    return {**sample, "region": title, "functions": functions}
 
 
 def _memory(memory: Memory, overview: Overview) -> dict[str, Any]:
@@ -208,5 +208,5 @@ def _note(overview: Overview, pieces: Pieces, pooled: int, unnamed: int) -> str:
     if unnamed:
         notes.append(f"The {unnamed:,} names that took least time are left out.")
     if notes:
-        notes.append("`kprof export` with --from and --to has every span of a stretch.")
+        notes.append("For every span of a stretch, use kprof export with --from and --to.")
     return " ".join(notes)

@@ -117,11 +117,15 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, most: int) -> Iterator[s
 
 def _samples(summary: SummaryData, most: int) -> Iterator[str]:
     for sample in summary["samples"][:most]:
-        region = "untracked time" if sample["region"] is None else shown(sample["region"], 40)
-        yield _headings(f"Sampled in {region}", "", "total", "self", "wall")
-        for one in sample["functions"][:most]:
-            figures = ("", units.duration(one["total_ns"]), units.duration(one["self_ns"]))
-            yield _line(one["name"], "region", figures, one["self_ns"], summary["wall_ns"])
+        title, functions = content.sampled(sample)
+        yield _headings(f"Sampled: {shown(title, 40)}", "", "total", "self", "wall")
+        for one in functions[:most]:
+            if one["self_ns"] * 100 >= sample["sampled_ns"]:
+                figures = ("", units.duration(one["total_ns"]), units.duration(one["self_ns"]))
+                note = f"called by {shown(one['caller'], 40)}" if one["caller"] else ""
+                yield _line(
+                    one["name"], "region", figures, one["self_ns"], summary["wall_ns"], 0, note
+                )
 
 
 def _spread(summary: SummaryData, most: int) -> Iterator[str]:
@@ -182,7 +186,7 @@ def _line(
 ) -> str:
     share = ns / whole_ns if whole_ns else None
     style = f"{_CELL}left;padding-left:{10 + 14 * min(depth, 12)}px{';opacity:.7' * (not kind)}"
-    note = note and f' <span style="opacity:.7">{escape(note)}</span>'
+    note = note and f' <span style="opacity:.7;margin-left:6px">{escape(note)}</span>'
     cells = [f'<td style="{style}">{escape(shown(name, 60))}{note}</td>']
     texts = (*figures, units.percent(share))
     cells += [f'<td style="{_CELL}right">{escape(text)}</td>' for text in texts]

@@ -27,7 +27,7 @@ function noteLeftOut(section, count, noun) {
 function showSamples({ samples, left_out: leftOut }) {
   const origin = ({ place, caller }) => [place, caller && `called by ${caller}`].filter(Boolean).join(", ");
   const group = (sample, index) => {
-    const row = { name: sample.region ?? "(untracked)", kind: sample.region == null ? "" : sample.kind };
+    const row = { name: sample.region, kind: sample.kind };
     const line = (one) =>
       el(
         "tr",

@@ -63,7 +63,7 @@ class Timeline {
     const { lanes } = this;
     const [length, flags, { name, kind, space }] = [lanes.length[i], lanes.flags[i], lanes.names[lanes.name[i]]];
     const from = moment(lanes.start[i], Math.max(length / 100, 1));
-    const what = [HUES[kind] === KERNEL_HUES ? `${kind} kernel` : kind, space].filter(Boolean).join(" on ");
+    const what = [HUES[kind] === KERNEL_HUES ? `kernel (${kind})` : kind, space].filter(Boolean).join(" on ");
     const lines = [lanes.title(i)];
     if (lanes.count[i] > 1) {
       lines.push(`merged: ${duration(lanes.busy[i])} in all, within ${duration(length)} from ${from}`);
