@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from helpers import MS, recorded
+from helpers import MS, c_engine_only, recorded
 from jupyter_client import KernelManager
 
 import kprof
@@ -128,6 +128,7 @@ def test_other_magics_and_cells_work_inside_and_round_it(kernel, cell):
     assert kernel.calls() == ONCE
 
 
+@c_engine_only
 @pytest.mark.parametrize("first", ["", "await asyncio.sleep(0)"])
 def test_memory_and_sampling_see_the_cell(kernel, first):
     kernel("import numpy as np, sys\ndef dawdle(): time.sleep(0.05)")
@@ -158,10 +159,14 @@ def test_a_cell_that_does_not_parse_records_nothing(kernel):
 
 @pytest.mark.parametrize(
     ("wait", "error"),
-    [("time.sleep(pause)", "KeyboardInterrupt"), ("await asyncio.sleep(pause)", "CancelledError")],
+    [
+        ("while pause: time.sleep(0.01)", "KeyboardInterrupt"),
+        # In short naps, since ipykernel sees an interrupt only when its event loop next wakes.
+        ("while pause: await asyncio.sleep(0.01)", "CancelledError"),
+    ],
 )
 def test_an_interrupt_goes_through_closes_the_region_and_doubles_nothing(kernel, wait, error):
-    kernel("heard = []; handle = kprof.register(heard.append); pause = 600")
+    kernel("heard = []; handle = kprof.register(heard.append); pause = True")
     cell = (
         f"%%kprof -v run\nwith kprof.region('long'):\n    print('inside', flush=True)\n    {wait}"
     )
@@ -169,7 +174,7 @@ def test_an_interrupt_goes_through_closes_the_region_and_doubles_nothing(kernel,
     assert (done.error["ename"], len(done.displays)) == (error, 1)
     assert kernel.calls() == {"long": (1, 0)}
 
-    kernel("pause = 0")
+    kernel("pause = False")
     done = kernel(cell)
     assert (done.status, len(done.displays), kernel.calls()) == ("ok", 1, {"long": (1, 0)})
     names = kernel("handle.unregister(); [type(event).__name__ for event in heard]").value
