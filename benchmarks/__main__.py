@@ -13,6 +13,7 @@ GROUPS = [
     "compiled",
     "report",
     "export",
+    "page",
     "distortion",
     "memory",
     "patterns",
