@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import assert_one_line_error
+from helpers import assert_one_line_error, c_engine_only
 
 import kprof
 
@@ -166,8 +166,11 @@ def test_a_plain_fork_counts_nothing_twice_and_a_busy_pool_still_dies(script, cl
                 [work() for _ in range(calls)]
                 sys.exit()
             os.wait()
+        started = multiprocessing.get_context("fork").Semaphore(0)
+        def busy():
+            started.release(), time.sleep(600)
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            pool.apply_async(time.sleep, [600])
+            pool.apply_async(busy), started.acquire()
             (worker,) = multiprocessing.active_children()
         print(worker.exitcode)
     """
@@ -203,6 +206,23 @@ def test_a_pools_workers_finalize_their_tools_and_still_end_as_the_program_asked
     assert counts(done) == [f"class counted {n}" for n in range(5)]
     assert done.stdout.split() == ["-15", "handled", "0", "-15"]
     assert "did not end" not in done.stderr
+
+
+@c_engine_only
+def test_a_worker_queues_no_events_that_its_tool_does_not_want(script, cli):
+    script(TOOLS, "mine.py")
+    program = """
+        import os, sys, kprof, numpy
+        if not os.fork():
+            with kprof.kernel("k"):
+                for _ in range(130_000):
+                    numpy.empty(1)
+            sys.exit()
+        os.wait()
+    """
+    done = cli("run", "--memory", "--tool", "mine:Counter", script(program))
+    assert counts(done) == ["class counted 0", "class counted 1"]
+    assert "listeners missed" not in done.stderr
 
 
 def test_following_finalizes_tools_when_it_is_interrupted(script, cli):

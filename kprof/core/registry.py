@@ -61,6 +61,13 @@ class Registration(Generic[L]):
         if self._withdraw():
             self._reporter.finalize(self.listener)
 
+    def _narrow(self, wanted: Callbacks) -> None:
+        """Stop the delivery of other types, and keep that of open spans' ends."""
+        with _lock:
+            entries = self._subscription.entries
+            self._subscription.entries = {kind: entries[kind] for kind in entries if kind in wanted}
+            _publish()
+
     def _withdraw(self) -> bool:
         with _lock:
             if _registered.pop(self, None) is None:

@@ -51,6 +51,7 @@ class _Hosted:
             with self._lock:
                 if self._callbacks is None:
                     self._callbacks = self._start()
+                    self._registration._narrow(self._callbacks)
         if callback := callback_for(self._callbacks, event):
             callback(event)
 

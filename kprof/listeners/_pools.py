@@ -63,7 +63,7 @@ def _finish(parts: dict[str, Any], pool_module: ModuleType) -> None:
             parts["change_notifier"].put(None)
             keeper.join(_FINALIZE_SECONDS)
         workers = [worker for worker in parts["pool"] if worker.exitcode is None]
-        asked = len(workers) if closed else _ask(inqueue, len(workers))
+        asked = len(workers) if closed else _ask(inqueue, workers)
         deadline = time.monotonic() + _FINALIZE_SECONDS
         if not _wait(lambda: sum(w.exitcode is not None for w in workers) >= asked, deadline):
             _given_up = True
@@ -75,20 +75,20 @@ def _finish(parts: dict[str, Any], pool_module: ModuleType) -> None:
         done.set()
 
 
-def _ask(inqueue: Any, workers: int) -> int:
+def _ask(inqueue: Any, workers: list[Any]) -> int:
     """Hand out the last task, one at a time, and return how many workers took it."""
     start = time.monotonic()
 
-    def is_taken() -> bool:
-        return not inqueue._reader.poll()
+    def is_taken() -> bool:  # or not needed: a worker exits by itself after `maxtasksperchild`
+        return not inqueue._reader.poll() or all(w.exitcode is not None for w in workers)
 
-    for taken in range(workers):
+    for taken in range(len(workers)):
         inqueue.put((-1, 0, exec, (_LAST_TASK, {}), {}))
         if not _wait(is_taken, start + _ANSWER_SECONDS):
             reading = inqueue._rlock._semlock._is_zero()  # one is idle, but short of a core
             if not _wait(is_taken, start + _FINALIZE_SECONDS * reading):
                 return taken
-    return workers
+    return len(workers)
 
 
 def _wait(condition: Callable[[], bool], deadline: float) -> bool:
