@@ -82,7 +82,8 @@ def test_a_window_is_small_and_keeps_whole_the_spans_that_cross_its_edges(form, 
     result = off_track(exported(form, "--from", "100s", "--to", "101000ms").slices)
     steps = [Slice("", "step", n * 30_000_007, (n + 1) * 30_000_007, 1) for n in range(3333, 3367)]
     assert result == [Slice("", name, 0, 5000 * 30_000_007, 0) for name in ("all", "phase")] + steps
-    assert os.path.getsize("out") < max(whole / 50, 6000)
+    if form != "parquet":  # steps this regular pack into less than its footer takes
+        assert os.path.getsize("out") < whole / 50
 
 
 @every_format
