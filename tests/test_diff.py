@@ -113,6 +113,7 @@ def test_only_a_change_past_both_the_threshold_and_the_noise_fails(diff):
     assert diff(old, series(130, 131, 129, 130, 133), gate=()).returncode == 0
     assert verdict(old, series(130, 131, 129, 130, 133), limit=40) == "passed"
     assert judged(old, series(50, 51, 50, 49, 50))["rows"][0]["verdict"] == "better"
+    assert not judged(old, old | {"meta": {"command": ["/env/python3", "a.py"]}})["findings"]
     assert judged(old, old)["rows"][0]["verdict"] == "same"
     done = diff(series(100, 160, 110, 150, 95), series(130, 170, 120, 165, 140))
     assert (done.returncode, "Cannot tell" in done.text) == (0, True)
@@ -160,6 +161,11 @@ def test_the_calls_show_a_regression_that_interruptions_hide_in_the_totals():
     assert (found["past_limit"], found["evidence"]) == (True, "calls")
     assert found["change_by_calls"] == pytest.approx(1)
     assert verdict(old, busy(1, 90, 150, 100, 200, 170)) == "unsure"
+    for call_ms, expected in ((1, "regressed"), (0.8, "unsure")):  # on a core 1.6 times as slow
+        new = busy(call_ms, 45, 80, 50, 60, 90)
+        for one in new["repeats"]:
+            one["reference_ns"] = one["reference_min_ns"] = 1600
+        assert verdict(busy(0.5, 40, 90, 30, 70, 100), new) == expected
     assert verdict(busy(1, *[60] * 5), busy(2, *[60] * 5)) == "passed"  # the tail has gone
 
 

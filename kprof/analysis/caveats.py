@@ -85,7 +85,8 @@ def of_rows(pairs: Pairs, metric: str) -> Iterator[Finding]:
 
 def _command(side: Side) -> str:
     """The interpreter's path differs from one checkout to the next, to no effect."""
-    return shlex.join([os.path.basename(word) for word in side.command[:1]] + side.command[1:])
+    programs = [os.path.basename(word) for word in side.command[:1]]
+    return shlex.join((["python"] if programs == ["python3"] else programs) + side.command[1:])
 
 
 def _names(keys: Iterable[RowKey]) -> str:

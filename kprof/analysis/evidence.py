@@ -14,6 +14,7 @@ _ASSUMED_FOR_CALLS = math.log(1.8)
 _ASSUMED_FOR_SUMS = math.log(2.5)
 _ASSUMED_FOR_TAILS = math.log(6)
 _ASSUMED_FOR_BEST = math.log(1.4)  # busy neighbours slow even that, through the caches
+_SENSITIVITY = 1.25  # a kernel can suffer more from a slow machine than the reference loop does
 _INTERRUPTION_NS = 5 * 10**6
 _ENOUGH_CALLS = _ENOUGH_RUNS = 5
 _SHORT_NS = 10**6  # most calls shorter than this run uninterrupted, however busy the machine is
@@ -103,7 +104,12 @@ class Judge:
         before, after = times
         is_steady = min(len(old), len(new)) >= _ENOUGH_RUNS
         drift = self._machine.best if _is_short(old + new) else self._machine.load
-        rise, fall = self._bounds(_ASSUMED_FOR_BEST if is_steady else _ASSUMED_FOR_CALLS, drift)
+        assumed = _ASSUMED_FOR_BEST if is_steady else _ASSUMED_FOR_CALLS
+        # The allowance and the drift are largely for the same slowing, so they do not add up.
+        rise, fall = (
+            max(math.hypot(assumed, slowing), _SENSITIVITY * slowing)
+            for slowing in (max(drift.most, 0), max(-drift.least, 0))
+        )
         # However much the runs vary, none on one side may overlap the other's.
         rise = max(rise, math.log(max(before) / min(before)))
         fall = max(fall, math.log(max(after) / min(after)))
