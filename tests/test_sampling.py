@@ -252,3 +252,60 @@ def test_a_narrowed_summary_has_the_samples_of_its_regions(at):
         work(150)
     summary = recording.trace().summary(within="a", skip_first=1).to_dict()
     assert spent(summary) == {"a": {"work": 40}}
+
+
+def test_a_sample_that_falls_due_while_the_recording_stops_does_no_harm(clock, monkeypatch):
+    def always_due(target, interval=0.0, **_):
+        timer = functools.partial(next, itertools.count(0.0))
+        stat_profile.setstatprofile(target, interval, timer_type="timer_func", timer_func=timer)
+
+    with recorded(sample=True), Profiler():
+        pass  # what is imported on first use is slow to sample at every call
+    monkeypatch.setattr(stack_sampler, "setstatprofile", always_due)
+    with Profiler() as own, kprof.record(auto=False, sample=True):
+        pass
+    assert own.last_session.sample_count and sys.getprofile() is None
+
+
+def test_slow_samples_of_a_deep_stack_leave_the_program_time_to_run(at, monkeypatch):
+    write, taken = stacks.Stacks.write, []
+
+    def slow_write(*args):
+        taken.append(at(engine.now() + 2 * MS))
+        return write(*args)
+
+    def descend(depth):
+        if depth:
+            return descend(depth - 1)
+        monkeypatch.setattr(stacks.Stacks, "write", slow_write)
+        for _ in range(3):
+            at(engine.now() + MS)
+            for number in range(100):
+                abs(number)
+        return monkeypatch.setattr(stacks.Stacks, "write", write)
+
+    with recorded(sample=True) as result:
+        descend(200)
+    assert (len(taken), result.codes) == (3, [])
+
+
+def test_an_exception_during_a_sample_is_not_blamed_on_a_profiler_alone(at, monkeypatch, capsys):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stacks.Stacks, "write", interrupted)
+    with recorded(sample=True) as result, pytest.raises(KeyboardInterrupt):
+        at(5 * MS)
+        abs(0)
+    assert result.codes == ["not-sampled"] and "Ctrl-C" in capsys.readouterr().err
+
+
+def test_a_profiler_that_holds_new_threads_keeps_them_and_kprof_says_so(capsys):
+    threading.setprofile(other := lambda *_: None)
+    try:
+        with recorded(sample=True) as result:
+            pass
+        assert threading.getprofile() is other
+    finally:
+        threading.setprofile(None)
+    assert result.codes == ["not-sampled"] and "new threads" in capsys.readouterr().err

@@ -121,7 +121,7 @@ def build_samples(
 
 def problems(notes: Iterable[Mapping[str, str]]) -> list[Finding]:
     causes = sorted({note[fmt.SAMPLING_PROBLEM] for note in notes if fmt.SAMPLING_PROBLEM in note})
-    advice = "The spans' times are whole. Run it with one profiler at a time."
+    advice = "The spans' times are whole. If there is another profiler, run it without."
     return [
         Finding(
             code="not-sampled",

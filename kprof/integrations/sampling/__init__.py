@@ -16,6 +16,8 @@ from kprof.integrations.sampling.session import SessionLog
 from kprof.integrations.sampling.stacks import Stacks, restart
 from kprof.tracefile import layout as fmt
 
+_DEEP = 128  # frames; a sample of this many takes a fair part of the interval
+
 _logs: dict[sinks.Target, SessionLog | None] = {}  # a worker has none
 _stacks = Stacks()
 _local = threading.local()
@@ -28,8 +30,10 @@ def start(target: sinks.Target, worker: bool) -> None:
         _complain(f"another profiler ({_name_of(hook)}) holds Python's profile hook")
         return
     _subscribe(is_main=True)
-    if threading.getprofile() is None:
+    if (hook := threading.getprofile()) in (None, _start_thread):
         threading.setprofile(_start_thread)
+    else:
+        _complain(f"another profiler ({_name_of(hook)}) holds the profile hook of new threads")
 
 
 def stop(target: sinks.Target) -> None:
@@ -37,8 +41,12 @@ def stop(target: sinks.Target) -> None:
         return
     sampler: _ThreadSampler | None = getattr(_local, "sampler", None)
     if sampler and not _is_pyinstrument(hook := sys.getprofile()):
-        by = f" ({_name_of(hook)})" if hook else ""
-        _complain(f"another profiler{by} took Python's profile hook during the run")
+        _complain(
+            f"another profiler ({_name_of(hook)}) took Python's profile hook during the run"
+            if hook
+            else "Python's profile hook was removed during the run. Another profiler does that, "
+            "and so does an exception during a sample, such as Ctrl-C or a RecursionError"
+        )
     log = _logs.pop(target)
     if not _logs:
         if threading.getprofile() is _start_thread:
@@ -52,18 +60,22 @@ def stop(target: sinks.Target) -> None:
 class _ThreadSampler:
     def __init__(self, is_main: bool) -> None:
         self._is_main = is_main
-        self._missed = False
+        self._missed = self._has_left = False
         self._source = get_stack_sampler()
         # Its warning about a slow clock names options that kprof does not have.
         self._source.has_warned_about_timing_overhead = True
+        self._join()
+
+    def _join(self) -> None:
         self._source.subscribe(
             self._take, desired_interval=fmt.SAMPLE_INTERVAL_NS / 1e9, use_async_context=False
         )
 
     def _take(self, stack: list[str], seconds: float, _: object) -> None:
-        if not _logs:
+        if self._has_left or not _logs:
             self.leave()
-        elif not (epoch := engine.live_epoch()):
+            return
+        if not (epoch := engine.live_epoch()):
             self._missed = True
         elif self._missed:  # what it stands for began in a pause
             self._missed = False
@@ -74,9 +86,20 @@ class _ThreadSampler:
                 number = _stacks.write(stack, self._is_main, epoch)
                 for log in filter(None, list(_logs.values())):
                     log.add(number, seconds)
+        if len(stack) > _DEEP and len(self._source.subscribers) == 1:
+            self._start_interval_again()
+
+    def _start_interval_again(self) -> None:
+        """It runs from a sample's start, so after a slow one every call would be sampled."""
+        with contextlib.suppress(RecursionError):
+            _descend(10)  # fails now, or else there is room to join again
+            self._source.unsubscribe(self._take)
+            self._join()
 
     def leave(self) -> None:
-        _local.sampler = None
+        if self._has_left:  # a sample that falls due in here comes back in here
+            return
+        self._has_left, _local.sampler = True, None
         if _is_pyinstrument(sys.getprofile()):
             self._source.unsubscribe(self._take)
         else:  # unsubscribing would take the hook from whoever has it now
@@ -84,6 +107,11 @@ class _ThreadSampler:
                 one for one in self._source.subscribers if one.target != self._take
             ]
             self._source.current_sampling_interval = None
+
+
+def _descend(frames: int) -> None:
+    if frames:
+        _descend(frames - 1)
 
 
 def _subscribe(is_main: bool) -> None:
@@ -114,7 +142,7 @@ def _name_of(hook: object) -> str:
 
 def _complain(problem: str) -> None:
     engine.write_meta(fmt.SAMPLING_PROBLEM, problem)
-    notify(f"samples are missing, as {problem}. Run it with one profiler at a time.")
+    notify(f"samples are missing, as {problem}.")
 
 
 @atexit.register
