@@ -20,6 +20,7 @@ from kprof.analysis import present
 from kprof.analysis.watch import Watch
 from kprof.core import details
 from kprof.events import AllocDescriptor
+from kprof.live import status
 from kprof.tracefile import follow, liveness
 
 # It does a round of work for each line that it reads, and answers when that is done.
@@ -230,6 +231,16 @@ def test_a_program_killed_with_its_launcher_is_seen_to_end(program, monkeypatch)
     assert [span.label.name for span in picture.activities[0].inside] == ["main"]
 
 
+def test_a_finished_trace_that_is_still_being_read_is_not_said_to_run():
+    with kprof.record("t", auto=False):
+        kprof.mark("only")
+    watch = Watch("t")
+    for picture in (watch.picture(), watch.read(-1) or watch.picture()):
+        assert not (watch.running or picture.running or picture.ended)
+        assert status.state(picture)[0].startswith("reading")
+    assert status.state(look(watch))[0] == "finished"
+
+
 def test_a_pid_that_was_used_again_is_not_the_program():
     assert liveness.exists(os.getpid(), kprof.core.backend.engine.now())
     assert not liveness.exists(os.getpid(), -(10**10))
@@ -295,3 +306,15 @@ def test_live_with_no_terminal_prints_lines_and_leaves_the_programs_streams_alon
 )
 def test_bad_input_to_view_is_one_line(cli, args, word):
     assert_one_line_error(cli("view", *args), word)
+
+
+def test_run_without_live_loads_nothing_heavy_before_the_program_starts(script, python):
+    source = """
+        import sys
+        from kprof import cli
+        def run(*_):
+            sys.exit(print({"termios", "textual", "numpy", "pyinstrument"} & {*sys.modules}))
+        cli.run.child.run = run
+        cli.main(["run", __file__])
+    """
+    assert python(script(source)).stdout == "set()\n"

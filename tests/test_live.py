@@ -199,6 +199,16 @@ async def test_users_text_stays_text(work):
             assert {cell_len(line) for line in page.splitlines()} == {200}
 
 
+@piloted
+async def test_no_color_leaves_the_terminals_own_colours(work, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with Viewer(Source()).run_test(size=(80, 24)) as pilot:
+        await press(pilot)
+        styles = [s.style for line in pilot.app.screen._compositor.render_strips() for s in line]
+    colours = {colour for style in filter(None, styles) for colour in (style.color, style.bgcolor)}
+    assert all(colour.is_default for colour in filter(None, colours))
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_view_fits_any_size_and_encoding(work, view):
     with kprof.region(ODD), kprof.kernel(ODD):

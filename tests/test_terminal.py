@@ -186,6 +186,40 @@ def test_the_last_picture_waits_for_a_key_and_then_comes_the_report(terminal, sc
     assert status == 3 and after.index("cleaned up") < after.index("Top kernels")
 
 
+def test_a_killed_launcher_loses_no_output_behind_the_viewer(terminal, script):
+    live = terminal("run", "--live", script(PROGRAM))
+    live.see("waiting")
+    live.process.kill()
+    live.until(lambda: b"to stderr" in live.written and LEAVE_SCREEN in live.written)
+    assert b"to stderr" in live.written.partition(LEAVE_SCREEN)[2]
+
+
+def test_the_terminal_is_left_to_whoever_reads_a_pipe(terminal, script):
+    live = terminal("run", "--live", script("print('piped')"), stdout=subprocess.PIPE)
+    live.until(lambda: b" wall" in live.written or ENTER_SCREEN in live.written)
+    assert b"the output is piped" in live.written and ENTER_SCREEN not in live.written
+    assert live.process.communicate()[0] == b"piped\n"
+
+
+def test_on_a_full_disk_output_is_held_in_bounded_memory_and_none_is_lost(script, python):
+    source = """
+        import os, select, threading
+        from kprof.cli import relay
+        relay._MOST_UNSAVED = 1 << 16
+        reading, screen = os.pipe()
+        one = relay.Relay(screen, None, os.open("/dev/full", os.O_RDWR))
+        os.set_blocking(one.terminal, False)
+        written = b""
+        while len(written) < 1 << 20 and select.select([], [one.terminal], [], 0.2)[1]:
+            line = b"%999d\\n" % len(written)
+            written += line[: os.write(one.terminal, line)]
+        os.close(screen)
+        threading.Thread(target=one.finish).start()
+        print(0 < len(written) < 1 << 19, open(reading, "rb").read() == written)
+    """
+    assert python(script(source)).stdout == "True True\n"
+
+
 def test_terminating_kprof_ends_the_program_and_the_viewer(terminal, script):
     live = terminal("run", "--live", script(PROGRAM))
     live.see("waiting")

@@ -28,7 +28,8 @@ class Rate(NamedTuple):
 class Picture:
     run: Run
     summary: SummaryData
-    ended: bool
+    running: bool
+    ended: bool  # and is read to its end
     recording_paused: bool
     notice: str | None  # why the trace can be followed no further
     start_ns: int

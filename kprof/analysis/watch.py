@@ -35,10 +35,15 @@ class Watch:
         self._presents: dict[str, Present] = {}
         self._finished: dict[str, Life] = {}
         self._known_ns: dict[str, int | None] = {}  # all before it is read; in the trace's time
-        self._round: Iterator[None] | None = None
+        self._round: Iterator[None] | None = self._read_round()
         self._events = self._bytes = 0
         self._ended = False
         self._notice: str | None = None
+
+    @property
+    def running(self) -> bool:
+        """Whether the program ran when last seen. One that does not may be far from read."""
+        return not self._follower.ended
 
     @property
     def ended(self) -> bool:
@@ -107,7 +112,9 @@ class Watch:
         starts = [one.start_ns for one in run.launches] + [one.start_ns for one in run.processes]
         ends = [life.end_ns for life in lives] + [one.end_ns or 0 for one in run.launches]
         total_bytes = sum(p.header.size - p.header.header_size for p in run.processes)
-        behind = self._round is not None and total_bytes - self._bytes > _WORTH_SAYING_BYTES
+        behind = self._round is not None and (
+            total_bytes - self._bytes > _WORTH_SAYING_BYTES or not (self.running or self._ended)
+        )
         now_ns = max([*starts, *ends], default=0)
         if not (self._ended or behind or self._notice):
             now_ns = max(now_ns, _launchers_now_ns(run))
@@ -126,12 +133,13 @@ class Watch:
         return Picture(
             run=run,
             summary=assemble(run, totals, lives, running),
+            running=self.running,
             ended=self._ended,
             recording_paused=any(present.reading.coverage.paused for present in mains),
             notice=self._notice,
             start_ns=min(starts, default=0),
             now_ns=now_ns,
-            progress=self._bytes / total_bytes if behind else None,
+            progress=min(self._bytes / max(total_bytes, 1), 1) if behind else None,
             events=self._events,
             activities=activities,
             histories=histories,

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import signal
+import stat
 import subprocess
 import sys
 import termios
@@ -18,18 +19,32 @@ from kprof.tracefile.folder import Claim
 
 # Undoes Textual's modes: keys, resize reports, paste, focus, wrapping, the cursor, the screen.
 _RESET = b"\x1b[<u\x1b[?2048l\x1b[?2004l\x1b[?1004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l"
+_ENDS_BOTH = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _LAST_LINE_SECONDS = 3  # not worth more, as the report comes next
 
 
 def companion(claim: Claim, path: str) -> child.Companion:
     """Return the full viewer if there is a terminal to draw on, else plain lines."""
     screens = [stream.fileno() for stream in (sys.stderr, sys.stdout) if is_terminal(stream)]
-    if screens and in_foreground(screens[0]):
+    if screens and (_is_piped(1) or _is_piped(2)):
+        # What `tee` printed would be wiped with the viewer's screen, and `less` would lose keys.
+        complain(
+            "the output is piped, so printing lines; for the whole viewer, run "
+            f"`kprof view {shlex.quote(path)}` in another terminal"
+        )
+    elif screens and in_foreground(screens[0]):
         try:
             return _Screen(claim, path, screens[0])
         except (OSError, termios.error) as error:
             complain(f"cannot keep the program's output ({error}), so printing lines instead")
     return _Lines(claim)
+
+
+def _is_piped(descriptor: int) -> bool:
+    with contextlib.suppress(OSError):
+        mode = os.fstat(descriptor).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)  # some shells' pipes are sockets
+    return False
 
 
 class _Lines(child.Companion):
@@ -69,7 +84,7 @@ class _Screen(_Lines):
         self._waiter = threading.Thread(target=self._wait_for_viewer, daemon=True)
 
     def started(self, pid: int) -> None:
-        self._start(stdout=self._screen)
+        self._start(stdout=self._screen, pass_fds=[self._relay.orders])
         self._program = pid
         self._waiter.start()
 
@@ -85,7 +100,7 @@ class _Screen(_Lines):
                 termios.tcsetattr(self._screen, termios.TCSAFLUSH, self._modes)
         if self._program and status == view.INTERRUPT_STATUS:
             self._interrupt(self._program)
-        elif self._program and status != 128 + signal.SIGTERM:
+        elif self._program and (-status if status < 0 else status - 128) not in _ENDS_BOTH:
             complain(
                 "the program is still running, and still recorded. Ctrl-C interrupts it, and "
                 f"`kprof view {shlex.quote(self._path)}` in another terminal shows it again"

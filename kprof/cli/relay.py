@@ -14,6 +14,7 @@ import termios
 _SHOW, _FINISH = b"s", b"f"
 _PIECE = 1 << 16
 _SHOWN_AT_ONCE = 1 << 12
+_MOST_UNSAVED = 1 << 28  # past it the program waits, which beats running out of memory
 _OUTLIVED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGTTIN", "SIGTTOU")
 
 
@@ -34,11 +35,12 @@ class Relay:
         modes[3] &= ~(termios.ECHO | termios.ISIG)
         termios.tcsetattr(self.terminal, termios.TCSANOW, modes)
         _copy_size(screen, master)
-        orders, self._orders = os.pipe()
+        #: The viewer holds it too, so that a killed launcher does not free the terminal early.
+        orders, self.orders = os.pipe()
         self._answers, answers = os.pipe()
         if os.fork() == 0:
             try:
-                for descriptor in (self.terminal, self._orders, self._answers):
+                for descriptor in (self.terminal, self.orders, self._answers):
                     os.close(descriptor)
                 _Pump(master, screen, keyboard, log).run(orders, answers)
             finally:
@@ -49,13 +51,13 @@ class Relay:
     def show(self) -> None:
         """Say that the real terminal is free again."""
         with contextlib.suppress(OSError):
-            os.write(self._orders, _SHOW)
+            os.write(self.orders, _SHOW)
 
     def finish(self) -> None:
         """Wait until all that the program wrote is shown. Workers that linger can still write."""
         os.close(self.terminal)
         with contextlib.suppress(OSError):
-            os.write(self._orders, _SHOW + _FINISH)
+            os.write(self.orders, _SHOW + _FINISH)
             os.read(self._answers, 1)
 
 
@@ -86,6 +88,7 @@ class _Pump:
             # Once the old output is shown, the real terminal sets the pace, as it would alone.
             caught_up |= showing and not self._has_backlog
             takes = not (self._has_backlog and (caught_up or finishing))
+            takes &= len(self._unsaved) < _MOST_UNSAVED
             readers = [self._master if takes else None, None if finishing else orders]
             if showing and not self._typed and in_foreground(self._screen):
                 readers.append(self._keyboard)

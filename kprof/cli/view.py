@@ -62,7 +62,7 @@ def _show(watch: "Watch", trace: str, launched: bool, wanted: Callable[[], bool]
         choice = viewer.run(mouse=False)  # so that text can still be selected
     if feed.error:
         raise UsageError(f"the viewer failed with {feed.error!r}; try `kprof report`")
-    if not (launched or watch.ended):
+    if watch.running and not (launched or watch.ended):
         complain(
             "the program is still running, and still recorded; "
             f"come back with `kprof view {shlex.quote(trace)}`"

@@ -1,5 +1,6 @@
 """The Textual application: keys, and putting the views on the screen."""
 
+import os
 from collections.abc import Callable
 from typing import ClassVar, Protocol
 
@@ -77,7 +78,8 @@ class Viewer(App[Choice]):
         encoding: str = "utf-8",
         wanted: Callable[[], bool] = lambda: True,
     ) -> None:
-        super().__init__()
+        # Under NO_COLOR, Textual would otherwise paint greys, and a background of its own.
+        super().__init__(ansi_color=bool(os.environ.get("NO_COLOR")))
         self._source, self._owns_program = source, owns_program
         self._encoding, self._wanted = encoding, wanted
         self.picture = source.picture
@@ -103,7 +105,7 @@ class Viewer(App[Choice]):
         elif not self.paused and self.picture is not self._source.picture:
             self.picture = self._source.picture
             self._page.refresh()
-        if self._source.picture.ended and isinstance(self.screen, QuitQuestion):
+        if not self._source.picture.running and isinstance(self.screen, QuitQuestion):
             self.screen.dismiss("stay")  # its question no longer holds
 
     def _draw(self, width: int, height: int) -> Canvas:
@@ -170,7 +172,7 @@ class Viewer(App[Choice]):
         self.push_screen(Help())
 
     async def action_quit(self) -> None:
-        if not self._owns_program or self._source.picture.ended:
+        if not (self._owns_program and self._source.picture.running):
             self.exit("leave")
         elif not isinstance(self.screen, QuitQuestion):
             self.push_screen(QuitQuestion(), self._answered)

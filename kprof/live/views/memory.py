@@ -20,7 +20,7 @@ class MemoryView(View):
     def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
         spaces = [memory for memory in picture.summary["memory"] if self.matches(memory["space"])]
         if not spaces:
-            text = "No allocation has been recorded. Those of kprof.View and numba.cuda are."
+            text = "No allocation has been recorded. For NumPy's and numba's, add --memory."
             return self.say_empty(canvas, text)
         page, width = Canvas(canvas.width, canvas.encoding), max(canvas.width - _AXIS, 2)
         length_ns = picture.now_ns - picture.start_ns
