@@ -47,31 +47,30 @@ json.dump({"opened": opened, "seconds": seconds}, open("result", "w"))
 class _Screen:
     def __init__(self, command, folder):
         self.master, slave = os.openpty()
-        termios.tcsetwinsize(slave, (24, 80))
+        termios.tcsetwinsize(slave, (2 * BEACONS + 8, 80))  # the tree has two lines for each
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
         environment = os.environ | {"TERM": "xterm-256color"}
         self.process = subprocess.Popen(
             command, cwd=folder, env=environment, start_new_session=True, **streams
         )
         os.close(slave)
-        self.beacons = {}
+        self.beacons, self._seen = {}, b""
 
     def wait_for(self, pattern):
-        """Return when it was drawn, and the match."""
-        seen = b""
-        while not (match := re.search(pattern, seen)):
+        """Return when it was drawn. What was drawn since the last key counts."""
+        while not re.search(pattern, self._seen):
             if not select.select([self.master], [], [], 120)[0]:
                 raise TimeoutError(f"the viewer never showed {pattern}")
-            seen = seen[-4000:] + os.read(self.master, 1 << 16)
-            for number in re.findall(rb"beacon(\d+)\.", seen):
+            self._seen = self._seen[-20_000:] + os.read(self.master, 1 << 16)
+            for number in re.findall(rb"beacon(\d+)\.", self._seen):
                 self.beacons.setdefault(int(number), time.monotonic())
-        return time.monotonic(), match
+        return time.monotonic()
 
     def press(self, key, pattern):
         """Return how long the key took to show."""
-        pressed = time.monotonic()
+        pressed, self._seen = time.monotonic(), b""
         os.write(self.master, key)
-        return self.wait_for(pattern)[0] - pressed
+        return self.wait_for(pattern) - pressed
 
     def viewer_peak_bytes(self):
         pid = self.process.pid
@@ -98,9 +97,7 @@ def _once(pace, live, beacons=BEACONS):
             screen.wait_for(rb"beacon1\.")
             keys = [screen.press(b"s", word) for word in (b"by self", b"by calls", b"by name")]
             screen.wait_for(b"finished")
-            # The table has every digit below ten million, and the header counts every event.
-            calls = pace[0] * beacons
-            screen.press(b"1", f"{calls:,}".encode() if calls < 10**7 else b"work")
+            screen.press(b"1", f"{pace[0] * beacons:,}".encode())  # no call was missed
             figures = {"key": statistics.median(keys), "peak": screen.viewer_peak_bytes()}
             os.write(screen.master, b"q")
         screen.wait_for(b"trace is saved")
