@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import re
 import sys
 import threading
 from pathlib import Path
@@ -112,7 +113,7 @@ def test_a_librarys_time_counts_for_the_function_of_it_that_was_called(at):
     first, *others = result["samples"][0]["functions"]
     assert (first["name"], first["caller"], first["self_ns"]) == ("loads", "decode", 7 * MS)
     assert first["file"] == json.__file__
-    assert "json/__init__.py" in str(result.trace.summary())
+    assert re.search(r"json/__init__.py:\d+, called by decode", str(result.trace.summary()))
     assert {(f["name"], f["self_ns"], f["total_ns"]) for f in others} >= {("decode", 0, 7 * MS)}
 
 
@@ -227,9 +228,13 @@ PROGRAM = """
 
 
 def test_run_samples_workers_too_and_saves_a_session_that_pyinstrument_opens(script, cli, python):
+    def main_thread_dozed():  # the report leaves it out when start-up is slow
+        (untracked,) = [group for group in Result("t")["samples"] if group["kind"] == "untracked"]
+        return ("sleep", "doze") in [(f["name"], f["caller"]) for f in untracked["functions"]]
+
     done = cli("run", "--sample", "-o", "t", script(PROGRAM))
     (session,) = Path("t").glob("*.pyisession")
-    assert f"pyinstrument --load {session}" in done.stderr and "called by doze" in done.stderr
+    assert f"pyinstrument --load {session}" in done.stderr and main_thread_dozed()
     (napping,) = [group for group in Result("t")["samples"] if group["region"] == "napping"]
     first = napping["functions"][0]
     assert (first["name"], first["caller"]) == ("sleep", "nap") and first["self_ns"] >= 90 * MS
@@ -238,7 +243,7 @@ def test_run_samples_workers_too_and_saves_a_session_that_pyinstrument_opens(scr
 
     cli("run", "--sample", "--force", "-o", "t", "script.py", "die")
     assert list(Path("t").glob("*.pyisession")) == []
-    assert "called by doze" in cli("report", "t").stdout
+    assert main_thread_dozed()
 
 
 def test_a_narrowed_summary_has_the_samples_of_its_regions(at):
@@ -254,16 +259,17 @@ def test_a_narrowed_summary_has_the_samples_of_its_regions(at):
     assert spent(summary) == {"a": {"work": 40}}
 
 
-def test_a_sample_that_falls_due_while_the_recording_stops_does_no_harm(clock, monkeypatch):
-    def always_due(target, interval=0.0, **_):
-        timer = functools.partial(next, itertools.count(0.0))
-        stat_profile.setstatprofile(target, interval, timer_type="timer_func", timer_func=timer)
+def test_a_sample_that_falls_due_while_the_recording_stops_does_no_harm(monkeypatch):
+    seconds, stopping = itertools.count(1.0), False
 
-    with recorded(sample=True), Profiler():
-        pass  # what is imported on first use is slow to sample at every call
-    monkeypatch.setattr(stack_sampler, "setstatprofile", always_due)
+    def with_a_racing_clock(target, interval=0.0, **_):
+        timer = {"timer_type": "timer_func", "timer_func": lambda: next(seconds) * stopping}
+        stat_profile.setstatprofile(target, interval, **timer)
+
+    monkeypatch.setattr(stack_sampler, "setstatprofile", with_a_racing_clock)
+    monkeypatch.setattr(stacks.Stacks, "write", lambda *_: 0)  # its own calls would be sampled
     with Profiler() as own, kprof.record(auto=False, sample=True):
-        pass
+        stopping = True  # from here, every call is sampled
     assert own.last_session.sample_count and sys.getprofile() is None
 
 

@@ -43,7 +43,7 @@ class SessionLog:
             min_interval=interval,
             max_interval=interval,
             sample_count=self._count,
-            start_call_stack=[],
+            start_call_stack=[""],  # matches no frame; pyinstrument 5.0 fails on an empty one
             target_description=f"Program: {shlex.join(sys.orig_argv)}",
             cpu_time=time.process_time() - self._began[2],
             sys_path=[str(entry) for entry in sys.path],
