@@ -236,6 +236,7 @@ def test_run_samples_workers_too_and_saves_a_session_that_pyinstrument_opens(scr
     (session,) = Path("t").glob("*.pyisession")
     assert f"pyinstrument --load {session}" in done.stderr and main_thread_dozed()
     (napping,) = [group for group in Result("t")["samples"] if group["region"] == "napping"]
+    assert Result("t")["processes"] == 3
     first = napping["functions"][0]
     assert (first["name"], first["caller"]) == ("sleep", "nap") and first["self_ns"] >= 90 * MS
     assert "doze" in python("-m", "pyinstrument", "--load", session, "--show-all").stdout

@@ -147,8 +147,10 @@ class _Group:
         own = [place for place, frame in enumerate(stack) if frame.is_own]
         path = [stack[place].function for place in own]
         inside = [frame.function for frame in stack[own[-1] + 1 if own else 0 :]]
-        if own and inside:
-            path.append(_IMPORTS if inside[0].file.startswith("<frozen importlib") else inside[0])
+        if inside and inside[0].file.startswith("<frozen importlib"):
+            path.append(_IMPORTS)
+        elif own and inside:
+            path.append(inside[0])
         elif inside:  # an installed package, run with -m
             path = inside
         if path:

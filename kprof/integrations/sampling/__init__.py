@@ -25,6 +25,8 @@ _local = threading.local()
 
 def start(target: sinks.Target, worker: bool) -> None:
     """Sample this thread, and those that start from now on."""
+    if worker and "resource_tracker import main" in " ".join(sys.orig_argv):
+        return  # multiprocessing's own helper, which only waits
     _logs[target] = None if worker else SessionLog(target.folder, target.token)
     if _is_foreign(hook := sys.getprofile()):
         _complain(f"another profiler ({_name_of(hook)}) holds Python's profile hook")
