@@ -1,5 +1,6 @@
 """What an unmodified numba.cuda program shows on the stub driver, and that it is unharmed."""
 
+import ctypes
 import gc
 import inspect
 import os
@@ -80,6 +81,17 @@ def test_explicit_copies_are_named_by_their_line_and_know_both_blocks(gpu):
     assert (second.src.name, second.src.ptr - first.dst.ptr) == (at[0], 4000)
     assert (third.src.name, third.dst.space) == (at[1], "CudaHostPinned")
     assert [t.dev_id for t in result.times if t.device_ns == 400] == [stream_dev_id(stream)] * 2
+
+
+def test_a_buffer_given_straight_to_the_driver_is_still_copied(gpu):
+    from numba.cuda.cudadrv.driver import device_pointer, driver
+
+    target = gpu.cuda.device_array(2)
+    with profiled() as result:
+        driver.cuMemcpyHtoD(device_pointer(target), (ctypes.c_double * 2)(3, 4), 16)
+    assert list(target.copy_to_host()) == [3, 4]
+    assert [row["bytes"] for row in rows(result, "copy")] == [16]
+    assert of(result, BeginDeepCopyEvent)[0].dst.ptr == int(device_pointer(target))
 
 
 @pytest.mark.parametrize(("hint", "ways"), [("In", ["to device"]), ("Out", ["to host"])])
@@ -294,7 +306,10 @@ def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_event
             cuda.jit(spin.py_func)[1, 1](1, kept)
             if reset is not cuda.close:
                 cuda.synchronize()
+            old_id = stub.contexts[0].id
             reset()
+            if reset is cuda.close:  # cuda.h does not promise a new id after a reset
+                stub.contexts[0].id = old_id
         cuda.select_device(0)
         cuda.jit(spin.py_func)[1, 1](1, kept)
     """)

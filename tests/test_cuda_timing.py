@@ -14,7 +14,7 @@ import kprof
 from kprof.core import details
 from kprof.core.backend import engine
 from kprof.events import BeginFenceEvent, DeviceTimeEvent, device_id
-from kprof.integrations.cuda import brackets, collect, covered, queued, stream_dev_id
+from kprof.integrations.cuda import brackets, collect, covered, queued, stream_dev_id, waits
 from kprof.tracefile import layout as fmt
 
 pytestmark = [pytest.mark.cuda, quiet_numba]
@@ -153,8 +153,10 @@ def test_the_end_of_a_recording_waits_for_pending_times_with_no_fence(gpu):
     assert gpu.stub.waits == rows(result, "fence") == []
 
 
-def test_a_kernel_that_never_ends_costs_one_bounded_wait_and_a_notice(gpu, capsys):
+@pytest.mark.parametrize("query_ns", [0, 20 * MS])  # a busy thread makes each call wait its turn
+def test_a_kernel_that_never_ends_costs_one_bounded_wait_and_a_notice(gpu, query_ns, capsys):
     begin = gpu.stub.now
+    gpu.stub.before["cuEventQuery"] = lambda: gpu.stub.advance(query_ns)
     with profiled() as result:
         gpu.spin[1, 1](MS, gpu.x)
         gpu.spin[1, 1](10**15, gpu.x)
@@ -202,7 +204,9 @@ def test_every_spelling_of_the_default_stream_is_instance_one(gpu):
     assert len({*ids, stream_dev_id(0)}) == 3
 
 
-def test_a_capture_gets_none_of_our_events_and_is_not_broken_by_reading(gpu, capsys):
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_capture_gets_none_of_our_events_and_is_not_broken(gpu, forced, monkeypatch, capsys):
+    monkeypatch.setattr(waits, "FORCED", forced)
     captured, other = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled() as result:
         gpu.spin[1, 1, other](MS, gpu.x)
@@ -210,18 +214,22 @@ def test_a_capture_gets_none_of_our_events_and_is_not_broken_by_reading(gpu, cap
         try:
             gpu.stub.advance(2 * SECOND)
             gpu.scale[1, 128, captured](gpu.x, 2.0)
+            gpu.scale[1, 128](gpu.x, 2.0)  # the legacy stream would join the capture
             gpu.spin[1, 1, other](MS, gpu.x)
             collect()
         finally:
             gpu.stub.streams[int(captured)].capturing = False
-    assert (result.row(SCALE)["calls"], result.row(SCALE)["device_ns"]) == (1, None)
+    assert (result.row(SCALE)["calls"], result.row(SCALE)["device_ns"]) == (2, None)
     assert result.row(SPIN)["device_calls"] == 2
     assert (gpu.stub.thread.capture_mode, capsys.readouterr().err) == (0, "")
 
 
 @pytest.mark.parametrize(
     "function",
-    ["cuEventCreate", "cuEventRecord", "cuEventQuery", "cuEventElapsedTime", "cuCtxPushCurrent"],
+    [
+        *("cuEventCreate", "cuEventRecord", "cuEventQuery", "cuEventElapsedTime"),
+        *("cuCtxPushCurrent", "cuCtxGetId", "cuStreamIsCapturing"),
+    ],
 )
 def test_an_error_in_our_own_call_costs_the_time_and_one_notice(gpu, function, capsys):
     with profiled() as result:

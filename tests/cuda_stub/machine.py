@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 INVALID_VALUE, NOT_INITIALIZED, INVALID_CONTEXT, INVALID_HANDLE = 1, 3, 201, 400
 NOT_READY, ILLEGAL_ADDRESS, CONTEXT_IS_DESTROYED, CAPTURE_UNSUPPORTED = 600, 700, 709, 900
+CAPTURE_IMPLICIT = 906
 LEGACY, PER_THREAD = 1, 2
 WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize")
 _ids = itertools.count(1)
@@ -161,6 +162,11 @@ class Machine:
                 Work(kind, name, stream.handle, start, start + ns, stream.context.device)
             )
         return stream.free_at
+
+    def is_barred(self, stream):
+        """Whether this is the legacy stream, while a blocking one is being captured."""
+        legacy, *others = stream.context.streams
+        return stream is legacy and any(s.capturing and s.blocking for s in others)
 
     def check_capture(self):
         """For the calls that a capture in global mode forbids."""

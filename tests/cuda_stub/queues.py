@@ -4,7 +4,15 @@ import ctypes
 from ctypes import c_float, c_int, c_uint64
 from dataclasses import dataclass
 
-from cuda_stub.machine import INVALID_HANDLE, INVALID_VALUE, NOT_READY, Context, Machine, Stream
+from cuda_stub.machine import (
+    CAPTURE_IMPLICIT,
+    INVALID_HANDLE,
+    INVALID_VALUE,
+    NOT_READY,
+    Context,
+    Machine,
+    Stream,
+)
 
 _STREAM_IN_LAUNCH_CONFIG = 32
 
@@ -46,7 +54,8 @@ class Queues(Machine):
         put(out, self.stream(handle).context.handle)
 
     def cuStreamIsCapturing(self, handle, out):
-        put(out, self.stream(handle).capturing, c_int)
+        stream = self.stream(handle)
+        return CAPTURE_IMPLICIT if self.is_barred(stream) else put(out, stream.capturing, c_int)
 
     def cuThreadExchangeStreamCaptureMode(self, address):
         mode = c_int.from_address(address)
@@ -77,7 +86,7 @@ class Queues(Machine):
 
     def cuEventRecord(self, handle, stream):
         event, stream = self.find(self.events, handle), self.stream(stream)
-        if stream.capturing:
+        if stream.capturing or self.is_barred(stream):
             self.misuse.append("an event was recorded into a capture")
         if event.context is not stream.context:
             return INVALID_HANDLE
@@ -95,6 +104,8 @@ class Queues(Machine):
     def cuEventElapsedTime(self, out, start, end):
         start, end = self.find(self.events, start), self.find(self.events, end)
         if None in (start.at, end.at) or not (start.timing and end.timing):
+            return INVALID_HANDLE
+        if start.context is not end.context:
             return INVALID_HANDLE
         if max(start.at, end.at) > self.now:
             return NOT_READY

@@ -57,7 +57,7 @@ class Queue:
 class Context:
     def __init__(self, context_id: int) -> None:
         self.id = context_id
-        self.handle = driver.current_context()
+        self.handle, self.device = driver.current_context(), driver.current_device()
         self.queues: dict[int, Queue] = {}
         self.pending = 0
         self.loaded = {0}  # kernels

@@ -1,6 +1,8 @@
 """Copies and fills, seen at the driver's functions, which every way of copying comes down to."""
 
+import ctypes
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from kprof.core import details
@@ -32,7 +34,7 @@ def copy(direction: str, call: Callable[..., Any], *args: Any) -> Any:
     """Stand in for cuMemcpy*(dst, src, size[, stream])."""
     if not state.reporting():
         return fill(call, *args)
-    dst, src, size = map(streams.as_int, args[:3])
+    dst, src, size = map(_number, args[:3])
     stream = _stream_in(args)
     with operation(direction, dst, src, size, stream):
         owner = thread.timing  # None if another thread has just paused
@@ -48,6 +50,13 @@ def fill(call: Callable[..., Any], *args: Any) -> Any:
     if owner is None or not owner.with_copies or thread.argument:
         return call(*args)
     return brackets.run(owner, _stream_in(args), None, call, args)
+
+
+def _number(value: Any) -> int:
+    """Return an address or a size. The host's side may be a buffer, and then its address is 0."""
+    if isinstance(value, (int, Integral, ctypes.c_void_p, ctypes.c_size_t)):
+        return streams.as_int(value)
+    return int(value) if type(value).__name__ == "CUdeviceptr" else 0
 
 
 def _stream_in(args: tuple[Any, ...]) -> int:

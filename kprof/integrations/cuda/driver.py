@@ -13,7 +13,7 @@ from typing import Any
 
 from kprof.integrations.cuda import adapter
 
-_NOT_READY = 600
+_NOT_READY, _CAPTURE_IMPLICIT = 600, 906
 _NON_BLOCKING = 1
 _RELAXED = 2
 _PROTOTYPES: dict[str, list[Any]] = {
@@ -82,13 +82,11 @@ def current_device() -> int:
     return 0 if not started() or _functions["cuCtxGetDevice"](byref(device)) else device.value
 
 
-def context_id(handle: int = 0) -> int | None:
-    """Return the id of a context or of the current one, or None if it is gone or there is none.
-
-    Unlike a handle, an id is never used again.
-    """
+def context_id(handle: int = 0) -> int:
+    """Return the id of a context, or of the current one. Unlike a handle, it is never reused."""
     found = c_uint64()
-    return None if _functions["cuCtxGetId"](handle, byref(found)) else found.value
+    call("cuCtxGetId", handle, byref(found))
+    return found.value
 
 
 def stream_id(handle: int) -> int:
@@ -98,9 +96,12 @@ def stream_id(handle: int) -> int:
 
 
 def is_capturing(stream: int) -> bool:
-    """An error means that a capture forbids this stream, or that the program's call will fail."""
+    """The legacy stream counts as captured while any blocking stream is."""
     status = c_int()
-    return bool(_functions["cuStreamIsCapturing"](stream, byref(status)) or status.value)
+    code = _functions["cuStreamIsCapturing"](stream, byref(status))
+    if code not in (0, _CAPTURE_IMPLICIT):
+        raise DriverError(f"cuStreamIsCapturing returned CUDA error {code}")
+    return bool(code or status.value)
 
 
 def load(kernel: int) -> None:
@@ -138,18 +139,25 @@ def elapsed_ns(start: int, end: int) -> int:
 
 
 @contextlib.contextmanager
-def inside(context: int) -> Iterator[None]:
-    """Make a context current, and let us query events while the program captures a graph."""
+def beside_captures() -> Iterator[None]:
+    """Let us query and wait for other streams while the program captures a graph."""
     mode = c_int(_RELAXED)
     call("cuThreadExchangeStreamCaptureMode", byref(mode))
     try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+
+@contextlib.contextmanager
+def inside(context: int) -> Iterator[None]:
+    """Make a context current, `beside_captures`."""
+    with beside_captures():
         call("cuCtxPushCurrent_v2", context)
         try:
             yield
         finally:
             call("cuCtxPopCurrent_v2", byref(c_uint64()))
-    finally:
-        call("cuThreadExchangeStreamCaptureMode", byref(mode))
 
 
 if hasattr(os, "register_at_fork"):

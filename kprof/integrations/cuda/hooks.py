@@ -127,6 +127,7 @@ class _DriverFunction:
 def _resetting(reset: Callable[[Any], Any], device: Any) -> Any:
     """`cuda.close()` destroys the context, and with it our events and the program's memory."""
     timing.finish()
+    timing.forget_device(int(device.id))
     try:
         return reset(device)
     finally:

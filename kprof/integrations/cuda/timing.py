@@ -47,8 +47,9 @@ class Timing:
 
 
 def current_context() -> Context | None:
-    if not driver.started() or (key := driver.context_id()) is None:
+    if not driver.started():
         return None
+    key = driver.context_id()
     return contexts.get(key) or contexts.setdefault(key, Context(key))
 
 
@@ -91,14 +92,15 @@ def finish() -> None:
         return
     collect()
     awaited = [bracket for bracket in _brackets() if not bracket.timing.overdue]
-    for _ in range(round(LAST_WAIT_S / _POLL_S)):
+    deadline_ns = engine.now() + LAST_WAIT_S * 10**9
+    for _ in range(round(LAST_WAIT_S / _POLL_S)):  # bounded even if a test has stopped the clock
         while awaited and awaited[-1].over:
             awaited.pop()
-        if not awaited:
+        if not awaited or engine.now() >= deadline_ns:
             break
         sleep(_POLL_S)
         collect()
-    else:
+    if not all(bracket.over for bracket in awaited):
         for bracket in awaited:
             bracket.timing.overdue = True  # not worth a second wait
         notify_once(
@@ -111,6 +113,15 @@ def finish() -> None:
             if _is_alive(context):
                 with driver.inside(context.handle):
                     context.trim()
+
+
+def forget_device(device: int) -> None:
+    """Its context is being reset, and to use one of its events after that could crash."""
+    with lock:
+        for context in list(contexts.values()):
+            if context.device == device:
+                del contexts[context.id]
+                _abandon(context, "its context was destroyed")
 
 
 def _is_muted() -> bool:
@@ -126,7 +137,10 @@ def _brackets() -> list[Bracket]:
 
 
 def _is_alive(context: Context) -> bool:
-    return driver.context_id(context.handle) == context.id
+    try:
+        return driver.context_id(context.handle) == context.id
+    except driver.DriverError:
+        return False
 
 
 def _read_context(context: Context) -> None:
@@ -142,10 +156,17 @@ def _read_context(context: Context) -> None:
                 if not (queue.brackets or queue.users):
                     del context.queues[key]
     except driver.DriverError as error:
-        for queue in context.queues.values():
-            while queue.brackets:
-                queue.brackets[0].timing.lose(str(error))
-                context.recycle(queue.brackets.popleft())
+        _abandon(context, str(error))
+
+
+def _abandon(context: Context, reason: str) -> None:
+    for queue in list(context.queues.values()):
+        while queue.brackets:
+            bracket = queue.brackets.popleft()
+            context.recycle(bracket)
+            if not bracket.timing.overdue:  # that loss has had its notice
+                bracket.timing.lose(reason)
+            bracket.timing.lost = True
 
 
 def _read_queue(context: Context, queue: Queue) -> None:

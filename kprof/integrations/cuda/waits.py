@@ -42,16 +42,16 @@ def for_event(call: Callable[..., Any], *args: Any) -> Any:
 
 def force(stream: Any) -> None:
     """Wait for the stream on which something was just queued."""
-    real = driver.started()
-    handle = streams.handle_of(stream) if real else 0
-    if real and driver.is_capturing(handle):
-        return
-    with engine.Span(fmt.FENCE, _FORCED_NAME, streams.current_dev_id(stream), "", 0):
-        try:
-            if real:
-                driver.call("cuStreamSynchronize", handle)
-        except driver.DriverError as error:
-            _tell(error)
+    handle = streams.handle_of(stream) if driver.started() else None
+    try:
+        if handle and driver.is_capturing(handle):
+            return
+        with engine.Span(fmt.FENCE, _FORCED_NAME, streams.current_dev_id(stream), "", 0):
+            if handle:
+                with driver.beside_captures():
+                    driver.call("cuStreamSynchronize", handle)
+    except driver.DriverError as error:
+        _tell(error)
     timing.collect()
 
 
