@@ -310,6 +310,7 @@ def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_event
             reset()
             if reset is cuda.close:  # cuda.h does not promise a new id after a reset
                 stub.contexts[0].id = old_id
+                stub.advance(2e9)  # so that an anchor is due, on a stream that is gone
         cuda.select_device(0)
         cuda.jit(spin.py_func)[1, 1](1, kept)
     """)
