@@ -1,5 +1,6 @@
 """NumPy's arrays, from the allocator to the summary."""
 
+import ast
 import asyncio
 import contextvars
 import ctypes
@@ -131,6 +132,49 @@ def test_a_block_is_named_after_the_programs_line_and_not_numpys():
         np.ones(MIB)
     assert at_peak(result)[f"{HERE}:{line}"] >= 8 * MIB
     assert len(at_peak(result)) == 1
+
+
+@c_engine_only
+def test_statements_compiled_one_by_one_as_in_a_notebook_each_get_their_own_line():
+    cell = ast.parse("\n".join(f"np.empty({line})" for line in range(1, 9)))
+    with recorded(memory=True) as result:
+        for statement in cell.body:
+            exec(compile(ast.Module([statement], []), "cell.py", "exec"))
+    sites = {site["name"]: site["bytes"] for site in host(result)["sites"]}
+    assert sites == {f"cell.py:{line}": 8 * line for line in range(1, 9)}
+
+
+@c_engine_only
+def test_a_recording_starts_while_another_thread_walks_the_loaded_libraries(script, python):
+    name = script("""
+        import ctypes, faulthandler, threading, time, numpy, kprof
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+        def visit(*_):  # under the loader's lock, as threadpoolctl does
+            inside.set()
+            time.sleep(0.3)
+            return 1
+
+        with kprof.record(auto=False, memory=True):  # does the imports, which need that lock too
+            inside = threading.Event()
+        faulthandler.dump_traceback_later(30, exit=True)
+        threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None)).start()
+        inside.wait()
+        with kprof.record(auto=False, memory=True):
+            print("started")
+    """)
+    assert python(name).stdout == "started\n"
+
+
+@c_engine_only
+def test_no_python_code_runs_inside_an_allocator_when_asyncio_is_patched(monkeypatch):
+    calls, running_loop = [], asyncio._get_running_loop
+    monkeypatch.setattr(asyncio, "_get_running_loop", lambda: calls.append(1) or running_loop())
+    with recorded(memory=True) as result:
+        calls.clear()
+        contextvars.copy_context().run(block, 10)
+        assert calls == []
+    assert figures(result) == (10, 0, 10, 1)
 
 
 @c_engine_only

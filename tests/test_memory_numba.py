@@ -9,6 +9,7 @@ from helpers import Result, c_engine_only, next_line, recorded
 
 import kprof
 from kprof import events as ev
+from kprof.integrations.numba import allocator
 
 pytestmark = c_engine_only
 MAKE = f"{__name__}.make"
@@ -87,6 +88,13 @@ def test_what_compiling_allocates_is_the_compilations_and_lists_are_not_arrays()
     assert result.row("compiled")["allocated_bytes"] == 0
     largest = result["memory"][0]["sites"][0]
     assert largest["bytes"] % 123_456 == 0 and largest["region"].startswith("compiling ")
+
+
+def test_another_tools_stand_in_that_calls_ours_is_not_called_by_ours(monkeypatch):
+    allocator.install()
+    helpers = numba.core.runtime._nrt_python.c_helpers
+    monkeypatch.setitem(helpers, "MemInfo_alloc_aligned", 4096)
+    assert (allocator.install(), helpers["MemInfo_alloc_aligned"]) == (False, 4096)
 
 
 def test_cached_code_is_followed_with_numbas_checking_allocator_too(script, python):

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
 from kprof.core import sinks, tasks
@@ -143,7 +143,10 @@ def _hook_numba(nrt: ModuleType) -> None:
 
 def _hook_asyncio(asyncio: Any) -> None:
     """A task that allocates just after an `await` has not yet told the engine that it runs."""
-    task_of = asyncio.current_task
+    native = sys.modules.get("_asyncio", asyncio)  # which libraries that patch asyncio leave alone
+    loop_of, task_of = native._get_running_loop, getattr(native, "current_task", None)
     if sys.version_info < (3, 12):  # where that function is written in Python
         task_of = asyncio.tasks._current_tasks.get
-    engine.set_task_table(asyncio._get_running_loop, task_of, vars(tasks._tracks)["data"])
+    # They are called inside an allocator, where no Python code may run.
+    if all(isinstance(step, BuiltinFunctionType) for step in (loop_of, task_of)):
+        engine.set_task_table(loop_of, task_of, vars(tasks._tracks)["data"])

@@ -57,8 +57,12 @@ static bool store(const object *library, uintptr_t slot, uintptr_t function) {
 bool redirect_import(const void *inside, const char *name, uintptr_t function) {
     static const int64_t tables[][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
     object library = {.inside = (uintptr_t)inside};
-    if (!dl_iterate_phdr(holds_address, &library) || dynamic_value(&library, DT_PLTREL) == DT_REL)
-        return false;
+    int found;
+    /* Another thread may hold the loader's lock and want the GIL, as threadpoolctl's walk does. */
+    Py_BEGIN_ALLOW_THREADS
+    found = dl_iterate_phdr(holds_address, &library);
+    Py_END_ALLOW_THREADS
+    if (!found || dynamic_value(&library, DT_PLTREL) == DT_REL) return false;
     const Elf64_Sym *symbols = dynamic_table(&library, DT_SYMTAB);
     const char *names = dynamic_table(&library, DT_STRTAB);
     bool any = false;

@@ -15,10 +15,10 @@ enum { PLACE_COUNT = 1024, MOST_FRAMES = 32 };
  * fits holds: True names the block after the line, False leaves it out, None asks the caller. */
 static PyObject *rules;
 
-/* Recent places. Freeing code can run callbacks, so an entry holds its strings but not its code. */
+/* Recent places. Freeing code can run callbacks, so an entry holds only the strings and bytes that
+ * decide its label. The code's address would not do: the next statement of a cell takes it over. */
 static struct Place {
-    const void *code;
-    PyObject *file, *function;
+    PyObject *file, *function, *lines;
     int first_line, offset;
     uint32_t label;
 } places[PLACE_COUNT];
@@ -52,19 +52,20 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
     Py_DECREF(code); /* the frame has it */
     int offset = PyFrame_GetLasti(frame);
     struct Place *place = &places[((uintptr_t)code / 16 + (uintptr_t)offset / 2) % PLACE_COUNT];
-    if (place->code == code && place->offset == offset && place->file == code->co_filename &&
-        place->function == code->co_qualname && place->first_line == code->co_firstlineno)
+    if (place->lines == code->co_linetable && place->offset == offset &&
+        place->file == code->co_filename && place->function == code->co_qualname &&
+        place->first_line == code->co_firstlineno)
         return place->label;
 
     PyObject *verdict = verdict_on(code);
     place->label = verdict == Py_False ? LEAVE_OUT : ASK_CALLER;
     if (verdict == Py_True)
         place->label = label_of_line(code->co_filename, PyFrame_GetLineNumber(frame));
-    place->code = code;
     place->offset = offset;
     place->first_line = code->co_firstlineno;
     Py_XSETREF(place->file, Py_NewRef(code->co_filename));
     Py_XSETREF(place->function, Py_NewRef(code->co_qualname));
+    Py_XSETREF(place->lines, Py_NewRef(code->co_linetable));
     return place->label;
 }
 
@@ -95,7 +96,7 @@ PyObject *set_place_rules(PyObject *Py_UNUSED(module), PyObject *table) {
         if (!PyArg_ParseTuple(rule, "UOO", &start, &function, &verdict)) return NULL;
     }
     Py_XSETREF(rules, Py_NewRef(table));
-    for (int i = 0; i < PLACE_COUNT; i++) places[i].code = NULL;
+    for (int i = 0; i < PLACE_COUNT; i++) Py_CLEAR(places[i].lines);
     kprof_set_block_namer(name_block);
     Py_RETURN_NONE;
 }

@@ -23,7 +23,7 @@ KP_API void kprof_block_allocated(uintptr_t address, uint64_t size, bool compile
 KP_API void kprof_block_freed(uintptr_t address);
 KP_API void kprof_block_rename(uintptr_t address, kp_text name);
 
-/* Returns a stand-in for numba's NRT_MemInfo_alloc_aligned, or for its checking twin. */
+/* Returns a stand-in for numba's NRT_MemInfo_alloc_aligned, or for its checking twin, once. */
 typedef void *kp_nrt_allocator(size_t size, unsigned align);
 KP_API kp_nrt_allocator *kprof_watch_nrt(kp_nrt_allocator *original, bool checking);
 

@@ -41,7 +41,7 @@ static void *allocate_plain(size_t size, unsigned align) { return allocate(false
 static void *allocate_checking(size_t size, unsigned align) { return allocate(true, size, align); }
 
 kp_nrt_allocator *kprof_watch_nrt(kp_nrt_allocator *original, bool checking) {
-    kp_nrt_allocator *stand_in = checking ? allocate_checking : allocate_plain;
-    if (original != stand_in) originals[checking] = original;
-    return stand_in;
+    if (originals[checking]) return original; /* ours, or another tool's that calls ours */
+    originals[checking] = original;
+    return checking ? allocate_checking : allocate_plain;
 }
