@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 import pytest
-from helpers import MS, c_engine_only, next_line, recorded
+from helpers import MS, Result, c_engine_only, next_line, recorded
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -113,20 +113,54 @@ def test_a_leak_says_what_it_holds_where_it_is_and_what_to_try(clock):
 
 
 @c_engine_only
-def test_a_set_up_is_no_leak(clock):
+@pytest.mark.parametrize(
+    ("before_ms", "after_ms", "codes"),
+    [(0, 500, []), (0, 10, []), (5000, 0, []), (1500, 2, ["leak"])],
+    ids=["a set-up", "a set-up that outlasts the work", "a last stage", "a leak after imports"],
+)
+def test_a_leak_grows_for_much_of_the_run_and_up_to_its_end(clock, before_ms, after_ms, codes):
     kept = []
     with recorded(memory=True) as result:
+        clock.advance(before_ms)
         run_steps(clock, 30, lambda: kept.append(block()))
-        clock.advance(500)
-    assert (result["memory"][0]["live_bytes"], result["findings"]) == (30 * MB, [])
+        clock.advance(after_ms)
+    assert (result["memory"][0]["live_bytes"], list(result.advice)) == (30 * MB, codes)
 
 
 @c_engine_only
-def test_a_window_of_the_latest_is_no_leak(clock):
+def test_a_slow_first_step_hides_no_leak(clock):
+    kept = []
+    with recorded(memory=True) as result:
+        run_steps(clock, 1, lambda: kept.append(block()), ms=1000)
+        run_steps(clock, 30, lambda: kept.append(block()))
+    assert result.advice["leak"]["data"]["blocks"] == 31
+
+
+@c_engine_only
+def test_what_a_worker_sets_up_before_it_goes_quiet_is_no_leak(script, python):
+    name = script("""
+        import os, time, numpy as np, kprof
+
+        with kprof.record("t", auto=False, memory=True):
+            start = time.monotonic()
+            if os.fork() == 0:
+                kept = [np.empty(100_000) for _ in range(30)]
+                os._exit(0)
+            os.wait()
+            time.sleep(time.monotonic() - start)  # outlasts the set-up, however slow that was
+    """)
+    python(name)
+    result = Result("t")
+    assert (result["memory"][0]["live_bytes"], result.advice) == (24 * MB, {})
+
+
+@c_engine_only
+@pytest.mark.parametrize("steps", [25, 90])
+def test_a_window_of_the_latest_is_no_leak(clock, steps):
     latest = collections.deque(maxlen=20)
     with recorded(memory=True) as result:
         first = block()
-        run_steps(clock, 90, lambda: latest.append(block()))
+        run_steps(clock, steps, lambda: latest.append(block()))
     assert (result["memory"][0]["live_bytes"], result["findings"]) == (21 * first.nbytes, [])
 
 

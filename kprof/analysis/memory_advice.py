@@ -1,11 +1,8 @@
 """Findings about memory. docs/memory.md lists the thresholds."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from kprof.analysis.memory import NODE_MASK
+from kprof.analysis.leaks import Leak, find_leaks
 from kprof.analysis.process import Life
 from kprof.analysis.schema import Finding, Memory, Site, SummaryData
 from kprof.analysis.tree import Tree
@@ -25,15 +22,10 @@ _ON_DEVICE = (
 )
 
 
-class _Leak(NamedTuple):
-    bytes: int
-    blocks: int
-    growing_ns: int
-
-
 def advise(summary: SummaryData, lives: Sequence[Life], tree: Tree) -> list[Finding]:
     churn = [_churn(memory, summary) for memory in summary["memory"]]
-    return [*filter(None, churn), *list(_leaks(lives, tree))[:_MOST], *_overhead(summary, lives)]
+    leaks = find_leaks(summary, lives, tree)[:_MOST]
+    return [*filter(None, churn), *map(_leak, leaks), *_overhead(summary, lives)]
 
 
 def overhead_ns(lives: Sequence[Life]) -> int:
@@ -115,56 +107,20 @@ def _words(name: str, region: str) -> str:
     return (name or "(no name)") + (f' in "{region}"' if region else "")
 
 
-def _leaks(lives: Sequence[Life], tree: Tree) -> Iterator[Finding]:
-    found: dict[tuple[str, str, str], _Leak] = {}
-    for life in lives:
-        if life.damage or life.process.header.dropped:
-            continue  # the releases may be among what was lost
-        for key, leak in _leaks_of(life, tree):
-            old = found.get(key, _Leak(0, 0, 0))
-            found[key] = _Leak(
-                old.bytes + leak.bytes,
-                old.blocks + leak.blocks,
-                max(old.growing_ns, leak.growing_ns),
-            )
-    for (space, name, region), leak in sorted(found.items(), key=lambda item: -item[1].bytes):
-        message = (
-            f"{plural(leak.blocks, 'block')} from {_words(name, region)} piled up over "
-            f"{duration(leak.growing_ns)}, and {size(leak.bytes)} of {space} memory is still held "
-            "by them. A longer run would need more. Look for a list, dict or cache that keeps each "
-            "one, or a slice that keeps its whole base alive; keep a copy of just what you need."
-        )
-        data = {"space": space, "site": name, **leak._asdict()}
-        yield Finding(
-            code="leak", severity="warning", name=region or name, message=message, data=data
-        )
-
-
-def _leaks_of(life: Life, tree: Tree) -> Iterator[tuple[tuple[str, str, str], _Leak]]:
-    """A site leaks if what it still holds was made all along: not in a set-up, nor just lately."""
-    end_ns = life.end_ns - life.process.shift_ns
-    for space, ledger in life.memory.spaces.items():
-        if ledger.live_bytes < MB:
-            continue
-        alive = ledger.alive.all()
-        order = np.argsort(alive.site, kind="stable")
-        sites, times = alive.site[order], alive.time_ns[order]
-        starts = np.append(0, np.flatnonzero(np.diff(sites)) + 1)
-        counts = np.diff(starts, append=len(sites))
-        sizes = np.add.reduceat(alive.size[order], starts)
-        for index in np.flatnonzero((counts >= 10) & (sizes >= MB)).tolist():
-            site, part = (
-                int(sites[starts[index]]),
-                slice(starts[index], starts[index] + counts[index]),
-            )
-            # Between the deciles, so that one array from the start does not make a ring a leak.
-            births = np.sort(times[part])
-            tenth = len(births) // 10
-            if 5 * int(births[-1 - tenth] - births[tenth]) <= 2 * (
-                end_ns - ledger.made[site].first_ns
-            ):
-                continue
-            labels = np.unique(alive.label[order[part]])
-            named = int(labels[0]) << 32 | site & NODE_MASK if len(labels) == 1 else site
-            leak = _Leak(int(sizes[index]), len(births), int(births[-1] - births[0]))
-            yield (space, *life.memory.names(named, tree)), leak
+def _leak(leak: Leak) -> Finding:
+    space, name, region = leak.place
+    message = (
+        f"{plural(leak.blocks, 'block')} from {_words(name, region)} piled up over "
+        f"{duration(leak.growing_ns)}, and {size(leak.bytes)} of {space} memory is still held "
+        "by them. A longer run would need more. Unless they are results that you mean to keep, "
+        "look for a list, dict or cache that keeps each one, or a slice that keeps its whole base "
+        "alive; keep a copy of just what you need."
+    )
+    data = {
+        "space": space,
+        "site": name,
+        "bytes": leak.bytes,
+        "blocks": leak.blocks,
+        "growing_ns": leak.growing_ns,
+    }
+    return Finding(code="leak", severity="warning", name=region or name, message=message, data=data)
