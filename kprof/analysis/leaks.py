@@ -62,7 +62,7 @@ def _leaks_of(life: Life, tree: Tree, begin_ns: int, end_ns: int) -> Iterator[Le
             early_ns, late_ns = int(births[tenth]), int(births[-1 - tenth])
             middle_ns = late_ns - early_ns
             is_set_up = 4 * (end_ns - int(births[-1])) >= middle_ns
-            is_last_stage = early_ns - begin_ns > 10 * middle_ns
+            is_last_stage = early_ns - begin_ns > 30 * middle_ns
             is_window = 10 * held < 9 * made.bytes and 3 * (early_ns - made.first_ns) > middle_ns
             if is_set_up or is_last_stage or is_window:
                 continue
