@@ -11,6 +11,7 @@ from kprof.analysis.watch import Watch
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
 from kprof.report.canvas import Canvas
+from kprof.report.words import row_title
 
 _NAME_WIDTH = 40
 
@@ -40,12 +41,12 @@ def describe(picture: Picture, canvas: Canvas) -> str:
     elif picture.ended:
         if rows:
             longest = (
-                f"{canvas.fit(row['name'], _NAME_WIDTH)} {units.duration(ranked_ns(row))}"
+                f"{canvas.fit(row_title(row), _NAME_WIDTH)} {units.duration(ranked_ns(row))}"
                 for row in rows[:3]
             )
             parts.append("longest: " + ", ".join(longest))
     elif picture.progress is None:
-        shares = sorted(((picture.rate(row).busy, row["name"]) for row in rows), reverse=True)
+        shares = sorted(((picture.rate(row).busy, row_title(row)) for row in rows), reverse=True)
         if busiest := [f"{canvas.fit(n, _NAME_WIDTH)} {s:.0%}" for s, n in shares[:3] if s > 0]:
             parts.append("last second: " + ", ".join(busiest))
         if innermost := [one.inside[-1] for one in picture.activities if one.inside]:

@@ -4,7 +4,7 @@ import os
 import shlex
 
 from kprof.analysis import units
-from kprof.analysis.schema import KERNEL_KINDS, Block, Memory
+from kprof.analysis.schema import KERNEL_KINDS, Block, Memory, Row
 
 #: By the kind of a row, or of an event.
 COLOURS = {
@@ -21,6 +21,12 @@ COLOURS = {
 
 def command_text(command: list[str]) -> str:
     return shlex.join([os.path.basename(word) for word in command[:1]] + command[1:])
+
+
+def row_title(row: Row) -> str:
+    if row["kind"] not in (*KERNEL_KINDS, "loop"):
+        return f"{row['name']} ({row['kind']})"
+    return row["name"] + f" ({row['space']})" * (row["space"] not in ("Serial", "Threads"))
 
 
 def ending_text(status: int) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.recent import TICK_NS, TICKS
-from kprof.analysis.schema import KERNEL_KINDS, Row, ranked_ns
+from kprof.analysis.schema import Row, ranked_ns
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
 from kprof.report.table import calls_text
-from kprof.report.words import COLOURS, place_text
+from kprof.report.words import COLOURS, place_text, row_title
 
 _WHOLE_RUN = (10, 9, 9)
 _LAST_SECOND = (11, 6)
@@ -67,7 +67,7 @@ class KernelsView(View):
             "mean": lambda row: -(picture.mean_ns(row) or 0),
             "name": lambda row: row["name"].casefold(),
         }
-        chosen = (row for row in rows if self.matches(_title(row)))
+        chosen = (row for row in rows if self.matches(row_title(row)))
         return sorted(chosen, key=keys[self.sort])
 
 
@@ -104,14 +104,8 @@ class _Layout:
             series = picture.busy_series(row, self._cells, self._ticks_each)
             (spark,) = canvas.columns(series, 1, full=max(series) * 1.2)  # a gap between rows
         mark = " reverse" * selected
-        name = canvas.pad(_title(row), self._name)
+        name = canvas.pad(row_title(row), self._name)
         canvas.add((name, colour + mark), (figures, ""), ("  " + spark, colour))
-
-
-def _title(row: Row) -> str:
-    if row["kind"] not in (*KERNEL_KINDS, "loop"):
-        return f"{row['name']} ({row['kind']})"
-    return row["name"] + f" ({row['space']})" * (row["space"] not in ("Serial", "Threads"))
 
 
 def _figures(*texts: str) -> str:
@@ -125,7 +119,7 @@ def _histogram(picture: Picture, row: Row, canvas: Canvas) -> None:
     facts += ["times on the host"] * (row["device_ns"] is not None)
     about = canvas.clean(", ".join(filter(None, facts)))
     canvas.add()
-    canvas.add((canvas.fit(_title(row), canvas.width // 2), "bold"), ("  " + about, "dim"))
+    canvas.add((canvas.fit(row_title(row), canvas.width // 2), "bold"), ("  " + about, "dim"))
     least, most = row["min_ns"], row["max_ns"]
     if least is None or most is None:
         canvas.lines += [[]] * _CHART_HEIGHT + [[("No call has finished.", "dim")]]
