@@ -6,14 +6,16 @@ import threading
 import numba
 import numpy as np
 import pytest
-from helpers import REPOSITORY, Result, recorded
+from helpers import REPOSITORY, Result, c_engine_only, recorded
 
 import kprof
 from kprof import Serial, Threads, View, parallel_for, parallel_reduce
+from kprof.core.backend import engine
 from kprof.events import BeginEvent, BeginFenceEvent, space_name
 
 QUICK = {"NUMBA_OPT": "0", "OMP_WAIT_POLICY": "passive"}
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", **QUICK}
+SOME = "simulator and (triad or (cumsum and False) or (value and int8) or map or reach or alive)"
 CG = REPOSITORY / "examples" / "cg.py"
 
 
@@ -130,7 +132,8 @@ def test_a_bad_launch_says_what_is_wrong(launch, error, words, heard):
 
 CROWDED = """
     from concurrent.futures import ThreadPoolExecutor
-    import numba, numpy as np, kprof
+    import time, numba, numpy as np, kprof
+    from kprof.core.backend import engine
 
     def check(n, threads=None):
         x = np.arange(n * 6).reshape(n, 2, 3)
@@ -156,13 +159,46 @@ CROWDED = """
     print(sum(check(n, threads) for n in range(8) for threads in range(1, 6)))
     print(*kprof.parallel_reduce("nested", 20, lambda i: (parallel_sum(4), through_python(i))))
     print(numba.threading_layer())
+
+    def own_loop(flags):
+        for k in numba.prange(2):
+            hold_in_body(flags)
+
+    def hold(flags):
+        flags[0] = 1
+        while not flags[1]:
+            time.sleep(0.001)
+
+    @numba.njit
+    def hold_in_body(flags):
+        with numba.objmode():
+            hold(flags)
+
+    def while_held(holder, work):
+        flags = np.zeros(2)
+        with ThreadPoolExecutor(1) as pool:
+            held = pool.submit(holder, flags)
+            while not (flags[0] or held.done()):
+                time.sleep(0.001)
+            print(work())
+            flags[1] = 1
+            held.result()
+
+    if engine.NAME == "c":
+        own = numba.njit(parallel=True)(own_loop)
+        while_held(own, lambda: check(50))
+        launch = lambda flags: kprof.parallel_for("hold", 2, lambda i: hold_in_body(flags))
+        with kprof.record():
+            while_held(launch, lambda: parallel_sum(100))
 """
 
 
 def test_launches_from_many_threads_or_nested_are_right_under_workqueue(script, python):
     env = {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "5", **QUICK}
     done = python(script(CROWDED), env=env)
-    assert done.stdout.split() == ["300", "40", "120", "20", "workqueue"], done.stderr
+    beside_a_prange = ["1", "4950"] * (engine.NAME == "c")
+    expected = ["300", "40", "120", "20", "workqueue", *beside_a_prange]
+    assert done.stdout.split() == expected, done.stderr
 
 
 def test_a_forked_child_can_launch_on_threads(script, python):
@@ -183,7 +219,7 @@ def test_a_forked_child_can_launch_on_threads(script, python):
 @pytest.mark.parametrize(
     ("chosen", "fewest"),
     [
-        ("simulator and (triad or (cumsum and False) or (value and int8) or map or reach)", 7),
+        pytest.param(SOME, 8, marks=c_engine_only),  # the example tries the other engine
         pytest.param("simulator", 40, marks=pytest.mark.cuda),
     ],
     ids=["some", "all"],

@@ -111,7 +111,7 @@ PyObject *watching_blocks(PyObject *module, PyObject *unused);
 
 /* jit.c */
 PyObject *native_symbols(PyObject *module, PyObject *unused);
-PyObject *watch_parallel_for(PyObject *module, PyObject *address);
+PyObject *watch_parallel_for(PyObject *module, PyObject *args);
 PyObject *name_loop(PyObject *module, PyObject *args);
 PyObject *record_all_loops(PyObject *module, PyObject *all);
 PyObject *emit_native_spans(PyObject *module, PyObject *times);

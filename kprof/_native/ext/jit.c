@@ -15,11 +15,11 @@ PyObject *native_symbols(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
         ADDRESS(kprof_v1_mark));
 }
 
-PyObject *watch_parallel_for(PyObject *Py_UNUSED(module), PyObject *address) {
-    uintptr_t original = (uintptr_t)PyLong_AsUnsignedLongLong(address);
-    if (PyErr_Occurred()) return NULL;
-    return PyLong_FromUnsignedLongLong(
-        ADDRESS(kprof_watch_parallel_for((kp_parallel_for *)original)));
+PyObject *watch_parallel_for(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long original, exclusive;
+    if (!PyArg_ParseTuple(args, "KK", &original, &exclusive)) return NULL;
+    return PyLong_FromUnsignedLongLong(ADDRESS(kprof_watch_parallel_for(
+        (kp_parallel_for *)(uintptr_t)original, (kp_thread_number *)(uintptr_t)exclusive)));
 }
 
 PyObject *name_loop(PyObject *Py_UNUSED(module), PyObject *args) {

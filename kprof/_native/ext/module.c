@@ -121,7 +121,7 @@ static PyMethodDef functions[] = {
     {"delivering_late", delivering_late, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"native_symbols", native_symbols, METH_NOARGS, NULL},
-    {"watch_parallel_for", watch_parallel_for, METH_O, NULL},
+    {"watch_parallel_for", watch_parallel_for, METH_VARARGS, NULL},
     {"name_loop", name_loop, METH_VARARGS, NULL},
     {"record_all_loops", record_all_loops, METH_O, NULL},
     {"emit_native_spans", emit_native_spans, METH_O, NULL},

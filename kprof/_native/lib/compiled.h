@@ -28,9 +28,12 @@ KP_API void kprof_v1_mark(KP_SITE_ARGUMENTS);
 typedef void kp_loop_body(char **args, size_t *dimensions, size_t *steps, void *data);
 typedef void kp_parallel_for(kp_loop_body *body, char **args, size_t *dimensions, size_t *steps,
                              void *data, size_t inner_ndim, size_t array_count, int threads);
+typedef int kp_thread_number(void);
 
-/* Returns a stand-in for `original` that times its workers, and links their spans to its caller. */
-KP_API kp_parallel_for *kprof_watch_parallel_for(kp_parallel_for *original);
+/* Returns a stand-in for `original` that times its workers, and links their spans to its caller.
+ * `exclusive` is the layer's get_thread_id if it takes one loop at a time, and else NULL. */
+KP_API kp_parallel_for *kprof_watch_parallel_for(kp_parallel_for *original,
+                                                 kp_thread_number *exclusive);
 KP_API void kprof_name_loop(uintptr_t body, uint32_t label);
 /* Whether loops with no annotation inside them are recorded. */
 KP_API void kprof_record_all_loops(bool all);

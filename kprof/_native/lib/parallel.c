@@ -35,6 +35,8 @@ typedef struct {
 static kp_parallel_for *original;
 static named_loop *named[BUCKETS];
 static _Atomic bool all_loops;
+static kp_thread_number *pool_thread; /* set only for a layer that takes one loop at a time */
+static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
 
 void kprof_record_all_loops(bool all) { all_loops = all; }
 
@@ -133,12 +135,28 @@ static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, k
     }
 }
 
+static void free_pool(void) { atomic_flag_clear(&pool_taken); }
+
+/* The workqueue layer aborts if it is entered twice, and waiting for it could hang a loop that is
+ * inside another. So the caller runs a second loop by itself. */
+static void share_out(kp_loop_body *body, char **args, size_t *dimensions, size_t *steps,
+                      void *data, size_t inner_ndim, size_t array_count, int threads) {
+    bool taken = pool_thread && atomic_flag_test_and_set(&pool_taken);
+    /* A reduction has a cell for each of `threads`, and finds its own by this number. */
+    if (taken && pool_thread() < threads) {
+        body(args, dimensions, steps, data);
+        return;
+    }
+    original(body, args, dimensions, steps, data, inner_ndim, array_count, threads);
+    if (pool_thread && !taken) free_pool();
+}
+
 static void parallel_for(kp_loop_body *body, char **args, size_t *dimensions, size_t *steps,
                          void *data, size_t inner_ndim, size_t array_count, int threads) {
     static _Atomic uint64_t last_serial;
     kp_thread *thread = kp_watchers() && threads > 0 ? kprof_thread() : NULL;
     if (!thread) {
-        original(body, args, dimensions, steps, data, inner_ndim, array_count, threads);
+        share_out(body, args, dimensions, steps, data, inner_ndim, array_count, threads);
         return;
     }
     uint32_t count = threads < MOST_WORKERS ? (uint32_t)threads : MOST_WORKERS;
@@ -154,12 +172,15 @@ static void parallel_for(kp_loop_body *body, char **args, size_t *dimensions, si
     }
     kp_record record = {.kind = KP_LOOP_END, .upto = kp_live_epoch()};
     record.time_ns = kp_clock_now(&thread->clock);
-    original(run_chunk, args, dimensions, steps, &loop, inner_ndim, array_count, threads);
+    share_out(run_chunk, args, dimensions, steps, &loop, inner_ndim, array_count, threads);
     if (kp_watchers() & KP_WATCH_SINKS && (all_loops || loop.annotated))
         write_loop(thread, track, &loop, record);
 }
 
-kp_parallel_for *kprof_watch_parallel_for(kp_parallel_for *layer) {
-    if (layer != parallel_for) original = layer;
+kp_parallel_for *kprof_watch_parallel_for(kp_parallel_for *layer, kp_thread_number *exclusive) {
+    if (layer == parallel_for) return parallel_for;
+    original = layer;
+    pool_thread = exclusive;
+    if (exclusive) pthread_atfork(NULL, NULL, free_pool);
     return parallel_for;
 }

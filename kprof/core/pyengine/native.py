@@ -8,8 +8,11 @@ def native_symbols() -> dict[str, int]:
     return {}
 
 
-def watch_parallel_for(address: int, /) -> int:
-    """Return the address of a stand-in for numba's launcher of parallel loops."""
+def watch_parallel_for(address: int, exclusive: int, /) -> int:
+    """Return the address of a stand-in for numba's launcher of parallel loops.
+
+    `exclusive` is the address of the layer's `get_thread_id` if it takes one loop at a time, or 0.
+    """
     return address
 
 

@@ -1,6 +1,7 @@
 """Binding the symbols that compiled code refers to. Cached code is bound anew in each process."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +41,9 @@ def _then_watching(load: Callable[[Any], None]) -> Callable[[Any], None]:
 
 def _watch_launcher() -> None:
     if address := binding.address_of_symbol(_LAUNCHER):  # None until numba starts its threads
-        binding.add_symbol(_LAUNCHER, engine.watch_parallel_for(address))
+        queue = sys.modules.get("numba.np.ufunc.workqueue")
+        exclusive = queue.get_thread_id if queue and queue.parallel_for == address else 0
+        binding.add_symbol(_LAUNCHER, engine.watch_parallel_for(address, exclusive))
 
 
 def _apart(index_key: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
