@@ -266,6 +266,15 @@ def test_a_queued_copy_does_not_wait_and_keeps_its_buffers_until_it_is_done(stub
     assert alive() is None
 
 
+def test_each_queued_copy_asks_after_one_earlier_copy_at_most(stub, gpu):
+    other = View("other", 1000, space=gpu.space)
+    parallel_for("scale", 1000, scale, gpu, 2.0)
+    stub.calls.clear()
+    for _ in range(20):
+        deep_copy(other, gpu, space=gpu.space)
+    assert 0 < stub.calls.count("cuEventQuery") <= 20
+
+
 def test_a_blocking_copy_waits_for_every_stream(stub, gpu):
     other = kprof.Cuda()
     parallel_for("scale", 1000, scale, gpu, 2.0, space=other)

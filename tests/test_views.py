@@ -108,6 +108,28 @@ def test_memory_is_reported_for_as_long_as_it_lives(space):
     assert (block.space, block.name, block.size) == (space.memory, "field", 30)
 
 
+def test_a_copy_keeps_no_memory_alive(space, heard):
+    gc.collect()
+    gc.disable()
+    try:
+        heard.clear()
+        x, y = View("x", (2, 3), space=space), View("y", (2, 3), space=space, layout="F")
+        deep_copy(x, 0)
+        deep_copy(x, np.ones((2, 6))[:, ::2])
+        deep_copy(y, x, space=space)
+        with y.map() as array:
+            assert array.all()
+        del x, y, array
+        space.fence()
+        made, freed = (
+            sorted(event.alloc.name for event in heard if isinstance(event, kind))
+            for kind in (AllocateDataEvent, DeallocateDataEvent)
+        )
+    finally:
+        gc.enable()
+    assert freed == made and {"x", "y"} <= set(made)
+
+
 def test_wrap_shares_memory_and_allocates_nothing(space, heard):
     owner = View("owner", (4, 6), space=space)
     heard.clear()

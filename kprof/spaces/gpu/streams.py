@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ _lock = threading.RLock()  # a finalizer may run at any time, even while it is h
 _contexts: dict[int, Any] = {}  # kept, so that their ids are never used again
 _idle: list["Stream"] = []  # kprof's own streams whose space has gone
 _theirs: dict[tuple[int, int], "Stream"] = {}  # the most recently used is last
-_held: list[tuple["Stream", Any, Any]] = []  # buffers, with the event after which they are free
+_held: dict["Stream", deque[tuple[Any, Any]]] = {}  # events, with the buffers that they set free
 
 
 class Stream:
@@ -61,13 +62,18 @@ class Stream:
             event = cuda.event(timing=False)
             event.record(self.raw)
             with _lock:
-                _held.append((self, event, buffers))
+                _held.setdefault(self, deque()).append((event, buffers))
             self._let_go()
 
     def _let_go(self) -> None:
+        done = []  # freed after the lock, since listeners hear of that
         with _lock:
-            done = [each for each in _held if each[0].context == self.context and each[1].query()]
-            _held[:] = [each for each in _held if not any(each is other for other in done)]
+            for stream, queue in tuple(_held.items()):
+                # A stream's events finish in order, so none behind an unfinished one is asked.
+                while queue and stream.context == self.context and queue[0][0].query():
+                    done.append(queue.popleft())
+                if not queue:
+                    del _held[stream]
 
     def wait(self, whole_device: bool = False) -> None:
         queued = self._queued

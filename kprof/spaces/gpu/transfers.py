@@ -1,7 +1,7 @@
 """Copies that touch a device. Only the array's own bytes cross the bus, in one transfer."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,10 @@ _loaded: dict[Any, Callable[..., None]] = {}  # one for each rank, word and kind
 
 
 class _Transfer:
-    """The steps of one copy. Planning allocates and compiles; it writes nothing."""
+    """The steps of one copy. Planning allocates and compiles; it writes nothing.
+
+    No step may refer to the transfer: that cycle would keep both sides' memory until a collection.
+    """
 
     def __init__(self, dst: View, src: Any, space: Any, site: tuple[str, int]) -> None:
         self._space, self._raw, self._site = space, space.stream, site
@@ -75,7 +78,7 @@ class _Transfer:
     def _fill(self, dst: View, value: Any) -> None:
         if _is_packed(dst, dst) and len(set(value.tobytes())) == 1:
             block, byte = memory.as_bytes(dst.array), value.tobytes()[0]
-            self.queued.append(lambda: driver.device_memset(block, byte, dst.nbytes, self._raw))
+            self.queued.append(partial(driver.device_memset, block, byte, dst.nbytes, self._raw))
         else:
             self._assign(dst, value.view(memory.word_of(dst.dtype))[()])
 
@@ -85,7 +88,7 @@ class _Transfer:
 
     def _bytes(self, transfer: Any, dst: View, src: View) -> None:
         blocks = (memory.as_bytes(dst.array), memory.as_bytes(src.array))
-        self.queued.append(lambda: transfer(*blocks, dst.nbytes, self._raw))
+        self.queued.append(partial(transfer, *blocks, dst.nbytes, self._raw))
 
     def _assign(self, dst: View, src: Any) -> None:
         from_scalar = not isinstance(src, View)
@@ -99,7 +102,7 @@ class _Transfer:
                 count_it()
                 _loaded[key] = target.load(kernels.assign(dst.ndim, from_scalar), types)
         blocks = target.blocks_for(dst.size, target.MOST_BLOCKS)
-        self.queued.append(functools.partial(_loaded[key], blocks, self._raw, to, source))
+        self.queued.append(partial(_loaded[key], blocks, self._raw, to, source))
 
 
 def _is_packed(view: View, like: View) -> bool:
