@@ -88,7 +88,7 @@ def _launch_anew(
     job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any
 ) -> Any:
     bounds = bounds_of(checked_name(f"parallel_{job[0]}", name), extent)
-    request = Request(_checked(Job(*job)), name, len(bounds) // 3, body, given, space)
+    request = Request(_checked(Job(*job)), name, bounds, body, given, space)
     try:
         ready = request.prepare()
     except CompileError as error:

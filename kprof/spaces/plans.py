@@ -56,11 +56,12 @@ class Request:
     """A launch that has no shortcut."""
 
     def __init__(
-        self, job: Job, name: str, rank: int, body: Any, given: tuple[Any, ...], space: Any
+        self, job: Job, name: str, bounds: Sequence[int], body: Any, given: Any, space: Any
     ) -> None:
-        self.job, self.name, self.rank = job, name, rank
+        self.job, self.name = job, name
+        self.rank, self.row_start = len(bounds) // 3, bounds[-3]
         self.body, self.given, self.asked = body, given, space
-        self.count = rank + len(given) - job.outputs
+        self.count = self.rank + len(given) - job.outputs
         self.code = _code_of(name, body)
         self.site = (self.code.co_filename, self.code.co_firstlineno)
         for output in given[: job.outputs]:
@@ -137,7 +138,7 @@ class Request:
             outputs = values[: self.job.outputs]
             arguments.check_outputs(self.name, self.job, 1, (0, 0, 1) * self.rank, outputs)
         ranks = tuple(value.ndim for value in values[: self.job.outputs])
-        shape = Shape(self.job, self.rank, self.count - self.rank, len(data), ranks)
+        shape = Shape(self.job, self.rank, self.count - self.rank, len(data), ranks, self.row_start)
         try:
             kernel = _backend(space).Kernel(shape, plan.captures, key[-1], space)
         except Unsupported as error:

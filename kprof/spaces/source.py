@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     given: int
     captured: int
     output_ranks: tuple[int, ...]
+    row_start: int = 0  # the last axis's first index at the first launch; a hint, for speed alone
 
     @property
     def bounds(self) -> list[str]:

@@ -127,13 +127,15 @@ def _moving_part(shape: Shape, names: str, steps: list[str], scope: Any) -> Any:
 def _walk(shape: Shape, steps: list[str]) -> list[str]:
     """Return loops that run `steps` for the positions from `first` up to `last`."""
     d = shape.rank - 1
+    # A stencil reaches back no further than its rows start, so they need no slow beginning.
+    margin = shape.row_start if d and 0 < shape.row_start < _SURELY_POSITIVE else _SURELY_POSITIVE
     row = [
-        f"split = stop if step{d} != 1 else min(stop, max(k{d}, {_SURELY_POSITIVE} - start{d}))",
+        f"split = stop if step{d} != 1 else min(stop, max(k{d}, {margin} - start{d}))",
         f"for k in range(k{d}, split):",
         f"    i{d} = start{d} + k * step{d}",
         *indented(steps),
         # Unlike a range's, this counter is known not to overflow into the negative.
-        f"i{d}, bound = max(start{d} + split, {_SURELY_POSITIVE}), start{d} + stop",
+        f"i{d}, bound = max(start{d} + split, {margin}), start{d} + stop",
         "if split < stop:",
         f"    while i{d} < bound:",
         *indented([*steps, f"i{d} += 1"], 2),
