@@ -6,6 +6,7 @@ from typing import Self
 
 _STYLES = re.compile(r"\x1b\[[\d;]*m")
 _PLACE = re.compile(r'^File "(.+?)", line (\d+):', re.M)
+_OWN = re.compile(r"TypingError: (atomic_add needs .*)")
 _PREAMBLE = re.compile(r"Failed in \w+ (mode )?pipeline|During: |File \"|- Of which|There are \d+")
 
 
@@ -52,4 +53,6 @@ def _reason(text: str) -> str:
     reason = lines[0] if lines else ""
     if reason.endswith("signature:") and lines[1:]:
         reason = f"numba has no {lines[1].removeprefix('>>> ')}"
+    if own := _OWN.search(text):  # numba buries what kprof's intrinsic said
+        reason = own[1]
     return reason if len(reason) <= 300 else f"{reason[:300]}..."
