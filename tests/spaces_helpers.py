@@ -2,11 +2,13 @@
 
 import os
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import kprof
+from kprof.core.backend import engine
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 HOSTS = {"serial": kprof.Serial, "threads": kprof.Threads}
@@ -21,6 +23,19 @@ def space(request):
     if request.param == "gpu":
         request.getfixturevalue("real_gpu")
     return HOSTS.get(request.param, kprof.Cuda)()
+
+
+@pytest.fixture(autouse=True)
+def results_on_one_engine(request):
+    """Import this to run only the tests that hear events on both: the engine changes no result."""
+    if engine.NAME != "c" and not SIMULATED and "heard" not in request.fixturenames:
+        pytest.skip("the same on both engines")
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Compile quickly, where what is tested is over before LLVM starts."""
+    monkeypatch.setattr(numba.config, "OPT", type(numba.config.OPT)(0))
 
 
 def view_of(array, space, layout="C", label="x"):

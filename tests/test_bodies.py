@@ -3,6 +3,7 @@
 import dis
 import functools
 import gc
+import re
 import types
 import weakref
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from helpers import c_engine_only, recorded
 from numba.extending import overload, register_jitable
+from spaces_helpers import results_on_one_engine, unoptimised  # noqa: F401
 
 import kprof
 from kprof import CompileError, View, parallel_for, parallel_reduce, parallel_scan
@@ -19,6 +21,7 @@ from kprof.spaces.bodies import rewrite
 from kprof.spaces.bodies.assembly import Listing
 from kprof.spaces.bodies.captures import Captures
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 SCALE, TABLE = 1.0, np.zeros(2)
 settings = types.ModuleType("settings")
 INTERPRETED = rewrite.Target(lambda function, *_: function, lambda value, _: value)
@@ -287,7 +290,7 @@ def refused():
         (lambda i: settings.nothing, {}, "settings.nothing does not exist"),
         (lambda i: max(map(reads, (i, i))), {}, "the array data .* would be frozen"),
         (lambda i: kprof.parallel_for("inner", 1, reads), {}, "cannot launch a kernel"),
-        (lambda i, x: 0, {}, r"takes \(i, x\), but is given 1 argument\n"),
+        (lambda i, x: 0, {}, r"takes \(i, x\), but is given 1 argument$"),
         (lambda i: None, {}, "must return its contribution"),
         (lambda i: i, {"op": ("min", "max")}, "op is a tuple of 2, but the body returns one"),
         (lambda i: 1j, {"op": "min"}, "complex numbers have no min"),
@@ -298,7 +301,8 @@ def refused():
 
 @pytest.mark.parametrize(("body", "options", "words"), refused())
 def test_a_refusal_names_the_cause_and_the_line(body, options, words):
-    with pytest.raises(CompileError, match=words) as raised:
+    with pytest.raises(CompileError) as raised:
         parallel_reduce("k", 3, body, **options)
+    assert re.search(words, str(raised.value).splitlines()[0])  # the quoted source has them too
     assert f'File "{__file__}", line ' in str(raised.value)
     assert len(str(raised.value).splitlines()) == 3

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from spaces_helpers import SIMULATED, assert_same, contents, some, space, view_of  # noqa: F401
+from spaces_helpers import (  # noqa: F401
+    SIMULATED,
+    assert_same,
+    contents,
+    results_on_one_engine,
+    some,
+    space,
+    view_of,
+)
 
 import kprof
 from kprof import View, parallel_for, parallel_reduce, parallel_scan
@@ -74,6 +82,17 @@ def test_for_visits_each_index_of_any_ranges_once(space, extent):
     for index in itertools.product(*extent):
         expected[tuple(i + SIDE for i in index)] += 1
     assert_same(contents(seen), expected)
+
+
+def test_a_kernel_that_was_compiled_for_one_extent_is_right_for_others(space):
+    def left(i, j):
+        return x[i, j - 2] * j
+
+    values = np.arange(2 * SIDE).reshape(2, SIDE)
+    x = view_of(values, space)
+    for row in (range(1, SIDE), range(-3, SIDE), range(1), range(5, SIDE)):
+        expected = sum(values[i, j - 2] * j for i in range(2) for j in row)
+        assert parallel_reduce("left", (2, row), left) == expected
 
 
 def test_indices_have_64_bits(space):

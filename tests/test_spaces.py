@@ -7,12 +7,14 @@ import numba
 import numpy as np
 import pytest
 from helpers import REPOSITORY, Result, c_engine_only, recorded
+from spaces_helpers import unoptimised  # noqa: F401
 
 import kprof
 from kprof import Serial, Threads, View, parallel_for, parallel_reduce
 from kprof.core.backend import engine
 from kprof.events import BeginEvent, BeginFenceEvent, space_name
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 QUICK = {"NUMBA_OPT": "0", "OMP_WAIT_POLICY": "passive"}
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", **QUICK}
 SOME = "simulator and (triad or (cumsum and False) or (value and int8) or map or reach or alive)"
@@ -231,7 +233,10 @@ def test_the_patterns_and_views_hold_under_the_simulator(python, chosen, fewest)
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= fewest
 
 
-@pytest.mark.parametrize(("space", "size"), [("threads", 12), ("cuda", 5)])
+# One space on each engine: `make test` runs both.
+@pytest.mark.parametrize(
+    ("space", "size"), [("threads", 12) if engine.NAME == "c" else ("cuda", 5)]
+)
 def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
     done = cli("run", "-o", "t.kprof", CG, "--space", space, "--size", size, env=SIMULATOR)
     steps, error = re.fullmatch(r"(\d+) steps on \w+; largest error (.+)\n", done.stdout).groups()
