@@ -68,7 +68,8 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
         return
     message = (
         f'Compiling took {duration(compile_ns)}, most of all for "{rows[0]["name"]}". With '
-        "cache=True, only the first run pays for it."
+        "cache=True on an @njit function, only the first run pays for it. The body of a parallel "
+        "pattern compiles in each process, so there, time a longer run."
     )
     yield _finding("compile-heavy", "info", rows[0], message, compile_ns=compile_ns)
 
@@ -81,7 +82,8 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
             message = (
                 f'"{row["name"]}" was compiled {times:,} times, in {duration(row["total_ns"])}. '
                 "Each mix of dtype, dimensions and layout compiles anew, as does a function that "
-                "is defined again. See its .signatures, and convert arguments before the call."
+                "is defined again, or a pattern's body that captures another function or string. "
+                "Convert arguments before the call; an @njit function's .signatures lists them."
             )
             yield _finding("recompiled", "info", row, message, count=times)
 
