@@ -83,11 +83,10 @@ def execute(options: argparse.Namespace) -> int:
         moments = [piece.marks, piece.levels] if form in ("perfetto", "chrome") else []
         return any(len(part[0]) for part in [piece.spans, piece.opened, *moments])
 
+    scratch = destination.folder if os.access(destination.folder or "", os.W_OK) else None
     total = 0 if destination.is_terminal else sum(one.header.size for one in run.processes)
     with progress_bar(total, "Exporting", _WORTH_A_BAR) as advance:
-        source = Source(
-            SpanStream(run, window_of(run, from_ns, to_ns), advance), destination.folder
-        )
+        source = Source(SpanStream(run, window_of(run, from_ns, to_ns), advance), scratch)
         found = source.skip_to(has_content)
         if not found and (from_ns, to_ns) != (None, None):
             raise _empty_window(source, from_ns, to_ns)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
 
 
-def destination_of(path: str | None) -> Destination:
-    destination = Destination("-" if path is None else path)
+def browsable(destination: Destination | None) -> Destination:
+    destination = destination or Destination("-")
     if destination.is_terminal:
         raise UsageError("an HTML report is for a browser; add -o report.html")
     return destination

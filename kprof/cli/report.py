@@ -6,9 +6,9 @@ import sys
 from typing import TYPE_CHECKING, TextIO
 
 from kprof.cli import narrowing, page
+from kprof.cli.destination import Destination
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, complain, positive
-from kprof.tracefile import folder
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -29,25 +29,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     path = options.output
-    if path is not None and _belongs_to_a_trace(path):
-        raise UsageError(f"{path} is part of a trace; choose another file for -o")
+    destination = None if path is None else Destination(path)
     ending = os.path.splitext(path or "")[1][1:].lower()
     form = options.format or ("text" if ending in ("", "txt", "log") else ending)
     if form not in _FORMATS:
         raise UsageError(f"no format goes with .{ending}; add --format text, json, csv or html")
 
-    browsable = page.destination_of(path) if form == "html" else None
+    browsable = page.browsable(destination) if form == "html" else None
     summary = read_summary(options.trace, narrowing.of(options))
     if browsable:
         page.write(summary, options.trace, browsable)
-    elif path is None:
+    elif destination is None:
         _write(summary, form, tolerant(sys.stdout), options.top)
     else:
-        try:
-            with open(path, "w", encoding="utf-8", newline="") as file:
-                _write(summary, form, file, options.top)
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        with destination.open_text() as file:
+            _write(summary, form, file, options.top)
     if form != "text":
         for finding in summary["findings"]:
             if finding["severity"] == "error":
@@ -73,12 +69,3 @@ def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -
         print_report(summary, output, top)
     else:
         (write_json if form == "json" else write_csv)(summary, output)
-
-
-def _belongs_to_a_trace(path: str) -> bool:
-    parent, name = os.path.split(os.path.realpath(path))
-    if not os.path.isfile(path):
-        return False
-    if folder.is_manifest(name):
-        return os.path.join(parent, name) in folder.scan(parent).manifests
-    return folder.has_magic(path)

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 import zlib
 from html import escape
 from importlib import resources
@@ -15,8 +14,8 @@ from kprof.analysis.schema import SummaryData
 from kprof.report.html.content import shown
 from kprof.report.html.data import summary_data, timeline_data
 from kprof.report.html.inline import fragment
+from kprof.report.saving import belongs_to_a_trace, whole_file
 from kprof.report.words import command_text
-from kprof.tracefile import folder
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.reader import Advance
 from kprof.tracefile.run import Run
@@ -46,13 +45,10 @@ def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> byte
 
 
 def write_page(summary: SummaryData, run: Run, path: str) -> None:
-    parent, name = os.path.split(os.path.realpath(path))
-    if os.path.isfile(path) and (
-        folder.has_magic(path) or (folder.is_manifest(name) and folder.scan(parent).files)
-    ):
+    if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
     content = page(summary, run)
-    with open(path, "wb") as file:
+    with whole_file(path) as file:
         file.write(content)
 
 
