@@ -39,12 +39,15 @@ class Summary:
         return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+        from kprof.report.cells import with_cell_names
+
+        printer.text(str(Summary(with_cell_names(self._data))))
 
     def _repr_html_(self) -> str:
+        from kprof.report.cells import with_cell_names
         from kprof.report.html.inline import fragment
 
-        return fragment(self._data)
+        return fragment(with_cell_names(self._data))
 
 
 class Trace:

@@ -11,6 +11,7 @@ from helpers import MS, c_engine_only, recorded
 from jupyter_client import KernelManager
 
 import kprof
+from kprof import _magic_options
 
 PATIENCE_S = 120
 
@@ -136,12 +137,45 @@ def test_memory_and_sampling_see_the_cell(kernel, first):
     done = kernel(f"%%kprof --no-auto --memory --sample\n{cell}")
     assert (done.status, done.printed, kernel("sys.getprofile()").value) == ("ok", "", None)
     assert all(word in done.displays[0]["text/html"] for word in ("dawdle", "8.00 MB at the peak"))
+    assert re.search(r"8.00 MB at the peak: In\[\d+\]:4", done.displays[0]["text/html"])
 
 
 def test_a_silent_request_ends_its_recording(kernel):
     kernel(f"%%kprof -q -v run\n{WORK}", silent=True)
     kernel(WORK)
     assert kernel.calls() == ONCE
+
+
+@pytest.mark.parametrize("outer", ["", "%%kprof -q -v run\n"])
+def test_each_cell_of_a_file_that_is_run_has_its_own_recording(kernel, outer):
+    for name in "ab":
+        cell = f"%%kprof -q -v {name}\nwith kprof.region('{name}'): pass"
+        (kernel.folder / f"{name}.ipy").write_text(cell)
+    done = kernel(f"{outer}a = b = None\n%run a.ipy\n%run b.ipy\n{WORK}bool(a and b)")
+    assert (done.value, kernel.calls("a"), kernel.calls("b")) == (
+        "True",
+        {"a": (1, 0)},
+        {"b": (1, 0)},
+    )
+    if outer:
+        assert kernel.calls() == ONCE | {"a": (1, 0), "b": (1, 0)}
+
+
+def test_a_place_in_a_cell_is_named_as_the_notebook_names_it(kernel):
+    cell = "@kprof.kernel\ndef relax(): pass\nrelax()"
+    shown = kernel(f"%%kprof --no-auto -v run\n{cell}").displays
+    number = kernel("len(In) - 2").value
+    shown += kernel("run").displays + kernel("run.summary()").displays
+    assert [f"In[{number}]:2" in one["text/plain"] for one in shown] == [True] * 3
+    assert kernel("run.summary().to_dict()['rows'][0]['file']").value.endswith(".py'")
+
+
+def test_paths_and_joined_flags_are_read_as_a_shell_reads_them(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    line, statement = _magic_options.split(r"-o ~/run#2 --html ~/a\ b.html -qv run f(1) # it's")
+    options = _magic_options.parse(f"{line} # it's -o other")
+    assert (options.output, options.html) == ("/home/me/run#2", "/home/me/a b.html")
+    assert (options.quiet, options.var, statement) == (True, "run", "f(1) # it's")
 
 
 def test_an_exception_has_its_own_traceback_and_the_summary_still_shows(kernel):

@@ -6,6 +6,7 @@ from typing import Any
 
 from kprof.analysis import units
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
+from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
 from kprof.report.rates import rate_notes
@@ -41,7 +42,7 @@ class Display:
     """A summary as IPython shows it: HTML in a notebook, and text in a terminal."""
 
     def __init__(self, summary: SummaryData, top: int | None = None) -> None:
-        self._summary, self._top = summary, top
+        self._summary, self._top = with_cell_names(summary), top
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from kprof.report.canvas import Canvas
@@ -116,7 +117,8 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, most: int) -> Iterator[s
 
 
 def _samples(summary: SummaryData, most: int) -> Iterator[str]:
-    for sample in summary["samples"][:most]:
+    groups = summary["samples"]
+    for sample in groups[:most] + [one for one in groups[most:] if one["kind"] != "region"]:
         title, functions = content.sampled(sample)
         yield _headings(f"Sampled: {shown(title, 40)}", "", "total", "self", "wall")
         for one in functions[:most]:

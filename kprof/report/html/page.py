@@ -11,6 +11,7 @@ from string import Template
 from kprof._version import __version__
 from kprof.analysis.overview import MOST_LANES, MOST_PIECES, Overview
 from kprof.analysis.schema import SummaryData
+from kprof.report.cells import with_cell_names
 from kprof.report.html.content import shown
 from kprof.report.html.data import summary_data, timeline_data
 from kprof.report.html.inline import fragment
@@ -47,7 +48,7 @@ def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> byte
 def write_page(summary: SummaryData, run: Run, path: str) -> None:
     if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
-    content = page(summary, run)
+    content = page(with_cell_names(summary), run)
     with whole_file(path) as file:
         file.write(content)
 
