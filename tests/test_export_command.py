@@ -122,7 +122,7 @@ def test_of_repeats_one_is_exported_and_named(script, cli, capfd):
 
 def test_a_missing_extra_is_named(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    refused(["-o", "a.parquet"], "pyarrow", "kprof[export]")
+    refused(["-o", "a.parquet"], "pip install pyarrow")
     assert len(exported("perfetto").slices) == 2
 
 

@@ -13,9 +13,9 @@ from kprof import listeners as kl
 from kprof.listeners.nvtx import NvtxTool
 
 
-def test_a_missing_package_names_the_extra(monkeypatch):
+def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "nvtx", None)
-    with pytest.raises(ImportError, match=r"kprof\[nvtx\]"):
+    with pytest.raises(ImportError, match="pip install nvtx"):
         NvtxTool()
 
 

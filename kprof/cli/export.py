@@ -120,9 +120,9 @@ def _encoder(form: str) -> "Callable[[Source], Iterator[bytes]]":
         except ImportError as error:
             missing = isinstance(error, ModuleNotFoundError)
             why = "" if missing else f", which fails to load ({error})"
-            raise UsageError(f"Parquet needs pyarrow{why}; pip install 'kprof[export]'") from None
+            raise UsageError(f"Parquet needs pyarrow{why}; pip install pyarrow") from None
         if int(version.partition(".")[0]) < 17:
-            raise UsageError(f"pyarrow {version} is too old; pip install -U 'kprof[export]'")
+            raise UsageError(f"pyarrow {version} is too old; pip install 'pyarrow>=17'")
     module = importlib.import_module(f"kprof.report.export.{form}")
     encode: Callable[[Source], Iterator[bytes]] = module.encode
     return encode

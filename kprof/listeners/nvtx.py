@@ -62,7 +62,7 @@ class NvtxTool(Guarded, Selective):
     def __init__(self, domain: str | None = "kprof") -> None:
         super().__init__()
         if importlib.util.find_spec("nvtx") is None:
-            raise ImportError("the nvtx package is missing; run `pip install 'kprof[nvtx]'`")
+            raise ImportError("the nvtx package is missing; run `pip install nvtx`")
         self._domain = domain
         self._names = Names()
         self._open: Pairs[_Range] = Pairs()

@@ -63,7 +63,8 @@ def _devices() -> tuple[int, str]:
 
         if cuda.is_available():
             return len(cuda.gpus), "the driver lists none"
-        problem = cuda.cuda_error() or "numba finds no CUDA compiler; install kprof[cuda]"
+        hint = "numba finds no CUDA compiler; pip install 'numba-cuda[cu13]' 'numpy<2.5'"
+        problem = cuda.cuda_error() or hint
     except Exception as error:  # a broken install fails in many ways, and all mean no device
         problem = error
     return 0, (str(problem).strip().splitlines() or [repr(problem)])[0].rstrip(".: ")
