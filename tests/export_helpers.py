@@ -181,9 +181,9 @@ def launch(name, stream=1, device=0):
         return opened
 
 
-def allocate(size, address, space="Host"):
+def allocate(size, address, space="Host", name="block"):
     """Return a function that releases the block."""
-    block = ev.AllocDescriptor(space, "block", address, size)
+    block = ev.AllocDescriptor(space, name, address, size)
     token = details.allocated(block)
     return lambda: details.deallocated(block, token)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from browser import Browser, find_chromium
+from export_helpers import allocate
 from helpers import MS
 from pages import AWKWARD, record_a_bit_of_everything, record_awkward
 
@@ -229,6 +230,20 @@ def test_sampled_functions_are_listed_under_their_region(show, cli, script):
     (function,) = [one for one in group["functions"] if one["name"] == "dawdle"]
     (row,) = [row for row in cells(page, "#samples") if row[0].startswith("dawdlescript.py:2")]
     assert row[1:3] == [units.duration(function[key]) for key in ("total_ns", "self_ns")]
+
+
+def test_tiny_blocks_wait_behind_a_button(show):
+    with kprof.record("t", auto=False):
+        for place, size in enumerate((10**7, 100, 200)):
+            allocate(size, 64 * (place + 1), name=f"block {place}")
+    page = show()
+
+    def sizes():
+        return [row[2] for row in cells(page, "#memory .panel:has(canvas) tbody") if len(row) > 1]
+
+    assert sizes() == ["10.0 MB"]
+    press_button(page, "Show 2 more, each under 0.1%")
+    assert sizes() == ["10.0 MB", "200 B", "100 B"]
 
 
 def test_an_empty_trace_opens(show):

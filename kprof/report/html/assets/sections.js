@@ -46,6 +46,17 @@ function showSamples({ samples, left_out: leftOut }) {
   noteLeftOut("samples", leftOut.samples, "region");
 }
 
+/** A line for each item. Those under a thousandth of the total wait behind a button. */
+function withSmallFolded(items, total, line) {
+  const isSmall = (item, index) => index > 0 && item.bytes * 1000 < total;
+  const small = items.filter(isSmall);
+  if (small.length < 2) return items.map(line);
+  const click = () => fold.replaceWith(...small.map(line));
+  const button = el("button", { class: "link dim", click }, `Show ${whole(small.length)} more, each under 0.1%`);
+  const fold = el("tr", null, el("td", { class: "name", colspan: 5 }, button));
+  return [...items.filter((item, index) => !isSmall(item, index)).map(line), fold];
+}
+
 function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
   for (const space of memory) {
     const line = (block) =>
@@ -58,7 +69,8 @@ function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
         shareCell(block.bytes / space.peak_bytes, { name: "", kind: "copy" }),
       );
     const canvas = el("canvas", { role: "img", "aria-label": `Bytes alive over time: ${space.text}` });
-    const table = tableOf(["Alive at the peak", "Allocated in", "Size", "Of peak"], space.at_peak.map(line));
+    const blocks = withSmallFolded(space.at_peak, space.peak_bytes, line);
+    const table = tableOf(["Alive at the peak", "Allocated in", "Size", "Of peak"], blocks);
     const site = (one) =>
       el(
         "tr",
@@ -69,7 +81,8 @@ function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
         el("td", { title: `${whole(one.bytes)} bytes` }, size(one.bytes)),
         shareCell(one.bytes / space.allocated_bytes || 0, { name: "", kind: "copy" }),
       );
-    const sites = tableOf(["Allocated most", "In", "Times", "Size in all", "Of all"], space.sites.map(site));
+    const places = withSmallFolded(space.sites, space.allocated_bytes, site);
+    const sites = tableOf(["Allocated most", "In", "Times", "Size in all", "Of all"], places);
     byId("memory").append(
       el("h3", null, space.space, el("small", null, space.text)),
       el("div", { class: "panel" }, canvas, space.at_peak.length > 0 && table),
