@@ -39,6 +39,9 @@ def test_the_median_repeat_stands_for_the_series_in_every_view(script, cli):
         assert 0 < one["reference_min_ns"] <= one["reference_ns"]
     narrowed = result.trace.summary(within="k").to_dict()
     assert [len(one["rows"]) for one in narrowed["repeats"]] == [1, 1, 1]
+    assert "median by the whole run's wall" in " ".join(
+        str(result.trace.summary(within="k")).split()
+    )
     assert list(result.trace.events()) == list(kprof.load("t/repeat-3").events())
 
     text = str(result.trace.summary())
@@ -91,6 +94,33 @@ def test_force_replaces_every_repeat_and_nothing_else(script, cli):
         pass
     assert (Result("t").calls, Result("t")["repeats"]) == ({"other": 1}, [])
     assert [str(path) for path in Path("t").glob("repeat-*/*")] == ["t/repeat-3/notes.txt"]
+
+
+def test_a_file_of_the_users_in_a_repeat_neither_goes_nor_stops_the_next_series(script, cli):
+    program = script(COUNTING)
+    cli("run", "-o", "t", "--repeat", 2, program)
+    Path("t/repeat-2/notes.txt").write_text("mine")
+    shutil.copytree("t/repeat-1", "t/repeat-3")  # a trace, but none that the series wrote
+    assert [one["number"] for one in Result("t")["repeats"]] == [1, 2]
+
+    before = sorted(Path("t").rglob("*"))
+    assert_one_line_error(cli("run", "-o", "t", "--force", "--repeat", 3, program), "repeat-3")
+    assert sorted(Path("t").rglob("*")) == before
+    assert cli("run", "-o", "t", "--force", "--repeat", 2, program).returncode == 0
+    assert (Result("t")["complete"], Result("t/repeat-2")["marks"][0]["name"]) == (True, "run 4")
+    assert Result("t/repeat-3")["marks"][0]["name"] == "run 1"
+    assert Path("t/repeat-2/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["run.json", "run.json.new"])
+def test_force_removes_nothing_if_it_cannot_then_record(name):
+    with kprof.record("t", auto=False), kprof.kernel("k"):
+        pass
+    Path("t", name).write_text("mine")
+    before = {path: path.read_bytes() for path in Path("t").iterdir()}
+    with pytest.raises(kprof.TraceError, match=f"{name} is in the way"):
+        kprof.record("t", force=True, auto=False).__enter__()
+    assert {path: path.read_bytes() for path in Path("t").iterdir()} == before
 
 
 def test_each_repeat_reads_a_redirected_file_but_only_the_first_a_pipe(script, cli):

@@ -72,7 +72,7 @@ def record(
                 complain(f"repeat {number} of {options.repeat}")
             if offset is not None:
                 os.lseek(0, offset, os.SEEK_SET)
-            own = folder.Claim(series.path_of(claim.folder, number), False, "remove it")
+            own = folder.Claim(series.path_of(claim.folder, number), False, "remove it", known=True)
             try:
                 status = launch.record(command, own, options, variables, stopper)
             except UsageError:

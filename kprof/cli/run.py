@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> int:
     repeat.check(options)
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
-    claim = folder.Claim(path, options.force, "add --force to replace it")
+    claim = folder.Claim(path, options.force, "add --force to replace it", options.repeat)
     if options.repeat > 1:
         status = repeat.record(command, claim, options, variables)
     else:

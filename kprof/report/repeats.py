@@ -21,7 +21,8 @@ def scope_sentences(summary: SummaryData) -> list[str]:
     sentences = []
     for one in summary["repeats"]:
         if one["shown"]:
-            which = ", the median by wall time" * (one["exit_status"] == 0)
+            whose = "the whole run's " * bool(summary["narrowing"])
+            which = f", the median by {whose}wall time" * (one["exit_status"] == 0)
             count = len(summary["repeats"])
             sentences.append(f"Figures are of one run: repeat {one['number']} of {count}{which}.")
     if narrowing := summary["narrowing"]:

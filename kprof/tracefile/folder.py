@@ -48,10 +48,15 @@ def scan(folder: str) -> Contents:
             contents.files.append(path)
         else:
             contents.others.append(name)
-    if not any("repeats" in manifest for manifest in contents.manifests.values()):
-        contents.others.extend(map(os.path.basename, contents.repeats.values()))
-        contents.repeats.clear()
+    planned = planned_repeats(contents)
+    for number in [number for number in contents.repeats if number > planned]:
+        contents.others.append(os.path.basename(contents.repeats.pop(number)))
     return contents._replace(repeats=dict(sorted(contents.repeats.items())))
+
+
+def planned_repeats(contents: Contents) -> int:
+    counts = (typed(manifest, "repeats", int) or 0 for manifest in contents.manifests.values())
+    return max(counts, default=0)
 
 
 def is_manifest(name: str) -> bool:
@@ -69,8 +74,11 @@ def check_version(path: str, manifest: dict[str, Any]) -> None:
         raise NewerFormatError(path, manifest["kprof_format"])
 
 
-def prepare(folder: str) -> Contents:
-    """Make the folder if need be, and return what it holds. Refuse one that is not a trace."""
+def prepare(folder: str, known: bool = False) -> Contents:
+    """Make the folder if need be, and return what it holds. Refuse one that is not a trace.
+
+    A folder that is `known` to be kprof's may hold only what the user put beside an earlier trace.
+    """
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise TraceError(f"{folder} exists and is not a trace folder; choose another path")
     try:
@@ -79,7 +87,7 @@ def prepare(folder: str) -> Contents:
         raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
     contents = scan(folder)
     real = [path for path in contents.files if has_magic(path)]
-    if not (real or contents.manifests):
+    if not (known or real or contents.manifests):
         foreign = contents.others + contents.files
         hidden = [name for name in os.listdir(folder) if name.startswith(".")]
         if foreign or any(not name.startswith((".DS_Store", ".calibration-")) for name in hidden):
@@ -90,7 +98,9 @@ def prepare(folder: str) -> Contents:
 class Claim:
     """One run's right to a folder. Ranks of one job share a folder, each with its own claim."""
 
-    def __init__(self, folder: str, force: bool, force_hint: str) -> None:
+    def __init__(
+        self, folder: str, force: bool, force_hint: str, repeats: int = 1, known: bool = False
+    ) -> None:
         self.folder = os.path.abspath(folder)
         self.rank, size = rank_and_size()
         name = "run.json" if self.rank is None else f"run-{self.rank}.json"
@@ -98,7 +108,7 @@ class Claim:
         self._manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
         taken = TraceError(f"{folder} already holds a trace; choose another path, or {force_hint}")
 
-        contents = prepare(folder)
+        contents = prepare(folder, known)
         claims = {path: _claim_of(path) for path in contents.files}
         claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
         earlier = [
@@ -108,6 +118,8 @@ class Claim:
         ]
         if earlier and not force:
             raise taken
+        if force:  # before anything is removed
+            _check_room(folder, contents, name, repeats if repeats > 1 else 0)
         try:
             if force:
                 remove_repeats(contents)
@@ -158,6 +170,23 @@ class Claim:
             except BaseException:
                 os.unlink(draft)
                 raise
+
+
+def _check_room(folder: str, contents: Contents, manifest: str, repeats: int) -> None:
+    """Refuse a run that would need a name which is held by something that may not be kprof's."""
+    held = [
+        name
+        for name in contents.others
+        if name == manifest or ((repeat := _REPEAT.fullmatch(name)) and int(repeat[1]) <= repeats)
+    ]
+    if os.path.lexists(os.path.join(folder, draft := f"{manifest}.new")):
+        held.append(draft)
+    if held:
+        path = os.path.join(folder, held[0])
+        raise TraceError(f"{path} is in the way, and may not be kprof's; move or remove it")
+    for number, path in contents.repeats.items():
+        if number <= repeats:
+            _check_room(path, scan(path), manifest, 0)
 
 
 def remove_repeats(contents: Contents) -> None:

@@ -22,14 +22,13 @@ class Series(NamedTuple):
 
 
 def read_series(contents: folder.Contents) -> Series | None:
-    counts = [typed(manifest, "repeats", int) for manifest in contents.manifests.values()]
     repeats = [one for item in contents.repeats.items() if (one := _read_repeat(*item))]
-    if not any(counts) or not repeats:
+    if not repeats:
         return None
     # A real run, not an average, so that its rows, tree, events and findings all agree.
     good = sorted((one for one in repeats if one.exit_status == 0), key=lambda r: r.wall_ns or 0)
     shown = good[(len(good) - 1) // 2] if good else repeats[-1]
-    return Series(max(filter(None, counts)), repeats, shown)
+    return Series(folder.planned_repeats(contents), repeats, shown)
 
 
 def _read_repeat(number: int, path: str) -> Repeat | None:
