@@ -36,7 +36,8 @@ def series(*runs, reference=1000):
     """Each run is its rows, or the milliseconds of its only one."""
     runs = [run if isinstance(run, list) else [row(run)] for run in runs]
     facts = {"exit_status": 0, "reference_ns": reference, "reference_min_ns": 1000}
-    return single(*runs[0], repeats=[single(*run, **facts) for run in runs])
+    repeats = [single(*run, **facts, shown=not n) for n, run in enumerate(runs)]
+    return single(*runs[0], repeats=repeats)
 
 
 def judged(old, new, metric="total", limit=10):
@@ -88,6 +89,9 @@ def test_a_committed_baseline_catches_a_slower_run_and_leaves_compilation_out(sc
     """)
     cli("run", "-o", "old", "--repeat", 2, program, 10)
     cli("run", "-o", "new", "--repeat", 2, program, 40)
+    for path in Path().glob("*/repeat-*/run.json"):  # the loop's real times follow the load
+        steady = {"reference": {"mean_ns": 1000, "min_ns": 1000}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | steady))
     cli("report", "old", "-o", "baseline.json")
     done = cli("diff", "baseline.json", "new", "--fail-above", "10%", "--format", "json")
     data = json.loads(done.stdout)
@@ -173,6 +177,8 @@ def test_the_calls_show_a_regression_that_interruptions_hide_in_the_totals():
     ("old", "new", "status"),
     [
         (row(100), row(400), 1),
+        (row(50), row(100), 1),
+        (row(10), row(20), 0),  # a few interruptions
         (row(100), row(160), 0),
         (row(100), row(100), 0),
         (row(0.5), row(4), 0),  # one interruption
@@ -185,6 +191,37 @@ def test_the_calls_show_a_regression_that_interruptions_hide_in_the_totals():
 def test_single_runs_fail_only_on_a_large_change_and_otherwise_say_so(old, new, status, diff):
     done = diff(single(old), single(new))
     assert (done.returncode, "--repeat 5" in done.text) == (status, not status)
+
+
+def test_no_number_of_repeats_is_advised_for_a_threshold_that_times_cannot_meet(diff):
+    steady = series(*[100] * 5)
+    done = diff(steady, steady, gate=("--fail-above", "0"))
+    assert (done.returncode, "under 3%" in done.text, "more repeats" in done.text) == (
+        0,
+        True,
+        False,
+    )
+    assert verdict(steady, steady, limit=3) == verdict(steady, steady, "calls", 0) == "passed"
+    assert verdict(steady, series(*[104] * 5), limit=0) == "regressed"
+
+
+def test_an_edit_to_the_plain_figures_of_a_repeated_baseline_counts():
+    def baseline():
+        data = series(100, 102, 104)
+        for one in (data, *data["repeats"]):
+            one["memory"] = [{"space": "Host", "peak_bytes": 800}]
+        return data
+
+    assert not judged(baseline(), baseline())["findings"]
+    halved = baseline() | {"rows": [row(50)], "memory": [{"space": "Host", "peak_bytes": 400}]}
+    for metric, old in (("total", 51 * MS), ("peak", 400)):
+        result = judged(halved, baseline(), metric)
+        assert (result["verdict"], result["old"]["runs"]) == ("regressed", 3)
+        assert result["rows"][0]["old"] == pytest.approx(old, rel=0.001)
+        assert [found["code"] for found in result["findings"]] == ["edited"]
+    result = judged(baseline() | {"rows": [row(100, "renamed")]}, single(row(100, "renamed")))
+    assert (result["old"]["runs"], result["removed"]) == (1, [])
+    assert [found["code"] for found in result["findings"]] == ["edited"]
 
 
 def test_small_rows_cannot_fail_unless_they_are_named(diff):

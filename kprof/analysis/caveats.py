@@ -26,6 +26,12 @@ def of_sides(old: Side, new: Side, metric: str, machine: Machine) -> Iterator[Fi
         elif not side.complete:
             why = side.losses[0] if side.losses else "Its figures may be too low."
             yield _caveat("incomplete", "error", f"{side.path} is incomplete. {why}")
+        if side.edited:
+            how = (
+                "Each repeat was scaled to match" if len(side.runs) > 1 else "They count as one run"
+            )
+            message = f"The plain figures of {side.path} disagree with its repeats. {how}."
+            yield _caveat("edited", "warning", message)
     differences = [("command", *map(_command, (old, new)))]
     differences.append(("processes", *(f"{side.processes:,}" for side in (old, new))))
     if metric not in EXACT:

@@ -8,7 +8,8 @@ from kprof.analysis import noise
 from kprof.analysis.schema import RepeatFigures, RepeatRow
 
 RISK = 0.01  # of a false alarm from chance, over all of a comparison's rows
-_LEAST = math.log(1.03)  # medians are known to 1%, and no two batches are quite alike
+LEAST_PERCENT = 3  # medians are known to 1%, and no two batches are quite alike
+_LEAST = math.log1p(LEAST_PERCENT / 100)
 # What is assumed where the spread was not measured.
 _ASSUMED_FOR_CALLS = math.log(1.8)
 _ASSUMED_FOR_SUMS = math.log(2.5)
@@ -16,6 +17,7 @@ _ASSUMED_FOR_TAILS = math.log(6)
 _ASSUMED_FOR_BEST = math.log(1.4)  # busy neighbours slow even that, through the caches
 _SENSITIVITY = 1.25  # a kernel can suffer more from a slow machine than the reference loop does
 _INTERRUPTION_NS = 5 * 10**6
+_LONG_NS = 40 * 10**6  # a few interruptions cannot double a total as long as this
 _ENOUGH_CALLS = _ENOUGH_RUNS = 5
 _SHORT_NS = 10**6  # most calls shorter than this run uninterrupted, however busy the machine is
 _START_UP_NS = 20 * 10**6
@@ -145,4 +147,7 @@ def _is_short(rows: list[RepeatRow]) -> bool:
 
 
 def _assumed_for_sums(old: list[int], new: list[int]) -> float:
-    return max(_ASSUMED_FOR_SUMS, math.log1p(_INTERRUPTION_NS / max(min(old + new), 1)))
+    least_ns = max(min(old + new), 1)
+    if least_ns >= _LONG_NS:
+        return _ASSUMED_FOR_CALLS
+    return max(_ASSUMED_FOR_SUMS, math.log1p(_INTERRUPTION_NS / least_ns))

@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+from kprof.analysis import edits
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import SCHEMA, Narrowing, Peak, RepeatFigures, RepeatRow
 from kprof.tracefile.errors import TraceError
@@ -15,6 +16,7 @@ _FIX = "save one with `kprof report TRACE --format json -o FILE`"
 class Side(NamedTuple):
     path: str
     runs: list[RepeatFigures]  # the sound ones, or else the one that the summary shows
+    edited: bool  # its plain figures are not those of the repeat that it shows
     complete: bool
     exit_status: int | None
     losses: list[str]  # why it is not complete
@@ -56,9 +58,13 @@ def side_of(path: str, data: object) -> Side:
         within, skip_first = part.get("within", str, None), part.get("skip_first", int, 0)
         losses = [one for one in top.each("findings") if one.get("severity", str, "") == "error"]
         narrowed = within is not None or skip_first
+        runs = sound(repeats) or [plain]
+        shown = next((one for one in repeats if one["shown"]), plain)
+        edited = edits.is_edited(plain, shown)
         return Side(
             path,
-            sound(repeats) or [plain],
+            edits.carry_over(plain, shown, runs) if edited and sound(repeats) else runs,
+            edited,
             plain["complete"] and all(one["complete"] for one in repeats),
             status,
             [one.get("message", str, "") for one in losses],
@@ -108,7 +114,7 @@ def _run(data: _Object, exit_status: int | None) -> RepeatFigures:
         raise _MalformedError("a row occurs twice")
     return RepeatFigures(
         number=data.get("number", int, 1),
-        shown=data.get("shown", bool, True),
+        shown=data.get("shown", bool, False),
         complete=data.get("complete", bool),
         exit_status=exit_status,
         wall_ns=data.get("wall_ns", int),

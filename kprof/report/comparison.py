@@ -6,6 +6,7 @@ from collections.abc import Callable
 from kprof.analysis import units
 from kprof.analysis.changes import Change
 from kprof.analysis.comparison import DEFAULT_LIMIT, Comparison, Lone
+from kprof.analysis.evidence import LEAST_PERCENT
 from kprof.analysis.metrics import EXACT, METRICS
 from kprof.report.canvas import Canvas
 from kprof.report.repeats import narrowing_text
@@ -100,7 +101,12 @@ def conclusion(comparison: Comparison) -> str:
     if not unsure:
         return f"Cannot tell: every row is too small to time. Give the program more work.{unjudged}"
     lead = f"Cannot tell whether {units.plural(unsure, 'row')} rose by over {limit}"
-    if single := [s["path"] for s in (comparison["old"], comparison["new"]) if s["runs"] < 2]:
+    if comparison["metric"] not in EXACT and given is not None and given < LEAST_PERCENT:
+        why = (
+            f"times cannot rule out a rise of under {LEAST_PERCENT}%. Use a higher --fail-above, "
+            "or --metric calls, which is exact."
+        )
+    elif single := [s["path"] for s in (comparison["old"], comparison["new"]) if s["runs"] < 2]:
         who = "each side is" if len(single) == 2 else f"{single[0]} is"
         why = f"{who} one run, so its spread is unknown. Record with `kprof run --repeat 5`."
     elif comparison["metric"] in EXACT:
