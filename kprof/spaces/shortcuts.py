@@ -7,6 +7,7 @@ same, and calls the kernel. Whatever is new or wrong misses, and is left to `Req
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numba._dispatcher import compute_fingerprint
 
 from kprof.spaces.arguments import LIMIT
@@ -51,6 +52,9 @@ def add(
     tests.append("space is None" if space is None else f"space.dev_id == {space.dev_id}")
     if job[0] != "for":  # to NumPy, None and float64 are equal dtypes
         tests.append("kinds(job[2]) == KINDS" if type(job[2]) is tuple else "type(job[2]) is KINDS")
+    # A view in place of an array, or the reverse, would miss anyway, but by a costly exception.
+    first = next((at for at, v in enumerate(values) if isinstance(v, View | np.ndarray)), None)
+    tests += [] if first is None else [f"type({names[first]}) is FIRST"]
     passed = []
     for name, value in zip(names, values, strict=True):
         if is_view := isinstance(value, View):
@@ -73,6 +77,7 @@ def add(
     ]
     scope = reading.scope | {"MISS": MISS, "CHANGED": MISS, "fingerprint": compute_fingerprint}
     scope |= {"JOB": job, "calls": _Calls(bind), "keeps_its_id": code}
+    scope["FIRST"] = None if first is None else type(values[first])
     scope |= {"scalar": scalar, "kinds": _kinds, "KINDS": _kinds(job[2]) if job[2:] else None}
     known[id(code)] = (define(lines, "shortcut", scope), *known.get(id(code), ()))[:MOST_FORMS]
 
