@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.harness import Result
 
-ROUNDS = 3
+ROUNDS = 9
 BEACONS = 12  # regions, each with a name of its own, whose arrival on the screen is timed
 
 _PROGRAM = """
@@ -121,9 +121,12 @@ def _loop_length(seconds):
 
 
 def run():
-    busy, calm = (165_000, _loop_length(1.6e-6)), (165, _loop_length(2e-3))
-    contenders = {"alone": (busy, False), "busy": (busy, True), "calm": (calm, True)}
-    rounds = [{name: _once(*how) for name, how in contenders.items()} for _ in range(ROUNDS)]
+    busy, calm = (165_000, _loop_length(2.4e-6)), (165, _loop_length(2e-3))
+    contenders = [("alone", busy, False), ("busy", busy, True), ("calm", calm, True)]
+    rounds = [
+        {name: _once(*how) for name, *how in contenders[:: 1 if number % 2 else -1]}
+        for number in range(ROUNDS)
+    ]
     longer = _once(busy, True, beacons=BEACONS * 4)
 
     def median(name, key):
@@ -135,11 +138,12 @@ def run():
         return Result(measure, f"{ours:.0f} ms", peer_text, f"{ours / peer:.1f}x")
 
     watched, alone = median("busy", "seconds"), median("alone", "seconds")
+    rises = [one["busy"]["seconds"] / one["alone"]["seconds"] - 1 for one in rounds]
     yield Result(
         f"a program at {2 * busy[0] * BEACONS / watched / 1e6:.1f} M events/s, under `--live`",
         f"{watched:.2f} s",
         f"`kprof run` alone: {alone:.2f} s",
-        f"{watched / alone - 1:+.1%}",
+        f"{statistics.median(rises):+.0%}; rounds from {min(rises):+.0%} to {max(rises):+.0%}",
     )
     yield against_calm("from its event to the screen, median", "lag")
     yield against_calm("the same, worst", "worst", lambda n, k: max(one[n][k] for one in rounds))

@@ -39,6 +39,8 @@ def clean_slate(tmp_path, monkeypatch):
     yield
     kprof.resume()
     kprof.set_callbacks(kprof.EventSet())
+    for _ in range(1000):  # a region left pushed would take another test's stray pop
+        kprof.pop_region()
 
 
 class Clock:

@@ -20,5 +20,7 @@ def test_an_example_in_the_docs_runs(code, script, python):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    targets = re.findall(
+        r"\]\((?!https:)([\w./-]+)", re.sub(r"(?s)```.*?```", "", page.read_text())
+    )
     assert [target for target in targets if not (page.parent / target).exists()] == []

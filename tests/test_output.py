@@ -87,6 +87,7 @@ def test_the_text_report(solver, cli):
         "Top kernels                            calls    total     mean   wall",
         "dot                                        3  60.0 ms  20.0 ms  60.0% ██████",
         "  PLACE, reduce, median 10.0 ms, max 40.0 ms, 12.0 kB",
+        "  <0.001 GB/s",
         "a[i]                                       1  5.00 ms  5.00 ms   5.0% ▌",
         "  PLACE",
         "",

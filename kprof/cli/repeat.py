@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from kprof.cli import child, launch
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile import folder, origin, series
+from kprof.tracefile.errors import TraceError
 from kprof.tracefile.run import open_run
 
 _REFERENCE_SECONDS = 0.05
@@ -109,7 +110,10 @@ def _stdin_offset() -> int | None:
 
 def one_run(trace: str, following: bool) -> str:
     """Return the path of one run. Of a repeated trace, say which that is."""
-    found = open_run(trace).series
+    try:
+        found = open_run(trace).series
+    except TraceError:
+        return trace  # the command will say so, after it has checked its own options
     if found is None:
         return trace
     last = found.repeats[-1]

@@ -54,9 +54,10 @@ def reader_has_gone(output: TextIO) -> bool:
 
 @contextlib.contextmanager
 def progress_bar(
-    total_bytes: int, title: str = "Reading the trace", least_bytes: int = _WORTH_A_BAR
+    total_bytes: int, title: str = "Reading the trace", least_bytes: int | None = None
 ) -> Iterator[Callable[[int], None] | None]:
     """Yield a function that advances a bar on stderr, or None if no bar is called for."""
+    least_bytes = _WORTH_A_BAR if least_bytes is None else least_bytes
     if total_bytes < least_bytes or not is_terminal(sys.stderr):
         yield None
         return

@@ -148,5 +148,5 @@ def _hook_asyncio(asyncio: Any) -> None:
     if sys.version_info < (3, 12):  # where that function is written in Python
         task_of = asyncio.tasks._current_tasks.get
     # They are called inside an allocator, where no Python code may run.
-    if all(isinstance(step, BuiltinFunctionType) for step in (loop_of, task_of)):
+    if isinstance(loop_of, BuiltinFunctionType) and isinstance(task_of, BuiltinFunctionType):
         engine.set_task_table(loop_of, task_of, vars(tasks._tracks)["data"])

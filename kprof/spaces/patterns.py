@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kprof.core.annotations import checked_name
+from kprof.core.backend import engine
 from kprof.spaces.arguments import bounds_of
 from kprof.spaces.base import Space
 from kprof.spaces.cpu import teams
@@ -20,6 +21,7 @@ Extent = SupportsIndex | range | Sequence[SupportsIndex | range]
 Op = Literal["sum", "product", "prod", "min", "max"]
 
 _FOR = ("for",)
+_SUM = ("reduce", "sum", None, 0)
 
 
 def parallel_for(
@@ -50,7 +52,7 @@ def parallel_reduce(
 
     With `out`, store the result there instead, and do not wait for a device.
     """
-    job = ("reduce", op, dtype, 0)
+    job: Any = _SUM if op is _SUM[1] and dtype is None else ("reduce", op, dtype, 0)
     if out is not None:
         outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
         job, args = ("reduce", op, dtype, len(outputs)), outputs + args
@@ -115,3 +117,6 @@ def _checked(job: Job) -> Job:
 
 
 teams.after_fork(known.clear)
+if not TYPE_CHECKING:
+    parallel_for = engine.pattern(parallel_for, known, _FOR, MISS)
+    parallel_reduce = engine.pattern(parallel_reduce, known, _SUM, MISS)

@@ -92,6 +92,7 @@ PyObject *emit(PyObject *module, PyObject *args);
 /* calls.c */
 extern PyTypeObject TracedType, HookType;
 PyObject *shortcut(PyObject *module, PyObject *args);
+PyObject *pattern(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
 
@@ -108,6 +109,9 @@ PyObject *watch_nrt(PyObject *module, PyObject *args);
 PyObject *rename_block(PyObject *module, PyObject *args);
 PyObject *emit_native_blocks(PyObject *module, PyObject *times);
 PyObject *watching_blocks(PyObject *module, PyObject *unused);
+
+/* forms.c */
+PyObject *have_forms(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* jit.c */
 PyObject *native_symbols(PyObject *module, PyObject *unused);

@@ -113,6 +113,8 @@ static PyMethodDef functions[] = {
     {"open_detailed", open_detailed, METH_VARARGS, NULL},
     {"emit", emit, METH_VARARGS, NULL},
     {"shortcut", shortcut, METH_VARARGS, NULL},
+    {"pattern", pattern, METH_VARARGS, NULL},
+    {"have_forms", METHOD(have_forms), METH_FASTCALL, NULL},
     {"intercept", intercept, METH_VARARGS, NULL},
     {"end_intercepts", end_intercepts, METH_NOARGS, NULL},
     {"set_routes", set_routes, METH_VARARGS, NULL},

@@ -12,7 +12,15 @@ from kprof.core.pyengine.blocks import (
     watch_numpy,
     watching_blocks,
 )
-from kprof.core.pyengine.calls import end_intercepts, hook, intercept, shortcut, traced
+from kprof.core.pyengine.calls import (
+    end_intercepts,
+    have_forms,
+    hook,
+    intercept,
+    pattern,
+    shortcut,
+    traced,
+)
 from kprof.core.pyengine.delivery import set_muted, set_routes
 from kprof.core.pyengine.native import (
     delivering_late,
@@ -52,6 +60,7 @@ __all__ = [
     "emit_section",
     "end_intercepts",
     "flush",
+    "have_forms",
     "heard_numpy",
     "hook",
     "intercept",
@@ -63,6 +72,7 @@ __all__ = [
     "now",
     "open_detailed",
     "open_sink",
+    "pattern",
     "pop_region",
     "push_region",
     "read_clock",

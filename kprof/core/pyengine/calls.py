@@ -19,6 +19,20 @@ def shortcut(function: Callable[..., Span], model: Span, /) -> Any:
     return function
 
 
+def pattern(function: Any, known: dict[int, Any], job: object, miss: object, /) -> Any:
+    """Return the fastest stand-in for `function`, which first tries the shortcuts for its body."""
+    return function
+
+
+def have_forms(forms: tuple[tuple[Any, ...], ...] | None, /, *values: Any) -> bool:
+    """Whether each value has its form: a type, and for an array its dtype, ndim and flags."""
+    return forms is not None and all(
+        type(value) is kind
+        and (not rest or (value.dtype is rest[0] and [value.ndim, value.flags.num] == rest[1:]))
+        for value, (kind, *rest) in zip(values, forms, strict=True)
+    )
+
+
 def hook(
     method: Callable[..., Any], spans: dict[int, Span | None], find: Callable[..., Span | None], /
 ) -> Any:
