@@ -263,7 +263,7 @@ def test_runaway_recursion_is_still_a_recursion_error(listening, room):
     assert result.shape == {"forever": {}, "work": {}}
 
 
-def test_interrupts_at_any_moment_leave_the_trace_well_paired():
+def test_interrupts_at_any_moment_leave_the_trace_well_paired(request):
     class Interrupt(Exception):
         pass
 
@@ -271,7 +271,8 @@ def test_interrupts_at_any_moment_leave_the_trace_well_paired():
         raise Interrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt)
-    gc.collect()  # other tests' finalizers would swallow an interrupt
+    gc.disable()  # other tests' finalizers, and hypothesis's callback, would swallow an interrupt
+    request.addfinalizer(gc.enable)
     with recorded() as result:
         for attempt in range(300):
             with kprof.region("attempt"), pytest.raises(Interrupt):
