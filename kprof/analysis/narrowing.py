@@ -1,7 +1,6 @@
 """Reading only a part of a run. The analysis is the usual one, of the records that are kept."""
 
 import difflib
-import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +16,7 @@ from kprof.analysis.units import plural
 from kprof.events import space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, concatenate
+from kprof.tracefile.decode import labels_after
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.reader import Advance, Reader
 from kprof.tracefile.run import Process
@@ -141,9 +141,8 @@ class PartReader(Reader):
                 keep[index] = bool(waiting) and waiting.popleft()
 
     def _learn_labels(self) -> None:
-        count = len(self._all_labels) - self._labels_seen
-        new = list(itertools.islice(reversed(self._all_labels.items()), count))[::-1]
-        self._labels_seen += count
+        new = labels_after(self._all_labels, self._labels_seen)
+        self._labels_seen += len(new)
         self.selection.learn(dict(new))
         self._device_labels += [
             label_id

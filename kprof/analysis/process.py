@@ -1,7 +1,6 @@
 """One pass over one process's file, into the run's totals."""
 
 import copy
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import PARENT, Batch, Column
+from kprof.tracefile.decode import labels_after
 from kprof.tracefile.header import MAX_TIME_NS, typed
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process
@@ -237,10 +237,10 @@ class ProcessPass:
 
     def _learn_labels(self) -> None:
         labels = self.reader.labels
-        new = list(itertools.islice(reversed(labels.items()), len(labels) - self._labels_seen))
+        new = labels_after(labels, self._labels_seen)
         self._labels_seen = len(labels)
         tree = self._totals.tree
-        for label_id, label in reversed(new):
+        for label_id, label in new:
             self._row_of_label = grown(self._row_of_label, label_id + 1)
             if label.category == fmt.FRAME and tree.rows:
                 continue  # there are many, and none is a row

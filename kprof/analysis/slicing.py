@@ -1,6 +1,5 @@
 """Turning one process's batches into the pieces of a stream of spans."""
 
-import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -15,6 +14,7 @@ from kprof.analysis.tracks import Tracks, stream_name
 from kprof.analysis.tree import Tree, row_key
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
+from kprof.tracefile.decode import labels_after
 from kprof.tracefile.reader import Reader
 
 _SWITCHES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
@@ -172,10 +172,10 @@ class Slicer:
 
     def _learn_labels(self) -> None:
         labels = self._reader.labels
-        new = list(itertools.islice(reversed(labels.items()), len(labels) - self._labels_seen))
+        new = labels_after(labels, self._labels_seen)
         self._labels_seen = len(labels)
         self._places = grown(self._places, 1)
-        for label_id, label in reversed(new):
+        for label_id, label in new:
             self._rows = grown(self._rows, label_id + 1)
             self._places = grown(self._places, label_id + 1)
             self._rows[label_id] = self._tree.row(label)

@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from kprof.cli import narrowing
-from kprof.cli.report import read_summary
+from kprof.cli.report import read_summary, spare_blas_threads
 from kprof.cli.terminal import print_canvas, tolerant
 from kprof.cli.usage import UsageError, complain, positive
 from kprof.tracefile import folder
@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in `kprof report`
+    spare_blas_threads()
     from kprof.analysis.comparison import compare
 
     part = narrowing.of(options)

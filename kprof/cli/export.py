@@ -11,6 +11,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from kprof.cli.destination import Destination
+from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, progress_bar
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile.header import MAX_TIME_NS
@@ -72,7 +73,7 @@ def execute(options: argparse.Namespace) -> int:
     if form in ("perfetto", "parquet") and destination.is_terminal:
         raise UsageError(f"the {form} format is binary; give -o a file, or use a pipe")
     run = open_run(options.trace)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in `kprof report`
+    spare_blas_threads()
     encode = _encoder(form)
 
     from kprof.analysis import units

@@ -51,10 +51,14 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
+def spare_blas_threads() -> None:
+    """The analysis uses no BLAS, whose threads are a good part of NumPy's import time."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def read_summary(trace: str, part: "Narrowing | None" = None) -> "SummaryData":
     run = open_run(trace)
-    # The analysis uses no BLAS, and starting its threads is a good part of NumPy's import time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    spare_blas_threads()
     from kprof.analysis.summary import summarize
 
     size = sum(process.header.size for process in run.processes)

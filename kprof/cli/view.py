@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, reader_has_gone, tolerant
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile.run import open_run
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     open_run(options.trace)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    spare_blas_threads()
     with contextlib.suppress(OSError, AttributeError):
         os.nice(5)  # where cores are short, the program comes first
     from kprof.analysis.watch import Watch

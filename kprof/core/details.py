@@ -7,7 +7,6 @@ import attrs
 
 from kprof import events as ev
 from kprof.core.backend import engine
-from kprof.core.stopping import before_stop as before_stop
 from kprof.tracefile import layout as fmt
 
 if TYPE_CHECKING:

@@ -1,5 +1,7 @@
 """Turning one chunk's slots into columns, and collecting the labels that it defines."""
 
+import itertools
+
 import numpy as np
 
 from kprof.tracefile import layout as fmt
@@ -80,6 +82,11 @@ class Decoder:
             origins = values[: len(kinds)] - before
             resets = np.flatnonzero(kinds == fmt.NEXT_ID)
             batch.fields[EVENT_ID] = _fill_forward(resets, origins, timed) + before[timed]
+
+
+def labels_after(labels: dict[int, Label], seen: int) -> list[tuple[int, Label]]:
+    """Return the labels defined after the first `seen`, in order, without walking those."""
+    return list(itertools.islice(reversed(labels.items()), len(labels) - seen))[::-1]
 
 
 def carry_over(slots: Column) -> Column:

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from time import sleep
 
-from kprof.core import details
+from kprof.core import details, stopping
 from kprof.core.backend import engine
 from kprof.integrations.cuda import driver
 from kprof.integrations.cuda.contexts import Bracket, Context, Queue
@@ -187,6 +187,6 @@ def _forget_parent() -> None:
     _ready.clear()
 
 
-details.before_stop.append(finish)
+stopping.before_stop.append(finish)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
