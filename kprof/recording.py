@@ -142,7 +142,8 @@ def _start_tools(description: str) -> None:
 def _is_kprofs_own_command() -> bool:
     arguments = getattr(sys, "argv", None) or [""]
     if arguments[0] == "-m":  # Python has not yet found the module
-        return sys.orig_argv[-len(arguments)].removeprefix("-m").partition(".")[0] == "kprof"
+        module = sys.orig_argv[-len(arguments)].removeprefix("-m").split(".")
+        return module[0] == "kprof" and module[1:2] != ["workloads"]
     return os.path.basename(arguments[0]) in ("kprof", "kprof.exe")
 
 

@@ -18,7 +18,7 @@ from kprof.tracefile.errors import TraceError
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 
-def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
     add("--memory", action="store_true", help="record the arrays that NumPy and numba allocate")
@@ -32,6 +32,10 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_MAX_SIZE,
         help="the limit for each process's file (default: 4GiB)",
     )
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add(
         "program",

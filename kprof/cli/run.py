@@ -25,17 +25,26 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kprof run [options] (script.py | -m module | -- command) [args]"
+    add_options(parser)
+    launch.add_program_arguments(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="TRACE", help="the trace folder (default: a new NAME.kprof)")
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
     add("--live", action="store_true", help="watch it in the terminal viewer as it runs")
     add("--repeat", type=positive, default=1, metavar="N", help="run it N times, for kprof diff")
     tools.add_argument(parser)
-    launch.add_program_arguments(parser)
+    launch.add_recording_options(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    command, name = launch.command_of(options)
+    return profile(*launch.command_of(options), options)
+
+
+def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
+    """Run a command and report on it. `name` is for a trace that has no `-o`."""
     repeat.check(options)
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output

@@ -31,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--repeat", type=positive, default=1, metavar="N", help="take the median of N runs of each")
     add("--format", choices=("text", "json"), default="text")
     add("--top", type=positive, metavar="N", help="rows in the text")
+    launch.add_recording_options(parser)
     launch.add_program_arguments(parser)
 
 
