@@ -46,11 +46,12 @@ each_example = pytest.mark.parametrize(
 )
 
 
-def test_there_are_19_types_and_three_of_kprofs_own():
+def test_there_are_19_core_types_and_six_more():
     assert len(ev.EVENT_TYPES) == 19
     assert set(ev.EVENT_TYPES) == {type(event) for event, _ in EXAMPLES}
     own = (ev.BeginCompileEvent, ev.EndCompileEvent, ev.DeviceTimeEvent)
-    assert (*ev.EVENT_TYPES, *own) == ev.ALL_EVENT_TYPES
+    rest = (ev.DualViewModifyEvent, ev.DualViewSyncEvent, ev.DeclareMetadataEvent)
+    assert (*ev.EVENT_TYPES, *own, *rest) == ev.ALL_EVENT_TYPES
 
 
 @pytest.mark.parametrize(

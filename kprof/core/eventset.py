@@ -63,6 +63,9 @@ class EventSet:
     begin_compile: Callback[ev.BeginCompileEvent] | None = None
     end_compile: Callback[ev.EndCompileEvent] | None = None
     device_time: Callback[ev.DeviceTimeEvent] | None = None
+    dual_view_modify: Callback[ev.DualViewModifyEvent] | None = None
+    dual_view_sync: Callback[ev.DualViewSyncEvent] | None = None
+    declare_metadata: Callback[ev.DeclareMetadataEvent] | None = None
 
     if not TYPE_CHECKING:  # type checkers see the fields; a running program gets these errors
 

@@ -28,11 +28,14 @@ SLOTS: dict[type[t.Event], str] = {
     t.BeginCompileEvent: "begin_compile",
     t.EndCompileEvent: "end_compile",
     t.DeviceTimeEvent: "device_time",
+    t.DualViewModifyEvent: "dual_view_modify",
+    t.DualViewSyncEvent: "dual_view_sync",
+    t.DeclareMetadataEvent: "declare_metadata",
 }
 
-#: The 19 types that kprof shares with Kokkos Tools.
+#: The 19 core types of Kokkos Tools.
 EVENT_TYPES: tuple[type[t.Event], ...] = tuple(_KOKKOS_SLOTS)
-#: Those, and kprof's own. Later versions may add to it.
+#: Those, kprof's own, and the rest of Kokkos's. Later versions may add to it.
 ALL_EVENT_TYPES: tuple[type[t.Event], ...] = tuple(SLOTS)
 
 _PAIRS: dict[type[t.Event], type[t.Event]] = {

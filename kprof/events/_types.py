@@ -202,3 +202,32 @@ class DeviceTimeEvent(NamedEvent):
     event_id: int = 0
     start_ns: int = 0
     device_ns: int = 0
+
+
+@frozen
+class DualViewEvent(NamedEvent):
+    """Trait of what happens to one side of a Kokkos DualView. `name` and `ptr` are that side's."""
+
+    ptr: int = 0
+    on_device: bool = False
+
+    def _describe(self) -> str:
+        return f"name = {quoted(self.name)}, ptr = {self.ptr:#x}, on_device = {self.on_device}"
+
+
+@frozen
+class DualViewModifyEvent(DualViewEvent):
+    """One side is marked as changed."""
+
+
+@frozen
+class DualViewSyncEvent(DualViewEvent):
+    """One side has been brought up to date, by the copy that came just before."""
+
+
+@frozen
+class DeclareMetadataEvent(Event):
+    """Kokkos, or a program through it, states a fact about the run."""
+
+    key: str = ""
+    value: str = ""

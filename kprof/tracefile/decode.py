@@ -30,7 +30,9 @@ class Decoder:
         heads, kinds = heads[:good], kinds[:good]
         self._read_texts(slots, kinds)
 
-        timed = np.flatnonzero((kinds >= fmt.BEGIN) & (kinds <= fmt.SAMPLE))
+        timed = np.flatnonzero(
+            (kinds >= fmt.BEGIN) & (kinds <= fmt.METADATA) & (kinds != fmt.CALLER)
+        )
         contexts = np.flatnonzero(kinds == fmt.CONTEXT)
         batch = Batch(heads[timed], values[timed], _fill_forward(contexts, values, timed), {})
         if refs_of(heads[contexts]).any():

@@ -74,6 +74,12 @@ class EntryMaker:
                 "start_ns": field(fmt.FIELD_STARTED) + shift_ns,
                 "device_ns": field(fmt.FIELD_BUSY),
             }
+        if kind == fmt.METADATA:
+            return {"key": label.name, "value": label.file}
+        if kind in (fmt.DUAL_VIEW_MODIFY, fmt.DUAL_VIEW_SYNC):
+            flags = int(batch.head[index]) >> fmt.FLAGS_SHIFT
+            on_device = bool(flags & fmt.DUAL_VIEW_ON_DEVICE)
+            return {"ptr": field(fmt.FIELD_ADDRESS), "on_device": on_device}
         if kind != fmt.BEGIN:
             return {"alloc": block(label, fmt.FIELD_ADDRESS)}
         dst, src = (self._labels.get(field(t), _UNKNOWN) for t in (fmt.FIELD_DST, fmt.FIELD_SRC))

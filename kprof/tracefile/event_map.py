@@ -27,6 +27,9 @@ EVENT_OF: dict[tuple[int, int], type[ev.Event]] = {
     (fmt.ALLOCATE, fmt.MEMORY): ev.AllocateDataEvent,
     (fmt.DEALLOCATE, fmt.MEMORY): ev.DeallocateDataEvent,
     **{(fmt.DEVICE_TIME, category): ev.DeviceTimeEvent for category in _ON_DEVICES},
+    (fmt.DUAL_VIEW_MODIFY, fmt.MEMORY): ev.DualViewModifyEvent,
+    (fmt.DUAL_VIEW_SYNC, fmt.MEMORY): ev.DualViewSyncEvent,
+    (fmt.METADATA, fmt.FACT): ev.DeclareMetadataEvent,
 }
 #: {event class: the positions in `layout.EVENT_ATTRIBUTES` of the attributes that are there}
 ATTRIBUTES_OF: dict[type[ev.Event], bytes] = {

@@ -70,6 +70,9 @@ DEVICE_TIME: Final = 30
 RENAME: Final = 31  # the block at an address has this label from now on
 SAMPLE: Final = 32  # the thread's stack; an empty name only restarts its clock
 CALLER: Final = 33  # nothing but a use of its label, so that a file has each stack's callers
+DUAL_VIEW_MODIFY: Final = 34
+DUAL_VIEW_SYNC: Final = 35
+METADATA: Final = 36
 # The route of users' own events to listeners. It is never written.
 CUSTOM: Final = 239
 # Kinds that continue a record.
@@ -88,6 +91,7 @@ END_FORCED: Final = 1
 END_ABANDONED: Final = 2
 END_CACHED: Final = 4
 END_CONTINUED: Final = 8
+DUAL_VIEW_ON_DEVICE: Final = 1
 
 FIELD_BYTES: Final = 1
 FIELD_FLOPS: Final = 2
@@ -119,6 +123,7 @@ LOOP: Final = 9
 PATH: Final = 10  # a chain of open spans: `dev_id` is the path above, and `line` the last label
 MEMORY: Final = 11  # a block: `file` is its memory space
 FRAME: Final = 12  # a stack: "NUMBER own|library FUNCTION"; `dev_id` is its caller's number
+FACT: Final = 13  # of metadata: `name` is the key, and `file` the value
 CATEGORY_NAMES: Final = (
     "region",
     "for",
@@ -137,6 +142,8 @@ EVENT_ATTRIBUTES: Final = ("time_ns", "pid", "track_id", "name", "dev_id", "even
 
 SAMPLE_INTERVAL_NS: Final = 10**6
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the key of a note
+METADATA_NOTE: Final = "metadata:"  # how the key of a note that repeats a fact starts
+KOKKOS_FENCING: Final = "kokkos-fencing"  # the key of a note: "1" if Kokkos fences each kernel
 SESSION_NAME: Final = "samples-{}.pyisession"  # with the recording's token
 
 MAX_NAME_BYTES: Final = 32768
@@ -162,7 +169,11 @@ def is_event(kind: int, flags: int) -> bool:
     """Whether a record is an event that listeners get, and not the recorder's own note."""
     if kind == END:
         return not flags & END_ABANDONED
-    return BEGIN <= kind <= SECTION_DESTROY or ALLOCATE <= kind <= DEVICE_TIME
+    return (
+        BEGIN <= kind <= SECTION_DESTROY
+        or ALLOCATE <= kind <= DEVICE_TIME
+        or DUAL_VIEW_MODIFY <= kind <= METADATA
+    )
 
 
 def pack_shape(shape: Sequence[int]) -> int:
