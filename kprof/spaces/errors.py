@@ -56,3 +56,12 @@ def _reason(text: str) -> str:
     if own := _OWN.search(text):  # numba buries what kprof's intrinsic said
         reason = own[1]
     return reason if len(reason) <= 300 else f"{reason[:300]}..."
+
+
+def refuse_short_floats(value: object, lacks: str) -> None:
+    dtype = getattr(value, "dtype", None)
+    name = getattr(getattr(dtype, "type", None), "__name__", "")  # `dtype.name` is slow
+    if name in ("float16", "bfloat16"):
+        raise Unsupported(
+            f"holds {name}, which {lacks}; view it as uint16, with View.reinterpret(np.uint16)"
+        )

@@ -64,3 +64,10 @@ def extent_of(array: Any, address: int) -> range:
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
     return range(address + low, address + high + array.dtype.itemsize)
+
+
+def recast(array: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    """Return a NumPy array's memory in another dtype. For another shape, it must be C-packed."""
+    if shape == array.shape and dtype.itemsize == array.dtype.itemsize:
+        return array.view(dtype)
+    return array.reshape(-1).view("u1").view(dtype).reshape(shape)

@@ -16,6 +16,7 @@ from kprof.spaces.errors import CompileError
 from kprof.spaces.operations import Job, checked_op
 from kprof.spaces.plans import Request
 from kprof.spaces.shortcuts import MISS, add, known
+from kprof.spaces.work import Amount, Work, declared
 
 Extent = SupportsIndex | range | Sequence[SupportsIndex | range]
 Op = Literal["sum", "product", "prod", "min", "max"]
@@ -25,13 +26,22 @@ _SUM = ("reduce", "sum", None, 0)
 
 
 def parallel_for(
-    name: str, extent: Extent, body: Callable[..., Any], *args: Any, space: Space | None = None
+    name: str,
+    extent: Extent,
+    body: Callable[..., Any],
+    *args: Any,
+    space: Space | None = None,
+    bytes: Amount = None,
+    flops: Amount = None,
 ) -> None:
     """Run `body(i, *args)` for each index, in any order.
 
     `extent` is a count, a range, or a tuple of up to three of those, for `body(i, j, k, *args)`.
-    The default `space` is that of the views, else `Threads()`.
+    The default `space` is that of the views, else `Threads()`. `bytes` and `flops` declare the
+    work of this launch, for the report's rates.
     """
+    if bytes is not None or flops is not None:
+        name = declared("for", name, bytes, flops)
     for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
         if shortcut(_FOR, name, extent, body, args, space) is not MISS:
             return
@@ -47,11 +57,15 @@ def parallel_reduce(
     dtype: DTypeLike | tuple[DTypeLike | None, ...] | None = None,
     out: Any = None,
     space: Space | None = None,
+    bytes: Amount = None,
+    flops: Amount = None,
 ) -> Any:
     """Combine what `body(i, *args)` returns, which may be a tuple, and return NumPy scalars.
 
     With `out`, store the result there instead, and do not wait for a device.
     """
+    if bytes is not None or flops is not None:
+        name = declared("reduce", name, bytes, flops)
     job: Any = _SUM if op is _SUM[1] and dtype is None else ("reduce", op, dtype, 0)
     if out is not None:
         outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
@@ -73,11 +87,15 @@ def parallel_scan(
     dtype: DTypeLike | None = None,
     total: Any = None,
     space: Space | None = None,
+    bytes: Amount = None,
+    flops: Amount = None,
 ) -> Any:
     """Store in `out[i]` the sum of what `body` returns before `i`, or up to it if `inclusive`.
 
     Return the total. With `total`, store it there instead, and do not wait for a device.
     """
+    if bytes is not None or flops is not None:
+        name = declared("scan", name, bytes, flops)
     args = (out, *args) if total is None else (out, total, *args)
     job = ("scan", op, dtype, 1 if total is None else 2, inclusive)
     for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
@@ -87,9 +105,10 @@ def parallel_scan(
 
 
 def _launch_anew(
-    job: Any, name: str, extent: Any, body: Any, given: tuple[Any, ...], space: Any
+    job: Any, work: str | Work, extent: Any, body: Any, given: tuple[Any, ...], space: Any
 ) -> Any:
-    bounds = bounds_of(checked_name(f"parallel_{job[0]}", name), extent)
+    name = work.name if isinstance(work, Work) else checked_name(f"parallel_{job[0]}", work)
+    bounds = bounds_of(name, extent)
     request = Request(_checked(Job(*job)), name, bounds, body, given, space)
     try:
         ready = request.prepare()
@@ -100,7 +119,7 @@ def _launch_anew(
     steady = not any(isinstance(option, list) for option in job)
     if steady and ready.space._device is None and getattr(body, "__code__", None) is request.code:
         add(request.code, job, extent, ready.raw, space, ready.plan.captures.inlined, bind, scalar)
-    result = bind(name)(*bounds, *ready.values)
+    result = bind(work)(*bounds, *ready.values)
     return scalar(result) if scalar else result
 
 

@@ -15,23 +15,26 @@ from kprof.spaces.arguments import LIMIT
 from kprof.spaces.bodies.reader import Inlined
 from kprof.spaces.source import define, indented, listed
 from kprof.spaces.view import View
+from kprof.spaces.work import Work
 
 MISS = object()
 _ONE_DIGIT = (1 << 30) - 1  # Python compares such ints faster
 MOST_FORMS = 16  # for one body
-MOST_NAMES = 256  # for one form: a kernel's name can be new at each launch
+MOST_NAMES = (
+    256  # for one form: a kernel's name, or the work that it declares, can be new at each launch
+)
 
 #: By the id of the body's code. Each takes the job, name, extent, body, arguments and space.
 known: dict[int, tuple[Callable[..., Any], ...]] = {}
 
 
-class _Calls(dict[str, Callable[..., Any]]):
+class _Calls(dict[str | Work, Callable[..., Any]]):
     """A kernel with its span, by name."""
 
-    def __init__(self, bind: Callable[[str], Callable[..., Any]]) -> None:
+    def __init__(self, bind: Callable[[str | Work], Callable[..., Any]]) -> None:
         self._bind = bind
 
-    def __missing__(self, name: str) -> Callable[..., Any]:
+    def __missing__(self, name: str | Work) -> Callable[..., Any]:
         if len(self) >= MOST_NAMES:
             self.clear()
         return self.setdefault(name, self._bind(name))
@@ -44,7 +47,7 @@ def add(
     values: Sequence[Any],
     space: Any,
     reading: Inlined,
-    bind: Callable[[str], Callable[..., Any]],
+    bind: Callable[[str | Work], Callable[..., Any]],
     scalar: type | None,
 ) -> None:
     """Add a shortcut for launches like this one. `values` end with the captured data."""
@@ -55,7 +58,7 @@ def add(
         "kinds(job[2]) == KINDS" if job[2:] and type(job[2]) is tuple else "type(job[2]) is KINDS"
     )
     same_job = "job is JOB" if job[0] == "for" else f"(job is JOB or job == JOB and {kinds})"
-    tests = ["type(name) is str", same_job]
+    tests = ["(type(name) is str or type(name) is Work)", same_job]
     tests.append("space is None" if space is None else f"space.dev_id == {space.dev_id}")
     # A view in place of an array, or the reverse, would miss anyway, but by a costly exception.
     first = next((at for at, v in enumerate(values) if isinstance(v, View | np.ndarray)), None)
@@ -86,7 +89,7 @@ def add(
         f"    return {'scalar' if scalar else ''}(calls[name]({listed([*bounds, *passed])}))",
     ]
     scope = reading.scope | {"MISS": MISS, "CHANGED": MISS, "fingerprint": compute_fingerprint}
-    scope |= {"JOB": job, "calls": _Calls(bind), "keeps_its_id": code}
+    scope |= {"JOB": job, "calls": _Calls(bind), "keeps_its_id": code, "Work": Work}
     scope |= {"have_forms": engine.have_forms, "FORMS": _forms(arrays)}
     scope["FIRST"] = None if first is None else type(values[first])
     scope |= {"scalar": scalar, "kinds": _kinds, "KINDS": _kinds(job[2]) if job[2:] else None}

@@ -61,6 +61,38 @@ class Storage:
         # On the storage, which a slice of `array` can keep alive for longer than the view.
         weakref.finalize(owner, details.deallocated, block, details.allocated(block)).atexit = False
 
+    def _alias(self, other: "Storage", dtype: Any, shape: Any) -> None:
+        """Describe the memory of `other` anew. The array keeps that alive."""
+        sizes, order = (other._shape, other._order) if shape is None else (shape, "C")
+        dtype = other._dtype if dtype is None else dtype
+        self._describe(other._label, sizes, dtype, other._space, order)
+        self._chosen, self._vote, array = other._chosen, other._vote, other._array
+        problem = None
+        if shape is None and self._dtype.itemsize != other._dtype.itemsize:
+            problem = "the elements differ in size, so give a shape too"
+        elif self.nbytes != other.nbytes:
+            problem = f"that takes {self.nbytes} bytes, and it has {other.nbytes}"
+        elif array is not None and self.size:
+            if shape is not None and not layouts.is_packed(array, tuple(range(other.ndim))):
+                problem = "it is not contiguous in C order. deep_copy it into a view that is"
+            elif (step := self._dtype.alignment) > other._dtype.alignment:
+                steps = array.strides if shape is None else ()
+                if any(each % step for each in (other._block().ptr, *steps)):
+                    problem = f"it is not aligned to {step} bytes. deep_copy it into a new view"
+        if problem:
+            raise ValueError(
+                f"view {self._label!r} cannot be read as {self._dtype} of shape {self._shape}: "
+                + problem
+            )
+        if array is None:
+            return
+        if self._space._device is None:
+            self._array = self._on_host = layouts.recast(array, self._dtype, self._shape)
+        else:
+            from kprof.spaces.gpu import memory
+
+            self._array = memory.recast(array, self._dtype, self._shape)
+
     @property
     def label(self) -> str:
         return self._label

@@ -24,7 +24,8 @@ def is_device_array(value: object) -> bool:
 class View(Storage):
     """A labelled array of zeros on a space. `layout` is "C", "F", or the axes, slowest first.
 
-    With `allocate=False` it has a shape but no storage.
+    With `allocate=False` it has a shape but no storage. With `zeroed=False` it holds whatever its
+    memory did, which saves a pass over an output that a kernel will fill.
     """
 
     __slots__ = ()
@@ -38,10 +39,11 @@ class View(Storage):
         layout: str | Sequence[int] = "C",
         *,
         allocate: bool = True,
+        zeroed: bool = True,
     ) -> None:
         self._describe(label, shape, dtype, space, layout)
         if allocate:
-            self._allocate(zeroed=True)
+            self._allocate(zeroed)
 
     @classmethod
     def wrap(cls, label: str, array: Any, space: Space | None = None) -> Self:
@@ -80,6 +82,17 @@ class View(Storage):
         stored = self._array is not None
         label = f"{self._label}_mirror"
         return View(label, self._shape, self._dtype, space, self._order, allocate=stored)
+
+    def reinterpret(
+        self, dtype: DTypeLike | None = None, shape: int | Sequence[int] | None = None
+    ) -> "View":
+        """Return a view of the same bytes with another dtype or shape. No copy, and no event.
+
+        A `shape` needs a contiguous view in C order. Without one, the dtype must be as wide.
+        """
+        view = View.__new__(View)
+        view._alias(self, dtype, shape)
+        return view
 
     @contextlib.contextmanager
     def map(self, write: bool = True) -> Iterator[NDArray[Any] | None]:
@@ -183,6 +196,4 @@ def _without_storage(*description: Any) -> View:
 
 def scratch(like: View, space: Space, order: layouts.Order) -> View:
     """Return a view for a step of a copy, with whatever its memory held."""
-    view = View(f"{like.label}_scratch", like.shape, like.dtype, space, order, allocate=False)
-    view._allocate(zeroed=False)
-    return view
+    return View(f"{like.label}_scratch", like.shape, like.dtype, space, order, zeroed=False)

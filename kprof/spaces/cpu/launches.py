@@ -8,21 +8,20 @@ import numpy as np
 from numba import types
 from numba.np.numpy_support import as_dtype
 
-from kprof.core.annotations import KERNEL_CATEGORIES
 from kprof.core.backend import engine
 from kprof.spaces.arguments import check_outputs
 from kprof.spaces.base import Space
 from kprof.spaces.bodies.captures import Captures
 from kprof.spaces.bodies.rewrite import build
 from kprof.spaces.cpu import kernels, teams
-from kprof.spaces.errors import Unsupported
+from kprof.spaces.errors import Unsupported, refuse_short_floats
 from kprof.spaces.operations import components
 from kprof.spaces.source import Shape
+from kprof.spaces.work import Work, span_of
 
 
 def type_of(value: Any) -> Any:
-    if getattr(value, "dtype", None) == np.dtype(np.float16):
-        raise Unsupported("holds float16, which numba lacks on the host; view it as uint16")
+    refuse_short_floats(value, "numba lacks on the host")
     try:
         return numba.typeof(value)
     except Exception:
@@ -57,10 +56,10 @@ class Kernel:
             (*[types.int64] * (1 + 3 * shape.rank), *value_types)
         )
 
-    def bound(self, space: Space, site: tuple[str, int], name: str) -> Callable[..., Any]:
+    def bound(self, space: Space, site: tuple[str, int], work: str | Work) -> Callable[..., Any]:
         """Return a function of the bounds and then the values."""
         job, entry, edge = self._shape.job, self._entry, 3 * self._shape.rank
-        span = engine.Span(KERNEL_CATEGORIES[job.kind], name, space.dev_id, *site)
+        span = span_of(job.kind, work, space.dev_id, site)
 
         def timed(*args: Any) -> Any:
             with span:
@@ -69,7 +68,7 @@ class Kernel:
         call = teams.on_team(engine.traced(entry, span, timed), space)
         if not (job.outputs or self._several):
             return call
-        scalars = [part.dtype.type for part in self._parts]
+        name, scalars = span._name, [part.dtype.type for part in self._parts]
         plain_scan = (job.kind, job.outputs, edge) == ("scan", 1, 3)
 
         def deliver(*args: Any) -> Any:

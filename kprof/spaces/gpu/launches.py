@@ -12,17 +12,17 @@ from numba.cuda.cudadrv import driver
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from kprof.core import details
-from kprof.core.annotations import KERNEL_CATEGORIES
 from kprof.core.backend import engine
 from kprof.integrations import cuda as profiling
 from kprof.spaces.arguments import check_outputs
 from kprof.spaces.bodies.captures import Captures
 from kprof.spaces.bodies.rewrite import build, first_raise
 from kprof.spaces.cuda import Cuda
-from kprof.spaces.errors import Unsupported
+from kprof.spaces.errors import Unsupported, refuse_short_floats
 from kprof.spaces.gpu import kernels, memory, target
 from kprof.spaces.operations import components
 from kprof.spaces.source import Shape, contributions, define, listed
+from kprof.spaces.work import Work, span_of
 from kprof.tracefile import layout as fmt
 
 
@@ -30,8 +30,8 @@ def type_of(value: Any) -> Any:
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([type_of(part) for part in value], type(value))
     if isinstance(value, int | float | complex | np.number) or hasattr(value, "__cuda_ndarray__"):
-        if target.SIMULATED and getattr(value, "dtype", None) == np.dtype(np.float16):
-            raise Unsupported("holds float16, which the simulator lacks; view it as uint16")
+        if target.SIMULATED:
+            refuse_short_floats(value, "the simulator lacks")
         return numba.typeof(target.plain(value) if target.SIMULATED else value)
     raise Unsupported(
         f"is of type {type(value).__name__}; a device takes views, arrays and numbers"
@@ -116,11 +116,11 @@ class Kernel:
             self._sources = Sources(shape, captures, value_types)
             self._loaded = [target.load(*kernel) for kernel in self._sources.kernels]
 
-    def bound(self, space: Cuda, site: tuple[str, int], name: str) -> Callable[..., Any]:
+    def bound(self, space: Cuda, site: tuple[str, int], work: str | Work) -> Callable[..., Any]:
         """Return a function of the bounds and then the values."""
-        return functools.partial(self._launch, name, space, site)
+        return functools.partial(self._launch, work, space, site)
 
-    def _launch(self, name: str, space: Cuda, site: tuple[str, int], *args: Any) -> Any:
+    def _launch(self, work: str | Work, space: Cuda, site: tuple[str, int], *args: Any) -> Any:
         job, parts, stream = self._shape.job, self._sources.parts, space._stream
         edge = 3 * self._shape.rank
         bounds, outputs, values = (
@@ -128,10 +128,11 @@ class Kernel:
             args[edge:][: job.outputs],
             args[edge + job.outputs :],
         )
+        span = span_of(job.kind, work, space.dev_id, site)
+        name = span._name
         check_outputs(name, job, len(parts), bounds, outputs)
         most = target.MOST_PARTIALS if parts else target.MOST_BLOCKS
         blocks = target.blocks_for(math.prod(bounds[1::3]), most)
-        span = engine.Span(KERNEL_CATEGORIES[job.kind], name, space.dev_id, *site)
         with stream.current():
             partials = [stream.scratch(k, most, part.work) for k, part in enumerate(parts)]
             returned = parts if self._sources.returns else []

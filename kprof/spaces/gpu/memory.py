@@ -51,6 +51,16 @@ def as_words(array: Any, order: layouts.Order) -> Any:
     return devicearray.DeviceNDArray(tuple(shape), tuple(strides), dtype, gpu_data=array.gpu_data)
 
 
+def recast(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    """`layouts.recast`, for a device array."""
+    if SIMULATED:
+        return devicearray.FakeCUDAArray(layouts.recast(plain(array), dtype, shape))
+    strides = array.strides
+    if shape != array.shape or dtype.itemsize != array.dtype.itemsize:
+        strides = layouts.strides_of(shape, tuple(range(len(shape))), dtype.itemsize)
+    return devicearray.DeviceNDArray(shape, strides, dtype, array.stream, array.gpu_data)
+
+
 def word_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype("c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}")
 
