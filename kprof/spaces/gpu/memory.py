@@ -34,6 +34,18 @@ def adopt(array: Any, space: Any) -> Any:
         return cuda.as_cuda_array(array)
 
 
+def window(array: Any, start: int, like: Any) -> Any:
+    """Return part of a packed array. Unlike numba's slices, it needs no current context."""
+    if SIMULATED:
+        flat = plain(array).reshape(-1)
+        return devicearray.FakeCUDAArray(flat[start : start + like.size].reshape(like.shape))
+    first = start * like.dtype.itemsize
+    # numba cannot make a pointer to no bytes, and nothing reads an empty array's.
+    data = array.gpu_data.view(first, first + like.nbytes) if like.size else array.gpu_data
+    strides = layouts.strides_of(like.shape, like._order, like.dtype.itemsize)
+    return devicearray.DeviceNDArray(like.shape, strides, like.dtype, array.stream, data)
+
+
 def current_device() -> int:
     return 0 if SIMULATED else int(cuda.current_context().device.id)
 
