@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kprof import recording as _recording
 from kprof._version import __version__
 from kprof.core.annotations import Annotation, fence, kernel, mark, pop_region, push_region, region
+from kprof.core.foreign import copying, waiting
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
 from kprof.integrations.arrays import label
@@ -115,6 +116,7 @@ __all__ = [
     "View",
     "__version__",
     "atomic_add",
+    "copying",
     "deep_copy",
     "emit",
     "fence",
@@ -136,6 +138,7 @@ __all__ = [
     "register",
     "resume",
     "set_callbacks",
+    "waiting",
 ]
 
 _recording.start_from_environment()

@@ -46,7 +46,7 @@ class LaunchProxy(Proxy):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         span, launch = self._kprof_span, self.__wrapped__
-        if span._category == fmt.REGION:
+        if span._category in (fmt.REGION, fmt.FENCE):
             with span:
                 return launch(*args, **kwargs)
         if thread.annotation or not engine.live_epoch():

@@ -6,7 +6,7 @@ from typing import Any
 from numba.core import errors, ir, ir_utils
 from numba.core.registry import cpu_target
 
-from kprof.core import annotations
+from kprof.core import annotations, foreign
 from kprof.core.backend import engine
 from kprof.core.notices import notify
 from kprof.core.sections import Section
@@ -40,6 +40,9 @@ class Rewriter:
         """Whether a `with` block's manager is a region or a kernel."""
         if is_call(definition := definition_of(self._ir, manager)):
             function = value_of(self._ir, definition.func)
+            if function is foreign.waiting or function is foreign.copying:
+                advice = "cannot be compiled: put it round the call, in Python"
+                raise _error(f"kprof.{function.__name__} {advice}", definition.loc)
             return function is annotations.region or function is annotations.kernel
         return issubclass(type(value_of(self._ir, manager)), annotations.Annotation)
 
