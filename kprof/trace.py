@@ -4,19 +4,23 @@ import copy
 import numbers
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from kprof.analysis import findings
 from kprof.analysis.narrowing import narrowing_of
+from kprof.analysis.readers import readers
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary import summarize
 from kprof.events import Event
 from kprof.tracefile.batch import Column
+from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.run import open_run
+from kprof.tracefile.run import Run, open_run
 from kprof.tracefile.timeline import Timeline
+
+_Path = str | os.PathLike[str]
 
 
 class Summary:
@@ -51,24 +55,44 @@ class Summary:
 
 
 class Trace:
-    """A recorded run. Each method reads the files afresh, in bounded memory."""
+    """A recorded run, or several as one. Each method reads the files afresh, in bounded memory."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.abspath(os.fsdecode(path)))
+    def __init__(self, path: _Path | Iterable[_Path], *more: _Path) -> None:
+        first = [path] if isinstance(path, str | bytes | os.PathLike) else path
+        if not isinstance(first, Iterable):
+            raise TypeError(f"a trace is given by its path, not by {path!r}")
+        given = [os.fsdecode(one) for one in [*first, *more]]
+        if not given:
+            raise TraceError("the list of traces is empty; give at least one path")
+        self._paths = [os.path.abspath(one) for one in given]
+        self.path = Path(self._paths[0])
         self._owner: object = None  # a recording whose temporary folder this is
-        open_run(os.fsdecode(path))
+        open_run(*given)
 
-    def summary(self, *, within: str | None = None, skip_first: int = 0) -> Summary:
+    def _open(self) -> Run:
+        return open_run(str(self.path), *self._paths[1:])
+
+    def summary(
+        self,
+        *,
+        within: str | None = None,
+        skip_first: int = 0,
+        jobs: int | None = None,
+        scheduler: object = None,
+    ) -> Summary:
         """Analyse the run, or only what ran `within` the region of that name.
 
         `skip_first` leaves out the first calls of that region, or without one, of each row.
+        `jobs` processes read the files; by default, as many as pay. With a `scheduler` (an address,
+        a scheduler file or a client), a Dask cluster does. The summary is the same in every case.
         """
-        narrowing = narrowing_of(within, skip_first)
-        return Summary(summarize(open_run(str(self.path)), narrowing=narrowing))
+        narrowing, run = narrowing_of(within, skip_first), self._open()
+        with readers(jobs, scheduler) as read:
+            return Summary(summarize(run, None, narrowing, read))
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
-        run = open_run(str(self.path))
+        run = self._open()
         timeline = Timeline(run)
         for entry in timeline:
             yield entry.event
@@ -92,7 +116,7 @@ class Trace:
                 raise ValueError(f"{name} is {value}, which no run reaches; None means no limit")
         if from_ns is not None and to_ns is not None and to_ns < from_ns:
             raise ValueError(f"to_ns ({to_ns}) is before from_ns ({from_ns})")
-        run = open_run(str(self.path))
+        run = self._open()
         stream = SpanStream(run, window_of(run, from_ns and int(from_ns), to_ns and int(to_ns)))
         table = read_table(stream)
         for loss in stream.losses:
@@ -104,7 +128,7 @@ class Trace:
         """Write the report of `kprof report --format html`: one file, with a timeline."""
         from kprof.report.html.page import write_page
 
-        write_page(self.summary()._data, open_run(str(self.path)), os.fsdecode(path))
+        write_page(self.summary()._data, self._open(), os.fsdecode(path))
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Give the events to a listener, as `kprof.register` would have, then finalize it."""
@@ -115,9 +139,13 @@ class Trace:
         player.play(self.events())
 
     def __repr__(self) -> str:
-        return f"kprof.load({str(self.path)!r})"
+        paths = [str(self.path), *self._paths[1:]]
+        return f"kprof.load({', '.join(map(repr, paths))})"
 
 
-def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace folder, or one process's file in it. Raises `TraceError` if it cannot."""
-    return Trace(path)
+def load(path: _Path | Iterable[_Path], *more: _Path) -> Trace:
+    """Open a trace folder, or one process's file in it. Raises `TraceError` if it cannot.
+
+    Several paths, or a list of them, are read as one run, in which each process counts once.
+    """
+    return Trace(path, *more)

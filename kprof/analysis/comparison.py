@@ -8,7 +8,7 @@ from kprof.analysis import caveats
 from kprof.analysis.changes import Change, centre, judge_counts, judge_times
 from kprof.analysis.evidence import Judge, machine_of
 from kprof.analysis.metrics import EXACT, METRICS, Figures, gather
-from kprof.analysis.narrowing import nearest
+from kprof.analysis.part import nearest
 from kprof.analysis.schema import Finding, Narrowing
 from kprof.analysis.sides import Side
 from kprof.analysis.tree import RowKey

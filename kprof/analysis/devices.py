@@ -13,7 +13,7 @@ from kprof.tracefile.writer import Label
 HOST_SPACES = ("Serial", "OpenMP", "Threads", "HPX")
 _SIDES = (fmt.FIELD_DST, fmt.FIELD_SRC)
 _TRAITS = (*_SIDES, fmt.FIELD_IMPLICIT, fmt.FIELD_GRID, fmt.FIELD_BLOCK)
-_MOST_VALUES = 64  # kept for a row, which may have a new grid in every call
+_MOST_VALUES = 64  # kept for a row of a process, which may have a new grid in every call
 
 
 class DeviceWork:
@@ -37,6 +37,13 @@ class DeviceWork:
                 seen = self._traits[row, tag]
                 if value in seen or len(seen) < _MOST_VALUES:
                     seen[value] += count
+
+    def absorb(self, other: "DeviceWork", rows: list[int]) -> None:
+        """`rows` has the number here of each of the other's rows."""
+        self.ns.update({rows[row]: ns for row, ns in other.ns.items()})
+        self.calls.update({rows[row]: calls for row, calls in other.calls.items()})
+        for (row, tag), seen in other._traits.items():
+            self._traits[rows[row], tag].update(seen)
 
     def shape(self, row: int, tag: int) -> list[int] | None:
         """Return the grid or block that a row was launched with most often."""

@@ -108,19 +108,20 @@ def _endings(
     run: Run, interrupted: Sequence[Process], running: Collection[str]
 ) -> Iterator[Finding]:
     # exec keeps the pid and starts a new file, so only the last file of a pid says how it ended.
-    last = {(process.host, process.header.pid): process for process in run.processes}
+    last = {process.key: process for process in run.processes}
+    cut_short = {process.path for process in interrupted}
     silent = {
         key: process
         for key, process in last.items()
         if process.header.ending == fmt.RUNNING
         and process.path not in running
-        and (not process.is_worker or (process in interrupted and not process.header.dropped))
+        and (not process.is_worker or (process.path in cut_short and not process.header.dropped))
     }
     for launch in run.launches:
         status = launch.exit_status
         if status is None or launch.pid is None:
             continue
-        without_notice = silent.pop((launch.host, launch.pid), None) is not None
+        without_notice = silent.pop(launch.key, None) is not None
         # Python ends an uncaught Ctrl-C by that signal, but only after a full clean-up.
         if status < 0 and (without_notice or status != -signal.SIGINT):
             message = f"The program was killed by {_signal_name(-status)}."
@@ -130,7 +131,7 @@ def _endings(
             continue
         yield _loss("killed", f"{message} All it had emitted is here.", pids=[launch.pid])
     if silent:
-        pids = [pid for _, pid in silent]
+        pids = [process.header.pid for process in silent.values()]
         who = f"Process {pids[0]} was" if len(pids) == 1 else f"{len(pids)} processes were"
         message = f"{who} killed, or had not ended. All that was emitted so far is here."
         yield _loss("killed", message, pids=pids)

@@ -45,29 +45,71 @@ class Ledgers:
         return name, "compiling " * bool(tree.is_compile[row]) + tree.sources[row].name
 
 
-def build_memory(processes: Iterable[Ledgers], tree: Tree) -> list[Memory]:
-    """Return the spaces, largest first. A peak is that of the process whose own was highest."""
-    by_space: defaultdict[str, list[tuple[Ledger, Ledgers]]] = defaultdict(list)
-    for process in processes:
+class _Account:
+    """One space, over some processes. Its peak is that of the process whose own was highest."""
+
+    def __init__(self) -> None:
+        self.peak = (-1, 0)  # bytes, and minus the process's place: of equals, the first wins
+        self.at_peak: list[Block] = []
+        self.sums: Counter[str] = Counter()
+        self.sizes: Counter[tuple[str, str]] = Counter()  # by the names of a site
+        self.counts: Counter[tuple[str, str]] = Counter()
+
+    def absorb(self, other: "_Account") -> None:
+        if other.peak > self.peak:
+            self.peak, self.at_peak = other.peak, other.at_peak
+        self.sums.update(other.sums)
+        self.sizes.update(other.sizes)
+        self.counts.update(other.counts)
+
+
+class Accounts:
+    """What is left of some processes' ledgers once they have ended: names and sums, no blocks."""
+
+    def __init__(self) -> None:
+        self._spaces: defaultdict[str, _Account] = defaultdict(_Account)
+
+    def add(self, process: Ledgers, tree: Tree, place: int) -> None:
         for space, ledger in process.spaces.items():
-            if ledger.allocations:
-                by_space[space].append((ledger, process))
-    result = []
-    for space, found in by_space.items():
-        highest, process = max(found, key=lambda pair: pair[0].peak_bytes)
-        result.append(
+            if not ledger.allocations:
+                continue
+            account = self._spaces[space]
+            if (peak := (ledger.peak_bytes, -place)) > account.peak:
+                account.peak, account.at_peak = peak, _at_peak(ledger, process, tree)
+            account.sums.update(
+                live=ledger.live_bytes,
+                allocated=ledger.allocated_bytes,
+                allocations=ledger.allocations,
+                processes=1,
+            )
+            for site, made in ledger.made.items():
+                names = process.names(site, tree)
+                account.sizes[names] += made.bytes
+                account.counts[names] += made.allocations
+
+    def absorb(self, other: "Accounts") -> None:
+        for space, account in other._spaces.items():
+            self._spaces[space].absorb(account)
+
+    def build(self) -> list[Memory]:
+        """Return the spaces, largest first."""
+        result = [
             Memory(
                 space=space,
-                peak_bytes=highest.peak_bytes,
-                live_bytes=sum(ledger.live_bytes for ledger, _ in found),
-                allocated_bytes=sum(ledger.allocated_bytes for ledger, _ in found),
-                allocations=sum(ledger.allocations for ledger, _ in found),
-                processes=len(found),
-                at_peak=_at_peak(highest, process, tree),
-                sites=_sites(found, tree),
+                peak_bytes=one.peak[0],
+                live_bytes=one.sums["live"],
+                allocated_bytes=one.sums["allocated"],
+                allocations=one.sums["allocations"],
+                processes=one.sums["processes"],
+                at_peak=one.at_peak,
+                sites=[
+                    Site(name=k[0], region=k[1], bytes=one.sizes[k], allocations=one.counts[k])
+                    for k in _largest(one.sizes, SITES)
+                ],
             )
-        )
-    return sorted(result, key=lambda memory: (-memory["peak_bytes"], memory["space"]))
+            for space, one in self._spaces.items()
+        ]
+        return sorted(result, key=lambda memory: (-memory["peak_bytes"], memory["space"]))
 
 
 def _at_peak(ledger: Ledger, process: Ledgers, tree: Tree) -> list[Block]:
@@ -78,20 +120,6 @@ def _at_peak(ledger: Ledger, process: Ledgers, tree: Tree) -> list[Block]:
     return [
         Block(name=name, region=region, bytes=sizes[name, region])
         for name, region in _largest(sizes, BLOCKS_AT_PEAK)
-    ]
-
-
-def _sites(found: list[tuple[Ledger, Ledgers]], tree: Tree) -> list[Site]:
-    sizes: Counter[tuple[str, str]] = Counter()
-    counts: Counter[tuple[str, str]] = Counter()
-    for ledger, process in found:
-        for site, made in ledger.made.items():
-            names = process.names(site, tree)
-            sizes[names] += made.bytes
-            counts[names] += made.allocations
-    return [
-        Site(name=key[0], region=key[1], bytes=sizes[key], allocations=counts[key])
-        for key in _largest(sizes, SITES)
     ]
 
 

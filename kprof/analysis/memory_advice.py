@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from kprof.analysis.leaks import Leak, find_leaks
 from kprof.analysis.process import Life
 from kprof.analysis.schema import Finding, Memory, Site, SummaryData
-from kprof.analysis.tree import Tree
 from kprof.analysis.units import duration, percent, plural, size
 from kprof.tracefile.header import typed
 
@@ -22,9 +21,9 @@ _ON_DEVICE = (
 )
 
 
-def advise(summary: SummaryData, lives: Sequence[Life], tree: Tree) -> list[Finding]:
+def advise(summary: SummaryData, lives: Sequence[Life]) -> list[Finding]:
     churn = [_churn(memory, summary) for memory in summary["memory"]]
-    leaks = find_leaks(summary, lives, tree)[:_MOST]
+    leaks = find_leaks(summary, lives)[:_MOST]
     return [*filter(None, churn), *map(_leak, leaks), *_overhead(summary, lives)]
 
 
@@ -33,7 +32,7 @@ def overhead_ns(lives: Sequence[Life]) -> int:
     total = 0
     for life in lives:
         costs = typed(life.process.header.meta, "span_ns", dict) or {}
-        total += life.memory.native_blocks * min(max(typed(costs, "array", int) or 0, 0), 10**9)
+        total += life.native_blocks * min(max(typed(costs, "array", int) or 0, 0), 10**9)
     return total
 
 
@@ -43,7 +42,7 @@ def _overhead(summary: SummaryData, lives: Sequence[Life]) -> Iterator[Finding]:
     timed_ns = sum(row["self_ns"] for row in rows)
     if cost_ns < 10**7 or cost_ns < 0.05 * (timed_ns + summary["untracked_ns"]):
         return
-    count = sum(life.memory.native_blocks for life in lives)
+    count = sum(life.native_blocks for life in lives)
     message = (
         f"Recording {count:,} arrays added about {duration(cost_ns)}, so code that makes many "
         "small ones looks slower than it is. The sizes are exact; take times from a run without "

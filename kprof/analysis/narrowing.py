@@ -1,29 +1,23 @@
 """Reading only a part of a run. The analysis is the usual one, of the records that are kept."""
 
-import difflib
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from kprof.analysis.coverage import Coverage
 from kprof.analysis.devices import HOST_SPACES
+from kprof.analysis.part import Part
 from kprof.analysis.process import Life, ending_of
-from kprof.analysis.schema import Finding, Narrowing
+from kprof.analysis.schema import Narrowing
 from kprof.analysis.selection import Places, Selection, holds_spans
-from kprof.analysis.stretches import Stretches, length_of_union
-from kprof.analysis.units import plural
+from kprof.analysis.stretches import Stretches
 from kprof.events import space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, concatenate
 from kprof.tracefile.decode import labels_after
-from kprof.tracefile.errors import TraceError
 from kprof.tracefile.reader import Advance, Reader
 from kprof.tracefile.run import Process
-
-
-class EmptyPartError(TraceError, ValueError):
-    """The trace has no such part."""
 
 
 def narrowing_of(within: str | None, skip_first: int) -> Narrowing | None:
@@ -71,17 +65,19 @@ class PartReader(Reader):
             last = Batch(np.array([fmt.RESUME]), batch.time[-1:], batch.context[-1:], {})
             yield concatenate([batch[keep], last])
 
-    def whole(self, life: Life, exit_ns: int | None) -> Life:
+    def whole(self, life: Life, exit_ns: int | None) -> tuple[Life, Part]:
         """Finish, and put back what the pass could not see of the process as a whole."""
         coverage = self._coverage
         ending = ending_of(self, self.selection.open, coverage.last_ns, exit_ns)
         for follower in (coverage, self.kept, self.covered):
             follower.finish(ending.seen_ns)
-        return life._replace(
-            covered_ns=coverage.covered_ns,
-            paused_ns=coverage.paused_ns,
-            interrupted=ending.interrupted,
-        )
+        part = Part()
+        part.kept, part.covered, part.beside = self.kept.union, self.covered.union, self.beside
+        part.most_calls = int(self.selection.calls.max())
+        if not part.most_calls:
+            part.labels = {one for one in self.labels.values() if one.category <= fmt.LOOP}
+        life = life._replace(covered_ns=coverage.covered_ns, paused_ns=coverage.paused_ns)
+        return life._replace(interrupted=ending.interrupted), part
 
     def _keep(self, batch: Batch, places: Places) -> Column:
         kinds, steps, kept_steps = batch.kind, places.steps, places.kept_steps
@@ -149,63 +145,3 @@ class PartReader(Reader):
             for label_id, label in new
             if holds_spans(label) and space_name(label.dev_id) not in HOST_SPACES
         ]
-
-
-class Part:
-    """A part of a run, over all of its processes."""
-
-    def __init__(self, narrowing: Narrowing, processes: Sequence[Process]) -> None:
-        self.narrowing = narrowing
-        self.readers = [PartReader(one, narrowing, len(processes) == 1) for one in processes]
-
-    def times(self, wall_ns: int, untracked_ns: int, paused_ns: int) -> tuple[int, int, int]:
-        """Take the whole run's times, and return the part's."""
-        kept_ns = length_of_union([reader.kept for reader in self.readers])
-        if self.narrowing["within"] is not None:
-            return kept_ns, 0, 0
-        outside_ns = max(wall_ns - length_of_union([one.covered for one in self.readers]), 0)
-        return kept_ns + outside_ns, min(untracked_ns, outside_ns), min(paused_ns, outside_ns)
-
-    def findings(self) -> list[Finding]:
-        name, count = self.narrowing["within"], sum(reader.beside for reader in self.readers)
-        if name is None or not count:
-            return []
-        message = (
-            f'{plural(count, "span")} began on other threads or tasks while "{name}" was open, '
-            "and are left out. If they are its work, open a region of that name there too."
-        )
-        data = {"count": count}
-        return [Finding(code="left-out", severity="info", name=name, message=message, data=data)]
-
-    def check(self, where: str) -> None:
-        """Raise an error if nothing was chosen."""
-        name, skip = self.narrowing["within"], self.narrowing["skip_first"]
-        most = max((int(reader.selection.calls.max()) for reader in self.readers), default=0)
-        calls = plural(most, "call") + " in a process" * (len(self.readers) > 1)
-        if most > skip:
-            return
-        if name is None:
-            raise EmptyPartError(f"no row of {where} has more than {calls}; skip fewer than that")
-        if most:
-            raise EmptyPartError(
-                f'"{name}" has only {calls} in {where}, so skipping {skip:,} leaves nothing; '
-                "skip fewer, or name the region that repeats"
-            )
-        labels = [label for reader in self.readers for label in reader.labels.values()]
-        kinds = {label.category for label in labels if label.name == name}
-        if kinds & {fmt.SECTION, fmt.LOOP}:
-            kind = "section" if fmt.SECTION in kinds else "parallel loop"
-            raise EmptyPartError(f'"{name}" is a {kind}, so nothing is inside it; name a region')
-        names = {label.name for label in labels if holds_spans(label)} - {name}
-        hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
-        raise EmptyPartError(f'{where} has no region or kernel named "{name}"; {hint}')
-
-
-def nearest(name: str, names: set[str]) -> str:
-    """Return the most similar name. People often leave out a function's module."""
-
-    def likeness(other: str) -> float:
-        forms = (other.lower(), other.lower().rpartition(".")[2])
-        return max(difflib.SequenceMatcher(None, name.lower(), form).ratio() for form in forms)
-
-    return max(sorted(names), key=likeness)

@@ -1,4 +1,4 @@
-"""One pass over one process's file, into the run's totals."""
+"""One pass over one process's file, into totals."""
 
 import copy
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import numpy as np
 from kprof.analysis.coverage import Coverage
 from kprof.analysis.memory import Ledgers
 from kprof.analysis.pairing import Instants, Pairer, Spans
+from kprof.analysis.piles import Pile, piles_of
 from kprof.analysis.samples import Samples
 from kprof.analysis.sections import Sections
 from kprof.analysis.tally import Tally, exact_sums, grown
@@ -41,8 +42,8 @@ class Life(NamedTuple):
     blind_ns: int  # after its file could take no more
     interrupted: bool  # its file ends inside a span that had to end
     by_thread: ByThread
-    memory: Ledgers
-    samples: Samples
+    piles: list[Pile]
+    native_blocks: int  # those that NumPy and numba allocated
     notes: dict[str, str]
     damage: str | None
 
@@ -85,13 +86,14 @@ def span_costs(process: Process) -> list[int] | None:
 class ProcessPass:
     """Give it each of its reader's batches, then finish it."""
 
-    def __init__(self, reader: Reader, totals: Totals) -> None:
-        self.reader, self._totals = reader, totals
+    def __init__(self, reader: Reader, totals: Totals, place: int) -> None:
+        """`place` is the process's in its run. Where processes tie, the first has the word."""
+        self.reader, self._totals, self._place = reader, totals, place
         header = reader.process.header
         self.pairer, self.sections = Pairer(totals.tree), Sections(totals.tree)
         self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._by_thread = ByThread(Tally(), Tally())
-        self._memory = Ledgers(reader.labels)
+        self.memory = Ledgers(reader.labels)
         self._samples = Samples(reader.labels, reader.process.is_worker)
         self._row_of_label = np.zeros(0, np.int64)
         self._node_of_path = np.zeros(1, np.int64)  # by label; ROOT for any that is no path
@@ -118,6 +120,9 @@ class ProcessPass:
             spans = pairer.pair(pairer.ends_at(seen_ns), self._row_of_label).spans
             self._count(spans, had_time_to_pop, running)
         self._count(self.sections.abandon(seen_ns, self._row_of_label), False, running)
+        tree = self._totals.tree
+        self._totals.memory.add(self.memory, tree, self._place)
+        self._totals.samples.add(self._samples, tree)
         return Life(
             process,
             end_ns + process.shift_ns,
@@ -126,8 +131,8 @@ class ProcessPass:
             end_ns - seen_ns,
             interrupted,
             self._by_thread,
-            self._memory,
-            self._samples,
+            list(piles_of(self.memory, tree)),
+            self.memory.native_blocks,
             self.reader.notes,
             self.reader.damage,
         )
@@ -186,7 +191,7 @@ class ProcessPass:
     def _add_blocks(self, blocks: Batch, nodes: Column) -> None:
         if (paths := blocks.fields.get(PARENT)) is not None:  # workers act for their launcher
             nodes = np.where(nodes == ROOT, self._node_of_path.take(paths, mode="clip"), nodes)
-        self._memory.add(blocks, nodes)
+        self.memory.add(blocks, nodes)
         made = (blocks.kind == fmt.ALLOCATE) & (nodes != ROOT)
         for node, size in exact_sums(nodes[made], blocks.field(fmt.FIELD_BYTES)[made]).items():
             self._totals.allocated[self._totals.tree.row_of[node]] += max(size, 0)
@@ -244,7 +249,7 @@ class ProcessPass:
             self._row_of_label = grown(self._row_of_label, label_id + 1)
             if label.category == fmt.FRAME and tree.rows:
                 continue  # there are many, and none is a row
-            self._row_of_label[label_id] = tree.row(label)
+            self._row_of_label[label_id] = tree.row(label, self._place)
             if label.category == fmt.PATH and label.line in labels:
                 self._node_of_path = nodes = grown(self._node_of_path, label_id + 2, ROOT)
                 above = int(nodes.take(label.dev_id, mode="clip"))

@@ -87,14 +87,15 @@ class Samples:
         self._counted[thread] = 0 if is_sample[-1] else int(counted[-1])
 
 
-def build_samples(
-    processes: Iterable[Samples], tree: Tree, regions_only: bool
-) -> list[SampleGroup]:
-    """Return the regions' own time, and the untracked time, by function."""
-    groups: defaultdict[tuple[str, str | None], _Group] = defaultdict(_Group)
-    for process in processes:
+class Groups:
+    """The regions' own time, and the untracked time, by function, over some processes."""
+
+    def __init__(self) -> None:
+        self._groups: defaultdict[tuple[str, str | None], _Group] = defaultdict(_Group)
+
+    def add(self, process: Samples, tree: Tree) -> None:
         if not (times := process.times.as_dict()):
-            continue
+            return
         labels = process.labels
         frames = dict(filter(None, map(_frame_of, labels.values())))
         compiled = {labels[label].name for label in process.in_compiled_code}
@@ -105,18 +106,31 @@ def build_samples(
             if node != ROOT:
                 source = tree.sources[tree.row_of[node]]
                 if source.category == fmt.REGION and source.name not in compiled:
-                    groups["region", source.name].add(stack[1:], ns)
-            elif not regions_only:
+                    self._groups["region", source.name].add(stack[1:], ns)
+            else:
                 is_main = stack[0].function.line and not process.is_worker
-                groups["untracked" if is_main else "background", None].add(stack[1:], ns)
-    result = [
-        SampleGroup(region=name, kind=kind, sampled_ns=group.ns, functions=group.functions())
-        for (kind, name), group in groups.items()
-    ]
-    # Idle threads wait for as long as the program runs, which must not put them first.
-    return sorted(
-        result, key=lambda g: (g["kind"] == "background", -g["sampled_ns"], g["region"] or "")
-    )
+                self._groups["untracked" if is_main else "background", None].add(stack[1:], ns)
+
+    def absorb(self, other: "Groups") -> None:
+        for key, group in other._groups.items():
+            self._groups[key].absorb(group)
+
+    def build(self, regions_only: bool) -> list[SampleGroup]:
+        result = [
+            SampleGroup(region=name, kind=kind, sampled_ns=group.ns, functions=group.functions())
+            for (kind, name), group in self._groups.items()
+            if kind == "region" or not regions_only
+        ]
+        # Idle threads wait for as long as the program runs, which must not put them first.
+        return sorted(
+            result,
+            key=lambda g: (
+                g["kind"] == "background",
+                -g["sampled_ns"],
+                g["region"] or "",
+                g["kind"],
+            ),
+        )
 
 
 def problems(notes: Iterable[Mapping[str, str]]) -> list[Finding]:
@@ -159,6 +173,13 @@ class _Group:
         if len(path) > 1:
             self._callers[path[-1]][path[-2]] += ns
 
+    def absorb(self, other: "_Group") -> None:
+        self.ns += other.ns
+        self._self_ns.update(other._self_ns)
+        self._total_ns.update(other._total_ns)
+        for function, callers in other._callers.items():
+            self._callers[function].update(callers)
+
     def functions(self) -> list[SampledFunction]:
         def longest_first(function: _Function) -> tuple[int, int, _Function]:
             return -self._self_ns[function], -self._total_ns[function], function
@@ -170,7 +191,7 @@ class _Group:
                 line=function.line or None,
                 self_ns=self._self_ns[function],
                 total_ns=self._total_ns[function],
-                caller=max(callers, key=callers.__getitem__).name if callers else None,
+                caller=max(sorted(callers), key=callers.__getitem__).name if callers else None,
             )
             for function in sorted(self._total_ns, key=longest_first)[:FUNCTIONS]
             for callers in [self._callers[function]]

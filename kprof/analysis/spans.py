@@ -18,10 +18,10 @@ A GPU kernel is thus two spans with one label: its launch on a thread, and its r
 from collections.abc import Iterator
 
 from kprof.analysis import findings
+from kprof.analysis.partial import exit_times, keep_freed_memory
 from kprof.analysis.pieces import Name, Piece, Window
 from kprof.analysis.schema import Finding
 from kprof.analysis.slicing import Slicer
-from kprof.analysis.summary import exit_times, keep_freed_memory
 from kprof.analysis.tracks import Track, Tracks
 from kprof.tracefile.reader import Advance, Reader
 from kprof.tracefile.run import Run

@@ -22,14 +22,56 @@ def running_sums(keys: Column, steps: Column) -> Column:
     return result
 
 
+class Union:
+    """The time that lies in at least one of some stretches."""
+
+    def __init__(self) -> None:
+        self.apart_ns = 0  # in stretches that are known to overlap no other
+        self._parts: list[Column] = []  # lines of start and end
+        self._unmerged = 0
+
+    def add(self, stretches: Column) -> None:
+        if not len(stretches):
+            return
+        self._parts.append(stretches)
+        self._unmerged += len(stretches)
+        if self._unmerged > len(self._parts[0]) + 4096:
+            self._merge()
+
+    def absorb(self, other: "Union") -> None:
+        self.apart_ns += other.apart_ns
+        for part in other._parts:
+            self.add(part)
+
+    def length_ns(self) -> int:
+        self._merge()
+        return self.apart_ns + sum(int((part[:, 1] - part[:, 0]).sum()) for part in self._parts)
+
+    def _merge(self) -> None:
+        if not self._unmerged:
+            return
+        both = np.concatenate(self._parts)
+        start, end = both[both[:, 0].argsort(kind="stable")].T
+        reached = np.maximum.accumulate(np.maximum(start, end))
+        gaps = np.flatnonzero(start[1:] > reached[:-1])
+        self._parts = [np.stack([start[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]], 1)]
+        self._unmerged = 0
+
+
+def length_of_union(stretches: Sequence[tuple[int, int]]) -> int:
+    union = Union()
+    union.add(np.array(stretches, object))  # a damaged manifest's times may not fit in 64 bits
+    return union.length_ns()
+
+
 class Stretches:
     """The stretches of one process's time in which something was open."""
 
     def __init__(self, shift_ns: int, keep: bool) -> None:
         """`keep` the stretches themselves only if they may overlap those of other processes."""
         self._shift_ns, self._keep = shift_ns, keep
-        self._open = self._since_ns = self.length_ns = 0
-        self.parts: list[Column] = []  # lines of start and end, in the trace's time
+        self._open = self._since_ns = 0
+        self.union = Union()  # in the trace's time
 
     def add(self, steps: Column, times: Column) -> None:
         """Take openings (1) and closings (-1), in time order."""
@@ -40,18 +82,10 @@ class Stretches:
         self._open = int(levels[-1])
         if self._open > 0:
             edges, self._since_ns = edges[:-1], int(edges[-1])
-        self.length_ns += int((edges[1::2] - edges[::2]).sum())
         if self._keep:
-            self.parts.append(edges.reshape(-1, 2))
+            self.union.add(edges.reshape(-1, 2))
+        else:
+            self.union.apart_ns += int((edges[1::2] - edges[::2]).sum())
 
     def finish(self, end_ns: int) -> None:
         self.add(np.array([-self._open]), np.array([end_ns]))
-
-
-def length_of_union(processes: Sequence[Stretches]) -> int:
-    if len(processes) < 2:
-        return sum(process.length_ns for process in processes)
-    both = np.concatenate([part for process in processes for part in process.parts])
-    start, end = both[both[:, 0].argsort()].T
-    reached = np.append(start[:1], np.maximum.accumulate(end)[:-1])
-    return int((end - np.maximum(start, reached)).clip(0).sum())

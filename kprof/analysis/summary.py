@@ -1,27 +1,29 @@
 """Summarising a whole run."""
 
-from collections.abc import Collection, Iterable, Sequence
-
-import numpy as np
+from collections.abc import Collection, Sequence
 
 from kprof.analysis import advice, findings, memory_advice, repeats, samples
-from kprof.analysis.memory import build_memory
-from kprof.analysis.narrowing import Part
-from kprof.analysis.process import Life, ProcessPass, span_costs
+from kprof.analysis.part import Part
+from kprof.analysis.partial import ClusterError, Read, read_files, tasks_of
+from kprof.analysis.process import Life, span_costs
 from kprof.analysis.rows import build_rows, build_tree
 from kprof.analysis.schema import SCHEMA, Mark, Meta, Narrowing, ProcessFacts, SummaryData
+from kprof.analysis.stretches import length_of_union
 from kprof.analysis.totals import Totals
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import typed
-from kprof.tracefile.reader import Advance, Reader
+from kprof.tracefile.reader import Advance
 from kprof.tracefile.run import Run, open_run
 
 
 def summarize(
-    run: Run, advance: Advance | None = None, narrowing: Narrowing | None = None
+    run: Run,
+    advance: Advance | None = None,
+    narrowing: Narrowing | None = None,
+    read: Read = read_files,
 ) -> SummaryData:
     """Read every file once, those of the run's other repeats too."""
-    summary = _summarize_one(run, advance, narrowing, needs_part=True)
+    summary = _summarize_one(run, advance, narrowing, read, needs_part=True)
     if run.series is None:
         return summary
     figures, problems = {}, []
@@ -29,42 +31,25 @@ def summarize(
         try:
             own = summary
             if repeat is not run.series.shown:
-                own = _summarize_one(open_run(repeat.path), advance, narrowing, needs_part=False)
+                other = open_run(repeat.path)
+                own = _summarize_one(other, advance, narrowing, read, needs_part=False)
             figures[repeat.number] = repeats.figures_of(own, repeat.number)
+        except ClusterError:
+            raise
         except TraceError as error:
             problems.append(str(error))
     return repeats.combine(run.series, summary, figures, problems)
 
 
 def _summarize_one(
-    run: Run, advance: Advance | None, narrowing: Narrowing | None, needs_part: bool
+    run: Run, advance: Advance | None, narrowing: Narrowing | None, read: Read, needs_part: bool
 ) -> SummaryData:
-    keep_freed_memory()
-    totals, exits = Totals(), exit_times(run)
-    lives: list[Life] = []
-    part = Part(narrowing, run.processes) if narrowing else None
-    for index, process in enumerate(run.processes):
-        reading = ProcessPass(part.readers[index] if part else Reader(process), totals)
-        for batch in reading.reader.batches(advance=advance):
-            reading.add(batch)
-        life = reading.finish(exits.get(process.path))
-        lives.append(part.readers[index].whole(life, exits.get(process.path)) if part else life)
-    if part and needs_part:
-        part.check(run.path)
-    return assemble(run, totals, lives, part=part)
-
-
-def keep_freed_memory() -> None:
-    # Freeing one large block tells glibc to keep freed memory. Otherwise it returns each batch's
-    # arrays to the system, and faulting them in again takes half of the time.
-    np.empty(16 << 20, np.uint8)
-
-
-def exit_times(run: Run) -> dict[str, int | None]:
-    """Return, by the path of its last file, when a launcher saw each process end."""
-    exits = {(launch.host, launch.pid): launch.end_ns for launch in run.launches}
-    last = {(process.host, process.header.pid): process.path for process in run.processes}
-    return {path: exits.get(key) for key, path in last.items()}
+    partial = read(tasks_of(run, narrowing), advance)
+    if narrowing and needs_part:
+        partial.part.check(narrowing, run.path, len(run.processes))
+    # Whoever read a file may have known it by another path.
+    lives = [partial.lives[at]._replace(process=one) for at, one in enumerate(run.processes)]
+    return assemble(run, partial.totals, lives, narrowing=narrowing, part=partial.part)
 
 
 def assemble(
@@ -72,15 +57,16 @@ def assemble(
     totals: Totals,
     lives: Sequence[Life],
     running: Collection[str] = (),
+    narrowing: Narrowing | None = None,
     part: Part | None = None,
 ) -> SummaryData:
     """Use the totals up. The processes whose paths are in `running` are known to be alive."""
     launched = [(one.start_ns, one.end_ns) for one in run.launches if one.end_ns is not None]
-    wall_ns = _length_of_union(launched + [_interval(life) for life in lives])
+    wall_ns = length_of_union(launched + [_interval(life) for life in lives])
     accounted_ns, paused_ns = _accounted(lives)
     untracked_ns = max(wall_ns - accounted_ns, 0)
-    if part:
-        wall_ns, untracked_ns, paused_ns = part.times(wall_ns, untracked_ns, paused_ns)
+    if narrowing and part:
+        wall_ns, untracked_ns, paused_ns = part.times(narrowing, wall_ns, untracked_ns, paused_ns)
     losses = findings.losses_after_pass(run, lives, running)
     marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
     threads = [life.by_thread for life in lives]
@@ -101,10 +87,10 @@ def assemble(
         rows=build_rows(totals, threads, wall_ns, calibrated),
         tree=build_tree(totals),
         marks=[Mark(name=name, count=count) for name, count in marks],
-        memory=build_memory((life.memory for life in lives), totals.tree),
-        samples=samples.build_samples((life.samples for life in lives), totals.tree, bool(part)),
+        memory=totals.memory.build(),
+        samples=totals.samples.build(regions_only=bool(narrowing)),
         findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
-        narrowing=part.narrowing if part else None,
+        narrowing=narrowing,
         repeats=[],
     )
     if any(process.header.meta.get("memory") is True for process in run.processes):
@@ -112,10 +98,10 @@ def assemble(
             if row["kind"] not in ("loop", "section"):  # nothing is ever charged to these
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
     summary["findings"] += advice.advise(summary)
-    summary["findings"] += memory_advice.advise(summary, lives, totals.tree)
+    summary["findings"] += memory_advice.advise(summary, lives)
     if summary["overhead_ns"] is not None:  # only now: the advice on spans must not count it
         summary["overhead_ns"] += memory_advice.overhead_ns(lives)
-    summary["findings"] += part.findings() if part else []
+    summary["findings"] += part.findings(narrowing) if narrowing and part else []
     summary["findings"] += samples.problems(life.notes for life in lives)
     summary["findings"].sort(
         key=lambda found: ("error", "warning", "info").index(found["severity"])
@@ -127,15 +113,6 @@ def _interval(life: Life) -> tuple[int, int]:
     return life.process.start_ns, life.end_ns
 
 
-def _length_of_union(intervals: Iterable[tuple[int, int]]) -> int:
-    length, reached = 0, None
-    for start, end in sorted(intervals):
-        reached = start if reached is None else max(reached, start)
-        length += max(end - reached, 0)
-        reached = max(reached, end)
-    return length
-
-
 def _accounted(lives: Sequence[Life]) -> tuple[int, int]:
     """Return the wall time that is not untracked, and the part of it that was paused.
 
@@ -143,7 +120,7 @@ def _accounted(lives: Sequence[Life]) -> tuple[int, int]:
     """
     mains = [life for life in lives if not life.process.is_worker] or lives
     intervals = [_interval(life) for life in mains]
-    union, summed = _length_of_union(intervals), sum(end - start for start, end in intervals)
+    union, summed = length_of_union(intervals), sum(end - start for start, end in intervals)
     if not summed:
         return 0, 0
     paused_ns = sum(life.paused_ns for life in mains)

@@ -54,6 +54,11 @@ class Tally:
         other._keys, other._sums = [keys], [sums]
         return other
 
+    def absorb(self, other: "Tally", numbers: Column, bits: int = 0) -> None:
+        """Add sums whose keys are numbered otherwise, above their lowest `bits`."""
+        keys, sums = other.result()
+        self.add(numbers[keys >> bits] << bits | keys & (1 << bits) - 1, sums)
+
     def drop_below(self, key: int) -> None:
         keys, sums = self.result()
         first = keys.searchsorted(key)

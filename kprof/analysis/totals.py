@@ -1,4 +1,7 @@
-"""Everything that is added up over a run. Each figure is a sum, a minimum or a maximum."""
+"""Everything that is added up over a run. Each figure is a sum, a minimum or a maximum.
+
+A new figure needs a line in `Totals.absorb`, or it is lost when files are merged.
+"""
 
 import copy
 from collections import Counter
@@ -8,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.devices import DeviceWork
+from kprof.analysis.memory import Accounts
 from kprof.analysis.pairing import Spans
 from kprof.analysis.recent import Recent
-from kprof.analysis.tally import Tally, bucket_keys, exact_sums, grown
+from kprof.analysis.samples import Groups
+from kprof.analysis.tally import BUCKET_BITS, Tally, bucket_keys, exact_sums, grown
 from kprof.analysis.tree import Tree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Column
@@ -26,6 +31,12 @@ class ByThread(NamedTuple):
 
     rows: Tally  # row << THREAD_BITS | thread
     adopted: Tally  # node << THREAD_BITS | thread: time in the spans of the node's workers
+
+    def renumbered(self, rows: Column, nodes: Column) -> "ByThread":
+        result = ByThread(Tally(), Tally())
+        result.rows.absorb(self.rows, rows, THREAD_BITS)
+        result.adopted.absorb(self.adopted, nodes, THREAD_BITS)
+        return result
 
 
 class Totals:
@@ -48,14 +59,43 @@ class Totals:
         self.marks: Counter[str] = Counter()
         #: Spans that did not pair as they should, by what went wrong and where.
         self.faults: Counter[tuple[str, Label]] = Counter()
+        self.memory, self.samples = Accounts(), Groups()  # of the processes that have finished
+
+    def absorb(self, other: "Totals") -> tuple[Column, Column]:
+        """Add the totals of other processes. Return the numbers here of its rows and nodes."""
+        rows, nodes = self.tree.absorb(other.tree)
+        for name, amounts in other.by_node.items():
+            self.by_node[name] = sums = grown(self.by_node[name], len(self.tree.row_of))
+            sums[nodes[: len(amounts)]] += amounts[: len(nodes)]
+        self.min_ns = grown(self.min_ns, len(self.tree.rows), _NO_MINIMUM)
+        self.max_ns = grown(self.max_ns, len(self.tree.rows))
+        np.minimum.at(self.min_ns, rows[: len(other.min_ns)], other.min_ns[: len(rows)])
+        np.maximum.at(self.max_ns, rows[: len(other.max_ns)], other.max_ns[: len(rows)])
+        self.histogram.absorb(other.histogram, rows, BUCKET_BITS)
+        self.idle_ns.absorb(other.idle_ns, rows)
+        here = rows.tolist()
+        for tag, declared in other.declared.items():
+            self.declared[tag].update({here[row]: amount for row, amount in declared.items()})
+            self.declaring[tag].absorb(other.declaring[tag], rows)
+        self.allocated.update({here[row]: size for row, size in other.allocated.items()})
+        self.device.absorb(other.device, here)
+        self.marks_ns += other.marks_ns
+        self.marks.update(other.marks)
+        self.faults.update(other.faults)
+        self.memory.absorb(other.memory)
+        self.samples.absorb(other.samples)
+        return rows, nodes
 
     def copy(self) -> "Totals":
-        """Return totals to which `add` can add without changing these."""
+        """Return totals into which passes can finish without changing these."""
         other = copy.copy(self)
         other.by_node = {name: sums.copy() for name, sums in self.by_node.items()}
         other.min_ns, other.max_ns = self.min_ns.copy(), self.max_ns.copy()
         other.histogram, other.faults = self.histogram.copy(), self.faults.copy()
         other.recent = self.recent and self.recent.copy()
+        other.memory, other.samples = Accounts(), Groups()
+        other.memory.absorb(self.memory)
+        other.samples.absorb(self.samples)
         return other
 
     def add(self, spans: Spans, by_thread: ByThread | None, overhead_ns: Column) -> None:
@@ -105,7 +145,9 @@ class Totals:
         for name, sums in self.by_node.items():
             self.by_node[name] = grown(sums, len(self.tree.row_of))
         busiest = np.zeros_like(self.by_node["self_ns"])
-        for process in processes:
+        for process in processes:  # each has launchers and workers of its own
             keys, amounts = process.adopted.result()
-            np.maximum.at(busiest, keys >> THREAD_BITS, amounts)
+            if len(keys):
+                nodes, firsts = np.unique(keys >> THREAD_BITS, return_index=True)
+                busiest[nodes] += np.maximum.reduceat(amounts, firsts)
         self.by_node["self_ns"] = (self.by_node["self_ns"] - busiest).clip(0)

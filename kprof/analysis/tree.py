@@ -32,6 +32,7 @@ class Tree:
     def __init__(self) -> None:
         self.rows: dict[RowKey, int] = {}
         self.sources: list[Label] = []  # for each row, the first of its labels
+        self._places: list[int] = []  # and the place in the run of the process that had it
         self.is_compile = np.zeros(0, bool)  # by row
         self.parent_of = [ROOT, OUTSIDE]
         self.row_of = [-1, -1]
@@ -39,12 +40,26 @@ class Tree:
         self._nodes: dict[tuple[int, int], int] = {}
         self._rows_with_children: set[int] = set()
 
-    def row(self, label: Label) -> int:
-        row = self.rows.setdefault(row_key(label), len(self.rows))
+    def row(self, label: Label, place: int = 0) -> int:
+        return self._row(row_key(label), label, place)
+
+    def absorb(self, other: "Tree") -> tuple[Column, Column]:
+        """Take in another's rows and nodes. Return the numbers that each has here."""
+        rows = list(map(self._row, other.rows, other.sources, other._places))
+        nodes = [ROOT, OUTSIDE]
+        for node in range(OUTSIDE + 1, len(other.row_of)):  # a parent comes before its children
+            nodes.append(self.node(nodes[other.parent_of[node]], rows[other.row_of[node]]))
+        return np.array(rows, np.int64), np.array(nodes, np.int64)
+
+    def _row(self, key: RowKey, label: Label, place: int) -> int:
+        row = self.rows.setdefault(key, len(self.rows))
         if row == len(self.sources):
             self.sources.append(label)
+            self._places.append(place)
             self.is_compile = grown(self.is_compile, row + 1)
             self.is_compile[row] = label.category == fmt.COMPILE
+        elif place < self._places[row]:
+            self.sources[row], self._places[row] = label, place
         return row
 
     def nodes(self, parents: Column, rows: Column) -> Column:

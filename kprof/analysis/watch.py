@@ -9,11 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from kprof.analysis.memory import History
+from kprof.analysis.partial import exit_times, keep_freed_memory
 from kprof.analysis.picture import Picture
 from kprof.analysis.present import Present
 from kprof.analysis.process import Life, ProcessPass
 from kprof.analysis.recent import Recent
-from kprof.analysis.summary import assemble, exit_times, keep_freed_memory
+from kprof.analysis.summary import assemble
 from kprof.analysis.totals import Totals
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import liveness
@@ -27,9 +28,9 @@ _WORTH_SAYING_BYTES = 32 << 20  # a busy program is always a little ahead
 
 
 class Watch:
-    def __init__(self, path: str) -> None:
+    def __init__(self, *paths: str) -> None:
         keep_freed_memory()
-        self._follower = Follower(path)
+        self._follower = Follower(*paths)
         self._recent = Recent()
         self._totals = Totals(self._recent)
         self._presents: dict[str, Present] = {}
@@ -92,7 +93,7 @@ class Watch:
 
     def _present_of(self, process: Process) -> Present:
         if process.path not in self._presents:
-            reading = ProcessPass(Reader(process, with_ids=True), self._totals)
+            reading = ProcessPass(Reader(process, with_ids=True), self._totals, len(self._presents))
             self._presents[process.path] = Present(reading)
         self._presents[process.path].reading.reader.process = process
         return self._presents[process.path]
@@ -124,7 +125,7 @@ class Watch:
         histories: defaultdict[str, list[History]] = defaultdict(list)
         activities = []
         for present, life in zip(presents, lives, strict=True):
-            for space, ledger in life.memory.spaces.items():
+            for space, ledger in present.reading.memory.spaces.items():
                 shifted = ledger.history.time_ns + life.process.shift_ns
                 histories[space].append(ledger.history._replace(time_ns=shifted))
             activities += present.activities(life.end_ns, life.process.path in running)

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
         if options.command in ("view", "events", "export"):  # which show one run
             following = options.command == "view" or getattr(options, "follow", False)
-            options.trace = repeat.one_run(options.trace, following)
+            options.traces = repeat.one_run_each(options.traces, following)
         status: int = _COMMANDS[options.command].execute(options)
         if sys.stdout:
             sys.stdout.flush()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from kprof.cli import tools
 from kprof.cli.terminal import reader_has_gone, tolerant
-from kprof.cli.usage import UsageError, complain
+from kprof.cli.usage import UsageError, add_traces, complain
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    add_traces(parser)
     parser.add_argument(
         "--type",
         action="append",
@@ -48,11 +48,11 @@ def execute(options: argparse.Namespace) -> int:
     # The exact name too, so that one like a[i] needs no escaping.
     patterns = (f"{fnmatch.translate(name)}|{re.escape(name)}" for name in options.name)
     names = re.compile("|".join(patterns))
-    timeline = Timeline(open_run(options.trace))
+    timeline = Timeline(open_run(*options.traces))
     output, shown, status = tolerant(sys.stdout), False, 0
 
     def rounds() -> "Iterator[Iterator[Entry]]":
-        for entries in timeline.follow(options.trace) if options.follow else [timeline]:
+        for entries in timeline.follow(*options.traces) if options.follow else [timeline]:
             yield (
                 entry
                 for entry in entries

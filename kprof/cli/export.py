@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from kprof.cli.destination import Destination
 from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, progress_bar
-from kprof.cli.usage import UsageError, complain
+from kprof.cli.usage import UsageError, add_traces, complain
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.run import open_run
 
@@ -34,7 +34,7 @@ _WORTH_A_BAR = 8 << 20  # bytes of trace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    add_traces(parser)
     parser.add_argument(
         "--format",
         choices=("perfetto", "chrome", "speedscope", "parquet"),
@@ -72,7 +72,7 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"Parquet is compressed already; take the .gz off {path}")
     if form in ("perfetto", "parquet") and destination.is_terminal:
         raise UsageError(f"the {form} format is binary; give -o a file, or use a pipe")
-    run = open_run(options.trace)
+    run = open_run(*options.traces)
     spare_blas_threads()
     encode = _encoder(form)
 

@@ -18,10 +18,10 @@ def browsable(destination: Destination | None) -> Destination:
     return destination
 
 
-def write(summary: "SummaryData", trace: str, destination: Destination) -> None:
+def write(summary: "SummaryData", traces: list[str], destination: Destination) -> None:
     from kprof.report.html.page import page
 
-    run = open_run(trace)
+    run = open_run(*traces)
     size = sum(process.header.size for process in run.processes)
     with progress_bar(size, "Drawing the timeline") as advance:
         content = page(summary, run, advance)

@@ -108,8 +108,12 @@ def _stdin_offset() -> int | None:
     return None
 
 
-def one_run(trace: str, following: bool) -> str:
-    """Return the path of one run. Of a repeated trace, say which that is."""
+def one_run_each(traces: list[str], following: bool) -> list[str]:
+    """Return the path of one run for each trace. Of a repeated trace, say which that is."""
+    return [_one_run(trace, following) for trace in dict.fromkeys(traces)]
+
+
+def _one_run(trace: str, following: bool) -> str:
     try:
         found = open_run(trace).series
     except TraceError:

@@ -5,10 +5,10 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from kprof.cli import narrowing, page
+from kprof.cli import narrowing, page, repeat
 from kprof.cli.destination import Destination
 from kprof.cli.terminal import print_report, progress_bar, tolerant
-from kprof.cli.usage import UsageError, complain, positive
+from kprof.cli.usage import UsageError, add_traces, complain, positive
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -18,13 +18,24 @@ _FORMATS = ("text", "json", "csv", "html")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    add_traces(parser)
     parser.add_argument(
         "--format", choices=_FORMATS, help="default: text, or what the ending of FILE says"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     parser.add_argument("--top", type=positive, metavar="N", help="rows in each table of the text")
     narrowing.add_arguments(parser)
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "-j",
+        "--jobs",
+        type=positive,
+        metavar="N",
+        help="read the files with this many processes (default: as many as pay)",
+    )
+    where.add_argument(
+        "--scheduler", metavar="ADDRESS", help="read them on the Dask cluster at this address"
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -36,9 +47,12 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"no format goes with .{ending}; add --format text, json, csv or html")
 
     browsable = page.browsable(destination) if form == "html" else None
-    summary = read_summary(options.trace, narrowing.of(options))
+    traces = options.traces
+    if len(set(map(os.path.realpath, traces))) > 1:
+        traces = repeat.one_run_each(traces, following=False)
+    summary = read_summary(traces, narrowing.of(options), options.jobs, options.scheduler)
     if browsable:
-        page.write(summary, options.trace, browsable)
+        page.write(summary, traces, browsable)
     elif destination is None:
         _write(summary, form, tolerant(sys.stdout), options.top)
     else:
@@ -56,14 +70,21 @@ def spare_blas_threads() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-def read_summary(trace: str, part: "Narrowing | None" = None) -> "SummaryData":
-    run = open_run(trace)
+def read_summary(
+    trace: str | list[str],
+    part: "Narrowing | None" = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> "SummaryData":
+    run = open_run(trace) if isinstance(trace, str) else open_run(*trace)
     spare_blas_threads()
+    from kprof.analysis.readers import readers
     from kprof.analysis.summary import summarize
 
     size = sum(process.header.size for process in run.processes)
-    with progress_bar(size * (len(run.series.repeats) if run.series else 1)) as advance:
-        return summarize(run, advance, part)
+    size *= len(run.series.repeats) if run.series else 1
+    with readers(jobs, scheduler) as read, progress_bar(size) as advance:
+        return summarize(run, advance, part, read)
 
 
 def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -> None:

@@ -19,6 +19,11 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 
+def add_traces(parser: argparse.ArgumentParser) -> None:
+    text = "a trace folder, or one file in it; several are read as one run"
+    parser.add_argument("traces", nargs="+", metavar="TRACE", help=text)
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, reader_has_gone, tolerant
-from kprof.cli.usage import UsageError, complain
+from kprof.cli.usage import UsageError, add_traces, complain
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -24,25 +24,25 @@ INTERRUPT_STATUS = 10  # asks that launcher to interrupt its program
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("trace", metavar="TRACE", help="a trace folder, or one file in it")
+    add_traces(parser)
     add("--plain", action="store_true", help="print lines, as when there is no terminal")
     add("--interval", type=_seconds, default=1.0, metavar="SECONDS", help="between those lines")
 
 
 def execute(options: argparse.Namespace) -> int:
-    open_run(options.trace)
+    open_run(*options.traces)
     spare_blas_threads()
     with contextlib.suppress(OSError, AttributeError):
         os.nice(5)  # where cores are short, the program comes first
     from kprof.analysis.watch import Watch
 
-    watch, launcher = Watch(options.trace), os.environ.get(LAUNCHER)
+    watch, launcher = Watch(*options.traces), os.environ.get(LAUNCHER)
 
     def wanted() -> bool:
         return launcher in (None, str(os.getppid()))
 
     if not options.plain and is_terminal(sys.stdout):
-        return _show(watch, options.trace, launcher is not None, wanted)
+        return _show(watch, options.traces, launcher is not None, wanted)
     from kprof.live.plain import print_lines
 
     output = tolerant(sys.stdout)
@@ -50,7 +50,7 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _show(watch: "Watch", trace: str, launched: bool, wanted: Callable[[], bool]) -> int:
+def _show(watch: "Watch", traces: list[str], launched: bool, wanted: Callable[[], bool]) -> int:
     from kprof.live.app import Viewer
     from kprof.live.feed import Feed
 
@@ -66,7 +66,7 @@ def _show(watch: "Watch", trace: str, launched: bool, wanted: Callable[[], bool]
     if watch.running and not (launched or watch.ended):
         complain(
             "the program is still running, and still recorded; "
-            f"come back with `kprof view {shlex.quote(trace)}`"
+            f"come back with `kprof view {shlex.join(traces)}`"
         )
     if choice == "interrupt":
         return INTERRUPT_STATUS

@@ -11,9 +11,8 @@ _PATIENCE_SECONDS = 2.0  # for a launcher to note that its program has started, 
 
 
 class Follower:
-    def __init__(self, path: str) -> None:
-        self.run = open_run(path)
-        self.path = self.run.path  # of several repeats, stay with this one
+    def __init__(self, *paths: str) -> None:
+        self.run = open_run(*paths)  # of several repeats, it stays with this one
         #: The paths of the files that may still grow.
         self.growing: set[str] = set()
         #: Whether the program has ended. Workers may linger after it.
@@ -44,9 +43,9 @@ class Follower:
 
     def _writing(self, run: Run, awaited: list[Launch], over: bool) -> set[str]:
         # Until its launcher has said how it ended, a program counts as running.
-        launched = {(launch.host, launch.pid) for launch in awaited}
+        launched = {launch.key for launch in awaited}
         # exec keeps the pid and starts a new file, so only the last file of a pid can grow.
-        last = {(process.host, process.header.pid): process for process in run.processes}
+        last = {process.key: process for process in run.processes}
         return {
             process.path
             for key, process in last.items()
@@ -56,11 +55,11 @@ class Follower:
         }
 
     def _open(self) -> Run:
-        gone = TraceError(f"{self.path} was removed or replaced while it was being read")
+        gone = TraceError(f"{self.run.path} was removed or replaced while it was being read")
         if not all(os.path.exists(process.path) for process in self.run.processes):
             raise gone
         try:
-            return open_run(self.path)
+            return open_run(*self.run.paths)
         except TraceError:
             raise gone from None
 

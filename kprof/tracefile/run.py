@@ -1,13 +1,13 @@
 """Opening a trace: its processes and launchers, placed on one clock."""
 
+import functools
 import os
 from typing import Any, NamedTuple
 
-from kprof.tracefile import folder
+from kprof.tracefile import folder, sources
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import MAX_TIME_NS, Header, NewerFormatError, read_header, typed
-from kprof.tracefile.series import Series, read_series
+from kprof.tracefile.header import MAX_TIME_NS, Header, typed
+from kprof.tracefile.series import Series
 
 
 class Process(NamedTuple):
@@ -15,6 +15,12 @@ class Process(NamedTuple):
     header: Header
     shift_ns: int  # add it to the file's times to get the trace's
     until_ns: int = MAX_TIME_NS  # in the file's time: when the recording that it joined stopped
+    trace: str = ""  # the folder that it is in
+
+    @property
+    def key(self) -> tuple[str, str, int | None]:
+        """What its launcher knows it by. The files before and after an exec have the same."""
+        return self.trace, self.host, self.header.pid
 
     @property
     def host(self) -> str:
@@ -47,54 +53,48 @@ class Launch(NamedTuple):
     clock_domain: str
     shift_ns: int  # what was added to its own times
     output: str | None  # the path of the copy of what the program wrote to the terminal
+    trace: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, int | None]:
+        return self.trace, self.host, self.pid
 
 
 class Run(NamedTuple):
     processes: list[Process]  # in the order that they started
     launches: list[Launch]
     problems: list[str]
-    path: str = ""  # of the folder or file that was read
+    paths: tuple[str, ...] = ("",)  # of the folders and files that were read
     series: Series | None = None  # if it is one of several repeats, and stands for them
 
+    @property
+    def path(self) -> str:
+        """That of the one folder or file. For several, it is only a name for messages."""
+        first, *others = self.paths
+        return f"{first} (with {len(others):,} more)" if others else first
 
-def open_run(path: str) -> Run:
-    """Read the headers in a trace folder, or of one process's file. Of repeats, open one."""
-    if os.path.isdir(path):
-        contents = folder.scan(path)
-    elif os.path.isfile(path):
-        contents = folder.Contents([path], {}, [], {})
-    elif os.path.exists(path):
-        raise TraceError(f"{path} is not a file or a folder; pass one written by `kprof run -o`")
-    else:
-        raise TraceError(f"{path} does not exist; record it with `kprof run -o {path} script.py`")
-    for name, manifest in contents.manifests.items():
-        folder.check_version(name, manifest)
-    if series := read_series(contents):
-        run = open_run(series.shown.path)
-        strays = [f"{name} is of no repeat, and is left out" for name in contents.files]
-        return run._replace(problems=run.problems + strays, series=series)
-    if not contents.files and any("repeats" in one for one in contents.manifests.values()):
-        raise TraceError(f"{path} holds none of its repeats; wait for the first, or record again")
-    if not contents.files and not contents.manifests:
-        state = "holds no kprof trace" if contents.others else "is empty"
-        raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
 
-    headers, problems = _read_headers(contents.files)
-    problems += [f"{name} is damaged" for name in contents.others if folder.is_manifest(name)]
-    expected = max((typed(m, "files", int) or 0 for m in contents.manifests.values()), default=0)
-    if expected > len(contents.files):
-        problems.append(
-            f"{path} has {len(contents.files)} of the {expected} files that were written"
-        )
-
+def open_run(*paths: str) -> Run:
+    """Read the headers of trace folders or processes' files, as one run. Of repeats, open one."""
+    found = sources.find(paths)
+    trace_of = functools.cache(os.path.realpath)
     clocks = _Clocks()
-    ordered = sorted(headers.items(), key=lambda item: item[1].start_unix_ns)
+    ordered = sorted(found.headers.items(), key=lambda item: item[1].start_unix_ns)
     processes = [
-        Process(name, header, clocks.shift(header.meta, header.start_ns, header.start_unix_ns))
+        Process(
+            name,
+            header,
+            clocks.shift(header.meta, header.start_ns, header.start_unix_ns),
+            trace=trace_of(os.path.dirname(name)),
+        )
         for name, header in ordered
     ]
-    launches = (_launch(name, manifest, clocks) for name, manifest in contents.manifests.items())
-    return Run(_within_recordings(processes), list(filter(None, launches)), problems, path)
+    launches = [
+        launch._replace(trace=trace_of(os.path.dirname(name)))
+        for name, manifest in found.manifests.items()
+        if (launch := _launch(name, manifest, clocks))
+    ]
+    return Run(_within_recordings(processes), launches, found.problems, found.paths, found.series)
 
 
 def _within_recordings(processes: list[Process]) -> list[Process]:
@@ -115,20 +115,6 @@ def _within_recordings(processes: list[Process]) -> list[Process]:
         for process in processes
     )
     return [process for process in limited if process.header.start_ns <= process.until_ns]
-
-
-def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[str]]:
-    headers, errors = {}, []
-    for path in paths:
-        try:
-            headers[path] = read_header(path)
-        except NewerFormatError:
-            raise
-        except TraceError as error:
-            errors.append(error)
-    if errors and not headers:
-        raise errors[0]
-    return headers, [str(error) for error in errors]
 
 
 class _Clocks:

@@ -32,9 +32,9 @@ class Timeline:
         streams = [self._entries(process, process.path in self.growing) for process in unread]
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
 
-    def follow(self, path: str) -> Iterator[Iterable[Entry]]:
+    def follow(self, *paths: str) -> Iterator[Iterable[Entry]]:
         """Yield what is new, again and again, until the program ends. Use each lot up."""
-        follower = Follower(path)
+        follower = Follower(*paths)
         while True:
             due = time.monotonic() + _FOLLOW_SECONDS
             self.run, self.growing = follower.run, follower.growing

@@ -1,0 +1,40 @@
+"""Sharing files out among other Pythons, and being sure that those have this very kprof."""
+
+import functools
+import os
+import zlib
+from collections.abc import Sequence
+
+from kprof._version import __version__
+from kprof.analysis.partial import Task
+
+_FILE_BYTES = 64 << 10  # a file takes as long to open and finish as this many take to read
+
+
+def cost_of(tasks: Sequence[Task]) -> int:
+    """Return about how much work it is to read these, in bytes."""
+    return sum(task.process.header.size + _FILE_BYTES for task in tasks)
+
+
+def lots_of(tasks: Sequence[Task], count: int) -> list[list[Task]]:
+    """Return about so many lots of like cost. The largest files are first, so none is left last."""
+    share, filled = cost_of(tasks) / count, float("inf")
+    lots: list[list[Task]] = []
+    for task in sorted(tasks, key=lambda task: -task.process.header.size):
+        if (filled := filled + cost_of([task])) > share:
+            lots.append([])
+            filled = cost_of([task])
+        lots[-1].append(task)
+    return lots
+
+
+@functools.cache
+def build() -> str:
+    """Name this kprof. Results are private, and two checkouts of one version may differ in them."""
+    package, checksum = os.path.dirname(os.path.dirname(__file__)), 0
+    for part in ("analysis", "tracefile"):
+        for parent, _, names in sorted(os.walk(os.path.join(package, part))):
+            for name in sorted(name for name in names if name.endswith(".py") and name[0] != "."):
+                with open(os.path.join(parent, name), "rb") as file:
+                    checksum = zlib.crc32(file.read(), checksum)
+    return f"{__version__} (build {checksum:08x})"

@@ -1,0 +1,84 @@
+"""What is known of a part of a run, beyond its totals: how long it took, and why it is empty."""
+
+import difflib
+
+from kprof.analysis.schema import Finding, Narrowing
+from kprof.analysis.selection import holds_spans
+from kprof.analysis.stretches import Union
+from kprof.analysis.units import plural
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.errors import TraceError
+from kprof.tracefile.writer import Label
+
+
+class EmptyPartError(TraceError, ValueError):
+    """The trace has no such part."""
+
+
+class Part:
+    """A part of a run, over some of its processes."""
+
+    def __init__(self) -> None:
+        self.kept, self.covered = Union(), Union()
+        self.beside = 0  # spans that began on other tracks while the part ran
+        self.most_calls = 0  # that could be chosen, of one row in one process
+        self.labels: set[Label] = set()  # of the processes that have no such call
+
+    def absorb(self, other: "Part") -> None:
+        self.kept.absorb(other.kept)
+        self.covered.absorb(other.covered)
+        self.beside += other.beside
+        self.most_calls = max(self.most_calls, other.most_calls)
+        self.labels |= other.labels
+
+    def times(
+        self, narrowing: Narrowing, wall_ns: int, untracked_ns: int, paused_ns: int
+    ) -> tuple[int, int, int]:
+        """Take the whole run's times, and return the part's."""
+        kept_ns = self.kept.length_ns()
+        if narrowing["within"] is not None:
+            return kept_ns, 0, 0
+        outside_ns = max(wall_ns - self.covered.length_ns(), 0)
+        return kept_ns + outside_ns, min(untracked_ns, outside_ns), min(paused_ns, outside_ns)
+
+    def findings(self, narrowing: Narrowing) -> list[Finding]:
+        name, count = narrowing["within"], self.beside
+        if name is None or not count:
+            return []
+        message = (
+            f'{plural(count, "span")} began on other threads or tasks while "{name}" was open, '
+            "and are left out. If they are its work, open a region of that name there too."
+        )
+        data = {"count": count}
+        return [Finding(code="left-out", severity="info", name=name, message=message, data=data)]
+
+    def check(self, narrowing: Narrowing, where: str, processes: int) -> None:
+        """Raise an error if nothing was chosen."""
+        name, skip, most = narrowing["within"], narrowing["skip_first"], self.most_calls
+        calls = plural(most, "call") + " in a process" * (processes > 1)
+        if most > skip:
+            return
+        if name is None:
+            raise EmptyPartError(f"no row of {where} has more than {calls}; skip fewer than that")
+        if most:
+            raise EmptyPartError(
+                f'"{name}" has only {calls} in {where}, so skipping {skip:,} leaves nothing; '
+                "skip fewer, or name the region that repeats"
+            )
+        kinds = {label.category for label in self.labels if label.name == name}
+        if kinds & {fmt.SECTION, fmt.LOOP}:
+            kind = "section" if fmt.SECTION in kinds else "parallel loop"
+            raise EmptyPartError(f'"{name}" is a {kind}, so nothing is inside it; name a region')
+        names = {label.name for label in self.labels if holds_spans(label)} - {name}
+        hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
+        raise EmptyPartError(f'{where} has no region or kernel named "{name}"; {hint}')
+
+
+def nearest(name: str, names: set[str]) -> str:
+    """Return the most similar name. People often leave out a function's module."""
+
+    def likeness(other: str) -> float:
+        forms = (other.lower(), other.lower().rpartition(".")[2])
+        return max(difflib.SequenceMatcher(None, name.lower(), form).ratio() for form in forms)
+
+    return max(sorted(names), key=likeness)

@@ -1,0 +1,100 @@
+"""The unit of analysis: one file in, one small result out. Results merge exactly, in any order.
+
+A result is plain data that can be pickled. Its size follows the names and threads, not the events;
+only a narrowed one also has the stretches of time that were kept.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.analysis.narrowing import PartReader
+from kprof.analysis.part import Part
+from kprof.analysis.process import Life, ProcessPass
+from kprof.analysis.schema import Narrowing
+from kprof.analysis.totals import Totals
+from kprof.tracefile.errors import TraceError
+from kprof.tracefile.reader import Advance, Reader
+from kprof.tracefile.run import Process, Run
+
+
+class Task(NamedTuple):
+    """All that reading one file needs to know of the rest of its run."""
+
+    place: int  # in `run.processes`
+    process: Process
+    exit_ns: int | None
+    narrowing: Narrowing | None
+    alone: bool
+
+
+class Partial:
+    """What some of a run's files hold."""
+
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self.lives: dict[int, Life] = {}  # by place
+        self.part = Part()
+
+    def absorb(self, other: "Partial") -> None:
+        """Add the result of other files, which is used up."""
+        numbers = self.totals.absorb(other.totals)
+        for place, life in other.lives.items():
+            self.lives[place] = life._replace(by_thread=life.by_thread.renumbered(*numbers))
+        self.part.absorb(other.part)
+
+
+class ClusterError(TraceError):
+    """Those who were to read the files could not. It says nothing of the trace."""
+
+
+#: Reads files somewhere: here, on other cores, or on a cluster.
+Read = Callable[[Sequence[Task], Advance | None], Partial]
+
+
+def tasks_of(run: Run, narrowing: Narrowing | None) -> list[Task]:
+    exits, alone = exit_times(run), len(run.processes) == 1
+    return [
+        Task(place, process, exits.get(process.path), narrowing, alone)
+        for place, process in enumerate(run.processes)
+    ]
+
+
+def read_file(task: Task, advance: Advance | None = None) -> Partial:
+    result, process, narrowing = Partial(), task.process, task.narrowing
+    reader = PartReader(process, narrowing, task.alone) if narrowing else Reader(process)
+    reading = ProcessPass(reader, result.totals, task.place)
+    for batch in reader.batches(advance=advance):
+        reading.add(batch)
+    life = reading.finish(task.exit_ns)
+    if isinstance(reader, PartReader):
+        life, result.part = reader.whole(life, task.exit_ns)
+    result.lives[task.place] = life
+    return result
+
+
+def read_files(tasks: Sequence[Task], advance: Advance | None = None) -> Partial:
+    keep_freed_memory()
+    return merged(read_file(task, advance) for task in tasks)
+
+
+def merged(partials: Iterable[Partial]) -> Partial:
+    rest = iter(partials)
+    result = next(rest, None) or Partial()
+    for partial in rest:
+        result.absorb(partial)
+    return result
+
+
+def keep_freed_memory() -> None:
+    # Freeing one large block tells glibc to keep freed memory. Otherwise it returns each batch's
+    # arrays to the system, and faulting them in again takes half of the time.
+    np.empty(16 << 20, np.uint8)
+
+
+def exit_times(run: Run) -> dict[str, int | None]:
+    """Return, by the path of its last file, when a launcher saw each process end."""
+    exits = {launch.key: launch.end_ns for launch in run.launches}
+    last = {process.key: process.path for process in run.processes}
+    return {path: exits.get(key) for key, path in last.items()}
