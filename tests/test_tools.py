@@ -82,7 +82,7 @@ def test_built_in_tools_keep_off_the_programs_stdout(script, cli):
     [
         ("loger", "", ["did you mean 'logger'", "kernel-timer", "module:attribute"]),
         ("bad.py", "", ["bad.py:MyTool"]),
-        ("lib/libtool.so", "", ["native library"]),
+        ("lib/libtool.so", "", ["is not a file"]),
         ("gone.py:T", "", ["gone.py is not a Python file"]),
         ("bad:", "", ["is not a tool's name"]),
         ("gone:T", "", ["No module named 'gone'"]),

@@ -22,30 +22,38 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="give the events to a listener: one that `kprof doctor` lists, module:attribute "
-        "or file.py:attribute (repeatable)",
+        help="give the events to a listener: one that `kprof doctor` lists, module:attribute, "
+        "file.py:attribute, or a Kokkos Tools library such as ./libtool.so (repeatable)",
+    )
+    parser.add_argument(
+        "--tool-args",
+        metavar="WORDS",
+        help="arguments for Kokkos Tools libraries, as in --tool-args='-v 10'",
     )
 
 
 def variables(options: argparse.Namespace) -> dict[str, str]:
     """Check the tools, and return the environment that starts them in the program."""
-    if not options.tool:
-        return {}
     words = options.program[:4] if options.module is None else []  # as in `-- python -u main.py`
     scripts = [word for word in words if word.endswith(".py")]
     beside = [os.path.dirname(os.path.realpath(script)) for script in scripts[:1]]
-    tools = _locate(options.tool, beside)
-    _check(tools)
-    return {TOOLS: json.dumps(tools)}
+    tools = _locate(options.tool, beside) if options.tool else []
+    arguments = _arguments(options, tools)
+    if not tools:
+        return {}
+    _check(tools, arguments)
+    return {TOOLS: json.dumps(tools), **arguments}
 
 
-def replay(names: list[str], events: "Iterable[Event]") -> int:
+def replay(options: argparse.Namespace, events: "Iterable[Event]") -> int:
     """Give events to tools in this process, and finalize them. Return 1 if one of them failed."""
     from kprof.core.replay import Replay
     from kprof.listeners._loading import ToolError, build, fetch
 
     player = Replay(passing=BrokenPipeError)
-    for tool in _locate(names, []):
+    tools = _locate(options.tool, [])
+    os.environ.update(_arguments(options, tools))
+    for tool in tools:
         try:
             player.add(build(tool, fetch(tool, sys.stdout), sys.stdout))
         except (ToolError, TypeError) as error:
@@ -57,15 +65,27 @@ def _locate(names: list[str], folders: list[str]) -> "list[Tool]":
     from kprof.listeners._loading import ToolError, locate
 
     try:
-        return [locate(name, [*folders, os.path.realpath(".")]) for name in dict.fromkeys(names)]
+        tools = [locate(name, [*folders, os.path.realpath(".")]) for name in names]
     except ToolError as error:
         raise UsageError(str(error)) from None
+    return list({tool.libraries or tool.name: tool for tool in tools}.values())
 
 
-def _check(tools: "list[Tool]") -> None:
+def _arguments(options: argparse.Namespace, tools: "list[Tool]") -> dict[str, str]:
+    if options.tool_args is None:
+        return {}
+    if not any(tool.libraries for tool in tools):
+        raise UsageError("--tool-args is for a Kokkos Tools library; add --tool path/to/libtool.so")
+    # Tools skip the first word as the program's name, and Kokkos puts none before this variable.
+    return {"KOKKOS_TOOLS_ARGS": f"kprof {options.tool_args}"}
+
+
+def _check(tools: "list[Tool]", variables: dict[str, str]) -> None:
     command = [sys.executable, "-P", "-m", "kprof.listeners._check", json.dumps(tools)]
     quiet, name = subprocess.DEVNULL, tools[0].name
-    with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as process:
+    with subprocess.Popen(
+        command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, env=os.environ | variables
+    ) as process:
         # Not to the pipe's end: a process that a tool has started may hold it open.
         for line in process.stdout or ():
             step, text = json.loads(line) if line.startswith(b'["') else ("", "")

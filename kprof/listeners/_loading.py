@@ -20,6 +20,7 @@ from kprof.listeners._output import reporting_to
 
 GROUP = "kprof.tools"
 _FORMS = "module:attribute or file.py:attribute"
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 
 
 class ToolError(Exception):
@@ -34,6 +35,7 @@ class Tool(NamedTuple):
     attribute: str
     folder: str = ""  # on sys.path while the module runs
     file: str = ""  # set if the module cannot be imported by its name
+    libraries: str = ""  # set for a Kokkos tool, in the form of KOKKOS_TOOLS_LIBS
 
 
 def installed() -> dict[str, dict[str, str]]:
@@ -49,6 +51,11 @@ def installed() -> dict[str, dict[str, str]]:
 
 def locate(name: str, folders: Sequence[str]) -> Tool:
     """Find a tool without running it. `folders` are those that the program can import from."""
+    if _is_library(name):
+        try:
+            return Tool(name, "", "", libraries=";".join(library_paths(name)))
+        except (OSError, ValueError) as error:
+            raise ToolError(str(error)) from None
     source, colon, attribute = name.rpartition(":")
     if not colon:
         return _entry_point(name)
@@ -64,6 +71,27 @@ def locate(name: str, folders: Sequence[str]) -> Tool:
     return Tool(name, source, attribute)
 
 
+def _is_library(name: str) -> bool:
+    source, colon, attribute = name.rpartition(":")
+    is_python = colon and attribute.replace(".", "_").isidentifier() and not _LIBRARY.search(source)
+    return bool(_LIBRARY.search(name)) and (os.path.isfile(name) or not is_python)
+
+
+def library_paths(names: str) -> list[str]:
+    """Return the absolute path of each library of a chain, as in "filter.so;timer.so"."""
+    paths = []
+    for name in map(os.path.expanduser, names.split(";")):
+        folders = [] if os.sep in name else os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        places = (os.path.join(folder, name) for folder in ("", *folders))
+        if (path := next(filter(os.path.isfile, places), None)) is None:
+            fix = "separate libraries with ';'" if ":" in name else "give the library's path"
+            raise FileNotFoundError(f"the Kokkos tool {name!r} is not a file; {fix}")
+        if re.match(r"libkprof\b", os.path.basename(path)):
+            raise ValueError(f"{name} is kprof itself, which `kprof run` loads; leave it out")
+        paths.append(os.path.realpath(path))
+    return paths
+
+
 def _entry_point(name: str) -> Tool:
     points = installed()
     if len(targets := points.get(name, {})) == 1:
@@ -74,13 +102,13 @@ def _entry_point(name: str) -> Tool:
         raise ToolError(f"several tools are named {name!r}; write {choices}")
     if name.endswith(".py"):
         raise ToolError(f"say which tool in {name} to use, as in {name}:MyTool")
-    if re.search(r"\.(so(\.\d+)*|dylib|dll)$", name):
-        raise ToolError(f"{name} is a native library, and a tool must be Python: write {_FORMS}")
     import difflib
 
     near = difflib.get_close_matches(name, points, 1)
     advice = f"did you mean {near[0]!r}? Use" if near else "use"
-    raise ToolError(f"no tool is named {name!r}; {advice} {', '.join([*points, _FORMS])}")
+    raise ToolError(
+        f"no tool is named {name!r}; {advice} {', '.join([*points, 'libtool.so', _FORMS])}"
+    )
 
 
 def _in_file(name: str, path: str, attribute: str, folders: Sequence[str]) -> Tool:
@@ -102,6 +130,8 @@ def _is_taken(top: str) -> bool:
 def fetch(tool: Tool, output: TextIO | None, afresh: bool = False) -> object:
     """Return what a tool's name refers to. `afresh` runs its module again, for new state."""
     with _blamed_on(tool), _on_path(tool.folder), reporting_to(output):
+        if tool.libraries:
+            return _connector(tool.libraries)
         module = sys.modules.get(tool.module)
         if module is None and tool.file:
             module = _run_file(tool.module, tool.file, keep=True)
@@ -137,6 +167,13 @@ def is_factory(source: object) -> bool:
     except (TypeError, ValueError):
         return False
     return all(part.kind is not part.VAR_POSITIONAL for part in signature.parameters.values())
+
+
+def _connector(libraries: str) -> object:
+    from kprof.listeners.kokkos import KokkosTool, _library
+
+    _library.reserve(libraries.partition(";")[0])
+    return lambda: KokkosTool(libraries)
 
 
 def _run_file(name: str, path: str, keep: bool) -> ModuleType:
