@@ -64,7 +64,7 @@ def execute(options: argparse.Namespace) -> int:
                 raise BrokenPipeError
 
     if options.tool:
-        status = tools.replay(options.tool, (one.event for some in rounds() for one in some))
+        status = tools.replay(options, (one.event for some in rounds() for one in some))
     else:
         for entries in rounds():
             for line in event_lines(timeline.run, entries):
