@@ -1,7 +1,5 @@
 """Launches that declare their work, and views of the same bytes. test_spaces.py has the rest."""
 
-import gc
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from spaces_helpers import assert_same, contents, space, unoptimised, view_of  #
 
 import kprof
 from kprof import View, parallel_for, parallel_reduce, parallel_scan
-from kprof.events import AllocateDataEvent, DeallocateDataEvent
+from kprof.events import DataEvent
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -93,13 +91,10 @@ def test_reinterpreting_keeps_every_byte(space, shape, layout, dtype, new_shape)
 
 def test_a_reinterpreted_view_emits_nothing_and_keeps_the_memory_alive(space):
     events = []
-    gc.collect()
-    with kprof.register(events.append, AllocateDataEvent, DeallocateDataEvent):
-        alias = View("x", (2, 3), np.float16, space, zeroed=False).reinterpret(np.uint8, 12)
-        gc.collect()
+    with kprof.register(lambda e: e.alloc.name == "kept" and events.append(e), DataEvent):
+        alias = View("kept", (2, 3), np.float16, space, zeroed=False).reinterpret(np.uint8, 12)
         assert kinds(events) == ["AllocateData"]
         del alias
-        gc.collect()
     assert kinds(events) == ["AllocateData", "DeallocateData"]
     assert events[0].alloc == events[1].alloc and events[0].alloc.size == 12
 

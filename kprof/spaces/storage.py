@@ -55,8 +55,9 @@ class Storage:
             self._array, owner = memory.allocate(self._space._stream, self, zeroed)
         else:
             sizes = [self._shape[axis] for axis in self._order]
+            axes = [self._order.index(axis) for axis in range(len(sizes))]
             owner = (np.zeros if zeroed else np.empty)(sizes, self._dtype)
-            self._array = self._on_host = owner.transpose(np.argsort(self._order))
+            self._array = self._on_host = owner.transpose(axes)
         block = self._block()
         # On the storage, which a slice of `array` can keep alive for longer than the view.
         weakref.finalize(owner, details.deallocated, block, details.allocated(block)).atexit = False

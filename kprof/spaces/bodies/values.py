@@ -63,7 +63,8 @@ def is_same(value: Any, other: Any) -> bool:
 
 def is_library(value: Any) -> bool:
     """Whether a value is a module whose members are taken never to change."""
-    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] in _LIBRARIES
+    path = value.__name__.split(".") if isinstance(value, ModuleType) else [""]
+    return path[0] in _LIBRARIES and path[:2] != ["kprof", "workloads"]  # programs like a user's
 
 
 def is_helper(value: Any) -> bool:

@@ -1,0 +1,6 @@
+"""A tiled test for infinities, as training in mixed precision uses to notice an overflow."""
+
+from kprof.workloads.is_inf.kernels import any_inf, is_inf
+from kprof.workloads.is_inf.tiling import Key, Tiling, tile
+
+__all__ = ["Key", "Tiling", "any_inf", "is_inf", "tile"]
