@@ -17,6 +17,7 @@ GROUPS = [
     "distortion",
     "memory",
     "patterns",
+    "is_inf",
     "gpu",
     "live",
     "listeners",
