@@ -1,4 +1,4 @@
-"""`View.window`. test_pipeline.py runs these under the simulator too."""
+"""`View.window`. slow/test_pipeline_whole.py runs these under the simulator too."""
 
 # ruff: noqa: F811
 

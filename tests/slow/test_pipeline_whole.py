@@ -1,0 +1,47 @@
+"""The pipeline in processes of its own: under the simulator, as a demo, and at exit."""
+
+import re
+
+import pytest
+from helpers import REPOSITORY, Result
+
+pytestmark = pytest.mark.slow
+SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_OPT": "0", "OMP_WAIT_POLICY": "passive"}
+
+
+def test_it_holds_under_the_simulator(python):
+    parts = ["pipeline_data", "pipeline_graphs", "pipeline_threads", "windows"]
+    files = [REPOSITORY / "tests" / f"test_{part}.py" for part in parts]
+    options = ["-qk", "simulator", "-p", "no:cacheprovider"]
+    done = python("-m", "pytest", *options, *files, env=SIMULATOR)
+    assert done.returncode == 0, done.stdout
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= 48
+
+
+@pytest.mark.parametrize(("space", "batches"), [("threads", 30), ("cuda", 4)])
+def test_the_demo_leaves_a_whole_trace_of_its_stages(cli, space, batches):
+    done = cli("demo", "pipeline", "--space", space, "-o", "t.kprof", env=SIMULATOR)
+    assert done.returncode == 0 and done.stdout.startswith(f"{batches} batches"), done.stderr
+    result = Result("t.kprof")
+    assert result.codes == [] and result.row("brightness", "reduce")["calls"] == batches + 1
+    for stage in ("read", "decode", "resize"):
+        assert batches + 1 <= result.row(stage, "region")["calls"] <= batches + 3
+    assert result.row("resample", "for")["space"] == space.title()
+    assert [each["live_bytes"] for each in result["memory"]] == [0] * len(result["memory"])
+
+
+def test_a_stage_that_is_stuck_in_a_read_does_not_keep_the_process_alive(python, script):
+    source = """
+        import os
+        from kprof.workloads.pipeline import FileReader, Graph, Pipeline
+
+        os.mkfifo("pipe")
+        with open("list.txt", "w") as file:
+            file.write("pipe 0")
+        pipeline = Pipeline(Graph([FileReader("f", ".", "list.txt")], ["f"]))
+        pipeline.prefetch()
+        os.open("pipe", os.O_WRONLY)  # returns once the reader has it open, and writes nothing
+        print("leaving")
+    """
+    done = python(script(source))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "leaving\n", "")

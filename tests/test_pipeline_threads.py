@@ -1,0 +1,192 @@
+"""Prefetching, waiting, failing and closing. Gates decide what happens when, and never sleeps."""
+
+import threading
+from collections import Counter
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+from helpers import MS, recorded
+from pipeline_helpers import (  # noqa: F401
+    PATIENCE,
+    SIDE,
+    assert_samples,
+    device_of,
+    names,
+    photos,
+    reader,
+)
+from spaces_helpers import space, unoptimised  # noqa: F401
+
+import kprof
+from kprof.events import AllocateDataEvent, BeginFenceEvent, EndFenceEvent, PushRegionEvent
+from kprof.workloads.pipeline import (
+    Decoder,
+    ExternalInput,
+    Graph,
+    Output,
+    Pipeline,
+    Resize,
+    Uniform,
+)
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+
+def hooked(operator, hook):
+    """Return an operator like this one, which calls `hook(step)` before each batch."""
+
+    class Hooked(type(operator)):
+        def run(self, stage, step):
+            hook(step)
+            return super().run(stage, step)
+
+    return Hooked(**attrs.asdict(operator))
+
+
+def on_fence(name, action):
+    return kprof.register(lambda event: event.name == name and action(), BeginFenceEvent)
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("pipeline ")]
+
+
+@pytest.mark.parametrize("slow", ["files", "images", "resize"])
+def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, clock, slow):
+    gate = threading.Semaphore(0)
+
+    def dawdle(step):
+        if step.number < 3:
+            assert gate.acquire(timeout=PATIENCE)
+            clock.advance(ms=50)
+
+    resize = Resize("resize", "images", SIDE, SIDE, device=device_of(space))
+    operators = [reader(), Decoder("images", "files"), resize]
+    operators = [hooked(each, dawdle) if each.name == slow else each for each in operators]
+    graph = Graph(operators, [Output("resize", device_of(space))])
+    starved = f"starved by {slow}"
+    with recorded() as result, on_fence(starved, gate.release), Pipeline(graph, space) as pipeline:
+        for _ in range(3):
+            with kprof.region("consumer"):
+                next(pipeline)
+    (consumer,) = [node for node in result["tree"] if node["name"] == "consumer"]
+    waits = [node for node in consumer["children"] if node["total_ns"]]
+    assert [(n["name"], n["kind"], n["calls"], n["total_ns"]) for n in waits] == [
+        (starved, "fence", 3, 150 * MS)
+    ]
+    assert result.row(slow, "region")["total_ns"] == 150 * MS and result.codes == []
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(heard, depth):
+    changed, idle, begun = threading.Condition(), set(), Counter()
+
+    def watch(event):
+        with changed:
+            if isinstance(event, PushRegionEvent):
+                begun[event.name] += 1
+            elif isinstance(event, BeginFenceEvent) and event.name == "idle stage":
+                idle.add(event.event_id)
+            elif isinstance(event, EndFenceEvent):
+                idle.discard(event.event_id)
+            changed.notify()
+
+    def settled(count):
+        with changed:
+            assert changed.wait_for(lambda: begun["output u"] >= count and len(idle) == 2, PATIENCE)
+            return begun["u"]
+
+    with kprof.register(watch), Pipeline(Graph([Uniform("u")], ["u"], depth=depth)) as pipeline:
+        pipeline.prefetch()
+        for taken in range(depth + 5):
+            assert settled(taken + depth) == taken + depth
+            next(pipeline)
+    assert set(names(heard, BeginFenceEvent)) == {"idle stage", "close the pipeline"}
+    assert sum(isinstance(event, AllocateDataEvent) for event in heard) == depth + 1
+    assert len({event.track_id for event in heard if isinstance(event, PushRegionEvent)}) == 2
+
+
+def test_with_no_depth_the_consumer_does_the_work(heard):
+    with Pipeline(Graph([Uniform("u")], ["u"], depth=0)) as pipeline:
+        next(pipeline)
+        assert workers() == []
+    assert names(heard, PushRegionEvent) == ["u", "output u"]
+    assert names(heard, BeginFenceEvent) == []
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_workers_error_comes_after_the_good_batches_and_stays(space, photos, depth):
+    Path("photo 2.jpg").write_bytes(Path("photo 2.jpg").read_bytes()[:700])
+    outputs = [Output("images", device_of(space))]
+    graph = Graph([reader(), Decoder("images", "files")], outputs, depth=depth)
+    with recorded() as result, Pipeline(graph, space) as pipeline:
+        for pixels in photos[:2]:
+            assert_samples(next(pipeline)["images"], [pixels])
+        for _ in range(2):
+            with pytest.raises(ValueError, match=r"photo 2\.jpg cannot be decoded") as caught:
+                next(pipeline)
+            assert caught.value.__notes__ == ["in stage 'images' of the pipeline, for batch 2"]
+        assert pipeline.batches == 2
+    assert workers() == [] and result.codes == []
+
+
+@pytest.mark.parametrize(
+    ("error", "seen"), [(SystemExit, SystemExit), (StopIteration, RuntimeError)]
+)
+def test_no_exception_passes_for_the_end_of_the_data(error, seen):
+    def fail(step):
+        raise error
+
+    with Pipeline(Graph([hooked(Uniform("u"), fail)], ["u"])) as pipeline, pytest.raises(seen):
+        list(pipeline)
+
+
+def test_inputs_must_agree_in_size():
+    with Pipeline(Graph([ExternalInput("a"), ExternalInput("b")], ["a"], 3)) as pipeline:
+        pipeline.feed("a", np.ones(2))
+        pipeline.feed("b", np.ones(3))
+        with pytest.raises(ValueError, match="'b' was fed 3 samples, but 'a' 2"):
+            next(pipeline)
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(depth):
+    pipeline = Pipeline(Graph([ExternalInput("x", blocking=True)], ["x"], depth=depth))
+    feeder = threading.Thread(target=pipeline.feed, args=("x", np.ones(1)))
+    with on_fence("starved by x", feeder.start):
+        assert_samples(next(pipeline)["x"], np.ones(1))
+    closer = threading.Thread(target=pipeline.close, args=(PATIENCE,))
+    with on_fence("starved by x", closer.start), pytest.raises(RuntimeError, match="is closed"):
+        next(pipeline)
+    feeder.join(), closer.join()
+    assert workers() == []
+    with pytest.raises(RuntimeError, match="is closed"):
+        pipeline.feed("x", np.ones(1))
+
+
+def test_closing_leaves_a_stuck_stage_and_says_which():
+    entered, gate = threading.Event(), threading.Event()
+    stuck = hooked(Uniform("u"), lambda step: (entered.set(), gate.wait(PATIENCE)))
+    pipeline = Pipeline(Graph([stuck], ["u"]))
+    pipeline.prefetch()
+    assert entered.wait(PATIENCE)
+    with pytest.warns(RuntimeWarning, match="left to finish: pipeline u"):
+        pipeline.close(timeout=0.01)
+    pipeline.close()
+    gate.set()
+    for thread in workers():
+        thread.join(PATIENCE)
+    assert workers() == []
+
+
+def test_a_pipeline_that_is_dropped_stops_its_threads():
+    pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
+    next(pipeline)
+    threads = workers()
+    del pipeline
+    for thread in threads:
+        thread.join(PATIENCE)
+    assert len(threads) == 2 and workers() == []
