@@ -1,6 +1,7 @@
 """Builds the C engine. It is optional: without a compiler, kprof runs on its Python engine."""
 
 import os
+import runpy
 import sys
 from glob import glob
 
@@ -10,10 +11,12 @@ from setuptools.command.build_ext import build_ext
 LIBRARY = "kprof._native.libkprof"
 LIBRARY_SOURCES = sorted(glob("kprof/_native/lib/*.c"))
 MODULE_SOURCES = sorted(glob("kprof/_native/ext/*.c"))
+VERSION = runpy.run_path("kprof/_version.py")["__version__"]
 COMMON = {
     "optional": True,
-    "depends": sorted(glob("kprof/_native/*/*.h")),
+    "depends": ["kprof/_version.py", *sorted(glob("kprof/_native/*/*.h"))],
     "include_dirs": ["kprof/_native/lib"],
+    "define_macros": [("KPROF_VERSION", f'"{VERSION}"')],
     "extra_compile_args": ["-std=c11", "-O2", "-fvisibility=hidden", "-pthread"],
 }
 
@@ -40,7 +43,7 @@ def extensions():
     if sys.platform != "linux":
         return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON)]
     # nodelete: thread-exit and fork handlers point into the library.
-    library_flags = ["-pthread", "-Wl,-soname,libkprof.so", "-Wl,-z,nodelete"]
+    library_flags = ["-pthread", "-ldl", "-Wl,-soname,libkprof.so", "-Wl,-z,nodelete"]
     return [
         Extension(LIBRARY, LIBRARY_SOURCES, extra_link_args=library_flags, **COMMON),
         Extension(

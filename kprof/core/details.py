@@ -113,21 +113,33 @@ def _label(block: ev.AllocDescriptor) -> engine.Span:
     return engine.Span(fmt.MEMORY, block.name, 0, block.space)
 
 
-def _native_block(
+def _native_event(
     event_type: Callable[..., ev.Event],
+    file: str,
     name: str,
     address: int,
     size: int,
+    source: tuple[str, str, int] | None,
+    flags: int,
     time_ns: int,
     pid: int,
     track: int,
 ) -> ev.Event:
-    block = ev.AllocDescriptor("Host", name, address, size)
-    return event_type(block, time_ns=time_ns, pid=pid, track_id=track)
+    """Build what native code has queued. `file` and `name` are those of its label."""
+    values: tuple[object, ...]
+    if event_type is ev.DeclareMetadataEvent:
+        values = name, file
+    elif event_type in (ev.DualViewModifyEvent, ev.DualViewSyncEvent):
+        values = name, address, bool(flags & fmt.DUAL_VIEW_ON_DEVICE)
+    else:
+        values = (ev.AllocDescriptor(file, name, address, size),)
+        if source:
+            values += (ev.AllocDescriptor(*source, size),)
+    return event_type(*values, time_ns=time_ns, pid=pid, track_id=track)
 
 
 def _builder(event_type: Callable[..., ev.Event], *values: Any) -> "Builder":
     return lambda time_ns, pid, track: event_type(*values, time_ns=time_ns, pid=pid, track_id=track)
 
 
-engine.set_block_builder(_native_block)
+engine.set_block_builder(_native_event)

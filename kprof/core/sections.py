@@ -1,13 +1,10 @@
 """Sections: timed stretches that need not nest."""
 
-import itertools
 from typing import Self
 
 from kprof.core.annotations import caller_site, checked_name
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
-
-_ids = itertools.count(1)
 
 
 class Section:
@@ -19,7 +16,7 @@ class Section:
 
     def __init__(self, name: str) -> None:
         self._span = engine.Span(fmt.SECTION, checked_name("Section", name), 0, *caller_site())
-        self._id = next(_ids)
+        self._id = engine.next_section_id()
         self._announced = 0  # those who watched at this epoch have had the create event
         self._running: tuple[int, int] | None = None  # the epoch and time of its start
         self._closed = False

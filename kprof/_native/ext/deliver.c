@@ -63,10 +63,30 @@ static PyObject *build_event(PyObject *route, const uint64_t *numbers, PyObject 
     return event;
 }
 
-static PyObject *build_block(PyObject *route, const kp_event *told, PyObject *name) {
-    return PyObject_CallFunction(block_builder, "OOKKLII", PyTuple_GET_ITEM(route, 0), name,
+/* A native program's text need not be UTF-8. This spells it as the trace's reader does. */
+static PyObject *decode(kp_text text) {
+    PyObject *string = PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "surrogatepass");
+    if (string) return string;
+    PyErr_Clear();
+    return PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "backslashreplace");
+}
+
+/* Whether native code has told more than `build_event` knows of. */
+static bool is_detailed(const kp_event *told) {
+    return !told->name && (told->category == KP_MEMORY || told->category == KP_FACT || told->src_label);
+}
+
+/* The builder is `_native_event` in kprof/core/details.py. */
+static PyObject *build_detailed(PyObject *route, const kp_event *told, PyObject *name) {
+    const kp_label *src = told->src_label ? kprof_label_get(told->src_label) : NULL;
+    PyObject *source = src ? Py_BuildValue("NNK", decode(src->file), decode(src->name),
+                                           (unsigned long long)told->src_address)
+                           : Py_NewRef(Py_None);
+    return PyObject_CallFunction(block_builder, "ONOKKNILII", PyTuple_GET_ITEM(route, 0),
+                                 decode(kprof_label_get(told->label)->file), name,
                                  (unsigned long long)told->event_id, (unsigned long long)told->size,
-                                 (long long)told->time_ns, kprof_state.pid, told->track);
+                                 source, told->flags, (long long)told->time_ns, kprof_state.pid,
+                                 told->track);
 }
 
 /* The handler reports a listener's own fault, and raises what belongs to the program. */
@@ -89,7 +109,7 @@ static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
     if (event->kind == KP_END) return Py_NewRef(Py_None);
     const kp_label *label = kprof_label_get(event->label);
     *dev_id = label->dev_id;
-    return PyUnicode_DecodeUTF8(label->name.bytes, (Py_ssize_t)label->name.size, "surrogatepass");
+    return decode(label->name);
 }
 
 static void call_listeners(const kp_event *told, Pending *interrupt) {
@@ -106,9 +126,9 @@ static void call_listeners(const kp_event *told, Pending *interrupt) {
         unsigned long since = PyLong_AsUnsignedLong(PyList_GET_ITEM(entry, 0));
         if (since <= told->after || since > told->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
-        bool is_block = told->category == KP_MEMORY && !told->name;
         if (!event)
-            event = is_block ? build_block(route, told, name) : build_event(route, numbers, name);
+            event = is_detailed(told) ? build_detailed(route, told, name)
+                                      : build_event(route, numbers, name);
         PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
         if (result) Py_DECREF(result);
         else handle_error(entry, interrupt);

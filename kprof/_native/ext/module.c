@@ -78,6 +78,19 @@ static PyObject *next_epoch(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
     return PyLong_FromUnsignedLong(kprof_next_epoch());
 }
 
+static PyObject *next_section_id(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLong(kprof_next_section_id());
+}
+
+static PyObject *kokkos_connected(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(kprof_kokkos_connected());
+}
+
+static PyObject *repeat_kokkos_notes(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    kprof_kokkos_repeat_notes();
+    Py_RETURN_NONE;
+}
+
 static PyObject *now(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
     Here *here = find_here();
     return here ? PyLong_FromLongLong(kprof_now(here->thread)) : NULL;
@@ -144,6 +157,9 @@ static PyMethodDef functions[] = {
     {"set_paused", set_paused, METH_O, NULL},
     {"live_epoch", live_epoch, METH_NOARGS, NULL},
     {"next_epoch", next_epoch, METH_NOARGS, NULL},
+    {"next_section_id", next_section_id, METH_NOARGS, NULL},
+    {"kokkos_connected", kokkos_connected, METH_NOARGS, NULL},
+    {"repeat_kokkos_notes", repeat_kokkos_notes, METH_NOARGS, NULL},
     {"now", now, METH_NOARGS, NULL},
     {"set_time", set_time, METH_O, NULL},
     {"clock_name", clock_name, METH_NOARGS, NULL},
@@ -165,5 +181,6 @@ PyMODINIT_FUNC PyInit__engine(void) {
         PyModule_AddType(module, &SpanType) < 0 || PyModule_AddType(module, &TrackType) < 0 ||
         PyModule_AddType(module, &TracedType) < 0 || PyModule_AddType(module, &HookType) < 0)
         Py_CLEAR(module);
+    if (module) kprof_kokkos_host();
     return module;
 }

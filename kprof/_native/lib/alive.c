@@ -12,15 +12,15 @@ typedef struct {
     size_t count, capacity;
 } shard;
 
-static shard shards[SHARDS];
+static shard shards[KP_BLOCK_SOURCES * SHARDS];
 
 static uint64_t hash_of(uintptr_t address) {
     uint64_t hash = address * KP_HASH_FACTOR;
     return (hash ^ hash >> 32) * KP_HASH_FACTOR;
 }
 
-static shard *lock_shard(uintptr_t address) {
-    shard *table = &shards[hash_of(address) >> (64 - SHARD_BITS)];
+static shard *lock_shard(kp_source source, uintptr_t address) {
+    shard *table = &shards[source * SHARDS + (hash_of(address) >> (64 - SHARD_BITS))];
     pthread_mutex_lock(&table->lock);
     return table;
 }
@@ -65,8 +65,8 @@ static void vacate(shard *table, size_t gap) {
     table->count--;
 }
 
-bool kp_alive_put(const kp_block *block, kp_block *replaced) {
-    shard *table = lock_shard(block->address);
+bool kp_alive_put(kp_source source, const kp_block *block, kp_block *replaced) {
+    shard *table = lock_shard(source, block->address);
     bool fits = make_room(table);
     replaced->address = 0;
     if (fits) {
@@ -79,8 +79,8 @@ bool kp_alive_put(const kp_block *block, kp_block *replaced) {
     return fits;
 }
 
-bool kp_alive_take(uintptr_t address, kp_block *block) {
-    shard *table = lock_shard(address);
+bool kp_alive_take(kp_source source, uintptr_t address, kp_block *block) {
+    shard *table = lock_shard(source, address);
     kp_block *place = table->count ? place_of(table, address) : NULL;
     bool found = place && place->address;
     if (found) {
@@ -92,7 +92,7 @@ bool kp_alive_take(uintptr_t address, kp_block *block) {
 }
 
 bool kp_alive_rename(uintptr_t address, uint32_t label, kp_block *block) {
-    shard *table = lock_shard(address);
+    shard *table = lock_shard(KP_ARRAY_BLOCKS, address);
     kp_block *place = table->count ? place_of(table, address) : NULL;
     bool changed = place && place->address && place->label != label;
     if (changed) {
@@ -114,14 +114,14 @@ void kp_alive_clear(void) {
 }
 
 static void before_fork(void) {
-    for (int i = 0; i < SHARDS; i++) pthread_mutex_lock(&shards[i].lock);
+    for (int i = 0; i < KP_BLOCK_SOURCES * SHARDS; i++) pthread_mutex_lock(&shards[i].lock);
 }
 
 static void after_fork(void) {
-    for (int i = 0; i < SHARDS; i++) pthread_mutex_unlock(&shards[i].lock);
+    for (int i = 0; i < KP_BLOCK_SOURCES * SHARDS; i++) pthread_mutex_unlock(&shards[i].lock);
 }
 
 __attribute__((constructor)) static void on_load(void) {
-    for (int i = 0; i < SHARDS; i++) pthread_mutex_init(&shards[i].lock, NULL);
+    for (int i = 0; i < KP_BLOCK_SOURCES * SHARDS; i++) pthread_mutex_init(&shards[i].lock, NULL);
     pthread_atfork(before_fork, after_fork, after_fork);
 }

@@ -39,14 +39,15 @@ static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t
     kp_event event = kp_event_of(&record, track, KP_MEMORY);
     event.size = block->size;
     kp_block unheard;
-    if (!kprof_enqueue(&event) && kind == KP_ALLOCATE && kp_alive_take(block->address, &unheard)) {
+    if (!kprof_enqueue(&event) && kind == KP_ALLOCATE &&
+        kp_alive_take(KP_ARRAY_BLOCKS, block->address, &unheard)) {
         unheard.heard = false;
-        kp_alive_put(&unheard, &(kp_block){0});
+        kp_alive_put(KP_ARRAY_BLOCKS, &unheard, &(kp_block){0});
     }
 }
 
 /* Threads' clocks differ by a hair, and a reader must not meet a block's end before its start. */
-static int64_t time_after(kp_thread *thread, const kp_block *block) {
+int64_t kp_time_after(kp_thread *thread, const kp_block *block) {
     int64_t now_ns = kp_clock_now(&thread->clock);
     if (KP_UNLIKELY(now_ns <= block->time_ns) && block->time_ns - now_ns < 100000 && kp_held_ns < 0)
         now_ns = thread->clock.last_ns = block->time_ns + 1;
@@ -64,7 +65,7 @@ void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
     if (name && !thread->in_loop) block.label = name(block.label);
     block.heard = kprof_state.blocks_wanted && !thread->muted;
     block.time_ns = kp_clock_now(&thread->clock);
-    if (!block.label || !kp_alive_put(&block, &replaced)) return;
+    if (!block.label || !kp_alive_put(KP_ARRAY_BLOCKS, &block, &replaced)) return;
     /* NumPy 1 reports no release when it resizes a block in place. */
     if (replaced.address) emit(thread, KP_DEALLOCATE, &replaced, block.time_ns);
     emit(thread, KP_ALLOCATE, &block, block.time_ns);
@@ -72,9 +73,9 @@ void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
 
 void kprof_block_freed(uintptr_t address) {
     kp_block block;
-    if (!kp_watching_blocks() || !address || !kp_alive_take(address, &block)) return;
+    if (!kp_watching_blocks() || !address || !kp_alive_take(KP_ARRAY_BLOCKS, address, &block)) return;
     kp_thread *thread = kp_current_thread();
-    if (thread) emit(thread, KP_DEALLOCATE, &block, time_after(thread, &block));
+    if (thread) emit(thread, KP_DEALLOCATE, &block, kp_time_after(thread, &block));
 }
 
 void kprof_block_rename(uintptr_t address, kp_text name) {
@@ -82,5 +83,5 @@ void kprof_block_rename(uintptr_t address, kp_text name) {
     kp_thread *thread = kp_watching_blocks() && address ? kp_current_thread() : NULL;
     uint32_t label = thread ? label_named(name) : 0;
     if (label && kp_alive_rename(address, label, &block))
-        emit(thread, KP_RENAME, &block, time_after(thread, &block));
+        emit(thread, KP_RENAME, &block, kp_time_after(thread, &block));
 }

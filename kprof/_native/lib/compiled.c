@@ -33,24 +33,11 @@ static inline uint32_t label_of(KP_SITE_ARGUMENTS) {
     return KP_UNLIKELY(!label) ? find_label(site, chars, length, width) : label;
 }
 
-KP_INLINE bool tell_listeners(const kp_track *track, const kp_record *record, uint8_t category) {
-    kp_event event = kp_event_of(record, track, category);
-    return record->upto && kprof_enqueue(&event);
-}
-
-KP_INLINE bool begin(kp_thread *thread, kp_track *track, kp_frame *frame, kp_record *record) {
-    frame->origin = KP_BEGIN_NATIVE;
-    if (!frame->label || !kp_begin(thread, track, frame, record)) return false;
-    if (kp_listeners_can_hear(thread))
-        track->frames[track->depth - 1].heard = tell_listeners(track, record, frame->category);
-    return true;
-}
-
 void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags) {
     const kp_frame *top = &track->frames[track->depth - 1];
     kp_record record;
     kp_end(thread, track, flags, &record);
-    if (top->heard && kp_listeners_can_hear(thread)) tell_listeners(track, &record, top->category);
+    if (top->heard && kp_listeners_can_hear(thread)) kp_tell(track, &record, top->category);
 }
 
 uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
@@ -65,7 +52,7 @@ uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
     frame.category = (uint8_t)site->category;
     frame.label = label_of(site, chars, length, width);
     kp_track *track = kp_native_track(thread);
-    if (begin(thread, track, &frame, &record)) return frame.owner;
+    if (kp_native_begin(thread, track, &frame, &record)) return frame.owner;
     if (frame.label) track->overflow--; /* a token of 0 already says that there is no frame */
     return 0;
 }
@@ -78,11 +65,12 @@ static inline bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
     return depth;
 }
 
-void kprof_v1_end(uint64_t token) {
-    kp_thread *thread = kp_current_thread();
+void kp_native_close(kp_thread *thread, uint64_t token) {
     /* An objmode block inside the span may have revealed that it runs in a task. */
     if (!end_on(thread, kp_native_track(thread), token)) end_on(thread, &thread->track, token);
 }
+
+void kprof_v1_end(uint64_t token) { kp_native_close(kp_current_thread(), token); }
 
 uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
     kp_thread *thread = kp_current_thread();
@@ -92,7 +80,7 @@ uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
     kp_record record = {0};
     if (kp_watchers()) frame.label = label_of(site, chars, length, width);
     if (!frame.label) track->silent++;
-    return begin(thread, track, &frame, &record) ? track->depth : 0;
+    return kp_native_begin(thread, track, &frame, &record) ? track->depth : 0;
 }
 
 void kprof_v1_unwind(uint64_t token) {
@@ -117,13 +105,19 @@ void kprof_v1_pop(KP_SITE_ARGUMENTS) {
     }
 }
 
+void kp_native_emit(kp_thread *thread, kp_record *record, uint8_t category) {
+    kp_track *track = kp_native_track(thread);
+    kprof_emit(thread, track, record);
+    if (record->label && kp_listeners_can_hear(thread)) kp_tell(track, record, category);
+}
+
+void kp_native_mark(kp_thread *thread, uint32_t label) {
+    kp_record record = {.kind = KP_MARK, .flags = KP_BEGIN_NATIVE, .label = label};
+    record.upto = kp_live_epoch();
+    kp_native_emit(thread, &record, KP_INSTANT);
+}
+
 void kprof_v1_mark(KP_SITE_ARGUMENTS) {
     kp_thread *thread = kp_current_thread();
-    if (!thread) return;
-    kp_track *track = kp_native_track(thread);
-    kp_record record = {.kind = KP_MARK, .flags = KP_BEGIN_NATIVE};
-    record.label = label_of(site, chars, length, width);
-    record.upto = kp_live_epoch();
-    kprof_emit(thread, track, &record);
-    if (record.label && kp_listeners_can_hear(thread)) tell_listeners(track, &record, KP_INSTANT);
+    if (thread) kp_native_mark(thread, label_of(site, chars, length, width));
 }

@@ -101,4 +101,19 @@ KP_INLINE void kp_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_reco
     if (top->label) kp_write_span(thread, track, record);
 }
 
+/* Queues a native event for listeners. Returns whether it got in. */
+KP_INLINE bool kp_tell(const kp_track *track, const kp_record *record, uint8_t category) {
+    kp_event event = kp_event_of(record, track, category);
+    return record->upto && kprof_enqueue(&event);
+}
+
+KP_INLINE bool kp_native_begin(kp_thread *thread, kp_track *track, kp_frame *frame,
+                               kp_record *record) {
+    frame->origin = KP_BEGIN_NATIVE;
+    if (!frame->label || !kp_begin(thread, track, frame, record)) return false;
+    if (kp_listeners_can_hear(thread))
+        track->frames[track->depth - 1].heard = kp_tell(track, record, frame->category);
+    return true;
+}
+
 #endif

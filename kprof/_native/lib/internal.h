@@ -73,12 +73,17 @@ typedef struct {
     uint32_t epoch, label : 31, heard : 1;
 } kp_block;
 
+/* NumPy's and numba's are forgotten when nobody watches them; Kokkos's never are. */
+typedef enum { KP_ARRAY_BLOCKS, KP_KOKKOS_BLOCKS, KP_BLOCK_SOURCES } kp_source;
+
 /* `replaced` gets the block that was at the address, or an address of 0. */
-bool kp_alive_put(const kp_block *block, kp_block *replaced);
-bool kp_alive_take(uintptr_t address, kp_block *block);
-/* Returns whether there is such a block, and it had another label. */
+bool kp_alive_put(kp_source source, const kp_block *block, kp_block *replaced);
+bool kp_alive_take(kp_source source, uintptr_t address, kp_block *block);
+/* These two are for arrays. Returns whether there is such a block, and it had another label. */
 bool kp_alive_rename(uintptr_t address, uint32_t label, kp_block *block);
 void kp_alive_clear(void);
+/* The time at which a block ends now, which is never before its start. */
+int64_t kp_time_after(kp_thread *thread, const kp_block *block);
 
 kp_text kp_text_clip(kp_text text, size_t limit);
 
@@ -89,7 +94,16 @@ bool kp_sink_has_file(int index);
 void kp_sinks_after_fork(void);
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
+/* Unless it is `urgent`, a note does not make a worker's file. */
+void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool urgent);
+
+/* For native code: each writes a record, and queues its event for listeners. */
 void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags);
+/* Ends the owner's innermost span, and those inside it. */
+void kp_native_close(kp_thread *thread, uint64_t owner);
+void kp_native_emit(kp_thread *thread, kp_record *record, uint8_t category);
+void kp_native_mark(kp_thread *thread, uint32_t label);
+
 void kp_queue_after_fork(void);
 void kp_stream_release(kp_stream *stream);
 /* Unmaps a closed sink's chunks where no other thread can be writing. */

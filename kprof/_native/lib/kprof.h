@@ -68,8 +68,9 @@ typedef struct {
     int64_t time_ns;
     uint64_t event_id, size; /* for a block, its address and its size */
     void *name; /* a Python string or builder; if NULL, the label has the name and `dev_id` */
-    uint32_t label, dev_id, track, after, upto;
-    uint8_t kind, category;
+    uint64_t src_address; /* of a native copy, whose destination stands where a block would */
+    uint32_t label, src_label, dev_id, track, after, upto;
+    uint8_t kind, category, flags;
 } kp_event;
 
 typedef struct kp_thread kp_thread;
@@ -102,7 +103,7 @@ static inline kp_event kp_event_of(const kp_record *record, const kp_track *trac
     return (kp_event){
         .time_ns = record->time_ns, .event_id = record->event_id, .label = record->label,
         .track = track->id, .after = record->after, .upto = record->upto,
-        .kind = record->kind, .category = category,
+        .kind = record->kind, .category = category, .flags = record->flags,
     };
 }
 
@@ -144,6 +145,15 @@ KP_API void kprof_set_paused(kp_thread *thread, bool paused);
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
 KP_API void kprof_sink_set_ending(int index, uint32_t ending);
 KP_API void kprof_sink_close(int index);
+
+KP_API uint32_t kprof_next_section_id(void);
+
+/* Says that Python starts and stops this process's recordings, so that Kokkos's start does not. */
+KP_API void kprof_kokkos_host(void);
+/* Whether Kokkos has loaded this library as its tool. */
+KP_API bool kprof_kokkos_connected(void);
+/* Gives Kokkos's metadata to a recording that began after Kokkos did. */
+KP_API void kprof_kokkos_repeat_notes(void);
 
 KP_API int64_t kprof_now(kp_thread *thread);
 /* Holds the clock at `ns`; a negative value lets it run again. */

@@ -13,7 +13,9 @@ static uint64_t missed;
 
 bool kprof_enqueue(const kp_event *event) {
     uint32_t room = event->kind == KP_END ? CAPACITY : CAPACITY - KEPT_FOR_ENDS;
-    if (event->kind == KP_DEALLOCATE) room += KEPT_FOR_ENDS / 2;
+    if (event->kind == KP_DEALLOCATE || event->kind == KP_SECTION_STOP ||
+        event->kind == KP_SECTION_DESTROY)
+        room += KEPT_FOR_ENDS / 2;
     pthread_mutex_lock(&kp_lock);
     if (!ring) ring = malloc(CAPACITY * sizeof *ring);
     bool fits = ring && kprof_state.queued < room;

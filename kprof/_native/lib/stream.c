@@ -112,7 +112,8 @@ static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after
 static bool is_event(const kp_record *record) {
     if (record->kind == KP_END) return !(record->flags & KP_END_ABANDONED);
     return record->kind <= KP_SECTION_DESTROY ||
-           (record->kind >= KP_ALLOCATE && record->kind <= KP_DEVICE_TIME);
+           (record->kind >= KP_ALLOCATE && record->kind <= KP_DEVICE_TIME) ||
+           (record->kind >= KP_DUAL_VIEW_MODIFY && record->kind <= KP_METADATA);
 }
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
@@ -128,12 +129,14 @@ void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record)
     }
 }
 
-void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
+void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool urgent) {
     key = kp_text_clip(key, KP_MAX_FILE_BYTES);
     value = kp_text_clip(value, KP_MAX_NAME_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
-        if (stream && kp_sink_has_file(index)) /* a worker with no events leaves no file */
+        if (stream && (urgent || kp_sink_has_file(index))) /* a worker with no events leaves no file */
             put_texts(index, stream, kp_head(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
     }
 }
+
+void kprof_meta(kp_thread *thread, kp_text key, kp_text value) { kp_meta(thread, key, value, false); }

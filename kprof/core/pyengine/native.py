@@ -1,6 +1,10 @@
 """The C engine's services to compiled code. It cannot call Python, so here they are empty."""
 
+import itertools
+
 from kprof.core.pyengine.spans import Span
+
+_section_ids = itertools.count(1)
 
 
 def native_symbols() -> dict[str, int]:
@@ -36,3 +40,17 @@ def delivering_late() -> bool:
 def flush() -> int:
     """Deliver the events that compiled code has queued. Return how many did not fit the queue."""
     return 0
+
+
+def next_section_id() -> int:
+    """Return a new id. On the C engine, Kokkos's sections draw from the same series."""
+    return next(_section_ids)
+
+
+def kokkos_connected() -> bool:
+    """Whether Kokkos has loaded the engine as its tool."""
+    return False
+
+
+def repeat_kokkos_notes() -> None:
+    """Give Kokkos's metadata to a recording that began after Kokkos did."""
