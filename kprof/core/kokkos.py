@@ -1,0 +1,109 @@
+"""Offering libkprof to Kokkos, which loads its tool, once, from a variable."""
+
+import os
+from collections.abc import Mapping
+
+from kprof.core.backend import engine
+from kprof.core.notices import notify
+
+TOOLS = "KOKKOS_TOOLS_LIBS"
+# Old Kokkos reads only this. New Kokkos warns of it, and aborts if the two differ.
+OLD_TOOLS = "KOKKOS_PROFILE_LIBRARY"
+#: Tells a child with no Python in it which recordings to join. `standalone.c` reads it.
+RECORDINGS = "_KPROF_NATIVE"
+NO_ENGINE = "the Python engine cannot record Kokkos"
+
+_NAME = "libkprof.so"
+_HAS_RUN = ("_ZN6Kokkos14is_initializedEv", "_ZN6Kokkos12is_finalizedEv")
+
+_wanted_by: set[str] = set()
+_changes: dict[str, tuple[str | None, str]] = {}  # each variable's old value, and ours
+_noticed = False
+
+
+def library() -> str | None:
+    """Return the path of the engine's library, if it has one that Kokkos can load."""
+    if engine.NAME != "c":
+        return None
+    path = os.path.join(os.path.dirname(os.path.abspath(engine.__file__)), _NAME)
+    return path if os.path.isfile(path) and ";" not in path else None
+
+
+def variables(environment: Mapping[str, str], old: bool = False) -> dict[str, str]:
+    """Return what makes Kokkos load kprof, before the tools that `environment` names already."""
+    if not (path := library()):
+        return {}
+    listed = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
+    others = [tool for tool in listed if tool and os.path.basename(tool) != _NAME]
+    names = [TOOLS, OLD_TOOLS] if old or OLD_TOOLS in environment else [TOOLS]
+    return dict.fromkeys(names, ";".join([path, *others]))
+
+
+def offer(reason: str, wanted: bool) -> None:
+    """Keep the variables set for as long as there is any reason to."""
+    was_wanted = bool(_wanted_by)
+    (_wanted_by.add if wanted else _wanted_by.discard)(reason)
+    if _wanted_by and not was_wanted:
+        # Empty, it still keeps a child from complaining that it has nowhere to record.
+        quiet = {} if RECORDINGS in os.environ else {RECORDINGS: ""}
+        for name, value in (variables(os.environ) | quiet).items():
+            _changes[name] = os.environ.get(name), value
+            os.environ[name] = value
+    while _changes and not _wanted_by:
+        name, (before, ours) = _changes.popitem()
+        if os.environ.get(name) != ours:
+            continue  # the program has set its own
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+def pass_on(recordings: str) -> None:
+    """Set what a child with no Python in it is to join."""
+    if recordings or _wanted_by:
+        os.environ[RECORDINGS] = recordings
+        _changes[RECORDINGS] = None, recordings
+    else:
+        os.environ.pop(RECORDINGS, None)
+    if not _wanted_by:
+        _changes.clear()
+
+
+def notice_if_missed() -> None:
+    """Say, once, if Kokkos has run in this process without kprof."""
+    global _noticed
+    if _noticed or engine.kokkos_connected() or not _has_run():
+        return
+    _noticed = True
+    if path := library():
+        notify(
+            "Kokkos's kernels are not in this trace: it started before the recording, or with "
+            f"another tool. Use `kprof run`, or start Python with {TOOLS}={path} "
+            f"({OLD_TOOLS} for an old Kokkos)"
+        )
+    else:
+        notify(f"{NO_ENGINE}, so its kernels are not in this trace; `kprof doctor` says more")
+
+
+def _has_run() -> bool:
+    """Ask the loaded libraries that are named after Kokkos. Others are not worth the time."""
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            maps = file.read()
+    except OSError:
+        return False
+    if b"kokkos" not in maps.lower():
+        return False
+    paths = {os.fsdecode(line[line.find(b"/") :]) for line in maps.splitlines() if b".so" in line}
+    for path in (path for path in paths if "kokkos" in os.path.basename(path).lower()):
+        try:
+            import ctypes
+
+            loaded = ctypes.CDLL(path, os.RTLD_NOLOAD)
+        except (ImportError, OSError):
+            continue
+        ask = ctypes.CFUNCTYPE(ctypes.c_bool)
+        if any(hasattr(loaded, name) and ask((name, loaded))() for name in _HAS_RUN):
+            return True
+    return False
