@@ -1,10 +1,15 @@
 """Offering libkprof to Kokkos, which loads its tool, once, from a variable."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from kprof.core.backend import engine
 from kprof.core.notices import notify
+from kprof.tracefile import origin
+
+if TYPE_CHECKING:
+    from kprof.core.sinks import Target
 
 TOOLS = "KOKKOS_TOOLS_LIBS"
 # Old Kokkos reads only this. New Kokkos warns of it, and aborts if the two differ.
@@ -47,8 +52,7 @@ def offer(reason: str, wanted: bool) -> None:
         # Empty, it still keeps a child from complaining that it has nowhere to record.
         quiet = {} if RECORDINGS in os.environ else {RECORDINGS: ""}
         for name, value in (variables(os.environ) | quiet).items():
-            _changes[name] = os.environ.get(name), value
-            os.environ[name] = value
+            _change(name, value)
     while _changes and not _wanted_by:
         name, (before, ours) = _changes.popitem()
         if os.environ.get(name) != ours:
@@ -59,15 +63,22 @@ def offer(reason: str, wanted: bool) -> None:
             os.environ[name] = before
 
 
-def pass_on(recordings: str) -> None:
-    """Set what a child with no Python in it is to join."""
-    if recordings or _wanted_by:
-        os.environ[RECORDINGS] = recordings
-        _changes[RECORDINGS] = None, recordings
-    else:
-        os.environ.pop(RECORDINGS, None)
-    if not _wanted_by:
-        _changes.clear()
+def pass_on(targets: "Sequence[Target]", paused: bool) -> None:
+    """Make the environment fit the recordings that are open, for Kokkos here and in children."""
+    offer("recordings", any(target.auto for target in targets))
+    words: list[object] = [int(paused), *origin.rank_and_size()]
+    for target in (target for target in targets if target.auto):
+        paths = (f"{len(os.fsencode(path))}:{path}" for path in (target.folder, target.stage))
+        words += [target.max_size, target.claim, target.token, *paths]
+    if _wanted_by:
+        text = " ".join("-1" if word is None else str(word) for word in words)
+        _change(RECORDINGS, text if "recordings" in _wanted_by else "")
+
+
+def _change(name: str, value: str) -> None:
+    before = _changes[name][0] if name in _changes else os.environ.get(name)
+    _changes[name] = before, value
+    os.environ[name] = value
 
 
 def notice_if_missed() -> None:

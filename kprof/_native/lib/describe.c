@@ -12,14 +12,28 @@ long long kp_number_in(const char *variable) {
     return digits && digits < 19 && !text[digits] ? atoll(text) : -1;
 }
 
-long long kp_rank(void) {
-    static const char *const variables[] = {
-        "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK", "SLURM_PROCID",
+/* Slurm calls a batch script task 0 too, though no other task runs beside it. */
+static bool is_slurm_task(void) {
+    long long step = kp_number_in("SLURM_STEP_ID");
+    return !getenv("SLURM_JOB_ID") || (step >= 0 && step < 0xFFFFFFF0);
+}
+
+kp_job kp_own_job(void) {
+    static const char *const launchers[][3] = {
+        {"RANK", "WORLD_SIZE"}, /* only under torchrun, which starts the program itself */
+        {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+        {"PMI_RANK", "PMI_SIZE"},
+        {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"},
+        {"RANK", "WORLD_SIZE"},
+        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
     };
-    long long rank = -1;
-    for (size_t i = 0; rank < 0 && i < sizeof variables / sizeof *variables; i++)
-        rank = kp_number_in(variables[i]);
-    return rank;
+    size_t count = sizeof launchers / sizeof *launchers - !is_slurm_task();
+    for (size_t i = !getenv("TORCHELASTIC_RUN_ID"); i < count; i++) {
+        kp_job job = {kp_number_in(launchers[i][0]), kp_number_in(launchers[i][1])};
+        if (job.size <= 0) job.size = launchers[i][2] ? kp_number_in(launchers[i][2]) : -1;
+        if (job.rank >= 0) return job;
+    }
+    return (kp_job){-1, -1};
 }
 
 bool kp_file_prefix(char *prefix, size_t size, const char *folder) {
@@ -98,7 +112,8 @@ char *kp_describe(const kp_recording *recording) {
     put_string(out, system.nodename);
     fputs(", \"token\": ", out);
     put_string(out, recording->token);
-    put_number(out, "rank", kp_rank());
+    put_number(out, "rank", kp_own_job().rank);
+    put_number(out, "ranks", kp_own_job().size);
     put_number(out, "claim", recording->claim);
     put_command(out);
     fprintf(out, ", \"clock\": \"%s\"", kprof_clock_name());

@@ -120,6 +120,10 @@ void kp_standalone_start(void);
 void kp_standalone_end(uint32_t ending);
 void kp_standalone_close(void);
 
+enum { KP_LONGEST_PATH = 4096 };
+
+#define KP_NOT_RECORDING(format, ...) fprintf(stderr, "kprof: not recording: " format "\n", __VA_ARGS__)
+
 typedef struct {
     long long claim; /* negative for none */
     const char *token;
@@ -130,8 +134,15 @@ typedef struct {
 char *kp_describe(const kp_recording *recording);
 /* Writes FOLDER/HOST, with which a file's path starts. Returns whether it fitted. */
 bool kp_file_prefix(char *prefix, size_t size, const char *folder);
-/* These two are negative if there is no such number. */
+/* Makes the folder, and refuses one that is not a trace. Returns its whole path, or NULL. */
+char *kp_prepare_folder(const char *given, bool launched);
+
+/* Here, a number that is not given is -1. */
+typedef struct {
+    long long rank, size;
+} kp_job;
+
+kp_job kp_own_job(void);
 long long kp_number_in(const char *variable);
-long long kp_rank(void);
 
 #endif

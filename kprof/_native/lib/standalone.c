@@ -4,17 +4,13 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-enum { LONGEST_PATH = 4096, SMALLEST_SIZE = 16 << 10 };
+enum { SMALLEST_SIZE = 16 << 10 };
 
 static _Atomic uint32_t own_sinks;
-
-#define NOT_RECORDING(format, ...) fprintf(stderr, "kprof: not recording: " format "\n", __VA_ARGS__)
 
 /* As `parse_size` in kprof/core/sizes.py. Returns 0 for what is no size. */
 static uint64_t parse_size(const char *text) {
@@ -47,7 +43,7 @@ static void time_spans(int count) {
 /* What a kernel's two events cost, timed in a file of their own; or -1. */
 static int64_t calibrate(void) {
     enum { ROUNDS = 5, SPANS = 400 };
-    char folder[LONGEST_PATH], prefix[LONGEST_PATH + 8];
+    char folder[KP_LONGEST_PATH], prefix[KP_LONGEST_PATH + 8];
     snprintf(folder, sizeof folder, "%s/kprof-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     if (!mkdtemp(folder)) return -1;
     snprintf(prefix, sizeof prefix, "%s/spans", folder);
@@ -71,62 +67,52 @@ static int64_t calibrate(void) {
     return sink < 0 ? -1 : times[ROUNDS / 2] / SPANS;
 }
 
+static void make_token(char token[9]) {
+    uint64_t nonce = (uint64_t)kp_system_ns(CLOCK_REALTIME) + kprof_state.pid;
+    snprintf(token, 9, "%08x", (unsigned)(nonce * KP_HASH_FACTOR >> 32));
+}
+
 static void start(const char *folder, uint64_t max_size, const kp_recording *recording, bool worker) {
-    char prefix[LONGEST_PATH];
+    char prefix[KP_LONGEST_PATH];
     char *meta = kp_describe(recording);
     int sink = !meta ? -ENOMEM : -ENAMETOOLONG;
     if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
         sink = kprof_sink_open(prefix, kp_text_of(meta), max_size, worker);
     free(meta);
     if (sink >= 0) own_sinks |= 1u << sink;
-    else NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
+    else KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
 }
 
-/* Makes the folder, and refuses one that is not a trace. Returns its whole path, or NULL. */
-static char *prepare(const char *given, bool launched) {
-    char path[LONGEST_PATH];
-    snprintf(path, sizeof path, "%s", given);
-    for (char *end = path + strlen(path); end > path + 1 && end[-1] == '/';) *--end = '\0';
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0777);
-    }
-    DIR *listing = mkdir(path, 0700) == 0 || errno == EEXIST ? opendir(path) : NULL;
-    if (!listing) {
-        NOT_RECORDING("cannot create %s: %s; choose another path", given, strerror(errno));
-        return NULL;
-    }
-    bool has_files = false, is_trace = launched, has_others = false;
-    for (struct dirent *entry; !is_trace && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        has_files = !fnmatch("*.kpt", name, FNM_PERIOD);
-        is_trace = has_files || !strcmp(name, "run.json") || !fnmatch("run-[0-9]*.json", name, 0);
-        has_others |= strcmp(name, ".") && strcmp(name, "..") && fnmatch("*.kpt.new", name, 0) &&
-                      fnmatch(".calibration-*", name, 0) && strcmp(name, ".DS_Store");
-    }
-    closedir(listing);
-    if (has_others && !is_trace) {
-        NOT_RECORDING("%s has other files and is not a trace; choose another path", given);
-        return NULL;
-    }
-    if (is_trace && !launched && kp_rank() < 0)
-        fprintf(stderr, "kprof: %s holds an earlier run, and this one is added to it\n", given);
-    return realpath(path, NULL);
+/* A launcher's stage, on its host's own disk, is out of reach on other hosts. */
+static const char *place_of(const char *folder, const char *stage) {
+    return stage && access(stage, W_OK | X_OK) == 0 ? stage : folder;
 }
 
-/* Joins the recordings of a Python parent, which `_describe_plainly` in kprof/core/kokkos.py
- * lists. Returns whether `output` is one of them. */
+/* Reads " SIZE:PATH". Returns what follows it, or NULL. */
+static const char *read_path(const char *text, char path[KP_LONGEST_PATH]) {
+    char *end;
+    size_t size = strtoul(text, &end, 10);
+    if (*end++ != ':' || size >= KP_LONGEST_PATH || size > strlen(end)) return NULL;
+    snprintf(path, size + 1, "%s", end);
+    return end + size;
+}
+
+/* Joins the recordings of a Python parent, as `pass_on` in kprof/core/kokkos.py lists them.
+ * Returns whether `output` is one of them. */
 static bool join(const char *list, const char *output, int64_t span_ns) {
+    int paused, used;
+    kp_job theirs, ours = kp_own_job();
+    if (sscanf(list, "%d %lld %lld%n", &paused, &theirs.rank, &theirs.size, &used) != 3) return false;
+    kprof_state.paused = paused;
+    bool is_rank = ours.rank >= 0 && ours.size >= 0 && memcmp(&ours, &theirs, sizeof ours);
     bool has_output = false;
     unsigned long long max_size;
-    char token[64], folder[LONGEST_PATH];
+    char token[64], folder[KP_LONGEST_PATH], stage[KP_LONGEST_PATH];
     kp_recording recording = {.token = token, .span_ns = span_ns};
-    size_t size;
-    for (int used; sscanf(list, "%llu %lld %63s %zu%n", &max_size, &recording.claim, token, &size,
-                          &used) == 4 && size < sizeof folder && size < strlen(list + used);
-         list += used + 1 + size) {
-        snprintf(folder, size + 1, "%s", list + used + 1);
-        start(folder, max_size, &recording, true);
+    for (list += used; sscanf(list, "%llu %lld %63s%n", &max_size, &recording.claim, token, &used) == 3;) {
+        if (!(list = read_path(list + used, folder)) || !(list = read_path(list, stage))) break;
+        if (is_rank) make_token(token);
+        start(place_of(folder, stage), max_size, &recording, !is_rank);
         has_output |= output && strcmp(output, folder) == 0;
     }
     return has_output;
@@ -136,17 +122,17 @@ static void start_output(const char *output, int64_t span_ns) {
     const char *limit = getenv("KPROF_MAX_SIZE");
     uint64_t max_size = limit && *limit ? parse_size(limit) : UINT64_C(4) << 30;
     if (max_size < SMALLEST_SIZE) {
-        NOT_RECORDING("KPROF_MAX_SIZE is '%s'; give 16K or more, written like 500M or 2GiB", limit);
+        KP_NOT_RECORDING("KPROF_MAX_SIZE is '%s'; give 16K or more, written like 500M or 2GiB", limit);
         return;
     }
     bool launched = getenv("_KPROF_LAUNCHED");
-    char token[16], *folder = prepare(output, launched);
+    char token[16], *folder = kp_prepare_folder(output, launched);
     if (!folder) return;
-    uint64_t nonce = (uint64_t)kp_system_ns(CLOCK_REALTIME) + kprof_state.pid;
-    snprintf(token, sizeof token, "%08x", (unsigned)(nonce * KP_HASH_FACTOR >> 32));
-    kp_recording recording = {launched ? kp_number_in("_KPROF_LAUNCHED") : kp_rank(), token, span_ns};
+    make_token(token);
+    long long claim = launched ? kp_number_in("_KPROF_LAUNCHED") : kp_own_job().rank;
     if (kp_number_in("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
-    start(folder, max_size, &recording, false);
+    start(place_of(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
+          &(kp_recording){claim, token, span_ns}, false);
     free(folder);
 }
 
@@ -156,12 +142,10 @@ static void at_exit(void) { kp_standalone_end(KP_EXITED); }
 void kp_standalone_start(void) {
     const char *output = getenv("KPROF_OUTPUT"), *parent = getenv("_KPROF_NATIVE");
     if (output && !*output) output = NULL;
-    if (!output && !parent) NOT_RECORDING("%s", "set KPROF_OUTPUT to a folder, or use `kprof run`");
+    if (!output && !parent) KP_NOT_RECORDING("%s", "set KPROF_OUTPUT to a folder, or use `kprof run`");
     if (!output && !(parent && *parent)) return;
     int64_t span_ns = calibrate();
-    bool joins = parent && *parent;
-    if (joins) kprof_state.paused = *parent == '1';
-    if (!(joins && join(parent + 1, output, span_ns)) && output) start_output(output, span_ns);
+    if (!(parent && join(parent, output, span_ns)) && output) start_output(output, span_ns);
     atexit(at_exit);
 }
 
