@@ -1,0 +1,70 @@
+"""Calls a tool as Kokkos does. It needs no kprof, so under `python -S` it stands for C++."""
+
+import contextlib
+import ctypes as c
+import os
+
+SERIAL, OPENMP, CUDA, HIP = (space << 24 | 1 for space in range(4))
+
+
+class Space(c.Structure):
+    _fields_ = (("name", c.c_char * 64),)
+
+
+class Actions(c.Structure):
+    _fields_ = (("functions", c.c_void_p * 32),)
+
+
+def _argument(value):
+    if isinstance(value, str):
+        return value.encode()
+    return c.c_uint64(value) if type(value) is int else value
+
+
+class Kokkos:
+    def __init__(self, path=None):
+        self.library = c.CDLL(path or os.environ["KOKKOS_TOOLS_LIBS"].split(";")[0], c.RTLD_GLOBAL)
+
+    def call(self, name, *args):
+        getattr(self.library, f"kokkosp_{name}")(*map(_argument, args))
+
+    def initialize(self):
+        self.call("init_library", 0, 20240906, 0, None)
+        settings = (c.c_bool * 256)(True)
+        self.call("request_tool_settings", 1, settings)
+        self.fencing = settings[0]
+        self.call("declare_metadata", "Kokkos Version", "9.8.7")
+        return self
+
+    def begin(self, name, pattern="parallel_for", dev_id=OPENMP):
+        event_id = c.c_uint64()
+        self.call(f"begin_{pattern}", name, dev_id, c.byref(event_id))
+        return event_id.value
+
+    @contextlib.contextmanager
+    def span(self, name, pattern="parallel_for", dev_id=OPENMP):
+        event_id = self.begin(name, pattern, dev_id)
+        yield event_id
+        self.call(f"end_{pattern}", event_id)
+
+    def kernel(self, *args, **options):
+        with self.span(*args, **options) as event_id:
+            return event_id
+
+    def section(self, name):
+        section_id = c.c_uint32(0xDEAD)  # Kokkos leaves it unset
+        self.call("create_profile_section", name, c.byref(section_id))
+        return section_id.value
+
+    def allocate(self, space, *block):
+        self.call("allocate_data", Space(space.encode()), *block)
+
+    def deallocate(self, space, *block):
+        self.call("deallocate_data", Space(space.encode()), *block)
+
+    @contextlib.contextmanager
+    def copy(self, dst, src, size):
+        sides = [(Space(space.encode()), name, ptr) for space, name, ptr in (dst, src)]
+        self.call("begin_deep_copy", *sides[0], *sides[1], size)
+        yield
+        self.call("end_deep_copy")
