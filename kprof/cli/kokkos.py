@@ -39,7 +39,7 @@ def after_run(path: str, options: argparse.Namespace) -> None:
         from kprof.tracefile.timeline import Timeline
 
         timeline = Timeline(run._replace(processes=native))
-        tools.replay(options.tool, (entry.event for entry in timeline))
+        tools.replay(options, (entry.event for entry in timeline))
         sys.stdout.flush()
 
 
