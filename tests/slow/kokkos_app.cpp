@@ -1,0 +1,48 @@
+// A Kokkos program that knows nothing of kprof. Built as a library, it is called from Python.
+#include <Kokkos_Core.hpp>
+#include <Kokkos_Profiling_ProfileSection.hpp>
+#include <cstdio>
+
+template <class T> struct Unlabelled {
+    Kokkos::View<T *> x;
+    KOKKOS_FUNCTION void operator()(int i) const { x(i) += 1; }
+};
+
+extern "C" void solve() {
+    const int n = 1000;
+    Kokkos::View<double *> x("x", n), offsets("offsets", n), saved("saved", n);
+    Kokkos::Profiling::ProfilingSection section("stepping");
+    double sum = 0;
+    Kokkos::Profiling::pushRegion("solve");
+    for (int step = 0; step < 5; step++) {
+        section.start();
+        Kokkos::Profiling::pushRegion("step");
+        Kokkos::parallel_for(n, Unlabelled<double>{x});
+        Kokkos::parallel_scan("prefix", n, KOKKOS_LAMBDA(int i, double &total, bool last) {
+            if (last) offsets(i) = total;
+            total += x(i);
+        });
+        Kokkos::Profiling::popRegion();
+        Kokkos::parallel_reduce("sum", n, KOKKOS_LAMBDA(int i, double &part) { part += offsets(i); }, sum);
+        section.stop();
+    }
+    Kokkos::Profiling::popRegion();
+    Kokkos::deep_copy(saved, offsets);
+    Kokkos::Profiling::markEvent("saved");
+    // A real DualView is silent where host and device are one, so make the calls that it would.
+    Kokkos::Tools::modifyDualView("x", x.data(), false);
+    Kokkos::Tools::syncDualView("saved", saved.data(), true);
+    Kokkos::Tools::declareMetadata("mesh", "1000 cells");
+    std::printf("sum %.0f\n", sum);
+}
+
+extern "C" void start() {
+    Kokkos::initialize();
+    std::atexit([] { Kokkos::finalize(); });
+}
+
+int main(int argc, char **argv) {
+    Kokkos::initialize(argc, argv);
+    solve();
+    Kokkos::finalize();
+}
