@@ -1,4 +1,4 @@
-"""Whole programs that load kprof as their Kokkos tool. Under `python -S` there is no kprof in them."""
+"""Whole programs with kprof as their Kokkos tool. Under `python -S`, Python has no part in it."""
 
 import os
 import subprocess
