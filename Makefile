@@ -19,7 +19,7 @@ test: $(VENV)/kprof.stamp $(VENV)/test.stamp
 	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto
 	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto
 
-test-slow: $(VENV)/kprof.stamp $(VENV)/test.stamp
+test-slow: $(VENV)/kprof.stamp $(VENV)/test.stamp $(VENV)/kokkos.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
@@ -58,6 +58,11 @@ $(VENV)/kprof.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 
 $(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml
 	$(INSTALL) --editable ".[test]"
+	touch $@
+
+# A real Kokkos program. Its extension module needs only NumPy.
+$(VENV)/kokkos.stamp: $(VENV)/pip.stamp
+	$(INSTALL) --no-deps pennylane-lightning-kokkos==0.45.0
 	touch $@
 
 $(VENV)/lint.stamp $(VENV)/bench.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml

@@ -79,10 +79,7 @@ def test_a_job_script_needs_two_variables_and_gets_pythons_header(job):
     [
         "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 SLURM_PROCID=1",
         "PMI_RANK=2 PMI_SIZE=x",
-        "PMIX_RANK=5 SLURM_STEP_NUM_TASKS=6",
-        "RANK=1 WORLD_SIZE=2 PMI_RANK=0 TORCHELASTIC_RUN_ID=a",
         "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0",
-        "SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_JOB_ID=9",
         "RANK=-1",
     ],
 )

@@ -90,6 +90,8 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
 
 def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
     for row in rows:
+        if row["launch_only"]:
+            continue
         median_ns = row["p50_ns"] or 0
         if row["device_ns"] is not None:  # the host's time is only that of the launch
             median_ns = max(median_ns, row["device_ns"] // max(row["device_calls"] or 0, 1))

@@ -89,6 +89,8 @@ def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
             place=f"{os.path.basename(label.file)}:{label.line}" if label.file else "native code",
             times=f" ({count:,} times)" if count > 1 else "",
         )
+        if fault == faults.NEVER_POPPED and not label.file:
+            message = message.rpartition(" Add ")[0] + " Add Kokkos::Profiling::popRegion()."
         data = {"cause": fault, "file": label.file or None, "line": label.line or None}
         severity = "info" if fault == faults.UNFINISHED else "warning"
         findings.append(_finding(code, severity, label.name, message, {**data, "count": count}))

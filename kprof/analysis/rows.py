@@ -78,6 +78,7 @@ def build_rows(
                 implicit=device.is_implicit(row) if kind == "copy" else None,
                 gb_per_s=None,
                 gflop_per_s=None,
+                launch_only=None,
             )
         )
         new = rows[-1]

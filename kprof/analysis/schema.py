@@ -41,6 +41,7 @@ class Row(TypedDict):
     implicit: bool | None
     gb_per_s: float | None
     gflop_per_s: float | None
+    launch_only: bool | None
 
 
 class Node(TypedDict):
@@ -121,6 +122,7 @@ class Meta(TypedDict):
     exit_status: int | None
     hosts: list[str]
     versions: dict[str, str]
+    metadata: dict[str, str]
     processes: list[ProcessFacts]
 
 

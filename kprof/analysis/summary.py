@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from kprof.analysis import advice, findings, memory_advice, repeats, samples
+from kprof.analysis import advice, findings, kokkos, memory_advice, repeats, samples
 from kprof.analysis.part import Part
 from kprof.analysis.partial import ClusterError, Read, read_files, tasks_of
 from kprof.analysis.process import Life, span_costs
@@ -97,6 +97,7 @@ def assemble(
         for row in summary["rows"]:
             if row["kind"] not in ("loop", "section"):  # nothing is ever charged to these
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
+    kokkos.annotate(summary, [life.notes for life in lives])
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives)
     if summary["overhead_ns"] is not None:  # only now: the advice on spans must not count it
@@ -145,6 +146,7 @@ def _meta(run: Run, lives: Sequence[Life]) -> Meta:
         exit_status=next((status for status in statuses if status), 0) if statuses else None,
         hosts=sorted(set(hosts)),
         versions=versions,
+        metadata={},
         processes=[
             ProcessFacts(
                 pid=process.header.pid,

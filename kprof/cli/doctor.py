@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -9,16 +10,26 @@ from collections.abc import Iterator
 
 from kprof._version import __version__
 from kprof.cli.terminal import tolerant
+from kprof.cli.usage import UsageError
+from kprof.core import kokkos
 from kprof.core.backend import engine, fallback_reason
 
 _PROBE_SECONDS = 120
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--kokkos-library", action="store_true", help="print only the path for KOKKOS_TOOLS_LIBS"
+    )
     parser.epilog = "It starts numba's threads and the GPU driver, in a process of their own."
 
 
 def execute(options: argparse.Namespace) -> int:
+    if options.kokkos_library:
+        if not (path := kokkos.library()):
+            raise UsageError(f"{_why_no_library()}; `kprof doctor` says more")
+        sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+        return 0
     for topic, text in _facts():
         print(f"{topic:17}{text}", file=tolerant(sys.stdout), flush=True)
     return 0
@@ -35,8 +46,16 @@ def _facts() -> Iterator[tuple[str, str]]:
     else:
         yield "engine", "Python (slower), as KPROF_ENGINE asks"
     yield "clock", f"{engine.clock_name()}, {_clock_cost_ns():.0f} ns a reading"
+    if path := kokkos.library():
+        yield "Kokkos tool", path
+    else:
+        yield "Kokkos tool", f"none: {_why_no_library()}"
     yield from _tools()
     yield from _probed()
+
+
+def _why_no_library() -> str:
+    return "kprof records Kokkos only on Linux" if engine.NAME == "c" else kokkos.NO_ENGINE
 
 
 def _tools() -> Iterator[tuple[str, str]]:

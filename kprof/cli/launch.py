@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 
-from kprof.cli import child
+from kprof.cli import child, kokkos
 from kprof.cli.usage import UsageError
 from kprof.core.backend import announce_fallback
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
@@ -20,7 +20,11 @@ _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--no-auto", action="store_true", help="record annotations only, and leave numba alone")
+    add(
+        "--no-auto",
+        action="store_true",
+        help="record annotations only, and leave numba and Kokkos alone",
+    )
     add("--memory", action="store_true", help="record the arrays that NumPy and numba allocate")
     add("--sample", action="store_true", help="find the Python functions that spent the time")
     add("--start-paused", action="store_true", help="record nothing until kprof.resume()")
@@ -56,6 +60,7 @@ def record(
     environment = {
         **os.environ,
         **(variables or {}),
+        **kokkos.variables(command, options),
         "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")])),
         "KPROF_OUTPUT": claim.folder,
         "KPROF_AUTO": "0" if options.no_auto else "1",

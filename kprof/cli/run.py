@@ -10,7 +10,7 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, launch, repeat, tools
+from kprof.cli import child, kokkos, launch, repeat, tools
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
@@ -57,7 +57,7 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
 
     # From here on, nothing may take the place of the program's own status.
     try:
-        _report(claim, path, keep_if_empty=options.output is not None)
+        _report(claim, path, options)
     except TraceError as error:
         complain(f"no report: {error}")
     except (OSError, KeyboardInterrupt):
@@ -96,11 +96,12 @@ def _unused_path(name: str, force: bool) -> str:
     return path
 
 
-def _report(claim: folder.Claim, path: str, keep_if_empty: bool) -> None:
+def _report(claim: folder.Claim, path: str, options: argparse.Namespace) -> None:
     if claim.rank is not None and any(one.end_ns is None for one in open_run(path).launches):
         return  # the last rank to end reports for all
+    kokkos.after_run(path, options)
     summary = read_summary(path)
-    keep = keep_if_empty or not _is_empty(summary)
+    keep = options.output is not None or not _is_empty(summary)
     if not keep:
         with contextlib.suppress(OSError):
             folder.remove_repeats(folder.scan(claim.folder))

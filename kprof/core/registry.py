@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from kprof.core import details
+from kprof.core import details, kokkos
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import (
     USER_DEFINED,
@@ -201,6 +201,7 @@ def _publish() -> None:
             routes[layout.CUSTOM * 256] = (Event, b"", users)
         _user_events_wanted = bool(users)
         engine.set_routes(routes, _on_error)
+        kokkos.offer("listeners", bool(routes))
 
 
 def _on_error(entry: list[Any], error: BaseException) -> None:

@@ -9,7 +9,7 @@ import threading
 from typing import NamedTuple
 
 from kprof._version import __version__
-from kprof.core import calibration, stopping
+from kprof.core import calibration, kokkos, stopping
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import origin
@@ -71,12 +71,15 @@ def start(target: Target, worker: bool) -> None:
             raise TraceError(message) from None
         if target.memory:
             engine.watch_blocks(index, True)
+        engine.repeat_kokkos_notes()
         _open[target] = index
         _export()
 
 
 def stop(target: Target) -> None:
     stopping.settle()
+    if target.auto:
+        kokkos.notice_if_missed()
     with lock:
         index = _open.pop(target)
         engine.set_ending(index, fmt.STOPPED)
@@ -101,9 +104,9 @@ def resume() -> None:
 def set_paused(paused: bool) -> None:
     global _paused
     with lock:
+        engine.set_paused(paused)  # every time: a Kokkos program can pause the engine too
         if paused != _paused:
             _paused = paused
-            engine.set_paused(paused)
             if _open:
                 _export()
 
@@ -121,6 +124,7 @@ def adopt(description: str) -> tuple[list[Target], bool]:
 
 
 def _export() -> None:
+    kokkos.pass_on(targets(), _paused)
     if _open:
         os.environ[INHERITED] = describe()
     else:
@@ -131,6 +135,8 @@ def _export() -> None:
 def _note_exit() -> None:
     """The files stay open: finalizers and daemon threads may emit yet."""
     stopping.settle()
+    if any(target.auto for target in targets()):
+        kokkos.notice_if_missed()
     with lock:
         for target, index in _open.items():
             if target.memory:  # finalisation frees even what the program leaked

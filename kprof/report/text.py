@@ -32,7 +32,9 @@ _SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
 
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
-    "runs the program, and do not start Python with -I, -E or -S."
+    "runs the program, and do not start Python with -I, -E or -S. "
+    "Nor did Kokkos load kprof: before version 3.7, it may need KOKKOS_PROFILE_LIBRARY set, if "
+    "only to nothing."
 )
 _NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
 _ONLY_PAUSED = "No events were recorded, and recording was paused: call kprof.resume()."
@@ -168,6 +170,8 @@ def _copy_notes(row: Row) -> str:
 
 
 def _device_notes(row: Row) -> str:
+    if row["launch_only"] is not None:
+        return "launch time only: Kokkos did not wait for it" * row["launch_only"]
     if row["device_ns"] is None:
         is_launch = row["kind"] in KERNEL_KINDS and row["space"] == "Cuda"
         return "the host's time only: there is no device time" * is_launch

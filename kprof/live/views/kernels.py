@@ -116,6 +116,7 @@ def _figures(*texts: str) -> str:
 def _histogram(picture: Picture, row: Row, canvas: Canvas) -> None:
     """Draw the calls by duration, on a logarithmic axis."""
     facts = [place_text(row["file"], row["line"]), row["space"]]
+    facts += ["launch times only"] * bool(row["launch_only"])
     facts += ["times on the host"] * (row["device_ns"] is not None)
     about = canvas.clean(", ".join(filter(None, facts)))
     canvas.add()

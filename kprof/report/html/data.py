@@ -70,7 +70,7 @@ def _row(row: Row) -> dict[str, Any]:
 
 
 def _remarks(row: Row) -> str:
-    remarks = ["implicit" * bool(row["implicit"])]
+    remarks = ["implicit" * bool(row["implicit"]), "launch time only" * bool(row["launch_only"])]
     if row["src_space"] and row["dst_space"]:
         remarks.append(f"from {row['src_space']} to {row['dst_space']}")
     if row["grid"] and row["block"]:
