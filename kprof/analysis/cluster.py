@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import queue
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -46,7 +47,7 @@ def connected(scheduler: Any) -> Iterator[Read]:
             client = stack.enter_context(_connect(distributed, os.fsdecode(scheduler)))
         else:
             raise TypeError(f"scheduler must be an address or a Dask client, not {scheduler!r}")
-        yield lambda tasks, advance: _read(distributed, client, tasks, advance)
+        yield lambda tasks, advance: _read(client, tasks, advance)
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -65,7 +66,7 @@ def _connect(distributed: Any, address: str) -> Any:
         ) from None
 
 
-def _read(distributed: Any, client: Any, tasks: Sequence[Task], advance: Advance | None) -> Partial:
+def _read(client: Any, tasks: Sequence[Task], advance: Advance | None) -> Partial:
     result = Partial()
     pending: dict[Any, list[Task]] = {}
     try:
@@ -74,7 +75,7 @@ def _read(distributed: Any, client: Any, tasks: Sequence[Task], advance: Advance
             values = {"wanted": build(), "lot": pickle.dumps(list(map(_for_a_worker, lot)))}
             key = f"kprof-read-{os.urandom(8).hex()}"
             pending[client.submit(eval, _TASK, values, key=key)] = lot
-        for future in _as_they_finish(distributed, client, pending):
+        for future in _as_they_finish(client, list(pending)):
             lot = pending.pop(future)
             result.absorb(_partial_of(lot, *future.result()))
             future.release()
@@ -91,20 +92,24 @@ def _read(distributed: Any, client: Any, tasks: Sequence[Task], advance: Advance
     return result
 
 
-def _as_they_finish(distributed: Any, client: Any, pending: dict[Any, Any]) -> Iterator[Any]:
-    staffed = time.monotonic()
-    while pending:
-        with contextlib.suppress(TimeoutError):
-            distributed.wait(list(pending), timeout=1, return_when="FIRST_COMPLETED")
-        finished = [future for future in pending if future.done()]
-        yield from finished
-        if finished or client.nthreads():
-            staffed = time.monotonic()
-        elif time.monotonic() - staffed > PATIENCE_SECONDS:
-            raise ClusterError(
-                f"the Dask cluster has had no workers for {PATIENCE_SECONDS} s; start some, "
-                + _INSTEAD
-            )
+def _as_they_finish(client: Any, futures: list[Any]) -> Iterator[Any]:
+    """Dask's own ways of waiting need a default client, or never give up on a cluster."""
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for future in futures:
+        future.add_done_callback(finished.put)
+    left, staffed = len(futures), time.monotonic()
+    while left:
+        try:
+            yield finished.get(timeout=1)
+            left, staffed = left - 1, time.monotonic()
+        except queue.Empty:
+            if client.nthreads():
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > PATIENCE_SECONDS:
+                raise ClusterError(
+                    f"the Dask cluster has had no workers for {PATIENCE_SECONDS} s; start some, "
+                    + _INSTEAD
+                ) from None
 
 
 def _for_a_worker(task: Task) -> tuple[Task, int]:

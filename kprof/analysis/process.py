@@ -253,4 +253,4 @@ class ProcessPass:
             if label.category == fmt.PATH and label.line in labels:
                 self._node_of_path = nodes = grown(self._node_of_path, label_id + 2, ROOT)
                 above = int(nodes.take(label.dev_id, mode="clip"))
-                nodes[label_id] = tree.node(above, tree.row(labels[label.line]))
+                nodes[label_id] = tree.node(above, tree.row(labels[label.line], self._place))

@@ -1,0 +1,162 @@
+"""Reading on a real Dask cluster, on loopback; and more files than a process may hold open."""
+
+import json
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import forged
+import pytest
+from helpers import assert_one_line_error
+
+import kprof
+from kprof.analysis import cluster, partial
+from kprof.tracefile.run import open_run
+
+pytestmark = pytest.mark.slow
+FILES, LIMIT = 1100, 64  # far below the usual 1,024
+
+
+def local_cluster(workers, **options):
+    from distributed import LocalCluster
+
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    quiet["scheduler_kwargs"]["dashboard"] = False
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet, **options
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    with local_cluster(2) as local, Client(local, set_as_default=False) as client:
+        yield client
+
+
+def test_a_cluster_gives_the_same_report_as_one_core_and_as_several(client, cli):
+    forged.varied("a", 1, 30)
+    forged.varied("b", 2, 3)
+    Path("a/bad.kpt").write_text("no trace")
+    os.truncate(max(Path("b").iterdir()), 5000)
+    address = client.scheduler.address
+    choices = (["--jobs", 1], ["--jobs", 3], ["--scheduler", address])
+    serial, *others = (cli("report", "a", "b", "--format", "json", *one) for one in choices)
+    assert json.loads(serial.stdout)["processes"] == 33
+    for done in others:
+        assert (done.returncode, done.stdout, done.stderr) == (0, serial.stdout, serial.stderr)
+
+
+def test_the_workers_do_the_reading_and_a_users_client_stays_open(client, monkeypatch):
+    forged.varied("t", 3, 8)
+    trace = kprof.load("t")
+    expected = trace.summary(within="a", skip_first=1).to_dict()
+    monkeypatch.setattr(partial, "read_file", lambda *_: pytest.fail("it was read here"))
+    client.write_scheduler_file("scheduler.json")
+    for scheduler in (client, Path("scheduler.json")):
+        assert trace.summary(within="a", skip_first=1, scheduler=scheduler).to_dict() == expected
+    assert client.submit(abs, -1).result() == 1
+
+
+def test_workers_that_do_not_see_the_same_files_are_named(client, monkeypatch):
+    files = forged.plain("t", processes=1)
+    run = open_run("t")
+
+    def elsewhere(task):
+        process = task.process._replace(path=os.path.abspath("theirs.kpt"))
+        return task._replace(process=process), files[0].stat().st_size
+
+    def refused(why):
+        with (
+            cluster.connected(client) as read,
+            pytest.raises(kprof.TraceError, match=f"worker tcp://127.0.0.1.* not see.*{why}"),
+        ):
+            read(partial.tasks_of(run, None), None)
+
+    monkeypatch.setattr(cluster, "_for_a_worker", elsewhere)
+    refused("No such file")
+    shutil.copy(forged.plain("other", processes=1)[0], "theirs.kpt")
+    refused("another run's")
+    Path("theirs.kpt").write_bytes(files[0].read_bytes()[:5000])
+    refused("shorter")
+
+
+def test_a_file_that_has_gone_everywhere_is_a_loss_and_no_fault_of_the_cluster(client):
+    files = forged.plain("t")
+    tasks = partial.tasks_of(open_run("t"), None)
+    files[1].unlink()
+    with cluster.connected(client) as read:
+        lives = read(tasks, None).lives
+    assert [bool(lives[place].damage) for place in range(3)] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("sys.modules['kprof.analysis.lots'].build = lambda: '9.9'", "has kprof 9.9, and this is"),
+        ("sys.modules['kprof.analysis.lots'] = None", f"has kprof {kprof.__version__}, and"),
+        ("sys.modules['kprof'] = None", "has no kprof"),
+    ],
+)
+def test_workers_with_another_kprof_or_none_are_named(change, words, client):
+    forged.plain("t")
+    keep = "import sys, kprof.analysis.lots as m; sys.kept = dict(sys.modules), m.build"
+    undo = "import sys; sys.modules.update(sys.kept[0]); import kprof.analysis.lots as m"
+    client.run(exec, f"{keep}; {change}", {})
+    try:
+        with pytest.raises(kprof.TraceError, match=words):
+            kprof.load("t").summary(scheduler=client)
+    finally:
+        client.run(exec, f"{undo}; m.build = sys.kept[1]", {})
+
+
+def test_a_cluster_with_no_workers_or_no_scheduler_is_an_error_and_no_hang(cli, monkeypatch):
+    forged.plain("t")
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0)
+    with local_cluster(0) as local, pytest.raises(kprof.TraceError, match="no workers"):
+        kprof.load("t").summary(scheduler=local.scheduler_address)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(kprof.TraceError, match="cannot reach"):
+            kprof.load("t").summary(scheduler=f"tcp://127.0.0.1:{unheard.getsockname()[1]}")
+    assert_one_line_error(cli("report", "t", "--scheduler", "none.json"), "no scheduler file")
+    assert_one_line_error(cli("report", "t", "--scheduler", ""), "tcp://HOST:8786")
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wide")
+    forged.plain(folder, processes=FILES)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("command", "proof"),
+    [
+        ("report --format json --jobs 2", f'"calls": {2 * FILES}'),
+        ("report --within step --format json -o out.json", None),
+        ("report -o page.html", None),
+        ("events", f"rank {FILES - 1} "),
+        ("events --tool region-timer", f"{2 * FILES:,}"),
+        ("export -o out.pftrace", None),
+        ("export -o out.speedscope.json", None),
+        ("view --plain", f"{FILES:,} processes"),
+    ],
+)
+def test_every_command_reads_more_files_than_it_may_hold_open(command, proof, wide):
+    done = subprocess.run(
+        [sys.executable, "-m", "kprof", *command.split(), wide],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (LIMIT, LIMIT)),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    said = done.stdout + done.stderr
+    assert done.returncode == 0 and "cannot" not in said, done.stderr
+    assert proof in said if proof else os.path.getsize(command.split()[-1]) > 10 * FILES
