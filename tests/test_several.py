@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import struct
+import threading
 from pathlib import Path
 
+import attrs
 import forged
 import pytest
 from forged import MS, File, label
@@ -14,6 +16,9 @@ from helpers import assert_one_line_error
 import kprof
 from kprof.cli import main
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import timeline
+from kprof.tracefile.reader import Reader
+from kprof.tracefile.run import open_run
 
 COMMANDS = {
     "report": ["report"],
@@ -179,3 +184,34 @@ def test_a_path_that_does_not_exist_is_an_error_as_is_having_nothing_to_read(cli
         kprof.load([])
     with pytest.raises(TypeError, match="path"):
         kprof.load(3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("sip", [2, 50])
+def test_many_files_are_listed_a_sip_at_a_time_with_the_same_events(sip, clock, monkeypatch):
+    def work(name, barrier):
+        for _ in range(40):
+            barrier.wait()  # so that the threads' records alternate
+            with turn:
+                with kprof.kernel(name, bytes=8):
+                    clock.advance(ns=1)
+                clock.advance(ns=1)
+
+    turn = threading.Lock()
+    forged.varied("t", 5, 2)
+    os.truncate(max(Path("t").iterdir()), 6000)
+    with kprof.record("threads", auto=False):
+        for_all = threading.Barrier(3)
+        threads = [threading.Thread(target=work, args=[name, for_all]) for name in "abc"]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    trace = kprof.load("t", "threads")
+    expected = [(type(event), attrs.astuple(event)) for event in trace.events()]
+    monkeypatch.setattr(timeline, "_MANY_PROCESSES", 0)
+    monkeypatch.setattr(timeline, "_SIP", sip)
+    monkeypatch.setattr(timeline, "PIECE", 1)
+    assert [(type(event), attrs.astuple(event)) for event in trace.events()] == expected
+    reader = Reader(open_run("threads").processes[0], sip=sip)
+    assert max(map(len, reader.batches(1))) <= 3 * sip and not reader.damage

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from kprof._version import __version__
 from kprof.analysis.partial import Task
 
-_FILE_BYTES = 64 << 10  # a file takes as long to open and finish as this many take to read
+_FILE_BYTES = 128 << 10  # a file takes as long to open and finish as this many take to read
 
 
 def cost_of(tasks: Sequence[Task]) -> int:

@@ -24,6 +24,9 @@ def print_lines(watch: Watch, output: TextIO, seconds: float, wanted: Callable[[
         if watch.ended or time.monotonic() >= due:
             picture = watch.picture()
             output.write(f"kprof: {describe(picture, canvas)}\n")  # whole, among the program's
+            for finding in picture.summary["findings"] if watch.ended else ():
+                if finding["code"] == "damaged":
+                    output.write(f"kprof: {canvas.clean(finding['message'])}\n")
             output.flush()
             if watch.ended:
                 return

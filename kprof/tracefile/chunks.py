@@ -92,6 +92,15 @@ def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
     return Slots(np.zeros((0, 2), np.int64), False, hashed)
 
 
+def first_records(words: Column, count: int, hashed: int) -> Slots | None:
+    """Return the records that start in the first `count` slots, if others follow them."""
+    starts = np.flatnonzero(words[count:, 0].astype(np.uint8) < fmt.FIRST_CONTINUATION)
+    if not len(starts):
+        return None
+    first = words[: count + starts[0]].copy()
+    return Slots(first, True, _hash(first.ravel(), hashed))
+
+
 def _hash(words: Column, so_far: int) -> int:
     """Return what `writer.hash_slots` does, as a dot product with powers of the factor."""
     count = len(words)

@@ -1,12 +1,13 @@
 """Streaming one process's file as batches in time order, in bounded memory."""
 
+import bisect
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, merge
-from kprof.tracefile.chunks import Chunk, ChunkList, read_slots
+from kprof.tracefile.chunks import Chunk, ChunkList, first_records, read_slots
 from kprof.tracefile.decode import Decoder, carry_over
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.run import Process
@@ -23,12 +24,15 @@ class _Cursor:
         self.chunk = chunk
         self.count, self.hashed = 0, fmt.HASH_FACTOR
         self.carried = np.zeros((0, 2), np.int64)
+        self.has_more = False  # than the reader would take at once
 
 
 class Reader:
     """Reads each record of a file once. A thread's records end where their damage starts."""
 
-    def __init__(self, process: Process, with_ids: bool = False) -> None:
+    def __init__(self, process: Process, with_ids: bool = False, sip: int = 0) -> None:
+        """With `sip`, hold about so many slots of a finished chunk at once. That is slower."""
+        self._sip = sip
         #: A follower puts a fresher one here before it reads on.
         self.process = process
         self._chunks = ChunkList(process.path)
@@ -70,6 +74,8 @@ class Reader:
             if batch := self._read(cursor, growing and last[cursor.chunk.stream] is cursor):
                 self._waiting.append(batch)
                 fresh += len(batch)
+            if cursor.has_more:
+                self._come_back_to(cursor, cursors, index)
             if fresh < size and index < len(cursors):
                 continue
             # No unread chunk has a record before this, so all up to it are in their final order.
@@ -78,6 +84,14 @@ class Reader:
             self._waiting, fresh = [part[cut:] for part, cut in cuts if cut < len(part)], 0
             if ready := [part[:cut] for part, cut in cuts if cut]:
                 yield merge(ready)
+
+    def _come_back_to(self, cursor: _Cursor, cursors: list[_Cursor], index: int) -> None:
+        """Put the rest of a chunk among the unread ones, before the next of its own stream."""
+        chunk, cursor.has_more = cursor.chunk, False
+        later = (one.chunk.first_ns for one in cursors[index:] if one.chunk.stream == chunk.stream)
+        reached_ns = max(self._latest.get(chunk.stream, 0), chunk.first_ns)
+        cursor.chunk = chunk._replace(first_ns=min(reached_ns, next(later, MAX_TIME_NS)))
+        bisect.insort_left(cursors, cursor, index, key=lambda one: one.chunk.first_ns)
 
     def _new_chunks(self) -> list[Chunk]:
         try:
@@ -99,6 +113,8 @@ class Reader:
             return None
         if may_grow and not (whole and len(new)):
             return None  # if that is damage, the last look will find it
+        if not may_grow and self._sip and (first := first_records(new, self._sip, cursor.hashed)):
+            (new, whole, hashed), cursor.has_more = first, True
         slots = np.concatenate([cursor.carried, new]) if len(cursor.carried) else new
         batch, good = self._decoder.decode(slots)
         if not whole or good < len(slots):
@@ -106,7 +122,7 @@ class Reader:
             offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + sound * fmt.SLOT.size
             self._break(chunk, f"is damaged at byte {offset:,}")
         cursor.count, cursor.hashed = cursor.count + len(new), hashed
-        if may_grow:
+        if may_grow or cursor.has_more:
             cursor.carried = carry_over(slots)
         if len(batch):
             # Whatever the file says, time never runs backwards within a stream.

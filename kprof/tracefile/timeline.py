@@ -10,6 +10,8 @@ from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
 
 _FOLLOW_SECONDS = 0.1
+# Every process has records in memory at once, and a whole chunk of them takes 8 MB.
+_MANY_PROCESSES, _SIP = 16, 4096
 
 
 class Timeline:
@@ -46,7 +48,8 @@ class Timeline:
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         if process.path not in self._readers:
-            reader = Reader(process, with_ids=True)
+            sip = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
+            reader = Reader(process, with_ids=True, sip=sip)
             self._readers[process.path] = reader, EntryMaker(reader.labels)
         reader, maker = self._readers[process.path]
         reader.process = process
