@@ -13,6 +13,7 @@ GROUPS = [
     "compiled",
     "kokkos",
     "report",
+    "scale_out",
     "export",
     "page",
     "distortion",

@@ -108,6 +108,13 @@ def test_among_others_a_repeated_trace_stands_for_its_median_repeat(command):
     assert "this is repeat 2 of 3" in command("report", "r", "t")
 
 
+def test_events_say_which_trace_a_rank_is_of(command):
+    forged.plain("a", processes=1, calls=1)
+    forged.plain("b", processes=1, calls=1, start_ns=5 * MS)
+    lines = command("events", "a", "b").splitlines()
+    assert [" ".join(line.split()[1:4]) for line in lines] == ["a rank 0"] * 2 + ["b rank 0"] * 2
+
+
 def spoil(path, how):
     data = path.read_bytes()
     path.unlink()

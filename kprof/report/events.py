@@ -1,5 +1,6 @@
 """A trace's events as lines of text."""
 
+import os
 from collections.abc import Iterable, Iterator
 
 from kprof.events._text import visible
@@ -29,6 +30,10 @@ def track_and_indent(entry: Entry, labels: dict[str, str]) -> str:
 def process_labels(run: Run) -> dict[str, str]:
     """Return, by path, what tells each process from the others. All have one width."""
     labels = {process.path: _process_label(run, process) for process in run.processes}
+    if len(traces := {process.trace for process in run.processes}) > 1:  # ranks and pids recur
+        above = os.path.commonpath(list(map(os.path.dirname, traces)))
+        names = {trace: visible(os.path.relpath(trace, above)) for trace in traces}
+        labels = {one.path: f"{names[one.trace]} {labels[one.path]}" for one in run.processes}
     width = max(map(len, labels.values()), default=0)
     return {path: label.ljust(width) for path, label in labels.items()}
 
