@@ -8,6 +8,7 @@ from kprof.analysis import caveats
 from kprof.analysis.changes import Change, centre, judge_counts, judge_times
 from kprof.analysis.evidence import Judge, machine_of
 from kprof.analysis.metrics import EXACT, METRICS, Figures, gather
+from kprof.analysis.names import meant, short_names
 from kprof.analysis.part import nearest
 from kprof.analysis.schema import Finding, Narrowing
 from kprof.analysis.sides import Side
@@ -94,13 +95,17 @@ def _chosen(old: Side, new: Side, metric: str, only: Sequence[str]) -> list[dict
     sides = [gather(side, metric) for side in (old, new)]
     names = {key.name for side in sides for key in side}
 
-    def matches(name: str, pattern: str) -> bool:  # the exact name too, for one like a[i]
-        return name == pattern or fnmatch.fnmatchcase(name, pattern)
+    short = short_names(names) if only else {}
+    exactly = {pattern: meant(pattern, names) for pattern in only}  # also one like a[i]
+
+    def matches(name: str, pattern: str) -> bool:
+        forms = (name, short.get(name, name))
+        return name in exactly[pattern] or any(fnmatch.fnmatchcase(f, pattern) for f in forms)
 
     for pattern in only if names else ():
         if not any(matches(name, pattern) for name in names):
             what = "memory space" if metric == "peak" else "row"
-            hint = nearest(pattern, names)
+            hint = nearest(pattern, {short.get(name, name) for name in names})
             raise TraceError(f'--only "{pattern}" matches no {what}; did you mean "{hint}"?')
     for side, rows in zip((old, new), sides, strict=True):
         if not any(figures.values for figures in rows.values()):

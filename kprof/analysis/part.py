@@ -2,6 +2,7 @@
 
 import difflib
 
+from kprof.analysis.names import meant, short_names
 from kprof.analysis.schema import Finding, Narrowing
 from kprof.analysis.selection import holds_spans
 from kprof.analysis.stretches import Union
@@ -52,6 +53,19 @@ class Part:
         data = {"count": count}
         return [Finding(code="left-out", severity="info", name=name, message=message, data=data)]
 
+    def whole_name(self, narrowing: Narrowing) -> str | None:
+        """Return the name that `within` is short for, if nothing has that name itself."""
+        name = narrowing["within"]
+        if name is None or self.most_calls:
+            return None
+        names = {label.name for label in self.labels if holds_spans(label)}
+        found = meant(name, names)
+        if len(found) > 1:
+            short = short_names(names)
+            choices = " or ".join(f'"{short.get(one, one)}"' for one in found[:4])
+            raise EmptyPartError(f'"{name}" stands for {len(found):,} names; use {choices}')
+        return found[0] if found and found != [name] else None
+
     def check(self, narrowing: Narrowing, where: str, processes: int) -> None:
         """Raise an error if nothing was chosen."""
         name, skip, most = narrowing["within"], narrowing["skip_first"], self.most_calls
@@ -70,6 +84,8 @@ class Part:
             kind = "section" if fmt.SECTION in kinds else "parallel loop"
             raise EmptyPartError(f'"{name}" is a {kind}, so nothing is inside it; name a region')
         names = {label.name for label in self.labels if holds_spans(label)} - {name}
+        short = short_names(names)
+        names = {short.get(other, other) for other in names}
         hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
         raise EmptyPartError(f'{where} has no region or kernel named "{name}"; {hint}')
 

@@ -26,6 +26,7 @@ def summarize(
     summary = _summarize_one(run, advance, narrowing, read, needs_part=True)
     if run.series is None:
         return summary
+    narrowing = summary["narrowing"]
     figures, problems = {}, []
     for repeat in run.series.repeats:
         try:
@@ -46,6 +47,9 @@ def _summarize_one(
 ) -> SummaryData:
     partial = read(tasks_of(run, narrowing), advance)
     if narrowing and needs_part:
+        if whole := partial.part.whole_name(narrowing):
+            narrowing = Narrowing(within=whole, skip_first=narrowing["skip_first"])
+            partial = read(tasks_of(run, narrowing), advance)
         partial.part.check(narrowing, run.path, len(run.processes))
     # Whoever read a file may have known it by another path.
     lives = [partial.lives[at]._replace(process=one) for at, one in enumerate(run.processes)]

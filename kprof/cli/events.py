@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import fnmatch
+import functools
 import re
 import sys
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from kprof.analysis.findings import losses
+    from kprof.analysis.names import may_mean
     from kprof.report.events import event_lines
     from kprof.tracefile.timeline import Timeline
 
@@ -51,13 +53,17 @@ def execute(options: argparse.Namespace) -> int:
     timeline = Timeline(open_run(*options.traces))
     output, shown, status = tolerant(sys.stdout), False, 0
 
+    @functools.lru_cache(maxsize=4096)
+    def is_chosen(name: str) -> bool:
+        return bool(names.fullmatch(name)) or any(may_mean(shown, name) for shown in options.name)
+
     def rounds() -> "Iterator[Iterator[Entry]]":
         for entries in timeline.follow(*options.traces) if options.follow else [timeline]:
             yield (
                 entry
                 for entry in entries
                 if (not types or isinstance(entry.event, types))
-                and (not options.name or names.fullmatch(entry.name))
+                and (not options.name or is_chosen(entry.name))
             )
             output.flush()
             if options.follow and reader_has_gone(output):

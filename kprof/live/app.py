@@ -16,6 +16,7 @@ from kprof.live.dialogs import Choice, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, View
 from kprof.live.views.view import FAR
 from kprof.report.canvas import Canvas
+from kprof.report.words import row_title
 
 _POLL_SECONDS = 0.05
 
@@ -110,6 +111,8 @@ class Viewer(App[Choice]):
 
     def _draw(self, width: int, height: int) -> Canvas:
         top, body = (Canvas(max(width, 20), self._encoding) for _ in range(2))
+        rows = self.picture.summary["rows"]
+        body.names = {*map(row_title, rows), *(row["name"] for row in rows)}
         self.shown.draw(self.picture, body, height - header.HEIGHT)
         header.draw_header(self.picture, self.views, self.shown, self.paused, top)
         top.lines += body.lines

@@ -5,6 +5,7 @@ import time
 
 from kprof.analysis.picture import Picture
 from kprof.analysis.watch import Watch
+from kprof.live.names import with_short_names
 
 PERIOD_SECONDS = 0.2
 
@@ -12,7 +13,7 @@ PERIOD_SECONDS = 0.2
 class Feed:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        self.picture: Picture = watch.picture()
+        self.picture: Picture = with_short_names(watch.picture())
         self.error: Exception | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -33,7 +34,7 @@ class Feed:
                 period = max(PERIOD_SECONDS, 3 * cost)
                 caught_up = self._watch.read(period)
                 read = time.monotonic()
-                self.picture = self._watch.picture()
+                self.picture = with_short_names(self._watch.picture())
                 cost = time.monotonic() - read
                 if caught_up and self._watch.done:
                     return

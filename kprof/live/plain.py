@@ -10,6 +10,7 @@ from kprof.analysis.schema import ranked_ns
 from kprof.analysis.watch import Watch
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
+from kprof.live.names import with_short_names
 from kprof.report.canvas import Canvas
 from kprof.report.words import row_title
 
@@ -22,7 +23,7 @@ def print_lines(watch: Watch, output: TextIO, seconds: float, wanted: Callable[[
     while wanted():
         caught_up = watch.read(seconds)
         if watch.ended or time.monotonic() >= due:
-            picture = watch.picture()
+            picture = with_short_names(watch.picture())
             output.write(f"kprof: {describe(picture, canvas)}\n")  # whole, among the program's
             for finding in picture.summary["findings"] if watch.ended else ():
                 if finding["code"] == "damaged":
@@ -38,6 +39,7 @@ def print_lines(watch: Watch, output: TextIO, seconds: float, wanted: Callable[[
 def describe(picture: Picture, canvas: Canvas) -> str:
     parts = [", ".join(text for text, _ in (status.state(picture), *status.facts(picture)))]
     rows = picture.summary["rows"]
+    canvas.names = set(map(row_title, rows))
     rows = [row for row in rows if row["kind"] not in ("region", "loop", "section")] or rows
     if picture.notice:
         parts.append(canvas.clean(picture.notice))

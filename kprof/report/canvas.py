@@ -3,11 +3,12 @@
 import codecs
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
+from kprof.analysis.names import mark
 from kprof.events._text import visible
 
 Piece: TypeAlias = tuple[str, str]  # text, and a rich style
@@ -31,6 +32,8 @@ class Canvas:
         self.width = width
         self.lines: list[list[Piece]] = []
         self.encoding = encoding
+        #: The names in its tables, of which no two may be cut to look the same.
+        self.names: Collection[str] = ()
         self.glyphs = _UNICODE if codecs.lookup(encoding).name.startswith("utf") else _ASCII
 
     def add(self, *pieces: Piece) -> None:
@@ -60,13 +63,24 @@ class Canvas:
 
     def fit(self, text: str, width: int) -> str:
         """Return clean text of at most `width` cells. It keeps the end, a function's own name."""
+        cut = self._cut(text, width)
+        if cut != text and text in self.names and width > 2 * len(mark(text)):
+            # Cutting is slow, so first look for what is left of the two ends.
+            head, _, tail = cut.partition(self.glyphs.ellipsis)
+            head, tail = head * (head in text), tail * text.endswith(tail)
+            rivals = (n for n in self.names if n.endswith(tail) and head in n and n != text)
+            if any(self._cut(name, width) == cut for name in rivals):
+                return self._cut(text, width - len(mark(text))) + mark(text)
+        return cut
+
+    def _cut(self, text: str, width: int) -> str:
         text = self.clean(text)
         if cell_len(text) <= width:
             return text
         room = max(width - len(self.glyphs.ellipsis), 0)
         own_name = re.sub(r"^(\w+\.)+", "", text)
         if cell_len(own_name) > room and own_name != text:
-            return self.fit(own_name, width)
+            return self._cut(own_name, width)
         lead = room // 2 if own_name == text else min(room // 4, room - len(own_name))
         head, tail = text[:lead], text[len(text) - room :]
         while cell_len(head) > lead:

@@ -8,6 +8,7 @@ from kprof.analysis.changes import Change
 from kprof.analysis.comparison import DEFAULT_LIMIT, Comparison, Lone
 from kprof.analysis.evidence import LEAST_PERCENT
 from kprof.analysis.metrics import EXACT, METRICS
+from kprof.analysis.names import shortened
 from kprof.report.canvas import Canvas
 from kprof.report.repeats import narrowing_text
 from kprof.report.text import draw_finding
@@ -20,6 +21,7 @@ _STYLES |= {"regressed": "bold red", "invalid": "bold red", "passed": "green"}
 
 
 def draw_comparison(comparison: Comparison, canvas: Canvas, top: int | None = None) -> Canvas:
+    comparison = shortened(comparison, "rows", "added", "removed")
     metric, rows, limit = comparison["metric"], comparison["rows"], top or TOP_ROWS
     for title, side in (("old", comparison["old"]), ("new", comparison["new"])):
         runs = f", {units.plural(side['runs'], 'run')}"
@@ -31,6 +33,8 @@ def draw_comparison(comparison: Comparison, canvas: Canvas, top: int | None = No
         _formatter(metric),
         _namer([*rows, *comparison["added"], *comparison["removed"]]),
     )
+
+    canvas.names = {*map(name_of, rows), *map(name_of, comparison["added"] + comparison["removed"])}
 
     def line(name: str, cells: list[str], verdict: str = "", style: str = "") -> None:
         figures = "".join(f" {c}".rjust(size) for c, size in zip(cells, _FIGURES, strict=False))

@@ -1,6 +1,7 @@
 """The text of `kprof scale`."""
 
 from kprof.analysis import units
+from kprof.analysis.names import shortened
 from kprof.analysis.scaling import Curve, Scaling
 from kprof.report.canvas import Canvas
 
@@ -10,6 +11,8 @@ _TIME, _CELL, _SERIAL, _NARROWEST_NAME, _WIDEST_NAME = 10, 13, 8, 26, 64
 
 
 def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Canvas:
+    scaling = shortened(scaling)
+    canvas.names = {row["name"] for row in scaling["rows"]}
     threads = scaling["threads"]
     runs = "one run" if scaling["repeats"] == 1 else f"the median of {scaling['repeats']} runs"
     canvas.paragraph(f"Speed-up and efficiency, without compilation; each is {runs}.", "bold")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from kprof.analysis import units
+from kprof.analysis.names import shortened
 from kprof.analysis.schema import (
     KERNEL_KINDS,
     Finding,
@@ -50,7 +51,9 @@ _ADVICE = (
 
 def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) -> Canvas:
     """Draw the report. `top` is the number of rows in each table."""
+    summary = shortened(summary)
     rows = summary["rows"]
+    canvas.names = {item["name"] for item in rows} | {mark["name"] for mark in summary["marks"]}
     _heading(summary, canvas)
     if rows or summary["samples"]:
         _overview(summary, canvas)

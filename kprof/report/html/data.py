@@ -6,6 +6,7 @@ import numpy as np
 
 from kprof.analysis import units
 from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
+from kprof.analysis.names import renamed
 from kprof.analysis.overview import Line, Overview
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.report.html import content
@@ -130,13 +131,15 @@ def _listed(texts: list[str]) -> str:
     return shown(", ".join(texts[:_MOST_IN_A_LINE]), LONGEST_MESSAGE) + more
 
 
-def timeline_data(run: Run, overview: Overview, most: int) -> tuple[dict[str, Any], bytes]:
+def timeline_data(
+    run: Run, overview: Overview, most: int, short: dict[str, str]
+) -> tuple[dict[str, Any], bytes]:
     """Return the description of the timeline, and its columns."""
     lines = list(overview.lines())
     lanes = [lane for line in lines for lane in line.lanes]
     order = [np.arange(lane.start, lane.stop) for lane in lanes]
     pieces = overview.pieces.take(np.concatenate(order)) if order else NO_PIECES
-    names, name_column, unnamed = _names(overview, pieces, most * _NAMES_A_ROW)
+    names, name_column, unnamed = _names(overview, pieces, most * _NAMES_A_ROW, short)
     gaps = np.diff(pieces.start_ns, prepend=0)
     firsts = np.cumsum([0] + [lane.stop - lane.start for lane in lanes])[:-1]
     gaps[firsts] = pieces.start_ns[firsts]
@@ -168,13 +171,15 @@ def timeline_data(run: Run, overview: Overview, most: int) -> tuple[dict[str, An
     return description, packed
 
 
-def _names(overview: Overview, pieces: Pieces, most: int) -> tuple[list[Any], Column, int]:
+def _names(
+    overview: Overview, pieces: Pieces, most: int, short: dict[str, str]
+) -> tuple[list[Any], Column, int]:
     used, index = np.unique(pieces.name, return_inverse=True)
     kept = np.sort(np.argsort(-np.bincount(index, pieces.busy_ns), kind="stable")[:most])
     places = np.full(len(used), len(kept))
     places[kept] = np.arange(len(kept))
     keys = (overview.names[name]._asdict() for name in used[kept].tolist())
-    names = [_texts(key, "name", "kind", "space") for key in keys]
+    names = [_texts(key, "name", "kind", "space") for key in renamed(list(keys), short)]
     names.append({"name": "(name left out)", "kind": "", "space": ""})
     return names, places[index], len(used) - len(kept)
 

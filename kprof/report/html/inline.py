@@ -5,6 +5,7 @@ from html import escape
 from typing import Any
 
 from kprof.analysis import units
+from kprof.analysis.names import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
@@ -54,6 +55,7 @@ class Display:
 
 def fragment(summary: SummaryData, top: int | None = None) -> str:
     """`top` is the number of rows in each table."""
+    summary = shortened(summary)
     parts = [_heading(summary), '<div style="overflow-x:auto">']
     plain = "table-layout:auto;margin:0;border:0;color:inherit;font:inherit"
     parts.append(f'<table style="border-collapse:collapse;{plain}">')

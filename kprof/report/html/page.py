@@ -7,12 +7,14 @@ import zlib
 from html import escape
 from importlib import resources
 from string import Template
+from typing import Any
 
 from kprof._version import __version__
+from kprof.analysis.names import names_for, renamed
 from kprof.analysis.overview import MOST_LANES, MOST_PIECES, Overview
 from kprof.analysis.schema import SummaryData
 from kprof.report.cells import with_cell_names
-from kprof.report.html.content import shown
+from kprof.report.html.content import LONGEST_MESSAGE, shown
 from kprof.report.html.data import summary_data, timeline_data
 from kprof.report.html.inline import fragment
 from kprof.report.saving import belongs_to_a_trace, whole_file
@@ -55,14 +57,22 @@ def write_page(summary: SummaryData, run: Run, path: str) -> None:
 
 def _fitted(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, str]:
     """How well the data compresses is known only by trying, so cut it until it fits."""
+    # The timeline of a narrowed report has names that its rows lack.
+    short = names_for([*summary["rows"], *(key._asdict() for key in overview.names)])
+    wholes = {name: shown(whole, LONGEST_MESSAGE) for whole, name in short.items()}
+    summary = renamed(summary, short)
     most_rows, most_pieces, most_lanes = MOST_ROWS, MOST_PIECES, MOST_LANES
     while True:
-        timeline, columns = timeline_data(run, overview, most_rows)
+        timeline, columns = timeline_data(run, overview, most_rows, short)
         packed = _packed(columns)
         if len(packed) > TIMELINE_BYTES:
             most_pieces = min(most_pieces, timeline["pieces"]) * 3 // 4
         else:
-            data = summary_data(summary, overview, most_rows) | {"timeline": timeline}
+            data: dict[str, Any] = summary_data(summary, overview, most_rows) | {
+                "timeline": timeline
+            }
+            for row in data["rows"]:
+                row |= {"whole": wholes[row["name"]]} if row["name"] in wholes else {}
             data["notes"]["timeline"] = timeline.pop("note")
             described = _packed(
                 json.dumps(data, separators=(",", ":"), ensure_ascii=False).encode()

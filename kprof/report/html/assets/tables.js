@@ -4,7 +4,7 @@ const PAGE = 100;
 
 function nameButton(row, locate) {
   if (!row.kind) return el("span", { class: "dim" }, row.name);
-  const attributes = { class: "link", title: "Find it in the timeline", click: () => locate(row) };
+  const attributes = { class: "link", title: row.whole ?? "Find it in the timeline", click: () => locate(row) };
   return el("button", attributes, swatch(row), row.name || "(no name)");
 }
 
@@ -118,7 +118,7 @@ function showTable({ rows, left_out: leftOut }, locate) {
 
   function draw() {
     const wanted = filter.value.toLowerCase();
-    const matches = (row) => [row.name, row.place].some((text) => text.toLowerCase().includes(wanted));
+    const matches = (row) => [row.name, row.whole ?? "", row.place].some((text) => text.toLowerCase().includes(wanted));
     const found = sorted.filter((row) => (!kinds.value || row.kind === kinds.value) && matches(row));
     const line = (row) => el("tr", null, columns.map((column) => column.cell(row)));
     byId("table-rows").replaceChildren(...found.slice(0, limit).map(line));
