@@ -1,6 +1,5 @@
 """The operator. It compares bits, so it needs no arithmetic in 16-bit floats, which numba lacks."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ def flag(block: int, lane: int, flags: Any) -> Any:
 
 def _describe(context: InferContext) -> list[Tensor]:
     (x,) = context.inputs
-    y = replace(x, dtype=np.dtype(bool), view=None)  # in any format: padding is zero, so False
+    y = x.like(bool)  # in any format: padding is zero, so False
     return [y, Tensor.describe(tile(x).workspace, bool, x.placement)]
 
 

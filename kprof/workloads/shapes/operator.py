@@ -62,10 +62,11 @@ class Operator:
         return self.run(*arguments)[0]
 
     def _bind(self, arguments: Sequence[Any]) -> InferContext:
-        count, names = len(self.inputs), [*self.inputs, *self.attributes]
+        count = len(self.inputs)
         inputs = [*arguments[:count], *[None] * (count - len(arguments))]
         if len(arguments[count:]) != len(self.attributes):
-            raise TypeError(f"it takes ({', '.join(names)}), not {len(arguments)} arguments")
+            names = ", ".join([*self.inputs, *self.attributes])
+            raise TypeError(f"it takes ({names}), not {len(arguments)} arguments")
         for (name, kind), given in zip(self.inputs.items(), inputs, strict=True):
             if not kind.accepts(given):
                 raise TypeError(f"{name} must be {kind.value}, not {type(given).__name__}")

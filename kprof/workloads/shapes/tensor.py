@@ -1,7 +1,7 @@
 """A tensor: what the user sees, how it is stored, and its data if it has any."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Tensor:
     view: kprof.View | None = None
 
     def __post_init__(self) -> None:
-        if any(size < 0 for size in (*self.origin_shape, *self.storage_shape)):
+        if min((0, *self.origin_shape, *self.storage_shape)) < 0:
             raise ValueError(f"a size is negative in {self.origin_shape} or {self.storage_shape}")
         if (view := self.view) is not None:
             has = (view.shape, view.dtype, view.layout, view.space.memory)
@@ -50,7 +50,7 @@ class Tensor:
     @classmethod
     def of(cls, view: kprof.View, origin: Format = Format.ND) -> "Tensor":
         """Take a view in C order and a plain format as a tensor, with no copy."""
-        return replace(cls.describe(view.shape, view.dtype, view.space, origin), view=view)
+        return cls.describe(view.shape, view.dtype, view.space, origin).like(view.dtype, view)
 
     @classmethod
     def upload(
@@ -63,7 +63,12 @@ class Tensor:
     def allocated(self, label: str) -> "Tensor":
         """Return this tensor with a new view, which the caller must fill."""
         view = kprof.View(label, self.storage_shape, self.dtype, self.placement, zeroed=False)
-        return replace(self, view=view)
+        return self.like(self.dtype, view)
+
+    def like(self, dtype: DTypeLike, view: kprof.View | None = None) -> "Tensor":
+        """Return a tensor with these shapes and formats, in this place."""
+        shapes = (self.origin_shape, self.storage_shape, self.origin_format, self.storage_format)
+        return Tensor(*shapes, np.dtype(dtype), self.placement, view)
 
     @property
     def data(self) -> kprof.View:
