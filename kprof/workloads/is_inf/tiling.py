@@ -12,7 +12,7 @@ from kprof.workloads.shapes import Tensor
 #: Each block starts at a multiple of this many bytes, in the input, the output and the workspace.
 ALIGNMENT = 32
 SHORTEST = 1024  # a block's elements; fewer would not pay for starting its loop
-HOST_LONGEST = 1 << 16
+HOST_LONGEST = 1 << 18
 DEVICE_LONGEST = 4096
 DEVICE_LANES = 256
 
