@@ -1,8 +1,10 @@
 """Starting and stopping recordings: `record()`, KPROF_OUTPUT, and workers joining their parent."""
 
+import functools
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from kprof import integrations
@@ -11,9 +13,9 @@ from kprof.core.backend import announce_fallback, engine
 from kprof.core.notices import notify
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
-from kprof.integrations import arrays
+from kprof.integrations import arrays, pools
 from kprof.integrations.imports import when_imported
-from kprof.tracefile import folder, origin
+from kprof.tracefile import folder, local, origin
 from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 LAUNCHED = "_KPROF_LAUNCHED"  # set by `kprof run` to the rank of its claim, or to ""
 TOOLS = "_KPROF_TOOLS"  # set by `kprof run --tool`
+
+_starters: dict[Target, int] = {}  # the pid of the process whose own recording it is
+_accepted = ""  # the last description that an invitation brought
 
 
 class Recording:
@@ -36,11 +41,14 @@ class Recording:
         max_size: int,
         memory: bool = False,
         sample: bool = False,
+        local_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
         self._auto, self._force, self._max_size = auto, force, max_size
         self._extras = bool(memory), bool(sample)
+        self._local_dir = local.choice(local_dir)
         self._target: Target | None = None
+        self._gather: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
         if self._target is not None:
@@ -55,21 +63,24 @@ class Recording:
             claim.folder, self._auto, self._max_size, claim.rank, _new_token(), *self._extras
         )
         try:
-            sinks.calibrate(claim.folder, target.memory)
+            if stage := local.begin(claim.folder, claim.rank, self._local_dir):
+                claim.stage, target = stage, target._replace(stage=stage.path)
+            sinks.calibrate(target.place, target.memory)
             _start(target, worker=False)
         except TraceError:
             claim.release()
             raise
-        self._target = target
-        if (processes := sys.modules.get("multiprocessing")) and (
-            running := len(processes.active_children())
-        ):
+        self._target, self._gather = target, stage and _gather_at_exit(stage)
+        if running := pools.out_of_reach():
             engine.write_meta(f"earlier-workers:{target.token}", str(running))
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._target in sinks.targets():
             _stop(self._target)
+        if self._gather and self._gather in sinks.after_exit:  # which it is not in a forked child
+            self._gather()
+            sinks.after_exit.remove(self._gather)
 
     @property
     def path(self) -> "Path":
@@ -106,15 +117,17 @@ def record(
     sample: bool = False,
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
+    local_dir: str | os.PathLike[str] | None = None,
 ) -> Recording:
     """Record a `with` block, and the workers that it starts, to the folder `path`.
 
     `auto` also records calls into numba and its compilations. `memory` records the arrays that
     NumPy and numba allocate. `sample` finds the Python functions that spent the time. `force`
     replaces an earlier trace at `path`. Past `max_size` bytes in a process, events are counted but
-    not kept.
+    not kept. `local_dir` is a folder on this host to record under, until the block ends; by default
+    one is chosen if `path` is on a network file system, and "off" forbids that.
     """
-    return Recording(path, auto, force, parse_size(max_size), memory, sample)
+    return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir)
 
 
 def start_from_environment() -> None:
@@ -125,7 +138,7 @@ def start_from_environment() -> None:
         if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
             _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
-            _join(description)
+            _join(description, sinks.is_new_rank(description))
         if path := os.environ.get("KPROF_OUTPUT"):
             _start_output(os.path.abspath(path))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
@@ -159,23 +172,43 @@ def _start_output(path: str) -> None:
         if folder.prepare(path).files and claim is None:
             notify(f"{path} holds an earlier run, and this one is added to it")
     memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
-    sinks.calibrate(path, memory)
+    stage = os.environ.get(local.STAGE, "") if launched is not None else ""
+    # On another host than its launcher's, or with none, a process must gather for itself.
+    if not os.path.isdir(stage) and (own := local.begin(path, claim, None)):
+        stage = own.path
+        _gather_at_exit(own)
+    auto = os.environ.get("KPROF_AUTO") != "0"
+    target = Target(path, auto, max_size, claim, _new_token(), memory, sample, stage)
+    sinks.calibrate(target.place, memory)
     if os.environ.get("KPROF_START_PAUSED") == "1":
         sinks.pause()
-    auto = os.environ.get("KPROF_AUTO") != "0"
-    _start(Target(path, auto, max_size, claim, _new_token(), memory, sample), worker=False)
+    _start(target, worker=False)
 
 
-def _join(description: str) -> None:
-    """Write to the recordings described, and to no others."""
+def _gather_at_exit(stage: local.Stage) -> Callable[[], None]:
+    sinks.after_exit.append(functools.partial(_gather, stage))
+    return sinks.after_exit[-1]
+
+
+def _gather(stage: local.Stage) -> None:
+    try:
+        stage.gather()
+    except TraceError as error:
+        notify(str(error))
+
+
+def _join(description: str, as_rank: bool = False) -> None:
+    """Write to the recordings described, and to no others but this process's own."""
     wanted, paused = sinks.adopt(description)
+    if as_rank:  # which is a main process, with samples and workers of its own
+        wanted = [target._replace(token=_new_token()) for target in wanted]
     for target in sinks.targets():
-        if target not in wanted:
+        if target not in wanted and _starters.get(target) != os.getpid():
             _stop(target)
     sinks.set_paused(paused)
     for target in wanted:
         if target not in sinks.targets():
-            _start(target, worker=True)
+            _start(target, worker=not as_rank)
 
 
 def _start(target: Target, worker: bool) -> None:
@@ -195,8 +228,10 @@ def _start(target: Target, worker: bool) -> None:
             integrations.detach()
         raise
     if not worker:
+        _starters[target] = os.getpid()
         integrations.note_versions()
     when_imported("multiprocessing.process", _follow_into_workers)
+    pools.follow(_Invitation)
     if target.sample:
         sampling.start(target, worker)
 
@@ -207,16 +242,18 @@ def _stop(target: Target) -> None:
 
         sampling.stop(target)
     sinks.stop(target)
+    _starters.pop(target, None)
     if target.memory:
         arrays.detach()
     if target.auto:
         integrations.detach()
     if not sinks.targets():
         when_imported("multiprocessing.process", None)
+        pools.follow(None)
 
 
 class _Invitation:
-    """Pickled with each new multiprocessing worker, which joins the recordings as it unpickles.
+    """Pickled with each new worker or executor's task. The worker joins as it unpickles that.
 
     The environment is not enough: a fork server keeps the one that it started with.
     """
@@ -228,8 +265,11 @@ class _Invitation:
 
 
 def _accept(description: str) -> _Invitation:
+    global _accepted
     try:
-        _join(description)
+        if description != _accepted:
+            _accepted = description
+            _join(description)
     except TraceError as error:
         notify(f"not recording: {error}")
     return _Invitation()

@@ -45,7 +45,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
         *("schema", "complete", "wall_ns", "untracked_ns", "paused_ns", "overhead_ns"),
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
         "samples",
-        *("narrowing", "repeats"),
+        *("narrowing", "repeats", "ranks"),
     }
     assert set(result["meta"]) == {"command", "exit_status", "hosts", "versions", "processes"}
     assert result["meta"]["versions"]["kprof"] == kprof.__version__

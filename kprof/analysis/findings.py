@@ -123,20 +123,34 @@ def _endings(
         status = launch.exit_status
         if status is None or launch.pid is None:
             continue
+        rank = last[launch.key].rank if launch.key in last else None
+        who = "The program" if rank is None or len(run.launches) == 1 else f"Rank {rank}"
         without_notice = silent.pop(launch.key, None) is not None
         # Python ends an uncaught Ctrl-C by that signal, but only after a full clean-up.
         if status < 0 and (without_notice or status != -signal.SIGINT):
-            message = f"The program was killed by {_signal_name(-status)}."
+            message = f"{who} was killed by {_signal_name(-status)}."
         elif without_notice:
-            message = "The program ended without its clean-up, as os._exit() does."
+            message = f"{who} ended without its clean-up, as os._exit() does."
         else:
             continue
-        yield _loss("killed", f"{message} All it had emitted is here.", pids=[launch.pid])
+        yield _loss(
+            "killed",
+            f"{message} All it had emitted is here.",
+            pids=[launch.pid],
+            hosts=[launch.host],
+        )
     if silent:
         pids = [process.header.pid for process in silent.values()]
-        who = f"Process {pids[0]} was" if len(pids) == 1 else f"{len(pids)} processes were"
+        first = _process_name(run, next(iter(silent.values())))
+        who = f"{first} was" if len(pids) == 1 else f"{len(pids)} processes were"
         message = f"{who} killed, or had not ended. All that was emitted so far is here."
-        yield _loss("killed", message, pids=pids)
+        yield _loss("killed", message, pids=pids, hosts=[one.host for one in silent.values()])
+
+
+def _process_name(run: Run, process: Process) -> str:
+    host = f" on {process.host}" * any(one.host != process.host for one in run.processes)
+    rank = "" if process.rank is None else f" (rank {process.rank})"
+    return f"Process {process.header.pid}{host}{rank}"
 
 
 def _drops(run: Run) -> Iterator[Finding]:

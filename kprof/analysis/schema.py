@@ -1,6 +1,6 @@
 """The summary's shape, which is also its JSON. docs/summary.md explains each key."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 SCHEMA = 1
 KERNEL_KINDS = ("for", "reduce", "scan")
@@ -42,6 +42,13 @@ class Row(TypedDict):
     gb_per_s: float | None
     gflop_per_s: float | None
     launch_only: bool | None
+    # `ranks.add_to` gives these to every row, once the rest is known.
+    per_rank_ns: NotRequired[list[int]]
+    rank_min_ns: NotRequired[int | None]
+    rank_mean_ns: NotRequired[int | None]
+    rank_max_ns: NotRequired[int | None]
+    slowest_rank: NotRequired[int | None]
+    imbalance: NotRequired[float | None]
 
 
 class Node(TypedDict):
@@ -117,6 +124,12 @@ class ProcessFacts(TypedDict):
     engine: str | None
 
 
+class Rank(TypedDict):
+    rank: int
+    host: str
+    processes: int
+
+
 class Meta(TypedDict):
     command: list[str]
     exit_status: int | None
@@ -181,6 +194,7 @@ class SummaryData(TypedDict):
     findings: list[Finding]
     narrowing: Narrowing | None
     repeats: list[RepeatFigures]
+    ranks: NotRequired[list[Rank]]  # likewise from `ranks.add_to`
 
 
 def ranked_ns(row: Row) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from kprof.analysis import advice, findings, kokkos, memory_advice, repeats, samples
+from kprof.analysis import advice, findings, kokkos, memory_advice, ranks, repeats, samples
 from kprof.analysis.part import Part
 from kprof.analysis.partial import ClusterError, Read, read_files, tasks_of
 from kprof.analysis.process import Life, span_costs
@@ -102,6 +102,7 @@ def assemble(
             if row["kind"] not in ("loop", "section"):  # nothing is ever charged to these
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
     kokkos.annotate(summary, [life.notes for life in lives])
+    ranks.add_to(summary, run)
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives)
     if summary["overhead_ns"] is not None:  # only now: the advice on spans must not count it
@@ -124,6 +125,7 @@ def _accounted(lives: Sequence[Life]) -> tuple[int, int]:
     Workers are left out. Where main processes overlap, as ranks do, this is their mean.
     """
     mains = [life for life in lives if not life.process.is_worker] or lives
+    mains = [life for life in mains if life.process.rank is not None] or mains  # not their launcher
     intervals = [_interval(life) for life in mains]
     union, summed = length_of_union(intervals), sum(end - start for start, end in intervals)
     if not summed:

@@ -19,7 +19,7 @@ from kprof.analysis.totals import Totals
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import liveness
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.follow import Follower
+from kprof.tracefile.follow import Follower, GatheredError
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
 
@@ -30,13 +30,16 @@ _WORTH_SAYING_BYTES = 32 << 20  # a busy program is always a little ahead
 class Watch:
     def __init__(self, *paths: str) -> None:
         keep_freed_memory()
+        self._begin(*paths)
+        self._round: Iterator[None] | None = self._read_round()
+
+    def _begin(self, *paths: str) -> None:
         self._follower = Follower(*paths)
         self._recent = Recent()
         self._totals = Totals(self._recent)
         self._presents: dict[str, Present] = {}
         self._finished: dict[str, Life] = {}
         self._known_ns: dict[str, int | None] = {}  # all before it is read; in the trace's time
-        self._round: Iterator[None] | None = self._read_round()
         self._events = self._bytes = 0
         self._ended = False
         self._notice: str | None = None
@@ -66,12 +69,15 @@ class Watch:
         return True
 
     def _read_round(self) -> Iterator[None]:
-        follower = self._follower
         try:
-            follower.refresh()
+            try:
+                self._follower.refresh()
+            except GatheredError:
+                self._begin(*self._follower.run.paths)
         except TraceError as error:
             self._notice = str(error)
             return
+        follower = self._follower
         exits = exit_times(follower.run)
         for process in follower.run.processes:
             if process.path in self._finished:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from kprof._version import __version__
-from kprof.cli import demo, diff, doctor, events, export, repeat, report, run, scale, view
+from kprof.cli import demo, diff, doctor, events, export, gather, repeat, report, run, scale, view
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
@@ -19,6 +19,7 @@ _COMMANDS = {
     "diff": diff,
     "scale": scale,
     "demo": demo,
+    "gather": gather,
     "doctor": doctor,
 }
 

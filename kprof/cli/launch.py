@@ -6,13 +6,14 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 
-from kprof.cli import child, kokkos
+from kprof.cli import child, keeper, kokkos, launchers
 from kprof.cli.usage import UsageError
 from kprof.core.backend import announce_fallback
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
 from kprof.recording import LAUNCHED
-from kprof.tracefile import folder, origin
+from kprof.tracefile import folder, local, origin
 from kprof.tracefile.errors import TraceError
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
@@ -36,6 +37,12 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_MAX_SIZE,
         help="the limit for each process's file (default: 4GiB)",
     )
+    add(
+        "--local-dir",
+        metavar="DIR",
+        help="record under DIR on each host, and gather at the end; auto (the default) does so "
+        "on a network file system, and off never does",
+    )
 
 
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,8 +61,30 @@ def record(
     options: argparse.Namespace,
     variables: dict[str, str] | None = None,
     companion: child.Companion | None = None,
+    then: Callable[[], None] | None = None,
 ) -> int:
-    """Run a command with recording on, and return its status as `child.run` does."""
+    """Run a command with recording on, and return its status as `child.run` does.
+
+    Its files are gathered, and `then` is called, in a process that lives on if this one is killed.
+    """
+    companion = companion or child.Companion()
+    try:
+        claim.stage = local.begin(claim.folder, claim.rank, options.local_dir)
+    except TraceError:
+        with companion:
+            claim.release()
+            raise
+    with keeper.keeping(claim, then), companion:
+        return _run(command, claim, options, variables, companion)
+
+
+def _run(
+    command: list[str],
+    claim: folder.Claim,
+    options: argparse.Namespace,
+    variables: dict[str, str] | None,
+    companion: child.Companion,
+) -> int:
     announce_fallback()
     environment = {
         **os.environ,
@@ -68,7 +97,10 @@ def record(
         "KPROF_FENCE": "1" if options.fence else "0",
         "KPROF_MAX_SIZE": str(options.max_size),
         LAUNCHED: "" if claim.rank is None else str(claim.rank),
+        local.STAGE: claim.stage.path if claim.stage else "",
     }
+    if options.local_dir:  # for the processes on other hosts
+        environment[local.CHOICE] = local.choice(options.local_dir)
     for name, wanted in (("KPROF_MEMORY", options.memory), ("KPROF_SAMPLE", options.sample)):
         if wanted:  # else the user's own setting holds
             environment[name] = "1"
@@ -76,17 +108,17 @@ def record(
     clocks = {"start_ns": time.monotonic_ns(), "start_unix_ns": time.time_ns()}
     try:
         status = child.run(
-            command,
+            launchers.passing_on(command, environment),
             environment,
             lambda pid: claim.update(pid=pid, **facts, **clocks),
-            companion or child.Companion(),
+            companion,
         )
     except OSError as error:
         claim.release()
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
     end_ns = time.monotonic_ns()
     with contextlib.suppress(TraceError):  # the program removed its trace; the reader will say so
-        claim.update(end_ns=end_ns, exit_status=status, files=len(folder.scan(claim.folder).files))
+        claim.update(end_ns=end_ns, exit_status=status, **claim.count_files())
     return status
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import glob
 import itertools
 import os
@@ -10,11 +11,11 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, kokkos, launch, repeat, tools
+from kprof.cli import child, kokkos, launch, ranks, repeat, tools
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
-from kprof.tracefile import folder, origin
+from kprof.tracefile import folder, job, origin
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.layout import SESSION_NAME
 from kprof.tracefile.run import open_run
@@ -49,22 +50,34 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
     claim = folder.Claim(path, options.force, "add --force to replace it", options.repeat)
+    report = functools.partial(_try_report, claim, path, options)
     if options.repeat > 1:
         status = repeat.record(command, claim, options, variables)
     else:
-        with _companion(options.live, claim, path) as companion:
-            status = launch.record(command, claim, options, variables, companion)
+        companion = _companion(options.live, claim, path)
+        # A launcher kills the other ranks as soon as one fails, so theirs is made out of its reach.
+        then = report if claim.rank is not None and claim.size != 1 else None
+        status = launch.record(command, claim, options, variables, companion, then)
+        if then:
+            return child.end_like(status)
+    report()
+    return child.end_like(status)
 
-    # From here on, nothing may take the place of the program's own status.
+
+def _try_report(claim: folder.Claim, path: str, options: argparse.Namespace) -> None:
+    """Nothing may take the place of the program's own status."""
     try:
-        _report(claim, path, options)
+        report = functools.partial(_report, claim, path, options)
+        if claim.rank is None or options.repeat > 1:
+            report()
+        else:
+            ranks.report_if_last(claim, path, options.force, report)
     except TraceError as error:
         complain(f"no report: {error}")
     except (OSError, KeyboardInterrupt):
         pass
     except Exception as error:
         complain(f"the report failed with {error!r}; the trace is in {path}")
-    return child.end_like(status)
 
 
 def _companion(live: bool, claim: folder.Claim, path: str) -> child.Companion:
@@ -76,15 +89,17 @@ def _companion(live: bool, claim: folder.Claim, path: str) -> child.Companion:
 
 
 def _unused_path(name: str, force: bool) -> str:
-    """Return NAME.kprof, or the first of NAME.2.kprof and so on that is free."""
+    """Return NAME.kprof, or the first of NAME.2.kprof and so on that is free, or this job's."""
     stem = os.path.basename(os.path.normpath(name)).removesuffix(".py")
     stem = re.sub(r"[^\w.-]", "_", stem).strip(".-") or "run"
-    if origin.rank_and_size()[0] is not None:
-        stem += f".rank{origin.rank_and_size()[0]}"
+    rank, size = origin.rank_and_size()
     for number in itertools.count(1):
         path = f"{stem}.kprof" if number == 1 else f"{stem}.{number}.kprof"
         try:
-            os.mkdir(path, 0o700)  # atomic, so runs that start together get a folder each
+            if rank is not None and size != 1:
+                job.make_or_join(path, rank, size, name)
+            else:
+                os.mkdir(path, 0o700)  # atomic, so runs that start together get a folder each
         except FileExistsError:
             if not force:
                 continue
@@ -97,15 +112,17 @@ def _unused_path(name: str, force: bool) -> str:
 
 
 def _report(claim: folder.Claim, path: str, options: argparse.Namespace) -> None:
-    if claim.rank is not None and any(one.end_ns is None for one in open_run(path).launches):
-        return  # the last rank to end reports for all
     kokkos.after_run(path, options)
     summary = read_summary(path)
     keep = options.output is not None or not _is_empty(summary)
     if not keep:
         with contextlib.suppress(OSError):
-            folder.remove_repeats(folder.scan(claim.folder))
-            for file in folder.scan(claim.folder).files:
+            contents = folder.scan(claim.folder)
+            folder.remove_repeats(contents)
+            others = [
+                path for path, one in contents.manifests.items() if one.get("claim") != claim.rank
+            ]
+            for file in contents.files + others:
                 os.unlink(file)
         claim.release()
     if sys.stderr is None:

@@ -28,7 +28,7 @@ def measure_arrays(folder: str) -> dict[str, int]:
 
 
 def _in_hidden_file(folder: str, costs: Callable[[int], dict[str, int]]) -> dict[str, int]:
-    stem = f".calibration-{os.getpid()}"
+    stem = f".calibration-{os.urandom(8).hex()}"  # not the pid: hosts may share the folder
     try:
         sink = engine.open_sink(os.fsencode(os.path.join(folder, stem)), b"{}", 1 << 30, False)
     except OSError:

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kprof._version import __version__
@@ -28,12 +29,20 @@ class Target(NamedTuple):
     token: str  # tells two recordings to one folder apart
     memory: bool = False
     sample: bool = False
+    stage: str = ""  # the folder on one host's own disk where its files go first
+
+    @property
+    def place(self) -> str:
+        """Where this process writes. A worker on another host has no such stage."""
+        return self.stage if self.stage and os.path.isdir(self.stage) else self.folder
 
 
 lock = threading.RLock()
 _open: dict[Target, int] = {}
 _paused = False
 _span_ns: dict[str, int] = {}  # measured once, and passed on to workers
+#: Called at exit, once the files say that this process has ended.
+after_exit: list[Callable[[], None]] = []
 
 
 def calibrate(folder: str, memory: bool = False) -> None:
@@ -49,6 +58,7 @@ def start(target: Target, worker: bool) -> None:
     meta = {
         "host": origin.host_name(),
         "rank": origin.rank_and_size()[0],
+        "ranks": origin.rank_and_size()[1],
         "claim": target.claim,
         "token": target.token,
         "command": sys.orig_argv,
@@ -59,7 +69,7 @@ def start(target: Target, worker: bool) -> None:
         "clock_domain": f"manual {os.getpid()}" if manual else origin.clock_domain(),
         "versions": {"kprof": __version__, "python": sys.version.split()[0]},
     }
-    prefix = os.fsencode(origin.file_prefix(target.folder))
+    prefix = os.fsencode(origin.file_prefix(target.place))
     with lock:
         try:
             index = engine.open_sink(prefix, json.dumps(meta).encode(), target.max_size, worker)
@@ -67,7 +77,7 @@ def start(target: Target, worker: bool) -> None:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"
             else:
-                message = f"cannot write in {target.folder}: {error.strerror}; choose another path"
+                message = f"cannot write in {target.place}: {error.strerror}; choose another path"
             raise TraceError(message) from None
         if target.memory:
             engine.watch_blocks(index, True)
@@ -113,7 +123,8 @@ def set_paused(paused: bool) -> None:
 
 def describe() -> str:
     """Return what a worker needs to join this process's recordings."""
-    return json.dumps({"paused": _paused, "targets": targets(), "span_ns": _span_ns})
+    facts = {"paused": _paused, "span_ns": _span_ns, "rank": origin.rank_and_size()}
+    return json.dumps({**facts, "targets": targets()})
 
 
 def adopt(description: str) -> tuple[list[Target], bool]:
@@ -121,6 +132,18 @@ def adopt(description: str) -> tuple[list[Target], bool]:
     data = json.loads(description)
     _span_ns.update(data["span_ns"])
     return [Target(*fields) for fields in data["targets"]], bool(data["paused"])
+
+
+def is_new_rank(description: str) -> bool:
+    """Whether the process described is a launcher, such as torchrun, and this one of its ranks."""
+    rank, size = origin.rank_and_size()
+    # A program may set RANK for itself while it records. Its helpers are no ranks for that.
+    is_helper = any(
+        word.startswith(("from multiprocessing.", "from joblib.", "joblib.", "from loky.", "loky."))
+        for word in sys.orig_argv
+    )
+    theirs = json.loads(description).get("rank")
+    return rank is not None and size is not None and theirs != [rank, size] and not is_helper
 
 
 def _export() -> None:
@@ -142,11 +165,14 @@ def _note_exit() -> None:
             if target.memory:  # finalisation frees even what the program leaked
                 engine.watch_blocks(index, False)
             engine.set_ending(index, fmt.EXITED)
+    for action in after_exit:
+        action()
 
 
 def _reset_lock() -> None:
     global lock
     lock = threading.RLock()
+    after_exit.clear()
 
 
 if hasattr(os, "register_at_fork"):

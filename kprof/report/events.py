@@ -44,4 +44,5 @@ def _process_label(run: Run, process: Process) -> str:
     if len(run.processes) == 1:
         return ""
     host = f"{visible(process.host)} " if process.host != run.processes[0].host else ""
-    return f"{host}pid {process.header.pid} "
+    rank = "" if process.rank is None else f"rank {process.rank} "
+    return f"{rank}{host}pid {process.header.pid} "

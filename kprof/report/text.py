@@ -15,6 +15,7 @@ from kprof.analysis.schema import (
 )
 from kprof.report.canvas import Canvas
 from kprof.report.memory import draw_memory
+from kprof.report.ranks import draw_ranks
 from kprof.report.rates import rate_notes
 from kprof.report.repeats import draw_spread, scope_sentences
 from kprof.report.samples import draw_samples
@@ -70,6 +71,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
     table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
+    draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_spread(summary, canvas, top or TOP_OTHERS)
     draw_samples(summary["samples"], canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)

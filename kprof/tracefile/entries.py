@@ -32,7 +32,8 @@ class EntryMaker:
         for _, _, _, _, track, event_id, _ in _rows(already_open) if already_open else ():
             self._open_ids[track].append(event_id)
 
-    def entries(self, process: Process, batch: Batch) -> Iterator[Entry]:
+    def entries(self, process: Process, batch: Batch, pid: int | None = None) -> Iterator[Entry]:
+        pid = process.header.pid if pid is None else pid
         for index, row in enumerate(_rows(batch)):
             kind, flags, label_id, time_ns, track, event_id, section_id = row
             stack = self._open_ids[track]
@@ -49,7 +50,7 @@ class EntryMaker:
                 continue
             label = self._labels[label_id]
             if event_type := EVENT_OF.get((kind, label.category)):
-                place = (time_ns + process.shift_ns, process.header.pid, track)
+                place = (time_ns + process.shift_ns, pid, track)
                 values = (*place, label.name, label.dev_id, event_id, section_id)
                 chosen: dict[str, Any] = {
                     fmt.EVENT_ATTRIBUTES[i]: values[i] for i in ATTRIBUTES_OF[event_type]

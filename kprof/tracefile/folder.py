@@ -10,15 +10,17 @@ import re
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import local, origin
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import NewerFormatError, read_header, typed
-from kprof.tracefile.origin import rank_and_size
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
-_DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json)\.new")
+_DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 _REPEAT = re.compile(r"repeat-([1-9][0-9]{0,8})")
 _MAX_MANIFEST_BYTES = 1 << 24
+JOB_MARK, REPORT_MARK = ".job-", ".reported-"  # empty files, by which ranks agree
+_OWN_HIDDEN = (".DS_Store", ".calibration-", ".gathering-", JOB_MARK, REPORT_MARK)
 
 
 class Contents(NamedTuple):
@@ -26,6 +28,7 @@ class Contents(NamedTuple):
     manifests: dict[str, dict[str, Any]]
     others: list[str]  # the names of whatever is not kprof's, hidden files aside
     repeats: dict[int, str]  # the paths of the folders of repeats, by number
+    stages: tuple[local.Stage, ...] = ()  # not yet gathered; those in reach are among `files`
 
 
 def scan(folder: str) -> Contents:
@@ -33,25 +36,28 @@ def scan(folder: str) -> Contents:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise TraceError(f"cannot read {folder}: {error.strerror}") from None
-    contents = Contents([], {}, [], {})
+    contents, stages = Contents([], {}, [], {}), []
     for name in names:
         path = os.path.join(folder, name)
         if name.startswith(".") or _DRAFT.fullmatch(name):
             continue
         if (repeat := _REPEAT.fullmatch(name)) and os.path.isdir(path) and not os.path.islink(path):
             contents.repeats[int(repeat[1])] = path
-        elif not os.path.isfile(path):
-            contents.others.append(name)
-        elif is_manifest(name) and (manifest := _read_manifest(path)):
+        elif os.path.isfile(path) and is_manifest(name) and (manifest := read_manifest(path)):
             contents.manifests[path] = manifest
-        elif name.endswith(fmt.SUFFIX):
+        elif name.endswith(fmt.SUFFIX) and os.path.isfile(path):
             contents.files.append(path)
-        else:
+        elif stage := local.read(path):
+            stages.append(stage)
+        elif os.path.lexists(path):  # else another rank has just removed it
             contents.others.append(name)
+    gathered = set(names)
+    for stage in stages:
+        contents.files.extend(p for p in stage.files() if os.path.basename(p) not in gathered)
     planned = planned_repeats(contents)
     for number in [number for number in contents.repeats if number > planned]:
         contents.others.append(os.path.basename(contents.repeats.pop(number)))
-    return contents._replace(repeats=dict(sorted(contents.repeats.items())))
+    return contents._replace(repeats=dict(sorted(contents.repeats.items())), stages=tuple(stages))
 
 
 def planned_repeats(contents: Contents) -> int:
@@ -87,10 +93,10 @@ def prepare(folder: str, known: bool = False) -> Contents:
         raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
     contents = scan(folder)
     real = [path for path in contents.files if has_magic(path)]
-    if not (known or real or contents.manifests):
+    if not (known or real or contents.manifests or contents.stages):
         foreign = contents.others + contents.files
         hidden = [name for name in os.listdir(folder) if name.startswith(".")]
-        if foreign or any(not name.startswith((".DS_Store", ".calibration-")) for name in hidden):
+        if foreign or any(not name.startswith(_OWN_HIDDEN) for name in hidden):
             raise TraceError(f"{folder} has other files and is not a trace; choose another path")
     return contents._replace(files=real)
 
@@ -102,45 +108,73 @@ class Claim:
         self, folder: str, force: bool, force_hint: str, repeats: int = 1, known: bool = False
     ) -> None:
         self.folder = os.path.abspath(folder)
-        self.rank, size = rank_and_size()
+        self.rank, self.size = origin.rank_and_size()
+        self.stage: local.Stage | None = None
         name = "run.json" if self.rank is None else f"run-{self.rank}.json"
         self._path = os.path.join(self.folder, name)
-        self._manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
+        self.manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
         taken = TraceError(f"{folder} already holds a trace; choose another path, or {force_hint}")
 
         contents = prepare(folder, known)
-        claims = {path: _claim_of(path) for path in contents.files}
-        claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
+        if self.rank is not None:
+            self.manifest |= {"ranks": self.size, "job": origin.job_id()}
+            old = contents.manifests.get(os.path.join(folder, name))
+            # Where jobs have no names, this tells the ranks of one from those that it replaces.
+            again = old is not None and self.is_of_job(old)
+            self.manifest["round"] = (typed(old or {}, "round", int) or 0) + 1 if again else 0
+        # Each rank replaces only its own part, since a peer's may be new by now.
         earlier = [
             path
-            for path, rank in claims.items()
-            if contents.repeats or not self._is_peer(rank, size)
+            for path, rank in claims_in(contents).items()
+            if contents.repeats or not self._is_peer(rank)
         ]
-        if earlier and not force:
+        if not force and (earlier or not all(map(self.is_of_job, contents.manifests.values()))):
             raise taken
         if force:  # before anything is removed
             _check_room(folder, contents, name, repeats if repeats > 1 else 0)
+        own = os.path.join(folder, name)
         try:
             if force:
                 remove_repeats(contents)
-            _remove(earlier, contents)
-            if os.path.lexists(self._path):
+                remove_marks(folder, REPORT_MARK)
+            if own not in earlier and os.path.lexists(own):
                 raise FileExistsError
-            self._store()
+            self._store()  # first, so that peers never find a folder without a trace
+            remove(earlier, contents, but=own)
         except FileExistsError:
             raise taken from None
         except OSError as error:
             message = f"cannot write in {folder}: {error.strerror}; choose another path"
             raise TraceError(message) from None
 
-    def _is_peer(self, rank: int | None, size: int | None) -> bool:
+    def _is_peer(self, rank: int | None) -> bool:
         if rank is None or self.rank is None:
             return False
-        return rank != self.rank and (size is None or rank < size)
+        return rank != self.rank and (self.size is None or rank < self.size)
+
+    def is_of_job(self, manifest: dict[str, Any]) -> bool:
+        return all(manifest.get(key) == self.manifest.get(key) for key in ("job", "ranks"))
+
+    def reload(self) -> bool:
+        """Take up what another process has noted. Return whether the claim still stands."""
+        found = read_manifest(self._path)
+        if found is None or any(found.get(k) != self.manifest.get(k) for k in ("job", "round")):
+            return False
+        self.manifest = found
+        return True
+
+    def count_files(self) -> dict[str, int]:
+        """Return what lets a reader notice a missing file. A rank answers for its own only."""
+        files = scan(self.folder).files
+        if self.rank is None:
+            return {"files": len(files)}
+        here = os.path.basename(origin.file_prefix(""))
+        near = (path for path in files if os.path.basename(path).startswith(here))
+        return {"own_files": sum(_claim_of(path) == self.rank for path in near)}
 
     def update(self, **facts: Any) -> None:
         """Add to the manifest. If the disk is full, it stays as it was."""
-        self._manifest |= facts
+        self.manifest |= facts
         with contextlib.suppress(OSError):
             self._store()
 
@@ -155,16 +189,20 @@ class Claim:
     def release(self) -> None:
         """Give the folder up, and remove it if nothing else is in it."""
         with contextlib.suppress(OSError):
-            if output := output_of(self._path, self._manifest):
+            if self.stage:
+                self.stage.discard()
+            if output := output_of(self._path, self.manifest):
                 os.unlink(output)
             os.unlink(self._path)
+            if not any(map(is_manifest, os.listdir(self.folder))):
+                remove_marks(self.folder, JOB_MARK, REPORT_MARK)
             os.rmdir(self.folder)
 
     def _store(self) -> None:
         draft = self._path + ".new"
         with open(draft, "x", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
             try:
-                json.dump(self._manifest, file)
+                json.dump(self.manifest, file)
                 file.close()
                 os.replace(draft, self._path)
             except BaseException:
@@ -194,16 +232,35 @@ def remove_repeats(contents: Contents) -> None:
     for path in contents.repeats.values():
         with contextlib.suppress(TraceError):  # another rank was quicker
             own = scan(path)
-            _remove([*filter(has_magic, own.files), *own.manifests], own)
+            notes = (stage.note for stage in own.stages)
+            remove([*filter(has_magic, own.files), *own.manifests, *notes], own)
         with contextlib.suppress(OSError):
             os.rmdir(path)
 
 
-def _remove(paths: list[str], contents: Contents) -> None:
+def claims_in(contents: Contents) -> dict[str, int | None]:
+    """Return, by path, the rank whose run made each thing."""
+    claims = {path: _claim_of(path) for path in contents.files}
+    claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
+    return claims | {stage.note: stage.claim for stage in contents.stages}
+
+
+def remove(paths: list[str], contents: Contents, but: str = "") -> None:
     outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
     for path in [*filter(None, outputs), *filter(None, map(_session_of, paths)), *paths]:
         with contextlib.suppress(FileNotFoundError):  # another rank was quicker
-            os.unlink(path)  # never truncate: its writer may still have it mapped
+            if path != but:
+                os.unlink(path)  # never truncate: its writer may still have it mapped
+    for stage in contents.stages:
+        if stage.note in paths:
+            stage.discard()
+
+
+def remove_marks(folder: str, *prefixes: str) -> None:
+    for name in os.listdir(folder):
+        if name.startswith(prefixes):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(folder, name))
 
 
 def _session_of(path: str) -> str | None:
@@ -214,7 +271,7 @@ def _session_of(path: str) -> str | None:
     return None
 
 
-def _read_manifest(path: str) -> dict[str, Any] | None:
+def read_manifest(path: str) -> dict[str, Any] | None:
     try:
         with open(path, "rb") as file:
             data = json.loads(file.read(_MAX_MANIFEST_BYTES))

@@ -10,6 +10,10 @@ from kprof.tracefile.run import Launch, Run, open_run
 _PATIENCE_SECONDS = 2.0  # for a launcher to note that its program has started, or ended
 
 
+class GatheredError(TraceError):
+    """Files have moved from a host's own disk into the trace, and can be read again there."""
+
+
 class Follower:
     def __init__(self, *paths: str) -> None:
         self.run = open_run(*paths)  # of several repeats, it stays with this one
@@ -56,7 +60,9 @@ class Follower:
 
     def _open(self) -> Run:
         gone = TraceError(f"{self.run.path} was removed or replaced while it was being read")
-        if not all(os.path.exists(process.path) for process in self.run.processes):
+        if lost := [one for one in self.run.processes if not os.path.exists(one.path)]:
+            if all(os.path.exists(os.path.join(p.trace, os.path.basename(p.path))) for p in lost):
+                raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
             raise gone
         try:
             return open_run(*self.run.paths)

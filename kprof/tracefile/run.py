@@ -15,7 +15,7 @@ class Process(NamedTuple):
     header: Header
     shift_ns: int  # add it to the file's times to get the trace's
     until_ns: int = MAX_TIME_NS  # in the file's time: when the recording that it joined stopped
-    trace: str = ""  # the folder that it is in
+    trace: str = ""  # the folder that it is in, or will be gathered into
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -77,7 +77,8 @@ class Run(NamedTuple):
 def open_run(*paths: str) -> Run:
     """Read the headers of trace folders or processes' files, as one run. Of repeats, open one."""
     found = sources.find(paths)
-    trace_of = functools.cache(os.path.realpath)
+    homes = {stage.path: os.path.dirname(stage.note) for stage in found.stages}
+    trace_of = functools.cache(lambda path: os.path.realpath(homes.get(path) or path))
     clocks = _Clocks()
     ordered = sorted(found.headers.items(), key=lambda item: item[1].start_unix_ns)
     processes = [

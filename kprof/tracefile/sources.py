@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from kprof.tracefile import folder
+from kprof.tracefile import folder, job
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import Header, read_header, typed
+from kprof.tracefile.local import Stage
 from kprof.tracefile.series import Series, read_series
 
 
@@ -19,6 +20,7 @@ class Found(NamedTuple):
     problems: list[str]
     paths: tuple[str, ...]  # what to read to find the same again
     series: Series | None = None
+    stages: tuple[Stage, ...] = ()  # where some of the files are, until they are gathered
 
 
 def find(paths: Sequence[str]) -> Found:
@@ -45,6 +47,7 @@ def find(paths: Sequence[str]) -> Found:
         _each_launch_once(parts),
         list(dict.fromkeys(problems)),
         tuple(again),
+        stages=tuple(stage for part in parts for stage in part.stages),
     )
 
 
@@ -65,7 +68,7 @@ def _find_one(path: str) -> Found:
         return found._replace(problems=found.problems + strays, series=series)
     if not contents.files and any("repeats" in one for one in contents.manifests.values()):
         raise TraceError(f"{path} holds none of its repeats; wait for the first, or record again")
-    if not contents.files and not contents.manifests:
+    if not (contents.files or contents.manifests or contents.stages):
         state = "holds no kprof trace" if contents.others else "is empty"
         raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
 
@@ -76,11 +79,12 @@ def _find_one(path: str) -> Found:
         elif name.endswith(fmt.SUFFIX):  # such as a link to a disk that is not there
             problems.append(f"cannot read {os.path.join(path, name)}: it leads to no file")
     expected = max((typed(m, "files", int) or 0 for m in contents.manifests.values()), default=0)
-    if expected > len(contents.files):
+    problems += job.problems(contents)
+    if expected > len(contents.files) and all(stage.is_in_reach for stage in contents.stages):
         problems.append(
             f"{path} has {len(contents.files)} of the {expected} files that were written"
         )
-    return Found(headers, contents.manifests, problems, (path,))
+    return Found(headers, contents.manifests, problems, (path,), stages=contents.stages)
 
 
 def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[str]]:

@@ -12,6 +12,7 @@ from kprof.tracefile.run import Process, Run
 _FOLLOW_SECONDS = 0.1
 # Every process has records in memory at once, and a whole chunk of them takes 8 MB.
 _MANY_PROCESSES, _SIP = 16, 4096
+_PID_STEP = 10**7  # above any real pid, so the last digits are still that
 
 
 class Timeline:
@@ -23,6 +24,7 @@ class Timeline:
         self.growing: set[str] = set()
         self._readers: dict[str, tuple[Reader, EntryMaker]] = {}
         self._finished: set[str] = set()
+        self._owners: dict[int, list[tuple[str, int | None]]] = {}  # of each pid: hosts and ranks
 
     @property
     def problems(self) -> list[str]:
@@ -46,14 +48,21 @@ class Timeline:
             time.sleep(max(due - time.monotonic(), 0))
             follower.refresh()
 
+    def _pid_of(self, process: Process) -> int:
+        """Listeners tell processes apart by pid alone, but hosts and containers repeat pids."""
+        owners = self._owners.setdefault(process.header.pid, [])
+        if (owner := (process.host, process.rank)) not in owners:
+            owners.append(owner)
+        return process.header.pid + _PID_STEP * owners.index(owner)
+
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         if process.path not in self._readers:
             sip = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
             reader = Reader(process, with_ids=True, sip=sip)
             self._readers[process.path] = reader, EntryMaker(reader.labels)
         reader, maker = self._readers[process.path]
-        reader.process = process
+        reader.process, pid = process, self._pid_of(process)
         for batch in reader.batches(PIECE, growing=growing):
-            yield from maker.entries(process, batch)
+            yield from maker.entries(process, batch, pid)
         if not growing:
             self._finished.add(process.path)

@@ -9,6 +9,7 @@ from kprof.analysis import units
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.events._text import visible
+from kprof.report.ranks import rank_lines
 from kprof.report.words import ending_text
 
 LONGEST_NAME = 300
@@ -52,6 +53,8 @@ def facts(summary: SummaryData) -> list[Fact]:
         found.append(Fact(f"{shown(memory['space'], 24)} peak", units.size(memory["peak_bytes"])))
     if summary["processes"] > 1:
         found.append(Fact("Processes", f"{summary['processes']:,}"))
+    if len(summary["ranks"]) > 1:
+        found.append(Fact("Ranks", f"{len(summary['ranks']):,}"))
     if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= wall_ns:
         found.append(Fact("Added by kprof", f"about {units.duration(summary['overhead_ns'])}"))
     if summary["dropped_events"]:
@@ -125,6 +128,10 @@ def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
         return [*map(units.duration, three), units.percent(share)]
 
     return [(name, figures(values)) for name, values in lines]
+
+
+def over_ranks(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
+    return [(shown(row["name"]), figures) for row, figures in rank_lines(summary)[:most]]
 
 
 def _is_one_region(summary: SummaryData) -> bool:

@@ -43,6 +43,7 @@ def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[st
         ],
         "about": _about(summary),
         "repeats": content.spread(summary, min(most, _MOST_FUNCTIONS)),
+        "ranks": content.over_ranks(summary, min(most, _MOST_SAMPLES)),
         "notes": {"tree": content.tree_note(summary), "heading": _scope(summary)},
     }
     data["left_out"] = {key: len(items) - len(data[key]) for key, items in whole.items()}  # type: ignore[arg-type]

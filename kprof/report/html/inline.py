@@ -10,6 +10,7 @@ from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranke
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.ranks import HEADINGS, rank_title
 from kprof.report.rates import rate_notes
 from kprof.report.repeats import scope_sentences
 from kprof.report.table import calls_text
@@ -64,6 +65,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
         rows = [row for row in summary["rows"] if row["kind"] in kinds]
         parts += _ranking(title, rows, summary["wall_ns"], top or (10 if "for" in kinds else 5))
     parts += _samples(summary, top or 5)
+    parts += _ranks(summary, top or 10)
     parts += _spread(summary, top or 5)
     parts.append("</table></div>")
     if note := content.tree_note(summary):
@@ -135,6 +137,16 @@ def _samples(summary: SummaryData, most: int) -> Iterator[str]:
 def _spread(summary: SummaryData, most: int) -> Iterator[str]:
     if lines := content.spread(summary, most):
         yield _headings("Over the repeats", "least", "median", "most", "spread")
+    yield from _plain_lines(lines)
+
+
+def _ranks(summary: SummaryData, most: int) -> Iterator[str]:
+    if lines := content.over_ranks(summary, most):
+        yield _headings(rank_title(summary), *HEADINGS)
+    yield from _plain_lines(lines)
+
+
+def _plain_lines(lines: list[tuple[str, list[str]]]) -> Iterator[str]:
     for name, figures in lines:
         cells = "".join(f'<td style="{_CELL}right">{escape(text)}</td>' for text in figures)
         yield f'{_ROW}<td style="{_CELL}left">{escape(shown(name, 60))}</td>{cells}</tr>'

@@ -49,7 +49,8 @@ async function main() {
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
-  showRepeats(data);
+  showFigures("ranks", ["Name", "Min", "Mean", "Max", "Slowest rank", "Imbalance"], data.ranks);
+  showFigures("repeats", ["Name", "Least", "Median", "Most", "Spread"], data.repeats);
   showAbout(data);
   for (const [id, text] of Object.entries(data.notes)) byId(`${id}-note`).textContent = text;
   const contents = {
@@ -58,6 +59,7 @@ async function main() {
     table: data.rows,
     samples: data.samples,
     memory: data.memory,
+    ranks: data.ranks,
     repeats: data.repeats,
   };
   for (const [id, items] of Object.entries(contents)) {

@@ -120,11 +120,10 @@ function showTip(event, lines) {
   tip.style.transform = `translate(${left}px, ${top}px)`;
 }
 
-function showRepeats({ repeats }) {
+function showFigures(section, headings, lines) {
   const line = ([name, figures]) =>
     el("tr", null, el("td", { class: "name" }, el("div", null, name)), figures.map((text) => el("td", null, text)));
-  const table = tableOf(["Name", "Least", "Median", "Most", "Spread"], repeats.map(line));
-  byId("repeats").append(el("div", { class: "panel" }, table));
+  byId(section).append(el("div", { class: "panel" }, tableOf(headings, lines.map(line))));
 }
 
 function showAbout({ about }) {

@@ -1,0 +1,44 @@
+"""Getting kprof's variables to other hosts. Slurm and MPICH pass on all; Open MPI, those named."""
+
+import os
+import shutil
+from collections.abc import Mapping
+
+_OPEN_MPI = ("orterun", "prterun")
+_OWN_LIST = "mca_base_env_list"  # Open MPI refuses to have both this and -x
+
+
+def passing_on(command: list[str], environment: dict[str, str]) -> list[str]:
+    """Return the command to run. A list that the user has in `environment` is added to."""
+    if not _is_open_mpi(command[0]):
+        return command
+    names = _changed(environment)
+    if listed := environment.get(f"OMPI_MCA_{_OWN_LIST}"):
+        separator = environment.get(f"OMPI_MCA_{_OWN_LIST}_delimiter", ";")
+        environment[f"OMPI_MCA_{_OWN_LIST}"] = separator.join([listed, *names])
+        return command
+    if _OWN_LIST in command[:-1]:
+        place = command.index(_OWN_LIST) + 1
+        return [*command[:place], ";".join([command[place], *names]), *command[place + 1 :]]
+    flags = [word for name in names for word in ("-x", name)]
+    words = [command[0], *flags]
+    for word in command[1:]:
+        words += [word, *flags] if word == ":" else [word]  # each program has its own list
+    return words
+
+
+def _is_open_mpi(program: str) -> bool:
+    real = os.path.realpath(shutil.which(program) or program)
+    if os.path.basename(real) in _OPEN_MPI:
+        return True
+    # From version 5 on, mpirun is a program of its own, which starts prterun.
+    beside = os.path.join(os.path.dirname(real), "ompi_info")
+    return os.path.basename(real) == "mpirun" and os.path.exists(beside)
+
+
+def _changed(environment: Mapping[str, str]) -> list[str]:
+    return [
+        name
+        for name, value in environment.items()
+        if name.startswith(("KPROF_", "_KPROF_")) or value != os.environ.get(name)
+    ]
