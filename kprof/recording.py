@@ -13,7 +13,7 @@ from kprof.core.backend import announce_fallback, engine
 from kprof.core.notices import notify
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
-from kprof.integrations import arrays, pools
+from kprof.integrations import arrays, dask, pools
 from kprof.integrations.imports import when_imported
 from kprof.tracefile import folder, local, origin
 from kprof.tracefile.errors import TraceError
@@ -42,6 +42,7 @@ class Recording:
         memory: bool = False,
         sample: bool = False,
         local_dir: str | os.PathLike[str] | None = None,
+        client: Any = None,
     ) -> None:
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
         self._auto, self._force, self._max_size = auto, force, max_size
@@ -49,8 +50,38 @@ class Recording:
         self._local_dir = local.choice(local_dir)
         self._target: Target | None = None
         self._gather: Callable[[], None] | None = None
+        self._client = client
 
     def __enter__(self) -> Self:
+        clients = None if self._client is None else dask.checked(self._client, awaited=False)
+        target = self._begin()
+        try:
+            if clients:
+                clients.follow(target, self._client)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        clients = None if self._client is None else dask.checked(self._client, awaited=True)
+        target = self._begin()
+        try:
+            if clients:
+                await clients.follow_async(target, self._client)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        try:
+            if self._target and (clients := dask.loaded()):
+                await clients.finish_async(self._target)
+        finally:
+            self.__exit__()
+
+    def _begin(self) -> Target:
         if self._target is not None:
             raise RuntimeError("a recording runs only once; call kprof.record() again")
         if self._folder is None:
@@ -71,11 +102,18 @@ class Recording:
             claim.release()
             raise
         self._target, self._gather = target, stage and _gather_at_exit(stage)
-        if running := pools.out_of_reach():
+        if (running := pools.out_of_reach() - dask.local_workers(self._client)) > 0:
             engine.write_meta(f"earlier-workers:{target.token}", str(running))
-        return self
+        return target
 
     def __exit__(self, *exception: object) -> None:
+        try:
+            if self._target and (clients := dask.loaded()):
+                clients.finish(self._target)
+        finally:
+            self._end()
+
+    def _end(self) -> None:
         if self._target in sinks.targets():
             _stop(self._target)
         if self._gather and self._gather in sinks.after_exit:  # which it is not in a forked child
@@ -118,6 +156,7 @@ def record(
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
     local_dir: str | os.PathLike[str] | None = None,
+    client: Any = None,
 ) -> Recording:
     """Record a `with` block, and the workers that it starts, to the folder `path`.
 
@@ -125,9 +164,10 @@ def record(
     NumPy and numba allocate. `sample` finds the Python functions that spent the time. `force`
     replaces an earlier trace at `path`. Past `max_size` bytes in a process, events are counted but
     not kept. `local_dir` is a folder on this host to record under, until the block ends; by default
-    one is chosen if `path` is on a network file system, and "off" forbids that.
+    one is chosen if `path` is on a network file system, and "off" forbids that. `client` is a Dask
+    client whose workers are recorded too; for an asynchronous one, write `async with`.
     """
-    return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir)
+    return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir, client)
 
 
 def start_from_environment() -> None:

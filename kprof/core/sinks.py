@@ -111,6 +111,10 @@ def resume() -> None:
     set_paused(False)
 
 
+def is_paused() -> bool:
+    return _paused
+
+
 def set_paused(paused: bool) -> None:
     global _paused
     with lock:

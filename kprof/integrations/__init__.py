@@ -11,6 +11,7 @@ from kprof.integrations.patches import Patches
 
 _users = 0  # recordings that want the hooks
 _patches = Patches()
+_dask_patches = Patches()
 
 
 def attach() -> None:
@@ -21,6 +22,7 @@ def attach() -> None:
     if first:
         when_imported("numba", _hook_numba)
         when_imported("numba.cuda", _hook_cuda)
+        when_imported("distributed", _hook_dask)
 
 
 def detach() -> None:
@@ -30,9 +32,11 @@ def detach() -> None:
         if _users == 0:
             when_imported("numba", None)
             when_imported("numba.cuda", None)
+            when_imported("distributed", None)
             if hooks := sys.modules.get("kprof.integrations.cuda.hooks"):
                 hooks.detach()
             _patches.undo()
+            _dask_patches.undo()
 
 
 def note_versions() -> None:
@@ -60,6 +64,14 @@ def _hook_cuda(cuda: ModuleType) -> None:
         if _users:
             hooks.attach(compiling.MAKERS)
     note_versions()
+
+
+def _hook_dask(distributed: ModuleType) -> None:
+    from kprof.integrations.dask import clients
+
+    with sinks.lock:
+        if _users and not _dask_patches:
+            clients.install(_dask_patches)
 
 
 def _fence_cuda(name: str, file: str, line: int) -> None:

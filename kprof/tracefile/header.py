@@ -45,6 +45,17 @@ def typed(data: dict[str, Any], key: str, kind: type) -> Any:
     return value if isinstance(value, kind) else None
 
 
+def shortfall(header: Header) -> str | None:
+    """Return what the copy of a worker's file lacks, worded to follow the file's name."""
+    if not header.loss_causes & fmt.LOSS_UNSENT:
+        return None
+    copy = typed(header.meta, "copy", dict) or {}
+    who = typed(copy, "of", str) or "its worker"
+    if why := typed(copy, "missing", str):
+        return f"stands for {who}, whose records are missing: {why}"
+    return f"lacks its last seconds, as {who} was killed, was cut off, or had not ended"
+
+
 def read_header(path: str) -> Header:
     try:
         with open(path, "rb") as file:

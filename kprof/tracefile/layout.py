@@ -22,6 +22,9 @@ FILE_PAUSED: Final = 2
 LOSS_SIZE_LIMIT: Final = 1
 LOSS_WRITE_FAILED: Final = 2
 LOSS_TOO_DEEP: Final = 4
+# Only in the copy of a file that another machine writes.
+LOSS_UNSENT: Final = 8  # its end has not come
+LOSS_CUT_OFF: Final = 16  # and is no longer expected
 
 RUNNING: Final = 0
 STOPPED: Final = 1

@@ -16,6 +16,10 @@ def is_writing(process: Process) -> bool:
     header = process.header
     if header.ending == fmt.STOPPED or process.until_ns < MAX_TIME_NS:
         return False
+    if copy := typed(header.meta, "copy", dict):
+        awaited = header.loss_causes & (fmt.LOSS_UNSENT | fmt.LOSS_CUT_OFF) == fmt.LOSS_UNSENT
+        elsewhere = copy.get("host") != origin.host_name()
+        return awaited and (elsewhere or exists(typed(copy, "pid", int) or 0, MAX_TIME_NS))
     if process.host != origin.host_name():
         return header.ending == fmt.RUNNING
     domain = typed(header.meta, "clock_domain", str) or ""
@@ -49,7 +53,7 @@ def now_ns(process: Process) -> int | None:
     header = process.header
     if header.meta.get("clock") == "manual":
         return None
-    if process.host == origin.host_name():
+    if process.host == origin.host_name() and "copy" not in header.meta:
         return time.monotonic_ns() + process.shift_ns
     return process.start_ns + time.time_ns() - header.start_unix_ns
 

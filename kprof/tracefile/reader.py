@@ -9,7 +9,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, merge
 from kprof.tracefile.chunks import Chunk, ChunkList, first_records, read_slots
 from kprof.tracefile.decode import Decoder, carry_over
-from kprof.tracefile.header import MAX_TIME_NS
+from kprof.tracefile.header import MAX_TIME_NS, shortfall
 from kprof.tracefile.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
@@ -60,6 +60,8 @@ class Reader:
         # cause was published first, though, and a second look is sure to find it.
         for _ in range(2 if growing else 1):
             yield from self._look(size or BATCH_SIZE, advance, growing)
+        if not growing:
+            self.damage = self.damage or shortfall(self.process.header)
 
     def _look(self, size: int, advance: Advance | None, growing: bool) -> Iterator[Batch]:
         settled_ns = max(self._latest.values(), default=0) if growing else MAX_TIME_NS

@@ -1,0 +1,93 @@
+"""A Dask worker's way into a recording. Clients of any version call `join`, so it stays here."""
+
+import os
+import shutil
+import tempfile
+from typing import Any
+
+from kprof import recording
+from kprof.core import sinks
+from kprof.core.sinks import Target
+from kprof.integrations.dask import tasks
+from kprof.integrations.dask.courier import PROTOCOL, Courier, Shipment
+from kprof.integrations.dask.outbox import Outbox
+from kprof.tracefile import origin
+
+_parts: dict[str, "_Part"] = {}  # by the name of the relay
+
+
+def join(worker: Any, relay: str, settings: dict[str, Any]) -> Courier:
+    if settings.get("protocol") != PROTOCOL:
+        raise ValueError("its kprof differs from the client's; install one version on both")
+    with sinks.lock:
+        if relay not in _parts:
+            _parts[relay] = _Part(relay, settings, worker.local_directory)
+        part = _parts[relay]
+        part.workers += 1
+    return Courier(worker, relay, part.shipment, part.leave, part.clear)
+
+
+class _Part:
+    """This process's part in one recording. All of its workers share it."""
+
+    def __init__(self, relay: str, settings: dict[str, Any], directory: str) -> None:
+        self._relay, self.workers = relay, 0
+        self._target: Target | None = None
+        self._paused = False
+        if not _writes_to_the_trace(settings):
+            self._start(settings, directory)
+        outbox = self._target and Outbox(self._target.folder)
+        self.shipment = Shipment(os.urandom(8).hex(), outbox)
+        tasks.attach()
+
+    def _start(self, settings: dict[str, Any], directory: str) -> None:
+        for target in _same_trace(settings):  # inherited, but out of reach or out of date
+            recording._stop(target)
+        if os.environ.get("KPROF_OUTPUT") == settings["folder"]:
+            del os.environ["KPROF_OUTPUT"]
+        # Dask clears a killed worker's directory when the next one starts.
+        folder = tempfile.mkdtemp(prefix="kprof-", dir=directory)
+        names = ("auto", "max_size", "claim", "token", "memory")
+        self._target = Target(folder=folder, **{name: settings[name] for name in names})
+        try:
+            sinks.calibrate(folder, self._target.memory)
+            recording._start(self._target, worker=True)
+        except BaseException:
+            self.clear()
+            raise
+        if settings["paused"] and not sinks.is_paused():
+            self._paused = True
+            sinks.pause()
+
+    def leave(self) -> bool:
+        """Return whether that was the last worker, and the recording has stopped here."""
+        with sinks.lock:
+            self.workers -= 1
+            if self.workers:
+                return False
+            del _parts[self._relay]
+        tasks.detach()
+        if self._target and self._target in sinks.targets():
+            recording._stop(self._target)
+        if self._paused:
+            sinks.resume()
+        return True
+
+    def clear(self) -> None:
+        if self._target:
+            shutil.rmtree(self._target.folder, ignore_errors=True)
+
+
+def _same_trace(settings: dict[str, Any]) -> list[Target]:
+    token, folder = settings["token"], settings["folder"]
+    return [one for one in sinks.targets() if one.token == token or one.folder == folder]
+
+
+def _writes_to_the_trace(settings: dict[str, Any]) -> bool:
+    """Whether it is the client's own process, a local worker that it started, or another rank."""
+    local = settings["machine"] == [origin.host_name(), origin.clock_domain()]
+    return any(
+        recording._starters.get(target) == os.getpid()
+        or (local and target.token == settings["token"] and os.path.isdir(target.folder))
+        for target in _same_trace(settings)
+    )

@@ -1,0 +1,112 @@
+"""Which clusters each recording follows: that of its `client`, and of any made while it runs."""
+
+import asyncio
+import atexit
+import functools
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from distributed import Client
+
+from kprof.core import sinks
+from kprof.core.notices import notify
+from kprof.integrations.dask import tasks
+from kprof.integrations.patches import Patches
+
+if TYPE_CHECKING:
+    from kprof.integrations.dask.collector import Collector
+
+_START_SECONDS = 12  # a little over the collector's patience, in case the scheduler is silent
+
+# By recording and scheduler; with the client's event loop, which the scheduler may share.
+_collectors: dict[tuple[sinks.Target, str], tuple["Collector", object]] = {}
+
+
+def install(patches: Patches) -> None:
+    """Make tasks regions in this process, and follow each client that starts."""
+    tasks.attach()
+    patches.on_undo(tasks.detach)
+    patches.wrap(Client, "_start", _following)
+
+
+def check(client: Any, awaited: bool) -> None:
+    """Refuse a client that cannot be followed, before anything is written."""
+    if client.status != "running":
+        raise ValueError(f"the Dask client is {client.status}; pass one that is connected")
+    if _is_running_on(_loop_of(client)) and not awaited:
+        raise TypeError("the Dask client is asynchronous; write `async with kprof.record(...)`")
+
+
+def follow(target: sinks.Target, client: Any) -> None:
+    """Return once the cluster's workers record."""
+    _collector(target, client).started.wait(_START_SECONDS)
+
+
+async def follow_async(target: sinks.Target, client: Any) -> None:
+    started, deadline = _collector(target, client).started, time.monotonic() + _START_SECONDS
+    while not started.is_set() and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)
+
+
+def finish(target: sinks.Target | None = None) -> None:
+    """Return once the workers' records are home; by default, those of every recording."""
+    for collector, loop in _finishing(target):
+        if not _is_running_on(loop):  # there, waiting could stop the cluster itself
+            collector.wait()
+
+
+async def finish_async(target: sinks.Target) -> None:
+    for collector, _ in _finishing(target):
+        while collector.is_alive:
+            await asyncio.sleep(0.005)
+
+
+def _finishing(target: sinks.Target | None) -> list[tuple["Collector", object]]:
+    with sinks.lock:
+        keys = [key for key in _collectors if target in (None, key[0])]
+        found = [_collectors.pop(key) for key in keys]
+    for collector, _ in found:
+        collector.finish()
+    return found
+
+
+def _collector(target: sinks.Target, client: Any) -> "Collector":
+    from kprof.integrations.dask.collector import Collector  # needs NumPy
+
+    address = client.scheduler.address
+    with sinks.lock:
+        known = _collectors.get((target, address))
+        if not (known and known[0].is_alive):
+            known = Collector(target, address, client.connection_args), _loop_of(client)
+            _collectors[target, address] = known
+    return known[0]
+
+
+def _following(start: Any) -> Any:
+    @functools.wraps(start)
+    async def start_and_follow(client: Any, *args: Any, **kwargs: Any) -> Any:
+        result = await start(client, *args, **kwargs)
+        try:
+            if not client.id.startswith("Client-worker-"):  # a task's own, from `get_client`
+                for target in sinks.targets():
+                    if target.auto:
+                        await follow_async(target, client)
+        except Exception as error:
+            notify(f"cannot follow the Dask client, and goes on without: {error!r}")
+        return result
+
+    return start_and_follow
+
+
+def _loop_of(client: Any) -> object:
+    return getattr(client.loop, "asyncio_loop", None)
+
+
+def _is_running_on(loop: object) -> bool:
+    return loop is not None and asyncio._get_running_loop() is loop
+
+
+atexit.register(finish)  # after Dask's own, so it runs while the clusters are still up
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_collectors.clear)

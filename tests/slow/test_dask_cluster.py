@@ -1,0 +1,300 @@
+"""A real cluster, whose workers share neither files nor clocks with the client."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from dask_helpers import LOCAL, Cluster, calls, losses, paths, until
+from distributed import Client
+
+import kprof
+from kprof.analysis.watch import Watch
+from kprof.integrations.dask import collector
+from kprof.tracefile.run import open_run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.add("a"), cluster.add("b")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def client(cluster, monkeypatch):
+    monkeypatch.setattr(collector, "PATIENCE_SECONDS", 100)  # the machine may be very busy
+    with Client(cluster.address, timeout=100) as client:
+        until(lambda: {"a", "b"} == names(client))
+        yield client
+
+
+def names(client):
+    return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.aliases)))
+
+
+def make_work():
+    def work(spans=1):  # a local function, so that it is pickled by value
+        import kprof
+
+        with kprof.region("inner"):
+            for _ in range(spans):
+                with kprof.kernel("axpy"):
+                    pass
+
+    return work
+
+
+def run_on(client, worker, count=1, spans=1):
+    options = {"workers": [worker], "pure": False}
+    client.gather([client.submit(make_work(), spans, **options) for _ in range(count)])
+
+
+def join(cluster, client, name, **variables):
+    process = cluster.add(name, **variables)
+    until(lambda: name in names(client))
+    return process
+
+
+def leftovers(cluster, client):
+    def held(server):
+        every = (*server.plugins, *server.handlers, *getattr(server, "worker_plugins", ()))
+        return [name for name in every if "kprof" in name]
+
+    def on_worker(dask_worker):
+        from distributed import worker
+
+        return held(dask_worker) + ["hook"] * hasattr(worker._run_task_simple, "__wrapped__")
+
+    found = client.run_on_scheduler(lambda dask_scheduler: held(dask_scheduler))
+    found += [name for own in client.run(on_worker).values() for name in own]
+    return found + [path for name in "ab" for path in (cluster.folder / name).glob("*/*/kprof-*")]
+
+
+def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd):
+    async def waits():
+        import kprof
+
+        with kprof.region("asleep"):
+            await asyncio.sleep(0.01)
+
+    def fails():
+        raise OSError("as planned")
+
+    class Counter:
+        def add(self):
+            return 1
+
+    run_on(client, "a")  # too early
+    with kprof.record("t.kprof", client=client) as recording:
+        run_on(client, "a", 7), run_on(client, "b", 5, spans=3)
+        client.gather([client.submit(waits, pure=False) for _ in range(4)])
+        with pytest.raises(OSError, match="as planned"):
+            client.submit(fails).result()
+        assert client.submit(Counter, actor=True).result().add().result() == 1
+        assert leftovers(cluster, client)
+    run_on(client, "a")  # too late
+    summary = recording.summary().to_dict()
+    assert paths(summary["tree"]) == {
+        ("work",): 12,
+        ("work", "inner"): 12,
+        ("work", "inner", "axpy"): 22,
+        ("waits",): 4,
+        ("waits", "asleep"): 4,
+        ("fails",): 1,
+        ("Counter",): 1,
+        ("Counter.add",): 1,
+    }
+    assert (summary["complete"], summary["processes"]) == (True, 3)
+    assert "kprof:" not in capfd.readouterr().err
+    until(lambda: not leftovers(cluster, client))
+    assert "Traceback" not in cluster.log("scheduler")
+
+
+def test_clocks_are_aligned_by_measurement(client):
+    def work():
+        import time
+
+        import kprof
+
+        kprof.mark("there")
+        return time.clock_gettime_ns(time.CLOCK_MONOTONIC), kprof.core.backend.engine.now()
+
+    with kprof.record("t.kprof", client=client) as recording:
+        for name in "ab":
+            kprof.mark("sent")
+            true_ns, own_ns = client.submit(work, workers=[name], pure=False).result()
+            kprof.mark("back")
+            assert own_ns - true_ns > 4000 * 10**9
+    copies = [process for process in open_run("t.kprof").processes if process.is_worker]
+    home = next(process for process in open_run("t.kprof").processes if not process.is_worker)
+    for copy, skew in zip(sorted(copies, key=lambda p: -p.shift_ns), (5000, 10000), strict=True):
+        error_ns = copy.header.meta["copy"]["error_ns"]
+        assert abs(copy.shift_ns - home.shift_ns + skew * 10**9) <= error_ns + 10**4 < 10**9
+    marks = [e for e in recording.trace().events() if isinstance(e, kprof.events.ProfileEvent)]
+    assert sorted(mark.name for mark in marks) == sorted(["sent", "there", "back"] * 2)
+    assert marks[-1].time_ns - marks[0].time_ns < 1000 * 10**9
+
+
+def test_a_large_trace_comes_home_whole_and_a_viewer_follows_it(client):
+    def seen(count):
+        watch.read()
+        return calls(watch.picture().summary).get("axpy") == count
+
+    with kprof.record("t.kprof", client=client) as recording:
+        watch = Watch("t.kprof")
+        run_on(client, "a", spans=10)
+        until(lambda: seen(10))
+        assert watch.running and not losses(watch.picture().summary)
+        run_on(client, "a", 2, spans=30_000)
+        until(lambda: seen(60_010))
+        run_on(client, "b", spans=5)
+    assert seen(60_015) and watch.done
+    assert watch.picture().summary["rows"] == recording.summary().to_dict()["rows"]
+    assert watch.picture().summary["complete"]
+
+
+def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client):
+    with kprof.record("t.kprof", client=client) as recording:
+        process = join(cluster, client, "late")
+        run_on(client, "late", 3)
+        client.retire_workers(names=["late"], close_workers=True)
+        process.wait(100)
+    summary = recording.summary().to_dict()
+    assert (calls(summary)["work"], losses(summary)) == (3, [])
+
+
+def test_a_killed_worker_keeps_what_it_had_sent_and_the_summary_says_so(cluster, client):
+    with kprof.record("t.kprof", client=client) as recording:
+        process = join(cluster, client, "doomed")
+        run_on(client, "doomed", 6)
+        until(lambda: calls(recording.summary().to_dict()).get("work") == 6)
+        process.kill()
+        until(lambda: "doomed" not in names(client))
+        run_on(client, "a", 2)
+    summary = recording.summary().to_dict()
+    [loss] = losses(summary)
+    assert (calls(summary)["work"], summary["complete"]) == (8, False)
+    assert "lacks its last seconds, as the Dask worker tcp://127.0.0.1:" in loss
+
+
+def test_a_worker_without_kprof_is_named_and_still_works(cluster, client, capfd):
+    with kprof.record("t.kprof", client=client) as recording:
+        process = join(cluster, client, "bare", NO_KPROF="1")
+        assert client.submit(abs, -3, workers=["bare"]).result() == 3
+    process.kill()
+    [loss] = losses(recording.summary().to_dict())
+    for text in (loss, capfd.readouterr().err, cluster.log("bare")):
+        assert "kprof is not installed there" in text
+
+
+def test_a_frozen_worker_delays_the_end_only_so_long(cluster, client, monkeypatch):
+    with kprof.record("t.kprof", client=client) as recording:
+        run_on(client, "b")
+        until(lambda: calls(recording.summary().to_dict()))
+        monkeypatch.setattr(collector, "PATIENCE_SECONDS", 1)
+        cluster.processes["b"].send_signal(signal.SIGSTOP)
+    cluster.processes["b"].send_signal(signal.SIGCONT)
+    assert any("lacks its last seconds" in loss for loss in losses(recording.summary().to_dict()))
+    until(lambda: not leftovers(cluster, client))
+
+
+def test_memory_and_the_processes_that_a_task_starts_are_recorded(client):
+    def work():
+        import numpy as np
+
+        import kprof
+
+        subprocess.run([sys.executable, "-c", "import kprof; kprof.mark('child')"], check=True)
+        kprof.View("field", 1000, np.float64)
+        return np.ones(10**6).size
+
+    with kprof.record("t.kprof", client=client, memory=True) as recording:
+        client.submit(work).result()
+    summary = recording.summary().to_dict()
+    assert (summary["marks"], losses(summary)) == ([{"name": "child", "count": 1}], [])
+    [row] = [row for row in summary["rows"] if row["name"] == "work"]
+    assert row["allocated_bytes"] >= (8 * 10**6 if kprof.core.backend.engine.NAME == "c" else 8000)
+
+
+_CONNECTS = """
+    import sys, time
+    import kprof
+    from distributed import Client
+
+    def work(_):
+        pass
+
+    client, second = Client(sys.argv[1], timeout=100), Client(sys.argv[1], timeout=100)
+    client.gather(client.map(work, range(10), pure=False))
+    with kprof.record("inner.kprof", client=second):
+        second.gather(second.map(work, range(5), pure=False))
+    print("done", flush=True)
+    time.sleep(int(sys.argv[2]))
+"""
+
+
+def test_kprof_run_follows_a_scripts_clients_and_counts_once(cluster, client, cli, script):
+    done = cli("run", "-o", "t.kprof", script(_CONNECTS), cluster.address, 0)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    for path, count in (("t.kprof", 15), ("inner.kprof", 5)):
+        summary = kprof.load(path).summary().to_dict()
+        assert (calls(summary), losses(summary)) == ({"work": count}, [])
+
+
+def test_a_killed_client_leaves_nothing_on_the_cluster(cluster, client, script, monkeypatch):
+    monkeypatch.setenv("KPROF_OUTPUT", "t.kprof")
+    command = [sys.executable, script(_CONNECTS), cluster.address, "1000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"done\n"
+            assert leftovers(cluster, client)
+        finally:
+            process.kill()
+    until(lambda: not leftovers(cluster, client))
+    assert not kprof.load("t.kprof").summary().to_dict()["complete"]
+
+
+_OWN_CLUSTER = f"""
+    import os, sys
+    import kprof
+    from distributed import Client
+
+    def work(_):
+        with kprof.region("inner"):
+            pass
+
+    def twice(client):
+        client.gather(client.map(work, range(10), pure=False))
+        client.restart(timeout=100)
+        client.gather(client.map(work, range(10), pure=False))
+
+    if __name__ == "__main__":
+        client = Client(n_workers=1, threads_per_worker=2, **{LOCAL})
+        if sys.argv[1:]:
+            with kprof.record("t.kprof", client=client):
+                twice(client)
+                client.close()
+        else:
+            twice(client)
+"""
+
+
+@pytest.mark.parametrize(
+    "command", [["-m", "kprof", "run", "-o", "t.kprof", "script.py"], ["script.py", "record"]]
+)
+def test_a_local_cluster_counts_once_through_a_restart(command, script, python, cli):
+    script(_OWN_CLUSTER)
+    done = python(*command)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    summary = json.loads(cli("report", "t.kprof", "--format", "json").stdout)
+    assert paths(summary["tree"]) == {("work",): 20, ("work", "inner"): 20}
+    assert (losses(summary), summary["processes"]) == ([], 3)
+    assert "unrecorded-workers" not in {found["code"] for found in summary["findings"]}
