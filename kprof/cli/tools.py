@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -30,6 +31,7 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
         metavar="WORDS",
         help="arguments for Kokkos Tools libraries, as in --tool-args='-v 10'",
     )
+    parser.set_defaults(chained=None)  # the tool that the program's own Kokkos feeds
 
 
 def variables(options: argparse.Namespace) -> dict[str, str]:
@@ -42,6 +44,7 @@ def variables(options: argparse.Namespace) -> dict[str, str]:
     if not tools:
         return {}
     _check(tools, arguments)
+    options.chained = _chained(tools, options)
     return {TOOLS: json.dumps(tools), **arguments}
 
 
@@ -53,12 +56,32 @@ def replay(options: argparse.Namespace, events: "Iterable[Event]") -> int:
     player = Replay(passing=BrokenPipeError)
     tools = _locate(options.tool, [])
     os.environ.update(_arguments(options, tools))
+    if not (tools := [tool for tool in tools if tool != options.chained]):
+        return 0
     for tool in tools:
         try:
             player.add(build(tool, fetch(tool, sys.stdout), sys.stdout))
         except (ToolError, TypeError) as error:
             raise UsageError(str(error)) from None
     return 0 if player.play(events) else 1
+
+
+def _chained(tools: "list[Tool]", options: argparse.Namespace) -> "Tool | None":
+    """Let a C++ program's Kokkos call the first library, whose times are then true.
+
+    A Python process takes it out of the chain again, for its children too. So a Python program
+    gets no chain, and the C++ programs that it starts are replayed to the library afterwards.
+    """
+    from kprof.listeners import _chain
+
+    libraries = [tool for tool in tools if tool.libraries]
+    _chain.leave([tool.libraries for tool in libraries])
+    words = [os.path.basename(word) for word in options.program]
+    is_python = options.module is not None or words[:1] != ["--"]
+    is_python |= any(re.fullmatch(r"python[\d.]*|.*\.py", word) for word in words)
+    if libraries and not is_python and _chain.join(libraries[0].libraries):
+        return libraries[0]
+    return None
 
 
 def _locate(names: list[str], folders: list[str]) -> "list[Tool]":

@@ -13,7 +13,7 @@ from kprof.core.eventset import Callbacks, callback_for, callbacks_of
 from kprof.core.notices import notify
 from kprof.events import Event
 from kprof.events._text import visible
-from kprof.listeners import _pools
+from kprof.listeners import _chain, _pools
 from kprof.listeners._loading import Tool, ToolError, build, fetch, is_factory
 
 _hosted: list["_Hosted"] = []
@@ -91,9 +91,11 @@ def start(description: str, worker: bool) -> None:
     """Register the tools that `kprof run` has checked and described."""
     was_muted = engine.set_muted(True)
     try:
-        for fields in json.loads(description):
+        tools = [Tool(*fields) for fields in json.loads(description)]
+        _chain.leave([tool.libraries for tool in tools if tool.libraries])
+        for tool in tools:
             try:
-                _hosted.append(_Hosted(Tool(*fields), worker))
+                _hosted.append(_Hosted(tool, worker))
             except ToolError as error:
                 _complain(error)
     finally:

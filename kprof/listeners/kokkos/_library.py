@@ -11,9 +11,9 @@ from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_
 from typing import Any
 
 from kprof.core import annotations
+from kprof.core.kokkos import TOOLS
 
 VERSION = 20240906
-LIBS = "KOKKOS_TOOLS_LIBS"
 _Fence = ctypes.CFUNCTYPE(None, c_uint32)
 
 
@@ -148,14 +148,14 @@ def _with_new_state(path: str, copies: contextlib.ExitStack) -> str:
 @contextlib.contextmanager
 def _chain(files: Sequence[str]) -> Iterator[None]:
     """A filter finds the next tool in this variable, as it starts."""
-    os.putenv(LIBS, ";".join(files))
+    os.putenv(TOOLS, ";".join(files))
     try:
         yield
     finally:
-        if LIBS in os.environ:
-            os.putenv(LIBS, os.environ[LIBS])
+        if TOOLS in os.environ:
+            os.putenv(TOOLS, os.environ[TOOLS])
         else:
-            os.unsetenv(LIBS)
+            os.unsetenv(TOOLS)
 
 
 def _flush() -> None:
