@@ -31,15 +31,15 @@ def short_names(
 ) -> dict[str, str]:
     """Return {whole: short}, for those that change. `python` and `native` are of known origin."""
     names = set(names)
-    groups: dict[str, dict[str, list[str]]] = {}
+    groups: dict[str, dict[str, str]] = {}
     for name in names:
         found = None if name in python else cpp.read(name, name in native)
         if found and (len(name) > SHORT_ENOUGH or found.spelled != name):
-            groups.setdefault(found.short, {})[name] = _WORD.findall(found.spelled)
+            groups.setdefault(found.short, {})[name] = found.spelled
     short = {
         name: _bounded(base + f" [{', '.join(hints)}]" * bool(hints))
         for base, group in groups.items()
-        for name, hints in _differences(group, _MOST_HINTS).items()
+        for name, hints in _hints(group).items()
     }
     short |= {name: short[name] + mark(name) for name in _clashing(short, names)}
     while clashing := _clashing(short, names):  # whole names always differ
@@ -51,6 +51,13 @@ def short_names(
 def _bounded(text: str) -> str:
     is_long = len(text) > 2 * _LONGEST_END + 3
     return f"{text[:_LONGEST_END]}...{text[-_LONGEST_END:]}" if is_long else text
+
+
+def _hints(spellings: Mapping[str, str]) -> dict[str, list[str]]:
+    if len(spellings) == 1:
+        return {name: [] for name in spellings}
+    words = {name: _WORD.findall(spelled) for name, spelled in spellings.items()}
+    return _differences(words, _MOST_HINTS)
 
 
 def _differences(group: Mapping[str, list[str]], most: int) -> dict[str, list[str]]:

@@ -29,7 +29,7 @@ CLOSERS = frozenset(FAMILY) - OPENERS
 _NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
 _NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
 HOST_SPACES = ("Serial", "OpenMP", "Threads", "HPX")
-_HOST_IDS = {ev.device_id(name) >> 24 for name in HOST_SPACES}
+HOST_IDS = {ev.device_id(name) >> 24 for name in HOST_SPACES}
 
 # No event says that a thread or task has died inside a span, or that a device time will not come.
 LIMIT = 100_000
@@ -97,7 +97,7 @@ class Launches(Generic[T]):
         self._waiting: Bounded[tuple[int, int], T] = Bounded()
 
     def note(self, event: Any, value: T) -> None:
-        if type(event) in KERNELS and event.dev_id >> 24 not in _HOST_IDS:
+        if type(event) in KERNELS and event.dev_id >> 24 not in HOST_IDS:
             self._waiting.put((event.pid, event.event_id), value)
 
     def take(self, event: ev.DeviceTimeEvent, default: T) -> T:

@@ -28,7 +28,7 @@ class _Interface(ctypes.Structure):
 _BLOCK = (Space, c_char_p, c_void_p)
 _NUMBERED = ("parallel_for", "parallel_reduce", "parallel_scan", "fence")
 _EVENTS: dict[str, tuple[Any, ...]] = {
-    **{f"begin_{kind}": (c_char_p, c_uint32, POINTER(c_uint64)) for kind in _NUMBERED},
+    **{f"begin_{kind}": (c_char_p, c_uint32, c_void_p) for kind in _NUMBERED},
     **{f"end_{kind}": (c_uint64,) for kind in _NUMBERED},
     **{f"{verb}_profile_section": (c_uint32,) for verb in ("start", "stop", "destroy")},
     **{f"dual_view_{verb}": (c_char_p, c_void_p, c_bool) for verb in ("sync", "modify")},

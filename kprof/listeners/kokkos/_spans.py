@@ -1,11 +1,12 @@
 """Turning begins and ends into what a Kokkos tool can bear: nested, named and not too deep."""
 
 import itertools
-from ctypes import c_uint64
-from typing import Any, NamedTuple
+from ctypes import byref, c_uint64
+from dataclasses import dataclass
+from typing import Any
 
 from kprof import events as ev
-from kprof.listeners._pairs import FAMILY, HOST_SPACES
+from kprof.listeners._pairs import FAMILY, HOST_IDS
 from kprof.listeners.kokkos._library import Library
 from kprof.listeners.kokkos._stack import Begin, Stack, Track
 from kprof.listeners.kokkos._values import space_of, text
@@ -24,7 +25,8 @@ KINDS: dict[type[ev.Event], str] = {
 _FORCED_FENCE = "kprof --fence"
 
 
-class _Open(NamedTuple):
+@dataclass(slots=True)
+class _Open:
     key: tuple[type, int]
     serial: int  # 0 if the tool is not told
     in_kernel: bool
@@ -78,7 +80,7 @@ class Spans:
             kind, args = "region", (text(event.name),)
         else:
             args = text(event.name), event.dev_id
-            if is_kernel and not late and ev.space_name(event.dev_id) not in HOST_SPACES:
+            if is_kernel and not late and event.dev_id >> 24 not in HOST_IDS:
                 waits = self.fenced
                 self.launches += not waits
         serial = next(self._serials)
@@ -114,4 +116,4 @@ class Spans:
         if step.kind == "deep_copy":
             sides = [(space_of(side.space), text(side.name), side.ptr) for side in step.args]
             return begin, (*sides[0], *sides[1], step.args[1].size), end, ()
-        return begin, (*step.args, its_id), end, (its_id,)
+        return begin, (*step.args, byref(its_id)), end, (its_id,)

@@ -9,7 +9,8 @@ import tempfile
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from ctypes import c_uint64
-from typing import IO, Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import IO, Any, TypeAlias
 
 Track: TypeAlias = tuple[int, int]
 #: Returns the call that begins a span, with its arguments, and the call that ends it.
@@ -18,7 +19,8 @@ Binder: TypeAlias = Callable[["Begin", c_uint64], tuple[Any, tuple[Any, ...], An
 MOST_IN_MEMORY = 50_000  # steps; then those that wait go to a temporary file
 
 
-class Begin(NamedTuple):
+@dataclass(slots=True)
+class Begin:
     serial: int
     kind: str
     args: tuple[Any, ...]
@@ -28,7 +30,8 @@ class Begin(NamedTuple):
 Step: TypeAlias = Begin | int  # an end is the serial number of its begin
 
 
-class _Frame(NamedTuple):
+@dataclass(slots=True)
+class _Frame:
     serial: int
     track: Track
     kind: str
