@@ -23,6 +23,7 @@ GROUPS = [
     "gpu",
     "live",
     "listeners",
+    "connector",
     "sampling",
     "regressions",
 ]
