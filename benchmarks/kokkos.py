@@ -1,6 +1,7 @@
 """What a kernel's begin and end cost through the Kokkos interface, against a compiled region."""
 
 import ctypes
+import random
 import time
 
 import numba
@@ -17,10 +18,15 @@ OPENMP = 0x01000001
 TEMPLATE = (
     "N9Pennylane15LightningKokkos8Functors15applyNC1FunctorId{:04}" + "N6Kokkos4ViewIPdJEE" * 5
 )
+LABELS = [f"update_halo_{n}" for n in range(64)]
+TEMPLATES = [TEMPLATE.format(n) for n in range(64)]
 NAMES = {
-    "a labelled kernel": ["update_halo"],
-    "64 labelled kernels in turn": [f"update_halo_{n}" for n in range(64)],
-    f"64 names of {len(TEMPLATE.format(0))} characters": [TEMPLATE.format(n) for n in range(64)],
+    "one labelled kernel": LABELS[:1],
+    "a loop of 64 labelled kernels": LABELS,
+    f"a loop of 64 names of {len(TEMPLATES[0])} characters": TEMPLATES,
+    # The worst case, which no goal is set for: here the guess at the next name always fails.
+    "the labelled kernels in random order": random.Random(0).choices(LABELS, k=1 << 14),
+    "the long names in random order": random.Random(0).choices(TEMPLATES, k=1 << 14),
 }
 
 
@@ -56,10 +62,10 @@ def run():
         ("kokkosp_begin_parallel_for", library)
     )
     end = ctypes.CFUNCTYPE(None, word)(("kokkosp_end_parallel_for", library))
-    texts = {case: [ctypes.create_string_buffer(n.encode()) for n in NAMES[case]] for case in NAMES}
+    texts = {name: ctypes.create_string_buffer(name.encode()) for name in LABELS + TEMPLATES}
     contenders = {"bare": cost(bare, spans=0), "region": cost(with_regions)}
-    for case, buffers in texts.items():
-        names = np.array([ctypes.addressof(buffer) for buffer in buffers], np.uint64)
+    for case, order in NAMES.items():
+        names = np.array([ctypes.addressof(texts[name]) for name in order], np.uint64)
         contenders[case] = cost(with_kernels, begin, end, names, np.zeros(1, np.uint64))
     ns = medians(contenders, ROUNDS)
     region = ns["region"] - ns["bare"]
@@ -70,6 +76,5 @@ def run():
             f"{kernel:.0f} ns",
             f"a region in @njit: {region:.0f} ns",
             f"{kernel / region:.0%}",
-            "150%",
-            kernel <= 1.5 * region,
+            *(() if "random" in case else ("150%", kernel <= 1.5 * region)),
         )

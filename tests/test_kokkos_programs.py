@@ -46,8 +46,8 @@ def counters(tmp_path_factory):
 def test_kprof_run_reports_on_a_program_and_replays_it_to_tools(cli):
     program = native("k.kernel('axpy'); print(k.fencing); sys.exit(3)")
     done = cli("run", "-o", "t", "--tool", "logger", "--", *program)
-    assert (done.returncode, done.stdout.split()[0]) == (3, "False")
-    assert 'BeginParallelForEvent: {name = "axpy"' in done.stdout
+    assert (done.returncode, done.stdout) == (3, "False\n")
+    assert 'BeginParallelForEvent: {name = "axpy"' in done.stderr
     assert "Top kernels" in done.stderr
     result = Result("t")
     assert (result.calls, result["complete"], result.codes) == ({"axpy": 1}, True, [])

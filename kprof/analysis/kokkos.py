@@ -21,7 +21,7 @@ def annotate(summary: SummaryData, notes: Sequence[Mapping[str, str]]) -> None:
     if not any(fencing):
         return
     for row in summary["rows"]:
-        if row["kind"] in KERNEL_KINDS and row["device_ns"] is None:
+        if row["kind"] in KERNEL_KINDS and row["file"] is None and row["device_ns"] is None:
             by_process = zip(fencing, row["per_process_ns"], strict=True)
             settings = {setting for setting, ns in by_process if ns} or set(fencing)
             if settings != {None}:

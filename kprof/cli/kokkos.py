@@ -10,7 +10,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from kprof.cli.usage import complain
+from kprof.cli import tools
+from kprof.cli.usage import UsageError, complain
 from kprof.core import kokkos
 from kprof.tracefile.run import open_run
 
@@ -35,12 +36,14 @@ def after_run(path: str, options: argparse.Namespace) -> None:
         complain(f"{kokkos.NO_ENGINE} programs; `kprof doctor` says more")
     native = [process for process in run.processes if process.header.meta.get("native")]
     if native and options.tool:
-        from kprof.cli import tools
         from kprof.tracefile.timeline import Timeline
 
         timeline = Timeline(run._replace(processes=native))
-        tools.replay(options, (entry.event for entry in timeline))
-        sys.stdout.flush()
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # where tools in a program print too
+                tools.replay(options, (entry.event for entry in timeline))
+        except UsageError as error:  # the report must still come
+            complain(str(error))
 
 
 def _binaries(command: list[str]) -> Iterator[str]:

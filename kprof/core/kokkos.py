@@ -1,6 +1,7 @@
 """Offering libkprof to Kokkos, which loads its tool, once, from a variable."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ NO_ENGINE = "the Python engine cannot record Kokkos"
 _NAME = "libkprof.so"
 _HAS_RUN = ("_ZN6Kokkos14is_initializedEv", "_ZN6Kokkos12is_finalizedEv")
 
+_lock = threading.RLock()
 _wanted_by: set[str] = set()
 _changes: dict[str, tuple[str | None, str]] = {}  # each variable's old value, and ours
 _noticed = False
@@ -46,21 +48,21 @@ def variables(environment: Mapping[str, str], old: bool = False) -> dict[str, st
 
 def offer(reason: str, wanted: bool) -> None:
     """Keep the variables set for as long as there is any reason to."""
-    was_wanted = bool(_wanted_by)
-    (_wanted_by.add if wanted else _wanted_by.discard)(reason)
-    if _wanted_by and not was_wanted:
-        # Empty, it still keeps a child from complaining that it has nowhere to record.
-        quiet = {} if RECORDINGS in os.environ else {RECORDINGS: ""}
-        for name, value in (variables(os.environ) | quiet).items():
-            _change(name, value)
-    while _changes and not _wanted_by:
-        name, (before, ours) = _changes.popitem()
-        if os.environ.get(name) != ours:
-            continue  # the program has set its own
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
+    with _lock:
+        if wanted and not _wanted_by:
+            # Empty, it still keeps a child from complaining that it has nowhere to record.
+            quiet = {} if RECORDINGS in os.environ else {RECORDINGS: ""}
+            for name, value in (variables(os.environ) | quiet).items():
+                _change(name, value)
+        (_wanted_by.add if wanted else _wanted_by.discard)(reason)
+        while _changes and not _wanted_by:
+            name, (before, ours) = _changes.popitem()
+            if os.environ.get(name) != ours:
+                continue  # the program has set its own
+            if before is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = before
 
 
 def pass_on(targets: "Sequence[Target]", paused: bool) -> None:
@@ -73,9 +75,10 @@ def pass_on(targets: "Sequence[Target]", paused: bool) -> None:
             for path in (target.folder, getattr(target, "stage", ""))
         )
         words += [target.max_size, target.claim, target.token, *paths]
-    if _wanted_by:
-        text = " ".join("-1" if word is None else str(word) for word in words)
-        _change(RECORDINGS, text if "recordings" in _wanted_by else "")
+    text = " ".join("-1" if word is None else str(word) for word in words)
+    with _lock:
+        if _wanted_by:
+            _change(RECORDINGS, text if "recordings" in _wanted_by else "")
 
 
 def _change(name: str, value: str) -> None:
@@ -121,3 +124,12 @@ def _has_run() -> bool:
         if any(hasattr(loaded, name) and ask((name, loaded))() for name in _HAS_RUN):
             return True
     return False
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_lock)

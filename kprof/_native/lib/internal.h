@@ -22,6 +22,8 @@ typedef struct {
     uint32_t defined_size;
 } kp_stream;
 
+enum { KP_GUESS_BITS = 10 };
+
 struct kp_thread {
     kp_clock clock;
     kp_track track;
@@ -35,6 +37,9 @@ struct kp_thread {
     uint32_t seat, parents[KP_MAX_SINKS];
     kp_stream streams[KP_MAX_SINKS];
     kp_thread *next_idle;
+    /* The labels of its last few Kokkos spans, and by that, the label that came next before. */
+    uint32_t history;
+    const kp_label *guesses[1 << KP_GUESS_BITS];
 };
 
 #ifdef __GLIBC__ /* which keeps room for a few such words in libraries that are loaded late */

@@ -104,8 +104,13 @@ static inline kp_thread *kp_watched_thread(void) {
     return kp_watchers() && !kp_in_next_tool ? kp_current_thread() : NULL;
 }
 
-/* `kprof_label` for a name that comes anew with each event. A name seen lately takes no lock. */
-uint32_t kp_recent_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file);
+/* A quicker `kprof_label`. If memory ran out, the first gives NULL and the second 0. */
+const kp_label *kp_find_recent(uint8_t category, uint32_t dev_id, kp_text name, kp_text file);
+
+static inline uint32_t kp_recent_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file) {
+    const kp_label *label = kp_find_recent(category, dev_id, name, file);
+    return label ? label->id : 0;
+}
 
 /* Owners of spans. The top two bits keep them apart from Python's, and from compiled code's. */
 static inline uint64_t kp_kokkos_owner(uint8_t category, uint64_t id) {

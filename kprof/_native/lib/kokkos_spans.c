@@ -1,55 +1,17 @@
 /* Kokkos's kernels, fences, regions and marks. The next tool's time stays outside each span. */
 #include "kokkos.h"
 
-enum { RECENT_BITS = 12 };
-
-/* Labels never change or move, so all threads can share these. Each name has two places. */
-static const kp_label *_Atomic recent[1 << RECENT_BITS];
-
-static inline uint64_t word_at(const char *bytes) {
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
-}
-
-/* Of every byte, as templates' names may differ anywhere; and with no multiplication in the loop. */
-KP_INLINE uint64_t quick_hash(kp_text text) {
-    const uint8_t *bytes = (const uint8_t *)text.bytes;
-    uint64_t hash = text.size;
-    if (text.size < 8) {
-        for (size_t i = 0; i < text.size; i++) hash = hash << 8 | bytes[i];
-        return hash;
-    }
-    for (size_t at = 0; at + 8 < text.size; at += 8)
-        hash = (hash << 7 | hash >> 57) + word_at(text.bytes + at);
-    return (hash << 7 | hash >> 57) + word_at(text.bytes + text.size - 8);
-}
-
-static inline bool same(kp_text a, kp_text b) {
-    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, a.size) == 0);
-}
-
-static __attribute__((noinline)) uint32_t remember(size_t place, uint8_t category, uint32_t dev_id,
-                                                   kp_text name, kp_text file) {
-    uint32_t id = kprof_label(category, dev_id, name, file, 0);
-    if (id) recent[place ^ 1] = atomic_exchange(&recent[place], kprof_label_get(id));
-    return id;
-}
-
-KP_INLINE uint32_t label_of(uint8_t category, uint32_t dev_id, kp_text name, kp_text file) {
-    uint64_t hash = quick_hash(name) + quick_hash(file) + ((uint64_t)dev_id << 8 | category);
-    size_t place = (hash ^ hash >> 32) * KP_HASH_FACTOR >> (64 - RECENT_BITS);
-    for (size_t way = 0; way < 2; way++) {
-        const kp_label *label = atomic_load_explicit(&recent[place ^ way], memory_order_acquire);
-        if (label && label->category == category && label->dev_id == dev_id &&
-            same(name, label->name) && same(file, label->file))
-            return label->id;
-    }
-    return remember(place, category, dev_id, name, file);
-}
-
-uint32_t kp_recent_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file) {
-    return label_of(category, dev_id, name, file);
+/* Programs go round in loops, so the last few names foretell the next. A right guess reads a long
+ * name once, where a search reads it three times. */
+KP_INLINE uint32_t span_label(kp_thread *thread, uint8_t category, uint32_t dev_id, const char *name) {
+    const kp_label **guess = &thread->guesses[thread->history * 0x9E3779B1u >> (32 - KP_GUESS_BITS)];
+    const kp_label *label = *guess;
+    if (KP_UNLIKELY(!label || label->category != category || label->dev_id != dev_id || !name ||
+                    strcmp(name, label->name.bytes)))
+        label = *guess = kp_find_recent(category, dev_id, kp_text_of(name), KP_NO_TEXT);
+    if (KP_UNLIKELY(!label)) return 0;
+    thread->history = (thread->history << 8) + label->id;
+    return label->id;
 }
 
 /* Kokkos keeps one id for a kernel. If the next tool has set it, the span is found again by that. */
@@ -58,7 +20,7 @@ static void begin(const char *name, uint32_t dev_id, uint64_t *id, uint8_t categ
     kp_thread *thread = kp_watched_thread();
     if (!thread) return;
     kp_frame frame = {.owner = kp_kokkos_owner(category, 0), .category = category};
-    frame.label = label_of(category, dev_id, kp_text_of(name), KP_NO_TEXT);
+    frame.label = span_label(thread, category, dev_id, name);
     kp_track *track = kp_native_track(thread);
     kp_record record = {0};
     if (KP_UNLIKELY(!kp_native_begin(thread, track, &frame, &record))) {
@@ -95,7 +57,7 @@ void kokkosp_push_profile_region(const char *name) {
     kp_track *track = kp_native_track(thread);
     kp_frame frame = {.category = KP_REGION};
     kp_record record = {0};
-    if (kp_watchers()) frame.label = label_of(KP_REGION, 0, kp_text_of(name), KP_NO_TEXT);
+    if (kp_watchers()) frame.label = span_label(thread, KP_REGION, 0, name);
     if (!frame.label) track->silent++;
     kp_native_begin(thread, track, &frame, &record);
 }
@@ -111,8 +73,7 @@ void kokkosp_profile_event(const char *name) {
     KP_PASS_ON(profile_event, (name));
     kp_thread *thread = kp_watched_thread();
     if (!thread) return;
-    kp_text text = kp_text_of(name);
-    bool pause = same(text, kp_text_of("kprof.pause"));
-    if (pause || same(text, kp_text_of("kprof.resume"))) kprof_set_paused(thread, pause);
-    else kp_native_mark(thread, kp_recent_label(KP_INSTANT, 0, text, KP_NO_TEXT));
+    if (name && strcmp(name, "kprof.pause") == 0) kprof_set_paused(thread, true);
+    else if (name && strcmp(name, "kprof.resume") == 0) kprof_set_paused(thread, false);
+    else kp_native_mark(thread, kp_recent_label(KP_INSTANT, 0, kp_text_of(name), KP_NO_TEXT));
 }

@@ -60,7 +60,7 @@ typedef struct {
     uint64_t hash;
     uint32_t id, dev_id, line;
     uint8_t category;
-    kp_text name, file;
+    kp_text name, file; /* a zero follows the name */
 } kp_label;
 
 /* What listeners are told of a record. */

@@ -54,11 +54,12 @@ static uint32_t intern(kp_label key, uint32_t limit) {
     kp_label **place = find(&key);
     if (*place) return (*place)->id;
 
-    kp_label *label = count < limit ? malloc(sizeof key + key.name.size + key.file.size) : NULL;
+    kp_label *label = count < limit ? malloc(sizeof key + key.name.size + 1 + key.file.size) : NULL;
     if (!label) return 0;
     char *text = (char *)(label + 1);
     key.name.bytes = memcpy(text, key.name.bytes, key.name.size);
-    key.file.bytes = memcpy(text + key.name.size, key.file.bytes, key.file.size);
+    text[key.name.size] = '\0';
+    key.file.bytes = memcpy(text + key.name.size + 1, key.file.bytes, key.file.size);
     key.id = ++count;
     *label = key;
     by_id[count] = *place = label;

@@ -44,7 +44,8 @@ static void time_spans(int count) {
 static int64_t calibrate(void) {
     enum { ROUNDS = 5, SPANS = 400 };
     char folder[KP_LONGEST_PATH], prefix[KP_LONGEST_PATH + 8];
-    snprintf(folder, sizeof folder, "%s/kprof-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+    const char *scratch = getenv("TMPDIR");
+    snprintf(folder, sizeof folder, "%s/kprof-XXXXXX", scratch && *scratch ? scratch : "/tmp");
     if (!mkdtemp(folder)) return -1;
     snprintf(prefix, sizeof prefix, "%s/spans", folder);
     int sink = kprof_sink_open(prefix, kp_text_of("{}"), 1 << 30, false);
