@@ -35,9 +35,10 @@ static void *work(void *address) {
 
 int main(void) {
     pthread_t threads[THREADS];
+    char blocks[THREADS];
     kokkosp_init_library(0, 20240906, 0, NULL);
     for (int number = 0; number < 300; number++) step(NULL, number);
-    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, &threads[i]);
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, &blocks[i]);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     for (int i = 0; i < FORKS; i++) {
         int status;
