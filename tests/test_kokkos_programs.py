@@ -44,9 +44,13 @@ def counters(tmp_path_factory):
 
 @c_engine_only
 def test_kprof_run_reports_on_a_program_and_replays_it_to_tools(cli):
-    program = native("k.kernel('axpy'); print(k.fencing); sys.exit(3)")
-    done = cli("run", "-o", "t", "--tool", "logger", "--", *program)
-    assert (done.returncode, done.stdout) == (3, "False\n")
+    program = native("""
+        k.kernel("axpy")
+        print(k.fencing, "/disk/" in open("/proc/self/maps").read())
+        sys.exit(3)
+    """)
+    done = cli("run", "-o", "t", "--local-dir", "disk", "--tool", "logger", "--", *program)
+    assert (done.returncode, done.stdout) == (3, "False True\n")
     assert 'BeginParallelForEvent: {name = "axpy"' in done.stderr
     assert "Top kernels" in done.stderr
     result = Result("t")
@@ -80,6 +84,9 @@ def test_a_job_script_needs_two_variables_and_gets_pythons_header(job):
         "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 SLURM_PROCID=1",
         "PMI_RANK=2 PMI_SIZE=x",
         "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0",
+        "SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_JOB_ID=9",
+        "PMIX_RANK=5 SLURM_STEP_NUM_TASKS=6",
+        "RANK=1 WORLD_SIZE=2 PMI_RANK=0 TORCHELASTIC_RUN_ID=a",
         "RANK=-1",
     ],
 )
@@ -219,6 +226,16 @@ def test_a_child_joins_every_recording_of_its_python_parent():
     for result in (Result(outer), Result(inner)):
         assert (result.calls, result["complete"]) == ({"both": 1}, True)
     assert [process["worker"] for process in Result(inner)["meta"]["processes"]] == [False, True]
+
+
+@c_engine_only
+def test_ranks_that_python_starts_are_main_processes_and_use_its_local_folder(tmp_path):
+    source = "k.kernel('a'); print([l for l in open('/proc/self/maps') if '.kpt' in l][0])"
+    with kprof.record("t", local_dir=tmp_path / "disk"):
+        rank = os.environ | {"PMI_RANK": "1", "PMI_SIZE": "2"}
+        assert f"{tmp_path}/disk/" in subprocess.check_output(native(source), env=rank, text=True)
+    process = Result("t")["meta"]["processes"][-1]
+    assert (process["rank"], process["worker"], Result("t").calls) == (1, False, {"a": 1})
 
 
 @c_engine_only

@@ -70,10 +70,7 @@ def pass_on(targets: "Sequence[Target]", paused: bool) -> None:
     offer("recordings", any(target.auto for target in targets))
     words: list[object] = [int(paused), *origin.rank_and_size()]
     for target in (target for target in targets if target.auto):
-        paths = (
-            f"{len(os.fsencode(path))}:{path}"
-            for path in (target.folder, getattr(target, "stage", ""))
-        )
+        paths = (f"{len(os.fsencode(path))}:{path}" for path in (target.folder, target.stage))
         words += [target.max_size, target.claim, target.token, *paths]
     text = " ".join("-1" if word is None else str(word) for word in words)
     with _lock:
