@@ -35,7 +35,7 @@ _SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
     "runs the program, and do not start Python with -I, -E or -S. "
-    "Nor did Kokkos load kprof: before version 3.7, it may need KOKKOS_PROFILE_LIBRARY set, if "
+    "Nor did Kokkos load kprof: an old one may need KOKKOS_PROFILE_LIBRARY set, if "
     "only to nothing."
 )
 _NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
