@@ -28,6 +28,7 @@ def keeping(claim: Claim, then: Callable[[], None] | None) -> Iterator[None]:
     except (OSError, AttributeError):
         pid = None
     if pid == 0:
+        os.close(held)
         _keep(lifeline, claim, then)
     os.close(lifeline)
     try:
@@ -61,9 +62,8 @@ def _keep(lifeline: int, claim: Claim, then: Callable[[], None] | None) -> NoRet
         os.setsid()
         for name in ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
-        # A launcher learns of a rank's death from its descriptors, so hold only stderr.
+        # A launcher learns of a rank's death from its descriptors, so hold only the output.
         os.dup2(lifeline, 0)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
         os.read(0, 1)
         if claim.reload():

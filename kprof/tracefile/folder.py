@@ -136,7 +136,7 @@ class Claim:
         try:
             if force:
                 remove_repeats(contents)
-                remove_marks(folder, REPORT_MARK)
+                remove_marks(folder, JOB_MARK, REPORT_MARK)
             if own not in earlier and os.path.lexists(own):
                 raise FileExistsError
             self._store()  # first, so that peers never find a folder without a trace

@@ -11,7 +11,7 @@ from kprof.tracefile import folder, origin
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import typed
 
-_LATE_NS = 10 * 10**9  # a rank that has not started this long after the last one runs no kprof
+_LATE_NS = 30 * 10**9  # a rank that has not started this long after the last one runs no kprof
 
 
 class Standing(NamedTuple):
