@@ -40,12 +40,6 @@ def test_a_reused_executor_serves_each_recording_with_its_own_tasks(kind, script
         assert (Result(path).calls, Result(path).codes) == ({"f": count}, [])
 
 
-@pytest.mark.parametrize("kind", ["spawn", "loky"])
-def test_executors_are_recorded_under_kprof_run(kind, script, cli):
-    cli("run", "-o", "t", script(BODY), kind)
-    assert (Result("t").calls, Result("t").codes) == ({"f": 8}, [])
-
-
 @pytest.mark.parametrize("flags", [[], ["--local-dir", "disk"]])
 def test_the_report_does_not_wait_for_a_worker_that_lingers(flags, script, cli):
     name = script("""

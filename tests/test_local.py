@@ -56,6 +56,9 @@ def test_network_file_systems_are_told_by_the_innermost_mount(mount):
 
 def test_a_trace_on_the_network_is_recorded_locally_with_its_workers(mount, python):
     mount("home", "nfs")
+    disk = os.path.abspath("disk")
+    assert local.describe("home") == f"on nfs; traces are recorded under {disk}, and gathered"
+    assert local.describe(".") == "on a local disk; traces are recorded in place"
     with kprof.record("home/t", auto=False) as recording:
         kprof.fence("f")
         python("-c", "import kprof; kprof.fence('f')")

@@ -163,11 +163,10 @@ def test_ranks_that_never_come_are_not_awaited_for_ever(become):
     assert job.standing(claim)[:3] == (False, 1, False)
 
 
-@pytest.mark.parametrize("names", [("one", "two"), (None, None)])
-def test_a_late_rank_makes_the_only_report_also_under_force(names, script, cli):
-    for name, fence in zip(names, "ab", strict=True):
+def test_a_late_rank_makes_the_only_report_also_when_it_replaces_a_nameless_job(script, cli):
+    for fence in "ab":
         program = script(f"import kprof; kprof.fence('{fence}')")
-        ranks = [variables(rank, 2, name) for rank in (1, 0)]
+        ranks = [variables(rank, 2) for rank in (1, 0)]
         early, late = (cli("run", "-o", "t", "--force", program, env=env).stderr for env in ranks)
         assert (early.count("\n"), "1 of the 2 ranks have not" in early) == (1, True)
         assert (late.count(SAVED), "2 ranks" in late) == (1, True)

@@ -99,11 +99,24 @@ def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) 
             raise TraceError(
                 f"cannot record under {chosen}: {error.strerror}; choose another local folder"
             ) from None
-    for place in filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH)):
-        if not mounts.network_type(place):
-            with contextlib.suppress(OSError):
-                return _make(folder, claim, os.path.abspath(place))
+    for place in _local_places():
+        with contextlib.suppress(OSError):
+            return _make(folder, claim, place)
     return None  # the host has no disk, and the trace's own folder is as good as any
+
+
+def describe(folder: str) -> str:
+    """Say where a trace in `folder` would be recorded."""
+    chosen, kind = choice(None), mounts.network_type(folder)
+    places = {"off": [], "auto": _local_places() if kind else []}.get(chosen, [chosen])
+    how = f"under {places[0]}, and gathered" if places else "in place"
+    return f"on {kind or 'a local disk'}; traces are recorded {how}"
+
+
+def _local_places() -> list[str]:
+    places = filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH))
+    usable = (place for place in places if os.access(place, os.W_OK | os.X_OK))
+    return [os.path.abspath(place) for place in usable if not mounts.network_type(place)]
 
 
 def is_stage(folder: str) -> bool:
