@@ -13,6 +13,7 @@ from kprof.cli.terminal import tolerant
 from kprof.cli.usage import UsageError
 from kprof.core import kokkos
 from kprof.core.backend import engine, fallback_reason
+from kprof.tracefile import local
 
 _PROBE_SECONDS = 120
 
@@ -50,6 +51,7 @@ def _facts() -> Iterator[tuple[str, str]]:
         yield "Kokkos tool", path
     else:
         yield "Kokkos tool", f"none: {_why_no_library()}"
+    yield "this folder", local.describe(os.curdir)
     yield from _tools()
     yield from _probed()
 

@@ -246,6 +246,14 @@ def test_tiny_blocks_wait_behind_a_button(show):
     assert sizes() == ["10.0 MB", "200 B", "100 B"]
 
 
+def test_ranks_get_a_table_of_their_own(show, clock, monkeypatch):
+    for rank, ms in enumerate((10, 30)):
+        monkeypatch.setenv("RANK", str(rank))
+        with kprof.record("t", auto=False), kprof.kernel("<k>"):
+            clock.advance(ms)
+    assert cells(show(), "#ranks tbody") == [["<k>", "10.0 ms", "20.0 ms", "30.0 ms", "1", "50.0%"]]
+
+
 def test_an_empty_trace_opens(show):
     with kprof.record("t", auto=False):
         pass
