@@ -7,7 +7,7 @@ PYTEST_DONT_REWRITE: under `kprof run`, kprof is loaded before pytest could rewr
 
 from typing import TYPE_CHECKING
 
-from kprof import recording as _recording
+from kprof import _startup
 from kprof._version import __version__
 from kprof.core.annotations import Annotation, fence, kernel, mark, pop_region, push_region, region
 from kprof.core.foreign import copying, waiting
@@ -141,4 +141,4 @@ __all__ = [
     "waiting",
 ]
 
-_recording.start_from_environment()
+_startup.start_from_environment()

@@ -1,8 +1,7 @@
-"""Starting and stopping recordings: `record()`, KPROF_OUTPUT, and workers joining their parent."""
+"""Starting and stopping recordings: `record()`, and workers joining their parent."""
 
 import functools
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +14,8 @@ from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
 from kprof.integrations import arrays, dask, pools
 from kprof.integrations.imports import when_imported
-from kprof.tracefile import folder, local, origin
+from kprof.tracefile import local
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
     from kprof.trace import Summary, Trace
 
-LAUNCHED = "_KPROF_LAUNCHED"  # set by `kprof run` to the rank of its claim, or to ""
-TOOLS = "_KPROF_TOOLS"  # set by `kprof run --tool`
 
 _starters: dict[Target, int] = {}  # the pid of the process whose own recording it is
 _accepted = ""  # the last description that an invitation brought
@@ -89,7 +87,7 @@ class Recording:
 
             self._folder = tempfile.mkdtemp(prefix="kprof-", suffix=".kprof")
             weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
-        claim = folder.Claim(self._folder, self._force, "pass force=True to replace it")
+        claim = Claim(self._folder, self._force, "pass force=True to replace it")
         target = Target(
             claim.folder, self._auto, self._max_size, claim.rank, _new_token(), *self._extras
         )
@@ -168,61 +166,6 @@ def record(
     client whose workers are recorded too; for an asynchronous one, write `async with`.
     """
     return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir, client)
-
-
-def start_from_environment() -> None:
-    """Join the recordings of this process's parent, and start the one that KPROF_OUTPUT names."""
-    if _is_kprofs_own_command():
-        return
-    try:
-        if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
-            _start_tools(tools)
-        if description := os.environ.get(sinks.INHERITED):
-            _join(description, sinks.is_new_rank(description))
-        if path := os.environ.get("KPROF_OUTPUT"):
-            _start_output(os.path.abspath(path))
-    except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
-        notify(f"not recording: {error}")
-
-
-def _start_tools(description: str) -> None:
-    from kprof.listeners import _hosting
-
-    _hosting.start(description, worker=sinks.INHERITED in os.environ)
-    when_imported("multiprocessing.pool", _hosting.let_idle_workers_finish)
-
-
-def _is_kprofs_own_command() -> bool:
-    arguments = getattr(sys, "argv", None) or [""]
-    if arguments[0] == "-m":  # Python has not yet found the module
-        module = sys.orig_argv[-len(arguments)].removeprefix("-m").split(".")
-        return module[0] == "kprof" and module[1:2] != ["workloads"]
-    return os.path.basename(arguments[0]) in ("kprof", "kprof.exe")
-
-
-def _start_output(path: str) -> None:
-    if any(target.folder == path for target in sinks.targets()):
-        return
-    os.environ["KPROF_OUTPUT"] = path  # workers may start in another directory
-    max_size = parse_size(os.environ.get("KPROF_MAX_SIZE") or DEFAULT_MAX_SIZE)
-    if (launched := os.environ.get(LAUNCHED)) is not None and os.path.isdir(path):
-        claim = int(launched) if launched else None
-    else:
-        claim = origin.rank_and_size()[0]
-        if folder.prepare(path).files and claim is None:
-            notify(f"{path} holds an earlier run, and this one is added to it")
-    memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
-    stage = os.environ.get(local.STAGE, "") if launched is not None else ""
-    # On another host than its launcher's, or with none, a process must gather for itself.
-    if not os.path.isdir(stage) and (own := local.begin(path, claim, None)):
-        stage = own.path
-        _gather_at_exit(own)
-    auto = os.environ.get("KPROF_AUTO") != "0"
-    target = Target(path, auto, max_size, claim, _new_token(), memory, sample, stage)
-    sinks.calibrate(target.place, memory)
-    if os.environ.get("KPROF_START_PAUSED") == "1":
-        sinks.pause()
-    _start(target, worker=False)
 
 
 def _gather_at_exit(stage: local.Stage) -> Callable[[], None]:

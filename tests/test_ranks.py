@@ -14,7 +14,8 @@ import kprof
 from kprof.cli import launchers, main
 from kprof.core import sinks
 from kprof.listeners import RegionTimer
-from kprof.tracefile import folder, job, origin
+from kprof.tracefile import job, origin
+from kprof.tracefile.claim import Claim
 
 SAVED = "the trace is saved"
 FENCE = "import kprof; kprof.fence('f')"
@@ -145,7 +146,7 @@ def test_of_ranks_that_end_together_just_one_reports(become):
     claims = []
     for rank in range(8):
         become(rank, 8)
-        claims.append(folder.Claim("t", False, ""))
+        claims.append(Claim("t", False, ""))
         claims[-1].update(start_unix_ns=rank)
     for claim in claims[1:]:
         claim.update(end_ns=1)
@@ -158,7 +159,7 @@ def test_of_ranks_that_end_together_just_one_reports(become):
 
 def test_ranks_that_never_come_are_not_awaited_for_ever(become):
     become(0, 2)
-    claim = folder.Claim("t", False, "")
+    claim = Claim("t", False, "")
     claim.update(start_unix_ns=1, end_ns=1)
     assert job.standing(claim)[:3] == (False, 1, False)
 
@@ -175,11 +176,11 @@ def test_a_late_rank_makes_the_only_report_also_when_it_replaces_a_nameless_job(
 
 def test_no_rank_of_a_larger_or_later_job_joins_an_old_trace(become):
     become(0, 2, "old")
-    folder.Claim("t", False, "")
+    Claim("t", False, "")
     for rank, size, name in ((3, 4, "old"), (1, 2, "new")):
         become(rank, size, name)
         with pytest.raises(kprof.TraceError, match="already holds a trace"):
-            folder.Claim("t", False, "")
+            Claim("t", False, "")
 
 
 def test_a_half_replaced_job_is_not_passed_off_as_one(become):
@@ -188,7 +189,7 @@ def test_a_half_replaced_job_is_not_passed_off_as_one(become):
         with kprof.record("t", auto=False, force=True):
             pass
     assert "earlier job" in Result("t")["findings"][0]["message"]
-    claim = folder.Claim("t", True, "")
+    claim = Claim("t", True, "")
     claim.update(start_unix_ns=1, end_ns=1)
     assert job.take_report(claim, job.standing(claim), force=True)
     assert [path.name for path in Path("t").glob("[!.]*")] == ["run-0.json"]
@@ -201,7 +202,7 @@ def test_without_a_path_each_job_gets_one_folder(become):
     for rank, name in ((0, "a"), (1, "b"), (1, "a"), (0, "b"), (1, "a"), (0, "a")):
         become(rank, 2, name)
         paths.append(_unused_path("app.py", False))
-        folder.Claim(paths[-1], False, "")
+        Claim(paths[-1], False, "")
     assert paths == ["app.kprof", "app.2.kprof"] * 2 + ["app.3.kprof"] * 2
     assert sorted(os.listdir()) == sorted(set(paths))
 

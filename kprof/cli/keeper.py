@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from kprof.cli.usage import complain
 from kprof.tracefile import liveness
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.folder import Claim
 
 _POLL_SECONDS = 0.05
 

@@ -8,12 +8,13 @@ import sys
 import time
 from collections.abc import Callable
 
+from kprof._startup import LAUNCHED
 from kprof.cli import child, keeper, kokkos, launchers
 from kprof.cli.usage import UsageError
 from kprof.core.backend import announce_fallback
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
-from kprof.recording import LAUNCHED
-from kprof.tracefile import folder, local, origin
+from kprof.tracefile import local, origin
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
@@ -57,7 +58,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 def record(
     command: list[str],
-    claim: folder.Claim,
+    claim: Claim,
     options: argparse.Namespace,
     variables: dict[str, str] | None = None,
     companion: child.Companion | None = None,
@@ -80,7 +81,7 @@ def record(
 
 def _run(
     command: list[str],
-    claim: folder.Claim,
+    claim: Claim,
     options: argparse.Namespace,
     variables: dict[str, str] | None,
     companion: child.Companion,

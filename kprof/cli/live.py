@@ -15,7 +15,7 @@ from kprof.cli import child, view
 from kprof.cli.relay import Relay, in_foreground
 from kprof.cli.terminal import is_terminal
 from kprof.cli.usage import complain
-from kprof.tracefile.folder import Claim
+from kprof.tracefile.claim import Claim
 
 # Undoes Textual's modes: keys, resize reports, paste, focus, wrapping, the cursor, the screen.
 _RESET = b"\x1b[<u\x1b[?2048l\x1b[?2004l\x1b[?1004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from kprof.cli.usage import complain
 from kprof.tracefile import job
-from kprof.tracefile.folder import Claim
+from kprof.tracefile.claim import Claim
 
 _LINGER_SECONDS = 2.0
 

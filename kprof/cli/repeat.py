@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from kprof.cli import child, launch
 from kprof.cli.usage import UsageError, complain
-from kprof.tracefile import folder, origin, series
+from kprof.tracefile import origin, series
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.run import open_run
 
@@ -59,7 +60,7 @@ class _Stopper(child.Companion):
 
 
 def record(
-    command: list[str], claim: folder.Claim, options: argparse.Namespace, variables: dict[str, str]
+    command: list[str], claim: Claim, options: argparse.Namespace, variables: dict[str, str]
 ) -> int:
     """Run the repeats until one fails. Return the last one's status, as `child.run` does."""
     claim.update(repeats=options.repeat)
@@ -73,7 +74,7 @@ def record(
                 complain(f"repeat {number} of {options.repeat}")
             if offset is not None:
                 os.lseek(0, offset, os.SEEK_SET)
-            own = folder.Claim(series.path_of(claim.folder, number), False, "remove it", known=True)
+            own = Claim(series.path_of(claim.folder, number), False, "remove it", known=True)
             try:
                 status = launch.record(command, own, options, variables, stopper)
             except UsageError:

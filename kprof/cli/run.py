@@ -16,6 +16,7 @@ from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
 from kprof.tracefile import folder, job, origin
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.layout import SESSION_NAME
 from kprof.tracefile.run import open_run
@@ -49,7 +50,7 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
     repeat.check(options)
     variables = tools.variables(options)
     path = _unused_path(name, options.force) if options.output is None else options.output
-    claim = folder.Claim(path, options.force, "add --force to replace it", options.repeat)
+    claim = Claim(path, options.force, "add --force to replace it", options.repeat)
     report = functools.partial(_try_report, claim, path, options)
     if options.repeat > 1:
         status = repeat.record(command, claim, options, variables)
@@ -64,7 +65,7 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
     return child.end_like(status)
 
 
-def _try_report(claim: folder.Claim, path: str, options: argparse.Namespace) -> None:
+def _try_report(claim: Claim, path: str, options: argparse.Namespace) -> None:
     """Nothing may take the place of the program's own status."""
     try:
         report = functools.partial(_report, claim, path, options)
@@ -80,7 +81,7 @@ def _try_report(claim: folder.Claim, path: str, options: argparse.Namespace) -> 
         complain(f"the report failed with {error!r}; the trace is in {path}")
 
 
-def _companion(live: bool, claim: folder.Claim, path: str) -> child.Companion:
+def _companion(live: bool, claim: Claim, path: str) -> child.Companion:
     if not live:
         return child.Companion()
     from kprof.cli.live import companion
@@ -111,7 +112,7 @@ def _unused_path(name: str, force: bool) -> str:
     return path
 
 
-def _report(claim: folder.Claim, path: str, options: argparse.Namespace) -> None:
+def _report(claim: Claim, path: str, options: argparse.Namespace) -> None:
     kokkos.after_run(path, options)
     summary = read_summary(path)
     keep = options.output is not None or not _is_empty(summary)

@@ -10,7 +10,7 @@ from kprof.cli import child, launch
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_canvas, tolerant
 from kprof.cli.usage import UsageError, complain, positive
-from kprof.tracefile.folder import Claim
+from kprof.tracefile.claim import Claim
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from kprof._startup import TOOLS
 from kprof.cli.usage import UsageError
-from kprof.recording import TOOLS
 
 if TYPE_CHECKING:
     from kprof.events import Event

@@ -8,6 +8,7 @@ import zlib
 from typing import Any, NamedTuple
 
 from kprof.tracefile import folder, origin
+from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import typed
 
@@ -52,7 +53,7 @@ def make_or_join(path: str, rank: int, size: int | None, program: str) -> None:
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
 
 
-def standing(claim: folder.Claim) -> Standing:
+def standing(claim: Claim) -> Standing:
     """Ask only once the rank's own end is noted: then the last to ask is sure to find all ended."""
     try:
         names = os.listdir(claim.folder)
@@ -73,7 +74,7 @@ def standing(claim: folder.Claim) -> Standing:
     return Standing(False, absent, awaited, _digest(starts))
 
 
-def is_first(claim: folder.Claim, what: str) -> bool:
+def is_first(claim: Claim, what: str) -> bool:
     """Return True to just one of the ranks that ask about `what`."""
     try:
         _touch(_mark(claim, what))
@@ -84,15 +85,15 @@ def is_first(claim: folder.Claim, what: str) -> bool:
     return True
 
 
-def has_happened(claim: folder.Claim, what: str) -> bool:
+def has_happened(claim: Claim, what: str) -> bool:
     return os.path.exists(_mark(claim, what)) or not os.path.isdir(claim.folder)
 
 
-def _mark(claim: folder.Claim, what: str) -> str:
+def _mark(claim: Claim, what: str) -> str:
     return os.path.join(claim.folder, folder.REPORT_MARK + what)
 
 
-def take_report(claim: folder.Claim, found: Standing, force: bool) -> bool:
+def take_report(claim: Claim, found: Standing, force: bool) -> bool:
     """Return True to just one of the ranks that found the job over."""
     if not is_first(claim, found.key):
         return False
