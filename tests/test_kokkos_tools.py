@@ -334,14 +334,3 @@ def test_ctrl_c_at_any_point_leaves_the_tool_balanced(strict):
     tool.finalize()
     kinds = Counter(line.split()[0] for line in heard())
     assert interrupts > 30 and kinds["end"] == kinds["region"] + kinds["for"] > 60
-
-
-def test_a_library_is_chained_only_where_kprof_does_not_feed_it(strict, script, cli):
-    show = 'echo "${KOKKOS_TOOLS_LIBS##*/}"'
-    script(f"import os; os.system({show!r})")
-    script(f"{show}\n{sys.executable} script.py", "job.sh")
-    outside, inside, _ = cli("run", "--tool", strict, "--", "sh", "job.sh").stdout.split("\n", 2)
-    assert (outside, inside in ("libkprof.so", "")) == ("libstrict.so", True)
-    theirs = {"KOKKOS_TOOLS_LIBS": "/opt/libtheirs.so"}
-    done = cli("run", "--tool", strict, "--", "sh", "-c", show, env=theirs)
-    assert done.stdout == "libtheirs.so\n"

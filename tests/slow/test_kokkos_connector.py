@@ -109,3 +109,14 @@ def test_kokkos_inside_python_reaches_the_library_once(strict, cli, script, thro
     assert "region circuit" in log and any(line.startswith("fact ") for line in log)
     assert "spans late" in done.stderr
     assert "<applyCNOT>" in done.stderr and "Pennylane::" not in done.stderr
+
+
+def test_a_library_is_chained_only_where_kprof_does_not_feed_it(strict, script, cli):
+    show = 'echo "${KOKKOS_TOOLS_LIBS##*/}"'
+    script(f"import os; os.system({show!r})")
+    script(f"{show}\n{sys.executable} script.py", "job.sh")
+    outside, inside, _ = cli("run", "--tool", strict, "--", "sh", "job.sh").stdout.split("\n", 2)
+    assert (outside, inside in ("libkprof.so", "")) == ("libstrict.so", True)
+    theirs = {"KOKKOS_TOOLS_LIBS": "/opt/libtheirs.so"}
+    done = cli("run", "--tool", strict, "--", "sh", "-c", show, env=theirs)
+    assert done.stdout == "libtheirs.so\n"
