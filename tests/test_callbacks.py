@@ -36,7 +36,7 @@ def test_the_slots_are_spelled_as_in_kokkos():
         "begin_parallel_scan end_parallel_scan begin_fence end_fence allocate_data deallocate_data "
         "begin_deep_copy end_deep_copy create_profile_section start_profile_section "
         "stop_profile_section destroy_profile_section push_region pop_region profile_event "
-        "begin_compile end_compile device_time"
+        "begin_compile end_compile device_time dual_view_modify dual_view_sync declare_metadata"
     )
 
 

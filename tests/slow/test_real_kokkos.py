@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from helpers import Result
 from kokkos_helpers import build_counter, counts_in
+from test_mpi import mpirun  # noqa: F401
 
 from kprof import events as ev
 from kprof.core import kokkos
@@ -141,10 +142,8 @@ def test_a_job_script_can_chain_to_the_users_tool(built, counter):
 
 
 @pytest.mark.parametrize("inside", [False, True])
-def test_the_ranks_of_a_cpp_program_give_one_trace(built, cli, inside):
-    if not (mpirun := shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")):
-        pytest.skip("needs MPICH")
-    launcher = [mpirun, "-launcher", "fork", "-hosts", "127.0.0.1", "-n", "3"]
+def test_the_ranks_of_a_cpp_program_give_one_trace(built, mpirun, inside):  # noqa: F811
+    launcher = [*mpirun, "-n", "3"]
     profiler = [sys.executable, "-m", "kprof", "run", "-o", "t", "--"]
     done = run(*(launcher + profiler if inside else profiler + launcher), built / "app")
     assert done.returncode == 0, done.stderr
