@@ -16,7 +16,7 @@ from helpers import assert_one_line_error
 import kprof
 from kprof.cli import main
 from kprof.tracefile import layout as fmt
-from kprof.tracefile import timeline
+from kprof.tracefile import local, timeline
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import open_run
 
@@ -83,6 +83,13 @@ def test_a_process_counts_once_by_whatever_paths_it_comes():
     for other in ("t", "./t/", "link", "copy", files[0], "hard.kpt", "early.kpt"):
         assert summary("t", other) == summary(other, "t") == once, other
     assert summary(Path("t").iterdir()) == once
+
+
+def test_a_traces_files_do_not_hide_that_others_are_still_to_be_gathered():
+    forged.plain("t")
+    local.begin("t", None, "scratch")
+    data = summary(Path("t").iterdir())
+    assert not data["complete"] and "kprof gather" in data["findings"][0]["message"]
 
 
 def test_a_pid_that_two_traces_have_is_two_processes():

@@ -50,6 +50,10 @@ def execute(options: argparse.Namespace) -> int:
     traces = options.traces
     if len(set(map(os.path.realpath, traces))) > 1:
         traces = repeat.one_run_each(traces, following=False)
+    if options.scheduler is not None:
+        import logging
+
+        logging.disable(logging.ERROR)  # Dask's tracebacks would bury kprof's one line
     summary = read_summary(traces, narrowing.of(options), options.jobs, options.scheduler)
     if browsable:
         page.write(summary, traces, browsable)

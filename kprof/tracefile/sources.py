@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from kprof.tracefile import folder, job
+from kprof.tracefile import folder, job, local
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import Header, read_header, typed
@@ -110,6 +110,8 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Found 
             raise TraceError(f"{path} is damaged")
         folder.check_version(path, manifest)
         return Found({}, {path: manifest}, [], (path,))
+    if stage := local.read(path):
+        raise TraceError(f"{path} stands for files that are not yet gathered; {stage.remedy}")
     is_ours = folder.output_of(path, {"output": name}) or name.endswith(".pyisession")
     return Found({}, {}, [], (path,)) if is_ours else None
 

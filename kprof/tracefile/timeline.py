@@ -10,7 +10,7 @@ from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
 
 _FOLLOW_SECONDS = 0.1
-# Every process has records in memory at once, and a whole chunk of them takes 8 MB.
+# Every process has records in memory at once, and a whole chunk of them takes several megabytes.
 _MANY_PROCESSES, _SIP = 16, 4096
 _PID_STEP = 10**7  # above any real pid, so the last digits are still that
 

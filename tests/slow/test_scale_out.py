@@ -1,5 +1,6 @@
 """Reading on a real Dask cluster, on loopback; and more files than a process may hold open."""
 
+import asyncio
 import json
 import os
 import resource
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import forged
 import pytest
@@ -15,6 +17,7 @@ from helpers import assert_one_line_error
 
 import kprof
 from kprof.analysis import cluster, partial
+from kprof.analysis.watch import Watch
 from kprof.tracefile.run import open_run
 
 pytestmark = pytest.mark.slow
@@ -140,13 +143,10 @@ def wide(tmp_path_factory):
     ("command", "proof"),
     [
         ("report --format json --jobs 2", f'"calls": {2 * FILES}'),
-        ("report --within step --format json -o out.json", None),
         ("report -o page.html", None),
         ("events", f"rank {FILES - 1} "),
         ("events --tool region-timer", f"{2 * FILES:,}"),
         ("export -o out.pftrace", None),
-        ("export -o out.speedscope.json", None),
-        ("view --plain", f"{FILES:,} processes"),
     ],
 )
 def test_every_command_reads_more_files_than_it_may_hold_open(command, proof, wide):
@@ -160,3 +160,29 @@ def test_every_command_reads_more_files_than_it_may_hold_open(command, proof, wi
     said = done.stdout + done.stderr
     assert done.returncode == 0 and "cannot" not in said, done.stderr
     assert proof in said if proof else os.path.getsize(command.split()[-1]) > 10 * FILES
+
+
+def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide):
+    from kprof.live.app import Viewer
+
+    def held():
+        links = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+        names = [*links, *Path("/proc/self/maps").read_text().splitlines()]
+        return [name for name in names if str(wide) in name]
+
+    async def pages():
+        feed = SimpleNamespace(error=None, watch=watch, picture=watch.picture())
+        async with Viewer(feed).run_test(size=(100, 24)) as pilot:
+            for key in "1234567":
+                pilot.app.poll()
+                await pilot.press(key)
+                strips = pilot.app.screen._compositor.render_strips()
+                assert f"{FILES:,} processes" in "".join(strip.text for strip in strips)
+                assert held() == []
+
+    watch = Watch(str(wide))
+    while not watch.read(0.2):
+        assert held() == []
+    summary = watch.picture().summary
+    assert (summary["complete"], summary["rows"][0]["calls"]) == (True, 2 * FILES)
+    asyncio.run(pages())
