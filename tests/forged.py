@@ -83,7 +83,10 @@ def varied(folder, seed, processes, steps=25):
     """Names come in a different order in each process, and small choices make many ties."""
     pick = random.Random(seed)
     for number in range(processes):
-        file = File(folder, 100 + number, pick.randrange(20) * MS, pick.random() < 0.3)
+        start_ns, worker = pick.randrange(20) * MS, pick.random() < 0.3
+        file = File(folder, 100 + number, start_ns, worker, rank=number % 3)
+        file.writer.write_meta(fmt.KOKKOS_FENCING, "0")
+        file.writer.write_meta(f"{fmt.METADATA_NOTE}who", str(number))
         _Actor(file, pick).act(steps)
         file.end(pick.choice([fmt.EXITED] * 5 + [fmt.RUNNING]))
 
@@ -155,6 +158,7 @@ class _Actor:
 
     def launch(self):
         name, began = self.label(fmt.FOR, CUDA), self.file.ns
+        self.file.span(label("native", fmt.FOR, CUDA, "", 0), MS)
         shape = fmt.pack_shape([self.pick.randint(1, 2)])
         self.file.span(name, MS, {fmt.FIELD_GRID: shape, fmt.FIELD_BLOCK: shape})
         self.file.put(fmt.DEVICE_TIME, name, 0, {fmt.FIELD_STARTED: began, fmt.FIELD_BUSY: 500})
