@@ -20,6 +20,7 @@ GROUPS = [
     "memory",
     "patterns",
     "is_inf",
+    "workloads",
     "gpu",
     "live",
     "listeners",
