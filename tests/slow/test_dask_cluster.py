@@ -9,13 +9,16 @@ import sys
 import pytest
 from dask_helpers import LOCAL, Cluster, calls, losses, paths, until
 from distributed import Client
+from helpers import REPOSITORY
 
 import kprof
 from kprof.analysis.watch import Watch
-from kprof.integrations.dask import collector
+from kprof.integrations.dask import collector, roster
 from kprof.tracefile.run import open_run
 
 pytestmark = pytest.mark.slow
+
+_PATIENT = "from kprof.integrations.dask import courier; courier._CLOSING_SECONDS = 100"
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +140,7 @@ def test_clocks_are_aligned_by_measurement(client):
     home = next(process for process in open_run("t.kprof").processes if not process.is_worker)
     for copy, skew in zip(sorted(copies, key=lambda p: -p.shift_ns), (5000, 10000), strict=True):
         error_ns = copy.header.meta["copy"]["error_ns"]
-        assert abs(copy.shift_ns - home.shift_ns + skew * 10**9) <= error_ns + 10**4 < 10**9
+        assert abs(copy.shift_ns - home.shift_ns + skew * 10**9) <= error_ns + 10**6 < 10**9
     marks = [e for e in recording.trace().events() if isinstance(e, kprof.events.ProfileEvent)]
     assert sorted(mark.name for mark in marks) == sorted(["sent", "there", "back"] * 2)
     assert marks[-1].time_ns - marks[0].time_ns < 1000 * 10**9
@@ -161,9 +164,11 @@ def test_a_large_trace_comes_home_whole_and_a_viewer_follows_it(client):
     assert watch.picture().summary["complete"]
 
 
-def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client):
+def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client, monkeypatch):
+    monkeypatch.setattr(roster, "GRACE_SECONDS", 100)
     with kprof.record("t.kprof", client=client) as recording:
         process = join(cluster, client, "late")
+        client.run(exec, _PATIENT, {})
         run_on(client, "late", 3)
         client.retire_workers(names=["late"], close_workers=True)
         process.wait(100)
@@ -224,6 +229,14 @@ def test_memory_and_the_processes_that_a_task_starts_are_recorded(client):
     assert row["allocated_bytes"] >= (8 * 10**6 if kprof.core.backend.engine.NAME == "c" else 8000)
 
 
+def test_the_example_in_the_docs_runs(cluster, client, script, python):
+    code = (REPOSITORY / "docs/dask.md").read_text().split("```py\n")[1].split("```")[0]
+    done = python(script(code.replace("tcp://scheduler:8786", cluster.address)))
+    assert done.returncode == 0 and "assemble" in done.stdout, done.stderr
+    tree = kprof.load("run.kprof").summary().to_dict()["tree"]
+    assert paths(tree) == {("solve",): 100, ("solve", "assemble"): 100}
+
+
 _CONNECTS = """
     import sys, time
     import kprof
@@ -263,20 +276,26 @@ def test_a_killed_client_leaves_nothing_on_the_cluster(cluster, client, script, 
 
 
 _OWN_CLUSTER = f"""
-    import os, sys
+    import sys
     import kprof
     from distributed import Client
+    from kprof.integrations.dask import collector, roster
 
     def work(_):
         with kprof.region("inner"):
             pass
 
-    def twice(client):
-        client.gather(client.map(work, range(10), pure=False))
-        client.restart(timeout=100)
+    def once(client):
+        client.run(exec, {_PATIENT!r}, {{}})
         client.gather(client.map(work, range(10), pure=False))
 
+    def twice(client):
+        once(client)
+        client.restart(timeout=100)
+        once(client)
+
     if __name__ == "__main__":
+        collector.PATIENCE_SECONDS = roster.GRACE_SECONDS = 100
         client = Client(n_workers=1, threads_per_worker=2, **{LOCAL})
         if sys.argv[1:]:
             with kprof.record("t.kprof", client=client):

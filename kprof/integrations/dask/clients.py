@@ -17,7 +17,7 @@ from kprof.integrations.patches import Patches
 if TYPE_CHECKING:
     from kprof.integrations.dask.collector import Collector
 
-_START_SECONDS = 12  # a little over the collector's patience, in case the scheduler is silent
+_POLL_SECONDS = 0.005
 
 # By recording and scheduler; with the client's event loop, which the scheduler may share.
 _collectors: dict[tuple[sinks.Target, str], tuple["Collector", object]] = {}
@@ -40,13 +40,15 @@ def check(client: Any, awaited: bool) -> None:
 
 def follow(target: sinks.Target, client: Any) -> None:
     """Return once the cluster's workers record."""
-    _collector(target, client).started.wait(_START_SECONDS)
+    collector = _collector(target, client)
+    while not collector.has_started:
+        time.sleep(_POLL_SECONDS)
 
 
 async def follow_async(target: sinks.Target, client: Any) -> None:
-    started, deadline = _collector(target, client).started, time.monotonic() + _START_SECONDS
-    while not started.is_set() and time.monotonic() < deadline:
-        await asyncio.sleep(0.005)
+    collector = _collector(target, client)
+    while not collector.has_started:
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 def finish(target: sinks.Target | None = None) -> None:
@@ -59,7 +61,7 @@ def finish(target: sinks.Target | None = None) -> None:
 async def finish_async(target: sinks.Target) -> None:
     for collector, _ in _finishing(target):
         while collector.is_alive:
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 def _finishing(target: sinks.Target | None) -> list[tuple["Collector", object]]:

@@ -38,15 +38,19 @@ class Collector:
         self._roster = Roster(target, _unix_origin_ns(target))
         self._heard_at = time.monotonic()
         self._finish_at: float | None = None
-        self._open = False
-        #: Set once every worker records, or it is clear that some will not.
-        self.started = threading.Event()
+        self._open = self._started = False
+        self._start_by = time.monotonic() + PATIENCE_SECONDS
         self._thread = threading.Thread(target=self._main, name="kprof-dask", daemon=True)
         self._thread.start()
 
     @property
     def is_alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def has_started(self) -> bool:
+        """Whether every worker records, or there is no point in waiting for the rest."""
+        return self._started or not self.is_alive or time.monotonic() > self._start_by
 
     def finish(self) -> None:
         """Have the workers stop, and send the rest."""
@@ -66,7 +70,6 @@ class Collector:
                     self._roster.mark_missing(f"the Dask cluster at {self._address}", why)
         finally:
             self._roster.close()
-            self.started.set()
 
     async def _collect(self) -> None:
         self._comm = await connect(self._address, timeout=PATIENCE_SECONDS, **self._options)
@@ -83,7 +86,7 @@ class Collector:
             self._comm.abort()  # which has the relay remove both plugins
 
     async def _take_all(self) -> None:
-        roster, began_at = self._roster, time.monotonic()
+        roster = self._roster
         measured_at = -PATIENCE_SECONDS
         while True:
             finish_at = self._finish_at
@@ -100,8 +103,7 @@ class Collector:
             roster.expire()
             now = time.monotonic()
             self._heard_at = now if notes else self._heard_at
-            if roster.all_started or now - began_at > PATIENCE_SECONDS:
-                self.started.set()
+            self._started |= roster.all_started
             if finish_at and (
                 not roster.awaited or now - max(finish_at, self._heard_at) > PATIENCE_SECONDS
             ):

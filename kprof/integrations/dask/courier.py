@@ -51,13 +51,15 @@ class Courier:
         self._leave, self._clear = leave, clear
         self._last: bool | None = None  # known once it has left
         self._finishing = asyncio.Event()
-        self._pause = 1.0
+        self._pause, self._greeted = 1.0, False
         self._task = asyncio.ensure_future(self._run())
 
     async def finish(self) -> None:
         """Stop recording, and send the rest, within a time that does the worker no harm."""
         self._stop()
         closing = self._worker.status.name == "closing"
+        if closing and self._greeted and not self._shipment.outbox:
+            self._task.cancel()  # it has nothing to send, and the relay sees it leave
         await asyncio.wait(
             [self._task], timeout=_CLOSING_SECONDS if closing else _FINISHING_SECONDS
         )
@@ -89,6 +91,7 @@ class Courier:
             offset = await clocks.measure(engine.now, lambda: self._ask("time"))
             shipment.offset = shipment.offset or offset
         await self._put([])
+        self._greeted = True
         quiet = 0
         while not self._finishing.is_set():
             with contextlib.suppress(TimeoutError):
