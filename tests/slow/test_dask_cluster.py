@@ -231,7 +231,9 @@ def test_memory_and_the_processes_that_a_task_starts_are_recorded(client):
 
 def test_the_example_in_the_docs_runs(cluster, client, script, python):
     code = (REPOSITORY / "docs/dask.md").read_text().split("```py\n")[1].split("```")[0]
+    client.run_on_scheduler(exec, "import sys; del sys.modules['kprof']", {})  # the task uses it
     done = python(script(code.replace("tcp://scheduler:8786", cluster.address)))
+    client.run_on_scheduler(exec, "import sys; sys.modules['kprof'] = None", {})
     assert done.returncode == 0 and "assemble" in done.stdout, done.stderr
     tree = kprof.load("run.kprof").summary().to_dict()["tree"]
     assert paths(tree) == {("solve",): 100, ("solve", "assemble"): 100}
