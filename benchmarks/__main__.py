@@ -14,6 +14,7 @@ GROUPS = [
     "kokkos",
     "report",
     "scale_out",
+    "dask_tasks",
     "export",
     "page",
     "distortion",

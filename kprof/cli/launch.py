@@ -25,7 +25,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--no-auto",
         action="store_true",
-        help="record annotations only, and leave numba and Kokkos alone",
+        help="record annotations only, and leave numba, Kokkos and Dask alone",
     )
     add("--memory", action="store_true", help="record the arrays that NumPy and numba allocate")
     add("--sample", action="store_true", help="find the Python functions that spent the time")
