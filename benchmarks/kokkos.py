@@ -42,9 +42,9 @@ def with_kernels(n, x, begin, end, names, event_id):
 def cost(loop, *args, spans=ITERATIONS):
     def measure():
         with kprof.record(auto=False) as recording:
-            start = time.perf_counter_ns()
+            start = time.thread_time_ns()
             loop(ITERATIONS, x, *args)
-            elapsed = time.perf_counter_ns() - start
+            elapsed = time.thread_time_ns() - start
         assert sum(row["calls"] for row in recording.summary().to_dict()["rows"]) == spans
         return elapsed / ITERATIONS
 

@@ -31,8 +31,8 @@ def annotate(summary: SummaryData, notes: Sequence[Mapping[str, str]]) -> None:
         message = (
             f"For {plural(len(launches), 'kernel')} on {' and '.join(spaces)}, these are launch "
             "times: Kokkos did not wait, so the work itself shows in later fences and copies. To "
-            "time each kernel, at the cost of their overlap, use `kprof run --fence` or set "
-            "KPROF_FENCE=1."
+            "time each kernel, at the cost of their overlap, use `kprof run --fence`, or "
+            "KPROF_FENCE=1 in a job script."
         )
         data = {"spaces": spaces, "kernels": len(launches)}
         summary["findings"].append(
