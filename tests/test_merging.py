@@ -93,6 +93,28 @@ def test_a_launchers_own_time_leaves_out_the_busiest_worker_of_each_process():
     assert (rows["launch"]["total_ns"], rows["launch"]["self_ns"]) == (30 * MS, 3 * MS)
 
 
+def test_a_part_is_of_every_process_and_not_only_the_first():
+    forged.plain("t", processes=1, calls=2)
+    file = File("t", 7, start_ns=MS)
+    for _ in range(3):
+        file.put(fmt.BEGIN, label("solve"))
+        file.thread = 2
+        file.span(label("beside"), 2 * MS)
+        file.thread = 1
+        file.put(fmt.END, label("solve"))
+    file.ns += 10 * MS
+    file.end()
+    trace = kprof.load("t")
+    assert trace.summary(skip_first=1).to_dict()["wall_ns"] == (1 + 4 + 10) * MS
+    late = trace.summary(within="solve", skip_first=2).to_dict()
+    assert late["wall_ns"] == 2 * MS
+    assert [one["data"] for one in late["findings"] if one["code"] == "left-out"] == [{"count": 1}]
+    with pytest.raises(ValueError, match="only 3 calls in a process"):
+        trace.summary(within="solve", skip_first=3)
+    with pytest.raises(ValueError, match='did you mean "solve"'):
+        trace.summary(within="slove")
+
+
 def test_a_files_result_does_not_grow_with_its_events_or_its_live_blocks():
     sizes = []
     for count in (100, 3000):

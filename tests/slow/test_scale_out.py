@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import resource
 import shutil
 import socket
 import subprocess
@@ -150,9 +149,9 @@ def wide(tmp_path_factory):
     ],
 )
 def test_every_command_reads_more_files_than_it_may_hold_open(command, proof, wide):
+    limited = ["sh", "-c", f'ulimit -n {LIMIT} && exec "$@"', "sh"]
     done = subprocess.run(
-        [sys.executable, "-m", "kprof", *command.split(), wide],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (LIMIT, LIMIT)),
+        [*limited, sys.executable, "-m", "kprof", *command.split(), wide],
         capture_output=True,
         text=True,
         timeout=300,
