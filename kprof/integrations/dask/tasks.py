@@ -19,6 +19,7 @@ from kprof.tracefile import layout as fmt
 
 _users = 0
 _patches = Patches()
+_source_of_runner = functools.lru_cache(maxsize=8)(source_of)
 
 
 def attach() -> None:
@@ -46,11 +47,12 @@ def _region(name: str, file: str, line: int) -> Annotation:
 
 
 def _region_of(name: str, function: object, runner: object) -> Annotation:
+    """A function with no source, such as a ufunc, is placed where Dask calls it."""
     try:
         file, line = source_of(function)
     except Exception:  # a callable may answer for its attributes in any way
         file, line = "", 0
-    return _region(name, file, line) if file else _region(name, *source_of(runner))
+    return _region(name, file, line) if file else _region(name, *_source_of_runner(runner))
 
 
 def _plain(run: Any) -> Any:
