@@ -12,6 +12,7 @@ LIBRARY = "kprof._native.libkprof"
 LIBRARY_SOURCES = sorted(glob("kprof/_native/lib/*.c"))
 MODULE_SOURCES = sorted(glob("kprof/_native/ext/*.c"))
 VERSION = runpy.run_path("kprof/_version.py")["__version__"]
+SCAN_SOURCES = sorted(glob("kprof/_native/scan/*.c"))
 COMMON = {
     "optional": True,
     "depends": ["kprof/_version.py", *sorted(glob("kprof/_native/*/*.h"))],
@@ -40,8 +41,9 @@ class BuildEngine(build_ext):
 
 def extensions():
     module = "kprof._native._engine"
+    scan = Extension("kprof._native._scan", SCAN_SOURCES, **COMMON)
     if sys.platform != "linux":
-        return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON)]
+        return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON), scan]
     # nodelete: thread-exit and fork handlers point into the library.
     library_flags = ["-pthread", "-ldl", "-Wl,-soname,libkprof.so", "-Wl,-z,nodelete"]
     return [
@@ -53,6 +55,7 @@ def extensions():
             extra_link_args=["-Wl,-rpath,$ORIGIN"],
             **COMMON,
         ),
+        scan,
     ]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.accelerator import scan
 from kprof.tracefile.batch import Column
 
 _STEP = np.zeros(256, np.int64)
@@ -20,6 +21,16 @@ class Coverage:
 
     def add(self, kinds: Column, times: Column) -> None:
         """Take the next records, in time order."""
+        if not scan:
+            self._add_columns(kinds, times)
+            return
+        covered_ns, paused_ns, self._open, self.last_ns, self.paused = scan.cover(
+            kinds, np.ascontiguousarray(times), self._open, self.last_ns, self.paused
+        )
+        self.covered_ns += covered_ns
+        self.paused_ns += paused_ns
+
+    def _add_columns(self, kinds: Column, times: Column) -> None:
         if times[0] < self.last_ns:  # a follower can meet a record that a thread published late
             times = times.clip(self.last_ns)
         steps = _STEP[kinds]

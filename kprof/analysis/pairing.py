@@ -3,7 +3,7 @@
 Sorted by track and then by depth, each begin is followed at once by its own end.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from kprof.tracefile.batch import EVENT_ID, Batch, Column, concatenate
 
 # Fields for a timeline. Where records are numbered in ORDER, begins are given the other two.
 ORDER, END_ORDER, DEPTH = -10, -11, -12
+
+
+class Folded(NamedTuple):
+    """Of spans that each stand for several. Their lengths are sums, and they have no times."""
+
+    calls: Column
+    min_ns: Column  # all of their totals are in this one's bucket
+    max_ns: Column
 
 
 class Spans(NamedTuple):
@@ -28,6 +36,7 @@ class Spans(NamedTuple):
     compile_ns: Column
     is_repeat: Column  # called directly by itself, so its parent has counted its time
     adopter: Column  # the node of the span on another track that launched it, or ROOT
+    folded: Folded | None = None
 
 
 class Paired(NamedTuple):
@@ -110,7 +119,8 @@ class Pairer:
         self._progress = _Progress(*(column[still_open] for column in progress))
         done = np.flatnonzero(closed)
         columns = (end_ns, row, node, duration - left_out, self_ns, left_out, is_repeat, adopter)
-        spans = Spans(begin[done], events.flags[ends[done]], *(column[done] for column in columns))
+        finished: list[Any] = [column[done] for column in columns]
+        spans = Spans(begin[done], events.flags[ends[done]], *finished)
         around = origin[:0]
         if instants is not None:
             after = np.zeros(len(events), np.int64)  # what is open just after each record

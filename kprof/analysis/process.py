@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.coverage import Coverage
+from kprof.analysis.folding import fastest_pairer
 from kprof.analysis.memory import Ledgers
-from kprof.analysis.pairing import Instants, Pairer, Spans
+from kprof.analysis.pairing import Instants, Spans
 from kprof.analysis.piles import Pile, piles_of
 from kprof.analysis.samples import Samples
 from kprof.analysis.sections import Sections
@@ -16,7 +17,7 @@ from kprof.analysis.tally import Tally, exact_sums, grown
 from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import PARENT, Batch, Column
+from kprof.tracefile.batch import PARENT, Batch, Column, refs_of
 from kprof.tracefile.decode import labels_after
 from kprof.tracefile.header import MAX_TIME_NS, typed
 from kprof.tracefile.reader import Reader
@@ -90,7 +91,8 @@ class ProcessPass:
         """`place` is the process's in its run. Where processes tie, the first has the word."""
         self.reader, self._totals, self._place = reader, totals, place
         header = reader.process.header
-        self.pairer, self.sections = Pairer(totals.tree), Sections(totals.tree)
+        self.pairer = fastest_pairer(totals.tree, fold=totals.recent is None)
+        self.sections = Sections(totals.tree)
         self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
         self._by_thread = ByThread(Tally(), Tally())
         self.memory = Ledgers(reader.labels)
@@ -157,8 +159,9 @@ class ProcessPass:
         self.coverage.add(kinds, batch.time)
 
         for tag in totals.declared.keys() & batch.fields.keys():
-            declaring = batch[(batch.fields[tag] >= 0) & (kinds == fmt.BEGIN)]
-            totals.declare(tag, self._row_of_label[declaring.label], declaring.fields[tag])
+            chosen = np.flatnonzero((batch.fields[tag] >= 0) & (kinds == fmt.BEGIN))
+            rows = self._row_of_label[refs_of(batch.head[chosen])]
+            totals.declare(tag, rows, batch.fields[tag][chosen])
         totals.device.add_begins(batch, self._row_of_label, self.reader.labels)
         if only_nesting:
             return

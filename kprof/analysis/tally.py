@@ -114,9 +114,11 @@ def durations_of(histogram: Tally, row: int) -> tuple[Column, Column]:
 
 def exact_sums(keys: Column, amounts: Column) -> Counter[int]:
     """Return the sum for each key. The halves are summed apart, so nothing overflows."""
-    sums: Counter[int] = Counter()
-    for shift, half in ((0, amounts & 0xFFFFFFFF), (32, amounts >> 32)):
-        tally = Tally()
-        tally.add(keys, half)
-        sums.update({key: amount << shift for key, amount in tally.as_dict().items()})
-    return sums
+    if not len(keys):
+        return Counter()
+    keys, index = distinct(keys)
+    low, high = np.zeros((2, len(keys)), np.int64)
+    np.add.at(low, index, amounts & 0xFFFFFFFF)
+    np.add.at(high, index, amounts >> 32)
+    halves = zip(keys.tolist(), low.tolist(), high.tolist(), strict=True)
+    return Counter({key: lower + (higher << 32) for key, lower, higher in halves})

@@ -103,14 +103,15 @@ class Totals:
         flags, node, row, total_ns = spans.end_flags, spans.node, spans.row, spans.total_ns
         is_call = flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
         once = ~spans.is_repeat
+        calls, min_ns, max_ns = spans.folded or (np.ones_like(row), total_ns, total_ns)
         amounts = {
-            "calls": is_call,
+            "calls": calls * is_call,
             "unfinished": flags & fmt.END_ABANDONED > 0,
             "cached": flags & fmt.END_CACHED > 0,
             "total_ns": total_ns * once,
             "self_ns": spans.self_ns,
             "compile_ns": spans.compile_ns * once,
-            "overhead_ns": overhead_ns,
+            "overhead_ns": overhead_ns * calls,
         }
         for name, amount in amounts.items():
             self.by_node[name] = sums = grown(self.by_node[name], len(self.tree.row_of))
@@ -128,12 +129,12 @@ class Totals:
             self.recent.add_spans(row, spans.begin.time, spans.end_ns, counted_ns, is_call)
 
         if not is_call.all():
-            row, total_ns = row[is_call], total_ns[is_call]
+            row, calls, min_ns, max_ns = (one[is_call] for one in (row, calls, min_ns, max_ns))
         self.min_ns = grown(self.min_ns, len(self.tree.rows), _NO_MINIMUM)
         self.max_ns = grown(self.max_ns, len(self.tree.rows))
-        np.minimum.at(self.min_ns, row, total_ns)
-        np.maximum.at(self.max_ns, row, total_ns)
-        self.histogram.add(bucket_keys(row, total_ns), 1)
+        np.minimum.at(self.min_ns, row, min_ns)
+        np.maximum.at(self.max_ns, row, max_ns)
+        self.histogram.add(bucket_keys(row, min_ns), calls)
 
     def declare(self, tag: int, rows: Column, amounts: Column) -> None:
         """Add declared bytes or flops."""

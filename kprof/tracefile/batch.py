@@ -69,7 +69,9 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 
 def merge(batches: Sequence[Batch]) -> Batch:
-    """Join batches into one in time order. Records with equal times keep the order given."""
+    """Join batches, each in time order, into one. Equal times keep the order given."""
+    if len(batches) == 1:
+        return batches[0]
     whole = concatenate(batches)
     if (whole.time[1:] < whole.time[:-1]).any():
         return whole[np.argsort(whole.time, kind="stable")]

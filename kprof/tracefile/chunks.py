@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.accelerator import scan
 from kprof.tracefile.batch import Column
 from kprof.tracefile.header import MAX_TIME_NS, Header
 
@@ -86,7 +87,7 @@ def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
             file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE + skip * fmt.SLOT.size)
             data = file.read(size)
             words = np.frombuffer(data, "<i8", len(data) // fmt.SLOT.size * 2)
-            after = _hash(words, hashed)
+            after = scan.hash(words, hashed) if scan else _hash(words, hashed)
             if len(data) < size or (after ^ commit) <= fmt.COUNT_MASK:
                 return Slots(words.reshape(-1, 2), len(data) == size, after)
     return Slots(np.zeros((0, 2), np.int64), False, hashed)

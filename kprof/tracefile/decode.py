@@ -5,12 +5,14 @@ import itertools
 import numpy as np
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.accelerator import scan
 from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, refs_of
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.writer import Label
 
 _LABEL_IDS = 1 << 22  # more than a writer hands out; it bounds the tables indexed by id
 _FIELDS = range(fmt.FIELD_BYTES, fmt.FIELD_LAUNCH + 1)
+_IS_TIMED = np.isin(np.arange(256), [*{*range(fmt.BEGIN, fmt.METADATA + 1)} - {fmt.CALLER}])
 
 
 class Decoder:
@@ -23,16 +25,16 @@ class Decoder:
         self._defined = np.zeros(1, bool)  # by label id; the last entry stands for all later ones
 
     def decode(self, slots: Column) -> tuple[Batch, int]:
-        """Return the timed records, and how many slots made sense."""
+        """Return the timed records, and how many slots made sense. Times never run backwards."""
+        if scan and not self._with_ids and (quickly := self._decode_in_c(slots)):
+            return quickly, len(slots)
         heads, values = slots[:, 0].copy(), slots[:, 1]
         kinds = heads.astype(np.uint8)
         good = _whole_records(heads, kinds)
         heads, kinds = heads[:good], kinds[:good]
         self._read_texts(slots, kinds)
 
-        timed = np.flatnonzero(
-            (kinds >= fmt.BEGIN) & (kinds <= fmt.METADATA) & (kinds != fmt.CALLER)
-        )
+        timed = np.flatnonzero(_IS_TIMED[kinds])
         contexts = np.flatnonzero(kinds == fmt.CONTEXT)
         batch = Batch(heads[timed], values[timed], _fill_forward(contexts, values, timed), {})
         if refs_of(heads[contexts]).any():
@@ -42,7 +44,17 @@ class Decoder:
         needs_none = (batch.kind == fmt.PAUSE) | (batch.kind == fmt.RESUME)
         known = self._defined.take(batch.label, mode="clip") | needs_none
         sound = _first_true(~known | (batch.time >= MAX_TIME_NS))
+        np.maximum.accumulate(batch.time, out=batch.time)
         return batch[:sound], good if sound == len(batch) else int(timed[sound])
+
+    def _decode_in_c(self, slots: Column) -> Batch | None:
+        columns = np.empty((3, len(slots)), np.int64)
+        if not (done := scan.decode(slots, self._defined, _IS_TIMED, _FIELDS[-1], columns)):
+            return None
+        count, fields = done
+        head, time, context = columns[:, :count]
+        by_tag = {tag or PARENT: np.frombuffer(one, np.int64, count) for tag, one in fields.items()}
+        return Batch(head, time, context, by_tag)
 
     def _read_texts(self, slots: Column, kinds: Column) -> None:
         starts = np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META))

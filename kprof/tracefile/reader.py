@@ -128,8 +128,8 @@ class Reader:
             cursor.carried = carry_over(slots)
         if len(batch):
             # Whatever the file says, time never runs backwards within a stream.
-            batch.time[0] = max(batch.time[0], chunk.first_ns, self._latest.get(chunk.stream, 0))
-            np.maximum.accumulate(batch.time, out=batch.time)
+            earliest = max(chunk.first_ns, self._latest.get(chunk.stream, 0))
+            batch.time[: batch.time.searchsorted(earliest)] = earliest
             self._latest[chunk.stream] = int(batch.time[-1])
             self.outlived |= self._latest[chunk.stream] > until_ns
         return batch[: int(batch.time.searchsorted(until_ns, "right"))]

@@ -1,0 +1,36 @@
+"""Columns are contiguous arrays of 64-bit words, unless said otherwise."""
+
+from collections.abc import Callable
+
+from kprof.tracefile.batch import Column
+
+def hash(words: Column, so_far: int, /) -> int: ...
+def decode(
+    slots: Column, defined: Column, is_timed: Column, last_tag: int, out: Column, /
+) -> tuple[int, dict[int, bytearray]] | None:
+    """Fill `out` with heads, times and contexts. Return their number, and columns by field.
+
+    Field 0 has the parents. None means that there is a text or a fault, and NumPy must do it.
+    """
+
+def cover(
+    kinds: Column, times: Column, open: int, last_ns: int, paused: bool, /
+) -> tuple[int, int, int, int, bool]:
+    """Return the covered and the paused time, and then the last three arguments' new values."""
+
+def pair(
+    head: Column,
+    time: Column,
+    context: Column,
+    launchers: Column,
+    frames: Column,
+    row_of_label: Column,
+    is_compile: Column,
+    instant_tracks: Column,
+    instant_places: Column,
+    around: Column,
+    node_of: Callable[[int, int], int],
+    fold: bool,
+    /,
+) -> tuple[bytes, bytes, bytes]:
+    """Fill `around`. Return the spans that ended, the frames still open, and the orphans."""

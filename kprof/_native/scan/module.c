@@ -1,0 +1,28 @@
+/* The module, and the map that its loops share. `_scan.pyi` describes the functions. */
+#include "scan.h"
+
+bool kp_map_grow(kp_map *map) {
+    kp_map larger = {.count = map->count, .mask = map->entries ? map->mask * 4 + 3 : 511};
+    larger.shift = __builtin_clzll(larger.mask);
+    if (!(larger.entries = PyMem_Calloc(larger.mask + 1, sizeof(kp_entry))))
+        return PyErr_NoMemory();
+    for (size_t i = 0; map->entries && i <= map->mask; i++) {
+        kp_entry entry = map->entries[i];
+        if (entry.value) *kp_find(&larger, entry.first, entry.second) = entry;
+    }
+    PyMem_Free(map->entries);
+    *map = larger;
+    return true;
+}
+
+static PyMethodDef functions[] = {
+    {"hash", kp_hash, METH_VARARGS, NULL},
+    {"decode", kp_decode, METH_VARARGS, NULL},
+    {"pair", kp_pair, METH_VARARGS, NULL},
+    {"cover", kp_cover, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_scan", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__scan(void) { return PyModuleDef_Init(&definition); }

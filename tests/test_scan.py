@@ -1,0 +1,111 @@
+"""The analysis's C loops give what their NumPy twins give, on any input."""
+
+import numpy as np
+import pytest
+from helpers import c_engine_only
+
+from kprof.analysis import coverage
+from kprof.analysis.folding import fastest_pairer
+from kprof.analysis.pairing import Instants, Pairer
+from kprof.analysis.tally import Tally
+from kprof.analysis.totals import ByThread, Totals
+from kprof.tracefile import chunks, decode
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.accelerator import scan
+from kprof.tracefile.batch import EVENT_ID, PARENT, Batch
+from kprof.tracefile.writer import Label
+
+pytestmark = c_engine_only
+LABELS = [Label(fmt.COMPILE if n == 3 else fmt.REGION, 0, f"name {n}", "", 0) for n in range(4)]
+
+
+def head(kind, flags, label):
+    return kind | flags << fmt.FLAGS_SHIFT | 1 << fmt.LENGTH_SHIFT | label << fmt.REF_SHIFT
+
+
+def tangled(rng, count):
+    """Begins and ends in any order, so with orphans, on tracks that move between threads."""
+    kinds = rng.choice([fmt.BEGIN, fmt.END], count)
+    flags = rng.choice([0, 0, 0, 0, 1, 2, 4, 8], count)
+    context = rng.integers(1, 4, count) | rng.integers(1, 3, count) << 32
+    times = (rng.integers(0, 40, count) ** 3).cumsum()
+    heads = head(kinds, flags, rng.integers(0, len(LABELS), count))
+    return Batch(heads, times, context, {EVENT_ID: np.arange(count)})
+
+
+def paired(make_pairer, seed):
+    rng, totals, threads = np.random.default_rng(seed), Totals(), ByThread(Tally(), Tally())
+    tree = totals.tree
+    rows = np.array([tree.row(label) for label in LABELS])
+    launcher, pairer, seen = tree.node(0, 1), make_pairer(tree), []
+
+    def path(node):
+        return (*path(tree.parent_of[node]), tree.row_of[node]) if node > 1 else ()
+
+    records = tangled(rng, 1500)
+    for part in np.split(np.arange(len(records)), np.sort(rng.choice(1499, 3, replace=False) + 1)):
+        instants = Instants(rng.integers(1, 5, 20), np.sort(rng.integers(0, len(part) + 1, 20)))
+        launchers = rng.choice([0, launcher], len(part))
+        spans, orphans, around = pairer.pair(records[part], rows, launchers, instants)
+        totals.add(spans, threads, spans.begin.flags.astype(np.int64))
+        still_open = [pairer.open.head, pairer.open.time, pairer.open.field(EVENT_ID)]
+        seen += [sorted(orphans), list(map(path, around)), np.array(still_open).tolist()]
+    for name, sums in totals.by_node.items():
+        seen.append({(name, path(node)): sums[node] for node in np.flatnonzero(sums)})
+    seen.append({(path(k >> 32), k % 2**32): ns for k, ns in threads.adopted.as_dict().items()})
+    extremes = [totals.min_ns[:4].tolist(), totals.max_ns[:4].tolist()]
+    return [*seen, *extremes, totals.histogram.as_dict(), threads.rows.as_dict()]
+
+
+@pytest.mark.parametrize("fold", [False, True])
+def test_pairing_is_the_same(fold):
+    for seed in range(12):
+        assert paired(lambda tree: fastest_pairer(tree, fold), seed) == paired(Pairer, seed)
+
+
+def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
+    def decoded(slots):
+        decoder = decode.Decoder(with_ids=False)
+        labels = [[head(fmt.LABEL, 0, label), 0] for label in range(len(LABELS))]
+        decoder.decode(np.array(labels))
+        batch, good = decoder.decode(slots)
+        fields = [batch.field(PARENT).clip(0), *map(batch.field, range(20))]
+        return good, np.array([batch.head, batch.time, batch.context, *fields]).tolist()
+
+    def record(kind):
+        tags = rng.integers(0, 20, rng.integers(3) * (kind >= fmt.BEGIN)).tolist()
+        first = head(kind, 0, int(rng.integers(len(LABELS)))) + (len(tags) << fmt.LENGTH_SHIFT)
+        words = [first, *(fmt.FIELD | tag << fmt.REF_SHIFT for tag in tags)]
+        return [[word, rng.integers(-5, 1000)] for word in words]
+
+    rng, whole = np.random.default_rng(0), 0
+    usual = [fmt.BEGIN, fmt.END, fmt.CONTEXT, fmt.NEXT_ID]
+    for _ in range(400):
+        kinds = [*rng.choice(usual, 7).tolist(), int(rng.integers(fmt.BEGIN, 40))]
+        slots = np.array([slot for kind in rng.permutation(kinds) for slot in record(int(kind))])
+        slots.flat[rng.integers(slots.size)] ^= np.int64(1) << rng.integers(64)
+        monkeypatch.setattr(decode, "scan", scan)
+        in_c = decoded(slots)
+        monkeypatch.setattr(decode, "scan", None)
+        assert in_c == decoded(slots)
+        whole += in_c[0] == len(slots)
+    assert 100 < whole < 380
+
+
+def test_coverage_is_the_same(monkeypatch):
+    def covered(seed):
+        rng, cover = np.random.default_rng(seed), coverage.Coverage(50, paused=seed % 2 == 1)
+        for start in (0, 900, 1800):  # each starts before the last one ended
+            kinds = rng.choice(np.arange(fmt.BEGIN, fmt.RESUME + 1, dtype=np.uint8), 40)
+            cover.add(kinds, start + np.sort(rng.integers(0, 1000, 40)))
+        return vars(cover)
+
+    in_c = [covered(seed) for seed in range(30)]
+    monkeypatch.setattr(coverage, "scan", None)
+    assert in_c == [covered(seed) for seed in range(30)]
+
+
+def test_the_hash_is_the_same():
+    words = np.random.default_rng(0).integers(-(2**63), 2**63, 11)
+    for count in range(len(words) + 1):
+        assert scan.hash(words[:count], 2**64 - 3) == chunks._hash(words[:count], 2**64 - 3)
