@@ -5,13 +5,24 @@
 
 enum { STACK_RESERVE = 64 * 1024 };
 
-static PyObject *timed_call(Here *here, Span *span, uint8_t origin, vectorcallfunc call,
-                            PyObject *callable, PyObject *const *args, size_t count,
-                            PyObject *names) {
+static inline PyObject *timed_call(Here *here, Span *span, uint8_t origin, vectorcallfunc call,
+                                   PyObject *callable, PyObject *const *args, size_t count,
+                                   PyObject *names) {
     uint64_t owner = new_owner();
-    if (open_span(here, span, owner, origin) < 0) return NULL;
+    kp_track *track = here->track;
+    bool plain = span->label && (span->bytes & span->flops) < 0 && !(kp_watchers() & KP_WATCH_LISTENERS);
+    if (plain)
+        kprof_begin_plain(here->thread, track, owner, span->subject, span->label,
+                          span->category | (unsigned)origin << 8);
+    else if (open_span(here, span, owner, origin) < 0)
+        return NULL;
     PyObject *result = call(callable, args, count, names);
-    if (close_span(owner, 0) < 0) Py_CLEAR(result);
+    /* Nearly always the call has left its track as it found it. */
+    if (plain && still_holds(here, PyThreadState_Get()) && here->track == track && !track->overflow &&
+        track->depth && track->frames[track->depth - 1].owner == owner)
+        kprof_end_plain(here->thread, track);
+    else if (close_span(owner, 0) < 0)
+        Py_CLEAR(result);
     return result;
 }
 
@@ -87,7 +98,7 @@ static PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *Py_U
 /* Recursion through a C wrapper uses the C stack, and before 3.12 Python does not watch that. */
 static inline bool stack_is_nearly_full(void) {
 #if PY_VERSION_HEX < 0x030C0000 && defined(__linux__)
-    static _Thread_local uintptr_t lowest;
+    static _Thread_local uintptr_t lowest KP_FAST_TLS;
     if (KP_UNLIKELY(!lowest)) {
         pthread_attr_t attributes;
         void *address = NULL;
@@ -110,11 +121,13 @@ static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t cou
     if (KP_UNLIKELY(stack_is_nearly_full()))
         return PyErr_Format(PyExc_RecursionError, "recursion through a kprof decorator filled the "
                             "C stack; use `with kprof.region(...)` inside the function");
-    if (!kp_watchers()) return PyObject_Vectorcall(self->target, args, count, names);
+    /* Whoever called us checks the result, so a function's need not be checked twice. */
+    vectorcallfunc call = PyFunction_Check(self->target) ? ((PyFunctionObject *)self->target)->vectorcall
+                                                         : PyObject_Vectorcall;
+    if (!kp_watchers()) return call(self->target, args, count, names);
     Here *here = find_here();
     if (!here) return NULL;
-    return timed_call(here, (Span *)self->spans, KP_BEGIN_CALL, PyObject_Vectorcall, self->target,
-                      args, count, names);
+    return timed_call(here, (Span *)self->spans, KP_BEGIN_CALL, call, self->target, args, count, names);
 }
 
 static PyObject *traced_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {

@@ -38,7 +38,21 @@ typedef struct {
 
 /* here.c. NULL means that an exception is set. */
 extern PyTypeObject TrackType;
-Here *find_here(void);
+extern _Thread_local Here last_here KP_FAST_TLS;
+Here *look_again(PyThreadState *state);
+
+static inline bool still_holds(const Here *known, const PyThreadState *state) {
+    return known->track && known->context_version == state->context_ver &&
+           known->state_id == state->id;
+}
+
+/* Every step of a task enters the task's contextvars context, which bumps this version. So the
+ * finder runs once a step, and not once an event. */
+static inline Here *find_here(void) {
+    PyThreadState *state = PyThreadState_Get();
+    return KP_UNLIKELY(!still_holds(&last_here, state)) ? look_again(state) : &last_here;
+}
+
 PyObject *set_task_finder(PyObject *module, PyObject *finder);
 PyObject *set_task_table(PyObject *module, PyObject *args);
 /* Lets native code know the running task's track, if it has one. It runs no Python code. */
@@ -66,7 +80,8 @@ static inline bool listeners_can_hear(const Here *here) {
 
 /* span.c */
 extern PyTypeObject SpanType;
-uint64_t new_owner(void);
+extern uint64_t last_owner; /* guarded by the GIL */
+static inline uint64_t new_owner(void) { return ++last_owner; }
 PyObject *span_like(Span *model, PyObject *name);
 int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin);
 /* Keeps an exception that is in flight, and returns -1 if one is set afterwards. */

@@ -9,7 +9,7 @@ typedef struct {
 static PyObject *task_finder;
 /* The finder's steps, as callables written in C, and its tracks by weak reference to their task. */
 static PyObject *running_loop, *task_of_loop, *task_tracks;
-static _Thread_local Here here;
+_Thread_local Here last_here KP_FAST_TLS;
 
 static PyObject *track_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
                            PyObject *Py_UNUSED(keywords)) {
@@ -19,7 +19,7 @@ static PyObject *track_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
 }
 
 static void track_dealloc(Track *self) {
-    if (here.track == &self->track) here.track = NULL;
+    if (last_here.track == &self->track) last_here.track = NULL;
     kprof_track_finish(kprof_thread(), &self->track);
     Py_TYPE(self)->tp_free(self);
 }
@@ -38,30 +38,25 @@ PyObject *set_task_finder(PyObject *Py_UNUSED(module), PyObject *finder) {
     Py_RETURN_NONE;
 }
 
-static bool still_holds(const Here *known, const PyThreadState *state) {
-    return known->track && known->context_version == state->context_ver &&
-           known->state_id == state->id;
-}
-
 /* For native code, which may not hold the GIL, and so cannot ask the finder. */
 static kp_track *known_task_track(void) {
     PyThreadState *state = PyGILState_GetThisThreadState();
-    return state && still_holds(&here, state) ? here.track : NULL;
+    return state && still_holds(&last_here, state) ? last_here.track : NULL;
 }
 
 static Here *settle_on(kp_track *track, const PyThreadState *state) {
-    bool in_task = track != kprof_thread_track(here.thread);
-    kprof_thread_set_task(here.thread, in_task ? known_task_track : NULL);
-    here.muted = kprof_thread_muted(here.thread);
-    here.track = track;
-    here.state_id = state->id;
-    here.context_version = state->context_ver;
-    return &here;
+    bool in_task = track != kprof_thread_track(last_here.thread);
+    kprof_thread_set_task(last_here.thread, in_task ? known_task_track : NULL);
+    last_here.muted = kprof_thread_muted(last_here.thread);
+    last_here.track = track;
+    last_here.state_id = state->id;
+    last_here.context_version = state->context_ver;
+    return &last_here;
 }
 
-static Here *look_again(PyThreadState *state) {
-    if (!(here.thread = kprof_thread())) return (Here *)PyErr_NoMemory();
-    kp_track *track = kprof_thread_track(here.thread);
+Here *look_again(PyThreadState *state) {
+    if (!(last_here.thread = kprof_thread())) return (Here *)PyErr_NoMemory();
+    kp_track *track = kprof_thread_track(last_here.thread);
     if (task_finder && state->context) {
         PyObject *found = PyObject_CallNoArgs(task_finder);
         if (!found) return NULL;
@@ -82,23 +77,15 @@ PyObject *set_task_table(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 void recall_task(PyThreadState *state) {
-    if (!task_tracks || !state->context || still_holds(&here, state)) return;
+    if (!task_tracks || !state->context || still_holds(&last_here, state)) return;
     PyObject *loop = PyObject_CallNoArgs(running_loop);
     PyObject *task = loop && loop != Py_None ? PyObject_CallOneArg(task_of_loop, loop) : NULL;
     PyObject *key = task && task != Py_None ? PyWeakref_NewRef(task, NULL) : NULL;
     PyObject *found = key ? PyDict_GetItemWithError(task_tracks, key) : NULL;
-    if (found && Py_IS_TYPE(found, &TrackType) && (here.thread = kprof_thread()))
+    if (found && Py_IS_TYPE(found, &TrackType) && (last_here.thread = kprof_thread()))
         settle_on(&((Track *)found)->track, state);
     Py_XDECREF(key);
     Py_XDECREF(task);
     Py_XDECREF(loop);
     PyErr_Clear();
-}
-
-/* Every step of a task enters the task's contextvars context, which bumps this version. So the
- * finder runs once a step, and not once an event. */
-Here *find_here(void) {
-    PyThreadState *state = PyThreadState_Get();
-    Here *known = &here;
-    return still_holds(known, state) ? known : look_again(state);
 }

@@ -1,10 +1,7 @@
 /* Spans as Python sees them: the context manager, pushed regions, marks and sections. */
 #include "engine.h"
 
-uint64_t new_owner(void) {
-    static uint64_t last; /* guarded by the GIL */
-    return ++last;
-}
+uint64_t last_owner;
 
 /* Moves the current exception into `pending`; an earlier one becomes its context. */
 static void set_aside(Pending *pending) {

@@ -42,12 +42,6 @@ struct kp_thread {
     const kp_label *guesses[1 << KP_GUESS_BITS];
 };
 
-#ifdef __GLIBC__ /* which keeps room for a few such words in libraries that are loaded late */
-#define KP_FAST_TLS __attribute__((tls_model("initial-exec")))
-#else
-#define KP_FAST_TLS
-#endif
-
 extern _Thread_local kp_thread *kp_current KP_FAST_TLS;
 
 static inline kp_thread *kp_current_thread(void) {

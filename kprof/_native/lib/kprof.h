@@ -15,6 +15,12 @@
 #define KP_API __attribute__((visibility("default")))
 #define KP_UNLIKELY(x) __builtin_expect(!!(x), 0)
 
+#ifdef __GLIBC__ /* which keeps room for a few such words in libraries that are loaded late */
+#define KP_FAST_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define KP_FAST_TLS
+#endif
+
 typedef struct {
     const char *bytes;
     size_t size;
@@ -129,6 +135,10 @@ KP_API const kp_label *kprof_label_get(uint32_t id);
 KP_API bool kprof_begin(kp_thread *thread, kp_track *track, const kp_frame *frame,
                         kp_record *record);
 KP_API void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_record *record);
+/* The same for a span that has no fields and that no listener hears, with all in registers. */
+KP_API void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner, uint64_t subject,
+                              uint32_t label, unsigned category_and_origin);
+KP_API void kprof_end_plain(kp_thread *thread, kp_track *track);
 /* Stamps a record with the time, and writes it. */
 KP_API void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record);
 KP_API void kprof_meta(kp_thread *thread, kp_text key, kp_text value);

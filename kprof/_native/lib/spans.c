@@ -52,6 +52,19 @@ void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_record *rec
     kp_end(thread, track, flags, record);
 }
 
+void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner, uint64_t subject,
+                       uint32_t label, unsigned category_and_origin) {
+    kp_frame frame = {.owner = owner, .subject = subject, .label = label};
+    frame.category = (uint8_t)category_and_origin;
+    frame.origin = (uint8_t)(category_and_origin >> 8);
+    kp_begin(thread, track, &frame, &(kp_record){0});
+}
+
+void kprof_end_plain(kp_thread *thread, kp_track *track) {
+    kp_record record;
+    kp_end(thread, track, 0, &record);
+}
+
 void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record) {
     record->time_ns = kp_clock_now(&thread->clock);
     if (record->label) kp_write(thread, track, record);
