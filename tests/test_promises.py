@@ -1,0 +1,55 @@
+"""What a release has made public keeps working, and what it has stored still opens."""
+
+import json
+import re
+
+import pytest
+from helpers import REPOSITORY
+from public_surface import LIST, surface
+
+import kprof
+
+STORED = sorted((REPOSITORY / "tests/stored").glob("*/*.json"))
+
+
+def test_the_public_names_arguments_and_flags_are_those_listed():
+    """A listed line may only gain optional arguments. `python tests/public_surface.py` adds new."""
+    assert surface() == LIST.read_text().splitlines()
+
+
+def test_every_variable_that_kprof_reads_is_documented():
+    sources = [p for p in (REPOSITORY / "kprof").rglob("*") if p.suffix in (".py", ".c")]
+    read = {name for path in sources for name in re.findall(r'"(KPROF_\w+)"', path.read_text())}
+    table = (REPOSITORY / "docs/commands.md").read_text().partition("## Environment variables")[2]
+    assert read == set(re.findall(r"KPROF_\w+", table))
+
+
+def only_keys_of(old, new):
+    """Return `new` without the keys that later releases have added."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: only_keys_of(old[key], new[key]) for key in old.keys() & new.keys()}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(only_keys_of, old, new))
+    return new
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_trace_gives_what_its_own_release_read_in_it(path):
+    then, trace = json.loads(path.read_text()), kprof.load(path.with_suffix(""))
+    assert [f"{e.time_ns} {e.pid} {e.track_id} {e}" for e in trace.events()] == then["events"]
+
+    old, new = then["summary"], trace.summary().to_dict()
+    old_findings, new_findings = (
+        {(found["code"], found["name"]) for found in summary.pop("findings")}
+        for summary in (old, new)
+    )
+    assert old_findings <= new_findings
+    assert only_keys_of(old, new) == old
+
+
+def test_a_stored_summary_can_be_compared_with_its_trace(cli, tmp_path):
+    for path in (path for path in STORED if path.stem == "everything"):
+        (tmp_path / "old.json").write_text(json.dumps(json.loads(path.read_text())["summary"]))
+        done = cli("diff", "old.json", path.with_suffix(""), "--fail-above", "1")
+        assert (done.returncode, done.stderr) == (0, "")
+        assert "sum" in done.stdout
