@@ -12,6 +12,8 @@ GROUPS = [
     "spans",
     "compiled",
     "kokkos",
+    "startup",
+    "analysis",
     "report",
     "scale_out",
     "dask_tasks",

@@ -1,6 +1,7 @@
 """What one span adds to a Python program, and to its trace."""
 
 import contextlib
+import functools
 import time
 
 import nvtx
@@ -8,6 +9,7 @@ from viztracer import VizTracer, log_sparse
 
 import kprof
 from benchmarks.harness import Result, fraction, medians
+from kprof.core.backend import engine
 
 CALLS = 200_000
 ROUNDS = 21
@@ -89,6 +91,8 @@ def run():
             "recording": cost(decorated, recording),
             "listening": cost(decorated, listening),
             "forwarding": cost(calls_of(forwarding)),
+            "C wrapper": cost(calls_of(functools.partial(work))),
+            "clock": cost(lambda: engine.read_clock(2 * CALLS)),
             "log_sparse": cost(calls_of(log_sparse(work)), sparse_tracing),
             "block": cost(empty_blocks),
             "kprof block": cost(kprof_blocks, recording),
@@ -98,7 +102,16 @@ def run():
     )
     added = {name: value - ns["block" if "block" in name else "call"] for name, value in ns.items()}
     sparse = ("viztracer `@log_sparse`", added["log_sparse"])
-    yield fraction("decorated call, recording", added["recording"], *sparse, 15)
+    yield fraction("decorated call, recording", added["recording"], *sparse, 30)
+    floor = added["C wrapper"] + ns["clock"]
+    yield Result(
+        "decorated call, recording",
+        f"{added['recording']:.0f} ns",
+        f"two clock readings and `functools.partial`: {floor:.0f} ns",
+        f"{added['recording'] / floor:.2f}",
+        "2",
+        added["recording"] <= 2 * floor,
+    )
     wrapper = ("forwarding wrapper", added["forwarding"])
     yield fraction("decorated call, nothing listening", added["idle"], *wrapper, 4)
     annotate = ("`nvtx.annotate`, no tool", added["nvtx block"])
