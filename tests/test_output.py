@@ -14,7 +14,7 @@ from helpers import assert_one_line_error, only_file, recorded
 from rich.cells import cell_len
 
 import kprof
-from kprof.analysis import units
+from kprof.common import units
 from kprof.core.backend import engine
 from kprof.report.canvas import Canvas
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
 from kprof.analysis.transfers import implicit_copies, repeated_copies
-from kprof.analysis.units import duration, percent
+from kprof.common.units import duration, percent
 
 MS = 10**6
 _FOR_EACH_CODE = 3

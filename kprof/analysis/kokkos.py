@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from kprof.analysis.devices import HOST_SPACES
 from kprof.analysis.schema import KERNEL_KINDS, Finding, SummaryData
-from kprof.analysis.units import plural
+from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kprof.analysis.leaks import Leak, find_leaks
 from kprof.analysis.process import Life
 from kprof.analysis.schema import Finding, Memory, Site, SummaryData
-from kprof.analysis.units import duration, percent, plural, size
+from kprof.common.units import duration, percent, plural, size
 from kprof.tracefile.header import typed
 
 MB = 10**6

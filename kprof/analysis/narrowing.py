@@ -12,7 +12,7 @@ from kprof.analysis.process import Life, ending_of
 from kprof.analysis.schema import Narrowing
 from kprof.analysis.selection import Places, Selection, holds_spans
 from kprof.analysis.stretches import Stretches
-from kprof.events import space_name
+from kprof.common.devices import space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, concatenate
 from kprof.tracefile.decode import labels_after

@@ -6,7 +6,7 @@ from kprof.analysis.names import meant, short_names
 from kprof.analysis.schema import Finding, Narrowing
 from kprof.analysis.selection import holds_spans
 from kprof.analysis.stretches import Union
-from kprof.analysis.units import plural
+from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.writer import Label

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kprof.analysis.schema import Finding, Rank, Row, SummaryData
-from kprof.analysis.units import duration, percent
+from kprof.common.units import duration, percent
 from kprof.tracefile import local
 from kprof.tracefile.header import typed
 from kprof.tracefile.liveness import is_writing

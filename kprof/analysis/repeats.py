@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kprof.analysis.schema import Finding, Peak, RepeatFigures, RepeatRow, SummaryData
-from kprof.analysis.units import plural
+from kprof.common.units import plural
 from kprof.tracefile.header import typed
 from kprof.tracefile.series import Series
 

@@ -8,7 +8,7 @@ import numpy as np
 from kprof.analysis.pieces import NO_SPANS, Spans, joined
 from kprof.analysis.spans import SpanStream
 from kprof.analysis.tally import distinct
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.tracefile.batch import Column
 
 

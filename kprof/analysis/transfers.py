@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row
-from kprof.analysis.units import duration, plural, size
+from kprof.common.units import duration, plural, size
 
 _REPEATS = 10
 _NEGLIGIBLE = 0.05

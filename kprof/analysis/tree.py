@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.tally import distinct, grown
-from kprof.events import space_name
+from kprof.common.devices import space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Column
 from kprof.tracefile.writer import Label

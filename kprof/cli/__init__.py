@@ -4,31 +4,34 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from kprof._version import __version__
-from kprof.cli import demo, diff, doctor, events, export, gather, repeat, report, run, scale, view
 from kprof.cli.usage import Parser, UsageError, complain
 from kprof.tracefile.errors import TraceError
 
-_COMMANDS = {
-    "run": run,
-    "report": report,
-    "view": view,
-    "events": events,
-    "export": export,
-    "diff": diff,
-    "scale": scale,
-    "demo": demo,
-    "gather": gather,
-    "doctor": doctor,
-}
+_COMMANDS = (
+    "run",
+    "report",
+    "view",
+    "events",
+    "export",
+    "diff",
+    "scale",
+    "demo",
+    "gather",
+    "doctor",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="kprof", description="Show where a numerical Python program spends time.")
     parser.add_argument("--version", action="version", version=f"kprof {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
+    first = (sys.argv[1:] if argv is None else argv)[:1]
+    wanted = [name for name in _COMMANDS if name in first] or _COMMANDS  # each takes time to load
+    modules = {name: import_module(f"kprof.cli.{name}") for name in wanted}
+    for name, module in modules.items():
         summary = (module.__doc__ or "").partition(": ")[2].rstrip(".")
         module.configure(commands.add_parser(name, help=summary, description=summary))
     try:
@@ -36,9 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
         if options.command in ("view", "events", "export"):  # which show one run
+            from kprof.cli import repeat
+
             following = options.command == "view" or getattr(options, "follow", False)
             options.traces = repeat.one_run_each(options.traces, following)
-        status: int = _COMMANDS[options.command].execute(options)
+        status: int = modules[options.command].execute(options)
         if sys.stdout:
             sys.stdout.flush()
         return status

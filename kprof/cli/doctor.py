@@ -62,7 +62,7 @@ def _why_no_library() -> str:
 
 def _tools() -> Iterator[tuple[str, str]]:
     """List the entry points without loading any: a tool may do anything as it starts."""
-    from kprof.events._text import visible
+    from kprof.common.text import visible
     from kprof.listeners._loading import installed
 
     points = installed()

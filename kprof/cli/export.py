@@ -76,8 +76,8 @@ def execute(options: argparse.Namespace) -> int:
     spare_blas_threads()
     encode = _encoder(form)
 
-    from kprof.analysis import units
     from kprof.analysis.spans import SpanStream, window_of
+    from kprof.common import units
     from kprof.report.export.source import Source
 
     def has_content(piece: "Piece") -> bool:

@@ -31,6 +31,6 @@ def positive(text: str) -> int:
 
 
 def complain(message: str) -> None:
-    from kprof.events._text import visible
+    from kprof.common.text import visible
 
     notify(visible(message))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, overload
 
+from kprof.common.devices import SERIAL, THREADS, device_id
 from kprof.core.backend import engine
 from kprof.core.tasks import current_task_track
 from kprof.tracefile import layout as fmt
@@ -17,9 +18,7 @@ Annotatable = TypeVar(
 KernelKind = Literal["for", "reduce", "scan"]
 
 KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
-_SERIAL = 1  # device_id("Serial"), spelled out so that annotating does not load the event classes
-_ALL_OF_SERIAL = 0
-_THREADS = 6 << 24 | 1
+_ALL_OF_SERIAL = device_id("Serial", instance=0)
 
 # Filled by `integrations`. A wrapper gets a span and a callable, and returns None if not its own.
 device_fences: list[Callable[[str, str, int], None]] = []
@@ -45,7 +44,7 @@ class Annotation(engine.Span):
     def _for_function(
         self, name: str, file: str, line: int, subject: int, parallel: bool
     ) -> "Annotation":
-        dev_id = _THREADS if parallel and self._dev_id else self._dev_id
+        dev_id = THREADS if parallel and self._dev_id else self._dev_id
         name = name if isinstance(self, _Unnamed) else self._name
         return Annotation(
             self._category, name, dev_id, file, line, self._bytes, self._flops, subject
@@ -103,8 +102,8 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
     bytes = -1 if bytes is None else _amount("bytes", bytes)
     flops = -1 if flops is None else _amount("flops", flops)
     if isinstance(name, str):
-        return Annotation(category, name, _SERIAL, None, 0, bytes, flops)
-    return _without_name(_Unnamed(category, "", _SERIAL, None, 0, bytes, flops), "kernel", name)
+        return Annotation(category, name, SERIAL, None, 0, bytes, flops)
+    return _without_name(_Unnamed(category, "", SERIAL, None, 0, bytes, flops), "kernel", name)
 
 
 if not TYPE_CHECKING:

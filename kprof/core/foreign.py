@@ -3,7 +3,8 @@
 from contextlib import AbstractContextManager
 from typing import SupportsIndex
 
-from kprof.core.annotations import _SERIAL, Annotation, _amount, caller_site, checked_name
+from kprof.common.devices import SERIAL
+from kprof.core.annotations import Annotation, _amount, caller_site, checked_name
 from kprof.tracefile import layout as fmt
 
 
@@ -12,7 +13,7 @@ def waiting(name: str) -> Annotation:
 
     It waits for nothing itself.
     """
-    return Annotation(fmt.FENCE, checked_name("waiting", name), _SERIAL)
+    return Annotation(fmt.FENCE, checked_name("waiting", name), SERIAL)
 
 
 def copying(
@@ -38,7 +39,7 @@ def copying(
             )
     size = _amount("bytes", bytes)
     to, source = AllocDescriptor(dst_space, dst, 0, size), AllocDescriptor(src_space, src, 0, size)
-    return _Copy(details.copying(f"{src} -> {dst}", to, source, _SERIAL, *caller_site()))
+    return _Copy(details.copying(f"{src} -> {dst}", to, source, SERIAL, *caller_site()))
 
 
 class _Copy:

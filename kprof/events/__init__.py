@@ -1,7 +1,7 @@
 """Typed profiling events: frozen, hashable values that compare by their content."""
 
+from kprof.common.devices import device_id, space_name
 from kprof.events._catalog import ALL_EVENT_TYPES, EVENT_TYPES, get_name, paired_event
-from kprof.events._devices import device_id, space_name
 from kprof.events._types import (
     AllocateDataEvent,
     AllocDescriptor,

@@ -2,7 +2,7 @@
 
 from attrs import field, fields, frozen
 
-from kprof.events._text import quoted, visible
+from kprof.common.text import quoted, visible
 
 
 @frozen

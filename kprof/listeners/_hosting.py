@@ -7,12 +7,12 @@ import sys
 import threading
 from types import ModuleType
 
+from kprof.common.text import visible
 from kprof.core import registry
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, callback_for, callbacks_of
 from kprof.core.notices import notify
 from kprof.events import Event
-from kprof.events._text import visible
 from kprof.listeners import _chain, _pools
 from kprof.listeners._loading import Tool, ToolError, build, fetch, is_factory
 

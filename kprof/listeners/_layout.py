@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kprof import events as ev
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.listeners._pairs import FAMILY, KERNELS, Bounded, track_of
 
 NESTING = {

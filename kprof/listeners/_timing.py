@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from kprof.analysis.units import duration
-from kprof.events._text import visible
+from kprof.common.text import visible
+from kprof.common.units import duration
 from kprof.listeners._pairs import HOST_SPACES
 
 

@@ -6,11 +6,11 @@ import threading
 from typing import Any, NamedTuple
 
 from kprof import events as ev
+from kprof.common.text import visible
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, Selective, Types, for_types
 from kprof.core.notices import notify
 from kprof.core.tasks import current_task_track
-from kprof.events._text import visible
 from kprof.listeners._locks import Guarded
 from kprof.listeners._pairs import CLOSERS, Names, Pairs
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.schema import ranked_ns
 from kprof.analysis.watch import Watch
+from kprof.common import units
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
 from kprof.live.names import with_short_names

@@ -1,7 +1,7 @@
 """A run's state in a few words, for the header and for plain lines."""
 
-from kprof.analysis import units
 from kprof.analysis.picture import Picture
+from kprof.common import units
 from kprof.report.canvas import Piece
 from kprof.report.words import ending_text
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 
-from kprof.analysis import units
 from kprof.analysis.changes import Change
 from kprof.analysis.comparison import DEFAULT_LIMIT, Comparison, Lone
 from kprof.analysis.evidence import LEAST_PERCENT
 from kprof.analysis.metrics import EXACT, METRICS
 from kprof.analysis.names import shortened
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.repeats import narrowing_text
 from kprof.report.text import draw_finding

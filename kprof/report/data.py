@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TextIO
 
 from kprof.analysis.schema import Row, SummaryData
-from kprof.events._text import visible
+from kprof.common.text import visible
 
 _ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")]
 # On every line, so that no part of the table can be taken for a whole run when it is not one.

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.tracefile.entries import Entry
 from kprof.tracefile.run import Process, Run
 

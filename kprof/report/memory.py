@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from kprof.analysis import units
 from kprof.analysis.schema import Row, SummaryData
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.words import COLOURS, block_text, memory_text
 

@@ -1,7 +1,7 @@
 """The table of times over the ranks of a job."""
 
-from kprof.analysis import units
 from kprof.analysis.schema import Row, SummaryData
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.words import COLOURS
 

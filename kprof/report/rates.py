@@ -1,7 +1,7 @@
 """A row's bytes and flops a second, in words."""
 
-from kprof.analysis import units
 from kprof.analysis.schema import Row
+from kprof.common import units
 
 
 def rate_notes(row: Row) -> str:

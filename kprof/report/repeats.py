@@ -1,8 +1,8 @@
 """The lines of the text report that say which run, and which part of it, the figures are of."""
 
-from kprof.analysis import units
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Narrowing, SummaryData
+from kprof.common import units
 from kprof.report.canvas import Canvas
 
 _FIGURE = 9

@@ -2,8 +2,8 @@
 
 from rich.cells import cell_len
 
-from kprof.analysis import units
 from kprof.analysis.schema import SampledFunction, SampleGroup
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.words import COLOURS, place_text
 

@@ -1,8 +1,8 @@
 """The text of `kprof scale`."""
 
-from kprof.analysis import units
 from kprof.analysis.names import shortened
 from kprof.analysis.scaling import Curve, Scaling
+from kprof.common import units
 from kprof.report.canvas import Canvas
 
 TOP_ROWS = 15

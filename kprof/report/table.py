@@ -1,6 +1,6 @@
 """The one table layout of the text report: a name, three figures, a share and its bar."""
 
-from kprof.analysis import units
+from kprof.common import units
 from kprof.report.canvas import Canvas
 
 _FIGURES = (10, 9, 9, 7)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from kprof.analysis import units
 from kprof.analysis.names import shortened
 from kprof.analysis.schema import (
     KERNEL_KINDS,
@@ -13,6 +12,7 @@ from kprof.analysis.schema import (
     mean_ns,
     ranked_ns,
 )
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.memory import draw_memory
 from kprof.report.ranks import draw_ranks

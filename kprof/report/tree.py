@@ -3,8 +3,8 @@
 import heapq
 import itertools
 
-from kprof.analysis import units
 from kprof.analysis.schema import Node
+from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.table import Table, calls_text
 from kprof.report.words import COLOURS

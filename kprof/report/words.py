@@ -3,8 +3,8 @@
 import os
 import shlex
 
-from kprof.analysis import units
 from kprof.analysis.schema import KERNEL_KINDS, Block, Memory, Row
+from kprof.common import units
 
 #: By the kind of a row, or of an event.
 COLOURS = {

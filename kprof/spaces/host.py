@@ -4,7 +4,7 @@ import operator
 
 import numba
 
-from kprof.events import device_id
+from kprof.common.devices import device_id
 from kprof.spaces.base import Space
 
 

@@ -11,7 +11,7 @@ from helpers import MS
 from pages import AWKWARD, record_a_bit_of_everything, record_awkward
 
 import kprof
-from kprof.analysis import units
+from kprof.common import units
 
 pytestmark = pytest.mark.slow
 

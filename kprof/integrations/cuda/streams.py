@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import Any
 
-from kprof.events import device_id
+from kprof.common.devices import device_id
 from kprof.integrations.cuda import adapter, driver, state
 
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from kprof.common.devices import device_id
 from kprof.core.backend import engine
-from kprof.events import device_id
 from kprof.integrations.cuda import adapter, driver, state, streams, timing
 from kprof.tracefile import layout as fmt
 

@@ -16,15 +16,13 @@ from numba.np.ufunc.gufunc import GUFunc
 from numba.np.ufunc.parallel import ParallelGUFuncBuilder, ParallelUFuncBuilder
 from numba.stencils.stencil import StencilFunc
 
+from kprof.common.devices import SERIAL, THREADS
 from kprof.core.backend import engine
 from kprof.core.naming import qualified
-from kprof.events import device_id
 from kprof.integrations.numba.identity import identify
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
-_SERIAL = device_id("Serial")
-_THREADS = device_id("Threads")
 _UFUNC_METHODS = {
     "reduce": fmt.REDUCE,
     "reduceat": fmt.REDUCE,
@@ -68,7 +66,7 @@ class _Spans:
         try:
             self._watchers[key] = weakref.ref(function, functools.partial(self._forget, key))
             name, file, line, _ = identify(function, args)
-            dev_id = _THREADS if _is_parallel(function) else _SERIAL
+            dev_id = THREADS if _is_parallel(function) else SERIAL
         except (AttributeError, LookupError, TypeError):  # an unusual subclass: just run it
             return None
         span = engine.Span(self._category, name + self._suffix, dev_id, file, line, -1, -1, key)
@@ -101,7 +99,7 @@ def _intercepting(build_ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _intercept(ufunc: np.ufunc, name: str, file: str, line: int) -> None:
-    engine.intercept(ufunc, engine.Span(fmt.FOR, name, _THREADS, file, line, -1, -1, id(ufunc)))
+    engine.intercept(ufunc, engine.Span(fmt.FOR, name, THREADS, file, line, -1, -1, id(ufunc)))
 
 
 def _intercept_existing_ufuncs() -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from numba.core.registry import CPUDispatcher, cpu_target
 
+from kprof.common.devices import device_id
 from kprof.core.backend import engine
-from kprof.events import device_id
 from kprof.integrations.numba.identity import Identity, identify
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt

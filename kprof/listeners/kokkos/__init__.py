@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kprof import events as ev
-from kprof.analysis.units import plural
+from kprof.common.text import visible
+from kprof.common.units import plural
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, Selective, Types
 from kprof.core.notices import notify
-from kprof.events._text import visible
 from kprof.listeners._loading import library_paths
 from kprof.listeners._locks import Guarded
 from kprof.listeners._pairs import FAMILY

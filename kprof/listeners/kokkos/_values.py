@@ -2,7 +2,7 @@
 
 import functools
 
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.listeners.kokkos._library import Space
 
 _DEVICE_SPACES = ("Cuda", "HIP", "SYCL", "OpenMPTarget")

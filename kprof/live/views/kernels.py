@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.recent import TICK_NS, TICKS
 from kprof.analysis.schema import Row, ranked_ns
+from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
 from kprof.report.table import calls_text

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kprof.analysis import units
 from kprof.analysis.memory import levels_over_time
 from kprof.analysis.picture import Picture
+from kprof.common import units
 from kprof.live.status import elapsed
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas

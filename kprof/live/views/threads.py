@@ -1,8 +1,8 @@
 """What each thread is inside right now, and for how long."""
 
-from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.present import Activity, OpenSpan
+from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
 from kprof.report.events import process_labels

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kprof.analysis import units
 from kprof.analysis.picture import Picture
 from kprof.analysis.schema import Node
+from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas, Glyphs
 from kprof.report.table import Table, calls_text

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
 from kprof.analysis.picture import Picture
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.report.canvas import Canvas
 
 T = TypeVar("T")

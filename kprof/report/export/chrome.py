@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 
 from kprof.analysis.tracks import KINDS
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of, title_of
 from kprof.report.export.text import as_json
 from kprof.report.export.weave import ALL, beside, decimals, weave

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from kprof.analysis.pieces import Levels
 from kprof.analysis.tracks import KINDS
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.report.export.source import (
     BEGIN,
     END,

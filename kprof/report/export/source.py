@@ -10,7 +10,7 @@ import numpy as np
 from kprof._version import __version__
 from kprof.analysis.pieces import Name, Piece, Window
 from kprof.analysis.spans import SpanStream
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.report.export.weave import ALL, Rows
 from kprof.tracefile.batch import Column
 from kprof.tracefile.header import typed

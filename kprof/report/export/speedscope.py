@@ -15,7 +15,7 @@ import numpy as np
 from kprof._version import __version__
 from kprof.analysis.pieces import Name
 from kprof.analysis.tracks import KINDS
-from kprof.events._text import visible
+from kprof.common.text import visible
 from kprof.report.export.source import END, MARK, Source, edges_of, title_of
 from kprof.report.export.text import as_json
 from kprof.report.export.weave import ALL, beside, decimals, weave

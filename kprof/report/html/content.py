@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kprof.analysis import units
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
-from kprof.events._text import visible
+from kprof.common import units
+from kprof.common.text import visible
 from kprof.report.ranks import rank_lines
 from kprof.report.words import ending_text
 

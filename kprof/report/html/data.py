@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kprof.analysis import units
 from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
 from kprof.analysis.names import renamed
 from kprof.analysis.overview import Line, Overview
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
+from kprof.common import units
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
 from kprof.report.repeats import scope_sentences

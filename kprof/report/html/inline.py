@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from typing import Any
 
-from kprof.analysis import units
 from kprof.analysis.names import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
+from kprof.common import units
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown

@@ -8,8 +8,8 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import driver
 
+from kprof.common.devices import device_id
 from kprof.core.backend import engine
-from kprof.events import device_id
 from kprof.integrations import cuda as profiling
 from kprof.integrations.numba.compilation import compiling
 from kprof.spaces import layouts

@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_constant
 
-from kprof.events import device_id
+from kprof.common.devices import device_id
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit.sites import Site, SiteType
 from kprof.tracefile import layout as fmt

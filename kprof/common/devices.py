@@ -18,3 +18,7 @@ def space_name(dev_id: int) -> str:
     """Return the name of the execution space in a `dev_id`, such as "Serial" or "Cuda"."""
     index = dev_id >> 24
     return _SPACES[index] if 0 <= index < len(_SPACES) else "Unknown"
+
+
+SERIAL = device_id("Serial")
+THREADS = device_id("Threads")

@@ -1,0 +1,1 @@
+"""What every layer needs, on the standard library alone, so that it loads fast."""
