@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from helpers import Result, assert_one_line_error
 
+from kprof.analysis.outline import if_uneventful
+from kprof.tracefile.run import open_run
+
 ONE_KERNEL = "import kprof\nwith kprof.kernel('k'): print('ran')\n"
 
 
@@ -293,3 +296,18 @@ def test_kprofs_own_commands_ignore_kprof_output(script, python, cli):
     assert cli("report", "t", env=env).stderr == ""
     python(Path(sys.executable).with_name("kprof"), "--version", env=env)
     assert Result("t")["processes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "quick"),
+    [
+        ("", [], True),
+        ("", ["--start-paused"], False),
+        ("raise SystemExit(3)", [], False),
+        ("import os; os._exit(0)", [], False),
+        ("import kprof; kprof.mark('x')", [], False),
+    ],
+)
+def test_only_a_run_with_nothing_to_tell_skips_the_analysis(source, flags, quick, script, cli):
+    cli("run", "-o", "t", *flags, script(source))
+    assert if_uneventful(open_run("t")) == (Result("t").data if quick else None)

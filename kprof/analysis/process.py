@@ -9,6 +9,7 @@ import numpy as np
 from kprof.analysis.coverage import Coverage
 from kprof.analysis.folding import fastest_pairer
 from kprof.analysis.memory import Ledgers
+from kprof.analysis.outline import span_costs
 from kprof.analysis.pairing import Instants, Spans
 from kprof.analysis.piles import Pile, piles_of
 from kprof.analysis.samples import Samples
@@ -19,7 +20,7 @@ from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import PARENT, Batch, Column, refs_of
 from kprof.tracefile.decode import labels_after
-from kprof.tracefile.header import MAX_TIME_NS, typed
+from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process
 from kprof.tracefile.writer import Label
@@ -75,13 +76,6 @@ def ending_of(
         not outlived and bool((still_open.flags & fmt.BEGIN_PUSHED == 0).any()),
         header.ending == fmt.EXITED and not (lost_the_end or outlived),
     )
-
-
-def span_costs(process: Process) -> list[int] | None:
-    """Return what a span of each origin cost in this process, if that was measured."""
-    measured = typed(process.header.meta, "span_ns", dict) or {}
-    costs = [typed(measured, origin, int) for origin in fmt.ORIGINS]
-    return None if None in costs else [min(max(cost, 0), 10**9) for cost in costs]
 
 
 class ProcessPass:

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Sequence
 
 from kprof.analysis import advice, findings, kokkos, memory_advice, ranks, repeats, samples
+from kprof.analysis.outline import outline
 from kprof.analysis.part import Part
 from kprof.analysis.partial import ClusterError, Read, read_files, tasks_of
-from kprof.analysis.process import Life, span_costs
+from kprof.analysis.process import Life
 from kprof.analysis.rows import build_rows, build_tree
-from kprof.analysis.schema import SCHEMA, Mark, Meta, Narrowing, ProcessFacts, SummaryData
+from kprof.analysis.schema import Mark, Narrowing, SummaryData
 from kprof.analysis.stretches import length_of_union
 from kprof.analysis.totals import Totals
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import typed
 from kprof.tracefile.reader import Advance
 from kprof.tracefile.run import Run, open_run
 
@@ -75,27 +75,23 @@ def assemble(
     marks = sorted(totals.marks.items(), key=lambda mark: (-mark[1], mark[0]))
     threads = [life.by_thread for life in lives]
     totals.discount_workers(threads)
-    calibrated = bool(lives) and all(map(span_costs, run.processes))
-    summary = SummaryData(
-        schema=SCHEMA,
-        complete=not losses,
-        wall_ns=wall_ns,
-        untracked_ns=untracked_ns,
-        paused_ns=paused_ns,
-        overhead_ns=int(totals.by_node["overhead_ns"].sum()) + totals.marks_ns
-        if calibrated
-        else None,
-        processes=len(lives),
-        dropped_events=sum(process.header.dropped for process in run.processes),
-        meta=_meta(run, lives),
-        rows=build_rows(totals, threads, wall_ns, calibrated),
-        tree=build_tree(totals),
-        marks=[Mark(name=name, count=count) for name, count in marks],
-        memory=totals.memory.build(),
-        samples=totals.samples.build(regions_only=bool(narrowing)),
-        findings=losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
-        narrowing=narrowing,
-        repeats=[],
+    summary = outline(run, [life.notes for life in lives], wall_ns)
+    calibrated = summary["overhead_ns"] is not None
+    if calibrated:
+        summary["overhead_ns"] = int(totals.by_node["overhead_ns"].sum()) + totals.marks_ns
+    summary.update(
+        {
+            "complete": not losses,
+            "untracked_ns": untracked_ns,
+            "paused_ns": paused_ns,
+            "rows": build_rows(totals, threads, wall_ns, calibrated),
+            "tree": build_tree(totals),
+            "marks": [Mark(name=name, count=count) for name, count in marks],
+            "memory": totals.memory.build(),
+            "samples": totals.samples.build(regions_only=bool(narrowing)),
+            "findings": losses + findings.earlier_workers(lives) + findings.pairing(totals.faults),
+            "narrowing": narrowing,
+        }
     )
     if any(process.header.meta.get("memory") is True for process in run.processes):
         for row in summary["rows"]:
@@ -133,34 +129,3 @@ def _accounted(lives: Sequence[Life]) -> tuple[int, int]:
     paused_ns = sum(life.paused_ns for life in mains)
     others_ns = sum(life.covered_ns + life.blind_ns for life in mains)
     return (paused_ns + others_ns) * union // summed, paused_ns * union // summed
-
-
-def _meta(run: Run, lives: Sequence[Life]) -> Meta:
-    versions: dict[str, str] = {}
-    for life in reversed(lives):  # the first process has the last word
-        recorded = typed(life.process.header.meta, "versions", dict) or {}
-        versions |= {name: str(version) for name, version in recorded.items()}
-        for key, value in life.notes.items():
-            if key.startswith("version:"):
-                versions[key.removeprefix("version:")] = value
-    commands = [launch.command for launch in run.launches]
-    commands += [typed(process.header.meta, "command", list) or [] for process in run.processes]
-    statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]
-    hosts = [process.host for process in run.processes] + [launch.host for launch in run.launches]
-    return Meta(
-        command=commands[0] if commands else [],
-        exit_status=next((status for status in statuses if status), 0) if statuses else None,
-        hosts=sorted(set(hosts)),
-        versions=versions,
-        metadata={},
-        processes=[
-            ProcessFacts(
-                pid=process.header.pid,
-                host=process.host,
-                rank=process.rank,
-                worker=process.is_worker,
-                engine=typed(process.header.meta, "engine", str),
-            )
-            for process in run.processes
-        ],
-    )

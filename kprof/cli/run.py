@@ -11,6 +11,7 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
+from kprof.analysis.outline import if_uneventful
 from kprof.cli import child, kokkos, launch, ranks, repeat, tools
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
@@ -114,7 +115,7 @@ def _unused_path(name: str, force: bool) -> str:
 
 def _report(claim: Claim, path: str, options: argparse.Namespace) -> None:
     kokkos.after_run(path, options)
-    summary = read_summary(path)
+    summary = if_uneventful(open_run(path)) or read_summary(path)  # loading NumPy takes longest
     keep = options.output is not None or not _is_empty(summary)
     if not keep:
         with contextlib.suppress(OSError):
