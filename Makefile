@@ -36,6 +36,7 @@ lint: $(VENV)/kprof.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	include=$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))"); \
 	for file in kprof/_native/*/*.c; do \
 		$(CC) $(C_FLAGS) -isystem "$$include" -c $$file -o /dev/null || exit 1; \
