@@ -1,5 +1,6 @@
 """The `kprof` command. Each subcommand is a module with `configure` and `execute`."""
 
+import argparse
 import os
 import signal
 import sys
@@ -22,18 +23,35 @@ _COMMANDS = (
     "gather",
     "doctor",
 )
+_EXAMPLES = """\
+to begin:
+  kprof run script.py                        run it, and print the report
+  kprof report script.kprof -o report.html   the same run, with a timeline
+  kprof COMMAND --help                       that command's options"""
+
+
+def _parser(names: Sequence[str]) -> Parser:
+    parser = Parser(
+        prog="kprof",
+        description="Show where a numerical Python program spends its time and memory.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"kprof {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name in names:
+        module = import_module(f"kprof.cli.{name}")
+        summary = (module.__doc__ or "").partition(": ")[2].rstrip(".")
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.configure(command)
+        command.set_defaults(execute=module.execute)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="kprof", description="Show where a numerical Python program spends time.")
-    parser.add_argument("--version", action="version", version=f"kprof {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     first = (sys.argv[1:] if argv is None else argv)[:1]
-    wanted = [name for name in _COMMANDS if name in first] or _COMMANDS  # each takes time to load
-    modules = {name: import_module(f"kprof.cli.{name}") for name in wanted}
-    for name, module in modules.items():
-        summary = (module.__doc__ or "").partition(": ")[2].rstrip(".")
-        module.configure(commands.add_parser(name, help=summary, description=summary))
+    # Each command takes time to load.
+    parser = _parser([name for name in _COMMANDS if name in first] or _COMMANDS)
     try:
         options = parser.parse_args(argv)
         if options.command is None:
@@ -43,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             following = options.command == "view" or getattr(options, "follow", False)
             options.traces = repeat.one_run_each(options.traces, following)
-        status: int = modules[options.command].execute(options)
+        status: int = options.execute(options)
         if sys.stdout:
             sys.stdout.flush()
         return status

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from kprof.analysis.sides import Side
 
 _METRICS = ("total", "self", "p50", "device", "calls", "peak")
+_METRIC_HELP = (
+    "what to compare: each row's total (the default), own, median or GPU time, or its count; "
+    "or peak memory, which needs --memory"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="exit with 1 if a row rose by more than this, and by more than noise explains",
     )
-    add("--metric", type=_metric, choices=_METRICS, default="total", help="default: total")
+    add("--metric", type=_metric, choices=_METRICS, default="total", help=_METRIC_HELP)
     add(
         "--only",
         action="append",
@@ -40,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="only rows with this name or pattern, however small (repeatable)",
     )
-    add("--format", choices=("text", "json"), default="text")
+    add("--format", choices=("text", "json"), default="text", help="default: text")
     add("--top", type=positive, metavar="N", help="rows in each table of the text")
     narrowing.add_arguments(parser)
     parser.epilog = "Record both with `kprof run --repeat 5`, so that their spread is known."

@@ -48,7 +48,12 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
 
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add(
+        "-m",
+        dest="module",
+        nargs=argparse.REMAINDER,
+        help="a module to run, as with python -m; then its arguments",
+    )
     add(
         "program",
         nargs=argparse.REMAINDER,

@@ -30,6 +30,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kprof run [options] (script.py | -m module | -- command) [args]"
     add_options(parser)
     launch.add_program_arguments(parser)
+    parser.epilog = (
+        "kprof's options go before the program: all that follows it is the program's own. "
+        "The report goes to stderr, and the exit status is the program's."
+    )
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

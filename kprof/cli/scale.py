@@ -27,9 +27,13 @@ _THREAD_VARIABLES = (
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kprof scale [options] (script.py | -m module | -- command) [args]"
     add = parser.add_argument
-    add("--threads", metavar="1,2,4", help="default: 1, 2, 4 ... up to the cores available")
+    add(
+        "--threads",
+        metavar="1,2,4",
+        help="the numbers of threads (default: 1, 2, 4 ... up to the cores available)",
+    )
     add("--repeat", type=positive, default=1, metavar="N", help="take the median of N runs of each")
-    add("--format", choices=("text", "json"), default="text")
+    add("--format", choices=("text", "json"), default="text", help="default: text")
     add("--top", type=positive, metavar="N", help="rows in the text")
     launch.add_recording_options(parser)
     launch.add_program_arguments(parser)

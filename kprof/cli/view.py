@@ -26,7 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_traces(parser)
     add("--plain", action="store_true", help="print lines, as when there is no terminal")
-    add("--interval", type=_seconds, default=1.0, metavar="SECONDS", help="between those lines")
+    add(
+        "--interval",
+        type=_seconds,
+        default=1.0,
+        metavar="SECONDS",
+        help="the time between those lines (default: 1)",
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
