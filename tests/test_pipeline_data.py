@@ -209,8 +209,8 @@ def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, heard, k
         whole, all_, halves = (View("to", (4, each), batch.dtype, space) for _ in range(3))
         heard.clear()
         batch.copy_to(whole, kernel=kernel)
-        batch.copy_samples([all_.window(i * each, each) for i in range(4)], kernel=kernel)
-        rows = [halves.window(i * each, each) for i in range(4)]
+        batch.copy_samples([all_.reinterpret(shape=each, start=i * each) for i in range(4)], kernel=kernel)
+        rows = [halves.reinterpret(shape=each, start=i * each) for i in range(4)]
         batch.copy_samples([rows[0], None, rows[2], None], kernel=kernel)
         assert_same(contents(halves), expected * np.uint8([[1], [0], [1], [0]]))
         batch.copy_samples([None, rows[1], None, rows[3]], kernel=kernel)

@@ -39,8 +39,8 @@ class Space(ABC):
 
 
 def checked_space(space: object) -> Space:
-    if isinstance(space, Space):
-        return space
+    if Space in type(space).__mro__:  # an ABC's isinstance runs in Python
+        return space  # type: ignore[return-value]
     if isinstance(space, type) and issubclass(space, Space):
         raise TypeError(f"space must be an instance: write kprof.{space.__name__}()")
     raise TypeError(f"space must be kprof.Serial(), kprof.Threads() or kprof.Cuda(), not {space!r}")

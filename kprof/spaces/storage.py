@@ -1,8 +1,9 @@
 """What a view is made of: its description, and the memory whose life its events follow."""
 
 import math
+import operator
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,56 +44,84 @@ class Storage:
         self._space = self._chosen or DEFAULT
         self._array: Any = None
         self._on_host: Any = ELSEWHERE
-        sizes_fit = self._space._device is None or self._dtype.itemsize in (1, 2, 4, 8, 16)
-        if self._dtype.hasobject or self._dtype.shape or not self._dtype.itemsize or not sizes_fit:
-            raise TypeError(f"view {label!r}: {self._space!r} cannot hold dtype {self._dtype}")
+        self._check_dtype()
+
+    def _check_dtype(self) -> None:
+        dtype = self._dtype
+        sizes_fit = self._space._device is None or dtype.itemsize in (1, 2, 4, 8, 16)
+        if dtype.hasobject or dtype.shape or not dtype.itemsize or not sizes_fit:
+            raise TypeError(f"view {self._label!r}: {self._space!r} cannot hold dtype {dtype}")
 
     def _allocate(self, zeroed: bool) -> None:
         owner: Any
-        if isinstance(self._space, Cuda):
+        if self._space._device is None:
+            make, order = np.zeros if zeroed else np.empty, self._order
+            if order == layouts.C_ORDERS[len(order)]:
+                owner = make(self._shape, self._dtype)
+                self._array = owner.view()
+            else:
+                owner = make([self._shape[axis] for axis in order], self._dtype)
+                self._array = owner.transpose([order.index(axis) for axis in range(len(order))])
+            self._on_host = self._array
+        else:
             from kprof.spaces.gpu import memory
 
-            self._array, owner = memory.allocate(self._space._stream, self, zeroed)
-        else:
-            sizes = [self._shape[axis] for axis in self._order]
-            axes = [self._order.index(axis) for axis in range(len(sizes))]
-            owner = (np.zeros if zeroed else np.empty)(sizes, self._dtype)
-            self._array = self._on_host = owner.transpose(axes)
+            stream = cast("Cuda", self._space)._stream
+            self._array, owner = memory.allocate(stream, self, zeroed)
         block = self._block()
         # On the storage, which a slice of `array` can keep alive for longer than the view.
         weakref.finalize(owner, details.deallocated, block, details.allocated(block)).atexit = False
 
-    def _alias(self, other: "Storage", dtype: Any, shape: Any) -> None:
+    def _alias(self, other: "Storage", dtype: Any, shape: Any, start: Any) -> None:
         """Describe the memory of `other` anew. The array keeps that alive."""
-        sizes, order = (other._shape, other._order) if shape is None else (shape, "C")
-        dtype = other._dtype if dtype is None else dtype
-        self._describe(other._label, sizes, dtype, other._space, order)
-        self._chosen, self._vote, array = other._chosen, other._vote, other._array
-        problem = None
-        if shape is None and self._dtype.itemsize != other._dtype.itemsize:
-            problem = "the elements differ in size, so give a shape too"
-        elif self.nbytes != other.nbytes:
-            problem = f"that takes {self.nbytes} bytes, and it has {other.nbytes}"
-        elif array is not None and self.size:
-            if shape is not None and not layouts.is_packed(array, tuple(range(other.ndim))):
-                problem = "it is not contiguous in C order. deep_copy it into a view that is"
-            elif (step := self._dtype.alignment) > other._dtype.alignment:
-                steps = array.strides if shape is None else ()
-                if any(each % step for each in (other._block().ptr, *steps)):
-                    problem = f"it is not aligned to {step} bytes. deep_copy it into a new view"
-        if problem:
+        self._label, self._space, array = other._label, other._space, other._array
+        self._chosen, self._vote = other._chosen, other._vote
+        self._dtype, self._array, self._on_host = other._dtype, None, ELSEWHERE
+        if dtype is not None:
+            self._dtype = np.dtype(dtype)
+            self._check_dtype()
+        if shape is None:
+            self._shape, self._order = other._shape, other._order
+        else:
+            self._shape = layouts.checked_shape(self._label, shape)
+            self._order = layouts.checked_order(self._label, "C", len(self._shape))
+        if start is not None:
+            if shape is None or not hasattr(start, "__index__"):
+                raise TypeError(f"view {self._label!r}: start needs an int, and a shape with it")
+            start = operator.index(start)
+        if problem := self._misfit(other, shape is not None, start):
             raise ValueError(
                 f"view {self._label!r} cannot be read as {self._dtype} of shape {self._shape}: "
                 + problem
             )
         if array is None:
             return
+        offset = None if shape is None else (start or 0) * other._dtype.itemsize
         if self._space._device is None:
-            self._array = self._on_host = layouts.recast(array, self._dtype, self._shape)
+            self._array = self._on_host = layouts.recast(array, self._dtype, self._shape, offset)
         else:
             from kprof.spaces.gpu import memory
 
-            self._array = memory.recast(array, self._dtype, self._shape)
+            self._array = memory.recast(array, self._dtype, self._shape, offset)
+
+    def _misfit(self, other: "Storage", reshaped: bool, start: int | None) -> str | None:
+        """Say why the memory of `other` cannot have this description, if it cannot."""
+        array, width, needs, has = other._array, other._dtype.itemsize, self.nbytes, other.nbytes
+        if not reshaped and self._dtype.itemsize != width:
+            return "the elements differ in size, so give a shape too"
+        if start is None and needs != has:
+            return f"that takes {needs} bytes, and it has {has}. For a part, give start="
+        if start is not None and not 0 <= start * width <= has - needs:
+            return f"it has {other.size} elements, so that cannot start at {start}"
+        if array is None or not has:
+            return None
+        if reshaped and not layouts.is_c_packed(array):
+            return "it is not contiguous in C order. deep_copy it into a view that is"
+        if needs and (step := self._dtype.alignment) > other._dtype.alignment:
+            first = other._block().ptr + (start or 0) * width
+            if any(each % step for each in (first, *(() if reshaped else array.strides))):
+                return f"it is not aligned to {step} bytes. deep_copy it into a new view"
+        return None
 
     @property
     def label(self) -> str:
@@ -129,7 +158,7 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self._dtype.itemsize
+        return math.prod(self._shape) * self._dtype.itemsize
 
     def _stored(self) -> Any:
         if self._array is None:

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -77,35 +77,6 @@ class View(Storage):
         view._on_host = ELSEWHERE if on_device else array
         return view
 
-    def window(self, start: int, shape: int | Sequence[int], label: str | None = None) -> "View":
-        """Return the elements from `start` on, in C order, as a view of `shape`. No copy."""
-        array, view = self._stored(), View.__new__(View)
-        view._describe(
-            self._label if label is None else label, shape, self._dtype, self._space, "C"
-        )
-        if not hasattr(start, "__index__"):
-            raise TypeError(f"view {self._label!r}: a window starts at an int, not {start!r}")
-        start = int(start)
-        if not 0 <= start <= self.size - view.size:
-            raise ValueError(
-                f"view {self._label!r} has {self.size} elements, so a window of shape "
-                f"{view.shape} cannot start at {start}"
-            )
-        if self.size and not layouts.is_packed(array, tuple(range(self.ndim))):
-            raise ValueError(
-                f"view {self._label!r} is not contiguous in C order, so it has no windows. "
-                "deep_copy it into one that is"
-            )
-        view._chosen, view._vote = self._chosen, self._vote
-        if self._space._device is None:
-            flat = np.asarray(array).reshape(-1)
-            view._array = view._on_host = flat[start : start + view.size].reshape(view.shape)
-        else:
-            from kprof.spaces.gpu import memory
-
-            view._array = memory.window(array, start, view)
-        return view
-
     def mirror(self, space: Space | None = None) -> "View":
         """Return a new view of this shape, dtype and layout, by default on the host. No copy."""
         stored = self._array is not None
@@ -113,14 +84,19 @@ class View(Storage):
         return View(label, self._shape, self._dtype, space, self._order, allocate=stored)
 
     def reinterpret(
-        self, dtype: DTypeLike | None = None, shape: int | Sequence[int] | None = None
+        self,
+        dtype: DTypeLike | None = None,
+        shape: int | Sequence[int] | None = None,
+        *,
+        start: SupportsIndex | None = None,
     ) -> "View":
         """Return a view of the same bytes with another dtype or shape. No copy, and no event.
 
         A `shape` needs a contiguous view in C order. Without one, the dtype must be as wide.
+        It covers every byte, unless `start` gives the element of this view at which it begins.
         """
         view = View.__new__(View)
-        view._alias(self, dtype, shape)
+        view._alias(self, dtype, shape, start)
         return view
 
     @contextlib.contextmanager
@@ -169,7 +145,7 @@ class View(Storage):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if not isinstance(self._space, Cuda) or self._array is None:
             raise AttributeError(f"view {self._label!r} has no storage on a device")
-        packed = layouts.is_packed(self._array, tuple(range(self.ndim)))
+        packed = layouts.is_c_packed(self._array)
         return {
             "version": 3,
             "shape": self._shape,

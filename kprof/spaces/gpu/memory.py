@@ -1,5 +1,6 @@
 """Device arrays: making them, and seeing the same memory in another shape."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,6 @@ def adopt(array: Any, space: Any) -> Any:
         return cuda.as_cuda_array(array)
 
 
-def window(array: Any, start: int, like: Any) -> Any:
-    """Return part of a packed array. Unlike numba's slices, it needs no current context."""
-    if SIMULATED:
-        flat = plain(array).reshape(-1)
-        return devicearray.FakeCUDAArray(flat[start : start + like.size].reshape(like.shape))
-    first = start * like.dtype.itemsize
-    # numba cannot make a pointer to no bytes, and nothing reads an empty array's.
-    data = array.gpu_data.view(first, first + like.nbytes) if like.size else array.gpu_data
-    strides = layouts.strides_of(like.shape, like._order, like.dtype.itemsize)
-    return devicearray.DeviceNDArray(like.shape, strides, like.dtype, array.stream, data)
-
-
 def current_device() -> int:
     return 0 if SIMULATED else int(cuda.current_context().device.id)
 
@@ -63,14 +52,17 @@ def as_words(array: Any, order: layouts.Order) -> Any:
     return devicearray.DeviceNDArray(tuple(shape), tuple(strides), dtype, gpu_data=array.gpu_data)
 
 
-def recast(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
-    """`layouts.recast`, for a device array."""
+def recast(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int | None) -> Any:
+    """`layouts.recast`, for a device array. Unlike numba's slices, it needs no current context."""
     if SIMULATED:
-        return devicearray.FakeCUDAArray(layouts.recast(plain(array), dtype, shape))
-    strides = array.strides
-    if shape != array.shape or dtype.itemsize != array.dtype.itemsize:
-        strides = layouts.strides_of(shape, tuple(range(len(shape))), dtype.itemsize)
-    return devicearray.DeviceNDArray(shape, strides, dtype, array.stream, array.gpu_data)
+        return devicearray.FakeCUDAArray(layouts.recast(plain(array), dtype, shape, offset))
+    strides, data = array.strides, array.gpu_data
+    if offset is not None:
+        strides = layouts.strides_of(shape, layouts.C_ORDERS[len(shape)], dtype.itemsize)
+        # numba cannot make a pointer to no bytes, and nothing reads an empty array's.
+        if size := math.prod(shape) * dtype.itemsize:
+            data = data.view(offset, offset + size)
+    return devicearray.DeviceNDArray(shape, strides, dtype, array.stream, data)
 
 
 def word_of(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -30,9 +30,9 @@ class Batch:
         """Lay samples end to end from the start of a buffer."""
         samples, start = [], 0
         for shape in shapes:
-            samples.append(buffer.window(start, shape))
+            samples.append(buffer.reinterpret(shape=shape, start=start))
             start += math.prod(shape)
-        return cls(samples, layout, buffer.window(0, start))
+        return cls(samples, layout, buffer.reinterpret(shape=start, start=0))
 
     @property
     def samples(self) -> list[View]:
@@ -79,7 +79,7 @@ class Batch:
                     f"not {target.size} of {target.dtype}"
                 )
             if target.shape != sample.shape:
-                target = target.window(0, sample.shape)
+                target = target.reinterpret(shape=sample.shape)
             pairs.append((target, sample))
         copy_views(pairs, kernel)
 
@@ -145,7 +145,7 @@ def _by_kernel(dst: View, src: View, space: Space) -> bool:
     """A kernel reaches one memory only, and numba has no float16 on the host."""
     usable = dst.dtype == src.dtype != np.float16 and memory_of(dst.space) == memory_of(src.space)
     try:
-        sides = dst.window(0, src.size), src.window(0, src.size)
+        sides = dst.reinterpret(shape=src.size), src.reinterpret(shape=src.size)
     except ValueError:  # not contiguous
         return False
     if not usable or (isinstance(dst.array, np.ndarray) and not dst.array.flags.writeable):

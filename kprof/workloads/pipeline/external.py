@@ -105,4 +105,4 @@ def _check_shapes(shapes: Sequence[Shape], most: int) -> None:
 def _shaped(view: View, shape: Shape) -> View:
     if view.size != math.prod(shape):
         raise ValueError(f"the shapes need {math.prod(shape)} elements, but {view.size} were fed")
-    return view if view.shape == shape else view.window(0, shape)
+    return view if view.shape == shape else view.reinterpret(shape=shape)

@@ -8,7 +8,7 @@ from typing import Any
 import kprof
 from kprof.workloads.shapes.context import InferContext
 from kprof.workloads.shapes.formats import storage_shape
-from kprof.workloads.shapes.tensor import Tensor
+from kprof.workloads.shapes.tensor import WORDS, Tensor
 
 
 class Kind(Enum):
@@ -74,7 +74,7 @@ class Operator:
         for x in context.inputs:
             if x.placement != (first := context.inputs[0].placement):
                 raise ValueError(f"inputs are on {first!r} and {x.placement!r}; copy them to one")
-            if x.dtype.itemsize not in (1, 2, 4, 8):
+            if x.dtype.itemsize not in WORDS:
                 raise TypeError(f"elements must have 1, 2, 4 or 8 bytes, unlike {x.dtype}")
             stored = storage_shape(x.origin_shape, x.origin_format, x.storage_format)
             if x.storage_shape != stored:

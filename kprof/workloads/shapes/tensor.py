@@ -11,6 +11,8 @@ import kprof
 from kprof.workloads.shapes import formats
 from kprof.workloads.shapes.formats import Format, Shape
 
+WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -50,7 +52,8 @@ class Tensor:
     @classmethod
     def of(cls, view: kprof.View, origin: Format = Format.ND) -> "Tensor":
         """Take a view in C order and a plain format as a tensor, with no copy."""
-        return cls.describe(view.shape, view.dtype, view.space, origin).like(view.dtype, view)
+        formats.check_origin(view.shape, origin)
+        return cls(view.shape, view.shape, origin, origin, view.dtype, view.space, view)
 
     @classmethod
     def upload(
@@ -63,12 +66,17 @@ class Tensor:
     def allocated(self, label: str) -> "Tensor":
         """Return this tensor with a new view, which the caller must fill."""
         view = kprof.View(label, self.storage_shape, self.dtype, self.placement, zeroed=False)
-        return self.like(self.dtype, view)
+        return self._with(self.dtype, view)
 
-    def like(self, dtype: DTypeLike, view: kprof.View | None = None) -> "Tensor":
-        """Return a tensor with these shapes and formats, in this place."""
-        shapes = (self.origin_shape, self.storage_shape, self.origin_format, self.storage_format)
-        return Tensor(*shapes, np.dtype(dtype), self.placement, view)
+    def like(self, dtype: DTypeLike) -> "Tensor":
+        """Return a tensor with these shapes and formats, in this place, with no data."""
+        return self._with(np.dtype(dtype), None)
+
+    def _with(self, dtype: np.dtype[Any], view: kprof.View | None) -> "Tensor":
+        # Each call of an operator comes here, and what is copied has been checked.
+        tensor = object.__new__(Tensor)
+        tensor.__dict__.update(self.__dict__, dtype=dtype, view=view)
+        return tensor
 
     @property
     def data(self) -> kprof.View:
@@ -91,8 +99,8 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.storage_shape) * self.dtype.itemsize
 
     def words(self, shape: Shape | None = None) -> kprof.View:
         """Return the storage as unsigned integers, flat by default: those serve every dtype."""
-        return self.data.reinterpret(f"u{self.dtype.itemsize}", shape or self.size)
+        return self.data.reinterpret(WORDS[self.dtype.itemsize], shape or self.size)
