@@ -1,5 +1,7 @@
 """Launches that declare their work, and views of the same bytes. test_spaces.py has the rest."""
 
+import gc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -89,16 +91,6 @@ def test_reinterpreting_keeps_every_byte(space, shape, layout, dtype, new_shape)
     assert alias.layout == (x.layout if new_shape is None else "C")
 
 
-def test_a_reinterpreted_view_emits_nothing_and_keeps_the_memory_alive(space):
-    events = []
-    with kprof.register(lambda e: e.alloc.name == "kept" and events.append(e), DataEvent):
-        alias = View("kept", (2, 3), np.float16, space, zeroed=False).reinterpret(np.uint8, 12)
-        assert kinds(events) == ["AllocateData"]
-        del alias
-    assert kinds(events) == ["AllocateData", "DeallocateData"]
-    assert events[0].alloc == events[1].alloc and events[0].alloc.size == 12
-
-
 def test_reinterpreting_refuses_what_would_need_a_copy():
     square = np.zeros((4, 4), np.float32)
     for array, dtype, shape, words in [
@@ -116,3 +108,57 @@ def test_reinterpreting_refuses_what_would_need_a_copy():
     assert not View.wrap("x", square).reinterpret(np.uint8, 64).array.flags.writeable
     empty = View("x", 4, allocate=False).reinterpret(np.int32, (2, 4))
     assert (empty.array, empty.shape, empty.dtype) == (None, (2, 4), np.int32)
+
+
+def check_parts(space):
+    expected = np.arange(24, dtype=np.int16)
+    whole = view_of(expected.reshape(4, 6), space)
+    for start, shape in [(0, (24,)), (5, (2, 3)), (23, ()), (24, (0, 3))]:
+        part = whole.reinterpret(shape=shape, start=start)
+        assert_same(contents(part), expected[start:][: part.size].reshape(shape))
+        assert (part.label, part.space) == ("x", space)
+    assert_same(contents(whole.reinterpret(np.int32, 2, start=6)), expected[6:10].view(np.int32))
+    inner = whole.reinterpret(shape=(2, 4), start=4).reinterpret(shape=3, start=np.int8(2))
+    kprof.deep_copy(inner, np.int16([-1, -2, -3]))
+    expected[6:9] = -1, -2, -3
+    assert_same(contents(whole), expected.reshape(4, 6))
+
+
+def check_lifetime(space):
+    events = []
+    with kprof.register(lambda e: e.alloc.name == "kept" and events.append(e), DataEvent):
+        part = View("kept", (2, 3), np.float16, space, zeroed=False).reinterpret("u1", 3, start=2)
+        gc.collect()
+        assert kinds(events) == ["AllocateData"]
+        del part
+        gc.collect()
+    assert kinds(events) == ["AllocateData", "DeallocateData"]
+    assert events[0].alloc == events[1].alloc and events[0].alloc.size == 12
+
+
+def test_a_part_shares_the_elements_that_it_covers(space):
+    check_parts(space)
+
+
+def test_a_part_emits_nothing_and_keeps_the_memory_alive(space):
+    check_lifetime(space)
+
+
+@pytest.mark.cuda
+def test_parts_hold_on_the_drivers_pointers(stub):
+    check_parts(kprof.Cuda())
+    check_lifetime(kprof.Cuda())
+
+
+def test_a_part_that_cannot_be_made_says_why(space):
+    x = View("x", (2, 3), np.int16, space)
+    for start in (-1, 3):
+        with pytest.raises(ValueError, match=f"has 6 elements.*cannot start at {start}"):
+            x.reinterpret(shape=4, start=start)
+    for options in ({"shape": 1, "start": 1.0}, {"start": 0}):
+        with pytest.raises(TypeError, match="start needs an int, and a shape"):
+            x.reinterpret(**options)
+    with pytest.raises(ValueError, match="not aligned to 4 bytes"):
+        x.reinterpret(np.int32, 1, start=1)
+    with pytest.raises(ValueError, match="not contiguous in C order"):
+        View("f", (2, 3), space=space, layout="F").reinterpret(shape=1, start=0)
