@@ -8,8 +8,7 @@ from benchmarks.harness import Result, medians, seconds_of
 from kprof.workloads.is_inf import is_inf
 from kprof.workloads.shapes import Tensor
 
-LARGE = 1 << 24  # as in patterns.py
-SIZES = (1 << 22, LARGE, 1 << 26)  # the first shows what a call costs in Python, and has no goal
+SIZES = (1 << 22, 1 << 24, 1 << 26)
 GOALS = {np.float16: 2, np.float32: 1, ml_dtypes.bfloat16: 1}  # times as fast
 ROUNDS = 21
 
@@ -29,7 +28,8 @@ def compare(array, goal):
             f"{ours * 1e3:.2f} ms",
             f"numpy.isinf: {peer * 1e3:.2f} ms",
             f"{peer / ours:.2f} times as fast",
-            *((f"{goal}", ours * goal <= peer) if array.size >= LARGE else ()),
+            f"{goal}",
+            ours * goal <= peer,
         )
 
 

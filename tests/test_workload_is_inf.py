@@ -1,5 +1,7 @@
 """The tiled is_inf against NumPy and ml_dtypes."""
 
+import weakref
+
 import numpy as np
 import pytest
 from helpers import recorded
@@ -141,3 +143,18 @@ def test_the_demo_notices_a_wrong_result(monkeypatch):
     monkeypatch.setitem(kernels.BITS, Key.float16, (np.uint16(0),) * 2)
     with pytest.raises(SystemExit, match="float16 differs"):
         demo.main(kprof.Serial())
+
+
+def test_a_repeated_call_is_tiled_once_and_keeps_no_data(space, monkeypatch):
+    tiled = []
+    monkeypatch.setattr(kernels, "tile", lambda x: tiled.append(x.origin_shape) or tile(x))
+    for shape, fill in [((5,), np.inf), ((5,), 0), ((5, 1), np.inf), ((5,), -np.inf)]:
+        array = np.full(shape, fill, np.float16)
+        x = Tensor.upload("x", array, space)
+        assert_same(contents(is_inf(x).data), np.isinf(array))
+        view = weakref.ref(x.data)
+        del x
+        assert view() is None
+    assert tiled == [(5,), (5, 1)]
+    with pytest.raises(ValueError, match="has no data"):
+        is_inf(Tensor.describe((5,), np.float16, space))

@@ -54,23 +54,21 @@ def flag(block: int, lane: int, flags: Any) -> Any:
 
 def _describe(context: InferContext) -> list[Tensor]:
     (x,) = context.inputs
-    y = x.like(bool)  # in any format: padding is zero, so False
-    return [y, Tensor.describe(tile(x).workspace, bool, x.placement)]
+    tiling = tile(x)
+    # The mask has any format: padding is zero, so False.
+    outputs = [x.like(bool), Tensor.describe(tiling.workspace, bool, x.placement)]
+    alone = tiling.lanes == 1
+    launch = (tiling.blocks, whole_block) if alone else ((tiling.blocks, tiling.lanes), one_lane)
+    moved = sum(tensor.nbytes for tensor in (x, *outputs))
+    context.plan = (f"is_inf {tiling.key.name}", *launch), (tiling.length, BITS[tiling.key]), moved
+    return outputs
 
 
 def _compute(context: InferContext) -> None:
-    (x,), (y, workspace) = context.inputs, context.outputs
-    tiling = tile(x)
-    alone = tiling.lanes == 1
-    kprof.parallel_for(
-        f"is_inf {tiling.key.name}",
-        tiling.blocks if alone else (tiling.blocks, tiling.lanes),
-        whole_block if alone else one_lane,
-        *(y.data.reinterpret(shape=y.size), workspace.data, x.words()),
-        *(tiling.length, BITS[tiling.key]),
-        space=x.placement,
-        bytes=context.bytes,
-    )
+    (x,), (y, workspace), (launch, options, moved) = context.inputs, context.outputs, context.plan
+    mask = y.data if len(y.storage_shape) == 1 else y.data.reinterpret(shape=y.size)
+    args = mask, workspace.data, x.words(), *options
+    kprof.parallel_for(*launch, *args, space=x.placement, bytes=moved)
 
 
 #: `is_inf(x)` gives the mask, and `is_inf.run(x)` the mask and the workspace.

@@ -1,10 +1,7 @@
 """The step before the kernel: which variant runs, and how the elements are cut into blocks."""
 
-import functools
 from enum import IntEnum
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 import kprof
 from kprof.workloads.shapes import Tensor
@@ -44,17 +41,12 @@ def _aligned(count: int) -> int:
 
 def tile(x: Tensor) -> Tiling:
     """Plan `is_inf(x)`. This needs no data."""
-    space = x.placement
-    workers = space.n if isinstance(space, kprof.Threads) else 1
-    return _tile(x.dtype, x.size, space.memory, workers)
-
-
-@functools.lru_cache
-def _tile(dtype: np.dtype[Any], size: int, memory: str, workers: int) -> Tiling:
+    dtype, size, space = x.dtype, x.size, x.placement
     key = Key.__members__.get(dtype.name)
     if key is None or not dtype.isnative:
         raise TypeError(f"x must be float16, float32 or bfloat16 in native order, not {dtype}")
-    if memory == "Host":
+    if space.memory == "Host":
+        workers = space.n if isinstance(space, kprof.Threads) else 1
         # The same number of blocks for each worker. An output element is one byte.
         wanted = workers * max(1, -(-size // (workers * HOST_LONGEST)))
         length, lanes = max(SHORTEST, _aligned(-(-size // wanted))), 1

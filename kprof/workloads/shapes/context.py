@@ -22,14 +22,16 @@ class InferContext:
         inputs: Sequence[Given],
         outputs: Sequence[Tensor] = (),
         attributes: Sequence[Any] = (),
+        plan: Any = None,
     ) -> None:
-        self._positions = [
-            () if given is None else (given,) if isinstance(given, Tensor) else tuple(given)
-            for given in inputs
-        ]
-        self.inputs = tuple(tensor for instances in self._positions for tensor in instances)
+        self._given = inputs
+        self.inputs: tuple[Tensor, ...] = ()
+        for given in inputs:
+            self.inputs += _instances(given)
         self.outputs = tuple(outputs)
         self.attributes = tuple(attributes)
+        #: What an operator has worked out from the shapes, for its kernel.
+        self.plan = plan
 
     def input(self, index: int) -> Any:
         """Return a value of the call by its index. The attributes come after the tensors."""
@@ -39,7 +41,7 @@ class InferContext:
         return _shape(_at(self.inputs, index))
 
     def instances(self, position: int) -> tuple[Tensor, ...]:
-        return _at(self._positions, position) or ()
+        return _instances(_at(self._given, position))
 
     def dynamic_input(self, position: int, instance: int) -> Tensor | None:
         return _at(self.instances(position), instance)
@@ -65,13 +67,16 @@ class InferContext:
 
     def allocate(self, labels: Sequence[str]) -> None:
         """Give each output a view."""
-        pairs = zip(self.outputs, labels, strict=True)
-        self.outputs = tuple(output.allocated(label) for output, label in pairs)
+        self.outputs = tuple(map(Tensor.allocated, self.outputs, labels))
 
     @property
     def bytes(self) -> int:
         """The traffic of reading each input and writing each output once, padding included."""
         return sum(tensor.nbytes for tensor in self.inputs + self.outputs)
+
+
+def _instances(given: Given) -> tuple[Tensor, ...]:
+    return (given,) if isinstance(given, Tensor) else tuple(given or ())
 
 
 def _at(items: Sequence[T], index: int) -> T | None:

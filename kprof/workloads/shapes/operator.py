@@ -1,7 +1,7 @@
 """The steps that every operator takes: check, infer, allocate, compute."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -9,6 +9,8 @@ import kprof
 from kprof.workloads.shapes.context import InferContext
 from kprof.workloads.shapes.formats import storage_shape
 from kprof.workloads.shapes.tensor import WORDS, Tensor
+
+MOST_REMEMBERED = 64  # forms of call, for one operator
 
 
 class Kind(Enum):
@@ -27,7 +29,8 @@ class Kind(Enum):
 class Operator:
     """It takes its inputs by position, and then its attributes.
 
-    `describe` returns the outputs, without data. `compute` fills them once they have some.
+    `describe` returns the outputs, without data, and may leave a `plan` in the context. `compute`
+    fills them once they have some. A call like an earlier one skips the checks and `describe`.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Operator:
     outputs: Sequence[str]
     describe: Callable[[InferContext], Sequence[Tensor]]
     compute: Callable[[InferContext], None]
+    _remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def infer(self, *arguments: Any) -> InferContext:
         """Work out the outputs. This needs no data, and allocates nothing."""
@@ -50,16 +54,31 @@ class Operator:
     def run(self, *arguments: Any) -> tuple[Tensor, ...]:
         """Return the outputs. On a device, their kernels are queued."""
         with kprof.region(self.name):
-            context = self.infer(*arguments)
-            if any(tensor.view is None for tensor in context.inputs):
-                raise ValueError(f"{self.name}: an input has no data; for shapes alone, use infer")
-            context.allocate([f"{self.name}.{output}" for output in self.outputs])
+            form = tuple(map(_form_of, arguments))
+            if (known := self._remembered.get(form)) is None:
+                known = self._remember(form, self.infer(*arguments))
+            outputs, plan, labels = known
+            count = len(self.inputs)
+            context = InferContext(arguments[:count], outputs, arguments[count:], plan)
+            for tensor in context.inputs:
+                if tensor.view is None:
+                    raise ValueError(
+                        f"{self.name}: an input has no data; for shapes alone, use infer"
+                    )
+            context.allocate(labels)
             self.compute(context)
             return context.outputs
 
     def __call__(self, *arguments: Any) -> Tensor:
         """Return the first output."""
         return self.run(*arguments)[0]
+
+    def _remember(self, form: Any, context: InferContext) -> Any:
+        if len(self._remembered) >= MOST_REMEMBERED:
+            self._remembered.clear()
+        labels = [f"{self.name}.{output}" for output in self.outputs]
+        self._remembered[form] = known = (context.outputs, context.plan, labels)
+        return known
 
     def _bind(self, arguments: Sequence[Any]) -> InferContext:
         count = len(self.inputs)
@@ -83,3 +102,14 @@ class Operator:
                     f"{x.storage_shape}"
                 )
         return context
+
+
+def _form_of(argument: object) -> Any:
+    """Return what is equal for arguments that infer alike. It holds no data."""
+    if type(argument) is Tensor:
+        return argument.form
+    if isinstance(argument, list | tuple):
+        return list, *map(_form_of, argument)
+    if argument is None or isinstance(argument, int | str | Enum):
+        return type(argument), argument
+    return object()  # never seen before

@@ -1,7 +1,8 @@
 """A tensor: what the user sees, how it is stored, and its data if it has any."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,17 +67,23 @@ class Tensor:
     def allocated(self, label: str) -> "Tensor":
         """Return this tensor with a new view, which the caller must fill."""
         view = kprof.View(label, self.storage_shape, self.dtype, self.placement, zeroed=False)
-        return self._with(self.dtype, view)
+        # Each call of an operator comes here, so it copies what has been checked already.
+        tensor = object.__new__(Tensor)
+        tensor.__dict__.update(self.__dict__, view=view)
+        tensor.__dict__.pop("_flat", None)  # that is of the old view
+        return tensor
 
     def like(self, dtype: DTypeLike) -> "Tensor":
         """Return a tensor with these shapes and formats, in this place, with no data."""
-        return self._with(np.dtype(dtype), None)
+        return replace(self, dtype=np.dtype(dtype), view=None)
 
-    def _with(self, dtype: np.dtype[Any], view: kprof.View | None) -> "Tensor":
-        # Each call of an operator comes here, and what is copied has been checked.
-        tensor = object.__new__(Tensor)
-        tensor.__dict__.update(self.__dict__, dtype=dtype, view=view)
-        return tensor
+    @cached_property
+    def form(self) -> tuple[Any, ...]:
+        """The description without the data, as a key."""
+        shapes = tuple(self.origin_shape), tuple(self.storage_shape)
+        names = self.origin_format.name, self.storage_format.name
+        # Outputs get the space itself, so one that is merely equal will not do.
+        return *shapes, *names, self.dtype, self.placement, id(self.placement)
 
     @property
     def data(self) -> kprof.View:
@@ -103,4 +110,8 @@ class Tensor:
 
     def words(self, shape: Shape | None = None) -> kprof.View:
         """Return the storage as unsigned integers, flat by default: those serve every dtype."""
-        return self.data.reinterpret(WORDS[self.dtype.itemsize], shape or self.size)
+        return self.data.reinterpret(WORDS[self.dtype.itemsize], shape) if shape else self._flat
+
+    @cached_property
+    def _flat(self) -> kprof.View:
+        return self.data.reinterpret(WORDS[self.dtype.itemsize], self.size)
