@@ -56,7 +56,8 @@ def passing(space, batch_size=BATCH, **options):
 
 
 def test_outputs_have_their_names_in_order(space, photos):
-    graph = loads(dumps(Graph([reader()], ["files", "labels"], 2)))
+    wanted = [Output(name, device_of(space)) for name in ("files", "labels")]
+    graph = loads(dumps(Graph([reader()], wanted, 2)))
     assert [output.name for output in graph.outputs] == ["files", "labels"]
     with Pipeline(graph, space) as pipeline:
         outputs = next(pipeline)
@@ -209,7 +210,9 @@ def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, heard, k
         whole, all_, halves = (View("to", (4, each), batch.dtype, space) for _ in range(3))
         heard.clear()
         batch.copy_to(whole, kernel=kernel)
-        batch.copy_samples([all_.reinterpret(shape=each, start=i * each) for i in range(4)], kernel=kernel)
+        batch.copy_samples(
+            [all_.reinterpret(shape=each, start=i * each) for i in range(4)], kernel=kernel
+        )
         rows = [halves.reinterpret(shape=each, start=i * each) for i in range(4)]
         batch.copy_samples([rows[0], None, rows[2], None], kernel=kernel)
         assert_same(contents(halves), expected * np.uint8([[1], [0], [1], [0]]))
@@ -278,8 +281,8 @@ def test_an_output_gathers_scattered_samples(space, heard):
         (np.ones((2, 2, 4))[..., ::2], {}, "not contiguous"),
     ],
 )
-def test_bad_input_is_refused_when_fed_and_queues_nothing(data, options, message):
-    with passing(HOST, 2, dtype=float, layout="HW") as pipeline:
+def test_bad_input_is_refused_when_fed_and_queues_nothing(space, data, options, message):
+    with passing(space, 2, dtype=float, layout="HW") as pipeline:
         with pytest.raises(ValueError, match=message):
             pipeline.feed("in", data, **options)
         with pytest.raises(RuntimeError, match="has not been fed for batch 0"):

@@ -190,19 +190,20 @@ def test_a_checkpoint_resumes_an_unseeded_source_and_carries_the_callers_data(sp
 
 
 @pytest.mark.parametrize("stop", range(4))
-def test_a_checkpoint_is_exact_across_epochs_depths_and_batch_sizes(photos, stop):
+def test_a_checkpoint_is_exact_across_epochs_depths_and_batch_sizes(space, photos, stop):
     operators = [reader(shuffle=True), Uniform("u", (2,)), ExternalInput("x")]
-    graph, sizes = Graph(operators, ["labels", "u", "x"], 5, depth=3), [5, 1, 4, 4]
+    outputs = [Output(name, device_of(space)) for name in ("labels", "u", "x")]
+    graph, sizes = Graph(operators, outputs, 5, depth=3), [5, 1, 4, 4]
 
     def run(pipeline, count):
         for size in sizes[pipeline.batches :]:
             pipeline.feed("x", np.arange(size))
         return drawn(pipeline, count)
 
-    with Pipeline(attrs.evolve(graph, seed=1)) as first:
+    with Pipeline(attrs.evolve(graph, seed=1), space) as first:
         head, saved = run(first, stop), first.checkpoint()
         tail = drawn(first, len(sizes) - stop)
-    with Pipeline(attrs.evolve(graph, depth=0)) as second:
+    with Pipeline(attrs.evolve(graph, depth=0), space) as second:
         second.restore(saved)
         assert run(second, len(sizes) - stop) == tail
     labels = [label for batch in head + tail for label in batch[0]]

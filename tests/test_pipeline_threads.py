@@ -1,5 +1,7 @@
 """Prefetching, waiting, failing and closing. Gates decide what happens when, and never sleeps."""
 
+import dataclasses
+import math
 import threading
 from collections import Counter
 from pathlib import Path
@@ -33,6 +35,7 @@ from kprof.workloads.pipeline import (
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.usefixtures("unoptimised")
+DEVICE = "wait for the device"
 
 
 def hooked(operator, hook):
@@ -48,6 +51,10 @@ def hooked(operator, hook):
 
 def on_fence(name, action):
     return kprof.register(lambda event: event.name == name and action(), BeginFenceEvent)
+
+
+def to(space, name):
+    return [Output(name, device_of(space))]
 
 
 def workers():
@@ -81,7 +88,7 @@ def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, 
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(heard, depth):
+def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, heard, depth):
     changed, idle, begun = threading.Condition(), set(), Counter()
 
     def watch(event):
@@ -99,22 +106,23 @@ def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(heard, d
             assert changed.wait_for(lambda: begun["output u"] >= count and len(idle) == 2, PATIENCE)
             return begun["u"]
 
-    with kprof.register(watch), Pipeline(Graph([Uniform("u")], ["u"], depth=depth)) as pipeline:
+    graph = Graph([Uniform("u")], to(space, "u"), depth=depth)
+    with kprof.register(watch), Pipeline(graph, space) as pipeline:
         pipeline.prefetch()
         for taken in range(depth + 5):
             assert settled(taken + depth) == taken + depth
             next(pipeline)
-    assert set(names(heard, BeginFenceEvent)) == {"idle stage", "close the pipeline"}
-    assert sum(isinstance(event, AllocateDataEvent) for event in heard) == depth + 1
+    assert set(names(heard, BeginFenceEvent)) - {DEVICE} == {"idle stage", "close the pipeline"}
+    assert sum(isinstance(e, AllocateDataEvent) and e.alloc.name == "u" for e in heard) == depth + 1
     assert len({event.track_id for event in heard if isinstance(event, PushRegionEvent)}) == 2
 
 
-def test_with_no_depth_the_consumer_does_the_work(heard):
-    with Pipeline(Graph([Uniform("u")], ["u"], depth=0)) as pipeline:
+def test_with_no_depth_the_consumer_does_the_work(space, heard):
+    with Pipeline(Graph([Uniform("u")], to(space, "u"), depth=0), space) as pipeline:
         next(pipeline)
         assert workers() == []
     assert names(heard, PushRegionEvent) == ["u", "output u"]
-    assert names(heard, BeginFenceEvent) == []
+    assert names(heard, BeginFenceEvent) == [DEVICE] * (space.memory == "Cuda")
 
 
 @pytest.mark.parametrize("depth", [0, 2])
@@ -133,19 +141,27 @@ def test_a_workers_error_comes_after_the_good_batches_and_stays(space, photos, d
     assert workers() == [] and result.codes == []
 
 
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
 @pytest.mark.parametrize(
-    ("error", "seen"), [(SystemExit, SystemExit), (StopIteration, RuntimeError)]
+    ("error", "seen"),
+    [(SystemExit, SystemExit), (StopIteration, RuntimeError), (FrozenError, FrozenError)],
 )
-def test_no_exception_passes_for_the_end_of_the_data(error, seen):
+def test_no_exception_passes_for_the_end_of_the_data(space, error, seen):
     def fail(step):
         raise error
 
-    with Pipeline(Graph([hooked(Uniform("u"), fail)], ["u"])) as pipeline, pytest.raises(seen):
+    graph = Graph([hooked(Uniform("u"), fail)], to(space, "u"))
+    with Pipeline(graph, space) as pipeline, pytest.raises(seen):
         list(pipeline)
 
 
-def test_inputs_must_agree_in_size():
-    with Pipeline(Graph([ExternalInput("a"), ExternalInput("b")], ["a"], 3)) as pipeline:
+def test_inputs_must_agree_in_size(space):
+    graph = Graph([ExternalInput("a"), ExternalInput("b")], to(space, "a"), 3)
+    with Pipeline(graph, space) as pipeline:
         pipeline.feed("a", np.ones(2))
         pipeline.feed("b", np.ones(3))
         with pytest.raises(ValueError, match="'b' was fed 3 samples, but 'a' 2"):
@@ -153,8 +169,9 @@ def test_inputs_must_agree_in_size():
 
 
 @pytest.mark.parametrize("depth", [0, 2])
-def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(depth):
-    pipeline = Pipeline(Graph([ExternalInput("x", blocking=True)], ["x"], depth=depth))
+def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(space, depth):
+    graph = Graph([ExternalInput("x", blocking=True)], to(space, "x"), depth=depth)
+    pipeline = Pipeline(graph, space)
     feeder = threading.Thread(target=pipeline.feed, args=("x", np.ones(1)))
     with on_fence("starved by x", feeder.start):
         assert_samples(next(pipeline)["x"], np.ones(1))
@@ -167,10 +184,10 @@ def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(depth):
         pipeline.feed("x", np.ones(1))
 
 
-def test_closing_leaves_a_stuck_stage_and_says_which():
+def test_closing_leaves_a_stuck_stage_and_says_which(space):
     entered, gate = threading.Event(), threading.Event()
     stuck = hooked(Uniform("u"), lambda step: (entered.set(), gate.wait(PATIENCE)))
-    pipeline = Pipeline(Graph([stuck], ["u"]))
+    pipeline = Pipeline(Graph([stuck], to(space, "u")), space)
     pipeline.prefetch()
     assert entered.wait(PATIENCE)
     with pytest.warns(RuntimeWarning, match="left to finish: pipeline u"):
@@ -182,11 +199,39 @@ def test_closing_leaves_a_stuck_stage_and_says_which():
     assert workers() == []
 
 
-def test_a_pipeline_that_is_dropped_stops_its_threads():
-    pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
+def test_a_pipeline_that_is_dropped_stops_its_threads(space):
+    pipeline = Pipeline(Graph([Uniform("u")], to(space, "u")), space)
     next(pipeline)
     threads = workers()
     del pipeline
     for thread in threads:
         thread.join(PATIENCE)
     assert len(threads) == 2 and workers() == []
+
+
+def test_closing_needs_no_lock_and_no_finite_timeout():
+    pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
+    next(pipeline)
+    with pipeline._executor._changed:  # as a thread that is frozen at exit would
+        closer = threading.Thread(target=pipeline._executor.stop, daemon=True)
+        closer.start()
+        closer.join(PATIENCE)
+        assert not closer.is_alive()
+    pipeline.close(math.inf)
+    assert workers() == []
+
+
+def test_a_start_that_failed_half_way_is_finished_by_the_next_call(monkeypatch):
+    start = threading.Thread.start
+
+    def first_only(thread):
+        if workers():
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    with Pipeline(Graph([Uniform("u")], ["u"])) as pipeline:
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
+            patch.setattr(threading.Thread, "start", first_only)
+            next(pipeline)
+        pipeline.prefetch()
+        assert len(workers()) == 2 and len(next(pipeline)["u"]) == 1

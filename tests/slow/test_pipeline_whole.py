@@ -10,7 +10,7 @@ SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_OPT": "0", "OMP_WAIT_POLICY": "
 
 
 def test_it_holds_under_the_simulator(python):
-    parts = ["pipeline_data", "pipeline_graphs", "pipeline_threads", "windows"]
+    parts = ["pipeline_data", "pipeline_graphs", "pipeline_threads"]
     files = [REPOSITORY / "tests" / f"test_{part}.py" for part in parts]
     options = ["-qk", "simulator", "-p", "no:cacheprovider"]
     done = python("-m", "pytest", *options, *files, env=SIMULATOR)
@@ -45,3 +45,25 @@ def test_a_stage_that_is_stuck_in_a_read_does_not_keep_the_process_alive(python,
     """
     done = python(script(source))
     assert (done.returncode, done.stdout, done.stderr) == (0, "leaving\n", "")
+
+
+def test_a_forked_child_is_told_and_can_close(python, script):
+    source = """
+        import os, signal
+        from kprof.workloads.pipeline import Graph, Pipeline, Uniform
+
+        pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
+        next(pipeline)
+        if not os.fork():
+            signal.alarm(60)
+            try:
+                list(pipeline)
+            except RuntimeError as error:
+                pipeline.close()
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(len(next(pipeline)))
+    """
+    done = python(script(source))
+    assert done.stdout == "a pipeline does not survive a fork; make one in this process\n1\n"

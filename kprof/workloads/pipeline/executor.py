@@ -1,5 +1,7 @@
 """Runs each stage on a thread of its own, a bounded number of batches ahead of the consumer."""
 
+import contextlib
+import os
 import threading
 import time
 import warnings
@@ -11,13 +13,16 @@ import kprof
 from kprof.workloads.pipeline.batches import Batch
 from kprof.workloads.pipeline.operators import Stage, Step
 
+#: Seconds after which a wait looks again, since `stop` cannot always wake it.
+RECHECK = 0.5
+
 
 class Executor:
     """Every batch passes the stages in order, so a count for each stage says where all are."""
 
     def __init__(self, stages: list[Stage], batch_size: int, depth: int) -> None:
         self.stages, self._batch_size, self._depth = stages, batch_size, depth
-        self.closed = False
+        self.closed, self.pid = False, os.getpid()
         self._changed = threading.Condition()
         self._threads: list[threading.Thread] = []
         self._steps: dict[int, Step] = {}
@@ -31,9 +36,10 @@ class Executor:
         self._limit, self._samples = batches + self._depth, samples
 
     def start(self) -> None:
-        for index, stage in enumerate(self.stages if self._depth else []):
+        """Start the threads that are missing, as after a start that failed half way."""
+        for index in range(len(self._threads), len(self.stages) if self._depth else 0):
             # Daemons, since a stage that is stuck in a read must not keep the process alive.
-            name = f"pipeline {stage.operator.name}"
+            name = f"pipeline {self.stages[index].operator.name}"
             thread = threading.Thread(target=self._work, args=(index,), name=name, daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -71,17 +77,20 @@ class Executor:
         return self._steps[number]
 
     def stop(self) -> None:
-        with self._changed:
-            self.closed = True
-            self._changed.notify_all()
+        """Never wait for the lock: after a fork, or at exit, its holder may be gone for good."""
+        self.closed = True
+        if self._changed.acquire(timeout=0.05):
+            try:
+                self._changed.notify_all()
+            finally:
+                self._changed.release()
 
     def join(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
         if others := [each for each in self._threads if each is not threading.current_thread()]:
             with kprof.waiting("close the pipeline"):
                 for thread in others:
                     thread.join(max(deadline - time.monotonic(), 0))
-        self._threads = []
         if busy := [thread.name for thread in others if thread.is_alive()]:
             message = f"still busy after {timeout:g} s, and left to finish: {', '.join(busy)}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -103,7 +112,8 @@ class Executor:
         """Return False if the pipeline has closed. Only a real wait is a fence."""
         if not (self.closed or ready()):
             with kprof.waiting(name), self._changed:
-                self._changed.wait_for(lambda: self.closed or ready())
+                while not (self.closed or ready()):
+                    self._changed.wait(RECHECK)
         return not self.closed
 
     def _run(self, index: int) -> bool:
@@ -118,7 +128,8 @@ class Executor:
             if not index:
                 self._samples += step.size
         except BaseException as error:  # whatever ends a stage, its consumer must hear of it
-            error.add_note(f"in stage {operator.name!r} of the pipeline, for batch {number}")
+            with contextlib.suppress(Exception):  # a frozen exception takes no note
+                error.add_note(f"in stage {operator.name!r} of the pipeline, for batch {number}")
             self._errors[number] = error
         with self._changed:
             passed = number not in self._errors

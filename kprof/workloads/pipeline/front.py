@@ -1,5 +1,6 @@
 """The pipeline, as its consumer sees it."""
 
+import os
 import secrets
 import zlib
 from collections import deque
@@ -64,9 +65,8 @@ class Pipeline:
     def prefetch(self) -> None:
         """Start the stages. The first `next` does so too."""
         executor = self._open()
-        if not self._started:
-            self._started = True
-            executor.start()
+        self._started = True
+        executor.start()
 
     def __iter__(self) -> Self:
         return self
@@ -140,9 +140,11 @@ class Pipeline:
             executor.stop()
 
     def _open(self) -> Executor:
-        if self._executor is None:
+        if (executor := self._executor) is None:
             raise RuntimeError("the pipeline is closed")
-        return self._executor
+        if executor.pid != os.getpid():
+            raise RuntimeError("a pipeline does not survive a fork; make one in this process")
+        return executor
 
     def _reseed(self, executor: Executor, seed: int) -> None:
         self._seed = seed
