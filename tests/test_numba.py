@@ -167,6 +167,29 @@ def test_parallel_ufuncs_are_timed_in_place_whenever_they_were_made(script, pyth
     assert (result.row("late")["line"], result.row("early")["space"]) == (7, "Threads")
 
 
+@pytest.mark.parametrize("kind", ["UFunc", "GUFunc"])
+def test_building_a_parallel_ufuncs_launcher_is_compilation(kind, clock, monkeypatch):
+    from numba.np.ufunc import parallel
+
+    builder = getattr(parallel, f"Parallel{kind}Builder")
+    build = builder.build
+    monkeypatch.setattr(builder, "build", lambda *args: (clock.advance(7), build(*args))[1])
+
+    def same(x):
+        return x
+
+    def first(x, out):
+        out[0] = x[0]
+
+    with recorded(auto=True) as result:
+        if kind == "UFunc":
+            numba.vectorize(["f8(f8)"], target="parallel")(same)
+        else:
+            numba.guvectorize(["void(f8[:], f8[:])"], "(n)->()", target="parallel")(first)
+    (row,) = result["rows"]
+    assert (row["kind"], row["calls"], row["total_ns"]) == ("compile", 1, 7 * MS)
+
+
 def test_a_jitclasss_members_are_named_for_what_the_user_wrote():
     @jitclass([("count", numba.int64)])
     class Counter:

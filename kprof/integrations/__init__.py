@@ -51,8 +51,8 @@ def _hook_numba(numba: ModuleType) -> None:
 
     with sinks.lock:
         if _users and not _patches:
+            compilation.install(_patches)  # first: the calls' hooks wrap inherited methods
             calls.install(_patches)
-            compilation.install(_patches)
             loops.install(_patches)
     note_versions()
 
