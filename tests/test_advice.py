@@ -113,6 +113,14 @@ def test_compile_heavy(compile_ms, run_ms, flags, fires, clock):
     assert ("cache=True" in str(result.trace.summary())) == fires
 
 
+def test_a_compilation_that_never_ended_is_heavy_too(clock):
+    with recorded() as result:
+        (span := compilation("f")).__enter__()
+        clock.advance(500)
+    span._leave(0)
+    assert result.advice["compile-heavy"]["data"]["compile_ns"] == 500 * MS
+
+
 @pytest.mark.parametrize("types", [2, 3])
 def test_recompiled(types):
     function = numba.njit(lambda x: x)

@@ -60,7 +60,8 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
-    rows = [r for r in summary["rows"] if r["kind"] == "compile" and r["cached"] != r["calls"]]
+    rows = [row for row in summary["rows"] if row["kind"] == "compile"]
+    rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
     # Processes compile side by side, so compare one's share with the wall time.
     compilers = sum(map(any, zip(*(row["per_process_ns"] for row in rows), strict=True)))
@@ -68,8 +69,8 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
         return
     message = (
         f'Compiling took {duration(compile_ns)}, most of all for "{rows[0]["name"]}". With '
-        "cache=True on an @njit function, only the first run pays for it. The body of a parallel "
-        "pattern compiles in each process, so there, time a longer run."
+        "cache=True on an @njit function, only the first run pays for it. Where that cannot be "
+        "set, as in a library or for kprof.parallel_for, time a longer run."
     )
     yield _finding("compile-heavy", "info", rows[0], message, compile_ns=compile_ns)
 
