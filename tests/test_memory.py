@@ -135,6 +135,24 @@ def test_a_block_is_named_after_the_programs_line_and_not_numpys():
 
 
 @c_engine_only
+@pytest.mark.parametrize(
+    ("file", "shown"),
+    [
+        ("/env/lib/site-packages/one/core.py", "one/core.py"),
+        ("/usr/lib/dist-packages/two/deep/core.py", "two/deep/core.py"),
+        ("/a/dist-packages/b/site-packages/c/dist-packages/three/core.py", "three/core.py"),
+        ("/home/my-site-packages/core.py", "core.py"),
+    ],
+)
+def test_a_line_of_an_installed_library_is_shown_with_its_package(file, shown):
+    code = compile("with kprof.kernel('k'): np.ones(MIB)", file, "exec")
+    with recorded(memory=True) as result:
+        exec(code)
+    assert list(at_peak(result)) == [f"{shown}:1"]
+    assert f"\n  {shown}:1\n" in str(result.trace.summary())
+
+
+@c_engine_only
 def test_statements_compiled_one_by_one_as_in_a_notebook_each_get_their_own_line():
     cell = ast.parse("\n".join(f"np.empty({line})" for line in range(1, 9)))
     with recorded(memory=True) as result:

@@ -115,3 +115,12 @@ def test_cached_code_is_followed_with_numbas_checking_allocator_too(script, pyth
     done = python("-m", "kprof", "run", "--memory", "-o", "t", name, env=debug)
     assert (done.returncode, Path("seen").read_text()) == (0, "203 1")
     assert Result("t").row("make")["allocated_bytes"] == 110_000
+
+
+def test_the_result_of_a_ufunc_is_named_after_its_caller_and_not_numbas_python():
+    double = numba.vectorize(["f8(f8)"])(lambda x: 2 * x)
+    x = np.ones(1000)
+    with recorded(memory=True, auto=True) as result:
+        line = next_line()
+        double(x)
+    assert {a.name for a in allocations(result)} == {f"test_memory_numba.py:{line}"}

@@ -1,6 +1,5 @@
 """What the reader of a report should know: what was lost, and what did not pair."""
 
-import os
 import signal
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 from kprof.analysis import process as faults
 from kprof.analysis.process import Life
 from kprof.analysis.schema import Finding
+from kprof.common.text import short_path
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.run import Process, Run
 from kprof.tracefile.writer import Label
@@ -86,7 +86,7 @@ def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
         kind = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
         message = template.format(
             what=f'{kind.get(label.category, "Kernel")} "{label.name}"',
-            place=f"{os.path.basename(label.file)}:{label.line}" if label.file else "native code",
+            place=f"{short_path(label.file)}:{label.line}" if label.file else "native code",
             times=f" ({count:,} times)" if count > 1 else "",
         )
         if fault == faults.NEVER_POPPED and not label.file:

@@ -1,5 +1,6 @@
 """Showing a user's text without letting it act on a terminal."""
 
+import os
 import unicodedata
 
 _JOINERS = "\u200c\u200d"  # needed by emoji and by several scripts
@@ -15,6 +16,17 @@ def visible(text: str) -> str:
 def quoted(text: str) -> str:
     """Return `text` in double quotes, in a form that cannot be mistaken for another text."""
     return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def short_path(file: str) -> str:
+    """Return as little of a source file's path as tells it from others."""
+    start = max(file.rfind(f"/{kind}-packages/") for kind in ("site", "dist"))
+    if start >= 0:  # every library has a core.py
+        return file[start + len("/site-packages/") :]
+    folder, name = os.path.split(file)
+    if name in ("__init__.py", "__main__.py"):
+        return os.path.join(os.path.basename(folder), name)
+    return name
 
 
 def _harmless(char: str) -> bool:

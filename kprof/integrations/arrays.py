@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.machinery import PathFinder
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -107,6 +108,12 @@ def _watch_numpy(watch: bool) -> bool:
     return any(engine.watch_numpy(module, watch) for module in modules)
 
 
+def _numba_folders() -> list[str]:
+    """Find them without an import. A call of a ufunc or a stencil passes through numba's Python."""
+    specs = filter(None, map(PathFinder.find_spec, ("numba", "numba_cuda")))
+    return [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+
+
 def _hook_numpy(numpy: ModuleType) -> None:
     def ours(*parts: str) -> str:
         return os.path.join(_KPROF, *parts)
@@ -115,6 +122,8 @@ def _hook_numpy(numpy: ModuleType) -> None:
     engine.set_place_rules(
         (
             (os.path.join(numpy.__path__[0], ""), None, callers),
+            *((os.path.join(folder, ""), None, callers) for folder in _numba_folders()),
+            ("<frozen importlib", None, callers),
             (ours("spaces", ""), "_allocate", left_out),  # a View emits its own events
             (__file__, None, left_out),
             *((ours(part, ""), None, left_out) for part in ("analysis", "report", "tracefile")),

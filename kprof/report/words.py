@@ -5,6 +5,7 @@ import shlex
 
 from kprof.analysis.schema import KERNEL_KINDS, Block, Memory, Row
 from kprof.common import units
+from kprof.common.text import short_path
 
 #: By the kind of a row, or of an event.
 COLOURS = {
@@ -34,10 +35,7 @@ def ending_text(status: int) -> str:
 
 
 def place_text(file: str | None, line: int | None) -> str:
-    folder, name = os.path.split(file or "")
-    if name in ("__init__.py", "__main__.py"):  # which say nothing alone
-        name = os.path.join(os.path.basename(folder), name)
-    return name + (f":{line}" if line else "")
+    return short_path(file or "") + (f":{line}" if line else "")
 
 
 def memory_text(memory: Memory, when: str) -> str:

@@ -33,10 +33,22 @@ static PyObject *verdict_on(const PyCodeObject *code) {
     return Py_True;
 }
 
+/* Where a file's short name starts: at its package if it is installed, since every library has a
+ * core.py, and otherwise after its folder. */
+static Py_ssize_t short_name_start(PyObject *file) {
+    static const char *const folders[] = {"/site-packages/", "/dist-packages/"};
+    Py_ssize_t length = PyUnicode_GET_LENGTH(file), start = 0;
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+        PyObject *folder = PyUnicode_FromString(folders[i]);
+        Py_ssize_t at = folder ? PyUnicode_Find(file, folder, start, length, -1) : -1;
+        if (at >= 0) start = at + PyUnicode_GET_LENGTH(folder);
+        Py_XDECREF(folder);
+    }
+    return start ? start : PyUnicode_FindChar(file, '/', 0, length, -1) + 1;
+}
+
 static uint32_t label_of_line(PyObject *file, int line) {
-    Py_ssize_t length = PyUnicode_GET_LENGTH(file);
-    Py_ssize_t slash = PyUnicode_FindChar(file, '/', 0, length, -1);
-    PyObject *base = PyUnicode_Substring(file, slash + 1, length);
+    PyObject *base = PyUnicode_Substring(file, short_name_start(file), PyUnicode_GET_LENGTH(file));
     PyObject *name = base ? PyUnicode_FromFormat("%U:%d", base, line) : NULL;
     kp_text text;
     PyObject *bytes = name ? encode_text(name, &text) : NULL;

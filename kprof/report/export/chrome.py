@@ -5,11 +5,10 @@ begins and ends says what lies inside what.
 """
 
 import functools
-import os
 from collections.abc import Iterator
 
 from kprof.analysis.tracks import KINDS
-from kprof.common.text import visible
+from kprof.common.text import short_path, visible
 from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of, title_of
 from kprof.report.export.text import as_json
 from kprof.report.export.weave import ALL, beside, decimals, weave
@@ -28,7 +27,7 @@ def encode(source: Source) -> Iterator[bytes]:
         if step != END:
             text += b',"cat":%s' % as_json(label.kind)
         if step != END and label.file:
-            where = f"{visible(os.path.basename(label.file))}:{label.line}"
+            where = f"{visible(short_path(label.file))}:{label.line}"
             text += b',"args":%s' % as_json({"source": where})
         return text
 
