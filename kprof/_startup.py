@@ -60,7 +60,7 @@ def _start_output(path: str) -> None:
     memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
     stage = os.environ.get(local.STAGE, "") if launched is not None else ""
     # On another host than its launcher's, or with none, a process must gather for itself.
-    if not os.path.isdir(stage) and (own := local.begin(path, claim, None)):
+    if not local.is_own(stage) and (own := local.begin(path, claim, None)):
         stage = own.path
         _gather_at_exit(own)
     auto = os.environ.get("KPROF_AUTO") != "0"

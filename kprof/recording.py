@@ -1,5 +1,6 @@
 """Starting and stopping recordings: `record()`, and workers joining their parent."""
 
+import contextlib
 import functools
 import os
 import weakref
@@ -14,7 +15,7 @@ from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
 from kprof.integrations import arrays, dask, pools
 from kprof.integrations.imports import when_imported
-from kprof.tracefile import local
+from kprof.tracefile import folder, local
 from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 _starters: dict[Target, int] = {}  # the pid of the process whose own recording it is
-_accepted = ""  # the last description that an invitation brought
+_accepted = ""  # the last description of a parent's recordings
 
 
 class Recording:
@@ -182,6 +183,8 @@ def _gather(stage: local.Stage) -> None:
 
 def _join(description: str, as_rank: bool = False) -> None:
     """Write to the recordings described, and to no others but this process's own."""
+    global _accepted
+    _accepted = description
     wanted, paused = sinks.adopt(description)
     if as_rank:  # which is a main process, with samples and workers of its own
         wanted = [target._replace(token=_new_token()) for target in wanted]
@@ -248,14 +251,22 @@ class _Invitation:
 
 
 def _accept(description: str) -> _Invitation:
-    global _accepted
     try:
         if description != _accepted:
-            _accepted = description
             _join(description)
-    except TraceError as error:
+    except Exception as error:  # else the worker would die, and its executor break
         notify(f"not recording: {error}")
     return _Invitation()
+
+
+def _accept_by_fork() -> None:
+    """A forked worker has joined already, so its first task must not undo its own `pause()`."""
+    global _accepted
+    _accepted = sinks.describe()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_accept_by_fork)
 
 
 def _follow_into_workers(process_module: Any) -> None:
@@ -270,4 +281,7 @@ def _remove_temporary(path: str, owner: int) -> None:
     if os.getpid() == owner:
         import shutil
 
+        with contextlib.suppress(TraceError):
+            for stage in folder.scan(path).stages:
+                stage.discard()
         shutil.rmtree(path, ignore_errors=True)

@@ -59,3 +59,28 @@ def test_the_report_does_not_wait_for_a_worker_that_lingers(flags, script, cli):
         assert (Result("t").calls, Result("t").codes) == ({"f": 1}, [])
     with open("report") as report:
         assert "2 processes" in report.read()
+
+
+def test_a_task_leaves_its_workers_own_pause_alone_and_survives_a_failure_to_join(script, python):
+    name = script("""
+        import multiprocessing, kprof
+        from concurrent.futures import ProcessPoolExecutor
+
+        def work():
+            kprof.fence("f")
+            return 7
+
+        def ruin():
+            kprof.recording.sinks.start = None
+
+        fork = multiprocessing.get_context("fork")
+        with kprof.record("t", auto=False), ProcessPoolExecutor(1, fork, kprof.pause) as pool:
+            print(pool.submit(work).result())
+            pool.submit(ruin).result()
+            with kprof.record("u", auto=False):
+                kprof.pause()
+                print(pool.submit(work).result())
+    """)
+    done = python(name)
+    assert (done.stdout, Result("t").calls) == ("7\n7\n", {})
+    assert done.stderr.count("not recording") == 1

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from helpers import Result, assert_one_line_error
 import kprof
 from kprof.analysis.watch import Watch
 from kprof.cli import main
+from kprof.core import sinks
 from kprof.tracefile import folder, local, mounts
 
 KILLED = """
@@ -176,3 +178,65 @@ def test_a_place_that_cannot_be_used_is_refused_before_the_run(script, cli):
     done = cli("run", "--local-dir", f"{name}/x", name)
     assert_one_line_error(done, "cannot record under", "choose another")
     assert (done.stdout, os.listdir()) == ("", [name])
+
+
+def test_a_trace_that_is_moved_during_its_run_keeps_its_events(capsys):
+    with kprof.record("t", auto=False, local_dir="disk"):
+        kprof.fence("f")
+        os.rename("t", "moved")
+    assert "if it was moved, run `kprof gather`" in capsys.readouterr().err
+    assert (main(["gather", "moved"]), os.listdir("disk")) == (0, [])
+    assert Result("moved").calls == {"f": 1}
+
+
+def test_a_disk_that_is_cleared_during_the_run_leaves_the_trace_incomplete(capsys):
+    with kprof.record("t", auto=False, local_dir="disk"):
+        shutil.rmtree("disk")
+    assert ("is gone" in capsys.readouterr().err, Result("t")["complete"]) == (True, False)
+
+
+def test_files_that_cannot_be_listed_are_not_taken_for_none(monkeypatch, capsys):
+    def failing(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with monkeypatch.context() as patch, kprof.record("t", auto=False, local_dir="disk"):
+        kprof.fence("f")
+        patch.setattr(os, "listdir", failing)
+    assert ("They stay in" in capsys.readouterr().err, Result("t").calls) == (True, {"f": 1})
+
+
+def test_replacing_a_copy_of_a_trace_spares_the_files_of_the_first(script, python):
+    python(script(KILLED))
+    shutil.copytree("t", "copy")
+    with kprof.record("copy", auto=False, force=True):
+        pass
+    assert (Result("t").calls, Result("copy").calls) == ({"f": 1}, {})
+
+
+def test_a_link_or_another_users_folder_is_no_stage(monkeypatch):
+    os.mkdir("t")
+    stage = local.begin(os.path.abspath("t"), None, "disk")
+    Path(stage.path, "a.kpt").touch()
+    target = sinks.Target("t", False, 0, None, "", stage=stage.path)
+    assert (target.place, len(stage.files())) == (stage.path, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert (target.place, len(stage.files())) == ("t", 1)  # the note's owner vouches for it
+    os.rename(stage.path, "other")
+    os.symlink(os.path.abspath("other"), stage.path)
+    assert (target.place, stage.files(), main(["gather", "t"]), files("t")) == ("t", [], 1, 0)
+
+
+def test_a_gathering_that_was_killed_leaves_no_hidden_copy():
+    with kprof.record("t", auto=False, local_dir="disk"):
+        (stage,) = folder.scan("t").stages
+        Path("t", stage._draft_prefix + "0").touch()
+    assert list(Path("t").glob(".*")) == []
+
+
+def test_a_listing_that_a_gathering_overtakes_has_the_files(monkeypatch):
+    os.mkdir("t")
+    stage = local.begin(os.path.abspath("t"), None, "disk")
+    Path(stage.path, "a.kpt").touch()
+    monkeypatch.setattr(local.Stage, "files", lambda self: self.gather() and [])
+    assert folder.scan("t").files == ["t/a.kpt"]

@@ -29,7 +29,7 @@ def execute(options: argparse.Namespace) -> int:
     far = [stage for stage in stages if stage not in near]
     lost = [stage for stage in far if stage.host == origin.host_name()]
     for stage in lost:
-        complain(f"{stage.path} is gone from this host, and its events with it")
+        complain(stage.loss)
     if hosts := sorted({stage.host for stage in far if stage not in lost}):
         complain(f"there are more on {', '.join(hosts)}; run this there too")
     return 1 if lost else 0

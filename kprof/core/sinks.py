@@ -13,7 +13,7 @@ from kprof._version import __version__
 from kprof.core import calibration, kokkos, stopping
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
-from kprof.tracefile import origin
+from kprof.tracefile import local, origin
 from kprof.tracefile.errors import TraceError
 
 INHERITED = "_KPROF_INHERITED"
@@ -34,7 +34,7 @@ class Target(NamedTuple):
     @property
     def place(self) -> str:
         """Where this process writes. A worker on another host has no such stage."""
-        return self.stage if self.stage and os.path.isdir(self.stage) else self.folder
+        return self.stage if local.is_own(self.stage) else self.folder
 
 
 lock = threading.RLock()

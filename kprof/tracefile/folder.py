@@ -20,7 +20,7 @@ _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 REPEAT = re.compile(r"repeat-([1-9][0-9]{0,8})")
 _MAX_MANIFEST_BYTES = 1 << 24
 JOB_MARK, REPORT_MARK = ".job-", ".reported-"  # empty files, by which ranks agree
-_OWN_HIDDEN = (".DS_Store", ".calibration-", ".gathering-", JOB_MARK, REPORT_MARK)
+_OWN_HIDDEN = (".DS_Store", ".calibration-", local.DRAFT, JOB_MARK, REPORT_MARK)
 
 
 class Contents(NamedTuple):
@@ -54,6 +54,8 @@ def scan(folder: str) -> Contents:
     gathered = set(names)
     for stage in stages:
         contents.files.extend(p for p in stage.files() if os.path.basename(p) not in gathered)
+    if not all(os.path.exists(stage.note) for stage in stages):
+        return scan(folder)  # its files came after the listing
     planned = planned_repeats(contents)
     for number in [number for number in contents.repeats if number > planned]:
         contents.others.append(os.path.basename(contents.repeats.pop(number)))
@@ -121,9 +123,10 @@ def claims_in(contents: Contents) -> dict[str, int | None]:
 
 def remove(paths: list[str], contents: Contents, but: str = "") -> None:
     outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
+    staged = {stage.path for stage in contents.stages}  # which a copy of the trace may share
     for path in [*filter(None, outputs), *filter(None, map(_session_of, paths)), *paths]:
         with contextlib.suppress(FileNotFoundError):  # another rank was quicker
-            if path != but:
+            if path != but and os.path.dirname(path) not in staged:
                 os.unlink(path)  # never truncate: its writer may still have it mapped
     for stage in contents.stages:
         if stage.note in paths:

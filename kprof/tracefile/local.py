@@ -5,9 +5,11 @@ trace names it. So a reader on that host finds the files, and one elsewhere know
 """
 
 import contextlib
+import errno
 import json
 import os
 import re
+import stat
 from typing import NamedTuple
 
 from kprof.tracefile import layout as fmt
@@ -18,6 +20,7 @@ from kprof.tracefile.header import typed
 CHOICE = "KPROF_LOCAL_DIR"
 STAGE = "_KPROF_STAGE"  # set by `kprof run` to the stage that it will gather, or to ""
 PREFIX = "kprof-local-"
+DRAFT = ".gathering-"
 _NOTE = re.compile(r"local-([0-9a-f]{16})\.json")
 _SCRATCH_VARIABLES = ("SLURM_TMPDIR", "TMPDIR")
 _SCRATCH = ("/tmp", "/var/tmp")
@@ -28,17 +31,25 @@ class Stage(NamedTuple):
     path: str
     host: str
     claim: int | None
+    first_note: str  # where the note was made; a copy of the trace has one too
 
     def files(self) -> list[str]:
         try:
-            names = sorted(os.listdir(self.path))
+            return self._files() if self.is_in_reach else []
         except OSError:
             return []
+
+    def _files(self) -> list[str]:
+        names = sorted(os.listdir(self.path))
         return [os.path.join(self.path, name) for name in names if name.endswith(fmt.SUFFIX)]
 
     @property
     def is_in_reach(self) -> bool:
-        return os.access(self.path, os.R_OK | os.X_OK)
+        return is_own(self.path, self.note) and os.access(self.path, os.R_OK | os.X_OK)
+
+    @property
+    def loss(self) -> str:
+        return f"{self.path} is gone from this host, and its events with it"
 
     @property
     def remedy(self) -> str:
@@ -51,32 +62,49 @@ class Stage(NamedTuple):
         """Move the files into the trace, and count them. None goes until all have arrived."""
         folder, copied = os.path.dirname(self.note), set[str]()
         try:
-            os.stat(self.note)  # without it, the trace has been removed or replaced
-        except FileNotFoundError:
-            self.discard()
-        except OSError:
-            pass
-        try:
-            while fresh := set(self.files()) - copied:  # a worker may make its file meanwhile
+            while fresh := set(self._files()) - copied:  # a worker may make its file meanwhile
+                os.stat(self.note)  # without it, this folder is not their trace
                 for path in fresh:
-                    _copy(path, folder)
+                    _copy(path, folder, self._draft_prefix)
                 copied |= fresh
         except OSError as error:
-            if not os.path.exists(self.note) and not self.is_in_reach:
-                return 0  # another process was quicker
-            raise TraceError(
-                f"cannot gather the files into {folder}: {error.strerror}. They stay in "
-                f"{self.path}; mend that, and {self.remedy}"
-            ) from None
+            if why := self._explain(error):
+                raise TraceError(why) from None
+            return 0
         self.discard()
         return len(copied)
+
+    def _explain(self, error: OSError) -> str | None:
+        """Return None if another process has gathered the files, or replaced their trace."""
+        folder = os.path.dirname(self.note)
+        is_missing, is_noted = isinstance(error, FileNotFoundError), os.path.exists(self.note)
+        if is_missing and not os.path.lexists(self.path):
+            return self.loss if is_noted else None
+        if is_missing and not is_noted:
+            return (
+                f"{folder} was moved, removed or replaced, so the files stay in {self.path}; if it "
+                "was moved, run `kprof gather` on it"
+            )
+        return (
+            f"cannot gather the files into {folder}: {error.strerror}. They stay in {self.path}; "
+            f"mend that, and {self.remedy}"
+        )
+
+    @property
+    def _draft_prefix(self) -> str:
+        return DRAFT + os.path.basename(self.path).removeprefix(PREFIX)
 
     def discard(self) -> None:
         import shutil
 
+        folder, is_in_reach = os.path.dirname(self.note), self.is_in_reach
         with contextlib.suppress(OSError):
             os.unlink(self.note)
-        shutil.rmtree(self.path, ignore_errors=True)
+            for name in os.listdir(folder):
+                if name.startswith(self._draft_prefix):  # of a gathering that was killed
+                    os.unlink(os.path.join(folder, name))
+        if is_in_reach and not os.path.exists(self.first_note):
+            shutil.rmtree(self.path, ignore_errors=True)
 
 
 def choice(given: str | os.PathLike[str] | None) -> str:
@@ -123,6 +151,19 @@ def is_stage(folder: str) -> bool:
     return os.path.basename(folder).startswith(PREFIX)
 
 
+def is_own(stage: str, note: str = "") -> bool:
+    """Whether it is a folder of this user's, or of the note's.
+
+    On another host, or after a clean-up, anybody can make something of that name in /tmp.
+    """
+    try:
+        found = os.lstat(stage)
+        is_mine = not hasattr(os, "geteuid") or found.st_uid == os.geteuid()
+        return stat.S_ISDIR(found.st_mode) and (is_mine or found.st_uid == os.stat(note).st_uid)
+    except OSError:
+        return False
+
+
 def read(note: str) -> Stage | None:
     """Return the stage that a file in a trace names, if it is such a note."""
     if not ((match := _NOTE.fullmatch(os.path.basename(note))) and os.path.isfile(note)):
@@ -132,18 +173,21 @@ def read(note: str) -> Stage | None:
         path = isinstance(data, dict) and typed(data, "path", str)
         # A stage gets removed, so a note may name no folder but one that was made for it.
         if path and os.path.basename(path) == PREFIX + match[1] and "\0" not in path:
-            return Stage(note, path, typed(data, "host", str) or "", typed(data, "claim", int))
+            host, first = (typed(data, key, str) or "" for key in ("host", "note"))
+            return Stage(note, path, host, typed(data, "claim", int), first)
     return None
 
 
 def _make(folder: str, claim: int | None, place: str) -> Stage:
     token = os.urandom(8).hex()
     note, path = os.path.join(folder, f"local-{token}.json"), os.path.join(place, PREFIX + token)
-    stage = Stage(note, path, origin.host_name(), claim)
+    stage = Stage(note, path, origin.host_name(), claim, note)
     os.mkdir(path, 0o700)
     try:
+        if not is_own(path):
+            raise OSError(errno.EPERM, "a folder made there belongs to another user")
         with open(f"{note}.new", "x", opener=_private) as file:
-            json.dump({"path": path, "host": stage.host, "claim": claim}, file)
+            json.dump({"path": path, "host": stage.host, "claim": claim, "note": note}, file)
         os.replace(f"{note}.new", note)
     except OSError:
         os.rmdir(path)
@@ -151,11 +195,11 @@ def _make(folder: str, claim: int | None, place: str) -> Stage:
     return stage
 
 
-def _copy(path: str, folder: str) -> None:
+def _copy(path: str, folder: str, prefix: str) -> None:
     """Reading from the start gives a sound file even if a lingering worker still appends to it."""
     import shutil
 
-    draft = os.path.join(folder, f".gathering-{os.urandom(8).hex()}")
+    draft = os.path.join(folder, prefix + os.urandom(8).hex())
     try:
         with open(path, "rb") as source, open(draft, "xb", opener=_private) as copy:
             shutil.copyfileobj(source, copy, 1 << 20)

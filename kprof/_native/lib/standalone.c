@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { SMALLEST_SIZE = 16 << 10 };
@@ -84,9 +85,12 @@ static void start(const char *folder, uint64_t max_size, const kp_recording *rec
     else KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
 }
 
-/* A launcher's stage, on its host's own disk, is out of reach on other hosts. */
+/* A launcher's stage, on its host's own disk, is out of reach on other hosts.
+ * There, anybody could make something of that name. */
 static const char *place_of(const char *folder, const char *stage) {
-    return stage && access(stage, W_OK | X_OK) == 0 ? stage : folder;
+    struct stat found;
+    if (!stage || lstat(stage, &found) != 0) return folder;
+    return S_ISDIR(found.st_mode) && found.st_uid == geteuid() ? stage : folder;
 }
 
 /* Reads " SIZE:PATH". Returns what follows it, or NULL. */
