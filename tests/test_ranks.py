@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import pytest
 from helpers import MS, Result
 
 import kprof
-from kprof.cli import launchers, main
+from kprof.cli import keeper, launchers, main
+from kprof.cli.run import _unused_path
 from kprof.core import sinks
 from kprof.listeners import RegionTimer
-from kprof.tracefile import job, origin
+from kprof.tracefile import job, local, origin
 from kprof.tracefile.claim import Claim
 
 SAVED = "the trace is saved"
@@ -157,19 +159,40 @@ def test_of_ranks_that_end_together_just_one_reports(become):
     assert sorted(taken) == [False] * 7 + [True]
 
 
+def test_no_rank_reports_while_another_is_gathering(become, monkeypatch):
+    claims = []
+    for rank in range(2):
+        become(rank, 2)
+        claims.append(Claim("t", False, ""))
+    quick, slow = claims
+    quick.update(end_ns=1)
+    slow.stage, over = local.begin(slow.folder, 1, "disk"), []
+
+    def look(*_):
+        over.append(job.standing(quick).is_over)
+
+    monkeypatch.setattr(local.Stage, "gather", look)
+    monkeypatch.delattr(os, "fork")  # so that the keeper's work is done here
+    with keeper.keeping(slow, look):
+        slow.update(end_ns=1)
+    assert over == [False, True]
+
+
 def test_ranks_that_never_come_are_not_awaited_for_ever(become):
-    become(0, 2)
-    claim = Claim("t", False, "")
-    claim.update(start_unix_ns=1, end_ns=1)
+    for rank in range(2):
+        become(rank, 3)
+        (claim := Claim("t", False, "")).update(start_unix_ns=1, end_ns=1)
     assert job.standing(claim)[:3] == (False, 1, False)
+    claim.update(start_unix_ns=time.time_ns() + 10**12)
+    assert job.standing(claim).is_early
 
 
-def test_a_late_rank_makes_the_only_report_also_when_it_replaces_a_nameless_job(script, cli):
-    for fence in "ab":
+def test_a_rank_with_a_trace_to_itself_reports_and_a_nameless_job_is_replaced_whole(script, cli):
+    for fence, first in (("a", SAVED), ("b", "1 of the 2 ranks have not")):
         program = script(f"import kprof; kprof.fence('{fence}')")
         ranks = [variables(rank, 2) for rank in (1, 0)]
         early, late = (cli("run", "-o", "t", "--force", program, env=env).stderr for env in ranks)
-        assert (early.count("\n"), "1 of the 2 ranks have not" in early) == (1, True)
+        assert (first in early, early.count(SAVED)) == (True, fence == "a")
         assert (late.count(SAVED), "2 ranks" in late) == (1, True)
         assert (Result("t").calls, Result("t").codes) == ({fence: 2}, [])
 
@@ -196,8 +219,6 @@ def test_a_half_replaced_job_is_not_passed_off_as_one(become):
 
 
 def test_without_a_path_each_job_gets_one_folder(become):
-    from kprof.cli.run import _unused_path
-
     paths = []
     for rank, name in ((0, "a"), (1, "b"), (1, "a"), (0, "b"), (1, "a"), (0, "a")):
         become(rank, 2, name)
@@ -205,6 +226,24 @@ def test_without_a_path_each_job_gets_one_folder(become):
         Claim(paths[-1], False, "")
     assert paths == ["app.kprof", "app.2.kprof"] * 2 + ["app.3.kprof"] * 2
     assert sorted(os.listdir()) == sorted(set(paths))
+
+
+def test_without_a_path_runs_that_merely_have_a_rank_stay_apart(monkeypatch):
+    for rank in "12":
+        monkeypatch.setenv("RANK", rank)
+        assert _unused_path("app.py", False) == f"app.rank{rank}.kprof"
+
+
+def test_a_nameless_job_joins_neither_its_neighbour_nor_one_that_is_over(become, monkeypatch):
+    def path(rank, port):
+        become(rank, 2)
+        monkeypatch.setenv("MASTER_PORT", port)
+        return _unused_path("app.py", False)
+
+    claim = Claim(path(0, "29500"), False, "")
+    assert [path(1, "29501"), path(1, "29500")] == ["app.2.kprof", "app.kprof"]
+    claim.update(start_unix_ns=1, end_ns=1)
+    assert [path(1, "29500"), path(0, "29500")] == ["app.3.kprof"] * 2
 
 
 def test_a_job_that_recorded_nothing_leaves_no_folder(script, cli):

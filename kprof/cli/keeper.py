@@ -22,6 +22,8 @@ def keeping(claim: Claim, then: Callable[[], None] | None) -> Iterator[None]:
     if not (claim.stage or then):
         yield
         return
+    if claim.stage and then:
+        claim.update(gathering=True)  # so that no other rank reports before the files are there
     lifeline, held = os.pipe()
     try:
         pid = os.fork()
@@ -95,4 +97,6 @@ def _finish(claim: Claim, then: Callable[[], None] | None) -> None:
     except TraceError as error:
         complain(str(error))
     if then:
+        if claim.stage and claim.reload():
+            claim.update(gathering=False)
         then()

@@ -99,6 +99,8 @@ def _unused_path(name: str, force: bool) -> str:
     stem = os.path.basename(os.path.normpath(name)).removesuffix(".py")
     stem = re.sub(r"[^\w.-]", "_", stem).strip(".-") or "run"
     rank, size = origin.rank_and_size()
+    if rank is not None and size is None and origin.job_id() is None:
+        stem, rank = f"{stem}.rank{rank}", None  # nothing says that it is one job with others
     for number in itertools.count(1):
         path = f"{stem}.kprof" if number == 1 else f"{stem}.{number}.kprof"
         try:

@@ -34,7 +34,8 @@ class Standing(NamedTuple):
 
 def make_or_join(path: str, rank: int, size: int | None, program: str) -> None:
     """Make a folder for this job, unless a peer has. Raise `FileExistsError` if it is another's."""
-    mark = folder.JOB_MARK + (origin.job_id() or _digest((size, program)))
+    name, port = origin.job_id(), os.environ.get("MASTER_PORT")  # torchrun's jobs differ by that
+    mark = folder.JOB_MARK + (name or _digest((size, program, port)))
     if not os.path.lexists(path):
         # It appears with its mark in it, so two jobs that start together cannot both take it.
         draft = f".{os.path.basename(path)[:100]}-{os.urandom(8).hex()}"
@@ -49,28 +50,38 @@ def make_or_join(path: str, rank: int, size: int | None, program: str) -> None:
             if not os.path.lexists(path):
                 raise
     has_run = os.path.lexists(os.path.join(path, f"run-{rank}.json"))
-    if has_run or not os.path.exists(os.path.join(path, mark)):
+    if has_run or not os.path.exists(os.path.join(path, mark)) or (not name and _is_past(path)):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+
+
+def _is_past(path: str) -> bool:
+    """Whether the job there is over. If it lacked a rank, the next job's must not fill the gap."""
+    names: list[str] = []
+    with contextlib.suppress(OSError):
+        names = list(filter(folder.is_manifest, os.listdir(path)))
+    found = (folder.read_manifest(os.path.join(path, name)) or {} for name in names)
+    return bool(names) and all(_has_ended(one) and not _is_recent(_start_of(one)) for one in found)
 
 
 def standing(claim: Claim) -> Standing:
     """Ask only once the rank's own end is noted: then the last to ask is sure to find all ended."""
     try:
-        names = os.listdir(claim.folder)
+        manifests = list(filter(folder.is_manifest, os.listdir(claim.folder)))
     except OSError:
         return Standing()  # the reporter found the trace empty, and removed it
     peers: list[dict[str, Any]] = []
-    for name in filter(folder.is_manifest, names):
+    for name in manifests:
         one = folder.read_manifest(os.path.join(claim.folder, name))
         if one and claim.is_of_job(one) and _round(one) >= _round(claim.manifest):
-            if one.get("claim") != claim.rank and "end_ns" not in one:
+            if one.get("claim") != claim.rank and not _has_ended(one):
                 return Standing()
             peers.append(one)
     if not any(one.get("claim") == claim.rank for one in peers):
         return Standing()
-    starts = sorted(typed(one, "start_unix_ns", int) or 0 for one in peers)
+    starts = sorted(map(_start_of, peers))
     absent = max((claim.size or 0) - len(peers), 0)
-    awaited = bool(absent) and time.time_ns() - starts[-1] < _LATE_NS
+    # A rank that is alone has a path of its own, or is the only one to run kprof.
+    awaited = bool(absent) and len(manifests) > 1 and _is_recent(starts[-1])
     return Standing(False, absent, awaited, _digest(starts))
 
 
@@ -120,6 +131,18 @@ def problems(contents: folder.Contents) -> list[str]:
     if expected > len(contents.files) and not found:
         found.append(f"only {len(contents.files)} of the ranks' {expected} files are there")
     return found
+
+
+def _has_ended(manifest: dict[str, Any]) -> bool:
+    return "end_ns" in manifest and not manifest.get("gathering")
+
+
+def _is_recent(start_unix_ns: int) -> bool:
+    return time.time_ns() - start_unix_ns < _LATE_NS
+
+
+def _start_of(manifest: dict[str, Any]) -> int:
+    return typed(manifest, "start_unix_ns", int) or 0
 
 
 def _round(manifest: dict[str, Any]) -> int:
