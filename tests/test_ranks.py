@@ -159,6 +159,23 @@ def test_of_ranks_that_end_together_just_one_reports(become):
     assert sorted(taken) == [False] * 7 + [True]
 
 
+def test_a_rank_of_a_new_job_reads_no_more_for_having_more_peers(become, monkeypatch):
+    real, counts = open, []
+
+    def counting(*args, **kwargs):
+        counts[-1] += 1
+        return real(*args, **kwargs)
+
+    monkeypatch.setattr("builtins.open", counting)
+    for rank in range(6):
+        become(rank, 6, "job", host=f"node{rank}")
+        counts.append(0)
+        claim = Claim("t", rank > 3, "")
+        Path(f"t/node{rank}-1-0.kpt").touch()
+        claim.count_files()
+    assert counts[1:] == [3] * 5  # a peer's manifest, its own, and its file
+
+
 def test_no_rank_reports_while_another_is_gathering(become, monkeypatch):
     claims = []
     for rank in range(2):

@@ -1,6 +1,7 @@
 """Claiming a trace's folder for a run, without losing anything."""
 
 import contextlib
+import glob
 import json
 import os
 from typing import Any
@@ -39,39 +40,57 @@ class Claim:
         name = "run.json" if self.rank is None else f"run-{self.rank}.json"
         self._path = os.path.join(self.folder, name)
         self.manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
-        taken = TraceError(f"{folder} already holds a trace; choose another path, or {force_hint}")
-
-        contents = prepare(folder, known)
         if self.rank is not None:
-            self.manifest |= {"ranks": self.size, "job": origin.job_id()}
-            old = contents.manifests.get(os.path.join(folder, name))
-            # Where jobs have no names, this tells the ranks of one from those that it replaces.
-            again = old is not None and self.is_of_job(old)
-            self.manifest["round"] = (typed(old or {}, "round", int) or 0) + 1 if again else 0
-        # Each rank replaces only its own part, since a peer's may be new by now.
-        earlier = [
-            path
-            for path, rank in claims_in(contents).items()
-            if contents.repeats or not self._is_peer(rank)
-        ]
-        if not force and (earlier or not all(map(self.is_of_job, contents.manifests.values()))):
-            raise taken
-        if force:  # before anything is removed
-            _check_room(folder, contents, name, repeats if repeats > 1 else 0)
-        own = os.path.join(folder, name)
+            self.manifest |= {"ranks": self.size, "job": origin.job_id(), "round": 0}
         try:
-            if force:
-                remove_repeats(contents)
-                remove_marks(folder, JOB_MARK, REPORT_MARK)
-            if own not in earlier and os.path.lexists(own):
-                raise FileExistsError
-            self._store()  # first, so that peers never find a folder without a trace
-            remove(earlier, contents, but=own)
+            if self._follows_a_peer():
+                self.manifest["fresh"] = True
+                self._store()
+            else:
+                self._take(folder, prepare(folder, known), force, repeats)
         except FileExistsError:
-            raise taken from None
+            message = f"{folder} already holds a trace; choose another path, or {force_hint}"
+            raise TraceError(message) from None
         except OSError as error:
             message = f"cannot write in {folder}: {error.strerror}; choose another path"
             raise TraceError(message) from None
+
+    def _follows_a_peer(self) -> bool:
+        """Whether a peer found nothing old here. That saves each rank reading every other's."""
+        if (self.size or 0) < 2 or os.path.lexists(self._path):
+            return False
+        with contextlib.suppress(OSError, StopIteration), os.scandir(self.folder) as entries:
+            peer = read_manifest(next(one.path for one in entries if is_manifest(one.name)))
+            return peer is not None and self._is_fresh(peer)
+        return False
+
+    def _is_fresh(self, manifest: dict[str, Any]) -> bool:
+        return self.is_of_job(manifest) and bool(manifest.get("fresh"))
+
+    def _take(self, folder: str, contents: Contents, force: bool, repeats: int) -> None:
+        """Raise `FileExistsError` if that needs `force`."""
+        name, manifests = os.path.basename(self._path), contents.manifests.values()
+        own, claims = os.path.join(folder, name), claims_in(contents)
+        # Each rank replaces only its own part, since a peer's may be new by now.
+        earlier = [
+            path for path, rank in claims.items() if contents.repeats or not self._is_peer(rank)
+        ]
+        if not force and (earlier or not all(map(self.is_of_job, manifests))):
+            raise FileExistsError
+        if self.rank is not None:
+            # Where jobs have no names, this tells the ranks of one from those that it replaces.
+            if (old := contents.manifests.get(own)) and self.is_of_job(old):
+                self.manifest["round"] = (typed(old, "round", int) or 0) + 1
+            fresh = {typed(one, "claim", int) for one in manifests if self._is_fresh(one)}
+            self.manifest["fresh"] = not earlier and fresh.issuperset(claims.values())
+        if force:
+            _check_room(folder, contents, name, repeats if repeats > 1 else 0)  # before any removal
+            remove_repeats(contents)
+            remove_marks(folder, JOB_MARK, REPORT_MARK)
+        if own not in earlier and os.path.lexists(own):
+            raise FileExistsError
+        self._store()  # first, so that peers never find a folder without a trace
+        remove(earlier, contents, but=own)
 
     def _is_peer(self, rank: int | None) -> bool:
         if rank is None or self.rank is None:
@@ -91,11 +110,10 @@ class Claim:
 
     def count_files(self) -> dict[str, int]:
         """Return what lets a reader notice a missing file. A rank answers for its own only."""
-        files = scan(self.folder).files
         if self.rank is None:
-            return {"files": len(files)}
-        here = os.path.basename(origin.file_prefix(""))
-        near = (path for path in files if os.path.basename(path).startswith(here))
+            return {"files": len(scan(self.folder).files)}
+        pattern = glob.escape(origin.file_prefix(self.folder)) + f"-*{fmt.SUFFIX}"
+        near = glob.glob(pattern) + (self.stage.files() if self.stage else [])
         return {"own_files": sum(claim_of(path) == self.rank for path in near)}
 
     def update(self, **facts: Any) -> None:
