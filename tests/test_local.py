@@ -14,6 +14,8 @@ from kprof.analysis.watch import Watch
 from kprof.cli import main
 from kprof.core import sinks
 from kprof.tracefile import folder, local, mounts
+from kprof.tracefile.run import open_run
+from kprof.tracefile.timeline import Timeline
 
 KILLED = """
     import os, kprof
@@ -234,9 +236,21 @@ def test_a_gathering_that_was_killed_leaves_no_hidden_copy():
     assert list(Path("t").glob(".*")) == []
 
 
-def test_a_listing_that_a_gathering_overtakes_has_the_files(monkeypatch):
-    os.mkdir("t")
-    stage = local.begin(os.path.abspath("t"), None, "disk")
-    Path(stage.path, "a.kpt").touch()
+def test_a_reader_that_a_gathering_overtakes_misses_nothing(script, python, monkeypatch):
+    python(script(KILLED))
+    early = open_run("t")
     monkeypatch.setattr(local.Stage, "files", lambda self: self.gather() and [])
-    assert folder.scan("t").files == ["t/a.kpt"]
+    for run in (open_run("t"), early):
+        timeline = Timeline(run)
+        assert ([one.name for one in timeline], timeline.problems) == (["f", "f"], [])
+
+
+def test_events_are_followed_through_a_gathering_and_come_once():
+    with kprof.record("t", auto=False, local_dir="disk"):
+        kprof.mark("before")
+        timeline = Timeline(open_run("t"))
+        lots = timeline.follow("t")
+        names = [one.name for one in next(lots)]
+        kprof.mark("after")
+    names += [one.name for lot in lots for one in lot]
+    assert (names, timeline.problems) == (["before", "after"], [])

@@ -30,7 +30,7 @@ class ChunkList:
     """Finds a file's chunks, in file order. It can be asked again as the file grows."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self._offset = self._count = 0
         self._latest: dict[int, int] = {}
 
@@ -38,7 +38,7 @@ class ChunkList:
         """Return the chunks not yet listed, and what is wrong with the file, if anything is."""
         chunks: list[Chunk] = []
         offset = self._offset or header.header_size
-        with open(self._path, "rb", buffering=0) as file:
+        with open(self.path, "rb", buffering=0) as file:
             length = os.fstat(file.fileno()).st_size
             while offset < length:
                 file.seek(offset)

@@ -54,8 +54,6 @@ def scan(folder: str) -> Contents:
     gathered = set(names)
     for stage in stages:
         contents.files.extend(p for p in stage.files() if os.path.basename(p) not in gathered)
-    if not all(os.path.exists(stage.note) for stage in stages):
-        return scan(folder)  # its files came after the listing
     planned = planned_repeats(contents)
     for number in [number for number in contents.repeats if number > planned]:
         contents.others.append(os.path.basename(contents.repeats.pop(number)))

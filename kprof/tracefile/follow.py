@@ -23,7 +23,11 @@ class Follower:
         self.ended = False
         self._stopped: set[str] = set()
         self._missing_since: dict[int | None, float] = {}
-        self.refresh()
+        while True:
+            try:
+                return self.refresh()
+            except GatheredError:
+                self.run = open_run(*self.run.paths)
 
     def refresh(self) -> None:
         """Look again. Raises `TraceError` if the trace has gone."""
@@ -60,14 +64,17 @@ class Follower:
 
     def _open(self) -> Run:
         gone = TraceError(f"{self.run.path} was removed or replaced while it was being read")
-        if lost := [one for one in self.run.processes if not os.path.exists(one.path)]:
-            if all(os.path.exists(os.path.join(p.trace, os.path.basename(p.path))) for p in lost):
-                raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
-            raise gone
         try:
-            return open_run(*self.run.paths)
+            run = open_run(*self.run.paths)
         except TraceError:
             raise gone from None
+        paths, homes = {one.path for one in run.processes}, {one.home for one in run.processes}
+        absent = [one for one in self.run.processes if one.path not in paths]
+        if any(one.home not in homes and not os.path.exists(one.path) for one in absent):
+            raise gone
+        if any(one.home in homes for one in absent):
+            raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
+        return run
 
     def _goes_on(self, launch: Launch) -> bool:
         if launch.end_ns is not None or launch.pid is None:

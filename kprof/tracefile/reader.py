@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from kprof.tracefile.run import Process
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
 Advance = Callable[[int], None]  # is told of each lot of bytes read
+_T = TypeVar("_T")
 
 
 class _Cursor:
@@ -95,9 +97,16 @@ class Reader:
         cursor.chunk = chunk._replace(first_ns=min(reached_ns, next(later, MAX_TIME_NS)))
         bisect.insort_left(cursors, cursor, index, key=lambda one: one.chunk.first_ns)
 
+    def _from_file(self, read: Callable[[], _T]) -> _T:
+        try:
+            return read()
+        except FileNotFoundError:
+            self._chunks.path = self.process.home  # it may just have been gathered
+            return read()
+
     def _new_chunks(self) -> list[Chunk]:
         try:
-            chunks, damage = self._chunks.more(self.process.header)
+            chunks, damage = self._from_file(lambda: self._chunks.more(self.process.header))
         except OSError as error:
             chunks, damage = [], f"cannot be read ({error.strerror})"
         self.damage = self.damage or damage
@@ -109,7 +118,9 @@ class Reader:
         if chunk.stream in self._broken:
             return None
         try:
-            new, whole, hashed = read_slots(self.process.path, chunk, cursor.count, cursor.hashed)
+            new, whole, hashed = self._from_file(
+                lambda: read_slots(self._chunks.path, chunk, cursor.count, cursor.hashed)
+            )
         except OSError as error:
             self._break(chunk, f"cannot be read ({error.strerror})")
             return None

@@ -23,6 +23,11 @@ class Process(NamedTuple):
         return self.trace, self.host, self.header.pid
 
     @property
+    def home(self) -> str:
+        """The file's path in its trace, which is where it goes when it is gathered."""
+        return os.path.join(self.trace, os.path.basename(self.path)) if self.trace else self.path
+
+    @property
     def host(self) -> str:
         return typed(self.header.meta, "host", str) or ""
 

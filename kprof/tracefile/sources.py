@@ -72,7 +72,12 @@ def _find_one(path: str) -> Found:
         state = "holds no kprof trace" if contents.others else "is empty"
         raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
 
-    headers, problems = _read_headers(contents.files)
+    headers, errors = _read_headers(contents.files)
+    if not all(os.path.exists(stage.note) for stage in contents.stages):
+        return _find_one(path)  # its files have moved meanwhile
+    if errors and not headers:
+        raise errors[0]
+    problems = [str(error) for error in errors]
     for name in contents.others:
         if folder.is_manifest(name):
             problems.append(f"{os.path.join(path, name)} is damaged")
@@ -87,16 +92,14 @@ def _find_one(path: str) -> Found:
     return Found(headers, contents.manifests, problems, (path,), stages=contents.stages)
 
 
-def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[str]]:
+def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[TraceError]]:
     headers, errors = {}, []
     for path in paths:
         try:
             headers[path] = read_header(path)
         except TraceError as error:
             errors.append(error)
-    if errors and not headers:
-        raise errors[0]
-    return headers, [str(error) for error in errors]
+    return headers, errors
 
 
 def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Found | None:

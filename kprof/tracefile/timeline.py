@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from kprof.tracefile.entries import PIECE, Entry, EntryMaker
-from kprof.tracefile.follow import Follower
+from kprof.tracefile.follow import Follower, GatheredError
 from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import Process, Run
 
@@ -28,11 +28,11 @@ class Timeline:
 
     @property
     def problems(self) -> list[str]:
-        damage = ((path, reader.damage) for path, (reader, _) in self._readers.items())
+        damage = ((reader.process.path, reader.damage) for reader, _ in self._readers.values())
         return self.run.problems + [f"{path} {what}" for path, what in damage if what]
 
     def __iter__(self) -> Iterator[Entry]:
-        unread = (process for process in self.run.processes if process.path not in self._finished)
+        unread = (process for process in self.run.processes if process.home not in self._finished)
         streams = [self._entries(process, process.path in self.growing) for process in unread]
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
 
@@ -46,7 +46,10 @@ class Timeline:
             if follower.ended:
                 return
             time.sleep(max(due - time.monotonic(), 0))
-            follower.refresh()
+            try:
+                follower.refresh()
+            except GatheredError:  # each reader goes on from where it is, in the file's copy
+                follower = Follower(*follower.run.paths)
 
     def _pid_of(self, process: Process) -> int:
         """Listeners tell processes apart by pid alone, but hosts and containers repeat pids."""
@@ -56,13 +59,13 @@ class Timeline:
         return process.header.pid + _PID_STEP * owners.index(owner)
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
-        if process.path not in self._readers:
+        if process.home not in self._readers:
             sip = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
             reader = Reader(process, with_ids=True, sip=sip)
-            self._readers[process.path] = reader, EntryMaker(reader.labels)
-        reader, maker = self._readers[process.path]
+            self._readers[process.home] = reader, EntryMaker(reader.labels)
+        reader, maker = self._readers[process.home]
         reader.process, pid = process, self._pid_of(process)
         for batch in reader.batches(PIECE, growing=growing):
             yield from maker.entries(process, batch, pid)
         if not growing:
-            self._finished.add(process.path)
+            self._finished.add(process.home)
