@@ -312,9 +312,10 @@ def test_run_without_live_loads_nothing_heavy_before_the_program_starts(script, 
     source = """
         import sys
         from kprof import cli
+        from kprof.cli import child
         def run(*_):
             sys.exit(print({"termios", "textual", "numpy", "pyinstrument"} & {*sys.modules}))
-        cli.run.child.run = run
+        child.run = run
         cli.main(["run", __file__])
     """
     assert python(script(source)).stdout == "set()\n"
