@@ -1,17 +1,20 @@
 """Whole programs with kprof as their Kokkos tool. Under `python -S`, Python has no part in it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from helpers import Result, assert_one_line_error, c_engine_only, only_file
 from kokkos_helpers import TESTS, build_counter, counts_in
+from strict_tool import compiled
 
 import kprof
 from kprof import events as ev
-from kprof.cli.kokkos import _binaries, _has_old_kokkos
+from kprof.cli.survey import survey
 from kprof.core import kokkos
 from kprof.core.sizes import parse_size
 from kprof.tracefile import origin
@@ -271,11 +274,91 @@ def test_doctor_gives_the_library_or_says_that_there_is_none(cli):
 def test_the_old_variable_is_only_for_programs_with_an_old_kokkos(script, tmp_path):
     (tmp_path / "old").write_bytes(b"\x7fELF KOKKOS_PROFILE_LIBRARY")
     (tmp_path / "new").write_bytes(b"\x7fELF KOKKOS_PROFILE_LIBRARY KOKKOS_TOOLS_LIBS")
+    os.chmod("old", 0o755)
     script("#!/bin/sh\ncd .; ./job.sh\nsrun ./old --fast", "job.sh")
     os.mkfifo("pipe")
 
     def is_old(*command):
-        return any(map(_has_old_kokkos, _binaries(list(command))))
+        return survey(command).is_old
 
     assert is_old("mpirun", "old") and is_old("sh", "job.sh") and is_old("sh", "-c", "./old >x")
     assert not is_old("./new", "./pipe", "./missing")
+
+
+def test_neither_data_files_nor_debugging_data_are_searched(script, tmp_path):
+    (tmp_path / "core").write_bytes(b"\x7fELF KOKKOS_PROFILE_LIBRARY")
+    assert not survey(["python", script("open('./core')")]).is_old
+    program = Path(shutil.which("true")).read_bytes()
+    (tmp_path / "after").write_bytes(program + b"KOKKOS_PROFILE_LIBRARY")
+    (tmp_path / "within").write_bytes(program.replace(b"/lib", b"KOKKOS_PROFILE_LIBRARY", 1))
+    (tmp_path / "torn").write_bytes(program[:70] + b"KOKKOS_PROFILE_LIBRARY")
+    assert [survey([name]).is_old for name in ("after", "within", "torn")] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_old", "clashes"),
+    [
+        ("export KOKKOS_PROFILE_LIBRARY=a.so", False, True),
+        ("setenv KOKKOS_PROFILE_LIBRARY a.so", False, True),
+        ("os.environ['KOKKOS_PROFILE_LIBRARY'] = a", False, True),
+        ("os.environ.setdefault('KOKKOS_PROFILE_LIBRARY', a)", False, True),
+        ("run(app, env={'KOKKOS_PROFILE_LIBRARY': a})", False, True),
+        ("  # export KOKKOS_PROFILE_LIBRARY=a.so", False, False),
+        ("echo $KOKKOS_PROFILE_LIBRARY: ${KOKKOS_PROFILE_LIBRARY:-none}", False, False),
+        ("print(os.getenv('KOKKOS_PROFILE_LIBRARY'))", False, False),
+        ("export KOKKOS_TOOLS_LIBS=a.so", False, False),
+        ("export KOKKOS_TOOLS_LIBS=a.so", True, True),
+        ("app --kokkos-tools-library a.so", True, True),
+    ],
+)
+def test_a_programs_own_choice_of_tool_is_noticed(script, monkeypatch, line, is_old, clashes):
+    if is_old:
+        monkeypatch.setenv(kokkos.OLD_TOOLS, "")
+    assert bool(survey(["sh", script(line, "job.sh")]).clash) is clashes
+
+
+@c_engine_only
+def test_kprof_is_not_added_where_kokkos_would_abort_on_it(script, cli):
+    source = """
+        import os
+        os.environ["KOKKOS_PROFILE_LIBRARY"] = "theirs.so"
+        print(os.environ.get("KOKKOS_TOOLS_LIBS"))
+    """
+    done = cli("run", script(source))
+    assert done.stdout == "None\n" and "not adding kprof" in done.stderr
+
+
+@c_engine_only
+def test_tuning_calls_reach_the_next_tool_whole(job, script):
+    source = r"""
+        #include <stdio.h>
+        typedef struct { size_t type; char value[64]; void *info; } Value;
+        typedef struct { size_t type; int goal; } Goal;
+        typedef size_t n;
+        #define TOOL(name, ...) void kokkosp_##name(__VA_ARGS__)
+        TOOL(declare_input_type, char *s, n id, char *info) { printf("%s %zu %s,", s, id, info); }
+        TOOL(declare_output_type, char *s, n id, char *info) { printf("%s %zu %s,", s, id, info); }
+        TOOL(begin_context, n id) { printf("begin %zu,", id); }
+        TOOL(declare_optimization_goal, n id, Goal g) { printf("%zu %zu %d,", id, g.type, g.goal); }
+        TOOL(request_values, n id, n ins, Value *in, n outs, Value *out) {
+            printf("%zu %zu %s %zu,", id, ins, in->value, outs);
+            out->type = 99;
+        }
+        TOOL(end_context, n id, Value v) { printf("%zu %zu %s %p", id, v.type, v.value, v.info); }
+    """
+    tuner = compiled(script(source, "tuner.c"), os.path.abspath("libtuner.so"))
+    program = """
+        class Value(c.Structure):
+            _fields_ = ("type", c.c_size_t), ("value", c.c_char * 64), ("info", c.c_void_p)
+        class Goal(c.Structure):
+            _fields_ = ("type", c.c_size_t), ("goal", c.c_int)
+        value = Value(0, b"team", 0x10)
+        k.call("declare_input_type", "in", 1, "a")
+        k.call("declare_output_type", "out", 2, "b")
+        k.call("begin_context", 3)
+        k.call("declare_optimization_goal", 3, Goal(4, 1))
+        k.call("request_values", 3, 5, c.byref(Value(0, b"size")), 6, c.byref(value))
+        k.call("end_context", 3, value)
+    """
+    done = job(program, **{kokkos.TOOLS: f"{kokkos.library()};{tuner}"})
+    assert done.stdout == "in 1 a,out 2 b,begin 3,3 4 1,3 5 size 6,3 99 team 0x10"

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from kprof._startup import TOOLS
+from kprof.cli.survey import survey
 from kprof.cli.usage import UsageError
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
         metavar="WORDS",
         help="arguments for Kokkos Tools libraries, as in --tool-args='-v 10'",
     )
-    parser.set_defaults(chained=None)  # the tool that the program's own Kokkos feeds
 
 
 def variables(options: argparse.Namespace) -> dict[str, str]:
@@ -44,21 +44,25 @@ def variables(options: argparse.Namespace) -> dict[str, str]:
     if not tools:
         return {}
     _check(tools, arguments)
-    options.chained = _chained(tools, options)
+    _chain_first(tools, options)
     return {TOOLS: json.dumps(tools), **arguments}
 
 
-def replay(options: argparse.Namespace, events: "Iterable[Event]") -> int:
+def located(options: argparse.Namespace) -> "list[Tool]":
+    return _locate(options.tool, []) if options.tool else []
+
+
+def replay(
+    options: argparse.Namespace, events: "Iterable[Event]", only: "list[Tool] | None" = None
+) -> int:
     """Give events to tools in this process, and finalize them. Return 1 if one of them failed."""
     from kprof.core.replay import Replay
     from kprof.listeners._loading import ToolError, build, fetch
 
     player = Replay(passing=BrokenPipeError)
-    tools = _locate(options.tool, [])
+    tools = located(options)
     os.environ.update(_arguments(options, tools))
-    if not (tools := [tool for tool in tools if tool != options.chained]):
-        return 0
-    for tool in tools:
+    for tool in only or tools:
         try:
             player.add(build(tool, fetch(tool, sys.stdout), sys.stdout))
         except (ToolError, TypeError) as error:
@@ -66,11 +70,11 @@ def replay(options: argparse.Namespace, events: "Iterable[Event]") -> int:
     return 0 if player.play(events) else 1
 
 
-def _chained(tools: "list[Tool]", options: argparse.Namespace) -> "Tool | None":
+def _chain_first(tools: "list[Tool]", options: argparse.Namespace) -> None:
     """Let a C++ program's Kokkos call the first library, whose times are then true.
 
-    A Python process takes it out of the chain again, for its children too. So a Python program
-    gets no chain, and the C++ programs that it starts are replayed to the library afterwards.
+    A Python process takes it out of the chain again, for its children too. Each C++ process
+    notes the tool that it called, and the others are replayed to the library afterwards.
     """
     from kprof.listeners import _chain
 
@@ -79,9 +83,8 @@ def _chained(tools: "list[Tool]", options: argparse.Namespace) -> "Tool | None":
     words = [os.path.basename(word) for word in options.program]
     is_python = options.module is not None or words[:1] != ["--"]
     is_python |= any(re.fullmatch(r"python[\d.]*|.*\.py", word) for word in words)
-    if libraries and not is_python and _chain.join(libraries[0].libraries):
-        return libraries[0]
-    return None
+    if libraries and not is_python and not survey(options.program[1:]).clash:
+        _chain.join(libraries[0].libraries)
 
 
 def _locate(names: list[str], folders: list[str]) -> "list[Tool]":

@@ -17,6 +17,8 @@ TOOLS = "KOKKOS_TOOLS_LIBS"
 OLD_TOOLS = "KOKKOS_PROFILE_LIBRARY"
 #: Tells a child with no Python in it which recordings to join. `standalone.c` reads it.
 RECORDINGS = "_KPROF_NATIVE"
+#: Set by `kprof run` for a program that chooses its own tool in a way that ours would clash with.
+HANDS_OFF = "_KPROF_NO_KOKKOS"
 NO_ENGINE = "the Python engine cannot record Kokkos"
 
 _NAME = "libkprof.so"
@@ -36,14 +38,21 @@ def library() -> str | None:
     return path if os.path.isfile(path) and ";" not in path else None
 
 
+def is_kprof(tool: str) -> bool:
+    return os.path.basename(tool) == _NAME
+
+
+def other_tools(environment: Mapping[str, str]) -> list[str]:
+    listed = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
+    return [tool for tool in listed if tool and not is_kprof(tool)]
+
+
 def variables(environment: Mapping[str, str], old: bool = False) -> dict[str, str]:
     """Return what makes Kokkos load kprof, before the tools that `environment` names already."""
-    if not (path := library()):
+    if HANDS_OFF in environment or not (path := library()):
         return {}
-    listed = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
-    others = [tool for tool in listed if tool and os.path.basename(tool) != _NAME]
     names = [TOOLS, OLD_TOOLS] if old or OLD_TOOLS in environment else [TOOLS]
-    return dict.fromkeys(names, ";".join([path, *others]))
+    return dict.fromkeys(names, ";".join([path, *other_tools(environment)]))
 
 
 def offer(reason: str, wanted: bool) -> None:
@@ -87,7 +96,7 @@ def _change(name: str, value: str) -> None:
 def notice_if_missed() -> None:
     """Say, once, if Kokkos has run in this process without kprof."""
     global _noticed
-    if _noticed or engine.kokkos_connected() or not _has_run():
+    if _noticed or HANDS_OFF in os.environ or engine.kokkos_connected() or not _has_run():
         return
     _noticed = True
     if path := library():

@@ -1,5 +1,6 @@
 // A Kokkos program that knows nothing of kprof. Built as a library, it is called from Python.
 #include <Kokkos_Core.hpp>
+#include <Kokkos_DualView.hpp>
 #include <Kokkos_Profiling_ProfileSection.hpp>
 #include <cstdio>
 
@@ -7,6 +8,14 @@ template <class T> struct Unlabelled {
     Kokkos::View<T *> x;
     KOKKOS_FUNCTION void operator()(int i) const { x(i) += 1; }
 };
+
+// A DualView is silent where host and device are one, so here is a second memory space.
+struct Name {
+    static constexpr const char *get_name() { return "Device"; }
+};
+using Device = Kokkos::Experimental::LogicalMemorySpace<
+    Kokkos::HostSpace, Kokkos::Serial, Name,
+    Kokkos::Experimental::LogicalSpaceSharesAccess::no_shared_access>;
 
 extern "C" void solve() {
     const int n = 1000;
@@ -29,9 +38,9 @@ extern "C" void solve() {
     Kokkos::Profiling::popRegion();
     Kokkos::deep_copy(saved, offsets);
     Kokkos::Profiling::markEvent("saved");
-    // A real DualView is silent where host and device are one, so make the calls that it would.
-    Kokkos::Tools::modifyDualView("x", x.data(), false);
-    Kokkos::Tools::syncDualView("saved", saved.data(), true);
+    Kokkos::DualView<double *, Device> dual("dual", n);
+    dual.modify_host();
+    dual.sync_device();
     Kokkos::Tools::declareMetadata("mesh", "1000 cells");
     std::printf("sum %.0f\n", sum);
 }

@@ -94,6 +94,13 @@ def test_a_cpp_child_of_python_reaches_the_library_once(app, strict, cli, script
     assert told(finished_logs()) == recorded("t") and len(recorded("t")) == 4
 
 
+def test_a_job_that_starts_cpp_itself_and_through_python_misses_neither(app, strict, cli, script):
+    script(f"import subprocess; subprocess.run([{app!r}])")
+    job = script(f"{app}\n{sys.executable} script.py", "job.sh")
+    assert cli("run", "-o", "t", "--tool", strict, "--", "sh", job).returncode == 0
+    assert told(finished_logs()) == recorded("t") and set(recorded("t").values()) == {2}
+
+
 @pytest.mark.parametrize("through_a_shell", [False, True])
 def test_kokkos_inside_python_reaches_the_library_once(strict, cli, script, through_a_shell):
     if not any(Path(folder, "pennylane_lightning").is_dir() for folder in sys.path):

@@ -123,10 +123,13 @@ def test_an_unmodified_cpp_program_gives_the_counting_tools_counts(built, counte
 
     events = list(result.trace.events())
     blocks = {e.alloc.name: e.alloc for e in events if isinstance(e, ev.AllocateDataEvent)}
-    (copy,) = (e for e in events if isinstance(e, ev.BeginDeepCopyEvent))
+    copy, synced = (e for e in events if isinstance(e, ev.BeginDeepCopyEvent))
     assert copy.dst == ev.AllocDescriptor("Host", "saved", blocks["saved"].ptr + 128, 8000)
-    assert ev.DualViewSyncEvent("saved", copy.dst.ptr, True) in events
-    assert ev.DualViewModifyEvent("x", blocks["x"].ptr + 128, False) in events
+    assert (synced.src.space, synced.dst.space) == ("Host", "Device")
+    assert [e for e in events if isinstance(e, ev.DualViewEvent)] == [
+        ev.DualViewModifyEvent("dual_mirror", blocks["dual_mirror"].ptr, False),
+        ev.DualViewSyncEvent("dual", blocks["dual"].ptr, True),
+    ]
 
     for command in ("export --format perfetto -o p", "export --format chrome -o c"):
         assert cli(*command.split(), "t").returncode == 0
@@ -183,6 +186,15 @@ def test_pennylane_gives_the_counting_tools_counts(circuit, counter, python, cli
 
     chained = cli("run", "-o", "both", circuit, "plain", env={kokkos.TOOLS: counter})
     assert counted(chained) == counts_of(Result("both")) == expected
+
+
+def test_a_program_that_chooses_its_own_tool_is_not_aborted(built, circuit, counter, cli, script):
+    choice = f"import os; os.environ['KOKKOS_PROFILE_LIBRARY'] = {counter!r}\n"
+    new = [script(choice + Path(circuit).read_text(), "own.py"), "plain"]
+    old = ["--", built / "app", f"--kokkos-tools-library={counter}"]
+    for program in (new, old):
+        done = cli("run", *program)
+        assert counted(done)["total", "copies"] and "not adding kprof" in done.stderr
 
 
 def test_fence_gives_what_a_fencing_tool_sees(circuit, python, cli):

@@ -116,6 +116,10 @@ char *kp_describe(const kp_recording *recording) {
     put_number(out, "ranks", kp_own_job().size);
     put_number(out, "claim", recording->claim);
     put_command(out);
+    if (kp_next_tool_path) { /* so that `kprof run --tool` does not replay this process to it */
+        fputs(", \"next_tool\": ", out);
+        put_string(out, kp_next_tool_path);
+    }
     fprintf(out, ", \"clock\": \"%s\"", kprof_clock_name());
     put_clock_domain(out);
     if (recording->span_ns >= 0) { /* the other origins are Python's, and never occur here */

@@ -79,6 +79,7 @@ typedef struct {
 
 /* The tool after this one in KOKKOS_TOOLS_LIBS. It has NULL for what it does not define. */
 extern kp_tool kp_next_tool;
+extern char *kp_next_tool_path; /* or NULL */
 /* True inside that tool. Kokkos makes our symbols global, so a tool that calls one of its own
  * entry points arrives at ours. Such a call is passed back to it, and is no event. */
 extern _Thread_local bool kp_in_next_tool KP_FAST_TLS;

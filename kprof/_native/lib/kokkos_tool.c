@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 kp_tool kp_next_tool;
+char *kp_next_tool_path;
 _Thread_local bool kp_in_next_tool KP_FAST_TLS;
 
 static _Atomic bool hosted, connected;
@@ -24,8 +25,8 @@ static void *open_tool(const char *path) {
 }
 
 /* Kokkos loads only the first of its list. Each tool finds the next by its own position there.
- * Returns the position of the one that it loaded. */
-static int load_next_tool(int position) {
+ * Returns that one, or NULL, and moves `position` to it. */
+static void *load_next_tool(int *position) {
     const char *variable = getenv("KOKKOS_TOOLS_LIBS");
     if (!variable) variable = getenv("KOKKOS_PROFILE_LIBRARY");
     char *list = variable ? strdup(variable) : NULL, *rest;
@@ -33,25 +34,30 @@ static int load_next_tool(int position) {
     void *library = NULL;
     int index = 0;
     for (; path; path = strtok_r(NULL, ";", &rest), index++) {
-        if (index <= position) continue;
+        if (index <= *position) continue;
         library = open_tool(path);
         if (!library || !dlsym(library, "kprof_state")) break;
         library = NULL; /* kprof, listed twice, would count everything twice */
     }
+    if (library) kp_next_tool_path = realpath(path, NULL);
     free(list);
+    *position = index;
+    return library;
+}
+
+static void bind_next_tool(void *library) {
 #define FIND(name, ...) kp_next_tool.name = (void (*)(__VA_ARGS__))dlsym(library, "kokkosp_" #name);
-    if (library) {
-        KP_KOKKOS_ENTRIES(FIND)
-    }
-    return index;
+    KP_KOKKOS_ENTRIES(FIND)
 }
 
 /* A process can hold several copies of Kokkos, and each starts the tool. */
 void kokkosp_init_library(int position, uint64_t version, uint32_t device_count, void *devices) {
     static int next_position;
     if (!atomic_exchange(&connected, true)) {
-        if (!hosted) kp_standalone_start(); /* first: the next tool must not see its calibration */
-        next_position = load_next_tool(position);
+        next_position = position;
+        void *library = load_next_tool(&next_position);
+        if (!hosted) kp_standalone_start();
+        if (library) bind_next_tool(library); /* last: it must not see the calibration */
     }
     KP_PASS_ON(init_library, (next_position, version, device_count, devices));
 }
