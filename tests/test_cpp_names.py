@@ -183,3 +183,8 @@ def test_names_that_a_column_would_cut_alike_differ_and_still_serve_as_options(c
     assert len(set(shown)) == 2
     for text, name in zip(shown, reversed(names), strict=True):
         assert kprof.load("t").summary(within=text).to_dict()["narrowing"]["within"] == name
+
+
+def test_short_labels_that_could_be_mangled_classes_stay():
+    names = ["1D", "2nd", "3dim", "4Init"]
+    assert short_names(names, native=names) == {"4Init": "Init"}

@@ -185,6 +185,16 @@ def test_misuse_is_reported_or_ignored_and_closes_nothing_of_pythons(kokkos):
     assert {f["data"]["cause"] for f in result["findings"]} == {"stray-pop", "closed-by-parent"}
 
 
+def test_a_region_ends_the_kernel_that_an_exception_has_left(kokkos):
+    with recorded() as result:
+        kokkos.call("push_profile_region", "attempt")
+        kokkos.begin("thrown out of")
+        kokkos.call("pop_profile_region")
+        kokkos.kernel("after")
+    assert result.shape == {"attempt": {"thrown out of": {}}, "after": {}}
+    assert [f["data"]["cause"] for f in result["findings"]] == ["closed-by-parent"]
+
+
 def test_names_are_told_apart_by_content_not_by_address(kokkos):
     names = [f"Functor<{'x' * 70}{n:05}{'y' * 70}>" for n in range(5000)]  # more than are cached
     buffer = ctypes.create_string_buffer(200)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 _LONGEST = 20_000
 _DEEPEST = 60
 _MANGLED = re.compile(r"\*?(N(St)?\d\w+E|Z[NL\d][\w$.]+|\d+[A-Za-z_]\w*I\w+E)", re.ASCII)
-_BARE = re.compile(r"\d+[A-Za-z_]\w*", re.ASCII)  # a plain class, or a label such as "4step"
+# A plain class. One of under four letters is more likely a label, such as "1D", "2nd" or "3dim".
+_BARE = re.compile(r"([4-9]|\d\d+)[A-Za-z_]\w*", re.ASCII)
 _TOKEN = re.compile(
     r"\(lambda at [^()]*\)|'lambda\d*'|operator(?:\(\)|\[\]|[-+*/%^&|~!=,]+=?>?|<<?=?|>>?=?)"
     r"|[\w$]+|::|->|\S"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from kprof._startup import TOOLS
 from kprof.cli.survey import survey
-from kprof.cli.usage import UsageError
+from kprof.cli.usage import UsageError, complain
 
 if TYPE_CHECKING:
     from kprof.events import Event
@@ -83,8 +83,11 @@ def _chain_first(tools: "list[Tool]", options: argparse.Namespace) -> None:
     words = [os.path.basename(word) for word in options.program]
     is_python = options.module is not None or words[:1] != ["--"]
     is_python |= any(re.fullmatch(r"python[\d.]*|.*\.py", word) for word in words)
-    if libraries and not is_python and not survey(options.program[1:]).clash:
-        _chain.join(libraries[0].libraries)
+    if not libraries or is_python or (found := survey(options.program[1:])).clash:
+        return
+    _chain.join(libraries[0].libraries)
+    if found.is_old and options.tool_args is not None:
+        complain("an old Kokkos ignores --tool-args; give the program --kokkos-tools-args instead")
 
 
 def _locate(names: list[str], folders: list[str]) -> "list[Tool]":

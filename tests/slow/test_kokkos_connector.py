@@ -81,6 +81,10 @@ def test_kokkos_itself_calls_the_library_of_a_cpp_program(
         assert f"\n{name}  " in done.stderr
 
 
+def test_arguments_that_an_old_kokkos_drops_are_not_dropped_in_silence(app, strict, cli):
+    assert "ignores --tool-args" in cli("run", "--tool", strict, "--tool-args=1", "--", app).stderr
+
+
 def test_a_second_library_gets_a_replay(app, strict, cli):
     second = shutil.copy(strict, "libsecond.so")
     done = cli("run", "-o", "t", "--tool", strict, "--tool", second, "--", app)

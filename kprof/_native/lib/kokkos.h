@@ -118,6 +118,8 @@ static inline uint64_t kp_kokkos_owner(uint8_t category, uint64_t id) {
     return UINT64_C(1) << 62 | (uint64_t)category << 58 | (id & ((UINT64_C(1) << 58) - 1));
 }
 
+static inline bool kp_is_kokkos_owner(uint64_t owner) { return owner >> 62 == 1; }
+
 /* Writes a note that recordings which begin later get too. */
 void kp_kokkos_note(kp_text key, kp_text value);
 

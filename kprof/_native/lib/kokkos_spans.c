@@ -62,8 +62,18 @@ void kokkosp_push_profile_region(const char *name) {
     kp_native_begin(thread, track, &frame, &record);
 }
 
+/* Kokkos never ends a kernel, fence or copy that an exception leaves. The region round it does. */
+static void end_abandoned(kp_thread *thread) {
+    kp_track *track = kp_native_track(thread);
+    uint32_t depth = track->depth;
+    while (depth && kp_is_kokkos_owner(track->frames[depth - 1].owner)) depth--;
+    if (track->silent || !depth || track->frames[depth - 1].owner) return;
+    while (track->depth > depth) kp_native_end(thread, track, KP_END_FORCED);
+}
+
 void kokkosp_pop_profile_region(void) {
     static kp_site nowhere;
+    if (kp_current && !kp_in_next_tool) end_abandoned(kp_current);
     if (!kp_in_next_tool) kprof_v1_pop(&nowhere, NULL, 0, 0);
     KP_PASS_ON(pop_profile_region, ());
 }
