@@ -44,7 +44,7 @@ def test_the_operators_hold_under_the_simulator(python, chosen, fewest):
 def test_is_inf_compiles_to_integer_ptx(stub, key):
     bits = kernels.BITS[key]
     given = [array("boolean"), array("boolean", 2), array(bits[0].dtype.name), types.int64]
-    (ptx,) = pattern_ptx(Job("for"), 2, kernels.one_lane, [*given, typeof(bits)])
+    (ptx,) = pattern_ptx(Job("for"), 2, kernels.one_lane, [*given, *map(typeof, bits)])
     width = 8 * bits[0].itemsize
     assert re.search(rf"ld\.(global\.)?(nc\.)?[ub]{width}", ptx)
     assert re.search(r"st\.(global\.)?[ub]8", ptx) and not re.search(r"\.f(16|32|64)\b", ptx)

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from kprof.core import details
+from kprof.core.backend import engine
 from kprof.events import AllocDescriptor
 from kprof.spaces import layouts
 from kprof.spaces.base import Space, checked_space
@@ -68,9 +69,10 @@ class Storage:
 
             stream = cast("Cuda", self._space)._stream
             self._array, owner = memory.allocate(stream, self, zeroed)
-        block = self._block()
+        fields = self._block_fields()
+        token = engine.live_epoch() and details.allocated(AllocDescriptor(*fields))
         # On the storage, which a slice of `array` can keep alive for longer than the view.
-        weakref.finalize(owner, details.deallocated, block, details.allocated(block)).atexit = False
+        weakref.finalize(owner, _freed, fields, token).atexit = False
 
     def _alias(self, other: "Storage", dtype: Any, shape: Any, start: Any) -> None:
         """Describe the memory of `other` anew. The array keeps that alive."""
@@ -166,10 +168,18 @@ class Storage:
         return self._array
 
     def _block(self) -> AllocDescriptor:
+        return AllocDescriptor(*self._block_fields())
+
+    def _block_fields(self) -> tuple[str, str, int, int]:
         if self._space._device is None:
             address = self._array.__array_interface__["data"][0]
         else:
             from kprof.spaces.gpu import memory
 
             address = memory.address_of(self._array)
-        return AllocDescriptor(self._space.memory, self._label, address, self.nbytes)
+        return self._space.memory, self._label, address, self.nbytes
+
+
+def _freed(fields: tuple[str, str, int, int], token: int) -> None:
+    if token or engine.live_epoch():  # else a descriptor would be built for nobody
+        details.deallocated(AllocDescriptor(*fields), token)

@@ -21,13 +21,13 @@ def _test(y: Any, x: Any, i: int, bits: Any) -> Any:
     return hit
 
 
-def whole_block(block: int, y: Any, flags: Any, x: Any, length: int, bits: Any) -> None:
+def whole_block(block: int, y: Any, flags: Any, x: Any, length: int, keep: Any, inf: Any) -> None:
     """On the host, one thread takes a block.
 
     It reads the quarters side by side, since one stream leaves a core waiting for memory. Each is
     a slice, as an index that might be negative would keep the compiler from using SIMD.
     """
-    start = block * length
+    start, bits = block * length, (keep, inf)
     x0, y0, found = x[start : start + length], y[start : start + length], False
     quarter = len(x0) // (4 * ALIGNMENT) * ALIGNMENT
     x1, x2, x3, x4 = x0[quarter:], x0[2 * quarter :], x0[3 * quarter :], x0[4 * quarter :]
@@ -40,9 +40,11 @@ def whole_block(block: int, y: Any, flags: Any, x: Any, length: int, bits: Any) 
     flags[block, 0] = found
 
 
-def one_lane(block: int, lane: int, y: Any, flags: Any, x: Any, length: int, bits: Any) -> None:
+def one_lane(
+    block: int, lane: int, y: Any, flags: Any, x: Any, length: int, keep: Any, inf: Any
+) -> None:
     """On a device, neighbouring threads take neighbouring elements, so their loads coalesce."""
-    start, found = block * length, False
+    start, bits, found = block * length, (keep, inf), False
     for i in range(start + lane, min(start + length, len(x)), DEVICE_LANES):
         found |= _test(y, x, i, bits)
     flags[block, lane] = found
@@ -60,7 +62,8 @@ def _describe(context: InferContext) -> list[Tensor]:
     alone = tiling.lanes == 1
     launch = (tiling.blocks, whole_block) if alone else ((tiling.blocks, tiling.lanes), one_lane)
     moved = sum(tensor.nbytes for tensor in (x, *outputs))
-    context.plan = (f"is_inf {tiling.key.name}", *launch), (tiling.length, BITS[tiling.key]), moved
+    options = tiling.length, *BITS[tiling.key]  # a tuple among them would slow each launch
+    context.plan = (f"is_inf {tiling.key.name}", *launch), options, moved
     return outputs
 
 
