@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -23,6 +26,16 @@ for size in (1000, 2000, 4000):
     print(round(qe.gini_coefficient(np.exp(path[:size])), 10))
 """
 NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
+# What a tree that has been worked in holds.
+LITTER = (
+    "kprof/_native/libkprof.so",
+    "tests/__pycache__/helpers.pyc",
+    "examples/tutorial/__pycache__/fast.diffuse-9.py311.nbi",
+    "examples/heat.kprof/run.json",
+    "examples/tutorial/slow.kprof/run.json",
+    "examples/kprof-slowest/build/lib/kprof_slowest.py",
+    "examples/kprof-slowest/kprof_slowest.egg-info/PKG-INFO",
+)
 
 
 def run(*command, env=None):
@@ -47,6 +60,10 @@ def source():
     return Path("source").resolve()
 
 
+def tracked(source):
+    return set(run("git", "-C", source, "ls-files").stdout.splitlines())
+
+
 def profile(text):
     """Return a script's run under the installed kprof, and its summary."""
     Path("script.py").write_text(text)
@@ -62,9 +79,14 @@ def calls(summary, kind):
 def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source):
     run("env/bin/pip", "install", "build", "quantecon")
     run("env/bin/python", "-m", "build", "--outdir", "dist", source)
-    run("env/bin/pip", "install", *Path("dist").glob("*.whl"))
+    (wheel,) = Path("dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+    built = {name for name in held if name.endswith(".so")}
+    wanted = {name for name in tracked(source) if re.match(r"_?kprof(?!.*\.[ch]$)", name)}
+    assert (held - built, len(built)) == (wanted, 3)
+    run("env/bin/pip", "install", wheel)
     shutil.rmtree(source)
-    assert list(Path("env").glob("lib/*/site-packages/kprof/py.typed"))
 
     done, summary = profile(QUANTECON)
     assert (summary["complete"], summary["meta"]["processes"][0]["engine"]) == (True, "c")
@@ -83,6 +105,25 @@ def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source)
         definition = Path(row["file"]).read_text().splitlines()[row["line"] - 1 :][:2]
         assert f"def {name}(" in definition[1]
         assert name[-14:] in done.stderr
+
+
+def test_the_sdist_has_the_whole_tree_and_no_litter_and_installs_the_c_engine(source):
+    wanted = {name for name in tracked(source) if not name.startswith(".")}
+    for name in LITTER:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+    run("env/bin/pip", "install", "build")
+    run("env/bin/python", "-m", "build", "--sdist", "--outdir", "dist", source)
+    shutil.rmtree(source)
+    (sdist,) = Path("dist").iterdir()
+    with tarfile.open(sdist) as archive:
+        held = {member.name.partition("/")[2] for member in archive if member.isfile()}
+    metadata = {"PKG-INFO", "setup.cfg", *(n for n in held if n.startswith("kprof.egg-info/"))}
+    assert held - metadata == wanted
+
+    run("env/bin/pip", "install", sdist)
+    _, summary = profile(NUMBA)
+    assert (calls(summary, "for"), summary["meta"]["processes"][0]["engine"]) == ({"f": 2}, "c")
 
 
 def test_a_git_url_installs_the_c_engine(source):
