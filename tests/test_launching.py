@@ -198,6 +198,11 @@ def test_what_is_not_a_trace_is_never_replaced(name, script, cli):
     [
         ([], "give a command"),
         (["rnu"], "invalid choice"),
+        (["script.py"], "`kprof run script.py`"),
+        (["run", "--memroy", "script.py"], "(did you mean --memory?); see `kprof run --help`"),
+        (["run", "cells.ipynb"], "%%kprof"),
+        (["report", "t", "-o", "t.pftrace"], "`kprof export`"),
+        (["export", "t", "-o", "t.html"], "`kprof report`"),
         (["run"], "give a script"),
         (["run", "--"], "give a script"),
         (["run", "-m"], "needs a module"),

@@ -53,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Each command takes time to load.
     parser = _parser([name for name in _COMMANDS if name in first] or _COMMANDS)
     try:
+        if first and first[0].endswith(".py") and not first[0].startswith("-"):
+            raise UsageError(f"give a command, as in `kprof run {first[0]}`")
         options = parser.parse_args(argv)
         if options.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")

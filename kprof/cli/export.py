@@ -110,6 +110,7 @@ def _format_of(path: str) -> str:
             return form
     raise UsageError(
         f"cannot tell a format from {path!r}; add --format perfetto, chrome, speedscope or parquet"
+        + ", or use `kprof report` for this one" * name.endswith((".html", ".csv", ".txt"))
     )
 
 

@@ -156,6 +156,8 @@ def command_of(options: argparse.Namespace) -> tuple[list[str], str]:
     if words in ([], ["--"]):
         raise UsageError(f"give a script to run, as in `kprof {options.command} script.py`")
     script = words[0]
+    if script.endswith(".ipynb"):  # which Python would run, as one dict literal
+        raise UsageError(f"{script} is a notebook; in it, use `%load_ext kprof` and `%%kprof`")
     if shutil.which(script) and not _is_python_source(script):
         raise UsageError(
             f"{script} is a program, not a script; use `kprof {options.command} -- {script} ...`"

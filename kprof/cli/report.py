@@ -44,7 +44,10 @@ def execute(options: argparse.Namespace) -> int:
     ending = os.path.splitext(path or "")[1][1:].lower()
     form = options.format or ("text" if ending in ("", "txt", "log") else ending)
     if form not in _FORMATS:
-        raise UsageError(f"no format goes with .{ending}; add --format text, json, csv or html")
+        raise UsageError(
+            f"no format goes with .{ending}; add --format text, json, csv or html, "
+            "or see `kprof export` for other tools' formats"
+        )
 
     browsable = page.browsable(destination) if form == "html" else None
     traces = options.traces

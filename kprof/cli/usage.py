@@ -15,6 +15,19 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a later version adds a flag.
         super().__init__(**options, allow_abbrev=False)
 
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        """Refuse a stray word here: argparse would leave it to `kprof`, whose help has no flags."""
+        options, strays = super().parse_known_args(*args, **kwargs)
+        if strays:
+            from difflib import get_close_matches
+
+            near = get_close_matches(
+                strays[0].partition("=")[0], self._option_string_actions, 1, 0.75
+            )
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            self.error(f"unrecognized arguments: {' '.join(strays)}{hint}")
+        return options, strays
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
