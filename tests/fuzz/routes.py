@@ -35,7 +35,8 @@ def command(*words):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main(list(map(str, words)))
     text, complaint = (stream.buffer.getvalue().decode() for stream in (out, err))
-    assert status == 0 or (status == 2 and complaint.count("\n") == 1), complaint
+    assert status == 0 or (status == 2 and complaint)
+    assert all(line.startswith("kprof: ") for line in complaint.splitlines())
     assert "\x1b" not in text + complaint
     return text
 
