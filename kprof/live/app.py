@@ -14,7 +14,7 @@ from kprof.analysis.picture import Picture
 from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, View
-from kprof.live.views.view import FAR
+from kprof.live.views.view import FAR, Kept
 from kprof.report.canvas import Canvas
 from kprof.report.words import row_title
 
@@ -87,6 +87,7 @@ class Viewer(App[Choice]):
         self.paused = False
         self.views = [view() for view in VIEWS]
         self.shown: View = self.views[0]
+        self._names = Kept()
         self._page = Page(self._draw)
         self._input = Input(
             placeholder="part of a name; Enter keeps it, Esc clears it", compact=True
@@ -111,8 +112,7 @@ class Viewer(App[Choice]):
 
     def _draw(self, width: int, height: int) -> Canvas:
         top, body = (Canvas(max(width, 20), self._encoding) for _ in range(2))
-        rows = self.picture.summary["rows"]
-        body.names = {*map(row_title, rows), *(row["name"] for row in rows)}
+        body.names = self._names.get(self.picture, _names_in)
         self.shown.draw(self.picture, body, height - header.HEIGHT)
         header.draw_header(self.picture, self.views, self.shown, self.paused, top)
         top.lines += body.lines
@@ -183,3 +183,8 @@ class Viewer(App[Choice]):
     def _answered(self, choice: Choice | None) -> None:
         if choice != "stay":
             self.exit(choice)
+
+
+def _names_in(picture: Picture) -> set[str]:
+    rows = picture.summary["rows"]
+    return {*map(row_title, rows), *(row["name"] for row in rows)}

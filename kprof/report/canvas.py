@@ -13,6 +13,8 @@ from kprof.common.text import visible
 
 Piece: TypeAlias = tuple[str, str]  # text, and a rich style
 
+_QUOTED, _LONGEST_NAME = re.compile(r'"[^"]*"'), 240
+
 
 class Glyphs(NamedTuple):
     bar: str  # from the smallest part of a cell to a whole one
@@ -43,7 +45,8 @@ class Canvas:
         self, text: str, style: str = "", lead: Piece = ("", ""), indent: int = 0
     ) -> None:
         """Add wrapped text, of a few lines at most. `lead` starts its first line."""
-        text = self.clean(text)
+        # A very long name must leave room for what is said of it.
+        text = self.clean(_QUOTED.sub(self._brief, text))
         room = self.width - indent
         if cell_len(text) > len(text):
             room //= 2  # textwrap counts characters, and these can take two cells
@@ -56,6 +59,10 @@ class Canvas:
         )
         for number, line in enumerate(wrapper.wrap(text)):
             self.add((" " * indent, "") if number else lead, (line.lstrip(), style))
+
+    def _brief(self, found: re.Match[str]) -> str:
+        text = found[0]
+        return text if len(text) <= _LONGEST_NAME else text[:60] + self.glyphs.ellipsis + text[-60:]
 
     def clean(self, text: str) -> str:
         """Return text that does nothing to a terminal, and that the output can encode."""
@@ -74,6 +81,8 @@ class Canvas:
         return cut
 
     def _cut(self, text: str, width: int) -> str:
+        if len(text) > 2 * (end := 4 * max(width, 64)):  # its middle is slow, and never shown
+            text = text[:end] + text[-end:]
         text = self.clean(text)
         if cell_len(text) <= width:
             return text

@@ -29,20 +29,21 @@ class KernelsView(View):
         self.with_regions = False
         self._cursor = 0
         self._chosen: tuple[str, str, str] | None = None  # stays selected as the rows move
-        self._keys: list[tuple[str, str, str]] = []
+        self._rows: list[Row] = []
 
     def move(self, lines: int) -> None:
-        if self._keys:
-            self._cursor = min(max(self._cursor + lines, 0), len(self._keys) - 1)
-            self._chosen = self._keys[self._cursor]
+        if self._rows:
+            self._cursor = min(max(self._cursor + lines, 0), len(self._rows) - 1)
+            self._chosen = _key(self._rows[self._cursor])
 
     def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
-        rows = self._rows(picture)
-        self._keys = [(row["name"], row["kind"], row["space"]) for row in rows]
+        settings = self.filter, self.sort, self.with_regions
+        rows = self._rows = self._kept.get(picture, self._in_order, *settings)
         if not rows:
             text = "No numba function has been called, and no annotation reached."
             return self.say_empty(canvas, text)
-        self._cursor = self._keys.index(self._chosen) if self._chosen in self._keys else 0
+        if self._chosen and (self._cursor >= len(rows) or _key(rows[self._cursor]) != self._chosen):
+            self._cursor = next((n for n, row in enumerate(rows) if _key(row) == self._chosen), 0)
 
         below = Canvas(canvas.width, canvas.encoding)
         if height >= 14:
@@ -56,7 +57,7 @@ class KernelsView(View):
         canvas.lines += [[]] * (room - len(shown)) + below.lines
         return None
 
-    def _rows(self, picture: Picture) -> list[Row]:
+    def _in_order(self, picture: Picture) -> list[Row]:
         rows = picture.summary["rows"]
         if not self.with_regions:
             rows = [row for row in rows if row["kind"] != "region"] or rows
@@ -67,8 +68,12 @@ class KernelsView(View):
             "mean": lambda row: -(picture.mean_ns(row) or 0),
             "name": lambda row: row["name"].casefold(),
         }
-        chosen = (row for row in rows if self.matches(row_title(row)))
+        chosen = (row for row in rows if not self.filter or self.matches(row_title(row)))
         return sorted(chosen, key=keys[self.sort])
+
+
+def _key(row: Row) -> tuple[str, str, str]:
+    return row["name"], row["kind"], row["space"]
 
 
 class _Layout:

@@ -26,12 +26,16 @@ class TreeView(View):
 
     def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
         summary = picture.summary
-        nodes: list[tuple[str, Node | None]] = [*self._walk(summary["tree"], None, canvas.glyphs)]
-        if not nodes:
+
+        def lines(picture: Picture) -> list[tuple[str, Node | None]]:
+            found = [*self._walk(summary["tree"], None, canvas.glyphs, not self.filter)]
+            return [*found, *[("", None)] * bool(found and not self.filter)]
+
+        if not (nodes := self._kept.get(picture, lines, self.filter, self.sort, canvas.glyphs)):
             return self.say_empty(canvas, "No region or kernel has begun.")
         table = Table(canvas, summary["wall_ns"], "", "self")
         del canvas.lines[0]  # the gap that a report has above each table
-        for guides, node in self.window(nodes + [("", None)] * (not self.filter), height - 1):
+        for guides, node in self.window(nodes, height - 1):
             if node is None:
                 table.row("(untracked)", "", summary["untracked_ns"], colour="dim")
                 continue
@@ -46,7 +50,7 @@ class TreeView(View):
         return None
 
     def _walk(
-        self, nodes: list[Node], trunk: str | None, glyphs: Glyphs, all_of_them: bool = False
+        self, nodes: list[Node], trunk: str | None, glyphs: Glyphs, all_of_them: bool
     ) -> Iterator[tuple[str, Node]]:
         """Yield what matches the filter, with all that is above it and below it."""
         kept = [node for node in nodes if all_of_them or self._leads_to_match(node)]
@@ -55,6 +59,8 @@ class TreeView(View):
             last = node is kept[-1]
             branch = glyphs.last_branch if last else glyphs.branch
             yield "" if trunk is None else trunk + branch, node
+            if not node["children"]:
+                continue
             below = "" if trunk is None else trunk + ("  " if last else glyphs.trunk)
             whole = all_of_them or self.matches(node["name"])
             yield from self._walk(node["children"], below, glyphs, whole)

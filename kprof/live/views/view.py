@@ -1,8 +1,8 @@
 """What every view has: a filter, an order and a place to which it is scrolled."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
 
 from kprof.analysis.picture import Picture
 from kprof.common.text import visible
@@ -10,6 +10,21 @@ from kprof.report.canvas import Canvas
 
 T = TypeVar("T")
 FAR = 1 << 40  # a move to the start or the end
+
+
+class Kept:
+    """What was worked out from a picture, so that a key need not go through every name again."""
+
+    def __init__(self) -> None:
+        self._picture: Picture | None = None
+        self._settings: object = None
+        self._value: Any = None
+
+    def get(self, picture: Picture, make: Callable[[Picture], T], *settings: object) -> T:
+        if picture is not self._picture or settings != self._settings:
+            self._value, self._picture, self._settings = make(picture), picture, settings
+        value: T = self._value
+        return value
 
 
 class View(ABC):
@@ -22,6 +37,7 @@ class View(ABC):
         #: Which lines are shown, if not all are.
         self.position = ""
         self._top = 0
+        self._kept = Kept()
 
     @abstractmethod
     def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
