@@ -19,6 +19,8 @@ from kprof.live.views import VIEWS
 from kprof.report.canvas import Canvas
 from kprof.tracefile import accelerator
 
+_ATHERIS = "INFO: Instrumenting"
+
 
 def check(case, routes=None):
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
@@ -36,7 +38,7 @@ def command(*words):
         status = main(list(map(str, words)))
     text, complaint = (stream.buffer.getvalue().decode() for stream in (out, err))
     assert status == 0 or (status == 2 and complaint)
-    assert all(line.startswith("kprof: ") for line in complaint.splitlines())
+    assert all(line.startswith(("kprof: ", _ATHERIS)) for line in complaint.splitlines())
     assert "\x1b" not in text + complaint
     return text
 
