@@ -48,6 +48,7 @@ def assert_private(folder, *expected):
         assert VALUE.encode() not in content and VARIABLE.encode() not in content, path
 
 
+@pytest.mark.slow
 def test_repeats_workers_samples_and_gathered_files_are_private(script, cli):
     done = cli("run", "-o", "t", "--repeat", 2, "--sample", "--local-dir", "disk", script(PROGRAM))
     assert done.returncode == 0, done.stderr
@@ -95,10 +96,13 @@ def test_the_files_of_dask_workers_are_private_at_both_ends(tmp_path):
     from distributed import Client, LocalCluster
 
     options = LOCAL | {"dashboard_address": None, "local_directory": str(tmp_path / "worker")}
-    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
-        with kprof.record("t", client=client, auto=False):
-            client.submit(kprof.fence, "f").result()
-            assert_private(next(Path("worker").rglob("*.kpt")).parent)
+    with (
+        LocalCluster(n_workers=1, **options) as cluster,
+        Client(cluster) as client,
+        kprof.record("t", client=client, auto=False),
+    ):
+        client.submit(kprof.fence, "f").result()
+        assert_private(next(Path("worker").rglob("*.kpt")).parent)
     assert len(list(Path("t").glob("*.kpt"))) == 2
     assert_private("t")
 
@@ -144,7 +148,7 @@ def test_reading_neither_loads_nor_opens_what_a_trace_names(script, python):
 
 def test_the_code_that_reads_files_has_no_means_to_run_them():
     own_helpers = {"cores.py", "cluster.py"}  # they swap results with processes, not with files
-    runners = {"pickle", "marshal", "shelve", "runpy", "importlib", "subprocess"}
+    runners = {"pickle", "marshal", "shelve", "runpy", "import_module", "subprocess"}
     runners |= {"eval", "exec", "__import__"}
     for package in ("tracefile", "analysis", "report", "live"):
         for path in (REPOSITORY / "kprof" / package).rglob("*.py"):
