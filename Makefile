@@ -10,7 +10,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
 TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 
-.PHONY: demo test test-slow test-cuda test-gpu lint bench clean
+.PHONY: demo test test-slow test-cuda test-gpu fuzz lint bench clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
@@ -31,6 +31,13 @@ test-cuda: $(VENV)/kprof.stamp $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
 test-gpu: $(CUDA_VENV)/cuda.stamp
 	$(CUDA_BIN)/python -m pytest -q -rs -m gpu
 	$(CUDA_BIN)/python -m benchmarks gpu
+
+# The reader, on damaged files. Each failure is kept as build/fuzz/failed-*.
+FUZZ_SECONDS ?= 600
+fuzz: $(VENV)/kprof.stamp $(VENV)/fuzz.stamp
+	rm -f build/fuzz/failed-*
+	PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BIN)/python -m fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
+	! ls build/fuzz/failed-* 2>/dev/null
 
 lint: $(VENV)/kprof.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff check .
@@ -66,7 +73,7 @@ $(VENV)/kokkos.stamp: $(VENV)/pip.stamp
 	$(INSTALL) --no-deps pennylane-lightning-kokkos==0.45.0
 	touch $@
 
-$(VENV)/lint.stamp $(VENV)/bench.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
+$(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
 	$(INSTALL) --group $*
 	touch $@
 
