@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -169,5 +170,6 @@ def _launchers_now_ns(run: Run) -> int:
 def _output(run: Run) -> tuple[str, int] | None:
     for path in filter(None, (launch.output for launch in run.launches)):
         with contextlib.suppress(OSError):
-            return path, os.path.getsize(path)
+            if stat.S_ISREG((found := os.lstat(path)).st_mode):  # a link could lead anywhere
+                return path, found.st_size
     return None

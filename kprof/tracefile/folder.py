@@ -17,6 +17,7 @@ from kprof.tracefile.header import NewerFormatError, read_header, typed
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
+_TOKEN = re.compile(r"[0-9A-Za-z]{1,64}")
 REPEAT = re.compile(r"repeat-([1-9][0-9]{0,8})")
 _MAX_MANIFEST_BYTES = 1 << 24
 JOB_MARK, REPORT_MARK = ".job-", ".reported-"  # empty files, by which ranks agree
@@ -141,7 +142,7 @@ def remove_marks(folder: str, *prefixes: str) -> None:
 def _session_of(path: str) -> str | None:
     """Return where the process that wrote this file would have saved its samples."""
     with contextlib.suppress(TraceError):
-        if (token := typed(read_header(path).meta, "token", str) or "").isalnum():
+        if _TOKEN.fullmatch(token := typed(read_header(path).meta, "token", str) or ""):
             return os.path.join(os.path.dirname(path), fmt.SESSION_NAME.format(token))
     return None
 

@@ -41,7 +41,8 @@ class Stage(NamedTuple):
 
     def _files(self) -> list[str]:
         names = sorted(os.listdir(self.path))
-        return [os.path.join(self.path, name) for name in names if name.endswith(fmt.SUFFIX)]
+        paths = (os.path.join(self.path, name) for name in names if name.endswith(fmt.SUFFIX))
+        return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
     @property
     def is_in_reach(self) -> bool:
@@ -172,9 +173,10 @@ def read(note: str) -> Stage | None:
         data = json.loads(file.read(1 << 16))
         path = isinstance(data, dict) and typed(data, "path", str)
         # A stage gets removed, so a note may name no folder but one that was made for it.
-        if path and os.path.basename(path) == PREFIX + match[1] and "\0" not in path:
+        if path and os.path.basename(path) == PREFIX + match[1]:
             host, first = (typed(data, key, str) or "" for key in ("host", "note"))
-            return Stage(note, path, host, typed(data, "claim", int), first)
+            if os.path.isabs(path) and b"\0" not in os.fsencode(path):  # or it raises ValueError
+                return Stage(note, path, host, typed(data, "claim", int), first)
     return None
 
 
