@@ -74,7 +74,7 @@ class Decoder:
             self.labels.setdefault(label_id, label)
             if label_id + 1 >= len(self._defined):
                 self._defined = np.append(self._defined, np.zeros(label_id + 1, bool))
-            self._defined[label_id] = True
+            self._defined[label_id] = self.labels[label_id].category != fmt.PATH  # for contexts
 
     def _read_fields(
         self, batch: Batch, timed: Column, heads: Column, kinds: Column, values: Column
