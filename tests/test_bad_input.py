@@ -89,7 +89,8 @@ def test_a_key_in_the_viewer_looks_only_at_the_rows_in_sight():
     viewer = Viewer(Feed(watch))
     for table in ("rows", "tree"):
         viewer.picture.summary[table] = list(map(Row, viewer.picture.summary[table]))
-    for viewer.shown in viewer.views[:2]:
+    for view in viewer.views[:2]:
+        viewer.shown = view
         before = viewer._draw(100, 30).plain()
         seen.clear()
         viewer.shown.move(100)

@@ -23,9 +23,11 @@ def batch_of(values: Sequence[float]) -> Batch:
     logs = sorted(math.log(max(value, 0.5)) for value in values)
     kept = logs[: len(logs) - len(logs) // 4]
     count = len(kept)
+    if count == 1:
+        return Batch(kept[0], math.inf, 1, 0.0)
     # Yuen's estimate: the runs left out count as the slowest one kept.
     squares = len(logs) * statistics.pvariance([min(log, kept[-1]) for log in logs])
-    variance = squares / (count * (count - 1)) if count > 1 else math.inf
+    variance = squares / (count * (count - 1))
     return Batch(statistics.fmean(kept), variance, count, kept[-1] - kept[0])
 
 

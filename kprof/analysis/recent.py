@@ -67,7 +67,8 @@ class Recent:
         """Share out each amount among the ticks that its span covers."""
         start, end = start + self.shift_ns, end + self.shift_ns
         first, last = start // TICK_NS, end // TICK_NS
-        long = first != last
+        # Each of these takes up to TICKS entries, so leave out those that would show nothing.
+        long = (first != last) & (amounts != 0) & (last >= last.max() - TICKS)
         self._add(name, rows, last, amounts * ~long)
         if long.any():
             counts = (last - first + 1)[long].clip(1, TICKS)

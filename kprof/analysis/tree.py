@@ -12,6 +12,7 @@ from kprof.tracefile.writer import Label
 
 ROOT = 0
 OUTSIDE = 1  # the parent of what does not nest: sections
+_STRIDE = 128  # levels
 
 
 class RowKey(NamedTuple):
@@ -39,6 +40,9 @@ class Tree:
         self.is_recursive = np.zeros(2, bool)  # by node: its row is also an ancestor's
         self._nodes: dict[tuple[int, int], int] = {}
         self._rows_with_children: set[int] = set()
+        self._depth_of = [0, 0]
+        # For some deep nodes: the rows of the next levels up, and the node above those.
+        self._strides: dict[int, tuple[set[int], int]] = {}
 
     def row(self, label: Label, place: int = 0) -> int:
         return self._row(row_key(label), label, place)
@@ -76,6 +80,7 @@ class Tree:
         if node == len(self.row_of):
             self.parent_of.append(parent)
             self.row_of.append(row)
+            self._depth_of.append(self._depth_of[parent] + 1)
             self.is_recursive = grown(self.is_recursive, node + 1)
             self.is_recursive[node] = self._is_under(parent, row)
             self._rows_with_children.add(self.row_of[parent])
@@ -85,5 +90,17 @@ class Tree:
         if row not in self._rows_with_children:
             return False
         while node > OUTSIDE and self.row_of[node] != row:
-            node = self.parent_of[node]
+            if self._depth_of[node] % _STRIDE:
+                node = self.parent_of[node]
+                continue
+            rows, node = self._strides.get(node) or self._stride(node)
+            if row in rows:
+                return True
         return node > OUTSIDE
+
+    def _stride(self, start: int) -> tuple[set[int], int]:
+        rows, node = set(), start
+        for _ in range(_STRIDE):
+            rows.add(self.row_of[node])
+            node = self.parent_of[node]
+        return self._strides.setdefault(start, (rows, node))

@@ -70,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UsageError, TraceError) as error:
         complain(str(error))
         return 2
+    except MemoryError:
+        pass  # its traceback holds what filled the memory, until this clause ends
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
@@ -79,3 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         complain(f"cannot write the output: {error.strerror}")
         return 2
+    complain(
+        "out of memory; reading takes some kilobytes for each different name, so keep counters "
+        "out of names, or allow more memory"
+    )
+    return 2

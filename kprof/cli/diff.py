@@ -98,7 +98,8 @@ def _read(path: str, part: "Narrowing | None") -> "Side":
         return side_of(path, read_summary(path, part))
     try:
         with open(path, "rb") as file:  # perhaps a pipe, as from <(git show main:baseline.json)
-            side = read_side(path, file.read())
+            start = file.read(4096)  # enough to refuse a huge file of another kind
+            side = read_side(path, start + file.read() if b"{" in start else start)
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}; give a trace or a JSON summary"
         raise UsageError(message) from None
