@@ -22,8 +22,6 @@ STAGE = "_KPROF_STAGE"  # set by `kprof run` to the stage that it will gather, o
 PREFIX = "kprof-local-"
 DRAFT = ".gathering-"
 _NOTE = re.compile(r"local-([0-9a-f]{16})\.json")
-_SCRATCH_VARIABLES = ("SLURM_TMPDIR", "TMPDIR")
-_SCRATCH = ("/tmp", "/var/tmp")
 
 
 class Stage(NamedTuple):
@@ -128,7 +126,7 @@ def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) 
             raise TraceError(
                 f"cannot record under {chosen}: {error.strerror}; choose another local folder"
             ) from None
-    for place in _local_places():
+    for place in mounts.scratch_places():
         with contextlib.suppress(OSError):
             return _make(folder, claim, place)
     return None  # the host has no disk, and the trace's own folder is as good as any
@@ -137,15 +135,9 @@ def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) 
 def describe(folder: str) -> str:
     """Say where a trace in `folder` would be recorded."""
     chosen, kind = choice(None), mounts.network_type(folder)
-    places = {"off": [], "auto": _local_places() if kind else []}.get(chosen, [chosen])
+    places = {"off": [], "auto": mounts.scratch_places() if kind else []}.get(chosen, [chosen])
     how = f"under {places[0]}, and gathered" if places else "in place"
     return f"on {kind or 'a local disk'}; traces are recorded {how}"
-
-
-def _local_places() -> list[str]:
-    places = filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH))
-    usable = (place for place in places if os.access(place, os.W_OK | os.X_OK))
-    return [os.path.abspath(place) for place in usable if not mounts.network_type(place)]
 
 
 def is_stage(folder: str) -> bool:

@@ -4,6 +4,8 @@ import os
 import re
 
 _TABLE = "/proc/self/mountinfo"
+_SCRATCH_VARIABLES = ("SLURM_TMPDIR", "TMPDIR")
+_SCRATCH = ("/tmp", "/var/tmp")
 _NETWORK = re.compile(
     r"nfs4?|lustre|gpfs|cifs|smb3|smbfs|beegfs|ceph|9p|afs|glusterfs|panfs|wekafs|dvs|pvfs2|gfs2"
     r"|ocfs2|virtiofs|vboxsf|fuse|fuse\.(?!fuse-overlayfs$).*"  # that one is a container's own disk
@@ -27,3 +29,10 @@ def network_type(path: str) -> str | None:
         if inside.startswith(point) and len(point) >= longest:  # a later mount covers an earlier
             kind, longest = after.partition(b" ")[0], len(point)
     return os.fsdecode(kind) if _NETWORK.fullmatch(os.fsdecode(kind)) else None
+
+
+def scratch_places() -> list[str]:
+    """Return the writable folders for scratch files on this host's own disks, the best first."""
+    places = filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH))
+    usable = (place for place in places if os.access(place, os.W_OK | os.X_OK))
+    return [os.path.abspath(place) for place in usable if not network_type(place)]
