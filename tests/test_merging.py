@@ -19,35 +19,22 @@ from hypothesis import strategies as st
 import kprof
 from kprof.analysis import cores, partial
 from kprof.analysis.narrowing import narrowing_of
-from kprof.analysis.process import ProcessPass
 from kprof.analysis.stretches import Union, length_of_union
-from kprof.analysis.summary import assemble, summarize
-from kprof.analysis.totals import Totals
+from kprof.analysis.summary import summarize
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.reader import Reader
 from kprof.tracefile.run import open_run
 
 SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 10 + 2)
 
 
-def in_one_pass(run):
-    """Every file into the same totals, with no merge of them."""
-    totals, lives = Totals(), []
-    for place, process in enumerate(run.processes):
-        reading = ProcessPass(Reader(process), totals, place)
-        for batch in reading.reader.batches():
-            reading.add(batch)
-        lives.append(reading.finish(None))
-    return assemble(run, totals, lives)
-
-
 def split_at_random(pick):
     def read(tasks, advance):
         if len(tasks) == 1:
-            return pickle.loads(pickle.dumps(partial.read_file(*pickle.loads(pickle.dumps(tasks)))))
+            return pickle.loads(pickle.dumps(partial.read_files(pickle.loads(pickle.dumps(tasks)))))
         tasks, cut = pick.sample(tasks, len(tasks)), pick.randrange(1, len(tasks))
-        halves = [read(tasks[:cut], advance), read(tasks[cut:], advance)]
-        return pickle.loads(pickle.dumps(partial.merged(halves)))
+        half = read(tasks[:cut], advance)
+        half.absorb(read(tasks[cut:], advance))
+        return pickle.loads(pickle.dumps(half))
 
     return read
 
@@ -57,7 +44,7 @@ def test_any_split_in_any_order_gives_the_same_json(seed):
     pick = random.Random(seed)
     forged.varied("t", seed, pick.randint(2, 5))
     run, read = open_run("t"), split_at_random(pick)
-    assert json.dumps(summarize(run, read=read)) == json.dumps(in_one_pass(run))
+    assert json.dumps(summarize(run, read=read)) == json.dumps(summarize(run))
     part = narrowing_of(*[("a", 0), ("a", 1), (None, 1)][seed % 3])
     assert json.dumps(summarize(run, None, part, read)) == json.dumps(summarize(run, None, part))
 
@@ -124,7 +111,7 @@ def test_a_files_result_does_not_grow_with_its_events_or_its_live_blocks():
             fields = {fmt.FIELD_ADDRESS: number, fmt.FIELD_BYTES: 10**5}
             file.put(fmt.ALLOCATE, label("x", fmt.MEMORY, file="Host"), 0, fields)
         (task,) = partial.tasks_of(open_run(str(file.end())), None)
-        sizes.append(len(pickle.dumps(partial.read_file(task))))
+        sizes.append(len(pickle.dumps(partial.read_files([task]))))
     assert sizes[1] < sizes[0] + 100 < 10_000
 
 

@@ -7,11 +7,15 @@ from kprof.tracefile.batch import Column
 def hash(words: Column, so_far: int, /) -> int: ...
 def decode(
     slots: Column, defined: Column, is_timed: Column, last_tag: int, out: Column, /
-) -> tuple[int, dict[int, bytearray]] | None:
-    """Fill `out` with heads, times and contexts. Return their number, and columns by field.
+) -> tuple[int, dict[int, bytearray], bytes, bool] | None:
+    """Fill `out` with heads, times and contexts. None means that NumPy must do it.
 
-    Field 0 has the parents. None means that there is a text or a fault, and NumPy must do it.
+    Return their number, columns by field (0 has the parents), the slots at which texts start, and
+    whether any record's label is not in `defined`.
     """
+
+def declare(head: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
+    """Add to each row's three sums: its begins that have an amount, and the amounts' two halves."""
 
 def cover(
     kinds: Column, times: Column, open: int, last_ns: int, paused: bool, /

@@ -15,6 +15,8 @@ _SIDES = (fmt.FIELD_DST, fmt.FIELD_SRC)
 _TRAITS = (*_SIDES, fmt.FIELD_IMPLICIT, fmt.FIELD_GRID, fmt.FIELD_BLOCK)
 _MOST_VALUES = 64  # kept for a row of a process, which may have a new grid in every call
 
+Kept = dict[tuple[int, int], set[int | str]]  # by row and tag
+
 
 class DeviceWork:
     def __init__(self) -> None:
@@ -26,7 +28,10 @@ class DeviceWork:
         self.ns.update(exact_sums(rows, device_ns))
         self.calls.update(exact_sums(rows, np.ones_like(rows)))
 
-    def add_begins(self, batch: Batch, row_of_label: Column, labels: Mapping[int, Label]) -> None:
+    def add_begins(
+        self, batch: Batch, row_of_label: Column, labels: Mapping[int, Label], kept: Kept
+    ) -> None:
+        """`kept` is the process's own, so that it is no matter which others are read with it."""
         for tag in batch.fields.keys() & _TRAITS:
             chosen = batch[(batch.fields[tag] >= 0) & (batch.kind == fmt.BEGIN)]
             pairs = np.stack([row_of_label[chosen.label], chosen.fields[tag]], axis=1)
@@ -34,9 +39,10 @@ class DeviceWork:
             for (row, value), count in zip(pairs.tolist(), counts.tolist(), strict=True):
                 if tag in _SIDES:
                     value = labels[value].file if value in labels else ""
-                seen = self._traits[row, tag]
-                if value in seen or len(seen) < _MOST_VALUES:
-                    seen[value] += count
+                values = kept.setdefault((row, tag), set())
+                if value in values or len(values) < _MOST_VALUES:
+                    values.add(value)
+                    self._traits[row, tag][value] += count
 
     def absorb(self, other: "DeviceWork", rows: list[int]) -> None:
         """`rows` has the number here of each of the other's rows."""

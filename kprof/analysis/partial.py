@@ -1,10 +1,10 @@
-"""The unit of analysis: one file in, one small result out. Results merge exactly, in any order.
+"""The unit of analysis: some files in, one small result out. Results merge exactly, in any order.
 
 A result is plain data that can be pickled. Its size follows the names and threads, not the events;
 only a narrowed one also has the stretches of time that were kept.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,29 +61,18 @@ def tasks_of(run: Run, narrowing: Narrowing | None) -> list[Task]:
     ]
 
 
-def read_file(task: Task, advance: Advance | None = None) -> Partial:
-    result, process, narrowing = Partial(), task.process, task.narrowing
-    reader = PartReader(process, narrowing, task.alone) if narrowing else Reader(process)
-    reading = ProcessPass(reader, result.totals, task.place)
-    for batch in reader.batches(advance=advance):
-        reading.add(batch)
-    life = reading.finish(task.exit_ns)
-    if isinstance(reader, PartReader):
-        life, result.part = reader.whole(life, task.exit_ns)
-    result.lives[task.place] = life
-    return result
-
-
 def read_files(tasks: Sequence[Task], advance: Advance | None = None) -> Partial:
     keep_freed_memory()
-    return merged(read_file(task, advance) for task in tasks)
-
-
-def merged(partials: Iterable[Partial]) -> Partial:
-    rest = iter(partials)
-    result = next(rest, None) or Partial()
-    for partial in rest:
-        result.absorb(partial)
+    result = Partial()
+    for place, process, exit_ns, narrowing, alone in tasks:
+        reader = PartReader(process, narrowing, alone) if narrowing else Reader(process)
+        reading = ProcessPass(reader, result.totals, place)
+        for batch in reader.batches(advance=advance):
+            reading.add(batch)
+        result.lives[place] = life = reading.finish(exit_ns)
+        if isinstance(reader, PartReader):
+            result.lives[place], part = reader.whole(life, exit_ns)
+            result.part.absorb(part)
     return result
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.coverage import Coverage
+from kprof.analysis.devices import Kept
 from kprof.analysis.folding import fastest_pairer
 from kprof.analysis.memory import Ledgers
 from kprof.analysis.outline import span_costs
@@ -18,7 +19,7 @@ from kprof.analysis.tally import Tally, exact_sums, grown
 from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import ROOT
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import PARENT, Batch, Column, refs_of
+from kprof.tracefile.batch import PARENT, Batch, Column
 from kprof.tracefile.decode import labels_after
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.reader import Reader
@@ -94,6 +95,7 @@ class ProcessPass:
         self._row_of_label = np.zeros(0, np.int64)
         self._node_of_path = np.zeros(1, np.int64)  # by label; ROOT for any that is no path
         self._labels_seen = 0
+        self._kept: Kept = {}
         self._span_ns = np.array(span_costs(reader.process) or [0] * len(fmt.ORIGINS))
 
     def so_far(self, totals: Totals, now_ns: int | None) -> Life:
@@ -153,10 +155,8 @@ class ProcessPass:
         self.coverage.add(kinds, batch.time)
 
         for tag in totals.declared.keys() & batch.fields.keys():
-            chosen = np.flatnonzero((batch.fields[tag] >= 0) & (kinds == fmt.BEGIN))
-            rows = self._row_of_label[refs_of(batch.head[chosen])]
-            totals.declare(tag, rows, batch.fields[tag][chosen])
-        totals.device.add_begins(batch, self._row_of_label, self.reader.labels)
+            totals.declare(tag, batch, self._row_of_label)
+        totals.device.add_begins(batch, self._row_of_label, self.reader.labels, self._kept)
         if only_nesting:
             return
         marks = batch[kinds == fmt.MARK]

@@ -26,7 +26,6 @@ def build_rows(
 
     edges, process_of, thread_ns = _threads_by_row(processes, count)
     idle_ns, device = totals.idle_ns.as_dict(), totals.device
-    declaring = {tag: counts.as_dict() for tag, counts in totals.declaring.items()}
 
     rows: list[Row] = []
     for (name, kind, space), row in totals.tree.rows.items():
@@ -82,8 +81,8 @@ def build_rows(
             )
         )
         new = rows[-1]
-        new["gb_per_s"] = _rate(new, new["bytes"], declaring[fmt.FIELD_BYTES].get(row, 0))
-        new["gflop_per_s"] = _rate(new, new["flops"], declaring[fmt.FIELD_FLOPS].get(row, 0))
+        new["gb_per_s"] = _rate(new, new["bytes"], totals.declaring[fmt.FIELD_BYTES][row])
+        new["gflop_per_s"] = _rate(new, new["flops"], totals.declaring[fmt.FIELD_FLOPS][row])
     rows.sort(key=lambda row: (-ranked_ns(row), row["name"], row["kind"], row["space"]))
     return rows
 

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kprof.analysis.declared import declarations
 from kprof.analysis.devices import DeviceWork
 from kprof.analysis.memory import Accounts
 from kprof.analysis.pairing import Spans
 from kprof.analysis.recent import Recent
 from kprof.analysis.samples import Groups
-from kprof.analysis.tally import BUCKET_BITS, Tally, bucket_keys, exact_sums, grown
+from kprof.analysis.tally import BUCKET_BITS, Tally, bucket_keys, grown
 from kprof.analysis.tree import Tree
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.batch import Column
+from kprof.tracefile.batch import Batch, Column
 from kprof.tracefile.writer import Label
 
 NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns", "overhead_ns")
@@ -51,7 +52,7 @@ class Totals:
             fmt.FIELD_BYTES: Counter(),
             fmt.FIELD_FLOPS: Counter(),
         }
-        self.declaring = {tag: Tally() for tag in self.declared}  # how many spans did, by row
+        self.declaring = {tag: Counter[int]() for tag in self.declared}  # how many spans did
         self.allocated: Counter[int] = Counter()  # bytes, by row
         self.device = DeviceWork()
         self.idle_ns = Tally()  # by the row of a parallel loop
@@ -76,7 +77,7 @@ class Totals:
         here = rows.tolist()
         for tag, declared in other.declared.items():
             self.declared[tag].update({here[row]: amount for row, amount in declared.items()})
-            self.declaring[tag].absorb(other.declaring[tag], rows)
+            self.declaring[tag].update({here[row]: n for row, n in other.declaring[tag].items()})
         self.allocated.update({here[row]: size for row, size in other.allocated.items()})
         self.device.absorb(other.device, here)
         self.marks_ns += other.marks_ns
@@ -136,10 +137,11 @@ class Totals:
         np.maximum.at(self.max_ns, row, max_ns)
         self.histogram.add(bucket_keys(row, min_ns), calls)
 
-    def declare(self, tag: int, rows: Column, amounts: Column) -> None:
+    def declare(self, tag: int, batch: Batch, row_of_label: Column) -> None:
         """Add declared bytes or flops."""
-        self.declared[tag].update(exact_sums(rows, amounts))
-        self.declaring[tag].add(rows, 1)
+        for row, spans, amount in declarations(batch, tag, row_of_label, len(self.tree.rows)):
+            self.declared[tag][row] += amount
+            self.declaring[tag][row] += spans
 
     def discount_workers(self, processes: Iterable[ByThread]) -> None:
         """Take out of each launcher's own time the spans of its busiest worker. Call it once."""

@@ -26,13 +26,13 @@ class Decoder:
 
     def decode(self, slots: Column) -> tuple[Batch, int]:
         """Return the timed records, and how many slots made sense. Times never run backwards."""
-        if scan and not self._with_ids and (quickly := self._decode_in_c(slots)):
+        if scan and not self._with_ids and (quickly := self._decode_in_c(slots)) is not None:
             return quickly, len(slots)
         heads, values = slots[:, 0].copy(), slots[:, 1]
         kinds = heads.astype(np.uint8)
         good = _whole_records(heads, kinds)
         heads, kinds = heads[:good], kinds[:good]
-        self._read_texts(slots, kinds)
+        self._read_texts(slots, np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META)))
 
         timed = np.flatnonzero(_IS_TIMED[kinds])
         contexts = np.flatnonzero(kinds == fmt.CONTEXT)
@@ -41,9 +41,7 @@ class Decoder:
             batch.fields[PARENT] = _fill_forward(contexts, refs_of(heads), timed)
         self._read_fields(batch, timed, heads, kinds, values)
 
-        needs_none = (batch.kind == fmt.PAUSE) | (batch.kind == fmt.RESUME)
-        known = self._defined.take(batch.label, mode="clip") | needs_none
-        sound = _first_true(~known | (batch.time >= MAX_TIME_NS))
+        sound = _first_true(self._lack_labels(batch) | (batch.time >= MAX_TIME_NS))
         np.maximum.accumulate(batch.time, out=batch.time)
         return batch[:sound], good if sound == len(batch) else int(timed[sound])
 
@@ -51,19 +49,24 @@ class Decoder:
         columns = np.empty((3, len(slots)), np.int64)
         if not (done := scan.decode(slots, self._defined, _IS_TIMED, _FIELDS[-1], columns)):
             return None
-        count, fields = done
+        count, fields, texts, unknown = done
         head, time, context = columns[:, :count]
         by_tag = {tag or PARENT: np.frombuffer(one, np.int64, count) for tag, one in fields.items()}
-        return Batch(head, time, context, by_tag)
+        batch = Batch(head, time, context, by_tag)
+        if texts:
+            self._read_texts(slots, np.frombuffer(texts, np.int64))
+        return None if unknown and self._lack_labels(batch).any() else batch
 
-    def _read_texts(self, slots: Column, kinds: Column) -> None:
-        starts = np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META))
-        if not len(starts):
-            return
-        text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :].tobytes()
+    def _lack_labels(self, batch: Batch) -> Column:
+        kinds, known = batch.kind, self._defined.take(batch.label, mode="clip")
+        lacking: Column = ~known & (kinds != fmt.PAUSE) & (kinds != fmt.RESUME)
+        return lacking
+
+    def _read_texts(self, slots: Column, starts: Column) -> None:
+        text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :]
         for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
             end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
-            first, second = _split(text[(start + 1) * fmt.TEXT_PER_SLOT : end * fmt.TEXT_PER_SLOT])
+            first, second = _split(text[start + 1 : end].tobytes())
             if head & 0xFF == fmt.META:
                 self.notes[first] = second
                 continue
@@ -73,7 +76,7 @@ class Decoder:
             label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
             self.labels.setdefault(label_id, label)
             if label_id + 1 >= len(self._defined):
-                self._defined = np.append(self._defined, np.zeros(label_id + 1, bool))
+                self._defined = np.append(self._defined, np.zeros(label_id + 64, bool))
             self._defined[label_id] = self.labels[label_id].category != fmt.PATH  # for contexts
 
     def _read_fields(

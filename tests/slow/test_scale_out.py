@@ -58,7 +58,7 @@ def test_the_workers_do_the_reading_and_a_users_client_stays_open(client, monkey
     forged.varied("t", 3, 8)
     trace = kprof.load("t")
     expected = trace.summary(within="a", skip_first=1).to_dict()
-    monkeypatch.setattr(partial, "read_file", lambda *_: pytest.fail("it was read here"))
+    monkeypatch.setattr(partial, "ProcessPass", lambda *_: pytest.fail("it was read here"))
     client.write_scheduler_file("scheduler.json")
     for scheduler in (client, Path("scheduler.json")):
         assert trace.summary(within="a", skip_first=1, scheduler=scheduler).to_dict() == expected

@@ -25,6 +25,11 @@ typedef struct {
     size_t length;
 } field_columns;
 
+typedef struct {
+    kp_list texts; /* the slots at which they start */
+    bool unknown;  /* a label was not defined before these slots */
+} for_python;
+
 /* Most chunks have few fields or none, so a column is made at its first value. */
 static inline bool set_field(field_columns *fields, size_t tag, size_t at, uint64_t value) {
     if (KP_RARE(!fields->columns[tag])) {
@@ -43,8 +48,18 @@ static inline bool set_field(field_columns *fields, size_t tag, size_t at, uint6
 
 enum { SLOTS, DEFINED, IS_TIMED, OUT, BUFFERS };
 
-/* Returns how many records are timed, or -1 at a text or at anything unsound. */
-static Py_ssize_t read_records(const Py_buffer *in, size_t last_tag, field_columns *fields) {
+/* Notes where a text starts, if it is as long as it claims. */
+static bool note_text(const kp_slot *slots, size_t start, size_t length, size_t count, kp_list *texts) {
+    if (!length || length > count - start) return false;
+    for (size_t at = start + 1; at < start + length; at++)
+        if ((uint8_t)slots[at].head != KP_TEXT) return false;
+    uint64_t *noted = kp_append(texts, sizeof *noted);
+    if (noted) *noted = start;
+    return noted;
+}
+
+/* Returns how many records are timed, or -1 at anything unusual. */
+static Py_ssize_t read_records(const Py_buffer *in, size_t last_tag, field_columns *fields, for_python *left) {
     const kp_slot *restrict slots = in[SLOTS].buf;
     const uint8_t *restrict defined = in[DEFINED].buf, *restrict is_timed = in[IS_TIMED].buf;
     size_t label_count = (size_t)in[DEFINED].len, count = fields->length, timed = 0;
@@ -55,11 +70,15 @@ static Py_ssize_t read_records(const Py_buffer *in, size_t last_tag, field_colum
         uint64_t head = slots[at].head, ref = head >> KP_REF_SHIFT, value = slots[at++].value;
         unsigned kind = (uint8_t)head, length = (uint16_t)(head >> KP_LENGTH_SHIFT);
         if (KP_RARE(!is_timed[kind])) {
-            if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) return -1;
-            if (kind == KP_CONTEXT) context = value, parent = ref;
+            if (kind == KP_LABEL || kind == KP_META) {
+                if (!note_text(slots, at - 1, length, count, &left->texts)) return -1;
+                at += length - 1;
+            } else if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) return -1;
+            else if (kind == KP_CONTEXT) context = value, parent = ref;
             continue;
         }
-        if (KP_RARE(ref >= label_count || !defined[ref] || (int64_t)value >= MAX_TIME_NS)) return -1;
+        if (KP_RARE((int64_t)value >= MAX_TIME_NS)) return -1;
+        if (KP_RARE(ref >= label_count || !defined[ref])) left->unknown = true;
         if (KP_RARE(parent) && !set_field(fields, PARENT, timed, parent)) return -1;
         for (; KP_RARE(length != 1); length--, at++) {
             if (!length || at == count || (uint8_t)slots[at].head != KP_FIELD) return -1;
@@ -80,12 +99,18 @@ PyObject *kp_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*y*y*nw*", &in[SLOTS], &in[DEFINED], &in[IS_TIMED], &last_tag, &in[OUT]))
         return NULL;
     field_columns fields = {PyDict_New(), .length = kp_words(&in[SLOTS]) / 2};
+    for_python left = {0};
     if (in[IS_TIMED].len != 256 || (size_t)last_tag >= TAGS || kp_words(&in[OUT]) != 3 * fields.length)
         PyErr_SetString(PyExc_ValueError, "an argument has the wrong size");
     else if (fields.by_tag)
-        timed = read_records(in, (size_t)last_tag, &fields);
+        timed = read_records(in, (size_t)last_tag, &fields, &left);
     for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(&in[i]);
-    if (timed >= 0) return Py_BuildValue("nN", timed, fields.by_tag);
+    PyObject *result = NULL;
+    if (timed >= 0)
+        result = Py_BuildValue("nONO", timed, fields.by_tag, kp_bytes(&left.texts, 8), left.unknown ? Py_True : Py_False);
+    else if (!PyErr_Occurred())
+        result = Py_NewRef(Py_None);
     Py_XDECREF(fields.by_tag);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    PyMem_Free(left.texts.items);
+    return result;
 }

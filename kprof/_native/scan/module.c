@@ -20,6 +20,7 @@ static PyMethodDef functions[] = {
     {"decode", kp_decode, METH_VARARGS, NULL},
     {"pair", kp_pair, METH_VARARGS, NULL},
     {"cover", kp_cover, METH_VARARGS, NULL},
+    {"declare", kp_declare, METH_VARARGS, NULL},
     {0},
 };
 

@@ -205,10 +205,6 @@ static bool walk(pairer *p, const Py_buffer *in) {
     }
 }
 
-static PyObject *bytes_of(const kp_list *list, size_t size) {
-    return PyBytes_FromStringAndSize(list->items, (Py_ssize_t)(list->count * size));
-}
-
 static PyObject *results(pairer *p) {
     kp_list open = {0};
     for (size_t track = 0; track < p->tops.count; track++)
@@ -217,8 +213,8 @@ static PyObject *results(pairer *p) {
             if (!copy) return PyMem_Free(open.items), NULL;
             *copy = *frame_at(p, n);
         }
-    PyObject *result = Py_BuildValue("NNN", bytes_of(&p->spans, sizeof(span)),
-                                     bytes_of(&open, sizeof(frame)), bytes_of(&p->orphans, 8));
+    PyObject *result = Py_BuildValue("NNN", kp_bytes(&p->spans, sizeof(span)),
+                                     kp_bytes(&open, sizeof(frame)), kp_bytes(&p->orphans, 8));
     PyMem_Free(open.items);
     return result;
 }

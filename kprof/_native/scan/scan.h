@@ -15,6 +15,7 @@ PyObject *kp_hash(PyObject *module, PyObject *args);
 PyObject *kp_decode(PyObject *module, PyObject *args);
 PyObject *kp_pair(PyObject *module, PyObject *args);
 PyObject *kp_cover(PyObject *module, PyObject *args);
+PyObject *kp_declare(PyObject *module, PyObject *args);
 
 static inline size_t kp_words(const Py_buffer *buffer) { return (size_t)buffer->len / 8; }
 
@@ -34,6 +35,10 @@ static inline void *kp_append(kp_list *list, size_t size) {
         list->capacity = capacity;
     }
     return (char *)list->items + size * list->count++;
+}
+
+static inline PyObject *kp_bytes(const kp_list *list, size_t size) {
+    return PyBytes_FromStringAndSize(list->items, (Py_ssize_t)(list->count * size));
 }
 
 /* A map from two words to a number other than 0. */
