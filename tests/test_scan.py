@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import c_engine_only
 
-from kprof.analysis import coverage
+from kprof.analysis import coverage, declared
 from kprof.analysis.folding import fastest_pairer
 from kprof.analysis.pairing import Instants, Pairer
 from kprof.analysis.tally import Tally
@@ -28,6 +28,7 @@ def tangled(rng, count):
     kinds = rng.choice([fmt.BEGIN, fmt.END], count)
     flags = rng.choice([0, 0, 0, 0, 1, 2, 4, 8], count)
     context = rng.integers(1, 4, count) | rng.integers(1, 3, count) << 32
+    context = context[np.arange(count) // 3]  # so that many a begin has its end next
     times = (rng.integers(0, 40, count) ** 3).cumsum()
     heads = head(kinds, flags, rng.integers(0, len(LABELS), count))
     return Batch(heads, times, context, {EVENT_ID: np.arange(count)})
@@ -66,20 +67,25 @@ def test_pairing_is_the_same(fold):
 def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
     def decoded(slots):
         decoder = decode.Decoder(with_ids=False)
-        labels = [[head(fmt.LABEL, 0, label), 0] for label in range(len(LABELS))]
+        labels = [[head(fmt.LABEL, 0, label), 0] for label in range(len(LABELS) - 1)]
         decoder.decode(np.array(labels))
         batch, good = decoder.decode(slots)
         fields = [batch.field(PARENT).clip(0), *map(batch.field, range(20))]
-        return good, np.array([batch.head, batch.time, batch.context, *fields]).tolist()
+        columns = np.array([batch.head, batch.time, batch.context, *fields]).tolist()
+        return good, columns, decoder.labels, decoder.notes
 
     def record(kind):
+        if kind in (fmt.LABEL, fmt.META):  # the last label may be used before it, or never come
+            length = int(rng.integers(3))
+            first = head(kind, 0, len(LABELS) - 1) + (length << fmt.LENGTH_SHIFT)
+            return [[first, 7], *[[fmt.TEXT | 3 << 8, rng.integers(1 << 40)]] * length]
         tags = rng.integers(0, 20, rng.integers(3) * (kind >= fmt.BEGIN)).tolist()
         first = head(kind, 0, int(rng.integers(len(LABELS)))) + (len(tags) << fmt.LENGTH_SHIFT)
         words = [first, *(fmt.FIELD | tag << fmt.REF_SHIFT for tag in tags)]
         return [[word, rng.integers(-5, 1000)] for word in words]
 
     rng, whole = np.random.default_rng(0), 0
-    usual = [fmt.BEGIN, fmt.END, fmt.CONTEXT, fmt.NEXT_ID]
+    usual = [fmt.BEGIN, fmt.END, fmt.CONTEXT, fmt.NEXT_ID, fmt.LABEL, fmt.META]
     for _ in range(400):
         kinds = [*rng.choice(usual, 7).tolist(), int(rng.integers(fmt.BEGIN, 40))]
         slots = np.array([slot for kind in rng.permutation(kinds) for slot in record(int(kind))])
@@ -90,6 +96,20 @@ def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
         assert in_c == decoded(slots)
         whole += in_c[0] == len(slots)
     assert 100 < whole < 380
+
+
+def test_declared_sums_are_the_same_and_exact(monkeypatch):
+    rng, rows = np.random.default_rng(0), np.array([2, 0, 2, 3])
+    batch = tangled(rng, 300)
+    batch.fields[fmt.FIELD_BYTES] = amounts = rng.choice([-1, 0, 5, 2**63 - 1], len(batch))
+    counts = (batch.kind == fmt.BEGIN) & (amounts >= 0)
+    each = {row: amounts[counts & (rows[batch.label] == row)].tolist() for row in (0, 2, 3)}
+    for engine in (scan, None):
+        monkeypatch.setattr(declared, "scan", engine)
+        found = declared.declarations(batch, fmt.FIELD_BYTES, rows, 5)
+        assert list(found) == [(row, len(own), sum(own)) for row, own in each.items()]
+        with pytest.raises(IndexError):
+            list(declared.declarations(batch, fmt.FIELD_BYTES, rows, 3))
 
 
 def test_coverage_is_the_same(monkeypatch):

@@ -24,5 +24,6 @@ def declarations(
 def _sum_columns(head: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
     chosen = np.flatnonzero((amounts >= 0) & (head.astype(np.uint8) == fmt.BEGIN))
     rows, amounts = row_of_label[refs_of(head[chosen])], amounts[chosen]
-    for column, addends in zip(sums.T, (1, amounts & 0xFFFFFFFF, amounts >> 32), strict=True):
-        np.add.at(column, rows, addends)
+    np.add.at(sums[:, 0], rows, 1)
+    np.add.at(sums[:, 1], rows, amounts & 0xFFFFFFFF)
+    np.add.at(sums[:, 2], rows, amounts >> 32)

@@ -50,9 +50,8 @@ class Decoder:
         if not (done := scan.decode(slots, self._defined, _IS_TIMED, _FIELDS[-1], columns)):
             return None
         count, fields, texts, unknown = done
-        head, time, context = columns[:, :count]
         by_tag = {tag or PARENT: np.frombuffer(one, np.int64, count) for tag, one in fields.items()}
-        batch = Batch(head, time, context, by_tag)
+        batch = Batch(columns[0, :count], columns[1, :count], columns[2, :count], by_tag)
         if texts:
             self._read_texts(slots, np.frombuffer(texts, np.int64))
         return None if unknown and self._lack_labels(batch).any() else batch

@@ -86,7 +86,7 @@ class Reader:
             horizon = cursors[index].chunk.first_ns if index < len(cursors) else settled_ns
             cuts = [(p, int(p.time.searchsorted(horizon, "right"))) for p in self._waiting]
             self._waiting, fresh = [part[cut:] for part, cut in cuts if cut < len(part)], 0
-            if ready := [part[:cut] for part, cut in cuts if cut]:
+            if ready := [part[:cut] if cut < len(part) else part for part, cut in cuts if cut]:
                 yield merge(ready)
 
     def _come_back_to(self, cursor: _Cursor, cursors: list[_Cursor], index: int) -> None:
@@ -140,10 +140,13 @@ class Reader:
         if len(batch):
             # Whatever the file says, time never runs backwards within a stream.
             earliest = max(chunk.first_ns, self._latest.get(chunk.stream, 0))
-            batch.time[: batch.time.searchsorted(earliest)] = earliest
+            if batch.time[0] < earliest:
+                batch.time[: batch.time.searchsorted(earliest)] = earliest
             self._latest[chunk.stream] = int(batch.time[-1])
-            self.outlived |= self._latest[chunk.stream] > until_ns
-        return batch[: int(batch.time.searchsorted(until_ns, "right"))]
+            if self._latest[chunk.stream] > until_ns:
+                self.outlived = True
+                return batch[: int(batch.time.searchsorted(until_ns, "right"))]
+        return batch
 
     def _break(self, chunk: Chunk, damage: str) -> None:
         self._broken.add(chunk.stream)

@@ -27,7 +27,7 @@ typedef struct {
     PyObject *node_of;
     bool fold;
     kp_list frames, spans, tops, orphans;
-    kp_list sites; /* a span with no calls yet, for each label on one thread under one node */
+    kp_list sites; /* for each label on one thread under one node, a span; with no calls if it folds */
     kp_map tracks, site_numbers, groups;
     uint64_t free_frame, last_track, *last_top;
     size_t waiting;
@@ -87,26 +87,34 @@ static size_t new_site(pairer *p, kp_entry *empty, uint64_t key, uint64_t head, 
         .head = head, .context = key << 32, .row = (uint64_t)row, .node = node,
         .is_repeat = nested && node == above, .adopter = nested ? 0 : above,
         .min_ns = INT64_MAX, .max_ns = INT64_MIN,
+        .calls = !p->fold || p->is_compile[row], /* sections need each compilation */
     };
     return kp_insert(&p->site_numbers, empty, (kp_entry){key, head, p->sites.count}) ? p->sites.count : 0;
 }
 
-static inline bool begin(pairer *p, uint64_t *top, uint64_t place, uint64_t head, uint64_t time,
-                         uint64_t context, uint64_t launcher) {
-    bool nested = *top;
-    uint64_t above = nested ? frame_at(p, *top)->node : launcher;
-    uint64_t level = nested ? frame_at(p, *top)->level + 1 : 0;
-    uint64_t key = (above << 1 | nested) << 32 | context >> 32;
+/* Returns the number of a begin's site, or 0 with an error set. */
+static inline size_t site_of(pairer *p, uint64_t top, uint64_t head, uint64_t context, uint64_t launcher) {
+    uint64_t above = top ? frame_at(p, top)->node : launcher;
+    uint64_t key = (above << 1 | !!top) << 32 | context >> 32;
     kp_entry *entry = kp_find(&p->site_numbers, key, head);
-    size_t number = entry->value ? entry->value : new_site(p, entry, key, head, above);
-    frame *pushed = number ? push(p, top) : NULL;
+    return entry->value ? entry->value : new_site(p, entry, key, head, above);
+}
+
+static inline bool folds(const pairer *p, size_t site) {
+    return ((span *)p->sites.items)[site - 1].calls == 0;
+}
+
+static inline bool begin(pairer *p, uint64_t *top, uint64_t place, uint64_t head, uint64_t time,
+                         uint64_t context, size_t number) {
+    uint64_t level = *top ? frame_at(p, *top)->level + 1 : 0;
+    frame *pushed = push(p, top);
     if (KP_RARE(!pushed)) return false;
     const span *site = (span *)p->sites.items + (number - 1);
     /* Field by field: a compound literal is first zeroed by a slow string instruction. */
     pushed->place = place, pushed->head = head, pushed->time = time, pushed->context = context;
     pushed->level = level, pushed->node = site->node, pushed->adopter = site->adopter;
     pushed->child_ns = pushed->compile_ns = 0;
-    pushed->site = p->fold && !p->is_compile[site->row] ? number : 0; /* sections need each of those */
+    pushed->site = folds(p, number) ? number : 0;
     return true;
 }
 
@@ -140,6 +148,11 @@ static bool fold_waiting(pairer *p) {
     return true;
 }
 
+static inline bool fold(pairer *p, uint64_t site, uint64_t self_ns, uint64_t compile_ns, uint64_t total_ns) {
+    p->ended[p->waiting++] = (ended_span){site, self_ns, compile_ns, 0, (int64_t)total_ns};
+    return p->waiting < Py_ARRAY_LENGTH(p->ended) || fold_waiting(p);
+}
+
 static inline bool end(pairer *p, uint64_t *top, uint8_t flags, uint64_t time) {
     uint64_t number = *top;
     frame *ended = frame_at(p, number), *parent = ended->below ? frame_at(p, ended->below) : NULL;
@@ -150,10 +163,7 @@ static inline bool end(pairer *p, uint64_t *top, uint8_t flags, uint64_t time) {
     uint64_t duration = time - ended->time, self_ns = duration - ended->child_ns;
     uint64_t left_out = ended->compile_ns;
     if (parent) parent->child_ns += duration, parent->compile_ns += left_out;
-    if (ended->site && !flags) {
-        p->ended[p->waiting++] = (ended_span){ended->site, self_ns, left_out, 0, (int64_t)(duration - left_out)};
-        return p->waiting < Py_ARRAY_LENGTH(p->ended) || fold_waiting(p);
-    }
+    if (ended->site && !flags) return fold(p, ended->site, self_ns, left_out, duration - left_out);
 
     int64_t row = row_of(p, ended->head);
     span *alone = row < 0 ? NULL : kp_append(&p->spans, sizeof *alone);
@@ -193,8 +203,18 @@ static bool walk(pairer *p, const Py_buffer *in) {
         if (i == count) return fold_waiting(p);
         if (KP_RARE(!(top = top_of(p, (uint32_t)contexts[i])))) return false;
         if ((uint8_t)heads[i] == KP_BEGIN) {
-            uint64_t launcher = launchers ? launchers[i] : 0;
-            if (!begin(p, top, carried + i, heads[i], times[i], contexts[i], launcher)) return false;
+            size_t site = site_of(p, *top, heads[i], contexts[i], launchers ? launchers[i] : 0);
+            if (KP_RARE(!site)) return false;
+            /* Most spans end with the next record, and with no flags. Those need no frame. */
+            bool has_next = i + 1 < count && (instant == instants || places[instant] > i + 1);
+            if (has_next && (uint16_t)heads[i + 1] == KP_END && contexts[i + 1] == contexts[i] && folds(p, site)) {
+                uint64_t duration = times[i + 1] - times[i];
+                if (*top) frame_at(p, *top)->child_ns += duration;
+                if (!fold(p, site, duration, 0, duration)) return false;
+                i++;
+            } else if (!begin(p, top, carried + i, heads[i], times[i], contexts[i], site)) {
+                return false;
+            }
         } else if (KP_RARE(!*top)) {
             uint64_t *orphan = kp_append(&p->orphans, sizeof *orphan);
             if (!orphan) return false;
