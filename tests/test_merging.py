@@ -195,6 +195,7 @@ def test_a_script_with_no_main_guard_runs_once_and_is_never_forked(script, pytho
 
 def test_helpers_start_only_where_they_pay(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
+    monkeypatch.setattr(cores, "_CGROUP", os.curdir)
     (task,) = partial.tasks_of(open_run(str(forged.plain("t", 1)[0])), None)
 
     def jobs(*megabytes):
@@ -203,8 +204,20 @@ def test_helpers_start_only_where_they_pay(monkeypatch):
         return cores.jobs_that_pay([task._replace(process=one) for one in processes])
 
     assert jobs(1, 1, 1, 1) == jobs(4000, 1) == 1
-    assert (jobs(50, 50), jobs(*[100] * 64)) == (2, cores.MOST_BY_DEFAULT)
-    assert jobs(*[0] * 1000) > 1
+    assert jobs(50, 50) == (1 if cores.scan else 2)
+    assert (jobs(500, 500) > 1, jobs(*[100] * 64)) == (True, cores.MOST_BY_DEFAULT)
+    assert jobs(*[0] * 100) == 1 < jobs(*[0] * 1000)
+    os.mkdir("cpu")
+    for name, text, most in [
+        ("cpu.max", "max 100000", cores.MOST_BY_DEFAULT),
+        ("cpu/cpu.cfs_period_us", "100000", cores.MOST_BY_DEFAULT),
+        ("cpu/cpu.cfs_quota_us", "-1", cores.MOST_BY_DEFAULT),
+        ("cpu/cpu.cfs_quota_us", "350000", 3),
+        ("cpu.max", "50000 100000", 1),
+    ]:
+        with open(name, "w") as file:
+            print(text, file=file)
+        assert jobs(*[100] * 64) == most
 
 
 def test_a_bad_choice_of_readers_says_what_is_wrong(cli, monkeypatch):

@@ -14,13 +14,19 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
+from pathlib import Path
 
 from kprof.analysis.lots import build, cost_of, lots_of
 from kprof.analysis.partial import Partial, Task, read_files
+from kprof.tracefile.accelerator import scan
 from kprof.tracefile.reader import Advance
 
 MOST_BY_DEFAULT = 16  # a login node has hundreds of cores, and other users
-_WORTH_A_HELPER = 32 << 20  # bytes that are read in the time that one takes to start
+# Half as much again as is read in the time that one takes to start.
+_WORTH_A_HELPER = (384 if scan else 48) << 20
+# A container may see all of a machine's cores, and have the time of a few: a quota and its period.
+_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+_CGROUP = "/sys/fs/cgroup"
 _LOTS_EACH = 16
 _WORTH_TELLING = 4 << 20
 _START = "import sys; sys.path[:] = sys.argv[1:]; from kprof.analysis.cores import serve; serve()"
@@ -44,10 +50,20 @@ def read_on_cores(tasks: Sequence[Task], advance: Advance | None, jobs: int | No
 
 
 def jobs_that_pay(tasks: Sequence[Task]) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # One file is never split, so only the others can be read beside the largest.
     beside = cost_of(tasks) - max((cost_of([task]) for task in tasks), default=0)
-    return min(1 + beside // _WORTH_A_HELPER, cores or 1, MOST_BY_DEFAULT)
+    return min(1 + beside // _WORTH_A_HELPER, _cores(), MOST_BY_DEFAULT)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in _QUOTAS:
+        with contextlib.suppress(OSError, ValueError):  # no limit is "max", or -1
+            words = " ".join(Path(_CGROUP, name).read_text() for name in names).split()
+            quota, period = map(int, words)
+            if quota > 0 and period > 0:
+                cores = min(cores or 1, quota // period)
+    return cores or 1
 
 
 def _most_jobs() -> int:
@@ -98,7 +114,8 @@ class _Helper(threading.Thread):
         super().__init__(name="kprof-reader", daemon=True)
         self._work = work
         # Without kprof's variables, it joins no recording and loads no tool.
-        names = (name for name in os.environ if not name.lstrip("_").startswith("KPROF_"))
+        ours = {name for name in os.environ if name.lstrip("_").startswith("KPROF_")}
+        names = os.environ.keys() - (ours - {"KPROF_ENGINE"})
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)  # whatever the program's default is
         with theirs:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from kprof._version import __version__
 from kprof.analysis.partial import Task
+from kprof.tracefile.accelerator import scan
 
-_FILE_BYTES = 128 << 10  # a file takes as long to open and finish as this many take to read
+# A file takes as long to open and finish as this many take to read.
+_FILE_BYTES = (768 if scan else 256) << 10
 
 
 def cost_of(tasks: Sequence[Task]) -> int:
@@ -32,7 +34,7 @@ def lots_of(tasks: Sequence[Task], count: int) -> list[list[Task]]:
 def build() -> str:
     """Name this kprof. Results are private, and two checkouts of one version may differ in them."""
     package, checksum = os.path.dirname(os.path.dirname(__file__)), 0
-    for part in ("analysis", "tracefile"):
+    for part in ("analysis", "common", "tracefile"):
         for parent, _, names in sorted(os.walk(os.path.join(package, part))):
             for name in sorted(name for name in names if name.endswith(".py") and name[0] != "."):
                 with open(os.path.join(parent, name), "rb") as file:
