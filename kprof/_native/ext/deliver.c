@@ -144,11 +144,14 @@ static void call_listeners(const kp_event *told, Pending *interrupt) {
 static uint32_t draining;
 static _Thread_local bool draining_here;
 
+/* Other threads can fill the queue faster than listeners empty it, and must not hold this one for
+ * ever. It delivers what waits now, and only a little of what comes meanwhile. */
 static void drain(Pending *interrupt) {
+    enum { LATECOMERS = 1024 };
     draining = kprof_state.pid;
     draining_here = true;
     kp_event event;
-    while (kprof_dequeue(&event)) {
+    for (uint32_t left = kprof_state.queued + LATECOMERS; left && kprof_dequeue(&event); left--) {
         call_listeners(&event, interrupt);
         Py_XDECREF((PyObject *)event.name);
     }
