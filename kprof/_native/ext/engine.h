@@ -104,7 +104,7 @@ static inline unsigned declared_fields(const Span *span, kp_field *fields) {
 PyObject *open_detailed(PyObject *module, PyObject *args);
 PyObject *emit(PyObject *module, PyObject *args);
 
-/* calls.c */
+/* calls.c, shortcuts.c and hooks.c */
 extern PyTypeObject TracedType, HookType;
 PyObject *shortcut(PyObject *module, PyObject *args);
 PyObject *pattern(PyObject *module, PyObject *args);

@@ -1,0 +1,94 @@
+/* Timing calls that nobody annotated: hooked methods, and ufuncs. */
+#include "calls.h"
+
+/* A call that kprof found by itself is left out if an annotation already times it, or if the
+ * compiler made it. */
+static PyObject *found_call(PyObject *span, PyObject *subject, vectorcallfunc call,
+                            PyObject *callable, PyObject *const *args, size_t count,
+                            PyObject *names) {
+    if (!PyObject_TypeCheck(span, &SpanType)) return call(callable, args, count, names);
+    Here *here = find_here();
+    if (!here) return NULL;
+    if (here->track->depth) {
+        const kp_frame *top = &here->track->frames[here->track->depth - 1];
+        if (top->subject == (uintptr_t)subject || top->category == KP_COMPILE)
+            return call(callable, args, count, names);
+    }
+    return timed_call(here, (Span *)span, KP_BEGIN_HOOK, call, callable, args, count, names);
+}
+
+static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count, PyObject *names) {
+    Wrapper *self = (Wrapper *)object;
+    if (!kp_watchers() || !PyVectorcall_NARGS(count))
+        return PyObject_Vectorcall(self->target, args, count, names);
+    PyObject *span = lookup_by_address(self->spans, args[0]);
+    if (!span && !PyErr_Occurred()) span = PyObject_Vectorcall(self->helper, args, count, NULL);
+    if (!span) return NULL;
+    PyObject *result =
+        found_call(span, args[0], PyObject_Vectorcall, self->target, args, count, names);
+    Py_DECREF(span);
+    return result;
+}
+
+static PyObject *hook_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    return wrapper_new(type, args, &PyDict_Type, hook_call);
+}
+
+static PyMemberDef hook_members[] = {
+    {"__wrapped__", T_OBJECT, offsetof(Wrapper, target), READONLY, NULL},
+    {0},
+};
+
+PyTypeObject HookType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "kprof._native._engine.hook",
+    WRAPPER_SLOTS,
+    .tp_new = hook_new,
+    .tp_members = hook_members,
+};
+
+/* A NumPy ufunc has no class to hook, but each one carries its own vectorcall pointer. Swapping
+ * that keeps the object's type and identity. {id(object): (object, span, original pointer)} */
+static PyObject *intercepted;
+
+static vectorcallfunc *pointer_in(PyObject *object) {
+    return (vectorcallfunc *)((char *)object + Py_TYPE(object)->tp_vectorcall_offset);
+}
+
+static vectorcallfunc original_of(PyObject *entry) {
+    return (vectorcallfunc)(uintptr_t)PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(entry, 2));
+}
+
+static PyObject *intercepted_call(PyObject *object, PyObject *const *args, size_t count,
+                                  PyObject *names) {
+    PyObject *entry = lookup_by_address(intercepted, object);
+    if (!entry) return PyErr_NoMemory();
+    PyObject *result = found_call(PyTuple_GET_ITEM(entry, 1), object, original_of(entry), object,
+                                  args, count, names);
+    Py_DECREF(entry);
+    return result;
+}
+
+PyObject *intercept(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *object, *span;
+    if (!PyArg_ParseTuple(args, "OO!", &object, &SpanType, &span)) return NULL;
+    vectorcallfunc original = PyVectorcall_Function(object);
+    if (!original || original == intercepted_call) Py_RETURN_NONE;
+    if (!intercepted && !(intercepted = PyDict_New())) return NULL;
+    PyObject *key = PyLong_FromVoidPtr(object);
+    PyObject *entry = Py_BuildValue("OOK", object, span, (unsigned long long)(uintptr_t)original);
+    bool stored = key && entry && PyDict_SetItem(intercepted, key, entry) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(entry);
+    if (!stored) return NULL;
+    *pointer_in(object) = intercepted_call;
+    Py_RETURN_NONE;
+}
+
+PyObject *end_intercepts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *entry;
+    for (Py_ssize_t at = 0; intercepted && PyDict_Next(intercepted, &at, NULL, &entry);)
+        *pointer_in(PyTuple_GET_ITEM(entry, 0)) = original_of(entry);
+    if (intercepted) PyDict_Clear(intercepted);
+    Py_RETURN_NONE;
+}
