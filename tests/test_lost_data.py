@@ -235,3 +235,12 @@ def test_a_damaged_end_time_is_not_believed(sample):
     data[layout.STATE_OFFSET + 32 + 6] ^= 0x10
     Path("damaged.kpt").write_bytes(data)
     assert 0 < Result("damaged.kpt")["wall_ns"] <= wall_ns
+
+
+@pytest.mark.parametrize("draft", ["", '{"kprof_format": 1}'])
+def test_a_run_that_was_killed_as_it_claimed_its_folder_can_be_replaced(draft, tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/run.json.new").write_text(draft)
+    with recorded("t", force=True) as result, kprof.region("again"):
+        pass
+    assert result.calls == {"again": 1}

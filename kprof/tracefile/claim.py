@@ -161,8 +161,11 @@ def _check_room(folder: str, contents: Contents, manifest: str, repeats: int) ->
         for name in contents.others
         if name == manifest or ((repeat := REPEAT.fullmatch(name)) and int(repeat[1]) <= repeats)
     ]
-    if os.path.lexists(os.path.join(folder, draft := f"{manifest}.new")):
-        held.append(draft)
+    if os.path.lexists(draft := os.path.join(folder, f"{manifest}.new")):
+        if os.path.isfile(draft) and (not os.path.getsize(draft) or read_manifest(draft)):
+            os.unlink(draft)  # a run was killed as it wrote this
+        else:
+            held.append(f"{manifest}.new")
     if held:
         path = os.path.join(folder, held[0])
         raise TraceError(f"{path} is in the way, and may not be kprof's; move or remove it")
