@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, overload
 
 from kprof.common.devices import SERIAL, THREADS, device_id
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 from kprof.core.tasks import current_task_track
 from kprof.tracefile import layout as fmt
 
@@ -118,12 +119,6 @@ def fence(name: str = "kprof.fence") -> None:
         pass  # host kernels block
     for wait in device_fences:
         wait(name, *site)
-
-
-def checked_name(word: str, name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"kprof.{word} needs a str for a name, not {name!r}; use str()")
-    return name
 
 
 def caller_site() -> tuple[str, int]:

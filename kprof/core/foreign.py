@@ -4,7 +4,8 @@ from contextlib import AbstractContextManager
 from typing import SupportsIndex
 
 from kprof.common.devices import SERIAL
-from kprof.core.annotations import Annotation, _amount, caller_site, checked_name
+from kprof.core.annotations import Annotation, _amount, caller_site
+from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
 
 

@@ -1,9 +1,15 @@
-"""What a function is called in a report, and where it is defined."""
+"""What a span or a function is called in a report, and where the function is defined."""
 
 import functools
 from typing import Any
 
 _SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is the script in a spawned worker
+
+
+def checked_name(word: str, name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"kprof.{word} needs a str for a name, not {name!r}; use str()")
+    return name
 
 
 def default_name(function: Any) -> str:

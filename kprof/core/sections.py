@@ -2,8 +2,9 @@
 
 from typing import Self
 
-from kprof.core.annotations import caller_site, checked_name
+from kprof.core.annotations import caller_site
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from kprof.core import sinks, tasks
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 from kprof.core.notices import notify
 from kprof.integrations.imports import when_imported
 
@@ -30,8 +31,7 @@ def label(array: A, name: str) -> A:
     numpy: Any = sys.modules.get("numpy")
     if not (numpy and isinstance(array, numpy.ndarray)):
         raise TypeError(_why_not(array))
-    if not isinstance(name, str):
-        raise TypeError(f"kprof.label needs a str for a name, not {name!r}; use str()")
+    checked_name("label", name)
     if engine.watching_blocks():
         engine.rename_block(_start_of_block(array, numpy.ndarray), name)
     return array

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from kprof.core.annotations import caller_site, checked_name
+from kprof.core.annotations import caller_site
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
 
 

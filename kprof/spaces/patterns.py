@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kprof.core.annotations import checked_name
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 from kprof.spaces.arguments import bounds_of
 from kprof.spaces.base import Space
 from kprof.spaces.cpu import teams

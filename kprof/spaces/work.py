@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple, SupportsIndex
 
-from kprof.core.annotations import KERNEL_CATEGORIES, _amount, checked_name
+from kprof.core.annotations import KERNEL_CATEGORIES, _amount
 from kprof.core.backend import engine
+from kprof.core.naming import checked_name
 
 Amount = SupportsIndex | float | None
 

@@ -4,6 +4,7 @@ import itertools
 import sys
 from typing import TypeAlias
 
+from kprof.core.naming import checked_name
 from kprof.core.pyengine import sinks, state, tracks
 from kprof.core.pyengine.delivery import Builder, can_hear, deliver
 from kprof.core.pyengine.tracks import Frame, Track
@@ -184,14 +185,9 @@ def _end_top(track: Track, flags: int) -> None:
         deliver(fmt.END, frame.category, time_ns, track, frame.epoch, event_id=frame.event_id)
 
 
-def _check_name(function: str, name: object) -> None:
-    if not isinstance(name, str):
-        raise TypeError(f"kprof.{function} needs a str for a name, not {name!r}; use str()")
-
-
 def push_region(name: str) -> None:
     """Begin a region, which the next `pop_region` ends."""
-    _check_name("push_region", name)
+    checked_name("push_region", name)
     if state.recording or state.listening:
         span = Span(fmt.REGION, name)
         open_span(span, 0, _label(span))
@@ -212,7 +208,7 @@ def pop_region() -> None:
 
 def mark(name: str) -> None:
     """Note that something happened at this instant."""
-    _check_name("mark", name)
+    checked_name("mark", name)
     if epoch := state.live_epoch():
         track, label = tracks.current(), _label(Span(fmt.INSTANT, name))
         time_ns = sinks.write(fmt.MARK, 0, label, tracks.context_of(track), label[0] and epoch)
