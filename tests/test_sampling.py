@@ -117,6 +117,15 @@ def test_a_librarys_time_counts_for_the_function_of_it_that_was_called(at):
     assert {(f["name"], f["self_ns"], f["total_ns"]) for f in others} >= {("decode", 0, 7 * MS)}
 
 
+def test_a_package_from_another_environment_is_a_library_too(at):
+    library = {"at": at}
+    source = "def inner(): at(7_000_000)\ndef front(): inner()"
+    exec(compile(source, "/other/lib/site-packages/solver/core.py", "exec"), library)
+    with recorded(sample=True) as result:
+        library["front"]()
+    assert spent(result) == {"untracked": {"front": 7}}
+
+
 def test_new_threads_are_sampled_apart_from_the_untracked_time_and_then_let_go(at):
     recording_ended, hooks = threading.Event(), []
 

@@ -18,11 +18,16 @@ def quoted(text: str) -> str:
     return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
+def installed_path(file: str) -> str:
+    """Return a file's path from its site-packages on, or "" if it is in none."""
+    start = max(file.rfind(f"/{kind}-packages/") for kind in ("site", "dist"))
+    return file[start + len("/site-packages/") :] if start >= 0 else ""
+
+
 def short_path(file: str) -> str:
     """Return as little of a source file's path as tells it from others."""
-    start = max(file.rfind(f"/{kind}-packages/") for kind in ("site", "dist"))
-    if start >= 0:  # every library has a core.py
-        return file[start + len("/site-packages/") :]
+    if path := installed_path(file):  # every library has a core.py
+        return path
     folder, name = os.path.split(file)
     if name in ("__init__.py", "__main__.py"):
         return os.path.join(os.path.basename(folder), name)

@@ -8,6 +8,7 @@ import site
 import sysconfig
 from typing import NamedTuple
 
+from kprof.common.text import installed_path
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 
@@ -89,6 +90,8 @@ def _without_line(frame: str) -> str:
 
 
 def _is_library(file: str) -> bool:
+    if installed_path(file):  # as another environment's is, which Spack puts on PYTHONPATH
+        return True
     return file.startswith((*_LIBRARIES, "<frozen", "<built-in", "<attrs", _THREAD_FILE))
 
 
