@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import threading
 import time
 
 from dask.task_spec import Task
@@ -24,11 +25,11 @@ def recording_if(wanted, **options):
 
 def call_ns(recorded):
     """Time the function that a worker's thread runs for each task."""
-    task = Task("neg-1", operator.neg, 1)
+    task, lock = Task("neg-1", operator.neg, 1), threading.Lock()
     with recording_if(recorded):
         start = time.thread_time_ns()
         for _ in range(CALLS):
-            worker._run_task_simple(task, {}, 0)
+            worker._run_task(task, {}, {"worker": None}, task.key, {}, lock, 0)
         return (time.thread_time_ns() - start) / CALLS
 
 

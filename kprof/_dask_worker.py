@@ -8,12 +8,13 @@ from typing import Any
 from kprof import recording
 from kprof.core import sinks
 from kprof.core.sinks import Target
-from kprof.integrations.dask import tasks
+from kprof.integrations.dask import OUTBOX, tasks
 from kprof.integrations.dask.courier import PROTOCOL, Courier, Shipment
 from kprof.integrations.dask.outbox import Outbox
-from kprof.tracefile import origin
+from kprof.tracefile import mounts, origin
 
 _parts: dict[str, "_Part"] = {}  # by the name of the relay
+_paused = False  # whether it is for a recording's sake that this process is paused
 
 
 def join(worker: Any, relay: str, settings: dict[str, Any]) -> Courier:
@@ -31,9 +32,8 @@ class _Part:
     """This process's part in one recording. All of its workers share it."""
 
     def __init__(self, relay: str, settings: dict[str, Any], directory: str) -> None:
-        self._relay, self.workers = relay, 0
+        self._relay, self._settings, self.workers = relay, settings, 0
         self._target: Target | None = None
-        self._paused = False
         if not _writes_to_the_trace(settings):
             self._start(settings, directory)
         outbox = self._target and Outbox(self._target.folder)
@@ -45,8 +45,11 @@ class _Part:
             recording._stop(target)
         if os.environ.get("KPROF_OUTPUT") == settings["folder"]:
             del os.environ["KPROF_OUTPUT"]
-        # Dask clears a killed worker's directory when the next one starts.
-        folder = tempfile.mkdtemp(prefix="kprof-", dir=directory)
+        # Dask clears a killed worker's directory when the next one starts, but it may be on a
+        # network file system, where mapped files are unsafe.
+        if mounts.network_type(directory) and not mounts.network_type(tempfile.gettempdir()):
+            directory = tempfile.gettempdir()
+        folder = tempfile.mkdtemp(prefix=OUTBOX, dir=directory)
         names = ("auto", "max_size", "claim", "token", "memory")
         self._target = Target(folder=folder, **{name: settings[name] for name in names})
         try:
@@ -55,27 +58,42 @@ class _Part:
         except BaseException:
             self.clear()
             raise
-        if settings["paused"] and not sinks.is_paused():
-            self._paused = True
-            sinks.pause()
+        if not settings["paused"]:
+            _set_paused(False)
+        elif sinks.targets() == [self._target] and not sinks.is_paused():
+            _set_paused(True)
 
-    def leave(self) -> bool:
-        """Return whether that was the last worker, and the recording has stopped here."""
+    def leave(self, lives_on: bool) -> bool:
+        """Return whether that was the last worker, and the recording has stopped here.
+
+        `lives_on` says that this process is nothing but a worker, and outlasts the recording.
+        """
         with sinks.lock:
             self.workers -= 1
             if self.workers:
                 return False
             del _parts[self._relay]
         tasks.detach()
-        if self._target and self._target in sinks.targets():
-            recording._stop(self._target)
-        if self._paused:
-            sinks.resume()
+        for target in sinks.targets():
+            # A worker that the program started would otherwise write to a finished trace for ever.
+            inherited = lives_on and recording._starters.get(target) != os.getpid()
+            if target == self._target or (inherited and target.token == self._settings["token"]):
+                recording._stop(target)
+        if not _parts:
+            _set_paused(False)
         return True
 
     def clear(self) -> None:
         if self._target:
             shutil.rmtree(self._target.folder, ignore_errors=True)
+
+
+def _set_paused(paused: bool) -> None:
+    """A pause acts on the whole process, so one user's must give way to another's recording."""
+    global _paused
+    if paused != _paused:
+        _paused = paused
+        sinks.set_paused(paused)
 
 
 def _same_trace(settings: dict[str, Any]) -> list[Target]:

@@ -3,17 +3,19 @@
 import asyncio
 import json
 import os
+import pickle
 import threading
 
 import msgpack
 import pytest
-from dask_helpers import NO_PAGE, calls, losses, paths
+from dask_helpers import NO_PAGE, calls, losses, paths, until
 from distributed import Client, Scheduler, Worker
 from distributed import worker as worker_module
 
 import kprof
+from kprof import _dask_worker
 from kprof.core import sinks
-from kprof.integrations.dask import clocks, collector, outbox, remote
+from kprof.integrations.dask import clocks, collector, outbox, remote, tasks
 from kprof.integrations.dask.outbox import Outbox
 from kprof.integrations.dask.roster import Roster
 
@@ -55,13 +57,13 @@ def test_workers_in_this_process_count_each_task_once():
             pass
         return outer, inner
 
-    before = worker_module._run_task_simple, Client._start
+    before = worker_module._run_task, Client._start
     for recording in on_cluster(test):
         summary = recording.summary().to_dict()
         assert paths(summary["tree"]) == {("work",): 6, ("work", "axpy"): 6}
         assert (summary["complete"], summary["processes"]) == (True, 1)
         assert {row["file"] for row in summary["rows"]} == {__file__}
-    assert (worker_module._run_task_simple, Client._start) == before
+    assert (worker_module._run_task, Client._start) == before
     assert not os.path.exists("no")
 
 
@@ -77,6 +79,91 @@ def test_only_auto_follows_a_client_that_was_not_named(auto, expected):
         return recording
 
     assert calls(on_cluster(test, workers=1).summary().to_dict()) == {"axpy": 1, **expected}
+
+
+def test_another_clients_tasks_are_announced_once(capsys):
+    async def test(scheduler):
+        async with (
+            Client(scheduler.address, asynchronous=True) as other,
+            Client(scheduler.address, asynchronous=True) as client,
+        ):
+            for users in ([client], [other, client, other]):
+                async with kprof.record(client=client):
+                    for user in users:
+                        await user.submit(work, pure=False)
+                assert capsys.readouterr().err.count("another client") == (other in users)
+
+    on_cluster(test, workers=1)
+
+
+def test_a_process_takes_over_the_cluster_from_one_that_ends_before_it():
+    async def test(scheduler):
+        async with Client(scheduler.address, asynchronous=True) as client:
+            target, made = sinks.Target(os.getcwd(), False, 1 << 20, None, "token"), []
+            for _ in range(3):
+                made.append(collector.Collector(target, client))
+                await asyncio.to_thread(until, lambda: made[-1].has_started)
+            first, second, third = made
+            assert [one._open for one in made] == [True, False, False]
+            for one in (third, first):
+                one.finish(), await asyncio.to_thread(one.wait)
+            await asyncio.to_thread(until, lambda: second._open)
+            second.finish(), await asyncio.to_thread(second.wait)
+
+    on_cluster(test, workers=0)
+    assert not os.listdir()
+
+
+def test_a_task_that_waits_in_a_process_pool_survives_the_start_of_a_recording():
+    queued = worker_module._run_task_simple
+    with kprof.record():
+        assert pickle.loads(pickle.dumps(queued)) is queued
+
+
+def test_a_task_runs_even_if_dask_calls_it_in_a_new_way():
+    with kprof.record(auto=False) as recording:
+        assert tasks._plain(tasks._task, lambda *, task: task)(task=7) == 7
+    assert calls(recording.summary().to_dict()) == {"Other": 1}
+
+
+@pytest.fixture
+def part(tmp_path):
+    """Have this process record as a distant worker does."""
+    parts = []
+
+    def join(paused=False):
+        name = f"user{len(parts)}"
+        settings = {"folder": name, "token": name, "machine": None, "paused": paused}
+        settings |= {"auto": True, "max_size": 1 << 20, "claim": None, "memory": False}
+        parts.append(_dask_worker._Part(name, settings, str(tmp_path)))
+        _dask_worker._parts[name], parts[-1].workers = parts[-1], 1
+        return parts[-1]
+
+    yield join
+    for one in parts:
+        one.leave(lives_on=False), one.clear()
+    assert not (sinks.targets() or sinks.is_paused())
+
+
+@pytest.mark.parametrize("pauses", [[True], [True, True], [True, False], [False, True]])
+def test_one_users_pause_does_not_blank_anothers_recording(part, pauses):
+    for paused in pauses:
+        part(paused)
+    assert sinks.is_paused() == all(pauses)
+
+
+def test_a_cluster_that_some_task_connects_to_is_left_alone(part):
+    async def test(scheduler):
+        async with Client(scheduler.address, asynchronous=True):
+            return [name for name in scheduler.plugins if "kprof" in name]
+
+    part()
+    assert on_cluster(test, workers=0) == []
+
+
+def test_a_worker_maps_no_file_on_a_network_file_system(part, tmp_path, monkeypatch):
+    monkeypatch.setattr("kprof.tracefile.mounts.network_type", lambda path: path == str(tmp_path))
+    assert os.path.dirname(part()._target.folder) != str(tmp_path)
 
 
 def test_a_client_that_is_none_of_dasks_is_refused():

@@ -74,7 +74,7 @@ def leftovers(cluster, client):
     def on_worker(dask_worker):
         from distributed import worker
 
-        return held(dask_worker) + ["hook"] * hasattr(worker._run_task_simple, "__wrapped__")
+        return held(dask_worker) + ["hook"] * hasattr(worker._run_task, "__wrapped__")
 
     found = client.run_on_scheduler(lambda dask_scheduler: held(dask_scheduler))
     found += [name for own in client.run(on_worker).values() for name in own]
@@ -243,10 +243,12 @@ _CONNECTS = """
     import sys, time
     import kprof
     from distributed import Client
+    from kprof.integrations.dask import collector
 
     def work(_):
         pass
 
+    collector.PATIENCE_SECONDS = 100
     client, second = Client(sys.argv[1], timeout=100), Client(sys.argv[1], timeout=100)
     client.gather(client.map(work, range(10), pure=False))
     with kprof.record("inner.kprof", client=second):
@@ -277,10 +279,54 @@ def test_a_killed_client_leaves_nothing_on_the_cluster(cluster, client, script, 
     assert not kprof.load("t.kprof").summary().to_dict()["complete"]
 
 
-_OWN_CLUSTER = f"""
-    import sys
+_FORKS = """
+    import os, sys
     import kprof
     from distributed import Client
+
+    with kprof.record(client=Client(sys.argv[1], timeout=100)):
+        if not os.fork():
+            os.read(0, 1)
+            os._exit(0)
+"""
+
+
+def test_a_forked_child_keeps_no_plugin_on_the_scheduler(cluster, client, script):
+    command = [sys.executable, script(_FORKS), cluster.address]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        assert process.wait(200) == 0
+        until(lambda: not leftovers(cluster, client))
+
+
+_OUTLIVES = f"""
+    import kprof
+    from distributed import Client
+    from kprof.integrations.dask import collector
+
+    def recordings():
+        return len(kprof.core.sinks.targets())
+
+    if __name__ == "__main__":
+        collector.PATIENCE_SECONDS = 100
+        with kprof.record("t.kprof"):
+            client = Client(n_workers=1, **{LOCAL})
+            print(client.submit(recordings, pure=False).result())
+        print(client.submit(recordings, pure=False).result())
+        client.close()
+"""
+
+
+def test_a_local_worker_stops_recording_when_the_block_ends(script, python):
+    done = python(script(_OUTLIVES))
+    assert done.stdout.split() == ["1", "0"], done.stderr
+    summary = kprof.load("t.kprof").summary().to_dict()
+    assert (calls(summary), summary["complete"]) == ({"recordings": 1}, True)
+
+
+_OWN_CLUSTER = f"""
+    import functools, sys
+    import kprof
+    from distributed import Client, Nanny
     from kprof.integrations.dask import collector, roster
 
     def work(_):
@@ -298,6 +344,7 @@ _OWN_CLUSTER = f"""
 
     if __name__ == "__main__":
         collector.PATIENCE_SECONDS = roster.GRACE_SECONDS = 100
+        Nanny.close = functools.partialmethod(Nanny.close, timeout=100)  # or it kills after 4 s
         client = Client(n_workers=1, threads_per_worker=2, **{LOCAL})
         if sys.argv[1:]:
             with kprof.record("t.kprof", client=client):

@@ -9,6 +9,8 @@ Only the scheduler needs to be reachable, and it needs no kprof.
 import sys
 from typing import Any
 
+OUTBOX = "kprof-outbox-"  # begins the name of the folder that a worker records to, and sends home
+
 
 def loaded() -> Any:
     """Return the module `clients`, or None if no recording has met Dask."""

@@ -11,7 +11,7 @@ from distributed import Client
 
 from kprof.core import sinks
 from kprof.core.notices import notify
-from kprof.integrations.dask import tasks
+from kprof.integrations.dask import OUTBOX, tasks
 from kprof.integrations.patches import Patches
 
 if TYPE_CHECKING:
@@ -80,8 +80,9 @@ def _collector(target: sinks.Target, client: Any) -> "Collector":
     with sinks.lock:
         known = _collectors.get((target, address))
         if not (known and known[0].is_alive):
-            known = Collector(target, address, client.connection_args), _loop_of(client)
+            known = Collector(target, client), _loop_of(client)
             _collectors[target, address] = known
+        known[0].clients.add(client.id)
     return known[0]
 
 
@@ -92,7 +93,8 @@ def _following(start: Any) -> Any:
         try:
             if not client.id.startswith("Client-worker-"):  # a task's own, from `get_client`
                 for target in sinks.targets():
-                    if target.auto:
+                    # On a worker, the task may be anyone's, and so may the cluster that it joins.
+                    if target.auto and not os.path.basename(target.folder).startswith(OUTBOX):
                         await follow_async(target, client)
         except Exception as error:
             notify(f"cannot follow the Dask client, and goes on without: {error!r}")

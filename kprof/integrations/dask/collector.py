@@ -30,12 +30,16 @@ PATIENCE_SECONDS = 10.0  # for workers to start, and for the next parcel at the 
 
 
 class Collector:
-    def __init__(self, target: sinks.Target, address: str, options: dict[str, Any]) -> None:
-        self._target, self._address, self._options = target, address, options
+    def __init__(self, target: sinks.Target, client: Any) -> None:
+        self._target = target
+        self._address, self._options = client.scheduler.address, client.connection_args
         # Ranks that share a trace have tokens of their own, but must not each copy the cluster.
         shared = hashlib.sha256(os.fsencode(target.folder)).hexdigest()[:8]
         self._name = f"kprof-{target.token if origin.rank_and_size()[0] is None else shared}"
         self._roster = Roster(target, _unix_origin_ns(target))
+        #: The ids of the clients that are followed. Any other's tasks are worth a notice.
+        self.clients: set[str] = {client.id}
+        self._is_shared = origin.rank_and_size()[0] is not None  # as ranks expect it to be
         self._heard_at = time.monotonic()
         self._finish_at: float | None = None
         self._open = self._started = False
@@ -76,14 +80,30 @@ class Collector:
         try:
             starter = _by_source("Starter", self._name, self._settings())
             relay = _by_source("Relay", self._name, starter)
-            await self._call(
-                op="register_scheduler_plugin", plugin=relay, name=self._name, idempotent=True
-            )
-            if await self._ask("open"):  # else another process brings it to this trace
-                self._open = True
-                await self._take_all()
+            while not self._open:
+                await self._call(
+                    op="register_scheduler_plugin", plugin=relay, name=self._name, idempotent=True
+                )
+                self._open = bool(await self._ask("open"))
+                if not (self._open or await self._stand_by()):
+                    return
+            await self._take_all()
         finally:
-            self._comm.abort()  # which has the relay remove both plugins
+            # This has the relay remove both plugins. An abort alone would not reach it while a
+            # forked child holds the socket.
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(self._comm.close(), 1)
+            self._comm.abort()
+
+    async def _stand_by(self) -> bool:
+        """Another process brings the cluster to this trace. Return whether it ended before us."""
+        self._started = True
+        gone = asyncio.ensure_future(send_recv(self._comm, op=self._name, verb="wait"))
+        while not (gone.done() or self._finish_at):
+            await asyncio.wait([gone], timeout=0.05)
+        if gone.cancel() or gone.exception():  # a lost scheduler is for the other to report
+            return False
+        return gone.result() is not False and not self._finish_at
 
     async def _take_all(self) -> None:
         roster = self._roster
@@ -99,7 +119,10 @@ class Collector:
             for what, worker, data in notes:
                 if what == "closing":
                     self.finish()
-                roster.note(what, worker, data)
+                elif what == "client":
+                    self._note_client(data)
+                else:
+                    roster.note(what, worker, data)
             roster.expire()
             now = time.monotonic()
             self._heard_at = now if notes else self._heard_at
@@ -108,6 +131,14 @@ class Collector:
                 not roster.awaited or now - max(finish_at, self._heard_at) > PATIENCE_SECONDS
             ):
                 return
+
+    def _note_client(self, client: str) -> None:
+        if client not in self.clients and not self._is_shared:
+            self._is_shared = True
+            notify(
+                f"another client uses the Dask cluster at {self._address}, "
+                "and its tasks are in this trace too"
+            )
 
     async def _ask(self, verb: str, data: object = None) -> Any:
         return await self._call(op=self._name, verb=verb, data=data)

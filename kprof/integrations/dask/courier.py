@@ -15,7 +15,7 @@ from kprof.integrations.dask.outbox import Outbox
 from kprof.tracefile import origin
 
 PROTOCOL = 1
-_CLOSING_SECONDS = 3  # a nanny kills a worker that takes four to close
+_CLOSING_SECONDS = 2  # a nanny kills a worker that takes four to close and exit
 _FINISHING_SECONDS = 600  # the collector gives up sooner, unless parcels keep coming
 _RETRY_SECONDS = 0.1
 _QUIET_BEATS = 10
@@ -44,7 +44,7 @@ class Courier:
         worker: Any,
         relay: str,
         shipment: Shipment,
-        leave: Callable[[], bool],
+        leave: Callable[[bool], bool],
         clear: Callable[[], None],
     ) -> None:
         self._worker, self._relay, self._shipment = worker, relay, shipment
@@ -57,7 +57,7 @@ class Courier:
     async def finish(self) -> None:
         """Stop recording, and send the rest, within a time that does the worker no harm."""
         self._stop()
-        closing = self._worker.status.name == "closing"
+        closing = self._closing
         if closing and self._greeted and not self._shipment.outbox:
             self._task.cancel()  # it has nothing to send, and the relay sees it leave
         await asyncio.wait(
@@ -65,9 +65,13 @@ class Courier:
         )
         self._task.cancel()
 
+    @property
+    def _closing(self) -> bool:
+        return bool(self._worker.status.name == "closing")
+
     def _stop(self) -> None:
         if self._last is None:
-            self._last = self._leave()
+            self._last = self._leave(bool(self._worker.nanny) and not self._closing)
             self._finishing.set()
 
     async def _run(self) -> None:

@@ -13,6 +13,7 @@ _POLL_SECONDS = 0.1
 _UNCLAIMED_SECONDS = 60
 _CLOSING_SECONDS = 3
 _BEATS_A_SECOND = 100  # over all workers
+_UNFINISHED = ("waiting", "queued", "processing")
 
 
 class Relay(SchedulerPlugin):  # type: ignore[misc]
@@ -24,6 +25,7 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
         self._notes: list[list[Any]] = []
         self._bytes = 0
         self._ids: dict[str, str] = {}  # by address, which a restarted worker may have again
+        self._clients: set[str] = set()  # that have given the workers tasks
         self._finishing = self._abandoned = False
         self._tasks: list[asyncio.Future[Any]] = []
 
@@ -41,6 +43,13 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
         if worker in self._ids:
             self._note("left", self._ids.pop(worker), None)
 
+    def update_graph(self, scheduler: Any, *, client: str = "", **_: Any) -> None:
+        """A task's own client, and the scheduler's, act for whoever sent the task."""
+        is_own = client == "fire-and-forget" or str(client).startswith("Client-worker-")
+        if self._home and not (is_own or client in self._clients):
+            self._clients.add(client)
+            self._note("client", "", client)
+
     async def before_close(self) -> None:
         self._note("closing", "", None)
         await asyncio.wait([self._watch], timeout=_CLOSING_SECONDS)
@@ -56,6 +65,9 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
             return time.monotonic_ns()
         if verb == "open":
             return self._open(comm)
+        if verb == "wait":  # for the collector to go; then say whether another is wanted
+            await asyncio.wait([self._watch])
+            return self._scheduler.status.name == "running"
         if verb == "take":
             return await self._take(finish=data)
         if verb == "absent":
@@ -73,6 +85,9 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
         self._home = comm
         for address in list(self._scheduler.workers):
             self.add_worker(self._scheduler, address)
+        for name, client in self._scheduler.clients.items():
+            if any(task.state in _UNFINISHED for task in client.wants_what or ()):
+                self.update_graph(self._scheduler, client=name)
         register = self._scheduler.register_worker_plugin
         self._spawn(register(None, self._starter, self.name, idempotent=False))
         return True

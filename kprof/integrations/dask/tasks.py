@@ -5,17 +5,19 @@ A worker plugin is told of tasks on the event loop, and late. So the functions o
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from dask.utils import key_split
 from distributed import worker
-from distributed.utils import thread_state
 
 from kprof.core import sinks
 from kprof.core.annotations import Annotation
 from kprof.core.naming import source_of
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
+
+_Describe = Callable[..., tuple[str, object]]  # a runner's arguments to a name and a function
 
 _users = 0
 _patches = Patches()
@@ -28,9 +30,11 @@ def attach() -> None:
     with sinks.lock:
         _users += 1
         if _users == 1:
-            _patches.wrap(worker, "_run_task_simple", _plain)
+            # Not `_run_task_simple`: a process pool pickles that, and fails the tasks in its queue
+            # if the name has come to mean another function.
+            _patches.wrap(worker, "_run_task", functools.partial(_plain, _task))
             _patches.wrap(worker, "_run_task_async", _awaited)
-            _patches.wrap(worker, "_run_actor", _actor)
+            _patches.wrap(worker, "_run_actor", functools.partial(_plain, _method))
 
 
 def detach() -> None:
@@ -46,38 +50,42 @@ def _region(name: str, file: str, line: int) -> Annotation:
     return Annotation(fmt.REGION, name, 0, file, line)
 
 
-def _region_of(name: str, function: object, runner: object) -> Annotation:
+def _region_of(describe: _Describe, args: tuple[Any, ...], runner: object) -> Annotation:
     """A function with no source, such as a ufunc, is placed where Dask calls it."""
+    name, file, line = "Other", "", 0  # Dask's own name for a key that it cannot split
     try:
+        name, function = describe(*args)
         file, line = source_of(function)
-    except Exception:  # a callable may answer for its attributes in any way
-        file, line = "", 0
+    except Exception:  # neither a changed Dask nor an odd callable may fail the task
+        pass
     return _region(name, file, line) if file else _region(name, *_source_of_runner(runner))
 
 
-def _plain(run: Any) -> Any:
-    @functools.wraps(run)  # a process pool pickles it by this name
-    def run_task(task: Any, *args: Any, **kwargs: Any) -> Any:
-        key = getattr(thread_state, "key", None) or getattr(task, "key", None)
-        with _region_of(key_split(key), getattr(task, "func", None), run):
-            return run(task, *args, **kwargs)
+def _task(task: Any, data: Any, state: Any, key: Any, *_: Any) -> tuple[str, object]:
+    return key_split(key), getattr(task, "func", None)
 
-    return run_task
+
+def _async_task(task: Any, *_: Any) -> tuple[str, object]:
+    return key_split(task.key), getattr(task, "func", None)
+
+
+def _method(method: Any, args: Any, kwargs: Any, state: Any, name: Any, *_: Any) -> tuple[str, Any]:
+    return str(name), method
+
+
+def _plain(describe: _Describe, run: Any) -> Any:
+    @functools.wraps(run)
+    def run_in_region(*args: Any, **kwargs: Any) -> Any:
+        with _region_of(describe, args, run):
+            return run(*args, **kwargs)
+
+    return run_in_region
 
 
 def _awaited(run: Any) -> Any:
     @functools.wraps(run)
-    async def run_task(task: Any, *args: Any, **kwargs: Any) -> Any:
-        with _region_of(key_split(getattr(task, "key", None)), getattr(task, "func", None), run):
-            return await run(task, *args, **kwargs)
+    async def run_in_region(*args: Any, **kwargs: Any) -> Any:
+        with _region_of(_async_task, args, run):
+            return await run(*args, **kwargs)
 
-    return run_task
-
-
-def _actor(run: Any) -> Any:
-    @functools.wraps(run)
-    def run_method(method: Any, args: Any, kwargs: Any, state: Any, name: Any, *rest: Any) -> Any:
-        with _region_of(str(name), method, run):
-            return run(method, args, kwargs, state, name, *rest)
-
-    return run_method
+    return run_in_region
