@@ -148,6 +148,7 @@ def test_an_unreadable_file_among_many_is_named_and_skipped(how, one_by_one):
     assert (data["complete"], data["rows"][0]["calls"]) == (False, 4)
     (finding,) = data["findings"]
     assert finding["code"] == "damaged" and files[1].name in finding["message"]
+    assert "pass a folder" not in finding["message"]
     for read in (trace.spans, lambda: list(trace.events()), lambda: trace.replay(id)):
         with pytest.warns(RuntimeWarning, match=files[1].name):
             read()
@@ -169,6 +170,14 @@ def test_every_reading_command_takes_several_traces_and_names_an_unreadable_file
         assert sorted(one["name"] for one in events if one["ph"] == "B") == ["first"] + ["step"] * 4
     else:
         assert "first" in said and "step" in said
+
+
+def test_a_broken_link_is_not_also_called_missing(cli):
+    cli("run", "--no-auto", "-o", "t", "-m", "this")
+    (manifest,) = Path("t").glob("*.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": 3}))
+    Path("t/gone.kpt").symlink_to("nowhere")
+    assert open_run("t").problems[1:] == ["t has 2 of the 3 files that were written"]
 
 
 def test_a_comparison_names_an_unreadable_file(cli):

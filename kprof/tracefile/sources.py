@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -40,7 +41,8 @@ def find(paths: Sequence[str]) -> Found:
             errors[path] = str(error)
     if errors and not any(part.headers for part in parts):
         raise TraceError(next(iter(errors.values())))
-    problems = [problem for part in parts for problem in part.problems] + [*errors.values()]
+    problems = [problem for part in parts for problem in part.problems]
+    problems += map(_skipped, errors.values())
     again = [one for part in parts for one in part.paths] + list(errors)
     return Found(
         _each_process_once(parts),
@@ -77,18 +79,17 @@ def _find_one(path: str) -> Found:
         return _find_one(path)  # its files have moved meanwhile
     if errors and not headers:
         raise errors[0]
-    problems = [str(error) for error in errors]
+    problems, named = [_skipped(str(error)) for error in errors], len(contents.files)
     for name in contents.others:
         if folder.is_manifest(name):
             problems.append(f"{os.path.join(path, name)} is damaged")
         elif name.endswith(fmt.SUFFIX):  # such as a link to a disk that is not there
             problems.append(f"cannot read {os.path.join(path, name)}: it leads to no file")
+            named += 1
     expected = max((typed(m, "files", int) or 0 for m in contents.manifests.values()), default=0)
     problems += job.problems(contents)
-    if expected > len(contents.files) and all(stage.is_in_reach for stage in contents.stages):
-        problems.append(
-            f"{path} has {len(contents.files)} of the {expected} files that were written"
-        )
+    if expected > named and all(stage.is_in_reach for stage in contents.stages):
+        problems.append(f"{path} has {named} of the {expected} files that were written")
     return Found(headers, contents.manifests, problems, (path,), stages=contents.stages)
 
 
@@ -100,6 +101,11 @@ def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[TraceError]
         except TraceError as error:
             errors.append(error)
     return headers, errors
+
+
+def _skipped(error: str) -> str:
+    """Where other files were read, the user passed the right path, and needs no advice on that."""
+    return re.sub("; pass (a folder|one) written by `kprof run -o`$", "", error)
 
 
 def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Found | None:
