@@ -196,6 +196,8 @@ def test_a_script_with_no_main_guard_runs_once_and_is_never_forked(script, pytho
 def test_helpers_start_only_where_they_pay(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
     monkeypatch.setattr(cores, "_CGROUP", os.curdir)
+    monkeypatch.setattr(cores, "_LOAD", "load")
+    monkeypatch.setattr(os, "cpu_count", lambda: 100)
     (task,) = partial.tasks_of(open_run(str(forged.plain("t", 1)[0])), None)
 
     def jobs(*megabytes):
@@ -209,6 +211,9 @@ def test_helpers_start_only_where_they_pay(monkeypatch):
     assert jobs(*[0] * 100) == 1 < jobs(*[0] * 1000)
     os.mkdir("cpu")
     for name, text, most in [
+        ("load", "0.00 0.00 0.00 500/900 1", 1),
+        ("load", "0.00 0.00 0.00 96/900 1", 5),
+        ("load", "99.00 99.00 99.00 1/900 1", cores.MOST_BY_DEFAULT),
         ("cpu.max", "max 100000", cores.MOST_BY_DEFAULT),
         ("cpu/cpu.cfs_period_us", "100000", cores.MOST_BY_DEFAULT),
         ("cpu/cpu.cfs_quota_us", "-1", cores.MOST_BY_DEFAULT),

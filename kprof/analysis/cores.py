@@ -26,7 +26,7 @@ MOST_BY_DEFAULT = 16  # a login node has hundreds of cores, and other users
 _WORTH_A_HELPER = (384 if scan else 48) << 20
 # A container may see all of a machine's cores, and have the time of a few: a quota and its period.
 _QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
-_CGROUP = "/sys/fs/cgroup"
+_CGROUP, _LOAD = "/sys/fs/cgroup", "/proc/loadavg"
 _LOTS_EACH = 16
 _WORTH_TELLING = 4 << 20
 _START = "import sys; sys.path[:] = sys.argv[1:]; from kprof.analysis.cores import serve; serve()"
@@ -52,10 +52,10 @@ def read_on_cores(tasks: Sequence[Task], advance: Advance | None, jobs: int | No
 def jobs_that_pay(tasks: Sequence[Task]) -> int:
     # One file is never split, so only the others can be read beside the largest.
     beside = cost_of(tasks) - max((cost_of([task]) for task in tasks), default=0)
-    return min(1 + beside // _WORTH_A_HELPER, _cores(), MOST_BY_DEFAULT)
+    return min(1 + beside // _WORTH_A_HELPER, _free_cores(), MOST_BY_DEFAULT)
 
 
-def _cores() -> int:
+def _free_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for names in _QUOTAS:
         with contextlib.suppress(OSError, ValueError):  # no limit is "max", or -1
@@ -63,7 +63,11 @@ def _cores() -> int:
             quota, period = map(int, words)
             if quota > 0 and period > 0:
                 cores = min(cores or 1, quota // period)
-    return cores or 1
+    # Not the load average, which would still count the program that has just been profiled.
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        others = int(Path(_LOAD).read_text().split()[3].partition("/")[0]) - 1  # running now
+        cores = min(cores or 1, (os.cpu_count() or 1) - others)
+    return max(cores or 1, 1)
 
 
 def _most_jobs() -> int:
