@@ -1,36 +1,81 @@
+"""The C code on Arm and under the sanitizers. KPROF_STRESS_SECONDS lengthens the stress."""
+
+import json
 import os
-import platform
-import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import REPOSITORY, Result
+from native_build import BUILDS, RUNTIMES, python_environment, run_program
 
 pytestmark = pytest.mark.slow
 
-LIBRARY = REPOSITORY / "kprof/_native/lib"
-ARM = (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"])
-BUILDS = {
-    "arm": (["cc"], []) if platform.machine() == "aarch64" else ARM,
-    "sanitized": (["cc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
+SECONDS = float(os.environ.get("KPROF_STRESS_SECONDS", 3))
+PLANTED = {
+    "heap-buffer-overflow": (
+        "address",
+        "thing = object(); _engine.have_forms(((object, None, 0, 0),), thing)",
+    ),
+    "misaligned address": ("address", "_scan.hash(memoryview(bytes(99))[1:], 0)"),
+    "data race": (
+        "thread",
+        """if True:
+        libc, track = ctypes.CDLL(None), ctypes.create_string_buffer(100)
+        start = ctypes.CDLL("libkprof.so").kprof_track_init
+        threads = ctypes.c_ulong(), ctypes.c_ulong()
+        for thread in threads:
+            libc.pthread_create(ctypes.byref(thread), None, start, track)
+        for thread in threads:
+            libc.pthread_join(thread, None)
+        """,
+    ),
 }
+
+
+def run_python(build, *arguments):
+    variables, runner = {"PYTHONPATH": str(REPOSITORY / "tests"), "KPROF_ENGINE": build}, []
+    if build in RUNTIMES:
+        variables, runner = python_environment(build), BUILDS[build][1]
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    command = [*runner, "env", *settings, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=SECONDS + 900)
 
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_libkprof_under_stress(build):
-    compiler, runner = BUILDS[build]
-    if missing := [tool for tool in compiler[:1] + runner if not shutil.which(tool)]:
-        pytest.skip(f"needs {' and '.join(missing)}")
-    flags = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", "-I", LIBRARY]
-    sources = [Path(__file__).with_name("stress.c"), *LIBRARY.glob("*.c")]
-    subprocess.run([*compiler, *flags, *sources, "-o", "stress"], check=True)
     os.mkdir("whole")
     os.mkdir("parts")
-    subprocess.run([*runner, "./stress"], check=True, timeout=120)
+    run_program(build, "stress.c")
 
     whole = Result("whole")
     assert (whole.calls, whole["processes"], whole.codes) == ({"native": 100_000}, 2, [])
     assert whole.row("native")["allocated_bytes"] == 100 * 100_000
     assert whole["memory"][0]["live_bytes"] == 100 * 4096  # the child leaves its own
     assert set(Result("parts").codes) <= {"dropped", "unfinished"}
+
+
+@pytest.mark.parametrize("build", ["c", "python", *RUNTIMES])
+def test_the_engine_under_stress_loses_no_span(build):
+    done = run_python(build, Path(__file__).with_name("engine_stress.py"), SECONDS)
+    assert done.returncode == 0, done.stderr
+
+    runs, whole = json.loads(done.stdout), Result("whole")
+    assert whole.calls["job"] == sum(runs.values())
+    assert whole.calls["method"] == sum(
+        runs[job] for job in ("every_form", "short_recording", "short_listener")
+    )
+    assert whole.calls["coroutine"] == 10 * runs["tasks"]
+    assert whole.calls["child"] == runs["fork"]
+    assert whole["dropped_events"] == 0
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_each_sanitizer_stops_a_planted_fault(fault):
+    build, code = PLANTED[fault]
+    done = run_python(
+        build, "-c", f"import ctypes\nfrom kprof._native import _engine, _scan\n{code}"
+    )
+    assert done.returncode != 0
+    assert fault in done.stderr

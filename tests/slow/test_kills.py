@@ -1,0 +1,29 @@
+"""A killed program loses no event. KPROF_TEST_KILLS sets how many are killed."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+KILLS = int(os.environ.get("KPROF_TEST_KILLS", 200))
+
+
+def kill_programs(python, engine, *arguments):
+    check = Path(__file__).with_name("kill_check.py")
+    done = python(check, *arguments, env={"KPROF_ENGINE": engine}, timeout=600 + KILLS)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("engine", ["c", "python"])
+def test_a_kill_at_any_moment_loses_no_event(python, engine):
+    outcome = kill_programs(python, engine, KILLS)
+    assert (outcome["engine"], outcome["faults"]) == (engine, [])
+    assert outcome["events"] >= KILLS // 2
+
+
+def test_the_check_notices_events_that_are_missing(python):
+    assert kill_programs(python, "c", 6, "--overcount")["faults"]
