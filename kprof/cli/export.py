@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from kprof.analysis.pieces import Piece
     from kprof.report.export.source import Source
 
-# speedscope comes before chrome, since its ending is the longer.
+# The first ending of each is the usual one.
 _ENDINGS = {
     "perfetto": (".pftrace", ".perfetto-trace", ".perfetto", ".pb"),
-    "speedscope": (".speedscope.json", ".speedscope"),
     "chrome": (".json",),
+    "speedscope": (".speedscope.json", ".speedscope"),
     "parquet": (".parquet", ".pq"),
 }
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
@@ -37,8 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_traces(parser)
     parser.add_argument(
         "--format",
-        choices=("perfetto", "chrome", "speedscope", "parquet"),
-        help="default: what FILE ends in: .pftrace, .json, .speedscope.json or .parquet",
+        choices=tuple(_ENDINGS),
+        help=f"default: what FILE ends in: {_one_of(usual for usual, *_ in _ENDINGS.values())}",
     )
     parser.add_argument(
         "-o",
@@ -105,13 +105,15 @@ def execute(options: argparse.Namespace) -> int:
 
 def _format_of(path: str) -> str:
     name = path.lower().removesuffix(".gz")
-    for form, endings in _ENDINGS.items():
-        if name.endswith(endings):
-            return form
-    raise UsageError(
-        f"cannot tell a format from {path!r}; add --format perfetto, chrome, speedscope or parquet"
-        + ", or use `kprof report` for this one" * name.endswith((".html", ".csv", ".txt"))
-    )
+    fits = {end: form for form, ends in _ENDINGS.items() for end in ends if name.endswith(end)}
+    if not fits:
+        raise UsageError(f"cannot tell a format from {path!r}; add --format {_one_of(_ENDINGS)}")
+    return fits[max(fits, key=len)]  # .speedscope.json ends in .json too
+
+
+def _one_of(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}"
 
 
 def _encoder(form: str) -> "Callable[[Source], Iterator[bytes]]":
