@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
@@ -37,6 +37,10 @@ class Branch(NamedTuple):
 def shown(text: object, longest: int = LONGEST_NAME) -> str:
     text = visible(str(text)[: longest + 1])
     return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def shown_fields(item: Any, *keys: str) -> dict[str, Any]:
+    return {key: shown(item[key]) for key in keys}
 
 
 def facts(summary: SummaryData) -> list[Fact]:

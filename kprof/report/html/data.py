@@ -1,22 +1,14 @@
-"""What the page's script reads: the summary cut to a length, and the timeline's columns."""
+"""The summary as the page's script reads it, cut to a length."""
 
 from typing import Any
 
-import numpy as np
-
-from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
-from kprof.analysis.names import renamed
-from kprof.analysis.overview import Line, Overview
+from kprof.analysis.overview import Overview
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
-from kprof.common import units
 from kprof.report.html import content
-from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.html.content import LONGEST_MESSAGE, shown, shown_fields
 from kprof.report.repeats import scope_sentences
 from kprof.report.words import command_text, ending_text, memory_text, place_text
-from kprof.tracefile.batch import Column
-from kprof.tracefile.run import Process, Run
 
-_NAMES_A_ROW = 5  # a name on the timeline is much smaller than a row
 _MOST_FINDINGS, _MOST_SAMPLES, _MOST_FUNCTIONS, _MOST_SPACES, _MOST_IN_A_LINE = 500, 200, 30, 16, 50
 
 
@@ -34,7 +26,8 @@ def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[st
         "tree": [branch._asdict() for branch in content.branches(summary, most)],
         "rows": list(map(_row, summary["rows"][:most])),
         "findings": [
-            _texts(one, "code", "severity") | {"message": shown(one["message"], LONGEST_MESSAGE)}
+            shown_fields(one, "code", "severity")
+            | {"message": shown(one["message"], LONGEST_MESSAGE)}
             for one in summary["findings"][: min(most, _MOST_FINDINGS)]
         ],
         "samples": list(map(_sample, summary["samples"][: min(most, _MOST_SAMPLES)])),
@@ -57,16 +50,12 @@ def _scope(summary: SummaryData) -> str:
     return shown(" ".join(sentences), LONGEST_MESSAGE)
 
 
-def _texts(item: Any, *keys: str) -> dict[str, Any]:
-    return {key: shown(item[key]) for key in keys}
-
-
 def _row(row: Row) -> dict[str, Any]:
     figures = {key: value for key, value in row.items() if isinstance(value, int | float)}
     place = shown(place_text(row["file"], row["line"]))
     return (
         figures
-        | _texts(row, "name", "kind", "space")
+        | shown_fields(row, "name", "kind", "space")
         | {"place": place, "mean_ns": mean_ns(row), "remarks": _remarks(row)}
     )
 
@@ -104,10 +93,12 @@ def _memory(memory: Memory, overview: Overview) -> dict[str, Any]:
         "text": memory_text(memory, "at the end"),
         "peak_bytes": memory["peak_bytes"],
         "processes": memory["processes"],
-        "at_peak": [dict(block) | _texts(block, "name", "region") for block in memory["at_peak"]],
+        "at_peak": [
+            dict(block) | shown_fields(block, "name", "region") for block in memory["at_peak"]
+        ],
         "allocated_bytes": memory["allocated_bytes"],
         "sites": [
-            dict(site) | _texts(site, "name", "region")
+            dict(site) | shown_fields(site, "name", "region")
             for site in memory["sites"][:_MOST_IN_A_LINE]
         ],
         "step_ns": step_ns,
@@ -130,89 +121,3 @@ def _about(summary: SummaryData) -> list[tuple[str, str]]:
 def _listed(texts: list[str]) -> str:
     more = f", and {len(texts) - _MOST_IN_A_LINE:,} more" * (len(texts) > _MOST_IN_A_LINE)
     return shown(", ".join(texts[:_MOST_IN_A_LINE]), LONGEST_MESSAGE) + more
-
-
-def timeline_data(
-    run: Run, overview: Overview, most: int, short: dict[str, str]
-) -> tuple[dict[str, Any], bytes]:
-    """Return the description of the timeline, and its columns."""
-    lines = list(overview.lines())
-    lanes = [lane for line in lines for lane in line.lanes]
-    order = [np.arange(lane.start, lane.stop) for lane in lanes]
-    pieces = overview.pieces.take(np.concatenate(order)) if order else NO_PIECES
-    names, name_column, unnamed = _names(overview, pieces, most * _NAMES_A_ROW, short)
-    gaps = np.diff(pieces.start_ns, prepend=0)
-    firsts = np.cumsum([0] + [lane.stop - lane.start for lane in lanes])[:-1]
-    gaps[firsts] = pieces.start_ns[firsts]
-    is_block = pieces.spans > 1
-    columns = {
-        "start": gaps,
-        "length": pieces.end_ns - pieces.start_ns,
-        "count": pieces.spans,
-        "busy": pieces.busy_ns * is_block,
-        "name": name_column,
-        "flags": pieces.flags,
-    }
-    planes = {key: (int(one.max(initial=0)).bit_length() + 7) // 8 for key, one in columns.items()}
-    description = {
-        "end_ns": overview.length_ns,
-        "pieces": len(gaps),
-        "planes": planes,
-        "merged": bool(is_block.any()),
-        "names": names,
-        "tracks": [_track(run, line) for line in lines],
-        "note": _note(overview, pieces, sum(line.pooled for line in lines), unnamed),
-    }
-    # Bytes of equal weight resemble each other, so they compress best side by side.
-    packed = b"".join(
-        (columns[key] >> 8 * plane).astype(np.uint8).tobytes()
-        for key, count in planes.items()
-        for plane in range(count)
-    )
-    return description, packed
-
-
-def _names(
-    overview: Overview, pieces: Pieces, most: int, short: dict[str, str]
-) -> tuple[list[Any], Column, int]:
-    used, index = np.unique(pieces.name, return_inverse=True)
-    kept = np.sort(np.argsort(-np.bincount(index, pieces.busy_ns), kind="stable")[:most])
-    places = np.full(len(used), len(kept))
-    places[kept] = np.arange(len(kept))
-    keys = (overview.names[name]._asdict() for name in used[kept].tolist())
-    names = [_texts(key, "name", "kind", "space") for key in renamed(list(keys), short)]
-    names.append({"name": "(name left out)", "kind": "", "space": ""})
-    return names, places[index], len(used) - len(kept)
-
-
-def _track(run: Run, line: Line) -> dict[str, Any]:
-    if line.process is None:
-        group, name = "Pooled, from every process", units.plural(line.pooled, f"more {line.kind}")
-    else:
-        group, name = _process_name(run, run.processes[line.process]), shown(line.name, 80)
-    return {"group": group, "name": name, "lanes": [lane.stop - lane.start for lane in line.lanes]}
-
-
-def _process_name(run: Run, process: Process) -> str:
-    name = f"{'worker' if process.is_worker else 'process'} {process.header.pid}"
-    if process.rank is not None:
-        name = f"rank {process.rank}, {name}"
-    is_elsewhere = process.host != run.processes[0].host
-    return name + f" on {shown(process.host, 40)}" * is_elsewhere
-
-
-def _note(overview: Overview, pieces: Pieces, pooled: int, unnamed: int) -> str:
-    notes = []
-    if overview.grain != EXACT and (merged := int(pieces.spans[pieces.spans > 1].sum())):
-        notes.append(
-            f"{merged:,} of the {int(pieces.spans.sum()):,} spans and marks are merged into "
-            f"striped blocks. Every span of {units.duration(1 << overview.grain)} or more "
-            f"{'outside the pools ' * bool(pooled)}is exact."
-        )
-    if pooled:
-        notes.append(f"The {pooled:,} least busy tracks are pooled at the bottom.")
-    if unnamed:
-        notes.append(f"The {unnamed:,} names that took least time are left out.")
-    if notes:
-        notes.append("For every span of a stretch, use kprof export with --from and --to.")
-    return " ".join(notes)

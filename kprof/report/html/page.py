@@ -15,8 +15,9 @@ from kprof.analysis.overview import MOST_LANES, MOST_PIECES, Overview
 from kprof.analysis.schema import SummaryData
 from kprof.report.cells import with_cell_names
 from kprof.report.html.content import LONGEST_MESSAGE, shown
-from kprof.report.html.data import summary_data, timeline_data
+from kprof.report.html.data import summary_data
 from kprof.report.html.inline import fragment
+from kprof.report.html.timeline import timeline_data
 from kprof.report.saving import belongs_to_a_trace, whole_file
 from kprof.report.words import command_text
 from kprof.tracefile.errors import TraceError

@@ -1,4 +1,4 @@
-// Numbers as kprof/analysis/units.py writes them, and elements whose text is never markup.
+// Numbers as kprof/common/units.py writes them, and elements whose text is never markup.
 
 function fixed(value, places) {
   // Python rounds an exact tie to even, and toFixed rounds it up.

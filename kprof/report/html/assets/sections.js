@@ -46,8 +46,18 @@ function showSamples({ samples, left_out: leftOut }) {
   noteLeftOut("samples", leftOut.samples, "region");
 }
 
-/** A line for each item. Those under a thousandth of the total wait behind a button. */
-function withSmallFolded(items, total, line) {
+/** A line for each block or site. Those under a thousandth of the total wait behind a button. */
+function memoryLines(items, total) {
+  const line = ({ name, region, allocations, bytes }) =>
+    el(
+      "tr",
+      null,
+      el("td", { class: "name" }, el("div", null, name || "(no name)")),
+      el("td", { class: "dim" }, region),
+      allocations != null && el("td", null, whole(allocations)),
+      el("td", { title: `${whole(bytes)} bytes` }, size(bytes)),
+      shareCell(bytes / total || 0, { name: "", kind: "copy" }),
+    );
   const isSmall = (item, index) => index > 0 && item.bytes * 1000 < total;
   const small = items.filter(isSmall);
   if (small.length < 2) return items.map(line);
@@ -59,29 +69,10 @@ function withSmallFolded(items, total, line) {
 
 function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
   for (const space of memory) {
-    const line = (block) =>
-      el(
-        "tr",
-        null,
-        el("td", { class: "name" }, el("div", null, block.name || "(no name)")),
-        el("td", { class: "dim" }, block.region),
-        el("td", { title: `${whole(block.bytes)} bytes` }, size(block.bytes)),
-        shareCell(block.bytes / space.peak_bytes, { name: "", kind: "copy" }),
-      );
     const canvas = el("canvas", { role: "img", "aria-label": `Bytes alive over time: ${space.text}` });
-    const blocks = withSmallFolded(space.at_peak, space.peak_bytes, line);
+    const blocks = memoryLines(space.at_peak, space.peak_bytes);
     const table = tableOf(["Alive at the peak", "Allocated in", "Size", "Of peak"], blocks);
-    const site = (one) =>
-      el(
-        "tr",
-        null,
-        el("td", { class: "name" }, el("div", null, one.name || "(no name)")),
-        el("td", { class: "dim" }, one.region),
-        el("td", null, whole(one.allocations)),
-        el("td", { title: `${whole(one.bytes)} bytes` }, size(one.bytes)),
-        shareCell(one.bytes / space.allocated_bytes || 0, { name: "", kind: "copy" }),
-      );
-    const places = withSmallFolded(space.sites, space.allocated_bytes, site);
+    const places = memoryLines(space.sites, space.allocated_bytes);
     const sites = tableOf(["Allocated most", "In", "Times", "Size in all", "Of all"], places);
     byId("memory").append(
       el("h3", null, space.space, el("small", null, space.text)),
