@@ -4,21 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from kprof import events as ev
 from kprof.common.text import visible
-from kprof.listeners._pairs import FAMILY, KERNELS, Bounded, track_of
+from kprof.listeners._pairs import FAMILY, NESTING, Bounded, Track, track_of
 
-NESTING = {
-    *KERNELS,
-    ev.BeginFenceEvent,
-    ev.PushRegionEvent,
-    ev.BeginDeepCopyEvent,
-    ev.BeginCompileEvent,
-}
 _DEEPEST = 20
 
 
 class Layout:
     def __init__(self) -> None:
-        self._depths: Bounded[tuple[int, int], int] = Bounded()
+        self._depths: Bounded[Track, int] = Bounded()
 
     def indent(self, event: ev.Event) -> str:
         track, family = track_of(event), FAMILY.get(type(event))

@@ -1,30 +1,29 @@
 """Finding the begin that an end belongs to, over many tracks and processes, in bounded memory."""
 
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from kprof import events as ev
 
 K = TypeVar("K")
 T = TypeVar("T")
+Track: TypeAlias = tuple[int, int]  # a pid and a `track_id`
 
 KERNELS = (ev.BeginParallelForEvent, ev.BeginParallelReduceEvent, ev.BeginParallelScanEvent)
-_OPENERS = (
-    *KERNELS,
-    ev.BeginFenceEvent,
-    ev.PushRegionEvent,
-    ev.BeginDeepCopyEvent,
-    ev.BeginCompileEvent,
+#: The begins of the spans that nest on a track.
+NESTING = frozenset(
+    [*KERNELS, ev.BeginFenceEvent, ev.PushRegionEvent, ev.BeginDeepCopyEvent, ev.BeginCompileEvent]
+)
+OPENERS = NESTING | {
     ev.AllocateDataEvent,
     ev.CreateProfileSectionEvent,
     ev.StartProfileSectionEvent,
-)
+}
 #: {a type that opens or closes a pair: the type that opens it}
 FAMILY: dict[type[ev.Event], type[ev.Event]] = {
-    **{opener: opener for opener in _OPENERS},
-    **{ev.paired_event(opener): opener for opener in _OPENERS},
+    **{opener: opener for opener in OPENERS},
+    **{ev.paired_event(opener): opener for opener in OPENERS},
 }
-OPENERS = frozenset(_OPENERS)
 CLOSERS = frozenset(FAMILY) - OPENERS
 _NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
 _NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
@@ -46,7 +45,7 @@ class Bounded(dict[K, T]):
         return value
 
 
-def track_of(event: ev.Event) -> tuple[int, int]:
+def track_of(event: ev.Event) -> Track:
     return event.pid, event.track_id
 
 

@@ -4,6 +4,7 @@ import sys
 from typing import TextIO
 
 from kprof import events as ev
+from kprof.common.units import plural
 from kprof.core import registry
 from kprof.core.eventset import Types
 from kprof.listeners._base import Matching
@@ -43,7 +44,7 @@ class Recorder(Matching):
 
     def __str__(self) -> str:
         events = self.events.copy()
-        heading = f"{len(events):,} event{'s' * (len(events) != 1)}"
+        heading = plural(len(events), "event")
         return "\n".join([heading + ":" * bool(events), *listing(events)])
 
     def __repr__(self) -> str:

@@ -4,9 +4,7 @@ from typing import Any
 
 from kprof import events as ev
 from kprof.listeners._matchers import Matcher, MatcherLike, Test, as_matcher
-from kprof.listeners._pairs import CLOSERS, OPENERS, Bounded, Launches, Pairs, track_of
-
-Track = tuple[int, int]
+from kprof.listeners._pairs import CLOSERS, OPENERS, Bounded, Launches, Pairs, Track, track_of
 
 
 def in_region(region: MatcherLike) -> Matcher:

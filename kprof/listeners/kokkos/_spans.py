@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof import events as ev
-from kprof.listeners._pairs import FAMILY, HOST_IDS
+from kprof.listeners._pairs import FAMILY, HOST_IDS, Track
 from kprof.listeners.kokkos._library import Library
-from kprof.listeners.kokkos._stack import Begin, Stack, Track
+from kprof.listeners.kokkos._stack import Begin, Stack
 from kprof.listeners.kokkos._values import space_of, text
 
 DEEPEST = 500  # simple-kernel-timer has room for 512 regions, and does not check

@@ -12,7 +12,8 @@ from ctypes import c_uint64
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
-Track: TypeAlias = tuple[int, int]
+from kprof.listeners._pairs import Track
+
 #: Returns the call that begins a span, with its arguments, and the call that ends it.
 Binder: TypeAlias = Callable[["Begin", c_uint64], tuple[Any, tuple[Any, ...], Any, tuple[Any, ...]]]
 
