@@ -59,10 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
         if options.command in ("view", "events", "export"):  # which show one run
-            from kprof.cli import repeat
+            from kprof.cli import series
 
             following = options.command == "view" or getattr(options, "follow", False)
-            options.traces = repeat.one_run_each(options.traces, following)
+            options.traces = series.one_run_each(options.traces, following)
         status: int = options.execute(options)
         if sys.stdout:
             sys.stdout.flush()

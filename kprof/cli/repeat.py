@@ -1,10 +1,9 @@
-"""`kprof run --repeat`: one run after another, and choosing one of them afterwards."""
+"""`kprof run --repeat`: one run after another."""
 
 import argparse
 import contextlib
 import itertools
 import os
-import shlex
 import signal
 import time
 from collections.abc import Iterator
@@ -13,8 +12,6 @@ from kprof.cli import child, launch
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile import origin, series
 from kprof.tracefile.claim import Claim
-from kprof.tracefile.errors import TraceError
-from kprof.tracefile.run import open_run
 
 _REFERENCE_SECONDS = 0.05
 _REFERENCE_STEPS = 5000  # about 0.2 ms, so that most pieces run without an interruption
@@ -107,25 +104,3 @@ def _stdin_offset() -> int | None:
     with contextlib.suppress(OSError):
         return None if os.isatty(0) else os.lseek(0, 0, os.SEEK_CUR)
     return None
-
-
-def one_run_each(traces: list[str], following: bool) -> list[str]:
-    """Return the path of one run for each trace. Of a repeated trace, say which that is."""
-    return [_one_run(trace, following) for trace in dict.fromkeys(traces)]
-
-
-def _one_run(trace: str, following: bool) -> str:
-    try:
-        found = open_run(trace).series
-    except TraceError:
-        return trace  # the command will say so, after it has checked its own options
-    if found is None:
-        return trace
-    last = found.repeats[-1]
-    chosen = last if following and last.wall_ns is None else found.shown
-    which = "the median by wall time" if chosen.exit_status == 0 else "the latest"
-    complain(
-        f"this is repeat {chosen.number} of {found.planned}, {which}; for another, name its "
-        f"folder, as in {shlex.quote(found.repeats[0].path)}"
-    )
-    return chosen.path

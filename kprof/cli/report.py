@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from kprof.cli import narrowing, page, repeat
+from kprof.cli import narrowing, page, series
 from kprof.cli.destination import Destination
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain, positive
@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     browsable = page.browsable(destination) if form == "html" else None
     traces = options.traces
     if len(set(map(os.path.realpath, traces))) > 1:
-        traces = repeat.one_run_each(traces, following=False)
+        traces = series.one_run_each(traces, following=False)
     if options.scheduler is not None:
         import logging
 
