@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
+from kprof.cli import signals
 from kprof.cli.usage import UsageError
 from kprof.report.saving import belongs_to_a_trace, whole_file
 
@@ -77,17 +78,10 @@ class Destination:
             raise UsageError(f"cannot write {name}: {error.strerror or error}") from None
 
 
-@contextlib.contextmanager
-def _ending_gently() -> Iterator[None]:
+def _ending_gently() -> contextlib.AbstractContextManager[None]:
     """Let the signals that would end the process at once unwind it, as Ctrl-C does."""
     numbers = [signal.SIGTERM, signal.SIGHUP]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+    return signals.handling(numbers, lambda number: sys.exit(128 + number))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from kprof.cli import signals
 from kprof.cli.usage import complain
 from kprof.tracefile import liveness
 from kprof.tracefile.claim import Claim
@@ -62,8 +63,7 @@ def _wait_for(pid: int) -> None:
 def _keep(lifeline: int, claim: Claim, then: Callable[[], None] | None) -> NoReturn:
     try:
         os.setsid()
-        for name in ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+        signals.outlive()
         # A launcher learns of a rank's death from its descriptors, so hold only the output.
         os.dup2(lifeline, 0)
         os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))

@@ -11,7 +11,7 @@ import termios
 import threading
 from typing import Any
 
-from kprof.cli import child, view
+from kprof.cli import child, signals, view
 from kprof.cli.relay import Relay, in_foreground
 from kprof.cli.terminal import is_terminal
 from kprof.cli.usage import complain
@@ -19,7 +19,6 @@ from kprof.tracefile.claim import Claim
 
 # Undoes Textual's modes: keys, resize reports, paste, focus, wrapping, the cursor, the screen.
 _RESET = b"\x1b[<u\x1b[?2048l\x1b[?2004l\x1b[?1004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l"
-_ENDS_BOTH = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _LAST_LINE_SECONDS = 3  # not worth more, as the report comes next
 
 
@@ -100,7 +99,7 @@ class _Screen(_Lines):
                 termios.tcsetattr(self._screen, termios.TCSAFLUSH, self._modes)
         if self._program and status == view.INTERRUPT_STATUS:
             self._interrupt(self._program)
-        elif self._program and (-status if status < 0 else status - 128) not in _ENDS_BOTH:
+        elif self._program and (-status if status < 0 else status - 128) not in signals.STOPPING:
             complain(
                 "the program is still running, and still recorded. Ctrl-C interrupts it, and "
                 f"`kprof view {shlex.quote(self._path)}` in another terminal shows it again"
@@ -118,12 +117,8 @@ class _Screen(_Lines):
         self._program = None
         if self._waiter.ident is not None:
             # The last picture stays until the user quits. A signal for us closes it.
-            previous = {
-                number: signal.signal(number, lambda *_: self.signalled(signal.SIGTERM))
-                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-            }
-            self._waiter.join()
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            closing = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            with signals.handling(closing, lambda _: self.signalled(signal.SIGTERM)):
+                self._waiter.join()
         with contextlib.suppress(KeyboardInterrupt):
             self._relay.finish()

@@ -11,11 +11,12 @@ import select
 import signal
 import termios
 
+from kprof.cli import signals
+
 _SHOW, _FINISH = b"s", b"f"
 _PIECE = 1 << 16
 _SHOWN_AT_ONCE = 1 << 12
 _MOST_UNSAVED = 1 << 28  # past it the program waits, which beats running out of memory
-_OUTLIVED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGTTIN", "SIGTTOU")
 
 
 def in_foreground(terminal: int) -> bool:
@@ -72,8 +73,7 @@ class _Pump:
         self._disk_is_full = False
         self._typed = b""
         os.set_blocking(master, False)
-        for name in _OUTLIVED:
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+        signals.outlive(signal.SIGTTIN, signal.SIGTTOU)
         signal.signal(signal.SIGWINCH, lambda *_: _copy_size(self._screen, master))
         for descriptor in (0, 1, 2):  # or a pipe's reader would wait for this process too
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)

@@ -6,16 +6,14 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Iterator
 
-from kprof.cli import child, launch
+from kprof.cli import child, launch, signals
 from kprof.cli.usage import UsageError, complain
 from kprof.tracefile import origin, series
 from kprof.tracefile.claim import Claim
 
 _REFERENCE_SECONDS = 0.05
 _REFERENCE_STEPS = 5000  # about 0.2 ms, so that most pieces run without an interruption
-_STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 
 
 def check(options: argparse.Namespace) -> None:
@@ -42,18 +40,12 @@ class _Stopper(child.Companion):
     signal_number = 0
 
     def signalled(self, number: int) -> None:
-        if number in _STOPPING:
+        if number in signals.STOPPING:
             self.signal_number = number
 
-    @contextlib.contextmanager
-    def between_repeats(self) -> Iterator[None]:
-        heeded = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]
-        previous = {n: signal.signal(n, lambda n, _: self.signalled(n)) for n in heeded}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def between_repeats(self) -> contextlib.AbstractContextManager[None]:
+        heeded = [n for n in signals.STOPPING if signal.getsignal(n) != signal.SIG_IGN]
+        return signals.handling(heeded, self.signalled)
 
 
 def record(

@@ -10,6 +10,7 @@ from kprof.cli import child, launch
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_canvas, tolerant
 from kprof.cli.usage import UsageError, complain, positive
+from kprof.common.units import plural
 from kprof.tracefile.claim import Claim
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     runs: dict[int, list[SummaryData]] = {count: [] for count in counts}
     order = counts * options.repeat  # in turn, so that a drift in the machine's speed hits all
     for number, count in enumerate(order, 1):
-        threads = f"{count} thread{'s' * (count > 1)}"
+        threads = plural(count, "thread")
         complain(f"run {number} of {len(order)}, with {threads}")
         with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
             environment = dict.fromkeys(_THREAD_VARIABLES, str(count))

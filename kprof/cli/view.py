@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from kprof.cli import signals
 from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, reader_has_gone, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain
@@ -61,7 +62,7 @@ def _show(watch: "Watch", traces: list[str], launched: bool, wanted: Callable[[]
     from kprof.live.feed import Feed
 
     caught: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    for number in signals.STOPPING:
         signal.signal(number, lambda number, _: caught.append(number))
     _give_textual_the_terminal()
     with Feed(watch) as feed:
