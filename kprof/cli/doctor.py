@@ -63,7 +63,7 @@ def _why_no_library() -> str:
 def _tools() -> Iterator[tuple[str, str]]:
     """List the entry points without loading any: a tool may do anything as it starts."""
     from kprof.common.text import visible
-    from kprof.listeners._loading import installed
+    from kprof.listeners._locating import installed
 
     points = installed()
     width, topic = max(map(len, points), default=0), "tools"

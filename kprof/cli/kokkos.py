@@ -13,7 +13,7 @@ from kprof.core import kokkos
 from kprof.tracefile.run import Run, open_run
 
 if TYPE_CHECKING:
-    from kprof.listeners._loading import Tool
+    from kprof.listeners._locating import Tool
 
 
 def variables(command: list[str], options: argparse.Namespace) -> dict[str, str]:

@@ -15,7 +15,7 @@ from kprof.cli.usage import UsageError, complain
 
 if TYPE_CHECKING:
     from kprof.events import Event
-    from kprof.listeners._loading import Tool
+    from kprof.listeners._locating import Tool
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,8 @@ def replay(
 ) -> int:
     """Give events to tools in this process, and finalize them. Return 1 if one of them failed."""
     from kprof.core.replay import Replay
-    from kprof.listeners._loading import ToolError, build, fetch
+    from kprof.listeners._loading import build, fetch
+    from kprof.listeners._locating import ToolError
 
     player = Replay(passing=BrokenPipeError)
     tools = located(options)
@@ -91,7 +92,7 @@ def _chain_first(tools: "list[Tool]", options: argparse.Namespace) -> None:
 
 
 def _locate(names: list[str], folders: list[str]) -> "list[Tool]":
-    from kprof.listeners._loading import ToolError, locate
+    from kprof.listeners._locating import ToolError, locate
 
     try:
         tools = [locate(name, [*folders, os.path.realpath(".")]) for name in names]

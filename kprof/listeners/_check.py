@@ -7,7 +7,8 @@ import json
 import os
 import sys
 
-from kprof.listeners._loading import Tool, ToolError, build, fetch
+from kprof.listeners._loading import build, fetch
+from kprof.listeners._locating import Tool, ToolError
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ from kprof.core.eventset import Callbacks, callback_for, callbacks_of
 from kprof.core.notices import notify
 from kprof.events import Event
 from kprof.listeners import _chain, _pools
-from kprof.listeners._loading import Tool, ToolError, build, fetch, is_factory
+from kprof.listeners._loading import build, fetch, is_factory
+from kprof.listeners._locating import Tool, ToolError
 
 _hosted: list["_Hosted"] = []
 

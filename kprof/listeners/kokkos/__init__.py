@@ -12,7 +12,7 @@ from kprof.common.units import plural
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, Selective, Types
 from kprof.core.notices import notify
-from kprof.listeners._loading import library_paths
+from kprof.listeners._locating import library_paths
 from kprof.listeners._locks import Guarded
 from kprof.listeners._pairs import FAMILY
 from kprof.listeners.kokkos._ledgers import Blocks, Sections
