@@ -15,18 +15,6 @@ from kprof.core.backend import engine
 from kprof.tracefile import layout
 
 FORMATS = ("perfetto", "chrome", "speedscope", "parquet")
-AWKWARD = {
-    'say "hi"': 'say "hi"',
-    "back\\slash": "back\\slash",
-    "two\nlines": "two\\nlines",
-    "求解 🚀": "求解 🚀",
-    "lone \ud800": "lone \\ud800",
-    "[/x] a[i] %s %d": "[/x] a[i] %s %d",
-    "\x1b[31mred\0": "\\x1b[31mred\\x00",
-    "</script>": "</script>",
-    "=1+1": "=1+1",
-    "long" * 5000: "long" * 5000,
-}
 
 
 class Slice(NamedTuple):

@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from awkward import FOR_PAGES
 
 import kprof
 from kprof import events as ev
@@ -17,26 +18,11 @@ from kprof.core.backend import engine
 from kprof.tracefile import layout
 
 MIB = 1 << 20
-#: Each name, and how it must read.
-AWKWARD = {
-    "</script><script>window.ran = 1</script>": None,
-    "<!--<script>": None,
-    '</noscript><img src=x onerror="window.ran = 1">': None,
-    "\"quoted\" 'twice' \\ &amp; $a$ ${title}": None,
-    "[/x] a[i] =1+1": None,
-    "__proto__": None,
-    "网格 🔥": None,
-    "two\nlines": "two\\nlines",
-    "\x1b[31mred": "\\x1b[31mred",
-    "lone \ud800": "lone \\ud800",
-    "right\u202eleft": "right\\u202eleft",
-}
-AWKWARD = {name: shown or name for name, shown in AWKWARD.items()}
 
 
 def record_awkward(path, clock):
     with kprof.record(path, auto=False):
-        for name in AWKWARD:
+        for name in FOR_PAGES:
             with kprof.region(name), kprof.Section(name):
                 kprof.mark(name)
                 details.allocated(ev.AllocDescriptor("Host", name, clock.ns, MIB))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from awkward import FOR_EXPORTS
 from export_helpers import (
-    AWKWARD,
     FORMATS,
     Slice,
     allocate,
@@ -35,16 +35,18 @@ timelines = pytest.mark.parametrize("form", ["perfetto", "chrome"])
 @every_format
 def test_odd_names_stay_text(form, clock):
     with recorded("t"):
-        for name in AWKWARD:
+        for name in FOR_EXPORTS:
             with kprof.kernel(name), kprof.Section(name):
                 kprof.mark(name)
                 allocate(8, 64, space=name[:100])()
     result = exported(form)
-    assert sorted(one.name for one in result.slices) == sorted([*AWKWARD.values()] * 2)
-    assert {f"section {name}" for name in AWKWARD.values()} < {one.track for one in result.slices}
+    assert sorted(one.name for one in result.slices) == sorted([*FOR_EXPORTS.values()] * 2)
+    assert {f"section {name}" for name in FOR_EXPORTS.values()} < {
+        one.track for one in result.slices
+    }
     if form in ("perfetto", "chrome"):
-        assert [mark.name for mark in result.marks] == list(AWKWARD.values())
-        assert list(result.levels) == [f"{name[:100]} memory" for name in AWKWARD.values()]
+        assert [mark.name for mark in result.marks] == list(FOR_EXPORTS.values())
+        assert list(result.levels) == [f"{name[:100]} memory" for name in FOR_EXPORTS.values()]
     if form in ("chrome", "speedscope"):
         assert "\\u" not in Path("out").read_text("utf-8").replace("\\\\", "")  # Perfetto shows it
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from awkward import FOR_PAGES
 from helpers import MS, assert_one_line_error, only_file
 from hypothesis import given
 from hypothesis import strategies as st
 from pages import (
-    AWKWARD,
     MIB,
     every_piece,
     read_page,
@@ -232,7 +232,7 @@ def test_names_stay_text_in_the_page_and_in_a_notebook(clock):
     finally:
         kprof.pop_region()
     for names in (data["rows"], data["tree"], every_piece(data), data["memory"][0]["at_peak"]):
-        assert {one["name"] for one in names} >= set(AWKWARD.values())
+        assert {one["name"] for one in names} >= set(FOR_PAGES.values())
     whole = Parsed(Path("r.html").read_text())
     assert (whole.tags.count("script"), "img" in whole.tags) == (3, False)
 
@@ -240,7 +240,7 @@ def test_names_stay_text_in_the_page_and_in_a_notebook(clock):
     fragment = Parsed(html.encode().decode())
     assert set(fragment.tags) <= {"div", "table", "tr", "th", "td", "b", "span"}
     assert fragment.attributes == {"style", "class"}
-    assert [name for name in AWKWARD.values() if name not in fragment.text] == []
+    assert [name for name in FOR_PAGES.values() if name not in fragment.text] == []
     assert "\x1b" not in html
 
 

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from awkward import SHORT
 from helpers import assert_one_line_error, only_file, recorded
 from rich.cells import cell_len
 
@@ -18,23 +19,11 @@ from kprof.common import units
 from kprof.core.backend import engine
 from kprof.report.canvas import Canvas
 
-AWKWARD = {
-    'say "hi"': 'say "hi"',
-    "back\\slash": "back\\slash",
-    "two\nlines": "two\\nlines",
-    "求解 🚀": "求解 🚀",
-    "lone \ud800": "lone \\ud800",
-    "[/x] a[i] :smile:": "[/x] a[i] :smile:",
-    "\x1b[31mred": "\\x1b[31mred",
-    "</script>": "</script>",
-    "=1+1": "=1+1",
-}
-
 
 @pytest.fixture
 def awkward():
     with recorded("t"):
-        for name in AWKWARD:
+        for name in SHORT:
             with kprof.kernel(name):
                 kprof.mark(name)
                 kprof.push_region(name)
@@ -129,13 +118,13 @@ def test_names_stay_text_in_a_terminal(awkward):
     assert "\x1b[" in coloured
     assert "\x1b[31mred" not in coloured
     lines = re.sub(r"\x1b\[[0-9;]*m", "", coloured).splitlines()
-    for shown in AWKWARD.values():
+    for shown in SHORT.values():
         assert any(line.startswith(shown + "  ") for line in lines)
 
 
 def test_names_survive_json(awkward, cli):
     text = cli("report", "t", "--format", "json").stdout
-    assert {row["name"] for row in json.loads(text)["rows"]} == set(AWKWARD)
+    assert {row["name"] for row in json.loads(text)["rows"]} == set(SHORT)
     assert text.isascii()
     assert "</" not in text
 
@@ -143,7 +132,7 @@ def test_names_survive_json(awkward, cli):
 def test_names_stay_text_in_a_spreadsheet(awkward, cli):
     assert cli("report", "t", "-o", "rows.csv").stdout == ""
     table = csv.DictReader(io.StringIO(Path("rows.csv").read_text(encoding="utf-8")))
-    assert {row["name"] for row in table} == {*AWKWARD.values(), "'=1+1"} - {"=1+1"}
+    assert {row["name"] for row in table} == {*SHORT.values(), "'=1+1"} - {"=1+1"}
 
 
 @pytest.mark.parametrize("env", [{"TERM": "dumb"}, {"NO_COLOR": "1"}])

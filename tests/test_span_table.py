@@ -6,7 +6,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from export_helpers import AWKWARD, exported, launch
+from awkward import FOR_EXPORTS
+from export_helpers import exported, launch
 from helpers import MS, REPOSITORY, c_engine_only, next_line, only_file, recorded
 
 import kprof
@@ -103,7 +104,7 @@ def test_pandas_and_duckdb_read_from_parquet_what_spans_gives(clock, monkeypatch
     monkeypatch.setattr(reader, "BATCH_SIZE", 1)
     monkeypatch.setattr(parquet, "_GROUP", 10)
     with recorded("t") as result:
-        for name in [*AWKWARD] * 20:
+        for name in [*FOR_EXPORTS] * 20:
             with kprof.kernel(name, bytes=len(name)):
                 clock.advance(1)
         launch("no file")
@@ -113,7 +114,7 @@ def test_pandas_and_duckdb_read_from_parquet_what_spans_gives(clock, monkeypatch
     pd.testing.assert_frame_equal(theirs, ours)
     assert theirs.attrs["kprof"]["complete"] is True
     query = "SELECT name, sum(duration_ns), count(bytes), count(file) FROM read_parquet('out')"
-    rows = {(name, 20 * MS, 20, 20) for name in AWKWARD.values()} | {("no file", 0, 0, 0)}
+    rows = {(name, 20 * MS, 20, 20) for name in FOR_EXPORTS.values()} | {("no file", 0, 0, 0)}
     assert set(duckdb.sql(f"{query} GROUP BY name").fetchall()) == rows
 
 

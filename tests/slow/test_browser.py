@@ -5,10 +5,11 @@ import random
 from pathlib import Path
 
 import pytest
+from awkward import FOR_PAGES
 from browser import Browser, find_chromium
 from export_helpers import allocate
 from helpers import MS
-from pages import AWKWARD, record_a_bit_of_everything, record_awkward
+from pages import record_a_bit_of_everything, record_awkward
 
 import kprof
 from kprof.common import units
@@ -201,10 +202,10 @@ def test_names_stay_text_and_fit_a_narrow_window(show, clock):
     record_awkward("t", clock)
     page = show(width=360)
     kprof.pop_region()
-    assert set(column(page, "Name")) >= set(AWKWARD.values())
+    assert set(column(page, "Name")) >= set(FOR_PAGES.values())
     assert "<b>never popped</b>\\x1b" in text(page, "findings")
     titles = page("view.lanes.lanes.map((lane) => view.facts({lane, i: lane.first})[0])")
-    assert set(titles) >= set(AWKWARD.values())
+    assert set(titles) >= set(FOR_PAGES.values())
     assert page("[window.ran, document.images.length]") == [None, 0]
     assert page("document.documentElement.scrollWidth") <= 360
 

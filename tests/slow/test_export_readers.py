@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from export_helpers import AWKWARD, Slice, allocate, exported, launch, ties
+from awkward import FOR_EXPORTS
+from export_helpers import Slice, allocate, exported, launch, ties
 from helpers import MS, only_file, recorded
 
 import kprof
@@ -68,7 +69,7 @@ def everything(clock):
         for step, ms in ((a.start, 3), (b.start, 2), (a.stop, 2), (b.stop, 0), (release, 1)):
             step()
             clock.advance(ms)
-        for name in [*AWKWARD] * 20:
+        for name in [*FOR_EXPORTS] * 20:
             with kprof.kernel(name, bytes=8):
                 kprof.mark("mark")
                 clock.advance(ns=333)
@@ -102,7 +103,7 @@ def test_the_trace_processor_finds_what_was_exported_and_no_fault(form, everythi
     assert sorted(Slice(*row) for row in slices) == sorted(ours.slices + ours.marks)
     assert [row[1:] for row in levels] == ours.levels["Host memory"]
     assert all(row[0].startswith("Host memory") for row in levels)
-    expected = {(name, "bytes", 8) for name in AWKWARD.values()} | {("open", "unfinished", 1)}
+    expected = {(name, "bytes", 8) for name in FOR_EXPORTS.values()} | {("open", "unfinished", 1)}
     assert (set(args), notices) == (expected, [(ours.notice,)])
 
 
