@@ -14,16 +14,9 @@ FORMATS = ("perfetto", "chrome", "speedscope", "parquet")
 
 # In a process of its own, for its peak memory. Only the saving is timed.
 _PEER = """
-import sys, time
-from viztracer import VizTracer, log_sparse
-from benchmarks.report import SPANS, emit
-tracer = VizTracer(tracer_entries=SPANS, log_sparse=True, verbose=0)
-emit(log_sparse, SPANS)
-start = time.perf_counter()
-tracer.save(sys.argv[1])
-seconds = time.perf_counter() - start
-assert len(tracer.data["traceEvents"]) >= SPANS
-open(sys.argv[2], "w").write(str(seconds))
+import sys
+from benchmarks.report import viztracer_save
+open(sys.argv[2], "w").write(str(viztracer_save(sys.argv[1])))
 """
 
 

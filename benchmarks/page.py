@@ -6,16 +6,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from viztracer import VizTracer, log_sparse
-
 import kprof
 from benchmarks.harness import Result, medians, run_python, seconds_of
-from benchmarks.report import emit
+from benchmarks.report import SPANS, emit, viztracer_save
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from browser import Browser, find_chromium
 
-SPANS = 1_000_000
 THREADS = 8
 ROUNDS = 3
 FRAME_MS = 1000 / 60
@@ -63,14 +60,9 @@ def _writing(folder):
         peaks.append(peak)
         return seconds
 
-    def viztracer_save():
-        tracer = VizTracer(tracer_entries=SPANS, log_sparse=True, verbose=0)
-        emit(log_sparse, SPANS)
-        return seconds_of(tracer.save, str(folder / "peer.html"))
-
     contenders = {
         "small": lambda: report("small", "html"),
-        "peer": viztracer_save,
+        "peer": lambda: viztracer_save(folder / "peer.html"),
         "large": lambda: report("large", "html"),
         "text": lambda: report("large", "txt"),
     }

@@ -25,6 +25,15 @@ def emit(decorate, spans):
         step()
 
 
+def viztracer_save(path):
+    """Return how long viztracer takes to save SPANS spans, in the format that `path` names."""
+    tracer = VizTracer(tracer_entries=SPANS, log_sparse=True, verbose=0)
+    emit(log_sparse, SPANS)
+    seconds = seconds_of(tracer.save, str(path))
+    assert len(tracer.data["traceEvents"]) >= SPANS
+    return seconds
+
+
 def run():
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small"), Path(folder, "large")
@@ -32,13 +41,6 @@ def run():
             with kprof.record(path, auto=False) as recording:
                 emit(kprof.kernel, spans)
             assert sum(row["calls"] for row in recording.summary().to_dict()["rows"]) == spans
-
-        def viztracer_save():
-            tracer = VizTracer(tracer_entries=SPANS, log_sparse=True, verbose=0)
-            emit(log_sparse, SPANS)
-            seconds = seconds_of(tracer.save, str(Path(folder, "viztracer.json")))
-            assert len(tracer.data["traceEvents"]) >= SPANS
-            return seconds
 
         peaks = []
 
@@ -51,7 +53,7 @@ def run():
             {
                 "small": lambda: report(small),
                 "large": lambda: report(large),
-                "peer": viztracer_save,
+                "peer": lambda: viztracer_save(Path(folder, "viztracer.json")),
             },
             ROUNDS,
         )
