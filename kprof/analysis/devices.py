@@ -10,7 +10,6 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
 from kprof.tracefile.writer import Label
 
-HOST_SPACES = ("Serial", "OpenMP", "Threads", "HPX")
 _SIDES = (fmt.FIELD_DST, fmt.FIELD_SRC)
 _TRAITS = (*_SIDES, fmt.FIELD_IMPLICIT, fmt.FIELD_GRID, fmt.FIELD_BLOCK)
 _MOST_VALUES = 64  # kept for a row of a process, which may have a new grid in every call

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from kprof.analysis.devices import HOST_SPACES
 from kprof.analysis.schema import KERNEL_KINDS, Finding, SummaryData
+from kprof.common.devices import HOST_SPACES
 from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
 

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from kprof.analysis.coverage import Coverage
-from kprof.analysis.devices import HOST_SPACES
 from kprof.analysis.part import Part
 from kprof.analysis.process import Life, ending_of
 from kprof.analysis.schema import Narrowing
 from kprof.analysis.selection import Places, Selection, holds_spans
 from kprof.analysis.stretches import Stretches
-from kprof.common.devices import space_name
+from kprof.common.devices import HOST_SPACES, space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, Column, concatenate
 from kprof.tracefile.decode import labels_after

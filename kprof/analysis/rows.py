@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kprof.analysis.devices import HOST_SPACES
 from kprof.analysis.schema import Node, Row, ranked_ns
 from kprof.analysis.tally import grown, percentiles
 from kprof.analysis.totals import THREAD_BITS, ByThread, Totals
 from kprof.analysis.tree import OUTSIDE, ROOT, RowKey
+from kprof.common.devices import HOST_SPACES
 from kprof.tracefile import layout as fmt
 
 MAX_TREE_DEPTH = 100  # JSON readers and writers recurse

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.tally import distinct
-from kprof.common.devices import space_name
+from kprof.common.devices import device_and_instance, space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
 
@@ -97,4 +97,5 @@ def _is_native(records: Batch) -> Column:
 
 
 def stream_name(dev_id: int) -> str:
-    return f"{space_name(dev_id)} {dev_id >> 17 & 0x7F} stream {dev_id & 0x1FFFF}"
+    device, instance = device_and_instance(dev_id)
+    return f"{space_name(dev_id)} {device} stream {instance}"

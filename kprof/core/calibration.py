@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 
+from kprof.common.devices import SERIAL
 from kprof.core.annotations import Annotation, region
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
@@ -72,7 +73,7 @@ def _costs() -> dict[str, int]:
     class Hooked(functools.partial[None]):  # like numba's dispatchers, it is called in C
         pass
 
-    span = Annotation(fmt.FOR, "", 1, "", 0)
+    span = Annotation(fmt.FOR, "", SERIAL, "", 0)
     plain, hooked = functools.partial(nothing), Hooked(nothing)
     Hooked.__call__ = engine.hook(functools.partial.__call__, {id(hooked): span}, lambda _: None)  # type: ignore[method-assign]
     loops: dict[str, Callable[[], None]] = {

@@ -7,6 +7,7 @@ from types import UnionType
 from typing import Any, Protocol, TypeAlias
 
 from kprof import events as ev
+from kprof.common.devices import SPACES
 from kprof.core.eventset import check_callback, checked_types
 from kprof.listeners import _fields
 from kprof.listeners._locks import Guarded
@@ -170,7 +171,7 @@ def on_space(space: str | int | _Space) -> Matcher:
     dev_id = getattr(space, "dev_id", space)
     if not isinstance(dev_id, str | int):
         raise TypeError(f"on_space needs a space, its name or its dev_id, not {space!r}")
-    for known in ("Host", *map(ev.space_name, range(0, 16 << 24, 1 << 24))):
+    for known in ("Host", *SPACES, "Unknown"):
         if dev_id != known and str(dev_id).lower() == known.lower():
             raise ValueError(f"no space is named {space!r}; did you mean {known!r}?")
 

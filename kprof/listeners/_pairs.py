@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from kprof import events as ev
+from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -27,9 +28,6 @@ FAMILY: dict[type[ev.Event], type[ev.Event]] = {
 CLOSERS = frozenset(FAMILY) - OPENERS
 _NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
 _NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
-HOST_SPACES = ("Serial", "OpenMP", "Threads", "HPX")
-HOST_IDS = {ev.device_id(name) >> 24 for name in HOST_SPACES}
-
 # No event says that a thread or task has died inside a span, or that a device time will not come.
 LIMIT = 100_000
 
@@ -96,7 +94,7 @@ class Launches(Generic[T]):
         self._waiting: Bounded[tuple[int, int], T] = Bounded()
 
     def note(self, event: Any, value: T) -> None:
-        if type(event) in KERNELS and event.dev_id >> 24 not in HOST_IDS:
+        if type(event) in KERNELS and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
             self._waiting.put((event.pid, event.event_id), value)
 
     def take(self, event: ev.DeviceTimeEvent, default: T) -> T:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from kprof.common.devices import HOST_SPACES
 from kprof.common.text import visible
 from kprof.common.units import duration
-from kprof.listeners._pairs import HOST_SPACES
 
 
 @attrs.frozen

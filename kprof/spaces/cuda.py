@@ -4,6 +4,7 @@ import operator
 import weakref
 from typing import Any
 
+from kprof.common.devices import device_and_instance
 from kprof.spaces.base import Space
 
 _WITHOUT = "Use kprof.Threads(), or set NUMBA_ENABLE_CUDASIM=1 for numba's simulator"
@@ -50,7 +51,8 @@ class Cuda(Space):
         self._stream.wait()
 
     def __repr__(self) -> str:
-        return f"<Cuda device {self._device}, stream {self.dev_id & 0x1FFFF}>"
+        device, instance = device_and_instance(self.dev_id)
+        return f"<Cuda device {device}, stream {instance}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Cuda space belongs to its process; make another where it is needed")

@@ -4,7 +4,7 @@ import operator
 
 import numba
 
-from kprof.common.devices import device_id
+from kprof.common.devices import SERIAL, device_id
 from kprof.spaces.base import Space
 
 
@@ -12,7 +12,7 @@ class Serial(Space):
     """Runs kernels on the calling thread, in order."""
 
     def __init__(self) -> None:
-        self.dev_id = device_id("Serial")
+        self.dev_id = SERIAL
 
     @classmethod
     def count(cls) -> int:

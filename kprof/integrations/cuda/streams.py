@@ -6,11 +6,11 @@ import threading
 import weakref
 from typing import Any
 
-from kprof.common.devices import device_id
+from kprof.common.devices import INSTANCES, device_id
 from kprof.integrations.cuda import adapter, driver, state
 
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream
-_MOST = (1 << 17) - 2
+_MOST = INSTANCES - 2
 
 _dev_id = functools.lru_cache(maxsize=256)(device_id)
 _numbers = itertools.count()

@@ -11,7 +11,7 @@ from typing import Any
 
 from numba.core.registry import CPUDispatcher, cpu_target
 
-from kprof.common.devices import device_id
+from kprof.common.devices import THREADS
 from kprof.core.backend import engine
 from kprof.integrations.numba.identity import Identity, identify
 from kprof.integrations.patches import Patches
@@ -60,9 +60,7 @@ def _name_loops(dispatcher: Any, result: Any) -> None:
             if symbol not in _named and (address := result.library.get_pointer_to_function(symbol)):
                 _named.add(symbol)
                 name = f"{function.name}: loop {f'at line {line}' if line else number}"
-                engine.name_loop(
-                    address, engine.Span(fmt.LOOP, name, device_id("Threads"), function.file, line)
-                )
+                engine.name_loop(address, engine.Span(fmt.LOOP, name, THREADS, function.file, line))
     except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
         pass  # a numba that keeps these elsewhere: its loops are named after their kernel
 

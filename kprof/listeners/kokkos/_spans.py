@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof import events as ev
-from kprof.listeners._pairs import FAMILY, HOST_IDS, Track
+from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
+from kprof.listeners._pairs import FAMILY, Track
 from kprof.listeners.kokkos._library import Library
 from kprof.listeners.kokkos._stack import Begin, Stack
 from kprof.listeners.kokkos._values import space_of, text
@@ -80,7 +81,7 @@ class Spans:
             kind, args = "region", (text(event.name),)
         else:
             args = text(event.name), event.dev_id
-            if is_kernel and not late and event.dev_id >> 24 not in HOST_IDS:
+            if is_kernel and not late and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
                 waits = self.fenced
                 self.launches += not waits
         serial = next(self._serials)

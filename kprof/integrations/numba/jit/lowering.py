@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_constant
 
-from kprof.common.devices import device_id
+from kprof.common.devices import SERIAL, THREADS
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit.sites import Site, SiteType
 from kprof.tracefile import layout as fmt
@@ -135,7 +135,7 @@ def _site_data(context: Any, builder: Any, site: Site) -> Any:
     """Return a `kp_site`. It holds the name's bytes: an id would be wrong in the next process."""
     name, file = encode(site.name, fmt.MAX_NAME_BYTES), encode(site.file, fmt.MAX_FILE_BYTES)
     parallel = getattr(getattr(context, "auto_parallel", None), "enabled", False)
-    dev_id = device_id("Threads" if parallel else "Serial") if fmt.is_numbered(site.category) else 0
+    dev_id = (THREADS if parallel else SERIAL) if fmt.is_numbered(site.category) else 0
     dev_id = dev_id if site.dev_id is None else site.dev_id
     sizes = struct.pack("=6I", 0, site.category, dev_id, site.line, len(name), len(file))
     value = cgutils.make_bytearray(sizes + name + file)

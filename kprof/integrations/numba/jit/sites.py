@@ -7,6 +7,7 @@ from numba.core import errors, types
 from numba.core.typing.templates import signature
 from numba.core.typing.typeof import typeof_impl
 
+from kprof.common.devices import SERIAL
 from kprof.core.annotations import Annotation, mark, pop_region, push_region
 from kprof.tracefile import layout as fmt
 
@@ -42,7 +43,7 @@ class Site:
         name = self.name if first is None else first
         if self.action == "begin":
             declared = (-1 if amount is None else int(amount) for amount in amounts)
-            dev_id = int(self.category != fmt.REGION)
+            dev_id = 0 if self.category == fmt.REGION else SERIAL
             return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *declared))
         if self.action == "pop":
             pop_region()
