@@ -16,6 +16,9 @@ Piece: TypeAlias = tuple[str, str]  # text, and a rich style
 _QUOTED, _LONGEST_NAME = re.compile(r'"[^"]*"'), 240
 
 
+WIDEST_NAME = 64  # cells, of the first column of a table
+
+
 class Glyphs(NamedTuple):
     bar: str  # from the smallest part of a cell to a whole one
     branch: str

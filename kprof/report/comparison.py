@@ -9,13 +9,13 @@ from kprof.analysis.evidence import LEAST_PERCENT
 from kprof.analysis.metrics import EXACT, METRICS
 from kprof.analysis.names import shortened
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 from kprof.report.repeats import narrowing_text
 from kprof.report.text import draw_finding
 
 TOP_ROWS = 20
 _FIGURES = (9, 9, 8, 7)
-_VERDICT, _WIDEST_NAME = 9, 64
+_VERDICT = 9
 _STYLES = {"worse": "red", "better": "green", "unsure": "yellow"}
 _STYLES |= {"regressed": "bold red", "invalid": "bold red", "passed": "green"}
 
@@ -28,7 +28,7 @@ def draw_comparison(comparison: Comparison, canvas: Canvas, top: int | None = No
         canvas.add((f"{title}: ", "bold"), (canvas.fit(side["path"], canvas.width - 20) + runs, ""))
     if narrowing := comparison["narrowing"]:
         canvas.paragraph(narrowing_text(narrowing), "cyan")
-    width = min(canvas.width - sum(_FIGURES) - _VERDICT, _WIDEST_NAME)
+    width = min(canvas.width - sum(_FIGURES) - _VERDICT, WIDEST_NAME)
     figure, name_of = (
         _formatter(metric),
         _namer([*rows, *comparison["added"], *comparison["removed"]]),

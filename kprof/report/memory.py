@@ -4,11 +4,10 @@ from collections import Counter
 
 from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 from kprof.report.words import COLOURS, block_text, memory_text
 
 _FIGURE = 10
-_WIDEST_NAME = 64
 _SITES = 3
 
 
@@ -26,7 +25,7 @@ def draw_memory(summary: SummaryData, canvas: Canvas, limit: int) -> None:
 
 
 def _allocators(summary: SummaryData, canvas: Canvas, limit: int) -> None:
-    width = min(canvas.width - 2 * _FIGURE, _WIDEST_NAME)
+    width = min(canvas.width - 2 * _FIGURE, WIDEST_NAME)
     sites: dict[str, Counter[str]] = {}
     for site in (site for memory in summary["memory"] for site in memory["sites"]):
         sites.setdefault(site["region"], Counter())[site["name"] or "(no name)"] += site["bytes"]

@@ -2,12 +2,11 @@
 
 from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 from kprof.report.words import COLOURS
 
 HEADINGS = ("min", "mean", "max", "slowest", "imbalance")
 _WIDTHS = (9, 9, 9, 9, 10)
-_WIDEST_NAME = 64
 
 
 def rank_lines(summary: SummaryData) -> list[tuple[Row, list[str]]]:
@@ -29,7 +28,7 @@ def _figures(row: Row) -> list[str]:
 def draw_ranks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
     if not (lines := rank_lines(summary)):
         return
-    width = min(canvas.width - sum(_WIDTHS), _WIDEST_NAME)
+    width = min(canvas.width - sum(_WIDTHS), WIDEST_NAME)
 
     def cells(texts: list[str]) -> str:
         return "".join(f" {text}".rjust(size) for text, size in zip(texts, _WIDTHS, strict=True))

@@ -3,10 +3,9 @@
 from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Narrowing, SummaryData
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 
 _FIGURE = 9
-_WIDEST_NAME = 64
 
 
 def narrowing_text(narrowing: Narrowing) -> str:
@@ -30,29 +29,41 @@ def scope_sentences(summary: SummaryData) -> list[str]:
     return sentences
 
 
-def draw_spread(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+def spread_lines(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
+    """Return the least, median and most time over the repeats, and how far apart they are."""
     repeats = sound(summary["repeats"])
     if len(repeats) < 2:
+        return []
+    times = [
+        {(r["name"], r["kind"], r["space"]): r["device_ns"] or r["total_ns"] for r in one["rows"]}
+        for one in repeats
+    ]
+    lines = [("(wall)", sorted(one["wall_ns"] for one in repeats))]
+    for row in [row for row in summary["rows"] if row["kind"] != "compile"][:most]:
+        key = row["name"], row["kind"], row["space"]
+        lines.append((row["name"], sorted(each.get(key, 0) for each in times)))
+
+    def figures(values: list[int]) -> list[str]:
+        three = values[0], values[(len(values) - 1) // 2], values[-1]
+        share = values[-1] / values[0] - 1 if values[0] else None
+        return [*map(units.duration, three), units.percent(share)]
+
+    return [(name, figures(values)) for name, values in lines]
+
+
+def draw_spread(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    if not (lines := spread_lines(summary, limit)):
         return
-    width = min(canvas.width - 4 * _FIGURE, _WIDEST_NAME)
+    width = min(canvas.width - 4 * _FIGURE, WIDEST_NAME)
 
     def line(name: str, cells: list[str], style: str, cell_style: str = "") -> None:
         figures = "".join(cell.rjust(_FIGURE) for cell in cells)
         canvas.add((canvas.pad(name, width), style), (figures, cell_style))
 
-    def spread(name: str, values: list[int], style: str = "") -> None:
-        least, median, most = min(values), sorted(values)[(len(values) - 1) // 2], max(values)
-        share = units.percent(most / least - 1 if least else None)
-        line(name, [*map(units.duration, (least, median, most)), share], style)
-
     canvas.add()
-    line(f"Over {len(repeats):,} repeats", ["least", "median", "most", "spread"], "bold", "dim")
-    spread("(wall)", [one["wall_ns"] for one in repeats], "dim")
-    times = [
-        {(r["name"], r["kind"], r["space"]): r["device_ns"] or r["total_ns"] for r in one["rows"]}
-        for one in repeats
-    ]
-    rows = [row for row in summary["rows"] if row["kind"] != "compile"]
-    for row in rows[:limit]:
-        key = row["name"], row["kind"], row["space"]
-        spread(row["name"], [each.get(key, 0) for each in times])
+    title = f"Over {len(sound(summary['repeats'])):,} repeats"
+    line(title, ["least", "median", "most", "spread"], "bold", "dim")
+    wall, *rows = lines
+    line(*wall, "dim")
+    for row in rows:
+        line(*row, "")

@@ -5,9 +5,8 @@ from rich.cells import cell_len
 from kprof.analysis.schema import SampledFunction, SampleGroup
 from kprof.common import units
 from kprof.report.canvas import Canvas
-from kprof.report.words import COLOURS, place_text
+from kprof.report.words import COLOURS, place_text, sample_title
 
-_TITLES = {"untracked": "(untracked)", "background": "(other threads and workers, in no span)"}
 _WORTH_A_LINE = 0.02  # of its group, and of the longest group
 
 
@@ -21,7 +20,7 @@ def draw_samples(groups: list[SampleGroup], canvas: Canvas, limit: int) -> None:
     least_ns = groups[0]["sampled_ns"] * _WORTH_A_LINE
     worthy = [group for group in groups if group["sampled_ns"] >= least_ns]
     for group in worthy[:limit] + [g for g in worthy[limit:] if g["kind"] != "region"]:
-        name = _TITLES.get(group["kind"], group["region"] or "")
+        name = sample_title(group)
         colour = COLOURS.get(group["kind"], "")
         canvas.add((canvas.pad(name, width), colour), (_time(group["sampled_ns"]), ""))
         for function in group["functions"][:limit]:

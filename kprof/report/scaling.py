@@ -3,11 +3,11 @@
 from kprof.analysis.names import shortened
 from kprof.analysis.scaling import Curve, Scaling
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 
 TOP_ROWS = 15
 _TOP_LIMITS = 3
-_TIME, _CELL, _SERIAL, _NARROWEST_NAME, _WIDEST_NAME = 10, 13, 8, 26, 64
+_TIME, _CELL, _SERIAL, _NARROWEST_NAME = 10, 13, 8, 26
 
 
 def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Canvas:
@@ -32,7 +32,7 @@ def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Ca
 
 
 def _table(canvas: Canvas, threads: list[int], columns: range, curves: list[Curve]) -> None:
-    width = min(canvas.width - _TIME - _SERIAL - _CELL * len(columns), _WIDEST_NAME)
+    width = min(canvas.width - _TIME - _SERIAL - _CELL * len(columns), WIDEST_NAME)
 
     def line(name: str, time: str, cells: list[str], serial: str, style: str) -> None:
         figures = f"{time:>{_TIME}}" + "".join(f"{cell:>{_CELL}}" for cell in cells)

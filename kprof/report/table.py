@@ -1,17 +1,16 @@
 """The one table layout of the text report: a name, three figures, a share and its bar."""
 
 from kprof.common import units
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import WIDEST_NAME, Canvas
 
 _FIGURES = (10, 9, 9, 7)
-_WIDEST_NAME = 64
 
 
 class Table:
     def __init__(self, canvas: Canvas, wall_ns: int, title: str, last_figure: str) -> None:
         self._canvas, self._wall_ns = canvas, wall_ns
         self._bar = min(max((canvas.width - 40) // 4, 4), 20)
-        self._name = min(canvas.width - sum(_FIGURES) - self._bar - 1, _WIDEST_NAME)
+        self._name = min(canvas.width - sum(_FIGURES) - self._bar - 1, WIDEST_NAME)
         canvas.add()
         headings = _figures("calls", "total", last_figure, "wall")
         canvas.add((canvas.pad(title, self._name), "bold"), (headings, "dim"))

@@ -22,10 +22,13 @@ from kprof.report.samples import draw_samples
 from kprof.report.table import Table, calls_text
 from kprof.report.tree import draw_tree
 from kprof.report.words import (
+    ADDED_UP,
     COLOURS,
     command_text,
     ending_text,
+    is_added_up,
     place_text,
+    untracked_title,
 )
 
 TOP_KERNELS = 10
@@ -115,16 +118,13 @@ def _overview(summary: SummaryData, canvas: Canvas) -> None:
         table.row("(compilation)", calls, sum(row["self_ns"] for row in compiled), colour="yellow")
     if summary["paused_ns"]:
         table.row("(paused)", "", summary["paused_ns"], colour="dim")
-    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
-    if not summary["narrowing"] or summary["narrowing"]["within"] is None:
-        name = "(untracked, main process)" if has_workers else "(untracked)"
+    if name := untracked_title(summary):
         table.row(name, "", summary["untracked_ns"], colour="dim")
 
     if any(row["device_ns"] is not None for row in summary["rows"]):
         table.note("These are the host's times; the device's are below.")
-    summed_ns = sum(node["total_ns"] for node in summary["tree"])
-    if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
-        table.note("Times are added up over threads, tasks and processes.")
+    if is_added_up(summary):
+        table.note(ADDED_UP)
 
 
 def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], str]) -> None:

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 
 from kprof.analysis.schema import Node
 from kprof.common import units
@@ -14,18 +15,18 @@ MAX_DEPTH = 7
 
 
 def draw_tree(canvas: Canvas, table: Table, roots: list[Node]) -> None:
-    _draw(canvas, table, roots, _longest(roots), None)
+    _draw(canvas, table, roots, longest_nodes(roots, MAX_NODES, MAX_DEPTH), None)
 
 
-def _longest(roots: list[Node]) -> set[int]:
+def longest_nodes(roots: list[Node], most: int, deepest: float = math.inf) -> set[int]:
     """Return the ids of the nodes to show: the longest, each with its ancestors."""
     order = itertools.count()
-    heap = [(-node["total_ns"], next(order), 1, node) for node in roots[:MAX_NODES]]
+    heap = sorted((-node["total_ns"], next(order), 1, node) for node in roots[:most])
     shown: set[int] = set()
-    while heap and len(shown) < MAX_NODES:
+    while heap and len(shown) < most:
         _, _, depth, node = heapq.heappop(heap)
         shown.add(id(node))
-        for child in node["children"][:MAX_NODES] if depth < MAX_DEPTH else ():
+        for child in node["children"][:most] if depth < deepest else ():
             heapq.heappush(heap, (-child["total_ns"], next(order), depth + 1, child))
     return shown
 

@@ -1,9 +1,9 @@
-"""Phrases and colours that the report and the live viewer share."""
+"""Phrases and colours that the text report, the page and the live viewer share."""
 
 import os
 import shlex
 
-from kprof.analysis.schema import KERNEL_KINDS, Block, Memory, Row
+from kprof.analysis.schema import KERNEL_KINDS, Block, Memory, Row, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import short_path
 
@@ -18,6 +18,31 @@ COLOURS = {
     "section": "magenta",
     "mark": "bold",
 }
+
+
+ADDED_UP = "Times are added up over threads, tasks and processes."
+_SAMPLE_TITLES = {
+    "untracked": "(untracked)",
+    "background": "(other threads and workers, in no span)",
+}
+
+
+def is_added_up(summary: SummaryData) -> bool:
+    """Whether the tree holds more time than passed, which needs `ADDED_UP` to explain it."""
+    summed_ns = sum(node["total_ns"] for node in summary["tree"])
+    return summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01
+
+
+def untracked_title(summary: SummaryData) -> str | None:
+    """Return None for the summary of one region, which has no time outside it."""
+    if summary["narrowing"] and summary["narrowing"]["within"] is not None:
+        return None
+    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
+    return "(untracked, main process)" if has_workers else "(untracked)"
+
+
+def sample_title(group: SampleGroup) -> str:
+    return _SAMPLE_TITLES.get(group["kind"], group["region"] or "")
 
 
 def command_text(command: list[str]) -> str:

@@ -1,16 +1,15 @@
 """What the page and the notebook's fragment both say. Users' text leaves here visible and short."""
 
-import heapq
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kprof.analysis.repeats import sound
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
 from kprof.report.ranks import rank_lines
-from kprof.report.words import ending_text
+from kprof.report.repeats import spread_lines
+from kprof.report.tree import longest_nodes
+from kprof.report.words import ADDED_UP, ending_text, is_added_up, sample_title, untracked_title
 
 LONGEST_NAME = 300
 LONGEST_MESSAGE = 2000
@@ -48,7 +47,7 @@ def facts(summary: SummaryData) -> list[Fact]:
     found = [
         Fact("Time of this part" if summary["narrowing"] else "Wall time", units.duration(wall_ns))
     ]
-    if wall_ns and not _is_one_region(summary):
+    if wall_ns and untracked_title(summary):
         found.append(Fact("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
     found.append(Fact("Calls", f"{sum(row['calls'] for row in summary['rows']):,}"))
     if compile_ns := sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile"):
@@ -71,26 +70,23 @@ def facts(summary: SummaryData) -> list[Fact]:
 def branches(summary: SummaryData, most: int) -> list[Branch]:
     """Return the longest nodes, each before its children, and then the time outside the tree."""
     roots = [node for node in summary["tree"] if node["kind"] != "compile"]
-    found = list(_walk(roots, _longest(roots, most)))
+    found = list(_walk(roots, longest_nodes(roots, most)))
     if compiled := [row for row in summary["rows"] if row["kind"] == "compile"]:
         calls, self_ns = (sum(row[key] for row in compiled) for key in ("calls", "self_ns"))
         found.append(Branch(0, "(compilation)", "", calls, 0, self_ns, None))
     if summary["paused_ns"]:
         found.append(Branch(0, "(paused)", "", None, 0, summary["paused_ns"], None))
-    if _is_one_region(summary):
-        return found
-    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
-    name = "(untracked, main process)" if has_workers else "(untracked)"
-    return [*found, Branch(0, name, "", None, 0, summary["untracked_ns"], None)]
+    if name := untracked_title(summary):
+        found.append(Branch(0, name, "", None, 0, summary["untracked_ns"], None))
+    return found
 
 
 def tree_note(summary: SummaryData) -> str:
     notes = []
     if any(row["device_ns"] is not None for row in summary["rows"]):
         notes.append("These are the host's times; the device's are in the table.")
-    summed_ns = sum(node["total_ns"] for node in summary["tree"])
-    if summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01:
-        notes.append("Times are added up over threads, tasks and processes.")
+    if is_added_up(summary):
+        notes.append(ADDED_UP)
     is_empty = not (summary["rows"] or summary["marks"] or summary["memory"] or summary["samples"])
     if is_empty and summary["meta"]["exit_status"]:
         notes.append("No events were recorded before the program failed.")
@@ -104,54 +100,16 @@ def tree_note(summary: SummaryData) -> str:
 
 def sampled(group: SampleGroup) -> tuple[str, list[SampledFunction]]:
     """Return a group's title, and the functions that have a hundredth of its time."""
-    name = group["region"]
-    if name is None:
-        is_main = group["kind"] == "untracked"
-        name = "(untracked)" if is_main else "(other threads and workers, in no span)"
     functions = [one for one in group["functions"] if one["total_ns"] * 100 >= group["sampled_ns"]]
-    return shown(name), functions
+    return shown(sample_title(group)), functions
 
 
 def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
-    """Return the least, median and most time over the repeats, and how far apart they are."""
-    repeats = sound(summary["repeats"])
-    if len(repeats) < 2:
-        return []
-    times = [
-        {(r["name"], r["kind"], r["space"]): r["device_ns"] or r["total_ns"] for r in one["rows"]}
-        for one in repeats
-    ]
-    lines = [("(wall)", sorted(one["wall_ns"] for one in repeats))]
-    for row in [row for row in summary["rows"] if row["kind"] != "compile"][:most]:
-        key = row["name"], row["kind"], row["space"]
-        lines.append((shown(row["name"]), sorted(each.get(key, 0) for each in times)))
-
-    def figures(values: list[int]) -> list[str]:
-        three = values[0], values[(len(values) - 1) // 2], values[-1]
-        share = values[-1] / values[0] - 1 if values[0] else None
-        return [*map(units.duration, three), units.percent(share)]
-
-    return [(name, figures(values)) for name, values in lines]
+    return [(shown(name), figures) for name, figures in spread_lines(summary, most)]
 
 
 def over_ranks(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
     return [(shown(row["name"]), figures) for row, figures in rank_lines(summary)[:most]]
-
-
-def _is_one_region(summary: SummaryData) -> bool:
-    return summary["narrowing"] is not None and summary["narrowing"]["within"] is not None
-
-
-def _longest(roots: list[Node], most: int) -> set[int]:
-    order = itertools.count()
-    heap = sorted((-node["total_ns"], next(order), node) for node in roots[:most])
-    kept: set[int] = set()
-    while heap and len(kept) < most:
-        node = heapq.heappop(heap)[-1]
-        kept.add(id(node))
-        for child in node["children"][:most]:
-            heapq.heappush(heap, (-child["total_ns"], next(order), child))
-    return kept
 
 
 def _walk(roots: list[Node], kept: set[int]) -> Iterator[Branch]:
