@@ -1,6 +1,5 @@
 """The text report."""
 
-import re
 from collections.abc import Callable
 
 from kprof.analysis.names import shortened
@@ -15,8 +14,16 @@ from kprof.analysis.schema import (
 from kprof.common import units
 from kprof.report.canvas import Canvas
 from kprof.report.memory import draw_memory
+from kprof.report.notes import (
+    compile_notes,
+    copy_notes,
+    device_notes,
+    fence_notes,
+    kernel_notes,
+    loop_notes,
+    rate_notes,
+)
 from kprof.report.ranks import draw_ranks
-from kprof.report.rates import rate_notes
 from kprof.report.repeats import draw_spread, scope_sentences
 from kprof.report.samples import draw_samples
 from kprof.report.table import Table, calls_text
@@ -27,7 +34,6 @@ from kprof.report.words import (
     command_text,
     ending_text,
     is_added_up,
-    place_text,
     untracked_title,
 )
 
@@ -68,11 +74,11 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
         if chosen := [row for row in rows if row["kind"] in kinds]:
             _ranking(Table(canvas, summary["wall_ns"], title, "mean"), chosen, top or limit, notes)
 
-    table("Top kernels", KERNEL_KINDS, TOP_KERNELS, _kernel_notes)
-    table("Copies", ("copy",), TOP_OTHERS, _copy_notes)
-    table("Fences", ("fence",), TOP_OTHERS, _fence_notes)
-    table("Parallel loops", ("loop",), TOP_OTHERS, _loop_notes)
-    table("Compilation", ("compile",), TOP_OTHERS, _compile_notes)
+    table("Top kernels", KERNEL_KINDS, TOP_KERNELS, kernel_notes)
+    table("Copies", ("copy",), TOP_OTHERS, copy_notes)
+    table("Fences", ("fence",), TOP_OTHERS, fence_notes)
+    table("Parallel loops", ("loop",), TOP_OTHERS, loop_notes)
+    table("Compilation", ("compile",), TOP_OTHERS, compile_notes)
     table("Sections", ("section",), TOP_OTHERS, lambda row: "")
     draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_spread(summary, canvas, top or TOP_OTHERS)
@@ -132,76 +138,11 @@ def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], s
         colour = COLOURS.get(row["kind"], "")
         calls = calls_text(row["calls"], row["unfinished"])
         table.row(row["name"], calls, ranked_ns(row), units.duration(mean_ns(row)), colour)
-        for note in filter(None, (notes(row), _device_notes(row), rate_notes(row))):
+        for note in filter(None, (notes(row), device_notes(row), rate_notes(row))):
             table.note(note)
     if rest := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in rest))
         table.row(f"({len(rest):,} more)", calls, sum(map(ranked_ns, rest)), colour="dim")
-
-
-def _place(row: Row) -> str:
-    place = place_text(row["file"], row["line"])
-    return "" if row["name"].endswith(place) else place
-
-
-def _fence_notes(row: Row) -> str:
-    return ", ".join(filter(None, [_place(row), row["space"]]))
-
-
-def _kernel_notes(row: Row) -> str:
-    notes = [_place(row), row["kind"] * (row["kind"] != "for")]
-    notes.append(row["space"] * (row["space"] != "Serial"))
-    if row["grid"] and row["block"]:
-        shapes = ", ".join(_shape(shape) for shape in (row["grid"], row["block"]))
-        notes.append(f"{'mostly ' * bool(row['shapes_vary'])}[{shapes}]")
-    if row["calls"] > 1 and row["device_ns"] is None:
-        notes.append(f"median {units.duration(row['p50_ns'])}, max {units.duration(row['max_ns'])}")
-    if row["bytes"] is not None:
-        notes.append(units.size(row["bytes"]))
-    if row["compile_ns"]:
-        notes.append(f"+{units.duration(row['compile_ns'])} compiling")
-    return ", ".join(filter(None, notes))
-
-
-def _shape(shape: list[int]) -> str:
-    return re.sub(r"(x1)+$", "", "x".join(map(str, shape)))
-
-
-def _copy_notes(row: Row) -> str:
-    notes = [_place(row), "implicit" * bool(row["implicit"]), units.size(row["bytes"] or 0)]
-    if row["src_space"] and row["dst_space"]:
-        notes[-1] += f" from {row['src_space']} to {row['dst_space']}"
-    return ", ".join(filter(None, notes))
-
-
-def _device_notes(row: Row) -> str:
-    if row["launch_only"] is not None:
-        return "launch time only: Kokkos did not wait for it" * row["launch_only"]
-    if row["device_ns"] is None:
-        is_launch = row["kind"] in KERNEL_KINDS and row["space"] == "Cuda"
-        return "the host's time only: there is no device time" * is_launch
-    timed, calls = row["device_calls"] or 0, row["calls"]
-    part = f" of {timed:,} of the calls" if timed < calls else ""
-    return f"the device's time{part}; the host spent {units.duration(row['total_ns'])}"
-
-
-def _loop_notes(row: Row) -> str:
-    busy, idle_ns = row["per_thread_ns"], row["idle_ns"] or 0
-    if len(busy) <= 4:
-        times = ", ".join(map(units.duration, busy))
-    else:
-        times = f"{units.duration(min(busy))} to {units.duration(max(busy))}"
-    idle = f"; {units.percent(idle_ns / (idle_ns + sum(busy)))} idle" if idle_ns else ""
-    return f"{units.plural(len(busy), 'worker')} busy for {times}{idle}"
-
-
-def _compile_notes(row: Row) -> str:
-    notes = []
-    if cached := row["cached"]:
-        notes.append(f"{'' if cached == row['calls'] else f'{cached:,} '}loaded from the cache")
-    if callees_ns := row["total_ns"] - row["self_ns"]:
-        notes.append(f"includes {units.duration(callees_ns)} for functions that it calls")
-    return ", ".join(notes)
 
 
 def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:

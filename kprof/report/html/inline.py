@@ -10,8 +10,8 @@ from kprof.common import units
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.notes import rate_notes
 from kprof.report.ranks import HEADINGS, rank_title
-from kprof.report.rates import rate_notes
 from kprof.report.repeats import scope_sentences
 from kprof.report.table import calls_text
 from kprof.report.words import block_text, memory_text
