@@ -1,9 +1,8 @@
 """Findings about speed: what each costs, and what to try. docs/summary.md lists the thresholds."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, finding
 from kprof.analysis.transfers import implicit_copies, repeated_copies
 from kprof.common.units import duration, percent
 
@@ -40,7 +39,7 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
         f"short spans look longer than they are. Most came from the {worst['calls']:,} calls of "
         f'"{worst["name"]}". Annotate the loop round it instead, or use kprof.pause().'
     )
-    yield _finding("high-overhead", "warning", worst, message, overhead_ns=overhead_ns)
+    yield finding("high-overhead", "warning", worst["name"], message, overhead_ns=overhead_ns)
 
 
 def _imbalance(rows: list[Row]) -> Iterator[Finding]:
@@ -56,7 +55,9 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
             "numba gives each worker one run of iterations, so mix cheap ones with costly ones. If "
             "they all cost the same, there were too few to share out, or the cores were busy."
         )
-        yield _finding("imbalance", "warning", row, message, idle_ns=idle_ns, saving_ns=saving_ns)
+        yield finding(
+            "imbalance", "warning", row["name"], message, idle_ns=idle_ns, saving_ns=saving_ns
+        )
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
@@ -72,7 +73,7 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
         "cache=True on an @njit function, only the first run pays for it. Where that cannot be "
         "set, as in a library or for kprof.parallel_for, time a longer run."
     )
-    yield _finding("compile-heavy", "info", rows[0], message, compile_ns=compile_ns)
+    yield finding("compile-heavy", "info", rows[0]["name"], message, compile_ns=compile_ns)
 
 
 def _recompiled(rows: list[Row]) -> Iterator[Finding]:
@@ -86,7 +87,7 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
                 "is defined again, or a pattern's body that captures another function or string. "
                 "Convert arguments before the call; an @njit function's .signatures lists them."
             )
-            yield _finding("recompiled", "info", row, message, count=times)
+            yield finding("recompiled", "info", row["name"], message, count=times)
 
 
 def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
@@ -102,8 +103,8 @@ def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
                 f"of them for {duration(median_ns)} or less. Calling and timing cost about as much "
                 "as such work: give it more at once, or make the loop round it one kernel."
             )
-            yield _finding(
-                "tiny-kernels", "info", row, message, calls=row["calls"], p50_ns=median_ns
+            yield finding(
+                "tiny-kernels", "info", row["name"], message, calls=row["calls"], p50_ns=median_ns
             )
 
 
@@ -128,8 +129,6 @@ def _launch_only(summary: SummaryData) -> Iterator[Finding]:
                 f"{duration(row['total_ns'])}, and any rate made from that, leave out the device's "
                 "work. Put @kprof.kernel above @cuda.jit instead, or use `kprof run --fence`."
             )
-            yield _finding("launch-only", "warning", row, message, launches=queued[0]["name"])
-
-
-def _finding(code: str, severity: str, row: Row, message: str, **data: Any) -> Finding:
-    return Finding(code=code, severity=severity, name=row["name"], message=message, data=data)
+            yield finding(
+                "launch-only", "warning", row["name"], message, launches=queued[0]["name"]
+            )

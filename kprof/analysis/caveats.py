@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kprof.analysis.evidence import Machine
 from kprof.analysis.metrics import EXACT, METRICS, Figures, is_partly_timed
-from kprof.analysis.schema import Finding
+from kprof.analysis.schema import Finding, finding
 from kprof.analysis.sides import Side
 from kprof.analysis.tree import RowKey
 
@@ -22,16 +22,16 @@ def of_sides(old: Side, new: Side, metric: str, machine: Machine) -> Iterator[Fi
             status = side.exit_status
             how = f"exit status {status}" if status > 0 else f"signal {-status}"
             message = f"The program of {side.path} ended with {how}. Fix that, and record again."
-            yield _caveat("failed", "error", message)
+            yield finding("failed", "error", "", message)
         elif not side.complete:
             why = side.losses[0] if side.losses else "Its figures may be too low."
-            yield _caveat("incomplete", "error", f"{side.path} is incomplete. {why}")
+            yield finding("incomplete", "error", "", f"{side.path} is incomplete. {why}")
         if side.edited:
             how = (
                 "Each repeat was scaled to match" if len(side.runs) > 1 else "They count as one run"
             )
             message = f"The plain figures of {side.path} disagree with its repeats. {how}."
-            yield _caveat("edited", "warning", message)
+            yield finding("edited", "warning", "", message)
     differences = [("command", *map(_command, (old, new)))]
     differences.append(("processes", *(f"{side.processes:,}" for side in (old, new))))
     if metric not in EXACT:
@@ -41,7 +41,7 @@ def of_sides(old: Side, new: Side, metric: str, machine: Machine) -> Iterator[Fi
     for what, before, after in differences:
         if before != after and before and after:
             message = f"The runs differ in their {what}: {before} before, and {after} now."
-            yield _caveat(f"different-{what}", "warning", message)
+            yield finding(f"different-{what}", "warning", "", message)
     shift = min(machine.load, key=abs) * (machine.load.least * machine.load.most > 0)
     if machine.measured and metric not in (*EXACT, "device") and abs(shift) > _NOTABLE_DRIFT:
         slower = new if shift > 0 else old
@@ -49,17 +49,17 @@ def of_sides(old: Side, new: Side, metric: str, machine: Machine) -> Iterator[Fi
             f"A fixed loop took {math.expm1(abs(shift)):.0%} longer beside {slower.path}, so the "
             "machine was slower or busier then. That is counted as noise."
         )
-        yield _caveat("drift", "info", message)
+        yield finding("drift", "info", "", message)
 
 
 def of_rows(pairs: Pairs, metric: str) -> Iterator[Finding]:
     """Take the rows that both sides have."""
     if not any(before.values and after.values for before, after in pairs.values()):
         message = f"No row has its {METRICS[metric]} on both sides, so nothing was compared."
-        yield _caveat("nothing-compared", "error", message)
+        yield finding("nothing-compared", "error", "", message)
     if lacking := [key for key, (a, b) in pairs.items() if bool(a.values) != bool(b.values)]:
         message = f"Only one side has the {METRICS[metric]} of {_names(lacking)}. Record it again."
-        yield _caveat("one-sided", "error", message)
+        yield finding("one-sided", "error", "", message)
     threads = {
         key: [max((row["threads"] for row in side.rows), default=0) for side in pair]
         for key, pair in pairs.items()
@@ -70,7 +70,7 @@ def of_rows(pairs: Pairs, metric: str) -> Iterator[Finding]:
             f"The number of threads differs ({before:,} before, and {after:,} now) for "
             f"{_names(uneven)}. A row's times are added up over its threads."
         )
-        yield _caveat("different-threads", "warning", message)
+        yield finding("different-threads", "warning", "", message)
     rows = {key: before.rows + after.rows for key, (before, after) in pairs.items()}
     if metric == "device":
         if partial := [key for key in rows if any(map(is_partly_timed, rows[key]))]:
@@ -78,7 +78,7 @@ def of_rows(pairs: Pairs, metric: str) -> Iterator[Finding]:
                 f"Only some calls of {_names(partial)} have a device time, which is scaled up to "
                 "all of them. Call kprof.fence() before the program ends."
             )
-            yield _caveat("partial-device-time", "warning", message)
+            yield finding("partial-device-time", "warning", "", message)
     elif metric not in EXACT and (
         launches := [k for k in rows if any(row["device_ns"] is not None for row in rows[k])]
     ):
@@ -86,7 +86,7 @@ def of_rows(pairs: Pairs, metric: str) -> Iterator[Finding]:
             f"For {_names(launches)}, this is the host's time to launch the work. "
             "Compare the work itself with --metric device."
         )
-        yield _caveat("host-time", "warning", message)
+        yield finding("host-time", "warning", "", message)
 
 
 def _command(side: Side) -> str:
@@ -98,7 +98,3 @@ def _command(side: Side) -> str:
 def _names(keys: Iterable[RowKey]) -> str:
     first, *rest = keys
     return f'"{first.name}"' + f" and {len(rest):,} more" * bool(rest)
-
-
-def _caveat(code: str, severity: str, message: str) -> Finding:
-    return Finding(code=code, severity=severity, name="", message=message, data={})

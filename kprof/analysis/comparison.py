@@ -10,7 +10,7 @@ from kprof.analysis.evidence import Judge, machine_of
 from kprof.analysis.metrics import EXACT, METRICS, Figures, gather
 from kprof.analysis.names import meant, short_names
 from kprof.analysis.part import nearest
-from kprof.analysis.schema import Finding, Narrowing
+from kprof.analysis.schema import Finding, Narrowing, gravest_first
 from kprof.analysis.sides import Side
 from kprof.analysis.tree import RowKey
 from kprof.tracefile.errors import TraceError
@@ -74,7 +74,7 @@ def compare(
     )
 
     findings = [*caveats.of_sides(old, new, metric, machine), *caveats.of_rows(pairs, metric)]
-    findings.sort(key=lambda found: ("error", "warning", "info").index(found["severity"]))
+    findings.sort(key=gravest_first)
     return Comparison(
         schema=SCHEMA,
         verdict=_verdict(rows, findings),

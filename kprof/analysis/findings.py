@@ -7,7 +7,7 @@ from typing import Any
 
 from kprof.analysis import process as faults
 from kprof.analysis.process import Life
-from kprof.analysis.schema import Finding
+from kprof.analysis.schema import Finding, finding
 from kprof.common.text import short_path
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.run import Process, Run
@@ -75,7 +75,7 @@ def earlier_workers(lives: Sequence[Life]) -> list[Finding]:
         f"Worker processes that were already running when recording began ({count:,}) are not in "
         "this trace. Start them inside the record() block, or use `kprof run`."
     )
-    return [_finding("unrecorded-workers", "warning", "", message, {"count": count})]
+    return [finding("unrecorded-workers", "warning", "", message, count=count)]
 
 
 def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
@@ -93,11 +93,11 @@ def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
             message = message.rpartition(" Add ")[0] + " Add Kokkos::Profiling::popRegion()."
         data = {"cause": fault, "file": label.file or None, "line": label.line or None}
         severity = "info" if fault == faults.UNFINISHED else "warning"
-        findings.append(_finding(code, severity, label.name, message, {**data, "count": count}))
+        findings.append(finding(code, severity, label.name, message, **data, count=count))
     if rest := ranked[MAX_PAIRING_FINDINGS:]:
         code = _PAIRING[rest[0][0][0]][0]
         message = f"Spans did not pair at {len(rest):,} more places."
-        findings.append(_finding(code, "info", "", message, {"places": len(rest)}))
+        findings.append(finding(code, "info", "", message, places=len(rest)))
     return findings
 
 
@@ -174,8 +174,4 @@ def _signal_name(number: int) -> str:
 
 
 def _loss(code: str, message: str, **data: Any) -> Finding:
-    return _finding(code, "error", "", message, data)
-
-
-def _finding(code: str, severity: str, name: str, message: str, data: dict[str, Any]) -> Finding:
-    return Finding(code=code, severity=severity, name=name, message=message, data=data)
+    return finding(code, "error", "", message, **data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from kprof.analysis.schema import KERNEL_KINDS, Finding, SummaryData
+from kprof.analysis.schema import KERNEL_KINDS, SummaryData, finding
 from kprof.common.devices import HOST_SPACES
 from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
@@ -34,7 +34,6 @@ def annotate(summary: SummaryData, notes: Sequence[Mapping[str, str]]) -> None:
             "time each kernel, at the cost of their overlap, use `kprof run --fence`, or "
             "KPROF_FENCE=1 in a job script."
         )
-        data = {"spaces": spaces, "kernels": len(launches)}
         summary["findings"].append(
-            Finding(code="launch-only", severity="warning", name="", message=message, data=data)
+            finding("launch-only", "warning", "", message, spaces=spaces, kernels=len(launches))
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kprof.analysis.leaks import Leak, find_leaks
 from kprof.analysis.process import Life
-from kprof.analysis.schema import Finding, Memory, Site, SummaryData
+from kprof.analysis.schema import Finding, Memory, Site, SummaryData, finding
 from kprof.common.units import duration, percent, plural, size
 from kprof.tracefile.header import typed
 
@@ -48,8 +48,7 @@ def _overhead(summary: SummaryData, lives: Sequence[Life]) -> Iterator[Finding]:
         "small ones looks slower than it is. The sizes are exact; take times from a run without "
         "--memory."
     )
-    data = {"overhead_ns": cost_ns, "allocations": count}
-    yield Finding(code="high-overhead", severity="warning", name="", message=message, data=data)
+    yield finding("high-overhead", "warning", "", message, overhead_ns=cost_ns, allocations=count)
 
 
 def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
@@ -78,9 +77,7 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
         "site": worst["name"],
     }
     name = worst["region"] or worst["name"]
-    return Finding(
-        code="allocation-churn", severity="warning", name=name, message=message, data=data
-    )
+    return finding("allocation-churn", "warning", name, message, **data)
 
 
 def _time_taken(region: str, summary: SummaryData) -> str:
@@ -122,4 +119,4 @@ def _leak(leak: Leak) -> Finding:
         "blocks": leak.blocks,
         "growing_ns": leak.growing_ns,
     }
-    return Finding(code="leak", severity="warning", name=region or name, message=message, data=data)
+    return finding("leak", "warning", region or name, message, **data)

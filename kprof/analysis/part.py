@@ -3,7 +3,7 @@
 import difflib
 
 from kprof.analysis.names import meant, short_names
-from kprof.analysis.schema import Finding, Narrowing
+from kprof.analysis.schema import Finding, Narrowing, finding
 from kprof.analysis.selection import holds_spans
 from kprof.analysis.stretches import Union
 from kprof.common.units import plural
@@ -50,8 +50,7 @@ class Part:
             f'{plural(count, "span")} began on other threads or tasks while "{name}" was open, '
             "and are left out. If they are its work, open a region of that name there too."
         )
-        data = {"count": count}
-        return [Finding(code="left-out", severity="info", name=name, message=message, data=data)]
+        return [finding("left-out", "info", name, message, count=count)]
 
     def whole_name(self, narrowing: Narrowing) -> str | None:
         """Return the name that `within` is short for, if nothing has that name itself."""

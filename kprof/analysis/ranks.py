@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from kprof.analysis.schema import Finding, Rank, Row, SummaryData
+from kprof.analysis.schema import Finding, Rank, Row, SummaryData, finding
 from kprof.common.units import duration, percent
 from kprof.tracefile import local
 from kprof.tracefile.header import typed
@@ -73,9 +73,14 @@ def _imbalances(summary: SummaryData) -> Iterator[Finding]:
             f"work could save about {duration(_loss_ns(row))}. If it only waits for other ranks "
             "there, look at what those do before it."
         )
-        data = {"rank": rank, "imbalance": row["imbalance"], "saving_ns": _loss_ns(row)}
-        yield Finding(
-            code="imbalance", severity="warning", name=row["name"], message=message, data=data
+        yield finding(
+            "imbalance",
+            "warning",
+            row["name"],
+            message,
+            rank=rank,
+            imbalance=row["imbalance"],
+            saving_ns=_loss_ns(row),
         )
         if len(blamed) == _MOST_FINDINGS:
             return
@@ -97,8 +102,7 @@ def _missing(run: Run, numbers: list[int]) -> Iterator[Finding]:
         "all, put kprof inside the launcher, as in `mpirun kprof run -o TRACE ...`, with TRACE on "
         "a file system that the hosts share."
     )
-    data = {"count": count, "ranks": size}
-    yield Finding(code="missing-ranks", severity="warning", name="", message=message, data=data)
+    yield finding("missing-ranks", "warning", "", message, count=count, ranks=size)
 
 
 def _ungathered(run: Run) -> Iterator[Finding]:
@@ -112,5 +116,4 @@ def _ungathered(run: Run) -> Iterator[Finding]:
             "Some files are still on this host's own disk, where other hosts cannot read them and "
             "a clean-up may remove them. Run `kprof gather` on the trace."
         )
-        data = {"files": len(staged)}
-        yield Finding(code="not-gathered", severity="info", name="", message=message, data=data)
+        yield finding("not-gathered", "info", "", message, files=len(staged))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kprof.analysis.schema import Finding, Peak, RepeatFigures, RepeatRow, SummaryData
+from kprof.analysis.schema import Finding, Peak, RepeatFigures, RepeatRow, SummaryData, finding
 from kprof.common.units import plural
 from kprof.tracefile.header import typed
 from kprof.tracefile.series import Series
@@ -53,7 +53,9 @@ def combine(
     repeats = shown["repeats"]
     failed = next((one for one in repeats if one["exit_status"]), None)
     ended = sum(one["exit_status"] == 0 for one in repeats)
-    found = [_finding("damaged", "error", f"{problem}.", problem=problem) for problem in problems]
+    found = [
+        finding("damaged", "error", "", f"{problem}.", problem=problem) for problem in problems
+    ]
     if failed or ended < series.planned:
         why = "The rest were interrupted, are still to run, or were removed."
         if failed and (status := failed["exit_status"]):
@@ -61,12 +63,14 @@ def combine(
             why = f"Repeat {failed['number']} ended with {how}, which stopped the series."
             shown["meta"]["exit_status"] = status
         message = f"Only {ended:,} of {plural(series.planned, 'repeat')} finished. {why}"
-        found.append(_finding("cut-short", "error", message, planned=series.planned, ended=ended))
+        found.append(
+            finding("cut-short", "error", "", message, planned=series.planned, ended=ended)
+        )
     for one in repeats:
         if not (one["complete"] or one["shown"]) and one["exit_status"] == 0:
             name = f"repeat-{one['number']}"
             message = f"Repeat {one['number']} is incomplete. The report of {name} says why."
-            found.append(_finding("damaged", "error", message, problem=f"{name} is incomplete"))
+            found.append(finding("damaged", "error", "", message, problem=f"{name} is incomplete"))
     shown["complete"] &= not found
     shown["findings"] = found + shown["findings"] + _unequal(repeats)
     return shown
@@ -90,9 +94,5 @@ def _unequal(repeats: list[RepeatFigures]) -> list[Finding]:
                 "calls, which widens the spread. Seed random numbers, and let no repeat read what "
                 "an earlier one wrote. Only the first gets piped input: redirect from a file."
             )
-            return [{**_finding("unequal-repeats", "info", message, calls=calls), "name": key[0]}]
+            return [finding("unequal-repeats", "info", key[0], message, calls=calls)]
     return []
-
-
-def _finding(code: str, severity: str, message: str, **data: object) -> Finding:
-    return Finding(code=code, severity=severity, name="", message=message, data=data)

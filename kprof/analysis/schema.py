@@ -197,6 +197,15 @@ class SummaryData(TypedDict):
     ranks: NotRequired[list[Rank]]  # likewise from `ranks.add_to`
 
 
+def finding(code: str, severity: str, name: str, message: str, /, **data: Any) -> Finding:
+    return Finding(code=code, severity=severity, name=name, message=message, data=data)
+
+
+def gravest_first(found: Finding) -> int:
+    """A key for sorting."""
+    return ("error", "warning", "info").index(found["severity"])
+
+
 def ranked_ns(row: Row) -> int:
     """Return the time that says what a row cost: the device's, if it has one."""
     return row["total_ns"] if row["device_ns"] is None else row["device_ns"]

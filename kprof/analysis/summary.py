@@ -8,7 +8,7 @@ from kprof.analysis.part import Part
 from kprof.analysis.partial import ClusterError, Read, read_files, tasks_of
 from kprof.analysis.process import Life
 from kprof.analysis.rows import build_rows, build_tree
-from kprof.analysis.schema import Mark, Narrowing, SummaryData
+from kprof.analysis.schema import Mark, Narrowing, SummaryData, gravest_first
 from kprof.analysis.stretches import length_of_union
 from kprof.analysis.totals import Totals
 from kprof.tracefile.errors import TraceError
@@ -105,9 +105,7 @@ def assemble(
         summary["overhead_ns"] += memory_advice.overhead_ns(lives)
     summary["findings"] += part.findings(narrowing) if narrowing and part else []
     summary["findings"] += samples.problems(life.notes for life in lives)
-    summary["findings"].sort(
-        key=lambda found: ("error", "warning", "info").index(found["severity"])
-    )
+    summary["findings"].sort(key=gravest_first)
     return summary
 
 

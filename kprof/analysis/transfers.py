@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Row
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, finding
 from kprof.common.units import duration, plural, size
 
 _REPEATS = 10
@@ -23,9 +23,7 @@ def implicit_copies(rows: list[Row]) -> Iterator[Finding]:
             "cuda.to_device, and pass the result. Or wrap one that is only read in cuda.In, and "
             "one that is only written in cuda.Out."
         )
-        yield Finding(
-            code="implicit-copy", severity="warning", name=kernel, message=message, data=data
-        )
+        yield finding("implicit-copy", "warning", kernel, message, **data)
 
 
 def repeated_copies(rows: list[Row]) -> Iterator[Finding]:
@@ -44,9 +42,7 @@ def repeated_copies(rows: list[Row]) -> Iterator[Finding]:
             "loop. If not, keep it on the device between steps, or move it in fewer, larger "
             "copies from pinned memory, on a stream of their own."
         )
-        yield Finding(
-            code="repeated-copy", severity="info", name=row["name"], message=message, data=data
-        )
+        yield finding("repeated-copy", "info", row["name"], message, **data)
 
 
 def _bytes(copies: list[Row]) -> int:
