@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kprof.analysis.memory import Ledger
+from kprof.analysis.ledger import Ledger
 from kprof.analysis.pieces import NO_LEVELS, Levels, Window, joined
 from kprof.analysis.tracks import Tracks
 from kprof.tracefile import layout as fmt

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from kprof.analysis.ledger import History as History
-from kprof.analysis.ledger import Ledger as Ledger
+from kprof.analysis.ledger import History, Ledger
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.tally import distinct, exact_sums
 from kprof.analysis.tree import Tree
@@ -29,8 +28,7 @@ class Ledgers:
 
     def add(self, batch: Batch, nodes: Column) -> None:
         """Take the records of blocks, each with the node of the span that it lay in."""
-        is_native = batch.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
-        self.native_blocks += int((is_native & (batch.kind == fmt.ALLOCATE)).sum())
+        self.native_blocks += int((batch.is_native & (batch.kind == fmt.ALLOCATE)).sum())
         ids, index = distinct(batch.label)
         spaces = [self.labels[label].file for label in ids.tolist()]
         for space in dict.fromkeys(spaces):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.memory import History
+from kprof.analysis.ledger import History
 from kprof.analysis.present import Activity, Tail, latest_entries
 from kprof.analysis.recent import TICK_NS, Recent, Window
 from kprof.analysis.schema import Row, SummaryData, mean_ns

@@ -53,7 +53,7 @@ class Samples:
     def add(self, batch: Batch, nodes: Column) -> None:
         """Take records, each with the node that was open on its track just before it."""
         kinds = batch.kind
-        is_native = (kinds == fmt.BEGIN) & (batch.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE)
+        is_native = (kinds == fmt.BEGIN) & batch.is_native
         self.in_compiled_code.update(np.unique(batch.label[is_native]).tolist())
         # While a thread works for a parallel loop, its time is its launcher's.
         chosen = ((kinds <= fmt.END) & (batch.field(PARENT) <= 0)) | (kinds == fmt.SAMPLE)

@@ -30,11 +30,7 @@ from kprof.tracefile.run import Run
 def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
     """Return the window between two times that count from the run's start."""
     limits = {"from_ns": from_ns, "to_ns": to_ns}
-    return Window(**{key: _start_of(run) + ns for key, ns in limits.items() if ns is not None})
-
-
-def _start_of(run: Run) -> int:
-    return min((process.start_ns for process in run.processes), default=0)
+    return Window(**{key: run.start_ns + ns for key, ns in limits.items() if ns is not None})
 
 
 class SpanStream:
@@ -48,7 +44,7 @@ class SpanStream:
         self.tracks: list[Track] = []
         self.labels: list[Name] = []
         #: When the first process began, which is 0 in `kprof events`; and when the last ended.
-        self.start_ns = self.end_ns = _start_of(run)
+        self.start_ns = self.end_ns = run.start_ns
         self.losses: list[Finding] = []
 
     def __iter__(self) -> Iterator[Piece]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from kprof.analysis.tally import distinct
 from kprof.common.devices import device_and_instance, space_name
-from kprof.tracefile import layout as fmt
 from kprof.tracefile.batch import Batch, Column
 
 #: In the order that they are best shown. A worker is one thread's share of parallel loops.
@@ -54,8 +53,8 @@ class Tracks:
             first[index[::-1]] = np.arange(len(index))[::-1]
             firsts = records[first[new]]
             # The file does not say which tracks are workers', but only compiled code writes there.
-            in_python = still_open.track[~_is_native(still_open)]
-            is_worker = _is_native(firsts) & ~np.isin(numbers[new], in_python)
+            in_python = still_open.track[~still_open.is_native]
+            is_worker = firsts.is_native & ~np.isin(numbers[new], in_python)
             columns = (numbers[new], firsts.thread, is_worker)
             found[new] = list(map(self._add_nesting, *(column.tolist() for column in columns)))
         return found.take(index)
@@ -89,11 +88,6 @@ class Tracks:
                 bisect.insort(others, (end, track))
             chosen.append(track)
         return np.array(chosen)
-
-
-def _is_native(records: Batch) -> Column:
-    native: Column = records.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
-    return native
 
 
 def stream_name(dev_id: int) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kprof.analysis.memory import History
+from kprof.analysis.ledger import History
 from kprof.analysis.partial import exit_times, keep_freed_memory
 from kprof.analysis.picture import Picture
 from kprof.analysis.present import Present

@@ -12,14 +12,10 @@ _DEEPEST_INDENT = 40
 
 def event_lines(run: Run, entries: Iterable[Entry]) -> Iterator[str]:
     """Yield each event's seconds since the start, its track, and its text, indented by nesting."""
-    origin_ns, labels = start_of(run), process_labels(run)
+    origin_ns, labels = run.start_ns, process_labels(run)
     for entry in entries:
         seconds, ns = divmod(max(entry.event.time_ns - origin_ns, 0), 10**9)
         yield f"{seconds:4}.{ns:09}  {track_and_indent(entry, labels)}{entry.event}"
-
-
-def start_of(run: Run) -> int:
-    return min((process.start_ns for process in run.processes), default=0)
 
 
 def track_and_indent(entry: Entry, labels: dict[str, str]) -> str:

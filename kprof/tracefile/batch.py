@@ -39,6 +39,12 @@ class Batch:
         return (self.head >> fmt.FLAGS_SHIFT).astype(np.uint8)
 
     @property
+    def is_native(self) -> Column:
+        """Of begins, marks and blocks: whether compiled code emitted it."""
+        native: Column = self.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
+        return native
+
+    @property
     def label(self) -> Column:
         return refs_of(self.head)
 

@@ -78,6 +78,11 @@ class Run(NamedTuple):
         first, *others = self.paths
         return f"{first} (with {len(others):,} more)" if others else first
 
+    @property
+    def start_ns(self) -> int:
+        """When the first process began, which is 0 in listings and exports."""
+        return min((process.start_ns for process in self.processes), default=0)
+
 
 def open_run(*paths: str) -> Run:
     """Read the headers of trace folders or processes' files, as one run. Of repeats, open one."""

@@ -3,7 +3,7 @@
 from kprof.analysis.picture import Picture
 from kprof.live.views.view import FAR, View
 from kprof.report.canvas import Canvas
-from kprof.report.events import process_labels, start_of, track_and_indent
+from kprof.report.events import process_labels, track_and_indent
 from kprof.report.words import COLOURS
 from kprof.tracefile.layout import category_name
 
@@ -26,7 +26,7 @@ class StreamView(View):
             return self.say_empty(canvas, "There has been no event.")
         self._back = min(self._back, max(len(entries) - height, 0))
         self._top = max(len(entries) - height - self._back, 0)
-        origin_ns, labels = start_of(picture.run), process_labels(picture.run)
+        origin_ns, labels = picture.run.start_ns, process_labels(picture.run)
         for entry in self.window(entries, height):
             event, colour = entry.event, COLOURS.get(category_name(entry.category), "")
             kind, _, values = str(event).partition("Event: ")
