@@ -6,6 +6,7 @@ import json
 import os
 from typing import Any
 
+from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import local, origin
 from kprof.tracefile.errors import TraceError
@@ -126,7 +127,7 @@ class Claim:
         """Make the file for a copy of the program's output, and return its descriptor."""
         name = f"output-{os.urandom(4).hex()}.log"
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        descriptor = os.open(os.path.join(self.folder, name), flags, 0o600)
+        descriptor = private(os.path.join(self.folder, name), flags)
         self.update(output=name)
         return descriptor
 
@@ -144,7 +145,7 @@ class Claim:
 
     def _store(self) -> None:
         draft = self._path + ".new"
-        with open(draft, "x", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
+        with open(draft, "x", opener=private) as file:
             try:
                 json.dump(self.manifest, file)
                 file.close()

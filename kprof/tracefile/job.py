@@ -7,6 +7,7 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
+from kprof.common.files import private
 from kprof.tracefile import folder, origin
 from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
@@ -154,4 +155,4 @@ def _digest(facts: object) -> str:
 
 
 def _touch(path: str) -> None:
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    os.close(private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))

@@ -12,6 +12,7 @@ import re
 import stat
 from typing import NamedTuple
 
+from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile import mounts, origin
 from kprof.tracefile.errors import TraceError
@@ -180,7 +181,7 @@ def _make(folder: str, claim: int | None, place: str) -> Stage:
     try:
         if not is_own(path):
             raise OSError(errno.EPERM, "a folder made there belongs to another user")
-        with open(f"{note}.new", "x", opener=_private) as file:
+        with open(f"{note}.new", "x", opener=private) as file:
             json.dump({"path": path, "host": stage.host, "claim": claim, "note": note}, file)
         os.replace(f"{note}.new", note)
     except OSError:
@@ -195,7 +196,7 @@ def _copy(path: str, folder: str, prefix: str) -> None:
 
     draft = os.path.join(folder, prefix + os.urandom(8).hex())
     try:
-        with open(path, "rb") as source, open(draft, "xb", opener=_private) as copy:
+        with open(path, "rb") as source, open(draft, "xb", opener=private) as copy:
             shutil.copyfileobj(source, copy, 1 << 20)
             copy.flush()
             os.fsync(copy.fileno())  # a full quota may show only now
@@ -203,7 +204,3 @@ def _copy(path: str, folder: str, prefix: str) -> None:
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
-
-
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)

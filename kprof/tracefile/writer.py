@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 
 
@@ -106,7 +107,7 @@ class FileWriter:
         path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
         draft = path + b".new"
         try:
-            with open(draft, "x+b", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
+            with open(draft, "x+b", opener=private) as file:
                 file.write((fixed.ljust(fmt.META_OFFSET, b"\0") + self.meta).ljust(size, b"\0"))
                 file.flush()
                 header = _map(file.fileno(), 0, fmt.META_OFFSET)

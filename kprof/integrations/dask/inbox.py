@@ -10,6 +10,7 @@ import re
 import zlib
 from typing import Any
 
+from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.writer import commit_word
@@ -38,7 +39,7 @@ class Copy:
         head = (head + self._packed_state()).ljust(fmt.META_OFFSET, b"\0") + text
         draft = self.path + ".new"
         try:
-            with open(draft, "xb", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
+            with open(draft, "xb", opener=private) as file:
                 file.write(head.ljust(self._size, b"\0"))
             os.rename(draft, self.path)
         except OSError:

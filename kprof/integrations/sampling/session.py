@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from pyinstrument.session import Session
 
+from kprof.common.files import private
 from kprof.core.notices import notify
 from kprof.integrations.sampling.stacks import Stacks
 from kprof.tracefile import layout as fmt
@@ -50,9 +51,7 @@ class SessionLog:
             sys_prefixes=Session.current_sys_prefixes(),
         )
         try:
-            with open(
-                self._path, "x", opener=lambda name, mode: os.open(name, mode, 0o600)
-            ) as file:
+            with open(self._path, "x", opener=private) as file:
                 json.dump(session.to_json(), file)
         except OSError as error:
             with contextlib.suppress(OSError):
