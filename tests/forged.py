@@ -7,7 +7,8 @@ from pathlib import Path
 from unittest import mock
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import FileWriter, Label, Record, pack_slot
+from kprof.tracefile.packing import pack_slot
+from kprof.tracefile.writer import FileWriter, Label, Record
 
 MS = 10**6
 CUDA = 2 << 24

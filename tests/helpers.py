@@ -6,7 +6,7 @@ import pytest
 
 import kprof
 from kprof.core.backend import engine
-from kprof.tracefile import layout, writer
+from kprof.tracefile import layout, packing
 
 MS = 10**6
 ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
@@ -95,7 +95,7 @@ def publish_slots(path, slots):
     """Replace them, as a writer would have."""
     with path.open("r+b") as file:
         file.seek(layout.BLOCK + layout.COMMIT_OFFSET)
-        file.write(writer.commit_word(writer.hash_slots(slots), len(slots) // layout.SLOT.size))
+        file.write(packing.commit_word(packing.hash_slots(slots), len(slots) // layout.SLOT.size))
         file.seek(layout.BLOCK + layout.CHUNK_HEADER_SIZE)
         file.write(slots)
 

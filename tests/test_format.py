@@ -16,7 +16,7 @@ from helpers import (
 import kprof
 from kprof import events as ev
 from kprof.core.backend import engine
-from kprof.tracefile import layout, writer
+from kprof.tracefile import layout, packing
 
 
 def test_the_c_header_agrees_with_the_python_layout():
@@ -40,12 +40,12 @@ def test_kinds_fields_and_categories_from_a_later_version_are_skipped():
         pass
     now = time.monotonic_ns()
     later = [
-        writer.pack_texts(9, 0, 0, 0, b"a new definition", b""),
-        writer.pack_slot(40, 0, 2, 77, now) + writer.pack_slot(layout.FIELD, 0, 0, 1, 1000),
-        writer.pack_texts(layout.LABEL, 99, 0xFFFFF, 0, b"new category", b""),
-        writer.pack_slot(layout.BEGIN, 0, 2, 0xFFFFF, now),
-        writer.pack_slot(layout.FIELD, 0, 0, 200, 1),
-        writer.pack_slot(layout.END, 0, 1, 0xFFFFF, now),
+        packing.pack_texts(9, 0, 0, 0, b"a new definition", b""),
+        packing.pack_slot(40, 0, 2, 77, now) + packing.pack_slot(layout.FIELD, 0, 0, 1, 1000),
+        packing.pack_texts(layout.LABEL, 99, 0xFFFFF, 0, b"new category", b""),
+        packing.pack_slot(layout.BEGIN, 0, 2, 0xFFFFF, now),
+        packing.pack_slot(layout.FIELD, 0, 0, 200, 1),
+        packing.pack_slot(layout.END, 0, 1, 0xFFFFF, now),
     ]
     publish_slots(only_file("t"), published_slots(only_file("t")) + b"".join(later))
     result = Result("t")

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kprof
-from kprof.tracefile import layout, writer
+from kprof.tracefile import layout, packing
 
 
 def events_in(path):
@@ -131,9 +131,9 @@ def test_records_that_pass_their_checks_but_make_no_sense_never_raise(nonsense):
     with recorded("t", force=True):
         kprof.mark("m")
     labels = [
-        writer.pack_texts(layout.LABEL, c, n, 0, b"x", b"") for n, c in enumerate([0, 1, 6, 7], 1)
+        packing.pack_texts(layout.LABEL, c, n, 0, b"x", b"") for n, c in enumerate([0, 1, 6, 7], 1)
     ]
-    body = b"".join(labels + [writer.pack_slot(*slot) for slot in nonsense])
+    body = b"".join(labels + [packing.pack_slot(*slot) for slot in nonsense])
     publish_slots(only_file("t"), body)
     summary = kprof.load("t").summary()
     times = [values[0] for _, values in events_in("t")[0]]

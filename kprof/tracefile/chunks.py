@@ -103,7 +103,7 @@ def first_records(words: Column, count: int, hashed: int) -> Slots | None:
 
 
 def _hash(words: Column, so_far: int) -> int:
-    """Return what `writer.hash_slots` does, as a dot product with powers of the factor."""
+    """Return what `packing.hash_slots` does, as a dot product with powers of the factor."""
     count = len(words)
     if not count:
         return so_far

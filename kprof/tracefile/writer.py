@@ -3,12 +3,23 @@
 import contextlib
 import os
 import time
-import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 from kprof.common.files import private
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.packing import (
+    commit_word,
+    encode,
+    hash_slots,
+    header_size,
+    pack_chunk,
+    pack_header,
+    pack_slot,
+    pack_state,
+    pack_texts,
+    whole_blocks,
+)
 
 
 class Label(NamedTuple):
@@ -33,46 +44,10 @@ class Record(NamedTuple):
     mentioned: tuple[tuple[int, Label | None], ...] = ()  # the labels that its fields hold
 
 
-def encode(text: str, limit: int) -> bytes:
-    """Return a text's bytes as the format stores them, cut between characters if too long."""
-    data = text.encode("utf-8", "surrogatepass")
-    if len(data) <= limit:
-        return data
-    while data[limit] & 0xC0 == 0x80:
-        limit -= 1
-    return data[:limit]
-
-
-def pack_slot(kind: int, flags: int, length: int, ref: int, value: int) -> bytes:
-    head = kind | flags << fmt.FLAGS_SHIFT | length << fmt.LENGTH_SHIFT | ref << fmt.REF_SHIFT
-    return fmt.SLOT.pack(head, value)
-
-
-def pack_texts(kind: int, flags: int, ref: int, value: int, first: bytes, second: bytes) -> bytes:
-    text = fmt.TEXT_SIZES.pack(len(first), len(second)) + first + second
-    pieces = [text[at : at + fmt.TEXT_PER_SLOT] for at in range(0, len(text), fmt.TEXT_PER_SLOT)]
-    rest = b"".join(bytes([fmt.TEXT]) + piece.ljust(fmt.TEXT_PER_SLOT, b"\0") for piece in pieces)
-    return pack_slot(kind, flags, 1 + len(pieces), ref, value) + rest
-
-
-def hash_slots(data: bytes, so_far: int = fmt.HASH_FACTOR) -> int:
-    for head, value in fmt.SLOT.iter_unpack(data):
-        so_far = ((so_far + head) * fmt.HASH_FACTOR + value) * fmt.HASH_FACTOR & 0xFFFFFFFFFFFFFFFF
-    return so_far
-
-
-def commit_word(hashed: int, slots: int) -> bytes:
-    return (hashed & ~fmt.COUNT_MASK | slots).to_bytes(8, "little")
-
-
 def _map(descriptor: int, offset: int, size: int) -> memoryview:
     from kprof.tracefile.mapping import map_file  # needs ctypes, which a reader does not
 
     return map_file(descriptor, offset, size)
-
-
-def _whole_blocks(size: int) -> int:
-    return -(-size // fmt.BLOCK) * fmt.BLOCK
 
 
 class FileWriter:
@@ -98,17 +73,13 @@ class FileWriter:
 
     def create(self) -> None:
         """Make the file. It is renamed once it has a header, so no reader meets it empty."""
-        size = _whole_blocks(fmt.META_OFFSET + len(self.meta))
-        identity = fmt.IDENTITY.pack(
-            size, len(self.meta), os.getpid(), os.getppid(), self._flags, *self._start
-        )
-        preamble = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION, zlib.crc32(identity + self.meta))
-        fixed = preamble + identity + self._state(size)
+        size, identity = header_size(self.meta), (os.getpid(), os.getppid(), self._flags)
+        head = pack_header(self.meta, self._state(size), *identity, *self._start)
         path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
         draft = path + b".new"
         try:
             with open(draft, "x+b", opener=private) as file:
-                file.write((fixed.ljust(fmt.META_OFFSET, b"\0") + self.meta).ljust(size, b"\0"))
+                file.write(head)
                 file.flush()
                 header = _map(file.fileno(), 0, fmt.META_OFFSET)
             os.rename(draft, path)
@@ -211,8 +182,8 @@ class FileWriter:
 
     def _grow(self, needed: int, time_ns: int) -> bool:
         left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
-        size = min(_whole_blocks(self._written // 4), fmt.MAX_CHUNK, left)
-        size = max(size, _whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
+        size = min(whole_blocks(self._written // 4), fmt.MAX_CHUNK, left)
+        size = max(size, whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
         if size > left:
             return False
         with open(self._path, "r+b") as file:
@@ -220,8 +191,7 @@ class FileWriter:
             file.write(bytes(size))  # real zeros: a full disk must fail now, not as a SIGBUS
             file.flush()
             chunk = _map(file.fileno(), self._size, size)
-        header = fmt.CHUNK.pack(size, self._chunks, 1, time_ns, self._clock(), time.time_ns())
-        header = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(header)) + header
+        header = pack_chunk(size, self._chunks, 1, time_ns, self._clock(), time.time_ns())
         header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
 
         chunk[: fmt.CHUNK_HEADER_SIZE] = header
@@ -241,7 +211,5 @@ class FileWriter:
             )
 
     def _state(self, size: int) -> bytes:
-        loss_ns, end_ns = self._loss_ns, self._end_ns
-        return fmt.STATE.pack(
-            size, self._dropped, loss_ns, self._loss_causes, self._ending, end_ns, -loss_ns, -end_ns
-        )
+        losses = self._dropped, self._loss_ns, self._loss_causes
+        return pack_state(size, *losses, self._ending, self._end_ns)

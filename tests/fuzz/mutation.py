@@ -5,7 +5,7 @@ import random
 
 from fuzz import cases
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import pack_slot, pack_texts
+from kprof.tracefile.packing import pack_slot, pack_texts
 
 _NUMBERS = [0, 1, 2, 3, 10**6, 10**9, 2**22 - 1, 2**31, 2**32 - 1, 2**53, 2**61, 2**62 - 1]
 _NUMBERS += [2**62, 2**63 - 1, 2**63, 2**64 - 1, -1, -2, -(2**62) + 1]

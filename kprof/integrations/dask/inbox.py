@@ -7,13 +7,12 @@ import contextlib
 import json
 import os
 import re
-import zlib
 from typing import Any
 
 from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.writer import commit_word
+from kprof.tracefile.packing import commit_word, header_size, pack_chunk, pack_header, pack_state
 
 _MAX_META_BYTES = 1 << 22
 
@@ -25,7 +24,7 @@ class Copy:
         text = json.dumps(meta).encode()
         if len(text) > _MAX_META_BYTES or max(pid, ppid, flags) >= 1 << 32:
             raise ValueError("a header is out of range")
-        self._size = -(-(fmt.META_OFFSET + len(text)) // fmt.BLOCK) * fmt.BLOCK
+        self._size = header_size(text)
         self._limit = max_size + self._size
         self._chunks: list[tuple[int, int]] = []  # offset and size
         self._state = [0, self._start_ns, 0, fmt.RUNNING, self._start_ns]
@@ -33,14 +32,12 @@ class Copy:
 
         host = re.sub(r"[^\w-]", "_", str(meta.get("host"))[:64], flags=re.ASCII) or "host"
         self.path = os.path.join(folder, f"{host}-{pid}-{os.urandom(8).hex()}{fmt.SUFFIX}")
-        fields = self._size, len(text), pid, ppid, flags | fmt.FILE_WORKER, *identity[3:]
-        fixed = fmt.IDENTITY.pack(*fields)
-        head = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION, zlib.crc32(fixed + text)) + fixed
-        head = (head + self._packed_state()).ljust(fmt.META_OFFSET, b"\0") + text
+        flags |= fmt.FILE_WORKER
+        head = pack_header(text, self._packed_state(), pid, ppid, flags, *identity[3:])
         draft = self.path + ".new"
         try:
             with open(draft, "xb", opener=private) as file:
-                file.write(head.ljust(self._size, b"\0"))
+                file.write(head)
             os.rename(draft, self.path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -85,8 +82,7 @@ class Copy:
         if not fits or stream >= 1 << 32:
             raise ValueError("a chunk is out of range")
         unix_ns = self._start_unix_ns + first_ns - self._start_ns
-        body = fmt.CHUNK.pack(size, len(self._chunks), stream, first_ns, first_ns, unix_ns)
-        head = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(body)) + body
+        head = pack_chunk(size, len(self._chunks), stream, first_ns, first_ns, unix_ns)
         file.truncate(self._size + size)  # first, or a follower would find the file cut
         _write(file, self._size + fmt.COMMIT_OFFSET, commit_word(fmt.HASH_FACTOR, 0))
         _write(file, self._size, head)
@@ -95,10 +91,7 @@ class Copy:
 
     def _packed_state(self) -> bytes:
         dropped, loss_ns, causes, ending, end_ns = self._state
-        causes |= self._lack
-        return fmt.STATE.pack(
-            self._size, dropped, loss_ns, causes, ending, end_ns, -loss_ns, -end_ns
-        )
+        return pack_state(self._size, dropped, loss_ns, causes | self._lack, ending, end_ns)
 
 
 def _write(file: Any, offset: int, data: bytes) -> None:

@@ -12,7 +12,7 @@ from kprof.common.devices import SERIAL, THREADS
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit.sites import Site, SiteType
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import encode
+from kprof.tracefile.packing import encode
 
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 
