@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from typing import Any
 
-from kprof import recording
+from kprof import _targets
 from kprof.core import sinks
 from kprof.core.sinks import Target
 from kprof.integrations.dask import OUTBOX, tasks
@@ -42,7 +42,7 @@ class _Part:
 
     def _start(self, settings: dict[str, Any], directory: str) -> None:
         for target in _same_trace(settings):  # inherited, but out of reach or out of date
-            recording._stop(target)
+            _targets.stop(target)
         if os.environ.get("KPROF_OUTPUT") == settings["folder"]:
             del os.environ["KPROF_OUTPUT"]
         # Dask clears a killed worker's directory when the next one starts, but it may be on a
@@ -54,7 +54,7 @@ class _Part:
         self._target = Target(folder=folder, **{name: settings[name] for name in names})
         try:
             sinks.calibrate(folder, self._target.memory)
-            recording._start(self._target, worker=True)
+            _targets.start(self._target, worker=True)
         except BaseException:
             self.clear()
             raise
@@ -76,9 +76,9 @@ class _Part:
         tasks.detach()
         for target in sinks.targets():
             # A worker that the program started would otherwise write to a finished trace for ever.
-            inherited = lives_on and recording._starters.get(target) != os.getpid()
+            inherited = lives_on and _targets.starters.get(target) != os.getpid()
             if target == self._target or (inherited and target.token == self._settings["token"]):
-                recording._stop(target)
+                _targets.stop(target)
         if not _parts:
             _set_paused(False)
         return True
@@ -105,7 +105,7 @@ def _writes_to_the_trace(settings: dict[str, Any]) -> bool:
     """Whether it is the client's own process, a local worker that it started, or another rank."""
     local = settings["machine"] == [origin.host_name(), origin.clock_domain()]
     return any(
-        recording._starters.get(target) == os.getpid()
+        _targets.starters.get(target) == os.getpid()
         or (local and target.token == settings["token"] and os.path.isdir(target.folder))
         for target in _same_trace(settings)
     )

@@ -3,12 +3,12 @@
 import os
 import sys
 
+from kprof import _targets
 from kprof.core import sinks
 from kprof.core.notices import notify
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
 from kprof.integrations.imports import when_imported
-from kprof.recording import _gather_at_exit, _join, _new_token, _start
 from kprof.tracefile import folder, local, origin
 from kprof.tracefile.errors import TraceError
 
@@ -24,7 +24,7 @@ def start_from_environment() -> None:
         if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
             _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
-            _join(description, sinks.is_new_rank(description))
+            _targets.join(description, sinks.is_new_rank(description))
         if path := os.environ.get("KPROF_OUTPUT"):
             _start_output(os.path.abspath(path))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
@@ -62,10 +62,10 @@ def _start_output(path: str) -> None:
     # On another host than its launcher's, or with none, a process must gather for itself.
     if not local.is_own(stage) and (own := local.begin(path, claim, None)):
         stage = own.path
-        _gather_at_exit(own)
+        _targets.gather_at_exit(own)
     auto = os.environ.get("KPROF_AUTO") != "0"
-    target = Target(path, auto, max_size, claim, _new_token(), memory, sample, stage)
+    target = Target(path, auto, max_size, claim, _targets.new_token(), memory, sample, stage)
     sinks.calibrate(target.place, memory)
     if os.environ.get("KPROF_START_PAUSED") == "1":
         sinks.pause()
-    _start(target, worker=False)
+    _targets.start(target, worker=False)

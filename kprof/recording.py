@@ -1,20 +1,17 @@
-"""Starting and stopping recordings: `record()`, and workers joining their parent."""
+"""`record()`, and the `Recording` that it returns."""
 
 import contextlib
-import functools
 import os
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from kprof import integrations
+from kprof import _targets
 from kprof.core import sinks
-from kprof.core.backend import announce_fallback, engine
-from kprof.core.notices import notify
+from kprof.core.backend import engine
 from kprof.core.sinks import Target
 from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
-from kprof.integrations import arrays, dask, pools
-from kprof.integrations.imports import when_imported
+from kprof.integrations import dask, pools
 from kprof.tracefile import folder, local
 from kprof.tracefile.claim import Claim
 from kprof.tracefile.errors import TraceError
@@ -25,8 +22,7 @@ if TYPE_CHECKING:
     from kprof.trace import Summary, Trace
 
 
-_starters: dict[Target, int] = {}  # the pid of the process whose own recording it is
-_accepted = ""  # the last description of a parent's recordings
+_accept = _targets.accept  # where the invitation of a parent of any version looks for it
 
 
 class Recording:
@@ -90,17 +86,22 @@ class Recording:
             weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
         claim = Claim(self._folder, self._force, "pass force=True to replace it")
         target = Target(
-            claim.folder, self._auto, self._max_size, claim.rank, _new_token(), *self._extras
+            claim.folder,
+            self._auto,
+            self._max_size,
+            claim.rank,
+            _targets.new_token(),
+            *self._extras,
         )
         try:
             if stage := local.begin(claim.folder, claim.rank, self._local_dir):
                 claim.stage, target = stage, target._replace(stage=stage.path)
             sinks.calibrate(target.place, target.memory)
-            _start(target, worker=False)
+            _targets.start(target, worker=False)
         except TraceError:
             claim.release()
             raise
-        self._target, self._gather = target, stage and _gather_at_exit(stage)
+        self._target, self._gather = target, stage and _targets.gather_at_exit(stage)
         if (running := pools.out_of_reach() - dask.local_workers(self._client)) > 0:
             engine.write_meta(f"earlier-workers:{target.token}", str(running))
         return target
@@ -114,7 +115,7 @@ class Recording:
 
     def _end(self) -> None:
         if self._target in sinks.targets():
-            _stop(self._target)
+            _targets.stop(self._target)
         if self._gather and self._gather in sinks.after_exit:  # which it is not in a forked child
             self._gather()
             sinks.after_exit.remove(self._gather)
@@ -167,114 +168,6 @@ def record(
     client whose workers are recorded too; for an asynchronous one, write `async with`.
     """
     return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir, client)
-
-
-def _gather_at_exit(stage: local.Stage) -> Callable[[], None]:
-    sinks.after_exit.append(functools.partial(_gather, stage))
-    return sinks.after_exit[-1]
-
-
-def _gather(stage: local.Stage) -> None:
-    try:
-        stage.gather()
-    except TraceError as error:
-        notify(str(error))
-
-
-def _join(description: str, as_rank: bool = False) -> None:
-    """Write to the recordings described, and to no others but this process's own."""
-    global _accepted
-    _accepted = description
-    wanted, paused = sinks.adopt(description)
-    if as_rank:  # which is a main process, with samples and workers of its own
-        wanted = [target._replace(token=_new_token()) for target in wanted]
-    for target in sinks.targets():
-        if target not in wanted and _starters.get(target) != os.getpid():
-            _stop(target)
-    sinks.set_paused(paused)
-    for target in wanted:
-        if target not in sinks.targets():
-            _start(target, worker=not as_rank)
-
-
-def _start(target: Target, worker: bool) -> None:
-    announce_fallback()
-    if target.auto:
-        integrations.attach()  # first, so that the recording does not include it
-    if target.memory:
-        arrays.attach()
-    if target.sample:
-        from kprof.integrations import sampling
-    try:
-        sinks.start(target, worker)
-    except BaseException:
-        if target.memory:
-            arrays.detach()
-        if target.auto:
-            integrations.detach()
-        raise
-    if not worker:
-        _starters[target] = os.getpid()
-        integrations.note_versions()
-    when_imported("multiprocessing.process", _follow_into_workers)
-    pools.follow(_Invitation)
-    if target.sample:
-        sampling.start(target, worker)
-
-
-def _stop(target: Target) -> None:
-    if target.sample:
-        from kprof.integrations import sampling
-
-        sampling.stop(target)
-    sinks.stop(target)
-    _starters.pop(target, None)
-    if target.memory:
-        arrays.detach()
-    if target.auto:
-        integrations.detach()
-    if not sinks.targets():
-        when_imported("multiprocessing.process", None)
-        pools.follow(None)
-
-
-class _Invitation:
-    """Pickled with each new worker or executor's task. The worker joins as it unpickles that.
-
-    The environment is not enough: a fork server keeps the one that it started with.
-    """
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # An expression, not a reference to `_accept`: the worker's Python may lack kprof.
-        accept = f"__import__('kprof.recording').recording._accept({sinks.describe()!r})"
-        return eval, (f"__import__('importlib.util').util.find_spec('kprof') and {accept}", {})
-
-
-def _accept(description: str) -> _Invitation:
-    try:
-        if description != _accepted:
-            _join(description)
-    except Exception as error:  # else the worker would die, and its executor break
-        notify(f"not recording: {error}")
-    return _Invitation()
-
-
-def _accept_by_fork() -> None:
-    """A forked worker has joined already, so its first task must not undo its own `pause()`."""
-    global _accepted
-    _accepted = sinks.describe()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_accept_by_fork)
-
-
-def _follow_into_workers(process_module: Any) -> None:
-    process_module.current_process()._config["kprof"] = _Invitation()
-
-
-def _new_token() -> str:
-    return os.urandom(4).hex()
 
 
 def _remove_temporary(path: str, owner: int) -> None:
