@@ -60,19 +60,21 @@ def test_a_name_past_the_limit_is_cut_between_characters():
     assert list(result.trace.events()) == [ev.ProfileEvent("求" * (layout.MAX_NAME_BYTES // 3))]
 
 
-@c_engine_only
 def test_past_the_limit_on_names_new_ones_share_a_row(script, python):
-    name = script(f"""
+    name = script("""
         import kprof
-        with kprof.record(max_size="16K"):
-            for number in range({layout.MAX_LABELS}):
-                kprof.mark(str(number))
-        with kprof.record("t"):
-            kprof.fence("one more")
-            kprof.fence("another")
+        with kprof.record("t", auto=False):
+            for number in [*range(50), 0]:
+                kprof.fence(f"step {number}")
+            kprof.copying("a", "b", 8, dst_space="Cuda").__enter__()
     """)
-    assert python(name).stderr == ""
-    assert Result("t").calls == {layout.OVERFLOW_NAME: 2}
+    assert python(name, env={"KPROF_MAX_NAMES": "20"}).stderr == ""
+    result = Result("t")
+    kept = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "fence"}
+    assert (kept["step 0"], sum(kept.values())) == (2, 51)
+    assert 30 <= kept[layout.OVERFLOW_NAME] < 40  # measuring a span's cost takes a few names
+    assert "too-many-names" in result.codes
+    assert [row["dst_space"] for row in result["rows"] if row["kind"] == "copy"] == ["Cuda"]
 
 
 def test_the_clock_never_runs_backwards_and_keeps_to_the_monotonic_clock():

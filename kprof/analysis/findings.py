@@ -2,7 +2,7 @@
 
 import signal
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from kprof.analysis import process as faults
@@ -76,6 +76,17 @@ def earlier_workers(lives: Sequence[Life]) -> list[Finding]:
         "this trace. Start them inside the record() block, or use `kprof run`."
     )
     return [finding("unrecorded-workers", "warning", "", message, count=count)]
+
+
+def too_many_names(labels: Iterable[Label]) -> list[Finding]:
+    if not any(label.name == fmt.OVERFLOW_NAME for label in labels):
+        return []
+    message = (
+        "A process used more names than kprof keeps, so the later ones share "
+        f'"{fmt.OVERFLOW_NAME}". Keep counters out of names, or raise KPROF_MAX_NAMES from its '
+        f"default of {fmt.MAX_NAMES:,}."
+    )
+    return [finding("too-many-names", "warning", fmt.OVERFLOW_NAME, message)]
 
 
 def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:

@@ -99,6 +99,7 @@ def assemble(
                 row["allocated_bytes"] = row["allocated_bytes"] or 0
     kokkos.annotate(summary, [life.notes for life in lives])
     ranks.add_to(summary, run)
+    summary["findings"] += findings.too_many_names(totals.tree.sources)
     summary["findings"] += advice.advise(summary)
     summary["findings"] += memory_advice.advise(summary, lives)
     if summary["overhead_ns"] is not None:  # only now: the advice on spans must not count it

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kprof.report.canvas import Canvas
 
 _NARROWEST, _WIDEST = 60, 120
-_WORTH_A_BAR = 48 << 20  # bytes of trace; less is read before a bar could be seen
+_WORTH_A_BAR = 256 << 20  # bytes of trace; less is read before a bar could be seen
 
 
 def print_report(summary: "SummaryData", output: TextIO, top: int | None = None) -> None:

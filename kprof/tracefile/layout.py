@@ -152,6 +152,7 @@ SESSION_NAME: Final = "samples-{}.pyisession"  # with the recording's token
 MAX_NAME_BYTES: Final = 32768
 MAX_FILE_BYTES: Final = 4096
 MAX_LABELS: Final = 1 << 20
+MAX_NAMES: Final = 100_000  # of labels other than paths and stacks, unless KPROF_MAX_NAMES is set
 MAX_DEPTH: Final = 16384
 MAX_SINKS: Final = 8
 OVERFLOW_NAME: Final = "(too many names)"

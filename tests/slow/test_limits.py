@@ -99,10 +99,16 @@ def test_spans_are_counted_down_to_the_limit_and_dropped_below_it(record, read):
     assert "nested over 16,384 deep" in text
 
 
-def test_past_the_limit_on_names_events_are_kept_and_a_lack_of_memory_is_explained(record, capped):
+def test_past_the_limit_on_names_the_report_stays_bounded_and_says_why(record, capped):
     record(f"""
         for number in range({fmt.MAX_LABELS + 10}):
             kprof.fence(f"step {{number}}")
     """)
-    done = capped("-m", "kprof", "report", "t", memory=GB // 3)
+    for command in (["report", "t", "-o", "report.json"], ["export", "t", "-o", "t.pftrace"]):
+        assert capped("-m", "kprof", *command).returncode == 0
+    rows = json.loads(Path("report.json").read_bytes())["rows"]
+    assert sum(row["calls"] for row in rows) == fmt.MAX_LABELS + 10
+    assert fmt.MAX_NAMES - 10 < len(rows) <= fmt.MAX_NAMES + 1
+    assert "KPROF_MAX_NAMES" in capped("-m", "kprof", "report", "t").stdout
+    done = capped("-m", "kprof", "report", "t", memory=GB // 4)
     assert_one_line_error(done, "out of memory", "names")
