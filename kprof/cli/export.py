@@ -107,7 +107,10 @@ def _format_of(path: str) -> str:
     name = path.lower().removesuffix(".gz")
     fits = {end: form for form, ends in _ENDINGS.items() for end in ends if name.endswith(end)}
     if not fits:
-        raise UsageError(f"cannot tell a format from {path!r}; add --format {_one_of(_ENDINGS)}")
+        raise UsageError(
+            f"cannot tell a format from {path!r}; add --format {_one_of(_ENDINGS)}"
+            + ", or use `kprof report` for this one" * name.endswith((".html", ".csv", ".txt"))
+        )
     return fits[max(fits, key=len)]  # .speedscope.json ends in .json too
 
 
