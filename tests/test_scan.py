@@ -12,7 +12,7 @@ from kprof.analysis.totals import ByThread, Totals
 from kprof.tracefile import chunks, decode
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.accelerator import scan
-from kprof.tracefile.batch import EVENT_ID, PARENT, Batch
+from kprof.tracefile.batch import EVENT_ID, PARENT, Batch, _merge_columns, merge
 from kprof.tracefile.writer import Label
 
 pytestmark = c_engine_only
@@ -96,6 +96,28 @@ def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
         assert in_c == decoded(slots)
         whole += in_c[0] == len(slots)
     assert 100 < whole < 380
+
+
+def test_merging_is_the_same_with_ties_and_empty_parts():
+    def columns(batch):
+        fields = {tag: column.tolist() for tag, column in batch.fields.items()}
+        return np.array([batch.head, batch.time, batch.context]).tolist(), fields
+
+    def part(count):
+        times = rng.integers(30) + (rng.integers(0, 3, count) ** 3).cumsum()
+        head, context, field = rng.integers(1 << 62, size=(3, count))
+        return Batch(head, times, context, {int(rng.integers(3)): field} if count % 2 else {})
+
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        parts = [part(count) for count in rng.integers(0, 12, rng.integers(2, 12))]
+        assert columns(merge(parts)) == columns(_merge_columns(parts))
+
+
+@pytest.mark.parametrize("lengths, room", [((2, 1), 4), ((2, 2), 3), ((2, 2, 2), 8)])
+def test_merging_refuses_columns_that_do_not_fit(lengths, room):
+    with pytest.raises(ValueError, match="differ in length"):
+        scan.merge(tuple(np.zeros(n, np.int64) for n in lengths), 2, np.zeros(room, np.int64))
 
 
 def test_declared_sums_are_the_same_and_exact(monkeypatch):

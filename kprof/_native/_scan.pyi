@@ -14,6 +14,9 @@ def decode(
     whether any record's label is not in `defined`.
     """
 
+def merge(columns: tuple[Column, ...], width: int, out: Column, /) -> None:
+    """Fill `out`'s rows, in time order. Each part has `width` columns, with its times first."""
+
 def declare(head: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
     """Add to each row's three sums: its begins that have an amount, and the amounts' two halves."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.accelerator import scan
 
 Column: TypeAlias = NDArray[Any]
 
@@ -78,6 +79,17 @@ def merge(batches: Sequence[Batch]) -> Batch:
     """Join batches, each in time order, into one. Equal times keep the order given."""
     if len(batches) == 1:
         return batches[0]
+    if not scan:
+        return _merge_columns(batches)
+    tags = {tag for batch in batches for tag in batch.fields}
+    parts = [(one.time, one.head, one.context, *map(one.field, tags)) for one in batches]
+    whole = np.empty((3 + len(tags), sum(map(len, batches))), np.int64)
+    scan.merge(tuple(column for part in parts for column in part), len(whole), whole)
+    time, head, context, *fields = whole
+    return Batch(head, time, context, dict(zip(tags, fields, strict=True)))
+
+
+def _merge_columns(batches: Sequence[Batch]) -> Batch:
     whole = concatenate(batches)
     if (whole.time[1:] < whole.time[:-1]).any():
         return whole[np.argsort(whole.time, kind="stable")]

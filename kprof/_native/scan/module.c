@@ -18,6 +18,7 @@ bool kp_map_grow(kp_map *map) {
 static PyMethodDef functions[] = {
     {"hash", kp_hash, METH_VARARGS, NULL},
     {"decode", kp_decode, METH_VARARGS, NULL},
+    {"merge", kp_merge, METH_VARARGS, NULL},
     {"pair", kp_pair, METH_VARARGS, NULL},
     {"cover", kp_cover, METH_VARARGS, NULL},
     {"declare", kp_declare, METH_VARARGS, NULL},

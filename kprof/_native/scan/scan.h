@@ -13,6 +13,7 @@
 
 PyObject *kp_hash(PyObject *module, PyObject *args);
 PyObject *kp_decode(PyObject *module, PyObject *args);
+PyObject *kp_merge(PyObject *module, PyObject *args);
 PyObject *kp_pair(PyObject *module, PyObject *args);
 PyObject *kp_cover(PyObject *module, PyObject *args);
 PyObject *kp_declare(PyObject *module, PyObject *args);
