@@ -1,6 +1,7 @@
 """The `kprof` command. Each subcommand is a module with `configure` and `execute`."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -49,6 +50,8 @@ def _parser(names: Sequence[str]) -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours; a summary makes many objects, and few cycles
+        gc.set_threshold(100_000)
     first = (sys.argv[1:] if argv is None else argv)[:1]
     # Each command takes time to load.
     parser = _parser([name for name in _COMMANDS if name in first] or _COMMANDS)
