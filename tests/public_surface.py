@@ -1,18 +1,28 @@
-"""Lists the public names, arguments and flags. Run it to rewrite `public.txt`."""
+"""Lists the public names, arguments and flags. Run it to add the new ones to `public.txt`."""
 
 import argparse
 import importlib
 import inspect
+import sys
 import typing
 from importlib.metadata import distribution
 from pathlib import Path
 
 import attrs
 
-from kprof import cli
-from kprof.analysis import schema
+from kprof import EventSet, _magic_options, cli
+from kprof.analysis import comparison, scaling, schema
+from kprof.testing._budget import Limits
 
-MODULES = ("kprof", "kprof.events", "kprof.listeners", "kprof.testing")
+MODULES = (
+    "kprof",
+    "kprof.events",
+    "kprof.listeners",
+    "kprof.listeners.kokkos",
+    "kprof.listeners.nvtx",
+    "kprof.testing",
+)
+JSON = {"summary": schema.SummaryData, "diff": comparison.Comparison, "scale": scaling.Scaling}
 LIST = Path(__file__).with_name("public.txt")
 
 
@@ -49,31 +59,49 @@ def names():
                     yield f"{path}.{member}"
 
 
+def keywords():
+    """Those that a signature hides behind `**`."""
+    yield from (f"slot {name}" for name in attrs.fields_dict(EventSet))
+    yield from (f"budget {name}" for name in Limits.__annotations__)
+
+
 def flags():
+    parsers = {"%kprof": _magic_options._parser()}
     for command in cli._COMMANDS:
-        parser = argparse.ArgumentParser(add_help=False)
+        parsers[f"kprof {command}"] = parser = argparse.ArgumentParser(add_help=False)
         importlib.import_module(f"kprof.cli.{command}").configure(parser)
+    for command, parser in parsers.items():
         for action in parser._actions:
             for flag in action.option_strings or [action.metavar or action.dest]:
-                yield f"kprof {command} {flag}"
-                yield from (f"kprof {command} {flag} {choice}" for choice in action.choices or ())
+                yield f"{command} {flag}"
+                yield from (f"{command} {flag} {choice}" for choice in action.choices or ())
 
 
-def summary_keys(kind=schema.SummaryData, path="summary", above=()):
+def json_keys(kind, path, above=()):
     if typing.is_typeddict(kind) and kind not in above:
         for key, inner in typing.get_type_hints(kind).items():
             yield f"{path}.{key}"
-            yield from summary_keys(inner, f"{path}.{key}", (*above, kind))
+            yield from json_keys(inner, f"{path}.{key}", (*above, kind))
     for inner in typing.get_args(kind):
-        yield from summary_keys(inner, path, above)
+        yield from json_keys(inner, path, above)
 
 
 def surface():
     package = distribution("kprof")
     points = [f"entry point {point.group} {point.name}" for point in package.entry_points]
     extras = [f"extra {extra}" for extra in package.metadata.get_all("Provides-Extra")]
-    return sorted({*names(), *flags(), *summary_keys(), *points, *extras})
+    keys = [key for path, kind in JSON.items() for key in json_keys(kind, path)]
+    return sorted({*names(), *keywords(), *flags(), *keys, *points, *extras})
+
+
+def update(path):
+    """Never drop a line: else whoever broke a promise could make its test pass unawares."""
+    lines = surface()
+    if gone := sorted(set(path.read_text().splitlines()) - set(lines)):
+        advice = "Restore these. If one has only gained optional arguments, delete its line first."
+        sys.exit("\n".join([advice, *gone]))
+    path.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
-    LIST.write_text("\n".join(surface()) + "\n")
+    update(LIST)

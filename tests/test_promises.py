@@ -5,7 +5,7 @@ import re
 
 import pytest
 from helpers import REPOSITORY
-from public_surface import LIST, surface
+from public_surface import LIST, surface, update
 
 import kprof
 
@@ -15,6 +15,18 @@ STORED = sorted((REPOSITORY / "tests/stored").glob("*/*.json"))
 def test_the_public_names_arguments_and_flags_are_those_listed():
     """A listed line may only gain optional arguments. `python tests/public_surface.py` adds new."""
     assert surface() == LIST.read_text().splitlines()
+
+
+def test_updating_the_list_adds_lines_and_drops_none(tmp_path):
+    path = tmp_path / "public.txt"
+    path.write_text("kprof.mark(name)\n")
+    update(path)
+    assert path.read_text().splitlines() == surface()
+
+    path.write_text("kprof.gone()\n")
+    with pytest.raises(SystemExit, match=r"kprof\.gone"):
+        update(path)
+    assert path.read_text() == "kprof.gone()\n"
 
 
 def test_every_variable_that_kprof_reads_is_documented():
