@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.schema import Finding, SampledFunction, SampleGroup
+from kprof.analysis.schema import Finding, SampledFunction, SampleGroup, finding
 from kprof.analysis.tally import Tally
 from kprof.analysis.tree import ROOT, Tree
 from kprof.tracefile import layout as fmt
@@ -137,12 +137,8 @@ def problems(notes: Iterable[Mapping[str, str]]) -> list[Finding]:
     causes = sorted({note[fmt.SAMPLING_PROBLEM] for note in notes if fmt.SAMPLING_PROBLEM in note})
     advice = "The spans' times are whole. If there is another profiler, run it without."
     return [
-        Finding(
-            code="not-sampled",
-            severity="warning",
-            name="",
-            message=f"Samples are missing, as {cause}. {advice}",
-            data={"cause": cause},
+        finding(
+            "not-sampled", "warning", "", f"Samples are missing, as {cause}. {advice}", cause=cause
         )
         for cause in causes
     ]

@@ -2,14 +2,9 @@
 
 import re
 
-from kprof.analysis.schema import (
-    KERNEL_KINDS,
-    Row,
-)
+from kprof.analysis.schema import KERNEL_KINDS, Row
 from kprof.common import units
-from kprof.report.words import (
-    place_text,
-)
+from kprof.report.words import place_text
 
 
 def _place(row: Row) -> str:
