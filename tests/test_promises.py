@@ -65,3 +65,8 @@ def test_a_stored_summary_can_be_compared_with_its_trace(cli, tmp_path):
         done = cli("diff", "old.json", path.with_suffix(""), "--fail-above", "1")
         assert (done.returncode, done.stderr) == (0, "")
         assert "sum" in done.stdout
+
+
+def test_the_program_for_the_next_stored_trace_runs_to_its_end(cli):
+    done = cli("run", "-o", "t", REPOSITORY / "tests/stored/program.py", "everything")
+    assert done.returncode == 0, done.stderr

@@ -50,8 +50,6 @@ def everything():
     if hasattr(kprof, "View"):
         x, y = kprof.View("x", 100, space=kprof.Serial()), kprof.View("y", 100)
         kprof.deep_copy(y, x)
-    if hasattr(kprof.events, "DeclareMetadataEvent"):
-        kprof.emit(kprof.events.DeclareMetadataEvent("mesh", "coarse"))
     kprof.push_region("never popped")
 
 

@@ -17,7 +17,7 @@ for case in ("everything", "killed"):
     trace = Path(sys.argv[1], case).resolve()
     trace.parent.mkdir(exist_ok=True)
     command = ["kprof", "run", "-o", trace, "--", "python", "-c", PROGRAM, case]
-    subprocess.run(command, cwd=Path(__file__).parent)
+    subprocess.run(command, cwd=Path(__file__).parent, check=case != "killed")
     loaded = kprof.load(trace)
     events = [f"{e.time_ns} {e.pid} {e.track_id} {e}" for e in loaded.events()]
     read = {"summary": loaded.summary().to_dict(), "events": events}
