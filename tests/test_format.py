@@ -15,6 +15,7 @@ from helpers import (
 
 import kprof
 from kprof import events as ev
+from kprof.cli import main
 from kprof.core.backend import engine
 from kprof.tracefile import layout, packing
 
@@ -60,21 +61,45 @@ def test_a_name_past_the_limit_is_cut_between_characters():
     assert list(result.trace.events()) == [ev.ProfileEvent("求" * (layout.MAX_NAME_BYTES // 3))]
 
 
+@c_engine_only
 def test_past_the_limit_on_names_new_ones_share_a_row(script, python):
-    name = script("""
+    name = script(f"""
         import kprof
-        with kprof.record("t", auto=False):
-            for number in [*range(50), 0]:
-                kprof.fence(f"step {number}")
-            kprof.copying("a", "b", 8, dst_space="Cuda").__enter__()
+        with kprof.record(max_size="16K"):
+            for number in range({layout.MAX_LABELS}):
+                kprof.mark(str(number))
+        with kprof.record("t"):
+            kprof.fence("one more")
+            kprof.fence("another")
+            with kprof.copying("a", "b", 8, dst_space="Cuda"):
+                pass
     """)
-    assert python(name, env={"KPROF_MAX_NAMES": "20"}).stderr == ""
+    assert python(name).stderr == ""
     result = Result("t")
-    kept = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "fence"}
-    assert (kept["step 0"], sum(kept.values())) == (2, 51)
-    assert 30 <= kept[layout.OVERFLOW_NAME] < 40  # measuring a span's cost takes a few names
+    rows = {row["kind"]: row for row in result["rows"]}
+    assert (rows["fence"]["name"], rows["fence"]["calls"]) == (layout.OVERFLOW_NAME, 2)
+    assert rows["copy"]["dst_space"] == "Cuda"
     assert "too-many-names" in result.codes
-    assert [row["dst_space"] for row in result["rows"] if row["kind"] == "copy"] == ["Cuda"]
+
+
+def test_only_the_text_report_of_a_whole_run_stops_telling_names_apart(monkeypatch, capsys):
+    monkeypatch.setattr("kprof.cli.report.PRINTED_LABELS", 20)
+    with kprof.record("t", auto=False):
+        for number in range(50):
+            with kprof.region(f"step {number}"):
+                pass
+
+    def report(*flags):
+        assert main(["report", "t", *flags]) == 0
+        return " ".join(capsys.readouterr().out.split())
+
+    text = report("--top", "100")
+    named = set(re.findall(r"step \d+", text))
+    assert "step 0" in named and len(named) <= 20
+    assert f"{layout.OVERFLOW_NAME} {50 - len(named)} " in text
+    assert "Keep counters out of names" in text
+    for whole in (report("--format", "json"), report("--within", "step 49")):
+        assert "step 49" in whole and layout.OVERFLOW_NAME not in whole
 
 
 def test_the_clock_never_runs_backwards_and_keeps_to_the_monotonic_clock():

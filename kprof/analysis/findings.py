@@ -82,9 +82,9 @@ def too_many_names(labels: Iterable[Label]) -> list[Finding]:
     if not any(label.name == fmt.OVERFLOW_NAME for label in labels):
         return []
     message = (
-        "A process used more names than kprof keeps, so the later ones share "
-        f'"{fmt.OVERFLOW_NAME}". Keep counters out of names, or raise KPROF_MAX_NAMES from its '
-        f"default of {fmt.MAX_NAMES:,}."
+        f'A process used too many names, so the later ones share "{fmt.OVERFLOW_NAME}". The text '
+        f"report tells {fmt.PRINTED_LABELS:,} apart, and the other formats {fmt.MAX_LABELS:,}. "
+        "Keep counters out of names."
     )
     return [finding("too-many-names", "warning", fmt.OVERFLOW_NAME, message)]
 

@@ -9,6 +9,7 @@ from kprof.cli import narrowing, page, series
 from kprof.cli.destination import Destination
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain, positive
+from kprof.tracefile.layout import PRINTED_LABELS
 from kprof.tracefile.run import open_run
 
 if TYPE_CHECKING:
@@ -57,7 +58,8 @@ def execute(options: argparse.Namespace) -> int:
         import logging
 
         logging.disable(logging.ERROR)  # Dask's tracebacks would bury kprof's one line
-    summary = read_summary(traces, narrowing.of(options), options.jobs, options.scheduler)
+    part, for_text = narrowing.of(options), form == "text"
+    summary = read_summary(traces, part, options.jobs, options.scheduler, for_text)
     if browsable:
         page.write(summary, traces, browsable)
     elif destination is None:
@@ -82,8 +84,12 @@ def read_summary(
     part: "Narrowing | None" = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    for_text: bool = False,
 ) -> "SummaryData":
     run = open_run(trace) if isinstance(trace, str) else open_run(*trace)
+    if for_text and not part and not run.series:  # a million rows take minutes and gigabytes
+        processes = [one._replace(most_labels=PRINTED_LABELS) for one in run.processes]
+        run = run._replace(processes=processes)
     spare_blas_threads()
     from kprof.analysis.readers import readers
     from kprof.analysis.summary import summarize

@@ -121,7 +121,8 @@ def _unused_path(name: str, force: bool) -> str:
 
 def _report(claim: Claim, path: str, options: argparse.Namespace) -> None:
     kokkos.after_run(path, options)
-    summary = if_uneventful(open_run(path)) or read_summary(path)  # loading NumPy takes longest
+    # Loading NumPy takes longest.
+    summary = if_uneventful(open_run(path)) or read_summary(path, for_text=True)
     keep = options.output is not None or not _is_empty(summary)
     if not keep:
         with contextlib.suppress(OSError):

@@ -18,10 +18,12 @@ _IS_TIMED = np.isin(np.arange(256), [*{*range(fmt.BEGIN, fmt.METADATA + 1)} - {f
 class Decoder:
     """Decodes one file's chunks. Kinds and fields that it does not know are skipped."""
 
-    def __init__(self, with_ids: bool) -> None:
+    def __init__(self, with_ids: bool, most_labels: int | None = None) -> None:
         self.labels: dict[int, Label] = {}
         self.notes: dict[str, str] = {}
         self._with_ids = with_ids
+        self._room = most_labels or _LABEL_IDS
+        self._overflow: dict[Label, Label] = {}  # one object for each, to save memory
         self._defined = np.zeros(1, bool)  # by label id; the last entry stands for all later ones
 
     def decode(self, slots: Column) -> tuple[Batch, int]:
@@ -73,6 +75,11 @@ class Decoder:
             if not 0 <= label_id < _LABEL_IDS:
                 continue
             label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
+            if category not in (fmt.PATH, fmt.FRAME):
+                self._room -= label_id not in self.labels
+                if self._room < 0:
+                    label = label.overflowed()
+                    label = self._overflow.setdefault(label, label)
             self.labels.setdefault(label_id, label)
             if label_id + 1 >= len(self._defined):
                 self._defined = np.append(self._defined, np.zeros(label_id + 64, bool))

@@ -38,7 +38,7 @@ class Reader:
         #: A follower puts a fresher one here before it reads on.
         self.process = process
         self._chunks = ChunkList(process.path)
-        self._decoder = Decoder(with_ids)
+        self._decoder = Decoder(with_ids, process.most_labels)
         self._cursors: list[_Cursor] = []  # each stream's last chunk, which may yet get more
         self._waiting: list[Batch] = []
         self._latest: dict[int, int] = {}  # the last time in each stream

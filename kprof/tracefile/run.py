@@ -16,6 +16,7 @@ class Process(NamedTuple):
     shift_ns: int  # add it to the file's times to get the trace's
     until_ns: int = MAX_TIME_NS  # in the file's time: when the recording that it joined stopped
     trace: str = ""  # the folder that it is in, or will be gathered into
+    most_labels: int | None = None  # later ones are read as if the recorder had had no room
 
     @property
     def key(self) -> tuple[str, str, int | None]:

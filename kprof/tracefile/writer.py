@@ -31,6 +31,11 @@ class Label(NamedTuple):
     file: str
     line: int
 
+    def overflowed(self) -> "Label":
+        """Return the label that stands for this one past the limit on names."""
+        space = self.file if self.category == fmt.MEMORY else ""
+        return self._replace(name=fmt.OVERFLOW_NAME, file=space, line=0)
+
 
 class Record(NamedTuple):
     kind: int

@@ -1,6 +1,7 @@
 """At and past each limit in docs/limits.md, every command answers, under a cap on memory."""
 
 import json
+import re
 import resource
 import textwrap
 from pathlib import Path
@@ -104,11 +105,9 @@ def test_past_the_limit_on_names_the_report_stays_bounded_and_says_why(record, c
         for number in range({fmt.MAX_LABELS + 10}):
             kprof.fence(f"step {{number}}")
     """)
-    for command in (["report", "t", "-o", "report.json"], ["export", "t", "-o", "t.pftrace"]):
-        assert capped("-m", "kprof", *command).returncode == 0
-    rows = json.loads(Path("report.json").read_bytes())["rows"]
-    assert sum(row["calls"] for row in rows) == fmt.MAX_LABELS + 10
-    assert fmt.MAX_NAMES - 10 < len(rows) <= fmt.MAX_NAMES + 1
-    assert "KPROF_MAX_NAMES" in capped("-m", "kprof", "report", "t").stdout
-    done = capped("-m", "kprof", "report", "t", memory=GB // 4)
+    text = " ".join(capped("-m", "kprof", "report", "t").stdout.split())
+    folded = re.search(r"\(too many names\) ([\d,]+) ", text)[1].replace(",", "")
+    assert 0 <= int(folded) - (fmt.MAX_LABELS + 10 - fmt.PRINTED_LABELS) < 10
+    assert "Keep counters out of names" in text
+    done = capped("-m", "kprof", "report", "t", "-o", "report.json", memory=GB // 3)
     assert_one_line_error(done, "out of memory", "names")

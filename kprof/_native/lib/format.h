@@ -87,13 +87,11 @@ enum {
     KP_LOOP = 9,
     KP_PATH = 10,
     KP_MEMORY = 11,
-    KP_FRAME = 12,
     KP_FACT = 13,
 
     KP_MAX_NAME_BYTES = 32768,
     KP_MAX_FILE_BYTES = 4096,
     KP_MAX_LABELS = 1048576,
-    KP_MAX_NAMES = 100000,
     KP_MAX_DEPTH = 16384,
     KP_MAX_SINKS = 8,
 };

@@ -7,7 +7,6 @@
 static kp_label **by_id;   /* `capacity / 2` entries; id 0 is never used */
 static kp_label **by_hash; /* `capacity` entries, open addressing */
 static uint32_t count, capacity;
-static uint32_t names; /* labels other than paths and stacks */
 
 kp_text kp_text_clip(kp_text text, size_t limit) {
     if (text.size <= limit) return text;
@@ -67,17 +66,6 @@ static uint32_t intern(kp_label key, uint32_t limit) {
     return count;
 }
 
-/* Each name is a row of the summary, which takes time and memory to make. */
-static bool names_are_used_up(void) {
-    static unsigned long limit;
-    if (!limit) {
-        const char *text = getenv("KPROF_MAX_NAMES");
-        if (text && !text[strspn(text, "0123456789")]) limit = strtoul(text, NULL, 10);
-        if (!limit) limit = KP_MAX_NAMES;
-    }
-    return names >= limit;
-}
-
 uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file, uint32_t line) {
     static const char overflow[] = "(too many names)";
     kp_label key = {.category = category, .dev_id = dev_id, .line = line};
@@ -85,9 +73,7 @@ uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text fi
     key.file = kp_text_clip(file, KP_MAX_FILE_BYTES);
 
     pthread_mutex_lock(&kp_lock);
-    bool is_name = category != KP_PATH && category != KP_FRAME;
-    uint32_t before = count, id = intern(key, is_name && names_are_used_up() ? 0 : KP_MAX_LABELS);
-    if (is_name) names += count - before;
+    uint32_t id = intern(key, KP_MAX_LABELS);
     if (!id && category != KP_PATH) {
         key.name = (kp_text){overflow, sizeof overflow - 1};
         key.line = 0;

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import itertools
 import os
 import sys
@@ -23,7 +22,6 @@ _lock = threading.RLock()
 _sinks: dict[int, tuple[int, FileWriter]] = {}  # replaced, never changed: {index: (since, file)}
 _labels: dict[Label, tuple[int, Label]] = {}
 _label_ids = itertools.count(1)
-_names = 0
 # A finalizer or a signal handler can emit in the middle of a write. Its records wait here.
 _waiting: deque[tuple[Record, int, int]] = deque()
 _writing = False
@@ -31,23 +29,9 @@ _writing = False
 
 def intern(label: Label) -> tuple[int, Label]:
     """Return the id of a label, and the label that is stored for it."""
-    global _names
-    if known := _labels.get(label):
-        return known
-    is_name = label.category not in (fmt.PATH, fmt.FRAME)
-    if len(_labels) >= fmt.MAX_LABELS or (is_name and _names >= _most_names()):
-        space = label.file if label.category == fmt.MEMORY else ""
-        label = label._replace(name=fmt.OVERFLOW_NAME, file=space, line=0)
-    else:
-        _names += is_name
+    if label not in _labels and len(_labels) >= fmt.MAX_LABELS:
+        label = label.overflowed()
     return _labels.get(label) or _labels.setdefault(label, (next(_label_ids), label))
-
-
-@functools.cache
-def _most_names() -> int:
-    """Each name is a row of the summary, which takes time and memory to make."""
-    text = os.environ.get("KPROF_MAX_NAMES", "")
-    return (int(text[:20]) if text.isascii() and text.isdigit() else 0) or fmt.MAX_NAMES
 
 
 def write(
