@@ -93,10 +93,9 @@ def test_only_the_text_report_of_a_whole_run_stops_telling_names_apart(monkeypat
         assert main(["report", "t", *flags]) == 0
         return " ".join(capsys.readouterr().out.split())
 
-    text = report("--top", "100")
-    named = set(re.findall(r"step \d+", text))
-    assert "step 0" in named and len(named) <= 20
-    assert f"{layout.OVERFLOW_NAME} {50 - len(named)} " in text
+    text = report()
+    assert max(map(int, re.findall(r"step (\d+)", text))) < 20
+    assert f"{layout.OVERFLOW_NAME} 30 " in text
     assert "Keep counters out of names" in text
     for whole in (report("--format", "json"), report("--within", "step 49")):
         assert "step 49" in whole and layout.OVERFLOW_NAME not in whole

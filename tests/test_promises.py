@@ -4,11 +4,12 @@ import json
 import re
 
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, c_engine_only
 from public_surface import LIST, surface, update
 
 import kprof
 
+TESTS = str(REPOSITORY / "tests")
 STORED = sorted((REPOSITORY / "tests/stored").glob("*/*.json"))
 
 
@@ -67,6 +68,7 @@ def test_a_stored_summary_can_be_compared_with_its_trace(cli, tmp_path):
         assert "sum" in done.stdout
 
 
-def test_the_program_for_the_next_stored_trace_runs_to_its_end(cli):
-    done = cli("run", "-o", "t", REPOSITORY / "tests/stored/program.py", "everything")
+@pytest.mark.parametrize("case", ["everything", pytest.param("details", marks=c_engine_only)])
+def test_the_program_for_the_next_stored_trace_runs_to_its_end(cli, case):
+    done = cli("run", f"{TESTS}/stored/program.py", case, "t", env={"PYTHONPATH": TESTS})
     assert done.returncode == 0, done.stderr

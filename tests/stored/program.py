@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import numba
 import numpy as np
@@ -60,4 +61,42 @@ def killed():
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-{"everything": everything, "killed": killed}[sys.argv[1]]()
+def spin():
+    end = time.monotonic() + 0.01
+    while time.monotonic() < end:
+        pass
+
+
+def detailed():
+    """It starts its own recording, so that no sample is of an import, which has a path."""
+    from fake_kokkos import Kokkos
+
+    from kprof.common.devices import device_id
+    from kprof.core import details
+    from kprof.core.kokkos import library
+
+    def work():
+        with kprof.region("python"):
+            spin()
+            kprof.View("kept", 1000)
+
+    work()
+    kokkos = Kokkos(library())
+    with kprof.record(sys.argv[2], memory=True, sample=True):
+        work()
+        kokkos.initialize()
+        kokkos.call("destroy_profile_section", kokkos.section("native"))
+        kokkos.kernel("Functor<double, 3>")
+        kokkos.call("dual_view_modify", "dual", 4096, False)
+        kokkos.call("dual_view_sync", "dual", 4096, True)
+        host, device = (kprof.events.AllocDescriptor(s, "a", 4096, 8) for s in ("Host", "Cuda"))
+        with details.copying("a", device, host, device_id("Cuda"), "", 0, implicit=True):
+            pass
+        span = details.engine.Span(details.fmt.FOR, "on a device", device_id("Cuda"), "", 0)
+        with details.launching(span, (2,), (32,)) as launch:
+            pass
+        launch.device_time(0, 1000)
+
+
+CASES = {"everything": everything, "killed": killed, "details": detailed, "repeats": spin}
+CASES[sys.argv[1]]()
