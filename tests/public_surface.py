@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+import re
 import sys
 import typing
 from importlib.metadata import distribution
@@ -23,17 +24,23 @@ MODULES = (
     "kprof.testing",
 )
 JSON = {"summary": schema.SummaryData, "diff": comparison.Comparison, "scale": scaling.Scaling}
+EMPTY = inspect.Parameter.empty
+REPOSITORY = Path(__file__).parents[1]
 LIST = Path(__file__).with_name("public.txt")
 
 
+def plain_default(value):
+    return value if isinstance(value, int | float | str | None) or value is EMPTY else ...
+
+
 def arguments(function):
-    """As a caller sees them: without annotations, and with `=` where there is a default."""
+    """As a caller sees them: without annotations, and with the defaults that are plain values."""
     try:
         given = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return ""
     plain = [
-        one.replace(annotation=one.empty, default=one.empty if one.default is one.empty else ...)
+        one.replace(annotation=one.empty, default=plain_default(one.default))
         for one in given
         if one.name != "self"
     ]
@@ -77,6 +84,11 @@ def flags():
                 yield from (f"{command} {flag} {choice}" for choice in action.choices or ())
 
 
+def variables():
+    table = (REPOSITORY / "docs/commands.md").read_text().partition("## Environment variables")[2]
+    return set(re.findall(r"KPROF_\w+", table))
+
+
 def json_keys(kind, path, above=()):
     if typing.is_typeddict(kind) and kind not in above:
         for key, inner in typing.get_type_hints(kind).items():
@@ -91,7 +103,7 @@ def surface():
     points = [f"entry point {point.group} {point.name}" for point in package.entry_points]
     extras = [f"extra {extra}" for extra in package.metadata.get_all("Provides-Extra")]
     keys = [key for path, kind in JSON.items() for key in json_keys(kind, path)]
-    return sorted({*names(), *keywords(), *flags(), *keys, *points, *extras})
+    return sorted({*names(), *keywords(), *flags(), *keys, *points, *extras, *variables()})
 
 
 def update(path):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from helpers import REPOSITORY, c_engine_only
-from public_surface import LIST, surface, update
+from public_surface import LIST, surface, update, variables
 
 import kprof
 
@@ -33,8 +33,7 @@ def test_updating_the_list_adds_lines_and_drops_none(tmp_path):
 def test_every_variable_that_kprof_reads_is_documented():
     sources = [p for p in (REPOSITORY / "kprof").rglob("*") if p.suffix in (".py", ".c")]
     read = {name for path in sources for name in re.findall(r'"(KPROF_\w+)"', path.read_text())}
-    table = (REPOSITORY / "docs/commands.md").read_text().partition("## Environment variables")[2]
-    assert read - {"KPROF_ENTER"} == set(re.findall(r"KPROF_\w+", table))
+    assert read - {"KPROF_ENTER"} == variables()
 
 
 def only_keys_of(old, new):
