@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,10 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart():
+    # A shell's background jobs and `nohup` ignore these, and so would the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     # Without this, a failed build would quietly test the Python engine twice.
     wanted = os.environ.get("KPROF_ENGINE")
     if wanted and wanted != engine.NAME:
