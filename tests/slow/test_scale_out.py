@@ -59,7 +59,8 @@ def test_the_workers_do_the_reading_and_a_users_client_stays_open(client, monkey
     trace = kprof.load("t")
     expected = trace.summary(within="a", skip_first=1).to_dict()
     monkeypatch.setattr(partial, "ProcessPass", lambda *_: pytest.fail("it was read here"))
-    client.write_scheduler_file("scheduler.json")
+    # Dask's own `write_scheduler_file` fails on the metrics of workers that have just run a task.
+    Path("scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
     for scheduler in (client, Path("scheduler.json")):
         assert trace.summary(within="a", skip_first=1, scheduler=scheduler).to_dict() == expected
     assert client.submit(abs, -1).result() == 1
