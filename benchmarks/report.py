@@ -6,7 +6,7 @@ from pathlib import Path
 from viztracer import VizTracer, log_sparse
 
 import kprof
-from benchmarks.harness import Result, fraction, medians, run_python, seconds_of
+from benchmarks.harness import Result, fraction, medians, run_python, seconds_of, unhook_viztracer
 
 SPANS = 1_000_000
 ROUNDS = 5
@@ -30,6 +30,7 @@ def viztracer_save(path):
     tracer = VizTracer(tracer_entries=SPANS, log_sparse=True, verbose=0)
     emit(log_sparse, SPANS)
     seconds = seconds_of(tracer.save, str(path))
+    unhook_viztracer()
     assert len(tracer.data["traceEvents"]) >= SPANS
     return seconds
 

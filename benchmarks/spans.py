@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
+import statistics
 import time
 
 import nvtx
 from viztracer import VizTracer, log_sparse
 
 import kprof
-from benchmarks.harness import Result, fraction, medians
+from benchmarks.harness import Result, fraction, in_turns, unhook_viztracer
 from kprof.core.backend import engine
 
 CALLS = 200_000
-ROUNDS = 21
+ROUNDS = 41
 
 
 def work(x):
@@ -28,6 +29,7 @@ def calls_of(function):
         for number in range(CALLS):
             function(number)
 
+    loop.__code__ = loop.__code__.replace()  # Python specialises each copy for its own callee
     return loop
 
 
@@ -73,18 +75,26 @@ def cost(loop, setting=contextlib.nullcontext):
     return measure
 
 
-def run():
+def log_sparse_cost():
     # As `viztracer --log_sparse` does: a tracer exists, but only decorated calls reach it.
     tracer = VizTracer(tracer_entries=CALLS, log_sparse=True, verbose=0)
+    ns = cost(calls_of(log_sparse(work)))()
+    assert sum(event["ph"] == "X" for event in tracer.load()) == CALLS
+    unhook_viztracer()
+    return ns
 
-    @contextlib.contextmanager
-    def sparse_tracing():
-        tracer.clear()
-        yield
-        assert sum(event["ph"] == "X" for event in tracer.load()) == CALLS
 
+def added_ns(turns):
+    """Within each round, since the machine's speed changes between them."""
+    for name, samples in turns.items():
+        bare = turns["block" if "block" in name else "call"]
+        pairs = zip(samples, bare, strict=True)
+        yield name, statistics.median(one - other for one, other in pairs)
+
+
+def run():
     decorated = calls_of(kprof.kernel(work))
-    ns = medians(
+    turns = in_turns(
         {
             "call": cost(calls_of(work)),
             "idle": cost(decorated),
@@ -93,17 +103,17 @@ def run():
             "forwarding": cost(calls_of(forwarding)),
             "C wrapper": cost(calls_of(functools.partial(work))),
             "clock": cost(lambda: engine.read_clock(2 * CALLS)),
-            "log_sparse": cost(calls_of(log_sparse(work)), sparse_tracing),
+            "log_sparse": log_sparse_cost,
             "block": cost(empty_blocks),
             "kprof block": cost(kprof_blocks, recording),
             "nvtx block": cost(nvtx_blocks),
         },
         ROUNDS,
     )
-    added = {name: value - ns["block" if "block" in name else "call"] for name, value in ns.items()}
+    added = dict(added_ns(turns))
     sparse = ("viztracer `@log_sparse`", added["log_sparse"])
     yield fraction("decorated call, recording", added["recording"], *sparse, 30)
-    floor = added["C wrapper"] + ns["clock"]
+    floor = added["C wrapper"] + statistics.median(turns["clock"])
     yield Result(
         "decorated call, recording",
         f"{added['recording']:.0f} ns",
