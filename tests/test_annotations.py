@@ -206,3 +206,21 @@ def test_every_exported_name_resolves_and_none_is_a_submodule():
     assert all(getattr(kprof, name) is not None for name in kprof.__all__)
     assert not set(kprof.__all__) & {module.name for module in pkgutil.iter_modules(kprof.__path__)}
     assert set(kprof.__all__) <= set(dir(kprof))
+
+
+def test_an_annotation_that_is_kept_stays_itself_however_many_follow():
+    kept = [kprof.region(f"kept {number}") for number in range(20)]
+
+    with kprof.record(auto=False) as recording:
+        for number, annotation in enumerate(kept):
+            with kprof.kernel(f"brief {number}"), kprof.region("inner"):
+                pass
+            with annotation:
+                pass
+    rows = {
+        (row["name"], row["kind"]): row["calls"] for row in recording.summary().to_dict()["rows"]
+    }
+    expected = {
+        (f"{n} {i}", k): 1 for n, k in (("kept", "region"), ("brief", "for")) for i in range(20)
+    }
+    assert rows == expected | {("inner", "region"): 20}

@@ -41,7 +41,7 @@ static inline PyObject *timed_call(Here *here, Span *span, uint8_t origin, vecto
                                    PyObject *names) {
     uint64_t owner = new_owner();
     kp_track *track = here->track;
-    bool plain = span->label && (span->bytes & span->flops) < 0 && !(kp_watchers() & KP_WATCH_LISTENERS);
+    bool plain = span->label && is_plain(span);
     if (plain)
         kprof_begin_plain(here->thread, track, owner, span->subject, span->label,
                           span->category | (unsigned)origin << 8);

@@ -100,6 +100,11 @@ static inline unsigned declared_fields(const Span *span, kp_field *fields) {
     return count;
 }
 
+/* Whether its begin needs no field, and no listener is to hear of it. */
+static inline bool is_plain(const Span *span) {
+    return (span->bytes & span->flops) < 0 && !(kp_watchers() & KP_WATCH_LISTENERS);
+}
+
 /* details.c */
 PyObject *open_detailed(PyObject *module, PyObject *args);
 PyObject *emit(PyObject *module, PyObject *args);

@@ -94,11 +94,29 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     return (PyObject *)self;
 }
 
+/* Making and freeing a span is a fifth of a `with` block's cost, so those let go are used again. */
+static Span *spare_span(PyTypeObject *type) {
+    static Span *kept[8];
+    for (size_t at = 0; at < Py_ARRAY_LENGTH(kept) && kept[at]; at++)
+        if (Py_REFCNT(kept[at]) == 1 && Py_TYPE(kept[at]) == type) return (Span *)Py_NewRef(kept[at]);
+    Span *span = (Span *)type->tp_alloc(type, 0);
+    if (!span) return NULL;
+    span->file = Py_NewRef(Py_None);
+    /* In turn, since the program may hold on to some for good. */
+    static size_t next;
+    Span *old = kept[next];
+    kept[next] = (Span *)Py_NewRef(span);
+    next = (next + 1) % Py_ARRAY_LENGTH(kept);
+    Py_XDECREF(old);
+    return span;
+}
+
 PyObject *span_like(Span *model, PyObject *name) {
-    Span *self = (Span *)Py_TYPE(model)->tp_alloc(Py_TYPE(model), 0);
+    Span *self = spare_span(Py_TYPE(model));
     if (!self) return NULL;
-    self->name = Py_NewRef(name);
-    self->file = Py_NewRef(Py_None);
+    Py_XSETREF(self->name, Py_NewRef(name));
+    self->label = 0;
+    self->ever_opened = false;
     self->category = model->category;
     self->dev_id = model->dev_id;
     self->bytes = self->flops = -1;
@@ -115,7 +133,11 @@ static void span_dealloc(Span *self) {
 static PyObject *span_enter(Span *self, PyObject *Py_UNUSED(unused)) {
     if (kp_watchers()) {
         Here *here = find_here();
-        if (!here || open_span(here, self, self->owner, 0) < 0) return NULL;
+        if (!here) return NULL;
+        if (is_plain(self))
+            kprof_begin_plain(here->thread, here->track, self->owner, self->subject, span_label(self), self->category);
+        else if (open_span(here, self, self->owner, 0) < 0)
+            return NULL;
         self->ever_opened = true;
     }
     Py_RETURN_NONE;
