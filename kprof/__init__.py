@@ -14,7 +14,6 @@ from kprof.core.foreign import copying, waiting
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
 from kprof.integrations.arrays import label
-from kprof.recording import Recording, record
 from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
         register,
         set_callbacks,
     )
+    from kprof.recording import Recording, record
     from kprof.spaces import (
         CompileError,
         Cuda,
@@ -55,6 +55,8 @@ else:
         "get_callbacks": "core.registry",
         "register": "core.registry",
         "set_callbacks": "core.registry",
+        "Recording": "recording",
+        "record": "recording",
         "Summary": "trace",
         "Trace": "trace",
         "load": "trace",

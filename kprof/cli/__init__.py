@@ -55,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     first = (sys.argv[1:] if argv is None else argv)[:1]
     # Each command takes time to load.
     parser = _parser([name for name in _COMMANDS if name in first] or _COMMANDS)
+    if argv is None:
+        gc.freeze()  # so that Python's exit need not search all that is loaded
     try:
         if first and first[0].endswith(".py") and not first[0].startswith("-"):
             raise UsageError(f"give a command, as in `kprof run {first[0]}`")

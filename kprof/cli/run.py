@@ -9,11 +9,10 @@ import os
 import re
 import shlex
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kprof.analysis.outline import if_uneventful
 from kprof.cli import child, kokkos, launch, ranks, repeat, tools
-from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
 from kprof.tracefile import folder, job, origin
@@ -60,7 +59,7 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
     if options.repeat > 1:
         status = repeat.record(command, claim, options, variables)
     else:
-        companion = _companion(options.live, claim, path)
+        companion = _companion(command, options.live, claim, path)
         # A launcher kills the other ranks as soon as one fails, so theirs is made out of its reach.
         then = report if claim.rank is not None and claim.size != 1 else None
         status = launch.record(command, claim, options, variables, companion, then)
@@ -86,9 +85,21 @@ def _try_report(claim: Claim, path: str, options: argparse.Namespace) -> None:
         complain(f"the report failed with {error!r}; the trace is in {path}")
 
 
-def _companion(live: bool, claim: Claim, path: str) -> child.Companion:
+class _Preparing(child.Companion):
+    """Loads the report's modules while the program's Python starts, which takes longer."""
+
+    def started(self, pid: int) -> None:
+        with contextlib.suppress(Exception):  # the report will say
+            for name in ("analysis.outline", "cli.report", "report.text"):
+                import_module(f"kprof.{name}")
+
+
+def _companion(command: list[str], live: bool, claim: Claim, path: str) -> child.Companion:
     if not live:
-        return child.Companion()
+        # Else it could take the program's core, or see its end late.
+        has_spare_core = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+        is_free = has_spare_core and claim.rank is None and command[0] == sys.executable
+        return _Preparing() if is_free else child.Companion()
     from kprof.cli.live import companion
 
     return companion(claim, path)
@@ -120,6 +131,9 @@ def _unused_path(name: str, force: bool) -> str:
 
 
 def _report(claim: Claim, path: str, options: argparse.Namespace) -> None:
+    from kprof.analysis.outline import if_uneventful
+    from kprof.cli.report import read_summary
+
     kokkos.after_run(path, options)
     # Loading NumPy takes longest.
     summary = if_uneventful(open_run(path)) or read_summary(path, for_text=True)
