@@ -51,11 +51,11 @@ def nvtx_blocks():
 
 
 @contextlib.contextmanager
-def recording():
+def recording(calls=CALLS):
     with kprof.record(auto=False) as active:
         yield
     (row,) = active.summary().to_dict()["rows"]
-    assert row["calls"] == CALLS
+    assert row["calls"] == calls
 
 
 def listening():
@@ -73,6 +73,14 @@ def cost(loop, setting=contextlib.nullcontext):
             return (time.perf_counter_ns() - start) / CALLS
 
     return measure
+
+
+def late_cost(loop):
+    """A small file grows in small steps, which cost more."""
+    with recording(3 * CALLS):
+        loop()
+        loop()
+        return cost(loop)()
 
 
 def log_sparse_cost():
@@ -99,6 +107,7 @@ def run():
             "call": cost(calls_of(work)),
             "idle": cost(decorated),
             "recording": cost(decorated, recording),
+            "late": lambda: late_cost(decorated),
             "listening": cost(decorated, listening),
             "forwarding": cost(calls_of(forwarding)),
             "C wrapper": cost(calls_of(functools.partial(work))),
@@ -113,6 +122,7 @@ def run():
     added = dict(added_ns(turns))
     sparse = ("viztracer `@log_sparse`", added["log_sparse"])
     yield fraction("decorated call, recording", added["recording"], *sparse, 30)
+    yield fraction("the same, once the trace has 13 MB", added["late"], *sparse, 30)
     floor = added["C wrapper"] + statistics.median(turns["clock"])
     yield Result(
         "decorated call, recording",
