@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import platform
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from spaces_helpers import (  # noqa: F401
 
 import kprof
 from kprof import View, parallel_for, parallel_reduce, parallel_scan
+from kprof.spaces.cpu import kernels
 
 # ruff: noqa: F811
 SIDE = 9
@@ -268,3 +270,17 @@ def test_each_pattern_and_fence_is_one_pair_of_events_on_its_space(space, heard)
         ("BeginParallelScanEvent", "scan"),
         ("BeginFenceEvent", "fence"),
     ]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads what LLVM makes for x86")
+def test_a_stencils_rows_are_vectorised_without_gathers(monkeypatch):
+    parts, make = [], kernels._part
+    monkeypatch.setattr(kernels, "_part", lambda *args: parts.append(make(*args)) or parts[-1])
+
+    def body(i, j, new, old):
+        new[i, j] = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
+
+    new, old = np.zeros((2, SIDE, SIDE))
+    parallel_for("stencil", (range(1, SIDE - 1),) * 2, body, new, old, space=kprof.Serial())
+    (code,) = parts[0].inspect_llvm().values()
+    assert "wide.load" in code and "masked.gather" not in code

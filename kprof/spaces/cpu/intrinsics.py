@@ -39,6 +39,13 @@ def _team_size(typing: Any, team: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _assume(typing: Any, fact: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.assume(args[0])
+
+    return types.none(types.boolean), generate
+
+
 def _run_parts(typing: Any, function: Any, team: Any, parts: Any, values: Any) -> Any:
     """Call `function(number, *values)` for each part. Raise the first exception here, after all.
 
@@ -156,6 +163,7 @@ def _atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return array.dtype(array, index, array.dtype), generate
 
 
+assume = _intrinsic(_assume)
 team_size = _intrinsic(_team_size)
 run_parts = _intrinsic(_run_parts)
 share = _intrinsic(_share)

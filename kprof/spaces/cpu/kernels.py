@@ -134,11 +134,10 @@ def _walk(shape: Shape, steps: list[str]) -> list[str]:
         f"for k in range(k{d}, split):",
         f"    i{d} = start{d} + k * step{d}",
         *indented(steps),
-        # Unlike a range's, this counter is known not to overflow into the negative.
-        f"i{d}, bound = max(start{d} + split, {margin}), start{d} + stop",
         "if split < stop:",
-        f"    while i{d} < bound:",
-        *indented([*steps, f"i{d} += 1"], 2),
+        f"    for i{d} in range(start{d} + split, start{d} + stop):",
+        # Left to work this out, it is too late: with AVX-512 it has chosen slow gathers by then.
+        *indented([f"assume(i{d} >= {margin})", *steps], 2),
     ]
     if d == 0:
         return ["k0, stop = first, last", *row]
