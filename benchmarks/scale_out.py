@@ -135,6 +135,6 @@ def run():
         f"{descriptors}",
         f"the usual limit: {USUAL_LIMIT:,}",
         f"1/{USUAL_LIMIT / descriptors:.0f}",
-        "1",
+        "within it",
         descriptors <= USUAL_LIMIT,
     )

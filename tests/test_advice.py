@@ -150,3 +150,19 @@ def test_imbalance(busy_ms, fires, clock):
         kind="loop", per_thread_ns=[ms * MS for ms in busy_ms], idle_ns=idle_ns
     )
     assert [found["code"] for found in advise(result.data)] == ["imbalance"] * fires
+
+
+def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock):
+    with recorded() as result:
+        for number in range(50):
+            repeat(kprof.region(f"step {number}"), 100, clock, 10)
+    message = result.advice["high-overhead"]["message"]
+    assert "No one name" in message and "step" not in message
+
+
+def test_a_loop_that_waited_for_busy_cores_is_promised_no_more_than_its_workers_lost(clock):
+    with recorded() as result:
+        repeat(kprof.region("loop"), 1, clock, 7000 * MS)
+    result.row("loop").update(kind="loop", per_thread_ns=[40 * MS, 100 * MS], idle_ns=60 * MS)
+    (found,) = advise(result.data)
+    assert found["data"]["saving_ns"] == 30 * MS

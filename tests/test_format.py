@@ -82,7 +82,7 @@ def test_past_the_limit_on_names_new_ones_share_a_row(script, python):
     assert "too-many-names" in result.codes
 
 
-def test_only_the_text_report_of_a_whole_run_stops_telling_names_apart(monkeypatch, capsys):
+def test_only_the_text_report_stops_telling_names_apart(monkeypatch, capsys):
     monkeypatch.setattr("kprof.cli.report.PRINTED_LABELS", 20)
     with kprof.record("t", auto=False):
         for number in range(50):
@@ -99,6 +99,25 @@ def test_only_the_text_report_of_a_whole_run_stops_telling_names_apart(monkeypat
     assert "Keep counters out of names" in text
     for whole in (report("--format", "json"), report("--within", "step 49")):
         assert "step 49" in whole and layout.OVERFLOW_NAME not in whole
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_folded_names_get_no_advice_that_is_untrue_of_them(
+    repeats, cli, script, monkeypatch, capsys
+):
+    name = script("""
+        import kprof
+        for number in range(1500):
+            with kprof.kernel(f"k{number}"):
+                pass
+        kprof.push_region("solve")
+    """)
+    assert cli("run", "-o", "t", "--repeat", repeats, name).returncode == 0
+    monkeypatch.setattr("kprof.cli.report.PRINTED_LABELS", 20)
+    assert main(["report", "t"]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "pushed at an unknown place and never popped. Add kprof.pop_region()" in text
+    assert "tiny-kernels" not in text
 
 
 def test_the_clock_never_runs_backwards_and_keeps_to_the_monotonic_clock():

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, finding
 from kprof.analysis.transfers import implicit_copies, repeated_copies
 from kprof.common.units import duration, percent
+from kprof.tracefile.layout import OVERFLOW_NAME
 
 MS = 10**6
 _FOR_EACH_CODE = 3
 
 
 def advise(summary: SummaryData) -> list[Finding]:
-    rows = summary["rows"]
+    rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]  # no one thing
     checks = [
         _high_overhead(summary),
         _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
@@ -34,10 +35,13 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
     if overhead_ns < MS or overhead_ns < 0.05 * timed_ns or not summary["rows"]:
         return
     worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
+    source = f'The largest part came from the {worst["calls"]:,} calls of "{worst["name"]}". '
+    source += "Annotate the loop round it instead"
+    if worst["name"] == OVERFLOW_NAME or (worst["overhead_ns"] or 0) < 0.05 * overhead_ns:
+        source = "No one name is behind much of it. Annotate the loops round short spans instead"
     message = (
         f"kprof added about {duration(overhead_ns)}, against {duration(timed_ns)} in all spans, so "
-        f"short spans look longer than they are. Most came from the {worst['calls']:,} calls of "
-        f'"{worst["name"]}". Annotate the loop round it instead, or use kprof.pause().'
+        f"short spans look longer than they are. {source}, or use kprof.pause()."
     )
     yield finding("high-overhead", "warning", worst["name"], message, overhead_ns=overhead_ns)
 
@@ -48,7 +52,8 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
         share = idle_ns / max(idle_ns + sum(busy), 1)
         if idle_ns < 10 * MS or share < 0.2:
             continue
-        saving_ns = round(row["total_ns"] * share)
+        # On busy cores most of a loop's time is a wait to be run, which even work would not save.
+        saving_ns = min(round(row["total_ns"] * share), idle_ns // 2)
         message = (
             f'In "{row["name"]}", workers lost {duration(idle_ns)} ({percent(share)} of their '
             f"time) waiting for the slowest; even work could save about {duration(saving_ns)}. "

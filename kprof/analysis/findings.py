@@ -83,8 +83,8 @@ def too_many_names(labels: Iterable[Label]) -> list[Finding]:
         return []
     message = (
         f'A process used too many names, so the later ones share "{fmt.OVERFLOW_NAME}". The text '
-        f"report tells {fmt.PRINTED_LABELS:,} apart, and the other formats {fmt.MAX_LABELS:,}. "
-        "Keep counters out of names."
+        f"report tells {fmt.PRINTED_LABELS:,} of a process's apart, and the other formats "
+        f"{fmt.MAX_LABELS:,}. Keep counters out of names."
     )
     return [finding("too-many-names", "warning", fmt.OVERFLOW_NAME, message)]
 
@@ -95,12 +95,14 @@ def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
     for (fault, label), count in ranked[:MAX_PAIRING_FINDINGS]:
         code, template = _PAIRING[fault]
         kind = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
+        is_native = not label.file and label.name != fmt.OVERFLOW_NAME
+        unplaced = "native code" if is_native else "an unknown place"
         message = template.format(
             what=f'{kind.get(label.category, "Kernel")} "{label.name}"',
-            place=f"{short_path(label.file)}:{label.line}" if label.file else "native code",
+            place=f"{short_path(label.file)}:{label.line}" if label.file else unplaced,
             times=f" ({count:,} times)" if count > 1 else "",
         )
-        if fault == faults.NEVER_POPPED and not label.file:
+        if fault == faults.NEVER_POPPED and is_native:
             message = message.rpartition(" Add ")[0] + " Add Kokkos::Profiling::popRegion()."
         data = {"cause": fault, "file": label.file or None, "line": label.line or None}
         severity = "info" if fault == faults.UNFINISHED else "warning"

@@ -32,7 +32,7 @@ def summarize(
         try:
             own = summary
             if repeat is not run.series.shown:
-                other = open_run(repeat.path)
+                other = open_run(repeat.path).with_most_labels(run.most_labels)
                 own = _summarize_one(other, advance, narrowing, read, needs_part=False)
             figures[repeat.number] = repeats.figures_of(own, repeat.number)
         except ClusterError:

@@ -87,9 +87,8 @@ def read_summary(
     for_text: bool = False,
 ) -> "SummaryData":
     run = open_run(trace) if isinstance(trace, str) else open_run(*trace)
-    if for_text and not part and not run.series:  # a million rows take minutes and gigabytes
-        processes = [one._replace(most_labels=PRINTED_LABELS) for one in run.processes]
-        run = run._replace(processes=processes)
+    if for_text and not (part and part["within"]):  # a million rows take minutes and gigabytes
+        run = run.with_most_labels(PRINTED_LABELS)
     spare_blas_threads()
     from kprof.analysis.readers import readers
     from kprof.analysis.summary import summarize

@@ -72,6 +72,11 @@ class Run(NamedTuple):
     problems: list[str]
     paths: tuple[str, ...] = ("",)  # of the folders and files that were read
     series: Series | None = None  # if it is one of several repeats, and stands for them
+    most_labels: int | None = None  # that of each process
+
+    def with_most_labels(self, most: int | None) -> "Run":
+        processes = [process._replace(most_labels=most) for process in self.processes]
+        return self._replace(processes=processes, most_labels=most)
 
     @property
     def path(self) -> str:
