@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.harness import medians
 from benchmarks.listeners import compared, listening
-from kprof.analysis import cpp
-from kprof.analysis.names import short_names
+from kprof.analysis.names import cpp
+from kprof.analysis.names.shorten import short_names
 from kprof.listeners import KernelTimer
 from kprof.listeners.kokkos import KokkosTool
 

@@ -11,7 +11,7 @@ from benchmarks.harness import Result, medians, run_python, seconds_of
 from benchmarks.report import SPANS, emit, viztracer_save
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from browser import Browser, find_chromium
+from support.browser import Browser, find_chromium
 
 THREADS = 8
 ROUNDS = 3

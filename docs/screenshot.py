@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kprof.analysis.watch import Watch
+from kprof.analysis.live.follow import LiveAnalysis
 from kprof.live.app import Viewer
 from kprof.tracefile.errors import TraceError
 
@@ -26,7 +26,7 @@ def picture_in_mid_run(trace):
     while True:
         time.sleep(0.1)
         try:
-            watch = Watch(trace)
+            watch = LiveAnalysis(trace)
         except TraceError:
             continue
         watch.read()

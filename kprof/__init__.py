@@ -7,13 +7,13 @@ PYTEST_DONT_REWRITE: under `kprof run`, kprof is loaded before pytest could rewr
 
 from typing import TYPE_CHECKING
 
-from kprof import _startup
 from kprof._version import __version__
 from kprof.core.annotations import Annotation, fence, kernel, mark, pop_region, push_region, region
 from kprof.core.foreign import copying, waiting
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
 from kprof.integrations.arrays import label
+from kprof.runtime import startup
 from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
@@ -143,4 +143,4 @@ __all__ = [
     "waiting",
 ]
 
-_startup.start_from_environment()
+startup.start_from_environment()

@@ -5,13 +5,12 @@ import shutil
 import tempfile
 from typing import Any
 
-from kprof import _targets
 from kprof.core import sinks
-from kprof.core.sinks import Target
+from kprof.core.sinks import RecordingOptions
 from kprof.integrations.dask import OUTBOX, tasks
-from kprof.integrations.dask.courier import PROTOCOL, Courier, Shipment
-from kprof.integrations.dask.outbox import Outbox
-from kprof.tracefile import mounts, origin
+from kprof.integrations.dask.uploader import PROTOCOL, Courier, Outbox, Shipment
+from kprof.runtime import lifecycle
+from kprof.tracefile.directory import host, staging
 
 _parts: dict[str, "_Part"] = {}  # by the name of the relay
 _paused = False  # whether it is for a recording's sake that this process is paused
@@ -33,7 +32,7 @@ class _Part:
 
     def __init__(self, relay: str, settings: dict[str, Any], directory: str) -> None:
         self._relay, self._settings, self.workers = relay, settings, 0
-        self._target: Target | None = None
+        self._target: RecordingOptions | None = None
         if not _writes_to_the_trace(settings):
             self._start(settings, directory)
         outbox = self._target and Outbox(self._target.folder)
@@ -42,19 +41,19 @@ class _Part:
 
     def _start(self, settings: dict[str, Any], directory: str) -> None:
         for target in _same_trace(settings):  # inherited, but out of reach or out of date
-            _targets.stop(target)
+            lifecycle.stop(target)
         if os.environ.get("KPROF_OUTPUT") == settings["folder"]:
             del os.environ["KPROF_OUTPUT"]
         # Dask clears a killed worker's directory when the next one starts, but it may be on a
         # network file system, where mapped files are unsafe.
-        if mounts.network_type(directory) and not mounts.network_type(tempfile.gettempdir()):
+        if staging.network_type(directory) and not staging.network_type(tempfile.gettempdir()):
             directory = tempfile.gettempdir()
         folder = tempfile.mkdtemp(prefix=OUTBOX, dir=directory)
         names = ("auto", "max_size", "claim", "token", "memory")
-        self._target = Target(folder=folder, **{name: settings[name] for name in names})
+        self._target = RecordingOptions(folder=folder, **{name: settings[name] for name in names})
         try:
             sinks.calibrate(folder, self._target.memory)
-            _targets.start(self._target, worker=True)
+            lifecycle.start(self._target, worker=True)
         except BaseException:
             self.clear()
             raise
@@ -76,9 +75,9 @@ class _Part:
         tasks.detach()
         for target in sinks.targets():
             # A worker that the program started would otherwise write to a finished trace for ever.
-            inherited = lives_on and _targets.starters.get(target) != os.getpid()
+            inherited = lives_on and lifecycle.starters.get(target) != os.getpid()
             if target == self._target or (inherited and target.token == self._settings["token"]):
-                _targets.stop(target)
+                lifecycle.stop(target)
         if not _parts:
             _set_paused(False)
         return True
@@ -96,16 +95,16 @@ def _set_paused(paused: bool) -> None:
         sinks.set_paused(paused)
 
 
-def _same_trace(settings: dict[str, Any]) -> list[Target]:
+def _same_trace(settings: dict[str, Any]) -> list[RecordingOptions]:
     token, folder = settings["token"], settings["folder"]
     return [one for one in sinks.targets() if one.token == token or one.folder == folder]
 
 
 def _writes_to_the_trace(settings: dict[str, Any]) -> bool:
     """Whether it is the client's own process, a local worker that it started, or another rank."""
-    local = settings["machine"] == [origin.host_name(), origin.clock_domain()]
+    local = settings["machine"] == [host.host_name(), host.clock_domain()]
     return any(
-        _targets.starters.get(target) == os.getpid()
+        lifecycle.starters.get(target) == os.getpid()
         or (local and target.token == settings["token"] and os.path.isdir(target.folder))
         for target in _same_trace(settings)
     )

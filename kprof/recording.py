@@ -6,14 +6,14 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from kprof import _targets
 from kprof.core import sinks
 from kprof.core.backend import engine
-from kprof.core.sinks import Target
-from kprof.core.sizes import DEFAULT_MAX_SIZE, parse_size
+from kprof.core.options import DEFAULT_MAX_SIZE, parse_size
+from kprof.core.sinks import RecordingOptions
 from kprof.integrations import dask, pools
-from kprof.tracefile import folder, local
-from kprof.tracefile.claim import Claim
+from kprof.runtime import lifecycle
+from kprof.tracefile.directory import folder, staging
+from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kprof.trace import Summary, Trace
 
 
-_accept = _targets.accept  # where the invitation of a parent of any version looks for it
+_accept = lifecycle.accept  # where the invitation of a parent of any version looks for it
 
 
 class Recording:
@@ -42,8 +42,8 @@ class Recording:
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
         self._auto, self._force, self._max_size = auto, force, max_size
         self._extras = bool(memory), bool(sample)
-        self._local_dir = local.choice(local_dir)
-        self._target: Target | None = None
+        self._local_dir = staging.choice(local_dir)
+        self._target: RecordingOptions | None = None
         self._gather: Callable[[], None] | None = None
         self._client = client
 
@@ -76,7 +76,7 @@ class Recording:
         finally:
             self.__exit__()
 
-    def _begin(self) -> Target:
+    def _begin(self) -> RecordingOptions:
         if self._target is not None:
             raise RuntimeError("a recording runs only once; call kprof.record() again")
         if self._folder is None:
@@ -85,23 +85,23 @@ class Recording:
             self._folder = tempfile.mkdtemp(prefix="kprof-", suffix=".kprof")
             weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
         claim = Claim(self._folder, self._force, "pass force=True to replace it")
-        target = Target(
+        target = RecordingOptions(
             claim.folder,
             self._auto,
             self._max_size,
             claim.rank,
-            _targets.new_token(),
+            lifecycle.new_token(),
             *self._extras,
         )
         try:
-            if stage := local.begin(claim.folder, claim.rank, self._local_dir):
+            if stage := staging.begin(claim.folder, claim.rank, self._local_dir):
                 claim.stage, target = stage, target._replace(stage=stage.path)
             sinks.calibrate(target.place, target.memory)
-            _targets.start(target, worker=False)
+            lifecycle.start(target, worker=False)
         except TraceError:
             claim.release()
             raise
-        self._target, self._gather = target, stage and _targets.gather_at_exit(stage)
+        self._target, self._gather = target, stage and lifecycle.gather_at_exit(stage)
         if (running := pools.out_of_reach() - dask.local_workers(self._client)) > 0:
             engine.write_meta(f"earlier-workers:{target.token}", str(running))
         return target
@@ -115,7 +115,7 @@ class Recording:
 
     def _end(self) -> None:
         if self._target in sinks.targets():
-            _targets.stop(self._target)
+            lifecycle.stop(self._target)
         if self._gather and self._gather in sinks.after_exit:  # which it is not in a forked child
             self._gather()
             sinks.after_exit.remove(self._gather)

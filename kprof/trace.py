@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kprof.analysis import findings
-from kprof.analysis.narrowing import narrowing_of
-from kprof.analysis.readers import readers
+from kprof.analysis.filter.reader import narrowing_of
+from kprof.analysis.findings import data_loss
+from kprof.analysis.parallel.choose import readers
 from kprof.analysis.schema import SummaryData
-from kprof.analysis.summary import summarize
+from kprof.analysis.summary.build import summarize
 from kprof.events import Event
-from kprof.tracefile.batch import Column
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.run import Run, open_run
-from kprof.tracefile.timeline import Timeline
+from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.events import Timeline
+from kprof.tracefile.read.run import Run, open_run
 
 _Path = str | os.PathLike[str]
 
@@ -35,7 +35,7 @@ class Summary:
 
     def __str__(self) -> str:
         from kprof.report.canvas import Canvas
-        from kprof.report.text import draw_report
+        from kprof.report.text.summary import draw_report
 
         return draw_report(self._data, Canvas()).plain()
 
@@ -96,7 +96,7 @@ class Trace:
         timeline = Timeline(run)
         for entry in timeline:
             yield entry.event
-        for loss in findings.losses(run, timeline.problems):
+        for loss in data_loss.losses(run, timeline.problems):
             if loss["code"] != "killed":  # that loses nothing that was emitted
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
 
@@ -106,8 +106,8 @@ class Trace:
         Times count from the run's start. The result is all in memory, so for a long trace give a
         window: it keeps whole each span that touches it. Lost events cause a RuntimeWarning.
         """
-        from kprof.analysis.span_table import read_table
-        from kprof.analysis.spans import SpanStream, window_of
+        from kprof.analysis.timeline.stream import SpanStream, window_of
+        from kprof.analysis.timeline.table import read_table
 
         for name, value in (("from_ns", from_ns), ("to_ns", to_ns)):
             if not (value is None or isinstance(value, numbers.Real)):

@@ -3,11 +3,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import kprof
+import kprof.cli
 from kprof.core.backend import engine
 
 settings.register_profile(
@@ -19,6 +21,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# Build machines set these, and users do not.
+_PYTHON_SETTINGS = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
 def pytest_sessionstart():
@@ -39,7 +45,7 @@ def pytest_report_header():
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("COLUMNS", "NO_COLOR", "RANK", "SLURM_PROCID", "PYTHONDONTWRITEBYTECODE"):
+    for name in ("COLUMNS", "NO_COLOR", "RANK", "SLURM_PROCID", *_PYTHON_SETTINGS):
         monkeypatch.delenv(name, raising=False)
     yield
     kprof.resume()
@@ -99,13 +105,30 @@ def python():
 
 @pytest.fixture
 def cli(python):
+    """Run the `kprof` command in a new process."""
     return lambda *args, **options: python("-m", "kprof", *args, **options)
+
+
+@pytest.fixture
+def run_main(capfd):
+    """Like `cli`, but in this process, which is much faster. For commands that only read."""
+
+    def run(*args, env=None):
+        capfd.readouterr()
+        with mock.patch.dict(os.environ, env or {}):
+            try:
+                status = kprof.cli.main(list(map(str, args)))
+            except SystemExit as stop:  # as after --help
+                status = stop.code
+        return subprocess.CompletedProcess(args, status, *capfd.readouterr())
+
+    return run
 
 
 @pytest.fixture
 def stub():
     """A stub CUDA driver in this process, whose clock is kprof's. Mark the test `cuda`."""
-    import cuda_stub
+    from support import cuda_stub
 
     if not cuda_stub.can_install():
         pytest.skip("this process has the simulator or a real driver already")
@@ -116,8 +139,9 @@ def stub():
 @pytest.fixture
 def real_gpu():
     """numba.cuda, on a real device. Mark the test `gpu`."""
-    import cuda_stub
     from numba import config, cuda
+
+    from support import cuda_stub
 
     if config.ENABLE_CUDASIM or cuda_stub.is_installed() or not cuda.is_available():
         pytest.skip("there is no GPU")

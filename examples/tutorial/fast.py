@@ -1,4 +1,4 @@
-"""Heat spreading over a plate, after following kprof's output. See docs/tutorial.md."""
+"""Heat spreading over a plate, after following kprof's output. See docs/start/tutorial.md."""
 
 import numba
 import numpy as np

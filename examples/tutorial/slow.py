@@ -1,4 +1,4 @@
-"""Heat spreading over a plate, written the first way that comes to mind. See docs/tutorial.md."""
+"""Heat spreading over a plate, written in the most obvious way. See docs/start/tutorial.md."""
 
 import numpy as np
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kprof.tracefile.batch import Column
+from kprof.tracefile.read.batch import Column
 
 def hash(words: Column, so_far: int, /) -> int: ...
 def decode(

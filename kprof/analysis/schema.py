@@ -1,4 +1,4 @@
-"""The summary's shape, which is also its JSON. docs/summary.md explains each key."""
+"""The summary's shape, which is also its JSON. docs/reference/summary.md explains each key."""
 
 from typing import Any, NotRequired, TypedDict
 

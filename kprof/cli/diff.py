@@ -12,12 +12,12 @@ from kprof.cli import narrowing
 from kprof.cli.report import read_summary, spare_blas_threads
 from kprof.cli.terminal import print_canvas, tolerant
 from kprof.cli.usage import UsageError, complain, positive
-from kprof.tracefile import folder
+from kprof.tracefile.directory import folder
 
 if TYPE_CHECKING:
-    from kprof.analysis.comparison import Comparison
+    from kprof.analysis.diff.compare import Comparison
+    from kprof.analysis.diff.inputs import DiffInput
     from kprof.analysis.schema import Narrowing
-    from kprof.analysis.sides import Side
 
 _METRICS = ("total", "self", "p50", "device", "calls", "peak")
 _METRIC_HELP = (
@@ -52,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     spare_blas_threads()
-    from kprof.analysis.comparison import compare
+    from kprof.analysis.diff.compare import compare
 
     part = narrowing.of(options)
     old, new = _read(options.old, part), _read(options.new, part)
@@ -72,8 +72,8 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _write(comparison: "Comparison", options: argparse.Namespace) -> None:
-    from kprof.report.comparison import conclusion, draw_comparison
-    from kprof.report.data import write_json
+    from kprof.report.json_csv import write_json
+    from kprof.report.text.comparison import conclusion, draw_comparison
 
     output = tolerant(sys.stdout)
     if options.format == "text":
@@ -91,8 +91,8 @@ def _write(comparison: "Comparison", options: argparse.Namespace) -> None:
         complain(conclusion(comparison))
 
 
-def _read(path: str, part: "Narrowing | None") -> "Side":
-    from kprof.analysis.sides import read_side, side_of
+def _read(path: str, part: "Narrowing | None") -> "DiffInput":
+    from kprof.analysis.diff.inputs import read_side, side_of
 
     if os.path.isdir(path) or (os.path.isfile(path) and folder.has_magic(path)):
         return side_of(path, read_summary(path, part))

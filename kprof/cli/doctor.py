@@ -13,7 +13,7 @@ from kprof.cli.terminal import tolerant
 from kprof.cli.usage import UsageError
 from kprof.core import kokkos
 from kprof.core.backend import engine, fallback_reason
-from kprof.tracefile import local
+from kprof.tracefile.directory import staging
 
 _PROBE_SECONDS = 120
 
@@ -51,7 +51,7 @@ def _facts() -> Iterator[tuple[str, str]]:
         yield "Kokkos tool", path
     else:
         yield "Kokkos tool", f"none: {_why_no_library()}"
-    yield "this folder", local.describe(os.curdir)
+    yield "this folder", staging.describe(os.curdir)
     yield from _tools()
     yield from _probed()
 
@@ -63,7 +63,7 @@ def _why_no_library() -> str:
 def _tools() -> Iterator[tuple[str, str]]:
     """List the entry points without loading any: a tool may do anything as it starts."""
     from kprof.common.text import visible
-    from kprof.listeners._locating import installed
+    from kprof.listeners.plugins.find import installed
 
     points = installed()
     width, topic = max(map(len, points), default=0), "tools"

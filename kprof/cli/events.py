@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from kprof.cli import tools
 from kprof.cli.terminal import reader_has_gone, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.tracefile.entries import Entry
+    from kprof.tracefile.read.events import Entry
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from kprof.analysis.findings import losses
-    from kprof.analysis.names import may_mean
-    from kprof.report.events import event_lines
-    from kprof.tracefile.timeline import Timeline
+    from kprof.analysis.findings.data_loss import losses
+    from kprof.analysis.names.shorten import may_mean
+    from kprof.report.text.events import event_lines
+    from kprof.tracefile.read.events import Timeline
 
     types = tuple(_event_type(word) for words in options.type for word in words.split(","))
     # The exact name too, so that one like a[i] needs no escaping.

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from kprof.cli.destination import Destination
+from kprof.cli.output import Destination
 from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, progress_bar
 from kprof.cli.usage import UsageError, add_traces, complain
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.analysis.pieces import Piece
+    from kprof.analysis.timeline.batches import Piece
     from kprof.report.export.source import Source
 
 # The first ending of each is the usual one.
@@ -76,7 +76,7 @@ def execute(options: argparse.Namespace) -> int:
     spare_blas_threads()
     encode = _encoder(form)
 
-    from kprof.analysis.spans import SpanStream, window_of
+    from kprof.analysis.timeline.stream import SpanStream, window_of
     from kprof.common import units
     from kprof.report.export.source import Source
 

@@ -3,10 +3,11 @@
 import argparse
 
 from kprof.cli.usage import UsageError, complain
-from kprof.tracefile import folder, liveness, origin
+from kprof.tracefile.directory import folder, host
+from kprof.tracefile.directory.staging import Stage
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.local import Stage
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read import liveness
+from kprof.tracefile.read.run import open_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +26,9 @@ def execute(options: argparse.Namespace) -> int:
     if any(map(_is_in_use, near)):
         raise UsageError(f"{options.trace} is still being recorded; wait for the program to end")
     count = sum(stage.gather() for stage in near)
-    complain(f"gathered {count:,} file{'s' * (count != 1)} on {origin.host_name()}")
+    complain(f"gathered {count:,} file{'s' * (count != 1)} on {host.host_name()}")
     far = [stage for stage in stages if stage not in near]
-    lost = [stage for stage in far if stage.host == origin.host_name()]
+    lost = [stage for stage in far if stage.host == host.host_name()]
     for stage in lost:
         complain(stage.loss)
     if hosts := sorted({stage.host for stage in far if stage not in lost}):

@@ -5,12 +5,13 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from kprof.cli import narrowing, page, series
-from kprof.cli.destination import Destination
+from kprof.cli import narrowing, series
+from kprof.cli import output as page
+from kprof.cli.output import Destination
 from kprof.cli.terminal import print_report, progress_bar, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain, positive
 from kprof.tracefile.layout import PRINTED_LABELS
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
@@ -90,8 +91,8 @@ def read_summary(
     if for_text and not (part and part["within"]):  # a million rows take minutes and gigabytes
         run = run.with_most_labels(PRINTED_LABELS)
     spare_blas_threads()
-    from kprof.analysis.readers import readers
-    from kprof.analysis.summary import summarize
+    from kprof.analysis.parallel.choose import readers
+    from kprof.analysis.summary.build import summarize
 
     size = sum(process.header.size for process in run.processes)
     size *= len(run.series.repeats) if run.series else 1
@@ -100,7 +101,7 @@ def read_summary(
 
 
 def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -> None:
-    from kprof.report.data import write_csv, write_json
+    from kprof.report.json_csv import write_csv, write_json
 
     if form == "text":
         print_report(summary, output, top)

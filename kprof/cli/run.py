@@ -12,14 +12,16 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, kokkos, launch, ranks, repeat, tools
+from kprof.cli import tools
 from kprof.cli.terminal import print_report
 from kprof.cli.usage import complain, positive
-from kprof.tracefile import folder, job, origin
-from kprof.tracefile.claim import Claim
+from kprof.launcher import kokkos, mpi, process, record, repeat
+from kprof.tracefile.directory import folder, host
+from kprof.tracefile.directory import ranks as job
+from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.layout import SESSION_NAME
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kprof run [options] (script.py | -m module | -- command) [args]"
     add_options(parser)
-    launch.add_program_arguments(parser)
+    record.add_program_arguments(parser)
     parser.epilog = (
         "kprof's options go before the program: all that follows it is the program's own. "
         "The report goes to stderr, and the exit status is the program's."
@@ -42,11 +44,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--live", action="store_true", help="watch it in the terminal viewer as it runs")
     add("--repeat", type=positive, default=1, metavar="N", help="run it N times, for kprof diff")
     tools.add_argument(parser)
-    launch.add_recording_options(parser)
+    record.add_recording_options(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    return profile(*launch.command_of(options), options)
+    return profile(*record.command_of(options), options)
 
 
 def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
@@ -62,11 +64,11 @@ def profile(command: list[str], name: str, options: argparse.Namespace) -> int:
         companion = _companion(command, options.live, claim, path)
         # A launcher kills the other ranks as soon as one fails, so theirs is made out of its reach.
         then = report if claim.rank is not None and claim.size != 1 else None
-        status = launch.record(command, claim, options, variables, companion, then)
+        status = record.record(command, claim, options, variables, companion, then)
         if then:
-            return child.end_like(status)
+            return process.end_like(status)
     report()
-    return child.end_like(status)
+    return process.end_like(status)
 
 
 def _try_report(claim: Claim, path: str, options: argparse.Namespace) -> None:
@@ -76,7 +78,7 @@ def _try_report(claim: Claim, path: str, options: argparse.Namespace) -> None:
         if claim.rank is None or options.repeat > 1:
             report()
         else:
-            ranks.report_if_last(claim, path, options.force, report)
+            mpi.report_if_last(claim, path, options.force, report)
     except TraceError as error:
         complain(f"no report: {error}")
     except (OSError, KeyboardInterrupt):
@@ -85,22 +87,22 @@ def _try_report(claim: Claim, path: str, options: argparse.Namespace) -> None:
         complain(f"the report failed with {error!r}; the trace is in {path}")
 
 
-class _Preparing(child.Companion):
+class _Preparing(process.Companion):
     """Loads the report's modules while the program's Python starts, which takes longer."""
 
     def started(self, pid: int) -> None:
         with contextlib.suppress(Exception):  # the report will say
-            for name in ("analysis.outline", "cli.report", "report.text"):
+            for name in ("analysis.summary.headers_only", "cli.report", "report.text.summary"):
                 import_module(f"kprof.{name}")
 
 
-def _companion(command: list[str], live: bool, claim: Claim, path: str) -> child.Companion:
+def _companion(command: list[str], live: bool, claim: Claim, path: str) -> process.Companion:
     if not live:
         # Else it could take the program's core, or see its end late.
         has_spare_core = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
         is_free = has_spare_core and claim.rank is None and command[0] == sys.executable
-        return _Preparing() if is_free else child.Companion()
-    from kprof.cli.live import companion
+        return _Preparing() if is_free else process.Companion()
+    from kprof.launcher.live import companion
 
     return companion(claim, path)
 
@@ -109,8 +111,8 @@ def _unused_path(name: str, force: bool) -> str:
     """Return NAME.kprof, or the first of NAME.2.kprof and so on that is free, or this job's."""
     stem = os.path.basename(os.path.normpath(name)).removesuffix(".py")
     stem = re.sub(r"[^\w.-]", "_", stem).strip(".-") or "run"
-    rank, size = origin.rank_and_size()
-    if rank is not None and size is None and origin.job_id() is None:
+    rank, size = host.rank_and_size()
+    if rank is not None and size is None and host.job_id() is None:
         stem, rank = f"{stem}.rank{rank}", None  # nothing says that it is one job with others
     for number in itertools.count(1):
         path = f"{stem}.kprof" if number == 1 else f"{stem}.{number}.kprof"
@@ -131,7 +133,7 @@ def _unused_path(name: str, force: bool) -> str:
 
 
 def _report(claim: Claim, path: str, options: argparse.Namespace) -> None:
-    from kprof.analysis.outline import if_uneventful
+    from kprof.analysis.summary.headers_only import if_uneventful
     from kprof.cli.report import read_summary
 
     kokkos.after_run(path, options)

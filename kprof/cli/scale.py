@@ -6,12 +6,12 @@ import sys
 import tempfile
 from typing import TYPE_CHECKING
 
-from kprof.cli import child, launch
 from kprof.cli.report import read_summary
 from kprof.cli.terminal import print_canvas, tolerant
 from kprof.cli.usage import UsageError, complain, positive
 from kprof.common.units import plural
-from kprof.tracefile.claim import Claim
+from kprof.launcher import process, record
+from kprof.tracefile.directory.claim import Claim
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--repeat", type=positive, default=1, metavar="N", help="take the median of N runs of each")
     add("--format", choices=("text", "json"), default="text", help="default: text")
     add("--top", type=positive, metavar="N", help="rows in the text")
-    launch.add_recording_options(parser)
-    launch.add_program_arguments(parser)
+    record.add_recording_options(parser)
+    record.add_program_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -45,7 +45,7 @@ def execute(options: argparse.Namespace) -> int:
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     counts = _thread_counts(options.threads, cores)
-    command, _ = launch.command_of(options)
+    command, _ = record.command_of(options)
     if counts[-1] > cores:
         complain(f"only {cores} cores are available, so more threads than that cannot be faster")
 
@@ -57,18 +57,18 @@ def execute(options: argparse.Namespace) -> int:
         with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
             environment = dict.fromkeys(_THREAD_VARIABLES, str(count))
             # The program's output goes to stderr, since stdout is for the result.
-            status = launch.record(
-                command, Claim(folder, False, ""), options, environment, child.Companion({1: 2})
+            status = record.record(
+                command, Claim(folder, False, ""), options, environment, process.Companion({1: 2})
             )
             if status == 0:
                 runs[count].append(read_summary(folder))
         if status != 0:
             complain(f"the program failed with {threads}, so nothing is compared")
-            return child.end_like(status)
+            return process.end_like(status)
 
     from kprof.analysis.scaling import compare
-    from kprof.report.data import write_json
-    from kprof.report.scaling import draw_scaling
+    from kprof.report.json_csv import write_json
+    from kprof.report.text.scaling import draw_scaling
 
     scaling, output = compare(runs), tolerant(sys.stdout)
     if options.format == "json":

@@ -4,7 +4,7 @@ import shlex
 
 from kprof.cli.usage import complain
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.run import open_run
+from kprof.tracefile.read.run import open_run
 
 
 def one_run_each(traces: list[str], following: bool) -> list[str]:

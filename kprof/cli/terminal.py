@@ -16,7 +16,7 @@ _WORTH_A_BAR = 256 << 20  # bytes of trace; less is read before a bar could be s
 
 
 def print_report(summary: "SummaryData", output: TextIO, top: int | None = None) -> None:
-    from kprof.report.text import draw_report
+    from kprof.report.text.summary import draw_report
 
     print_canvas(lambda canvas: draw_report(summary, canvas, top), output)
 

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kprof._startup import TOOLS
-from kprof.cli.survey import survey
 from kprof.cli.usage import UsageError, complain
+from kprof.launcher.kokkos_detect import survey
+from kprof.runtime.startup import TOOLS
 
 if TYPE_CHECKING:
     from kprof.events import Event
-    from kprof.listeners._locating import Tool
+    from kprof.listeners.plugins.find import Tool
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +57,8 @@ def replay(
 ) -> int:
     """Give events to tools in this process, and finalize them. Return 1 if one of them failed."""
     from kprof.core.replay import Replay
-    from kprof.listeners._loading import build, fetch
-    from kprof.listeners._locating import ToolError
+    from kprof.listeners.plugins.find import ToolError
+    from kprof.listeners.plugins.load import build, fetch
 
     player = Replay(passing=BrokenPipeError)
     tools = located(options)
@@ -77,22 +77,22 @@ def _chain_first(tools: "list[Tool]", options: argparse.Namespace) -> None:
     A Python process takes it out of the chain again, for its children too. Each C++ process
     notes the tool that it called, and the others are replayed to the library afterwards.
     """
-    from kprof.listeners import _chain
+    from kprof.listeners.plugins import chain
 
     libraries = [tool for tool in tools if tool.libraries]
-    _chain.leave([tool.libraries for tool in libraries])
+    chain.leave([tool.libraries for tool in libraries])
     words = [os.path.basename(word) for word in options.program]
     is_python = options.module is not None or words[:1] != ["--"]
     is_python |= any(re.fullmatch(r"python[\d.]*|.*\.py", word) for word in words)
     if not libraries or is_python or (found := survey(options.program[1:])).clash:
         return
-    _chain.join(libraries[0].libraries)
+    chain.join(libraries[0].libraries)
     if found.is_old and options.tool_args is not None:
         complain("an old Kokkos ignores --tool-args; give the program --kokkos-tools-args instead")
 
 
 def _locate(names: list[str], folders: list[str]) -> "list[Tool]":
-    from kprof.listeners._locating import ToolError, locate
+    from kprof.listeners.plugins.find import ToolError, locate
 
     try:
         tools = [locate(name, [*folders, os.path.realpath(".")]) for name in names]
@@ -111,7 +111,7 @@ def _arguments(options: argparse.Namespace, tools: "list[Tool]") -> dict[str, st
 
 
 def _check(tools: "list[Tool]", variables: dict[str, str]) -> None:
-    command = [sys.executable, "-P", "-m", "kprof.listeners._check", json.dumps(tools)]
+    command = [sys.executable, "-P", "-m", "kprof.listeners.plugins.check", json.dumps(tools)]
     quiet, name = subprocess.DEVNULL, tools[0].name
     with subprocess.Popen(
         command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, env=os.environ | variables

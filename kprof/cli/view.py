@@ -10,14 +10,14 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kprof.cli import signals
 from kprof.cli.report import spare_blas_threads
 from kprof.cli.terminal import is_terminal, reader_has_gone, tolerant
 from kprof.cli.usage import UsageError, add_traces, complain
-from kprof.tracefile.run import open_run
+from kprof.launcher import process
+from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.analysis.watch import Watch
+    from kprof.analysis.live.follow import LiveAnalysis
 
 LAUNCHER = "_KPROF_LAUNCHER"  # set by `kprof run --live` to its pid
 INTERRUPT_STATUS = 10  # asks that launcher to interrupt its program
@@ -41,9 +41,9 @@ def execute(options: argparse.Namespace) -> int:
     spare_blas_threads()
     with contextlib.suppress(OSError, AttributeError):
         os.nice(5)  # where cores are short, the program comes first
-    from kprof.analysis.watch import Watch
+    from kprof.analysis.live.follow import LiveAnalysis
 
-    watch, launcher = Watch(*options.traces), os.environ.get(LAUNCHER)
+    watch, launcher = LiveAnalysis(*options.traces), os.environ.get(LAUNCHER)
 
     def wanted() -> bool:
         return launcher in (None, str(os.getppid()))
@@ -57,12 +57,14 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _show(watch: "Watch", traces: list[str], launched: bool, wanted: Callable[[], bool]) -> int:
+def _show(
+    watch: "LiveAnalysis", traces: list[str], launched: bool, wanted: Callable[[], bool]
+) -> int:
     from kprof.live.app import Viewer
     from kprof.live.feed import Feed
 
     caught: list[int] = []
-    for number in signals.STOPPING:
+    for number in process.STOPPING:
         signal.signal(number, lambda number, _: caught.append(number))
     _give_textual_the_terminal()
     with Feed(watch) as feed:

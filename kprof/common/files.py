@@ -1,6 +1,8 @@
-"""Making files that only their owner can read, as traces hold command lines."""
+"""Where kprof is installed, and creating files that only their owner can read."""
 
 import os
+
+PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__))
 
 
 def private(path: str, flags: int) -> int:

@@ -29,7 +29,7 @@ def copying(
 
     `dst` and `src` are labels. It copies nothing itself.
     """
-    from kprof.core import details  # loads attrs, which `import kprof` must not
+    from kprof.core import detailed_events  # loads attrs, which `import kprof` must not
     from kprof.events import AllocDescriptor
 
     for name in (dst, src, dst_space, src_space):
@@ -40,7 +40,7 @@ def copying(
             )
     size = _amount("bytes", bytes)
     to, source = AllocDescriptor(dst_space, dst, 0, size), AllocDescriptor(src_space, src, 0, size)
-    return _Copy(details.copying(f"{src} -> {dst}", to, source, SERIAL, *caller_site()))
+    return _Copy(detailed_events.copying(f"{src} -> {dst}", to, source, SERIAL, *caller_site()))
 
 
 class _Copy:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from kprof.core.backend import engine
 from kprof.core.notices import notify
-from kprof.tracefile import origin
+from kprof.tracefile.directory import host
 
 if TYPE_CHECKING:
-    from kprof.core.sinks import Target
+    from kprof.core.sinks import RecordingOptions
 
 TOOLS = "KOKKOS_TOOLS_LIBS"
 # Old Kokkos reads only this. New Kokkos warns of it, and aborts if the two differ.
@@ -74,10 +74,10 @@ def offer(reason: str, wanted: bool) -> None:
                 os.environ[name] = before
 
 
-def pass_on(targets: "Sequence[Target]", paused: bool) -> None:
+def pass_on(targets: "Sequence[RecordingOptions]", paused: bool) -> None:
     """Make the environment fit the recordings that are open, for Kokkos here and in children."""
     offer("recordings", any(target.auto for target in targets))
-    words: list[object] = [int(paused), *origin.rank_and_size()]
+    words: list[object] = [int(paused), *host.rank_and_size()]
     for target in (target for target in targets if target.auto):
         paths = (f"{len(os.fsencode(path))}:{path}" for path in (target.folder, target.stage))
         words += [target.max_size, target.claim, target.token, *paths]

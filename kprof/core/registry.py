@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from kprof.core import details, kokkos
+from kprof.core import detailed_events, kokkos
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import (
     USER_DEFINED,
@@ -113,7 +113,7 @@ def emit(event: Event) -> None:
     """
     _check_emitted(type(event))  # type: ignore[arg-type]
     if _user_events_wanted:
-        details.emit_custom(event)
+        detailed_events.emit_custom(event)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,13 +13,13 @@ from kprof._version import __version__
 from kprof.core import calibration, kokkos, stopping
 from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
-from kprof.tracefile import local, origin
+from kprof.tracefile.directory import host, staging
 from kprof.tracefile.errors import TraceError
 
 INHERITED = "_KPROF_INHERITED"
 
 
-class Target(NamedTuple):
+class RecordingOptions(NamedTuple):
     """Where a recording goes, and how. Workers get a copy."""
 
     folder: str
@@ -34,11 +34,11 @@ class Target(NamedTuple):
     @property
     def place(self) -> str:
         """Where this process writes. A worker on another host has no such stage."""
-        return self.stage if local.is_own(self.stage) else self.folder
+        return self.stage if staging.is_own(self.stage) else self.folder
 
 
 lock = threading.RLock()
-_open: dict[Target, int] = {}
+_open: dict[RecordingOptions, int] = {}
 _paused = False
 _span_ns: dict[str, int] = {}  # measured once, and passed on to workers
 #: Called at exit, once the files say that this process has ended.
@@ -53,12 +53,12 @@ def calibrate(folder: str, memory: bool = False) -> None:
             _span_ns.update(calibration.measure_arrays(folder))
 
 
-def start(target: Target, worker: bool) -> None:
+def start(target: RecordingOptions, worker: bool) -> None:
     manual = engine.clock_name() == "manual"
     meta = {
-        "host": origin.host_name(),
-        "rank": origin.rank_and_size()[0],
-        "ranks": origin.rank_and_size()[1],
+        "host": host.host_name(),
+        "rank": host.rank_and_size()[0],
+        "ranks": host.rank_and_size()[1],
         "claim": target.claim,
         "token": target.token,
         "command": sys.orig_argv,
@@ -66,10 +66,10 @@ def start(target: Target, worker: bool) -> None:
         "memory": target.memory and engine.NAME == "c",
         "span_ns": {} if manual else _span_ns,
         "clock": engine.clock_name(),
-        "clock_domain": f"manual {os.getpid()}" if manual else origin.clock_domain(),
+        "clock_domain": f"manual {os.getpid()}" if manual else host.clock_domain(),
         "versions": {"kprof": __version__, "python": sys.version.split()[0]},
     }
-    prefix = os.fsencode(origin.file_prefix(target.place))
+    prefix = os.fsencode(host.file_prefix(target.place))
     with lock:
         try:
             index = engine.open_sink(prefix, json.dumps(meta).encode(), target.max_size, worker)
@@ -86,7 +86,7 @@ def start(target: Target, worker: bool) -> None:
         _export()
 
 
-def stop(target: Target) -> None:
+def stop(target: RecordingOptions) -> None:
     stopping.settle()
     if target.auto:
         kokkos.notice_if_missed()
@@ -97,7 +97,7 @@ def stop(target: Target) -> None:
         _export()
 
 
-def targets() -> list[Target]:
+def targets() -> list[RecordingOptions]:
     return list(_open)
 
 
@@ -127,20 +127,20 @@ def set_paused(paused: bool) -> None:
 
 def describe() -> str:
     """Return what a worker needs to join this process's recordings."""
-    facts = {"paused": _paused, "span_ns": _span_ns, "rank": origin.rank_and_size()}
+    facts = {"paused": _paused, "span_ns": _span_ns, "rank": host.rank_and_size()}
     return json.dumps({**facts, "targets": targets()})
 
 
-def adopt(description: str) -> tuple[list[Target], bool]:
+def adopt(description: str) -> tuple[list[RecordingOptions], bool]:
     """Return the targets in a description, and whether they are paused. Keep its costs."""
     data = json.loads(description)
     _span_ns.update(data["span_ns"])
-    return [Target(*fields) for fields in data["targets"]], bool(data["paused"])
+    return [RecordingOptions(*fields) for fields in data["targets"]], bool(data["paused"])
 
 
 def is_new_rank(description: str) -> bool:
     """Whether the process described is a launcher, such as torchrun, and this one of its ranks."""
-    rank, size = origin.rank_and_size()
+    rank, size = host.rank_and_size()
     # A program may set RANK for itself while it records. Its helpers are no ranks for that.
     is_helper = any(
         word.startswith(("from multiprocessing.", "from joblib.", "joblib.", "from loky.", "loky."))

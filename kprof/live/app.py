@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 from textual.widgets import Footer, Input
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, View
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.05
 
 
 class Source(Protocol):
-    picture: Picture
+    picture: Snapshot
     error: Exception | None
 
 
@@ -185,6 +185,6 @@ class Viewer(App[Choice]):
             self.exit(choice)
 
 
-def _names_in(picture: Picture) -> set[str]:
+def _names_in(picture: Snapshot) -> set[str]:
     rows = picture.summary["rows"]
     return {*map(row_title, rows), *(row["name"] for row in rows)}

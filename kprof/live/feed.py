@@ -3,17 +3,17 @@
 import threading
 import time
 
-from kprof.analysis.picture import Picture
-from kprof.analysis.watch import Watch
+from kprof.analysis.live.follow import LiveAnalysis
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.names import with_short_names
 
 PERIOD_SECONDS = 0.2
 
 
 class Feed:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: LiveAnalysis) -> None:
         self._watch = watch
-        self.picture: Picture = with_short_names(watch.picture())
+        self.picture: Snapshot = with_short_names(watch.picture())
         self.error: Exception | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import status
 from kprof.live.views import FindingsView, View
 from kprof.report.canvas import Canvas, Piece
@@ -14,7 +14,7 @@ HEIGHT = 3
 
 
 def draw_header(
-    picture: Picture, views: Sequence[View], shown: View, paused: bool, canvas: Canvas
+    picture: Snapshot, views: Sequence[View], shown: View, paused: bool, canvas: Canvas
 ) -> None:
     command = picture.notice or command_text(picture.summary["meta"]["command"])
     warning = [(" display paused ", "bold reverse yellow")] * paused

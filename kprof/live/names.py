@@ -6,15 +6,15 @@ from functools import cached_property
 
 import attrs
 
-from kprof.analysis.names import names_for, renamed
-from kprof.analysis.picture import Picture
-from kprof.analysis.present import OpenSpan, latest_entries
+from kprof.analysis.live.snapshot import Snapshot
+from kprof.analysis.live.threads import OpenSpan, latest_entries
+from kprof.analysis.names.shorten import names_for, renamed
 from kprof.events import NamedEvent
-from kprof.tracefile.entries import Entry
+from kprof.tracefile.read.events import Entry
 
 
 @dataclasses.dataclass(frozen=True)
-class _Renamed(Picture):
+class _Renamed(Snapshot):
     short: Mapping[str, str]
 
     @cached_property
@@ -28,7 +28,7 @@ class _Renamed(Picture):
         return entry._replace(event=event, name=name)
 
 
-def with_short_names(picture: Picture) -> Picture:
+def with_short_names(picture: Snapshot) -> Snapshot:
     if not (short := names_for(picture.summary["rows"])):
         return picture
 

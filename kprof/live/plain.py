@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.follow import LiveAnalysis
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import ranked_ns
-from kprof.analysis.watch import Watch
 from kprof.common import units
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
@@ -17,7 +17,9 @@ from kprof.report.words import row_title
 _NAME_WIDTH = 40
 
 
-def print_lines(watch: Watch, output: TextIO, seconds: float, wanted: Callable[[], bool]) -> None:
+def print_lines(
+    watch: LiveAnalysis, output: TextIO, seconds: float, wanted: Callable[[], bool]
+) -> None:
     """Print a line every `seconds`, and one at the end, for as long as they are `wanted()`."""
     canvas, due = Canvas(encoding=output.encoding or "utf-8"), time.monotonic() + seconds
     while wanted():
@@ -36,7 +38,7 @@ def print_lines(watch: Watch, output: TextIO, seconds: float, wanted: Callable[[
             time.sleep(max(min(PERIOD_SECONDS, due - time.monotonic()), 0))
 
 
-def describe(picture: Picture, canvas: Canvas) -> str:
+def describe(picture: Snapshot, canvas: Canvas) -> str:
     parts = [", ".join(text for text, _ in (status.state(picture), *status.facts(picture)))]
     rows = picture.summary["rows"]
     canvas.names = set(map(row_title, rows))

@@ -1,12 +1,12 @@
 """A run's state in a few words, for the header and for plain lines."""
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.common import units
 from kprof.report.canvas import Piece
 from kprof.report.words import ending_text
 
 
-def state(picture: Picture) -> Piece:
+def state(picture: Snapshot) -> Piece:
     summary = picture.summary
     if picture.notice:
         return "trace gone", "bold red"
@@ -23,7 +23,7 @@ def state(picture: Picture) -> Piece:
     return "running", "bold green"
 
 
-def facts(picture: Picture) -> list[Piece]:
+def facts(picture: Snapshot) -> list[Piece]:
     """Return them with the most pressing first, as a narrow screen cuts the last."""
     summary = picture.summary
     pieces = [(elapsed(summary["wall_ns"]), "")]

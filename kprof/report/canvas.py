@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
-from kprof.analysis.names import mark
+from kprof.analysis.names.shorten import mark
 from kprof.common.text import visible
 
 Piece: TypeAlias = tuple[str, str]  # text, and a rich style

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.core.annotations import caller_site
 from kprof.events import AllocDescriptor
 from kprof.spaces.base import Space, checked_space, memory_of
@@ -41,7 +41,7 @@ def copy(dst: View, src: Any, space: Space | None, site: tuple[str, int]) -> Non
     source = src._block() if len(views) > 1 else AllocDescriptor(to.space, "Scalar", 0, to.size)
     runner = space or (devices[0] if devices else _SERIAL)
     name = f"{source.name} -> {to.name}"
-    manager = details.copying(name, to, source, runner.dev_id, *site)
+    manager = detailed_events.copying(name, to, source, runner.dev_id, *site)
     if devices:
         from kprof.spaces.gpu import transfers
 

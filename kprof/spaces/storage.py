@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.core.backend import engine
 from kprof.events import AllocDescriptor
 from kprof.spaces import layouts
@@ -70,7 +70,7 @@ class Storage:
             stream = cast("Cuda", self._space)._stream
             self._array, owner = memory.allocate(stream, self, zeroed)
         fields = self._block_fields()
-        token = engine.live_epoch() and details.allocated(AllocDescriptor(*fields))
+        token = engine.live_epoch() and detailed_events.allocated(AllocDescriptor(*fields))
         # On the storage, which a slice of `array` can keep alive for longer than the view.
         weakref.finalize(owner, _freed, fields, token).atexit = False
 
@@ -182,4 +182,4 @@ class Storage:
 
 def _freed(fields: tuple[str, str, int, int], token: int) -> None:
     if token or engine.live_epoch():  # else a descriptor would be built for nobody
-        details.deallocated(AllocDescriptor(*fields), token)
+        detailed_events.deallocated(AllocDescriptor(*fields), token)

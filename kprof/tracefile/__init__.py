@@ -1,1 +1,1 @@
-"""The trace format, its Python writer and its reader. docs/trace-format.md describes it."""
+"""The trace format, its Python writer and its reader. See docs/reference/trace-format.md."""

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 MAGIC: Final = b"\x89KPROF\r\n"
 VERSION: Final = 1
@@ -156,6 +156,21 @@ PRINTED_LABELS: Final = 100_000  # of each file, that the text report tells apar
 MAX_DEPTH: Final = 16384
 MAX_SINKS: Final = 8
 OVERFLOW_NAME: Final = "(too many names)"
+
+
+class Label(NamedTuple):
+    """A name, with what it names and where in the source."""
+
+    category: int
+    dev_id: int
+    name: str
+    file: str
+    line: int
+
+    def overflowed(self) -> "Label":
+        """Return the label that stands for this one past the limit on names."""
+        space = self.file if self.category == MEMORY else ""
+        return self._replace(name=OVERFLOW_NAME, file=space, line=0)
 
 
 def category_name(category: int) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kprof.common.files import private
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
     commit_word,
     encode,
@@ -20,21 +21,6 @@ from kprof.tracefile.packing import (
     pack_texts,
     whole_blocks,
 )
-
-
-class Label(NamedTuple):
-    """A name, with what it names and where in the source."""
-
-    category: int
-    dev_id: int
-    name: str
-    file: str
-    line: int
-
-    def overflowed(self) -> "Label":
-        """Return the label that stands for this one past the limit on names."""
-        space = self.file if self.category == fmt.MEMORY else ""
-        return self._replace(name=fmt.OVERFLOW_NAME, file=space, line=0)
 
 
 class Record(NamedTuple):

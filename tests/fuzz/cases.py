@@ -8,13 +8,12 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import forged
-
 import kprof
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.chunks import ChunkList, read_slots
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
+from kprof.tracefile.read.chunks import ChunkList, read_slots
+from support import forged
 
 GAP = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state

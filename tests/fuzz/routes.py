@@ -11,13 +11,13 @@ from unittest import mock
 
 import kprof
 from fuzz import cases
-from kprof.analysis.watch import Watch
+from kprof.analysis.live.follow import LiveAnalysis
 from kprof.cli import main
 from kprof.live import header, plain
 from kprof.live.names import with_short_names
 from kprof.live.views import VIEWS
 from kprof.report.canvas import Canvas
-from kprof.tracefile import accelerator
+from kprof.tracefile.read import accelerator
 
 _ATHERIS = "INFO: Instrumenting"
 
@@ -91,7 +91,7 @@ def narrowing(trace):
 
 
 def viewer(trace):
-    (watch := Watch(str(trace))).read()
+    (watch := LiveAnalysis(str(trace))).read()
     picture, views = with_short_names(watch.picture()), [view() for view in VIEWS]
     plain.describe(picture, Canvas())
     for view in views:

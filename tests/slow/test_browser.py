@@ -5,14 +5,14 @@ import random
 from pathlib import Path
 
 import pytest
-from awkward import FOR_PAGES
-from browser import Browser, find_chromium
-from export_helpers import allocate
-from helpers import MS
-from pages import record_a_bit_of_everything, record_awkward
 
 import kprof
 from kprof.common import units
+from support.awkward import FOR_PAGES
+from support.browser import Browser, find_chromium
+from support.export_helpers import allocate
+from support.helpers import MS
+from support.pages import record_a_bit_of_everything, record_awkward
 
 pytestmark = pytest.mark.slow
 

@@ -7,14 +7,14 @@ import subprocess
 import sys
 
 import pytest
-from dask_helpers import LOCAL, Cluster, calls, losses, paths, until
 from distributed import Client
-from helpers import REPOSITORY
 
 import kprof
-from kprof.analysis.watch import Watch
-from kprof.integrations.dask import collector, roster
-from kprof.tracefile.run import open_run
+from kprof.analysis.live.follow import LiveAnalysis
+from kprof.integrations.dask import collector, workers
+from kprof.tracefile.read.run import open_run
+from support.dask_helpers import LOCAL, Cluster, calls, losses, paths, until
+from support.helpers import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -152,7 +152,7 @@ def test_a_large_trace_comes_home_whole_and_a_viewer_follows_it(client):
         return calls(watch.picture().summary).get("axpy") == count
 
     with kprof.record("t.kprof", client=client) as recording:
-        watch = Watch("t.kprof")
+        watch = LiveAnalysis("t.kprof")
         run_on(client, "a", spans=10)
         until(lambda: seen(10))
         assert watch.running and not losses(watch.picture().summary)
@@ -165,7 +165,7 @@ def test_a_large_trace_comes_home_whole_and_a_viewer_follows_it(client):
 
 
 def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client, monkeypatch):
-    monkeypatch.setattr(roster, "GRACE_SECONDS", 100)
+    monkeypatch.setattr(workers, "GRACE_SECONDS", 100)
     with kprof.record("t.kprof", client=client) as recording:
         process = join(cluster, client, "late")
         client.run(exec, _PATIENT, {})
@@ -230,7 +230,7 @@ def test_memory_and_the_processes_that_a_task_starts_are_recorded(client):
 
 
 def test_the_example_in_the_docs_runs(cluster, client, script, python):
-    code = (REPOSITORY / "docs/dask.md").read_text().split("```py\n")[1].split("```")[0]
+    code = (REPOSITORY / "docs/guides/dask.md").read_text().split("```py\n")[1].split("```")[0]
     client.run_on_scheduler(exec, "import sys; del sys.modules['kprof']", {})  # the task uses it
     done = python(script(code.replace("tcp://scheduler:8786", cluster.address)))
     client.run_on_scheduler(exec, "import sys; sys.modules['kprof'] = None", {})

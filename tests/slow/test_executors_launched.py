@@ -1,8 +1,9 @@
 """Executors whose workers each start a Python of their own, under `kprof run`."""
 
 import pytest
-from helpers import Result
 from test_executors import BODY
+
+from support.helpers import Result
 
 pytestmark = pytest.mark.slow
 

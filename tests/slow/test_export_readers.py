@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from awkward import FOR_EXPORTS
-from export_helpers import Slice, allocate, exported, launch, ties
-from helpers import MS, only_file, recorded
 
 import kprof
+from support.awkward import FOR_EXPORTS
+from support.export_helpers import Slice, allocate, exported, launch, ties
+from support.helpers import MS, SUPPORT, only_file, recorded
 
 pytestmark = [
     pytest.mark.slow,
@@ -45,7 +45,7 @@ def ask(ui, path, *queries):
     requests.msg.add(request="TPM_FINALIZE_TRACE_DATA")
     for query in queries:
         requests.msg.add(request="TPM_QUERY_STREAMING", query_args={"sql_query": query})
-    driver = Path(__file__).with_name("trace_processor.js")
+    driver = SUPPORT / "trace_processor.js"
     replies = stream_type.FromString(run("node", driver, ui, input=requests.SerializeToString()))
     tables, columns, batches = [], [], []
     for reply in replies.msg:

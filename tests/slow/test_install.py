@@ -11,7 +11,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY
+
+from support.helpers import REPOSITORY
 
 pytestmark = pytest.mark.slow
 

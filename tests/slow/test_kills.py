@@ -2,9 +2,10 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
+
+from support.helpers import SUPPORT
 
 pytestmark = pytest.mark.slow
 
@@ -12,7 +13,7 @@ KILLS = int(os.environ.get("KPROF_TEST_KILLS", 200))
 
 
 def kill_programs(python, engine, *arguments):
-    check = Path(__file__).with_name("kill_check.py")
+    check = SUPPORT / "kill_check.py"
     done = python(check, *arguments, env={"KPROF_ENGINE": engine}, timeout=600 + KILLS)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

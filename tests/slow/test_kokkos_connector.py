@@ -8,9 +8,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import strict_tool
-from helpers import Result
-from strict_tool import finished_logs
+
+from support import strict_tool
+from support.helpers import Result
+from support.strict_tool import finished_logs
 
 pytestmark = pytest.mark.slow
 strict = strict_tool.strict

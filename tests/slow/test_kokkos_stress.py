@@ -1,6 +1,7 @@
 import pytest
-from helpers import Result
-from native_build import BUILDS, run_program
+
+from support.helpers import Result
+from support.native_build import BUILDS, run_program
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-"""At and past each limit in docs/limits.md, every command answers, under a cap on memory."""
+"""Every command answers at and past each limit in docs/reference/limits.md, with capped memory."""
 
 import json
 import re
@@ -7,19 +7,19 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import assert_one_line_error
 
 from kprof.tracefile import layout as fmt
+from support.helpers import assert_one_line_error
 
 pytestmark = pytest.mark.slow
 GB = 1 << 30
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # each reserves addresses
 
 VIEW = """
-from kprof.analysis.watch import Watch
+from kprof.analysis.live.follow import LiveAnalysis
 from kprof.live.app import Viewer
 from kprof.live.feed import Feed
-(watch := Watch("t")).read()
+(watch := LiveAnalysis("t")).read()
 viewer = Viewer(Feed(watch))
 for viewer.shown in viewer.views:
     viewer.shown.move(10**6)

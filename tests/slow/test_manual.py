@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import manual
 import pytest
-from helpers import REPOSITORY, Result, c_engine_only
+
+from support import manual
+from support.helpers import REPOSITORY, Result, c_engine_only
 
 pytestmark = [pytest.mark.slow, c_engine_only]
 

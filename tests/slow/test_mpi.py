@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import Result
+
+from support.helpers import Result
 
 pytestmark = pytest.mark.slow
 

@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY, Result
-from native_build import BUILDS, RUNTIMES, python_environment, run_program
+
+from support.helpers import REPOSITORY, SUPPORT, Result
+from support.native_build import BUILDS, RUNTIMES, python_environment, run_program
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def test_libkprof_under_stress(build):
 
 @pytest.mark.parametrize("build", ["c", "python", *RUNTIMES])
 def test_the_engine_under_stress_loses_no_span(build):
-    done = run_python(build, Path(__file__).with_name("engine_stress.py"), SECONDS)
+    done = run_python(build, SUPPORT / "engine_stress.py", SECONDS)
     assert done.returncode == 0, done.stderr
 
     runs, whole = json.loads(done.stdout), Result("whole")

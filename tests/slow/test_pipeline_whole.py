@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from helpers import REPOSITORY, Result
+
+from support.helpers import REPOSITORY, Result
 
 pytestmark = pytest.mark.slow
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_OPT": "0", "OMP_WAIT_POLICY": "passive"}

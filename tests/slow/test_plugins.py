@@ -6,7 +6,8 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import REPOSITORY, c_engine_only
+
+from support.helpers import REPOSITORY, c_engine_only
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,7 @@ def test_the_example_plugin_installs_and_runs(script, python, cli):
 
 @pytest.fixture
 def nsight(script, cli):
-    source = REPOSITORY / "tests/slow/nvtx_injection.c"
+    source = REPOSITORY / "tests/support/nvtx_injection.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "injection.so", source], check=True)
 
     def run(program):

@@ -8,12 +8,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import Result
-from kokkos_helpers import build_counter, counts_in
 from test_mpi import mpirun  # noqa: F401
 
 from kprof import events as ev
 from kprof.core import kokkos
+from support.helpers import SUPPORT, Result
+from support.kokkos_helpers import build_counter, counts_in
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def built(tmp_path_factory):
     if not (shutil.which("c++") and os.path.exists(f"{HEADERS}/Kokkos_Core.hpp")):
         pytest.skip("needs g++ and libtrilinos-kokkos-dev")
     folder = tmp_path_factory.mktemp("kokkos")
-    source = Path(__file__).with_name("kokkos_app.cpp")
+    source = SUPPORT / "kokkos_app.cpp"
     link = ["app.o", "-ltrilinos_kokkoscore"]
     for words in (
         ["-std=c++17", "-w", "-fPIC", "-I", HEADERS, "-c", source, "-o", "app.o"],

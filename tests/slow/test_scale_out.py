@@ -10,14 +10,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import forged
 import pytest
-from helpers import assert_one_line_error
 
 import kprof
-from kprof.analysis import cluster, partial
-from kprof.analysis.watch import Watch
-from kprof.tracefile.run import open_run
+from kprof.analysis.live.follow import LiveAnalysis
+from kprof.analysis.parallel import dask, map_reduce
+from kprof.tracefile.read.run import open_run
+from support import forged
+from support.helpers import assert_one_line_error
 
 pytestmark = pytest.mark.slow
 FILES, LIMIT = 1100, 64  # far below the usual 1,024
@@ -58,7 +58,7 @@ def test_the_workers_do_the_reading_and_a_users_client_stays_open(client, monkey
     forged.varied("t", 3, 8)
     trace = kprof.load("t")
     expected = trace.summary(within="a", skip_first=1).to_dict()
-    monkeypatch.setattr(partial, "ProcessPass", lambda *_: pytest.fail("it was read here"))
+    monkeypatch.setattr(map_reduce, "FilePass", lambda *_: pytest.fail("it was read here"))
     # Dask's own `write_scheduler_file` fails on the metrics of workers that have just run a task.
     Path("scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
     for scheduler in (client, Path("scheduler.json")):
@@ -76,12 +76,12 @@ def test_workers_that_do_not_see_the_same_files_are_named(client, monkeypatch):
 
     def refused(why):
         with (
-            cluster.connected(client) as read,
+            dask.connected(client) as read,
             pytest.raises(kprof.TraceError, match=f"worker tcp://127.0.0.1.* not see.*{why}"),
         ):
-            read(partial.tasks_of(run, None), None)
+            read(map_reduce.tasks_of(run, None), None)
 
-    monkeypatch.setattr(cluster, "_for_a_worker", elsewhere)
+    monkeypatch.setattr(dask, "_for_a_worker", elsewhere)
     refused("No such file")
     shutil.copy(forged.plain("other", processes=1)[0], "theirs.kpt")
     refused("another run's")
@@ -91,9 +91,9 @@ def test_workers_that_do_not_see_the_same_files_are_named(client, monkeypatch):
 
 def test_a_file_that_has_gone_everywhere_is_a_loss_and_no_fault_of_the_cluster(client):
     files = forged.plain("t")
-    tasks = partial.tasks_of(open_run("t"), None)
+    tasks = map_reduce.tasks_of(open_run("t"), None)
     files[1].unlink()
-    with cluster.connected(client) as read:
+    with dask.connected(client) as read:
         lives = read(tasks, None).lives
     assert [bool(lives[place].damage) for place in range(3)] == [False, True, False]
 
@@ -101,15 +101,21 @@ def test_a_file_that_has_gone_everywhere_is_a_loss_and_no_fault_of_the_cluster(c
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("sys.modules['kprof.analysis.lots'].build = lambda: '9.9'", "has kprof 9.9, and this is"),
-        ("sys.modules['kprof.analysis.lots'] = None", f"has kprof {kprof.__version__}, and"),
+        (
+            "sys.modules['kprof.analysis.parallel.shards'].build = lambda: '9.9'",
+            "has kprof 9.9, and this is",
+        ),
+        (
+            "sys.modules['kprof.analysis.parallel.shards'] = None",
+            f"has kprof {kprof.__version__}, and",
+        ),
         ("sys.modules['kprof'] = None", "has no kprof"),
     ],
 )
 def test_workers_with_another_kprof_or_none_are_named(change, words, client):
     forged.plain("t")
-    keep = "import sys, kprof.analysis.lots as m; sys.kept = dict(sys.modules), m.build"
-    undo = "import sys; sys.modules.update(sys.kept[0]); import kprof.analysis.lots as m"
+    keep = "import sys, kprof.analysis.parallel.shards as m; sys.kept = dict(sys.modules), m.build"
+    undo = "import sys; sys.modules.update(sys.kept[0]); import kprof.analysis.parallel.shards as m"
     client.run(exec, f"{keep}; {change}", {})
     try:
         with pytest.raises(kprof.TraceError, match=words):
@@ -120,10 +126,10 @@ def test_workers_with_another_kprof_or_none_are_named(change, words, client):
 
 def test_a_cluster_with_no_workers_or_no_scheduler_is_an_error_and_no_hang(cli, monkeypatch):
     forged.plain("t")
-    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(dask, "PATIENCE_SECONDS", 0)
     with local_cluster(0) as local, pytest.raises(kprof.TraceError, match="no workers"):
         kprof.load("t").summary(scheduler=local.scheduler_address)
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(kprof.TraceError, match="cannot reach"):
@@ -180,7 +186,7 @@ def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide):
                 assert f"{FILES:,} processes" in "".join(strip.text for strip in strips)
                 assert held() == []
 
-    watch = Watch(str(wide))
+    watch = LiveAnalysis(str(wide))
     while not watch.read(0.2):
         assert held() == []
     summary = watch.picture().summary

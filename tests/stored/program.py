@@ -69,11 +69,10 @@ def spin():
 
 def detailed():
     """It starts its own recording, so that no sample is of an import, which has a path."""
-    from fake_kokkos import Kokkos
-
     from kprof.common.devices import device_id
-    from kprof.core import details
+    from kprof.core import detailed_events
     from kprof.core.kokkos import library
+    from support.fake_kokkos import Kokkos
 
     def work():
         with kprof.region("python"):
@@ -90,10 +89,12 @@ def detailed():
         kokkos.call("dual_view_modify", "dual", 4096, False)
         kokkos.call("dual_view_sync", "dual", 4096, True)
         host, device = (kprof.events.AllocDescriptor(s, "a", 4096, 8) for s in ("Host", "Cuda"))
-        with details.copying("a", device, host, device_id("Cuda"), "", 0, implicit=True):
+        with detailed_events.copying("a", device, host, device_id("Cuda"), "", 0, implicit=True):
             pass
-        span = details.engine.Span(details.fmt.FOR, "on a device", device_id("Cuda"), "", 0)
-        with details.launching(span, (2,), (32,)) as launch:
+        span = detailed_events.engine.Span(
+            detailed_events.fmt.FOR, "on a device", device_id("Cuda"), "", 0
+        )
+        with detailed_events.launching(span, (2,), (32,)) as launch:
             pass
         launch.device_time(0, 1000)
 

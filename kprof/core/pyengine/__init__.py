@@ -1,17 +1,5 @@
 """The Python engine: the readable definition of what the C engine does."""
 
-from kprof.core.pyengine.blocks import (
-    emit_native_blocks,
-    heard_numpy,
-    rename_block,
-    set_block_builder,
-    set_place_rules,
-    set_task_table,
-    watch_blocks,
-    watch_nrt,
-    watch_numpy,
-    watching_blocks,
-)
 from kprof.core.pyengine.calls import (
     end_intercepts,
     have_forms,
@@ -22,18 +10,6 @@ from kprof.core.pyengine.calls import (
     traced,
 )
 from kprof.core.pyengine.delivery import set_muted, set_routes
-from kprof.core.pyengine.native import (
-    delivering_late,
-    emit_native_spans,
-    flush,
-    kokkos_connected,
-    name_loop,
-    native_symbols,
-    next_section_id,
-    record_all_loops,
-    repeat_kokkos_notes,
-    watch_parallel_for,
-)
 from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
 from kprof.core.pyengine.spans import (
     Span,
@@ -46,6 +22,28 @@ from kprof.core.pyengine.spans import (
     set_paused,
 )
 from kprof.core.pyengine.state import clock_name, live_epoch, next_epoch, now, read_clock, set_time
+from kprof.core.pyengine.stubs import (
+    delivering_late,
+    emit_native_blocks,
+    emit_native_spans,
+    flush,
+    heard_numpy,
+    kokkos_connected,
+    name_loop,
+    native_symbols,
+    next_section_id,
+    record_all_loops,
+    rename_block,
+    repeat_kokkos_notes,
+    set_block_builder,
+    set_place_rules,
+    set_task_table,
+    watch_blocks,
+    watch_nrt,
+    watch_numpy,
+    watch_parallel_for,
+    watching_blocks,
+)
 from kprof.core.pyengine.tracks import Track, set_task_finder
 
 NAME = "python"

@@ -11,7 +11,8 @@ from typing import Any
 
 from kprof.core.pyengine import state
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import FileWriter, Label, Record
+from kprof.tracefile.layout import Label
+from kprof.tracefile.writer import FileWriter, Record
 
 NO_LABEL: tuple[int, Label | None] = (0, None)
 

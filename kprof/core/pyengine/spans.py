@@ -9,7 +9,7 @@ from kprof.core.pyengine import sinks, state, tracks
 from kprof.core.pyengine.delivery import Builder, can_hear, deliver
 from kprof.core.pyengine.tracks import Frame, Track
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import Label
+from kprof.tracefile.layout import Label
 
 owners = itertools.count(1)
 _event_ids = itertools.count(1)

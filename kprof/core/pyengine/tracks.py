@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kprof.core.pyengine import sinks
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.writer import Label
+from kprof.tracefile.layout import Label
 
 _track_ids = itertools.count(1)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from kprof.core import details
-from kprof.integrations.cuda import brackets, memory, state, streams, timing
+from kprof.core import detailed_events
+from kprof.integrations.cuda import event_pairs, memory, state, streams, timing
 from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
 
@@ -26,7 +26,9 @@ def operation(direction: str, dst: int, src: int, size: int, stream: Any) -> Ope
         memory.describe(src, size, _SPACES[direction[0]]),
     )
     dev_id = streams.current_dev_id(stream)
-    manager = details.copying(name, *sides, dev_id, file, line, implicit=argument is not None)
+    manager = detailed_events.copying(
+        name, *sides, dev_id, file, line, implicit=argument is not None
+    )
     return Operation(manager, stream, with_copies=True)
 
 
@@ -38,7 +40,7 @@ def copy(direction: str, call: Callable[..., Any], *args: Any) -> Any:
     stream = _stream_in(args)
     with operation(direction, dst, src, size, stream):
         owner = thread.timing  # None if another thread has just paused
-        result = brackets.run(owner, stream, None, call, args) if owner else call(*args)
+        result = event_pairs.run(owner, stream, None, call, args) if owner else call(*args)
     if direction == "DtoH":  # often a worker's last act, and a pool ends its workers with a signal
         timing.collect()
     return result
@@ -49,7 +51,7 @@ def fill(call: Callable[..., Any], *args: Any) -> Any:
     owner = thread.timing
     if owner is None or not owner.with_copies or thread.argument:
         return call(*args)
-    return brackets.run(owner, _stream_in(args), None, call, args)
+    return event_pairs.run(owner, _stream_in(args), None, call, args)
 
 
 def _number(value: Any) -> int:

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.core.backend import engine
 from kprof.integrations.cuda import hooks
 from kprof.integrations.cuda.operations import Operation
@@ -23,7 +23,7 @@ class _Covered:
 class _Queued(Operation):
     __slots__ = ()
 
-    def __enter__(self) -> details.Opened:
+    def __enter__(self) -> detailed_events.Opened:
         if engine.live_epoch():
             hooks.keep()
         opened = super().__enter__()
@@ -41,8 +41,8 @@ def covered() -> AbstractContextManager[None]:
 
 
 def queued(
-    manager: AbstractContextManager[details.Opened], stream: Any
-) -> AbstractContextManager[details.Opened]:
+    manager: AbstractContextManager[detailed_events.Opened], stream: Any
+) -> AbstractContextManager[detailed_events.Opened]:
     """Enter `details.launching(...)` or `details.copying(...)`, and give it a device time later.
 
     That is the sum over the kernels, copies and fills that numba.cuda queues inside, each between

@@ -5,10 +5,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.core.backend import engine
 from kprof.core.naming import default_name, source_of
-from kprof.integrations.cuda import adapter, brackets, memory, state, streams
+from kprof.integrations.cuda import adapter, event_pairs, memory, state, streams
 from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
 from kprof.tracefile import layout as fmt
@@ -73,8 +73,10 @@ def report(
 
 
 @functools.lru_cache(maxsize=1024)
-def _launching(model: engine.Span, dev_id: int, grid: Shape, block: Shape) -> details.Detailed:
-    return details.launching(on_device(model, dev_id), grid, block)
+def _launching(
+    model: engine.Span, dev_id: int, grid: Shape, block: Shape
+) -> detailed_events.Detailed:
+    return detailed_events.launching(on_device(model, dev_id), grid, block)
 
 
 def on_device(model: engine.Span, dev_id: int) -> engine.Span:
@@ -99,7 +101,7 @@ def at_driver(call: Callable[..., Any], *args: Any) -> Any:
     """Stand in for cuLaunchKernel(function, 3 grid sizes, 3 block sizes, shared, stream, ...)."""
     if (owner := thread.timing) is None:
         return call(*args)
-    return brackets.run(owner, streams.handle_of(args[8]), 0, call, args)
+    return event_pairs.run(owner, streams.handle_of(args[8]), 0, call, args)
 
 
 def at_core(call: Callable[..., Any], stream: Any, config: Any, kernel: Any, *rest: Any) -> Any:
@@ -108,7 +110,7 @@ def at_core(call: Callable[..., Any], stream: Any, config: Any, kernel: Any, *re
         return call(stream, config, kernel, *rest)
     handle = streams.as_int(getattr(kernel, "handle", 0))
     args = (stream, config, kernel, *rest)
-    return brackets.run(owner, streams.handle_of(stream), handle, call, args)
+    return event_pairs.run(owner, streams.handle_of(stream), handle, call, args)
 
 
 def moving(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.events import AllocDescriptor
 from kprof.integrations.cuda import adapter, driver, state
 
@@ -43,7 +43,7 @@ def follow(owner: object, space: str, address: int, size: int) -> None:
     if stale := _live.get(address):  # freed by hand, and its owner lives on
         _release(stale)
     block = AllocDescriptor(space, name, address, size)
-    live = _live[address] = _Live(block, details.allocated(block), driver.current_device())
+    live = _live[address] = _Live(block, detailed_events.allocated(block), driver.current_device())
     weakref.finalize(owner, _release, live).atexit = False
     if len(_starts) > 2 * len(_live) + 64:
         _starts = sorted(_live.copy())
@@ -71,4 +71,4 @@ def release_device(device: int) -> None:
 def _release(live: _Live) -> None:
     if _live.get(live.block.ptr) is live:
         _live.pop(live.block.ptr, None)
-        details.deallocated(live.block, live.token)
+        detailed_events.deallocated(live.block, live.token)

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.integrations.cuda import state, timing, waits
 from kprof.integrations.cuda.state import thread
 
@@ -14,11 +14,14 @@ class Operation:
     __slots__ = ("_manager", "_outer", "_stream", "_timing", "_with_copies")
 
     def __init__(
-        self, manager: AbstractContextManager[details.Opened], stream: Any, with_copies: bool
+        self,
+        manager: AbstractContextManager[detailed_events.Opened],
+        stream: Any,
+        with_copies: bool,
     ) -> None:
         self._manager, self._stream, self._with_copies = manager, stream, with_copies
 
-    def __enter__(self) -> details.Opened:
+    def __enter__(self) -> detailed_events.Opened:
         opened = self._manager.__enter__()
         self._outer = thread.timing
         self._timing = timing.Timing(opened, self._with_copies) if opened.epoch else None

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from time import sleep
 
-from kprof.core import details, stopping
+from kprof.core import detailed_events, stopping
 from kprof.core.backend import engine
 from kprof.integrations.cuda import driver
 from kprof.integrations.cuda.contexts import Bracket, Context, Queue
@@ -28,7 +28,7 @@ class Timing:
 
     __slots__ = ("device_ns", "lost", "opened", "overdue", "start_ns", "waiting", "with_copies")
 
-    def __init__(self, opened: details.Opened, with_copies: bool) -> None:
+    def __init__(self, opened: detailed_events.Opened, with_copies: bool) -> None:
         self.opened, self.with_copies = opened, with_copies
         self.start_ns: int | None = None
         self.device_ns = 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.005
 
 # By recording and scheduler; with the client's event loop, which the scheduler may share.
-_collectors: dict[tuple[sinks.Target, str], tuple["Collector", object]] = {}
+_collectors: dict[tuple[sinks.RecordingOptions, str], tuple["Collector", object]] = {}
 
 
 def install(patches: Patches) -> None:
@@ -38,33 +38,33 @@ def check(client: Any, awaited: bool) -> None:
         raise TypeError("the Dask client is asynchronous; write `async with kprof.record(...)`")
 
 
-def follow(target: sinks.Target, client: Any) -> None:
+def follow(target: sinks.RecordingOptions, client: Any) -> None:
     """Return once the cluster's workers record."""
     collector = _collector(target, client)
     while not collector.has_started:
         time.sleep(_POLL_SECONDS)
 
 
-async def follow_async(target: sinks.Target, client: Any) -> None:
+async def follow_async(target: sinks.RecordingOptions, client: Any) -> None:
     collector = _collector(target, client)
     while not collector.has_started:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def finish(target: sinks.Target | None = None) -> None:
+def finish(target: sinks.RecordingOptions | None = None) -> None:
     """Return once the workers' records are home; by default, those of every recording."""
     for collector, loop in _finishing(target):
         if not _is_running_on(loop):  # there, waiting could stop the cluster itself
             collector.wait()
 
 
-async def finish_async(target: sinks.Target) -> None:
+async def finish_async(target: sinks.RecordingOptions) -> None:
     for collector, _ in _finishing(target):
         while collector.is_alive:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _finishing(target: sinks.Target | None) -> list[tuple["Collector", object]]:
+def _finishing(target: sinks.RecordingOptions | None) -> list[tuple["Collector", object]]:
     with sinks.lock:
         keys = [key for key in _collectors if target in (None, key[0])]
         found = [_collectors.pop(key) for key in keys]
@@ -73,7 +73,7 @@ def _finishing(target: sinks.Target | None) -> list[tuple["Collector", object]]:
     return found
 
 
-def _collector(target: sinks.Target, client: Any) -> "Collector":
+def _collector(target: sinks.RecordingOptions, client: Any) -> "Collector":
     from kprof.integrations.dask.collector import Collector  # needs NumPy
 
     address = client.scheduler.address

@@ -20,9 +20,9 @@ from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.notices import notify
 from kprof.integrations.dask import clocks, remote
-from kprof.integrations.dask.courier import PROTOCOL
-from kprof.integrations.dask.roster import Roster
-from kprof.tracefile import folder, origin
+from kprof.integrations.dask.uploader import PROTOCOL
+from kprof.integrations.dask.workers import Roster
+from kprof.tracefile.directory import folder, host
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import read_header
 
@@ -30,16 +30,16 @@ PATIENCE_SECONDS = 10.0  # for workers to start, and for the next parcel at the 
 
 
 class Collector:
-    def __init__(self, target: sinks.Target, client: Any) -> None:
+    def __init__(self, target: sinks.RecordingOptions, client: Any) -> None:
         self._target = target
         self._address, self._options = client.scheduler.address, client.connection_args
         # Ranks that share a trace have tokens of their own, but must not each copy the cluster.
         shared = hashlib.sha256(os.fsencode(target.folder)).hexdigest()[:8]
-        self._name = f"kprof-{target.token if origin.rank_and_size()[0] is None else shared}"
+        self._name = f"kprof-{target.token if host.rank_and_size()[0] is None else shared}"
         self._roster = Roster(target, _unix_origin_ns(target))
         #: The ids of the clients that are followed. Any other's tasks are worth a notice.
         self.clients: set[str] = {client.id}
-        self._is_shared = origin.rank_and_size()[0] is not None  # as ranks expect it to be
+        self._is_shared = host.rank_and_size()[0] is not None  # as ranks expect it to be
         self._heard_at = time.monotonic()
         self._finish_at: float | None = None
         self._open = self._started = False
@@ -161,7 +161,7 @@ class Collector:
             **{name: getattr(target, name) for name in shared},
             "protocol": PROTOCOL,
             "paused": sinks.is_paused(),
-            "machine": [origin.host_name(), origin.clock_domain()],
+            "machine": [host.host_name(), host.clock_domain()],
         }
 
 
@@ -179,11 +179,11 @@ def _by_source(name: str, *args: object) -> bytes:
     return pickle.dumps(_Source(name, *args), protocol=4)
 
 
-def _unix_origin_ns(target: sinks.Target) -> int:
+def _unix_origin_ns(target: sinks.RecordingOptions) -> int:
     """The time of day may have been set since the trace began, so go by what this process wrote."""
     with contextlib.suppress(TraceError):
         for path in folder.scan(target.place).files:
-            if path.startswith(f"{origin.file_prefix(target.place)}-{os.getpid()}-"):
+            if path.startswith(f"{host.file_prefix(target.place)}-{os.getpid()}-"):
                 header = read_header(path)
                 return header.start_unix_ns - header.start_ns
     return time.time_ns() - engine.now()

@@ -18,12 +18,12 @@ from kprof.tracefile import layout as fmt
 
 _DEEP = 128  # frames; a sample of this many takes a fair part of the interval
 
-_logs: dict[sinks.Target, SessionLog | None] = {}  # a worker has none
+_logs: dict[sinks.RecordingOptions, SessionLog | None] = {}  # a worker has none
 _stacks = Stacks()
 _local = threading.local()
 
 
-def start(target: sinks.Target, worker: bool) -> None:
+def start(target: sinks.RecordingOptions, worker: bool) -> None:
     """Sample this thread, and those that start from now on."""
     if worker and "resource_tracker import main" in " ".join(sys.orig_argv):
         return  # multiprocessing's own helper, which only waits
@@ -38,7 +38,7 @@ def start(target: sinks.Target, worker: bool) -> None:
         _complain(f"another profiler ({_name_of(hook)}) holds the profile hook of new threads")
 
 
-def stop(target: sinks.Target) -> None:
+def stop(target: sinks.RecordingOptions) -> None:
     if target not in _logs:
         return
     sampler: _ThreadSampler | None = getattr(_local, "sampler", None)

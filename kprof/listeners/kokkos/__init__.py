@@ -12,13 +12,13 @@ from kprof.common.units import plural
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, Selective, Types
 from kprof.core.notices import notify
-from kprof.listeners._locating import library_paths
 from kprof.listeners._locks import Guarded
 from kprof.listeners._pairs import FAMILY
 from kprof.listeners.kokkos._ledgers import Blocks, Sections
 from kprof.listeners.kokkos._library import Library
 from kprof.listeners.kokkos._spans import DEEPEST, KINDS, Spans, entry_points
 from kprof.listeners.kokkos._values import text
+from kprof.listeners.plugins.find import library_paths
 
 __all__ = ["KokkosTool"]
 

@@ -1,15 +1,15 @@
 """The report's findings, as they stand."""
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.text import draw_finding
+from kprof.report.text.summary import draw_finding
 
 
 class FindingsView(View):
     title = "Findings"
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         page = Canvas(canvas.width, canvas.encoding)
         for finding in picture.summary["findings"]:
             if self.matches(finding["code"], finding["message"]):

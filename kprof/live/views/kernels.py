@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kprof.analysis.picture import Picture
-from kprof.analysis.recent import TICK_NS, TICKS
+from kprof.analysis.aggregate.rolling import TICK_NS, TICKS
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Row, ranked_ns
 from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.table import calls_text
+from kprof.report.text.table import calls_text
 from kprof.report.words import COLOURS, place_text, row_title
 
 _WHOLE_RUN = (10, 9, 9)
@@ -36,7 +36,7 @@ class KernelsView(View):
             self._cursor = min(max(self._cursor + lines, 0), len(self._rows) - 1)
             self._chosen = _key(self._rows[self._cursor])
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         settings = self.filter, self.sort, self.with_regions
         rows = self._rows = self._kept.get(picture, self._in_order, *settings)
         if not rows:
@@ -57,7 +57,7 @@ class KernelsView(View):
         canvas.lines += [[]] * (room - len(shown)) + below.lines
         return None
 
-    def _in_order(self, picture: Picture) -> list[Row]:
+    def _in_order(self, picture: Snapshot) -> list[Row]:
         rows = picture.summary["rows"]
         if not self.with_regions:
             rows = [row for row in rows if row["kind"] != "region"] or rows
@@ -77,7 +77,7 @@ def _key(row: Row) -> tuple[str, str, str]:
 
 
 class _Layout:
-    def __init__(self, picture: Picture, canvas: Canvas) -> None:
+    def __init__(self, picture: Snapshot, canvas: Canvas) -> None:
         self._picture, self._canvas = picture, canvas
         self._cells = min(canvas.width // 4 - 8, 40) if canvas.width >= 76 else 0
         self._name = max(canvas.width - sum(_WHOLE_RUN + _LAST_SECOND) - self._cells - 2, 8)
@@ -118,7 +118,7 @@ def _figures(*texts: str) -> str:
     return "".join(text.rjust(width) for text, width in zip(texts, widths, strict=True))
 
 
-def _histogram(picture: Picture, row: Row, canvas: Canvas) -> None:
+def _histogram(picture: Snapshot, row: Row, canvas: Canvas) -> None:
     """Draw the calls by duration, on a logarithmic axis."""
     facts = [place_text(row["file"], row["line"]), row["space"]]
     facts += ["launch times only"] * bool(row["launch_only"])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kprof.analysis.memory import levels_over_time
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
+from kprof.analysis.memory.totals import levels_over_time
 from kprof.common import units
 from kprof.live.status import elapsed
 from kprof.live.views.view import View
@@ -17,7 +17,7 @@ _BLOCKS = 3
 class MemoryView(View):
     title = "Memory"
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         spaces = [memory for memory in picture.summary["memory"] if self.matches(memory["space"])]
         if not spaces:
             text = "No allocation has been recorded. For NumPy's and numba's, add --memory."

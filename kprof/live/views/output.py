@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from rich.cells import chop_cells
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.views.view import FAR, View
 from kprof.report.canvas import Canvas
 
@@ -37,7 +37,7 @@ class OutputView(View):
         else:
             self._moves += lines
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         if picture.output is None:
             return self.say_empty(canvas, _ELSEWHERE)
         path, size = picture.output

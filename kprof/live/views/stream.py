@@ -1,9 +1,9 @@
 """The latest typed events, coloured by kind and indented by nesting."""
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.views.view import FAR, View
 from kprof.report.canvas import Canvas
-from kprof.report.events import process_labels, track_and_indent
+from kprof.report.text.events import process_labels, track_and_indent
 from kprof.report.words import COLOURS
 from kprof.tracefile.layout import category_name
 
@@ -20,7 +20,7 @@ class StreamView(View):
     def move(self, lines: int) -> None:
         self._back = min(max(self._back - lines, 0), FAR)
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         entries = [e for e in picture.stream if self.matches(e.name, type(e.event).__name__)]
         if not entries:
             return self.say_empty(canvas, "There has been no event.")

@@ -1,11 +1,11 @@
 """What each thread is inside right now, and for how long."""
 
-from kprof.analysis.picture import Picture
-from kprof.analysis.present import Activity, OpenSpan
+from kprof.analysis.live.snapshot import Snapshot
+from kprof.analysis.live.threads import Activity, OpenSpan
 from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.events import process_labels
+from kprof.report.text.events import process_labels
 from kprof.report.words import COLOURS, place_text
 from kprof.tracefile.layout import category_name
 
@@ -17,7 +17,7 @@ class ThreadsView(View):
     title = "Threads"
     sorts = ("time inside", "thread")
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         labels = process_labels(picture.run)
         order = {path: number for number, path in enumerate(labels)}
 

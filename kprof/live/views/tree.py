@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Node
 from kprof.common import units
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas, Glyphs
-from kprof.report.table import Table, calls_text
+from kprof.report.text.table import Table, calls_text
 from kprof.report.words import COLOURS
 
 _KEYS: dict[str, Callable[[Node], Any]] = {
@@ -24,10 +24,10 @@ class TreeView(View):
     title = "Tree"
     sorts = tuple(_KEYS)
 
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         summary = picture.summary
 
-        def lines(picture: Picture) -> list[tuple[str, Node | None]]:
+        def lines(picture: Snapshot) -> list[tuple[str, Node | None]]:
             found = [*self._walk(summary["tree"], None, canvas.glyphs, not self.filter)]
             return [*found, *[("", None)] * bool(found and not self.filter)]
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from kprof.analysis.picture import Picture
+from kprof.analysis.live.snapshot import Snapshot
 from kprof.common.text import visible
 from kprof.report.canvas import Canvas
 
@@ -16,11 +16,11 @@ class Kept:
     """What was worked out from a picture, so that a key need not go through every name again."""
 
     def __init__(self) -> None:
-        self._picture: Picture | None = None
+        self._picture: Snapshot | None = None
         self._settings: object = None
         self._value: Any = None
 
-    def get(self, picture: Picture, make: Callable[[Picture], T], *settings: object) -> T:
+    def get(self, picture: Snapshot, make: Callable[[Snapshot], T], *settings: object) -> T:
         if picture is not self._picture or settings != self._settings:
             self._value, self._picture, self._settings = make(picture), picture, settings
         value: T = self._value
@@ -40,7 +40,7 @@ class View(ABC):
         self._kept = Kept()
 
     @abstractmethod
-    def draw(self, picture: Picture, canvas: Canvas, height: int) -> None:
+    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
         """Add at most `height` lines."""
 
     def move(self, lines: int) -> None:

@@ -7,12 +7,11 @@ begins and ends says what lies inside what.
 import functools
 from collections.abc import Iterator
 
-from kprof.analysis.tracks import KINDS
+from kprof.analysis.timeline.tracks import KINDS
 from kprof.common.text import short_path, visible
+from kprof.report.export.bulk_encode import ALL, as_json, beside, decimals, weave
 from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of, title_of
-from kprof.report.export.text import as_json
-from kprof.report.export.weave import ALL, beside, decimals, weave
-from kprof.tracefile.batch import Column
+from kprof.tracefile.read.batch import Column
 
 _PHASES = {BEGIN: b'"B"', END: b'"E"', MARK: b'"i","s":"t"'}
 

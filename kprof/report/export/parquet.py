@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kprof.analysis.pieces import NO_SPANS, Spans, joined
-from kprof.analysis.span_table import Figures, Texts, table_of
+from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, joined
+from kprof.analysis.timeline.table import Figures, Texts, table_of
 from kprof.report.export.source import Source
-from kprof.tracefile.batch import Column
+from kprof.tracefile.read.batch import Column
 
 _GROUP = 1 << 16  # rows, at least
 _TIMES = ("start_ns", "end_ns", "duration_ns", "self_ns")
@@ -55,8 +55,8 @@ def encode(source: Source) -> Iterator[bytes]:
     yield sink.take()
 
 
-def _groups(source: Source) -> Iterator[Spans]:
-    waiting: list[Spans] = []
+def _groups(source: Source) -> Iterator[TimelineSpans]:
+    waiting: list[TimelineSpans] = []
     count = 0
     for piece in source:
         if len(piece.spans.track):
@@ -69,7 +69,7 @@ def _groups(source: Source) -> Iterator[Spans]:
         yield joined(waiting, NO_SPANS)
 
 
-def _table(source: Source, spans: Spans) -> Any:
+def _table(source: Source, spans: TimelineSpans) -> Any:
     columns = table_of(source.stream, spans)
     arrays = [_array(column) for column in columns.values()]
     return pa.Table.from_arrays(arrays, list(columns))

@@ -6,9 +6,10 @@ is far too slow for millions of spans.
 
 from collections.abc import Iterator
 
-from kprof.analysis.pieces import Levels
-from kprof.analysis.tracks import KINDS
+from kprof.analysis.timeline.batches import Levels
+from kprof.analysis.timeline.tracks import KINDS
 from kprof.common.text import visible
+from kprof.report.export.bulk_encode import ALL, beside, varints, weave
 from kprof.report.export.source import (
     BEGIN,
     END,
@@ -19,8 +20,7 @@ from kprof.report.export.source import (
     edges_of,
     title_of,
 )
-from kprof.report.export.weave import ALL, beside, varints, weave
-from kprof.tracefile.batch import Column
+from kprof.tracefile.read.batch import Column
 
 # TracePacket
 _TIMESTAMP, _SEQUENCE, _TRACK_EVENT, _INTERNED, _FLAGS, _DESCRIPTOR = 8, 10, 11, 12, 13, 60

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.pieces import Name, Piece, Window
-from kprof.analysis.spans import SpanStream
+from kprof.analysis.timeline.batches import Name, Piece, Window
+from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
-from kprof.report.export.weave import ALL, Rows
-from kprof.tracefile.batch import Column
+from kprof.report.export.bulk_encode import ALL, Rows
 from kprof.tracefile.header import typed
+from kprof.tracefile.read.batch import Column
 
 BEGIN, END, MARK = 0, 1, 2
 

@@ -13,13 +13,12 @@ from typing import IO
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.pieces import Name
-from kprof.analysis.tracks import KINDS
+from kprof.analysis.timeline.batches import Name
+from kprof.analysis.timeline.tracks import KINDS
 from kprof.common.text import visible
+from kprof.report.export.bulk_encode import ALL, as_json, beside, decimals, weave
 from kprof.report.export.source import END, MARK, Source, edges_of, title_of
-from kprof.report.export.text import as_json
-from kprof.report.export.weave import ALL, beside, decimals, weave
-from kprof.tracefile.batch import Column
+from kprof.tracefile.read.batch import Column
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _EVENT = np.dtype([("time_ns", "i8"), ("code", "i4")])  # twice the frame, and 1 more for an end

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
-from kprof.report.ranks import rank_lines
-from kprof.report.repeats import spread_lines
-from kprof.report.tree import longest_nodes
+from kprof.report.text.ranks import rank_lines
+from kprof.report.text.repeats import spread_lines
+from kprof.report.text.tree import longest_nodes
 from kprof.report.words import ADDED_UP, ending_text, is_added_up, sample_title, untracked_title
 
 LONGEST_NAME = 300

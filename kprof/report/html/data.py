@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kprof.analysis.overview import Overview
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
+from kprof.analysis.timeline.downsample import Overview
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown, shown_fields
-from kprof.report.repeats import scope_sentences
+from kprof.report.text.repeats import scope_sentences
 from kprof.report.words import command_text, ending_text, memory_text, place_text
 
 _MOST_FINDINGS, _MOST_SAMPLES, _MOST_FUNCTIONS, _MOST_SPACES, _MOST_IN_A_LINE = 500, 200, 30, 16, 50

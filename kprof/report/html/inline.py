@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from typing import Any
 
-from kprof.analysis.names import shortened
+from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
 from kprof.common import units
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import LONGEST_MESSAGE, shown
-from kprof.report.notes import rate_notes
-from kprof.report.ranks import HEADINGS, rank_title
-from kprof.report.repeats import scope_sentences
-from kprof.report.table import calls_text
+from kprof.report.text.notes import rate_notes
+from kprof.report.text.ranks import HEADINGS, rank_title
+from kprof.report.text.repeats import scope_sentences
+from kprof.report.text.table import calls_text
 from kprof.report.words import block_text, memory_text
 
 # Each can be read on white and on black.
@@ -48,7 +48,7 @@ class Display:
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from kprof.report.canvas import Canvas
-        from kprof.report.text import draw_report
+        from kprof.report.text.summary import draw_report
 
         text = draw_report(self._summary, Canvas(), self._top).plain()
         return {"text/plain": text, "text/html": fragment(self._summary, self._top)}

@@ -10,19 +10,19 @@ from string import Template
 from typing import Any
 
 from kprof._version import __version__
-from kprof.analysis.names import names_for, renamed
-from kprof.analysis.overview import MOST_LANES, MOST_PIECES, Overview
+from kprof.analysis.names.shorten import names_for, renamed
 from kprof.analysis.schema import SummaryData
+from kprof.analysis.timeline.downsample import MOST_LANES, MOST_PIECES, Overview
+from kprof.report.atomic_write import belongs_to_a_trace, whole_file
 from kprof.report.cells import with_cell_names
 from kprof.report.html.content import LONGEST_MESSAGE, shown
 from kprof.report.html.data import summary_data
 from kprof.report.html.inline import fragment
 from kprof.report.html.timeline import timeline_data
-from kprof.report.saving import belongs_to_a_trace, whole_file
 from kprof.report.words import command_text
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.reader import Advance
-from kprof.tracefile.run import Run
+from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.run import Run
 
 # With the page's own 100 kB, these keep the file under 10 MB.
 SUMMARY_BYTES = 3_000_000

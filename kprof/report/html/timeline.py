@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kprof.analysis.merging import EXACT, NO_PIECES, Pieces
-from kprof.analysis.names import renamed
-from kprof.analysis.overview import Line, Overview
+from kprof.analysis.names.shorten import renamed
+from kprof.analysis.timeline.downsample import EXACT, NO_PIECES, Line, Overview, Pieces
 from kprof.common import units
 from kprof.report.html.content import shown, shown_fields
-from kprof.tracefile.batch import Column
-from kprof.tracefile.run import Process, Run
+from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.run import Process, Run
 
 _NAMES_A_ROW = 5  # a name on the timeline is much smaller than a row
 

@@ -11,7 +11,7 @@ from numba import types
 from numba.cuda.cudadrv import driver
 from numba.np.numpy_support import as_dtype, from_dtype
 
-from kprof.core import details
+from kprof.core import detailed_events
 from kprof.core.backend import engine
 from kprof.integrations import cuda as profiling
 from kprof.spaces.arguments import check_outputs
@@ -145,7 +145,7 @@ class Kernel:
             else:
                 calls = [(*bounds, *partials, *values), (*partials, *outputs, *results)]
             stream.make_way()
-            shown = details.launching(span, (blocks, 1, 1), (target.BLOCK, 1, 1))
+            shown = detailed_events.launching(span, (blocks, 1, 1), (target.BLOCK, 1, 1))
             with profiling.queued(shown, stream.raw):
                 for launch, call in zip(self._loaded, calls, strict=False):
                     launch(blocks, stream.raw, *call)

@@ -1,0 +1,1 @@
+"""The pass over one process's file, and the totals that it accumulates."""

@@ -1,0 +1,1 @@
+"""Analysing part of a run: `--within` and `--skip-first`."""

@@ -1,0 +1,1 @@
+"""Findings: what was lost, what is slow, and what to change."""

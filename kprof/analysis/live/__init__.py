@@ -1,0 +1,1 @@
+"""Analysing a trace that is still being written, for the viewer."""

@@ -1,0 +1,1 @@
+"""Allocations: live blocks, peaks and leak candidates."""

@@ -1,0 +1,1 @@
+"""Short display names for C++ kernels."""

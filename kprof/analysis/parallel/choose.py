@@ -1,0 +1,34 @@
+"""Choosing who reads a run's files."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Sequence
+
+from kprof.analysis.parallel.map_reduce import PartialResult, Read, Task, read_files
+from kprof.tracefile.read.reader import Advance
+
+
+@contextlib.contextmanager
+def readers(jobs: int | None = None, scheduler: object = None) -> Iterator[Read]:
+    if jobs is not None:
+        if isinstance(jobs, bool) or not isinstance(jobs, numbers.Integral):
+            raise TypeError(f"jobs must be a number of processes, not {jobs!r}")
+        if jobs < 1:
+            raise ValueError(f"jobs must be 1 or more, not {jobs}; None uses as many as pay")
+        if scheduler is not None:
+            raise ValueError("jobs is for local cores, and scheduler for a cluster; give only one")
+    if scheduler is not None:
+        from kprof.analysis.parallel.dask import connected
+
+        with connected(scheduler) as read:
+            yield read
+        return
+
+    def read_here(tasks: Sequence[Task], advance: Advance | None) -> PartialResult:
+        if len(tasks) < 2:  # most traces, which need not pay for the imports
+            return read_files(tasks, advance)
+        from kprof.analysis.parallel.local import read_on_cores
+
+        return read_on_cores(tasks, advance, jobs)
+
+    yield read_here

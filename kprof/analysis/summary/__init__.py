@@ -1,0 +1,1 @@
+"""Building the summary from the totals."""

@@ -1,0 +1,1 @@
+"""Individual spans with their times, for the exports and the HTML timeline."""

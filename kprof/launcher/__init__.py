@@ -1,0 +1,1 @@
+"""Running the profiled program as a child process, and supervising it."""

@@ -1,0 +1,1 @@
+"""The `--tool` flag: finding, checking, loading and running listeners by name."""

@@ -1,0 +1,1 @@
+"""Starting and stopping recordings in the profiled process."""

@@ -1,0 +1,1 @@
+"""Reading a trace: from its files to NumPy columns and event objects."""

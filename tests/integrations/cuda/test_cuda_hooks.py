@@ -1,0 +1,369 @@
+"""What an unmodified numba.cuda program shows on the stub driver, and that it is unharmed."""
+
+import ctypes
+import gc
+import inspect
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import kprof
+from kprof.events import (
+    AllocateDataEvent,
+    BeginDeepCopyEvent,
+    BeginFenceEvent,
+    DataEvent,
+    device_id,
+)
+from kprof.integrations.cuda import hooks, stream_dev_id
+from kprof.integrations.cuda.streams import _default_handle
+from support import cuda_stub
+from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
+from support.helpers import MS, Result, kinds, next_line
+
+pytestmark = [pytest.mark.cuda, quiet_numba]
+HERE = os.path.basename(__file__)
+
+
+@pytest.fixture
+def gpu(stub):
+    return bench(stub)
+
+
+@pytest.fixture
+def unhooked(gpu):
+    """Take out the hooks that an earlier test's annotation left in."""
+    hooks._kept = False
+    hooks.detach()
+    return gpu
+
+
+def of(result, event_type):
+    return [event for event in result.events if isinstance(event, event_type)]
+
+
+def test_a_launch_has_its_name_source_and_shape(gpu):
+    with profiled() as result:
+        gpu.scale[(4, 2), (8, 4, 2)](gpu.x, 2.0)
+        gpu.spin.forall(1000, tpb=100)(MS, gpu.x)
+    row = result.row(SCALE)
+    assert (row["kind"], row["space"], row["total_ns"]) == ("for", "Cuda", 5000)
+    assert (row["grid"], row["block"]) == ([4, 2, 1], [8, 4, 2])
+    code = gpu.scale.py_func.__code__
+    assert (row["file"], row["line"]) == (code.co_filename, code.co_firstlineno)
+    assert (result.row(SPIN)["grid"], result.row(SPIN)["block"]) == ([10, 1, 1], [100, 1, 1])
+
+
+def test_explicit_copies_are_named_by_their_line_and_know_both_blocks(gpu):
+    host, stream = np.arange(1000.0), gpu.cuda.stream()
+    gpu.stub.launch_ns = 0  # on an idle stream, no device time is less than this
+    with profiled() as result:
+        line = next_line()
+        a = gpu.cuda.to_device(host)
+        b = gpu.cuda.device_array(500)
+        pinned = gpu.cuda.pinned_array(500)
+        b.copy_to_device(a[500:], stream)
+        b.copy_to_host(pinned, stream)
+        assert a[7] == 7
+    assert (pinned == host[500:]).all()
+    at = [f"{HERE}:{line + i}" for i in range(6)]
+    copies = sorted(rows(result, "copy"), key=lambda row: row["line"])
+    assert [(r["name"], r["bytes"], r["device_ns"], r["implicit"]) for r in copies] == [
+        (f"copy to device at {at[0]}", 8000, 800, False),
+        (f"copy on device at {at[3]}", 4000, 400, False),
+        (f"copy to host at {at[4]}", 4000, 400, False),
+        (f"copy to host at {at[5]}", 8, 0, False),
+    ]
+    first, second, third, _ = of(result, BeginDeepCopyEvent)
+    assert (first.src.ptr, first.src.space, first.dst.name) == (host.ctypes.data, "Host", at[0])
+    assert (second.src.name, second.src.ptr - first.dst.ptr) == (at[0], 4000)
+    assert (third.src.name, third.dst.space) == (at[1], "CudaHostPinned")
+    assert [t.dev_id for t in result.times if t.device_ns == 400] == [stream_dev_id(stream)] * 2
+
+
+def test_a_buffer_given_straight_to_the_driver_is_still_copied(gpu):
+    from numba.cuda.cudadrv.driver import device_pointer, driver
+
+    target = gpu.cuda.device_array(2)
+    with profiled() as result:
+        driver.cuMemcpyHtoD(device_pointer(target), (ctypes.c_double * 2)(3, 4), 16)
+    assert list(target.copy_to_host()) == [3, 4]
+    assert [row["bytes"] for row in rows(result, "copy")] == [16]
+    assert of(result, BeginDeepCopyEvent)[0].dst.ptr == int(device_pointer(target))
+
+
+@pytest.mark.parametrize(("hint", "ways"), [("In", ["to device"]), ("Out", ["to host"])])
+def test_a_hint_drops_one_copy_and_the_twin_lives_for_the_launch(gpu, hint, ways):
+    with profiled() as result:
+        gpu.scale[1, 128](getattr(gpu.cuda, hint)(np.ones(128)), 2.0)
+    assert [row["name"] for row in rows(result, "copy")] == [f"{SCALE}: x {way}" for way in ways]
+    born, died = of(result, DataEvent)
+    assert born.alloc == died.alloc
+    assert (born.alloc.space, born.alloc.name, born.alloc.size) == ("Cuda", f"{SCALE}: x", 1024)
+
+
+def test_mapped_and_managed_arguments_are_no_copies(gpu):
+    with profiled() as result:
+        gpu.scale[1, 128](gpu.cuda.mapped_array(128), 2.0)
+        gpu.scale[1, 128](gpu.cuda.managed_array(64), 2.0)
+        with gpu.cuda.pinned(np.ones(32)):
+            pass
+    assert rows(result, "copy") == []
+    assert [(e.alloc.space, e.alloc.size) for e in of(result, AllocateDataEvent)] == [
+        ("CudaHostPinned", 1024),
+        ("CudaUVM", 512),
+        ("CudaHostPinned", 256),
+    ]
+
+
+@pytest.mark.parametrize("make", ["device_array", "managed_array", "pinned_array", "mapped_array"])
+def test_a_block_lives_as_long_as_any_slice_of_it(gpu, make):
+    with profiled() as result:
+        part = getattr(gpu.cuda, make)(100)[10:20]
+        gc.collect()
+        kprof.mark("only the slice")
+        del part
+        gc.collect()
+    assert kinds(result.events) == ["AllocateData", "Profile", "DeallocateData"]
+
+
+def test_waits_are_fences_on_their_stream_or_whole_device(gpu):
+    stream, event = gpu.cuda.stream(), gpu.cuda.event()
+    with profiled() as result:
+        gpu.spin[1, 1, stream](MS, gpu.x)
+        line = next_line()
+        with stream.auto_synchronize():
+            pass
+        event.synchronize()
+        gpu.cuda.synchronize()
+    assert [(e.name, e.dev_id) for e in of(result, BeginFenceEvent)] == [
+        (f"stream.synchronize at {HERE}:{line}", stream_dev_id(stream)),
+        (f"event.synchronize at {HERE}:{line + 2}", device_id("Cuda", 0, 0)),
+        (f"cuda.synchronize at {HERE}:{line + 3}", device_id("Cuda", 0, 0)),
+    ]
+    assert result.row(f"stream.synchronize at {HERE}:{line}")["total_ns"] == MS - 5000
+
+
+def test_each_signature_and_each_callee_is_compiled_once(gpu):
+    cuda = gpu.cuda
+
+    @kprof.kernel
+    @cuda.jit(device=True)
+    def twice(value):
+        return 2 * value
+
+    @cuda.jit
+    def double(x):
+        x[0] = twice(x[0]) + twice(x[1])
+
+    with profiled() as result:
+        for dtype in (np.float64, np.float32) * 2:
+            double[1, 1](cuda.device_array(2, dtype))
+    assert result.calls == {"double": 4}
+    assert [result.row(name, "compile")["calls"] for name in ("double", "twice")] == [2, 2]
+    assert len(rows(result, "compile")) == 2
+
+
+@pytest.mark.parametrize("auto", [True, False])
+def test_an_annotated_kernel_is_one_kernel_however_it_is_launched(unhooked, auto):
+    gpu, stream = unhooked, unhooked.cuda.stream()
+    kernel = kprof.kernel("mine", bytes=10)(gpu.scale)
+    with profiled(auto=auto) as result:
+        kernel[1, 128](np.ones(12_800), 2.0)
+        kernel[1, 128, stream, 0](gpu.x, 2.0)
+        kernel.forall(128)(gpu.x, 2.0)
+        kernel.specialize(gpu.x, 2.0)[1, 128](gpu.x, 2.0)
+        kprof.kernel("mine", bytes=10)(gpu.scale[1, 128])(gpu.x, 2.0)
+    (row,) = rows(result, "for")
+    assert (row["name"], row["calls"], row["bytes"], row["device_ns"]) == ("mine", 5, 50, 500_000)
+    assert len(rows(result, "copy")) == 2 * auto
+    assert stream_dev_id(stream) in {time.dev_id for time in result.times}
+
+
+def test_an_annotated_kernel_keeps_numbas_ways(gpu):
+    kernel = kprof.kernel(gpu.scale)
+    assert isinstance(kernel, type(gpu.scale)) and kernel.signatures == gpu.scale.signatures
+    assert tuple(kernel[2, 3].griddim) == (2, 1, 1)
+    with pytest.raises(ValueError, match="launch configuration was not specified"):
+        kernel(gpu.x, 2.0)
+    with profiled(auto=False) as result:
+        pickle.loads(pickle.dumps(kernel))[1, 128](gpu.x, 2.0)
+    assert result.row(SCALE)["device_ns"] == 100_000
+
+
+def test_regions_and_blocks_hold_the_launches_inside_them(gpu):
+    with profiled() as result:
+        kprof.region("phase")(kprof.kernel("named")(gpu.spin))[1, 1](MS, gpu.x)
+        with kprof.kernel("block"):
+            gpu.spin[1, 1](MS, gpu.x)
+    assert result.shape == {"phase": {"named": {}}, "block": {SPIN: {}}}
+    assert (result.row("block")["device_ns"], result.row(SPIN)["device_ns"]) == (None, MS)
+
+
+def test_a_number_in_the_streams_place_gets_numbas_own_error(gpu):
+    with pytest.raises(Exception) as plain:
+        gpu.spin[1, 1, 4096](MS, gpu.x)
+    with profiled(), pytest.raises(plain.type) as watched:
+        gpu.spin[1, 1, 4096](MS, gpu.x)
+    assert str(watched.value) == str(plain.value)
+
+
+def test_a_copy_to_the_host_delivers_the_times_before_it(gpu):
+    with profiled() as result:
+        for _ in range(2):
+            gpu.scale[1, 128](np.ones(128), 2.0)
+        assert kinds(result.events).count("DeviceTime") == 6
+
+
+def test_a_driver_that_kprof_cannot_read_is_not_passed_over_in_silence(gpu, monkeypatch, capsys):
+    from numba.cuda.cudadrv.driver import driver
+
+    monkeypatch.delitem(vars(driver), "lib")
+    monkeypatch.setattr("kprof.integrations.cuda.driver._functions", {})
+    kprof.fence()
+    assert "Driver has no lib" in capsys.readouterr().err
+
+
+def test_the_hooks_leave_with_the_last_recording(unhooked):
+    from numba.cuda import args, dispatcher
+    from numba.cuda.cudadrv import driver
+
+    def snapshot():
+        modules = (args, dispatcher, driver)
+        classes = [c for module in modules for c in vars(module).values() if inspect.isclass(c)]
+        return [{k: id(v) for k, v in vars(owner).items()} for owner in (dispatcher, *classes)]
+
+    before = snapshot()
+    with profiled():
+        assert snapshot() != before
+    assert snapshot() == before
+
+
+def test_a_changed_numba_costs_one_notice_and_only_what_has_changed(unhooked, monkeypatch, capsys):
+    from numba.cuda import args
+    from numba.cuda.cudadrv import driver
+
+    gpu, to_device = unhooked, args.In.to_device
+    monkeypatch.setattr(args.In, "to_device", lambda self, r, s, new=1: to_device(self, r, s))
+    monkeypatch.setattr(driver.Context, "synchronize", lambda self: None)
+    monkeypatch.delattr(driver.Context, "mempin")
+    for _ in range(2):
+        with profiled() as result:
+            gpu.scale[1, 128](gpu.cuda.In(np.ones(128)), 2.0)
+        assert result.row(SCALE)["device_ns"] == 100_000
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert notice.endswith(
+        "In.to_device takes (self, r, s, new); Context.mempin is missing; "
+        "Context.synchronize does not call cuCtxSynchronize"
+    )
+
+
+@pytest.fixture
+def run(cli, script):
+    def run(source, *flags):
+        head = "from support import cuda_stub; stub = cuda_stub.install()\nfrom numba import cuda\n"
+        name = script(head + inspect.cleandoc(source) + "\nassert stub.misuse == []\n")
+        env = cuda_stub.ENV | {"PYTHONWARNINGS": "ignore"}
+        done = cli("run", "--force", "-o", "t.kprof", *flags, name, env=env)
+        assert done.returncode == 0 and done.stderr.startswith("\nkprof: python"), done.stderr
+        return Result("t.kprof")
+
+    return run
+
+
+def test_the_driver_starts_only_when_the_program_starts_it_and_a_fork_leaves_it_alone(run):
+    result = run("""
+        import os, kprof
+        from support.cuda_kernels import spin
+        from kprof.integrations.cuda import collect, stream_dev_id
+
+        named = kprof.kernel(spin)
+        kprof.fence(), collect(), stream_dev_id(0), named[1, 1]
+        assert stub.calls == []
+        stub.kernel_ns = 7_000_000
+        named[1, 1](1, cuda.device_array(1))
+        if not os.fork():
+            stub.calls.clear()
+            kprof.fence(), collect()
+            os._exit(len(stub.calls))
+        assert os.wait()[1] == 0
+        import kprof.integrations.cuda.timing as timing
+        timing.sleep = lambda seconds: stub.advance(seconds * 1e9)
+    """)
+    assert [(row["space"], row["calls"]) for row in rows(result, "fence")] == [("Serial", 2)]
+    assert result.row(SPIN)["device_ns"] == 7 * MS  # read at exit
+
+
+def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_events(run):
+    result = run("""
+        from support.cuda_kernels import spin
+        stub.drive_clock()
+        for reset in (cuda.close, lambda: stub.cuDevicePrimaryCtxReset(0)):
+            cuda.select_device(0)
+            kept = cuda.device_array(10)[5:]
+            cuda.jit(spin.py_func)[1, 1](1, kept)
+            if reset is not cuda.close:
+                cuda.synchronize()
+            old_id = stub.contexts[0].id
+            reset()
+            if reset is cuda.close:  # cuda.h does not promise a new id after a reset
+                stub.contexts[0].id = old_id
+                stub.advance(2e9)  # so that an anchor is due, on a stream that is gone
+        cuda.select_device(0)
+        cuda.jit(spin.py_func)[1, 1](1, kept)
+    """)
+    assert (result.row(SPIN)["calls"], result.row(SPIN)["device_calls"]) == (3, 3)
+    data = [event for event in result.trace.events() if isinstance(event, DataEvent)]
+    assert kinds(data[:3]) == ["AllocateData", "DeallocateData", "AllocateData"]
+
+
+def test_the_fence_flag_puts_a_labelled_wait_after_each_launch_and_in_its_region(run):
+    source = """
+        import kprof
+        from support.cuda_kernels import spin
+        stub.drive_clock()
+        stub.kernel_ns, stream, x = 9_000_000, cuda.stream(), cuda.device_array(1)
+        spin.compile("int64, float64[::1]")
+        with kprof.region("phase"):
+            spin[1, 1, stream](1, x)
+            spin[1, 1](1, x)
+        assert stub.waits == ["cuStreamSynchronize"] * 2
+    """
+    result = run(source, "--fence")
+    assert result.shape == {"phase": {SPIN: {}, "kprof --fence": {}}}
+    assert result.row("phase")["total_ns"] == result.row(SPIN)["device_ns"] == 18 * MS
+
+
+def test_a_cached_kernel_is_named_and_its_load_counts_as_cached(run):
+    source = """
+        @cuda.jit(cache=True)
+        def fill(x):
+            x[0] = 1
+
+        fill[1, 1](cuda.device_array(1))
+        cuda.jit(cache=True)(fill.py_func)[1, 1](cuda.device_array(1))
+        cuda.synchronize()
+    """
+    result = run(source)
+    assert (result.row("fill", "compile")["calls"], result.row("fill", "compile")["cached"]) == (
+        2,
+        1,
+    )
+    assert result.row("fill")["device_ns"] == 200_000
+
+
+def test_with_per_thread_default_streams_the_legacy_stream_is_not_touched(gpu, monkeypatch):
+    from numba.cuda.cudadrv import driver
+
+    monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "1")
+    monkeypatch.setattr(driver.config, "CUDA_PER_THREAD_DEFAULT_STREAM", 1)
+    monkeypatch.setattr(
+        "kprof.integrations.cuda.streams._default_handle", _default_handle.__wrapped__
+    )
+    streams, record = [], gpu.stub.cuEventRecord
+    monkeypatch.setattr(gpu.stub, "cuEventRecord", lambda e, s: streams.append(s) or record(e, s))
+    with profiled():
+        gpu.spin[1, 1](MS, gpu.x)
+    assert streams[-2:] == [2, 2] and not {0, 1} & set(streams)

@@ -1,0 +1,126 @@
+"""The arrays that compiled code allocates."""
+
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+
+import kprof
+from kprof import events as ev
+from kprof.integrations.numba import allocator
+from support.helpers import Result, c_engine_only, next_line, recorded
+
+pytestmark = c_engine_only
+MAKE = f"{__name__}.make"
+
+
+@numba.njit
+def make(size):
+    return np.empty(size, np.uint8)
+
+
+@numba.njit(parallel=True)
+def spread(count):
+    total = 0
+    for i in numba.prange(count):
+        total += len(make(1000))
+        if i % 2:
+            with kprof.region("odd"):
+                total += len(make(30))
+    return total
+
+
+def allocations(result):
+    return [e.alloc for e in result.trace.events() if isinstance(e, ev.AllocateDataEvent)]
+
+
+def test_code_compiled_before_the_recording_gives_exact_blocks_that_can_be_named():
+    make(1)
+    with recorded(memory=True, auto=True) as result:
+        line = next_line()
+        kept = make(1001)
+        kprof.label(kept[500:], "u")
+        make(7)
+    name = f"test_numba_arrays.py:{line}"
+    assert allocations(result)[0] == ev.AllocDescriptor("Host", name, kept.ctypes.data, 1001)
+    (host,) = result["memory"]
+    assert (host["peak_bytes"], host["live_bytes"], host["allocations"]) == (1008, 1001, 2)
+    assert host["at_peak"][0] == {"name": "u", "region": MAKE, "bytes": 1001}
+    assert result.row(MAKE)["allocated_bytes"] == 1008
+    kept[:] = 3  # and it outlives the recording
+    assert kept.sum() == 3003
+
+
+@pytest.mark.parametrize("auto", [True, False])
+def test_workers_are_charged_to_their_own_region_or_else_to_what_launched_them(auto):
+    spread(1)
+    heard = []
+    with kprof.register(heard.append, ev.DataEvent), recorded(memory=True, auto=auto) as result:
+        for name, count in (("first", 100), ("second", 10)):
+            with kprof.region(name):
+                spread(count)
+    (host,) = result["memory"]
+    sites = {site["region"]: site["bytes"] for site in host["sites"] if site["name"] == "(numba)"}
+    launchers = {f"{__name__}.spread": 110_000} if auto else {"first": 100_000, "second": 10_000}
+    assert (sites, host["live_bytes"]) == ({**launchers, "odd": 55 * 30}, 0)
+    assert sorted(map(str, heard)) == sorted(
+        str(event) for event in result.trace.events() if isinstance(event, ev.DataEvent)
+    )
+
+
+def test_what_compiling_allocates_is_the_compilations_and_lists_are_not_arrays():
+    def function(array):
+        raise NotImplementedError
+
+    @numba.extending.overload(function)
+    def _(array):
+        np.empty(123_456, np.uint8)
+        return lambda array: len([0] * len(array))
+
+    @numba.njit
+    def compiled(array):
+        return function(array)
+
+    array = np.empty(5000)
+    with recorded(memory=True, auto=True) as result:
+        assert compiled(array) == 5000
+    assert result.row("compiled")["allocated_bytes"] == 0
+    largest = result["memory"][0]["sites"][0]
+    assert largest["bytes"] % 123_456 == 0 and largest["region"].startswith("compiling ")
+
+
+def test_another_tools_stand_in_that_calls_ours_is_not_called_by_ours(monkeypatch):
+    allocator.install()
+    helpers = numba.core.runtime._nrt_python.c_helpers
+    monkeypatch.setitem(helpers, "MemInfo_alloc_aligned", 4096)
+    assert (allocator.install(), helpers["MemInfo_alloc_aligned"]) == (False, 4096)
+
+
+def test_cached_code_is_followed_with_numbas_checking_allocator_too(script, python):
+    name = script("""
+        import numba, numpy as np
+
+        @numba.njit(cache=True, nogil=True)
+        def make(size):
+            return np.empty(size, np.uint8)
+
+        make(50_000)
+        kept = make(60_000)
+        open("seen", "w").write(f"{kept[0]} {len(make.stats.cache_hits)}")
+    """)
+    debug = {"NUMBA_DEBUG_NRT": "1"}  # it fills new arrays with 203
+    python(name, env=debug)
+    assert Path("seen").read_text() == "203 0"
+    done = python("-m", "kprof", "run", "--memory", "-o", "t", name, env=debug)
+    assert (done.returncode, Path("seen").read_text()) == (0, "203 1")
+    assert Result("t").row("make")["allocated_bytes"] == 110_000
+
+
+def test_the_result_of_a_ufunc_is_named_after_its_caller_and_not_numbas_python():
+    double = numba.vectorize(["f8(f8)"])(lambda x: 2 * x)
+    x = np.ones(1000)
+    with recorded(memory=True, auto=True) as result:
+        line = next_line()
+        double(x)
+    assert {a.name for a in allocations(result)} == {f"test_numba_arrays.py:{line}"}

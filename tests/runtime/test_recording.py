@@ -1,0 +1,142 @@
+import contextlib
+import gc
+import os
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+
+import kprof
+from kprof.core.options import parse_size
+from kprof.tracefile import layout
+from support.helpers import Result, only_file, recorded
+
+
+def test_a_recording_can_be_read_while_it_runs_and_after():
+    with kprof.record("t", auto=False) as recording:
+        kprof.fence("f")
+        during = Result(recording)
+    assert (during.calls, during["complete"]) == ({"f": 1}, False)
+    assert (Result("t").calls, Result("t")["complete"]) == ({"f": 1}, True)
+    assert recording.path.samefile("t")
+    assert "Where the time went" in str(recording.summary())
+
+
+def test_a_temporary_trace_lasts_as_long_as_something_can_read_it():
+    with kprof.record(auto=False) as recording:
+        kprof.mark("m")
+    trace, path = recording.trace(), recording.path
+    del recording
+    gc.collect()
+    assert len(list(trace.events())) == 1
+    del trace
+    assert not path.exists()
+
+
+def test_an_exception_passes_through_and_the_trace_is_whole():
+    with pytest.raises(KeyError), kprof.record("t", auto=False), kprof.region("r"):
+        raise KeyError
+    assert (Result("t").calls, Result("t")["complete"]) == ({"r": 1}, True)
+
+
+def test_a_trace_is_replaced_only_with_force():
+    with recorded("t"):
+        kprof.fence("old")
+    with pytest.raises(kprof.TraceError, match="force=True"), kprof.record("t"):
+        pass
+    with recorded("t", force=True) as result:
+        kprof.fence("new")
+    assert result.calls == {"new": 1}
+
+
+def test_misuse_is_explained():
+    recording = kprof.record(auto=False)
+    with pytest.raises(RuntimeError, match="nothing is recorded yet"):
+        recording.summary()
+    with recording, pytest.raises(RuntimeError, match="only once"), recording:
+        pass
+    with contextlib.ExitStack() as stack:
+        for _ in range(layout.MAX_SINKS):
+            stack.enter_context(kprof.record(auto=False))
+        with pytest.raises(kprof.TraceError, match="stop one first"), kprof.record("t"):
+            pass
+    assert os.listdir() == []
+
+
+def test_a_recording_leaves_the_process_as_it_found_it():
+    def state():
+        return dict(os.environ), list(sys.meta_path), sorted(os.listdir("/proc/self/fd"))
+
+    gc.collect()
+    before = state()
+    with kprof.record("t"):
+        kprof.mark("m")
+    assert state() == before
+
+
+def test_a_finished_recording_keeps_nothing_mapped(tmp_path):
+    with kprof.record("t", auto=False):
+        for _ in range(2000):
+            kprof.mark("m")
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_trace_is_private_to_its_owner():
+    with recorded("t"):
+        pass
+    assert [stat.S_IMODE(os.stat(p).st_mode) for p in ("t", only_file("t"))] == [0o700, 0o600]
+
+
+def test_changing_directory_does_not_move_a_recording():
+    with kprof.record("t", auto=False) as recording:
+        os.mkdir("elsewhere")
+        os.chdir("elsewhere")
+        for _ in range(1000):
+            kprof.fence("f")
+    assert Result(recording).calls == {"f": 1000}
+
+
+def test_kprof_output_records_from_import_and_says_when_it_adds(script, python):
+    name = script("import kprof; kprof.fence('f')")
+    first, second = (python(name, env={"KPROF_OUTPUT": "t"}) for _ in range(2))
+    assert (first.stderr, Result("t").calls, Result("t")["complete"]) == ("", {"f": 2}, True)
+    assert "holds an earlier run" in second.stderr
+
+
+@pytest.mark.parametrize(
+    "env", [{"KPROF_OUTPUT": "script.py"}, {"KPROF_OUTPUT": "t", "KPROF_MAX_SIZE": "big"}]
+)
+def test_a_bad_setting_costs_the_recording_and_not_the_program(env, script, python):
+    done = python(script("import kprof; kprof.fence('f'); print('ran')"), env=env)
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert done.stderr.startswith("kprof: not recording: ")
+
+
+def test_a_program_that_closes_every_descriptor_keeps_its_own_files(script, python):
+    name = script("""
+        import os, kprof
+        kprof.fence("f")
+        os.closerange(3, 100)
+        files = [open(f"mine{n}", "w") for n in range(5)]
+        for _ in range(5000):
+            kprof.fence("f")
+        for file in files:
+            file.write("intact")
+            file.close()
+    """)
+    done = python(name, env={"KPROF_OUTPUT": "t"})
+    assert (done.returncode, done.stderr, Result("t").calls) == (0, "", {"f": 5001})
+    assert {os.path.getsize(f"mine{n}") for n in range(5)} == {len("intact")}
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("64k", 65536), ("1.5GiB", 3 << 29), ("2 MB", 2_000_000), ("20000", 20000), (20000, 20000)],
+)
+def test_sizes(text, count):
+    assert parse_size(text) == count
+
+
+def test_the_default_limit_is_4_gib():
+    assert kprof.record.__kwdefaults__["max_size"] == 4 * 2**30

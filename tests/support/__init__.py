@@ -1,0 +1,1 @@
+"""Helpers, fakes and programs that the tests share."""

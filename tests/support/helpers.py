@@ -1,0 +1,109 @@
+import contextlib
+import sys
+from pathlib import Path
+
+import pytest
+
+import kprof
+from kprof.core.backend import engine
+from kprof.tracefile import layout, packing
+
+MS = 10**6
+ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
+ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
+ADVICE += ("allocation-churn", "leak")
+REPOSITORY = Path(__file__).parents[2]
+TESTS = REPOSITORY / "tests"
+SUPPORT = TESTS / "support"
+c_engine_only = pytest.mark.skipif(engine.NAME != "c", reason="only the C engine does this")
+
+
+class Result:
+    """A summary, with short ways into it."""
+
+    def __init__(self, source=None):
+        if source is not None:
+            self.read(source)
+
+    def read(self, source):
+        self.trace = source.trace() if isinstance(source, kprof.Recording) else kprof.load(source)
+        self.data = self.trace.summary().to_dict()
+
+    def __getitem__(self, key):
+        return self.data[key]
+
+    def row(self, name, kind=None):
+        (row,) = [
+            row
+            for row in self["rows"]
+            if row["name"].split(".<locals>.")[-1] == name
+            and (row["kind"] == kind if kind else row["kind"] != "compile")
+        ]
+        return row
+
+    @property
+    def calls(self):
+        rows = (row for row in self["rows"] if row["kind"] not in ("compile", "loop"))
+        return {row["name"].split(".<locals>.")[-1]: row["calls"] for row in rows}
+
+    @property
+    def codes(self):
+        """Those of the findings that do not depend on how fast this machine is."""
+        return [found["code"] for found in self["findings"] if found["code"] not in ADVICE]
+
+    @property
+    def advice(self):
+        return {found["code"]: found for found in self["findings"] if found["code"] in ADVICE}
+
+    @property
+    def shape(self):
+        def shape(nodes):
+            kept = (node for node in nodes if node["kind"] != "compile")
+            return {n["name"].split(".<locals>.")[-1]: shape(n["children"]) for n in kept}
+
+        return shape(self["tree"])
+
+
+@contextlib.contextmanager
+def recorded(*args, **options):
+    """Record a block. The result is filled in when the block ends."""
+    result = Result()
+    with kprof.record(*args, **{"auto": False, **options}) as recording:
+        yield result
+    result.read(recording)
+
+
+def kinds(events):
+    return [type(event).__name__.removesuffix("Event") for event in events]
+
+
+def next_line():
+    return sys._getframe(1).f_lineno + 1
+
+
+def only_file(folder):
+    (path,) = Path(folder).glob("*.kpt")
+    return path
+
+
+def published_slots(path):
+    """Return the slots of a file's first chunk."""
+    chunk = path.read_bytes()[layout.BLOCK :]
+    count = int.from_bytes(chunk[layout.COMMIT_OFFSET :][:8], "little") & layout.COUNT_MASK
+    return chunk[layout.CHUNK_HEADER_SIZE :][: count * layout.SLOT.size]
+
+
+def publish_slots(path, slots):
+    """Replace them, as a writer would have."""
+    with path.open("r+b") as file:
+        file.seek(layout.BLOCK + layout.COMMIT_OFFSET)
+        file.write(packing.commit_word(packing.hash_slots(slots), len(slots) // layout.SLOT.size))
+        file.seek(layout.BLOCK + layout.CHUNK_HEADER_SIZE)
+        file.write(slots)
+
+
+def assert_one_line_error(done, *words):
+    assert done.returncode == 2
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    for word in words:
+        assert word in done.stderr

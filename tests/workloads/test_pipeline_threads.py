@@ -1,0 +1,237 @@
+"""Prefetching, waiting, failing and closing. Gates decide what happens when, and never sleeps."""
+
+import dataclasses
+import math
+import threading
+from collections import Counter
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+
+import kprof
+from kprof.events import AllocateDataEvent, BeginFenceEvent, EndFenceEvent, PushRegionEvent
+from kprof.workloads.pipeline import (
+    Decoder,
+    ExternalInput,
+    Graph,
+    Output,
+    Pipeline,
+    Resize,
+    Uniform,
+)
+from support.helpers import MS, recorded
+from support.pipeline_helpers import (  # noqa: F401
+    PATIENCE,
+    SIDE,
+    assert_samples,
+    device_of,
+    names,
+    photos,
+    reader,
+)
+from support.spaces_helpers import space, unoptimised  # noqa: F401
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.usefixtures("unoptimised")
+DEVICE = "wait for the device"
+
+
+def hooked(operator, hook):
+    """Return an operator like this one, which calls `hook(step)` before each batch."""
+
+    class Hooked(type(operator)):
+        def run(self, stage, step):
+            hook(step)
+            return super().run(stage, step)
+
+    return Hooked(**attrs.asdict(operator))
+
+
+def on_fence(name, action):
+    return kprof.register(lambda event: event.name == name and action(), BeginFenceEvent)
+
+
+def to(space, name):
+    return [Output(name, device_of(space))]
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("pipeline ")]
+
+
+@pytest.mark.parametrize("slow", ["files", "images", "resize"])
+def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, clock, slow):
+    gate = threading.Semaphore(0)
+
+    def dawdle(step):
+        if step.number < 3:
+            assert gate.acquire(timeout=PATIENCE)
+            clock.advance(ms=50)
+
+    resize = Resize("resize", "images", SIDE, SIDE, device=device_of(space))
+    operators = [reader(), Decoder("images", "files"), resize]
+    operators = [hooked(each, dawdle) if each.name == slow else each for each in operators]
+    graph = Graph(operators, [Output("resize", device_of(space))])
+    starved = f"starved by {slow}"
+    with recorded() as result, on_fence(starved, gate.release), Pipeline(graph, space) as pipeline:
+        for _ in range(3):
+            with kprof.region("consumer"):
+                next(pipeline)
+    (consumer,) = [node for node in result["tree"] if node["name"] == "consumer"]
+    waits = [node for node in consumer["children"] if node["total_ns"]]
+    assert [(n["name"], n["kind"], n["calls"], n["total_ns"]) for n in waits] == [
+        (starved, "fence", 3, 150 * MS)
+    ]
+    assert result.row(slow, "region")["total_ns"] == 150 * MS and result.codes == []
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, heard, depth):
+    changed, idle, begun = threading.Condition(), set(), Counter()
+
+    def watch(event):
+        with changed:
+            if isinstance(event, PushRegionEvent):
+                begun[event.name] += 1
+            elif isinstance(event, BeginFenceEvent) and event.name == "idle stage":
+                idle.add(event.event_id)
+            elif isinstance(event, EndFenceEvent):
+                idle.discard(event.event_id)
+            changed.notify()
+
+    def settled(count):
+        with changed:
+            assert changed.wait_for(lambda: begun["output u"] >= count and len(idle) == 2, PATIENCE)
+            return begun["u"]
+
+    graph = Graph([Uniform("u")], to(space, "u"), depth=depth)
+    with kprof.register(watch), Pipeline(graph, space) as pipeline:
+        pipeline.prefetch()
+        for taken in range(depth + 5):
+            assert settled(taken + depth) == taken + depth
+            next(pipeline)
+    assert set(names(heard, BeginFenceEvent)) - {DEVICE} == {"idle stage", "close the pipeline"}
+    assert sum(isinstance(e, AllocateDataEvent) and e.alloc.name == "u" for e in heard) == depth + 1
+    assert len({event.track_id for event in heard if isinstance(event, PushRegionEvent)}) == 2
+
+
+def test_with_no_depth_the_consumer_does_the_work(space, heard):
+    with Pipeline(Graph([Uniform("u")], to(space, "u"), depth=0), space) as pipeline:
+        next(pipeline)
+        assert workers() == []
+    assert names(heard, PushRegionEvent) == ["u", "output u"]
+    assert names(heard, BeginFenceEvent) == [DEVICE] * (space.memory == "Cuda")
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_workers_error_comes_after_the_good_batches_and_stays(space, photos, depth):
+    Path("photo 2.jpg").write_bytes(Path("photo 2.jpg").read_bytes()[:700])
+    outputs = [Output("images", device_of(space))]
+    graph = Graph([reader(), Decoder("images", "files")], outputs, depth=depth)
+    with recorded() as result, Pipeline(graph, space) as pipeline:
+        for pixels in photos[:2]:
+            assert_samples(next(pipeline)["images"], [pixels])
+        for _ in range(2):
+            with pytest.raises(ValueError, match=r"photo 2\.jpg cannot be decoded") as caught:
+                next(pipeline)
+            assert caught.value.__notes__ == ["in stage 'images' of the pipeline, for batch 2"]
+        assert pipeline.batches == 2
+    assert workers() == [] and result.codes == []
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("error", "seen"),
+    [(SystemExit, SystemExit), (StopIteration, RuntimeError), (FrozenError, FrozenError)],
+)
+def test_no_exception_passes_for_the_end_of_the_data(space, error, seen):
+    def fail(step):
+        raise error
+
+    graph = Graph([hooked(Uniform("u"), fail)], to(space, "u"))
+    with Pipeline(graph, space) as pipeline, pytest.raises(seen):
+        list(pipeline)
+
+
+def test_inputs_must_agree_in_size(space):
+    graph = Graph([ExternalInput("a"), ExternalInput("b")], to(space, "a"), 3)
+    with Pipeline(graph, space) as pipeline:
+        pipeline.feed("a", np.ones(2))
+        pipeline.feed("b", np.ones(3))
+        with pytest.raises(ValueError, match="'b' was fed 3 samples, but 'a' 2"):
+            next(pipeline)
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(space, depth):
+    graph = Graph([ExternalInput("x", blocking=True)], to(space, "x"), depth=depth)
+    pipeline = Pipeline(graph, space)
+    feeder = threading.Thread(target=pipeline.feed, args=("x", np.ones(1)))
+    with on_fence("starved by x", feeder.start):
+        assert_samples(next(pipeline)["x"], np.ones(1))
+    closer = threading.Thread(target=pipeline.close, args=(PATIENCE,))
+    with on_fence("starved by x", closer.start), pytest.raises(RuntimeError, match="is closed"):
+        next(pipeline)
+    feeder.join(), closer.join()
+    assert workers() == []
+    with pytest.raises(RuntimeError, match="is closed"):
+        pipeline.feed("x", np.ones(1))
+
+
+def test_closing_leaves_a_stuck_stage_and_says_which(space):
+    entered, gate = threading.Event(), threading.Event()
+    stuck = hooked(Uniform("u"), lambda step: (entered.set(), gate.wait(PATIENCE)))
+    pipeline = Pipeline(Graph([stuck], to(space, "u")), space)
+    pipeline.prefetch()
+    assert entered.wait(PATIENCE)
+    with pytest.warns(RuntimeWarning, match="left to finish: pipeline u"):
+        pipeline.close(timeout=0.01)
+    pipeline.close()
+    gate.set()
+    for thread in workers():
+        thread.join(PATIENCE)
+    assert workers() == []
+
+
+def test_a_pipeline_that_is_dropped_stops_its_threads(space):
+    pipeline = Pipeline(Graph([Uniform("u")], to(space, "u")), space)
+    next(pipeline)
+    threads = workers()
+    del pipeline
+    for thread in threads:
+        thread.join(PATIENCE)
+    assert len(threads) == 2 and workers() == []
+
+
+def test_closing_needs_no_lock_and_no_finite_timeout():
+    pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
+    next(pipeline)
+    with pipeline._executor._changed:  # as a thread that is frozen at exit would
+        closer = threading.Thread(target=pipeline._executor.stop, daemon=True)
+        closer.start()
+        closer.join(PATIENCE)
+        assert not closer.is_alive()
+    pipeline.close(math.inf)
+    assert workers() == []
+
+
+def test_a_start_that_failed_half_way_is_finished_by_the_next_call(monkeypatch):
+    start = threading.Thread.start
+
+    def first_only(thread):
+        if workers():
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    with Pipeline(Graph([Uniform("u")], ["u"])) as pipeline:
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
+            patch.setattr(threading.Thread, "start", first_only)
+            next(pipeline)
+        pipeline.prefetch()
+        assert len(workers()) == 2 and len(next(pipeline)["u"]) == 1

@@ -1,0 +1,85 @@
+"""The operators on Cuda with no device: the simulator, the real compiler and the stub driver."""
+
+import re
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from numba import typeof, types
+from test_spaces import SIMULATOR
+from test_spaces_cuda import array, pattern_ptx
+
+import kprof
+from kprof.core.backend import engine
+from kprof.spaces.operations import Job
+from kprof.workloads.is_inf import Key, is_inf, kernels, tile
+from kprof.workloads.shapes import Format, Tensor, concat, convert, scale
+from support.cuda_helpers import profiled, rows
+from support.helpers import REPOSITORY
+from support.spaces_helpers import assert_same, view_of
+
+FILES = ["workload_context", "workload_is_inf", "workload_shapes", "spaces_work"]
+python_engine_only = pytest.mark.skipif(
+    engine.NAME == "c", reason="the C engine's share is the results on the host"
+)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "fewest"),
+    [
+        pytest.param("simulator and (context or tiling or 65536)", 12, marks=python_engine_only),
+        pytest.param("simulator", 60, marks=pytest.mark.cuda),
+    ],
+    ids=["some", "all"],
+)
+def test_the_operators_hold_under_the_simulator(python, chosen, fewest):
+    files = [REPOSITORY / "tests" / f"test_{name}.py" for name in FILES]
+    done = python("-m", "pytest", "-qk", chosen, "-p", "no:cacheprovider", *files, env=SIMULATOR)
+    assert done.returncode == 0, done.stdout
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= fewest
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("key", Key)
+def test_is_inf_compiles_to_integer_ptx(stub, key):
+    bits = kernels.BITS[key]
+    given = [array("boolean"), array("boolean", 2), array(bits[0].dtype.name), types.int64]
+    (ptx,) = pattern_ptx(Job("for"), 2, kernels.one_lane, [*given, *map(typeof, bits)])
+    width = 8 * bits[0].itemsize
+    assert re.search(rf"ld\.(global\.)?(nc\.)?[ub]{width}", ptx)
+    assert re.search(r"st\.(global\.)?[ub]8", ptx) and not re.search(r"\.f(16|32|64)\b", ptx)
+
+
+@pytest.mark.cuda
+def test_each_operator_is_queued_with_its_bytes_and_no_wait(stub):
+    space = kprof.Cuda()
+    x = Tensor.upload("x", np.ones((2, 3, 4, 4), np.float32), space, Format.NCHW)
+    short = Tensor.upload("short", np.ones((256, 33), bfloat16), space)
+    gain = Tensor.upload("gain", np.ones(6, np.float32), space)
+    with profiled() as result:
+        y = convert(scale(concat([x, x], 1), gain, gain), Format.FRACTAL_Z)
+        mask = is_inf(short)
+        space.fence()
+    assert (y.storage_shape, mask.storage_shape) == ((16, 1, 16, 16), (256, 33))
+    assert {row["name"]: row["bytes"] for row in rows(result, "for")} == {
+        "concat": 1536,
+        "scale": 1536 + 48,
+        "NCHW to FRACTAL_Z": 768 + 16384,
+        "is_inf bfloat16": 3 * 256 * 33 + tile(short).workspace_bytes,
+    }
+    assert all(row["device_calls"] == row["calls"] for row in rows(result, "for"))
+    assert [row["name"] for row in rows(result, "fence")] == ["Cuda.fence"]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("layout", "dtype", "shape"),
+    [("F", np.uint16, None), ("C", np.uint16, (3, 4)), ("C", np.uint8, (24,))],
+)
+def test_a_device_view_is_reinterpreted_in_place(stub, layout, dtype, shape):
+    values = np.arange(12).reshape(4, 3).astype(bfloat16, order=layout)  # the stub cannot reorder
+    x = view_of(values, kprof.Cuda(), layout)
+    alias = x.reinterpret(dtype, shape)
+    assert alias.__cuda_array_interface__["data"] == x.__cuda_array_interface__["data"]
+    del x
+    assert_same(np.asarray(alias), values.view(dtype).reshape(shape or (4, 3)))
