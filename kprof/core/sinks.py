@@ -7,34 +7,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
 from kprof._version import __version__
 from kprof.core import calibration, kokkos, stopping
 from kprof.core.backend import engine
+from kprof.core.options import POSITIONAL_FIELDS
+from kprof.core.options import RecordingOptions as RecordingOptions
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import host, staging
+from kprof.tracefile.directory import host
 from kprof.tracefile.errors import TraceError
 
 INHERITED = "_KPROF_INHERITED"
-
-
-class RecordingOptions(NamedTuple):
-    """Where a recording goes, and how. Workers get a copy."""
-
-    folder: str
-    auto: bool
-    max_size: int
-    claim: int | None  # the rank that claimed the folder
-    token: str  # tells two recordings to one folder apart
-    memory: bool = False
-    sample: bool = False
-    stage: str = ""  # the folder on one host's own disk where its files go first
-
-    @property
-    def place(self) -> str:
-        """Where this process writes. A worker on another host has no such stage."""
-        return self.stage if staging.is_own(self.stage) else self.folder
 
 
 lock = threading.RLock()
@@ -128,7 +111,7 @@ def set_paused(paused: bool) -> None:
 def describe() -> str:
     """Return what a worker needs to join this process's recordings."""
     facts = {"paused": _paused, "span_ns": _span_ns, "rank": host.rank_and_size()}
-    return json.dumps({**facts, "targets": targets()})
+    return json.dumps({**facts, "targets": [one[:POSITIONAL_FIELDS] for one in targets()]})
 
 
 def adopt(description: str) -> tuple[list[RecordingOptions], bool]:
