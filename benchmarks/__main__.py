@@ -30,6 +30,7 @@ GROUPS = [
     "connector",
     "sampling",
     "regressions",
+    "release",
 ]
 VERDICTS = {True: "yes", False: "no", None: ""}
 

@@ -1,4 +1,4 @@
-"""How many events a second one core summarises, in C and in the NumPy that defines it."""
+"""How many events a second one core summarises, with the C loops and with their NumPy versions."""
 
 import os
 import subprocess

@@ -21,7 +21,7 @@ ITERATIONS = 1_000_000
 ROUNDS = 21
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
-estimates = []  # what each trace says that a region cost
+estimates = []  # each trace's estimate of one region's overhead
 
 
 @numba.njit
@@ -84,7 +84,7 @@ def on_cores(*cores):
 
 
 def beside_a_process(core, other_core):
-    """The same load on the machine as two threads give, with nothing of kprof's shared."""
+    """Load the machine as two threads do, but from a process that shares no kprof state."""
     started, start = os.pipe()
     if (child := os.fork()) == 0:
         os.sched_setaffinity(0, {other_core})

@@ -51,7 +51,7 @@ def start_and_stop():
 
 def run():
     ns = medians({"on": lambda: call_ns(True), "off": lambda: call_ns(False)}, ROUNDS)
-    # These workers are older than the recordings, so they send their files as distant ones do.
+    # These workers start before the recordings, so they upload their files as remote ones do.
     with Client(n_workers=2, threads_per_worker=1, **LOOPBACK) as client:
         task_us(client, True)
         rounds = {"on": lambda: task_us(client, True), "off": lambda: task_us(client, False)}

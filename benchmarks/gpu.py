@@ -86,7 +86,7 @@ def device_times(launch, space, head_start):
     pairs = [(cuda.event(), cuda.event()) for _ in range(LAUNCHES)]
     heard = []
     with kprof.register(heard.append, DeviceTimeEvent):
-        for _ in range(10 * LAUNCHES):  # keeps the device behind, so no pair holds host time
+        for _ in range(10 * LAUNCHES):  # fill the queue, so that no event pair times the host
             head_start()
         for start, end in pairs:
             start.record(space.stream)

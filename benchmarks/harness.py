@@ -22,7 +22,7 @@ def in_turns(contenders, rounds):
     names = list(contenders)
     samples = {name: [] for name in names}
     for number in range(rounds):
-        start = number % len(names)  # nobody always follows the same neighbour
+        start = number % len(names)  # rotate, so that the order favours no contender
         for name in names[start:] + names[:start]:
             samples[name].append(contenders[name]())
     return samples
@@ -45,7 +45,7 @@ def fraction(measure, ours, peer_name, peer, denominator, unit="ns"):
     )
 
 
-# A child's peak memory starts from its parent's, so a small process in between takes the figures.
+# A child's peak memory starts from its parent's, so a small intermediate process measures it.
 _TIMER = """
 import os, sys, time
 start = time.perf_counter()

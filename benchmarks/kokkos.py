@@ -24,7 +24,7 @@ NAMES = {
     "one labelled kernel": LABELS[:1],
     "a loop of 64 labelled kernels": LABELS,
     f"a loop of 64 names of {len(TEMPLATES[0])} characters": TEMPLATES,
-    # The worst case, which no goal is set for: here the guess at the next name always fails.
+    # The worst case, with no goal: the prediction of the next name always fails.
     "the labelled kernels in random order": random.Random(0).choices(LABELS, k=1 << 14),
     "the long names in random order": random.Random(0).choices(TEMPLATES, k=1 << 14),
 }

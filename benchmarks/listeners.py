@@ -15,7 +15,7 @@ SPANS = 10_000
 
 
 class HandWrittenTimer:
-    """The least that times kernels by name: one process, no lock, no compilation, no device."""
+    """A minimal timer of kernels by name: one process, no lock, no compilation, no device."""
 
     def __init__(self):
         self.open, self.totals = {}, {}

@@ -57,7 +57,7 @@ class _Screen:
         self.beacons, self._seen = {}, b""
 
     def wait_for(self, pattern):
-        """Return when it was drawn. What was drawn since the last key counts."""
+        """Return the time at which the text was drawn, looking back to the last key press."""
         while not re.search(pattern, self._seen):
             if not select.select([self.master], [], [], 120)[0]:
                 raise TimeoutError(f"the viewer never showed {pattern}")

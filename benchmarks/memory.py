@@ -87,7 +87,7 @@ def run():
             f"{ours:+.1%}",
             f"memray: {peer:+.1%}",
             f"{ratios['kprof'] / ratios['memray']:.2f}",
-            "under 5%, and under memray" * has_goal,
+            "under 5%, and under memray" if has_goal else "",
             ours < min(0.05, peer) if has_goal else None,
         )
 

@@ -34,7 +34,7 @@ with kprof.record(folder, auto=False):
     work()
 """
 
-# Every file is opened through an audited call, so counting at each one misses no peak.
+# Every file is opened through an audited call, so counting at each call finds the true peak.
 _COUNT_OPEN = """
 import os, sys
 from kprof.cli import main

@@ -76,7 +76,7 @@ def cost(loop, setting=contextlib.nullcontext):
 
 
 def late_cost(loop):
-    """A small file grows in small steps, which cost more."""
+    """Measure once the file is large, since a small file grows in small, costlier steps."""
     with recording(3 * CALLS):
         loop()
         loop()
@@ -93,7 +93,7 @@ def log_sparse_cost():
 
 
 def added_ns(turns):
-    """Within each round, since the machine's speed changes between them."""
+    """Yield each contender's added cost. Subtract within a round, since core speed drifts."""
     for name, samples in turns.items():
         bare = turns["block" if "block" in name else "call"]
         pairs = zip(samples, bare, strict=True)
