@@ -8,7 +8,7 @@ import kprof
 from kprof import events as ev
 from kprof.cli import main
 from kprof.core.backend import engine
-from kprof.tracefile import layout, packing
+from kprof.tracefile import c_header, layout, packing
 from support.helpers import (
     REPOSITORY,
     Result,
@@ -22,9 +22,11 @@ from support.helpers import (
 
 def test_the_c_header_agrees_with_the_python_layout():
     source = (REPOSITORY / "kprof/_native/lib/format.h").read_text()
+    assert source == c_header.generate(), "run `python -m kprof.tracefile.c_header`"
     numbers = {name: int(value) for name, value in re.findall(r"KP_(\w+) = (\d+),", source)}
     assert len(numbers) > 30
-    assert numbers == {name: getattr(layout, name) for name in numbers}
+    counters = {f"COUNTER_{counter.name.upper()}": counter.tag for counter in layout.COUNTERS}
+    assert numbers == {name: (vars(layout) | counters)[name] for name in numbers}
 
 
 @pytest.mark.parametrize("count", [1000, 3000, 20_000, 140_000, 200_000])

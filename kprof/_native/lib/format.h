@@ -1,7 +1,11 @@
-/* The numbers of trace format 1. kprof/tracefile/layout.py is the definition. */
+/* The constants and structures of trace format 1.
+ *
+ * This file is generated from kprof/tracefile/layout.py, which explains each constant.
+ * Do not edit it: change that file, and run `python -m kprof.tracefile.c_header`. */
 #ifndef KPROF_FORMAT_H
 #define KPROF_FORMAT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -12,6 +16,7 @@
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 
 enum {
+    /* Files */
     KP_VERSION = 1,
     KP_FILE_WORKER = 1,
     KP_FILE_PAUSED = 2,
@@ -20,6 +25,8 @@ enum {
     KP_LOSS_TOO_DEEP = 4,
     KP_STOPPED = 1,
     KP_EXITED = 2,
+
+    /* Chunks and slots */
     KP_BLOCK = 4096,
     KP_MAX_CHUNK = 2097152,
     KP_COUNT_MASK = 1048575,
@@ -28,6 +35,43 @@ enum {
     KP_REF_SHIFT = 32,
     KP_TEXT_PER_SLOT = 15,
 
+    /* Kinds of the slots that continue a record */
+    KP_FIELD = 254,
+    KP_TEXT = 255,
+
+    /* Flags of records */
+    KP_BEGIN_PUSHED = 1,
+    KP_BEGIN_NUMBERED = 2,
+    KP_BEGIN_CALL = 4,
+    KP_BEGIN_HOOK = 8,
+    KP_BEGIN_NATIVE = 12,
+    KP_END_FORCED = 1,
+    KP_END_ABANDONED = 2,
+    KP_DUAL_VIEW_ON_DEVICE = 1,
+
+    /* Categories of label */
+    KP_REGION = 0,
+    KP_FOR = 1,
+    KP_REDUCE = 2,
+    KP_SCAN = 3,
+    KP_FENCE = 4,
+    KP_COPY = 5,
+    KP_COMPILE = 6,
+    KP_SECTION = 7,
+    KP_INSTANT = 8,
+    KP_LOOP = 9,
+    KP_PATH = 10,
+    KP_MEMORY = 11,
+    KP_FACT = 13,
+
+    /* Limits */
+    KP_MAX_NAME_BYTES = 32768,
+    KP_MAX_FILE_BYTES = 4096,
+    KP_MAX_LABELS = 1048576,
+    KP_MAX_DEPTH = 16384,
+    KP_MAX_SINKS = 8,
+
+    /* Kinds of record */
     KP_CONTEXT = 1,
     KP_NEXT_ID = 2,
     KP_LABEL = 3,
@@ -48,21 +92,13 @@ enum {
     KP_DEALLOCATE = 29,
     KP_DEVICE_TIME = 30,
     KP_RENAME = 31,
+    KP_SAMPLE = 32,
+    KP_CALLER = 33,
     KP_DUAL_VIEW_MODIFY = 34,
     KP_DUAL_VIEW_SYNC = 35,
     KP_METADATA = 36,
-    KP_FIELD = 254,
-    KP_TEXT = 255,
 
-    KP_BEGIN_PUSHED = 1,
-    KP_BEGIN_NUMBERED = 2,
-    KP_BEGIN_CALL = 4,
-    KP_BEGIN_HOOK = 8,
-    KP_BEGIN_NATIVE = 12,
-    KP_END_FORCED = 1,
-    KP_END_ABANDONED = 2,
-    KP_DUAL_VIEW_ON_DEVICE = 1,
-
+    /* Tags of fields */
     KP_FIELD_BYTES = 1,
     KP_FIELD_FLOPS = 2,
     KP_FIELD_SECTION = 3,
@@ -74,27 +110,40 @@ enum {
     KP_FIELD_SRC = 9,
     KP_FIELD_ADDRESS = 10,
     KP_FIELD_SRC_ADDRESS = 11,
+    KP_FIELD_IMPLICIT = 12,
+    KP_FIELD_GRID = 13,
+    KP_FIELD_BLOCK = 14,
+    KP_FIELD_LAUNCH = 15,
 
-    KP_REGION = 0,
-    KP_FOR = 1,
-    KP_REDUCE = 2,
-    KP_SCAN = 3,
-    KP_FENCE = 4,
-    KP_COPY = 5,
-    KP_COMPILE = 6,
-    KP_SECTION = 7,
-    KP_INSTANT = 8,
-    KP_LOOP = 9,
-    KP_PATH = 10,
-    KP_MEMORY = 11,
-    KP_FACT = 13,
-
-    KP_MAX_NAME_BYTES = 32768,
-    KP_MAX_FILE_BYTES = 4096,
-    KP_MAX_LABELS = 1048576,
-    KP_MAX_DEPTH = 16384,
-    KP_MAX_SINKS = 8,
+    /* Tags of counters */
 };
+
+/* Returns whether listeners receive records of this kind. An abandoned end is an exception. */
+static inline bool kp_kind_is_event(unsigned kind) {
+    switch (kind) {
+    case KP_BEGIN:
+    case KP_END:
+    case KP_MARK:
+    case KP_SECTION_CREATE:
+    case KP_SECTION_START:
+    case KP_SECTION_STOP:
+    case KP_SECTION_DESTROY:
+    case KP_ALLOCATE:
+    case KP_DEALLOCATE:
+    case KP_DEVICE_TIME:
+    case KP_DUAL_VIEW_MODIFY:
+    case KP_DUAL_VIEW_SYNC:
+    case KP_METADATA:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Returns whether the value of a field with this tag is a label. */
+static inline bool kp_field_holds_label(uint32_t tag) {
+    return tag == KP_FIELD_DST || tag == KP_FIELD_SRC;
+}
 
 typedef struct {
     char magic[8];

@@ -76,7 +76,7 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
         return false;
     for (unsigned i = 0; i < record->field_count; i++) {
         kp_field field = record->fields[i];
-        if ((field.tag == KP_FIELD_DST || field.tag == KP_FIELD_SRC) &&
+        if (kp_field_holds_label(field.tag) &&
             !need_label(index, stream, (uint32_t)field.value, record->time_ns))
             return false;
     }
@@ -111,9 +111,7 @@ static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after
 
 static bool is_event(const kp_record *record) {
     if (record->kind == KP_END) return !(record->flags & KP_END_ABANDONED);
-    return record->kind <= KP_SECTION_DESTROY ||
-           (record->kind >= KP_ALLOCATE && record->kind <= KP_DEVICE_TIME) ||
-           (record->kind >= KP_DUAL_VIEW_MODIFY && record->kind <= KP_METADATA);
+    return kp_kind_is_event(record->kind);
 }
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {

@@ -1,6 +1,6 @@
 """Timed records as NumPy columns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +40,11 @@ class Batch:
         return (self.head >> fmt.FLAGS_SHIFT).astype(np.uint8)
 
     @property
+    def nests(self) -> Column:
+        """Whether each record begins or ends a span."""
+        return has_kind(self.kind, fmt.NESTING_KINDS)
+
+    @property
     def is_native(self) -> Column:
         """Of begins, marks and blocks: whether compiled code emitted it."""
         native: Column = self.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
@@ -59,6 +64,15 @@ class Batch:
 
     def field(self, tag: int) -> Column:
         return self.fields[tag] if tag in self.fields else np.full(len(self), -1)
+
+
+def has_kind(kinds: Column, wanted: Collection[int]) -> Column:
+    """Return a mask of the `kinds` that are in `wanted`, such as `layout.NESTING_KINDS`."""
+    # NumPy compares bytes so much faster than it indexes by them that this beats a lookup table.
+    mask = np.zeros(len(kinds), bool)
+    for kind in wanted:
+        mask |= kinds == kind
+    return mask
 
 
 def refs_of(heads: Column) -> Column:

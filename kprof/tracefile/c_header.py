@@ -1,0 +1,124 @@
+"""Generates `_native/lib/format.h` from layout.py. Run `python -m kprof.tracefile.c_header`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from string import Template
+
+from kprof.common.devices import THREADS
+from kprof.common.files import PACKAGE_DIRECTORY
+from kprof.tracefile import layout as fmt
+
+HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
+
+#: The constants of layout.py that C needs besides those in its tables, under their headings.
+_CONSTANTS = {
+    "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
+    "STOPPED EXITED",
+    "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
+    "TEXT_PER_SLOT",
+    "Kinds of the slots that continue a record": "FIELD TEXT",
+    "Flags of records": "BEGIN_PUSHED BEGIN_NUMBERED BEGIN_CALL BEGIN_HOOK BEGIN_NATIVE "
+    "END_FORCED END_ABANDONED DUAL_VIEW_ON_DEVICE",
+    "Categories of label": "REGION FOR REDUCE SCAN FENCE COPY COMPILE SECTION INSTANT LOOP PATH "
+    "MEMORY FACT",
+    "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS",
+}
+
+_TEMPLATE = Template("""\
+/* The constants and structures of trace format 1.
+ *
+ * This file is generated from kprof/tracefile/layout.py, which explains each constant.
+ * Do not edit it: change that file, and run `python -m kprof.tracefile.c_header`. */
+#ifndef KPROF_FORMAT_H
+#define KPROF_FORMAT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The C engine writes little-endian words; this machine must use the Python engine."
+#endif
+
+#define KP_THREADS_DEV_ID $threads_dev_id
+#define KP_HASH_FACTOR UINT64_C($hash_factor)
+
+enum {
+$constants
+};
+
+/* Returns whether listeners receive records of this kind. An abandoned end is an exception. */
+static inline bool kp_kind_is_event(unsigned kind) {
+    switch (kind) {
+$event_cases
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Returns whether the value of a field with this tag is a label. */
+static inline bool kp_field_holds_label(uint32_t tag) {
+    return $label_tests;
+}
+
+typedef struct {
+    char magic[8];
+    uint32_t version, crc;
+    uint32_t header_size, meta_size, pid, ppid, flags, unused0;
+    int64_t start_ns, start_unix_ns, unused1;
+    /* The rest is updated in place. */
+    uint64_t size, dropped;
+    int64_t loss_ns;
+    uint32_t loss_causes, ending;
+    int64_t end_ns, minus_loss_ns, minus_end_ns, unused2;
+} kp_file_header;
+
+typedef struct {
+    char magic[4];
+    uint32_t crc, size, number, stream, unused0;
+    int64_t first_ns, clock_ns, clock_unix_ns;
+    uint64_t commit, unused1;
+} kp_chunk_header;
+
+typedef struct {
+    uint64_t head, value;
+} kp_slot;
+
+_Static_assert(sizeof(kp_file_header) == $file_header_size, "file header layout");
+_Static_assert(sizeof(kp_chunk_header) == $chunk_header_size, "chunk header layout");
+
+#endif
+""")
+
+
+def generate() -> str:
+    """Return the text that format.h should have."""
+    groups = {
+        heading: [(name, getattr(fmt, name)) for name in names.split()]
+        for heading, names in _CONSTANTS.items()
+    }
+    groups["Kinds of record"] = [(kind.name, kind.number) for kind in fmt.KINDS]
+    groups["Tags of fields"] = [(f"field_{field.name}", field.tag) for field in fmt.FIELDS]
+    groups["Tags of counters"] = [(f"counter_{field.name}", field.tag) for field in fmt.COUNTERS]
+    return _TEMPLATE.substitute(
+        threads_dev_id=f"0x{THREADS:08X}",
+        hash_factor=f"0x{fmt.HASH_FACTOR:X}",
+        constants="\n\n".join(_enum_lines(*group) for group in groups.items()),
+        event_cases="\n".join(
+            f"    case KP_{kind.name.upper()}:" for kind in fmt.KINDS if kind.event
+        ),
+        label_tests=" || ".join(
+            f"tag == KP_FIELD_{field.name.upper()}" for field in fmt.FIELDS if field.holds_label
+        ),
+        file_header_size=fmt.META_OFFSET,
+        chunk_header_size=fmt.CHUNK_HEADER_SIZE,
+    )
+
+
+def _enum_lines(heading: str, constants: Iterable[tuple[str, int]]) -> str:
+    lines = [f"    KP_{name.upper()} = {value}," for name, value in constants]
+    return "\n".join([f"    /* {heading} */", *lines])
+
+
+if __name__ == "__main__":
+    HEADER_PATH.write_text(generate())
