@@ -1,6 +1,8 @@
 """kprof's pytest plugin. PYTEST_DONT_REWRITE
 
-Every pytest run loads it, so it stands outside the package, and imports kprof only in the fixture.
+pytest loads this module in every run, and importing kprof can start a recording. So it is outside
+the package, and imports kprof only when a test uses the fixture. The word in capitals stops pytest
+from warning that it cannot rewrite the module's assertions.
 """
 
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def kprof_events() -> "Iterator[Recorder]":
-    """A kprof.listeners.Recorder of the test's events, calls into numba included."""
+    """A `kprof.listeners.Recorder` of the test's events, including calls to numba functions."""
     from kprof.testing import capture
 
     with capture() as recorder:

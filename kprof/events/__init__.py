@@ -1,4 +1,9 @@
-"""Typed profiling events: frozen, hashable values that compare by their content."""
+"""The types of the events that listeners get.
+
+An event is a frozen, hashable value that compares by its content. The base classes, such as
+`BeginEvent` and `NamedEvent`, are called traits: use them with `isinstance`, `match` or
+`kprof.register` to select a group of types.
+"""
 
 from kprof.common.devices import device_id, space_name
 from kprof.events._catalog import ALL_EVENT_TYPES, EVENT_TYPES, get_name, paired_event

@@ -1,4 +1,8 @@
-"""The event classes. Traits are their base classes, in one tree, since slotted bases conflict."""
+"""The event classes.
+
+A trait is a base class that groups event types. Each class has a single base, because Python does
+not allow several bases that all have slots.
+"""
 
 from attrs import field, fields, frozen
 
@@ -7,7 +11,14 @@ from kprof.common.text import quoted, visible
 
 @frozen
 class AllocDescriptor:
-    """A block of memory: where it lives, its label, its address and its size in bytes."""
+    """Describes an allocation, or one side of a copy.
+
+    Attributes:
+        space: The name of its memory space, such as "Host" or "Cuda".
+        name: Its label.
+        ptr: Its address.
+        size: Its size in bytes.
+    """
 
     space: str = ""
     name: str = ""
@@ -17,7 +28,13 @@ class AllocDescriptor:
 
 @frozen
 class Event:
-    """Trait of every event. When and where it happened take no part in `==`, `hash` or `str`."""
+    """The base class of every event. Subclass it with `@attrs.frozen` for use with `kprof.emit`.
+
+    These keyword-only attributes are ignored by `==`, `hash`, `repr` and `str`:
+        time_ns: When the event happened, on the same clock as `time.monotonic_ns()`.
+        pid: The id of its process.
+        track_id: Its track (thread or asyncio task) within that process. Spans nest on a track.
+    """
 
     time_ns: int = field(default=0, kw_only=True, eq=False, repr=False)
     pid: int = field(default=0, kw_only=True, eq=False, repr=False)
@@ -27,20 +44,27 @@ class Event:
         return f"{type(self).__name__}: {{{self._describe()}}}"
 
     def _describe(self) -> str:
+        """Return the fields as text, for `__str__`."""
         values = ((f.name, getattr(self, f.name)) for f in fields(type(self)) if f.eq)
         return ", ".join(f"{k} = {quoted(v) if isinstance(v, str) else v}" for k, v in values)
 
 
 @frozen
 class NamedEvent(Event):
-    """Trait of the events that carry a name."""
+    """Trait of the events that have a `name`."""
 
     name: str = ""
 
 
 @frozen
 class BeginEvent(NamedEvent):
-    """Trait of the begin of a kernel or a fence."""
+    """Trait of the events that begin a kernel or a fence.
+
+    Attributes:
+        name: The kernel's or the fence's name.
+        dev_id: Its execution space, device and instance. See `device_id` and `space_name`.
+        event_id: A number that is unique within the process, and that the end event repeats.
+    """
 
     dev_id: int = 0
     event_id: int = 0
@@ -48,85 +72,88 @@ class BeginEvent(NamedEvent):
 
 @frozen
 class EndEvent(Event):
-    """Trait of the end of a kernel or a fence. It repeats the `event_id` of its begin."""
+    """Trait of the events that end a kernel or a fence. `event_id` is that of the begin."""
 
     event_id: int = 0
 
 
 @frozen
 class DataEvent(Event):
-    """Trait of an allocation or a deallocation."""
+    """Trait of allocations and deallocations. `alloc` describes the memory."""
 
     alloc: AllocDescriptor = AllocDescriptor()
 
     def _describe(self) -> str:
-        block = self.alloc
+        alloc = self.alloc
         return (
-            f"name = {quoted(block.name)}, space = {quoted(block.space)}, "
-            f"ptr = {block.ptr:#x}, size = {block.size}"
+            f"name = {quoted(alloc.name)}, space = {quoted(alloc.space)}, "
+            f"ptr = {alloc.ptr:#x}, size = {alloc.size}"
         )
 
 
 @frozen
 class ProfileSectionManipulationEvent(Event):
-    """Trait of the events that act on an existing section."""
+    """Trait of the events that start, stop or destroy a section.
+
+    `section_id` is that of the `CreateProfileSectionEvent`, which has the section's name.
+    """
 
     section_id: int = 0
 
 
 @frozen
 class BeginParallelForEvent(BeginEvent):
-    """A loop begins."""
+    """A kernel of kind "for" begins. See `BeginEvent` for the fields."""
 
 
 @frozen
 class EndParallelForEvent(EndEvent):
-    """A loop ends."""
+    """The "for" kernel with this `event_id` ends."""
 
 
 @frozen
 class BeginParallelReduceEvent(BeginEvent):
-    """A reduction begins."""
+    """A reduction kernel begins. See `BeginEvent` for the fields."""
 
 
 @frozen
 class EndParallelReduceEvent(EndEvent):
-    """A reduction ends."""
+    """The reduction kernel with this `event_id` ends."""
 
 
 @frozen
 class BeginParallelScanEvent(BeginEvent):
-    """A prefix scan begins."""
+    """A prefix scan kernel begins. See `BeginEvent` for the fields."""
 
 
 @frozen
 class EndParallelScanEvent(EndEvent):
-    """A prefix scan ends."""
+    """The prefix scan kernel with this `event_id` ends."""
 
 
 @frozen
 class BeginFenceEvent(BeginEvent):
-    """A wait for queued work begins."""
+    """A fence, which is a wait for queued work, begins. See `BeginEvent` for the fields."""
 
 
 @frozen
 class EndFenceEvent(EndEvent):
-    """A wait for queued work ends."""
+    """The fence with this `event_id` ends."""
 
 
 @frozen
 class AllocateDataEvent(DataEvent):
-    """A block of memory is allocated."""
+    """The memory that `alloc` describes is allocated."""
 
 
 @frozen
 class DeallocateDataEvent(DataEvent):
-    """A block of memory is freed."""
+    """The memory that `alloc` describes is freed."""
 
 
 @frozen
 class BeginDeepCopyEvent(Event):
-    """A copy from `src` to `dst` begins."""
+    """A copy of `src.size` bytes from `src` to `dst` begins."""
 
     dst: AllocDescriptor = AllocDescriptor()
     src: AllocDescriptor = AllocDescriptor()
@@ -146,29 +173,32 @@ class EndDeepCopyEvent(Event):
 
 @frozen
 class CreateProfileSectionEvent(NamedEvent):
-    """A section gets its name and id."""
+    """A section is created with this `name`. Its later events have only its `section_id`.
+
+    A section is a named interval that can be started and stopped many times, and need not nest.
+    """
 
     section_id: int = 0
 
 
 @frozen
 class StartProfileSectionEvent(ProfileSectionManipulationEvent):
-    """A section starts."""
+    """The section with this `section_id` starts."""
 
 
 @frozen
 class StopProfileSectionEvent(ProfileSectionManipulationEvent):
-    """A section stops."""
+    """The section with this `section_id` stops."""
 
 
 @frozen
 class DestroyProfileSectionEvent(ProfileSectionManipulationEvent):
-    """A section will not be used again."""
+    """The section with this `section_id` will not be used again."""
 
 
 @frozen
 class PushRegionEvent(NamedEvent):
-    """A region begins."""
+    """A region with this `name` begins on this track."""
 
 
 @frozen
@@ -178,12 +208,12 @@ class PopRegionEvent(Event):
 
 @frozen
 class ProfileEvent(NamedEvent):
-    """A named instant."""
+    """A mark: an instant with a `name`, as from `kprof.mark`."""
 
 
 @frozen
 class BeginCompileEvent(NamedEvent):
-    """A function begins to be compiled, or loaded from the compiler's cache."""
+    """Compilation of the function `name` begins, or its loading from the compiler's cache."""
 
 
 @frozen
@@ -193,9 +223,16 @@ class EndCompileEvent(Event):
 
 @frozen
 class DeviceTimeEvent(NamedEvent):
-    """The device has finished a kernel, whose `event_id` this repeats, or a copy, which has 0.
+    """Reports how long a device took to run a kernel or a copy.
 
-    It comes after the launch's end. `start_ns` is on the scale of `time_ns`.
+    It arrives some time after the end event of the launch, once the device has finished.
+
+    Attributes:
+        name: The kernel's or the copy's name.
+        dev_id: The device, as in `BeginEvent`.
+        event_id: That of the kernel's begin event, or 0 for a copy.
+        start_ns: When the device started, on the same clock as `time_ns`.
+        device_ns: How long the device took, in nanoseconds.
     """
 
     dev_id: int = 0
@@ -206,7 +243,11 @@ class DeviceTimeEvent(NamedEvent):
 
 @frozen
 class DualViewEvent(NamedEvent):
-    """Trait of what happens to one side of a Kokkos DualView. `name` and `ptr` are that side's."""
+    """Trait of the events of a Kokkos DualView, which has a host side and a device side.
+
+    `on_device` says which side the event is about. `name` and `ptr` are that side's label and
+    address.
+    """
 
     ptr: int = 0
     on_device: bool = False
@@ -217,17 +258,17 @@ class DualViewEvent(NamedEvent):
 
 @frozen
 class DualViewModifyEvent(DualViewEvent):
-    """One side is marked as changed."""
+    """One side of a DualView is marked as modified."""
 
 
 @frozen
 class DualViewSyncEvent(DualViewEvent):
-    """One side has been brought up to date, by the copy that came just before."""
+    """One side of a DualView has been updated from the other, by the preceding copy."""
 
 
 @frozen
 class DeclareMetadataEvent(Event):
-    """Kokkos, or a program through it, states a fact about the run."""
+    """Kokkos, or a program that uses it, declares a `key` and a `value` that describe the run."""
 
     key: str = ""
     value: str = ""

@@ -1,4 +1,14 @@
-"""Ready-made listeners, and the matchers that choose events for them."""
+"""Ready-made listeners, and the matchers that select events for them.
+
+Listeners: `Recorder` keeps events, `Logger` prints them, and `Timer`, `KernelTimer`, `RegionTimer`
+and `SequenceTimer` time spans. Pass one to `kprof.register`, or to a trace's `replay`.
+
+Matchers: `named`, `name_matches`, `of_type`, `on_space`, `with_id` and `where` test the event
+itself. `in_region`, `in_section`, `paired` and `end_of` depend on the events before it.
+
+`filtered` and `every_nth` wrap any listener so that it gets fewer events. The modules `kokkos` and
+`nvtx` forward events to Kokkos Tools libraries and to NVIDIA's Nsight tools.
+"""
 
 from kprof.listeners._filters import Filtered, every_nth, filtered
 from kprof.listeners._matchers import (

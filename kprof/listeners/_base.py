@@ -1,51 +1,62 @@
-"""What the built-in listeners share."""
+"""The base class of the recorder, the logger and the timers."""
 
 import functools
 
 from kprof import events as ev
+from kprof.common.forks import fork_safe_lock
 from kprof.core.eventset import Callbacks, Selective, Types, checked_types, for_types
-from kprof.listeners._locks import Guarded
 from kprof.listeners._matchers import MatcherLike, as_matcher
 
+#: A reason for `_note_loss`. It completes the sentence "the recorder ...".
 MATCHER_FAILED = "missed events, as a matcher failed"
 
 
-class Matching(Guarded, Selective):
-    """A listener whose matcher sees every event, whatever types it is narrowed to."""
+class MatchingListener(Selective):
+    """A listener that selects events by a matcher and by type. Subclasses define `_handle`.
+
+    A matcher such as `in_region` depends on earlier events, so it is given every event, even if
+    the listener was built or registered for only some types.
+    """
 
     def __init__(self, matcher: MatcherLike | None, types: Types = ()) -> None:
-        super().__init__()
-        if strays := [value for value in types if not isinstance(value, type)]:
-            raise TypeError(f"{strays[0]!r} is not an event type; pass it as matcher=")
+        # Reentrant, since a `__del__` method may emit an event while its thread reads the results.
+        self._lock = fork_safe_lock()
+        for value in types:
+            if not isinstance(value, type):
+                raise TypeError(f"{value!r} is not an event type; pass it as matcher=")
         self._types = checked_types(types)
-        self._test = None if matcher is None else as_matcher(matcher)._start()
+        self._predicate = None if matcher is None else as_matcher(matcher)._new_predicate()
 
     def __call__(self, event: ev.Event) -> None:
-        self._hear((), event)
+        """Handle one event."""
+        self._receive((), event)
 
-    def _hear(self, narrowed: Types, event: ev.Event) -> None:
+    def _receive(self, registered_types: Types, event: ev.Event) -> None:
+        """Test an event and pass it to `_handle`. Empty `registered_types` means all types."""
         with self._lock:
             try:
-                matches = self._test is None or self._test(event)
+                matches = self._predicate is None or self._predicate(event)
             except Exception as error:
                 self._note_loss(MATCHER_FAILED, error)
                 raise
-            self._see(
+            self._handle(
                 event,
                 matches
                 and (not self._types or isinstance(event, self._types))
-                and (not narrowed or isinstance(event, narrowed)),
+                and (not registered_types or isinstance(event, registered_types)),
             )
 
-    def _see(self, event: ev.Event, matches: bool) -> None:
+    def _handle(self, event: ev.Event, matches: bool) -> None:
+        """Process an event, with the lock held. `matches` says whether it was selected."""
         raise NotImplementedError
 
-    def _needs(self) -> Types:
-        """The types that it must get if it has no matcher; none stands for all."""
+    def _required_types(self) -> Types:
+        """Return the event types that are needed when there is no matcher. Empty means all."""
         return ()
 
     def _callbacks(self, types: Types) -> Callbacks:
-        if type(self).__call__ is not Matching.__call__:  # a subclass is an ordinary callable
+        if type(self).__call__ is not MatchingListener.__call__:
+            # A subclass that overrides `__call__` is treated like any other callable.
             return for_types(self, types)
-        needed = () if self._test else self._needs()
-        return for_types(functools.partial(self._hear, types), needed)
+        required = () if self._predicate else self._required_types()
+        return for_types(functools.partial(self._receive, types), required)

@@ -1,42 +1,47 @@
-"""Giving a listener part of the events, with every pair whole."""
+"""Wrappers that pass only some events to a listener, and never split a begin from its end."""
 
 import operator
 from typing import Any, Generic, TypeVar
 
 from kprof import events as ev
+from kprof.common.forks import fork_safe_lock
 from kprof.core.eventset import Callbacks, Selective, Types, callback_for, callbacks_of, for_types
 from kprof.listeners._base import MATCHER_FAILED
-from kprof.listeners._locks import Guarded
-from kprof.listeners._matchers import Matcher, MatcherLike, Test, as_matcher, of_type
-from kprof.listeners._pairs import KERNELS, Bounded, Names
+from kprof.listeners._matchers import Matcher, MatcherLike, Predicate, as_matcher, of_type
+from kprof.listeners._pairs import KERNEL_BEGIN_TYPES, BoundedDict, EventNames, SectionKey
 from kprof.listeners._scopes import paired
 
 L = TypeVar("L")
 
 
-class Filtered(Guarded, Selective, Generic[L]):
-    """What `filtered` and `every_nth` return. `listener` is the one inside."""
+class Filtered(Selective, Generic[L]):
+    """A listener that forwards the events that `matcher` matches to another listener.
+
+    `filtered` and `every_nth` return one. Its attribute `listener` is the wrapped listener.
+    """
 
     def __init__(self, listener: L, matcher: Matcher) -> None:
-        super().__init__()
+        self._lock = fork_safe_lock()
         self.listener = listener
-        self._inner = callbacks_of(listener)
-        self._test = paired(matcher)._start()
-        # {section: its create event while that is held back, then None}
-        self._sections: Bounded[tuple[int, int], ev.Event | None] = Bounded()
+        self._listener_callbacks = callbacks_of(listener)
+        self._predicate = paired(matcher)._new_predicate()
+        # Each section's create event if it has not been forwarded, or None if it has.
+        self._withheld_creates: BoundedDict[SectionKey, ev.Event | None] = BoundedDict()
         self.__qualname__ = getattr(listener, "__qualname__", type(listener).__qualname__)
         self._kprof_live_only = getattr(listener, "_kprof_live_only", None)
 
     def __call__(self, event: ev.Event) -> None:
-        self._forward(self._inner, event)
+        """Forward one event, if it matches."""
+        self._forward(self._listener_callbacks, event)
 
     def finalize(self) -> None:
+        """Call the wrapped listener's `finalize` method, if it has one."""
         if callable(finalize := getattr(self.listener, "finalize", None)):
             finalize()
 
     def _callbacks(self, types: Types) -> Callbacks:
-        inner = callbacks_of(self.listener, types)
-        return for_types(lambda event: self._forward(inner, event), ())
+        listener_callbacks = callbacks_of(self.listener, types)
+        return for_types(lambda event: self._forward(listener_callbacks, event), ())
 
     def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
         if isinstance(self.listener, Selective):
@@ -45,60 +50,72 @@ class Filtered(Guarded, Selective, Generic[L]):
     def _forward(self, callbacks: Callbacks, event: ev.Event) -> None:
         with self._lock:
             try:
-                passing = self._choose(event)
+                selected = self._select(event)
             except Exception as error:
                 self._note_loss(MATCHER_FAILED, error)
                 raise
-        for one in passing:
-            if (callback := callback_for(callbacks, one)) is not None:
-                callback(one)
+        for selected_event in selected:
+            if (callback := callback_for(callbacks, selected_event)) is not None:
+                callback(selected_event)
 
-    def _choose(self, event: Any) -> tuple[ev.Event, ...]:
-        passes, kind = self._test(event), type(event)
-        # Only its create event names a section, so one that is started must bring that along.
-        if kind is ev.CreateProfileSectionEvent:
-            self._sections.put((event.pid, event.section_id), None if passes else event)
-        elif kind is ev.DestroyProfileSectionEvent:
-            passes = self._sections.pop((event.pid, event.section_id), event) is None
-        elif kind is ev.StartProfileSectionEvent and passes:
+    def _select(self, event: Any) -> tuple[ev.Event, ...]:
+        """Return the events to forward now that `event` has arrived.
+
+        Only a section's create event has its name. So a create event that does not match is kept,
+        and is forwarded just before the section's first matching start. A destroy event is
+        forwarded only if the create event was.
+        """
+        matches = self._predicate(event)
+        event_type = type(event)
+        if event_type is ev.CreateProfileSectionEvent:
+            self._withheld_creates.put((event.pid, event.section_id), None if matches else event)
+        elif event_type is ev.DestroyProfileSectionEvent:
+            matches = self._withheld_creates.pop((event.pid, event.section_id), event) is None
+        elif event_type is ev.StartProfileSectionEvent and matches:
             key = (event.pid, event.section_id)
-            if (create := self._sections.get(key)) is not None:
-                self._sections[key] = None
+            if (create := self._withheld_creates.get(key)) is not None:
+                self._withheld_creates[key] = None
                 return create, event
-        return (event,) if passes else ()
+        return (event,) if matches else ()
 
 
 def filtered(listener: L, matcher: MatcherLike) -> Filtered[L]:
-    """Wrap any listener so that it gets only the events that match.
+    """Wrap `listener` so that it gets only the events that `matcher` matches.
 
-    An end, or a kernel's device time, gets through exactly if its begin did.
+    `listener` is anything that `kprof.register` accepts. An end event, or a kernel's device time,
+    is forwarded if and only if its begin event was. Register the result in place of `listener`.
     """
     return Filtered(listener, as_matcher(matcher))
 
 
 def every_nth(listener: L, n: int, matcher: MatcherLike | None = None) -> Filtered[L]:
-    """Wrap any listener so that it gets the first kernel of each name, and then every nth.
+    """Wrap `listener` so that it gets the first kernel of each name, and then every `n`th.
 
-    `matcher` chooses other events to thin out. All the rest get through, and pairs stay whole.
+    With `matcher`, the events that it matches are sampled in this way, instead of kernels. All
+    other events are forwarded. An end event, or a kernel's device time, is forwarded if and only
+    if its begin event was. Register the result in place of `listener`.
     """
-    if (step := operator.index(n)) < 1:
+    period = operator.index(n)
+    if period < 1:
         raise ValueError(f"n must be 1 or more, not {n!r}")
-    sampled = of_type(*KERNELS) if matcher is None else as_matcher(matcher)
+    sampled = of_type(*KERNEL_BEGIN_TYPES) if matcher is None else as_matcher(matcher)
 
-    def start() -> Test:
-        test, names = sampled._start(), Names()
-        # By name: one count for all would see only one kernel of a loop of n.
-        counts: Bounded[object, int] = Bounded()
+    def new_predicate() -> Predicate:
+        is_sampled = sampled._new_predicate()
+        names_of = EventNames()
+        # Each name has its own count, modulo the period. With a single count, a loop that launches
+        # n different kernels would only ever show the first.
+        counts: BoundedDict[object, int] = BoundedDict()
 
-        def is_due(event: ev.Event) -> bool:
-            key = (event.pid, type(event), names(event))
-            if not test(event):
+        def is_forwarded(event: ev.Event) -> bool:
+            key = (event.pid, type(event), names_of(event))
+            if not is_sampled(event):
                 return True
             count = counts.pop(key, 0)
-            if (count + 1) % step:
+            if (count + 1) % period:
                 counts.put(key, count + 1)
             return count == 0
 
-        return is_due
+        return is_forwarded
 
-    return Filtered(listener, Matcher(f"every_nth({step})", start))
+    return Filtered(listener, Matcher(f"every_nth({period})", new_predicate))

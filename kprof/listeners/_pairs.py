@@ -1,4 +1,8 @@
-"""Finding the begin that an end belongs to, over many tracks and processes, in bounded memory."""
+"""Connecting an event to the earlier one that it completes, across tracks and processes.
+
+An end completes a begin, a deallocation completes an allocation, and a device time completes a
+kernel's launch. Here "begin" and "end" cover all the pairs of `kprof.events.paired_event`.
+"""
 
 from itertools import islice
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -8,37 +12,53 @@ from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
 
 K = TypeVar("K")
 T = TypeVar("T")
-Track: TypeAlias = tuple[int, int]  # a pid and a `track_id`
+Track: TypeAlias = tuple[int, int]  # (pid, track_id)
+SectionKey: TypeAlias = tuple[int, int]  # (pid, section_id)
 
-KERNELS = (ev.BeginParallelForEvent, ev.BeginParallelReduceEvent, ev.BeginParallelScanEvent)
-#: The begins of the spans that nest on a track.
-NESTING = frozenset(
-    [*KERNELS, ev.BeginFenceEvent, ev.PushRegionEvent, ev.BeginDeepCopyEvent, ev.BeginCompileEvent]
+KERNEL_BEGIN_TYPES = (
+    ev.BeginParallelForEvent,
+    ev.BeginParallelReduceEvent,
+    ev.BeginParallelScanEvent,
 )
-OPENERS = NESTING | {
+#: The begins of the spans that nest on a track.
+NESTING_BEGIN_TYPES = frozenset(KERNEL_BEGIN_TYPES) | {
+    ev.BeginFenceEvent,
+    ev.PushRegionEvent,
+    ev.BeginDeepCopyEvent,
+    ev.BeginCompileEvent,
+}
+BEGIN_TYPES = NESTING_BEGIN_TYPES | {
     ev.AllocateDataEvent,
     ev.CreateProfileSectionEvent,
     ev.StartProfileSectionEvent,
 }
-#: {a type that opens or closes a pair: the type that opens it}
-FAMILY: dict[type[ev.Event], type[ev.Event]] = {
-    **{opener: opener for opener in OPENERS},
-    **{ev.paired_event(opener): opener for opener in OPENERS},
+#: Maps both types of each pair to the pair's begin type.
+BEGIN_TYPE_OF: dict[type[ev.Event], type[ev.Event]] = {
+    **{begin_type: begin_type for begin_type in BEGIN_TYPES},
+    **{ev.paired_event(begin_type): begin_type for begin_type in BEGIN_TYPES},
 }
-CLOSERS = frozenset(FAMILY) - OPENERS
-_NUMBERED = frozenset([*KERNELS, ev.BeginFenceEvent])
-_NAMELESS = CLOSERS - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
-# No event says that a thread or task has died inside a span, or that a device time will not come.
-LIMIT = 100_000
+END_TYPES = frozenset(BEGIN_TYPE_OF) - BEGIN_TYPES
+_PAIRED_BY_EVENT_ID = frozenset([*KERNEL_BEGIN_TYPES, ev.BeginFenceEvent])
+#: The ends for which `EventNames` has nothing to return and nothing to update.
+_UNNAMED_END_TYPES = END_TYPES - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
+
+MAX_ENTRIES = 100_000
 
 
-class Bounded(dict[K, T]):
-    """A table that forgets its oldest entries."""
+class BoundedDict(dict[K, T]):
+    """A dict whose `put` evicts the oldest entries once there are more than `MAX_ENTRIES`.
+
+    No event says that a thread or task has died inside a span, or that a device time will never
+    arrive. Without a limit, the state kept for those would grow for as long as the program runs.
+    """
 
     def put(self, key: K, value: T) -> T:
+        """Store `value` under `key`, and return it."""
         self[key] = value
-        if len(self) > LIMIT:
-            for oldest in list(islice(self, LIMIT // 16 + 1)):  # one at a time would be quadratic
+        if len(self) > MAX_ENTRIES:
+            # Evict a batch. Finding a dict's first key scans past the deleted entries, so evicting
+            # one at a time would take quadratic time.
+            for oldest in list(islice(self, MAX_ENTRIES // 16 + 1)):
                 del self[oldest]
         return value
 
@@ -47,81 +67,101 @@ def track_of(event: ev.Event) -> Track:
     return event.pid, event.track_id
 
 
-def _key(event: Any, family: type[ev.Event]) -> object:
-    if family in _NUMBERED:
-        return family, event.pid, event.event_id
-    if family is ev.AllocateDataEvent:
-        return family, event.pid, event.alloc.space, event.alloc.ptr
-    if family is ev.CreateProfileSectionEvent or family is ev.StartProfileSectionEvent:
-        return family, event.pid, event.section_id
-    return family, event.pid, event.track_id
+def _pair_key(event: Any, begin_type: type[ev.Event]) -> object:
+    """Return a key that is the same for a begin and for its end."""
+    if begin_type in _PAIRED_BY_EVENT_ID:
+        return begin_type, event.pid, event.event_id
+    if begin_type is ev.AllocateDataEvent:
+        return begin_type, event.pid, event.alloc.space, event.alloc.ptr
+    if begin_type is ev.CreateProfileSectionEvent or begin_type is ev.StartProfileSectionEvent:
+        return begin_type, event.pid, event.section_id
+    return begin_type, event.pid, event.track_id
 
 
-class Pairs(Generic[T]):
-    """Carries a value from a begin to its end. None stands for a begin that was not chosen."""
+class OpenPairs(Generic[T]):
+    """Stores a value for each begin event, and returns it at the corresponding end event."""
 
     def __init__(self) -> None:
-        self._spans: Bounded[object, list[T | None]] = Bounded()
-        self._blocks: dict[object, list[T | None]] = {}  # the program's memory bounds these
+        # Each key has a stack of values, since pairs with the same key may nest.
+        self._spans: BoundedDict[object, list[T | None]] = BoundedDict()
+        # This needs no limit: it has one entry for each of the program's live allocations.
+        self._allocations: dict[object, list[T | None]] = {}
 
     def open(self, event: ev.Event, value: T | None) -> None:
-        family = type(event)
-        if value is None and not (self._spans or self._blocks):
+        """Store `value` for a begin event.
+
+        Pass None for a begin that is of no interest, so that its end is not mistaken for the end
+        of an enclosing span. None is stored only if there is such a span.
+        """
+        if value is None and not (self._spans or self._allocations):
             return
-        key = _key(event, family)
-        stack = (self._blocks if family is ev.AllocateDataEvent else self._spans).get(key)
+        begin_type = type(event)
+        key = _pair_key(event, begin_type)
+        stack = (self._allocations if begin_type is ev.AllocateDataEvent else self._spans).get(key)
         if stack is not None:
             stack.append(value)
-        elif value is not None and family is ev.AllocateDataEvent:
-            self._blocks[key] = [value]
+        elif value is not None and begin_type is ev.AllocateDataEvent:
+            self._allocations[key] = [value]
         elif value is not None:
             self._spans.put(key, [value])
 
     def close(self, event: ev.Event) -> T | None:
-        family = FAMILY[type(event)]
-        table = self._blocks if family is ev.AllocateDataEvent else self._spans
-        if not table or (stack := table.get(key := _key(event, family))) is None:
+        """Remove and return the value that was stored for an end event's begin, or else None."""
+        begin_type = BEGIN_TYPE_OF[type(event)]
+        stacks = self._allocations if begin_type is ev.AllocateDataEvent else self._spans
+        if not stacks:
+            return None
+        key = _pair_key(event, begin_type)
+        stack = stacks.get(key)
+        if stack is None:
             return None
         if len(stack) == 1:
-            del table[key]
+            del stacks[key]
         return stack.pop()
 
 
-class Launches(Generic[T]):
-    """Carries a value from a kernel's launch on a device to its `DeviceTimeEvent`."""
+class PendingLaunches(Generic[T]):
+    """Stores a value for each kernel launched on a device, until its `DeviceTimeEvent` arrives."""
 
     def __init__(self) -> None:
-        self._waiting: Bounded[tuple[int, int], T] = Bounded()
+        self._values: BoundedDict[tuple[int, int], T] = BoundedDict()  # by (pid, event_id)
 
-    def note(self, event: Any, value: T) -> None:
-        if type(event) in KERNELS and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
-            self._waiting.put((event.pid, event.event_id), value)
+    def add(self, event: Any, value: T) -> None:
+        """Store `value` if `event` begins a kernel on a device. Ignore any other event."""
+        if type(event) in KERNEL_BEGIN_TYPES and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
+            self._values.put((event.pid, event.event_id), value)
 
-    def take(self, event: ev.DeviceTimeEvent, default: T) -> T:
-        return self._waiting.pop((event.pid, event.event_id), default)
+    def pop(self, event: ev.DeviceTimeEvent, default: T) -> T:
+        """Remove and return the value that was stored for this kernel, or else `default`."""
+        return self._values.pop((event.pid, event.event_id), default)
 
 
-class Names:
-    """Gives each event its names: a block's label, a copy's two, or that of a section it starts."""
+class EventNames:
+    """A function that returns an event's names. It must be given every event, in order.
+
+    An allocation or a deallocation has its label. A copy has the labels of its source and its
+    destination. A section's start has the name that the section was created with. Other end
+    events have none.
+    """
 
     def __init__(self) -> None:
-        self._sections: Bounded[tuple[int, int], str] = Bounded()
+        self._section_names: BoundedDict[SectionKey, str] = BoundedDict()
 
     def __call__(self, event: ev.Event) -> tuple[str, ...]:
-        if type(event) in _NAMELESS:
+        if type(event) in _UNNAMED_END_TYPES:
             return ()
         if isinstance(event, ev.NamedEvent):
             if type(event) is ev.CreateProfileSectionEvent:
-                self._sections.put((event.pid, event.section_id), event.name)
+                self._section_names.put((event.pid, event.section_id), event.name)
             return (event.name,)
         if isinstance(event, ev.DataEvent):
             return (event.alloc.name,)
         if type(event) is ev.BeginDeepCopyEvent:
             return event.src.name, event.dst.name
         if type(event) is ev.StartProfileSectionEvent:
-            name = self._sections.get((event.pid, event.section_id))
+            name = self._section_names.get((event.pid, event.section_id))
             return () if name is None else (name,)
         if type(event) is ev.DestroyProfileSectionEvent:
-            self._sections.pop((event.pid, event.section_id), None)
-        name = getattr(event, "name", None)
+            self._section_names.pop((event.pid, event.section_id), None)
+        name = getattr(event, "name", None)  # a user's event type may have such a field
         return (name,) if isinstance(name, str) else ()

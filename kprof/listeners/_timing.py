@@ -1,4 +1,4 @@
-"""A timer's results, and their table."""
+"""A timer's results: the running sums, the `Timing` that is made from them, and the table."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,10 +11,21 @@ from kprof.common.units import duration
 
 @attrs.frozen
 class Timing:
-    """The finished calls of one name, kind and space. Compilation inside them is left out.
+    """Statistics of the finished spans of one name, kind and space. Times are in nanoseconds.
 
-    For a GPU kernel, `total_ns` is the host's time to launch it, and `device_ns` the device's
-    time to run it, summed over the `device_calls` that have been read back so far.
+    Attributes:
+        name: The spans' name. A copy's is "source -> destination".
+        kind: "for", "reduce", "scan", "fence", "region", "copy", "section" or "compile".
+        space: The execution space of a kernel or a fence, and otherwise "". In `timer[name]`,
+            several kinds or spaces are joined with "+".
+        calls: The number of finished spans.
+        total_ns: Their total time, without any compilation inside them. A recursive call is not
+            counted twice. For a GPU kernel, this is the host's time to launch it.
+        min_ns, max_ns: The times of the shortest and the longest span, or None with no calls.
+        compile_ns: The compilation time that was left out of `total_ns`.
+        device_ns: The time that the device spent running them, or None if that is not known.
+        device_calls: The number of calls in `device_ns`. Device times are read back later, so
+            this may be less than `calls`.
     """
 
     name: str
@@ -30,49 +41,56 @@ class Timing:
 
     @property
     def mean_ns(self) -> float | None:
+        """`total_ns` divided by `calls`, or None if there are no calls."""
         return self.total_ns / self.calls if self.calls else None
 
 
-class Tally:
+class Accumulator:
+    """The running sums for one name, kind and space. The fields are those of `Timing`."""
+
     def __init__(self, name: str, kind: str, space: str = "") -> None:
-        self.identity = (name, kind, space)
+        self.name = name
+        self.kind = kind
+        self.space = space
         self.on_device = bool(space) and space not in HOST_SPACES
         self.calls = self.total_ns = self.compile_ns = self.device_ns = self.device_calls = 0
         self.min_ns = self.max_ns = 0
 
-    def add(self, ns: int, compile_ns: int, outermost: bool) -> None:
-        if not self.calls or ns < self.min_ns:
-            self.min_ns = ns
-        if ns > self.max_ns:
-            self.max_ns = ns
+    def add(self, duration_ns: int, compile_ns: int, is_outermost: bool) -> None:
+        """Count a finished span. Only the outermost of recursive calls adds to the totals."""
+        if not self.calls or duration_ns < self.min_ns:
+            self.min_ns = duration_ns
+        if duration_ns > self.max_ns:
+            self.max_ns = duration_ns
         self.calls += 1
-        if outermost:
-            self.total_ns += ns
+        if is_outermost:
+            self.total_ns += duration_ns
             self.compile_ns += compile_ns
 
 
-def timing_of(tallies: Sequence[Tally]) -> Timing:
-    def common(values: Iterable[str]) -> str:
+def to_timing(accumulators: Sequence[Accumulator]) -> Timing:
+    """Merge one or more accumulators into a `Timing`."""
+
+    def join_distinct(values: Iterable[str]) -> str:
         return "+".join(sorted(set(values)))
 
-    name, kind, space = map(common, zip(*(tally.identity for tally in tallies), strict=True))
-    device_calls = sum(tally.device_calls for tally in tallies)
+    device_calls = sum(sums.device_calls for sums in accumulators)
     return Timing(
-        name,
-        kind,
-        space,
-        sum(tally.calls for tally in tallies),
-        sum(tally.total_ns for tally in tallies),
-        min((tally.min_ns for tally in tallies if tally.calls), default=None),
-        max((tally.max_ns for tally in tallies if tally.calls), default=None),
-        sum(tally.compile_ns for tally in tallies),
-        sum(tally.device_ns for tally in tallies) if device_calls else None,
-        device_calls,
+        name=join_distinct(sums.name for sums in accumulators),
+        kind=join_distinct(sums.kind for sums in accumulators),
+        space=join_distinct(sums.space for sums in accumulators),
+        calls=sum(sums.calls for sums in accumulators),
+        total_ns=sum(sums.total_ns for sums in accumulators),
+        min_ns=min((sums.min_ns for sums in accumulators if sums.calls), default=None),
+        max_ns=max((sums.max_ns for sums in accumulators if sums.calls), default=None),
+        compile_ns=sum(sums.compile_ns for sums in accumulators),
+        device_ns=sum(sums.device_ns for sums in accumulators) if device_calls else None,
+        device_calls=device_calls,
     )
 
 
-def table(timings: Sequence[Timing]) -> list[str]:
-    """Return the lines of a table, with no column that would be empty. Names come last, whole."""
+def format_table(timings: Sequence[Timing]) -> list[str]:
+    """Return the lines of a table. Empty columns are omitted. Names come last, and are not cut."""
     columns = {
         "calls": [f"{row.calls:,}" for row in timings],
         "total": [duration(row.total_ns) for row in timings],

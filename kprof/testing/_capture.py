@@ -1,4 +1,4 @@
-"""Getting the events that a test is about. None may be missing, or a check could pass in error."""
+"""Collecting the events that an assertion checks, and making sure that none is missing."""
 
 import contextlib
 import warnings
@@ -15,36 +15,41 @@ class _Trace(Protocol):
     def events(self) -> Iterable[ev.Event]: ...
 
 
-Source: TypeAlias = Recorder | _Trace | Iterable[ev.Event]
+EventSource: TypeAlias = Recorder | _Trace | Iterable[ev.Event]
 
 
 @contextlib.contextmanager
 def capture(
     *types: type[ev.Event], matcher: MatcherLike | None = None, auto: bool = True
 ) -> Iterator[Recorder]:
-    """Yield a `Recorder` that is registered for the block. It hears all of this process's threads.
+    """Record the events of a `with` block, from all threads of this process.
 
-    With `auto`, calls into numba and its compilations are events too, as in `kprof.record`.
+    It yields a `kprof.listeners.Recorder`, which is built with `types` and `matcher`. With `auto`,
+    calls to numba functions and their compilations are recorded too, as in `kprof.record`.
     """
     recorder = Recorder(*types, matcher=matcher)
     with contextlib.ExitStack() as stack:
         if auto:
             integrations.attach()
             stack.callback(integrations.detach)
-        registry.flush()  # what was missed before the block is not its concern
+        registry.flush()  # so that events lost before the block do not count against the recorder
         yield stack.enter_context(registry.register(recorder))
 
 
-def events_of(source: Source) -> list[ev.Event]:
+def events_of(source: EventSource) -> list[ev.Event]:
+    """Return the events of a recorder, a trace or an iterable, as a new list.
+
+    Raise AssertionError if any events were lost, since a check on the rest could wrongly pass.
+    """
     __tracebackhide__ = True
     if isinstance(source, Recorder):
         events = source.events.copy()
-        if source._loss is not None:
-            reason, cause = source._loss
+        if source._first_loss is not None:
+            reason, cause = source._first_loss
             raise AssertionError(f"the recorder {reason}") from cause
         return events
     if callable(read := getattr(source, "events", None)):
-        with warnings.catch_warnings():
+        with warnings.catch_warnings():  # a trace warns when it is incomplete
             warnings.simplefilter("error", RuntimeWarning)
             try:
                 return list(read())

@@ -123,7 +123,7 @@ def test_spans_too_deep_for_a_tool_are_left_out_and_counted(strict, capsys):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_overlapping_tracks_give_each_span_once_under_its_own_parent(strict, seed, monkeypatch):
-    monkeypatch.setattr(_stack, "MOST_IN_MEMORY", 7)
+    monkeypatch.setattr(_stack, "MAX_STEPS_IN_MEMORY", 7)
     rng, events, parents = random.Random(seed), [], {}
     stacks = {(pid, track): [] for pid in (1, 2) for track in range(1 + seed % 3)}
     for number in range(1, 300):

@@ -260,7 +260,7 @@ def test_whatever_the_filter_every_end_has_its_begin(program, matcher, n):
 
 @pytest.mark.parametrize("abandoned", [False, True])
 def test_memory_levels_off_even_if_tracks_die_and_device_times_never_come(monkeypatch, abandoned):
-    monkeypatch.setattr(_pairs, "LIMIT", 20 if abandoned else 10**6)
+    monkeypatch.setattr(_pairs, "MAX_ENTRIES", 20 if abandoned else 10**6)
     everything = kl.paired(SOLVE | kl.in_section("halo") | ev.Event)
     listeners = [kl.every_nth(kl.filtered(kl.Timer(), everything), 1), kl.SequenceTimer("solve")]
 

@@ -1,28 +1,40 @@
-"""Giving kprof's events to a library that was written for Kokkos Tools."""
+"""`KokkosTool`, which sends kprof's events to a library that was written for Kokkos Tools.
+
+Such a library expects the calls that Kokkos makes from one thread, and may abort on anything else.
+`_library` loads it. `_spans` turns begin and end events into its calls, and `_stack` orders those
+so that they nest. `_resources` handles sections and allocations.
+"""
 
 import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from kprof import events as ev
+from kprof.common.forks import fork_safe_lock
 from kprof.common.text import visible
 from kprof.common.units import plural
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, Selective, Types
 from kprof.core.notices import notify
-from kprof.listeners._locks import Guarded
-from kprof.listeners._pairs import FAMILY
-from kprof.listeners.kokkos._ledgers import Blocks, Sections
-from kprof.listeners.kokkos._library import Library
-from kprof.listeners.kokkos._spans import DEEPEST, KINDS, Spans, entry_points
-from kprof.listeners.kokkos._values import text
+from kprof.listeners._pairs import BEGIN_TYPE_OF
+from kprof.listeners.kokkos._library import Library, encode_name
+from kprof.listeners.kokkos._resources import Allocations, Sections
+from kprof.listeners.kokkos._spans import (
+    KERNEL_KINDS,
+    MAX_DEPTH,
+    SPAN_KINDS,
+    SpanTranslator,
+    entry_points,
+)
 from kprof.listeners.plugins.find import library_paths
 
 __all__ = ["KokkosTool"]
 
-_SECTIONS = {
+_Handler: TypeAlias = Callable[[Any], None]
+
+_SECTION_TYPES = {
     "create": ev.CreateProfileSectionEvent,
     "start": ev.StartProfileSectionEvent,
     "stop": ev.StopProfileSectionEvent,
@@ -30,36 +42,48 @@ _SECTIONS = {
 }
 
 
-class KokkosTool(Guarded, Selective):
-    """A listener that loads and starts a Kokkos Tools library, and finalizes it at the end.
+class KokkosTool(Selective):
+    """A listener that loads and initializes a Kokkos Tools library, and sends events to it.
 
-    `args` are the tool's arguments, without a program's name; by default, KOKKOS_TOOLS_ARGS.
-    The tool reads its own clock, so its times hold only for spans that reach it as they happen.
+    `path` is the library's file, or a chain of files separated by ";" as in KOKKOS_TOOLS_LIBS.
+    `args` is the list of the tool's arguments, without a program name. By default they are read
+    from KOKKOS_TOOLS_ARGS. Once it has been finalized, a `KokkosTool` cannot be registered again.
+
+    The library reads its own clock, so its times are right only for spans that are delivered as
+    they happen. They are wrong for spans in compiled code, for spans that overlap on several
+    threads, and in a replay. Its counts are still right in those cases.
     """
 
     def __init__(self, path: str | os.PathLike[str], args: Sequence[str] | None = None) -> None:
-        super().__init__()
+        self._lock = fork_safe_lock()
         if isinstance(args, str | bytes):
             raise TypeError(f"args must be a list of words, as in {args.split()!r}")
-        program = (getattr(sys, "argv", None) or [""])[0] or "python"
-        if args is None:  # as Kokkos passes these: with no program's name in front
+        program = sys.argv[0] if getattr(sys, "argv", None) and sys.argv[0] else "python"
+        if args is None:  # Kokkos puts no program name before this variable's words
             argv = os.environ.get("KOKKOS_TOOLS_ARGS", "").split() or [program]
         else:
             argv = [program, *args]
         paths = library_paths(os.fsdecode(path))
         self.__qualname__ = visible(os.path.basename(paths[0]))
-        self._pid, self._finalized = os.getpid(), False
-        self._live: bool | None = None
+        self._pid = os.getpid()
+        self._finalized = False
+        self._is_live: bool | None = None  # False in a replay, and None before the first event
         self._library = Library(paths, argv)
-        self._spans = Spans(self._library, fenced=os.environ.get("KPROF_FENCE") == "1")
+        self._spans = SpanTranslator(self._library, os.environ.get("KPROF_FENCE") == "1")
         self._sections = Sections(self._library)
-        self._handlers = self._wanted()
+        self._handlers = self._make_handlers()
 
     def __call__(self, event: ev.Event) -> None:
+        """Send one event to the library, if it has an entry point for it."""
         if handler := self._handlers.get(type(event)):
-            self._hear(handler, event)
+            self._receive(handler, event)
 
     def finalize(self) -> None:
+        """End all open spans and sections, and finalize the library, which then reports.
+
+        This also prints a notice if the library's results are inexact. It does nothing on a second
+        call, or in a forked child.
+        """
         with self._lock:
             if self._finalized or self._pid != os.getpid():
                 return
@@ -67,83 +91,103 @@ class KokkosTool(Guarded, Selective):
             self._spans.stack.close()
             self._sections.close()
             self._library.finalize()
-        for caveat in self._caveats():
-            notify(f"{self.__qualname__} {caveat}")
+        for warning in self._warnings():
+            notify(f"{self.__qualname__} {warning}")
 
     def _callbacks(self, types: Types) -> Callbacks:
         if self._finalized:
             raise TypeError(f"{self.__qualname__} has been finalized; make a new KokkosTool")
 
-        def family(kind: type[ev.Event]) -> object:
-            return "section" if kind in _SECTIONS.values() else FAMILY.get(kind, kind)
+        def group_of(event_type: type[ev.Event]) -> object:
+            if event_type in _SECTION_TYPES.values():
+                return "section"
+            return BEGIN_TYPE_OF.get(event_type, event_type)
 
-        # Half of a pair would unbalance the tool, so either half brings the other.
-        chosen = {family(kind) for kind in self._handlers if not types or issubclass(kind, types)}
+        # Begins without ends would corrupt the tool's stack. So asking for either type of a pair
+        # selects both, and asking for any type of section event selects all four.
+        selected_groups = {
+            group_of(event_type)
+            for event_type in self._handlers
+            if not types or issubclass(event_type, types)
+        }
         return {
-            kind: functools.partial(self._hear, handler)
-            for kind, handler in self._handlers.items()
-            if family(kind) in chosen
+            event_type: functools.partial(self._receive, handler)
+            for event_type, handler in self._handlers.items()
+            if group_of(event_type) in selected_groups
         }
 
-    def _hear(self, handler: Callable[[Any], None], event: ev.Event) -> None:
+    def _receive(self, handler: _Handler, event: ev.Event) -> None:
         with self._lock:
-            if self._live is None:  # the engine mutes the thread on which it delivers
-                self._live = engine.set_muted(True)
-                engine.set_muted(self._live)
-            # A forked child has its parent's spans, and must leave them to the parent.
-            if not self._finalized and (event.pid == self._pid or not self._live):
+            if self._is_live is None:
+                # The engine mutes a thread while it delivers live events on it, and a replay does
+                # not. The only way to read that flag is to set it, and then to restore it.
+                self._is_live = engine.set_muted(True)
+                engine.set_muted(self._is_live)
+            # A forked child inherits the tool with the parent's open spans, and must not call it.
+            if not self._finalized and (event.pid == self._pid or not self._is_live):
                 handler(event)
 
-    def _begin(self, event: ev.Event) -> None:
-        self._spans.begin(event, not self._live or engine.delivering_late())
+    def _begin_span(self, event: ev.Event) -> None:
+        self._spans.begin(event, not self._is_live or engine.delivering_late())
 
-    def _wanted(self) -> dict[type[ev.Event], Callable[[Any], None]]:
-        """Return handlers for only what the tool defines, so that no other event is built."""
-        defines, calls = self._library.defines, self._library.events
-        wanted: dict[type[ev.Event], Callable[[Any], None]] = {}
-        has_kernels = any(defines(*entry_points(k)) for k in KINDS.values() if "parallel" in k)
-        for opener, kind in KINDS.items():
-            if defines(*entry_points(kind)) or (
-                kind == "fence" and has_kernels and self._spans.fenced
-            ):
-                wanted |= {opener: self._begin, ev.paired_event(opener): self._spans.end}
-        if defines(*(f"{verb}_profile_section" for verb in _SECTIONS)):
-            wanted |= {kind: getattr(self._sections, verb) for verb, kind in _SECTIONS.items()}
+    def _make_handlers(self) -> dict[type[ev.Event], _Handler]:
+        """Return a handler for each event type that the tool uses. kprof builds no other events."""
+        defines = self._library.defines
+        handlers: dict[type[ev.Event], _Handler] = {}
+        uses_kernels = any(defines(*entry_points(kind)) for kind in KERNEL_KINDS)
+        for begin_type, kind in SPAN_KINDS.items():
+            # With `--fence`, a GPU kernel ends when its fence does, so fences are needed too.
+            ends_kernels = kind == "fence" and uses_kernels and self._spans.waits_for_fences
+            if defines(*entry_points(kind)) or ends_kernels:
+                handlers[begin_type] = self._begin_span
+                handlers[ev.paired_event(begin_type)] = self._spans.end
+        if defines(*(f"{verb}_profile_section" for verb in _SECTION_TYPES)):
+            for verb, event_type in _SECTION_TYPES.items():
+                handlers[event_type] = getattr(self._sections, verb)
         if defines("allocate_data", "deallocate_data"):
-            blocks = Blocks(self._library)
-            wanted[ev.AllocateDataEvent] = blocks.allocate
-            wanted[ev.DeallocateDataEvent] = blocks.deallocate
+            allocations = Allocations(self._library)
+            handlers[ev.AllocateDataEvent] = allocations.allocate
+            handlers[ev.DeallocateDataEvent] = allocations.deallocate
 
-        def plain(kind: type[ev.Event], name: str, args: Callable[[Any], tuple[Any, ...]]) -> None:
+        def add_direct_call(
+            event_type: type[ev.Event], name: str, get_args: Callable[[Any], tuple[Any, ...]]
+        ) -> None:
             if defines(name):
-                wanted[kind] = lambda event: calls[name](*args(event))
+                entry_point = self._library.event_functions[name]
+                handlers[event_type] = lambda event: entry_point(*get_args(event))
 
-        def side(event: ev.DualViewEvent) -> tuple[Any, ...]:
-            return text(event.name), event.ptr, event.on_device
+        def dual_view_args(event: ev.DualViewEvent) -> tuple[Any, ...]:
+            return encode_name(event.name), event.ptr, event.on_device
 
-        def fact(event: ev.DeclareMetadataEvent) -> tuple[Any, ...]:
-            return text(event.key), visible(event.value).encode()
+        def metadata_args(event: ev.DeclareMetadataEvent) -> tuple[Any, ...]:
+            return encode_name(event.key), visible(event.value).encode()
 
-        plain(ev.ProfileEvent, "profile_event", lambda event: (text(event.name),))
-        plain(ev.DualViewModifyEvent, "dual_view_modify", side)
-        plain(ev.DualViewSyncEvent, "dual_view_sync", side)
-        plain(ev.DeclareMetadataEvent, "declare_metadata", fact)
-        return wanted
+        add_direct_call(ev.ProfileEvent, "profile_event", lambda event: (encode_name(event.name),))
+        add_direct_call(ev.DualViewModifyEvent, "dual_view_modify", dual_view_args)
+        add_direct_call(ev.DualViewSyncEvent, "dual_view_sync", dual_view_args)
+        add_direct_call(ev.DeclareMetadataEvent, "declare_metadata", metadata_args)
+        return handlers
 
-    def _caveats(self) -> list[str]:
-        spans, found = self._spans, []
-        if self._live is False:
-            found.append("reads its own clock, so any times that it gives are those of the replay")
-        elif spans.stack.mistimed:
-            found.append(
-                f"got {plural(spans.stack.mistimed, 'span')} late, from compiled code or from "
-                "threads that overlap. Its counts hold, but for times see kprof's own report"
+    def _warnings(self) -> list[str]:
+        """Return the ways in which the tool's results are inexact. Each follows the tool's name."""
+        spans = self._spans
+        warnings = []
+        if self._is_live is False:
+            warnings.append(
+                "reads its own clock, so any times that it gives are those of the replay"
             )
-        if spans.launches and self._library.wants_fencing:
-            found.append(
+        elif spans.stack.late_count:
+            warnings.append(
+                f"got {plural(spans.stack.late_count, 'span')} late, from compiled code or from "
+                "threads that overlap. Its counts are right, but for times see kprof's own report"
+            )
+        if spans.unfenced_launch_count and self._library.wants_fencing:
+            warnings.append(
                 "asks for fences, and saw only the launch of "
-                f"{plural(spans.launches, 'GPU kernel')}; add --fence to wait for each"
+                f"{plural(spans.unfenced_launch_count, 'GPU kernel')}; add --fence to wait for each"
             )
-        if spans.too_deep:
-            found.append(f"was not told of {plural(spans.too_deep, 'span')} over {DEEPEST} deep")
-        return found
+        if spans.too_deep_count:
+            warnings.append(
+                f"was not told of {plural(spans.too_deep_count, 'span')} over {MAX_DEPTH} deep"
+            )
+        return warnings

@@ -1,7 +1,11 @@
-"""A Kokkos Tools library, loaded and started as Kokkos would (Kokkos_Profiling_C_Interface.h)."""
+"""Loading a Kokkos Tools library with ctypes, and initializing it as Kokkos would.
+
+The entry points and structures are those of Kokkos_Profiling_C_Interface.h.
+"""
 
 import contextlib
 import ctypes
+import functools
 import os
 import shutil
 import sys
@@ -10,26 +14,35 @@ from collections.abc import Callable, Iterator, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from typing import Any
 
+from kprof.common.text import visible
 from kprof.core import annotations
 from kprof.core.kokkos import TOOLS
 
-VERSION = 20240906
-_Fence = ctypes.CFUNCTYPE(None, c_uint32)
+INTERFACE_VERSION = 20240906
+_SPACE_NAME_SIZE = 64  # bytes, including the terminating NUL
+_SETTINGS_SIZE = 256  # bytes of Kokkos_Tools_ToolSettings; the first is `requires_global_fencing`
+_DEVICE_SPACE_PREFIXES = ("Cuda", "HIP", "SYCL", "OpenMPTarget")
+_FenceFunction = ctypes.CFUNCTYPE(None, c_uint32)
 
 
-class Space(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char * 64),)
+class SpaceHandle(ctypes.Structure):
+    """Kokkos_Profiling_SpaceHandle: the name of a memory space."""
+
+    _fields_ = (("name", ctypes.c_char * _SPACE_NAME_SIZE),)
 
 
-class _Interface(ctypes.Structure):
-    _fields_ = (("fence", _Fence), ("reserved", c_void_p * 31))
+class _ToolInterface(ctypes.Structure):
+    """Kokkos_Tools_ToolProgrammingInterface: the functions that a tool may call."""
+
+    _fields_ = (("fence", _FenceFunction), ("reserved", c_void_p * 31))
 
 
-_BLOCK = (Space, c_char_p, c_void_p)
-_NUMBERED = ("parallel_for", "parallel_reduce", "parallel_scan", "fence")
-_EVENTS: dict[str, tuple[Any, ...]] = {
-    **{f"begin_{kind}": (c_char_p, c_uint32, c_void_p) for kind in _NUMBERED},
-    **{f"end_{kind}": (c_uint64,) for kind in _NUMBERED},
+_ALLOCATION = (SpaceHandle, c_char_p, c_void_p)  # memory space, label, address
+_KINDS_WITH_IDS = ("parallel_for", "parallel_reduce", "parallel_scan", "fence")
+# The argument types of each entry point, by its name without the prefix `kokkosp_`.
+_EVENT_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    **{f"begin_{kind}": (c_char_p, c_uint32, c_void_p) for kind in _KINDS_WITH_IDS},
+    **{f"end_{kind}": (c_uint64,) for kind in _KINDS_WITH_IDS},
     **{f"{verb}_profile_section": (c_uint32,) for verb in ("start", "stop", "destroy")},
     **{f"dual_view_{verb}": (c_char_p, c_void_p, c_bool) for verb in ("sync", "modify")},
     "create_profile_section": (c_char_p, POINTER(c_uint32)),
@@ -37,117 +50,152 @@ _EVENTS: dict[str, tuple[Any, ...]] = {
     "pop_profile_region": (),
     "profile_event": (c_char_p,),
     "declare_metadata": (c_char_p, c_char_p),
-    "allocate_data": (*_BLOCK, c_uint64),
-    "deallocate_data": (*_BLOCK, c_uint64),
-    "begin_deep_copy": (*_BLOCK, *_BLOCK, c_uint64),
+    "allocate_data": (*_ALLOCATION, c_uint64),
+    "deallocate_data": (*_ALLOCATION, c_uint64),
+    "begin_deep_copy": (*_ALLOCATION, *_ALLOCATION, c_uint64),
     "end_deep_copy": (),
 }
-_STEPS: dict[str, tuple[Any, ...]] = {
+_LIFECYCLE_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "init_library": (c_int, c_uint64, c_uint32, c_void_p),
     "request_tool_settings": (c_uint32, c_void_p),
-    # Kokkos passes the struct by value, and some tools expect a pointer. This serves both.
-    "provide_tool_programming_interface": (c_uint32, _Interface, POINTER(_Interface)),
+    # Kokkos passes the struct by value, but some tools expect a pointer. Passing both suits either
+    # kind: the struct goes on the stack, and the pointer in the second argument's register.
+    "provide_tool_programming_interface": (c_uint32, _ToolInterface, POINTER(_ToolInterface)),
     "parse_args": (c_int, POINTER(c_char_p)),
     "finalize_library": (),
 }
 
-_unused: dict[str, ctypes.CDLL] = {}  # loaded by `reserve`, and not yet started
-_kept: list[object] = []  # a tool may hold on to its arguments
+_preloaded: dict[str, ctypes.CDLL] = {}  # by path; loaded by `preload`, but not yet initialized
+_keep_alive: list[object] = []  # buffers that were passed to a tool, which may keep the pointers
 
 
-def _fence(_dev_id: int) -> None:
-    with contextlib.suppress(Exception):  # nothing can be raised through the tool
-        for wait in annotations.device_fences:
-            wait("a Kokkos tool's fence", "", 0)
+@functools.lru_cache(maxsize=4096)
+def encode_name(name: str) -> bytes:
+    """Return a name as a printable C string. It is never empty, since some tools abort on that."""
+    return visible(name).encode() or b"(no name)"
 
 
-_interface = _Interface(_Fence(_fence))
+@functools.lru_cache(maxsize=64)
+def space_handle(name: str) -> SpaceHandle:
+    """Return a memory space's handle. Some tools abort on unknown spaces, so those become Host."""
+    is_device = name.startswith(_DEVICE_SPACE_PREFIXES) and name.isascii() and name.isalnum()
+    return SpaceHandle(name.encode()[: _SPACE_NAME_SIZE - 1] if is_device else b"Host")
 
 
-def _absent(*_: object) -> None:
-    """Stands in for an entry point that the tool does not define."""
+def _fence_devices(_dev_id: int) -> None:
+    """Wait for all devices. A tool calls this through `_ToolInterface`."""
+    with contextlib.suppress(Exception):  # an exception cannot propagate through the tool's C code
+        for fence in annotations.device_fences:
+            fence("a Kokkos tool's fence", "", 0)
+
+
+_tool_interface = _ToolInterface(_FenceFunction(_fence_devices))
+
+
+def _undefined(*_: object) -> None:
+    """Do nothing. This replaces each entry point that a tool does not define."""
 
 
 class Library:
-    """`paths` are the tool, and those that it is to load in turn, as a filter does."""
+    """A loaded and initialized Kokkos tool.
+
+    `paths` is a chain of libraries. Only the first is called from here; a filter tool then loads
+    and calls the next itself. `args` is the `argv` that the tool gets.
+
+    Attributes:
+        event_functions: The tool's entry point for each name in `_EVENT_SIGNATURES`.
+        wants_fencing: Whether the tool asks for a device fence around each kernel.
+    """
 
     def __init__(self, paths: Sequence[str], args: Sequence[str]) -> None:
-        with contextlib.ExitStack() as copies:
-            files = [_with_new_state(path, copies) for path in paths]
-            handle = _unused.pop(paths[0], None) or _open(files[0])
+        with contextlib.ExitStack() as temporary_copies:
+            files = [_uninitialized_file(path, temporary_copies) for path in paths]
+            handle = _preloaded.pop(paths[0], None) or _dlopen(files[0])
             for path, file in zip(paths[1:], files[1:], strict=True):
-                # The tool before it makes it global, and a copy must not bind to the original.
-                if not _unused.pop(path, None):
-                    _open(file, getattr(os, "RTLD_DEEPBIND", 0) if file != path else 0)
-            # An event keeps the GIL: getting it back can take a whole switch interval.
-            self.events = _bind(handle, _EVENTS, ctypes.PYFUNCTYPE)
-            self._steps = _bind(handle, _STEPS, ctypes.CFUNCTYPE)
-            if all(call is _absent for call in (self.events | self._steps).values()):
+                # A filter opens the next tool with RTLD_GLOBAL. A later copy of that tool would
+                # then use the original's variables, unless it is opened with RTLD_DEEPBIND.
+                if not _preloaded.pop(path, None):
+                    _dlopen(file, getattr(os, "RTLD_DEEPBIND", 0) if file != path else 0)
+            # PYFUNCTYPE holds the GIL during a call. Releasing it for each event would be slow,
+            # since acquiring it again can take a whole switch interval.
+            self.event_functions = _bind(handle, _EVENT_SIGNATURES, ctypes.PYFUNCTYPE)
+            self._lifecycle = _bind(handle, _LIFECYCLE_SIGNATURES, ctypes.CFUNCTYPE)
+            functions = self.event_functions | self._lifecycle
+            if all(function is _undefined for function in functions.values()):
                 raise ValueError(
                     f"{paths[0]} is not a Kokkos Tools library: it exports no kokkosp_ function. "
                     'In C++, they must be extern "C"'
                 )
-            with _chain(files):
-                self._steps["init_library"](0, VERSION, 0, None)
-        settings = (c_bool * 256)(True)
+            with _chain_in_environment(files):
+                self._lifecycle["init_library"](0, INTERFACE_VERSION, 0, None)
+        settings = (c_bool * _SETTINGS_SIZE)(True)
         argv = (c_char_p * (len(args) + 1))(*map(os.fsencode, args))
-        _kept.append((settings, argv))
-        self._steps["request_tool_settings"](1, settings)
-        self._steps["provide_tool_programming_interface"](1, _interface, _interface)
-        self._steps["parse_args"](len(args), argv)
+        _keep_alive.append((settings, argv))
+        self._lifecycle["request_tool_settings"](1, settings)
+        self._lifecycle["provide_tool_programming_interface"](1, _tool_interface, _tool_interface)
+        self._lifecycle["parse_args"](len(args), argv)
         self.wants_fencing = bool(settings[0])
-        _flush()
+        _flush_c_stdout()
 
     def defines(self, *names: str) -> bool:
-        return any(self.events[name] is not _absent for name in names)
+        """Return whether the tool defines any of these event entry points."""
+        return any(self.event_functions[name] is not _undefined for name in names)
 
     def finalize(self) -> None:
+        """Finalize the tool, which usually prints its report."""
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # so that the tool's report comes after the program's output
-        self._steps["finalize_library"]()
-        _flush()
+        self._lifecycle["finalize_library"]()
+        _flush_c_stdout()
 
 
-def reserve(path: str) -> None:
-    """Load a library now, for a `Library` that may be made later."""
+def preload(path: str) -> None:
+    """Load a library now without initializing it, for a `Library` that may be made later."""
     if not _is_loaded(path):
-        _unused[path] = _open(path)
+        _preloaded[path] = _dlopen(path)
 
 
 def _bind(
-    handle: ctypes.CDLL, table: dict[str, tuple[Any, ...]], prototype: Callable[..., Any]
+    handle: ctypes.CDLL, signatures: dict[str, tuple[Any, ...]], prototype: Callable[..., Any]
 ) -> dict[str, Callable[..., None]]:
-    return {
-        name: prototype(None, *types)((f"kokkosp_{name}", handle))
-        if hasattr(handle, f"kokkosp_{name}")
-        else _absent
-        for name, types in table.items()
-    }
+    """Return the library's function for each name in `signatures`, or else `_undefined`."""
+    functions: dict[str, Callable[..., None]] = {}
+    for name, argument_types in signatures.items():
+        symbol = f"kokkosp_{name}"
+        if hasattr(handle, symbol):
+            functions[name] = prototype(None, *argument_types)((symbol, handle))
+        else:
+            functions[name] = _undefined
+    return functions
 
 
-def _open(path: str, mode: int = 0) -> ctypes.CDLL:
-    return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL | mode)
+def _dlopen(path: str, flags: int = 0) -> ctypes.CDLL:
+    return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL | flags)
 
 
 def _is_loaded(path: str) -> bool:
     try:
-        _open(path, os.RTLD_NOLOAD)
+        _dlopen(path, os.RTLD_NOLOAD)
     except OSError:
         return False
     return True
 
 
-def _with_new_state(path: str, copies: contextlib.ExitStack) -> str:
-    """A tool's state is global, and it starts only once. So a second use needs a second file."""
-    if path in _unused or not _is_loaded(path):
+def _uninitialized_file(path: str, temporary_copies: contextlib.ExitStack) -> str:
+    """Return `path`, or a temporary copy of it if that library is already in use.
+
+    A tool keeps its state in global variables, and can be initialized only once. Loading a copy of
+    its file gives a second, independent instance.
+    """
+    if path in _preloaded or not _is_loaded(path):
         return path
-    folder = copies.enter_context(tempfile.TemporaryDirectory(prefix="kprof-tool-"))
+    folder = temporary_copies.enter_context(tempfile.TemporaryDirectory(prefix="kprof-tool-"))
     return shutil.copy(path, folder)
 
 
 @contextlib.contextmanager
-def _chain(files: Sequence[str]) -> Iterator[None]:
-    """A filter finds the next tool in this variable, as it starts."""
+def _chain_in_environment(files: Sequence[str]) -> Iterator[None]:
+    """Set KOKKOS_TOOLS_LIBS for C code in this block. A filter reads it to find the next tool."""
     os.putenv(TOOLS, ";".join(files))
     try:
         yield
@@ -158,11 +206,11 @@ def _chain(files: Sequence[str]) -> Iterator[None]:
             os.unsetenv(TOOLS)
 
 
-def _flush() -> None:
-    """Empty C's stdout, which `os._exit` would lose and a fork would double."""
+def _flush_c_stdout() -> None:
+    """Flush C's stdout. `os._exit` would lose the buffered text, and a fork would duplicate it."""
     libc = ctypes.CDLL(None)
     with contextlib.suppress(ValueError):
         libc.fflush(c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout"))
 
 
-os.register_at_fork(before=_flush)
+os.register_at_fork(before=_flush_c_stdout)

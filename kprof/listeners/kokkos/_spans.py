@@ -1,4 +1,8 @@
-"""Turning begins and ends into what a Kokkos tool can bear: nested, named and not too deep."""
+"""Translating begin and end events into spans that a Kokkos tool accepts.
+
+A tool expects each end to match the innermost begin, at most one open kernel, and a limited depth.
+This module enforces those rules within each track. `_stack.py` then merges the tracks.
+"""
 
 import itertools
 from ctypes import byref, c_uint64
@@ -7,14 +11,14 @@ from typing import Any
 
 from kprof import events as ev
 from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
-from kprof.listeners._pairs import FAMILY, Track
-from kprof.listeners.kokkos._library import Library
-from kprof.listeners.kokkos._stack import Begin, Stack
-from kprof.listeners.kokkos._values import space_of, text
+from kprof.listeners._pairs import BEGIN_TYPE_OF, Track
+from kprof.listeners.kokkos._library import Library, encode_name, space_handle
+from kprof.listeners.kokkos._stack import Begin, ToolCalls, ToolStack
 
-DEEPEST = 500  # simple-kernel-timer has room for 512 regions, and does not check
-_KERNELS = ("parallel_for", "parallel_reduce", "parallel_scan")
-KINDS: dict[type[ev.Event], str] = {
+MAX_DEPTH = 500  # simple-kernel-timer has an array of 512 regions, and does not check its bounds
+KERNEL_KINDS = ("parallel_for", "parallel_reduce", "parallel_scan")
+#: The kind of Kokkos span that each type of begin event becomes.
+SPAN_KINDS: dict[type[ev.Event], str] = {
     ev.BeginParallelForEvent: "parallel_for",
     ev.BeginParallelReduceEvent: "parallel_reduce",
     ev.BeginParallelScanEvent: "parallel_scan",
@@ -23,98 +27,117 @@ KINDS: dict[type[ev.Event], str] = {
     ev.PushRegionEvent: "region",
     ev.BeginCompileEvent: "region",
 }
-_FORCED_FENCE = "kprof --fence"
+_FORCED_FENCE_NAME = "kprof --fence"  # the fence that `--fence` adds after each GPU launch
 
 
 @dataclass(slots=True)
-class _Open:
-    key: tuple[type, int]
-    serial: int  # 0 if the tool is not told
-    in_kernel: bool
-    waits: bool  # its end is put off until the device has done it
+class _OpenSpan:
+    key: tuple[type, int]  # its begin type, and its `event_id` or 0
+    serial: int  # its `Begin.serial`, or 0 if it is hidden from the tool
+    in_kernel: bool  # whether it is a kernel, or is inside one
+    ends_at_fence: bool  # whether the tool gets its end only after the next forced fence
 
 
 def entry_points(kind: str) -> tuple[str, str]:
+    """Return the names of the tool's functions that begin and end a span of this kind."""
     if kind == "region":
         return "push_profile_region", "pop_profile_region"
     return f"begin_{kind}", f"end_{kind}"
 
 
-class Spans:
-    """`fenced` says that `--fence` is on, so a fence follows each launch on a GPU."""
+class SpanTranslator:
+    """Turns each track's begin and end events into steps for a `ToolStack`.
 
-    def __init__(self, library: Library, fenced: bool) -> None:
-        self._calls = {
-            kind: [library.events[name] for name in entry_points(kind)] for kind in KINDS.values()
+    `forced_fences` says that `--fence` is on, so that a fence follows each GPU launch. If the tool
+    asks for fences, it then sees the launch and that fence as one kernel, as it would under Kokkos.
+    """
+
+    def __init__(self, library: Library, forced_fences: bool) -> None:
+        self._functions = {
+            kind: [library.event_functions[name] for name in entry_points(kind)]
+            for kind in SPAN_KINDS.values()
         }
-        self.fenced = fenced and library.wants_fencing
-        self._has_regions = library.defines(*entry_points("region"))
-        self.stack = Stack(self._bind)
+        self.waits_for_fences = forced_fences and library.wants_fencing
+        self._uses_regions = library.defines(*entry_points("region"))
+        self.stack = ToolStack(self._make_calls)
         self._serials = itertools.count(1)
-        self._open: dict[Track, list[_Open]] = {}
-        self._unfenced: dict[Track, int] = {}  # a launch that has ended, and awaits its fence
-        self.too_deep = self.launches = 0
+        self._open_spans: dict[Track, list[_OpenSpan]] = {}
+        # The serial number of a track's GPU launch that has ended, and whose fence comes next.
+        self._awaiting_fence: dict[Track, int] = {}
+        self.too_deep_count = 0  # spans that were hidden from the tool by `MAX_DEPTH`
+        self.unfenced_launch_count = 0  # GPU kernels of which the tool timed only the launch
 
-    def begin(self, event: Any, late: bool) -> None:
-        track, family = (event.pid, event.track_id), type(event)
-        kind, key = KINDS[family], (family, getattr(event, "event_id", 0))
-        opened = self._open.setdefault(track, [])
-        in_kernel = bool(opened) and opened[-1].in_kernel
-        if launch := self._unfenced.pop(track, 0):
-            if kind == "fence" and event.name == _FORCED_FENCE:
-                opened.append(_Open(key, launch, in_kernel, False))
+    def begin(self, event: Any, is_late: bool) -> None:
+        """Handle a begin event. `is_late` says that it is not being delivered as it happens."""
+        track = (event.pid, event.track_id)
+        begin_type = type(event)
+        kind = SPAN_KINDS[begin_type]
+        key = (begin_type, getattr(event, "event_id", 0))
+        open_spans = self._open_spans.setdefault(track, [])
+        in_kernel = bool(open_spans) and open_spans[-1].in_kernel
+        if launch_serial := self._awaiting_fence.pop(track, 0):
+            if kind == "fence" and event.name == _FORCED_FENCE_NAME:
+                # The fence takes the kernel's serial number, so its end will end the kernel.
+                open_spans.append(_OpenSpan(key, launch_serial, in_kernel, False))
                 return
-            self.stack.add(track, launch)
-        if len(opened) >= DEEPEST:
-            self.too_deep += 1
-            opened.append(_Open(key, 0, in_kernel, False))
+            self.stack.add(track, launch_serial)  # no fence came, so end the kernel now
+        if len(open_spans) >= MAX_DEPTH:
+            self.too_deep_count += 1
+            open_spans.append(_OpenSpan(key, 0, in_kernel, False))
             return
 
-        is_kernel, waits = kind in _KERNELS, False
+        is_kernel = kind in KERNEL_KINDS
+        ends_at_fence = False
         args: tuple[Any, ...]
         if kind == "deep_copy":
             args = event.dst, event.src
-        elif family is ev.BeginCompileEvent:
-            args = (text(f"compiling {event.name}"),)
-        elif kind == "region" or (is_kernel and in_kernel and self._has_regions):
-            # A timer has room for one open kernel, and would give the outer's time to the inner.
-            kind, args = "region", (text(event.name),)
+        elif begin_type is ev.BeginCompileEvent:
+            args = (encode_name(f"compiling {event.name}"),)
+        elif kind == "region" or (is_kernel and in_kernel and self._uses_regions):
+            # A kernel inside a kernel becomes a region. Timer tools track only one open kernel,
+            # and would attribute the outer kernel's time to the inner one.
+            kind = "region"
+            args = (encode_name(event.name),)
         else:
-            args = text(event.name), event.dev_id
-            if is_kernel and not late and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
-                waits = self.fenced
-                self.launches += not waits
+            args = encode_name(event.name), event.dev_id
+            if is_kernel and not is_late and event.dev_id >> SPACE_SHIFT not in HOST_INDEXES:
+                ends_at_fence = self.waits_for_fences
+                if not ends_at_fence:
+                    self.unfenced_launch_count += 1
         serial = next(self._serials)
-        opened.append(_Open(key, serial, in_kernel or is_kernel, waits))
-        self.stack.add(track, Begin(serial, kind, args, late))
+        open_spans.append(_OpenSpan(key, serial, in_kernel or is_kernel, ends_at_fence))
+        self.stack.add(track, Begin(serial, kind, args, is_late))
 
     def end(self, event: ev.Event) -> None:
-        track, key = (
-            (event.pid, event.track_id),
-            (FAMILY[type(event)], getattr(event, "event_id", 0)),
-        )
-        if launch := self._unfenced.pop(track, 0):
-            self.stack.add(track, launch)
-        opened = self._open.get(track, [])
-        depth = len(opened) - 1
-        while depth >= 0 and opened[depth].key != key:
+        """Handle an end event. One whose begin is not open is ignored."""
+        track = (event.pid, event.track_id)
+        key = (BEGIN_TYPE_OF[type(event)], getattr(event, "event_id", 0))
+        if launch_serial := self._awaiting_fence.pop(track, 0):
+            self.stack.add(track, launch_serial)  # no fence came, so end the kernel now
+        open_spans = self._open_spans.get(track, [])
+        depth = len(open_spans) - 1
+        while depth >= 0 and open_spans[depth].key != key:
             depth -= 1
         if depth < 0:
             return
-        span = opened[depth]
-        del opened[depth:]  # the stack, too, ends whatever is still open inside
-        if not opened:
-            del self._open[track]
-        if span.waits:
-            self._unfenced[track] = span.serial
+        span = open_spans[depth]
+        del open_spans[depth:]  # `ToolStack` also ends any spans that are still open inside it
+        if not open_spans:
+            del self._open_spans[track]
+        if span.ends_at_fence:
+            self._awaiting_fence[track] = span.serial
         elif span.serial:
             self.stack.add(track, span.serial)
 
-    def _bind(self, step: Begin, its_id: c_uint64) -> tuple[Any, Any, Any, Any]:
-        begin, end = self._calls[step.kind]
+    def _make_calls(self, step: Begin) -> ToolCalls:
+        """Return the calls that begin and end a span. ctypes values cannot be kept in a `Begin`."""
+        begin, end = self._functions[step.kind]
         if step.kind == "region":
             return begin, step.args, end, ()
         if step.kind == "deep_copy":
-            sides = [(space_of(side.space), text(side.name), side.ptr) for side in step.args]
-            return begin, (*sides[0], *sides[1], step.args[1].size), end, ()
-        return begin, (*step.args, byref(its_id)), end, (its_id,)
+            dst, src = step.args
+            dst_args = space_handle(dst.space), encode_name(dst.name), dst.ptr
+            src_args = space_handle(src.space), encode_name(src.name), src.ptr
+            return begin, (*dst_args, *src_args, src.size), end, ()
+        tool_id = c_uint64()  # the tool sets this in the begin call
+        return begin, (*step.args, byref(tool_id)), end, (tool_id,)

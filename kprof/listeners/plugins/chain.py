@@ -1,4 +1,8 @@
-"""The libraries that Kokkos itself is to load. A tool is fed by Kokkos or by kprof, never both."""
+"""Editing the chain of tool libraries that Kokkos itself loads from KOKKOS_TOOLS_LIBS.
+
+A library must get its events either from Kokkos or from kprof. If both called it, it would count
+each of Kokkos's events twice.
+"""
 
 import os
 from collections.abc import Collection
@@ -7,24 +11,35 @@ from kprof.core.kokkos import OLD_TOOLS, TOOLS, is_kprof, other_tools
 
 
 def leave(libraries: Collection[str]) -> None:
-    """Keep Kokkos, in this process and its children, from loading a chain that kprof feeds."""
-    fed = {path for chain in libraries for path in chain.split(";")}
-    names = {os.path.basename(path) for path in fed}
-    if any(os.path.realpath(path) in fed or path in names for path in other_tools(os.environ)):
-        _set("")
+    """Stop Kokkos from loading libraries that kprof calls, in this process and its children.
+
+    Each item of `libraries` is a chain of paths separated by ";". If Kokkos's chain has any of
+    them, all its libraries except kprof's own are removed.
+    """
+    paths = {path for chain in libraries for path in chain.split(";")}
+    file_names = {os.path.basename(path) for path in paths}
+    if any(
+        os.path.realpath(entry) in paths or entry in file_names for entry in other_tools(os.environ)
+    ):
+        _replace_chain("")
 
 
 def join(libraries: str) -> None:
-    """Have Kokkos load these, unless its one chain is taken."""
+    """Make Kokkos load the chain `libraries`, unless the user has already given it other tools."""
     if not other_tools(os.environ):
         os.environ.setdefault(TOOLS, os.environ.get(OLD_TOOLS, ""))
-        _set(libraries)
+        _replace_chain(libraries)
 
 
-def _set(libraries: str) -> None:
-    for variable in (name for name in (TOOLS, OLD_TOOLS) if name in os.environ):
-        ours = filter(is_kprof, os.environ[variable].split(";"))
-        if value := ";".join(filter(None, [*ours, libraries])):
-            os.environ[variable] = value
+def _replace_chain(libraries: str) -> None:
+    """In each of Kokkos's two variables that is set, put `libraries` after kprof's own library."""
+    for variable in (TOOLS, OLD_TOOLS):
+        if variable not in os.environ:
+            continue
+        entries = [entry for entry in os.environ[variable].split(";") if is_kprof(entry)]
+        if libraries:
+            entries.append(libraries)
+        if entries:
+            os.environ[variable] = ";".join(entries)
         else:
             del os.environ[variable]

@@ -1,6 +1,9 @@
-"""Tries tools in a process that is thrown away, so that nothing of theirs prints or finalizes.
+"""A program that checks that tools can be loaded, before the launcher starts the real program.
 
-It answers with a line for each tool that it starts on, then one with an error or "".
+Its argument is a JSON list of the tools. It prints the JSON line `["trying", name]` before it loads
+each, and finally `["done", message]`, where the message is an error or "". The tools' own output
+goes to standard error, which the launcher discards. It ends with `os._exit`, so that no tool is
+finalized and no exit handler runs.
 """
 
 import json
@@ -12,17 +15,18 @@ from kprof.listeners.plugins.load import build, fetch
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    kept = []  # freeing a listener would run its __del__
-    problem = ""
+    listeners = []  # kept alive, since freeing a listener would run its `__del__`
+    message = ""
     try:
-        for tool in (Tool(*fields) for fields in json.loads(sys.argv[1])):
-            print(json.dumps(["trying", tool.name]), file=answers)
-            kept.append(build(tool, fetch(tool, None), None))
+        for fields in json.loads(sys.argv[1]):
+            tool = Tool(*fields)
+            print(json.dumps(["trying", tool.name]), file=replies)
+            listeners.append(build(tool, fetch(tool, None), None))
     except ToolError as error:
-        problem = str(error)
-    print(json.dumps(["done", problem]), file=answers)
+        message = str(error)
+    print(json.dumps(["done", message]), file=replies)
     os._exit(0)
 
 

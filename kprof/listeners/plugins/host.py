@@ -1,9 +1,11 @@
-"""Running the tools of `kprof run --tool` inside the program: one listener for each process.
+"""Running the tools of `kprof run --tool` inside each process of the program.
 
-Letting a pool's idle workers finalize their tools, just before the pool kills them.
-
-A worker cannot do that in a SIGTERM handler, which would not run during compiled code. Nor may it
-exit in the ordinary way, which would wait for the program's threads and queues.
+Each process has its own listener for each tool, and finalizes it before it ends. That takes extra
+work for the workers of a `multiprocessing.Pool`, which the pool kills with SIGTERM. A worker cannot
+finalize its tools in a signal handler, which would not run during compiled code. Nor may it exit
+normally, since that would wait for the program's threads and queues. So just before a pool
+terminates, each of its idle workers is sent a last task, which finalizes the tools and then raises
+SIGTERM.
 """
 
 import contextlib
@@ -18,6 +20,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from kprof.common.forks import after_fork
 from kprof.common.text import visible
 from kprof.core import registry
 from kprof.core.backend import engine
@@ -28,42 +31,65 @@ from kprof.listeners.plugins import chain
 from kprof.listeners.plugins.find import Tool, ToolError
 from kprof.listeners.plugins.load import build, fetch, is_factory
 
-_hosted: list["_Hosted"] = []
+# The name by which the last task finds `finish` in a worker. A pool and its workers may run
+# different versions of kprof, and in the first release this was the module's real name. So it must
+# not change, and `start` adds it to `sys.modules` as an alias.
+_MODULE_ALIAS = "kprof.listeners._hosting"
+# This is source text, since a worker whose Python lacks kprof could not unpickle a function of it.
+_LAST_TASK = f"""
+import os, signal, sys
+try:
+    sys.modules["{_MODULE_ALIAS}"].finish()
+finally:
+    os.kill(os.getpid(), signal.SIGTERM)
+    sys.exit()  # reached only if the program handles SIGTERM
+"""
+# How long the workers have to accept the last task. One that is stuck in its initializer cannot.
+_ACCEPT_TIMEOUT_SECONDS = 1.0
+_FINALIZE_TIMEOUT_SECONDS = 5.0
+_POLL_SECONDS = 0.001
+
+_hosted_tools: list["_HostedTool"] = []
+_a_worker_timed_out = False  # once this is set, no later pool waits for its workers
 
 
-class _Hosted:
-    """One tool. In a worker it stands in for the listener, which it builds at the first event.
+class _HostedTool:
+    """One tool in this process.
 
-    So the helper processes that emit nothing, like multiprocessing's, neither print nor overwrite.
+    The main process builds the tool's listener at once, and registers it. A worker registers this
+    object instead, which builds the listener at the first event. So a helper process that emits no
+    events, such as multiprocessing's resource tracker, neither prints an empty report nor
+    overwrites the tool's output files.
     """
 
-    _listener: object
-    _callbacks: Callbacks | None
+    _listener: object  # None if this process has none of its own
+    _callbacks: Callbacks | None  # in a worker, the listener's callbacks after the first event
     _lock: threading.Lock
 
     def __init__(self, tool: Tool, worker: bool) -> None:
-        self.__qualname__ = visible(tool.name)  # for reports of its faults
+        self.__qualname__ = visible(tool.name)  # names the tool in reports of its exceptions
         self._tool = tool
-        self._source = fetch(tool, sys.__stderr__)
-        self._inherited: list[object] = []
-        self._stand_by()
+        self._listener_or_factory = fetch(tool, sys.__stderr__)
+        # The listeners from before each fork. Freeing one could flush the parent's files again.
+        self._inherited_listeners: list[object] = []
+        self._clear_listener()
         if not worker:
-            self._listener = build(tool, self._source, sys.__stderr__)
-        self._registration = registry.register(self if worker else self._listener)
+            self._listener = build(tool, self._listener_or_factory, sys.__stderr__)
+        self.registration = registry.register(self if worker else self._listener)
 
-    def after_fork(self) -> None:
-        """The parent's listener holds the parent's results, so this process needs its own."""
-        self._registration._withdraw()
-        self._inherited.append(self._listener)  # freeing it could flush the parent's files again
-        self._stand_by()
-        self._registration = registry.register(self)
+    def reset_after_fork(self) -> None:
+        """Stop using the inherited listener, which holds the parent's results."""
+        self.registration._withdraw()
+        self._inherited_listeners.append(self._listener)
+        self._clear_listener()
+        self.registration = registry.register(self)
 
     def __call__(self, event: Event) -> None:
         if self._callbacks is None:
             with self._lock:
                 if self._callbacks is None:
-                    self._callbacks = self._start()
-                    self._registration._narrow(self._callbacks)
+                    self._callbacks = self._build_in_worker()
+                    self.registration._narrow(self._callbacks)
         if callback := callback_for(self._callbacks, event):
             callback(event)
 
@@ -71,150 +97,163 @@ class _Hosted:
         if callable(finalize := getattr(self._listener, "finalize", None)):
             finalize()
 
-    def may_finalize(self) -> bool:
+    def may_need_finalizing(self) -> bool:
+        """Return whether the listener has a `finalize` method, or has not been built yet."""
         return self._listener is None or hasattr(self._listener, "finalize")
 
-    def _stand_by(self) -> None:
+    def _clear_listener(self) -> None:
         self._listener = self._callbacks = None
         self._lock = threading.Lock()
 
-    def _start(self) -> Callbacks:
-        source = self._source
+    def _build_in_worker(self) -> Callbacks:
+        """Build this process's listener, and return its callbacks: none if it cannot be built."""
+        source = self._listener_or_factory
         try:
-            if self._inherited and not is_factory(source) and hasattr(source, "finalize"):
-                source = fetch(self._tool, sys.__stderr__, afresh=True)
+            if self._inherited_listeners and not is_factory(source) and hasattr(source, "finalize"):
+                # The tool is an instance that holds the parent's results, so make a new one.
+                source = fetch(self._tool, sys.__stderr__, reload=True)
             listener = build(self._tool, source, sys.__stderr__)
         except ToolError as error:
-            _complain(error)
+            _report_failure(error)
             return {}
-        if all(listener is not other for other in self._inherited):
+        # If it is still the parent's object, it gets events here, but only the parent finalizes it.
+        if all(listener is not inherited for inherited in self._inherited_listeners):
             self._listener = listener
-        # A forked worker leaves by os._exit, which skips atexit but follows these.
+        # A forked worker ends with `os._exit`, which skips `atexit` handlers. But multiprocessing
+        # first runs its own finalizers. It clears them as a worker starts, so add ours again then.
         if util := sys.modules.get("multiprocessing.util"):
-            self._finalize_with_worker(util)
-            util.register_after_fork(self, lambda hosted: hosted._finalize_with_worker(util))
+            self._add_exit_finalizer(util)
+            util.register_after_fork(self, lambda hosted: hosted._add_exit_finalizer(util))
         return callbacks_of(listener)
 
-    def _finalize_with_worker(self, util: ModuleType) -> None:
-        util.Finalize(None, self._registration.unregister, exitpriority=-sys.maxsize)
+    def _add_exit_finalizer(self, util: ModuleType) -> None:
+        util.Finalize(None, self.registration.unregister, exitpriority=-sys.maxsize)  # runs last
 
 
 def start(description: str, worker: bool) -> None:
-    """Register the tools that `kprof run` has checked and described."""
+    """Load and register the tools of this process.
+
+    `description` is the value of `_KPROF_TOOLS`: a JSON list with the fields of each `Tool`.
+    `worker` says that this process has joined its parent's recording.
+    """
+    sys.modules[_MODULE_ALIAS] = sys.modules[__name__]
     was_muted = engine.set_muted(True)
     try:
         tools = [Tool(*fields) for fields in json.loads(description)]
         chain.leave([tool.libraries for tool in tools if tool.libraries])
         for tool in tools:
             try:
-                _hosted.append(_Hosted(tool, worker))
+                _hosted_tools.append(_HostedTool(tool, worker))
             except ToolError as error:
-                _complain(error)
+                _report_failure(error)
     finally:
         engine.set_muted(was_muted)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
-
-
-def let_idle_workers_finish(pool_module: ModuleType) -> None:
-    watch(pool_module, lambda: any(hosted.may_finalize() for hosted in _hosted))
+    after_fork(_reset_after_fork)
 
 
 def finish() -> None:
-    """Finalize the tools of a process that is about to be killed."""
-    for hosted in _hosted:
-        hosted._registration.unregister()
+    """Finalize this process's tools and flush its output. `_LAST_TASK` calls this by name."""
+    for hosted in _hosted_tools:
+        hosted.registration.unregister()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
 
 
-def _after_fork() -> None:
-    for hosted in _hosted:
-        hosted.after_fork()
+def _reset_after_fork() -> None:
+    for hosted in _hosted_tools:
+        hosted.reset_after_fork()
 
 
-def _complain(error: ToolError) -> None:
-    notify(visible(f"process {os.getpid()} runs on, but {error}"))
+def _report_failure(error: ToolError) -> None:
+    notify(visible(f"process {os.getpid()} keeps running, but {error}"))
 
 
-_ANSWER_SECONDS = 1.0  # for the workers to take up the task; one in its initializer does not
-_FINALIZE_SECONDS = 5.0
-_POLL_SECONDS = 0.001
-# Source, and not a reference: the worker's Python may lack kprof.
-_LAST_TASK = """
-import os, signal, sys
-try:
-    sys.modules["kprof.listeners.plugins.host"].finish()
-finally:
-    os.kill(os.getpid(), signal.SIGTERM)
-    sys.exit()  # if the program handles that signal, this is what follows
-"""
-_given_up = False
+def let_idle_workers_finish(pool_module: ModuleType) -> None:
+    """Patch `multiprocessing.pool`, so that idle workers finalize their tools before being killed.
 
-
-def watch(pool_module: ModuleType, wanted: Callable[[], bool]) -> None:
-    """Wrap what `terminate()`, the end of `with`, and the collection of a pool all call."""
+    This wraps `Pool._terminate_pool`, which runs on `terminate()`, at the end of a `with` block,
+    and when a pool is garbage-collected.
+    """
     terminate = pool_module.Pool._terminate_pool.__func__
     signature = inspect.signature(terminate)
 
     @functools.wraps(terminate)
-    def finish_and_terminate(cls: type, *args: Any, **kwargs: Any) -> Any:
+    def finalize_and_terminate(cls: type, *args: Any, **kwargs: Any) -> Any:
         try:
-            with contextlib.suppress(Exception):  # all of this is private to multiprocessing
-                if wanted() and not (_given_up or issubclass(cls, pool_module.ThreadPool)):
-                    _finish(signature.bind(cls, *args, **kwargs).arguments, pool_module)
+            # This relies on multiprocessing's private attributes, which may change.
+            with contextlib.suppress(Exception):
+                if (
+                    any(hosted.may_need_finalizing() for hosted in _hosted_tools)
+                    and not _a_worker_timed_out
+                    and not issubclass(cls, pool_module.ThreadPool)
+                ):
+                    _finalize_workers(signature.bind(cls, *args, **kwargs).arguments, pool_module)
         finally:
             terminate(cls, *args, **kwargs)
 
-    pool_module.Pool._terminate_pool = classmethod(finish_and_terminate)
+    pool_module.Pool._terminate_pool = classmethod(finalize_and_terminate)
 
 
-def _finish(parts: dict[str, Any], pool_module: ModuleType) -> None:
-    global _given_up
-    threads = [parts[f"{job}_handler"] for job in ("worker", "task", "result")]
-    keeper, inqueue = threads[0], parts["inqueue"]
-    if parts["cache"] or threading.current_thread() in threads:
+def _finalize_workers(internals: dict[str, Any], pool_module: ModuleType) -> None:
+    """Make a pool's workers finalize their tools and exit, unless the pool has unfinished tasks.
+
+    `internals` holds the arguments of `Pool._terminate_pool`, by name.
+    """
+    global _a_worker_timed_out
+    worker_handler = internals["worker_handler"]  # the thread that replaces workers that exit
+    pool_threads = [worker_handler, internals["task_handler"], internals["result_handler"]]
+    has_unfinished_tasks = bool(internals["cache"])
+    if has_unfinished_tasks or threading.current_thread() in pool_threads:
         return
-    closed = keeper._state != pool_module.RUN  # if so, its workers are on their way out
-    done = threading.Event()
+    is_closed = worker_handler._state != pool_module.RUN  # if so, the workers are already exiting
+    unblock_task_handler = threading.Event()
     try:
-        if not closed:
-            # No worker may be replaced, nor yet be told to exit: this task list holds that up.
-            parts["taskqueue"].put((iter(done.wait, True), None))
-            keeper._state = pool_module.TERMINATE
-            parts["change_notifier"].put(None)
-            keeper.join(_FINALIZE_SECONDS)
-        workers = [worker for worker in parts["pool"] if worker.exitcode is None]
-        asked = len(workers) if closed else _ask(inqueue, workers)
-        deadline = time.monotonic() + _FINALIZE_SECONDS
-        if not _wait(lambda: sum(w.exitcode is not None for w in workers) >= asked, deadline):
-            _given_up = True
+        if not is_closed:
+            # Stop the worker handler, so that it replaces no worker. Stopping it makes the task
+            # handler tell the workers to exit, so first block that with an iterator that waits.
+            internals["taskqueue"].put((iter(unblock_task_handler.wait, True), None))
+            worker_handler._state = pool_module.TERMINATE
+            internals["change_notifier"].put(None)
+            worker_handler.join(_FINALIZE_TIMEOUT_SECONDS)
+        workers = [worker for worker in internals["pool"] if worker.exitcode is None]
+        exiting = len(workers) if is_closed else _send_last_tasks(internals["inqueue"], workers)
+
+        def have_exited() -> bool:
+            return sum(worker.exitcode is not None for worker in workers) >= exiting
+
+        if not _wait_until(have_exited, time.monotonic() + _FINALIZE_TIMEOUT_SECONDS):
+            _a_worker_timed_out = True
             notify(
-                f"a pool's worker did not end within {_FINALIZE_SECONDS:g} s, so its tools' "
-                "results may be missing. Later pools get no such time; replay the trace instead."
+                f"a pool's worker did not end within {_FINALIZE_TIMEOUT_SECONDS:g} s, so its "
+                "tools' results may be missing. kprof will not wait for the workers of later "
+                "pools; for complete results, replay the trace with `kprof events --tool`."
             )
     finally:
-        done.set()
+        unblock_task_handler.set()
 
 
-def _ask(inqueue: Any, workers: list[Any]) -> int:
-    """Hand out the last task, one at a time, and return how many workers took it."""
-    start = time.monotonic()
+def _send_last_tasks(task_queue: Any, workers: list[Any]) -> int:
+    """Queue `_LAST_TASK` for each worker, one at a time. Return how many workers accepted it."""
+    start_time = time.monotonic()
 
-    def is_taken() -> bool:  # or not needed: a worker exits by itself after `maxtasksperchild`
-        return not inqueue._reader.poll() or all(w.exitcode is not None for w in workers)
+    def is_accepted() -> bool:
+        # No task is needed if all workers have exited, as they do after `maxtasksperchild`.
+        return not task_queue._reader.poll() or all(w.exitcode is not None for w in workers)
 
-    for taken in range(len(workers)):
-        inqueue.put((-1, 0, exec, (_LAST_TASK, {}), {}))
-        if not _wait(is_taken, start + _ANSWER_SECONDS):
-            reading = inqueue._rlock._semlock._is_zero()  # one is idle, but short of a core
-            if not _wait(is_taken, start + _FINALIZE_SECONDS * reading):
-                return taken
+    for accepted in range(len(workers)):
+        task_queue.put((-1, 0, exec, (_LAST_TASK, {}), {}))  # job, index, function, args, kwargs
+        if not _wait_until(is_accepted, start_time + _ACCEPT_TIMEOUT_SECONDS):
+            # A worker that holds the read lock is idle, and is only waiting for a core.
+            has_idle_worker = task_queue._rlock._semlock._is_zero()
+            timeout = _FINALIZE_TIMEOUT_SECONDS if has_idle_worker else 0.0
+            if not _wait_until(is_accepted, start_time + timeout):
+                return accepted
     return len(workers)
 
 
-def _wait(condition: Callable[[], bool], deadline: float) -> bool:
+def _wait_until(condition: Callable[[], bool], deadline: float) -> bool:
+    """Poll until `condition()` is true. Return False if `time.monotonic()` passes `deadline`."""
     while not condition():
         if time.monotonic() > deadline:
             return False
