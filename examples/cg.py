@@ -18,12 +18,12 @@ def laplacian(u, i, j):
     return 4 * u[i, j] - u[i - 1, j] - u[i + 1, j] - u[i, j - 1] - u[i, j + 1]
 
 
-def solve(b, tolerance, most_steps):
-    """Return x, zero on the border, for which laplacian(x) = b; and how many steps that took."""
+def solve(b, tolerance, max_steps):
+    """Solve laplacian(x) = b with x zero on the border. Return x and the number of steps taken."""
     x, r, p, q = (kprof.View(label, b.shape, space=b.space) for label in "xrpq")
     inside = tuple(range(1, size - 1) for size in b.shape)
 
-    # The bodies capture the views, and alpha and beta. Each is still compiled only once.
+    # These kernels capture the views, alpha and beta. A new value causes no recompilation.
     def apply(i, j):
         q[i, j] = laplacian(p, i, j)
         return p[i, j] * q[i, j]
@@ -40,15 +40,15 @@ def solve(b, tolerance, most_steps):
     kprof.deep_copy(p, b)
     squared = kprof.parallel_reduce("norm", inside, lambda i, j: r[i, j] ** 2)
     goal = squared * tolerance**2
-    for step in range(1, most_steps + 1):
+    for step in range(1, max_steps + 1):
         with kprof.region("step"):
             alpha = squared / kprof.parallel_reduce("apply", inside, apply)
-            before, squared = squared, kprof.parallel_reduce("descend", inside, descend)
+            previous, squared = squared, kprof.parallel_reduce("descend", inside, descend)
             if squared <= goal:
                 return x, step
-            beta = squared / before
+            beta = squared / previous
             kprof.parallel_for("turn", inside, turn)
-    sys.exit(f"no convergence in {most_steps} steps")
+    sys.exit(f"no convergence in {max_steps} steps")
 
 
 def main():

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 class Slowest:
     def __init__(self):
-        self.open = defaultdict(list)  # regions nest on their own track
+        self.open = defaultdict(list)  # a stack of open regions for each process and track
         self.slowest = []
 
     def push_region(self, event):

@@ -1,4 +1,4 @@
-"""Runs a demo with no profiler; `kprof demo` runs this under one."""
+"""Run a demo without the profiler. `kprof demo` runs this same program and profiles it."""
 
 import argparse
 from importlib import import_module

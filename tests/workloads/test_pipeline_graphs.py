@@ -156,7 +156,7 @@ def test_an_outputs_declaration_is_kept_and_checked(space, dtype, problem):
         (lambda: Graph(max_batch_size=0), "max_batch_size must be an int of at least 1"),
         (lambda: Uniform("u", device="gpu"), "runs on 'cpu', not 'gpu'"),
         (lambda: Uniform("u", low=1, high=1), "low below high"),
-        (lambda: ExternalInput("x", ndim=2, layout="HWC"), "has not 2 axes"),
+        (lambda: ExternalInput("x", ndim=2, layout="HWC"), "does not have 2 axes"),
         (lambda: Pipeline(Graph()), "no outputs"),
         (lambda: Pipeline(Graph([FileReader("f", ".")], ["f"])), "finds no files"),
         (lambda: Pipeline(Graph([FileReader("f", ".", __file__)], ["f"])), "line 1: expected a"),

@@ -1,4 +1,4 @@
-"""A tiled test for infinities, as training in mixed precision uses to notice an overflow."""
+"""A tiled kernel that finds infinities, as mixed-precision training does to detect overflow."""
 
 from kprof.workloads.is_inf.kernels import any_inf, is_inf
 from kprof.workloads.is_inf.tiling import Key, Tiling, tile

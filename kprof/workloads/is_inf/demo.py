@@ -1,4 +1,4 @@
-"""Look for overflows in gradients of three dtypes, with numpy.isinf beside it."""
+"""Find the infinities in gradients of three dtypes, and time `numpy.isinf` for comparison."""
 
 import time
 
@@ -15,8 +15,9 @@ DTYPES = (np.float16, np.float32, ml_dtypes.bfloat16)
 
 
 def main(space: kprof.Space) -> None:
+    """Run the demo on `space` for about `SECONDS`, and check each result against NumPy's."""
     simulated = space.memory == "Cuda" and numba.config.ENABLE_CUDASIM
-    shape = (7, 33) if simulated else (2001, 2049)  # the last block is ragged
+    shape = (7, 33) if simulated else (2001, 2049)  # so that the last block is a partial one
     with kprof.region("make input"):
         random = np.random.default_rng(0)
         values = random.standard_normal(shape, np.float32)
@@ -34,11 +35,14 @@ def main(space: kprof.Space) -> None:
                 if not (overflowed and np.array_equal(y.data, expected)):
                     raise SystemExit(f"is_inf: the result for {array.dtype} differs from NumPy's")
 
-    step()  # it compiles, so the clock starts after it
-    steps, end = 1, time.monotonic() + SECONDS
-    while not simulated and time.monotonic() < end:
+    step()  # the first step compiles the kernels, so it does not count towards `SECONDS`
+    steps = 1
+    deadline = time.monotonic() + SECONDS
+    while not simulated and time.monotonic() < deadline:
         step()
         steps += 1
-    found = np.isinf(values).sum()
-    print(f"is_inf: {found} infinities in {values.size:,} values of float16, float32 and bfloat16")
-    print(f"{steps} step{'s' * (steps > 1)} on {type(space).__name__}; each mask matches NumPy's")
+    inf_count = np.isinf(values).sum()
+    dtypes = "float16, float32 and bfloat16"
+    print(f"is_inf: {inf_count} infinities in {values.size:,} values of {dtypes}")
+    noun = "step" if steps == 1 else "steps"
+    print(f"{steps} {noun} on {type(space).__name__}; each mask matches NumPy's")

@@ -1,4 +1,4 @@
-"""Inputs that the caller feeds."""
+"""`ExternalInput`, an operator whose batches come from calls to `Pipeline.feed`."""
 
 import math
 from collections.abc import Sequence
@@ -10,48 +10,58 @@ from attrs import converters, validators
 from kprof import View
 from kprof.workloads.pipeline.batches import Batch, Shape, as_view, copy_batch, memory_of
 from kprof.workloads.pipeline.operators import (
-    FLAG,
-    TEXT,
+    IS_BOOL,
+    IS_STR,
     Operator,
     Stage,
     Step,
     dtype_name,
-    whole,
+    int_at_least,
 )
 
 
 @attrs.frozen
 class ExternalInput(Operator):
-    """Gives what `Pipeline.feed` was given. `dtype`, `ndim` and `layout` are checked if set.
+    """An operator that outputs the data passed to `Pipeline.feed`.
 
-    With `no_copy`, data is by default read where it is. With `blocking`, a consumer that is ahead
-    of the feeding waits for another thread to feed, where it would otherwise get an error.
+    If `dtype`, `ndim` or `layout` is set, each batch is checked against it. With `no_copy`, the
+    data is by default used in place. If the consumer asks for a batch that has not been fed, it
+    gets an error; with `blocking`, it waits for another thread to feed one.
     """
 
     DEVICES = ("cpu", "gpu")
 
     dtype: str | None = attrs.field(default=None, converter=converters.optional(dtype_name))
-    ndim: int | None = attrs.field(default=None, validator=validators.optional(whole(0)))
-    layout: str = attrs.field(default="", validator=TEXT)
-    no_copy: bool = attrs.field(default=False, validator=FLAG)
-    blocking: bool = attrs.field(default=False, validator=FLAG)
+    ndim: int | None = attrs.field(default=None, validator=validators.optional(int_at_least(0)))
+    layout: str = attrs.field(default="", validator=IS_STR)
+    no_copy: bool = attrs.field(default=False, validator=IS_BOOL)
+    blocking: bool = attrs.field(default=False, validator=IS_BOOL)
 
     def __attrs_post_init__(self) -> None:
         if self.layout and self.ndim not in (None, len(self.layout)):
-            raise ValueError(f"{self.name!r}: layout {self.layout!r} has not {self.ndim} axes")
+            raise ValueError(
+                f"{self.name!r}: layout {self.layout!r} does not have {self.ndim} axes"
+            )
         if self.layout:
             object.__setattr__(self, "ndim", len(self.layout))
 
     def accept(self, stage: Stage, given: Batch, copy: bool | None, kernel: bool) -> Batch:
-        """Check what is fed, and return the batch to queue."""
+        """Check a batch that is being fed, and return the batch to queue: itself, or a copy.
+
+        `copy` and `kernel` are as in `Pipeline.feed`.
+        """
         given.layout = given.layout or self.layout
-        found = {"dtype": given.dtype.name, "ndim": given.ndim, "layout": given.layout}
-        for key, value in found.items():
+        actual = {"dtype": given.dtype.name, "ndim": given.ndim, "layout": given.layout}
+        for key, value in actual.items():
             if getattr(self, key) not in (None, "", value):
                 raise ValueError(f"{self.name!r} takes {key} {getattr(self, key)}, not {value}")
         if given.layout and len(given.layout) != given.ndim:
-            raise ValueError(f"{self.name!r}: layout {given.layout!r} has not {given.ndim} axes")
-        if self.no_copy if copy is None else not copy:
+            raise ValueError(
+                f"{self.name!r}: layout {given.layout!r} does not have {given.ndim} axes"
+            )
+        if copy is None:
+            copy = not self.no_copy
+        if not copy:
             if memory_of(given.space) != memory_of(stage.space):
                 raise ValueError(
                     f"{self.name!r} is on {memory_of(stage.space)} and the data is on "
@@ -63,9 +73,9 @@ class ExternalInput(Operator):
         return batch
 
     def run(self, stage: Stage, step: Step) -> list[Batch]:
-        assert stage.fed is not None
-        batch = stage.fed.popleft()
-        if not step.data:  # inputs run first, and the first sets the size
+        assert stage.input_queue is not None
+        batch = stage.input_queue.popleft()
+        if not step.data:  # external inputs are the first stages, and the first sets the size
             step.size = len(batch)
         elif len(batch) != step.size:
             raise ValueError(
@@ -75,34 +85,38 @@ class ExternalInput(Operator):
         return [batch]
 
 
-def describe(data: Any, shapes: Sequence[Shape] | None, layout: str, most: int) -> Batch:
-    """Return the caller's buffers as a batch of at most `most` samples, with no copy."""
-    views = [as_view(each, "fed") for each in (data if isinstance(data, list | tuple) else [data])]
+def wrap_as_batch(
+    data: Any, shapes: Sequence[Shape] | None, layout: str, max_samples: int
+) -> Batch:
+    """Wrap the arguments of `Pipeline.feed` as a batch, without copying the data."""
+    is_list = isinstance(data, list | tuple)
+    buffers = data if is_list else [data]
+    views = [as_view(buffer, "fed") for buffer in buffers]
     for view in views:
-        dtype_name(view.dtype)
+        dtype_name(view.dtype)  # raises unless it is numeric
     if len({(view.dtype, memory_of(view.space)) for view in views}) > 1:
         raise ValueError("a batch's samples must have one dtype, and be in one memory")
-    if isinstance(data, list | tuple):
+    if is_list:
         shapes = [view.shape for view in views] if shapes is None else shapes
-        _check_shapes(shapes, most)
+        _check_shapes(shapes, max_samples)
         if len(shapes) != len(views):
             raise ValueError(f"{len(views)} buffers were fed with {len(shapes)} shapes")
-        return Batch(list(map(_shaped, views, map(tuple, shapes))), layout)
+        return Batch(list(map(_reshape, views, map(tuple, shapes))), layout)
     (buffer,) = views
-    if shapes is None:  # its first axis counts the samples
+    if shapes is None:  # each index of its first axis is one sample
         shapes = [buffer.shape[1:]] * len(buffer)
-    _check_shapes(shapes, most)
-    return Batch.within(_shaped(buffer, (sum(map(math.prod, shapes)),)), shapes, layout)
+    _check_shapes(shapes, max_samples)
+    return Batch.within(_reshape(buffer, (sum(map(math.prod, shapes)),)), shapes, layout)
 
 
-def _check_shapes(shapes: Sequence[Shape], most: int) -> None:
-    if not 1 <= len(shapes) <= most:
-        raise ValueError(f"a batch has from 1 to {most} samples, not {len(shapes)}")
+def _check_shapes(shapes: Sequence[Shape], max_samples: int) -> None:
+    if not 1 <= len(shapes) <= max_samples:
+        raise ValueError(f"a batch has from 1 to {max_samples} samples, not {len(shapes)}")
     if len(set(map(len, shapes))) > 1:
         raise ValueError("a batch's samples must have one rank")
 
 
-def _shaped(view: View, shape: Shape) -> View:
+def _reshape(view: View, shape: Shape) -> View:
     if view.size != math.prod(shape):
         raise ValueError(f"the shapes need {math.prod(shape)} elements, but {view.size} were fed")
     return view if view.shape == shape else view.reinterpret(shape=shape)

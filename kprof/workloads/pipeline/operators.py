@@ -1,7 +1,7 @@
-"""What every operator has, and the one that moves data.
+"""The base classes of operators, the state that they run with, and `Contiguous`.
 
-An operator is a frozen description. Its results depend only on its inputs, the seed and the number
-of samples before the batch, so a checkpoint need not know how far prefetching has run.
+An operator is an immutable description. Its results depend only on its inputs, the seed, and the
+number of samples before the batch. So a checkpoint need not record how far prefetching has run.
 """
 
 from collections import deque
@@ -15,21 +15,22 @@ from kprof import Space
 from kprof.workloads.pipeline.batches import Batch, copy_batch
 from kprof.workloads.pipeline.pools import Pool
 
-TEXT = validators.instance_of(str)
-FLAG = validators.instance_of(bool)
+IS_STR = validators.instance_of(str)
+IS_BOOL = validators.instance_of(bool)
 
 
-def whole(least: int) -> Any:
-    """Return a validator of ints from `least` up."""
+def int_at_least(minimum: int) -> Any:
+    """Return an attrs validator that accepts only ints of at least `minimum`."""
 
     def check(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
-        if type(value) is not int or value < least:
-            raise ValueError(f"{field.name} must be an int of at least {least}, not {value!r}")
+        if type(value) is not int or value < minimum:
+            raise ValueError(f"{field.name} must be an int of at least {minimum}, not {value!r}")
 
     return check
 
 
 def dtype_name(dtype: Any) -> str:
+    """Return the name of a dtype, or raise ValueError if it is not numeric."""
     if np.dtype(dtype).kind not in "biufc":
         raise ValueError(f"a pipeline carries numbers, not {np.dtype(dtype)}")
     return str(np.dtype(dtype).name)
@@ -37,33 +38,37 @@ def dtype_name(dtype: Any) -> str:
 
 @attrs.define(eq=False)
 class Step:
-    """One batch on its way through the stages."""
+    """One batch's state as it goes through the stages."""
 
     number: int
-    first: int  # how many samples came before it
-    size: int  # the largest, until an external input says otherwise
-    data: dict[str, Batch] = attrs.Factory(dict)
+    first_sample: int  # the number of samples in all earlier batches
+    size: int  # the number of samples: the graph's maximum, unless an external input sets it
+    data: dict[str, Batch] = attrs.Factory(dict)  # the outputs so far, by name
 
 
 @attrs.define(eq=False)
 class Stage:
-    """An operator, with what one pipeline keeps for it."""
+    """An operator, together with the state that one pipeline keeps for it."""
 
     operator: "Operator"
-    space: Space  # of its kernels and its outputs
+    space: Space  # where its kernels run and its outputs are allocated
     seed: tuple[int, ...]
-    prepared: Any
-    pools: dict[str, Pool]
-    fed: deque[Batch] | None  # for an external input
+    prepared: Any  # the result of `Operator.prepare`
+    pools: dict[str, Pool]  # by output name
+    input_queue: deque[Batch] | None  # for an external input, the batches that have been fed
 
 
 @attrs.frozen
 class Operator:
-    """`name` is also that of its first output. A "mixed" one reads the host and writes a GPU."""
+    """The base class of operators. `name` is also the name of its first output.
+
+    `device` is "cpu", "gpu", or "mixed" for one that reads from the host and writes to a GPU.
+    `DEVICES` lists those that a subclass supports.
+    """
 
     DEVICES: ClassVar[tuple[str, ...]] = ("cpu",)
 
-    name: str = attrs.field(validator=TEXT)
+    name: str = attrs.field(validator=IS_STR)
     device: str = attrs.field(default="cpu", kw_only=True)
 
     @device.validator
@@ -74,13 +79,19 @@ class Operator:
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the batches that `run` returns."""
         return (self.name,)
 
     def prepare(self) -> Any:
-        """Return the plain data that `run` needs from outside. A checkpoint depends on it."""
+        """Return any outside data that `run` needs, such as a list of files.
+
+        It is called once for each pipeline. The result becomes `Stage.prepared`, and is part of a
+        checkpoint's fingerprint.
+        """
         return None
 
     def run(self, stage: Stage, step: Step) -> list[Batch]:
+        """Process one batch, and return a `Batch` for each of `outputs`."""
         raise NotImplementedError
 
 
@@ -88,19 +99,19 @@ class Operator:
 class Transform(Operator):
     """An operator that reads the output named `source`."""
 
-    source: str = attrs.field(validator=TEXT)
+    source: str = attrs.field(validator=IS_STR)
 
 
 @attrs.frozen
 class Contiguous(Transform):
-    """Gives a batch in one buffer. It copies only to gather samples, or to reach the GPU."""
+    """Outputs its input in one buffer. It copies only to gather samples, or to upload them."""
 
     DEVICES = ("cpu", "gpu", "mixed")
 
     def run(self, stage: Stage, step: Step) -> list[Batch]:
-        given = step.data[self.source]
-        if given.whole is not None and self.device != "mixed":
-            return [given]
-        batch = stage.pools[self.name].take(given.shapes, given.dtype, given.layout)
-        copy_batch(batch, given)
+        inputs = step.data[self.source]
+        if inputs.whole is not None and self.device != "mixed":
+            return [inputs]
+        batch = stage.pools[self.name].take(inputs.shapes, inputs.dtype, inputs.layout)
+        copy_batch(batch, inputs)
         return [batch]

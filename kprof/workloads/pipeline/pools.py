@@ -1,4 +1,4 @@
-"""Buffers that are used again, so that a steady pipeline allocates nothing."""
+"""Pools of reusable buffers, so that a pipeline in a steady state allocates nothing."""
 
 import math
 import threading
@@ -13,43 +13,54 @@ from kprof.workloads.pipeline.batches import Batch, Shape
 
 
 class Usage(NamedTuple):
-    """The bytes of an output's buffers: those that their latest batches filled, and all."""
+    """The memory of one output's buffers, in bytes.
+
+    `real` is how much their latest batches filled, and `reserved` is their total size.
+    """
 
     real: int
     reserved: int
 
 
 class Pool:
-    """The buffers of one output. There are as many as it has had batches under way at once."""
+    """The buffers of one output. It grows to the largest number of batches in use at once."""
 
     def __init__(self, label: str, space: Space) -> None:
-        self._label, self._space = label, space
+        self._label = label
+        self._space = space
         self._lock = threading.Lock()
         self._free: list[View] = []
-        self._lent: dict[Batch, View] = {}
-        self._filled: dict[View, int] = {}
+        self._in_use: dict[Batch, View] = {}
+        self._filled_bytes: dict[View, int] = {}
 
     def take(self, shapes: Sequence[Shape], dtype: DTypeLike, layout: str = "") -> Batch:
-        size, dtype = sum(map(math.prod, shapes)), np.dtype(dtype)
+        """Return an uninitialized batch with these shapes, reusing a free buffer if it fits."""
+        size = sum(map(math.prod, shapes))
+        dtype = np.dtype(dtype)
         with self._lock:
             buffer = self._free.pop() if self._free else None
-            grows = buffer is not None
+            had_free_buffer = buffer is not None
             if buffer is not None and (buffer.size < size or buffer.dtype != dtype):
-                del self._filled[buffer]
+                del self._filled_bytes[buffer]
                 buffer = None
-        if buffer is None:  # what has grown once is likely to grow again
-            buffer = View(self._label, size + size // 4 * grows, dtype, self._space, zeroed=False)
+        if buffer is None:
+            # A buffer that had to grow is likely to grow again, so its replacement gets 25% extra.
+            capacity = size + size // 4 if had_free_buffer else size
+            buffer = View(self._label, capacity, dtype, self._space, zeroed=False)
         batch = Batch.within(buffer, shapes, layout)
         with self._lock:
-            self._lent[batch], self._filled[buffer] = buffer, batch.nbytes
+            self._in_use[batch] = buffer
+            self._filled_bytes[buffer] = batch.nbytes
         return batch
 
     def give_back(self, batch: Batch) -> None:
-        """Take a batch's buffer back, if it is one of this pool's."""
+        """Mark a batch's buffer as free. A batch that is not from this pool is ignored."""
         with self._lock:
-            if (buffer := self._lent.pop(batch, None)) is not None:
+            if (buffer := self._in_use.pop(batch, None)) is not None:
                 self._free.append(buffer)
 
     def usage(self) -> Usage:
         with self._lock:
-            return Usage(sum(self._filled.values()), sum(view.nbytes for view in self._filled))
+            return Usage(
+                sum(self._filled_bytes.values()), sum(view.nbytes for view in self._filled_bytes)
+            )

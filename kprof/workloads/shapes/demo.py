@@ -1,4 +1,4 @@
-"""Join three feature maps, scale their channels, and take them through the blocked formats."""
+"""Concatenate three feature maps, scale their channels, and convert between storage formats."""
 
 import time
 
@@ -9,10 +9,12 @@ import kprof
 from kprof.workloads.shapes import Format, Tensor, concat, convert, scale
 
 SECONDS = 2.0
+#: The formats that each step converts to, in order.
 ROUTE = (Format.NC1HWC0, Format.FRACTAL_Z, Format.NCHW, Format.FRACTAL_NZ, Format.NCHW)
 
 
 def main(space: kprof.Space) -> None:
+    """Run the demo on `space` for about `SECONDS`, and check the result against NumPy's."""
     simulated = space.memory == "Cuda" and numba.config.ENABLE_CUDASIM
     batch, channels, side = (1, (1, 2, 1), 2) if simulated else (16, (24, 32, 4), 48)
     with kprof.region("make input"):
@@ -31,15 +33,18 @@ def main(space: kprof.Space) -> None:
             space.fence()
             return y
 
-    y, steps = step(), 1  # it compiles, so the clock starts after it
-    end = time.monotonic() + SECONDS
-    while not simulated and time.monotonic() < end:
-        y, steps = step(), steps + 1
+    y = step()  # the first step compiles the kernels, so it does not count towards `SECONDS`
+    steps = 1
+    deadline = time.monotonic() + SECONDS
+    while not simulated and time.monotonic() < deadline:
+        y = step()
+        steps += 1
 
     with kprof.region("check"):
-        # A device may fuse the multiplication and the addition.
-        if not np.allclose(y.data, np.concatenate(arrays, 1) * gains + biases, 1e-6, 0):
+        # The comparison is inexact because a device may use a fused multiply-add.
+        if not np.allclose(y.data, np.concatenate(arrays, 1) * gains + biases, rtol=1e-6, atol=0):
             raise SystemExit("shapes: the result differs from NumPy's")
     route = " -> ".join(storage.name for storage in (Format.NCHW, *ROUTE))
     print(f"shapes: {y.origin_shape} float32 through {route}")
-    print(f"{steps} step{'s' * (steps > 1)} on {type(space).__name__}; the result matches NumPy's")
+    noun = "step" if steps == 1 else "steps"
+    print(f"{steps} {noun} on {type(space).__name__}; the result matches NumPy's")

@@ -1,4 +1,4 @@
-"""The steps that every operator takes: check, infer, allocate, compute."""
+"""`Operator`, which checks the arguments, then infers, allocates and computes the outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,29 +8,33 @@ from typing import Any
 import kprof
 from kprof.workloads.shapes.context import InferContext
 from kprof.workloads.shapes.formats import storage_shape
-from kprof.workloads.shapes.tensor import WORDS, Tensor
+from kprof.workloads.shapes.tensor import UINT_BY_SIZE, Tensor
 
-MOST_REMEMBERED = 64  # forms of call, for one operator
+MAX_CACHE_ENTRIES = 64  # for each operator
 
 
 class Kind(Enum):
+    """The kind of a declared input. Each value describes it, for error messages."""
+
     REQUIRED = "a tensor"
     OPTIONAL = "a tensor or None"
     DYNAMIC = "a list of one or more tensors"
 
     def accepts(self, given: object) -> bool:
+        """Return whether `given` is a valid argument for an input of this kind."""
         if self is Kind.DYNAMIC:
-            several = given if isinstance(given, list | tuple) else ()
-            return bool(several) and all(isinstance(each, Tensor) for each in several)
+            items = given if isinstance(given, list | tuple) else ()
+            return bool(items) and all(isinstance(item, Tensor) for item in items)
         return isinstance(given, Tensor) or (given is None and self is Kind.OPTIONAL)
 
 
 @dataclass(frozen=True)
 class Operator:
-    """It takes its inputs by position, and then its attributes.
+    """A function of tensors. Call it with its inputs and then its attributes, all by position.
 
-    `describe` returns the outputs, without data, and may leave a `plan` in the context. `compute`
-    fills them once they have some. A call like an earlier one skips the checks and `describe`.
+    `describe` returns the output tensors, without data, and may store a `plan` in the context.
+    `compute` fills the outputs after they have been allocated. The result of `describe` is cached:
+    a call whose arguments have the same descriptions as an earlier one's skips it, and the checks.
     """
 
     name: str
@@ -39,10 +43,11 @@ class Operator:
     outputs: Sequence[str]
     describe: Callable[[InferContext], Sequence[Tensor]]
     compute: Callable[[InferContext], None]
+    # The cache of `describe`: {the arguments' keys: (outputs, plan, the outputs' labels)}
     _remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def infer(self, *arguments: Any) -> InferContext:
-        """Work out the outputs. This needs no data, and allocates nothing."""
+        """Return a context with the outputs' descriptions. It needs no data, and allocates none."""
         try:
             context = self._bind(arguments)
             context.outputs = tuple(self.describe(context))
@@ -52,12 +57,12 @@ class Operator:
         return context
 
     def run(self, *arguments: Any) -> tuple[Tensor, ...]:
-        """Return the outputs. On a device, their kernels are queued."""
+        """Compute and return all the outputs. On a device, the kernels may still be running."""
         with kprof.region(self.name):
-            form = tuple(map(_form_of, arguments))
-            if (known := self._remembered.get(form)) is None:
-                known = self._remember(form, self.infer(*arguments))
-            outputs, plan, labels = known
+            key = tuple(map(_cache_key, arguments))
+            if (entry := self._remembered.get(key)) is None:
+                entry = self._add_to_cache(key, self.infer(*arguments))
+            outputs, plan, labels = entry
             count = len(self.inputs)
             context = InferContext(arguments[:count], outputs, arguments[count:], plan)
             for tensor in context.inputs:
@@ -70,19 +75,22 @@ class Operator:
             return context.outputs
 
     def __call__(self, *arguments: Any) -> Tensor:
-        """Return the first output."""
+        """Run the operator, and return only its first output."""
         return self.run(*arguments)[0]
 
-    def _remember(self, form: Any, context: InferContext) -> Any:
-        if len(self._remembered) >= MOST_REMEMBERED:
+    def _add_to_cache(self, key: Any, context: InferContext) -> Any:
+        if len(self._remembered) >= MAX_CACHE_ENTRIES:
             self._remembered.clear()
         labels = [f"{self.name}.{output}" for output in self.outputs]
-        self._remembered[form] = known = (context.outputs, context.plan, labels)
-        return known
+        entry = (context.outputs, context.plan, labels)
+        self._remembered[key] = entry
+        return entry
 
     def _bind(self, arguments: Sequence[Any]) -> InferContext:
+        """Check the arguments against the declared inputs, and return a context for them."""
         count = len(self.inputs)
-        inputs = [*arguments[:count], *[None] * (count - len(arguments))]
+        inputs = list(arguments[:count])
+        inputs += [None] * (count - len(inputs))  # trailing optional inputs may be left out
         if len(arguments[count:]) != len(self.attributes):
             names = ", ".join([*self.inputs, *self.attributes])
             raise TypeError(f"it takes ({names}), not {len(arguments)} arguments")
@@ -93,7 +101,7 @@ class Operator:
         for x in context.inputs:
             if x.placement != (first := context.inputs[0].placement):
                 raise ValueError(f"inputs are on {first!r} and {x.placement!r}; copy them to one")
-            if x.dtype.itemsize not in WORDS:
+            if x.dtype.itemsize not in UINT_BY_SIZE:
                 raise TypeError(f"elements must have 1, 2, 4 or 8 bytes, unlike {x.dtype}")
             stored = storage_shape(x.origin_shape, x.origin_format, x.storage_format)
             if x.storage_shape != stored:
@@ -104,12 +112,12 @@ class Operator:
         return context
 
 
-def _form_of(argument: object) -> Any:
-    """Return what is equal for arguments that infer alike. It holds no data."""
+def _cache_key(argument: object) -> Any:
+    """Return a key that is equal for arguments that give the same outputs. It holds no data."""
     if type(argument) is Tensor:
         return argument.form
     if isinstance(argument, list | tuple):
-        return list, *map(_form_of, argument)
+        return list, *map(_cache_key, argument)
     if argument is None or isinstance(argument, int | str | Enum):
         return type(argument), argument
-    return object()  # never seen before
+    return object()  # equal to nothing else, so such a call never hits the cache

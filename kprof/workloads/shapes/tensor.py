@@ -1,4 +1,4 @@
-"""A tensor: what the user sees, how it is stored, and its data if it has any."""
+"""`Tensor`: a logical shape, a layout in memory, and optionally the data."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,12 +12,17 @@ import kprof
 from kprof.workloads.shapes import formats
 from kprof.workloads.shapes.formats import Format, Shape
 
-WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+UINT_BY_SIZE = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A description is kept as given. Only an operator checks that its two shapes agree."""
+    """A tensor's description, and its data if `view` is set.
+
+    The origin shape and format are what the user sees. The storage shape and format are how the
+    elements are laid out in memory. `placement` is the space that holds them. The constructor does
+    not check that the two shapes agree; an operator does.
+    """
 
     origin_shape: Shape
     storage_shape: Shape
@@ -31,10 +36,10 @@ class Tensor:
         if min((0, *self.origin_shape, *self.storage_shape)) < 0:
             raise ValueError(f"a size is negative in {self.origin_shape} or {self.storage_shape}")
         if (view := self.view) is not None:
-            has = (view.shape, view.dtype, view.layout, view.space.memory)
-            needs = (self.storage_shape, self.dtype, "C", self.placement.memory)
-            if has != needs:
-                raise ValueError(f"view {view.label!r} has {has}, but the tensor needs {needs}")
+            actual = (view.shape, view.dtype, view.layout, view.space.memory)
+            needed = (self.storage_shape, self.dtype, "C", self.placement.memory)
+            if actual != needed:
+                raise ValueError(f"view {view.label!r} has {actual}, but the tensor needs {needed}")
 
     @classmethod
     def describe(
@@ -52,7 +57,7 @@ class Tensor:
 
     @classmethod
     def of(cls, view: kprof.View, origin: Format = Format.ND) -> "Tensor":
-        """Take a view in C order and a plain format as a tensor, with no copy."""
+        """Wrap a C-ordered view as a tensor in the plain format `origin`, without copying."""
         formats.check_origin(view.shape, origin)
         return cls(view.shape, view.shape, origin, origin, view.dtype, view.space, view)
 
@@ -60,39 +65,43 @@ class Tensor:
     def upload(
         cls, label: str, array: NDArray[Any], space: kprof.Space, origin: Format = Format.ND
     ) -> "Tensor":
+        """Return a new tensor on `space` that holds a copy of `array`."""
         tensor = cls.describe(array.shape, array.dtype, space, origin).allocated(label)
         kprof.deep_copy(tensor.data, array)
         return tensor
 
     def allocated(self, label: str) -> "Tensor":
-        """Return this tensor with a new view, which the caller must fill."""
+        """Return a tensor with this description and a new, uninitialized view called `label`."""
         view = kprof.View(label, self.storage_shape, self.dtype, self.placement, zeroed=False)
-        # Each call of an operator comes here, so it copies what has been checked already.
+        # This runs in every call of an operator. For speed it skips `__init__` and its checks,
+        # which these fields have already passed.
         tensor = object.__new__(Tensor)
         tensor.__dict__.update(self.__dict__, view=view)
-        tensor.__dict__.pop("_flat", None)  # that is of the old view
+        tensor.__dict__.pop("_flat", None)  # it was cached for the old view
         return tensor
 
     def like(self, dtype: DTypeLike) -> "Tensor":
-        """Return a tensor with these shapes and formats, in this place, with no data."""
+        """Return a tensor with the same shapes, formats and space, but `dtype` and no data."""
         return replace(self, dtype=np.dtype(dtype), view=None)
 
     @cached_property
     def form(self) -> tuple[Any, ...]:
-        """The description without the data, as a key."""
+        """A hashable key for the description, without the data."""
         shapes = tuple(self.origin_shape), tuple(self.storage_shape)
         names = self.origin_format.name, self.storage_format.name
-        # Outputs get the space itself, so one that is merely equal will not do.
+        # Cached outputs refer to the input's own space object, so an equal one must not match.
         return *shapes, *names, self.dtype, self.placement, id(self.placement)
 
     @property
     def data(self) -> kprof.View:
+        """The tensor's view. Raises ValueError if it has none."""
         if self.view is None:
             raise ValueError(f"the tensor of shape {self.origin_shape} has no data; allocate it")
         return self.view
 
     @property
     def address(self) -> int | None:
+        """The address of the data, on the host or the device, or None if there is no data."""
         if self.view is None or self.view.array is None:
             return None
         if self.placement.memory == "Host":
@@ -101,7 +110,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        """How many elements are stored, padding included."""
+        """The number of elements stored, including padding."""
         return math.prod(self.storage_shape)
 
     @property
@@ -109,9 +118,14 @@ class Tensor:
         return math.prod(self.storage_shape) * self.dtype.itemsize
 
     def words(self, shape: Shape | None = None) -> kprof.View:
-        """Return the storage as unsigned integers, flat by default: those serve every dtype."""
-        return self.data.reinterpret(WORDS[self.dtype.itemsize], shape) if shape else self._flat
+        """Return the data as unsigned integers of the same size, flat or else with `shape`.
+
+        A kernel that only moves or compares bits then works for every dtype of that size.
+        """
+        return (
+            self.data.reinterpret(UINT_BY_SIZE[self.dtype.itemsize], shape) if shape else self._flat
+        )
 
     @cached_property
     def _flat(self) -> kprof.View:
-        return self.data.reinterpret(WORDS[self.dtype.itemsize], self.size)
+        return self.data.reinterpret(UINT_BY_SIZE[self.dtype.itemsize], self.size)
