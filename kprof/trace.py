@@ -1,4 +1,4 @@
-"""Reading a trace from Python."""
+"""The public API for reading a trace: `load`, `Trace` and `Summary`."""
 
 import copy
 import numbers
@@ -20,7 +20,7 @@ from kprof.tracefile.read.batch import Column
 from kprof.tracefile.read.events import Timeline
 from kprof.tracefile.read.run import Run, open_run
 
-_Path = str | os.PathLike[str]
+_PathLike = str | os.PathLike[str]
 
 
 class Summary:
@@ -55,19 +55,24 @@ class Summary:
 
 
 class Trace:
-    """A recorded run, or several as one. Each method reads the files afresh, in bounded memory."""
+    """A recorded run, or several that are read as one.
 
-    def __init__(self, path: _Path | Iterable[_Path], *more: _Path) -> None:
+    Each method reads the files again, so it sees anything that was recorded since the last call.
+    Only `spans` holds all of its result in memory.
+    """
+
+    def __init__(self, path: _PathLike | Iterable[_PathLike], *more: _PathLike) -> None:
         first = [path] if isinstance(path, str | bytes | os.PathLike) else path
         if not isinstance(first, Iterable):
-            raise TypeError(f"a trace is given by its path, not by {path!r}")
-        given = [os.fsdecode(one) for one in [*first, *more]]
-        if not given:
+            raise TypeError(f"expected the path of a trace, or a list of paths, not {path!r}")
+        paths = [os.fsdecode(item) for item in [*first, *more]]
+        if not paths:
             raise TraceError("the list of traces is empty; give at least one path")
-        self._paths = [os.path.abspath(one) for one in given]
+        self._paths = [os.path.abspath(item) for item in paths]
         self.path = Path(self._paths[0])
-        self._owner: object = None  # a recording whose temporary folder this is
-        open_run(*given)
+        # If the trace is a recording's temporary folder, this keeps that recording alive.
+        self._owner: object = None
+        open_run(*paths)  # raise now if there is nothing to read
 
     def _open(self) -> Run:
         return open_run(str(self.path), *self._paths[1:])
@@ -82,11 +87,15 @@ class Trace:
     ) -> Summary:
         """Analyse the run, or only what ran `within` the region of that name.
 
-        `skip_first` leaves out the first calls of that region, or without one, of each row.
-        `jobs` processes read the files; by default, as many as pay. With a `scheduler` (an address,
-        a scheduler file or a client), a Dask cluster does. The summary is the same in every case.
+        `skip_first` leaves out that many of the region's first calls. Without `within`, it leaves
+        out the first calls of each row.
+
+        `jobs` is the number of processes that read the files. By default it is chosen from the size
+        of the trace and the free cores. With a `scheduler` (an address, a scheduler file or a
+        client), a Dask cluster reads them instead. The summary is the same in every case.
         """
-        narrowing, run = narrowing_of(within, skip_first), self._open()
+        narrowing = narrowing_of(within, skip_first)
+        run = self._open()
         with readers(jobs, scheduler) as read:
             return Summary(summarize(run, None, narrowing, read))
 
@@ -97,14 +106,15 @@ class Trace:
         for entry in timeline:
             yield entry.event
         for loss in data_loss.losses(run, timeline.problems):
-            if loss["code"] != "killed":  # that loses nothing that was emitted
+            if loss["code"] != "killed":  # a killed process loses no event that it had emitted
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
 
     def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, Column]:
         """Return the spans as NumPy columns, which `pandas.DataFrame` takes as they are.
 
-        Times count from the run's start. The result is all in memory, so for a long trace give a
-        window: it keeps whole each span that touches it. Lost events cause a RuntimeWarning.
+        Times are nanoseconds from the start of the run. The whole result is held in memory, so for
+        a long trace choose a window with `from_ns` and `to_ns`. A span that overlaps the window is
+        returned whole. Lost events cause a RuntimeWarning.
         """
         from kprof.analysis.timeline.stream import SpanStream, window_of
         from kprof.analysis.timeline.table import read_table
@@ -113,14 +123,15 @@ class Trace:
             if not (value is None or isinstance(value, numbers.Real)):
                 raise TypeError(f"{name} must be a number of nanoseconds, not {value!r}")
             if value is not None and not abs(value) < MAX_TIME_NS // 2:
-                raise ValueError(f"{name} is {value}, which no run reaches; None means no limit")
+                raise ValueError(f"{name} is out of range ({value}); None means no limit")
         if from_ns is not None and to_ns is not None and to_ns < from_ns:
             raise ValueError(f"to_ns ({to_ns}) is before from_ns ({from_ns})")
         run = self._open()
-        stream = SpanStream(run, window_of(run, from_ns and int(from_ns), to_ns and int(to_ns)))
+        limits = (None if limit is None else int(limit) for limit in (from_ns, to_ns))
+        stream = SpanStream(run, window_of(run, *limits))
         table = read_table(stream)
         for loss in stream.losses:
-            if loss["code"] != "killed":  # the `unfinished` column shows that
+            if loss["code"] != "killed":  # the `unfinished` column already shows this
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
         return table
 
@@ -131,7 +142,7 @@ class Trace:
         write_page(self.summary()._data, self._open(), os.fsdecode(path))
 
     def replay(self, listener: object, *types: type[Event]) -> None:
-        """Give the events to a listener, as `kprof.register` would have, then finalize it."""
+        """Deliver the events to `listener` as `kprof.register` would, then finalize it."""
         from kprof.core.replay import Replay
 
         player = Replay()
@@ -143,9 +154,10 @@ class Trace:
         return f"kprof.load({', '.join(map(repr, paths))})"
 
 
-def load(path: _Path | Iterable[_Path], *more: _Path) -> Trace:
-    """Open a trace folder, or one process's file in it. Raises `TraceError` if it cannot.
+def load(path: _PathLike | Iterable[_PathLike], *more: _PathLike) -> Trace:
+    """Open a trace folder, or one trace file. Raises `TraceError` if it cannot be read.
 
-    Several paths, or a list of them, are read as one run, in which each process counts once.
+    Several paths, or a list of paths, are read as one run. A process that is reached through more
+    than one path counts once.
     """
     return Trace(path, *more)

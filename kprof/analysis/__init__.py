@@ -1,1 +1,1 @@
-"""From a trace's columns to its summary, in one streaming pass. It prints nothing."""
+"""Turning a trace's records into summaries, timelines and comparisons. It prints nothing."""

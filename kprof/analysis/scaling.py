@@ -8,9 +8,16 @@ from kprof.analysis.schema import Row, SummaryData
 
 SCHEMA = 1
 
+_Key = tuple[str, str, str]  # a row's name, kind and space
+_TimesByThreads = dict[int, list[int]]  # for each thread count, one time in ns from each run
+
 
 class Curve(TypedDict):
-    """Each list follows the thread counts. An entry is null where the row did not occur."""
+    """How the time of one row changes with the number of threads.
+
+    Each list has an entry for each thread count, which is null where the row did not occur.
+    Speed-up and efficiency are relative to the smallest thread count.
+    """
 
     name: str
     kind: str
@@ -18,16 +25,20 @@ class Curve(TypedDict):
     elapsed_ns: list[int | None]
     speedup: list[float | None]
     efficiency: list[float | None]
-    serial_share: float | None
+    serial_share: float | None  # the serial fraction in Amdahl's law, from 0 to 1
 
 
 class Limit(TypedDict):
+    """A row whose self time has a serial part, which more threads would not shorten."""
+
     name: str
     kind: str
     serial_ns: int
 
 
 class Scaling(TypedDict):
+    """The result of `kprof scale`, as its JSON output has it."""
+
     schema: int
     complete: bool
     command: list[str]
@@ -41,35 +52,43 @@ class Scaling(TypedDict):
 
 
 def compare(runs: Mapping[int, Sequence[SummaryData]]) -> Scaling:
-    """Take the runs for each thread count. Times are medians, and leave compilation out."""
+    """Compare runs, given as the summaries for each thread count.
+
+    The times in the result are medians over those runs, and exclude compilation.
+    """
     threads = sorted(runs)
     summaries = [summary for count in threads for summary in runs[count]]
 
-    def curve(key: tuple[str, str, str], times: Mapping[int, list[int]]) -> Curve:
+    def curve(key: _Key, times: _TimesByThreads) -> Curve:
         medians = [round(statistics.median(times[n])) if times.get(n) else None for n in threads]
         return _curve(key, threads, medians)
 
-    totals: dict[tuple[str, str, str], dict[int, list[int]]] = {}
-    own: dict[tuple[str, str, str], dict[int, list[int]]] = {}
+    elapsed_times: dict[_Key, _TimesByThreads] = {}
+    self_times: dict[_Key, _TimesByThreads] = {}
     for count in threads:
         for row in (row for summary in runs[count] for row in summary["rows"]):
             if row["kind"] != "compile":
-                key, elapsed_ns = (row["name"], row["kind"], row["space"]), _elapsed_ns(row)
-                totals.setdefault(key, {}).setdefault(count, []).append(elapsed_ns)
+                key = (row["name"], row["kind"], row["space"])
+                elapsed_ns = _elapsed_ns(row)
                 self_ns = elapsed_ns * row["self_ns"] // max(row["total_ns"], 1)
-                own.setdefault(key, {}).setdefault(count, []).append(self_ns)
+                elapsed_times.setdefault(key, {}).setdefault(count, []).append(elapsed_ns)
+                self_times.setdefault(key, {}).setdefault(count, []).append(self_ns)
 
     whole = {n: [_running_ns(summary) for summary in runs[n]] for n in threads}
-    # While workers compile, the main process is untracked; that time is left out here too.
+    # While workers compile, the main process's time is untracked. The cap excludes that time too.
     untracked = {
         n: [min(run["untracked_ns"], _running_ns(run)) for run in runs[n]] for n in threads
     }
     tracked = {n: [a - b for a, b in zip(whole[n], untracked[n], strict=True)] for n in threads}
-    rows = [curve(key, times) for key, times in totals.items()]
+    rows = [curve(key, times) for key, times in elapsed_times.items()]
     rows.sort(key=lambda row: (-(row["elapsed_ns"][0] or 0), row["name"]))
-    outside = curve(("(untracked)", "", ""), untracked)
-    # Own times do not overlap, so these are the parts of the whole. Loops and sections do overlap.
-    parts = [curve(key, times) for key, times in own.items() if key[1] not in ("loop", "section")]
+    untracked_curve = curve(("(untracked)", "", ""), untracked)
+    # Self times add up to the whole, except those of loops and sections, which overlap other rows.
+    self_curves = [
+        curve((name, kind, space), times)
+        for (name, kind, space), times in self_times.items()
+        if kind not in ("loop", "section")
+    ]
     return Scaling(
         schema=SCHEMA,
         complete=all(summary["complete"] for summary in summaries),
@@ -78,56 +97,67 @@ def compare(runs: Mapping[int, Sequence[SummaryData]]) -> Scaling:
         repeats=len(runs[threads[0]]),
         whole=curve(("(whole program)", "", ""), whole),
         tracked=curve(("(in spans)", "", ""), tracked),
-        untracked=outside,
+        untracked=untracked_curve,
         rows=rows,
-        limits=_limits(threads, [outside, *parts]),
+        limits=_limits(threads, [untracked_curve, *self_curves]),
     )
 
 
 def _elapsed_ns(row: Row) -> int:
-    """A row that several threads ran takes as long as the busiest of them."""
+    """Return a row's elapsed time. If several threads ran it, that is the busiest one's time."""
     return row["total_ns"] if row["kind"] == "loop" else max(row["per_thread_ns"], default=0)
 
 
 def _running_ns(summary: SummaryData) -> int:
-    """Return the wall time, less pauses and the compilation of the thread that did most of it."""
-    compiling = [node for node in summary["tree"] if node["kind"] == "compile"]
+    """Return the wall time, less pauses and the time that the busiest thread spent compiling."""
+    nodes = [node for node in summary["tree"] if node["kind"] == "compile"]
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
-    busiest = {row["name"]: _elapsed_ns(row) / max(row["total_ns"], 1) for row in rows}
-    compile_ns = sum(round(node["total_ns"] * busiest[node["name"]]) for node in compiling)
+    busiest_share = {row["name"]: _elapsed_ns(row) / max(row["total_ns"], 1) for row in rows}
+    compile_ns = sum(round(node["total_ns"] * busiest_share[node["name"]]) for node in nodes)
     return max(summary["wall_ns"] - summary["paused_ns"] - compile_ns, 0)
 
 
-def _curve(key: tuple[str, str, str], threads: list[int], times: list[int | None]) -> Curve:
-    base = times[0]
-    speedups = [base / time if base and time else None for time in times]
-    fit = _fit(threads, times)
+def _curve(key: _Key, threads: list[int], times: list[int | None]) -> Curve:
+    """Return the curve of a row that took `times[i]` nanoseconds on `threads[i]` threads."""
+    name, kind, space = key
+    baseline_ns = times[0]
+    speedups = [baseline_ns / time if baseline_ns and time else None for time in times]
+    efficiencies = [
+        None if speedup is None else speedup * threads[0] / count
+        for speedup, count in zip(speedups, threads, strict=True)
+    ]
+    serial_ns, parallel_ns = _fit_amdahl(threads, times) or (0.0, 0.0)
+    total_ns = serial_ns + parallel_ns
     return Curve(
-        name=key[0],
-        kind=key[1],
-        space=key[2],
+        name=name,
+        kind=kind,
+        space=space,
         elapsed_ns=times,
         speedup=speedups,
-        efficiency=[s and s * threads[0] / n for s, n in zip(speedups, threads, strict=True)],
-        serial_share=fit[0] / sum(fit) if fit and sum(fit) else None,
+        efficiency=efficiencies,
+        serial_share=serial_ns / total_ns if total_ns else None,
     )
 
 
-def _fit(threads: list[int], times: list[int | None]) -> tuple[float, float] | None:
-    """Return the serial and parallel times of Amdahl's law, time = serial + parallel / threads."""
+def _fit_amdahl(threads: list[int], times: list[int | None]) -> tuple[float, float] | None:
+    """Fit time = serial + parallel / threads by least squares, and return (serial, parallel).
+
+    Returns None if fewer than two times are known. A time that does not fall is all serial.
+    """
     points = [(1 / n, time) for n, time in zip(threads, times, strict=True) if time is not None]
     if len(points) < 2:
         return None
-    inverses, known = zip(*points, strict=True)
-    parallel, serial = statistics.linear_regression(inverses, known)
-    return (statistics.fmean(known), 0.0) if parallel <= 0 else (max(serial, 0.0), parallel)
+    inverses, known_times = zip(*points, strict=True)
+    parallel, serial = statistics.linear_regression(inverses, known_times)
+    return (statistics.fmean(known_times), 0.0) if parallel <= 0 else (max(serial, 0.0), parallel)
 
 
-def _limits(threads: list[int], parts: list[Curve]) -> list[Limit]:
-    fits = ((part, _fit(threads, part["elapsed_ns"])) for part in parts)
+def _limits(threads: list[int], curves: list[Curve]) -> list[Limit]:
+    """Return the curves that have a serial part, with the longest such part first."""
+    fits = ((curve, _fit_amdahl(threads, curve["elapsed_ns"])) for curve in curves)
     limits = [
-        Limit(name=part["name"], kind=part["kind"], serial_ns=round(fit[0]))
-        for part, fit in fits
+        Limit(name=curve["name"], kind=curve["kind"], serial_ns=round(fit[0]))
+        for curve, fit in fits
         if fit and round(fit[0])
     ]
     return sorted(limits, key=lambda limit: (-limit["serial_ns"], limit["name"]))

@@ -245,7 +245,7 @@ def test_a_trace_without_spans_gives_a_sound_file_and_says_so(form, capfd):
 
 def test_any_program_and_window_export_as_a_plain_model_says(clock, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_SIZE", 1)
-    monkeypatch.setattr(bulk_encode, "_LOT", 500)
+    monkeypatch.setattr(bulk_encode, "_OUTPUT_BLOCK_BYTES", 500)
     steps = st.lists(st.sampled_from(["push", "push", "pop", "pop", 0, 1, 2, "wait"]), max_size=25)
 
     @settings(max_examples=15)

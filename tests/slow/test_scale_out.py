@@ -81,10 +81,10 @@ def test_workers_that_do_not_see_the_same_files_are_named(client, monkeypatch):
         ):
             read(map_reduce.tasks_of(run, None), None)
 
-    monkeypatch.setattr(dask, "_for_a_worker", elsewhere)
+    monkeypatch.setattr(dask, "_task_for_worker", elsewhere)
     refused("No such file")
     shutil.copy(forged.plain("other", processes=1)[0], "theirs.kpt")
-    refused("another run's")
+    refused("another run")
     Path("theirs.kpt").write_bytes(files[0].read_bytes()[:5000])
     refused("shorter")
 
@@ -103,11 +103,11 @@ def test_a_file_that_has_gone_everywhere_is_a_loss_and_no_fault_of_the_cluster(c
     [
         (
             "sys.modules['kprof.analysis.parallel.shards'].build = lambda: '9.9'",
-            "has kprof 9.9, and this is",
+            "has kprof 9.9, but this process has",
         ),
         (
             "sys.modules['kprof.analysis.parallel.shards'] = None",
-            f"has kprof {kprof.__version__}, and",
+            f"has kprof {kprof.__version__}, but",
         ),
         ("sys.modules['kprof'] = None", "has no kprof"),
     ],
@@ -126,10 +126,10 @@ def test_workers_with_another_kprof_or_none_are_named(change, words, client):
 
 def test_a_cluster_with_no_workers_or_no_scheduler_is_an_error_and_no_hang(cli, monkeypatch):
     forged.plain("t")
-    monkeypatch.setattr(dask, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(dask, "NO_WORKERS_TIMEOUT_SECONDS", 0)
     with local_cluster(0) as local, pytest.raises(kprof.TraceError, match="no workers"):
         kprof.load("t").summary(scheduler=local.scheduler_address)
-    monkeypatch.setattr(dask, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(dask, "CONNECT_TIMEOUT_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(kprof.TraceError, match="cannot reach"):

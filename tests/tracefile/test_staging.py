@@ -34,7 +34,7 @@ def mount(tmp_path, monkeypatch):
     """Stand in for the system's table of mounts, and make `disk` the place for scratch files."""
     table = tmp_path / "mountinfo"
     table.write_text("1 0 8:1 / / rw - ext4 /dev/sda1 rw\n")
-    monkeypatch.setattr(staging, "_TABLE", str(table))
+    monkeypatch.setattr(staging, "_MOUNT_TABLE", str(table))
     os.mkdir("disk")
     monkeypatch.setenv("TMPDIR", str(tmp_path / "disk"))
 

@@ -1,156 +1,190 @@
-"""Telling memory that piles up from a set-up, and from a last stage's output.
+"""Findings about memory: allocation churn, leaks, and the overhead of recording arrays.
 
-Findings about memory. docs/guides/memory.md lists the thresholds.
+docs/guides/memory.md lists the thresholds.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
-from kprof.analysis.schema import Finding, Memory, Site, SummaryData, finding
+from kprof.analysis.schema import Finding, Memory, SummaryData, finding
 from kprof.common.units import duration, percent, plural, size
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import typed
 
-_IMPORTS_NS = 2 * 10**9
+_MS = 10**6
+_SECOND = 10**9
+_MB = 10**6
+
+_MAX_LEAKS = 3
+_MAX_SITES = 3  # named in one finding
+
+# A space has churn if it passes all four of these.
+_MIN_CHURN_ALLOCATIONS = 100
+_MIN_CHURN_BYTES = 100 * _MB
+_MIN_CHURN_TIMES_PEAK = 10
+_MIN_CHURN_BYTES_PER_SECOND = 10 * _MB
+
+# Memory that grew for a time T is no leak if it stopped growing T / 4 or more before the end (it
+# was set-up), or started more than 30 T after the beginning (it is the output of a last stage).
+_SET_UP_RATIO = 4
+_LAST_STAGE_RATIO = 30
+_IMPORTS_NS = 2 * _SECOND  # allowed for start-up, before the beginning of the real work
+
+_MIN_OVERHEAD_NS = 10 * _MS
+_MIN_OVERHEAD_SHARE = 0.05
+
+_HOST_CHURN_ADVICE = (
+    "Each temporary array costs one more pass over memory, and a large one may also cause new page "
+    "faults. Reuse arrays, with out= and in-place operators, or write the expression as one loop "
+    "under @njit that allocates nothing."
+)
+_DEVICE_CHURN_ADVICE = (
+    "Allocating device memory can make the host wait for the device. Allocate once, before the "
+    "loop, and reuse the arrays."
+)
 
 
 class Leak(NamedTuple):
-    place: tuple[str, str, str]  # the space, the blocks' name, and the span's that made them
+    """Memory from one allocation site that kept growing and was never freed."""
+
+    site: tuple[str, str, str]  # the memory space, the blocks' name, and the allocating span's name
     bytes: int
     blocks: int
-    growing_ns: int
-
-
-def find_leaks(summary: SummaryData, results: Sequence[ProcessResult]) -> list[Leak]:
-    """Return the leaks of all processes, largest first."""
-    compile_ns = sum(row["total_ns"] for row in summary["rows"] if row["kind"] == "compile")
-    last_ns = {life.process.trace: life.end_ns for life in sorted(results, key=lambda x: x.end_ns)}
-    found: dict[tuple[str, str, str], Leak] = {}
-    for life in results:
-        process, header = life.process, life.process.header
-        if life.damage or header.dropped:
-            continue  # the releases may be among what was lost
-        begin_ns = header.start_ns + _IMPORTS_NS + compile_ns + life.paused_ns
-        # A worker that left no ending may have worked on long after its last event.
-        end_ns = last_ns[process.trace] if header.ending == fmt.RUNNING else life.end_ns
-        for pile in life.piles:
-            middle_ns = pile.late_ns - pile.early_ns
-            is_set_up = 4 * (end_ns - process.shift_ns - pile.last_ns) >= middle_ns
-            is_last_stage = pile.early_ns - begin_ns > 30 * middle_ns
-            if is_set_up or is_last_stage:
-                continue
-            old = found.get(pile.place, Leak(pile.place, 0, 0, 0))
-            growing_ns = max(old.growing_ns, pile.last_ns - pile.first_ns)
-            found[pile.place] = Leak(
-                pile.place, old.bytes + pile.bytes, old.blocks + pile.blocks, growing_ns
-            )
-    return sorted(found.values(), key=lambda leak: (-leak.bytes, leak.place))
-
-
-MB = 10**6
-_MOST = 3
-_ON_HOST = (
-    "Each temporary is one more pass over memory, and a large one may be faulted in afresh. Reuse "
-    "arrays, with out= and in-place operators, or write the expression as one loop under @njit "
-    "that allocates nothing."
-)
-_ON_DEVICE = (
-    "Allocating there can make the host wait for the device. Allocate once, before the loop, and "
-    "reuse the arrays."
-)
+    growing_ns: int  # from the first of these allocations to the last
 
 
 def advise(summary: SummaryData, results: Sequence[ProcessResult]) -> list[Finding]:
+    """Return all the findings about memory."""
     churn = [_churn(memory, summary) for memory in summary["memory"]]
-    leaks = find_leaks(summary, results)[:_MOST]
-    return [*filter(None, churn), *map(_leak, leaks), *_overhead(summary, results)]
+    leaks = _find_leaks(summary, results)[:_MAX_LEAKS]
+    return [*filter(None, churn), *map(_leak_finding, leaks), *_high_overhead(summary, results)]
 
 
 def overhead_ns(results: Sequence[ProcessResult]) -> int:
-    """Return about what recording NumPy's and numba's arrays cost."""
-    total = 0
-    for life in results:
-        costs = typed(life.process.header.meta, "span_ns", dict) or {}
-        total += life.native_blocks * min(max(typed(costs, "array", int) or 0, 0), 10**9)
-    return total
+    """Estimate the time that recording NumPy's and numba's arrays added, over all processes."""
+    total_ns = 0
+    for result in results:
+        costs = typed(result.process.header.meta, "span_ns", dict) or {}
+        cost_ns = typed(costs, "array", int) or 0
+        total_ns += result.native_blocks * min(max(cost_ns, 0), _SECOND)  # it may be corrupt
+    return total_ns
 
 
-def _overhead(summary: SummaryData, results: Sequence[ProcessResult]) -> Iterator[Finding]:
+def _high_overhead(summary: SummaryData, results: Sequence[ProcessResult]) -> Iterator[Finding]:
+    """Yield a finding if recording arrays took a noticeable share of the run."""
     cost_ns = overhead_ns(results)
     rows = (row for row in summary["rows"] if row["kind"] not in ("compile", "loop", "section"))
-    timed_ns = sum(row["self_ns"] for row in rows)
-    if cost_ns < 10**7 or cost_ns < 0.05 * (timed_ns + summary["untracked_ns"]):
+    run_ns = sum(row["self_ns"] for row in rows) + summary["untracked_ns"]
+    if cost_ns < _MIN_OVERHEAD_NS or cost_ns < _MIN_OVERHEAD_SHARE * run_ns:
         return
-    count = sum(life.native_blocks for life in results)
+    count = sum(result.native_blocks for result in results)
     message = (
-        f"Recording {count:,} arrays added about {duration(cost_ns)}, so code that makes many "
-        "small ones looks slower than it is. The sizes are exact; take times from a run without "
-        "--memory."
+        f"Recording {count:,} arrays added about {duration(cost_ns)}, so code that creates many "
+        "small arrays looks slower than it is. The sizes are exact. For accurate times, run again "
+        "without --memory."
     )
     yield finding("high-overhead", "warning", "", message, overhead_ns=cost_ns, allocations=count)
 
 
 def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
-    allocated, peak, count = memory["allocated_bytes"], memory["peak_bytes"], memory["allocations"]
-    freed = allocated - memory["live_bytes"]
+    """Return a finding if a memory space allocated and freed far more than it ever held."""
+    allocated = memory["allocated_bytes"]
+    peak = memory["peak_bytes"]
+    count = memory["allocations"]
     running_ns = summary["wall_ns"] - summary["paused_ns"]
-    # The peak is one process's, so compare it with one's share.
-    if (
-        freed < max(100 * MB, 10 * peak * memory["processes"], 10 * MB * running_ns // 10**9)
-        or count < 100
-    ):
+    min_freed = max(
+        _MIN_CHURN_BYTES,
+        # The peak is that of one process, whereas the bytes freed are summed over all of them.
+        _MIN_CHURN_TIMES_PEAK * peak * memory["processes"],
+        _MIN_CHURN_BYTES_PER_SECOND * running_ns // _SECOND,
+    )
+    if allocated - memory["live_bytes"] < min_freed or count < _MIN_CHURN_ALLOCATIONS:
         return None
-    worst = memory["sites"][0]
-    sources = (f"{_origin(site)}, {percent(site['bytes'] / allocated)}" for site in _main(memory))
+    largest = memory["sites"][0]
+    sources = (
+        f"{_describe_site(site['name'], site['region'])} ({percent(site['bytes'] / allocated)})"
+        for site in memory["sites"][:_MAX_SITES]
+        if site["bytes"] * 10 >= largest["bytes"]  # at least a tenth of the largest
+    )
     message = (
-        f"{memory['space']} memory peaked at {size(peak)}, but {size(allocated)} went through "
-        f"{count:,} allocations. Most came from {'; '.join(sources)}. "
-        f"{_time_taken(worst['region'], summary)}"
-        f"{_ON_HOST if memory['space'] == 'Host' else _ON_DEVICE}"
+        f"{memory['space']} memory peaked at {size(peak)}, but a total of {size(allocated)} was "
+        f"allocated, in {count:,} allocations. Most came from {'; '.join(sources)}. "
+        f"{_describe_self_time(largest['region'], summary)}"
+        f"{_HOST_CHURN_ADVICE if memory['space'] == 'Host' else _DEVICE_CHURN_ADVICE}"
     )
     data = {
         "space": memory["space"],
         "allocated_bytes": allocated,
         "peak_bytes": peak,
         "allocations": count,
-        "site": worst["name"],
+        "site": largest["name"],
     }
-    name = worst["region"] or worst["name"]
+    name = largest["region"] or largest["name"]
     return finding("allocation-churn", "warning", name, message, **data)
 
 
-def _time_taken(region: str, summary: SummaryData) -> str:
-    """The time that went into the arrays themselves cannot be told from the rest of a row's."""
+def _describe_self_time(region: str, summary: SummaryData) -> str:
+    """Return a sentence with the bytes that `region` allocated and its self time, or "".
+
+    The time spent on the allocations alone is not measured, so the self time is an upper bound.
+    """
     rows = [row for row in summary["rows"] if row["name"] == region and row["kind"] != "compile"]
     self_ns = sum(row["self_ns"] for row in rows if row["allocated_bytes"])
     allocated = sum(row["allocated_bytes"] or 0 for row in rows)
     if not self_ns:
         return ""
-    return f'"{region}" allocated {size(allocated)} in its own {duration(self_ns)}. '
+    return f'"{region}" allocated {size(allocated)} in {duration(self_ns)} of self time. '
 
 
-def _main(memory: Memory) -> list[Site]:
-    sites = memory["sites"][:_MOST]
-    return [site for site in sites if site["bytes"] * 10 >= sites[0]["bytes"]]
+def _describe_site(name: str, region: str) -> str:
+    name = name or "(no name)"
+    return f'{name} in "{region}"' if region else name
 
 
-def _origin(site: Site) -> str:
-    return _words(site["name"], site["region"])
+def _find_leaks(summary: SummaryData, results: Sequence[ProcessResult]) -> list[Leak]:
+    """Return the leak candidates that grew for much of the run and until its end, largest first.
+
+    The leaks of one site in several processes are added together.
+    """
+    compile_ns = sum(row["total_ns"] for row in summary["rows"] if row["kind"] == "compile")
+    by_end = sorted(results, key=lambda result: result.end_ns)
+    trace_end_ns = {result.process.trace: result.end_ns for result in by_end}
+    leaks: dict[tuple[str, str, str], Leak] = {}
+    for result in results:
+        process = result.process
+        header = process.header
+        if result.damage or header.dropped:
+            continue  # the deallocations may be among the lost events
+        begin_ns = header.start_ns + _IMPORTS_NS + compile_ns + result.paused_ns
+        # A worker that never closed its file may have run for long after its last event.
+        end_ns = trace_end_ns[process.trace] if header.ending == fmt.RUNNING else result.end_ns
+        for candidate in result.piles:
+            growth_ns = candidate.late_ns - candidate.early_ns
+            after_growth_ns = end_ns - process.shift_ns - candidate.last_ns
+            is_set_up = _SET_UP_RATIO * after_growth_ns >= growth_ns
+            is_last_stage = candidate.early_ns - begin_ns > _LAST_STAGE_RATIO * growth_ns
+            if is_set_up or is_last_stage:
+                continue
+            site = candidate.place
+            so_far = leaks.get(site, Leak(site, 0, 0, 0))
+            leaks[site] = Leak(
+                site,
+                so_far.bytes + candidate.bytes,
+                so_far.blocks + candidate.blocks,
+                max(so_far.growing_ns, candidate.last_ns - candidate.first_ns),
+            )
+    return sorted(leaks.values(), key=lambda leak: (-leak.bytes, leak.site))
 
 
-def _words(name: str, region: str) -> str:
-    return (name or "(no name)") + (f' in "{region}"' if region else "")
-
-
-def _leak(leak: Leak) -> Finding:
-    space, name, region = leak.place
+def _leak_finding(leak: Leak) -> Finding:
+    space, name, region = leak.site
     message = (
-        f"{plural(leak.blocks, 'block')} from {_words(name, region)} piled up over "
-        f"{duration(leak.growing_ns)}, and {size(leak.bytes)} of {space} memory is still held "
-        "by them. A longer run would need more. Unless they are results that you mean to keep, "
-        "look for a list, dict or cache that keeps each one, or a slice that keeps its whole base "
-        "alive; keep a copy of just what you need."
+        f"{plural(leak.blocks, 'block')} from {_describe_site(name, region)} accumulated over "
+        f"{duration(leak.growing_ns)}, and still hold {size(leak.bytes)} of {space} memory. A "
+        "longer run would need more. Unless they are results that you mean to keep, look for a "
+        "list, dict or cache that keeps each one. A slice also keeps its whole base array alive, "
+        "so keep a copy of just the part that you need."
     )
     data = {
         "space": space,

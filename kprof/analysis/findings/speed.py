@@ -7,12 +7,25 @@ from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData,
 from kprof.common.units import duration, percent
 from kprof.tracefile.layout import OVERFLOW_NAME
 
-MS = 10**6
-_FOR_EACH_CODE = 3
+_MS = 10**6
+_MAX_FINDINGS_PER_CODE = 3
+
+_MIN_OVERHEAD_NS = _MS
+_MIN_OVERHEAD_SHARE = 0.05  # of the time in spans
+_MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as its source
+_MIN_IDLE_NS = 10 * _MS
+_MIN_IDLE_SHARE = 0.2  # of the workers' time
+_MIN_COMPILE_NS = 100 * _MS
+_MIN_COMPILE_SHARE = 0.25  # of the wall time
+_MIN_COMPILATIONS = 3  # of one function, in each process
+_MIN_TINY_CALLS = 1000
+_TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
 
 
 def advise(summary: SummaryData) -> list[Finding]:
-    rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]  # no one thing
+    """Return the findings about speed, at most a few of each code."""
+    # The overflow row adds up many unrelated names, so advice about it would be wrong.
+    rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]
     checks = [
         _high_overhead(summary),
         _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
@@ -23,42 +36,51 @@ def advise(summary: SummaryData) -> list[Finding]:
         _recompiled(rows),
         _tiny_kernels(sorted(rows, key=lambda row: -row["calls"])),
     ]
-    return [found for check in checks for found in list(check)[:_FOR_EACH_CODE]]
+    return [result for check in checks for result in list(check)[:_MAX_FINDINGS_PER_CODE]]
 
 
 def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
+    """Yield a finding if kprof's own overhead distorts the times of spans."""
     overhead_ns = summary["overhead_ns"] or 0
-    # Against the time in spans: start-up and imports would hide what happens to the figures.
+    # Compare with the time in spans. Against the wall time, start-up would hide the distortion.
     timed_ns = sum(
         row["self_ns"] for row in summary["rows"] if row["kind"] not in ("compile", "loop")
     )
-    if overhead_ns < MS or overhead_ns < 0.05 * timed_ns or not summary["rows"]:
+    if not summary["rows"] or overhead_ns < max(_MIN_OVERHEAD_NS, _MIN_OVERHEAD_SHARE * timed_ns):
         return
     worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
-    source = f'The largest part came from the {worst["calls"]:,} calls of "{worst["name"]}". '
-    source += "Annotate the loop round it instead"
-    if worst["name"] == OVERFLOW_NAME or (worst["overhead_ns"] or 0) < 0.05 * overhead_ns:
-        source = "No one name is behind much of it. Annotate the loops round short spans instead"
+    is_spread = (worst["overhead_ns"] or 0) < _MIN_SHARE_TO_BLAME * overhead_ns
+    if is_spread or worst["name"] == OVERFLOW_NAME:
+        source = "No single name caused much of it. Annotate the loops around short spans instead"
+    else:
+        source = (
+            f'The largest part came from the {worst["calls"]:,} calls of "{worst["name"]}". '
+            "Annotate the loop around those calls instead"
+        )
     message = (
-        f"kprof added about {duration(overhead_ns)}, against {duration(timed_ns)} in all spans, so "
-        f"short spans look longer than they are. {source}, or use kprof.pause()."
+        f"kprof added about {duration(overhead_ns)} of overhead, compared with "
+        f"{duration(timed_ns)} in all spans, so short spans look longer than they are. {source}, "
+        "or use kprof.pause()."
     )
     yield finding("high-overhead", "warning", worst["name"], message, overhead_ns=overhead_ns)
 
 
 def _imbalance(rows: list[Row]) -> Iterator[Finding]:
+    """Yield a finding for each parallel loop whose workers waited long for the slowest one."""
     for row in rows:
-        idle_ns, busy = row["idle_ns"] or 0, row["per_thread_ns"]
-        share = idle_ns / max(idle_ns + sum(busy), 1)
-        if idle_ns < 10 * MS or share < 0.2:
+        idle_ns = row["idle_ns"] or 0
+        share = idle_ns / max(idle_ns + sum(row["per_thread_ns"]), 1)
+        if idle_ns < _MIN_IDLE_NS or share < _MIN_IDLE_SHARE:
             continue
-        # On busy cores most of a loop's time is a wait to be run, which even work would not save.
+        # On a busy machine, most of a loop's time is spent waiting for a core, and balancing the
+        # work would not save that. So limit the estimate by the time that the workers were idle.
         saving_ns = min(round(row["total_ns"] * share), idle_ns // 2)
         message = (
             f'In "{row["name"]}", workers lost {duration(idle_ns)} ({percent(share)} of their '
-            f"time) waiting for the slowest; even work could save about {duration(saving_ns)}. "
-            "numba gives each worker one run of iterations, so mix cheap ones with costly ones. If "
-            "they all cost the same, there were too few to share out, or the cores were busy."
+            "time) waiting for the slowest worker. Balancing the work could save about "
+            f"{duration(saving_ns)}. numba gives each worker one contiguous range of iterations, "
+            "so reorder them to mix cheap and costly ones. If all iterations cost the same, there "
+            "were too few of them to divide evenly, or the cores were busy."
         )
         yield finding(
             "imbalance", "warning", row["name"], message, idle_ns=idle_ns, saving_ns=saving_ns
@@ -66,47 +88,54 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
+    """Yield a finding if compilation took a large share of the run. Cache loads do not count."""
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
-    # Processes compile side by side, so compare one's share with the wall time.
-    compilers = sum(map(any, zip(*(row["per_process_ns"] for row in rows), strict=True)))
-    if compile_ns < 100 * MS or compile_ns < 0.25 * summary["wall_ns"] * compilers:
+    # Processes compile at the same time, so compare their average with the wall time.
+    processes = sum(map(any, zip(*(row["per_process_ns"] for row in rows), strict=True)))
+    if compile_ns < max(_MIN_COMPILE_NS, _MIN_COMPILE_SHARE * summary["wall_ns"] * processes):
         return
     message = (
-        f'Compiling took {duration(compile_ns)}, most of all for "{rows[0]["name"]}". With '
-        "cache=True on an @njit function, only the first run pays for it. Where that cannot be "
-        "set, as in a library or for kprof.parallel_for, time a longer run."
+        f'Compiling took {duration(compile_ns)}, and "{rows[0]["name"]}" took the longest. With '
+        "cache=True on an @njit function, only the first run compiles it. Where you cannot set "
+        "that, as in a library or for kprof.parallel_for, profile a longer run."
     )
     yield finding("compile-heavy", "info", rows[0]["name"], message, compile_ns=compile_ns)
 
 
 def _recompiled(rows: list[Row]) -> Iterator[Finding]:
+    """Yield a finding for each function that was compiled several times in each process."""
     for row in rows:
         times = row["calls"] - (row["cached"] or 0)
         processes = max(sum(map(bool, row["per_process_ns"])), 1)
-        if row["kind"] == "compile" and times >= 3 * processes:
+        if row["kind"] == "compile" and times >= _MIN_COMPILATIONS * processes:
             message = (
                 f'"{row["name"]}" was compiled {times:,} times, in {duration(row["total_ns"])}. '
-                "Each mix of dtype, dimensions and layout compiles anew, as does a function that "
-                "is defined again, or a pattern's body that captures another function or string. "
-                "Convert arguments before the call; an @njit function's .signatures lists them."
+                "numba compiles again for each new combination of dtype, dimensions and layout. It "
+                "also does so when a function is defined again, or when a loop body given to kprof "
+                "captures a different function or string. Convert the arguments to the same types "
+                "before the call. An @njit function's .signatures lists the types that it was "
+                "compiled for."
             )
             yield finding("recompiled", "info", row["name"], message, count=times)
 
 
 def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
+    """Yield a finding for each kernel that is called often and does very little each time."""
     for row in rows:
         if row["launch_only"]:
             continue
         median_ns = row["p50_ns"] or 0
-        if row["device_ns"] is not None:  # the host's time is only that of the launch
+        if row["device_ns"] is not None:  # then the host's time covers only the launch
             median_ns = max(median_ns, row["device_ns"] // max(row["device_calls"] or 0, 1))
-        if row["kind"] in KERNEL_KINDS and row["calls"] >= 1000 and median_ns < 5000:
+        is_tiny = row["calls"] >= _MIN_TINY_CALLS and median_ns < _TINY_KERNEL_NS
+        if is_tiny and row["kind"] in KERNEL_KINDS:
             message = (
-                f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, half '
-                f"of them for {duration(median_ns)} or less. Calling and timing cost about as much "
-                "as such work: give it more at once, or make the loop round it one kernel."
+                f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, and '
+                f"half of the calls took {duration(median_ns)} or less. Calling and timing so "
+                "short a kernel costs about as much as its work. Give each call more work, or make "
+                "the loop around it one kernel."
             )
             yield finding(
                 "tiny-kernels", "info", row["name"], message, calls=row["calls"], p50_ns=median_ns
@@ -114,26 +143,32 @@ def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
 
 
 def _launch_only(summary: SummaryData) -> Iterator[Finding]:
-    kernels = {(r["name"], r["kind"], r["space"]): r for r in summary["rows"]}
-    kernels = {key: row for key, row in kernels.items() if row["kind"] in KERNEL_KINDS}
+    """Yield a finding for each host kernel that launches GPU work and does not wait for it."""
+    kernels = {
+        (row["name"], row["kind"], row["space"]): row
+        for row in summary["rows"]
+        if row["kind"] in KERNEL_KINDS
+    }
 
-    def row_of(node: Node) -> Row | None:
+    def kernel_of(node: Node) -> Row | None:
         return kernels.get((node["name"], node["kind"], node["space"]))
 
     nodes = list(summary["tree"])
-    for node in nodes:
-        nodes += node["children"]
-        row, inside = row_of(node), node["children"]
+    for node in nodes:  # breadth first: the list grows as the loop runs
+        children = node["children"]
+        nodes += children
+        row = kernel_of(node)
         if row is None or row["space"] == "Cuda" or row["device_ns"] is not None:
             continue
-        queued = [found for found in map(row_of, inside) if found and found["device_ns"]]
-        if queued and not any(child["kind"] in ("fence", "copy") for child in inside):
-            del kernels[row["name"], row["kind"], row["space"]]  # once is enough
+        launched = [kernel for kernel in map(kernel_of, children) if kernel and kernel["device_ns"]]
+        if launched and not any(child["kind"] in ("fence", "copy") for child in children):
+            del kernels[row["name"], row["kind"], row["space"]]  # report each row only once
             message = (
-                f'"{row["name"]}" launches "{queued[0]["name"]}" and does not wait for it, so its '
-                f"{duration(row['total_ns'])}, and any rate made from that, leave out the device's "
-                "work. Put @kprof.kernel above @cuda.jit instead, or use `kprof run --fence`."
+                f'"{row["name"]}" launches "{launched[0]["name"]}" and does not wait for it. So '
+                f"its time of {duration(row['total_ns'])}, and any rate computed from that, leave "
+                "out the device's work. Put @kprof.kernel above @cuda.jit instead, or use "
+                "`kprof run --fence`."
             )
             yield finding(
-                "launch-only", "warning", row["name"], message, launches=queued[0]["name"]
+                "launch-only", "warning", row["name"], message, launches=launched[0]["name"]
             )

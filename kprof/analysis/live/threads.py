@@ -1,4 +1,4 @@
-"""The present of one process: what each thread is inside, and its latest events."""
+"""The current state of one running process: each thread's open spans, and the latest events."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
@@ -14,74 +14,86 @@ from kprof.tracefile.read.batch import Batch, concatenate
 from kprof.tracefile.read.events import Entry, EntryMaker
 from kprof.tracefile.read.run import Process
 
-LATEST = 1000  # events kept for the stream
+MAX_LATEST_EVENTS = 1000  # the number of recent events that the viewer lists
 
 
 class OpenSpan(NamedTuple):
+    """A span that began `age_ns` ago, and has not ended."""
+
     label: Label
     age_ns: int
 
 
 class Activity(NamedTuple):
-    """One thread, or one asyncio task of it."""
+    """What one thread, or one asyncio task on it, is doing now."""
 
     process: Process
     thread: int
-    task: int | None
-    quiet_ns: int  # since the thread's last event
-    inside: list[OpenSpan]  # outermost first
+    task: int | None  # the task's track, or None for the thread itself
+    quiet_ns: int  # the time since the thread's last event
+    inside: list[OpenSpan]  # the open spans, outermost first
 
 
 class Tail(NamedTuple):
-    """A process's latest records. They become objects only if somebody looks."""
+    """A process's latest records. They are turned into event objects only if they are displayed."""
 
     process: Process
     labels: Mapping[int, Label]
-    already_open: Batch
+    already_open: Batch  # the begins of the spans that were open before the first record
     records: Batch
 
 
 class Present:
-    """Stands between a reader and its pass."""
+    """Feeds one file's batches to its `FilePass`, and remembers the process's latest activity."""
 
     def __init__(self, reading: FilePass) -> None:
         self.reading = reading
-        self._last_ns: dict[int, int] = {}  # by thread
-        self._pieces: deque[tuple[Batch, Batch]] = deque()  # each after the spans open before it
-        self._kept = 0
+        self._last_ns: dict[int, int] = {}  # the time of each thread's last event
+        # Each recent batch, paired with the begins of the spans that were open before it.
+        self._recent_batches: deque[tuple[Batch, Batch]] = deque()
+        self._recent_count = 0
 
     def add(self, batch: Batch) -> None:
+        """Analyse the next batch of the file, and keep its latest records."""
         threads, index = distinct(batch.thread)
         last_ns = np.zeros(len(threads), np.int64)
         np.maximum.at(last_ns, index, batch.time)
         self._last_ns.update(zip(threads.tolist(), last_ns.tolist(), strict=True))
-        if len(batch) > LATEST:
-            self.reading.add(batch[:-LATEST])
-            batch = batch[np.arange(len(batch) - LATEST, len(batch))]  # a copy frees the rest
-        self._pieces.append((self.reading.pairer.open, batch))
-        self._kept += len(batch)
-        while self._kept - len(self._pieces[0][1]) >= LATEST:
-            self._kept -= len(self._pieces.popleft()[1])
+        if len(batch) > MAX_LATEST_EVENTS:
+            self.reading.add(batch[:-MAX_LATEST_EVENTS])
+            # Index with an array to get a copy. A slice would keep the whole batch in memory.
+            batch = batch[np.arange(len(batch) - MAX_LATEST_EVENTS, len(batch))]
+        self._recent_batches.append((self.reading.pairer.open, batch))
+        self._recent_count += len(batch)
+        while self._recent_count - len(self._recent_batches[0][1]) >= MAX_LATEST_EVENTS:
+            self._recent_count -= len(self._recent_batches.popleft()[1])
         self.reading.add(batch)
 
     def tail(self) -> Tail | None:
-        if not self._pieces:
+        """Return the process's latest records, or None if it has none."""
+        if not self._recent_batches:
             return None
-        reader, records = self.reading.reader, concatenate([piece for _, piece in self._pieces])
-        return Tail(reader.process, reader.labels, self._pieces[0][0], records)
+        reader = self.reading.reader
+        already_open, _ = self._recent_batches[0]
+        records = concatenate([batch for _, batch in self._recent_batches])
+        return Tail(reader.process, reader.labels, already_open, records)
 
     def activities(self, now_ns: int, with_idle: bool) -> list[Activity]:
-        """`now_ns` is in the trace's time."""
-        reader, opened = self.reading.reader, self.reading.pairer.open
+        """Return the open spans of each thread and task at `now_ns`, which is in trace time.
+
+        With `with_idle`, also list the threads that have no open span.
+        """
+        reader = self.reading.reader
+        begins = self.reading.pairer.open
         now_ns -= reader.process.shift_ns
         stacks: defaultdict[tuple[int, int | None], list[OpenSpan]] = defaultdict(list)
         tasks: dict[int, int | None] = {}
-        columns = (opened.thread, opened.track, opened.label, opened.time, opened.flags)
+        columns = (begins.thread, begins.track, begins.label, begins.time, begins.flags)
         for thread, track, label, time_ns, flags in zip(
-            *(c.tolist() for c in columns), strict=True
+            *(column.tolist() for column in columns), strict=True
         ):
-            # A parallel loop's worker has a track of its own too, but it is no task.
-            is_task = track != thread and flags & fmt.BEGIN_NATIVE != fmt.BEGIN_NATIVE
+            # A parallel loop's worker also has its own track, but only compiled code writes there.
+            is_task = track != thread and flags & fmt.ORIGIN_MASK != fmt.BEGIN_NATIVE
             task = tasks.setdefault(track, track if is_task else None)
             stacks[thread, task].append(OpenSpan(reader.labels[label], max(now_ns - time_ns, 0)))
         if with_idle:
@@ -105,11 +117,11 @@ def latest_entries(tails: Iterable[Tail]) -> list[Entry]:
     if not tails:
         return []
     times = np.sort(np.concatenate([tail.records.time + tail.process.shift_ns for tail in tails]))
-    oldest_ns = times[-LATEST:][0]
+    oldest_ns = times[-MAX_LATEST_EVENTS:][0]
     entries = [
         entry
         for process, labels, already_open, records in tails
         if records.time.max() + process.shift_ns >= oldest_ns
         for entry in EntryMaker(labels, already_open).entries(process, records)
     ]
-    return sorted(entries, key=lambda entry: entry.event.time_ns)[-LATEST:]
+    return sorted(entries, key=lambda entry: entry.event.time_ns)[-MAX_LATEST_EVENTS:]

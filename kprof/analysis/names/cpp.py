@@ -1,7 +1,7 @@
-"""Reading the C++ type names that Kokkos gives to kernels with no label.
+"""Parsing and shortening the C++ type names that Kokkos gives to unlabelled kernels.
 
-Kokkos 3 and 4 give `typeid` names, which are mangled; later ones give the compiler's own spelling.
-Either way, a work tag follows a slash.
+Kokkos 3 and 4 give `typeid` names, which are mangled. Later versions give the compiler's own
+spelling of the type. In both, a kernel with a work tag is named "FUNCTOR/TAG".
 """
 
 import ctypes
@@ -10,11 +10,12 @@ import os
 import re
 from typing import Any, NamedTuple, TypeAlias
 
-_LONGEST = 20_000
-_DEEPEST = 60
+_MAX_LENGTH = 20_000  # characters
+_MAX_DEPTH = 60  # of nested brackets
 _MANGLED = re.compile(r"\*?(N(St)?\d\w+E|Z[NL\d][\w$.]+|\d+[A-Za-z_]\w*I\w+E)", re.ASCII)
-# A plain class. One of under four letters is more likely a label, such as "1D", "2nd" or "3dim".
-_BARE = re.compile(r"([4-9]|\d\d+)[A-Za-z_]\w*", re.ASCII)
+# The mangled name of a class outside any namespace, such as "5Plain". With fewer than four letters
+# it is more likely a user's label, such as "1D", "2nd" or "3dim".
+_MANGLED_PLAIN_CLASS = re.compile(r"([4-9]|\d\d+)[A-Za-z_]\w*", re.ASCII)
 _TOKEN = re.compile(
     r"\(lambda at [^()]*\)|'lambda\d*'|operator(?:\(\)|\[\]|[-+*/%^&|~!=,]+=?>?|<<?=?|>>?=?)"
     r"|[\w$]+|::|->|\S"
@@ -24,41 +25,50 @@ _QUALIFIERS = ("const", "volatile", "mutable", "&", "*")
 
 
 class _Group(NamedTuple):
-    bracket: str
-    items: "list[_Items]"  # split at its commas
+    """A pair of brackets, and the tokens and groups between them."""
+
+    bracket: str  # the opening one
+    items: "list[_Items]"  # one list for each comma-separated item
 
 
 _Items: TypeAlias = list[str | _Group]
 
 
-class Reading(NamedTuple):
-    spelled: str  # in full, and not mangled
+class ParsedName(NamedTuple):
+    """Two readable forms of a C++ name."""
+
+    demangled: str  # in full
     short: str
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def read(name: str, is_native: bool = False) -> Reading | None:
-    """Return None unless all of `name` is a mangled type, a template's instance or a lambda."""
+def read(name: str, is_native: bool = False) -> ParsedName | None:
+    """Parse `name`, or return None unless it is a mangled type, a template instance or a lambda.
+
+    `is_native` says that native code emitted the name. Only then is a name such as "5Plain" taken
+    to be mangled.
+    """
     parts = name.split("/")
-    if len(name) > _LONGEST:
+    if len(name) > _MAX_LENGTH:
         return None
     if len(parts) <= 2 and (
-        _MANGLED.fullmatch(parts[0]) or (is_native and _BARE.fullmatch(parts[0]))
+        _MANGLED.fullmatch(parts[0]) or (is_native and _MANGLED_PLAIN_CLASS.fullmatch(parts[0]))
     ):
-        name = "/".join(map(_demangled, parts))
+        name = "/".join(map(_demangle, parts))
     elif ("::" not in name and "(lambda at " not in name) or not re.search(r"<|lambda", name):
         return None
     try:
-        functor, *tags = map(_brief, _split(_parse(name), "/"))
+        functor, *tags = map(_short_name, _split(_parse(name), "/"))
     except ValueError:
         return None
-    return Reading(name, "/".join([functor, *(tag.rpartition("::")[2] for tag in tags)]))
+    return ParsedName(name, "/".join([functor, *(tag.rpartition("::")[2] for tag in tags)]))
 
 
 def _parse(text: str) -> _Items:
+    """Split `text` into tokens, nested by brackets. Raises ValueError unless it is one item."""
     groups = [_Group("", [[]])]
     for token in _TOKEN.findall(text):
-        if token in _CLOSERS and len(groups) < _DEEPEST:
+        if token in _CLOSERS and len(groups) < _MAX_DEPTH:
             groups[-1].items[-1].append(inner := _Group(token, [[]]))
             groups.append(inner)
         elif token == _CLOSERS.get(groups[-1].bracket):
@@ -75,6 +85,7 @@ def _parse(text: str) -> _Items:
 
 
 def _split(items: _Items, separator: str) -> list[_Items]:
+    """Split `items` at each `separator` that is outside all brackets."""
     parts: list[_Items] = [[]]
     for item in items:
         if item == separator:
@@ -84,40 +95,52 @@ def _split(items: _Items, separator: str) -> list[_Items]:
     return parts
 
 
-def _brief(items: _Items) -> str:
-    """Return a type's own name, without namespaces, parameters or template arguments."""
+def _short_name(items: _Items) -> str:
+    """Return a type's name without namespaces, parameters or template arguments.
+
+    Raises ValueError if `items` is not a type.
+    """
     scopes = _split(items, "::")
-    if lambdas := [(at, found) for at, one in enumerate(scopes) if (found := _lambda(one))]:
-        names = [_own_name(scope) for scope in scopes[: lambdas[0][0]]]
-        # A lambda is known by its function, and an operator by its class.
-        outer = [name for name in names if name and not name.startswith("operator")]
-        return "::".join([*outer[-1:], *(found for _, found in lambdas)])
-    *names, name = map(_own_name, scopes)
+    lambdas = [_lambda_name(scope) for scope in scopes]
+    if any(lambdas):
+        first_lambda = next(index for index, name in enumerate(lambdas) if name)
+        names = [_scope_name(scope) for scope in scopes[:first_lambda]]
+        # Name a lambda after its enclosing function or, if that is an operator, after its class.
+        enclosing = [name for name in names if name and not name.startswith("operator")]
+        return "::".join([*enclosing[-1:], *filter(None, lambdas)])
+    *names, name = map(_scope_name, scopes)
     if not name:
         raise ValueError(items)
-    arguments = _arguments(scopes[-1])
-    if name == "CombinedFunctorReducer" and arguments:  # Kokkos's own wrapper
-        return _brief(arguments[0])
-    if name == "__nv_dl_tag" and len(arguments) > 2:  # nvcc's: a type, a function and a number
-        return _in_function(arguments[1], arguments[-1])
-    inside = [found for one in arguments if "lambda" in (found := _brief_or_nothing(one))]
-    if inside and name.startswith("__nv_"):
-        return inside[0]
-    # A member of a template, or a local class, says little without its owner.
-    owner = [own for own, scope in zip(names, scopes, strict=False) if own and len(scope) > 1]
-    wrapped = f"<{inside[0].removesuffix('::lambda')}>" if inside else ""
-    return "::".join([*owner[-1:], name]) + wrapped
+    arguments = _template_arguments(scopes[-1])
+    if name == "CombinedFunctorReducer" and arguments:  # Kokkos's wrapper around a user's functor
+        return _short_name(arguments[0])
+    if name == "__nv_dl_tag" and len(arguments) > 2:  # nvcc's: <type, &function, lambda number>
+        return _nvcc_lambda_name(arguments[1], arguments[-1])
+    lambda_arguments = [
+        short for short in map(_short_name_or_empty, arguments) if "lambda" in short
+    ]
+    if lambda_arguments and name.startswith("__nv_"):
+        return lambda_arguments[0]
+    # A class inside a template or a function says little alone, so keep the enclosing name.
+    owners = [
+        owner for owner, scope in zip(names, scopes, strict=False) if owner and len(scope) > 1
+    ]
+    wrapped = f"<{lambda_arguments[0].removesuffix('::lambda')}>" if lambda_arguments else ""
+    return "::".join([*owners[-1:], name]) + wrapped
 
 
-def _brief_or_nothing(items: _Items) -> str:
+def _short_name_or_empty(items: _Items) -> str:
     try:
-        return _brief(items)
+        return _short_name(items)
     except ValueError:
         return ""
 
 
-def _own_name(scope: _Items) -> str:
-    """Raise ValueError for what no scope looks like, such as a label of several words."""
+def _scope_name(scope: _Items) -> str:
+    """Return the identifier of one "::"-separated scope, or "" for an anonymous namespace.
+
+    Raises ValueError if it cannot be a C++ scope, as with a user's label of several words.
+    """
     if len(scope) == 1 and isinstance(scope[0], _Group) and "anonymous" in scope[0].items[0]:
         return ""
     if not (scope and isinstance(name := scope[0], str) and re.match(r"[^\W\d]", name)):
@@ -129,41 +152,48 @@ def _own_name(scope: _Items) -> str:
     return name
 
 
-def _arguments(scope: _Items) -> list[_Items]:
-    return next((g.items for g in scope if isinstance(g, _Group) and g.bracket == "<"), [])
+def _template_arguments(scope: _Items) -> list[_Items]:
+    return next(
+        (item.items for item in scope if isinstance(item, _Group) and item.bracket == "<"), []
+    )
 
 
-def _lambda(scope: _Items) -> str:
+def _lambda_name(scope: _Items) -> str:
     """Return a name for a lambda in any compiler's spelling, or "" for another scope."""
     first = scope[0] if scope else ""
     if isinstance(first, _Group):
         if first.items[0][:1] != ["lambda"] or first.bracket not in "<{":
             return ""
         number = first.items[0][-1] if "#" in first.items[0] else "1"
-        return "lambda" + f"#{number}" * (number != "1")
-    if found := re.fullmatch(r"\(lambda at (.*):(\d+):\d+\)", first):
-        return f"lambda@{os.path.basename(found[1])}:{found[2]}"
-    if found := re.fullmatch(r"'lambda(\d{0,9})'", first):
-        return f"lambda#{int(found[1]) + 2}" if found[1] else "lambda"
+        return _numbered_lambda(number)
+    if match := re.fullmatch(r"\(lambda at (.*):(\d+):\d+\)", first):
+        return f"lambda@{os.path.basename(match[1])}:{match[2]}"
+    if match := re.fullmatch(r"'lambda(\d{0,9})'", first):
+        return f"lambda#{int(match[1]) + 2}" if match[1] else "lambda"
     return f"lambda{first}" if re.fullmatch(r"\$_\d+", first) else ""
 
 
-def _in_function(address: _Items, number: _Items) -> str:
-    if isinstance(last := address[-1] if address else "", _Group) and address[:-1] == ["&"]:
-        address = last.items[0]
+def _numbered_lambda(number: object) -> str:
+    return "lambda" if number == "1" else f"lambda#{number}"
+
+
+def _nvcc_lambda_name(address: _Items, number: _Items) -> str:
+    """Return "FUNCTION::lambda#N", from the function's address and the number in nvcc's tag."""
+    if len(address) == 2 and address[0] == "&" and isinstance(address[1], _Group):
+        address = address[1].items[0]  # it was written as &(function)
     words = [item for item in _split(address, "::")[-1] if isinstance(item, str)]
     words = [word for word in words if word not in _QUALIFIERS]
     if not (words and number and isinstance(number[0], str)):
         raise ValueError(address)
     count = number[0].rstrip("uU")
-    return f"{words[-1]}::lambda" + f"#{count}" * (count != "1")
+    return f"{words[-1]}::{_numbered_lambda(count)}"
 
 
-def _demangled(name: str) -> str:
-    """Return "", which is no type, if it cannot be done."""
-    if (runtime := _runtime()) is None or not name.isascii():
+def _demangle(name: str) -> str:
+    """Demangle a type's name. If that fails, return "", which does not parse as a type."""
+    if (functions := _load_demangler()) is None or not name.isascii():
         return ""
-    demangle, free = runtime
+    demangle, free = functions
     # GCC puts a star before the name of a type that is local to its file.
     if not (result := demangle(name.lstrip("*").encode(), None, None, None)):
         return ""
@@ -173,12 +203,15 @@ def _demangled(name: str) -> str:
 
 
 @functools.cache
-def _runtime() -> tuple[Any, Any] | None:
+def _load_demangler() -> tuple[Any, Any] | None:
+    """Return the C++ runtime's `__cxa_demangle` and libc's `free`, or None if not installed."""
     for name in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
         try:
             demangle, free = ctypes.CDLL(name)["__cxa_demangle"], ctypes.CDLL(None)["free"]
         except (OSError, AttributeError):
             continue
-        demangle.restype, free.restype, free.argtypes = ctypes.c_void_p, None, [ctypes.c_void_p]
+        demangle.restype = ctypes.c_void_p
+        free.restype = None
+        free.argtypes = [ctypes.c_void_p]
         return demangle, free
     return None

@@ -1,4 +1,8 @@
-"""Short C++ names for display, each different from every other, and the way back from them."""
+"""Shortening C++ names for display while keeping them distinct, and resolving a short name.
+
+A displayed name has up to three parts, as in "Axpy [double*] #1f3c": the base name; hints, which
+are the words that tell it from other names with that base; and a hash, if it is still ambiguous.
+"""
 
 import re
 import zlib
@@ -10,79 +14,91 @@ from typing import Any, TypeVar
 from kprof.analysis.names import cpp
 from kprof.analysis.schema import KERNEL_KINDS
 
-D = TypeVar("D")
+_Data = TypeVar("_Data")
 
-SHORT_ENOUGH = 32  # characters
-_LONGEST_END = 26  # of a short name, so that no page has to cut one
-_MOST_HINTS = 3
+_SHORT_ENOUGH = 32  # a readable name of up to this many characters is left as it is
+_KEPT_AT_EACH_END = 26  # of a short name that is still too long, so that no page must truncate it
+_MAX_HINTS = 3
 _WORD = re.compile(r"\w+[*&]*")
-_SHOWN = re.compile(r"(?P<base>.*?)(?: \[(?P<hints>[^][]*)\])?(?P<mark> #[0-9a-f]{4})?", re.S)
-_NAMING = ("name", "region", "within")
-_WITHOUT_NAMES = ("meta", "marks", "data", "functions", "old", "new")
+_DISPLAYED = re.compile(r"(?P<base>.*?)(?: \[(?P<hints>[^][]*)\])?(?P<mark> #[0-9a-f]{4})?", re.S)
+# Keys of a summary or a comparison: those that hold a span's name, and those with none below them.
+_NAME_KEYS = ("name", "region", "within")
+_KEYS_WITHOUT_NAMES = ("meta", "marks", "data", "functions", "old", "new")
 
 
 def mark(text: str) -> str:
-    """Return what tells a text from one that would otherwise look the same."""
+    """Return a hash suffix such as " #1f3c", to tell apart texts that are displayed alike."""
     return f" #{zlib.crc32(text.encode(errors='surrogatepass')) & 0xFFFF:04x}"
 
 
 def short_names(
     names: Iterable[str], python: Collection[str] = (), native: Collection[str] = ()
 ) -> dict[str, str]:
-    """Return {whole: short}, for those that change. `python` and `native` are of known origin."""
+    """Return {full name: short name}, for the names that change. No two are displayed alike.
+
+    Names in `python` are known to come from Python, and never change. Names in `native` are known
+    to come from native code; see `cpp.read`.
+    """
     names = set(names)
-    groups: dict[str, dict[str, str]] = {}
+    by_base: dict[str, dict[str, str]] = {}
     for name in names:
-        found = None if name in python else cpp.read(name, name in native)
-        if found and (len(name) > SHORT_ENOUGH or found.spelled != name):
-            groups.setdefault(found.short, {})[name] = found.spelled
+        parsed = None if name in python else cpp.read(name, name in native)
+        if parsed and (len(name) > _SHORT_ENOUGH or parsed.demangled != name):
+            by_base.setdefault(parsed.short, {})[name] = parsed.demangled
     short = {
-        name: _bounded(base + f" [{', '.join(hints)}]" * bool(hints))
-        for base, group in groups.items()
+        name: _truncated(f"{base} [{', '.join(hints)}]" if hints else base)
+        for base, group in by_base.items()
         for name, hints in _hints(group).items()
     }
     short |= {name: short[name] + mark(name) for name in _clashing(short, names)}
-    while clashing := _clashing(short, names):  # whole names always differ
+    # If even the hashes clash, fall back to the full names, which always differ.
+    while clashing := _clashing(short, names):
         for name in clashing:
             del short[name]
     return short
 
 
-def _bounded(text: str) -> str:
-    is_long = len(text) > 2 * _LONGEST_END + 3
-    return f"{text[:_LONGEST_END]}...{text[-_LONGEST_END:]}" if is_long else text
+def _truncated(text: str) -> str:
+    is_long = len(text) > 2 * _KEPT_AT_EACH_END + 3
+    return f"{text[:_KEPT_AT_EACH_END]}...{text[-_KEPT_AT_EACH_END:]}" if is_long else text
 
 
-def _hints(spellings: Mapping[str, str]) -> dict[str, list[str]]:
-    if len(spellings) == 1:
-        return {name: [] for name in spellings}
-    words = {name: _WORD.findall(spelled) for name, spelled in spellings.items()}
-    return _differences(words, _MOST_HINTS)
+def _hints(group: Mapping[str, str]) -> dict[str, list[str]]:
+    """Given {name: demangled name} for names with one base, return the hints for each."""
+    if len(group) == 1:
+        return {name: [] for name in group}
+    words = {name: _WORD.findall(demangled) for name, demangled in group.items()}
+    return _differences(words, _MAX_HINTS)
 
 
-def _differences(group: Mapping[str, list[str]], most: int) -> dict[str, list[str]]:
-    """Return, for each name, the first words in which it differs from the others."""
+def _differences(group: Mapping[str, list[str]], limit: int) -> dict[str, list[str]]:
+    """Return, for each name, up to `limit` of the first words that tell it from the others.
+
+    `group` has each name's words. It is split at the first position where they differ, and each
+    subgroup is then split in the same way.
+    """
     columns = zip_longest(*group.values(), fillvalue="")
-    column = next((words for words in columns if len(set(words)) > 1), None) if most else None
+    column = next((words for words in columns if len(set(words)) > 1), None) if limit else None
     if column is None:
         return {name: [] for name in group}
-    parts: dict[str, dict[str, list[str]]] = {}
+    by_word: dict[str, dict[str, list[str]]] = {}
     for (name, words), word in zip(group.items(), column, strict=True):
-        parts.setdefault(word, {})[name] = words
+        by_word.setdefault(word, {})[name] = words
     return {
-        name: [word] * bool(word) + rest
-        for word, part in parts.items()
-        for name, rest in _differences(part, most - 1).items()
+        name: [word, *rest] if word else rest
+        for word, subgroup in by_word.items()
+        for name, rest in _differences(subgroup, limit - 1).items()
     }
 
 
 def _clashing(short: Mapping[str, str], names: Collection[str]) -> list[str]:
+    """Return the shortened names that would be displayed the same as another name."""
     counts = Counter(short.get(name, name) for name in names)
     return [name for name, shown in short.items() if counts[shown] > 1]
 
 
 def names_for(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    """Shorten the names of a report's rows. Only Python's have a file."""
+    """Return `short_names` for a report's rows. Only a row that comes from Python has a file."""
     rows = list(rows)
     return short_names(
         (row["name"] for row in rows),
@@ -91,64 +107,71 @@ def names_for(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     )
 
 
-def renamed(data: D, short: Mapping[str, str]) -> D:
-    """Return a summary or a comparison with these names, in its findings too."""
+def renamed(data: _Data, short: Mapping[str, str]) -> _Data:
+    """Return a copy of a summary or comparison that uses the `short` names, in its findings too."""
     if not short:
         return data
 
-    def quoted(found: re.Match[str]) -> str:
-        return f'"{short.get(found[1], found[1])}"'
+    def quoted(match: re.Match[str]) -> str:
+        return f'"{short.get(match[1], match[1])}"'
 
-    whole: list[Any] = [data]
-    pending: list[tuple[Any, Any]] = [(whole, 0)]
-    while pending:  # a tree can be deeper than Python's stack
-        owner, key = pending.pop()
-        if isinstance(value := owner[key], str):
+    root: list[Any] = [data]
+    pending: list[tuple[Any, Any]] = [(root, 0)]
+    while pending:  # not recursive, because a call tree can be deeper than Python's stack
+        container, key = pending.pop()
+        if isinstance(value := container[key], str):
             if key == "message":
-                owner[key] = re.sub(r'"([^"]*)"', quoted, value)
-            elif key in _NAMING:
-                owner[key] = short.get(value, value)
+                container[key] = re.sub(r'"([^"]*)"', quoted, value)
+            elif key in _NAME_KEYS:
+                container[key] = short.get(value, value)
         elif isinstance(value, dict):
-            owner[key] = value = dict(value)
-            inner = (k for k, v in value.items() if isinstance(v, str | dict | list))
-            pending += [(value, k) for k in inner if k not in _WITHOUT_NAMES]
+            container[key] = value = dict(value)
+            inner = (child for child, item in value.items() if isinstance(item, str | dict | list))
+            pending += [(value, child) for child in inner if child not in _KEYS_WITHOUT_NAMES]
         elif isinstance(value, list) and value and isinstance(value[0], dict):
-            owner[key] = value = list(value)
+            container[key] = value = list(value)
             pending += [(value, index) for index in range(len(value))]
-    result: D = whole[0]
+    result: _Data = root[0]
     return result
 
 
-def shortened(data: D, *tables: str) -> D:
-    """Return a report's data for display. `tables` are its keys that hold rows."""
-    whole: Any = data
-    return renamed(data, names_for(row for key in tables or ("rows",) for row in whole[key]))
+def shortened(data: _Data, *tables: str) -> _Data:
+    """Return a report's data with short names. `tables` are the keys that hold its rows."""
+    report: Any = data
+    return renamed(data, names_for(row for key in tables or ("rows",) for row in report[key]))
 
 
 def meant(shown: str, names: Collection[str]) -> list[str]:
-    """Return the names that some report could have shown like this, even cut to fit a column.
+    """Return the full names that a report could have displayed as `shown`, even if truncated.
 
-    Which hints a name needs depends on the others in its report, so any true ones will do.
+    The hints that a name gets depend on the other names in its report, so accept any hints that
+    occur in the name.
     """
     if shown in names:
         return [shown]
     short = short_names(names, native=names)
-    if same := [name for name in names if short.get(name) == shown]:
-        return same
+    if exact := [name for name in names if short.get(name) == shown]:
+        return exact
     return sorted(name for name in names if may_mean(shown, name, short.get(name)))
 
 
 def may_mean(shown: str, name: str, short: str | None = None) -> bool:
-    """Whether `shown` could stand for `name`. `short` is its short form, if that is known."""
-    parts, found = _SHOWN.fullmatch(shown), cpp.read(name, True)
+    """Whether `name` could be displayed as `shown`. `short` is its short form, if that is known."""
+    parts = _DISPLAYED.fullmatch(shown)
     assert parts is not None  # every part of the pattern is optional
-    text, tail = short or (found.short if found else name), parts["mark"] or ""
-    if tail and tail not in (mark(name), mark(text)):
+    parsed = cpp.read(name, True)
+    if not short:
+        short = parsed.short if parsed else name
+    suffix = parts["mark"] or ""
+    if suffix and suffix not in (mark(name), mark(short)):
         return False
-    if cut := re.fullmatch(r"(.*?)(?:…|\.\.\.)(.+)", shown.removesuffix(tail), re.S):
-        forms = (text, text.removesuffix(tail), re.sub(r"^(\w+\.)+", "", text), name)
-        return any(form.startswith(cut[1]) and form.endswith(cut[2]) for form in forms)
-    if found is None or found.short != parts["base"]:
+    if truncated := re.fullmatch(r"(.*?)(?:…|\.\.\.)(.+)", shown.removesuffix(suffix), re.S):
+        start, end = truncated.groups()
+        without_module = re.sub(r"^(\w+\.)+", "", short)
+        forms = (short, short.removesuffix(suffix), without_module, name)
+        return any(form.startswith(start) and form.endswith(end) for form in forms)
+    if parsed is None or parsed.short != parts["base"]:
         return False
-    words = iter(_WORD.findall(found.spelled))
+    # Searching an iterator consumes it, so the hints must occur in this order.
+    words = iter(_WORD.findall(parsed.demangled))
     return all(hint in words for hint in (parts["hints"] or "").split(", ") if hint)

@@ -1,4 +1,4 @@
-"""Choosing who reads a run's files."""
+"""Choosing where a run's files are read: in this process, on local cores, or on a cluster."""
 
 import contextlib
 import numbers
@@ -10,11 +10,17 @@ from kprof.tracefile.read.reader import Advance
 
 @contextlib.contextmanager
 def readers(jobs: int | None = None, scheduler: object = None) -> Iterator[Read]:
+    """Yield a function that reads files with `jobs` processes, or through a Dask `scheduler`.
+
+    With neither, the number of processes is chosen from the size of the trace and the free cores.
+    """
     if jobs is not None:
         if isinstance(jobs, bool) or not isinstance(jobs, numbers.Integral):
             raise TypeError(f"jobs must be a number of processes, not {jobs!r}")
         if jobs < 1:
-            raise ValueError(f"jobs must be 1 or more, not {jobs}; None uses as many as pay")
+            raise ValueError(
+                f"jobs must be 1 or more, not {jobs}; None chooses a number automatically"
+            )
         if scheduler is not None:
             raise ValueError("jobs is for local cores, and scheduler for a cluster; give only one")
     if scheduler is not None:
@@ -24,11 +30,11 @@ def readers(jobs: int | None = None, scheduler: object = None) -> Iterator[Read]
             yield read
         return
 
-    def read_here(tasks: Sequence[Task], advance: Advance | None) -> PartialResult:
-        if len(tasks) < 2:  # most traces, which need not pay for the imports
+    def read_locally(tasks: Sequence[Task], advance: Advance | None) -> PartialResult:
+        if len(tasks) < 2:  # most traces have one file, so spare them the import below
             return read_files(tasks, advance)
         from kprof.analysis.parallel.local import read_on_cores
 
         return read_on_cores(tasks, advance, jobs)
 
-    yield read_here
+    yield read_locally

@@ -1,4 +1,4 @@
-"""Sharing files out among other Pythons, and being sure that those have this very kprof."""
+"""Dividing files among other Python processes, and checking that those run the same kprof."""
 
 import functools
 import os
@@ -10,33 +10,43 @@ from kprof.analysis.parallel.map_reduce import Task
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.tracefile.read.accelerator import scan
 
-# A file takes as long to open and finish as this many take to read.
-_FILE_BYTES = (768 if scan else 256) << 10
+# The fixed cost of each file, as the number of bytes that could be read in the same time.
+_PER_FILE_COST_BYTES = (768 if scan else 256) << 10
 
 
 def cost_of(tasks: Sequence[Task]) -> int:
-    """Return about how much work it is to read these, in bytes."""
-    return sum(task.process.header.size + _FILE_BYTES for task in tasks)
+    """Estimate the work of reading the files of `tasks`, in bytes."""
+    return sum(task.process.header.size + _PER_FILE_COST_BYTES for task in tasks)
 
 
-def lots_of(tasks: Sequence[Task], count: int) -> list[list[Task]]:
-    """Return about so many lots of like cost. The largest files are first, so none is left last."""
-    share, filled = cost_of(tasks) / count, float("inf")
-    lots: list[list[Task]] = []
+def split_into_shards(tasks: Sequence[Task], count: int) -> list[list[Task]]:
+    """Split the files into about `count` shards of equal cost.
+
+    The largest files come first, so that no process is left reading one after the others finish.
+    """
+    target_cost = cost_of(tasks) / count
+    shards: list[list[Task]] = []
+    shard_cost = 0
     for task in sorted(tasks, key=lambda task: -task.process.header.size):
-        if (filled := filled + cost_of([task])) > share:
-            lots.append([])
-            filled = cost_of([task])
-        lots[-1].append(task)
-    return lots
+        cost = cost_of([task])
+        if not shards or shard_cost + cost > target_cost:
+            shards.append([])
+            shard_cost = 0
+        shards[-1].append(task)
+        shard_cost += cost
+    return shards
 
 
 @functools.cache
 def build() -> str:
-    """Name this kprof. Results are private, and two checkouts of one version may differ in them."""
+    """Return this kprof's version, with a checksum of the source code that reads traces.
+
+    Results are exchanged as pickles of private classes, which can differ between two checkouts of
+    one version. Clients of other versions call this function by name; see `dask.py`.
+    """
     checksum = 0
-    for part in ("analysis", "common", "tracefile"):
-        for parent, _, names in sorted(os.walk(os.path.join(PACKAGE_DIRECTORY, part))):
+    for package in ("analysis", "common", "tracefile"):
+        for parent, _, names in sorted(os.walk(os.path.join(PACKAGE_DIRECTORY, package))):
             for name in sorted(name for name in names if name.endswith(".py") and name[0] != "."):
                 with open(os.path.join(parent, name), "rb") as file:
                     checksum = zlib.crc32(file.read(), checksum)

@@ -1,4 +1,4 @@
-"""What a stream of spans is made of. Times are the trace's, in nanoseconds."""
+"""The data types that a `SpanStream` yields. Times are in trace time, in nanoseconds."""
 
 from typing import NamedTuple, TypeVar
 
@@ -10,8 +10,8 @@ from kprof.tracefile.read.batch import Column
 _Columns = TypeVar("_Columns", bound=tuple[Column, ...])
 
 
-class Name(NamedTuple):
-    """What a span or a mark is called, and where it is in the source."""
+class SpanLabel(NamedTuple):
+    """The name, kind, space and source location of a span or a mark."""
 
     name: str
     kind: str  # as in the summary's rows; also "mark", and "pause" for pausing and resuming
@@ -21,39 +21,44 @@ class Name(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A stretch of time, with both of its ends."""
+    """An interval of time, including both ends. The default covers every run."""
 
     from_ns: int = -2 * MAX_TIME_NS
     to_ns: int = 2 * MAX_TIME_NS - 1
 
 
 class TimelineSpans(NamedTuple):
-    track: Column  # places in the stream's `tracks`
-    label: Column  # places in its `labels`
-    thread: Column  # the number of the thread that emitted it
-    depth: Column  # how many spans are open round it on its track
+    """Spans as NumPy columns."""
+
+    track: Column  # indexes into the stream's `tracks`
+    label: Column  # indexes into the stream's `labels`
+    thread: Column  # the number of the thread that emitted the span
+    depth: Column  # the number of spans that are open around it on its track
     start_ns: Column
     end_ns: Column
-    self_ns: Column  # less the spans inside it on its track
-    compile_ns: Column  # of the compilations inside it
-    unfinished: Column  # it never ended, so `end_ns` is when its record did
-    continued: Column  # part of a call that another span counts, as a generator's steps are
+    self_ns: Column  # its duration, less that of the spans inside it on its track
+    compile_ns: Column  # the time spent compiling inside it
+    unfinished: Column  # true if it never ended; `end_ns` is then the end of the recording
+    continued: Column  # true if another span counts this call, as with the steps of a generator
     bytes: Column  # -1 if unknown
-    flops: Column
-    # Sorted by these, a track's begins, ends and marks nest rightly even where times are equal.
-    begin_order: Column  # -1 if it was among an earlier piece's `opened`
+    flops: Column  # -1 if unknown
+    # Sequence numbers. In this order, a track's begins, ends and marks nest correctly even where
+    # their times are equal.
+    begin_order: Column  # -1 if an earlier batch had the begin in its `opened`
     end_order: Column
 
 
-class Moments(NamedTuple):
+class Instants(NamedTuple):
+    """Marks, or the begins of spans, as NumPy columns. See `TimelineSpans` for their meaning."""
+
     track: Column
     label: Column
     time_ns: Column
     order: Column
 
 
-class Levels(NamedTuple):
-    """The bytes alive in a memory space after each change. Each space has a track."""
+class MemoryLevels(NamedTuple):
+    """The live bytes in memory spaces after each change. Each space has its own track."""
 
     track: Column
     time_ns: Column
@@ -61,24 +66,25 @@ class Levels(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Some of what one process did. Any of its parts may be empty."""
+    """One batch of one process's timeline. Any of its groups of columns may be empty."""
 
-    process: int  # its place in `run.processes`
-    spans: TimelineSpans  # those that ended, in no particular order
-    opened: Moments  # the begins of spans that a later piece ends
-    marks: Moments
-    levels: Levels
+    process: int  # its index in `run.processes`
+    spans: TimelineSpans  # the spans that ended in this batch, in no particular order
+    opened: Instants  # the begins of spans that end in a later batch
+    marks: Instants
+    levels: MemoryLevels
 
 
-_NONE = np.zeros(0, np.int64)
-NO_SPANS = TimelineSpans(*[_NONE] * len(TimelineSpans._fields))._replace(
+_EMPTY = np.zeros(0, np.int64)
+NO_SPANS = TimelineSpans(*[_EMPTY] * len(TimelineSpans._fields))._replace(
     unfinished=np.zeros(0, bool), continued=np.zeros(0, bool)
 )
-NO_MOMENTS = Moments(_NONE, _NONE, _NONE, _NONE)
-NO_LEVELS = Levels(_NONE, _NONE, _NONE)
+NO_INSTANTS = Instants(_EMPTY, _EMPTY, _EMPTY, _EMPTY)
+NO_LEVELS = MemoryLevels(_EMPTY, _EMPTY, _EMPTY)
 
 
-def joined(parts: list[_Columns], nothing: _Columns) -> _Columns:
-    if len(parts) < 2:
-        return parts[0] if parts else nothing
-    return type(nothing)(*map(np.concatenate, zip(*parts, strict=True)))
+def concatenate_columns(tables: list[_Columns], empty: _Columns) -> _Columns:
+    """Concatenate named tuples of columns, column by column. With no tables, return `empty`."""
+    if len(tables) < 2:
+        return tables[0] if tables else empty
+    return type(empty)(*map(np.concatenate, zip(*tables, strict=True)))

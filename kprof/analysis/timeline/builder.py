@@ -1,4 +1,4 @@
-"""Turning one process's batches into the pieces of a stream of spans."""
+"""Turning the records of one process into timeline spans, marks and memory levels."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,126 +10,161 @@ from kprof.analysis.pairing.call_tree import CallTree, row_key
 from kprof.analysis.pairing.sections import Sections
 from kprof.analysis.sums import grown
 from kprof.analysis.timeline.batches import (
-    NO_MOMENTS,
+    NO_INSTANTS,
     NO_SPANS,
-    Moments,
-    Name,
+    Instants,
     Piece,
+    SpanLabel,
     TimelineSpans,
     Window,
-    joined,
+    concatenate_columns,
 )
-from kprof.analysis.timeline.memory import LevelMaker
+from kprof.analysis.timeline.memory import MemoryLevelBuilder
 from kprof.analysis.timeline.tracks import Tracks, stream_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, Column
 from kprof.tracefile.read.decode import labels_after
 from kprof.tracefile.read.reader import Reader
 
-_SWITCHES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
+_PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
 
 
 class TimelineBuilder:
-    """Give it each of its reader's batches, then finish it."""
+    """Builds one process's timeline. Call `add` with each batch from `reader`, then `finish`.
+
+    `process_index` is the process's index in the run. `label_index_of` returns a label's index in
+    the stream's list of labels, adding it if necessary. Only what overlaps `window` is returned.
+    """
 
     def __init__(
         self,
-        index: int,
+        process_index: int,
         reader: Reader,
         tracks: Tracks,
-        place_of: Callable[[Name], int],
+        label_index_of: Callable[[SpanLabel], int],
         window: Window,
     ) -> None:
-        self._index, self._reader, self._tracks, self._place_of = index, reader, tracks, place_of
-        self._shift_ns, self._window = reader.process.shift_ns, window
+        self._process_index = process_index
+        self._reader = reader
+        self._tracks = tracks
+        self._label_index_of = label_index_of
+        self._shift_ns = reader.process.shift_ns
+        self._window = window
         self._tree = CallTree()
         self._pairer = nested.Pairer(self._tree, (nested.ORDER, fmt.FIELD_BYTES, fmt.FIELD_FLOPS))
         self._sections = Sections(self._tree)
-        self._levels = LevelMaker(reader, tracks, window)
-        self._rows = self._places = np.zeros(0, np.int64)  # both by the file's label
-        self._labels_seen = self._records_seen = 0
-        self._announced = 0  # open spans that began before this record have been given as opened
+        self._levels = MemoryLevelBuilder(reader, tracks, window)
+        # By the file's label id: its row in the call tree, and its index in the stream's labels.
+        self._rows = np.zeros(0, np.int64)
+        self._label_indexes = np.zeros(0, np.int64)
+        self._labels_seen = 0
+        self._records_seen = 0  # also the next sequence number
+        # Open spans whose begins have lower sequence numbers have been yielded in `opened`.
+        self._first_unannounced = 0
         self._last_ns = reader.process.header.start_ns
 
     def add(self, batch: Batch) -> Piece:
+        """Take the next batch of records, and return what it adds to the timeline."""
         self._learn_labels()
-        kinds, self._last_ns = batch.kind, max(self._last_ns, int(batch.time[-1]))
-        self._number(batch)
-        nests = kinds <= fmt.END
-        if nests.all():
-            return self._piece([self._pair(batch)], batch[:0])
-        parts = [self._pair(batch[nests])] if nests.any() else []
-        if (switches := (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)).any():
-            parts += self._apart(self._sections.add(batch[switches], self._rows), "section")
-        if len(loops := batch[kinds == fmt.LOOP_END]):
-            parts += self._apart(self._sections.finished(loops, self._rows), "loop")
-        if len(times := batch[kinds == fmt.DEVICE_TIME]):
-            parts += self._on_devices(times)
-        return self._piece(parts, batch[~nests])
+        self._last_ns = max(self._last_ns, int(batch.time[-1]))
+        self._add_sequence_numbers(batch)
+        kinds = batch.kind
+        is_nested = batch.nests
+        if is_nested.all():
+            return self._timeline_batch([self._pair(batch)], batch[:0])
+        span_tables = [self._pair(batch[is_nested])] if is_nested.any() else []
+        is_section = (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)
+        if is_section.any():
+            sections = self._sections.add(batch[is_section], self._rows)
+            span_tables += self._lay_out_in_lanes(sections, "section")
+        if len(loop_ends := batch[kinds == fmt.LOOP_END]):
+            loops = self._sections.finished(loop_ends, self._rows)
+            span_tables += self._lay_out_in_lanes(loops, "loop")
+        if len(device_times := batch[kinds == fmt.DEVICE_TIME]):
+            span_tables += self._device_spans(device_times)
+        return self._timeline_batch(span_tables, batch[~is_nested])
 
     def finish(self, exit_ns: int | None) -> tuple[Piece, Ending]:
+        """End the spans that are still open. Return those, and how the process ended.
+
+        `exit_ns` is when its launcher saw it exit, if that is known.
+        """
         ending = ending_of(self._reader, self._pairer.open, self._last_ns, exit_ns)
         self._last_ns = ending.seen_ns
         ends = self._pairer.ends_at(ending.seen_ns)
-        self._number(ends)
-        parts = [self._pair(ends)] if len(ends) else []
-        parts += self._apart(self._sections.abandon(ending.seen_ns, self._rows), "section")
-        return self._piece(parts, ends[:0]), ending
+        self._add_sequence_numbers(ends)
+        span_tables = [self._pair(ends)] if len(ends) else []
+        sections = self._sections.abandon(ending.seen_ns, self._rows)
+        span_tables += self._lay_out_in_lanes(sections, "section")
+        return self._timeline_batch(span_tables, ends[:0]), ending
 
-    def _number(self, batch: Batch) -> None:
+    def _add_sequence_numbers(self, batch: Batch) -> None:
         batch.fields[nested.ORDER] = np.arange(len(batch)) + self._records_seen
         self._records_seen += len(batch)
 
-    def _piece(self, parts: list[TimelineSpans], others: Batch) -> Piece:
-        opened, now_ns = NO_MOMENTS, self._last_ns + self._shift_ns
-        if now_ns >= self._window.from_ns:  # so whatever is open will end no earlier
+    def _timeline_batch(self, span_tables: list[TimelineSpans], others: Batch) -> Piece:
+        """Combine finished spans with newly open ones, and the marks and memory in `others`."""
+        opened = NO_INSTANTS
+        now_ns = self._last_ns + self._shift_ns
+        # Until the window starts, it is not known whether an open span will reach into it.
+        if now_ns >= self._window.from_ns:
             begins = self._pairer.open
-            begins = begins[begins.field(nested.ORDER) >= self._announced]
-            opened = self._moments(begins[begins.time + self._shift_ns <= self._window.to_ns])
-            self._announced = self._records_seen
-        spans, levels = joined(parts, NO_SPANS), self._levels.add(others, now_ns)
-        return Piece(self._index, spans, opened, self._marks(others), levels)
+            begins = begins[begins.field(nested.ORDER) >= self._first_unannounced]
+            opened = self._instants(begins[begins.time + self._shift_ns <= self._window.to_ns])
+            self._first_unannounced = self._records_seen
+        spans = concatenate_columns(span_tables, NO_SPANS)
+        levels = self._levels.add(others, now_ns)
+        return Piece(self._process_index, spans, opened, self._marks(others), levels)
 
-    def _moments(self, records: Batch) -> Moments:
-        labels = self._places.take(records.label, mode="clip") if len(records) else records.label
+    def _instants(self, records: Batch) -> Instants:
+        labels = records.label
+        if len(records):  # clip, because a pause or a resume has no valid label
+            labels = self._label_indexes.take(labels, mode="clip")
         times = records.time + self._shift_ns
-        tracks = self._tracks.of(records, self._pairer.open)
-        return Moments(tracks, labels, times, records.field(nested.ORDER))
+        tracks = self._tracks.for_records(records, self._pairer.open)
+        return Instants(tracks, labels, times, records.field(nested.ORDER))
 
-    def _marks(self, batch: Batch) -> Moments:
-        batch = batch[np.isin(batch.kind, (fmt.MARK, *_SWITCHES))]
-        batch = batch[self._touches(batch.time, batch.time)]
-        marks = self._moments(batch)
-        for kind, name in _SWITCHES.items():
-            if (chosen := batch.kind == kind).any():
-                marks.label[chosen] = self._place_of(Name(name, "pause", "", "", 0))
+    def _marks(self, batch: Batch) -> Instants:
+        """Return the marks in the window. Pausing and resuming are shown as marks too."""
+        batch = batch[np.isin(batch.kind, (fmt.MARK, *_PAUSE_MARK_NAMES))]
+        batch = batch[self._overlaps_window(batch.time, batch.time)]
+        marks = self._instants(batch)
+        for kind, name in _PAUSE_MARK_NAMES.items():
+            chosen = batch.kind == kind
+            if chosen.any():
+                marks.label[chosen] = self._label_index_of(SpanLabel(name, "pause", "", "", 0))
         return marks
 
-    def _touches(self, start_ns: Column, end_ns: Column) -> Column:
+    def _overlaps_window(self, start_ns: Column, end_ns: Column) -> Column:
+        """Return which of the intervals, given in file time, overlap the window."""
         from_ns, to_ns = self._window
         return (end_ns + self._shift_ns >= from_ns) & (start_ns + self._shift_ns <= to_ns)
 
-    def _pair(self, nesting: Batch) -> TimelineSpans:
-        paired = self._pairer.pair(nesting, self._rows).spans
+    def _pair(self, begins_and_ends: Batch) -> TimelineSpans:
+        """Pair begins with ends, and return the finished spans that overlap the window."""
+        paired = self._pairer.pair(begins_and_ends, self._rows).spans
         self._sections.note_compilations(paired)
-        begin, spans = self._columns(paired)
+        begin, spans = self._spans_in_window(paired)
         order = begin.field(nested.ORDER)
         return spans._replace(
-            track=self._tracks.of(begin, self._pairer.open),
+            track=self._tracks.for_records(begin, self._pairer.open),
             depth=begin.field(nested.DEPTH),
-            begin_order=np.where(order < self._announced, -1, order),
+            begin_order=np.where(order < self._first_unannounced, -1, order),
             end_order=begin.field(nested.END_ORDER),
         )
 
-    def _columns(self, paired: nested.PairedSpans) -> tuple[Batch, TimelineSpans]:
-        """Return what touches the window, as if it all lay at depth 0 on track 0."""
-        kept = self._touches(paired.begin.time, paired.end_ns)
+    def _spans_in_window(self, paired: nested.PairedSpans) -> tuple[Batch, TimelineSpans]:
+        """Return the spans that overlap the window, as begin records and as timeline columns.
+
+        The columns for track, depth and order are all 0, for the caller to fill in.
+        """
+        kept = self._overlaps_window(paired.begin.time, paired.end_ns)
         chosen = slice(None) if kept.all() else np.flatnonzero(kept)
         begin, flags = paired.begin[chosen], paired.end_flags[chosen]
         zeros = np.zeros(len(begin), np.int64)
         return begin, TimelineSpans(
             track=zeros,
-            label=self._places[begin.label],
+            label=self._label_indexes[begin.label],
             thread=begin.thread,
             depth=zeros,
             start_ns=begin.time + self._shift_ns,
@@ -144,34 +179,45 @@ class TimelineBuilder:
             end_order=zeros,
         )
 
-    def _on_devices(self, times: Batch) -> Iterator[TimelineSpans]:
+    def _device_spans(self, times: Batch) -> Iterator[TimelineSpans]:
+        """Return the spans for DEVICE_TIME records, on the tracks of their streams."""
         earliest_ns = self._reader.process.header.start_ns
         start_ns = times.field(fmt.FIELD_STARTED).clip(earliest_ns, times.time)
         order = np.argsort(start_ns, kind="stable")
         begin = Batch(times.head, start_ns, times.context, {})[order]
-        took_ns = times.field(fmt.FIELD_BUSY).clip(0, times.time)[order]
+        duration_ns = times.field(fmt.FIELD_BUSY).clip(0, times.time)[order]
         paired = self._sections.finished(begin, self._rows)
-        return self._apart(paired._replace(end_ns=begin.time + took_ns, self_ns=took_ns), "stream")
+        paired = paired._replace(end_ns=begin.time + duration_ns, self_ns=duration_ns)
+        return self._lay_out_in_lanes(paired, "stream")
 
-    def _apart(self, paired: nested.PairedSpans, kind: str) -> Iterator[TimelineSpans]:
-        """Lay out spans that do not nest: by thread, by stream or by name."""
-        begin, spans = self._columns(paired)
+    def _lay_out_in_lanes(self, paired: nested.PairedSpans, kind: str) -> Iterator[TimelineSpans]:
+        """Assign tracks of this `kind` to spans that need not nest. Yields one table, or none.
+
+        Loops are grouped by thread, device work by stream, and sections by name.
+        """
+        begin, spans = self._spans_in_window(paired)
         if not len(begin):
             return
-        ids, index = np.unique(begin.thread if kind == "loop" else begin.label, return_inverse=True)
-        families: dict[tuple[str, int], int] = {}
-        found = [families.setdefault(self._family(kind, id), len(families)) for id in ids.tolist()]
-        family = np.array(found)[index]
-        order = np.argsort(family, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(family[order])) + 1)
-        track, starts, ends = np.zeros(len(begin), np.int64), spans.start_ns, spans.end_ns
-        for (name, number), group in zip(families, groups, strict=True):
-            track[group] = self._tracks.lanes(kind, name, number, starts[group], ends[group])
+        keys, index = np.unique(
+            begin.thread if kind == "loop" else begin.label, return_inverse=True
+        )
+        groups: dict[tuple[str, int], int] = {}
+        group_of_key = [
+            groups.setdefault(self._lane_group(kind, key), len(groups)) for key in keys.tolist()
+        ]
+        group_of_span = np.array(group_of_key)[index]
+        by_group = np.argsort(group_of_span, kind="stable")
+        members_by_group = np.split(by_group, np.flatnonzero(np.diff(group_of_span[by_group])) + 1)
+        track = np.zeros(len(begin), np.int64)
+        for (name, number), members in zip(groups, members_by_group, strict=True):
+            starts, ends = spans.start_ns[members], spans.end_ns[members]
+            track[members] = self._tracks.assign_lanes(kind, name, number, starts, ends)
         order = self._records_seen + 2 * np.arange(len(begin))
         self._records_seen += 2 * len(begin)
         yield spans._replace(track=track, begin_order=order, end_order=order + 1)
 
-    def _family(self, kind: str, key: int) -> tuple[str, int]:
+    def _lane_group(self, kind: str, key: int) -> tuple[str, int]:
+        """Return the track name and number for `key`: a thread for a loop, or else a label id."""
         if kind == "loop":
             return f"parallel loops of thread {key}", key
         label = self._reader.labels[key]
@@ -180,14 +226,15 @@ class TimelineBuilder:
         return f"section {label.name}", 0
 
     def _learn_labels(self) -> None:
+        """Extend the look-up tables with the labels that have been read since the last call."""
         labels = self._reader.labels
         new = labels_after(labels, self._labels_seen)
         self._labels_seen = len(labels)
-        self._places = grown(self._places, 1)
+        self._label_indexes = grown(self._label_indexes, 1)
         for label_id, label in new:
             self._rows = grown(self._rows, label_id + 1)
-            self._places = grown(self._places, label_id + 1)
+            self._label_indexes = grown(self._label_indexes, label_id + 1)
             self._rows[label_id] = self._tree.row(label)
             if label.category not in (fmt.PATH, fmt.MEMORY, fmt.FRAME):
-                name = Name(*row_key(label), label.file, label.line)
-                self._places[label_id] = self._place_of(name)
+                name = SpanLabel(*row_key(label), label.file, label.line)
+                self._label_indexes[label_id] = self._label_index_of(name)

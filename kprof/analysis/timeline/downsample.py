@@ -1,12 +1,15 @@
-"""Merging spans that are too small to draw.
+"""Reducing a whole run's timeline to a size that a web page can hold, in one pass.
 
-Time is cut into cells of 2**grain nanoseconds. In each lane, the spans that are shorter than a cell
-and begin in the same one become a block, and all others stay as they are. Cells nest, so merging
-early and then again with a larger grain gives what merging once would have.
+`Overview` is the entry point. It bounds three things:
 
-The bytes alive over a whole run, added up over its processes, in a fixed number of steps.
+    spans    Time is divided into cells of 2**grain nanoseconds. In each lane, spans that are
+             shorter than a cell and begin in the same cell are merged into one bar. Cells nest, so
+             merging early, and again with a larger grain, gives the same as merging once.
+    tracks   If there are too many lanes, the least busy tracks of each kind share one "pool".
+    memory   The live bytes of all processes are added up, in a fixed number of time steps.
 
-A whole run's timeline in a bounded number of pieces, made in one pass.
+A lane is one depth of one track, with marks at depth 0 and spans from depth 1. Its number is `track
+<< _DEPTH_BITS | depth`. A pool takes the place of a track, with a negative number.
 """
 
 from collections.abc import Iterator
@@ -16,29 +19,40 @@ import numpy as np
 
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.sums import grown
-from kprof.analysis.timeline.batches import Piece, joined
+from kprof.analysis.timeline.batches import Piece, concatenate_columns
 from kprof.analysis.timeline.stream import SpanStream
-from kprof.analysis.timeline.tracks import KINDS
+from kprof.analysis.timeline.tracks import TRACK_KINDS
 from kprof.tracefile.read.batch import Column
 from kprof.tracefile.read.reader import Advance
 from kprof.tracefile.read.run import Run
 
-UNFINISHED = 1
-MIXED = 2  # its spans have several names
+MOST_PIECES = 500_000
+MOST_LANES = 20_000
+# Once spans have to be merged, too many lanes would leave too few bars for each to show anything.
+_MIN_BARS_PER_LANE = 200
+_DEPTH_BITS = 16
+_DEPTH_MASK = (1 << _DEPTH_BITS) - 1
+_MAX_POOL_DEPTH = 8
+_MEMORY_STEPS = 4096
+
 EXACT = -1  # the grain at which nothing is merged
-_NEVER = 64
+_MAX_GRAIN = 63
+
+# The flags of a bar.
+UNFINISHED = 1
+MIXED = 2  # its spans have different names
 
 
 class Pieces(NamedTuple):
-    """Each is one span, or a block of them."""
+    """The bars of the timeline, as NumPy columns. A bar is one span, or several merged."""
 
-    lane: Column  # negative for a pool, whose spans overlap and are merged whatever their length
+    lane: Column  # negative in a pool, where spans overlap and are merged whatever their length
     start_ns: Column  # from the start of the run
     end_ns: Column
-    spans: Column
-    busy_ns: Column  # the sum of their lengths
-    longest_ns: Column
-    name: Column  # of the longest
+    spans: Column  # the number of spans in the bar
+    busy_ns: Column  # the sum of their durations
+    longest_ns: Column  # the duration of the longest
+    name: Column  # the name of the longest, as an index into `Overview.names`
     flags: Column
 
     def take(self, index: Column | slice) -> "Pieces":
@@ -48,79 +62,91 @@ class Pieces(NamedTuple):
 NO_PIECES = Pieces(*[np.zeros(0, np.int64)] * len(Pieces._fields))
 
 
-def in_order(pieces: Pieces) -> Pieces:
-    # By the end too, so that a span of no length comes before a long one that begins with it.
-    return pieces.take(np.lexsort((pieces.end_ns, pieces.start_ns, pieces.lane)))
+def in_order(bars: Pieces) -> Pieces:
+    """Return the bars sorted by lane, and then by time."""
+    # Sort by the end too, so that an empty span comes before a long one that begins with it.
+    return bars.take(np.lexsort((bars.end_ns, bars.start_ns, bars.lane)))
 
 
-def merged(pieces: Pieces, grain: int) -> Pieces:
-    """Merge neighbours. That is all that can be merged if the pieces are in order."""
+def merged(bars: Pieces, grain: int) -> Pieces:
+    """Merge adjacent bars at this grain. If the bars are sorted, nothing more can be merged."""
     if grain == EXACT:
-        return pieces
-    return _join(pieces, (pieces.lane[1:] == pieces.lane[:-1]) & (_reach(pieces) >> grain == 0))
-
-
-def finest_grain(pieces: Pieces, most: int) -> int:
-    """Return the least grain that leaves at most so many pieces, or else as few as can be."""
-    if len(pieces.lane) <= most:
-        return EXACT
-    grains = np.frexp(_reach(pieces))[1][pieces.lane[1:] == pieces.lane[:-1]]
-    left = len(pieces.lane) - np.bincount(grains, minlength=1).cumsum()
-    return min(int((left > max(most, left[-1])).sum()), _NEVER - 1)
-
-
-def without_overlaps(pieces: Pieces) -> Pieces:
-    """Merge whatever overlaps in the pools. The pieces must be in order."""
-    joins = np.zeros(max(len(pieces.lane) - 1, 0), bool)
-    for lane in np.unique(pieces.lane[pieces.lane < 0]).tolist():
-        first, stop = pieces.lane.searchsorted([lane, lane + 1])
-        reached = np.maximum.accumulate(pieces.end_ns[first : stop - 1])
-        joins[first : stop - 1] = pieces.start_ns[first + 1 : stop] < reached
-    return _join(pieces, joins)
-
-
-def _reach(pieces: Pieces) -> Column:
-    """For each two neighbours, a number whose bit length is the least grain that joins them."""
-    longest = pieces.longest_ns * (pieces.lane >= 0)
-    reach: Column = pieces.start_ns[1:] ^ pieces.start_ns[:-1] | longest[1:] | longest[:-1]
-    return reach
-
-
-def _join(pieces: Pieces, joins: Column) -> Pieces:
-    """`joins` says, of each piece but the first, whether it joins the one before."""
-    if not joins.any():
-        return pieces
-    firsts = np.flatnonzero(np.append(True, ~joins))
-    longest = np.maximum.reduceat(pieces.longest_ns, firsts)
-    sizes = np.diff(firsts, append=len(pieces.lane))
-    as_long = np.flatnonzero(pieces.longest_ns == np.repeat(longest, sizes))
-    differs = np.append(False, joins & (pieces.name[1:] != pieces.name[:-1]))
-    return Pieces(
-        pieces.lane[firsts],
-        np.minimum.reduceat(pieces.start_ns, firsts),
-        np.maximum.reduceat(pieces.end_ns, firsts),
-        np.add.reduceat(pieces.spans, firsts),
-        np.add.reduceat(pieces.busy_ns, firsts),
-        longest,
-        pieces.name[as_long[as_long.searchsorted(firsts)]],
-        np.bitwise_or.reduceat(pieces.flags | differs * MIXED, firsts),
+        return bars
+    return _merge_runs(
+        bars, (bars.lane[1:] == bars.lane[:-1]) & (_merge_distances(bars) >> grain == 0)
     )
 
 
-STEPS = 4096
+def finest_grain(bars: Pieces, max_bars: int) -> int:
+    """Return the smallest grain that leaves at most `max_bars` of the sorted bars.
+
+    If no grain does, return the smallest that leaves as few as possible.
+    """
+    if len(bars.lane) <= max_bars:
+        return EXACT
+    # The exponent from `frexp` is the bit length. Each merge of two neighbours removes one bar.
+    grains = np.frexp(_merge_distances(bars))[1][bars.lane[1:] == bars.lane[:-1]]
+    remaining = len(bars.lane) - np.bincount(grains, minlength=1).cumsum()
+    return min(int((remaining > max(max_bars, remaining[-1])).sum()), _MAX_GRAIN)
 
 
-class _Curve:
-    """Steps of 2**grain nanoseconds. They double in length whenever the run outgrows them."""
+def _merge_overlaps_in_pools(bars: Pieces) -> Pieces:
+    """Merge the bars that overlap in the pools' lanes. The bars must be sorted."""
+    joins = np.zeros(max(len(bars.lane) - 1, 0), bool)
+    for lane in np.unique(bars.lane[bars.lane < 0]).tolist():
+        first, stop = bars.lane.searchsorted([lane, lane + 1])
+        latest_end_ns = np.maximum.accumulate(bars.end_ns[first : stop - 1])
+        joins[first : stop - 1] = bars.start_ns[first + 1 : stop] < latest_end_ns
+    return _merge_runs(bars, joins)
+
+
+def _merge_distances(bars: Pieces) -> Column:
+    """For each two adjacent bars, return a number whose bit length is the grain to merge them.
+
+    Two bars start in the same cell if their start times differ only in the lowest `grain` bits.
+    They are shorter than a cell if their longest spans fit in that many bits.
+    """
+    longest = bars.longest_ns * (bars.lane >= 0)
+    distances: Column = (bars.start_ns[1:] ^ bars.start_ns[:-1]) | longest[1:] | longest[:-1]
+    return distances
+
+
+def _merge_runs(bars: Pieces, joins: Column) -> Pieces:
+    """Merge runs of adjacent bars. `joins[i]` says whether bar `i + 1` merges with bar `i`."""
+    if not joins.any():
+        return bars
+    firsts = np.flatnonzero(np.append(True, ~joins))
+    longest = np.maximum.reduceat(bars.longest_ns, firsts)
+    sizes = np.diff(firsts, append=len(bars.lane))
+    longest_indexes = np.flatnonzero(bars.longest_ns == np.repeat(longest, sizes))
+    name_changes = np.append(False, joins & (bars.name[1:] != bars.name[:-1]))
+    return Pieces(
+        bars.lane[firsts],
+        np.minimum.reduceat(bars.start_ns, firsts),
+        np.maximum.reduceat(bars.end_ns, firsts),
+        np.add.reduceat(bars.spans, firsts),
+        np.add.reduceat(bars.busy_ns, firsts),
+        longest,
+        bars.name[longest_indexes[longest_indexes.searchsorted(firsts)]],
+        np.bitwise_or.reduceat(bars.flags | name_changes * MIXED, firsts),
+    )
+
+
+class _MemoryCurve:
+    """The peak live bytes of one memory space in each time step, summed over processes.
+
+    A step is 2**grain nanoseconds long. Whenever the run outgrows the steps, their length doubles.
+    """
 
     def __init__(self) -> None:
         self.grain = 0
-        self.total = np.zeros(STEPS, np.int64)  # of the processes that are over
-        # Of the process being read, and -1 in a step where nothing changed.
-        self._highest, self._last = np.full((2, STEPS), -1)
+        self.total = np.zeros(_MEMORY_STEPS, np.int64)  # summed over the processes read so far
+        # The highest and the last level in each step for the current process, or -1 if none.
+        self._highest, self._last = np.full((2, _MEMORY_STEPS), -1)
 
-    def cover(self, time_ns: int) -> None:
-        while time_ns >> self.grain >= STEPS:
+    def extend_to(self, time_ns: int) -> None:
+        """Double the length of the steps until they reach `time_ns`."""
+        while time_ns >> self.grain >= _MEMORY_STEPS:
             self.grain += 1
             early, late = self._last[::2], self._last[1::2]
             self._last = _padded(np.where(late < 0, early, late), -1)
@@ -128,104 +154,110 @@ class _Curve:
             self.total = _padded(self.total.reshape(-1, 2).max(axis=1), 0)
 
     def add(self, time_ns: Column, levels: Column) -> None:
-        self.cover(int(time_ns.max()))
+        """Add levels of the current process. Times are sorted, and count from the run's start."""
+        self.extend_to(int(time_ns.max()))
         steps = time_ns >> self.grain
         np.maximum.at(self._highest, steps, levels)
-        lasts = np.append(steps[1:] != steps[:-1], True)
-        self._last[steps[lasts]] = levels[lasts]
+        is_last_in_step = np.append(steps[1:] != steps[:-1], True)
+        self._last[steps[is_last_in_step]] = levels[is_last_in_step]
 
     def end_process(self, time_ns: int) -> None:
-        self.cover(time_ns)
-        changed = np.maximum.accumulate(np.where(self._last < 0, -1, np.arange(STEPS)))
-        as_it_begins = np.append(0, np.append(self._last, 0)[changed[:-1]])
-        alive = (time_ns >> self.grain) + 1  # its memory goes with it
-        self.total[:alive] += np.maximum(as_it_begins, self._highest)[:alive]
-        self._highest, self._last = np.full((2, STEPS), -1)
+        """Add the current process, which ended at `time_ns`, to the total."""
+        self.extend_to(time_ns)
+        last_changed_step = np.maximum.accumulate(
+            np.where(self._last < 0, -1, np.arange(_MEMORY_STEPS))
+        )
+        initial_levels = np.append(0, np.append(self._last, 0)[last_changed_step[:-1]])
+        steps = (time_ns >> self.grain) + 1  # its memory is freed when it exits
+        self.total[:steps] += np.maximum(initial_levels, self._highest)[:steps]
+        self._highest, self._last = np.full((2, _MEMORY_STEPS), -1)
 
 
 def _padded(half: Column, value: int) -> Column:
+    """Double the length of `half`, by appending copies of `value`."""
     return np.append(half, np.full(len(half), value))
 
 
-class Curves:
-    """Give it each piece of a stream, then finish it."""
+class _MemoryCurves:
+    """Builds a curve for each memory space. Call `add` with each batch, then `finish`."""
 
     def __init__(self, stream: SpanStream) -> None:
         self._stream = stream
-        self._curves: dict[str, _Curve] = {}
-        self._in_use: set[_Curve] = set()
-        self._process, self._end_ns = -1, 0
+        self._curves: dict[str, _MemoryCurve] = {}
+        self._changed: set[_MemoryCurve] = set()  # by the current process
+        self._process = -1  # the index of the current process
+        self._end_ns = 0  # the latest time known for it
 
-    def add(self, piece: Piece) -> None:
-        stream, levels = self._stream, piece.levels
-        if piece.process != self._process:
+    def add(self, batch: Piece) -> None:
+        stream = self._stream
+        levels = batch.levels
+        if batch.process != self._process:
             self._end_process()
-            process = stream.run.processes[piece.process]
-            self._process = piece.process
+            process = stream.run.processes[batch.process]
+            self._process = batch.process
             self._end_ns = min(process.header.end_ns, process.until_ns) + process.shift_ns
-        for times in (levels.time_ns, piece.spans.end_ns, piece.marks.time_ns):
+        for times in (levels.time_ns, batch.spans.end_ns, batch.marks.time_ns):
             self._end_ns = int(times.max(initial=self._end_ns))
         for track in np.unique(levels.track).tolist():
             space = stream.tracks[track].name.removesuffix(" memory")
-            curve = self._curves.get(space) or self._curves.setdefault(space, _Curve())
-            chosen = levels.track == track
-            curve.add((levels.time_ns[chosen] - stream.start_ns).clip(0), levels.bytes[chosen])
-            self._in_use.add(curve)
+            if space not in self._curves:
+                self._curves[space] = _MemoryCurve()
+            curve = self._curves[space]
+            on_track = levels.track == track
+            curve.add((levels.time_ns[on_track] - stream.start_ns).clip(0), levels.bytes[on_track])
+            self._changed.add(curve)
 
     def _end_process(self) -> None:
-        while self._in_use:
-            self._in_use.pop().end_process(max(self._end_ns - self._stream.start_ns, 0))
+        while self._changed:
+            self._changed.pop().end_process(max(self._end_ns - self._stream.start_ns, 0))
 
     def finish(self, length_ns: int) -> dict[str, tuple[int, list[int]]]:
-        """Return, by space, the length of a step and the most bytes alive in each step."""
+        """Return, by space, the length of a step in ns and the peak live bytes in each step."""
         self._end_process()
         for curve in self._curves.values():
-            curve.cover(length_ns)
+            curve.extend_to(length_ns)
         return {
             space: (1 << curve.grain, curve.total[: (length_ns >> curve.grain) + 1].tolist())
             for space, curve in self._curves.items()
         }
 
 
-MOST_PIECES = 500_000
-MOST_LANES = 20_000
-_PIECES_A_LANE = 200  # once spans are merged, more lanes than this allows would blur them all
-_DEPTH_BITS = 16
-_POOL_DEPTHS = 8
-
-
 class Line(NamedTuple):
-    """A track, or a pool of the tracks of one kind for which there was no room."""
+    """A track to draw, or a pool of the tracks of one kind that did not fit."""
 
     process: int | None  # None for a pool
     kind: str
     name: str
-    pooled: int  # how many tracks
-    lanes: list[slice]  # of the pieces: the marks if there are any, and then each depth
+    pooled: int  # the number of tracks in the pool, or 0
+    lanes: list[slice]  # each lane's bars: the marks if there are any, and then each depth
 
 
 class Overview:
-    """A lane is one depth of one track, with marks at depth 0 and spans from depth 1."""
+    """A run's timeline, in at most about `max_bars` bars and `max_lanes` lanes.
+
+    Creating one reads the whole trace. `advance` is called with the number of bytes read.
+    """
 
     def __init__(
         self,
         run: Run,
         advance: Advance | None = None,
-        most_pieces: int = MOST_PIECES,
-        most_lanes: int = MOST_LANES,
+        max_bars: int = MOST_PIECES,
+        max_lanes: int = MOST_LANES,
     ) -> None:
         self.grain = EXACT
         self._stream = stream = SpanStream(run, advance=advance)
-        self._most_pieces, self._most_lanes = most_pieces, most_lanes
-        self._parts: list[Pieces] = []
-        self._held = 0
+        self._max_bars = max_bars
+        self._max_lanes = max_lanes
+        self._tables: list[Pieces] = []
+        self._bar_count = 0
         self._names: dict[RowKey, int] = {}
-        self._name_of_label = np.zeros(0, np.int64)
-        self._pool_of_track = np.zeros(0, np.int64)  # 0 for none
+        self._name_of_label = np.zeros(0, np.int64)  # indexes into `names`
+        self._pool_of_track = np.zeros(0, np.int64)  # a negative pool number, or 0 if not pooled
         self._labels_seen = 0
-        curves = Curves(stream)
-        for piece in stream:
-            spans, marks = piece.spans, piece.marks
+        curves = _MemoryCurves(stream)
+        for batch in stream:
+            spans, marks = batch.spans, batch.marks
             self._learn_names()
             self._add(
                 spans.track,
@@ -237,45 +269,49 @@ class Overview:
             )
             zeros = np.zeros(len(marks.track), np.int64)
             self._add(marks.track, zeros, marks.time_ns, marks.time_ns, marks.label, zeros)
-            curves.add(piece)
+            curves.add(batch)
         self.names = list(self._names)
-        self.shrink(most_pieces, most_lanes)
+        self.shrink(max_bars, max_lanes)
         self.length_ns = max(
             stream.end_ns - stream.start_ns, int(self.pieces.end_ns.max(initial=1))
         )
-        #: By memory space: the length of a step, and the most bytes alive in each step.
+        #: By memory space: the length of a step in ns, and the peak live bytes in each step.
         self.levels = curves.finish(self.length_ns)
 
-    def shrink(self, most_pieces: int, most_lanes: int) -> None:
-        self._most_pieces, self._most_lanes = most_pieces, most_lanes
+    def shrink(self, max_bars: int, max_lanes: int) -> None:
+        """Merge and pool further, to meet lower limits. This sets `pieces`."""
+        self._max_bars = max_bars
+        self._max_lanes = max_lanes
         self._compact()
-        self.pieces = without_overlaps(self._parts[0])
+        self.pieces = _merge_overlaps_in_pools(self._tables[0])
 
     def lines(self) -> Iterator[Line]:
-        """Yield the tracks by process and kind, and then the pools."""
+        """Yield the tracks, sorted by process and kind, and then the pools."""
         lanes, firsts, sizes = np.unique(self.pieces.lane, return_index=True, return_counts=True)
-        slices: dict[int, list[slice]] = {}
+        slices: dict[int, list[slice]] = {}  # by track index or pool number
         for lane, first, size in zip(lanes.tolist(), firsts.tolist(), sizes.tolist(), strict=True):
             slices.setdefault(lane >> _DEPTH_BITS, []).append(slice(first, first + size))
         tracks = self._stream.tracks
 
-        def place(index: int) -> tuple[int, ...]:
-            return tracks[index].process, KINDS.index(tracks[index].kind), tracks[index].number
+        def display_order(index: int) -> tuple[int, ...]:
+            track = tracks[index]
+            return track.process, TRACK_KINDS.index(track.kind), track.number
 
-        for index in sorted((index for index in slices if index >= 0), key=place):
-            yield Line(
-                tracks[index].process, tracks[index].kind, tracks[index].name, 0, slices[index]
-            )
+        for index in sorted((index for index in slices if index >= 0), key=display_order):
+            track = tracks[index]
+            yield Line(track.process, track.kind, track.name, 0, slices[index])
         for pool in sorted((index for index in slices if index < 0), reverse=True):
-            yield Line(
-                None, KINDS[~pool], "", int((self._pool_of_track == pool).sum()), slices[pool]
-            )
+            track_count = int((self._pool_of_track == pool).sum())
+            yield Line(None, TRACK_KINDS[~pool], "", track_count, slices[pool])
 
     def _learn_names(self) -> None:
-        labels, seen, names = self._stream.labels, self._labels_seen, self._names
+        """Extend the look-up tables for the labels and tracks that are new in the stream."""
+        labels = self._stream.labels
+        seen = self._labels_seen
         self._name_of_label = grown(self._name_of_label, len(labels))
         self._name_of_label[seen : len(labels)] = [
-            names.setdefault(RowKey(*label[:3]), len(names)) for label in labels[seen:]
+            self._names.setdefault(RowKey(label.name, label.kind, label.space), len(self._names))
+            for label in labels[seen:]
         ]
         self._labels_seen = len(labels)
         self._pool_of_track = grown(self._pool_of_track, len(self._stream.tracks))
@@ -283,49 +319,64 @@ class Overview:
     def _add(
         self, track: Column, depth: Column, start: Column, end: Column, label: Column, flags: Column
     ) -> None:
+        """Add a bar for each span or mark, and compact all the bars if there are far too many."""
         if not len(track):
             return
         origin = self._stream.start_ns
         start = (start - origin).clip(0)
         end = np.maximum(end - origin, start)
-        lane = self._pooled(track.astype(np.int64) << _DEPTH_BITS | depth.clip(0, 0xFFFF))
-        length, ones = end - start, np.ones(len(track), np.int64)
+        lane = self._apply_pools(track.astype(np.int64) << _DEPTH_BITS | depth.clip(0, _DEPTH_MASK))
+        length = end - start
+        ones = np.ones(len(track), np.int64)
         names = self._name_of_label[label]
-        pieces = Pieces(lane, start, end, ones, length, length, names, flags.astype(np.int64))
-        self._parts.append(merged(pieces, self.grain))
-        self._held += len(self._parts[-1].lane)
-        if self._held > self._most_pieces * 3 // 2:
+        bars = Pieces(lane, start, end, ones, length, length, names, flags.astype(np.int64))
+        self._tables.append(merged(bars, self.grain))
+        self._bar_count += len(self._tables[-1].lane)
+        if self._bar_count > self._max_bars * 3 // 2:
             self._compact()
 
-    def _pooled(self, lane: Column) -> Column:
+    def _apply_pools(self, lane: Column) -> Column:
+        """Return the lane numbers, with those of pooled tracks replaced by their pools' lanes."""
         pool = self._pool_of_track[(lane >> _DEPTH_BITS).clip(0)] * (lane >= 0)
         if not pool.any():
             return lane
-        return np.where(pool, pool << _DEPTH_BITS | (lane & 0xFFFF).clip(0, _POOL_DEPTHS), lane)
+        return np.where(
+            pool, pool << _DEPTH_BITS | (lane & _DEPTH_MASK).clip(0, _MAX_POOL_DEPTH), lane
+        )
 
     def _compact(self) -> None:
-        pieces, self._parts = joined(self._parts, NO_PIECES), []
-        most_lanes = self._most_lanes
-        if self.grain != EXACT or len(pieces.lane) > self._most_pieces:
-            most_lanes = min(most_lanes, self._most_pieces // _PIECES_A_LANE)
-        if self._pool_tracks(pieces, most_lanes):
-            pieces = pieces._replace(lane=self._pooled(pieces.lane))
-        pieces = in_order(pieces)
-        self.grain = max(self.grain, finest_grain(pieces, self._most_pieces))
-        self._parts = [merged(pieces, self.grain)]
-        self._held = len(self._parts[0].lane)
+        """Combine all the bars into one sorted table, pooling and merging to meet the limits."""
+        bars = concatenate_columns(self._tables, NO_PIECES)
+        self._tables = []
+        max_lanes = self._max_lanes
+        if self.grain != EXACT or len(bars.lane) > self._max_bars:
+            max_lanes = min(max_lanes, self._max_bars // _MIN_BARS_PER_LANE)
+        if self._pool_tracks(bars, max_lanes):
+            bars = bars._replace(lane=self._apply_pools(bars.lane))
+        bars = in_order(bars)
+        self.grain = max(self.grain, finest_grain(bars, self._max_bars))
+        self._tables = [merged(bars, self.grain)]
+        self._bar_count = len(self._tables[0].lane)
 
-    def _pool_tracks(self, pieces: Pieces, most_lanes: int) -> bool:
-        """Pool the least busy tracks, tasks and sections first, if there are too many lanes."""
-        own = pieces.lane >= 0
-        lanes = np.unique(pieces.lane[own])
-        if len(lanes) <= most_lanes:
+    def _pool_tracks(self, bars: Pieces, max_lanes: int) -> bool:
+        """If there are too many lanes, pool some tracks and return True.
+
+        Tasks and sections are pooled before other kinds, and the least busy first. The pool for
+        `TRACK_KINDS[i]` has the number `~i`.
+        """
+        is_unpooled = bars.lane >= 0
+        lanes = np.unique(bars.lane[is_unpooled])
+        if len(lanes) <= max_lanes:
             return False
         tracks, depths = np.unique(lanes >> _DEPTH_BITS, return_counts=True)
-        busy_ns = np.bincount(pieces.lane[own] >> _DEPTH_BITS, pieces.busy_ns[own])[tracks]
-        kinds = np.array([KINDS.index(self._stream.tracks[one].kind) for one in tracks.tolist()])
-        is_minor = np.isin(kinds, (KINDS.index("task"), KINDS.index("section")))
+        busy_ns = np.bincount(bars.lane[is_unpooled] >> _DEPTH_BITS, bars.busy_ns[is_unpooled])[
+            tracks
+        ]
+        kinds = np.array(
+            [TRACK_KINDS.index(self._stream.tracks[track].kind) for track in tracks.tolist()]
+        )
+        is_minor = np.isin(kinds, (TRACK_KINDS.index("task"), TRACK_KINDS.index("section")))
         order = np.lexsort((-busy_ns, is_minor))
-        left_out = order[max(int((depths[order].cumsum() <= most_lanes).sum()), 1) :]
-        self._pool_of_track[tracks[left_out]] = ~kinds[left_out]
+        to_pool = order[max(int((depths[order].cumsum() <= max_lanes).sum()), 1) :]
+        self._pool_of_track[tracks[to_pool]] = ~kinds[to_pool]
         return True

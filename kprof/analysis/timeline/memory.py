@@ -1,46 +1,62 @@
-"""The bytes alive in one process's memory spaces, change by change."""
+"""The timeline's memory tracks: the live bytes in each memory space, after every change."""
 
 import numpy as np
 
 from kprof.analysis.memory.ledger import Ledger
-from kprof.analysis.timeline.batches import NO_LEVELS, Levels, Window, joined
+from kprof.analysis.timeline.batches import NO_LEVELS, MemoryLevels, Window, concatenate_columns
 from kprof.analysis.timeline.tracks import Tracks
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, Column
 from kprof.tracefile.read.reader import Reader
 
 
-class LevelMaker:
+class MemoryLevelBuilder:
+    """Turns one process's allocations and deallocations into `MemoryLevels`, batch by batch."""
+
     def __init__(self, reader: Reader, tracks: Tracks, window: Window) -> None:
-        self._reader, self._tracks, self._window = reader, tracks, window
+        self._reader = reader
+        self._tracks = tracks
+        self._window = window
+        # These are all by memory space.
         self._ledgers: dict[str, Ledger] = {}
-        self._track_of: dict[str, int] = {}
-        self._before: dict[str, int] = {}  # the levels with which the window opens
+        self._track_indexes: dict[str, int] = {}
+        self._bytes_before_window: dict[str, int] = {}
 
-    def add(self, batch: Batch, now_ns: int) -> Levels:
-        """Take the records up to `now_ns`, and return the levels that lie in the window."""
+    def add(self, batch: Batch, now_ns: int) -> MemoryLevels:
+        """Take the next records, and return the levels that lie in the window.
+
+        `now_ns` is the trace time up to which the file has been read. Once that is in the window,
+        each space that was already in use gets a first level at the window's start.
+        """
         from_ns, to_ns = self._window
-        blocks = batch[(batch.kind == fmt.ALLOCATE) | (batch.kind == fmt.DEALLOCATE)]
-        ids, index = np.unique(blocks.label, return_inverse=True)
-        spaces = [self._reader.labels[label].file for label in ids.tolist()]
-        found: list[tuple[str, Column, Column]] = []
+        records = batch[(batch.kind == fmt.ALLOCATE) | (batch.kind == fmt.DEALLOCATE)]
+        label_ids, index = np.unique(records.label, return_inverse=True)
+        spaces = [self._reader.labels[label_id].memory_space for label_id in label_ids.tolist()]
+        changes: list[tuple[str, Column, Column]] = []  # a space, times, and levels
         for space in dict.fromkeys(spaces):
-            chosen = blocks[np.array([other == space for other in spaces])[index]]
+            in_space = records[np.array([other == space for other in spaces])[index]]
             ledger = self._ledgers.setdefault(space, Ledger())
-            levels = ledger.add(chosen, np.zeros(len(chosen), np.int64))
-            times = chosen.time + self._reader.process.shift_ns
-            first, last = times.searchsorted(from_ns), times.searchsorted(to_ns, "right")
+            levels = ledger.add(in_space, np.zeros(len(in_space), np.int64))
+            times = in_space.time + self._reader.process.shift_ns
+            first, stop = times.searchsorted(from_ns), times.searchsorted(to_ns, "right")
             if first:
-                self._before[space] = int(levels[first - 1])
-            if first < last:
-                found.append((space, times[first:last], levels[first:last]))
+                self._bytes_before_window[space] = int(levels[first - 1])
+            if first < stop:
+                changes.append((space, times[first:stop], levels[first:stop]))
         if now_ns >= from_ns:
-            found[:0] = [(s, np.array([from_ns]), np.array([n])) for s, n in self._before.items()]
-            self._before = {}
-        parts = [Levels(np.full(len(t), self._track(space)), t, n) for space, t, n in found]
-        return joined(parts, NO_LEVELS)
+            initial = [
+                (space, np.array([from_ns]), np.array([level]))
+                for space, level in self._bytes_before_window.items()
+            ]
+            changes = initial + changes
+            self._bytes_before_window = {}
+        tables = [
+            MemoryLevels(np.full(len(times), self._track_of(space)), times, levels)
+            for space, times, levels in changes
+        ]
+        return concatenate_columns(tables, NO_LEVELS)
 
-    def _track(self, space: str) -> int:
-        if space not in self._track_of:
-            self._track_of[space] = self._tracks.add("memory", f"{space} memory")
-        return self._track_of[space]
+    def _track_of(self, space: str) -> int:
+        if space not in self._track_indexes:
+            self._track_indexes[space] = self._tracks.add("memory", f"{space} memory")
+        return self._track_indexes[space]

@@ -1,18 +1,20 @@
-"""A run's spans as NumPy columns, a piece at a time, in bounded memory.
+"""Streaming a run's spans as batches of NumPy columns, in bounded memory.
 
     stream = SpanStream(open_run(path))
-    for piece in stream:  # pieces.py describes every column
-        spans = piece.spans
+    for batch in stream:  # batches.py describes every column
+        spans = batch.spans
         spans.start_ns - stream.start_ns, spans.end_ns - spans.start_ns, spans.depth
         stream.tracks[spans.track[0]]  # Track(process=0, kind="thread", name="thread 1", number=1)
-        stream.labels[spans.label[0]]  # Name(name, kind, space, file, line)
-        piece.marks, piece.levels      # marks, and the bytes alive in each memory space
-    stream.end_ns, stream.losses       # known once the pass is over
+        stream.labels[spans.label[0]]  # SpanLabel(name, kind, space, file, line)
+        batch.marks, batch.levels      # marks, and the live bytes in each memory space
+    stream.end_ns, stream.losses       # known after the last batch
 
-Processes come one after another. A span comes once, in the piece in which it ends, so on one
-track and at one depth a later piece's spans follow an earlier one's. Sections, parallel loops and
-work on a device lie at depth 0 on tracks of their own, with a further track wherever they overlap.
-A GPU kernel is thus two spans with one label: its launch on a thread, and its run on a stream.
+Processes are read one after another. Each span appears once, in the batch in which it ends. So at
+one depth of one track, the spans of a later batch follow those of an earlier one.
+
+Sections, parallel loops and work on a device lie at depth 0 on tracks of their own, with an extra
+track wherever they overlap. A GPU kernel is therefore two spans with the same label: its launch, on
+a thread's track, and its execution, on a stream's track.
 """
 
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from collections.abc import Iterator
 from kprof.analysis.findings import data_loss
 from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
 from kprof.analysis.schema import Finding
-from kprof.analysis.timeline.batches import Name, Piece, Window
+from kprof.analysis.timeline.batches import Piece, SpanLabel, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
 from kprof.analysis.timeline.tracks import Track, Tracks
 from kprof.tracefile.read.reader import Advance, Reader
@@ -28,46 +30,52 @@ from kprof.tracefile.read.run import Run
 
 
 def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
-    """Return the window between two times that count from the run's start."""
+    """Return the window between two times from the run's start. None means no limit."""
     limits = {"from_ns": from_ns, "to_ns": to_ns}
     return Window(**{key: run.start_ns + ns for key, ns in limits.items() if ns is not None})
 
 
 class SpanStream:
-    """One pass over a run. With a window, it gives whole each span that touches the window."""
+    """One pass over a run's spans. With a `window`, it yields only those that overlap it, whole.
+
+    `advance` is called with the number of bytes read, to show progress.
+    """
 
     def __init__(
         self, run: Run, window: Window | None = None, advance: Advance | None = None
     ) -> None:
-        self.run, self.window, self._advance = run, window or Window(), advance
-        #: These grow, and are complete for the pieces so far.
+        self.run = run
+        self.window = window or Window()
+        self._advance = advance
+        #: These lists grow as the stream is read. They cover every batch that has been yielded.
         self.tracks: list[Track] = []
-        self.labels: list[Name] = []
-        #: When the first process began, which is 0 in `kprof events`; and when the last ended.
+        self.labels: list[SpanLabel] = []
+        #: When the first process began, which `kprof events` shows as 0, and when the last ended.
         self.start_ns = self.end_ns = run.start_ns
+        #: The findings about lost events. They are set after the last batch.
         self.losses: list[Finding] = []
 
     def __iter__(self) -> Iterator[Piece]:
         keep_freed_memory()
-        run, exits = self.run, exit_times(self.run)
+        run = self.run
+        exits = exit_times(run)
         damage, interrupted = [], []
-        places: dict[Name, int] = {}
+        label_indexes: dict[SpanLabel, int] = {}
 
-        def place_of(name: Name) -> int:
-            if places.setdefault(name, len(places)) == len(self.labels):
-                self.labels.append(name)
-            return places[name]
+        def label_index_of(label: SpanLabel) -> int:
+            if label_indexes.setdefault(label, len(label_indexes)) == len(self.labels):  # it is new
+                self.labels.append(label)
+            return label_indexes[label]
 
         for index, process in enumerate(run.processes):
             reader = Reader(process)
-            slicer = TimelineBuilder(
-                index, reader, Tracks(self.tracks, index), place_of, self.window
-            )
-            for batch in reader.batches(advance=self._advance):
-                yield slicer.add(batch)
-            piece, ending = slicer.finish(exits.get(process.path))
+            tracks = Tracks(self.tracks, index)
+            builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
+            for records in reader.batches(advance=self._advance):
+                yield builder.add(records)
+            last_batch, ending = builder.finish(exits.get(process.path))
             self.end_ns = max(self.end_ns, ending.end_ns + process.shift_ns)
-            yield piece
+            yield last_batch
             if reader.damage:
                 damage.append(f"{process.path} {reader.damage}")
             elif ending.interrupted:

@@ -6,32 +6,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof.analysis.sums import distinct
-from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, joined
+from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, concatenate_columns
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
 from kprof.tracefile.read.batch import Column
 
 
-class Texts(NamedTuple):
+class TextColumn(NamedTuple):
+    """A dictionary-encoded column of strings: row `i` holds `values[index_of_row[i]]`."""
+
     values: list[str | None]
     index_of_row: Column
 
 
-class Figures(NamedTuple):
-    values: Column  # below 0 where unknown
+class NullableColumn(NamedTuple):
+    """A column of integers, in which a negative value means unknown."""
+
+    values: Column
 
 
-def table_of(stream: SpanStream, spans: TimelineSpans) -> dict[str, Column | Texts | Figures]:
-    """Return the columns, in their order. Rows are sorted by start, outermost first."""
+def table_of(
+    stream: SpanStream, spans: TimelineSpans
+) -> dict[str, Column | TextColumn | NullableColumn]:
+    """Return the table's columns by name. Rows are sorted by start time, outermost span first."""
     order = np.lexsort((spans.depth, spans.start_ns))
     spans = TimelineSpans(*(column[order] for column in spans))
-    label, track = _Lookup(stream.labels, spans.label), _Lookup(stream.tracks, spans.track)
-    process_of_row = track.numbers(lambda one: one.process)
-    process = _Lookup(stream.run.processes, process_of_row)
+    labels = _Lookup(stream.labels, spans.label)
+    tracks = _Lookup(stream.tracks, spans.track)
+    process_of_row = tracks.numbers(lambda track: track.process)
+    processes = _Lookup(stream.run.processes, process_of_row)
     return {
-        "name": label.texts(lambda one: one.name),
-        "kind": label.texts(lambda one: one.kind),
-        "space": label.texts(lambda one: one.space),
+        "name": labels.texts(lambda label: label.name),
+        "kind": labels.texts(lambda label: label.kind),
+        "space": labels.texts(lambda label: label.space),
         "start_ns": spans.start_ns - stream.start_ns,
         "end_ns": spans.end_ns - stream.start_ns,
         "duration_ns": spans.end_ns - spans.start_ns,
@@ -40,50 +47,53 @@ def table_of(stream: SpanStream, spans: TimelineSpans) -> dict[str, Column | Tex
         "depth": spans.depth,
         "unfinished": spans.unfinished,
         "continued": spans.continued,
-        "track": track.texts(lambda one: one.name),
-        "track_kind": track.texts(lambda one: one.kind),
+        "track": tracks.texts(lambda track: track.name),
+        "track_kind": tracks.texts(lambda track: track.kind),
         "thread": spans.thread,
         "process": process_of_row,
-        "pid": process.numbers(lambda one: one.header.pid),
-        "host": process.texts(lambda one: one.host),
-        "rank": Figures(process.numbers(lambda one: -1 if one.rank is None else one.rank)),
-        "file": label.texts(lambda one: one.file or None),
-        "line": Figures(label.numbers(lambda one: one.line or -1)),
-        "bytes": Figures(spans.bytes),
-        "flops": Figures(spans.flops),
+        "pid": processes.numbers(lambda process: process.header.pid),
+        "host": processes.texts(lambda process: process.host),
+        "rank": NullableColumn(
+            processes.numbers(lambda process: -1 if process.rank is None else process.rank)
+        ),
+        "file": labels.texts(lambda label: label.file or None),
+        "line": NullableColumn(labels.numbers(lambda label: label.line or -1)),
+        "bytes": NullableColumn(spans.bytes),
+        "flops": NullableColumn(spans.flops),
     }
 
 
 def read_table(stream: SpanStream) -> dict[str, Column]:
     """Return all of a stream's spans as plain NumPy arrays."""
-    spans = joined([piece.spans for piece in stream], NO_SPANS)
-    return {name: _plain(column) for name, column in table_of(stream, spans).items()}
+    spans = concatenate_columns([batch.spans for batch in stream], NO_SPANS)
+    return {name: _to_numpy(column) for name, column in table_of(stream, spans).items()}
 
 
-def _plain(column: Column | Texts | Figures) -> Column:
-    if isinstance(column, Texts):
+def _to_numpy(column: Column | TextColumn | NullableColumn) -> Column:
+    """Return a plain array. Text becomes objects, and a nullable column becomes floats with NaN."""
+    if isinstance(column, TextColumn):
         return np.array(column.values, object).take(column.index_of_row)
-    if isinstance(column, Figures):
+    if isinstance(column, NullableColumn):
         return np.where(column.values < 0, np.nan, column.values)
     return column
 
 
 class _Lookup:
-    """Columns made from the items that the rows refer to, with one look at each item."""
+    """Builds columns from the attributes of `items[indexes]`, visiting each distinct item once."""
 
-    def __init__(self, items: list[Any], places: Column) -> None:
-        used, self._index = distinct(places) if len(places) else (places, places)
-        self._items = [items[place] for place in used.tolist()]
+    def __init__(self, items: list[Any], indexes: Column) -> None:
+        used, self._index = distinct(indexes) if len(indexes) else (indexes, indexes)
+        self._items = [items[index] for index in used.tolist()]
 
     def numbers(self, get: Callable[[Any], int]) -> Column:
-        return self._spread(map(get, self._items))
+        return self._per_row(map(get, self._items))
 
-    def texts(self, get: Callable[[Any], str | None]) -> Texts:
-        places: dict[str | None, int] = {}
-        # Arrow, and so pandas, cannot hold a lone surrogate.
-        texts = (text and visible(text) for text in map(get, self._items))
-        index = self._spread(places.setdefault(text, len(places)) for text in texts)
-        return Texts(list(places), index)
+    def texts(self, get: Callable[[Any], str | None]) -> TextColumn:
+        codes: dict[str | None, int] = {}
+        # Escape the text, because Arrow, and so pandas, cannot hold a lone surrogate.
+        texts = (visible(text) if text else text for text in map(get, self._items))
+        index = self._per_row(codes.setdefault(text, len(codes)) for text in texts)
+        return TextColumn(list(codes), index)
 
-    def _spread(self, values: Iterable[int]) -> Column:
+    def _per_row(self, values: Iterable[int]) -> Column:
         return np.fromiter(values, np.int64, len(self._items)).take(self._index)

@@ -1,1 +1,4 @@
-"""A trace in other tools' formats. Each format's module has `encode`, which yields its bytes."""
+"""Exporting a trace in other tools' formats.
+
+Each format's module has a function `encode(source)`, which yields the bytes of the file.
+"""

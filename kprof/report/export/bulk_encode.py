@@ -1,8 +1,8 @@
-"""JSON as the exports spell it.
+"""Encoding millions of output records with NumPy, without a Python call for each record.
 
-Encoding many records with no Python call for each.
-
-A record is a head, made once for all the records that share it, and a tail that holds its numbers.
+Each record is split in two. Its prefix (name, track and so on) is built in Python, once for all the
+records that share it. Its suffix holds the numbers that differ between records. Suffixes are built
+in bulk as a "byte matrix": a 2-D uint8 array with one row for each record.
 """
 
 import json
@@ -14,58 +14,62 @@ import numpy as np
 from kprof.analysis.sums import distinct
 from kprof.tracefile.read.batch import Column
 
+Rows: TypeAlias = Column | slice  # selects some of the records
+ALL_ROWS = slice(None)
+
+_OUTPUT_BLOCK_BYTES = 1 << 19  # yielding this much at a time bounds memory, even with long names
+_DIGIT_TRIPLES = np.frombuffer(b"".join(b"%03d" % n for n in range(1000)), "V3")
+# Perfetto displays \uXXXX escapes without decoding them, so the encoder must not use any.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def as_json(value: object) -> bytes:
-    # Perfetto shows \uXXXX escapes undecoded, so none is used: not even for the "<" of <lambda>.
+    """Return one value as compact JSON, in UTF-8."""
     return _ENCODER.encode(value).encode()
 
 
-Rows: TypeAlias = Column | slice
-ALL = slice(None)
-
-_LOT = 1 << 19  # bytes; it bounds memory, since a name can be long
-_TRIPLES = np.frombuffer(b"".join(b"%03d" % n for n in range(1000)), "V3")
-
-
-def weave(
-    head: Callable[..., bytes], keys: Sequence[Column], tails: Sequence[tuple[Rows, Column]]
+def encode_records(
+    make_prefix: Callable[..., bytes],
+    keys: Sequence[Column],
+    suffixes: Sequence[tuple[Rows, Column]],
 ) -> Iterator[bytes]:
-    """Yield `head(len(tail), *key) + tail` for each row of the keys.
+    """Yield the bytes of one record for each row of the columns `keys`, in large blocks.
 
-    Tails come as matrices of bytes, each with the rows that it is for.
+    A record is `make_prefix(len(suffix), *key) + suffix`. `suffixes` is a list of byte matrices,
+    each with the rows that it belongs to. Every call of `make_prefix` precedes the first block.
     """
     count = len(keys[0])
     if not count:
         return
-    parts, widths = np.empty((count, 2), object), np.empty(count, np.int64)
-    for rows, matrix in tails:
+    records = np.empty((count, 2), object)  # each record's prefix and suffix, as bytes objects
+    widths = np.empty(count, np.int64)
+    for rows, matrix in suffixes:
         widths[rows] = width = matrix.shape[1]
-        parts[rows, 1] = np.ascontiguousarray(matrix).view(f"V{width}").ravel()
+        records[rows, 1] = np.ascontiguousarray(matrix).view(f"V{width}").ravel()
     keys = [widths, *keys]
-    examples, index = _groups(keys)
-    heads = list(map(head, *(column[examples].tolist() for column in keys)))
-    parts[:, 0] = np.array(heads, object).take(index)
-    ends = (np.array(list(map(len, heads))).take(index) + widths).cumsum()
-    for lot in np.split(parts, np.unique(ends.searchsorted(np.arange(_LOT, ends[-1], _LOT)))):
-        yield b"".join(lot.ravel().tolist())
+    examples, group = _group_rows(keys)
+    prefixes = list(map(make_prefix, *(column[examples].tolist() for column in keys)))
+    records[:, 0] = np.array(prefixes, object).take(group)
+    end_offsets = (np.array(list(map(len, prefixes))).take(group) + widths).cumsum()
+    block_offsets = np.arange(_OUTPUT_BLOCK_BYTES, end_offsets[-1], _OUTPUT_BLOCK_BYTES)
+    for block in np.split(records, np.unique(end_offsets.searchsorted(block_offsets))):
+        yield b"".join(block.ravel().tolist())
 
 
-def _groups(keys: Sequence[Column]) -> tuple[Column, Column]:
-    """Return one row for each distinct key, and the place among them of each row's key."""
-    index = np.zeros(len(keys[0]), np.int64)
+def _group_rows(keys: Sequence[Column]) -> tuple[Column, Column]:
+    """Group the rows that have equal keys. Return one row from each group, and each row's group."""
+    group = np.zeros(len(keys[0]), np.int64)
     for column in keys:
         if (column != column[0]).any():
-            values, places = distinct(column)
-            _, index = distinct(index * len(values) + places)
-    examples = np.zeros(int(index.max()) + 1, np.int64)
-    examples[index] = np.arange(len(index))
-    return examples, index
+            values, value_index = distinct(column)
+            _, group = distinct(group * len(values) + value_index)
+    examples = np.zeros(int(group.max()) + 1, np.int64)
+    examples[group] = np.arange(len(group))
+    return examples, group
 
 
-def beside(*parts: Column | bytes) -> Column:
-    """Join matrices of bytes, and bytes that every row has, side by side."""
+def join_columns(*parts: Column | bytes) -> Column:
+    """Join byte matrices side by side. A `bytes` argument is repeated in every row."""
     count = next(len(part) for part in parts if not isinstance(part, bytes))
     return np.hstack(
         [
@@ -78,24 +82,30 @@ def beside(*parts: Column | bytes) -> Column:
 
 
 def decimals(numbers: Column, places: int = 0) -> Column:
-    """Return numbers from 0 up as JSON, padded with spaces, with a point before `places` digits."""
+    """Return a byte matrix of non-negative integers in decimal, padded on the left with spaces.
+
+    With `places`, a decimal point is put before that many final digits.
+    """
     width = max(len(str(numbers.max(initial=0))), places + 1)
     triples = np.empty((len(numbers), (width + 2) // 3), "V3")
     rest = numbers
-    for place in reversed(range(triples.shape[1])):
+    for position in reversed(range(triples.shape[1])):
         higher = rest // 1000
-        triples[:, place], rest = _TRIPLES.take(rest - higher * 1000), higher
+        triples[:, position] = _DIGIT_TRIPLES.take(rest - higher * 1000)
+        rest = higher
     digits = triples.view(np.uint8)[:, -width:]
-    for place in range(width - max(len(str(numbers.min(initial=1 << 62))), places + 1)):
-        digits[numbers < 10 ** (width - 1 - place), place] = ord(" ")
-    return beside(digits[:, :-places], b".", digits[:, -places:]) if places else digits
+    # JSON does not allow leading zeros, so replace them with spaces.
+    min_width = max(len(str(numbers.min(initial=1 << 62))), places + 1)
+    for position in range(width - min_width):
+        digits[numbers < 10 ** (width - 1 - position), position] = ord(" ")
+    return join_columns(digits[:, :-places], b".", digits[:, -places:]) if places else digits
 
 
 def varints(numbers: Column) -> Column:
-    """Return numbers from 0 up as protobuf's varints, all as long as the longest."""
+    """Return a byte matrix of non-negative integers as protobuf varints, padded to one length."""
     width = max((int(numbers.max(initial=0)).bit_length() + 6) // 7, 1)
     result = np.empty((len(numbers), width), np.uint8)
-    for place in range(width):
-        result[:, place] = (numbers >> 7 * place).astype(np.uint8) | 0x80
+    for position in range(width):
+        result[:, position] = (numbers >> (7 * position)).astype(np.uint8) | 0x80
     result[:, -1] &= 0x7F
     return result

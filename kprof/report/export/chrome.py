@@ -1,80 +1,104 @@
-"""Chrome's Trace Event Format, as JSON.
+"""Exporting to Chrome's Trace Event Format, which is JSON.
 
-A span is a begin and an end, not one "complete" event: where times are equal, only the order of
-begins and ends says what lies inside what.
+Each span is written as a begin and an end, not as one "complete" event. Where times are equal, only
+the order of begins and ends shows which span lies inside which.
 """
 
 import functools
 from collections.abc import Iterator
 
-from kprof.analysis.timeline.tracks import KINDS
+from kprof.analysis.timeline.tracks import TRACK_KINDS
 from kprof.common.text import short_path, visible
-from kprof.report.export.bulk_encode import ALL, as_json, beside, decimals, weave
-from kprof.report.export.source import BEGIN, END, MARK, Source, details_of, edges_of, title_of
+from kprof.report.export.bulk_encode import (
+    ALL_ROWS,
+    as_json,
+    decimals,
+    encode_records,
+    join_columns,
+)
+from kprof.report.export.source import (
+    BEGIN,
+    END,
+    MARK,
+    Source,
+    display_name,
+    group_by_arguments,
+    span_events,
+)
 from kprof.tracefile.read.batch import Column
 
 _PHASES = {BEGIN: b'"B"', END: b'"E"', MARK: b'"i","s":"t"'}
 
 
 def encode(source: Source) -> Iterator[bytes]:
-    stream, described = source.stream, 0
+    """Yield the bytes of the JSON file."""
+    stream = source.stream
+    described = 0  # the number of tracks whose metadata has been written
 
     @functools.lru_cache(4096)
-    def named(step: int, place: int) -> bytes:
-        label = stream.labels[place]
-        text = b',\n{"ph":%s,"name":%s' % (_PHASES[step], as_json(title_of(label)))
-        if step != END:
+    def phase_and_name(phase: int, label_index: int) -> bytes:
+        label = stream.labels[label_index]
+        text = b',\n{"ph":%s,"name":%s' % (_PHASES[phase], as_json(display_name(label)))
+        if phase != END:
             text += b',"cat":%s' % as_json(label.kind)
-        if step != END and label.file:
-            where = f"{visible(short_path(label.file))}:{label.line}"
-            text += b',"args":%s' % as_json({"source": where})
+        if phase != END and label.file:
+            location = f"{visible(short_path(label.file))}:{label.line}"
+            text += b',"args":%s' % as_json({"source": location})
         return text
 
-    def edge(_: int, step: int, track: int, label: int) -> bytes:
+    def event_prefix(_width: int, phase: int, track: int, label: int) -> bytes:
         pid = source.pids[stream.tracks[track].process]
-        return b'%s,"pid":%d,"tid":%d,"ts":' % (named(step, label), pid, track + 1)
+        return b'%s,"pid":%d,"tid":%d,"ts":' % (phase_and_name(phase, label), pid, track + 1)
 
-    def counter(_: int, place: int) -> bytes:
-        track = stream.tracks[place]
-        facts = as_json(visible(track.name)), source.pids[track.process]
-        return b',\n{"ph":"C","name":%s,"pid":%d,"args":{"bytes":' % facts
+    def counter_prefix(_width: int, track_index: int) -> bytes:
+        track = stream.tracks[track_index]
+        name_and_pid = as_json(visible(track.name)), source.pids[track.process]
+        return b',\n{"ph":"C","name":%s,"pid":%d,"args":{"bytes":' % name_and_pid
 
     yield b'{"displayTimeUnit":"ns","traceEvents":[\n' + b",\n".join(
         as_json({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
         for pid, name in zip(source.pids, source.process_names, strict=True)
     )
-    for piece in source:
-        yield from (_describe(source, track) for track in range(described, len(stream.tracks)))
+    for batch in source:
+        yield from (
+            _track_metadata(source, track) for track in range(described, len(stream.tracks))
+        )
         described = len(stream.tracks)
-        edges, levels = edges_of(piece, stream.start_ns), piece.levels
-        times = decimals(edges.time_ns, 3)
-        tails = [
-            (rows, beside(times[rows], *_args(unfinished, figures), b"}"))
-            for rows, unfinished, figures in details_of(edges)
+        events = span_events(batch, stream.start_ns)
+        times = decimals(events.time_ns, 3)  # the format's unit is the microsecond
+        suffixes = [
+            (rows, join_columns(times[rows], *_args_columns(unfinished, metrics), b"}"))
+            for rows, unfinished, metrics in group_by_arguments(events)
         ]
-        yield from weave(edge, [edges.step, edges.track, edges.label], tails)
+        yield from encode_records(
+            event_prefix, [events.phase, events.track, events.label], suffixes
+        )
+        levels = batch.levels
         times = decimals((levels.time_ns - stream.start_ns).clip(0), 3)
-        values = beside(decimals(levels.bytes.clip(0)), b'},"ts":', times, b"}")
-        yield from weave(counter, [levels.track], [(ALL, values)])
+        values = join_columns(decimals(levels.bytes.clip(0)), b'},"ts":', times, b"}")
+        yield from encode_records(counter_prefix, [levels.track], [(ALL_ROWS, values)])
     for index, message in enumerate(source.losses):
         event = {"ph": "i", "s": "g", "name": f"kprof: this trace is incomplete. {message}"}
-        place = {"pid": source.pids[0] if source.pids else 0, "ts": source.first_ns / 1000}
-        yield b",\n" * bool(index or source.pids) + as_json(event | place)
-    yield b'\n],"otherData":%s}\n' % as_json({"kprof": source.facts()})
+        position = {"pid": source.pids[0] if source.pids else 0, "ts": source.first_ns / 1000}
+        separator = b",\n" if index or source.pids else b""
+        yield separator + as_json(event | position)
+    yield b'\n],"otherData":%s}\n' % as_json({"kprof": source.metadata()})
 
 
-def _args(unfinished: bool, figures: dict[str, Column]) -> list[Column | bytes]:
+def _args_columns(unfinished: bool, metrics: dict[str, Column]) -> list[Column | bytes]:
+    """Return the parts of an event's "args" member, for `join_columns`, or none if it is empty."""
     parts: list[Column | bytes] = [b",", b'"unfinished":true'] if unfinished else []
-    for name, column in figures.items():
+    for name, column in metrics.items():
         parts += [b",", as_json(name) + b":", decimals(column)]
-    return [b',"args":{', *parts[1:], b"}"] if parts else []
+    return [b',"args":{', *parts[1:], b"}"] if parts else []  # without the first comma
 
 
-def _describe(source: Source, place: int) -> bytes:
-    track = source.stream.tracks[place]
+def _track_metadata(source: Source, track_index: int) -> bytes:
+    """Return the events that name a track and sort it. A memory counter needs none."""
+    track = source.stream.tracks[track_index]
     if track.kind == "memory":
         return b""
-    event = {"ph": "M", "pid": source.pids[track.process], "tid": place + 1}
+    event = {"ph": "M", "pid": source.pids[track.process], "tid": track_index + 1}
     name = {"name": "thread_name", "args": {"name": visible(track.name)}}
-    rank = {"name": "thread_sort_index", "args": {"sort_index": KINDS.index(track.kind)}}
-    return b",\n%s,\n%s" % (as_json(event | name), as_json(event | rank))
+    order = {"name": "thread_sort_index", "args": {"sort_index": TRACK_KINDS.index(track.kind)}}
+    return b",\n%s,\n%s" % (as_json(event | name), as_json(event | order))

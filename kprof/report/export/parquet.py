@@ -9,17 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, joined
-from kprof.analysis.timeline.table import Figures, Texts, table_of
+from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, concatenate_columns
+from kprof.analysis.timeline.table import NullableColumn, TextColumn, table_of
 from kprof.report.export.source import Source
 from kprof.tracefile.read.batch import Column
 
-_GROUP = 1 << 16  # rows, at least
-_TIMES = ("start_ns", "end_ns", "duration_ns", "self_ns")
+_MIN_ROWS_PER_GROUP = 1 << 16
+_TIME_COLUMNS = ("start_ns", "end_ns", "duration_ns", "self_ns")
 
 
-class _Collector(io.RawIOBase):
-    """Takes what the writer writes. After a failure, its footer thus goes nowhere."""
+class _OutputBuffer(io.RawIOBase):
+    """Collects what pyarrow writes, until `encode` takes it.
+
+    pyarrow writes the footer even when it is closed by an exception. That footer stays here, so a
+    failed export never looks like a complete file.
+    """
 
     def __init__(self) -> None:
         self.parts: list[bytes] = []
@@ -32,68 +36,77 @@ class _Collector(io.RawIOBase):
         return len(self.parts[-1])
 
     def take(self) -> bytes:
+        """Return and forget everything that has been written since the last call."""
         parts, self.parts = self.parts, []
         return b"".join(parts)
 
 
 def encode(source: Source) -> Iterator[bytes]:
-    schema, sink = _table(source, NO_SPANS).schema, _Collector()
+    """Yield the bytes of the Parquet file."""
+    schema = _table(source, NO_SPANS).schema
+    output = _OutputBuffer()
     with pq.ParquetWriter(
-        sink,
+        output,
         schema,
         compression="zstd",
-        use_dictionary=[name for name in schema.names if name not in _TIMES],
-        column_encoding=dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
-        store_schema=False,  # or pandas would read the text as categories
+        use_dictionary=[name for name in schema.names if name not in _TIME_COLUMNS],
+        column_encoding=dict.fromkeys(_TIME_COLUMNS, "DELTA_BINARY_PACKED"),
+        store_schema=False,  # with it, pandas would read the text as categories
     ) as writer:
-        for spans in _groups(source):
+        for spans in _row_groups(source):
             writer.write_table(_table(source, spans))
-            yield sink.take()
-        facts = source.facts()
-        for_pandas = json.dumps({"kprof": facts})  # it becomes the frame's `attrs`
-        writer.add_key_value_metadata({"kprof": json.dumps(facts), "PANDAS_ATTRS": for_pandas})
-    yield sink.take()
+            yield output.take()
+        metadata = source.metadata()
+        for_pandas = json.dumps({"kprof": metadata})  # pandas makes this the frame's `attrs`
+        writer.add_key_value_metadata({"kprof": json.dumps(metadata), "PANDAS_ATTRS": for_pandas})
+    yield output.take()
 
 
-def _groups(source: Source) -> Iterator[TimelineSpans]:
-    waiting: list[TimelineSpans] = []
+def _row_groups(source: Source) -> Iterator[TimelineSpans]:
+    """Yield the spans in tables that are large enough for a Parquet row group."""
+    pending: list[TimelineSpans] = []
     count = 0
-    for piece in source:
-        if len(piece.spans.track):
-            waiting.append(piece.spans)
-            count += len(piece.spans.track)
-        if count >= _GROUP:
-            yield joined(waiting, NO_SPANS)
-            waiting, count = [], 0
-    if waiting:
-        yield joined(waiting, NO_SPANS)
+    for batch in source:
+        if len(batch.spans.track):
+            pending.append(batch.spans)
+            count += len(batch.spans.track)
+        if count >= _MIN_ROWS_PER_GROUP:
+            yield concatenate_columns(pending, NO_SPANS)
+            pending, count = [], 0
+    if pending:
+        yield concatenate_columns(pending, NO_SPANS)
 
 
 def _table(source: Source, spans: TimelineSpans) -> Any:
     columns = table_of(source.stream, spans)
-    arrays = [_array(column) for column in columns.values()]
+    arrays = [_to_arrow(column) for column in columns.values()]
     return pa.Table.from_arrays(arrays, list(columns))
 
 
-def _array(column: Column | Texts | Figures) -> Any:
-    if isinstance(column, Figures):
-        return _numbers(column.values, column.values >= 0)
-    if not isinstance(column, Texts):
-        return _numbers(column)
-    known = np.array([text is not None for text in column.values], bool).take(column.index_of_row)
+def _to_arrow(column: Column | TextColumn | NullableColumn) -> Any:
+    if isinstance(column, NullableColumn):
+        return _numeric_array(column.values, column.values >= 0)
+    if not isinstance(column, TextColumn):
+        return _numeric_array(column)
+    is_valid = np.array([text is not None for text in column.values], bool).take(
+        column.index_of_row
+    )
     texts = [(text or "").encode() for text in column.values]
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
     values = pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
-    return pa.DictionaryArray.from_arrays(_numbers(column.index_of_row, known), values)
+    return pa.DictionaryArray.from_arrays(_numeric_array(column.index_of_row, is_valid), values)
 
 
-def _numbers(values: Column, known: Column | None = None) -> Any:
-    """Do what `pa.array` does, without its import of pandas: that costs 50 MB and a good while."""
-    bits = None if known is None or known.all() else _bits(known)
-    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bits, data])
+def _numeric_array(values: Column, is_valid: Column | None = None) -> Any:
+    """Return `values` as an Arrow array, with nulls where `is_valid` is false.
+
+    `pa.array` would do the same, but it imports pandas, which is slow and takes 50 MB.
+    """
+    validity = None if is_valid is None or is_valid.all() else _bitmap(is_valid)
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def _bits(values: Column) -> Any:
+def _bitmap(values: Column) -> Any:
     return pa.py_buffer(np.packbits(values, bitorder="little"))

@@ -1,180 +1,296 @@
-"""Perfetto's own format: a protobuf `Trace` of track events.
+"""Exporting to Perfetto's native format: a protobuf `Trace` message of track events.
 
-The field numbers are those of perfetto_trace.proto. Its library makes one message at a time, which
-is far too slow for millions of spans.
+The protobuf is encoded by hand, because Perfetto's library builds one message at a time, which is
+far too slow for millions of spans. The classes below have the field numbers and enum values of the
+messages with the same names in perfetto_trace.proto.
 """
 
 from collections.abc import Iterator
 
-from kprof.analysis.timeline.batches import Levels
-from kprof.analysis.timeline.tracks import KINDS
+from kprof.analysis.timeline.batches import MemoryLevels
+from kprof.analysis.timeline.tracks import TRACK_KINDS
 from kprof.common.text import visible
-from kprof.report.export.bulk_encode import ALL, beside, varints, weave
+from kprof.report.export.bulk_encode import ALL_ROWS, encode_records, join_columns, varints
 from kprof.report.export.source import (
     BEGIN,
     END,
     MARK,
-    Edges,
     Source,
-    details_of,
-    edges_of,
-    title_of,
+    SpanEvents,
+    display_name,
+    group_by_arguments,
+    span_events,
 )
 from kprof.tracefile.read.batch import Column
 
-# TracePacket
-_TIMESTAMP, _SEQUENCE, _TRACK_EVENT, _INTERNED, _FLAGS, _DESCRIPTOR = 8, 10, 11, 12, 13, 60
-_STATE_CLEARED, _NEEDS_STATE = 1, 2
-# TrackEvent
-_CATEGORY_IID, _ANNOTATION, _TYPE, _NAME_IID, _TRACK = 3, 4, 9, 10, 11
-_NAME, _COUNTER_VALUE, _LOCATION_IID = 23, 30, 34
-_COUNTER = 4
-# TrackDescriptor
-_UUID, _TRACK_NAME, _PROCESS, _PARENT, _COUNTER_FACTS, _ORDERING, _RANK = 1, 2, 3, 5, 8, 11, 12
-_EXPLICIT_ORDER, _UNIT_BYTES = 3, 3
-# InternedData
-_CATEGORIES, _NAMES, _LOCATIONS = 1, 2, 4
+
+class _Trace:
+    PACKET = 1
+
+
+class _TracePacket:
+    TIMESTAMP = 8
+    SEQUENCE_ID = 10
+    TRACK_EVENT = 11
+    INTERNED_DATA = 12
+    SEQUENCE_FLAGS = 13
+    TRACK_DESCRIPTOR = 60
+    # Values of SEQUENCE_FLAGS.
+    STATE_CLEARED = 1
+    NEEDS_STATE = 2
+
+
+class _TrackEvent:
+    CATEGORY_IID = 3
+    DEBUG_ANNOTATION = 4
+    TYPE = 9
+    NAME_IID = 10
+    TRACK_UUID = 11
+    NAME = 23
+    COUNTER_VALUE = 30
+    SOURCE_LOCATION_IID = 34
+    # Values of TYPE.
+    SLICE_BEGIN = 1
+    SLICE_END = 2
+    INSTANT = 3
+    COUNTER = 4
+
+
+class _DebugAnnotation:
+    BOOL_VALUE = 2
+    INT_VALUE = 4
+    NAME = 10
+
+
+class _TrackDescriptor:
+    UUID = 1
+    NAME = 2
+    PROCESS = 3
+    PARENT_UUID = 5
+    COUNTER = 8
+    CHILD_ORDERING = 11
+    SIBLING_ORDER_RANK = 12
+    EXPLICIT = 3  # a value of CHILD_ORDERING
+
+
+class _ProcessDescriptor:
+    PID = 1
+    PROCESS_NAME = 6
+
+
+class _CounterDescriptor:
+    UNIT = 3
+    SIZE_BYTES = 3  # a value of UNIT
+
+
+class _InternedData:
+    EVENT_CATEGORIES = 1
+    EVENT_NAMES = 2
+    SOURCE_LOCATIONS = 4
+    # The fields of an entry in one of those tables.
+    IID = 1
+    NAME = 2
+    FILE_NAME = 2
+    LINE_NUMBER = 4
+
+
+_LENGTH_DELIMITED = 2  # protobuf's wire type for strings and messages; that of a varint is 0
 
 
 def encode(source: Source) -> Iterator[bytes]:
-    stream, encoder = source.stream, _Encoder(source)
-    yield _field(1, _field(_SEQUENCE, 1) + _field(_FLAGS, _STATE_CLEARED))
+    """Yield the bytes of the `Trace` message."""
+    encoder = _Encoder(source)
+    yield _packet(_field(_TracePacket.SEQUENCE_FLAGS, _TracePacket.STATE_CLEARED))
+    ordering = _field(_TrackDescriptor.CHILD_ORDERING, _TrackDescriptor.EXPLICIT)
     for index, name in enumerate(source.process_names):
-        facts = _field(1, source.pids[index]) + _field(6, name)
-        yield _describe(index + 1, _field(_PROCESS, facts) + _field(_ORDERING, _EXPLICIT_ORDER))
-    for piece in source:
+        yield _track_packet(index + 1, _process_field(source.pids[index], name) + ordering)
+    for batch in source:
         yield from encoder.new_tracks()
-        yield from encoder.edges(edges_of(piece, stream.start_ns))
-        yield from encoder.levels(piece.levels)
+        yield from encoder.events(span_events(batch, source.stream.start_ns))
+        yield from encoder.levels(batch.levels)
     if source.losses:
-        # As a process, since the viewer folds other tracks away under a title of its own.
-        group, uuid = encoder.new_uuid(), encoder.new_uuid()
-        facts = _field(1, next(source.spare_pids)) + _field(6, "kprof: this trace is incomplete")
-        yield _describe(group, _field(_PROCESS, facts))
-        yield _describe(uuid, _field(_PARENT, group) + _field(_TRACK_NAME, "why it is incomplete"))
+        # Show the warning as a process. The viewer would collapse any other track, under a title
+        # of its own choosing.
+        process_uuid, track_uuid = encoder.new_uuid(), encoder.new_uuid()
+        process = _process_field(next(source.spare_pids), "kprof: this trace is incomplete")
+        yield _track_packet(process_uuid, process)
+        yield _track_packet(track_uuid, _parent_and_name(process_uuid, "why it is incomplete"))
+        timestamp = _field(_TracePacket.TIMESTAMP, source.first_ns)
         for message in source.losses:
-            event = _TYPES[MARK] + _field(_TRACK, uuid) + _field(_NAME, message)
-            yield _packet(_field(_TIMESTAMP, source.first_ns) + _field(_TRACK_EVENT, event))
+            event = _TYPE_FIELDS[MARK] + _field(_TrackEvent.TRACK_UUID, track_uuid)
+            event += _field(_TrackEvent.NAME, message)
+            yield _packet(timestamp + _field(_TracePacket.TRACK_EVENT, event))
 
 
 class _Encoder:
+    """Encodes tracks and events, and remembers the ids that it has given to tracks and strings.
+
+    Perfetto "interns" names, categories and source locations: each is sent once, with an id (its
+    iid), and events refer to that id.
+    """
+
     def __init__(self, source: Source) -> None:
         self._stream = source.stream
-        self._last_uuid = len(source.pids)  # the first are the processes'
-        self._uuids: list[int] = []  # by track
-        self._task_groups: dict[int, int] = {}  # by process
-        self._iids: dict[int, dict[bytes, int]] = {_CATEGORIES: {}, _NAMES: {}, _LOCATIONS: {}}
-        self._references: dict[int, bytes] = {}  # by label
+        self._last_uuid = len(source.pids)  # process `i` has the uuid `i + 1`
+        self._uuids: list[int] = []  # by track index
+        self._task_group_uuids: dict[int, int] = {}  # by process index
+        self._iids: dict[int, dict[bytes, int]] = {}  # by table, and then by encoded entry
+        self._iid_fields: dict[int, bytes] = {}  # by label index
 
     def new_uuid(self) -> int:
         self._last_uuid += 1
         return self._last_uuid
 
     def new_tracks(self) -> Iterator[bytes]:
+        """Yield a descriptor for each track that the stream has added since the last call."""
         for track in self._stream.tracks[len(self._uuids) :]:
-            parent, facts = track.process + 1, _field(_RANK, KINDS.index(track.kind))
-            if track.kind == "task":  # there can be thousands, so they fold away
-                if track.process not in self._task_groups:
-                    self._task_groups[track.process] = group = self.new_uuid()
-                    name = _field(_TRACK_NAME, "asyncio tasks")
-                    yield _describe(group, _field(_PARENT, parent) + name + facts)
-                parent = self._task_groups[track.process]
+            parent = track.process + 1
+            fields = _field(_TrackDescriptor.SIBLING_ORDER_RANK, TRACK_KINDS.index(track.kind))
+            if track.kind == "task":  # there can be thousands, so put them in a collapsible group
+                if track.process not in self._task_group_uuids:
+                    self._task_group_uuids[track.process] = group = self.new_uuid()
+                    yield _track_packet(group, _parent_and_name(parent, "asyncio tasks") + fields)
+                parent = self._task_group_uuids[track.process]
             elif track.kind == "memory":
-                facts += _field(_COUNTER_FACTS, _field(3, _UNIT_BYTES))
+                unit = _field(_CounterDescriptor.UNIT, _CounterDescriptor.SIZE_BYTES)
+                fields += _field(_TrackDescriptor.COUNTER, unit)
             self._uuids.append(self.new_uuid())
-            facts += _field(_PARENT, parent) + _field(_TRACK_NAME, visible(track.name))
-            yield _describe(self._uuids[-1], facts)
+            fields += _parent_and_name(parent, visible(track.name))
+            yield _track_packet(self._uuids[-1], fields)
 
-    def edges(self, edges: Edges) -> Iterator[bytes]:
-        times, interned = beside(_varint(_TIMESTAMP << 3), varints(edges.time_ns)), list[bytes]()
-        tails = [
-            (rows, beside(*_annotations(unfinished, figures), times[rows]))
-            for rows, unfinished, figures in details_of(edges)
+    def events(self, events: SpanEvents) -> Iterator[bytes]:
+        """Yield the packets for begins, ends and marks, after any interned data that they need."""
+        # A packet's suffix is the end of its event, which is any annotations, and then its time.
+        timestamps = join_columns(_varint_tag(_TracePacket.TIMESTAMP), varints(events.time_ns))
+        suffixes = [
+            (rows, join_columns(*_annotations(unfinished, metrics), timestamps[rows]))
+            for rows, unfinished, metrics in group_by_arguments(events)
         ]
+        interned_packets: list[bytes] = []
 
-        def head(width: int, step: int, track: int, label: int) -> bytes:
-            event = _TYPES[step] + _field(_TRACK, self._uuids[track])
-            if step != END:
-                event += self._references.get(label) or self._intern(label, interned)
-            start = _IN_SEQUENCE if step == END else _USING_NAMES
-            return _opening(1, start + _opening(_TRACK_EVENT, event, width - times.shape[1]), width)
+        def prefix(width: int, phase: int, track: int, label: int) -> bytes:
+            event = _TYPE_FIELDS[phase] + _field(_TrackEvent.TRACK_UUID, self._uuids[track])
+            packet = _SEQUENCE_FIELD
+            if phase != END:
+                if label not in self._iid_fields:
+                    self._iid_fields[label] = self._intern(label, interned_packets)
+                event += self._iid_fields[label]
+                packet += _NEEDS_STATE_FIELD
+            packet += _field_start(_TracePacket.TRACK_EVENT, event, width - timestamps.shape[1])
+            return _field_start(_Trace.PACKET, packet, width)
 
-        keys = [edges.step, edges.track, edges.label]
-        for lot in weave(head, keys, tails):  # every head is made before the first lot
-            yield from interned
-            interned.clear()
-            yield lot
+        for block in encode_records(prefix, [events.phase, events.track, events.label], suffixes):
+            yield from interned_packets  # all the prefixes were made before the first block
+            interned_packets.clear()
+            yield block
 
-    def _intern(self, place: int, packets: list[bytes]) -> bytes:
-        label = self._stream.labels[place]
+    def _intern(self, label_index: int, packets: list[bytes]) -> bytes:
+        """Return the fields by which an event refers to a label's category, name and location.
+
+        If any of those is new, append the packet that defines it to `packets`.
+        """
+        label = self._stream.labels[label_index]
+        category = _field(_InternedData.NAME, label.kind)
+        name = _field(_InternedData.NAME, display_name(label))
         entries = [
-            (_CATEGORY_IID, _CATEGORIES, _field(2, label.kind)),
-            (_NAME_IID, _NAMES, _field(2, title_of(label))),
+            (_TrackEvent.CATEGORY_IID, _InternedData.EVENT_CATEGORIES, category),
+            (_TrackEvent.NAME_IID, _InternedData.EVENT_NAMES, name),
         ]
         if label.file:
-            where = _field(2, visible(label.file)) + _field(4, label.line)
-            entries.append((_LOCATION_IID, _LOCATIONS, where))
-        references = new = b""
-        for number, table, entry in entries:
-            iids = self._iids[table]
+            location = _field(_InternedData.FILE_NAME, visible(label.file))
+            location += _field(_InternedData.LINE_NUMBER, label.line)
+            entries.append(
+                (_TrackEvent.SOURCE_LOCATION_IID, _InternedData.SOURCE_LOCATIONS, location)
+            )
+        iid_fields = definitions = b""
+        for event_field, table, entry in entries:
+            iids = self._iids.setdefault(table, {})
             if entry not in iids:
                 iids[entry] = len(iids) + 1
-                new += _field(table, _field(1, iids[entry]) + entry)
-            references += _field(number, iids[entry])
-        if new:
-            packets.append(_packet(_field(_FLAGS, _NEEDS_STATE) + _field(_INTERNED, new)))
-        self._references[place] = references
-        return references
+                definitions += _field(table, _field(_InternedData.IID, iids[entry]) + entry)
+            iid_fields += _field(event_field, iids[entry])
+        if definitions:
+            interned_data = _field(_TracePacket.INTERNED_DATA, definitions)
+            packets.append(_packet(_NEEDS_STATE_FIELD + interned_data))
+        return iid_fields
 
-    def levels(self, levels: Levels) -> Iterator[bytes]:
+    def levels(self, levels: MemoryLevels) -> Iterator[bytes]:
+        """Yield a counter event for each memory level."""
         values = varints(levels.bytes.clip(0))
         times = varints((levels.time_ns - self._stream.start_ns).clip(0))
-        tails = beside(values, _varint(_TIMESTAMP << 3), times)
+        suffixes = join_columns(values, _varint_tag(_TracePacket.TIMESTAMP), times)
 
-        def head(width: int, track: int) -> bytes:
-            event = _field(_TYPE, _COUNTER) + _field(_TRACK, self._uuids[track])
-            event = _opening(_TRACK_EVENT, event + _varint(_COUNTER_VALUE << 3), values.shape[1])
-            return _opening(1, _IN_SEQUENCE + event, width)
+        def prefix(width: int, track: int) -> bytes:
+            event = _field(_TrackEvent.TYPE, _TrackEvent.COUNTER)
+            event += _field(_TrackEvent.TRACK_UUID, self._uuids[track])
+            event += _varint_tag(_TrackEvent.COUNTER_VALUE)
+            event_field = _field_start(_TracePacket.TRACK_EVENT, event, values.shape[1])
+            return _field_start(_Trace.PACKET, _SEQUENCE_FIELD + event_field, width)
 
-        return weave(head, [levels.track], [(ALL, tails)])
+        return encode_records(prefix, [levels.track], [(ALL_ROWS, suffixes)])
 
 
-def _annotations(unfinished: bool, figures: dict[str, Column]) -> Iterator[Column | bytes]:
-    # A DebugAnnotation has its name in field 10, a bool in 2, and an integer in 4.
+def _annotations(unfinished: bool, metrics: dict[str, Column]) -> Iterator[Column | bytes]:
+    """Yield the parts of the events' debug annotations, for `join_columns`."""
     if unfinished:
-        yield _field(_ANNOTATION, _field(10, "unfinished") + _field(2, True))
-    for name, column in figures.items():
+        annotation = _field(_DebugAnnotation.NAME, "unfinished")
+        annotation += _field(_DebugAnnotation.BOOL_VALUE, True)
+        yield _field(_TrackEvent.DEBUG_ANNOTATION, annotation)
+    for name, column in metrics.items():
         values = varints(column)
-        yield _opening(_ANNOTATION, _field(10, name) + _varint(4 << 3), values.shape[1])
+        annotation = _field(_DebugAnnotation.NAME, name) + _varint_tag(_DebugAnnotation.INT_VALUE)
+        yield _field_start(_TrackEvent.DEBUG_ANNOTATION, annotation, values.shape[1])
         yield values
 
 
-def _describe(uuid: int, facts: bytes) -> bytes:
-    return _packet(_field(_DESCRIPTOR, _field(_UUID, uuid) + facts))
+def _process_field(pid: int, name: str) -> bytes:
+    process = _field(_ProcessDescriptor.PID, pid) + _field(_ProcessDescriptor.PROCESS_NAME, name)
+    return _field(_TrackDescriptor.PROCESS, process)
+
+
+def _parent_and_name(parent_uuid: int, name: str) -> bytes:
+    return _field(_TrackDescriptor.PARENT_UUID, parent_uuid) + _field(_TrackDescriptor.NAME, name)
+
+
+def _track_packet(uuid: int, fields: bytes) -> bytes:
+    """Return the packet that describes a track, given the descriptor's other fields."""
+    descriptor = _field(_TrackDescriptor.UUID, uuid) + fields
+    return _packet(_field(_TracePacket.TRACK_DESCRIPTOR, descriptor))
 
 
 def _packet(fields: bytes) -> bytes:
-    return _field(1, _IN_SEQUENCE + fields)
+    return _field(_Trace.PACKET, _SEQUENCE_FIELD + fields)
 
 
 def _field(number: int, value: int | str | bytes) -> bytes:
+    """Return a protobuf field that holds an integer, a string or an encoded message."""
     if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _opening(number, value.encode() if isinstance(value, str) else value, 0)
+        return _varint_tag(number) + _varint(value)
+    return _field_start(number, value.encode() if isinstance(value, str) else value, 0)
 
 
-def _opening(number: int, start: bytes, more: int) -> bytes:
-    """Return the start of a message's field, which `more` bytes will finish."""
-    return _varint(number << 3 | 2) + _varint(len(start) + more) + start
+def _field_start(number: int, start: bytes, remaining: int) -> bytes:
+    """Return the first part of a field whose value is `start` and then `remaining` more bytes."""
+    return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(len(start) + remaining) + start
+
+
+def _varint_tag(number: int) -> bytes:
+    """Return the bytes that precede the value of the integer field `number`."""
+    return _varint(number << 3)
 
 
 def _varint(number: int) -> bytes:
     result = b""
     while number > 0x7F:
-        result, number = result + bytes([number & 0x7F | 0x80]), number >> 7
+        result += bytes([number & 0x7F | 0x80])
+        number >>= 7
     return result + bytes([number])
 
 
-_IN_SEQUENCE = _field(_SEQUENCE, 1)
-_USING_NAMES = _IN_SEQUENCE + _field(_FLAGS, _NEEDS_STATE)
-_TYPES = {BEGIN: _field(_TYPE, 1), END: _field(_TYPE, 2), MARK: _field(_TYPE, 3)}
+_SEQUENCE_FIELD = _field(_TracePacket.SEQUENCE_ID, 1)  # all packets are in one sequence
+_NEEDS_STATE_FIELD = _field(_TracePacket.SEQUENCE_FLAGS, _TracePacket.NEEDS_STATE)
+_TYPE_FIELDS = {
+    BEGIN: _field(_TrackEvent.TYPE, _TrackEvent.SLICE_BEGIN),
+    END: _field(_TrackEvent.TYPE, _TrackEvent.SLICE_END),
+    MARK: _field(_TrackEvent.TYPE, _TrackEvent.INSTANT),
+}

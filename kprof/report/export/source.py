@@ -1,4 +1,4 @@
-"""What every format is written from."""
+"""The input of every export format: a stream of spans, with names and metadata for the run."""
 
 import itertools
 import shlex
@@ -8,82 +8,96 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.timeline.batches import Name, Piece, Window
+from kprof.analysis.timeline.batches import Piece, SpanLabel, Window
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
-from kprof.report.export.bulk_encode import ALL, Rows
+from kprof.report.export.bulk_encode import ALL_ROWS, Rows
 from kprof.tracefile.header import typed
 from kprof.tracefile.read.batch import Column
 
-BEGIN, END, MARK = 0, 1, 2
+# The values of `SpanEvents.phase`.
+BEGIN = 0
+END = 1
+MARK = 2
 
 
-class Edges(NamedTuple):
-    """Begins, ends and marks, in an order in which they nest. Times count from the run's start."""
+class SpanEvents(NamedTuple):
+    """Begins, ends and marks as columns, in nesting order. Times count from the run's start."""
 
     time_ns: Column
-    step: Column  # BEGIN, END or MARK
+    phase: Column  # BEGIN, END or MARK
     track: Column
     label: Column
-    # What is known of a span once it has ended. Other edges have 0, -1 and -1.
+    # Only an end has these. For a begin or a mark they are 0, -1 and -1.
     unfinished: Column
     bytes: Column
     flops: Column
 
 
-def edges_of(piece: Piece, start_ns: int) -> Edges:
-    spans, opened, marks = piece.spans, piece.opened, piece.marks
-    new = np.flatnonzero(spans.begin_order >= 0)
+def span_events(batch: Piece, start_ns: int) -> SpanEvents:
+    """Return a batch's spans and marks as separate events. `start_ns` is the run's start."""
+    spans, opened, marks = batch.spans, batch.opened, batch.marks
+    new = np.flatnonzero(spans.begin_order >= 0)  # an earlier batch had the begins of the others
     order = np.concatenate([spans.end_order, spans.begin_order[new], opened.order, marks.order])
     order = order.argsort(kind="stable")
     counts = [len(spans.track), len(new) + len(opened.track), len(marks.track)]
 
-    def of_ends(column: Column, otherwise: int) -> Column:
-        if (column == otherwise).all():
-            return np.full(len(order), otherwise)
-        return np.append(column, np.full(sum(counts[1:]), otherwise))[order]
+    def for_ends_only(column: Column, default: int) -> Column:
+        if (column == default).all():
+            return np.full(len(order), default)
+        return np.append(column, np.full(sum(counts[1:]), default))[order]
 
     times = [spans.end_ns, spans.start_ns[new], opened.time_ns, marks.time_ns]
-    return Edges(
+    return SpanEvents(
         (np.concatenate(times)[order] - start_ns).clip(0),
         np.repeat([END, BEGIN, MARK], counts)[order],
         np.concatenate([spans.track, spans.track[new], opened.track, marks.track])[order],
         np.concatenate([spans.label, spans.label[new], opened.label, marks.label])[order],
-        of_ends(spans.unfinished, 0),
-        of_ends(spans.bytes, -1),
-        of_ends(spans.flops, -1),
+        for_ends_only(spans.unfinished, 0),
+        for_ends_only(spans.bytes, -1),
+        for_ends_only(spans.flops, -1),
     )
 
 
-def details_of(edges: Edges) -> Iterator[tuple[Rows, bool, dict[str, Column]]]:
-    """Yield the edges in groups: which they are, if they are unfinished, and their figures."""
-    figures = {"bytes": edges.bytes, "flops": edges.flops}
-    shape = edges.unfinished << 2 | (edges.bytes >= 0) << 1 | (edges.flops >= 0)
-    if not shape.any():
-        yield ALL, False, {}
+def group_by_arguments(events: SpanEvents) -> Iterator[tuple[Rows, bool, dict[str, Column]]]:
+    """Group the events by which optional arguments they have, so that each group has one layout.
+
+    Yields each group's rows, whether its spans are unfinished, and its metrics' values by name.
+    """
+    metrics = {"bytes": events.bytes, "flops": events.flops}
+    # One bit for each optional argument.
+    layouts = events.unfinished << 2 | (events.bytes >= 0) << 1 | (events.flops >= 0)
+    if not layouts.any():
+        yield ALL_ROWS, False, {}
         return
-    for one in np.flatnonzero(np.bincount(shape)).tolist():
-        rows = np.flatnonzero(shape == one)
-        known = {name: column[rows] for name, column in figures.items() if column[rows[0]] >= 0}
-        yield rows, one >= 4, known
+    for layout in np.flatnonzero(np.bincount(layouts)).tolist():
+        rows = np.flatnonzero(layouts == layout)
+        known = {name: column[rows] for name, column in metrics.items() if column[rows[0]] >= 0}
+        yield rows, bool(events.unfinished[rows[0]]), known
 
 
-def title_of(label: Name) -> str:
-    # A compilation is named like its function, and viewers draw and colour a span by its name.
-    return visible(label.name) + " (compiling)" * (label.kind == "compile")
+def display_name(label: SpanLabel) -> str:
+    """Return the name to export for a span or a mark, with control characters escaped."""
+    # A compilation has its function's name. Viewers label and colour spans by name, so without a
+    # suffix it would look like a call.
+    return visible(label.name) + (" (compiling)" if label.kind == "compile" else "")
 
 
 class Source:
-    """A stream of spans, and what to call its parts. All text from here has been made visible."""
+    """A stream of spans to export, with names and pids for its processes. Iterate it only once.
+
+    In all text that it returns, control characters and lone surrogates are escaped.
+    """
 
     def __init__(self, stream: SpanStream, scratch: str | None = None) -> None:
         self.stream = stream
         self.scratch = scratch  # the folder for temporary files
-        self.spans = 0  # so far
-        self._pieces = self._counted()
+        self.spans = 0  # the number read so far
+        self._batches = self._count_spans()
         run = stream.run
         self.process_names = [self._process_name(index) for index in range(len(run.processes))]
-        # Viewers take processes with one pid for one process, but hosts and exec repeat pids.
+        # Viewers identify a process by its pid. But a pid can recur on another host or after an
+        # exec, so later processes with that pid get an unused one.
         self.pids: list[int] = []
         taken = {process.header.pid for process in run.processes}
         self.spare_pids = (pid for pid in itertools.count(1) if pid not in taken)
@@ -93,29 +107,30 @@ class Source:
             self.pids.append(pid if is_usable else next(self.spare_pids))
             seen.add(pid)
 
-    def _counted(self) -> Iterator[Piece]:
-        for piece in self.stream:
-            self.spans += len(piece.spans.track)
-            yield piece
+    def _count_spans(self) -> Iterator[Piece]:
+        for batch in self.stream:
+            self.spans += len(batch.spans.track)
+            yield batch
 
     def __iter__(self) -> Iterator[Piece]:
-        return self._pieces
+        return self._batches
 
     def skip_to(self, is_wanted: Callable[[Piece], bool]) -> bool:
-        """Read on to the first piece that is wanted, and say whether there is one."""
-        for piece in self._pieces:
-            if is_wanted(piece):
-                self._pieces = itertools.chain([piece], self._pieces)
+        """Discard batches until one `is_wanted`. Return whether there is such a batch."""
+        for batch in self._batches:
+            if is_wanted(batch):
+                self._batches = itertools.chain([batch], self._batches)
                 return True
         return False
 
     @property
     def first_ns(self) -> int:
-        """When the window opens, counted from the run's start."""
+        """When the window starts, counted from the run's start."""
         return max(self.stream.window.from_ns - self.stream.start_ns, 0)
 
     @property
     def command(self) -> str:
+        """The profiled command line, or "" if it is unknown."""
         run = self.stream.run
         commands = [launch.command for launch in run.launches]
         commands += [typed(process.header.meta, "command", list) or [] for process in run.processes]
@@ -123,28 +138,30 @@ class Source:
 
     @property
     def losses(self) -> list[str]:
-        """Known only after the last piece."""
+        """The messages about lost events. They are known only after the last batch."""
         return [visible(loss["message"]) for loss in self.stream.losses]
 
-    def facts(self) -> dict[str, Any]:
-        """Return what a reader of the export should know of the run. Ask after the last piece."""
-        stream, processes = self.stream, self.stream.run.processes
-        window = zip(stream.window, Window(), strict=True)
-        from_ns, to_ns = (None if ns == no else ns - stream.start_ns for ns, no in window)
+    def metadata(self) -> dict[str, Any]:
+        """Return the description of the run to store in the export, after the last batch."""
+        stream = self.stream
+        from_ns, to_ns = (
+            None if limit_ns == no_limit else limit_ns - stream.start_ns
+            for limit_ns, no_limit in zip(stream.window, Window(), strict=True)
+        )
         return {
             "version": __version__,
             "command": self.command,
             "complete": not stream.losses,
-            "dropped_events": sum(process.header.dropped for process in processes),
+            "dropped_events": sum(process.header.dropped for process in stream.run.processes),
             "losses": self.losses,
             "from_ns": from_ns,
             "to_ns": to_ns,
         }
 
     def _process_name(self, index: int) -> str:
-        processes = self.stream.run.processes
-        process = processes[index]
+        process = self.stream.run.processes[index]
         words = [] if process.rank is None else [f"rank {process.rank}"]
-        words += ["worker"] * process.is_worker
+        if process.is_worker:
+            words.append("worker")
         host = f" on {visible(process.host)}" if process.host else ""
         return f"{' '.join(words) or 'main'} (pid {process.header.pid}{host})"

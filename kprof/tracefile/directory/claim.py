@@ -1,4 +1,13 @@
-"""Claiming a trace's folder for a run, without losing anything."""
+"""Claiming a trace folder for a run, without overwriting anything by accident.
+
+A run claims a folder by writing its manifest there. These keys of the manifest belong to the claim:
+
+    claim   the rank that wrote it, or null outside a parallel job
+    ranks   the number of ranks in the job
+    job     the job's id, if the MPI launcher provides one
+    round   how many times `force` has replaced this rank's files within that job id
+    fresh   true if this rank found nothing from an earlier run in the folder
+"""
 
 import contextlib
 import glob
@@ -10,9 +19,9 @@ from kprof.common.files import private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host, staging
 from kprof.tracefile.directory.folder import (
-    JOB_MARK,
-    REPEAT,
-    REPORT_MARK,
+    JOB_MARKER,
+    REPEAT_NAME,
+    REPORT_MARKER,
     Contents,
     claim_of,
     claims_in,
@@ -21,7 +30,7 @@ from kprof.tracefile.directory.folder import (
     prepare,
     read_manifest,
     remove,
-    remove_marks,
+    remove_markers,
     remove_repeats,
     scan,
 )
@@ -30,11 +39,18 @@ from kprof.tracefile.header import typed
 
 
 class Claim:
-    """One run's right to a folder. Ranks of one job share a folder, each with its own claim."""
+    """One run's claim on a trace folder. The ranks of a job share a folder, with a claim each."""
 
     def __init__(
         self, folder: str, force: bool, force_hint: str, repeats: int = 1, known: bool = False
     ) -> None:
+        """Claim `folder`, creating it if necessary. Raises `TraceError` if it cannot be used.
+
+        With `force`, an earlier trace there is replaced. Without it, the error ends with
+        `force_hint`, which tells the user how to ask for that. `repeats` is the number of repeats
+        that will be recorded. `known` means that the folder is certainly kprof's, so that other
+        files in it are no reason to refuse it.
+        """
         self.folder = os.path.abspath(folder)
         self.rank, self.size = host.rank_and_size()
         self.stage: staging.Stage | None = None
@@ -44,11 +60,11 @@ class Claim:
         if self.rank is not None:
             self.manifest |= {"ranks": self.size, "job": host.job_id(), "round": 0}
         try:
-            if self._follows_a_peer():
+            if self._peer_found_folder_fresh():
                 self.manifest["fresh"] = True
-                self._store()
+                self._write_manifest()
             else:
-                self._take(folder, prepare(folder, known), force, repeats)
+                self._take_folder(folder, prepare(folder, known), force, repeats)
         except FileExistsError:
             message = f"{folder} already holds a trace; choose another path, or {force_hint}"
             raise TraceError(message) from None
@@ -56,72 +72,93 @@ class Claim:
             message = f"cannot write in {folder}: {error.strerror}; choose another path"
             raise TraceError(message) from None
 
-    def _follows_a_peer(self) -> bool:
-        """Whether a peer found nothing old here. That saves each rank reading every other's."""
+    def _peer_found_folder_fresh(self) -> bool:
+        """Whether another rank of this job has already found no earlier trace in the folder.
+
+        This reads one manifest only. Without it, every rank would read every other rank's files.
+        """
         if (self.size or 0) < 2 or os.path.lexists(self._path):
             return False
         with contextlib.suppress(OSError, StopIteration), os.scandir(self.folder) as entries:
-            peer = read_manifest(next(one.path for one in entries if is_manifest(one.name)))
+            peer = read_manifest(next(entry.path for entry in entries if is_manifest(entry.name)))
             return peer is not None and self._is_fresh(peer)
         return False
 
     def _is_fresh(self, manifest: dict[str, Any]) -> bool:
         return self.is_of_job(manifest) and bool(manifest.get("fresh"))
 
-    def _take(self, folder: str, contents: Contents, force: bool, repeats: int) -> None:
-        """Raise `FileExistsError` if that needs `force`."""
-        name, manifests = os.path.basename(self._path), contents.manifests.values()
-        own, claims = os.path.join(folder, name), claims_in(contents)
-        # Each rank replaces only its own part, since a peer's may be new by now.
-        earlier = [
+    def _take_folder(self, folder: str, contents: Contents, force: bool, repeats: int) -> None:
+        """Write the manifest, and remove the files that this run replaces.
+
+        Raises `FileExistsError` if there is something to replace and `force` is not set.
+        """
+        manifest_name = os.path.basename(self._path)
+        manifest_path = os.path.join(folder, manifest_name)
+        manifests = contents.manifests.values()
+        claims = claims_in(contents)
+        # A rank leaves its peers' files alone, because they may already belong to the new run.
+        stale = [
             path for path, rank in claims.items() if contents.repeats or not self._is_peer(rank)
         ]
-        if not force and (earlier or not all(map(self.is_of_job, manifests))):
+        if not force and (stale or not all(map(self.is_of_job, manifests))):
             raise FileExistsError
         if self.rank is not None:
-            # Where jobs have no names, this tells the ranks of one from those that it replaces.
-            if (old := contents.manifests.get(own)) and self.is_of_job(old):
-                self.manifest["round"] = (typed(old, "round", int) or 0) + 1
-            fresh = {typed(one, "claim", int) for one in manifests if self._is_fresh(one)}
-            self.manifest["fresh"] = not earlier and fresh.issuperset(claims.values())
+            # If jobs have no ids, only the round tells this job's ranks from those it replaces.
+            previous = contents.manifests.get(manifest_path)
+            if previous and self.is_of_job(previous):
+                self.manifest["round"] = (typed(previous, "round", int) or 0) + 1
+            fresh_ranks = {typed(peer, "claim", int) for peer in manifests if self._is_fresh(peer)}
+            self.manifest["fresh"] = not stale and fresh_ranks.issuperset(claims.values())
         if force:
-            _check_room(folder, contents, name, repeats if repeats > 1 else 0)  # before any removal
+            # Check first, so that a refused run removes nothing.
+            _check_names_are_free(folder, contents, manifest_name, repeats if repeats > 1 else 0)
             remove_repeats(contents)
-            remove_marks(folder, JOB_MARK, REPORT_MARK)
-        if own not in earlier and os.path.lexists(own):
+            remove_markers(folder, JOB_MARKER, REPORT_MARKER)
+        if manifest_path not in stale and os.path.lexists(manifest_path):
             raise FileExistsError
-        self._store()  # first, so that peers never find a folder without a trace
-        remove(earlier, contents, but=own)
+        # Write before removing, so that a peer never sees a folder that does not look like a trace.
+        self._write_manifest()
+        remove(stale, contents, keep=manifest_path)
 
     def _is_peer(self, rank: int | None) -> bool:
+        """Whether `rank` is one of the other ranks of this job."""
         if rank is None or self.rank is None:
             return False
         return rank != self.rank and (self.size is None or rank < self.size)
 
     def is_of_job(self, manifest: dict[str, Any]) -> bool:
+        """Whether `manifest` has the same job id and number of ranks as this claim."""
         return all(manifest.get(key) == self.manifest.get(key) for key in ("job", "ranks"))
 
     def reload(self) -> bool:
-        """Take up what another process has noted. Return whether the claim still stands."""
-        found = read_manifest(self._path)
-        if found is None or any(found.get(k) != self.manifest.get(k) for k in ("job", "round")):
+        """Read the manifest again, since another process may have added to it.
+
+        Returns False if the manifest is gone, or a later run has replaced it.
+        """
+        stored = read_manifest(self._path)
+        if stored is None or any(
+            stored.get(key) != self.manifest.get(key) for key in ("job", "round")
+        ):
             return False
-        self.manifest = found
+        self.manifest = stored
         return True
 
     def count_files(self) -> dict[str, int]:
-        """Return what lets a reader notice a missing file. A rank answers for its own only."""
+        """Return the manifest entry that counts the trace files, so that readers notice a lost one.
+
+        A rank counts only its own files, including those that are still in its staging folder.
+        """
         if self.rank is None:
             return {"files": len(scan(self.folder).files)}
         pattern = glob.escape(host.file_prefix(self.folder)) + f"-*{fmt.SUFFIX}"
-        near = glob.glob(pattern) + (self.stage.files() if self.stage else [])
-        return {"own_files": sum(claim_of(path) == self.rank for path in near)}
+        host_files = glob.glob(pattern) + (self.stage.files() if self.stage else [])
+        return {"own_files": sum(claim_of(path) == self.rank for path in host_files)}
 
-    def update(self, **facts: Any) -> None:
-        """Add to the manifest. If the disk is full, it stays as it was."""
-        self.manifest |= facts
+    def update(self, **entries: Any) -> None:
+        """Add entries to the manifest. If the disk is full, the stored manifest stays as it was."""
+        self.manifest |= entries
         with contextlib.suppress(OSError):
-            self._store()
+            self._write_manifest()
 
     def open_output(self) -> int:
         """Make the file for a copy of the program's output, and return its descriptor."""
@@ -132,7 +169,7 @@ class Claim:
         return descriptor
 
     def release(self) -> None:
-        """Give the folder up, and remove it if nothing else is in it."""
+        """Remove the manifest, output and staging folder, and then the folder if it is empty."""
         with contextlib.suppress(OSError):
             if self.stage:
                 self.stage.discard()
@@ -140,10 +177,11 @@ class Claim:
                 os.unlink(output)
             os.unlink(self._path)
             if not any(map(is_manifest, os.listdir(self.folder))):
-                remove_marks(self.folder, JOB_MARK, REPORT_MARK)
+                remove_markers(self.folder, JOB_MARKER, REPORT_MARKER)
             os.rmdir(self.folder)
 
-    def _store(self) -> None:
+    def _write_manifest(self) -> None:
+        """Replace the stored manifest atomically."""
         draft = self._path + ".new"
         with open(draft, "x", opener=private) as file:
             try:
@@ -155,21 +193,28 @@ class Claim:
                 raise
 
 
-def _check_room(folder: str, contents: Contents, manifest: str, repeats: int) -> None:
-    """Refuse a run that would need a name which is held by something that may not be kprof's."""
-    held = [
-        name
-        for name in contents.others
-        if name == manifest or ((repeat := REPEAT.fullmatch(name)) and int(repeat[1]) <= repeats)
-    ]
-    if os.path.lexists(draft := os.path.join(folder, f"{manifest}.new")):
+def _check_names_are_free(
+    folder: str, contents: Contents, manifest_name: str, repeats: int
+) -> None:
+    """Raise `TraceError` if a name that the run needs is taken by a file that may be the user's.
+
+    The run needs its manifest, that manifest's draft, and the folders of `repeats` repeats.
+    """
+
+    def is_needed(name: str) -> bool:
+        repeat = REPEAT_NAME.fullmatch(name)
+        return int(repeat[1]) <= repeats if repeat else name == manifest_name
+
+    taken = list(filter(is_needed, contents.others))
+    draft = os.path.join(folder, f"{manifest_name}.new")
+    if os.path.lexists(draft):
         if os.path.isfile(draft) and (not os.path.getsize(draft) or read_manifest(draft)):
-            os.unlink(draft)  # a run was killed as it wrote this
+            os.unlink(draft)  # left by a run that was killed while it wrote its manifest
         else:
-            held.append(f"{manifest}.new")
-    if held:
-        path = os.path.join(folder, held[0])
+            taken.append(f"{manifest_name}.new")
+    if taken:
+        path = os.path.join(folder, taken[0])
         raise TraceError(f"{path} is in the way, and may not be kprof's; move or remove it")
     for number, path in contents.repeats.items():
         if number <= repeats:
-            _check_room(path, scan(path), manifest, 0)
+            _check_names_are_free(path, scan(path), manifest_name, 0)

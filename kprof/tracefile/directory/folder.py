@@ -1,6 +1,7 @@
-"""A trace's folder: what belongs in it, and removing just that.
+"""Listing what a trace folder holds, and removing only the files that kprof wrote.
 
-Whoever starts a run writes a manifest: `run.json`, or `run-RANK.json` for each rank of a job.
+Whoever starts a run writes a manifest: `run.json`, or `run-RANK.json` for each rank of a job. A
+draft is a file that is being written under a temporary name, and will be renamed when complete.
 """
 
 import contextlib
@@ -18,43 +19,57 @@ _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 _TOKEN = re.compile(r"[0-9A-Za-z]{1,64}")
-REPEAT = re.compile(r"repeat-([1-9][0-9]{0,8})")
+REPEAT_NAME = re.compile(r"repeat-([1-9][0-9]{0,8})")
 _MAX_MANIFEST_BYTES = 1 << 24
-JOB_MARK, REPORT_MARK = ".job-", ".reported-"  # empty files, by which ranks agree
-_OWN_HIDDEN = (".DS_Store", ".calibration-", staging.DRAFT, JOB_MARK, REPORT_MARK)
+# Prefixes of the empty files through which ranks coordinate; see ranks.py.
+JOB_MARKER = ".job-"
+REPORT_MARKER = ".reported-"
+_HARMLESS_HIDDEN_PREFIXES = (
+    ".DS_Store",
+    ".calibration-",
+    staging.DRAFT_PREFIX,
+    JOB_MARKER,
+    REPORT_MARKER,
+)
 
 
 class Contents(NamedTuple):
-    files: list[str]  # the paths of the processes' files
-    manifests: dict[str, dict[str, Any]]
-    others: list[str]  # the names of whatever is not kprof's, hidden files aside
-    repeats: dict[int, str]  # the paths of the folders of repeats, by number
-    stages: tuple[staging.Stage, ...] = ()  # not yet gathered; those in reach are among `files`
+    """What a trace folder holds."""
+
+    files: list[str]  # the paths of the trace files, including those in accessible staging folders
+    manifests: dict[str, dict[str, Any]]  # by path
+    others: list[str]  # the names of all other entries, except hidden ones and drafts
+    repeats: dict[int, str]  # the paths of the repeats' folders, by number
+    stages: tuple[staging.Stage, ...] = ()  # the staging folders that are not yet gathered
 
 
 def scan(folder: str) -> Contents:
+    """List and classify the entries of `folder`. Raises `TraceError` if it cannot be read."""
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise TraceError(f"cannot read {folder}: {error.strerror}") from None
-    contents, stages = Contents([], {}, [], {}), []
+    contents = Contents([], {}, [], {})
+    stages = []
     for name in names:
         path = os.path.join(folder, name)
         if name.startswith(".") or _DRAFT.fullmatch(name):
             continue
-        if (repeat := REPEAT.fullmatch(name)) and os.path.isdir(path) and not os.path.islink(path):
+        repeat = REPEAT_NAME.fullmatch(name)
+        if repeat and os.path.isdir(path) and not os.path.islink(path):
             contents.repeats[int(repeat[1])] = path
         elif os.path.isfile(path) and is_manifest(name) and (manifest := read_manifest(path)):
             contents.manifests[path] = manifest
         elif name.endswith(fmt.SUFFIX) and os.path.isfile(path):
             contents.files.append(path)
-        elif stage := staging.read(path):
+        elif stage := staging.read_pointer(path):
             stages.append(stage)
-        elif os.path.lexists(path):  # else another rank has just removed it
+        elif os.path.lexists(path):  # if not, another rank has just removed it
             contents.others.append(name)
     gathered = set(names)
     for stage in stages:
         contents.files.extend(p for p in stage.files() if os.path.basename(p) not in gathered)
+    # A folder that is named like a repeat, but that no manifest accounts for, is the user's.
     planned = planned_repeats(contents)
     for number in [number for number in contents.repeats if number > planned]:
         contents.others.append(os.path.basename(contents.repeats.pop(number)))
@@ -62,6 +77,7 @@ def scan(folder: str) -> Contents:
 
 
 def planned_repeats(contents: Contents) -> int:
+    """Return the number of repeats that the manifests announce, or 0 for an ordinary trace."""
     counts = (typed(manifest, "repeats", int) or 0 for manifest in contents.manifests.values())
     return max(counts, default=0)
 
@@ -71,20 +87,23 @@ def is_manifest(name: str) -> bool:
 
 
 def output_of(path: str, manifest: dict[str, Any]) -> str | None:
-    """Return the path of the program's output that the manifest at `path` names."""
+    """Return the path of the program's saved output, if the manifest at `path` names one."""
     name = typed(manifest, "output", str) or ""
     return os.path.join(os.path.dirname(path), name) if _OUTPUT.fullmatch(name) else None
 
 
 def check_version(path: str, manifest: dict[str, Any]) -> None:
+    """Raise `NewerFormatError` if the manifest at `path` has another format version."""
     if manifest["kprof_format"] != fmt.VERSION:
         raise NewerFormatError(path, manifest["kprof_format"])
 
 
 def prepare(folder: str, known: bool = False) -> Contents:
-    """Make the folder if need be, and return what it holds. Refuse one that is not a trace.
+    """Create `folder` if necessary, and return its contents.
 
-    A folder that is `known` to be kprof's may hold only what the user put beside an earlier trace.
+    Raises `TraceError` if the folder holds other files and no trace. `known` turns that check off,
+    for a folder that is certainly kprof's, where such files are what the user put beside an earlier
+    trace.
     """
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise TraceError(f"{folder} exists and is not a trace folder; choose another path")
@@ -93,61 +112,69 @@ def prepare(folder: str, known: bool = False) -> Contents:
     except OSError as error:
         raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
     contents = scan(folder)
-    real = [path for path in contents.files if has_magic(path)]
-    if not (known or real or contents.manifests or contents.stages):
+    trace_files = [path for path in contents.files if has_magic(path)]
+    if not (known or trace_files or contents.manifests or contents.stages):
         foreign = contents.others + contents.files
         hidden = [name for name in os.listdir(folder) if name.startswith(".")]
-        if foreign or any(not name.startswith(_OWN_HIDDEN) for name in hidden):
+        if foreign or any(not name.startswith(_HARMLESS_HIDDEN_PREFIXES) for name in hidden):
             raise TraceError(f"{folder} has other files and is not a trace; choose another path")
-    return contents._replace(files=real)
+    return contents._replace(files=trace_files)
 
 
 def remove_repeats(contents: Contents) -> None:
     """Remove what kprof wrote in each repeat's folder, and the folder if that was all."""
     for path in contents.repeats.values():
-        with contextlib.suppress(TraceError):  # another rank was quicker
-            own = scan(path)
-            notes = (stage.note for stage in own.stages)
-            remove([*filter(has_magic, own.files), *own.manifests, *notes], own)
+        with contextlib.suppress(TraceError):  # another rank removed it first
+            repeat = scan(path)
+            pointers = (stage.pointer for stage in repeat.stages)
+            remove([*filter(has_magic, repeat.files), *repeat.manifests, *pointers], repeat)
         with contextlib.suppress(OSError):
             os.rmdir(path)
 
 
 def claims_in(contents: Contents) -> dict[str, int | None]:
-    """Return, by path, the rank whose run made each thing."""
+    """Return the rank that created each trace file, manifest and pointer file, by path."""
     claims = {path: claim_of(path) for path in contents.files}
     claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
-    return claims | {stage.note: stage.claim for stage in contents.stages}
+    return claims | {stage.pointer: stage.claim for stage in contents.stages}
 
 
-def remove(paths: list[str], contents: Contents, but: str = "") -> None:
+def remove(paths: list[str], contents: Contents, keep: str = "") -> None:
+    """Remove trace files, manifests and pointer files, except for the path `keep`.
+
+    This also removes their saved output, their saved samples and their staging folders.
+    """
     outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
-    staged = {stage.path for stage in contents.stages}  # which a copy of the trace may share
-    for path in [*filter(None, outputs), *filter(None, map(_session_of, paths)), *paths]:
-        with contextlib.suppress(FileNotFoundError):  # another rank was quicker
-            if path != but and os.path.dirname(path) not in staged:
+    # A copy of the trace may share these folders, so only `Stage.discard` removes files in them.
+    staging_folders = {stage.path for stage in contents.stages}
+    for path in [*filter(None, outputs), *filter(None, map(_samples_path_of, paths)), *paths]:
+        with contextlib.suppress(FileNotFoundError):  # another rank removed it first
+            if path != keep and os.path.dirname(path) not in staging_folders:
                 os.unlink(path)  # never truncate: its writer may still have it mapped
     for stage in contents.stages:
-        if stage.note in paths:
+        if stage.pointer in paths:
             stage.discard()
 
 
-def remove_marks(folder: str, *prefixes: str) -> None:
+def remove_markers(folder: str, *prefixes: str) -> None:
+    """Remove the files in `folder` whose names start with any of `prefixes`."""
     for name in os.listdir(folder):
         if name.startswith(prefixes):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(folder, name))
 
 
-def _session_of(path: str) -> str | None:
+def _samples_path_of(path: str) -> str | None:
     """Return where the process that wrote this file would have saved its samples."""
     with contextlib.suppress(TraceError):
-        if _TOKEN.fullmatch(token := typed(read_header(path).meta, "token", str) or ""):
+        token = typed(read_header(path).meta, "token", str) or ""
+        if _TOKEN.fullmatch(token):
             return os.path.join(os.path.dirname(path), fmt.SESSION_NAME.format(token))
     return None
 
 
 def read_manifest(path: str) -> dict[str, Any] | None:
+    """Return the manifest at `path`, or None if the file is unreadable or is not a manifest."""
     try:
         with open(path, "rb") as file:
             data = json.loads(file.read(_MAX_MANIFEST_BYTES))
@@ -157,6 +184,7 @@ def read_manifest(path: str) -> dict[str, Any] | None:
 
 
 def has_magic(path: str) -> bool:
+    """Whether the file starts with a trace file's magic number."""
     try:
         with open(path, "rb") as file:
             return file.read(len(fmt.MAGIC)) == fmt.MAGIC
@@ -165,6 +193,7 @@ def has_magic(path: str) -> bool:
 
 
 def claim_of(path: str) -> int | None:
+    """Return the rank under whose claim a trace file was written, or None if there is none."""
     try:
         rank: int | None = typed(read_header(path).meta, "claim", int)
     except TraceError:

@@ -1,65 +1,85 @@
-"""What a header says of its process: host, rank and clock."""
+"""Identifying this process for headers and manifests: its host, rank, job and clock."""
 
 import contextlib
 import os
 import re
 import zlib
+from typing import NamedTuple
 
-# The variables of the rank, of the number of ranks, and of what tells one job from the next: for
-# Open MPI, MPICH, PMIx, torchrun and Slurm. Slurm is last, as the others can run in its tasks.
-_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
-_TORCHRUN = ("RANK", ("WORLD_SIZE",), ("TORCHELASTIC_RUN_ID",))
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",), ("PMIX_NAMESPACE",)),
-    ("PMI_RANK", ("PMI_SIZE",), _STEP),
-    ("PMIX_RANK", ("SLURM_STEP_NUM_TASKS",), ("PMIX_NAMESPACE",)),
-    _TORCHRUN,
-    ("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), _STEP),
-)
+
+class _Variables(NamedTuple):
+    """The names of the environment variables that an MPI launcher sets for each rank."""
+
+    rank: str
+    size: tuple[str, ...]  # the first that is set holds the number of ranks
+    job: tuple[str, ...]  # together, these tell one job from the next
+
+
+_SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
+_OPEN_MPI = _Variables("OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",), ("PMIX_NAMESPACE",))
+_MPICH = _Variables("PMI_RANK", ("PMI_SIZE",), _SLURM_STEP)
+_PMIX = _Variables("PMIX_RANK", ("SLURM_STEP_NUM_TASKS",), ("PMIX_NAMESPACE",))
+_TORCHRUN = _Variables("RANK", ("WORLD_SIZE",), ("TORCHELASTIC_RUN_ID",))
+_SLURM = _Variables("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), _SLURM_STEP)
+# Slurm comes last, because the others can run inside one of its tasks.
+_MPI_LAUNCHERS = (_OPEN_MPI, _MPICH, _PMIX, _TORCHRUN, _SLURM)
+_MAX_DIGITS = 18  # so that a number fits an int64
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's numbers for a batch script or an interactive shell
 
 
 def rank_and_size() -> tuple[int | None, int | None]:
-    """Return this process's rank and the number of ranks, as far as its launcher says."""
-    rank, sizes, _ = _launcher()
-    return _number(rank), next(filter(None, map(_number, sizes)), None)
+    """Return this process's rank and the number of ranks. Each is None if it is unknown."""
+    variables = _launcher_variables()
+    if variables is None:
+        return None, None
+    sizes = map(_int_from_environment, variables.size)
+    return _int_from_environment(variables.rank), next(filter(None, sizes), None)
 
 
 def job_id() -> str | None:
-    """Return a name that the ranks of one launch share, if their launcher gives the means."""
-    rank, _, variables = _launcher()
-    words = [os.environ.get(name, "") for name in variables]
-    if rank == "PMI_RANK" and "MPI_LOCALRANKID" in os.environ:
-        words = [_hydra_port()]
-    if not any(word not in ("", "none") for word in words):  # "none" is torchrun's default
+    """Return an id that all ranks of this job share, or None if the MPI launcher provides none."""
+    variables = _launcher_variables()
+    if variables is None:
         return None
-    return f"{zlib.crc32(os.fsencode(' '.join(words))):08x}"
+    values = [os.environ.get(name, "") for name in variables.job]
+    if variables is _MPICH and "MPI_LOCALRANKID" in os.environ:
+        values = [_hydra_port()]
+    if all(value in ("", "none") for value in values):  # "none" is torchrun's default
+        return None
+    return f"{zlib.crc32(os.fsencode(' '.join(values))):08x}"
 
 
-def _launcher() -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-    # torchrun starts the program itself, whatever started torchrun.
-    first = [_TORCHRUN] * ("TORCHELASTIC_RUN_ID" in os.environ)
-    for launcher in (*first, *_LAUNCHERS):
-        if _number(launcher[0]) is not None and (launcher[0] != "SLURM_PROCID" or _is_task()):
-            return launcher
-    return "", (), ()
+def _launcher_variables() -> _Variables | None:
+    """Return the variables of the MPI launcher that started this process, if one did."""
+    candidates = list(_MPI_LAUNCHERS)
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        candidates.insert(0, _TORCHRUN)  # it started the program, whatever started torchrun
+    for variables in candidates:
+        has_rank = _int_from_environment(variables.rank) is not None
+        if has_rank and (variables is not _SLURM or _is_slurm_task()):
+            return variables
+    return None
 
 
-def _is_task() -> bool:
-    """Slurm calls a batch script task 0 too, though no other task runs beside it."""
-    step = _number("SLURM_STEP_ID")
+def _is_slurm_task() -> bool:
+    """Whether this is a task of a Slurm job step. A batch script is not, though it is "task 0"."""
+    step = _int_from_environment("SLURM_STEP_ID")
     return "SLURM_JOB_ID" not in os.environ or (step is not None and step < _FIRST_SPECIAL_STEP)
 
 
 def _hydra_port() -> str:
-    """MPICH names its job in no variable, but the proxy above each rank has mpiexec's address."""
+    """Return the address of MPICH's mpiexec, which identifies the job, or "" if it is not found.
+
+    MPICH puts no job id in the environment. But each rank descends from a Hydra proxy process,
+    whose command line has this address.
+    """
     pid = os.getppid()
     with contextlib.suppress(OSError, ValueError, IndexError):
         while pid > 1:
             with open(f"/proc/{pid}/cmdline", "rb") as file:
-                words = file.read().split(b"\0")
-            if b"hydra" in words[0] and b"--control-port" in words:
-                return os.fsdecode(words[words.index(b"--control-port") + 1])
+                arguments = file.read().split(b"\0")
+            if b"hydra" in arguments[0] and b"--control-port" in arguments:
+                return os.fsdecode(arguments[arguments.index(b"--control-port") + 1])
             with open(f"/proc/{pid}/stat", "rb") as file:
                 pid = int(file.read().rpartition(b")")[2].split()[1])
     return ""
@@ -70,6 +90,7 @@ def host_name() -> str:
 
 
 def file_prefix(folder: str) -> str:
+    """Return the start of the path of every trace file that this host writes in `folder`."""
     return os.path.join(folder, re.sub(r"[^\w.-]|^\.", "_", host_name(), flags=re.ASCII) or "host")
 
 
@@ -83,6 +104,6 @@ def clock_domain() -> str:
     return ""
 
 
-def _number(variable: str) -> int | None:
+def _int_from_environment(variable: str) -> int | None:
     text = os.environ.get(variable, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS else None

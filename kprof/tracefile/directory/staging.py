@@ -1,9 +1,12 @@
-"""Telling a network file system, where mapping a file is slow or unsafe, from a local one.
+"""Recording into a staging folder on a local disk, and gathering the files afterwards.
 
-Recording on a host's own disk, and gathering the files into the trace afterwards.
+Memory-mapping a file on a network file system is slow or unsafe. So when the trace folder is on
+one, each host records into a staging folder (a `Stage`) on its own disk. "Gathering" moves those
+files into the trace when the program ends.
 
-A stage is such a folder. From before its first file until after its last is gathered, a note in the
-trace names it. So a reader on that host finds the files, and one elsewhere knows what it lacks.
+A pointer file in the trace, `local-TOKEN.json`, names the staging folder. It exists from before the
+first file is written until the last is gathered. With it, a reader on the same host finds the
+files, and a reader on another host can say what is missing.
 """
 
 import contextlib
@@ -16,219 +19,270 @@ from typing import NamedTuple
 
 from kprof.common.files import private
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import host as origin
+from kprof.tracefile.directory.host import host_name
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import typed
 
-_TABLE = "/proc/self/mountinfo"
+# Environment variables.
+CHOICE = "KPROF_LOCAL_DIR"  # the user's choice of where to stage; see `choice`
+STAGE = "_KPROF_STAGE"  # set by `kprof run` to the staging folder that it will gather, or to ""
+
+DRAFT_PREFIX = ".gathering-"  # starts the name of a file while it is being copied into the trace
+_FOLDER_PREFIX = "kprof-local-"
+_POINTER_NAME = re.compile(r"local-([0-9a-f]{16})\.json")
+_MAX_POINTER_BYTES = 1 << 16
+
+_MOUNT_TABLE = "/proc/self/mountinfo"
 _SCRATCH_VARIABLES = ("SLURM_TMPDIR", "TMPDIR")
-_SCRATCH = ("/tmp", "/var/tmp")
-_NETWORK = re.compile(
+_SCRATCH_FOLDERS = ("/tmp", "/var/tmp")
+_NETWORK_TYPES = re.compile(
     r"nfs4?|lustre|gpfs|cifs|smb3|smbfs|beegfs|ceph|9p|afs|glusterfs|panfs|wekafs|dvs|pvfs2|gfs2"
-    r"|ocfs2|virtiofs|vboxsf|fuse|fuse\.(?!fuse-overlayfs$).*"  # that one is a container's own disk
+    r"|ocfs2|virtiofs|vboxsf|fuse|fuse\.(?!fuse-overlayfs$).*"  # fuse-overlayfs is local
 )
 
 
 def network_type(path: str) -> str | None:
-    """Return the type of the file system that holds `path`, if it is not a local one."""
+    """Return the type of the network file system that holds `path`, or None if it is local."""
     try:
-        with open(_TABLE, "rb") as file:
+        with open(_MOUNT_TABLE, "rb") as file:
             lines = file.read().splitlines()
     except OSError:
         return None
-    inside, kind, longest = os.path.join(os.fsencode(os.path.realpath(path)), b""), b"", 0
+    # Both paths end with a slash, so that /home does not match /homework.
+    real_path = os.path.join(os.fsencode(os.path.realpath(path)), b"")
+    fs_type, longest = "", 0
     for line in lines:
         before, _, after = line.partition(b" - ")
-        if len(fields := before.split(b" ")) < 5:
+        fields = before.split(b" ")
+        if len(fields) < 5:
             continue
-        point = re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), fields[4])
-        point = os.path.join(point, b"")
-        if inside.startswith(point) and len(point) >= longest:  # a later mount covers an earlier
-            kind, longest = after.partition(b" ")[0], len(point)
-    return os.fsdecode(kind) if _NETWORK.fullmatch(os.fsdecode(kind)) else None
+        # The fifth field is the mount point, with octal escapes such as \040 for a space.
+        mount_point = re.sub(
+            rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), fields[4]
+        )
+        mount_point = os.path.join(mount_point, b"")
+        # The innermost mount wins. Of two at one point, the later hides the earlier.
+        if real_path.startswith(mount_point) and len(mount_point) >= longest:
+            fs_type, longest = os.fsdecode(after.partition(b" ")[0]), len(mount_point)
+    return fs_type if _NETWORK_TYPES.fullmatch(fs_type) else None
 
 
-def scratch_places() -> list[str]:
+def _local_scratch_folders() -> list[str]:
     """Return the writable folders for scratch files on this host's own disks, the best first."""
-    places = filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH))
-    usable = (place for place in places if os.access(place, os.W_OK | os.X_OK))
-    return [os.path.abspath(place) for place in usable if not network_type(place)]
-
-
-CHOICE = "KPROF_LOCAL_DIR"
-STAGE = "_KPROF_STAGE"  # set by `kprof run` to the stage that it will gather, or to ""
-PREFIX = "kprof-local-"
-DRAFT = ".gathering-"
-_NOTE = re.compile(r"local-([0-9a-f]{16})\.json")
+    candidates = filter(None, (*map(os.environ.get, _SCRATCH_VARIABLES), *_SCRATCH_FOLDERS))
+    usable = (path for path in candidates if os.access(path, os.W_OK | os.X_OK))
+    return [os.path.abspath(path) for path in usable if not network_type(path)]
 
 
 class Stage(NamedTuple):
-    note: str  # its path, in the trace
-    path: str
+    """A staging folder, as its pointer file describes it."""
+
+    pointer: str  # the path of the pointer file, in the trace
+    path: str  # of the staging folder, on `host`
     host: str
-    claim: int | None
-    first_note: str  # where the note was made; a copy of the trace has one too
+    claim: int | None  # the rank that records there
+    original_pointer: str  # where the pointer file was created; in a copy of the trace, elsewhere
 
     def files(self) -> list[str]:
+        """Return the paths of its trace files, or none if it cannot be read from here."""
         try:
-            return self._files() if self.is_in_reach else []
+            return self._list_files() if self.is_in_reach else []
         except OSError:
             return []
 
-    def _files(self) -> list[str]:
+    def _list_files(self) -> list[str]:
         names = sorted(os.listdir(self.path))
         paths = (os.path.join(self.path, name) for name in names if name.endswith(fmt.SUFFIX))
         return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
     @property
     def is_in_reach(self) -> bool:
-        return is_own(self.path, self.note) and os.access(self.path, os.R_OK | os.X_OK)
+        """Whether the folder exists on this host, can be trusted, and can be read."""
+        return is_own(self.path, self.pointer) and os.access(self.path, os.R_OK | os.X_OK)
 
     @property
     def loss(self) -> str:
+        """The message for a staging folder that has been deleted."""
         return f"{self.path} is gone from this host, and its events with it"
 
     @property
     def remedy(self) -> str:
+        """The advice on how to gather the files by hand."""
         import shlex
 
-        trace = shlex.quote(os.path.dirname(self.note))
+        trace = shlex.quote(os.path.dirname(self.pointer))
         return f"run `kprof gather {trace}` on {self.host} once the program has ended"
 
     def gather(self) -> int:
-        """Move the files into the trace, and count them. None goes until all have arrived."""
-        folder, copied = os.path.dirname(self.note), set[str]()
+        """Move the files into the trace, and return how many there were.
+
+        No file is deleted until all have been copied. Raises `TraceError` if they cannot be.
+        """
+        folder = os.path.dirname(self.pointer)
+        copied: set[str] = set()
         try:
-            while fresh := set(self._files()) - copied:  # a worker may make its file meanwhile
-                os.stat(self.note)  # without it, this folder is not their trace
-                for path in fresh:
-                    _copy(path, folder, self._draft_prefix)
-                copied |= fresh
+            # List the files again after each pass, since a worker may create one meanwhile.
+            while remaining := set(self._list_files()) - copied:
+                os.stat(self.pointer)  # raises if the trace was moved or replaced
+                for path in remaining:
+                    _copy_atomically(path, folder, self._draft_prefix)
+                copied |= remaining
         except OSError as error:
-            if why := self._explain(error):
-                raise TraceError(why) from None
+            if message := self._describe_failure(error):
+                raise TraceError(message) from None
             return 0
         self.discard()
         return len(copied)
 
-    def _explain(self, error: OSError) -> str | None:
-        """Return None if another process has gathered the files, or replaced their trace."""
-        folder = os.path.dirname(self.note)
-        is_missing, is_noted = isinstance(error, FileNotFoundError), os.path.exists(self.note)
+    def _describe_failure(self, error: OSError) -> str | None:
+        """Return the message for an error while gathering, or None if nothing is wrong.
+
+        Nothing is wrong if another process has gathered the files, or has replaced their trace.
+        """
+        folder = os.path.dirname(self.pointer)
+        is_missing = isinstance(error, FileNotFoundError)
+        has_pointer = os.path.exists(self.pointer)
         if is_missing and not os.path.lexists(self.path):
-            return self.loss if is_noted else None
-        if is_missing and not is_noted:
+            return self.loss if has_pointer else None
+        if is_missing and not has_pointer:
             return (
                 f"{folder} was moved, removed or replaced, so the files stay in {self.path}; if it "
                 "was moved, run `kprof gather` on it"
             )
         return (
             f"cannot gather the files into {folder}: {error.strerror}. They stay in {self.path}; "
-            f"mend that, and {self.remedy}"
+            f"fix that, and {self.remedy}"
         )
 
     @property
     def _draft_prefix(self) -> str:
-        return DRAFT + os.path.basename(self.path).removeprefix(PREFIX)
+        return DRAFT_PREFIX + os.path.basename(self.path).removeprefix(_FOLDER_PREFIX)
 
     def discard(self) -> None:
+        """Remove the pointer file, and the staging folder unless the original trace needs it."""
         import shutil
 
-        folder, is_in_reach = os.path.dirname(self.note), self.is_in_reach
+        folder = os.path.dirname(self.pointer)
+        is_in_reach = self.is_in_reach  # this needs the pointer file, which is about to go
         with contextlib.suppress(OSError):
-            os.unlink(self.note)
+            os.unlink(self.pointer)
             for name in os.listdir(folder):
-                if name.startswith(self._draft_prefix):  # of a gathering that was killed
+                if name.startswith(self._draft_prefix):  # left by a process killed while gathering
                     os.unlink(os.path.join(folder, name))
-        if is_in_reach and not os.path.exists(self.first_note):
+        if is_in_reach and not os.path.exists(self.original_pointer):
             shutil.rmtree(self.path, ignore_errors=True)
 
 
 def choice(given: str | os.PathLike[str] | None) -> str:
-    """Return "auto", "off" or an absolute path."""
+    """Return where to stage: "auto", "off", or the absolute path of a folder.
+
+    `given` is the `local_dir` option. Without it, the environment decides. A path object is always
+    a folder, even if it is named "auto" or "off".
+    """
     text = os.fsdecode(given or os.environ.get(CHOICE) or "auto")
-    is_word = text in ("auto", "off") and not isinstance(given, os.PathLike)
-    return text if is_word else os.path.abspath(text)
+    is_keyword = text in ("auto", "off") and not isinstance(given, os.PathLike)
+    return text if is_keyword else os.path.abspath(text)
 
 
 def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) -> Stage | None:
-    """Make a stage for the trace `folder`, if one is asked for or called for."""
+    """Create a staging folder for the trace `folder`, or return None to record there directly.
+
+    `claim` is this process's rank, and `given` is as for `choice`. Under "auto", only a trace on a
+    network file system is staged.
+    """
     chosen = choice(given)
     if chosen == "off" or (chosen == "auto" and not network_type(folder)):
         return None
     if chosen != "auto":
         try:
             os.makedirs(chosen, exist_ok=True)
-            return _make(folder, claim, chosen)
+            return _create_stage(folder, claim, chosen)
         except OSError as error:
             raise TraceError(
                 f"cannot record under {chosen}: {error.strerror}; choose another local folder"
             ) from None
-    for place in scratch_places():
+    for parent in _local_scratch_folders():
         with contextlib.suppress(OSError):
-            return _make(folder, claim, place)
-    return None  # the host has no disk, and the trace's own folder is as good as any
+            return _create_stage(folder, claim, parent)
+    return None  # the host has no usable local disk
 
 
 def describe(folder: str) -> str:
-    """Say where a trace in `folder` would be recorded."""
-    chosen, kind = choice(None), network_type(folder)
-    places = {"off": [], "auto": scratch_places() if kind else []}.get(chosen, [chosen])
-    how = f"under {places[0]}, and gathered" if places else "in place"
-    return f"on {kind or 'a local disk'}; traces are recorded {how}"
+    """Say where a trace in `folder` would be recorded, for `kprof doctor`."""
+    chosen = choice(None)
+    fs_type = network_type(folder)
+    if chosen == "auto":
+        parents = _local_scratch_folders() if fs_type else []
+    else:
+        parents = [] if chosen == "off" else [chosen]
+    where = f"under {parents[0]}, and gathered" if parents else "in place"
+    return f"on {fs_type or 'a local disk'}; traces are recorded {where}"
 
 
 def is_stage(folder: str) -> bool:
-    return os.path.basename(folder).startswith(PREFIX)
+    """Whether `folder` is named like a staging folder."""
+    return os.path.basename(folder).startswith(_FOLDER_PREFIX)
 
 
-def is_own(stage: str, note: str = "") -> bool:
-    """Whether it is a folder of this user's, or of the note's.
+def is_own(stage: str, pointer: str = "") -> bool:
+    """Whether `stage` is a real folder that belongs to this user, or to the owner of `pointer`.
 
-    On another host, or after a clean-up, anybody can make something of that name in /tmp.
+    The name alone proves nothing: on another host, or after a clean-up, anybody can create
+    something with that name in /tmp.
     """
     try:
-        found = os.lstat(stage)
-        is_mine = not hasattr(os, "geteuid") or found.st_uid == os.geteuid()
-        return stat.S_ISDIR(found.st_mode) and (is_mine or found.st_uid == os.stat(note).st_uid)
+        status = os.lstat(stage)
+        is_mine = not hasattr(os, "geteuid") or status.st_uid == os.geteuid()
+        return stat.S_ISDIR(status.st_mode) and (
+            is_mine or status.st_uid == os.stat(pointer).st_uid
+        )
     except OSError:
         return False
 
 
-def read(note: str) -> Stage | None:
-    """Return the stage that a file in a trace names, if it is such a note."""
-    if not ((match := _NOTE.fullmatch(os.path.basename(note))) and os.path.isfile(note)):
+def read_pointer(pointer: str) -> Stage | None:
+    """Return the staging folder that the file `pointer` names, if it is a valid pointer file."""
+    match = _POINTER_NAME.fullmatch(os.path.basename(pointer))
+    if not (match and os.path.isfile(pointer)):
         return None
-    with contextlib.suppress(OSError, ValueError, RecursionError), open(note, "rb") as file:
-        data = json.loads(file.read(1 << 16))
-        path = isinstance(data, dict) and typed(data, "path", str)
-        # A stage gets removed, so a note may name no folder but one that was made for it.
-        if path and os.path.basename(path) == PREFIX + match[1]:
-            host, first = (typed(data, key, str) or "" for key in ("host", "note"))
-            if os.path.isabs(path) and b"\0" not in os.fsencode(path):  # or it raises ValueError
-                return Stage(note, path, host, typed(data, "claim", int), first)
+    with contextlib.suppress(OSError, ValueError, RecursionError), open(pointer, "rb") as file:
+        data = json.loads(file.read(_MAX_POINTER_BYTES))
+        path = typed(data, "path", str) if isinstance(data, dict) else None
+        # Gathering deletes the folder, so accept only one whose name has this pointer's token.
+        if not path or os.path.basename(path) != _FOLDER_PREFIX + match[1]:
+            return None
+        # A null byte would make every later use of the path raise ValueError.
+        if os.path.isabs(path) and b"\0" not in os.fsencode(path):
+            host = typed(data, "host", str) or ""
+            original_pointer = typed(data, "note", str) or ""
+            return Stage(pointer, path, host, typed(data, "claim", int), original_pointer)
     return None
 
 
-def _make(folder: str, claim: int | None, place: str) -> Stage:
+def _create_stage(folder: str, claim: int | None, parent: str) -> Stage:
+    """Create a staging folder under `parent`, and its pointer file in the trace `folder`."""
     token = os.urandom(8).hex()
-    note, path = os.path.join(folder, f"local-{token}.json"), os.path.join(place, PREFIX + token)
-    stage = Stage(note, path, origin.host_name(), claim, note)
+    pointer = os.path.join(folder, f"local-{token}.json")
+    path = os.path.join(parent, _FOLDER_PREFIX + token)
+    stage = Stage(pointer, path, host_name(), claim, pointer)
     os.mkdir(path, 0o700)
     try:
         if not is_own(path):
             raise OSError(errno.EPERM, "a folder made there belongs to another user")
-        with open(f"{note}.new", "x", opener=private) as file:
-            json.dump({"path": path, "host": stage.host, "claim": claim, "note": note}, file)
-        os.replace(f"{note}.new", note)
+        with open(f"{pointer}.new", "x", opener=private) as file:
+            json.dump({"path": path, "host": stage.host, "claim": claim, "note": pointer}, file)
+        os.replace(f"{pointer}.new", pointer)
     except OSError:
         os.rmdir(path)
         raise
     return stage
 
 
-def _copy(path: str, folder: str, prefix: str) -> None:
-    """Reading from the start gives a sound file even if a lingering worker still appends to it."""
+def _copy_atomically(path: str, folder: str, prefix: str) -> None:
+    """Copy a trace file into `folder`, through a temporary name that starts with `prefix`.
+
+    The file is read from its start, so the copy is valid even if a worker is still appending to it.
+    """
     import shutil
 
     draft = os.path.join(folder, prefix + os.urandom(8).hex())
@@ -236,7 +290,7 @@ def _copy(path: str, folder: str, prefix: str) -> None:
         with open(path, "rb") as source, open(draft, "xb", opener=private) as copy:
             shutil.copyfileobj(source, copy, 1 << 20)
             copy.flush()
-            os.fsync(copy.fileno())  # a full quota may show only now
+            os.fsync(copy.fileno())  # an exceeded quota may be reported only now
         os.replace(draft, os.path.join(folder, os.path.basename(path)))
     finally:
         with contextlib.suppress(OSError):

@@ -1,4 +1,8 @@
-"""Finding a file's chunks, and reading the slots that each has published."""
+"""Finding a trace file's chunks, and reading the slots that the writer has published in each.
+
+A writer publishes slots by updating the chunk's commit word, which holds their count and their
+hash.
+"""
 
 import functools
 import os
@@ -12,18 +16,24 @@ from kprof.tracefile.header import MAX_TIME_NS, Header
 from kprof.tracefile.read.accelerator import scan
 from kprof.tracefile.read.batch import Column
 
+_READ_ATTEMPTS = 3
+
 
 class Chunk(NamedTuple):
-    offset: int
-    size: int
+    """The location of a chunk, and which stream it continues."""
+
+    offset: int  # in the file, in bytes
+    size: int  # in bytes, including its header
     stream: int
-    first_ns: int
+    first_ns: int  # none of its records is earlier than this
 
 
 class Slots(NamedTuple):
-    words: Column  # a pair for each slot
-    whole: bool  # whether all that the chunk has published are there
-    hashed: int  # of all the chunk's slots up to the last of these
+    """Consecutive slots from one chunk."""
+
+    words: Column  # one row of two 64-bit words for each slot
+    whole: bool  # False if published slots are missing, because the chunk is truncated or damaged
+    hashed: int  # the hash of the chunk's slots, from its first up to the last of these
 
 
 class ChunkList:
@@ -31,53 +41,63 @@ class ChunkList:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._offset = self._count = 0
-        self._latest: dict[int, int] = {}
+        self._offset = 0  # of the next chunk, once any have been listed
+        self._count = 0
+        self._first_ns_by_stream: dict[int, int] = {}
 
     def more(self, header: Header) -> tuple[list[Chunk], str | None]:
-        """Return the chunks not yet listed, and what is wrong with the file, if anything is."""
+        """Return the chunks that earlier calls have not, and a description of any damage."""
         chunks: list[Chunk] = []
         offset = self._offset or header.header_size
         with open(self.path, "rb", buffering=0) as file:
             length = os.fstat(file.fileno()).st_size
             while offset < length:
                 file.seek(offset)
-                fields = _parse(file.read(fmt.CHUNK_HEADER_SIZE), self._count + len(chunks))
+                fields = _parse_chunk_header(
+                    file.read(fmt.CHUNK_HEADER_SIZE), self._count + len(chunks)
+                )
                 if fields is None:
                     break
                 size, _, stream, first_ns = fields[:4]
-                self._latest[stream] = max(first_ns, self._latest.get(stream, header.start_ns))
-                chunks.append(Chunk(offset, size, stream, self._latest[stream]))
+                # Keep each stream's chunks in time order, even if the file's times are wrong.
+                first_ns = max(first_ns, self._first_ns_by_stream.get(stream, header.start_ns))
+                self._first_ns_by_stream[stream] = first_ns
+                chunks.append(Chunk(offset, size, stream, first_ns))
                 offset += size
-            length = os.fstat(file.fileno()).st_size  # it may be growing
+            length = os.fstat(file.fileno()).st_size  # again, since the file may have grown
         self._offset, self._count = offset, self._count + len(chunks)
         if length < max(header.size, offset):
             return chunks, f"is cut at byte {length:,} of {max(header.size, offset):,}"
-        return chunks, f"is damaged at byte {offset:,}" if offset < header.size else None
+        if offset < header.size:
+            return chunks, f"is damaged at byte {offset:,}"
+        return chunks, None
 
 
-def _parse(data: bytes, number: int) -> tuple[int, ...] | None:
+def _parse_chunk_header(data: bytes, expected_number: int) -> tuple[int, ...] | None:
+    """Return the fields of `layout.CHUNK`, or None if `data` is not the expected chunk's header."""
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return None
     body = data[fmt.CHUNK_PREAMBLE.size : fmt.COMMIT_OFFSET]
     fields = fmt.CHUNK.unpack(body)
-    sound = (
+    size, number, _, first_ns = fields[:4]
+    is_valid = (
         fmt.CHUNK_PREAMBLE.unpack_from(data) == (fmt.CHUNK_MAGIC, zlib.crc32(body))
-        and fields[0] >= fmt.CHUNK_HEADER_SIZE
-        and fields[1] == number
-        and fields[3] < MAX_TIME_NS
+        and size >= fmt.CHUNK_HEADER_SIZE
+        and number == expected_number
+        and first_ns < MAX_TIME_NS
     )
-    return fields if sound else None
+    return fields if is_valid else None
 
 
 def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
-    """Return a chunk's published slots, after the first `skip`, whose hash is given.
+    """Return a chunk's published slots, except the first `skip`, whose hash is `hashed`.
 
-    A chunk that is cut gives the slots before the cut. One that is damaged gives none.
+    A truncated chunk gives the slots before the cut. A damaged chunk gives none.
     """
-    # Opened afresh each time, so that merging a thousand files holds no descriptors.
+    # Open the file for each read, so that merging thousands of files keeps no descriptors open.
     with open(path, "rb", buffering=0) as file:
-        for _ in range(3):  # a live writer's commit word can be read half old and half new
+        # While the writer runs, a read of the commit word can be torn: half old and half new.
+        for _ in range(_READ_ATTEMPTS):
             file.seek(chunk.offset + fmt.COMMIT_OFFSET)
             commit = int.from_bytes(file.read(8), "little")
             count = commit & fmt.COUNT_MASK
@@ -87,30 +107,35 @@ def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
             file.seek(chunk.offset + fmt.CHUNK_HEADER_SIZE + skip * fmt.SLOT.size)
             data = file.read(size)
             words = np.frombuffer(data, "<i8", len(data) // fmt.SLOT.size * 2)
-            after = scan.hash(words, hashed) if scan else _hash(words, hashed)
-            if len(data) < size or (after ^ commit) <= fmt.COUNT_MASK:
-                return Slots(words.reshape(-1, 2), len(data) == size, after)
+            new_hash = scan.hash(words, hashed) if scan else _hash(words, hashed)
+            hash_matches = (new_hash ^ commit) <= fmt.COUNT_MASK  # the low bits hold the count
+            if len(data) < size or hash_matches:
+                return Slots(words.reshape(-1, 2), len(data) == size, new_hash)
     return Slots(np.zeros((0, 2), np.int64), False, hashed)
 
 
 def first_records(words: Column, count: int, hashed: int) -> Slots | None:
-    """Return the records that start in the first `count` slots, if others follow them."""
-    starts = np.flatnonzero(words[count:, 0].astype(np.uint8) < fmt.FIRST_CONTINUATION)
+    """Return the whole records that start in the first `count` slots of `words`.
+
+    Returns None if no record follows them. `hashed` is the hash of the slots before `words`.
+    """
+    starts = np.flatnonzero(fmt.starts_record(words[count:, 0].astype(np.uint8)))
     if not len(starts):
         return None
     first = words[: count + starts[0]].copy()
     return Slots(first, True, _hash(first.ravel(), hashed))
 
 
-def _hash(words: Column, so_far: int) -> int:
-    """Return what `packing.hash_slots` does, as a dot product with powers of the factor."""
+def _hash(words: Column, hashed: int) -> int:
+    """Compute the same as `packing.hash_slots`, as a dot product with powers of the hash factor."""
     count = len(words)
     if not count:
-        return so_far
+        return hashed
     powers = _falling_powers(1 << count.bit_length())[-count:]
-    return (so_far * int(powers[0]) + int(words.view("<u8").dot(powers))) & 0xFFFFFFFFFFFFFFFF
+    return (hashed * int(powers[0]) + int(words.view("<u8").dot(powers))) & 0xFFFFFFFFFFFFFFFF
 
 
 @functools.cache
 def _falling_powers(count: int) -> Column:
+    """Return the hash factor to the powers `count` down to 1, modulo 2**64."""
     return np.full(count, fmt.HASH_FACTOR, np.uint64).cumprod()[::-1].copy()

@@ -1,8 +1,7 @@
-"""From the paths that a user gives to headers and manifests, each of them once."""
+"""Finding the headers and manifests under the paths that a user gives, without duplicates."""
 
 import functools
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,86 +10,100 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, ranks, staging
 from kprof.tracefile.directory.repeats import Series, read_series
 from kprof.tracefile.directory.staging import Stage
-from kprof.tracefile.errors import TraceError
+from kprof.tracefile.errors import TraceError, WrongPathError
 from kprof.tracefile.header import Header, read_header, typed
 
 
-class Found(NamedTuple):
+class Inputs(NamedTuple):
+    """The headers and manifests that were found under one or more paths."""
+
     headers: dict[str, Header]  # by path
-    manifests: dict[str, dict[str, Any]]
-    problems: list[str]
-    paths: tuple[str, ...]  # what to read to find the same again
+    manifests: dict[str, dict[str, Any]]  # by path
+    problems: list[str]  # messages about files that are missing or unreadable
+    paths: tuple[str, ...]  # passing these to `find` selects the same files, and the same repeat
     series: Series | None = None
-    stages: tuple[Stage, ...] = ()  # where some of the files are, until they are gathered
+    stages: tuple[Stage, ...] = ()  # the staging folders that are not yet gathered
 
 
-def find(paths: Sequence[str]) -> Found:
-    """Raises `TraceError` for a path that does not exist, and if nothing can be read."""
+def find(paths: Sequence[str]) -> Inputs:
+    """Read the headers and manifests under `paths`, which are trace folders or files.
+
+    Raises `TraceError` if a path does not exist, or if nothing at all can be read. Any other
+    unreadable file is listed in `problems`.
+    """
     distinct: dict[str, str] = {}
     for path in paths:
         distinct.setdefault(os.path.realpath(path), path)
     if len(distinct) == 1:
-        return _find_one(paths[0])
-    parts, errors, scan = [], {}, functools.cache(folder.scan)
+        return _find_in_path(paths[0])
+    all_inputs = []
+    errors: dict[str, TraceError] = {}
+    scan = functools.cache(folder.scan)
     for path in distinct.values():
         try:
-            parts.append(_find_companion(path, scan) or _find_one(path))
+            all_inputs.append(_find_companion(path, scan) or _find_in_path(path))
         except TraceError as error:
             if not os.path.lexists(path):
-                raise  # more likely a slip of the finger than a loss
-            errors[path] = str(error)
-    if errors and not any(part.headers for part in parts):
-        raise TraceError(next(iter(errors.values())))
-    problems = [problem for part in parts for problem in part.problems]
-    problems += map(_skipped, errors.values())
-    again = [one for part in parts for one in part.paths] + list(errors)
-    return Found(
-        _each_process_once(parts),
-        _each_launch_once(parts),
+                raise  # this is more likely a mistyped path than a lost file
+            errors[path] = error
+    if errors and not any(inputs.headers for inputs in all_inputs):
+        raise next(iter(errors.values()))
+    problems = [problem for inputs in all_inputs for problem in inputs.problems]
+    problems += map(_describe_skipped, errors.values())
+    paths_read = [path for inputs in all_inputs for path in inputs.paths] + list(errors)
+    return Inputs(
+        _distinct_headers(all_inputs),
+        _distinct_manifests(all_inputs),
         list(dict.fromkeys(problems)),
-        tuple(again),
-        stages=tuple(stage for part in parts for stage in part.stages),
+        tuple(paths_read),
+        stages=tuple(stage for inputs in all_inputs for stage in inputs.stages),
     )
 
 
-def _find_one(path: str) -> Found:
+def _find_in_path(path: str) -> Inputs:
+    """Read one trace folder or trace file. Raises `TraceError` if nothing there can be read."""
     if os.path.isdir(path):
         contents = folder.scan(path)
     elif os.path.isfile(path):
         contents = folder.Contents([path], {}, [], {})
     elif os.path.exists(path):
-        raise TraceError(f"{path} is not a file or a folder; pass one written by `kprof run -o`")
+        raise WrongPathError(f"{path} is not a file or a folder")
     else:
         raise TraceError(f"{path} does not exist; record it with `kprof run -o {path} script.py`")
     for name, manifest in contents.manifests.items():
         folder.check_version(name, manifest)
     if series := read_series(contents):
-        found = _find_one(series.shown.path)
-        strays = [f"{name} is of no repeat, and is left out" for name in contents.files]
-        return found._replace(problems=found.problems + strays, series=series)
-    if not contents.files and any("repeats" in one for one in contents.manifests.values()):
+        inputs = _find_in_path(series.shown.path)
+        strays = [f"{name} belongs to no repeat, and is left out" for name in contents.files]
+        return inputs._replace(problems=inputs.problems + strays, series=series)
+    if not contents.files and any(
+        "repeats" in manifest for manifest in contents.manifests.values()
+    ):
         raise TraceError(f"{path} holds none of its repeats; wait for the first, or record again")
     if not (contents.files or contents.manifests or contents.stages):
         state = "holds no kprof trace" if contents.others else "is empty"
-        raise TraceError(f"{path} {state}; pass a folder written by `kprof run -o`")
+        raise WrongPathError(f"{path} {state}")
 
     headers, errors = _read_headers(contents.files)
-    if not all(os.path.exists(stage.note) for stage in contents.stages):
-        return _find_one(path)  # its files have moved meanwhile
+    if not all(os.path.exists(stage.pointer) for stage in contents.stages):
+        return _find_in_path(path)  # the files were gathered while they were being read
     if errors and not headers:
         raise errors[0]
-    problems, named = [_skipped(str(error)) for error in errors], len(contents.files)
+    problems = [_describe_skipped(error) for error in errors]
+    file_count = len(contents.files)
     for name in contents.others:
         if folder.is_manifest(name):
             problems.append(f"{os.path.join(path, name)} is damaged")
         elif name.endswith(fmt.SUFFIX):  # such as a link to a disk that is not there
             problems.append(f"cannot read {os.path.join(path, name)}: it leads to no file")
-            named += 1
-    expected = max((typed(m, "files", int) or 0 for m in contents.manifests.values()), default=0)
+            file_count += 1
+    expected = max(
+        (typed(manifest, "files", int) or 0 for manifest in contents.manifests.values()), default=0
+    )
     problems += ranks.problems(contents)
-    if expected > named and all(stage.is_in_reach for stage in contents.stages):
-        problems.append(f"{path} has {named} of the {expected} files that were written")
-    return Found(headers, contents.manifests, problems, (path,), stages=contents.stages)
+    if expected > file_count and all(stage.is_in_reach for stage in contents.stages):
+        problems.append(f"{path} has {file_count} of the {expected} files that were written")
+    return Inputs(headers, contents.manifests, problems, (path,), stages=contents.stages)
 
 
 def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[TraceError]]:
@@ -103,13 +116,19 @@ def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[TraceError]
     return headers, errors
 
 
-def _skipped(error: str) -> str:
-    """Where other files were read, the user passed the right path, and needs no advice on that."""
-    return re.sub("; pass (a folder|one) written by `kprof run -o`$", "", error)
+def _describe_skipped(error: TraceError) -> str:
+    """Return the message for a file that is skipped while others are read.
+
+    The user evidently passed the right path, so leave out the advice to pass another.
+    """
+    return error.problem if isinstance(error, WrongPathError) else str(error)
 
 
-def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Found | None:
-    """`run.kprof/*` also gives the files that kprof keeps beside those of the processes."""
+def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs | None:
+    """Handle a manifest, pointer file, saved output or saved samples. Otherwise return None.
+
+    A shell pattern such as `run.kprof/*` passes these along with the trace files.
+    """
     parent, name = os.path.split(path)
     if not os.path.isfile(path):
         return None
@@ -118,42 +137,51 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Found 
         if not (manifest := scan(parent).manifests.get(os.path.join(parent, name))):
             raise TraceError(f"{path} is damaged")
         folder.check_version(path, manifest)
-        return Found({}, {path: manifest}, [], (path,))
-    if stage := staging.read(path):
-        raise TraceError(f"{path} stands for files that are not yet gathered; {stage.remedy}")
-    is_ours = folder.output_of(path, {"output": name}) or name.endswith(".pyisession")
-    return Found({}, {}, [], (path,)) if is_ours else None
+        return Inputs({}, {path: manifest}, [], (path,))
+    if stage := staging.read_pointer(path):
+        raise TraceError(f"{path} refers to files that are not yet gathered; {stage.remedy}")
+    is_companion = folder.output_of(path, {"output": name}) or name.endswith(".pyisession")
+    return Inputs({}, {}, [], (path,)) if is_companion else None
 
 
-def _each_process_once(parts: list[Found]) -> dict[str, Header]:
-    """A file can come by several paths, or as copies. The longest has the most."""
+def _distinct_headers(all_inputs: list[Inputs]) -> dict[str, Header]:
+    """Return one header for each process, by path.
+
+    A file can be reached through several paths, or exist as several copies. Prefer the longest
+    copy, then one that was closed, then one whose manifest was found too.
+    """
     best: dict[object, tuple[tuple[int, int, bool], str, Header]] = {}
-    for part in parts:
-        seen: Counter[object] = Counter()  # a trace among others counts as it does alone
-        for path, header in part.headers.items():
-            seen[identity := identity_of(header)] += 1
-            merit = (length_of(path), header.ending, bool(part.manifests))
-            if (key := (identity, seen[identity])) not in best or merit > best[key][0]:
-                best[key] = merit, path, header
+    for inputs in all_inputs:
+        # Duplicates inside one trace are kept, as they are when that trace is read alone.
+        seen: Counter[object] = Counter()
+        for path, header in inputs.headers.items():
+            identity = identity_of(header)
+            seen[identity] += 1
+            key = (identity, seen[identity])
+            preference = (length_of(path), header.ending, bool(inputs.manifests))
+            if key not in best or preference > best[key][0]:
+                best[key] = preference, path, header
     return {path: header for _, path, header in best.values()}
 
 
-def _each_launch_once(parts: list[Found]) -> dict[str, dict[str, Any]]:
+def _distinct_manifests(all_inputs: list[Inputs]) -> dict[str, dict[str, Any]]:
+    """Return one manifest for each launch, by path. Of several copies, prefer the latest."""
     best: dict[str, tuple[str, dict[str, Any]]] = {}
-    for path, manifest in (item for part in parts for item in part.manifests.items()):
+    for path, manifest in (item for inputs in all_inputs for item in inputs.manifests.items()):
         key = repr([manifest.get(name) for name in ("host", "pid", "start_ns", "start_unix_ns")])
-        if key not in best or len(manifest) > len(best[key][1]):  # it only ever gains keys
+        if key not in best or len(manifest) > len(best[key][1]):  # a manifest only gains keys
             best[key] = path, manifest
     return dict(best.values())
 
 
 def identity_of(header: Header) -> tuple[object, ...]:
-    """Return what no two recorded processes share, and what stays the same as a file grows."""
-    facts = (typed(header.meta, key, str) for key in ("host", "token"))
-    return header.pid, header.start_ns, header.start_unix_ns, *facts
+    """Return a value that is unique to a recorded process, and is unchanged as its file grows."""
+    host_and_token = (typed(header.meta, key, str) for key in ("host", "token"))
+    return header.pid, header.start_ns, header.start_unix_ns, *host_and_token
 
 
 def length_of(path: str) -> int:
+    """Return the size of a file in bytes, or 0 if it cannot be found."""
     try:
         return os.path.getsize(path)
     except OSError:

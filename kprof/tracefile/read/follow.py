@@ -1,4 +1,4 @@
-"""Keeping up with a run that may still go on: its new processes, and which of them have ended."""
+"""Following a run that may still be in progress: which processes are new, and which have ended."""
 
 import os
 import time
@@ -8,22 +8,25 @@ from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.run import Launch, Run, open_run
 
-_PATIENCE_SECONDS = 2.0  # for a launcher to note that its program has started, or ended
+# How long to wait for a launcher to write in its manifest that its program has started or ended.
+_LAUNCHER_TIMEOUT_SECONDS = 2.0
 
 
 class GatheredError(TraceError):
-    """Files have moved from a host's own disk into the trace, and can be read again there."""
+    """Files have moved from a staging folder into the trace. Open the trace again to read them."""
 
 
 class Follower:
+    """Keeps `run`, `growing` and `ended` up to date for the trace at `paths`; call `refresh`."""
+
     def __init__(self, *paths: str) -> None:
-        self.run = open_run(*paths)  # of several repeats, it stays with this one
+        self.run = open_run(*paths)  # of several repeats, only the one chosen now is followed
         #: The paths of the files that may still grow.
         self.growing: set[str] = set()
-        #: Whether the program has ended. Workers may linger after it.
+        #: Whether the program has ended. Its workers may still be running.
         self.ended = False
-        self._stopped: set[str] = set()
-        self._missing_since: dict[int | None, float] = {}
+        self._stopped: set[str] = set()  # the paths of the files that are finished
+        self._missing_since: dict[int | None, float] = {}  # by pid; see `_has_timed_out`
         while True:
             try:
                 return self.refresh()
@@ -31,53 +34,70 @@ class Follower:
                 self.run = open_run(*self.run.paths)
 
     def refresh(self) -> None:
-        """Look again. Raises `TraceError` if the trace has gone."""
-        run = self._open()
-        awaited = [launch for launch in run.launches if self._goes_on(launch)]
-        over = bool(run.launches) and not awaited
-        writing = self._writing(run, awaited, over)
+        """Read the headers and manifests again.
+
+        Raises `GatheredError` if files have moved, and `TraceError` if the trace has been removed.
+        """
+        run = self._reopen()
+        running = [launch for launch in run.launches if self._is_running(launch)]
+        launches_ended = bool(run.launches) and not running
+        writing = self._files_being_written(run, running, launches_ended)
         stopped = {process.path for process in run.processes} - writing - self._stopped
         if stopped:
             self._stopped |= stopped
-            run = self._open()  # only now are their headers sure to be final
+            run = self._reopen()  # a header is final only if it was read after its writer stopped
         self.run = run
         self.growing = {process.path for process in run.processes} - self._stopped
         if run.launches:
-            self.ended = over
+            self.ended = launches_ended
         elif run.processes:
-            mains = [process for process in run.processes if not process.is_worker]
-            self.ended = self.growing.isdisjoint(p.path for p in mains or run.processes)
+            main_processes = [process for process in run.processes if not process.is_worker]
+            self.ended = self.growing.isdisjoint(p.path for p in main_processes or run.processes)
         else:
-            self.ended = self._has_waited_for(None)
+            self.ended = self._has_timed_out(None)
 
-    def _writing(self, run: Run, awaited: list[Launch], over: bool) -> set[str]:
-        # Until its launcher has said how it ended, a program counts as running.
-        launched = {launch.key for launch in awaited}
+    def _files_being_written(
+        self, run: Run, running: list[Launch], launches_ended: bool
+    ) -> set[str]:
+        """Return the paths of the files that may still grow, given the `running` launches.
+
+        A process on another host cannot be checked, so it is taken to end with the last launch.
+        """
+        # Until its launcher has recorded its exit, a program counts as running.
+        launched = {launch.key for launch in running}
         # exec keeps the pid and starts a new file, so only the last file of a pid can grow.
         last = {process.key: process for process in run.processes}
         return {
             process.path
             for key, process in last.items()
             if process.path not in self._stopped
-            and not (over and process.host != host.host_name())
+            and not (launches_ended and process.host != host.host_name())
             and (key in launched or liveness.is_writing(process))
         }
 
-    def _open(self) -> Run:
-        gone = TraceError(f"{self.run.path} was removed or replaced while it was being read")
+    def _reopen(self) -> Run:
+        """Open the run again, and raise if any of the files seen before has moved or gone."""
+        removed = TraceError(f"{self.run.path} was removed or replaced while it was being read")
         try:
             run = open_run(*self.run.paths)
         except TraceError:
-            raise gone from None
-        paths, homes = {one.path for one in run.processes}, {one.home for one in run.processes}
-        absent = [one for one in self.run.processes if one.path not in paths]
-        if any(one.home not in homes and not os.path.exists(one.path) for one in absent):
-            raise gone
-        if any(one.home in homes for one in absent):
+            raise removed from None
+        paths, gathered_paths = (
+            {process.path for process in run.processes},
+            {process.home for process in run.processes},
+        )
+        absent = [process for process in self.run.processes if process.path not in paths]
+        if any(
+            process.home not in gathered_paths and not os.path.exists(process.path)
+            for process in absent
+        ):
+            raise removed
+        if any(process.home in gathered_paths for process in absent):
             raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
         return run
 
-    def _goes_on(self, launch: Launch) -> bool:
+    def _is_running(self, launch: Launch) -> bool:
+        """Whether the program that a launcher started should be treated as still running."""
         if launch.end_ns is not None or launch.pid is None:
             return False
         if launch.host != host.host_name():
@@ -86,8 +106,12 @@ class Follower:
             return False
         if liveness.exists(launch.pid, launch.start_ns - launch.shift_ns):
             return True
-        return not self._has_waited_for(launch.pid)  # the launcher may have been killed
+        return not self._has_timed_out(launch.pid)  # the launcher may have been killed
 
-    def _has_waited_for(self, pid: int | None) -> bool:
+    def _has_timed_out(self, pid: int | None) -> bool:
+        """Whether the timeout has passed since the first call for this `pid`.
+
+        A `pid` of None stands for a program that has not appeared yet.
+        """
         since = self._missing_since.setdefault(pid, time.monotonic())
-        return time.monotonic() - since >= _PATIENCE_SECONDS
+        return time.monotonic() - since >= _LAUNCHER_TIMEOUT_SECONDS

@@ -1,4 +1,7 @@
-"""Streaming one process's file as batches in time order, in bounded memory."""
+"""Streaming one trace file as batches of records in time order, in bounded memory.
+
+Each thread writes a stream of its own, as a series of chunks. The reader merges those streams.
+"""
 
 import bisect
 from collections.abc import Callable, Iterator
@@ -7,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.header import MAX_TIME_NS, shortfall
+from kprof.tracefile.header import MAX_TIME_NS, describe_incomplete_copy
 from kprof.tracefile.read.batch import Batch, merge
 from kprof.tracefile.read.chunks import Chunk, ChunkList, first_records, read_slots
 from kprof.tracefile.read.decode import Decoder, carry_over
@@ -15,7 +18,8 @@ from kprof.tracefile.read.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
-Advance = Callable[[int], None]  # is told of each lot of bytes read
+#: A progress callback. Its argument is the number of bytes read since its last call.
+Advance = Callable[[int], None]
 _T = TypeVar("_T")
 
 
@@ -24,130 +28,167 @@ class _Cursor:
 
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
-        self.count, self.hashed = 0, fmt.HASH_FACTOR
+        self.count = 0  # of the slots read so far
+        self.hashed = fmt.HASH_FACTOR  # the hash of those slots
+        # Slots already read that describe later records, and so are decoded again with the next.
         self.carried = np.zeros((0, 2), np.int64)
-        self.has_more = False  # than the reader would take at once
+        self.has_more = False  # whether the last read stopped at the reader's limit on slots
 
 
 class Reader:
-    """Reads each record of a file once. A thread's records end where their damage starts."""
+    """Reads each record of one trace file once. A damaged stream ends where its damage starts."""
 
     def __init__(self, process: Process, with_ids: bool = False, sip: int = 0) -> None:
-        """With `sip`, hold about so many slots of a finished chunk at once. That is slower."""
-        self._sip = sip
-        #: A follower puts a fresher one here before it reads on.
+        """Prepare to read the file of `process`. With `with_ids`, batches include event ids.
+
+        If `sip` is not 0, read only about that many slots of a finished chunk at a time. That is
+        slower, but saves memory when many files are read at once.
+        """
+        self._max_slots = sip
+        #: To follow a growing file, replace this with one that has the current header.
         self.process = process
         self._chunks = ChunkList(process.path)
         self._decoder = Decoder(with_ids, process.most_labels)
-        self._cursors: list[_Cursor] = []  # each stream's last chunk, which may yet get more
-        self._waiting: list[Batch] = []
-        self._latest: dict[int, int] = {}  # the last time in each stream
-        self._broken: set[int] = set()
-        #: Complete for the batches so far.
+        self._cursors: list[_Cursor] = []  # of each stream's last chunk, which may still grow
+        self._pending: list[Batch] = []  # read, but an unread chunk may have earlier records
+        self._last_ns_by_stream: dict[int, int] = {}
+        self._damaged_streams: set[int] = set()
+        #: The labels and metadata read so far. They cover every batch that has been yielded.
         self.labels = self._decoder.labels
         self.notes = self._decoder.notes
-        #: The first thing found wrong, worded to follow the file's name.
+        #: The first damage found, written to follow the file's name in a sentence.
         self.damage: str | None = None
-        #: Whether the file goes on after its recording stopped. That part is left out.
+        #: Whether the file has records from after its recording stopped. Those are left out.
         self.outlived = False
 
     def batches(
         self, size: int | None = None, advance: Advance | None = None, growing: bool = False
     ) -> Iterator[Batch]:
-        """Yield the records not yet yielded, in batches of about `size`.
+        """Yield the records that have not been yielded yet, in batches of about `size` records.
 
-        If the file is `growing`, this can be called again once it has finished.
+        If the file is still `growing`, call this again later for the new records.
         """
-        # Threads' chunks are read one by one, so a record can be seen before its cause. The
-        # cause was published first, though, and a second look is sure to find it.
+        # Chunks are read one after another while threads write them. So one pass can see a record
+        # but miss an earlier one, on another thread, that caused it. The earlier record was
+        # published first, so a second pass is certain to find it.
         for _ in range(2 if growing else 1):
-            yield from self._look(size or BATCH_SIZE, advance, growing)
+            yield from self._read_pass(size or BATCH_SIZE, advance, growing)
         if not growing:
-            self.damage = self.damage or shortfall(self.process.header)
+            self.damage = self.damage or describe_incomplete_copy(self.process.header)
 
-    def _look(self, size: int, advance: Advance | None, growing: bool) -> Iterator[Batch]:
-        settled_ns = max(self._latest.values(), default=0) if growing else MAX_TIME_NS
+    def _read_pass(self, size: int, advance: Advance | None, growing: bool) -> Iterator[Batch]:
+        """Read every chunk that is new or may have grown, and yield what is in its final order."""
+        # In a growing file, hold back records that are newer than all that the last pass saw.
+        settled_ns = max(self._last_ns_by_stream.values(), default=0) if growing else MAX_TIME_NS
         cursors = self._cursors + [_Cursor(chunk) for chunk in self._new_chunks()]
         cursors.sort(key=lambda cursor: cursor.chunk.first_ns)
-        last = {cursor.chunk.stream: cursor for cursor in cursors}
-        self._cursors = list(last.values())
-        fresh = 0
-        for index, cursor in enumerate(cursors, 1):
+        last_of_stream = {cursor.chunk.stream: cursor for cursor in cursors}
+        self._cursors = list(last_of_stream.values())
+        new_records = 0
+        for next_index, cursor in enumerate(cursors, 1):
             if advance and not cursor.count:
                 advance(cursor.chunk.size)
-            if batch := self._read(cursor, growing and last[cursor.chunk.stream] is cursor):
-                self._waiting.append(batch)
-                fresh += len(batch)
+            may_grow = growing and last_of_stream[cursor.chunk.stream] is cursor
+            if batch := self._read_chunk(cursor, may_grow):
+                self._pending.append(batch)
+                new_records += len(batch)
             if cursor.has_more:
-                self._come_back_to(cursor, cursors, index)
-            if fresh < size and index < len(cursors):
+                self._requeue(cursor, cursors, next_index)
+            is_last = next_index == len(cursors)
+            if new_records < size and not is_last:
                 continue
-            # No unread chunk has a record before this, so all up to it are in their final order.
-            horizon = cursors[index].chunk.first_ns if index < len(cursors) else settled_ns
-            cuts = [(p, int(p.time.searchsorted(horizon, "right"))) for p in self._waiting]
-            self._waiting, fresh = [part[cut:] for part, cut in cuts if cut < len(part)], 0
-            if ready := [part[:cut] if cut < len(part) else part for part, cut in cuts if cut]:
+            new_records = 0
+            # No unread chunk has a record before this time, so the order up to it is final.
+            horizon_ns = settled_ns if is_last else cursors[next_index].chunk.first_ns
+            if ready := self._take_pending(horizon_ns):
                 yield merge(ready)
 
-    def _come_back_to(self, cursor: _Cursor, cursors: list[_Cursor], index: int) -> None:
-        """Put the rest of a chunk among the unread ones, before the next of its own stream."""
-        chunk, cursor.has_more = cursor.chunk, False
-        later = (one.chunk.first_ns for one in cursors[index:] if one.chunk.stream == chunk.stream)
-        reached_ns = max(self._latest.get(chunk.stream, 0), chunk.first_ns)
-        cursor.chunk = chunk._replace(first_ns=min(reached_ns, next(later, MAX_TIME_NS)))
-        bisect.insort_left(cursors, cursor, index, key=lambda one: one.chunk.first_ns)
+    def _take_pending(self, until_ns: int) -> list[Batch]:
+        """Remove and return the pending records up to and including the time `until_ns`."""
+        ready, later = [], []
+        for batch in self._pending:
+            count = int(batch.time.searchsorted(until_ns, "right"))
+            if count == len(batch):
+                ready.append(batch)
+                continue
+            if count:
+                ready.append(batch[:count])
+            later.append(batch[count:])
+        self._pending = later
+        return ready
 
-    def _from_file(self, read: Callable[[], _T]) -> _T:
+    def _requeue(self, cursor: _Cursor, cursors: list[_Cursor], index: int) -> None:
+        """Insert a partly read chunk among the unread ones, which start at `cursors[index]`.
+
+        It goes at the time that it has reached, but never after the next chunk of its own stream.
+        """
+        chunk = cursor.chunk
+        cursor.has_more = False
+        later_starts = (
+            other.chunk.first_ns for other in cursors[index:] if other.chunk.stream == chunk.stream
+        )
+        reached_ns = max(self._last_ns_by_stream.get(chunk.stream, 0), chunk.first_ns)
+        cursor.chunk = chunk._replace(first_ns=min(reached_ns, next(later_starts, MAX_TIME_NS)))
+        bisect.insort_left(cursors, cursor, index, key=lambda other: other.chunk.first_ns)
+
+    def _retry_if_gathered(self, read: Callable[[], _T]) -> _T:
+        """Call `read`. If the file has left its staging folder, try again in the trace folder."""
         try:
             return read()
         except FileNotFoundError:
-            self._chunks.path = self.process.home  # it may just have been gathered
+            self._chunks.path = self.process.home
             return read()
 
     def _new_chunks(self) -> list[Chunk]:
+        """Return the chunks added since the last call, except those after the recording stopped."""
         try:
-            chunks, damage = self._from_file(lambda: self._chunks.more(self.process.header))
+            chunks, damage = self._retry_if_gathered(lambda: self._chunks.more(self.process.header))
         except OSError as error:
             chunks, damage = [], f"cannot be read ({error.strerror})"
         self.damage = self.damage or damage
         self.outlived |= any(chunk.first_ns > self.process.until_ns for chunk in chunks)
         return [chunk for chunk in chunks if chunk.first_ns <= self.process.until_ns]
 
-    def _read(self, cursor: _Cursor, may_grow: bool) -> Batch | None:
+    def _read_chunk(self, cursor: _Cursor, may_grow: bool) -> Batch | None:
+        """Decode the unread records of a chunk, and move `cursor` past them."""
         chunk, until_ns = cursor.chunk, self.process.until_ns
-        if chunk.stream in self._broken:
+        if chunk.stream in self._damaged_streams:
             return None
         try:
-            new, whole, hashed = self._from_file(
+            new_slots, whole, hashed = self._retry_if_gathered(
                 lambda: read_slots(self._chunks.path, chunk, cursor.count, cursor.hashed)
             )
         except OSError as error:
-            self._break(chunk, f"cannot be read ({error.strerror})")
+            self._mark_damaged(chunk, f"cannot be read ({error.strerror})")
             return None
-        if may_grow and not (whole and len(new)):
-            return None  # if that is damage, the last look will find it
-        if not may_grow and self._sip and (first := first_records(new, self._sip, cursor.hashed)):
-            (new, whole, hashed), cursor.has_more = first, True
-        slots = np.concatenate([cursor.carried, new]) if len(cursor.carried) else new
-        batch, good = self._decoder.decode(slots)
-        if not whole or good < len(slots):
-            sound = cursor.count + good - len(cursor.carried)
-            offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + sound * fmt.SLOT.size
-            self._break(chunk, f"is damaged at byte {offset:,}")
-        cursor.count, cursor.hashed = cursor.count + len(new), hashed
+        if may_grow and not (whole and len(new_slots)):
+            return None  # if the chunk is damaged, the read after the file is finished will say so
+        if self._max_slots and not may_grow:
+            first = first_records(new_slots, self._max_slots, cursor.hashed)
+            if first is not None:
+                new_slots, whole, hashed = first
+                cursor.has_more = True
+        slots = np.concatenate([cursor.carried, new_slots]) if len(cursor.carried) else new_slots
+        batch, valid_slots = self._decoder.decode(slots)
+        if not whole or valid_slots < len(slots):
+            first_damaged = cursor.count + valid_slots - len(cursor.carried)
+            offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + first_damaged * fmt.SLOT.size
+            self._mark_damaged(chunk, f"is damaged at byte {offset:,}")
+        cursor.count += len(new_slots)
+        cursor.hashed = hashed
         if may_grow or cursor.has_more:
             cursor.carried = carry_over(slots)
         if len(batch):
             # Whatever the file says, time never runs backwards within a stream.
-            earliest = max(chunk.first_ns, self._latest.get(chunk.stream, 0))
-            if batch.time[0] < earliest:
-                batch.time[: batch.time.searchsorted(earliest)] = earliest
-            self._latest[chunk.stream] = int(batch.time[-1])
-            if self._latest[chunk.stream] > until_ns:
+            earliest_ns = max(chunk.first_ns, self._last_ns_by_stream.get(chunk.stream, 0))
+            if batch.time[0] < earliest_ns:
+                batch.time[: batch.time.searchsorted(earliest_ns)] = earliest_ns
+            self._last_ns_by_stream[chunk.stream] = int(batch.time[-1])
+            if self._last_ns_by_stream[chunk.stream] > until_ns:
                 self.outlived = True
                 return batch[: int(batch.time.searchsorted(until_ns, "right"))]
         return batch
 
-    def _break(self, chunk: Chunk, damage: str) -> None:
-        self._broken.add(chunk.stream)
+    def _mark_damaged(self, chunk: Chunk, damage: str) -> None:
+        self._damaged_streams.add(chunk.stream)
         self.damage = self.damage or damage

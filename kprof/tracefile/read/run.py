@@ -1,4 +1,8 @@
-"""Opening a trace: its processes and launchers, placed on one clock."""
+"""Opening a trace: listing its processes and launches, with their times on one clock.
+
+Each file has times on its own host's monotonic clock ("file time"). Adding the process's `shift_ns`
+gives "trace time", which is comparable across hosts.
+"""
 
 import functools
 import os
@@ -12,21 +16,23 @@ from kprof.tracefile.read import discover
 
 
 class Process(NamedTuple):
+    """One recorded process, which is to say one trace file."""
+
     path: str
     header: Header
-    shift_ns: int  # add it to the file's times to get the trace's
-    until_ns: int = MAX_TIME_NS  # in the file's time: when the recording that it joined stopped
-    trace: str = ""  # the folder that it is in, or will be gathered into
-    most_labels: int | None = None  # later ones are read as if the recorder had had no room
+    shift_ns: int  # add this to a file time to get the trace time
+    until_ns: int = MAX_TIME_NS  # in file time: when the recording that this worker joined stopped
+    trace: str = ""  # the trace folder that the file is in, or will be gathered into
+    most_labels: int | None = None  # labels past this number are read as "(too many names)"
 
     @property
     def key(self) -> tuple[str, str, int | None]:
-        """What its launcher knows it by. The files before and after an exec have the same."""
+        """Matches the `key` of its `Launch`. The files before and after an exec share a key."""
         return self.trace, self.host, self.header.pid
 
     @property
     def home(self) -> str:
-        """The file's path in its trace, which is where it goes when it is gathered."""
+        """The file's path in its trace folder. Until it is gathered, this differs from `path`."""
         return os.path.join(self.trace, os.path.basename(self.path)) if self.trace else self.path
 
     @property
@@ -40,16 +46,17 @@ class Process(NamedTuple):
 
     @property
     def is_worker(self) -> bool:
-        """Whether a recorded process started it. Workers often end without notice."""
+        """Whether a recorded process started it. Workers often end without closing their files."""
         return bool(self.header.flags & fmt.FILE_WORKER)
 
     @property
     def start_ns(self) -> int:
+        """When its recording began, in trace time."""
         return self.header.start_ns + self.shift_ns
 
 
 class Launch(NamedTuple):
-    """What `kprof run` saw of the program that it started. Times are the trace's."""
+    """What `kprof run` recorded about the program that it started. Times are in trace time."""
 
     command: list[str]
     host: str
@@ -58,30 +65,34 @@ class Launch(NamedTuple):
     end_ns: int | None
     exit_status: int | None
     clock_domain: str
-    shift_ns: int  # what was added to its own times
+    shift_ns: int  # what was added to the manifest's times
     output: str | None  # the path of the copy of what the program wrote to the terminal
     trace: str = ""
 
     @property
     def key(self) -> tuple[str, str, int | None]:
+        """Matches the `key` of the `Process` that was launched."""
         return self.trace, self.host, self.pid
 
 
 class Run(NamedTuple):
+    """The headers and manifests of one or more traces. It holds no records and no open files."""
+
     processes: list[Process]  # in the order that they started
     launches: list[Launch]
-    problems: list[str]
+    problems: list[str]  # messages about files that are missing or unreadable
     paths: tuple[str, ...] = ("",)  # of the folders and files that were read
-    series: Series | None = None  # if it is one of several repeats, and stands for them
-    most_labels: int | None = None  # that of each process
+    series: Series | None = None  # all the repeats, if this run is the one shown for them
+    most_labels: int | None = None  # the limit on labels that each process has
 
-    def with_most_labels(self, most: int | None) -> "Run":
-        processes = [process._replace(most_labels=most) for process in self.processes]
-        return self._replace(processes=processes, most_labels=most)
+    def with_most_labels(self, limit: int | None) -> "Run":
+        """Return a copy that tells at most `limit` labels apart in each process."""
+        processes = [process._replace(most_labels=limit) for process in self.processes]
+        return self._replace(processes=processes, most_labels=limit)
 
     @property
     def path(self) -> str:
-        """That of the one folder or file. For several, it is only a name for messages."""
+        """The path that was opened. If there were several, a description of them for messages."""
         first, *others = self.paths
         return f"{first} (with {len(others):,} more)" if others else first
 
@@ -92,42 +103,58 @@ class Run(NamedTuple):
 
 
 def open_run(*paths: str) -> Run:
-    """Read the headers of trace folders or processes' files, as one run. Of repeats, open one."""
-    found = discover.find(paths)
-    homes = {stage.path: os.path.dirname(stage.note) for stage in found.stages}
-    trace_of = functools.cache(lambda path: os.path.realpath(homes.get(path) or path))
+    """Read the headers and manifests of trace folders or trace files, as one run.
+
+    For a trace with repeats, this opens the repeat that reports show. Raises `TraceError` if there
+    is nothing to read.
+    """
+    inputs = discover.find(paths)
+    trace_of_stage = {stage.path: os.path.dirname(stage.pointer) for stage in inputs.stages}
+    trace_of = functools.cache(
+        lambda parent: os.path.realpath(trace_of_stage.get(parent) or parent)
+    )
     clocks = _Clocks()
-    ordered = sorted(found.headers.items(), key=lambda item: item[1].start_unix_ns)
+    ordered = sorted(inputs.headers.items(), key=lambda item: item[1].start_unix_ns)
     processes = [
         Process(
-            name,
+            path,
             header,
             clocks.shift(header.meta, header.start_ns, header.start_unix_ns),
-            trace=trace_of(os.path.dirname(name)),
+            trace=trace_of(os.path.dirname(path)),
         )
-        for name, header in ordered
+        for path, header in ordered
     ]
     launches = [
-        launch._replace(trace=trace_of(os.path.dirname(name)))
-        for name, manifest in found.manifests.items()
-        if (launch := _launch(name, manifest, clocks))
+        launch._replace(trace=trace_of(os.path.dirname(path)))
+        for path, manifest in inputs.manifests.items()
+        if (launch := _read_launch(path, manifest, clocks))
     ]
-    return Run(_within_recordings(processes), launches, found.problems, found.paths, found.series)
+    return Run(
+        _limit_workers_to_recordings(processes),
+        launches,
+        inputs.problems,
+        inputs.paths,
+        inputs.series,
+    )
 
 
-def _within_recordings(processes: list[Process]) -> list[Process]:
-    """A worker can outlive the `record()` block that started it, and is not told."""
+def _limit_workers_to_recordings(processes: list[Process]) -> list[Process]:
+    """Set each worker's `until_ns`, and leave out workers that started after that time.
+
+    A worker can outlive the `record()` block that started it. It is not told when the block ends,
+    so it continues to write.
+    """
 
     def recording(process: Process) -> tuple[str | None, ...]:
         return tuple(typed(process.header.meta, key, str) for key in ("token", "clock_domain"))
 
-    stops = {
+    stop_times = {
         recording(process): process.header.end_ns
         for process in processes
         if not process.is_worker and process.header.ending == fmt.STOPPED
     }
     limited = (
-        process._replace(until_ns=stops.get(recording(process), MAX_TIME_NS))
+        process._replace(until_ns=stop_times.get(recording(process), MAX_TIME_NS))
         if process.is_worker
         else process
         for process in processes
@@ -136,18 +163,23 @@ def _within_recordings(processes: list[Process]) -> list[Process]:
 
 
 class _Clocks:
-    """Monotonic clocks with different origins are tied together by the time of day."""
+    """Aligns monotonic clocks that have different origins, using the wall clock."""
 
     def __init__(self) -> None:
         self._origins: dict[str, int] = {}
 
-    def shift(self, facts: dict[str, Any], start_ns: int, start_unix_ns: int) -> int:
-        domain = typed(facts, "clock_domain", str) or typed(facts, "host", str) or ""
+    def shift(self, metadata: dict[str, Any], start_ns: int, start_unix_ns: int) -> int:
+        """Return the offset from the clock that `metadata` names to the first clock that was seen.
+
+        `start_ns` and `start_unix_ns` are one moment, on that clock and on the wall clock.
+        """
+        domain = typed(metadata, "clock_domain", str) or typed(metadata, "host", str) or ""
         origin = self._origins.setdefault(domain, start_unix_ns - start_ns)
         return origin - next(iter(self._origins.values()))
 
 
-def _launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
+def _read_launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
+    """Return the launch in the manifest at `path`, or None if it records no start time."""
     start_ns, unix_ns, end_ns = (
         typed(manifest, key, int) for key in ("start_ns", "start_unix_ns", "end_ns")
     )
@@ -168,7 +200,11 @@ def _launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch | No
 
 
 def span_costs(process: Process) -> list[int] | None:
-    """Return what a span of each origin cost in this process, if that was measured."""
+    """Return the overhead of one span, in nanoseconds, for each of `layout.ORIGINS`.
+
+    Returns None if the process did not measure it. Each cost is limited to a second, in case the
+    header is corrupt.
+    """
     measured = typed(process.header.meta, "span_ns", dict) or {}
     costs = [typed(measured, origin, int) for origin in fmt.ORIGINS]
     return None if None in costs else [min(max(cost, 0), 10**9) for cost in costs]

@@ -70,7 +70,12 @@ def test_churn_says_what_it_costs_where_it_is_and_what_to_try(clock):
         "allocations": 850,
         "site": f"test_memory_findings.py:{line}",
     }
-    for words in ("peaked at 1.00 MB", f':{line} in "step"', "850 MB in its own 850 ms", "out="):
+    for words in (
+        "peaked at 1.00 MB",
+        f':{line} in "step"',
+        "850 MB in 850 ms of self time",
+        "out=",
+    ):
         assert words in found["message"]
 
 

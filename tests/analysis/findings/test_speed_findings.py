@@ -75,7 +75,10 @@ def test_high_overhead(count, ns, fires, known_costs, clock):
         repeat(kprof.region("hot"), count, clock, ns)
     assert ("high-overhead" in result.advice) == fires
     if fires:
-        assert "about 2.00 ms, against 20.0 ms" in result.advice["high-overhead"]["message"]
+        assert (
+            "about 2.00 ms of overhead, compared with 20.0 ms"
+            in result.advice["high-overhead"]["message"]
+        )
         assert result.advice["high-overhead"]["name"] == "hot"
 
 
@@ -157,7 +160,7 @@ def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock)
         for number in range(50):
             repeat(kprof.region(f"step {number}"), 100, clock, 10)
     message = result.advice["high-overhead"]["message"]
-    assert "No one name" in message and "step" not in message
+    assert "No single name" in message and "step" not in message
 
 
 def test_a_loop_that_waited_for_busy_cores_is_promised_no_more_than_its_workers_lost(clock):

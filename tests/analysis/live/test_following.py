@@ -76,7 +76,7 @@ def program(script):
 @settings(max_examples=settings().max_examples // 3)
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 150)), max_size=25))
 def test_looking_at_any_moments_ends_with_the_reports_summary_and_events(clock, monkeypatch, steps):
-    monkeypatch.setattr(threads, "LATEST", 50)
+    monkeypatch.setattr(threads, "MAX_LATEST_EVENTS", 50)
 
     def kernels(count):
         for number in range(count):
@@ -221,7 +221,7 @@ def test_a_viewer_that_is_suspended_and_killed_never_holds_the_program_up(progra
 
 
 def test_a_program_killed_with_its_launcher_is_seen_to_end(program, monkeypatch):
-    monkeypatch.setattr(follow, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(follow, "_LAUNCHER_TIMEOUT_SECONDS", 0.05)
     watch = LiveAnalysis("t")
     assert not look(watch).ended
     os.killpg(program.process.pid, signal.SIGKILL)

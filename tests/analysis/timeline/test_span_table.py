@@ -105,7 +105,7 @@ def test_pandas_and_duckdb_read_from_parquet_what_spans_gives(clock, monkeypatch
     import pyarrow.parquet as pq
 
     monkeypatch.setattr(reader, "BATCH_SIZE", 1)
-    monkeypatch.setattr(parquet, "_GROUP", 10)
+    monkeypatch.setattr(parquet, "_MIN_ROWS_PER_GROUP", 10)
     with recorded("t") as result:
         for name in [*FOR_EXPORTS] * 20:
             with kprof.kernel(name, bytes=len(name)):
