@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CUDA_VENV ?= $(VENV)-cuda
 CUDA_BIN := $(CUDA_VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch] kprof/_native/*/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
 TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 
@@ -45,7 +45,7 @@ lint: $(VENV)/kprof.stamp $(VENV)/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	include=$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))"); \
-	for file in kprof/_native/*/*.c; do \
+	for file in kprof/_native/*/*.c kprof/_native/*/*/*.c; do \
 		$(CC) $(C_FLAGS) -isystem "$$include" -c $$file -o /dev/null || exit 1; \
 	done
 

@@ -9,13 +9,13 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 LIBRARY = "kprof._native.libkprof"
-LIBRARY_SOURCES = sorted(glob("kprof/_native/lib/*.c"))
+LIBRARY_SOURCES = sorted(glob("kprof/_native/lib/**/*.c", recursive=True))
 MODULE_SOURCES = sorted(glob("kprof/_native/ext/*.c"))
-VERSION = runpy.run_path("kprof/_version.py")["__version__"]
 SCAN_SOURCES = sorted(glob("kprof/_native/scan/*.c"))
-COMMON = {
+VERSION = runpy.run_path("kprof/_version.py")["__version__"]
+COMMON_OPTIONS = {
     "optional": True,
-    "depends": ["kprof/_version.py", *sorted(glob("kprof/_native/*/*.h"))],
+    "depends": ["kprof/_version.py", *sorted(glob("kprof/_native/**/*.h", recursive=True))],
     "include_dirs": ["kprof/_native/lib"],
     "define_macros": [("KPROF_VERSION", f'"{VERSION}"')],
     "extra_compile_args": ["-std=c11", "-O2", "-fvisibility=hidden", "-pthread"],
@@ -23,7 +23,7 @@ COMMON = {
 
 
 class BuildEngine(build_ext):
-    """Gives libkprof a plain library's name, and links the Python module to it."""
+    """Names libkprof like an ordinary shared library, and links the Python module to it."""
 
     def get_ext_filename(self, fullname):
         if fullname.endswith("libkprof"):
@@ -40,20 +40,21 @@ class BuildEngine(build_ext):
 
 
 def extensions():
+    """Return the extensions to build. Only on Linux is libkprof a separate library."""
     module = "kprof._native._engine"
-    scan = Extension("kprof._native._scan", SCAN_SOURCES, **COMMON)
+    scan = Extension("kprof._native._scan", SCAN_SOURCES, **COMMON_OPTIONS)
     if sys.platform != "linux":
-        return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON), scan]
-    # nodelete: thread-exit and fork handlers point into the library.
+        return [Extension(module, LIBRARY_SOURCES + MODULE_SOURCES, **COMMON_OPTIONS), scan]
+    # nodelete keeps the library loaded, since thread-exit and fork handlers point into it.
     library_flags = ["-pthread", "-ldl", "-Wl,-soname,libkprof.so", "-Wl,-z,nodelete"]
     return [
-        Extension(LIBRARY, LIBRARY_SOURCES, extra_link_args=library_flags, **COMMON),
+        Extension(LIBRARY, LIBRARY_SOURCES, extra_link_args=library_flags, **COMMON_OPTIONS),
         Extension(
             module,
             MODULE_SOURCES,
             libraries=["kprof"],
             extra_link_args=["-Wl,-rpath,$ORIGIN"],
-            **COMMON,
+            **COMMON_OPTIONS,
         ),
         scan,
     ]

@@ -1,4 +1,8 @@
-"""Events that carry more than a name: allocations, copies, launches and device times."""
+"""Events that carry more than a name: allocations, copies, GPU launches and device times.
+
+Each is passed to the engine in two forms: the fields of its record, for the trace, and a builder.
+The engine calls the builder to make the event object, and only if a listener wants it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,18 +19,22 @@ if TYPE_CHECKING:
 
 
 class Opened(NamedTuple):
-    """A launch or a copy that has begun."""
+    """A launch or a copy that has begun. Its device time can be added later."""
 
     span: engine.Span
     event_id: int
-    epoch: int  # 0 if nobody saw it begin
+    epoch: int  # of its begin; 0 if no sink or listener got that
 
     def device_time(self, start_ns: int, device_ns: int) -> None:
-        """Tell those who saw it begin when the device ran it, and for how long."""
+        """Emit when the device started this work and how long it took, in nanoseconds.
+
+        The event goes only to the sinks and listeners that got the begin.
+        """
         span, event_id, epoch = self
         if not epoch:
             return
-        start_ns, device_ns = max(int(start_ns), 0), max(int(device_ns), 0)
+        start_ns = max(int(start_ns), 0)
+        device_ns = max(int(device_ns), 0)
         fields = (
             (fmt.FIELD_STARTED, start_ns),
             (fmt.FIELD_BUSY, device_ns),
@@ -37,10 +45,16 @@ class Opened(NamedTuple):
 
 
 class Detailed:
-    """A context manager: a span with more fields. The span must have a file, if only ""."""
+    """A context manager for a span whose begin record has extra fields.
+
+    The span's file must not be None, though it may be "". `build` makes the begin event for
+    listeners; with None they get the usual event for the span's category.
+    """
 
     def __init__(self, span: engine.Span, fields: "Fields", build: "Builder | None") -> None:
-        self.span, self._fields, self._build = span, fields, build
+        self.span = span
+        self._fields = fields
+        self._build = build
 
     def __enter__(self) -> Opened:
         return Opened(self.span, *engine.open_detailed(self.span, self._fields, self._build))
@@ -52,6 +66,7 @@ class Detailed:
 def launching(
     span: engine.Span, grid: Sequence[int] | None = None, block: Sequence[int] | None = None
 ) -> Detailed:
+    """Return the span of a GPU kernel's launch, with its grid and block shapes if known."""
     shapes = ((fmt.FIELD_GRID, grid), (fmt.FIELD_BLOCK, block))
     fields = tuple([(tag, fmt.pack_shape(shape)) for tag, shape in shapes if shape is not None])
     return Detailed(span, fields, None)
@@ -66,10 +81,14 @@ def copying(
     line: int,
     implicit: bool = False,
 ) -> Detailed:
-    """Return the span of a copy of `src.size` bytes. `name` is its row's."""
+    """Return the span of a copy of `src.size` bytes.
+
+    `name` is the name of its row in the report. `implicit` marks a copy that the program did not
+    ask for, such as that of a host array passed to a GPU kernel.
+    """
     fields: Fields = (
-        (fmt.FIELD_DST, _label(dst)),
-        (fmt.FIELD_SRC, _label(src)),
+        (fmt.FIELD_DST, _block_label(dst)),
+        (fmt.FIELD_SRC, _block_label(src)),
         (fmt.FIELD_ADDRESS, dst.ptr),
         (fmt.FIELD_SRC_ADDRESS, src.ptr),
     )
@@ -82,19 +101,21 @@ def copying(
 
 
 def allocated(block: ev.AllocDescriptor) -> int:
-    """Emit an allocation. Return what `deallocated` needs to know of it."""
+    """Emit an allocation. Return a token, its epoch, to pass to `deallocated`."""
     epoch = engine.live_epoch()
     _emit_block(fmt.ALLOCATE, ev.AllocateDataEvent, block, epoch)
     return epoch
 
 
 def deallocated(block: ev.AllocDescriptor, token: int) -> None:
-    # Even in a pause, those who saw the allocation must see its end, or it would look leaked.
+    """Emit a deallocation. `token` is what `allocated` returned for the block."""
+    # During a pause it still goes to the sinks and listeners that got the allocation, or the block
+    # would look leaked.
     _emit_block(fmt.DEALLOCATE, ev.DeallocateDataEvent, block, engine.live_epoch() or token)
 
 
 def emit_custom(event: ev.Event) -> None:
-    """Hand a user's own event, stamped like any other, to listeners."""
+    """Give listeners a copy of a user-defined event, with its time, pid and track id filled in."""
 
     def build(time_ns: int, pid: int, track_id: int) -> ev.Event:
         return attrs.evolve(event, time_ns=time_ns, pid=pid, track_id=track_id)
@@ -103,13 +124,17 @@ def emit_custom(event: ev.Event) -> None:
         engine.emit(fmt.CUSTOM, None, (), epoch, build)
 
 
-def _emit_block(kind: int, event_type: type[ev.Event], block: ev.AllocDescriptor, to: int) -> None:
-    if to:
+def _emit_block(
+    kind: int, event_type: type[ev.Event], block: ev.AllocDescriptor, upto: int
+) -> None:
+    """Emit an allocation or a deallocation to the watchers with `since <= upto`."""
+    if upto:
         fields = ((fmt.FIELD_ADDRESS, block.ptr), (fmt.FIELD_BYTES, block.size))
-        engine.emit(kind, _label(block), fields, to, _builder(event_type, block))
+        engine.emit(kind, _block_label(block), fields, upto, _builder(event_type, block))
 
 
-def _label(block: ev.AllocDescriptor) -> engine.Span:
+def _block_label(block: ev.AllocDescriptor) -> engine.Span:
+    """Return a span that is never entered, and only stands for the block's label."""
     return engine.Span(fmt.MEMORY, block.name, 0, block.space)
 
 
@@ -125,7 +150,12 @@ def _native_event(
     pid: int,
     track: int,
 ) -> ev.Event:
-    """Build what native code has queued. `file` and `name` are those of its label."""
+    """Build an event that native code has queued. The C engine calls this.
+
+    `name` and `file` are those of the event's label. `file` is a memory block's space, or a
+    metadata event's value. For a copy, the other arguments describe the destination, and `source`
+    is (space, name, address).
+    """
     values: tuple[object, ...]
     if event_type is ev.DeclareMetadataEvent:
         values = name, file
@@ -139,7 +169,8 @@ def _native_event(
 
 
 def _builder(event_type: Callable[..., ev.Event], *values: Any) -> "Builder":
+    """Return a function that builds the event from `values`, given the time, pid and track id."""
     return lambda time_ns, pid, track: event_type(*values, time_ns=time_ns, pid=pid, track_id=track)
 
 
-engine.set_block_builder(_native_event)
+engine.set_native_event_builder(_native_event)

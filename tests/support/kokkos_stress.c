@@ -1,5 +1,5 @@
 /* Threads use every kind of Kokkos event at once, and then forked children do. */
-#include "kokkos.h"
+#include "kokkos/kokkos.h"
 
 #include <stdio.h>
 #include <sys/wait.h>

@@ -48,9 +48,12 @@ def scratch_folder():
 
 @functools.cache
 def library_objects(build):
-    folder = scratch_folder()
-    compile_with(build, "-c", *NATIVE.glob("lib/*.c"), cwd=folder)
-    return list(folder.glob("*.o"))
+    objects = []
+    for sources in ("lib/*.c", "lib/kokkos/*.c"):
+        folder = scratch_folder()  # one for each, since both have a spans.c
+        compile_with(build, "-c", *NATIVE.glob(sources), cwd=folder)
+        objects += folder.glob("*.o")
+    return objects
 
 
 def run_program(build, source):

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "blocks.h"
+#include "arrays.h"
 
 enum { THREADS = 4, SPANS = 20000, SHARED = 4096 };
 

@@ -1,9 +1,9 @@
-/* Timing the calls of a decorated function, without a Python frame. */
+/* `engine.traced`, which times the calls of a decorated function without adding a Python frame. */
 #include "calls.h"
 
 #include <pthread.h>
 
-enum { STACK_RESERVE = 64 * 1024 };
+enum { STACK_RESERVE = 64 * 1024 }; /* bytes of C stack that are kept free */
 
 PyObject *wrapper_new(PyTypeObject *type, PyObject *args, PyTypeObject *spans_type,
                       vectorcallfunc vectorcall) {
@@ -18,7 +18,8 @@ PyObject *wrapper_new(PyTypeObject *type, PyObject *args, PyTypeObject *spans_ty
     return (PyObject *)self;
 }
 
-/* No tp_clear: the members never change, so any cycle runs through something that has one. */
+/* There is no tp_clear. The members never change, so any reference cycle also runs through a
+ * mutable object, which the collector can clear. */
 int wrapper_traverse(Wrapper *self, visitproc visit, void *arg) {
     Py_VISIT(self->target);
     Py_VISIT(self->spans);
@@ -39,11 +40,11 @@ PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(t
     return !instance || instance == Py_None ? Py_NewRef(self) : PyMethod_New(self, instance);
 }
 
-/* Recursion through a C wrapper uses the C stack, and before 3.12 Python does not watch that. */
+/* Recursion through a C wrapper uses the C stack, which Python before 3.12 does not check. */
 static inline bool stack_is_nearly_full(void) {
 #if PY_VERSION_HEX < 0x030C0000 && defined(__linux__)
-    static _Thread_local uintptr_t lowest KP_FAST_TLS;
-    if (KP_UNLIKELY(!lowest)) {
+    static _Thread_local uintptr_t stack_limit KP_FAST_TLS;
+    if (KP_UNLIKELY(!stack_limit)) {
         pthread_attr_t attributes;
         void *address = NULL;
         size_t size = 0;
@@ -51,9 +52,10 @@ static inline bool stack_is_nearly_full(void) {
             pthread_attr_getstack(&attributes, &address, &size);
             pthread_attr_destroy(&attributes);
         }
-        lowest = size > 8 * STACK_RESERVE ? (uintptr_t)address : 1;
+        /* The address 1 turns the check off for a stack that is small, or whose size is unknown. */
+        stack_limit = size > 8 * STACK_RESERVE ? (uintptr_t)address : 1;
     }
-    return (uintptr_t)__builtin_frame_address(0) - lowest < STACK_RESERVE;
+    return (uintptr_t)__builtin_frame_address(0) - stack_limit < STACK_RESERVE;
 #else
     return false;
 #endif
@@ -65,25 +67,29 @@ static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t cou
     if (KP_UNLIKELY(stack_is_nearly_full()))
         return PyErr_Format(PyExc_RecursionError, "recursion through a kprof decorator filled the "
                             "C stack; use `with kprof.region(...)` inside the function");
-    /* Whoever called us checks the result, so a function's need not be checked twice. */
-    vectorcallfunc call = PyFunction_Check(self->target) ? ((PyFunctionObject *)self->target)->vectorcall
-                                                         : PyObject_Vectorcall;
+    /* Call a Python function directly. PyObject_Vectorcall would check the result, which our own
+     * caller does anyway. */
+    vectorcallfunc call = PyFunction_Check(self->target)
+                              ? ((PyFunctionObject *)self->target)->vectorcall
+                              : PyObject_Vectorcall;
     if (!kp_watchers()) return call(self->target, args, count, names);
-    Here *here = find_here();
-    if (!here) return NULL;
-    return timed_call(here, (Span *)self->spans, KP_BEGIN_CALL, call, self->target, args, count, names);
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    return timed_call(caller, (Span *)self->spans, KP_BEGIN_CALL, call, self->target, args, count,
+                      names);
 }
 
 static PyObject *traced_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     return wrapper_new(type, args, &SpanType, traced_call);
 }
 
-/* All but these come from the Python wrapper, `__class__` included, so that inspect, cloudpickle
- * and frameworks see the function that the Python engine would have returned. */
+/* Every attribute except those listed here comes from the Python wrapper, even `__class__`. So
+ * inspect, cloudpickle and frameworks see the function that the Python engine would have
+ * returned. */
 static PyObject *traced_getattr(PyObject *self, PyObject *name) {
-    static const char *own[] = {"__call__", "__get__", "__reduce__", "__reduce_ex__"};
-    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
-        if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, own[i]) == 0)
+    static const char *own_attributes[] = {"__call__", "__get__", "__reduce__", "__reduce_ex__"};
+    for (size_t i = 0; i < sizeof own_attributes / sizeof *own_attributes; i++)
+        if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, own_attributes[i]) == 0)
             return PyObject_GenericGetAttr(self, name);
     return PyObject_GetAttr(((Wrapper *)self)->helper, name);
 }
@@ -94,6 +100,7 @@ static int traced_setattr(Wrapper *self, PyObject *name, PyObject *value) {
 
 static PyObject *traced_repr(Wrapper *self) { return PyObject_Repr(self->helper); }
 
+/* A function is pickled by name, and a proxy in its own way. */
 static PyObject *traced_reduce(Wrapper *self, PyObject *Py_UNUSED(unused)) {
     if (PyFunction_Check(self->helper)) return PyObject_GetAttrString(self->helper, "__qualname__");
     return PyObject_CallMethod(self->helper, "__reduce__", NULL);

@@ -1,4 +1,7 @@
-/* What the files of the Python module share. kprof/core/pyengine/ defines the same behaviour. */
+/* Declarations that the files of the C engine's Python module share.
+ *
+ * kprof/core/pyengine/ has the same interface and behaviour. Its docstrings describe the functions
+ * that Python calls. */
 #ifndef KPROF_ENGINE_H
 #define KPROF_ENGINE_H
 
@@ -8,91 +11,115 @@
 
 #include "kprof.h"
 
-/* CPython's method tables want this cast; the stop at void(*)(void) tells the compiler so. */
+/* Casts a function for a method table. Going through void (*)(void) avoids a compiler warning. */
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-/* Where the calling code is. */
+/* The thread and the track on which the calling Python code runs. */
 typedef struct {
     kp_thread *thread;
-    kp_track *track;
-    uint64_t state_id, context_version; /* `track` holds while these two do */
-    bool *muted;
-} Here;
+    kp_track *track; /* the running asyncio task's, or else the thread's; NULL if unknown */
+    /* From the PyThreadState. `track` is valid for as long as these two do not change. */
+    uint64_t state_id, context_version;
+    bool *muted; /* see kprof_thread_muted */
+} Caller;
 
+/* `engine.Span`: a reusable context manager that records a span each time it is entered. */
 typedef struct {
     PyObject_HEAD
-    PyObject *name, *file; /* with None for a file, each entry looks at its caller */
+    PyObject *name;
+    PyObject *file; /* if None, each entry takes the file and line of the calling code */
     unsigned int dev_id, line;
     unsigned char category;
-    long long bytes, flops; /* negative if not declared */
-    unsigned long long subject;
-    uint64_t owner;
-    uint32_t label;
-    bool ever_opened;
+    long long bytes, flops;         /* negative if not declared */
+    unsigned long long callable_id; /* the id() of the callable that the span times, or 0 */
+    uint64_t owner;                 /* the token that matches its exits with its entries */
+    uint32_t label;                 /* cached; stays 0 if `file` is None */
+    bool ever_opened;               /* if false, an exit has nothing to close */
 } Span;
 
-/* An exception set aside, so that listeners can run. */
+/* An exception that has been fetched, so that other Python code can run before it is restored. */
 typedef struct {
     PyObject *type, *value, *traceback;
-} Pending;
+} SavedError;
 
-/* here.c. NULL means that an exception is set. */
+/* tracks.c */
+
 extern PyTypeObject TrackType;
-extern _Thread_local Here last_here KP_FAST_TLS;
-Here *look_again(PyThreadState *state);
+extern _Thread_local Caller cached_caller KP_FAST_TLS;
+/* Finds the track again, and updates `cached_caller`. Returns it, or NULL with an exception. */
+Caller *refresh_caller(PyThreadState *state);
 
-static inline bool still_holds(const Here *known, const PyThreadState *state) {
-    return known->track && known->context_version == state->context_ver &&
-           known->state_id == state->id;
+static inline bool caller_is_valid(const Caller *caller, const PyThreadState *state) {
+    return caller->track && caller->context_version == state->context_ver &&
+           caller->state_id == state->id;
 }
 
-/* Every step of a task enters the task's contextvars context, which bumps this version. So the
- * finder runs once a step, and not once an event. */
-static inline Here *find_here(void) {
+/* Returns the calling code's thread and track, or NULL with an exception. Every step of an asyncio
+ * task enters the task's contextvars context, which increments `context_ver`. So the task is looked
+ * up once for each step, and not for each event. */
+static inline Caller *current_caller(void) {
     PyThreadState *state = PyThreadState_Get();
-    return KP_UNLIKELY(!still_holds(&last_here, state)) ? look_again(state) : &last_here;
+    if (KP_UNLIKELY(!caller_is_valid(&cached_caller, state))) return refresh_caller(state);
+    return &cached_caller;
 }
 
 PyObject *set_task_finder(PyObject *module, PyObject *finder);
 PyObject *set_task_table(PyObject *module, PyObject *args);
-/* Lets native code know the running task's track, if it has one. It runs no Python code. */
-void recall_task(PyThreadState *state);
+/* Like refresh_caller, but runs no Python code, so it is safe inside an allocator. It does nothing
+ * unless the running task has a track already. */
+void refresh_task_track(PyThreadState *state);
 
-/* label.c. None of the three raises. */
+/* labels.c. The functions that return a label never raise; they return 0 on failure. */
+
+/* Returns the span's label, interning it if necessary. May return 0 if no sink is open. */
 uint32_t span_label(Span *span);
+/* Interns the span's label, whether or not a sink is open. */
 uint32_t intern_span(Span *span);
+/* Returns the label of `name` at the calling Python line, or 0 if no sink is open. */
 uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id);
-/* Points `text` at a string's UTF-8. Returns the object that owns the bytes, or NULL. */
+/* Points `text` at a string's UTF-8. Returns a new reference to the object that owns those bytes,
+ * or NULL with an exception. */
 PyObject *encode_text(PyObject *string, kp_text *text);
 
-/* deliver.c. A failure is an interrupt that belongs to the program. */
+/* delivery.c */
+
 int deliver_init(void);
-int deliver(Here *here, const kp_record *record, uint8_t category, PyObject *name, uint32_t dev_id);
+/* Gives a record's event to listeners. `name` is a string, a callable that builds the event, or
+ * None. Listeners' own exceptions are reported and not raised, so -1 means an interrupt, such as
+ * KeyboardInterrupt, that the program must see. */
+int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject *name,
+            uint32_t dev_id);
 PyObject *set_routes(PyObject *module, PyObject *args);
-PyObject *set_block_builder(PyObject *module, PyObject *builder);
+PyObject *set_native_event_builder(PyObject *module, PyObject *builder);
 PyObject *set_muted(PyObject *module, PyObject *muted);
 PyObject *delivering_late(PyObject *module, PyObject *unused);
 PyObject *flush(PyObject *module, PyObject *unused);
 
-static inline bool listeners_can_hear(const Here *here) {
-    return kp_watchers() & KP_WATCH_LISTENERS && !*here->muted;
+/* Whether the calling thread's events should go to listeners. */
+static inline bool should_deliver(const Caller *caller) {
+    return kp_watchers() & KP_WATCH_LISTENERS && !*caller->muted;
 }
 
-/* span.c */
+/* spans.c */
+
 extern PyTypeObject SpanType;
 extern uint64_t last_owner; /* guarded by the GIL */
 static inline uint64_t new_owner(void) { return ++last_owner; }
+/* Returns a span with this name, and the type, category and device of `model`. */
 PyObject *span_like(Span *model, PyObject *name);
-int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin);
-/* Keeps an exception that is in flight, and returns -1 if one is set afterwards. */
+/* Begins a span, which close_span ends by its `owner`. Returns -1 with an exception on failure. */
+int open_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin);
+/* Begins a span whose record has its fields set already. */
+int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder);
+/* Ends the innermost span with this owner, and first any spans that are open inside it. An
+ * exception that is set on entry is preserved. Returns -1 if one is set on return. */
 int close_span(uint64_t owner, uint8_t flags);
 PyObject *push_region(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *pop_region(PyObject *module, PyObject *unused);
 PyObject *mark(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *emit_section(PyObject *module, PyObject *args);
-/* Opens a span whose record has its fields already. Listeners get `told`, a name or a builder. */
-int open_span_with(Here *here, Span *span, kp_record *record, PyObject *told);
 
+/* Stores the span's declared bytes and flops in `fields`. Returns how many fields that took. */
 static inline unsigned declared_fields(const Span *span, kp_field *fields) {
     unsigned count = 0;
     if (span->bytes >= 0) fields[count++] = (kp_field){KP_FIELD_BYTES, span->bytes};
@@ -100,29 +127,41 @@ static inline unsigned declared_fields(const Span *span, kp_field *fields) {
     return count;
 }
 
-/* Whether its begin needs no field, and no listener is to hear of it. */
+/* Whether kprof_begin_plain can be used: the span has no fields, and there are no listeners. */
 static inline bool is_plain(const Span *span) {
-    return (span->bytes & span->flops) < 0 && !(kp_watchers() & KP_WATCH_LISTENERS);
+    bool no_fields = (span->bytes & span->flops) < 0; /* both are negative */
+    return no_fields && !(kp_watchers() & KP_WATCH_LISTENERS);
 }
 
-/* details.c */
+/* detailed_events.c */
+
 PyObject *open_detailed(PyObject *module, PyObject *args);
 PyObject *emit(PyObject *module, PyObject *args);
 
-/* calls.c, shortcuts.c and hooks.c */
+/* calls.c and hooks.c */
+
 extern PyTypeObject TracedType, HookType;
-PyObject *shortcut(PyObject *module, PyObject *args);
-PyObject *pattern(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
 
-/* imports.c. `inside` is any address in the shared object. Returns whether it imports `name`. */
+/* shortcuts.c */
+
+PyObject *shortcut(PyObject *module, PyObject *args);
+PyObject *pattern(PyObject *module, PyObject *args);
+PyObject *have_forms(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* redirect_import.c */
+
+/* Makes the shared library that contains the address `inside` call `function` in place of the
+ * imported function `name`. Returns whether it found and changed such an import. */
 bool redirect_import(const void *inside, const char *name, uintptr_t function);
 
-/* places.c */
+/* allocation_sites.c */
+
 PyObject *set_place_rules(PyObject *module, PyObject *rules);
 
-/* memory.c */
+/* allocators.c */
+
 PyObject *watch_numpy(PyObject *module, PyObject *args);
 PyObject *heard_numpy(PyObject *module, PyObject *unused);
 PyObject *watch_nrt(PyObject *module, PyObject *args);
@@ -130,10 +169,8 @@ PyObject *rename_block(PyObject *module, PyObject *args);
 PyObject *emit_native_blocks(PyObject *module, PyObject *times);
 PyObject *watching_blocks(PyObject *module, PyObject *unused);
 
-/* forms.c */
-PyObject *have_forms(PyObject *module, PyObject *const *args, Py_ssize_t count);
+/* compiled_code.c */
 
-/* jit.c */
 PyObject *native_symbols(PyObject *module, PyObject *unused);
 PyObject *watch_parallel_for(PyObject *module, PyObject *args);
 PyObject *name_loop(PyObject *module, PyObject *args);

@@ -1,20 +1,20 @@
-/* Timing calls that nobody annotated: hooked methods, and ufuncs. */
+/* Timing calls that have no annotation: hooked methods, and NumPy ufuncs. */
 #include "calls.h"
 
-/* A call that kprof found by itself is left out if an annotation already times it, or if the
- * compiler made it. */
-static PyObject *found_call(PyObject *span, PyObject *subject, vectorcallfunc call,
+/* Makes a call, inside `span` unless that is None. It records no span if an annotation is timing
+ * this same callable already, or if numba's compiler made the call. */
+static PyObject *auto_timed_call(PyObject *span, PyObject *timed_object, vectorcallfunc call,
                             PyObject *callable, PyObject *const *args, size_t count,
                             PyObject *names) {
     if (!PyObject_TypeCheck(span, &SpanType)) return call(callable, args, count, names);
-    Here *here = find_here();
-    if (!here) return NULL;
-    if (here->track->depth) {
-        const kp_frame *top = &here->track->frames[here->track->depth - 1];
-        if (top->subject == (uintptr_t)subject || top->category == KP_COMPILE)
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    if (caller->track->depth) {
+        const kp_frame *top = &caller->track->frames[caller->track->depth - 1];
+        if (top->callable_id == (uintptr_t)timed_object || top->category == KP_COMPILE)
             return call(callable, args, count, names);
     }
-    return timed_call(here, (Span *)span, KP_BEGIN_HOOK, call, callable, args, count, names);
+    return timed_call(caller, (Span *)span, KP_BEGIN_HOOK, call, callable, args, count, names);
 }
 
 static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count, PyObject *names) {
@@ -25,7 +25,7 @@ static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count
     if (!span && !PyErr_Occurred()) span = PyObject_Vectorcall(self->helper, args, count, NULL);
     if (!span) return NULL;
     PyObject *result =
-        found_call(span, args[0], PyObject_Vectorcall, self->target, args, count, names);
+        auto_timed_call(span, args[0], PyObject_Vectorcall, self->target, args, count, names);
     Py_DECREF(span);
     return result;
 }
@@ -47,15 +47,16 @@ PyTypeObject HookType = {
     .tp_members = hook_members,
 };
 
-/* A NumPy ufunc has no class to hook, but each one carries its own vectorcall pointer. Swapping
- * that keeps the object's type and identity. {id(object): (object, span, original pointer)} */
+/* A NumPy ufunc has no class to hook, but each has its own vectorcall pointer. Replacing that
+ * pointer keeps the object's type and identity. This holds the objects that were changed:
+ * {id(object): (object, span, original pointer)} */
 static PyObject *intercepted;
 
-static vectorcallfunc *pointer_in(PyObject *object) {
+static vectorcallfunc *vectorcall_slot(PyObject *object) {
     return (vectorcallfunc *)((char *)object + Py_TYPE(object)->tp_vectorcall_offset);
 }
 
-static vectorcallfunc original_of(PyObject *entry) {
+static vectorcallfunc original_vectorcall(PyObject *entry) {
     return (vectorcallfunc)(uintptr_t)PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(entry, 2));
 }
 
@@ -63,8 +64,8 @@ static PyObject *intercepted_call(PyObject *object, PyObject *const *args, size_
                                   PyObject *names) {
     PyObject *entry = lookup_by_address(intercepted, object);
     if (!entry) return PyErr_NoMemory();
-    PyObject *result = found_call(PyTuple_GET_ITEM(entry, 1), object, original_of(entry), object,
-                                  args, count, names);
+    PyObject *result = auto_timed_call(PyTuple_GET_ITEM(entry, 1), object,
+                                       original_vectorcall(entry), object, args, count, names);
     Py_DECREF(entry);
     return result;
 }
@@ -81,14 +82,14 @@ PyObject *intercept(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_XDECREF(key);
     Py_XDECREF(entry);
     if (!stored) return NULL;
-    *pointer_in(object) = intercepted_call;
+    *vectorcall_slot(object) = intercepted_call;
     Py_RETURN_NONE;
 }
 
 PyObject *end_intercepts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *entry;
-    for (Py_ssize_t at = 0; intercepted && PyDict_Next(intercepted, &at, NULL, &entry);)
-        *pointer_in(PyTuple_GET_ITEM(entry, 0)) = original_of(entry);
+    for (Py_ssize_t position = 0; intercepted && PyDict_Next(intercepted, &position, NULL, &entry);)
+        *vectorcall_slot(PyTuple_GET_ITEM(entry, 0)) = original_vectorcall(entry);
     if (intercepted) PyDict_Clear(intercepted);
     Py_RETURN_NONE;
 }

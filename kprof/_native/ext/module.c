@@ -1,9 +1,9 @@
-/* The module's table, and its thin calls into libkprof. */
+/* The module's definition, and the functions that only pass their arguments on to libkprof. */
 #include "engine.h"
 
 #include <errno.h>
 
-#include "blocks.h"
+#include "arrays.h"
 
 #define UNUSED_MODULE PyObject *Py_UNUSED(module)
 
@@ -20,6 +20,7 @@ static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     return PyErr_SetFromErrno(PyExc_OSError);
 }
 
+/* A PyArg_ParseTuple converter for a sink's index. */
 static int sink_index(PyObject *object, void *result) {
     long index = PyLong_AsLong(object);
     *(int *)result = (int)index;
@@ -52,21 +53,21 @@ static PyObject *close_sink(UNUSED_MODULE, PyObject *argument) {
 
 static PyObject *write_meta(UNUSED_MODULE, PyObject *args) {
     PyObject *key, *value;
-    Here *here = find_here();
-    if (!here || !PyArg_ParseTuple(args, "UU", &key, &value)) return NULL;
+    Caller *caller = current_caller();
+    if (!caller || !PyArg_ParseTuple(args, "UU", &key, &value)) return NULL;
     kp_text key_text, value_text;
     PyObject *key_bytes = encode_text(key, &key_text);
     PyObject *value_bytes = key_bytes ? encode_text(value, &value_text) : NULL;
-    if (value_bytes) kprof_meta(here->thread, key_text, value_text);
+    if (value_bytes) kprof_meta(caller->thread, key_text, value_text);
     Py_XDECREF(key_bytes);
     Py_XDECREF(value_bytes);
     return value_bytes ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *set_paused(UNUSED_MODULE, PyObject *paused) {
-    Here *here = find_here();
-    if (!here) return NULL;
-    kprof_set_paused(here->thread, paused == Py_True);
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    kprof_set_paused(caller->thread, paused == Py_True);
     Py_RETURN_NONE;
 }
 
@@ -92,8 +93,8 @@ static PyObject *repeat_kokkos_notes(UNUSED_MODULE, PyObject *Py_UNUSED(unused))
 }
 
 static PyObject *now(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
-    Here *here = find_here();
-    return here ? PyLong_FromLongLong(kprof_now(here->thread)) : NULL;
+    Caller *caller = current_caller();
+    return caller ? PyLong_FromLongLong(kprof_now(caller->thread)) : NULL;
 }
 
 static PyObject *set_time(UNUSED_MODULE, PyObject *ns) {
@@ -108,10 +109,10 @@ static PyObject *clock_name(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *read_clock(UNUSED_MODULE, PyObject *times) {
-    Here *here = find_here();
-    long count = here ? PyLong_AsLong(times) : -1;
+    Caller *caller = current_caller();
+    long count = caller ? PyLong_AsLong(times) : -1;
     if (PyErr_Occurred()) return NULL;
-    while (count-- > 0) kprof_now(here->thread);
+    while (count-- > 0) kprof_now(caller->thread);
     Py_RETURN_NONE;
 }
 
@@ -121,7 +122,7 @@ static PyMethodDef functions[] = {
     {"pop_region", pop_region, METH_NOARGS,
      "pop_region($module, /)\n--\n\nEnd the region of the last `push_region` on this track."},
     {"mark", METHOD(mark), METH_FASTCALL | METH_KEYWORDS,
-     "mark($module, /, name)\n--\n\nNote that something happened at this instant."},
+     "mark($module, /, name)\n--\n\nRecord that something happened at this instant."},
     {"emit_section", emit_section, METH_VARARGS, NULL},
     {"open_detailed", open_detailed, METH_VARARGS, NULL},
     {"emit", emit, METH_VARARGS, NULL},
@@ -149,7 +150,7 @@ static PyMethodDef functions[] = {
     {"rename_block", rename_block, METH_VARARGS, NULL},
     {"set_place_rules", set_place_rules, METH_O, NULL},
     {"set_task_table", set_task_table, METH_VARARGS, NULL},
-    {"set_block_builder", set_block_builder, METH_O, NULL},
+    {"set_native_event_builder", set_native_event_builder, METH_O, NULL},
     {"open_sink", open_sink, METH_VARARGS, NULL},
     {"set_ending", set_ending, METH_VARARGS, NULL},
     {"close_sink", close_sink, METH_O, NULL},

@@ -1,15 +1,17 @@
-/* Choosing the clock, and tying the cycle counter to it. */
+/* Choosing the clock, and keeping the cycle counter in step with the system clock. */
 #include "internal.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-_Atomic int64_t kp_held_ns = -1;
+_Atomic int64_t kp_manual_ns = -1;
 
-static uint64_t window_ticks; /* 0 if the counter is not to be trusted */
+/* How long an anchor is valid, about 1 ms. It is 0 if the cycle counter is not reliable. */
+static uint64_t window_ticks;
 
-/* Linux keeps the counter as its own clock only while it is steady and equal on all cores. */
+/* Whether the kernel's clock source has this name. Linux uses the cycle counter as its clock source
+ * only while the counter is steady and equal on all cores. */
 static bool kernel_clock_is(const char *expected) {
     char name[32] = "";
     FILE *file = fopen("/sys/devices/system/clocksource/clocksource0/current_clocksource", "re");
@@ -37,9 +39,9 @@ int64_t kp_system_ns(clockid_t id) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-int64_t kp_plain_now(void) {
-    int64_t held = atomic_load(&kp_held_ns);
-    return held >= 0 ? held : kp_system_ns(CLOCK_MONOTONIC);
+int64_t kp_now_without_thread(void) {
+    int64_t manual_ns = atomic_load(&kp_manual_ns);
+    return manual_ns >= 0 ? manual_ns : kp_system_ns(CLOCK_MONOTONIC);
 }
 
 int64_t kp_clock_anchor(kp_clock *clock) {
@@ -49,13 +51,14 @@ int64_t kp_clock_anchor(kp_clock *clock) {
     if (before - clock->anchor_ticks < window_ticks) return ns;
 
     clock->window = 0;
-    uint64_t took = kp_ticks() - before;
-    if (took > window_ticks / 1024) return ns; /* interrupted: the pair is no good */
+    uint64_t read_ticks = kp_ticks() - before;
+    /* If the thread was interrupted between the two readings, they do not make a good anchor. */
+    if (read_ticks > window_ticks / 1024) return ns;
 
-    uint64_t ticks = before + took / 2;
-    double per_tick = (double)(ns - clock->anchor_ns) / (double)(ticks - clock->anchor_ticks);
-    uint64_t rate = per_tick > 0 && per_tick < 1e4 ? (uint64_t)(per_tick * 0x1p32) : 0;
-    /* Two rates in a row must agree: a suspend or a migration spoils one of them. */
+    uint64_t ticks = before + read_ticks / 2;
+    double ns_per_tick = (double)(ns - clock->anchor_ns) / (double)(ticks - clock->anchor_ticks);
+    uint64_t rate = ns_per_tick > 0 && ns_per_tick < 1e4 ? (uint64_t)(ns_per_tick * 0x1p32) : 0;
+    /* Trust the rate only if two in a row agree: a suspend or a migration gives one wrong rate. */
     uint64_t change = rate > clock->rate ? rate - clock->rate : clock->rate - rate;
     if (change < rate / 1024) clock->window = window_ticks;
     clock->rate = rate;
@@ -66,9 +69,9 @@ int64_t kp_clock_anchor(kp_clock *clock) {
 
 int64_t kprof_now(kp_thread *thread) { return kp_clock_now(&thread->clock); }
 
-void kprof_set_time(int64_t ns) { atomic_store(&kp_held_ns, ns); }
+void kprof_set_time(int64_t ns) { atomic_store(&kp_manual_ns, ns); }
 
 const char *kprof_clock_name(void) {
-    if (atomic_load(&kp_held_ns) >= 0) return "manual";
+    if (atomic_load(&kp_manual_ns) >= 0) return "manual";
     return window_ticks ? "cycle counter" : "monotonic";
 }

@@ -1,7 +1,8 @@
-/* Time in CLOCK_MONOTONIC nanoseconds, read from the cycle counter.
+/* Time in CLOCK_MONOTONIC nanoseconds, computed from the CPU's cycle counter.
  *
- * A thread extrapolates from its last reading of the real clock for about a millisecond, then
- * reads it again. So no calibration run is needed, and nothing drifts. */
+ * An anchor is a reading of the system clock paired with one of the counter. A thread extrapolates
+ * from its latest anchor for about a millisecond, and then takes a new one. So no calibration run
+ * is needed, and errors do not accumulate. */
 #ifndef KPROF_CLOCK_H
 #define KPROF_CLOCK_H
 
@@ -9,21 +10,27 @@
 #include <stdint.h>
 #include <time.h>
 
+/* One thread's clock. */
 typedef struct {
     uint64_t anchor_ticks;
-    uint64_t window; /* ticks for which the anchor holds; 0 while the rate is in doubt */
-    uint64_t rate;   /* nanoseconds a tick, times 2^32 */
-    int64_t anchor_ns, last_ns;
+    uint64_t window; /* the ticks for which the anchor is valid; 0 while the rate is unconfirmed */
+    uint64_t rate;   /* nanoseconds per tick, times 2^32 */
+    int64_t anchor_ns;
+    int64_t last_ns; /* the latest time returned, which keeps the clock from going backwards */
 } kp_clock;
 
-extern _Atomic int64_t kp_held_ns;
+/* The time that a test has set with kprof_set_time, or -1 while the clock runs. */
+extern _Atomic int64_t kp_manual_ns;
 
+/* Decides whether the cycle counter can be used. It is called once, as the library loads. */
 void kp_clock_detect(void);
+/* Returns the system clock's time, and takes a new anchor if the last one has expired. */
 int64_t kp_clock_anchor(kp_clock *clock);
 int64_t kp_system_ns(clockid_t id);
-/* The time, for callers that have no thread state. */
-int64_t kp_plain_now(void);
+/* Returns the time, for callers that have no thread state. */
+int64_t kp_now_without_thread(void);
 
+/* Returns the cycle counter, or 0 on a processor that has none that we can read. */
 static inline uint64_t kp_ticks(void) {
 #if defined(__x86_64__)
     return __builtin_ia32_rdtsc();
@@ -37,14 +44,14 @@ static inline uint64_t kp_ticks(void) {
 }
 
 static inline int64_t kp_clock_now(kp_clock *clock) {
-    int64_t ns = atomic_load_explicit(&kp_held_ns, memory_order_relaxed);
+    int64_t ns = atomic_load_explicit(&kp_manual_ns, memory_order_relaxed);
     if (ns >= 0) return ns;
     uint64_t elapsed;
     if (clock->window && (elapsed = kp_ticks() - clock->anchor_ticks) < clock->window)
         ns = clock->anchor_ns + (int64_t)(elapsed * clock->rate >> 32);
     else
         ns = kp_clock_anchor(clock);
-    /* A new anchor can fall a few nanoseconds behind the last extrapolation. */
+    /* A new anchor can be a few nanoseconds earlier than the last extrapolated time. */
     if (ns < clock->last_ns) ns = clock->last_ns;
     return clock->last_ns = ns;
 }

@@ -1,27 +1,31 @@
-/* Annotations in compiled code. Nothing here needs the GIL. */
+/* Spans and marks from compiled code, which the Kokkos tool also uses. None of it needs the GIL. */
 #include "hot.h"
 
 #include "compiled.h"
 
-enum { LONGEST_RUNTIME_NAME = 1024 };
+enum { MAX_RUNTIME_NAME = 1024 }; /* code points in a name that is computed at run time */
 
-static size_t put_utf8(char *out, uint32_t point) {
-    static const uint8_t leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    size_t size = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-    for (size_t i = size - 1; i > 0; i--, point >>= 6) out[i] = (char)(0x80 | (point & 0x3F));
-    out[0] = (char)(leads[size] | point);
+/* Encodes one code point. Returns the number of bytes written. */
+static size_t put_utf8(char *out, uint32_t code_point) {
+    static const uint8_t lead_bytes[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    size_t size = code_point < 0x80 ? 1 : code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;
+    for (size_t i = size - 1; i > 0; i--, code_point >>= 6)
+        out[i] = (char)(0x80 | (code_point & 0x3F));
+    out[0] = (char)(lead_bytes[size] | code_point);
     return size;
 }
 
-static __attribute__((noinline)) uint32_t find_label(KP_SITE_ARGUMENTS) {
-    char buffer[4 * LONGEST_RUNTIME_NAME];
-    kp_text name = {site->text, site->name_size}, file = {site->text + name.size, site->file_size};
+/* Interns a site's label. The id is cached in the site, unless the name is computed at run time. */
+static __attribute__((noinline)) uint32_t intern_site(KP_SITE_ARGUMENTS) {
+    char buffer[4 * MAX_RUNTIME_NAME];
+    kp_text name = {site->text, site->name_size};
+    kp_text file = {site->text + name.size, site->file_size};
     if (width) name = (kp_text){buffer, 0};
-    for (int64_t i = 0; width && i < length && i < LONGEST_RUNTIME_NAME; i++) {
-        uint32_t point = width == 1   ? ((const uint8_t *)chars)[i]
+    for (int64_t i = 0; width && i < length && i < MAX_RUNTIME_NAME; i++) {
+        uint32_t code_point = width == 1   ? ((const uint8_t *)chars)[i]
                          : width == 2 ? ((const uint16_t *)chars)[i]
                                       : ((const uint32_t *)chars)[i];
-        name.size += put_utf8(buffer + name.size, point);
+        name.size += put_utf8(buffer + name.size, code_point);
     }
     uint32_t label = kprof_label((uint8_t)site->category, site->dev_id, name, file, site->line);
     if (!width) atomic_store_explicit(&site->label, label, memory_order_release);
@@ -30,14 +34,14 @@ static __attribute__((noinline)) uint32_t find_label(KP_SITE_ARGUMENTS) {
 
 static inline uint32_t label_of(KP_SITE_ARGUMENTS) {
     uint32_t label = atomic_load_explicit(&site->label, memory_order_acquire);
-    return KP_UNLIKELY(!label) ? find_label(site, chars, length, width) : label;
+    return KP_UNLIKELY(!label) ? intern_site(site, chars, length, width) : label;
 }
 
 void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags) {
     const kp_frame *top = &track->frames[track->depth - 1];
     kp_record record;
     kp_end(thread, track, flags, &record);
-    if (top->heard && kp_listeners_can_hear(thread)) kp_tell(track, &record, top->category);
+    if (top->delivered && kp_should_deliver(thread)) kp_queue_event(track, &record, top->category);
 }
 
 uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
@@ -47,17 +51,20 @@ uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
     kp_record record = {.fields = fields};
     if (bytes >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_BYTES, (uint64_t)bytes};
     if (flops >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_FLOPS, (uint64_t)flops};
-    /* The top bit keeps these owners apart from Python's. */
+    /* The top bit keeps these tokens distinct from the owners of Python's spans. */
     kp_frame frame = {.owner = ++thread->last_token | UINT64_C(1) << 63};
     frame.category = (uint8_t)site->category;
     frame.label = label_of(site, chars, length, width);
     kp_track *track = kp_native_track(thread);
     if (kp_native_begin(thread, track, &frame, &record)) return frame.owner;
-    if (frame.label) track->overflow--; /* a token of 0 already says that there is no frame */
+    /* The stack was full. The token 0 is never ended, so the span need not be counted. */
+    if (frame.label) track->too_deep_spans--;
     return 0;
 }
 
-static inline bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
+/* Ends the track's innermost span with this token, after forcing the end of any spans inside it.
+ * Returns false if the track has no such span. */
+static inline bool close_on_track(kp_thread *thread, kp_track *track, uint64_t token) {
     uint32_t depth = track->depth;
     while (depth && track->frames[depth - 1].owner != token) depth--;
     while (depth && track->depth >= depth)
@@ -66,8 +73,10 @@ static inline bool end_on(kp_thread *thread, kp_track *track, uint64_t token) {
 }
 
 void kp_native_close(kp_thread *thread, uint64_t token) {
-    /* An objmode block inside the span may have revealed that it runs in a task. */
-    if (!end_on(thread, kp_native_track(thread), token)) end_on(thread, &thread->track, token);
+    /* The span may have begun on the thread's track although it runs in an asyncio task: the task
+     * becomes known only when Python code, such as an objmode block, emits an event. */
+    if (!close_on_track(thread, kp_native_track(thread), token))
+        close_on_track(thread, &thread->track, token);
 }
 
 void kprof_v1_end(uint64_t token) { kp_native_close(kp_current_thread(), token); }
@@ -79,7 +88,7 @@ uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
     kp_frame frame = {.category = KP_REGION};
     kp_record record = {0};
     if (kp_watchers()) frame.label = label_of(site, chars, length, width);
-    if (!frame.label) track->silent++;
+    if (!frame.label) track->unrecorded_pushes++;
     return kp_native_begin(thread, track, &frame, &record) ? track->depth : 0;
 }
 
@@ -94,8 +103,8 @@ void kprof_v1_pop(KP_SITE_ARGUMENTS) {
     kp_thread *thread = kp_current_thread();
     if (!thread) return;
     kp_track *track = kp_native_track(thread);
-    if (track->silent) {
-        track->silent--;
+    if (track->unrecorded_pushes) {
+        track->unrecorded_pushes--;
     } else if (track->depth && !track->frames[track->depth - 1].owner) {
         kp_native_end(thread, track, 0);
     } else if (kp_watchers()) {
@@ -108,7 +117,7 @@ void kprof_v1_pop(KP_SITE_ARGUMENTS) {
 void kp_native_emit(kp_thread *thread, kp_record *record, uint8_t category) {
     kp_track *track = kp_native_track(thread);
     kprof_emit(thread, track, record);
-    if (record->label && kp_listeners_can_hear(thread)) kp_tell(track, record, category);
+    if (record->label && kp_should_deliver(thread)) kp_queue_event(track, record, category);
 }
 
 void kp_native_mark(kp_thread *thread, uint32_t label) {

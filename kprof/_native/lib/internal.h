@@ -1,4 +1,4 @@
-/* What libkprof's files share. Include it first. */
+/* Declarations that libkprof's files share. Include it first, since it defines _GNU_SOURCE. */
 #ifndef KPROF_INTERNAL_H
 #define KPROF_INTERNAL_H
 
@@ -8,104 +8,135 @@
 #include "clock.h"
 #include "kprof.h"
 
-/* One thread's run of chunks in one sink. It defines every label that it uses. */
+/* The chunks that one thread writes in one sink. A stream defines every label that it uses. */
 typedef struct {
-    kp_chunk_header *chunk;
-    kp_slot *next, *end;
-    uint64_t hash; /* of the slots before `next` */
-    void *map;
+    kp_chunk_header *chunk; /* the chunk that is being filled */
+    kp_slot *next, *end;    /* its free slots */
+    uint64_t hash;          /* of its slots before `next` */
+    void *map;              /* the memory mapping that holds it */
     size_t map_size;
-    uint64_t written;          /* bytes of all its chunks */
-    uint64_t context, next_id; /* what a reader believes at `next` */
-    uint32_t parent, since, number;
-    uint8_t *defined; /* a bit for each label */
+    uint64_t written; /* the bytes of all the stream's chunks */
+    /* What a reader will assume for the next record: its track and thread, its event id, and the
+     * call path of its launching span. A record that differs needs an extra slot before it. */
+    uint64_t context, next_id;
+    uint32_t parent;
+    uint32_t since;   /* the sink's; a mismatch means that the stream is from a closed sink */
+    uint32_t number;  /* of the stream in its file, from 1 */
+    uint8_t *defined; /* a bit for each label id: whether the stream has defined it */
     uint32_t defined_size;
 } kp_stream;
 
-enum { KP_GUESS_BITS = 10 };
+enum { KP_PREDICTION_BITS = 10 };
 
+/* One thread's state. */
 struct kp_thread {
     kp_clock clock;
     kp_track track;
-    uint64_t next_id, id_limit, last_token, records;
-    bool muted;
-    kp_track *(*task_track)(void);
-    /* While it works for a parallel loop: which, in what seat, and under which path in each sink. */
+    uint64_t next_id, id_limit;    /* the range of event ids that the thread has reserved */
+    uint64_t last_token;           /* the owner of its latest span from compiled code */
+    uint64_t records;              /* how many it has written; shows if a loop is annotated */
+    bool muted;                    /* whether its events are kept from listeners */
+    kp_track *(*task_track)(void); /* see kprof_thread_set_task */
+
+    /* These apply while the thread is a worker of a parallel loop. */
     bool in_loop;
-    kp_track loop_track;
-    uint64_t launch;
-    uint32_t seat, parents[KP_MAX_SINKS];
+    kp_track loop_track;            /* holds the spans of the loop's body */
+    uint64_t launch_serial;         /* identifies the launch of the loop */
+    uint32_t worker_index;          /* the thread's index among that launch's workers */
+    uint32_t parents[KP_MAX_SINKS]; /* for each sink, the launching span's call path, as a label */
+
     kp_stream streams[KP_MAX_SINKS];
-    kp_thread *next_idle;
-    /* The labels of its last few Kokkos spans, and by that, the label that came next before. */
-    uint32_t history;
-    const kp_label *guesses[1 << KP_GUESS_BITS];
+    kp_thread *next_idle; /* links the states of finished threads */
+
+    /* These predict the label of the next Kokkos span; see kokkos/spans.c. */
+    uint32_t label_history; /* a hash of the last four labels */
+    const kp_label *predicted_labels[1 << KP_PREDICTION_BITS];
 };
 
+/* The calling thread's state, or NULL if it has none yet. */
 extern _Thread_local kp_thread *kp_current KP_FAST_TLS;
 
 static inline kp_thread *kp_current_thread(void) {
     return KP_UNLIKELY(!kp_current) ? kprof_thread() : kp_current;
 }
 
-/* The track on which native code nests. */
+/* Returns the track for a span from native code: the loop's, the task's or else the thread's. */
 static inline kp_track *kp_native_track(kp_thread *thread) {
     if (thread->in_loop) return &thread->loop_track;
     kp_track *task = KP_UNLIKELY(thread->task_track) ? thread->task_track() : NULL;
     return task ? task : &thread->track;
 }
 
-static inline bool kp_listeners_can_hear(const kp_thread *thread) {
+/* Whether this thread's events should go to listeners. */
+static inline bool kp_should_deliver(const kp_thread *thread) {
     return kp_watchers() & KP_WATCH_LISTENERS && !thread->muted;
 }
 
-/* Guards labels, sinks and idle threads. No event takes it, short of a new chunk or name. */
+/* Guards the labels, the sinks, the listeners' queue and the idle threads. Writing a record takes
+ * it only for a new chunk or a new label. */
 extern pthread_mutex_t kp_lock;
 /* For each sink, the epoch at which it opened, or 0. */
 extern _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
 
-/* A block that is alive. */
+/* A memory block that has been allocated and not yet freed. */
 typedef struct {
     uintptr_t address;
     uint64_t size;
-    int64_t time_ns;
-    uint32_t epoch, label : 31, heard : 1;
+    int64_t time_ns; /* of the allocation */
+    uint32_t epoch;  /* of the allocation */
+    uint32_t label : 31;
+    uint32_t delivered : 1; /* whether the allocation went to listeners */
 } kp_block;
 
-/* NumPy's and numba's are forgotten when nobody watches them; Kokkos's never are. */
+/* Who allocated a block. NumPy's and numba's arrays are forgotten when no sink records them any
+ * longer. Kokkos's blocks are kept until they are freed. */
 typedef enum { KP_ARRAY_BLOCKS, KP_KOKKOS_BLOCKS, KP_BLOCK_SOURCES } kp_source;
 
-/* `replaced` gets the block that was at the address, or an address of 0. */
-bool kp_alive_put(kp_source source, const kp_block *block, kp_block *replaced);
-bool kp_alive_take(kp_source source, uintptr_t address, kp_block *block);
-/* These two are for arrays. Returns whether there is such a block, and it had another label. */
-bool kp_alive_rename(uintptr_t address, uint32_t label, kp_block *block);
-void kp_alive_clear(void);
-/* The time at which a block ends now, which is never before its start. */
+/* Adds a block to the table of live blocks. `replaced` receives the block that had the same
+ * address, or an address of 0. Returns false if memory ran out. */
+bool kp_blocks_add(kp_source source, const kp_block *block, kp_block *replaced);
+/* Moves the block at `address` from the table into `block`. Returns false if there is none. */
+bool kp_blocks_remove(kp_source source, uintptr_t address, kp_block *block);
+/* Gives the array at `address` a new label, and copies it into `block`. Returns false if there is
+ * no such array, or if it had that label already. */
+bool kp_blocks_rename_array(uintptr_t address, uint32_t label, kp_block *block);
+void kp_blocks_clear_arrays(void);
+/* Returns the time now, adjusted if necessary to come after the block's allocation. */
 int64_t kp_time_after(kp_thread *thread, const kp_block *block);
 
+/* Shortens a text to at most `limit` bytes, without splitting a UTF-8 character. */
 kp_text kp_text_clip(kp_text text, size_t limit);
 
-/* Moves the stream to a new chunk with room for `slots`. After one failure, it always fails. */
+/* Gives the stream a new chunk with room for `slots`. Once it fails for a sink, it always does. */
 bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns);
+/* Counts lost events in the header, if the sink is still the one that opened at epoch `since`.
+ * `cause` is a KP_LOSS_* flag, or 0. */
 void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
 bool kp_sink_has_file(int index);
+/* In a forked child: makes each sink a worker's, which will create a file of its own. */
 void kp_sinks_after_fork(void);
 
+/* Writes a record to each sink that should get it. */
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
-/* Unless it is `urgent`, a note does not make a worker's file. */
-void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool urgent);
+/* Writes metadata. A worker's sink that has no file yet creates one only if `create_file`. */
+void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool create_file);
 
-/* For native code: each writes a record, and queues its event for listeners. */
+/* For native code. Each of these writes records, and queues their events for listeners. */
+
+/* Ends the track's innermost span. */
 void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags);
-/* Ends the owner's innermost span, and those inside it. */
+/* Ends the innermost span with this owner, and first any spans that are open inside it. */
 void kp_native_close(kp_thread *thread, uint64_t owner);
+/* Emits a record that is not part of a span. */
 void kp_native_emit(kp_thread *thread, kp_record *record, uint8_t category);
 void kp_native_mark(kp_thread *thread, uint32_t label);
 
+/* In a forked child: discards the events that the parent had queued. */
 void kp_queue_after_fork(void);
+/* Unmaps the stream's chunk, and resets the stream. */
 void kp_stream_release(kp_stream *stream);
-/* Unmaps a closed sink's chunks where no other thread can be writing. */
+/* Releases a closed sink's streams in the calling thread and in finished threads. Other threads
+ * may still be writing to theirs. */
 void kp_threads_release(int index);
 
 #endif

@@ -1,8 +1,12 @@
-/* libkprof: all of the recorder's state. It knows nothing of Python.
+/* The interface of libkprof, which holds all of the recorder's state and does not use Python.
  *
- * Every sink and listener has a `since`: the epoch at which it began to watch. A span remembers
- * the epoch of its begin, and its end goes only to those who were watching then. That is why
- * starting, stopping, pausing and forking inside a span never leave half a pair. */
+ * A sink is an open trace file, and a listener is a Python callback. Both are called watchers.
+ *
+ * Epochs decide which watchers get a record. The epoch is a counter that goes up whenever a watcher
+ * is added, and the watcher's `since` is its value at that moment. A record goes to the watchers
+ * with `after < since <= upto`. A span's end uses the epoch of its begin as `upto`, so it reaches
+ * only the watchers that got the begin. Starting, stopping, pausing or forking inside a span
+ * therefore never gives a watcher an end without its begin. */
 #ifndef KPROF_H
 #define KPROF_H
 
@@ -15,97 +19,115 @@
 #define KP_API __attribute__((visibility("default")))
 #define KP_UNLIKELY(x) __builtin_expect(!!(x), 0)
 
-#ifdef __GLIBC__ /* which keeps room for a few such words in libraries that are loaded late */
+/* The fastest form of thread-local variable. A library that is loaded with dlopen can use it only
+ * under glibc, which reserves space for a few such variables. */
+#ifdef __GLIBC__
 #define KP_FAST_TLS __attribute__((tls_model("initial-exec")))
 #else
 #define KP_FAST_TLS
 #endif
 
+/* A string, normally UTF-8. It need not end in a zero byte. */
 typedef struct {
     const char *bytes;
     size_t size;
 } kp_text;
 
+/* An extra value that a record carries. */
 typedef struct {
-    uint32_t tag;
+    uint32_t tag; /* a KP_FIELD_* */
     uint64_t value;
 } kp_field;
 
+/* A record that is about to be written. */
 typedef struct {
     uint8_t kind, flags;
-    uint8_t left_out; /* a bit for each sink that must not get it */
+    uint8_t left_out; /* a bit for each sink that must not get the record */
     uint32_t label;
-    uint32_t after, upto; /* for those with after < since <= upto */
+    uint32_t after, upto; /* it goes to the watchers with after < since <= upto */
     int64_t time_ns;
-    uint64_t event_id;
+    uint64_t event_id; /* a kernel's, fence's or section's id, or a memory block's address */
     unsigned field_count;
     const kp_field *fields;
 } kp_record;
 
-/* An open span. */
+/* An open span: one entry in a track's stack. */
 typedef struct {
-    uint64_t owner;   /* who may close it; 0 for a pushed region */
-    uint64_t subject; /* the callable that it times, if any */
+    uint64_t owner;       /* the token that closes the span; 0 for a pushed region */
+    uint64_t callable_id; /* the address of the Python callable that the span times, or 0 */
     uint64_t event_id;
-    uint64_t silent_below;
-    uint32_t label; /* 0 if no sink was open */
-    uint32_t epoch; /* 0 if it began during a pause */
-    uint8_t category, origin;
-    bool heard; /* whether listeners could get its begin */
+    uint64_t unrecorded_pushes_below; /* the track's count at the begin, restored at the end */
+    uint32_t label;                   /* 0 if no sink was open */
+    uint32_t epoch;                   /* at the begin; 0 if that was during a pause */
+    uint8_t category;
+    uint8_t origin; /* KP_BEGIN_CALL, KP_BEGIN_HOOK, KP_BEGIN_NATIVE, or 0 for a `with` block */
+    bool delivered; /* whether the begin went to listeners, so that the end must too */
 } kp_frame;
 
-/* What spans nest on: a thread, or an asyncio task. */
+/* The stack of open spans of a thread or an asyncio task. */
 typedef struct {
     kp_frame *frames;
     uint32_t id, depth, capacity;
-    uint64_t silent;   /* pushed regions above the top frame that have no frame of their own */
-    uint64_t overflow; /* other spans above it that were too deep for one */
+    /* Regions that were pushed after the top frame and got no frame, because nothing was watching
+     * or the stack was full. Their pops only lower this count. */
+    uint64_t unrecorded_pushes;
+    uint64_t too_deep_spans; /* other open spans that got no frame because the stack was full */
 } kp_track;
 
+/* An interned name, with its category and source location. It is never changed, moved or freed. */
 typedef struct {
     uint64_t hash;
     uint32_t id, dev_id, line;
     uint8_t category;
-    kp_text name, file; /* a zero follows the name */
+    kp_text name, file; /* a zero byte follows the name */
 } kp_label;
 
-/* What listeners are told of a record. */
+/* The data from which an event object is built for listeners. */
 typedef struct {
     int64_t time_ns;
-    uint64_t event_id, size; /* for a block, its address and its size */
-    void *name; /* a Python string or builder; if NULL, the label has the name and `dev_id` */
-    uint64_t src_address; /* of a native copy, whose destination stands where a block would */
+    /* For a memory block, or the destination of a native copy: its address, and its bytes. */
+    uint64_t event_id, size;
+    /* A Python string, or a callable that builds the event. It is NULL for an event from native
+     * code, whose name and `dev_id` are those of its label. */
+    void *name;
+    uint64_t src_address; /* with `src_label`, the source of a native copy */
     uint32_t label, src_label, dev_id, track, after, upto;
     uint8_t kind, category, flags;
 } kp_event;
 
 typedef struct kp_thread kp_thread;
 
+/* The bits of `kp_state.watchers`. */
 enum { KP_WATCH_SINKS = (1 << KP_MAX_SINKS) - 1, KP_WATCH_LISTENERS = 1 << KP_MAX_SINKS };
 
+/* The process-wide state that is read for every event. */
 typedef struct {
     _Atomic uint32_t watchers; /* a bit for each open sink, and one for listeners */
     _Atomic uint32_t epoch;
-    _Atomic uint32_t memory_sinks; /* a bit for each sink that gets NumPy's and numba's blocks */
+    _Atomic uint32_t memory_sinks; /* a bit for each sink that records NumPy and numba arrays */
     _Atomic bool paused;
-    _Atomic bool blocks_wanted; /* by a listener */
+    _Atomic bool blocks_wanted; /* whether a listener wants allocations or deallocations */
     uint32_t pid;
-    _Alignas(64) _Atomic uint32_t queued; /* on a cache line of its own, as it changes often */
+    /* The length of the listeners' queue. It changes often, so it has its own cache line. */
+    _Alignas(64) _Atomic uint32_t queued;
 } kp_state;
 
 KP_API extern kp_state kprof_state;
 
+/* Returns nonzero if any sink is open or any listener is registered. */
 static inline uint32_t kp_watchers(void) {
     return atomic_load_explicit(&kprof_state.watchers, memory_order_relaxed);
 }
 
-/* The epoch of an event that happens now: 0, which reaches nobody, during a pause. */
+/* Returns the epoch of an event that happens now. During a pause it is 0, which no watcher gets. */
 static inline uint32_t kp_live_epoch(void) {
     if (atomic_load_explicit(&kprof_state.paused, memory_order_relaxed)) return 0;
     return atomic_load_explicit(&kprof_state.epoch, memory_order_acquire);
 }
 
-static inline kp_event kp_event_of(const kp_record *record, const kp_track *track, uint8_t category) {
+/* Returns the listeners' form of a record. */
+static inline kp_event kp_event_of(const kp_record *record, const kp_track *track,
+                                   uint8_t category) {
     return (kp_event){
         .time_ns = record->time_ns, .event_id = record->event_id, .label = record->label,
         .track = track->id, .after = record->after, .upto = record->upto,
@@ -113,60 +135,71 @@ static inline kp_event kp_event_of(const kp_record *record, const kp_track *trac
     };
 }
 
-/* The calling thread's state, or NULL if memory ran out. */
+/* Returns the calling thread's state, creating it at first use, or NULL if memory ran out. */
 KP_API kp_thread *kprof_thread(void);
 KP_API kp_track *kprof_thread_track(kp_thread *thread);
-/* While it is true, listeners are not told of this thread's events. */
+/* Returns the thread's mute flag. While that is true, listeners get none of the thread's events. */
 KP_API bool *kprof_thread_muted(kp_thread *thread);
-/* Tells native code how to find the running task's track, or NULL if the thread is in no task. */
+/* Sets the function with which native code finds the running asyncio task's track. Pass NULL if the
+ * thread is not running a task. */
 KP_API void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void));
 KP_API void kprof_track_init(kp_track *track);
-/* Marks what is still open as abandoned, and frees the frames. */
+/* Ends the track's open spans as abandoned, and frees its frames. */
 KP_API void kprof_track_finish(kp_thread *thread, kp_track *track);
 
-/* The id of a name at a place in the source, or 0 if memory ran out. */
+/* Interns a label. Returns its id, or 0 if memory ran out. */
 KP_API uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file,
                             uint32_t line);
 
 KP_API const kp_label *kprof_label_get(uint32_t id);
 
-/* Opens a span from the owner, subject, label, category, origin and `heard` of `frame`, and the fields of
- * `record`. Both calls fill `record` in. Begin returns false if the span is too deep for a frame. */
+/* Opens a span on a track, and writes its begin. The caller sets the owner, callable_id, label,
+ * category, origin and `delivered` of `frame`, and the fields of `record`; this fills in the rest
+ * of `record`. Returns false if the track's stack is full. */
 KP_API bool kprof_begin(kp_thread *thread, kp_track *track, const kp_frame *frame,
                         kp_record *record);
+/* Closes the track's innermost span, writes its end, and fills in `record`. */
 KP_API void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_record *record);
-/* The same for a span that has no fields and that no listener hears, with all in registers. */
-KP_API void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner, uint64_t subject,
-                              uint32_t label, unsigned category_and_origin);
+/* Faster forms of those two, for a span that has no fields and goes to no listener. All their
+ * arguments fit in registers. `category_and_origin` is `category | origin << 8`. */
+KP_API void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner,
+                              uint64_t callable_id, uint32_t label, unsigned category_and_origin);
 KP_API void kprof_end_plain(kp_thread *thread, kp_track *track);
-/* Stamps a record with the time, and writes it. */
+/* Stamps a record with the time, and writes it if it has a label. */
 KP_API void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record);
+/* Writes a metadata key and value to each sink that has a file. */
 KP_API void kprof_meta(kp_thread *thread, kp_text key, kp_text value);
 
-/* The bounded queue to listeners. The last returns the native events that did not fit. */
+/* The bounded queue of events for listeners. These return false if it is full, or empty. */
 KP_API bool kprof_enqueue(const kp_event *event);
 KP_API bool kprof_dequeue(kp_event *event);
+/* Returns how many native events did not fit in the queue, and resets that count. */
 KP_API uint64_t kprof_take_missed(void);
 
+/* Starts a new epoch, and returns it. */
 KP_API uint32_t kprof_next_epoch(void);
 KP_API void kprof_set_paused(kp_thread *thread, bool paused);
 
-/* Returns a sink's index, or minus an errno. A worker's file is made at its first event. */
+/* Opens a sink whose file is PREFIX-PID-NONCE.kpt, with the JSON `meta` in its header. A worker's
+ * file is not created until its first event. Returns the sink's index, or minus an errno. */
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
+/* Writes in the header when and how the recording ended: KP_STOPPED or KP_EXITED. */
 KP_API void kprof_sink_set_ending(int index, uint32_t ending);
 KP_API void kprof_sink_close(int index);
 
+/* Returns a new section id. Python's and Kokkos's sections share one series. */
 KP_API uint32_t kprof_next_section_id(void);
 
-/* Says that Python starts and stops this process's recordings, so that Kokkos's start does not. */
+/* Declares that Python starts and stops this process's recordings, so that the Kokkos tool does not
+ * start one of its own. */
 KP_API void kprof_kokkos_host(void);
 /* Whether Kokkos has loaded this library as its tool. */
 KP_API bool kprof_kokkos_connected(void);
-/* Gives Kokkos's metadata to a recording that began after Kokkos did. */
+/* Writes Kokkos's metadata again, for a recording that started after Kokkos did. */
 KP_API void kprof_kokkos_repeat_notes(void);
 
 KP_API int64_t kprof_now(kp_thread *thread);
-/* Holds the clock at `ns`; a negative value lets it run again. */
+/* Freezes the clock at `ns`, for tests. A negative value lets it run again. */
 KP_API void kprof_set_time(int64_t ns);
 KP_API const char *kprof_clock_name(void);
 

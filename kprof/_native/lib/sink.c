@@ -1,4 +1,5 @@
-/* A sink is one recording's file in this process: its header, and the chunks that it hands out. */
+/* Sinks. A sink is one recording's trace file in this process. This file writes its header, and
+ * extends it with chunks for the threads' streams. */
 #include "internal.h"
 
 #include <errno.h>
@@ -11,28 +12,32 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "blocks.h"
+#include "arrays.h"
 
 typedef struct {
-    char *prefix, *meta;
+    /* The settings, from which a forked child creates a file of its own. */
+    char *prefix; /* the start of the file's path */
+    char *meta;   /* the header's JSON */
     size_t meta_size;
     uint64_t max_size;
-    uint32_t flags;
+    uint32_t flags; /* KP_FILE_* */
     int64_t start_ns, start_unix_ns;
+
     /* This process's file. */
     char path[4200];
     int fd;
-    struct stat identity;
-    kp_file_header *header; /* NULL until the file exists */
+    struct stat identity;   /* its device and inode, to check that `fd` still refers to it */
+    kp_file_header *header; /* mapped from the file; NULL until the file exists */
     uint64_t size;
-    uint32_t chunks, streams;
-    bool failed;
+    uint32_t chunk_count, stream_count;
+    bool failed; /* the file could not grow, so later records are dropped */
 } kp_sink;
 
 _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
 static kp_sink sinks[KP_MAX_SINKS];
 
-static uint32_t checksum(uint32_t crc, const void *data, size_t size) { /* zlib's CRC-32 */
+/* Continues a CRC-32, as zlib's crc32 does. */
+static uint32_t checksum(uint32_t crc, const void *data, size_t size) {
     crc = ~crc;
     for (size_t i = 0; i < size; i++) {
         crc ^= ((const uint8_t *)data)[i];
@@ -41,18 +46,23 @@ static uint32_t checksum(uint32_t crc, const void *data, size_t size) { /* zlib'
     return ~crc;
 }
 
-static uint64_t whole_blocks(uint64_t size) { return (size + KP_BLOCK - 1) / KP_BLOCK * KP_BLOCK; }
+/* Rounds a size up to a multiple of KP_BLOCK. */
+static uint64_t round_to_blocks(uint64_t size) {
+    return (size + KP_BLOCK - 1) / KP_BLOCK * KP_BLOCK;
+}
 
 static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
     for (size_t done = 0; done < size;) {
-        ssize_t n = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
-        if (n > 0) done += (size_t)n;
-        else if (n == 0 || errno != EINTR) return false;
+        ssize_t written =
+            pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (written > 0) done += (size_t)written;
+        else if (written == 0 || errno != EINTR) return false;
     }
     return true;
 }
 
-/* Real zeros claim the disk now: a full one must fail here, and not later as a SIGBUS. */
+/* Appends `size` zero bytes. They are really written, so that a full disk fails here, and not later
+ * with a SIGBUS on the mapping. */
 static bool extend(kp_sink *sink, uint64_t size) {
     static char zeros[KP_MAX_CHUNK];
     struct rlimit limit;
@@ -61,20 +71,22 @@ static bool extend(kp_sink *sink, uint64_t size) {
         return false;
     }
     for (uint64_t done = 0; done < size; done += sizeof zeros) {
-        size_t piece = size - done < sizeof zeros ? size - done : sizeof zeros;
-        if (!write_at(sink->fd, zeros, piece, sink->size + done)) return false;
+        size_t write_size = size - done < sizeof zeros ? size - done : sizeof zeros;
+        if (!write_at(sink->fd, zeros, write_size, sink->size + done)) return false;
     }
     return true;
 }
 
-/* The program may have closed our descriptor, and its number may now be one of its own files. */
+/* Whether `fd` still refers to our file. The program may have closed it, and then opened another
+ * file that got the same number. */
 static bool owns_descriptor(const kp_sink *sink) {
-    struct stat now;
-    return fstat(sink->fd, &now) == 0 && now.st_dev == sink->identity.st_dev &&
-           now.st_ino == sink->identity.st_ino;
+    struct stat current;
+    return fstat(sink->fd, &current) == 0 && current.st_dev == sink->identity.st_dev &&
+           current.st_ino == sink->identity.st_ino;
 }
 
-/* Never 0, 1 or 2: if the program's stdout is closed, what it prints must not land in the trace. */
+/* Opens a file that only its owner can read. The descriptor is never 0, 1 or 2: if the program has
+ * closed its stdout, what it prints must not end up in the trace. */
 static int open_private(const char *path, int flags) {
     int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0600);
     if (fd < 0 || fd > 2) return fd;
@@ -83,6 +95,7 @@ static int open_private(const char *path, int flags) {
     return moved;
 }
 
+/* Reopens the file if the program has closed our descriptor. Returns whether `fd` is usable. */
 static bool recover_descriptor(kp_sink *sink) {
     if (owns_descriptor(sink)) return true;
     sink->fd = open_private(sink->path, 0);
@@ -95,7 +108,7 @@ static bool write_header(kp_sink *sink) {
     kp_file_header header = {
         .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
         .version = KP_VERSION,
-        .header_size = (uint32_t)whole_blocks(sizeof header + sink->meta_size),
+        .header_size = (uint32_t)round_to_blocks(sizeof header + sink->meta_size),
         .meta_size = (uint32_t)sink->meta_size,
         .pid = (uint32_t)getpid(),
         .ppid = (uint32_t)getppid(),
@@ -103,8 +116,9 @@ static bool write_header(kp_sink *sink) {
         .start_ns = sink->start_ns,
         .start_unix_ns = sink->start_unix_ns,
     };
-    size_t fixed = offsetof(kp_file_header, size) - offsetof(kp_file_header, header_size);
-    header.crc = checksum(checksum(0, &header.header_size, fixed), sink->meta, sink->meta_size);
+    size_t checked_size = offsetof(kp_file_header, size) - offsetof(kp_file_header, header_size);
+    header.crc =
+        checksum(checksum(0, &header.header_size, checked_size), sink->meta, sink->meta_size);
     header.size = header.header_size;
     if (!extend(sink, header.size) ||
         !write_at(sink->fd, sink->meta, sink->meta_size, sizeof header) ||
@@ -117,49 +131,53 @@ static bool write_header(kp_sink *sink) {
     return true;
 }
 
-/* The file gets its real name once it has a header, so that no reader meets an empty one. */
+/* Creates the file under a temporary name, and renames it once it has a header, so that a reader
+ * never finds an empty trace file. */
 static bool create_file(kp_sink *sink) {
-    char draft[sizeof sink->path + 8];
+    char temporary_path[sizeof sink->path + 8];
     unsigned long long nonce = (unsigned long long)kp_system_ns(CLOCK_REALTIME);
     snprintf(sink->path, sizeof sink->path, "%s-%d-%llx.kpt", sink->prefix, (int)getpid(), nonce);
-    snprintf(draft, sizeof draft, "%s.new", sink->path);
-    sink->fd = open_private(draft, O_CREAT | O_EXCL);
+    snprintf(temporary_path, sizeof temporary_path, "%s.new", sink->path);
+    sink->fd = open_private(temporary_path, O_CREAT | O_EXCL);
     if (sink->fd < 0) return false;
     if (fstat(sink->fd, &sink->identity) == 0 && write_header(sink) &&
-        rename(draft, sink->path) == 0)
+        rename(temporary_path, sink->path) == 0)
         return true;
     int cause = errno;
     if (sink->header) munmap(sink->header, sizeof *sink->header);
     sink->header = NULL;
     close(sink->fd);
-    unlink(draft);
+    unlink(temporary_path);
     errno = cause;
     return false;
 }
 
-static void forget_file(kp_sink *sink) {
+static void close_file(kp_sink *sink) {
     if (sink->header) {
         munmap(sink->header, sizeof *sink->header);
         if (owns_descriptor(sink)) close(sink->fd);
     }
     sink->header = NULL;
-    sink->size = sink->chunks = sink->streams = 0;
+    sink->size = sink->chunk_count = sink->stream_count = 0;
     sink->failed = false;
 }
 
+/* Sets the header's flags and start times. */
 static void stamp_start(kp_sink *sink, bool worker) {
     sink->flags = (worker ? KP_FILE_WORKER : 0) | (kprof_state.paused ? KP_FILE_PAUSED : 0);
-    sink->start_ns = kp_plain_now();
+    sink->start_ns = kp_now_without_thread();
     sink->start_unix_ns = kp_system_ns(CLOCK_REALTIME);
 }
 
+/* Makes a sink visible to writers, at a new epoch. The epoch advances last, so that any span that
+ * has the new epoch also finds the sink. */
 static void publish(int index) {
     atomic_store(&kp_sink_since[index], kprof_state.epoch + 1);
     atomic_fetch_or(&kprof_state.watchers, 1u << index);
     atomic_fetch_add(&kprof_state.epoch, 1);
 }
 
-static void forget_settings(kp_sink *sink) {
+static void free_settings(kp_sink *sink) {
     free(sink->prefix);
     free(sink->meta);
     sink->prefix = sink->meta = NULL;
@@ -177,8 +195,8 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
     stamp_start(sink, worker);
     if (!sink->prefix || !sink->meta || (!worker && !create_file(sink))) {
         int cause = errno;
-        forget_settings(sink);
-        forget_file(sink);
+        free_settings(sink);
+        close_file(sink);
         return -cause;
     }
     publish(index);
@@ -196,21 +214,22 @@ void kprof_sink_set_ending(int index, uint32_t ending) {
     pthread_mutex_lock(&kp_lock);
     kp_file_header *header = sinks[index].header;
     if (header) {
-        header->end_ns = kp_plain_now();
+        header->end_ns = kp_now_without_thread();
         header->minus_end_ns = -header->end_ns;
         __atomic_store_n(&header->ending, ending, __ATOMIC_RELEASE);
     }
     pthread_mutex_unlock(&kp_lock);
 }
 
-/* Other threads may be writing this instant, so their chunks stay mapped until they notice. */
+/* Other threads may be writing right now, so their chunks stay mapped. Each unmaps its own when it
+ * exits, or when it writes to a later sink with this index. */
 void kprof_sink_close(int index) {
     kprof_sink_watch_blocks(index, false);
     pthread_mutex_lock(&kp_lock);
     atomic_fetch_and(&kprof_state.watchers, ~(1u << index));
     atomic_store(&kp_sink_since[index], 0);
-    forget_file(&sinks[index]);
-    forget_settings(&sinks[index]);
+    close_file(&sinks[index]);
+    free_settings(&sinks[index]);
     kp_threads_release(index);
     pthread_mutex_unlock(&kp_lock);
 }
@@ -218,12 +237,13 @@ void kprof_sink_close(int index) {
 void kp_sinks_after_fork(void) {
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         if (!kp_sink_since[index]) continue;
-        forget_file(&sinks[index]);
+        close_file(&sinks[index]);
         stamp_start(&sinks[index], true);
         publish(index);
     }
 }
 
+/* Stops the file from growing, and writes in its header when and why. Always returns false. */
 static bool fail(kp_sink *sink, uint32_t cause, int64_t time_ns) {
     sink->failed = true;
     if (sink->header) {
@@ -234,55 +254,59 @@ static bool fail(kp_sink *sink, uint32_t cause, int64_t time_ns) {
     return false;
 }
 
-/* Chunks grow with their stream, so a quiet thread wastes little and a busy one rarely waits. */
+/* Returns the size of a stream's next chunk, at least `needed`, or 0 if the size limit leaves no
+ * room. Chunks grow with their stream, so a quiet thread wastes little space and a busy one rarely
+ * needs a new chunk. */
 static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_t needed) {
-    uint64_t size = whole_blocks(stream->written / 4);
-    uint64_t left = sink->max_size > sink->size ? sink->max_size - sink->size : 0;
+    uint64_t size = round_to_blocks(stream->written / 4);
+    uint64_t remaining = sink->max_size > sink->size ? sink->max_size - sink->size : 0;
     /* A chunk that is one aligned huge page costs the kernel a third as much for each byte. */
     if (stream->written >= 3 * KP_MAX_CHUNK) size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
-    if (size > left) size = left / KP_BLOCK * KP_BLOCK;
+    if (size > remaining) size = remaining / KP_BLOCK * KP_BLOCK;
     if (size < needed) size = needed;
-    return size <= left ? size : 0;
+    return size <= remaining ? size : 0;
 }
 
 static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (sink->failed) return false;
     if (!sink->header && !create_file(sink)) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
-    uint64_t needed = whole_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
+    uint64_t needed = round_to_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
     uint64_t size = chunk_size(sink, stream, needed);
     if (!size) return fail(sink, KP_LOSS_SIZE_LIMIT, time_ns);
     if (!recover_descriptor(sink) || !extend(sink, size))
         return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
 
-    uint64_t lead = sink->size % (uint64_t)sysconf(_SC_PAGESIZE); /* pages can exceed a block */
-    char *map = mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd,
-                     (off_t)(sink->size - lead));
+    /* A mapping must start at a page boundary, and a page can be larger than a KP_BLOCK. */
+    uint64_t page_offset = sink->size % (uint64_t)sysconf(_SC_PAGESIZE);
+    char *map = mmap(NULL, page_offset + size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd,
+                     (off_t)(sink->size - page_offset));
     if (map == MAP_FAILED) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
 
-    if (!stream->number) stream->number = ++sink->streams;
-    kp_chunk_header *chunk = (kp_chunk_header *)(map + lead);
+    if (!stream->number) stream->number = ++sink->stream_count;
+    kp_chunk_header *chunk = (kp_chunk_header *)(map + page_offset);
     *chunk = (kp_chunk_header){
         .size = (uint32_t)size,
-        .number = sink->chunks++,
+        .number = sink->chunk_count++,
         .stream = stream->number,
         .first_ns = time_ns,
-        .clock_ns = kp_plain_now(),
+        .clock_ns = kp_now_without_thread(),
         .clock_unix_ns = kp_system_ns(CLOCK_REALTIME),
         .commit = KP_HASH_FACTOR & ~(uint64_t)KP_COUNT_MASK,
     };
-    size_t fixed = offsetof(kp_chunk_header, commit) - offsetof(kp_chunk_header, size);
-    chunk->crc = checksum(0, &chunk->size, fixed);
+    size_t checked_size = offsetof(kp_chunk_header, commit) - offsetof(kp_chunk_header, size);
+    chunk->crc = checksum(0, &chunk->size, checked_size);
+    /* The magic is written last, so that a reader never finds a half-written chunk header. */
     atomic_thread_fence(memory_order_release);
     memcpy(chunk->magic, "CHNK", sizeof chunk->magic);
     sink->size += size;
     __atomic_store_n(&sink->header->size, sink->size, __ATOMIC_RELEASE);
 
     stream->map = map;
-    stream->map_size = lead + size;
+    stream->map_size = page_offset + size;
     stream->chunk = chunk;
     stream->hash = KP_HASH_FACTOR;
     stream->next = (kp_slot *)(chunk + 1);
-    stream->end = (kp_slot *)(map + lead + size);
+    stream->end = (kp_slot *)(map + page_offset + size);
     stream->written += size;
     return true;
 }
@@ -295,7 +319,8 @@ bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     bool grown = kp_sink_since[index] == stream->since &&
                  grow_locked(&sinks[index], stream, slots, time_ns);
     pthread_mutex_unlock(&kp_lock);
-    if (!grown) stream->end = stream->next; /* a smaller record must not slip in after a gap */
+    /* After a failure, leave no free slots: a smaller record must not follow a lost one. */
+    if (!grown) stream->end = stream->next;
     else if (old_map) munmap(old_map, old_size);
 #ifdef MADV_POPULATE_WRITE
     /* One call is cheaper than a fault for each page. Older kernels refuse it, harmlessly. */

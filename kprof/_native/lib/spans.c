@@ -1,15 +1,16 @@
-/* Each track's stack of open spans. */
+/* Tracks, with their stacks of open spans, and the exported functions that begin and end spans. */
 #include "hot.h"
 
 #include <stdlib.h>
 
-enum { ID_BLOCK = 1024 };
+enum { IDS_PER_RANGE = 1024 };
 
-/* Ids come in blocks, so threads share no counter and a reader can count them off. */
-uint64_t kp_take_id_block(kp_thread *thread) {
-    static _Atomic uint64_t next_block = 1;
-    thread->next_id = atomic_fetch_add(&next_block, ID_BLOCK);
-    thread->id_limit = thread->next_id + ID_BLOCK;
+/* Each thread reserves event ids in ranges. So threads seldom touch the shared counter, and a trace
+ * need not store each id: the reader counts up from the start of the range. */
+uint64_t kp_reserve_event_ids(kp_thread *thread) {
+    static _Atomic uint64_t next_range = 1;
+    thread->next_id = atomic_fetch_add(&next_range, IDS_PER_RANGE);
+    thread->id_limit = thread->next_id + IDS_PER_RANGE;
     return thread->next_id++;
 }
 
@@ -25,7 +26,8 @@ void kprof_track_finish(kp_thread *thread, kp_track *track) {
     *track = (kp_track){0};
 }
 
-static bool deepen(kp_track *track) {
+/* Doubles the stack's capacity. Returns false at the depth limit, or if memory ran out. */
+static bool grow_stack(kp_track *track) {
     uint32_t capacity = track->capacity ? track->capacity * 2 : 8;
     if (capacity > KP_MAX_DEPTH) return false;
     kp_frame *frames = realloc(track->frames, capacity * sizeof *frames);
@@ -35,10 +37,11 @@ static bool deepen(kp_track *track) {
     return true;
 }
 
-bool kp_deepen_or_drop(kp_track *track, uint64_t owner) {
-    if (deepen(track)) return true;
-    if (owner) track->overflow++;
-    else track->silent++;
+bool kp_grow_stack_or_drop(kp_track *track, uint64_t owner) {
+    if (grow_stack(track)) return true;
+    if (owner) track->too_deep_spans++;
+    else track->unrecorded_pushes++;
+    /* Two events are lost: the begin and the end. */
     for (int index = 0; index < KP_MAX_SINKS && kp_live_epoch(); index++)
         if (kp_sink_since[index]) kp_sink_drop(index, kp_sink_since[index], 2, KP_LOSS_TOO_DEEP);
     return false;
@@ -52,9 +55,9 @@ void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_record *rec
     kp_end(thread, track, flags, record);
 }
 
-void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner, uint64_t subject,
+void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner, uint64_t callable_id,
                        uint32_t label, unsigned category_and_origin) {
-    kp_frame frame = {.owner = owner, .subject = subject, .label = label};
+    kp_frame frame = {.owner = owner, .callable_id = callable_id, .label = label};
     frame.category = (uint8_t)category_and_origin;
     frame.origin = (uint8_t)(category_and_origin >> 8);
     kp_begin(thread, track, &frame, &(kp_record){0});

@@ -1,4 +1,4 @@
-/* The process's state, and each thread's, through start, exit and fork. */
+/* The process's and each thread's state, and its handling at load, thread exit and fork. */
 #include "internal.h"
 
 #include <stdlib.h>
@@ -8,9 +8,10 @@ kp_state kprof_state = {.epoch = 1};
 pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
 
 _Thread_local kp_thread *kp_current KP_FAST_TLS;
-static pthread_key_t exit_key;
-/* States of finished threads. The next thread takes one over, half-used chunks and all. */
-static kp_thread *idle;
+static pthread_key_t exit_key; /* its destructor runs when a thread exits */
+/* The states of finished threads. A new thread reuses one, and continues its partly filled chunks,
+ * so that many short-lived threads do not make a large file. */
+static kp_thread *idle_threads;
 
 static void thread_exited(void *state) {
     kp_thread *thread = state;
@@ -23,17 +24,19 @@ static void thread_exited(void *state) {
     for (int index = 0; index < KP_MAX_SINKS; index++)
         if (thread->streams[index].since != kp_sink_since[index])
             kp_stream_release(&thread->streams[index]);
-    thread->next_idle = idle;
-    idle = thread;
+    thread->next_idle = idle_threads;
+    idle_threads = thread;
     pthread_mutex_unlock(&kp_lock);
 }
 
+/* Gives the calling thread a state. Returns NULL if memory ran out. */
 static kp_thread *thread_started(void) {
     pthread_mutex_lock(&kp_lock);
-    kp_thread *thread = idle;
-    if (thread) idle = thread->next_idle;
+    kp_thread *thread = idle_threads;
+    if (thread) idle_threads = thread->next_idle;
     pthread_mutex_unlock(&kp_lock);
-    if (!thread && !(thread = calloc(1, sizeof *thread))) return NULL;
+    if (!thread) thread = calloc(1, sizeof *thread);
+    if (!thread) return NULL;
     kprof_track_init(&thread->track);
     pthread_setspecific(exit_key, thread);
     return kp_current = thread;
@@ -54,7 +57,7 @@ void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void)) {
 
 void kp_threads_release(int index) {
     if (kp_current) kp_stream_release(&kp_current->streams[index]);
-    for (kp_thread *thread = idle; thread; thread = thread->next_idle)
+    for (kp_thread *thread = idle_threads; thread; thread = thread->next_idle)
         kp_stream_release(&thread->streams[index]);
 }
 
@@ -67,9 +70,9 @@ uint32_t kprof_next_epoch(void) {
 
 static void before_fork(void) { pthread_mutex_lock(&kp_lock); }
 
-static void in_parent(void) { pthread_mutex_unlock(&kp_lock); }
+static void after_fork_in_parent(void) { pthread_mutex_unlock(&kp_lock); }
 
-static void in_child(void) {
+static void after_fork_in_child(void) {
     kprof_state.pid = (uint32_t)getpid();
     kp_sinks_after_fork();
     kp_queue_after_fork();
@@ -80,5 +83,5 @@ __attribute__((constructor)) static void on_load(void) {
     kprof_state.pid = (uint32_t)getpid();
     kp_clock_detect();
     pthread_key_create(&exit_key, thread_exited);
-    pthread_atfork(before_fork, in_parent, in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }

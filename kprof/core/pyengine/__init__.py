@@ -1,4 +1,8 @@
-"""The Python engine: the readable definition of what the C engine does."""
+"""The Python engine, which kprof uses when the C engine is not built.
+
+It has the same interface as the C engine (`_native/ext/`), and is the readable definition of its
+behaviour. Start with `state.py`, which explains epochs.
+"""
 
 from kprof.core.pyengine.calls import (
     end_intercepts,
@@ -35,7 +39,7 @@ from kprof.core.pyengine.stubs import (
     record_all_loops,
     rename_block,
     repeat_kokkos_notes,
-    set_block_builder,
+    set_native_event_builder,
     set_place_rules,
     set_task_table,
     watch_blocks,
@@ -82,9 +86,9 @@ __all__ = [
     "record_all_loops",
     "rename_block",
     "repeat_kokkos_notes",
-    "set_block_builder",
     "set_ending",
     "set_muted",
+    "set_native_event_builder",
     "set_paused",
     "set_place_rules",
     "set_routes",

@@ -1,52 +1,73 @@
-"""Timing calls: decorated functions and hooked methods."""
+"""Timing the calls of decorated functions and hooked methods.
+
+The C engine replaces some Python functions with faster equivalents. Here, `traced`, `shortcut` and
+`pattern` return the Python function unchanged.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from kprof.core.pyengine import state, tracks
-from kprof.core.pyengine.spans import Span, close_span, open_call, owners
+from kprof.core.pyengine.spans import Span, close_span, open_hooked_call, owners
 from kprof.tracefile import layout as fmt
 
 
 def traced(target: Callable[..., Any], span: Span, wrapper: Any, /) -> Any:
-    """Return the fastest stand-in for `wrapper`, which calls `target` inside `span`."""
+    """Return the fastest equivalent of `wrapper`, which calls `target` inside `span`."""
     return wrapper
 
 
 def shortcut(function: Callable[..., Span], model: Span, /) -> Any:
-    """Return the fastest stand-in for `function`, which given only a name copies `model`."""
+    """Return the fastest equivalent of `function`, which is `region` or `kernel`.
+
+    Called with only a name, `function` must return a span like `model` with that name.
+    """
     return function
 
 
-def pattern(function: Any, known: dict[int, Any], job: object, miss: object, /) -> Any:
-    """Return the fastest stand-in for `function`, which first tries the shortcuts for its body."""
+def pattern(function: Any, cache: dict[int, Any], job: object, miss: object, /) -> Any:
+    """Return the fastest equivalent of `function`, which is `parallel_for` or `parallel_reduce`.
+
+    `cache` maps the id of a body's code to its shortcuts. They are called in turn, with `job` and
+    the launch's arguments, until one returns something other than the sentinel `miss`.
+    """
     return function
 
 
 def have_forms(forms: tuple[tuple[Any, ...], ...] | None, /, *values: Any) -> bool:
-    """Whether each value has its form: a type, and for an array its dtype, ndim and flags."""
+    """Whether each value matches its form: (type,), or for an array (type, dtype, ndim, flags)."""
     return forms is not None and all(
-        type(value) is kind
-        and (not rest or (value.dtype is rest[0] and [value.ndim, value.flags.num] == rest[1:]))
-        for value, (kind, *rest) in zip(values, forms, strict=True)
+        type(value) is value_type
+        and (
+            not array_form
+            or (value.dtype is array_form[0] and [value.ndim, value.flags.num] == array_form[1:])
+        )
+        for value, (value_type, *array_form) in zip(values, forms, strict=True)
     )
 
 
 def hook(
-    method: Callable[..., Any], spans: dict[int, Span | None], find: Callable[..., Span | None], /
+    method: Callable[..., Any],
+    spans: dict[int, Span | None],
+    find_span: Callable[..., Span | None],
+    /,
 ) -> Any:
-    """Return a method that times each call with `spans[id(self)]`, or else `find(self, *args)`."""
+    """Return a wrapper for `method` that times each call.
+
+    The span is `spans[id(self)]` or, for an instance that is not in `spans`, the result of
+    `find_span(self, *args)`. If it is None, the call is not timed.
+    """
 
     @functools.wraps(method)
     def hooked(self: object, /, *args: Any, **kwargs: Any) -> Any:
         span = None
         if state.recording or state.listening:
-            span = spans[id(self)] if id(self) in spans else find(self, *args)
-        if span is None or _is_covered(self):
+            span = spans[id(self)] if id(self) in spans else find_span(self, *args)
+        if span is None or _needs_no_span(self):
             return method(self, *args, **kwargs)
         owner = next(owners)
-        open_call(span, owner)
+        open_hooked_call(span, owner)
         try:
             return method(self, *args, **kwargs)
         finally:
@@ -55,16 +76,16 @@ def hook(
     return hooked
 
 
-def _is_covered(subject: object) -> bool:
-    """Whether an annotation already times this call, or the compiler made it."""
+def _needs_no_span(function: object) -> bool:
+    """Whether an annotation is timing this callable already, or numba's compiler is calling it."""
     frames = tracks.current().frames
-    return bool(frames) and (
-        frames[-1].subject == id(subject) or frames[-1].category == fmt.COMPILE
-    )
+    if not frames:
+        return False
+    return frames[-1].callable_id == id(function) or frames[-1].category == fmt.COMPILE
 
 
 def intercept(function: object, span: Span, /) -> None:
-    """Time a NumPy ufunc in place. Only C can, so on this engine its calls go unseen."""
+    """Time a NumPy ufunc's calls, without replacing the ufunc. Only the C engine can do this."""
 
 
 def end_intercepts() -> None:

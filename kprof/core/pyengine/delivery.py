@@ -1,4 +1,4 @@
-"""Building event objects, and handing them to listeners."""
+"""Building event objects, and calling listeners with them."""
 
 import os
 from collections.abc import Callable
@@ -8,10 +8,14 @@ from kprof.core.pyengine import state
 from kprof.core.pyengine.tracks import Track, thread
 from kprof.tracefile.layout import EVENT_ATTRIBUTES
 
-Entry: TypeAlias = list[Any]  # [since, callback]; a since of 0 switches it off
-# {kind * 256 + category: (event class, indexes of its attributes, entries)}
+#: One listener's subscription to one event type: [since, callback, ...]. Setting `since` to 0
+#: switches it off.
+Entry: TypeAlias = list[Any]
+#: The listeners for each type of event:
+#: {kind * 256 + category: (event class, indexes of its attributes in EVENT_ATTRIBUTES, entries)}
 Routes: TypeAlias = dict[int, tuple[type, bytes, tuple[Entry, ...]]]
-Builder: TypeAlias = Callable[[int, int, int], object]  # makes an event from time, pid and track
+#: Builds an event from its time, pid and track id.
+Builder: TypeAlias = Callable[[int, int, int], object]
 ErrorHandler: TypeAlias = Callable[[Entry, BaseException], None]
 
 _routes: Routes = {}
@@ -19,20 +23,26 @@ _on_error: ErrorHandler
 
 
 def set_routes(routes: Routes, on_error: ErrorHandler) -> None:
-    """Say who gets what. `on_error` reports a listener's fault, or raises the program's own."""
+    """Set which listeners get which events.
+
+    `on_error` is called with the entry and the exception when a callback raises. It reports a
+    listener's own error, and re-raises an interrupt, such as Ctrl-C, that the program must see.
+    """
     global _routes, _on_error
-    _on_error, _routes = on_error, routes
+    _on_error = on_error
+    _routes = routes
     state.listening = bool(routes)
 
 
 def set_muted(muted: bool, /) -> bool:
-    """Keep this thread's events from listeners, or stop doing so. Return the earlier setting."""
-    before, thread.delivering = thread.delivering, muted
-    return before
+    """Set whether this thread's events are kept from listeners. Return the previous setting."""
+    was_muted, thread.muted = thread.muted, muted
+    return was_muted
 
 
-def can_hear() -> bool:
-    return state.listening and not thread.delivering
+def should_deliver() -> bool:
+    """Whether this thread's events should go to listeners."""
+    return state.listening and not thread.muted
 
 
 def deliver(
@@ -46,15 +56,21 @@ def deliver(
     event_id: int = 0,
     after: int = 0,
 ) -> None:
-    """Call each listener with `after < since <= upto`. Only an interrupt gets out."""
+    """Call each listener with `after < since <= upto`. Only an interrupt is raised.
+
+    `name` is the event's name, or a function that builds the event. The event is built only if a
+    listener wants it. The thread is muted meanwhile, so listeners do not get events that they
+    cause.
+    """
     route = _routes.get(kind * 256 + category)
     if route is None:
         return
     event_type, attributes, entries = route
+    # In the order of EVENT_ATTRIBUTES. A section's id is passed as `event_id`.
     values = (time_ns, os.getpid(), track.id, name, dev_id, event_id, event_id)
     event = interrupt = None
     try:
-        thread.delivering = True
+        thread.muted = True
         for entry in entries:
             if not after < entry[0] <= upto:
                 continue
@@ -68,10 +84,11 @@ def deliver(
                 try:
                     _on_error(entry, error)
                 except RecursionError:
-                    pass  # no room even to report it
+                    pass  # the stack is too deep even to report the error
                 except BaseException as raised:
-                    interrupt = interrupt or raised
+                    if interrupt is None:
+                        interrupt = raised
     finally:
-        thread.delivering = False
+        thread.muted = False
     if interrupt is not None:
         raise interrupt

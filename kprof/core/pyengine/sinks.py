@@ -1,4 +1,4 @@
-"""The open recordings' files, and the labels that they share."""
+"""Sinks, which are the open trace files, and the table of labels that they share."""
 
 import contextlib
 import errno
@@ -7,38 +7,46 @@ import os
 import sys
 import threading
 from collections import deque
-from typing import Any
+from typing import Any, TypeAlias
 
+from kprof.common.forks import after_fork
 from kprof.core.pyengine import state
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.writer import FileWriter, Record
 
-NO_LABEL: tuple[int, Label | None] = (0, None)
+#: A label with its id. NO_LABEL, with the id 0, is for events that happen while no sink is open.
+InternedLabel: TypeAlias = tuple[int, Label | None]
+NO_LABEL: InternedLabel = (0, None)
 
 _NO_LOCK = contextlib.nullcontext()
 
 _pid = os.getpid()
-_lock = threading.RLock()
-_sinks: dict[int, tuple[int, FileWriter]] = {}  # replaced, never changed: {index: (since, file)}
+_lock = threading.RLock()  # `_follow_fork` replaces it, possibly before any fork handler has run
+# {index: (since, file)}. It is replaced and never modified, so a loop over it is always safe.
+_sinks: dict[int, tuple[int, FileWriter]] = {}
 _labels: dict[Label, tuple[int, Label]] = {}
 _label_ids = itertools.count(1)
-# A finalizer or a signal handler can emit in the middle of a write. Its records wait here.
+# (record, after, upto) for each record that is yet to be written. A finalizer or a signal handler
+# can emit in the middle of a write, and its records must wait for that write to finish.
 _waiting: deque[tuple[Record, int, int]] = deque()
 _writing = False
 
 
 def intern(label: Label) -> tuple[int, Label]:
-    """Return the id of a label, and the label that is stored for it."""
+    """Return a label's id and its stored copy. Past the limit, new names share one label."""
     if label not in _labels and len(_labels) >= fmt.MAX_LABELS:
         label = label.overflowed()
-    return _labels.get(label) or _labels.setdefault(label, (next(_label_ids), label))
+    interned = _labels.get(label)
+    if interned is None:
+        interned = _labels.setdefault(label, (next(_label_ids), label))
+    return interned
 
 
 def write(
     kind: int,
     flags: int,
-    label: tuple[int, Label | None],
+    label: InternedLabel,
     context: int,
     upto: int,
     event_id: int = 0,
@@ -46,34 +54,39 @@ def write(
     after: int = 0,
     stack: list[Any] | None = None,
     frame: object = None,
-    mentioned: tuple[tuple[int, Label | None], ...] = (),
+    mentioned: tuple[InternedLabel, ...] = (),
 ) -> int:
     """Stamp a record, write it to each sink with `after < since <= upto`, and return its time.
 
-    `stack` gains `frame`, or else loses its top, in the same step: Python runs signal handlers only
-    at calls and loops, so an interrupt cannot leave the stack and the file at odds.
+    `mentioned` has the labels that the record's fields refer to.
+
+    If `stack` is given, `frame` is pushed on it or, if `frame` is None, its top is popped. That is
+    done here so that an interrupt cannot leave the stack and the file inconsistent: Python runs
+    signal handlers only at calls and loops, and there is none between queuing the record and
+    changing the stack. That is also why this uses `+=` and `del`, and not `append` and `pop`.
     """
     global _writing, _waiting
-    writes = bool(_sinks) and _may_lock()
-    with _lock if writes else _NO_LOCK:
+    should_write = bool(_sinks) and _may_lock()
+    with _lock if should_write else _NO_LOCK:
         time_ns = state.now()
-        if writes:
+        if should_write:
             record = Record(kind, flags, *label, time_ns, context, event_id, fields, mentioned)
             _waiting += [(record, after, upto)]
         if stack is not None and frame is not None:
             stack += [frame]
         elif stack is not None:
             del stack[-1]
-        if writes and not _writing:
+        if should_write and not _writing:
             try:
                 _writing = True
-                _drain()
+                _write_waiting()
             finally:
                 _writing = False
     return time_ns
 
 
-def _drain() -> None:
+def _write_waiting() -> None:
+    """Write the waiting records. Each is removed only once written, in case of an interrupt."""
     while _waiting:
         record, after, upto = _waiting[0]
         for since, file in _sinks.values():
@@ -83,14 +96,16 @@ def _drain() -> None:
 
 
 def _may_lock() -> bool:
+    """Whether it is safe to wait for `_lock`."""
     _follow_fork()
     if not sys.is_finalizing():
         return True
-    return _lock.acquire(blocking=False)  # a daemon thread may have been stopped holding it
+    # At shutdown, a daemon thread may have been stopped for good while it held the lock.
+    return _lock.acquire(blocking=False)
 
 
 def drop_span() -> None:
-    """Count the two events of a span that is too deep to record."""
+    """Count as dropped the begin and the end of a span that is nested too deeply to record."""
     if state.live_epoch() and _may_lock():
         with _lock:
             for _, file in _sinks.values():
@@ -98,60 +113,72 @@ def drop_span() -> None:
 
 
 def write_meta(key: str, value: str) -> None:
-    """Note a fact about this process, such as a library's version."""
+    """Write a metadata key and value, such as a library's version, to each sink that has a file."""
     with _lock:
         for _, file in _sinks.values():
             file.write_meta(key, value)
 
 
 def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
-    """Start writing `prefix-PID-NONCE.kpt`. A worker's file is made at its first event."""
+    """Open a sink whose file is `prefix-PID-NONCE.kpt`, and return its index.
+
+    `meta` is the header's JSON, and `max_size` the file's limit in bytes. A worker's file is not
+    created until its first event.
+    """
     with _lock:
-        free = [index for index in range(fmt.MAX_SINKS) if index not in _sinks]
-        if not free:
+        free_indexes = [index for index in range(fmt.MAX_SINKS) if index not in _sinks]
+        if not free_indexes:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
         file = _new_file(prefix, meta, max_size, worker)
         if not worker:
             file.create()
-        _replace({**_sinks, free[0]: (state.next_epoch(), file)})
-        return free[0]
+        _set_sinks({**_sinks, free_indexes[0]: (state.next_epoch(), file)})
+        return free_indexes[0]
 
 
 def set_ending(index: int, ending: int) -> None:
-    """Note in the header that the recording ended in good order."""
+    """Write in the header when and how the recording ended: STOPPED or EXITED."""
     with _lock:
         if not _writing:
-            _drain()  # what an interrupt left behind
+            _write_waiting()  # an interrupt may have left records waiting
         _sinks[index][1].set_ending(ending)
 
 
 def close_sink(index: int) -> None:
+    """Close a sink's file, and free its index."""
     with _lock:
         _, file = _sinks[index]
-        _replace({other: sink for other, sink in _sinks.items() if other != index})
+        _set_sinks({other: sink for other, sink in _sinks.items() if other != index})
         file.close()
 
 
 def _new_file(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> FileWriter:
-    flags = fmt.FILE_WORKER * worker | fmt.FILE_PAUSED * state.paused
+    flags = (fmt.FILE_WORKER if worker else 0) | (fmt.FILE_PAUSED if state.paused else 0)
     return FileWriter(prefix, meta, max_size, flags, state.now)
 
 
-def _replace(sinks: dict[int, tuple[int, FileWriter]]) -> None:
+def _set_sinks(sinks: dict[int, tuple[int, FileWriter]]) -> None:
     global _sinks
     _sinks = sinks
     state.recording = bool(sinks)
 
 
 def _follow_fork() -> None:
-    """Give a forked child files of its own. Finalizers can emit before the fork handlers run."""
+    """If this is a newly forked child, give it files of its own.
+
+    Every write calls this too, since a finalizer can emit before the fork handlers have run.
+    """
     global _pid, _lock, _writing
     if _pid == os.getpid():
         return
-    _pid, _lock, _writing = os.getpid(), threading.RLock(), False
+    # The calls come first, so that no signal handler runs between the assignments.
+    pid, lock = os.getpid(), threading.RLock()
+    _pid = pid
+    _lock = lock
+    _writing = False
     _waiting.clear()
     inherited = {index: file for index, (_, file) in _sinks.items()}
-    _replace(
+    _set_sinks(
         {
             index: (state.next_epoch(), _new_file(file.prefix, file.meta, file.max_size, True))
             for index, file in inherited.items()
@@ -161,5 +188,4 @@ def _follow_fork() -> None:
         file.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_follow_fork)
+after_fork(_follow_fork)

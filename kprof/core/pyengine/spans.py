@@ -1,4 +1,4 @@
-"""Spans, pushed regions, marks and sections."""
+"""The `Span` context manager, and the events of pushed regions, marks and sections."""
 
 import itertools
 import sys
@@ -6,18 +6,25 @@ from typing import TypeAlias
 
 from kprof.core.naming import checked_name
 from kprof.core.pyengine import sinks, state, tracks
-from kprof.core.pyengine.delivery import Builder, can_hear, deliver
+from kprof.core.pyengine.delivery import Builder, deliver, should_deliver
+from kprof.core.pyengine.sinks import InternedLabel
 from kprof.core.pyengine.tracks import Frame, Track
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 
+#: The source of owner tokens. A span is closed by giving the token with which it was opened.
 owners = itertools.count(1)
 _event_ids = itertools.count(1)
-_NOBODY = -1  # owns a span that could not be closed, which the span round it then closes
+# The owner of a span that could not be closed. It is closed along with the enclosing span.
+_NO_OWNER = -1
 
 
 class Span:
-    """A reusable context manager. With no `file`, each entry looks at its caller."""
+    """A reusable context manager that records a span each time it is entered.
+
+    If `file` is None, each entry takes the file and line of the calling code. `bytes` and `flops`
+    are negative if not declared. `callable_id` is the `id()` of the callable that it times, or 0.
+    """
 
     __slots__ = (
         "_bytes",
@@ -40,13 +47,17 @@ class Span:
         line: int = 0,
         bytes: int = -1,
         flops: int = -1,
-        subject: int = 0,
+        callable_id: int = 0,
         /,
     ) -> None:
-        self._category, self._name, self._dev_id = category, name, dev_id
-        self._file, self._line = file, line
-        self._bytes, self._flops = bytes, flops  # negative if not declared
-        self._subject = subject
+        self._category = category
+        self._name = name
+        self._dev_id = dev_id
+        self._file = file
+        self._line = line
+        self._bytes = bytes
+        self._flops = flops
+        self._subject = callable_id  # a pickled `Section` has this attribute's name
         self._owner = next(owners)
 
     def __enter__(self) -> None:
@@ -57,15 +68,20 @@ class Span:
         close_span(self._owner, 0)
 
     def _leave(self, flags: int) -> None:
-        """Leave as `__exit__` does, with flags on the end."""
+        """Exit as `__exit__` does, with END_* flags on the end record."""
         close_span(self._owner, flags)
 
 
-Fields: TypeAlias = tuple[tuple[int, int | Span], ...]  # tags and values; a span gives its label
+# A record's extra fields, as (tag, value). A span as a value is stored as its label's id.
+Fields: TypeAlias = tuple[tuple[int, int | Span], ...]
 
 
-def _label(span: Span) -> tuple[int, Label | None]:
-    """Return a span's label. Call it straight from a function that the user called."""
+def _label(span: Span) -> InternedLabel:
+    """Return a span's label.
+
+    If the span has no file, this takes the location two frames up. So call it directly from the
+    function that the user's code called.
+    """
     if not state.recording:
         return sinks.NO_LABEL
     file, line = span._file, span._line
@@ -75,49 +91,66 @@ def _label(span: Span) -> tuple[int, Label | None]:
     return sinks.intern(Label(span._category, span._dev_id, span._name, file, line))
 
 
-def open_call(span: Span, owner: int) -> None:
-    """Open the span of a hooked call."""
+def open_hooked_call(span: Span, owner: int) -> None:
+    """Begin the span of a call to a hooked method."""
     open_span(span, owner, _label(span), fmt.BEGIN_HOOK)
 
 
 def open_span(
     span: Span,
     owner: int,
-    label: tuple[int, Label | None],
+    label: InternedLabel,
     origin: int = 0,
-    details: Fields = (),
+    extra_fields: Fields = (),
     build: Builder | None = None,
 ) -> tuple[int, int]:
-    """Return the span's event id and epoch."""
+    """Begin a span, and return its event id and epoch. Both are 0 if the stack is full.
+
+    `owner` is the token that closes it, or 0 for a pushed region. `origin` is a BEGIN_* flag for
+    how it was made. `build`, if given, makes the begin event for listeners.
+    """
     track = tracks.current()
     if len(track.frames) >= fmt.MAX_DEPTH:
         if owner:
-            track.overflow += 1
+            track.too_deep_spans += 1
         else:
-            track.silent += 1
+            track.unrecorded_pushes += 1
         sinks.drop_span()
         return 0, 0
-    category, epoch, heard = span._category, state.live_epoch(), can_hear()
+    category = span._category
+    epoch = state.live_epoch()
+    delivered = should_deliver()
     event_id = next(_event_ids) if fmt.is_numbered(category) else 0
     flags = origin | (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
     declared = ((fmt.FIELD_BYTES, span._bytes), (fmt.FIELD_FLOPS, span._flops))
-    fields, mentioned = _resolved(details) if details else ((), ())
+    fields, mentioned = _resolve_labels(extra_fields) if extra_fields else ((), ())
     fields = (*[field for field in declared if field[1] >= 0], *fields)
     context = tracks.context_of(track)
     frame = Frame(
-        owner, span._subject, category, label, event_id, epoch, heard, context, track.silent
+        owner,
+        span._subject,
+        category,
+        label,
+        event_id,
+        epoch,
+        delivered,
+        context,
+        track.unrecorded_pushes,
     )
-    track.silent = 0
+    track.unrecorded_pushes = 0
     try:
         upto = epoch if label[0] else 0
         time_ns = sinks.write(
             fmt.BEGIN, flags, label, context, upto, event_id, fields,
             stack=track.frames, frame=frame, mentioned=mentioned,
         )  # fmt: skip
-        if heard:
-            told = build or span._name
-            deliver(fmt.BEGIN, category, time_ns, track, epoch, told, span._dev_id, event_id)
+        if delivered:
+            name_or_builder = span._name if build is None else build
+            deliver(
+                fmt.BEGIN, category, time_ns, track, epoch, name_or_builder, span._dev_id, event_id
+            )
     except BaseException:
+        # An interrupt came after the begin. The caller will not end the span, so end it here.
         if owner and any(other is frame for other in track.frames):
             close_span(owner, 0)
         raise
@@ -125,63 +158,82 @@ def open_span(
 
 
 def open_detailed(span: Span, fields: Fields, build: Builder | None, /) -> tuple[int, int]:
-    """Enter a span with more fields. Return its event id and epoch, which is 0 if it is unseen."""
+    """Enter a span with extra fields. Return its event id and epoch, as `open_span` does.
+
+    The epoch is 0 if no watcher got the begin.
+    """
     if not (state.recording or state.listening):
         return 0, 0
     return open_span(span, span._owner, _label(span), 0, fields, build)
 
 
 def emit(kind: int, span: Span | None, fields: Fields, upto: int, build: Builder, /) -> None:
-    """Emit an instant to those with `since <= upto`. With no span, it is only for listeners."""
-    track, label = tracks.current(), _label(span) if span else sinks.NO_LABEL
-    values, mentioned = _resolved(fields)
+    """Emit a single record to the watchers with `since <= upto`.
+
+    `span` supplies its label and category. If it is None, the event goes only to listeners.
+    """
+    track = tracks.current()
+    label = _label(span) if span else sinks.NO_LABEL
+    values, mentioned = _resolve_labels(fields)
     context = tracks.context_of(track)
     time_ns = sinks.write(
-        kind, 0, label, context, label[0] and upto, 0, values, mentioned=mentioned
+        kind, 0, label, context, upto if label[0] else 0, 0, values, mentioned=mentioned
     )
-    if can_hear():
+    if should_deliver():
         deliver(kind, span._category if span else 0, time_ns, track, upto, build)
 
 
-def _resolved(
+def _resolve_labels(
     fields: Fields,
-) -> tuple[tuple[tuple[int, int], ...], tuple[tuple[int, Label | None], ...]]:
-    """Return the fields with label ids in place of spans, and those labels."""
+) -> tuple[tuple[tuple[int, int], ...], tuple[InternedLabel, ...]]:
+    """Return the fields with each span replaced by its label's id, and those labels."""
     labels = {tag: _label(value) for tag, value in fields if isinstance(value, Span)}
-    values = ((tag, labels[tag][0] if isinstance(v, Span) else v) for tag, v in fields)
+    values = ((tag, labels[tag][0] if isinstance(value, Span) else value) for tag, value in fields)
     return tuple(values), tuple(labels.values())
 
 
 def close_span(owner: int, flags: int) -> None:
-    """Close the owner's innermost span on this track, and first whatever is open inside it."""
+    """End the innermost span with this owner, and first any spans that are open inside it.
+
+    An interrupt does not stop that. It is raised once the span has ended.
+    """
     track = tracks.current()
-    if track.overflow:
-        track.overflow -= 1
+    if track.too_deep_spans:
+        track.too_deep_spans -= 1
         return
     interrupt = None
-    while own := next((frame for frame in reversed(track.frames) if frame.owner == owner), None):
+    while (frame := _innermost_frame(track, owner)) is not None:
         top = track.frames[-1]
         try:
-            _end_top(track, flags if top is own else fmt.END_FORCED)
+            _end_top(track, flags if top is frame else fmt.END_FORCED)
         except (RecursionError, MemoryError):  # trying again would not help
-            own.owner = _NOBODY
+            frame.owner = _NO_OWNER
             raise
         except BaseException as raised:
             interrupt = raised
-        if top is own and not (track.frames and track.frames[-1] is top):
+        # An interrupt may have come before the frame was popped. If so, try again.
+        if top is frame and not (track.frames and track.frames[-1] is top):
             break
     if interrupt is not None:
         raise interrupt
 
 
+def _innermost_frame(track: Track, owner: int) -> Frame | None:
+    for frame in reversed(track.frames):
+        if frame.owner == owner:
+            return frame
+    return None
+
+
 def _end_top(track: Track, flags: int) -> None:
+    """End the track's innermost span, and deliver the end."""
     frame = track.frames[-1]
-    track.silent = frame.silent_below
+    track.unrecorded_pushes = frame.unrecorded_pushes_below
     upto = frame.epoch if frame.label[0] else 0
     time_ns = sinks.write(
         fmt.END, flags, frame.label, tracks.context_of(track), upto, stack=track.frames
     )
-    if frame.heard and can_hear():
+    if frame.delivered and should_deliver():
         deliver(fmt.END, frame.category, time_ns, track, frame.epoch, event_id=frame.event_id)
 
 
@@ -192,46 +244,56 @@ def push_region(name: str) -> None:
         span = Span(fmt.REGION, name)
         open_span(span, 0, _label(span))
     else:
-        tracks.current().silent += 1  # so that its pop is no stray, should recording start
+        # Count it, so that its pop is not reported as stray if a recording starts before then.
+        tracks.current().unrecorded_pushes += 1
 
 
 def pop_region() -> None:
     """End the region of the last `push_region` on this track."""
     track = tracks.current()
-    if track.silent:
-        track.silent -= 1
+    if track.unrecorded_pushes:
+        track.unrecorded_pushes -= 1
     elif track.frames and not track.frames[-1].owner:
         _end_top(track, 0)
-    elif (label := _label(Span(fmt.REGION, "")))[0]:
-        sinks.write(fmt.STRAY_POP, 0, label, tracks.context_of(track), state.live_epoch())
+    else:
+        label = _label(Span(fmt.REGION, ""))
+        if label[0]:
+            sinks.write(fmt.STRAY_POP, 0, label, tracks.context_of(track), state.live_epoch())
 
 
 def mark(name: str) -> None:
-    """Note that something happened at this instant."""
+    """Record that something happened at this instant."""
     checked_name("mark", name)
     if epoch := state.live_epoch():
-        track, label = tracks.current(), _label(Span(fmt.INSTANT, name))
-        time_ns = sinks.write(fmt.MARK, 0, label, tracks.context_of(track), label[0] and epoch)
-        if can_hear():
+        track = tracks.current()
+        label = _label(Span(fmt.INSTANT, name))
+        upto = epoch if label[0] else 0
+        time_ns = sinks.write(fmt.MARK, 0, label, tracks.context_of(track), upto)
+        if should_deliver():
             deliver(fmt.MARK, fmt.INSTANT, time_ns, track, epoch, name)
 
 
 def emit_section(
     kind: int, span: Span, section_id: int, after: int, upto: int, started_ns: int = -1, /
 ) -> int:
-    """Emit a section's event to those with `after < since <= upto`, and return its time."""
-    track, label = tracks.current(), _label(span)
+    """Emit a section's event to the watchers with `after < since <= upto`, and return its time.
+
+    For a stop, `started_ns` is the time of the matching start.
+    """
+    track = tracks.current()
+    label = _label(span)
     fields: tuple[tuple[int, int], ...] = ((fmt.FIELD_SECTION, section_id),)
     if started_ns >= 0:
         fields += ((fmt.FIELD_STARTED, started_ns),)
     context = tracks.context_of(track)
-    time_ns = sinks.write(kind, 0, label, context, label[0] and upto, 0, fields, after)
-    if can_hear():
+    time_ns = sinks.write(kind, 0, label, context, upto if label[0] else 0, 0, fields, after)
+    if should_deliver():
         deliver(kind, span._category, time_ns, track, upto, span._name, 0, section_id, after)
     return time_ns
 
 
 def set_paused(paused: bool) -> None:
+    """Pause or resume the emitting of events, and record the change in every sink."""
     if state.paused != paused:
         state.paused = paused
         context = tracks.context_of(tracks.thread.track)

@@ -1,50 +1,55 @@
-"""Who is watching, since when, and what time it is.
+"""The process-wide state: whether anything is watching, the epoch, and the clock.
 
-Every sink and listener has a `since`: the epoch at which it began to watch. A span remembers the
-epoch of its begin, and its end goes only to those who were watching then. That is why starting,
-stopping, pausing and forking inside a span never leave half a pair.
+A sink is an open trace file, and a listener is a Python callback. Both are called watchers.
+
+Epochs decide which watchers get a record. The epoch is a counter that goes up whenever a watcher is
+added, and the watcher's `since` is its value at that moment. A record goes to the watchers with
+`after < since <= upto`. A span's end uses the epoch of its begin as `upto`, so it reaches only the
+watchers that got the begin. Starting, stopping, pausing or forking inside a span therefore never
+gives a watcher an end without its begin.
 """
 
 import time
 
-ALWAYS = 0xFFFFFFFF  # later than every epoch
+ALWAYS = 0xFFFFFFFF  # an `upto` that reaches every watcher
 
-recording = False
-listening = False
+recording = False  # whether any sink is open
+listening = False  # whether any listener is registered
 paused = False
 epoch = 1
 
-_held_ns: int | None = None
+_manual_ns: int | None = None  # the time that a test has set
 
 
 def next_epoch() -> int:
     """Start a new epoch, and return it."""
     global epoch
-    epoch = new = epoch + 1  # with no call in it, so no other thread can come between
+    epoch = new = epoch + 1  # no call here, so Python cannot switch threads in the middle
     return new
 
 
 def live_epoch() -> int:
-    """Return the epoch of an event that happens now, or 0 if it would reach nobody."""
+    """Return the epoch of an event that happens now, or 0 if paused or nothing is watching."""
     return epoch if (recording or listening) and not paused else 0
 
 
 def now() -> int:
     """Return the time of an event that happens now, in nanoseconds."""
-    return time.monotonic_ns() if _held_ns is None else _held_ns
+    return time.monotonic_ns() if _manual_ns is None else _manual_ns
 
 
 def set_time(ns: int | None) -> None:
-    """Hold the clock at `ns`, for tests; None lets it run again."""
-    global _held_ns
-    _held_ns = ns
+    """Freeze the clock at `ns`, for tests. None lets it run again."""
+    global _manual_ns
+    _manual_ns = ns
 
 
 def clock_name() -> str:
-    return "monotonic" if _held_ns is None else "manual"
+    """Return the name of the clock in use, for the file header."""
+    return "monotonic" if _manual_ns is None else "manual"
 
 
 def read_clock(times: int) -> None:
-    """Read the clock over and over, so that its cost can be measured."""
+    """Read the clock repeatedly, so that the cost of a reading can be measured."""
     for _ in range(times):
         now()

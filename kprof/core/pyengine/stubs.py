@@ -1,7 +1,7 @@
-"""The C engine's services to compiled code. It cannot call Python, so here they are empty.
+"""The functions that only the C engine can implement. Their docstrings say what it does.
 
-The C engine's watch on NumPy's and numba's arrays. Python cannot run inside their allocators,
-so here it is empty.
+They serve compiled code, Kokkos, and the allocators of NumPy and numba. None of those can call
+Python, so on the Python engine the functions do nothing, or next to nothing.
 """
 
 import itertools
@@ -14,25 +14,29 @@ from kprof.core.pyengine.spans import Span
 _section_ids = itertools.count(1)
 
 
+# Compiled code
+
+
 def native_symbols() -> dict[str, int]:
-    """Return the addresses of what `_native/lib/compiled.h` declares."""
+    """Return the addresses of the `kprof_v1_*` symbols; see `_native/lib/compiled.h`."""
     return {}
 
 
 def watch_parallel_for(address: int, exclusive: int, /) -> int:
-    """Return the address of a stand-in for numba's launcher of parallel loops.
+    """Return the address of a wrapper that times numba's `parallel_for`, which is at `address`.
 
-    `exclusive` is the address of the layer's `get_thread_id` if it takes one loop at a time, or 0.
+    `exclusive` is the address of the threading layer's `get_thread_id` if the layer can run only
+    one loop at a time, and otherwise 0.
     """
     return address
 
 
 def name_loop(body: int, span: Span, /) -> None:
-    """Give the loop whose body is at this address the name and place of `span`."""
+    """Give the name and source location of `span` to the loop whose body is at this address."""
 
 
 def record_all_loops(record: bool, /) -> None:
-    """Say whether loops with no annotation inside them are recorded."""
+    """Set whether parallel loops with no annotation inside them are recorded."""
 
 
 def emit_native_spans(count: int, /) -> None:
@@ -40,17 +44,20 @@ def emit_native_spans(count: int, /) -> None:
 
 
 def delivering_late() -> bool:
-    """Whether the event that this thread is giving to listeners has waited in the queue."""
+    """Whether the event that this thread is delivering came from the queue, and so is late."""
     return False
 
 
 def flush() -> int:
-    """Deliver the events that compiled code has queued. Return how many did not fit the queue."""
+    """Deliver the events that native code has queued. Return how many did not fit in the queue."""
     return 0
 
 
+# Kokkos
+
+
 def next_section_id() -> int:
-    """Return a new id. On the C engine, Kokkos's sections draw from the same series."""
+    """Return a new section id. On the C engine, Kokkos's sections share the same series."""
     return next(_section_ids)
 
 
@@ -60,49 +67,65 @@ def kokkos_connected() -> bool:
 
 
 def repeat_kokkos_notes() -> None:
-    """Give Kokkos's metadata to a recording that began after Kokkos did."""
+    """Write Kokkos's metadata again, for a recording that started after Kokkos did."""
+
+
+# NumPy's and numba's arrays
 
 
 def watch_blocks(sink: int, watch: bool, /) -> None:
-    """Say whether a sink gets those arrays. While any does, so do listeners."""
+    """Set whether a sink records arrays. Listeners get them while any sink does."""
 
 
 def watching_blocks() -> bool:
+    """Whether any sink records arrays."""
     return False
 
 
 def emit_native_blocks(count: int, /) -> None:
-    """Allocate and free a block as NumPy does, so that the cost can be measured."""
+    """Emit `count` allocations and deallocations as NumPy would, to measure their cost."""
 
 
 def watch_numpy(extension: ModuleType, watch: bool, /) -> bool:
-    """Start or stop listening to NumPy's core extension module. Return whether that worked."""
+    """Start or stop intercepting the allocations of NumPy's core module. Return True on success."""
     return False
 
 
 def heard_numpy() -> bool:
-    """Return whether NumPy has ever reported a block."""
+    """Whether NumPy has ever reported an allocation."""
     return False
 
 
 def watch_nrt(address: int, checking: bool, /) -> int:
-    """Return the address of a stand-in for one of numba's two allocators of arrays."""
+    """Return the address of a wrapper for the numba array allocator at `address`.
+
+    `checking` is true for the allocator that numba uses under NUMBA_DEBUG_NRT.
+    """
     return address
 
 
 def rename_block(address: int, name: str, /) -> None:
-    """Name the block that starts at this address, if it was seen."""
+    """Rename the memory block that starts at this address, if its allocation was recorded."""
 
 
 def set_place_rules(rules: tuple[tuple[str, str | None, bool | None], ...], /) -> None:
-    """Say which lines of Python blocks are named after. `_native/ext/places.c` has the form."""
+    """Set the rules that choose the line of Python after which a memory block is named.
+
+    Each is (prefix of a file's path, function name or None for any, action), and the first that
+    matches a frame applies. True names the block after that frame's line, False leaves the block
+    out, and None looks at the calling frame. If no rule matches, the action is True.
+    """
 
 
 def set_task_table(
     running_loop: Callable[[], Any], task_of: Callable[[Any], Any], tracks: dict[Any, Any], /
 ) -> None:
-    """Give the steps to the running task's track, as callables that are written in C."""
+    """Tell the engine how to find the running task's track without running Python code.
+
+    `running_loop` and `task_of` must be written in C, since they are called inside an allocator.
+    `tracks` maps a weak reference to each task to its track.
+    """
 
 
-def set_block_builder(build: Callable[..., Any], /) -> None:
-    """`build` takes an event's class, name, address, size, time, pid and track."""
+def set_native_event_builder(build: Callable[..., Any], /) -> None:
+    """Set the function that builds native events; see `_native_event` in `detailed_events.py`."""

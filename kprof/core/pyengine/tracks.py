@@ -1,4 +1,4 @@
-"""What spans nest on: a thread, or an asyncio task."""
+"""Tracks. A track is the stack of open spans of a thread or an asyncio task."""
 
 import itertools
 import sys
@@ -8,60 +8,68 @@ from dataclasses import dataclass
 
 from kprof.core.pyengine import sinks
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.layout import Label
 
 _track_ids = itertools.count(1)
 
 
 @dataclass(slots=True)
 class Frame:
-    """An open span."""
+    """An open span: one entry in a track's stack."""
 
-    owner: int  # who may close it; 0 for a pushed region
-    subject: int  # the id of the callable that it times, if any
+    owner: int  # the token that closes the span; 0 for a pushed region
+    callable_id: int  # the id() of the callable that the span times, or 0
     category: int
-    label: tuple[int, Label | None]
+    label: sinks.InternedLabel
     event_id: int
-    epoch: int  # 0 if it began during a pause
-    heard: bool  # whether listeners could get its begin
-    context: int
-    silent_below: int
+    epoch: int  # at the begin; 0 if that was during a pause
+    delivered: bool  # whether the begin went to listeners, so that the end must too
+    context: int  # the begin's `context_of`, for use if the span is abandoned
+    unrecorded_pushes_below: int  # the track's count at the begin, restored at the end
 
 
 class Track:
-    __slots__ = ("frames", "id", "overflow", "silent")
+    """The stack of open spans of a thread or an asyncio task."""
+
+    __slots__ = ("frames", "id", "too_deep_spans", "unrecorded_pushes")
 
     def __init__(self) -> None:
         self.id = next(_track_ids)
         self.frames: list[Frame] = []
-        self.silent = 0  # pushed regions above the top frame that have no frame of their own
-        self.overflow = 0  # other spans above it that were too deep for one
+        # Regions that were pushed after the top frame and got no frame, because nothing was
+        # watching or the stack was full. Their pops only lower this count.
+        self.unrecorded_pushes = 0
+        self.too_deep_spans = 0  # other open spans that got no frame because the stack was full
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """End the spans that a finished thread or task has left open, as abandoned."""
         while self.frames and not finalizing():
             frame = self.frames.pop()
             if frame.label[0]:
                 sinks.write(fmt.END, fmt.END_ABANDONED, frame.label, frame.context, frame.epoch)
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """One thread's state."""
+
     def __init__(self) -> None:
         self.track = Track()
-        self.delivering = False
+        self.muted = False  # whether its events are kept from listeners
 
 
-thread = _Thread()
-_find_task: Callable[[], Track | None] | None = None
+thread = _ThreadState()
+_task_finder: Callable[[], Track | None] | None = None
 
 
 def set_task_finder(finder: Callable[[], Track | None]) -> None:
-    """Name the function that returns the running task's track."""
-    global _find_task
-    _find_task = finder
+    """Set the function that returns the running task's track, or None outside a task."""
+    global _task_finder
+    _task_finder = finder
 
 
 def current() -> Track:
-    return (_find_task and _find_task()) or thread.track
+    """Return the running task's track, or else the calling thread's."""
+    task_track = None if _task_finder is None else _task_finder()
+    return thread.track if task_track is None else task_track
 
 
 def context_of(track: Track) -> int:

@@ -1,14 +1,19 @@
-/* Events with more than a name. Python gives the record's fields, and a builder, which is called
- * with the time, pid and track if a listener wants the event. */
+/* Events that carry more than a name, for kprof/core/detailed_events.py. Python passes the record's
+ * fields and a builder. The builder is called with the time, pid and track id, and only if a
+ * listener wants the event. */
 #include "engine.h"
 
 enum { MAX_FIELDS = 10 };
 
-/* Appends (tag, value) pairs. A span as a value stands for its label. */
+/* Appends a tuple of (tag, value) pairs to `fields`. A value that is a span is stored as its label.
+ * Returns -1 with an exception on failure. */
 static int add_fields(PyObject *pairs, kp_field *fields, unsigned *count) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs); i++) {
         PyObject *value;
-        if (*count == MAX_FIELDS) return PyErr_BadArgument() - 1;
+        if (*count == MAX_FIELDS) {
+            PyErr_BadArgument();
+            return -1;
+        }
         kp_field *field = &fields[(*count)++];
         if (!PyArg_Parse(PyTuple_GET_ITEM(pairs, i), "(IO)", &field->tag, &value)) return -1;
         field->value = PyObject_TypeCheck(value, &SpanType) ? span_label((Span *)value)
@@ -26,9 +31,11 @@ PyObject *open_detailed(PyObject *Py_UNUSED(module), PyObject *args) {
     kp_field fields[MAX_FIELDS];
     kp_record record = {.fields = fields, .field_count = declared_fields(span, fields)};
     if (kp_watchers()) {
-        Here *here = add_fields(pairs, fields, &record.field_count) < 0 ? NULL : find_here();
-        if (!here || open_span_with(here, span, &record, build == Py_None ? span->name : build) < 0)
-            return NULL;
+        if (add_fields(pairs, fields, &record.field_count) < 0) return NULL;
+        Caller *caller = current_caller();
+        if (!caller) return NULL;
+        PyObject *name_or_builder = build == Py_None ? span->name : build;
+        if (open_span_with(caller, span, &record, name_or_builder) < 0) return NULL;
     }
     return Py_BuildValue("KI", (unsigned long long)record.event_id, record.upto);
 }
@@ -36,16 +43,17 @@ PyObject *open_detailed(PyObject *Py_UNUSED(module), PyObject *args) {
 PyObject *emit(PyObject *Py_UNUSED(module), PyObject *args) {
     kp_field fields[MAX_FIELDS];
     kp_record record = {.fields = fields};
-    PyObject *subject, *pairs, *build;
-    if (!PyArg_ParseTuple(args, "bOO!IO", &record.kind, &subject, &PyTuple_Type, &pairs,
+    PyObject *span_or_none, *pairs, *build;
+    if (!PyArg_ParseTuple(args, "bOO!IO", &record.kind, &span_or_none, &PyTuple_Type, &pairs,
                           &record.upto, &build))
         return NULL;
-    Here *here = add_fields(pairs, fields, &record.field_count) < 0 ? NULL : find_here();
-    if (!here) return NULL;
-    Span *span = PyObject_TypeCheck(subject, &SpanType) ? (Span *)subject : NULL;
+    if (add_fields(pairs, fields, &record.field_count) < 0) return NULL;
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    Span *span = PyObject_TypeCheck(span_or_none, &SpanType) ? (Span *)span_or_none : NULL;
     record.label = span ? span_label(span) : 0;
-    kprof_emit(here->thread, here->track, &record);
-    if (listeners_can_hear(here) && deliver(here, &record, span ? span->category : 0, build, 0) < 0)
+    kprof_emit(caller->thread, caller->track, &record);
+    if (should_deliver(caller) && deliver(caller, &record, span ? span->category : 0, build, 0) < 0)
         return NULL;
     Py_RETURN_NONE;
 }

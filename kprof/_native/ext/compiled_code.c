@@ -1,4 +1,4 @@
-/* What Python needs in order to connect compiled code to libkprof. */
+/* The functions with which Python connects numba's compiled code to libkprof. */
 #include "engine.h"
 
 #include "compiled.h"
@@ -7,19 +7,23 @@
 
 PyObject *native_symbols(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     static const uint32_t enabled = 1;
-    return Py_BuildValue(
-        "{sKsKsKsKsKsKsKsK}", "kprof_v1_enabled", ADDRESS(&enabled), "kprof_v1_watchers",
-        ADDRESS(&kprof_state.watchers), "kprof_v1_begin", ADDRESS(kprof_v1_begin), "kprof_v1_end",
-        ADDRESS(kprof_v1_end), "kprof_v1_push", ADDRESS(kprof_v1_push), "kprof_v1_unwind",
-        ADDRESS(kprof_v1_unwind), "kprof_v1_pop", ADDRESS(kprof_v1_pop), "kprof_v1_mark",
-        ADDRESS(kprof_v1_mark));
+    return Py_BuildValue("{sKsKsKsKsKsKsKsK}",
+                         "kprof_v1_enabled", ADDRESS(&enabled),
+                         "kprof_v1_watchers", ADDRESS(&kprof_state.watchers),
+                         "kprof_v1_begin", ADDRESS(kprof_v1_begin),
+                         "kprof_v1_end", ADDRESS(kprof_v1_end),
+                         "kprof_v1_push", ADDRESS(kprof_v1_push),
+                         "kprof_v1_unwind", ADDRESS(kprof_v1_unwind),
+                         "kprof_v1_pop", ADDRESS(kprof_v1_pop),
+                         "kprof_v1_mark", ADDRESS(kprof_v1_mark));
 }
 
 PyObject *watch_parallel_for(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long original, exclusive;
     if (!PyArg_ParseTuple(args, "KK", &original, &exclusive)) return NULL;
-    return PyLong_FromUnsignedLongLong(ADDRESS(kprof_watch_parallel_for(
-        (kp_parallel_for *)(uintptr_t)original, (kp_thread_number *)(uintptr_t)exclusive)));
+    kp_parallel_for *wrapper = kprof_watch_parallel_for((kp_parallel_for *)(uintptr_t)original,
+                                                        (kp_thread_number *)(uintptr_t)exclusive);
+    return PyLong_FromUnsignedLongLong(ADDRESS(wrapper));
 }
 
 PyObject *name_loop(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,5 +1,5 @@
-/* libkprof as a Kokkos tool: the interface's types, and what the kokkos_*.c files share.
- * Nothing here needs Python, or the GIL. */
+/* libkprof as a Kokkos tool: the types of the Kokkos Tools interface, and what the files in this
+ * folder share. None of them needs Python or the GIL. */
 #ifndef KPROF_KOKKOS_H
 #define KPROF_KOKKOS_H
 
@@ -9,7 +9,7 @@
 
 #include "compiled.h"
 
-/* Kokkos passes all but the settings by value, so their sizes are part of the interface. */
+/* Kokkos passes these types by value, except the settings, so their sizes must match its own. */
 typedef struct {
     char name[64];
 } kp_space;
@@ -31,7 +31,7 @@ typedef struct {
     int goal;
 } kp_tuning_goal;
 
-/* Every entry point, less its `kokkosp_`. */
+/* Every entry point's name, without the `kokkosp_` prefix, and its parameter types. */
 #define KP_KOKKOS_ENTRIES(X)                                                                       \
     X(init_library, int, uint64_t, uint32_t, void *)                                               \
     X(finalize_library, void)                                                                      \
@@ -72,26 +72,29 @@ typedef struct {
 #define KP_DECLARE(name, ...) KP_API void kokkosp_##name(__VA_ARGS__);
 KP_KOKKOS_ENTRIES(KP_DECLARE)
 
+/* Another tool's entry points. */
 #define KP_MEMBER(name, ...) void (*name)(__VA_ARGS__);
 typedef struct {
     KP_KOKKOS_ENTRIES(KP_MEMBER)
 } kp_tool;
 
-/* The tool after this one in KOKKOS_TOOLS_LIBS. It has NULL for what it does not define. */
+/* The tool that follows kprof in KOKKOS_TOOLS_LIBS. An entry point that it lacks is NULL. */
 extern kp_tool kp_next_tool;
-extern char *kp_next_tool_path; /* or NULL */
-/* True inside that tool. Kokkos makes our symbols global, so a tool that calls one of its own
- * entry points arrives at ours. Such a call is passed back to it, and is no event. */
+extern char *kp_next_tool_path; /* NULL if there is no next tool */
+/* True while this thread runs the next tool's code. Kokkos makes our symbols global, so when that
+ * tool calls one of its own entry points, the call arrives at ours. Such a call is forwarded back
+ * to the tool, and is not recorded. */
 extern _Thread_local bool kp_in_next_tool KP_FAST_TLS;
 
-#define KP_PASS_ON(name, arguments)           \
-    do {                                      \
-        if (KP_UNLIKELY(kp_next_tool.name)) { \
-            bool inside = kp_in_next_tool;    \
-            kp_in_next_tool = true;           \
-            kp_next_tool.name arguments;      \
-            kp_in_next_tool = inside;         \
-        }                                     \
+/* Calls the next tool's entry point `name`, if it has one. `arguments` is in parentheses. */
+#define KP_FORWARD(name, arguments)            \
+    do {                                       \
+        if (KP_UNLIKELY(kp_next_tool.name)) {  \
+            bool was_inside = kp_in_next_tool; \
+            kp_in_next_tool = true;            \
+            kp_next_tool.name arguments;       \
+            kp_in_next_tool = was_inside;      \
+        }                                      \
     } while (0)
 
 #define KP_NO_TEXT ((kp_text){"", 0})
@@ -100,57 +103,69 @@ static inline kp_text kp_text_of(const char *string) {
     return string ? (kp_text){string, strlen(string)} : KP_NO_TEXT;
 }
 
-/* The calling thread, if a call is an event and anybody watches. */
-static inline kp_thread *kp_watched_thread(void) {
+/* Returns the calling thread's state, or NULL if the current call should not be recorded. */
+static inline kp_thread *kp_recording_thread(void) {
     return kp_watchers() && !kp_in_next_tool ? kp_current_thread() : NULL;
 }
 
-/* A quicker `kprof_label`. If memory ran out, the first gives NULL and the second 0. */
-const kp_label *kp_find_recent(uint8_t category, uint32_t dev_id, kp_text name, kp_text file);
+/* Faster forms of `kprof_label`, with a cache. If memory ran out, they return NULL and 0. */
+const kp_label *kp_cached_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file);
 
-static inline uint32_t kp_recent_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text file) {
-    const kp_label *label = kp_find_recent(category, dev_id, name, file);
+static inline uint32_t kp_cached_label_id(uint8_t category, uint32_t dev_id, kp_text name,
+                                          kp_text file) {
+    const kp_label *label = kp_cached_label(category, dev_id, name, file);
     return label ? label->id : 0;
 }
 
-/* Owners of spans. The top two bits keep them apart from Python's, and from compiled code's. */
+/* Returns the owner token of a Kokkos span. Its top two bits, 01, distinguish it from the tokens of
+ * Python's spans and of compiled code's. */
 static inline uint64_t kp_kokkos_owner(uint8_t category, uint64_t id) {
     return UINT64_C(1) << 62 | (uint64_t)category << 58 | (id & ((UINT64_C(1) << 58) - 1));
 }
 
 static inline bool kp_is_kokkos_owner(uint64_t owner) { return owner >> 62 == 1; }
 
-/* Writes a note that recordings which begin later get too. */
-void kp_kokkos_note(kp_text key, kp_text value);
+/* Writes metadata to the open recordings, and keeps it for those that start later. */
+void kp_kokkos_metadata(kp_text key, kp_text value);
 
-/* With no Python to do it: starts the recordings that the environment asks for, and ends them. */
+/* Standalone recording, for a process in which Python has not loaded kprof. */
+
+/* Starts the recordings that the environment asks for. */
 void kp_standalone_start(void);
+/* Marks them as ended, with KP_STOPPED or KP_EXITED, but leaves their files open. */
 void kp_standalone_end(uint32_t ending);
+/* Marks them as stopped, and closes their files. */
 void kp_standalone_close(void);
 
-enum { KP_LONGEST_PATH = 4096 };
+enum { KP_MAX_PATH = 4096 };
 
-#define KP_NOT_RECORDING(format, ...) fprintf(stderr, "kprof: not recording: " format "\n", __VA_ARGS__)
+#define KP_NOT_RECORDING(format, ...) \
+    fprintf(stderr, "kprof: not recording: " format "\n", __VA_ARGS__)
 
+/* What a file's header says about its recording. */
 typedef struct {
-    long long claim; /* negative for none */
-    const char *token;
-    int64_t span_ns; /* negative if unknown */
+    long long claim;   /* the rank that claimed the folder, or negative for none */
+    const char *token; /* distinguishes two recordings to one folder */
+    int64_t span_ns;   /* the overhead of one span, or negative if it is unknown */
 } kp_recording;
 
-/* Returns a file header's JSON, to be freed, or NULL. */
-char *kp_describe(const kp_recording *recording);
-/* Writes FOLDER/HOST, with which a file's path starts. Returns whether it fitted. */
+/* Returns a file header's JSON, which the caller must free, or NULL if memory ran out. */
+char *kp_header_json(const kp_recording *recording);
+/* Writes FOLDER/HOST, the start of a trace file's path. Returns whether it fitted in `size`. */
 bool kp_file_prefix(char *prefix, size_t size, const char *folder);
-/* Makes the folder, and refuses one that is not a trace. Returns its whole path, or NULL. */
+/* Creates the trace's folder if necessary, and returns its absolute path, which the caller must
+ * free. Prints why and returns NULL if it cannot, or if the folder has other files and is not a
+ * trace. `launched` means that `kprof run` has prepared the folder already. */
 char *kp_prepare_folder(const char *given, bool launched);
 
-/* Here, a number that is not given is -1. */
+/* A process's rank, and the number of ranks in its job. Each is -1 if it is unknown. */
 typedef struct {
     long long rank, size;
 } kp_job;
 
-kp_job kp_own_job(void);
-long long kp_number_in(const char *variable);
+/* Reads this process's rank from the variables that MPI launchers, Slurm and torchrun set. */
+kp_job kp_current_job(void);
+/* Returns the whole number in an environment variable, or -1 if it is unset or not a number. */
+long long kp_env_number(const char *variable);
 
 #endif

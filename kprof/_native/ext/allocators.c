@@ -1,26 +1,34 @@
 /* Connecting NumPy's and numba's allocators to libkprof.
  *
- * A NumPy handler holds for one context only, and a program may have its own. But whichever handler
- * serves it, NumPy tells tracemalloc of every block, on every thread, so kprof listens there. */
+ * kprof does not install a NumPy memory handler: a handler applies to only one context, and the
+ * program may have its own. Instead it intercepts NumPy's calls to tracemalloc, which NumPy makes
+ * for every block, on every thread, with any handler. */
 #include "engine.h"
 
-#include "blocks.h"
+#include "arrays.h"
 
-enum { NUMPY_DOMAIN = 389047 /* numpy.lib.tracemalloc_domain */, NOT_TRACING = -2 };
+enum {
+    NUMPY_DOMAIN = 389047, /* numpy.lib.tracemalloc_domain */
+    NOT_TRACING = -2,      /* what tracemalloc's functions return while it is off */
+};
 
-static _Atomic bool heard;
+static _Atomic bool numpy_reported; /* whether NumPy has ever reported an allocation */
 
+/* NumPy calls this in place of PyTraceMalloc_Track. */
 static int track(unsigned domain, uintptr_t address, size_t size) {
     int result = PyTraceMalloc_Track(domain, address, size);
-    if (!atomic_load_explicit(&heard, memory_order_relaxed) && domain == NUMPY_DOMAIN) heard = true;
-    /* At -1, NumPy frees the block again without a word. */
+    if (!atomic_load_explicit(&numpy_reported, memory_order_relaxed) && domain == NUMPY_DOMAIN)
+        numpy_reported = true;
+    /* If the result is -1, NumPy frees the block at once, and does not report that. */
     if (domain == NUMPY_DOMAIN && result != -1) kprof_block_allocated(address, size, false);
     return result;
 }
 
+/* NumPy calls this in place of PyTraceMalloc_Untrack. */
 static int untrack(unsigned domain, uintptr_t address) {
     if (domain == NUMPY_DOMAIN) kprof_block_freed(address);
-    /* Told that tracemalloc is off, NumPy 2.5 would not report the new place of a resized block. */
+    /* If NumPy 2.5 learns that tracemalloc is off, it does not report a resized block's new
+     * address. So hide that. */
     int result = PyTraceMalloc_Untrack(domain, address);
     return result == NOT_TRACING ? 0 : result;
 }
@@ -30,7 +38,7 @@ PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
     int watch;
     if (!PyArg_ParseTuple(args, "O!p", &PyModule_Type, &numpy, &watch)) return NULL;
     const void *inside = PyModule_GetDef(numpy);
-    /* Releases first: no block may be seen that could end unseen. */
+    /* Redirect deallocations first, so that no block is recorded whose release could be missed. */
     return PyBool_FromLong(
         inside &&
         redirect_import(inside, "PyTraceMalloc_Untrack",
@@ -40,15 +48,15 @@ PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyObject *heard_numpy(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    return PyBool_FromLong(heard);
+    return PyBool_FromLong(numpy_reported);
 }
 
 PyObject *watch_nrt(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long address;
     int checking;
     if (!PyArg_ParseTuple(args, "Kp", &address, &checking)) return NULL;
-    kp_nrt_allocator *stand_in = kprof_watch_nrt((kp_nrt_allocator *)(uintptr_t)address, checking);
-    return PyLong_FromUnsignedLongLong((uintptr_t)stand_in);
+    kp_nrt_allocator *wrapper = kprof_watch_nrt((kp_nrt_allocator *)(uintptr_t)address, checking);
+    return PyLong_FromUnsignedLongLong((uintptr_t)wrapper);
 }
 
 PyObject *rename_block(PyObject *Py_UNUSED(module), PyObject *args) {

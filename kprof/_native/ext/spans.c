@@ -1,32 +1,35 @@
-/* Spans as Python sees them: the context manager, pushed regions, marks and sections. */
+/* The Python interface for spans: the `Span` context manager, pushed regions, marks and
+ * sections. */
 #include "engine.h"
 
 uint64_t last_owner;
 
-/* Moves the current exception into `pending`; an earlier one becomes its context. */
-static void set_aside(Pending *pending) {
-    Pending earlier = *pending;
-    PyErr_Fetch(&pending->type, &pending->value, &pending->traceback);
+/* Moves the current exception into `saved`. An exception that was there becomes its __context__. */
+static void save_error(SavedError *saved) {
+    SavedError earlier = *saved;
+    PyErr_Fetch(&saved->type, &saved->value, &saved->traceback);
     if (!earlier.type) return;
     PyErr_NormalizeException(&earlier.type, &earlier.value, &earlier.traceback);
-    PyErr_NormalizeException(&pending->type, &pending->value, &pending->traceback);
+    PyErr_NormalizeException(&saved->type, &saved->value, &saved->traceback);
     if (earlier.traceback) PyException_SetTraceback(earlier.value, earlier.traceback);
-    if (pending->value != earlier.value) PyException_SetContext(pending->value, earlier.value);
+    if (saved->value != earlier.value) PyException_SetContext(saved->value, earlier.value);
     else Py_DECREF(earlier.value);
     Py_DECREF(earlier.type);
     Py_XDECREF(earlier.traceback);
 }
 
-static int end_top(Here *here, uint8_t flags) {
-    const kp_frame *top = &here->track->frames[here->track->depth - 1];
+/* Ends the track's innermost span, and delivers the end. Returns -1 for an interrupt. */
+static int end_top(Caller *caller, uint8_t flags) {
+    const kp_frame *top = &caller->track->frames[caller->track->depth - 1];
     uint8_t category = top->category;
-    bool heard = top->heard;
+    bool delivered = top->delivered;
     kp_record record;
-    kprof_end(here->thread, here->track, flags, &record);
-    return heard && listeners_can_hear(here) ? deliver(here, &record, category, Py_None, 0) : 0;
+    kprof_end(caller->thread, caller->track, flags, &record);
+    return delivered && should_deliver(caller) ? deliver(caller, &record, category, Py_None, 0) : 0;
 }
 
-/* How many frames are open inside the owner's innermost one, or -1 if it has none here. */
+/* Returns how many spans are open inside the innermost one with this owner, or -1 if the track has
+ * no span with this owner. */
 static Py_ssize_t frames_inside(const kp_track *track, uint64_t owner) {
     for (uint32_t depth = track->depth; depth > 0; depth--)
         if (track->frames[depth - 1].owner == owner) return track->depth - depth;
@@ -34,48 +37,50 @@ static Py_ssize_t frames_inside(const kp_track *track, uint64_t owner) {
 }
 
 int close_span(uint64_t owner, uint8_t flags) {
-    Pending pending = {0};
-    if (KP_UNLIKELY(PyErr_Occurred())) set_aside(&pending);
-    /* A listener may have opened spans or run a task, so look afresh after each end. */
+    SavedError saved = {0};
+    if (KP_UNLIKELY(PyErr_Occurred())) save_error(&saved);
+    /* A listener may have opened spans or run a task, so look up the track again after each end. */
     for (Py_ssize_t inside = 1; inside > 0;) {
-        Here *here = find_here();
-        if (KP_UNLIKELY(!here)) {
-            set_aside(&pending);
+        Caller *caller = current_caller();
+        if (KP_UNLIKELY(!caller)) {
+            save_error(&saved);
             break;
         }
-        if (KP_UNLIKELY(here->track->overflow)) {
-            here->track->overflow--;
+        if (KP_UNLIKELY(caller->track->too_deep_spans)) {
+            caller->track->too_deep_spans--;
             break;
         }
-        inside = frames_inside(here->track, owner);
-        if (inside >= 0 && end_top(here, inside ? KP_END_FORCED : flags) < 0) set_aside(&pending);
+        inside = frames_inside(caller->track, owner);
+        if (inside >= 0 && end_top(caller, inside ? KP_END_FORCED : flags) < 0) save_error(&saved);
     }
-    if (!pending.type) return 0;
-    PyErr_Restore(pending.type, pending.value, pending.traceback);
+    if (!saved.type) return 0;
+    PyErr_Restore(saved.type, saved.value, saved.traceback);
     return -1;
 }
 
-static inline int begin_span(Here *here, Span *span, uint64_t owner, uint8_t origin,
-                             kp_record *record, PyObject *told) {
-    kp_frame frame = {.owner = owner, .subject = span->subject, .category = span->category};
+/* Begins a span, and delivers the begin. If a listener is interrupted, this ends the span again and
+ * returns -1, since the caller will not. */
+static inline int begin_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin,
+                             kp_record *record, PyObject *name_or_builder) {
+    kp_frame frame = {.owner = owner, .callable_id = span->callable_id, .category = span->category};
     frame.origin = origin;
     frame.label = span_label(span);
-    frame.heard = listeners_can_hear(here);
-    if (kprof_begin(here->thread, here->track, &frame, record) && frame.heard &&
-        deliver(here, record, span->category, told, span->dev_id) < 0)
+    frame.delivered = should_deliver(caller);
+    if (kprof_begin(caller->thread, caller->track, &frame, record) && frame.delivered &&
+        deliver(caller, record, span->category, name_or_builder, span->dev_id) < 0)
         return close_span(owner, 0);
     return 0;
 }
 
-int open_span(Here *here, Span *span, uint64_t owner, uint8_t origin) {
+int open_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin) {
     kp_field fields[2];
     kp_record record = {.fields = fields, .field_count = declared_fields(span, fields)};
-    return begin_span(here, span, owner, origin, &record, span->name);
+    return begin_span(caller, span, owner, origin, &record, span->name);
 }
 
-int open_span_with(Here *here, Span *span, kp_record *record, PyObject *told) {
+int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder) {
     span->ever_opened = true;
-    return begin_span(here, span, span->owner, 0, record, told);
+    return begin_span(caller, span, span->owner, 0, record, name_or_builder);
 }
 
 static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -84,7 +89,7 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     PyObject *name, *file = Py_None;
     self->bytes = self->flops = -1;
     if (!PyArg_ParseTuple(args, "bU|IOILLK", &self->category, &name, &self->dev_id, &file,
-                          &self->line, &self->bytes, &self->flops, &self->subject)) {
+                          &self->line, &self->bytes, &self->flops, &self->callable_id)) {
         Py_DECREF(self);
         return NULL;
     }
@@ -94,25 +99,27 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     return (PyObject *)self;
 }
 
-/* Making and freeing a span is a fifth of a `with` block's cost, so those let go are used again. */
-static Span *spare_span(PyTypeObject *type) {
-    static Span *kept[8];
-    for (size_t at = 0; at < Py_ARRAY_LENGTH(kept) && kept[at]; at++)
-        if (Py_REFCNT(kept[at]) == 1 && Py_TYPE(kept[at]) == type) return (Span *)Py_NewRef(kept[at]);
+/* Returns a span to reuse. Creating and freeing one is a fifth of the cost of a `with` block, so a
+ * small pool is kept, and a span is reused once only the pool refers to it. */
+static Span *pooled_span(PyTypeObject *type) {
+    static Span *pool[8];
+    for (size_t index = 0; index < Py_ARRAY_LENGTH(pool) && pool[index]; index++)
+        if (Py_REFCNT(pool[index]) == 1 && Py_TYPE(pool[index]) == type)
+            return (Span *)Py_NewRef(pool[index]);
     Span *span = (Span *)type->tp_alloc(type, 0);
     if (!span) return NULL;
     span->file = Py_NewRef(Py_None);
-    /* In turn, since the program may hold on to some for good. */
-    static size_t next;
-    Span *old = kept[next];
-    kept[next] = (Span *)Py_NewRef(span);
-    next = (next + 1) % Py_ARRAY_LENGTH(kept);
+    /* Replace the pool's entries in rotation, since the program may keep some spans for ever. */
+    static size_t next_index;
+    Span *old = pool[next_index];
+    pool[next_index] = (Span *)Py_NewRef(span);
+    next_index = (next_index + 1) % Py_ARRAY_LENGTH(pool);
     Py_XDECREF(old);
     return span;
 }
 
 PyObject *span_like(Span *model, PyObject *name) {
-    Span *self = spare_span(Py_TYPE(model));
+    Span *self = pooled_span(Py_TYPE(model));
     if (!self) return NULL;
     Py_XSETREF(self->name, Py_NewRef(name));
     self->label = 0;
@@ -132,30 +139,31 @@ static void span_dealloc(Span *self) {
 
 static PyObject *span_enter(Span *self, PyObject *Py_UNUSED(unused)) {
     if (kp_watchers()) {
-        Here *here = find_here();
-        if (!here) return NULL;
+        Caller *caller = current_caller();
+        if (!caller) return NULL;
         if (is_plain(self))
-            kprof_begin_plain(here->thread, here->track, self->owner, self->subject, span_label(self), self->category);
-        else if (open_span(here, self, self->owner, 0) < 0)
+            kprof_begin_plain(caller->thread, caller->track, self->owner, self->callable_id,
+                              span_label(self), self->category);
+        else if (open_span(caller, self, self->owner, 0) < 0)
             return NULL;
         self->ever_opened = true;
     }
     Py_RETURN_NONE;
 }
 
-static PyObject *leave(Span *self, uint8_t flags) {
+static PyObject *exit_span(Span *self, uint8_t flags) {
     if (self->ever_opened && close_span(self->owner, flags) < 0) return NULL;
     Py_RETURN_NONE;
 }
 
 static PyObject *span_exit(Span *self, PyObject *const *Py_UNUSED(args),
                            Py_ssize_t Py_UNUSED(count)) {
-    return leave(self, 0);
+    return exit_span(self, 0);
 }
 
 static PyObject *span_leave(Span *self, PyObject *flags) {
     long value = PyLong_AsLong(flags);
-    return value == -1 && PyErr_Occurred() ? NULL : leave(self, (uint8_t)value);
+    return value == -1 && PyErr_Occurred() ? NULL : exit_span(self, (uint8_t)value);
 }
 
 static PyMethodDef span_methods[] = {
@@ -187,6 +195,7 @@ PyTypeObject SpanType = {
     .tp_members = span_members,
 };
 
+/* Returns a function's only argument, `name`, as a borrowed reference, or raises TypeError. */
 static PyObject *name_argument(const char *function, PyObject *const *args, Py_ssize_t count,
                                PyObject *names) {
     Py_ssize_t keywords = names ? PyTuple_GET_SIZE(names) : 0;
@@ -202,36 +211,37 @@ static PyObject *name_argument(const char *function, PyObject *const *args, Py_s
 PyObject *push_region(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
                       PyObject *names) {
     PyObject *name = name_argument("push_region", args, count, names);
-    Here *here = name ? find_here() : NULL;
-    if (!here) return NULL;
+    Caller *caller = name ? current_caller() : NULL;
+    if (!caller) return NULL;
     if (!kp_watchers()) {
-        here->track->silent++; /* so that its pop is no stray, should recording start meanwhile */
+        /* Count it, so that its pop is not reported as stray if a recording starts before then. */
+        caller->track->unrecorded_pushes++;
         Py_RETURN_NONE;
     }
     kp_frame frame = {.category = KP_REGION, .label = caller_label(name, KP_REGION, 0)};
-    frame.heard = listeners_can_hear(here);
+    frame.delivered = should_deliver(caller);
     kp_record record = {0};
-    if (kprof_begin(here->thread, here->track, &frame, &record) && frame.heard &&
-        deliver(here, &record, KP_REGION, name, 0) < 0)
+    if (kprof_begin(caller->thread, caller->track, &frame, &record) && frame.delivered &&
+        deliver(caller, &record, KP_REGION, name, 0) < 0)
         return NULL;
     Py_RETURN_NONE;
 }
 
 PyObject *pop_region(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    Here *here = find_here();
-    if (!here) return NULL;
-    kp_track *track = here->track;
-    if (track->silent) {
-        track->silent--;
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    kp_track *track = caller->track;
+    if (track->unrecorded_pushes) {
+        track->unrecorded_pushes--;
     } else if (track->depth && !track->frames[track->depth - 1].owner) {
-        if (end_top(here, 0) < 0) return NULL;
+        if (end_top(caller, 0) < 0) return NULL;
     } else {
         PyObject *no_name = PyUnicode_New(0, 0);
         if (!no_name) return NULL;
         kp_record record = {.kind = KP_STRAY_POP, .label = caller_label(no_name, KP_REGION, 0)};
         Py_DECREF(no_name);
         record.upto = kp_live_epoch();
-        kprof_emit(here->thread, track, &record);
+        kprof_emit(caller->thread, track, &record);
     }
     Py_RETURN_NONE;
 }
@@ -241,12 +251,12 @@ PyObject *mark(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t co
     PyObject *name = name_argument("mark", args, count, names);
     if (!name) return NULL;
     if (!kp_watchers()) Py_RETURN_NONE;
-    Here *here = find_here();
-    if (!here) return NULL;
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
     kp_record record = {.kind = KP_MARK, .label = caller_label(name, KP_INSTANT, 0)};
     record.upto = kp_live_epoch();
-    kprof_emit(here->thread, here->track, &record);
-    if (listeners_can_hear(here) && deliver(here, &record, KP_INSTANT, name, 0) < 0) return NULL;
+    kprof_emit(caller->thread, caller->track, &record);
+    if (should_deliver(caller) && deliver(caller, &record, KP_INSTANT, name, 0) < 0) return NULL;
     Py_RETURN_NONE;
 }
 
@@ -259,14 +269,14 @@ PyObject *emit_section(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "bO!KII|L", &record.kind, &SpanType, &span, &section_id,
                           &record.after, &record.upto, &started_ns))
         return NULL;
-    Here *here = find_here();
-    if (!here) return NULL;
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
     fields[0].value = record.event_id = section_id;
     fields[1].value = (uint64_t)started_ns;
     record.field_count = started_ns < 0 ? 1 : 2;
     record.label = span_label(span);
-    kprof_emit(here->thread, here->track, &record);
-    if (listeners_can_hear(here) && deliver(here, &record, span->category, span->name, 0) < 0)
+    kprof_emit(caller->thread, caller->track, &record);
+    if (should_deliver(caller) && deliver(caller, &record, span->category, span->name, 0) < 0)
         return NULL;
     return PyLong_FromLongLong(record.time_ns);
 }

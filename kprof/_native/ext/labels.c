@@ -1,28 +1,31 @@
-/* From Python's names and frames to libkprof's label ids. */
+/* Turning Python's names and frames into libkprof's label ids. */
 #include "engine.h"
 
 enum { SITE_COUNT = 512 };
 
-/* Recent call sites. An entry holds its objects, so their addresses cannot be reused. */
+/* A cache of the labels of recent call sites. An entry keeps references to its objects, so their
+ * addresses cannot be reused while it exists. */
 static struct Site {
     PyObject *name, *code;
-    int offset;
+    int offset; /* of the calling instruction in `code` */
     uint32_t dev_id, label;
     uint8_t category;
 } sites[SITE_COUNT];
 
 PyObject *encode_text(PyObject *string, kp_text *text) {
     Py_ssize_t size;
-    if ((text->bytes = PyUnicode_AsUTF8AndSize(string, &size))) {
+    text->bytes = PyUnicode_AsUTF8AndSize(string, &size);
+    if (text->bytes) {
         text->size = (size_t)size;
         return Py_NewRef(string);
     }
-    PyErr_Clear();
+    PyErr_Clear(); /* the string has a lone surrogate, which strict UTF-8 refuses */
     PyObject *bytes = PyUnicode_AsEncodedString(string, "utf-8", "surrogatepass");
     if (bytes) *text = (kp_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
     return bytes;
 }
 
+/* Interns a label from Python strings. `file` may be NULL. */
 static uint32_t intern(PyObject *name, uint8_t category, uint32_t dev_id, PyObject *file,
                        uint32_t line) {
     kp_text name_text, file_text = {"", 0};
@@ -52,6 +55,7 @@ uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id) {
     }
     int line = PyFrame_GetLineNumber(frame);
     uint32_t label = intern(name, category, dev_id, code->co_filename, line > 0 ? line : 0);
+    /* Release the old entry's objects last, since freeing them can run any code. */
     struct Site old = *site;
     *site = (struct Site){Py_NewRef(name), (PyObject *)code, offset, dev_id, label, category};
     Py_XDECREF(old.name);

@@ -1,0 +1,228 @@
+/* Building event objects, and calling Python listeners with them. */
+#include "engine.h"
+
+/* The order of EVENT_ATTRIBUTES in kprof/tracefile/layout.py. */
+enum { TIME_NS, PID, TRACK_ID, NAME, DEV_ID, EVENT_ID, SECTION_ID, ATTRIBUTE_COUNT };
+
+static PyObject *attribute_names[ATTRIBUTE_COUNT];
+/* The listeners for each type of event, as `Routes` in kprof/core/pyengine/delivery.py describes:
+ * {kind * 256 + category: (event class, indexes of its attributes, ([since, callback], ...))} */
+static PyObject *routes;
+static PyObject *on_error;      /* called with a listener's entry and its exception */
+static PyObject *native_event_builder; /* `_native_event` in kprof/core/detailed_events.py */
+
+int deliver_init(void) {
+    static const char *names[] = {"time_ns", "pid",      "track_id",  "name",
+                                  "dev_id",  "event_id", "section_id"};
+    for (int i = 0; i < ATTRIBUTE_COUNT; i++)
+        if (!(attribute_names[i] = PyUnicode_InternFromString(names[i]))) return -1;
+    return 0;
+}
+
+PyObject *set_native_event_builder(PyObject *Py_UNUSED(module), PyObject *builder) {
+    Py_XSETREF(native_event_builder, Py_NewRef(builder));
+    Py_RETURN_NONE;
+}
+
+/* Returns a borrowed reference to the route for a type of event, or NULL if it has no listener. */
+static PyObject *route_of(uint8_t kind, uint8_t category) {
+    PyObject *key = PyLong_FromLong(kind * 256 + category);
+    PyObject *route = key ? PyDict_GetItem(routes, key) : NULL;
+    Py_XDECREF(key);
+    return route;
+}
+
+PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *table, *handler;
+    if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &table, &handler)) return NULL;
+    Py_XSETREF(on_error, Py_NewRef(handler));
+    PyObject *old = routes;
+    routes = Py_NewRef(table);
+    kprof_state.blocks_wanted =
+        route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
+    if (PyDict_GET_SIZE(table)) atomic_fetch_or(&kprof_state.watchers, KP_WATCH_LISTENERS);
+    else atomic_fetch_and(&kprof_state.watchers, ~(uint32_t)KP_WATCH_LISTENERS);
+    Py_XDECREF(old); /* last: freeing a listener can run any code */
+    Py_RETURN_NONE;
+}
+
+/* Builds an event from `numbers`, which is indexed by attribute, and `name`. It sets the object's
+ * slots directly, which is several times faster than the frozen class's __init__. */
+static PyObject *build_event(PyObject *route, const uint64_t *numbers, PyObject *name) {
+    /* `name` may be a callable that builds the event; see detailed_events.c. */
+    if (KP_UNLIKELY(name != Py_None && !PyUnicode_Check(name)))
+        return PyObject_CallFunction(name, "KKK", (unsigned long long)numbers[TIME_NS],
+                                     (unsigned long long)numbers[PID],
+                                     (unsigned long long)numbers[TRACK_ID]);
+    PyTypeObject *type = (PyTypeObject *)PyTuple_GET_ITEM(route, 0);
+    PyObject *attributes = PyTuple_GET_ITEM(route, 1);
+    PyObject *event = type->tp_alloc(type, 0);
+    for (Py_ssize_t i = 0; event && i < PyBytes_GET_SIZE(attributes); i++) {
+        int attribute = PyBytes_AS_STRING(attributes)[i];
+        PyObject *value =
+            attribute == NAME ? Py_NewRef(name) : PyLong_FromUnsignedLongLong(numbers[attribute]);
+        if (!value || PyObject_GenericSetAttr(event, attribute_names[attribute], value) < 0)
+            Py_CLEAR(event);
+        Py_XDECREF(value);
+    }
+    return event;
+}
+
+/* Decodes a native program's text, which need not be UTF-8, as the trace reader does. */
+static PyObject *decode(kp_text text) {
+    PyObject *string = PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "surrogatepass");
+    if (string) return string;
+    PyErr_Clear();
+    return PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "backslashreplace");
+}
+
+/* Whether this is a native event with more attributes than `build_event` can set. */
+static bool is_detailed(const kp_event *data) {
+    return !data->name &&
+           (data->category == KP_MEMORY || data->category == KP_FACT || data->src_label);
+}
+
+/* Builds a native allocation, deallocation, copy, DualView or metadata event, in Python. */
+static PyObject *build_detailed(PyObject *route, const kp_event *data, PyObject *name) {
+    const kp_label *src = data->src_label ? kprof_label_get(data->src_label) : NULL;
+    PyObject *source = src ? Py_BuildValue("NNK", decode(src->file), decode(src->name),
+                                           (unsigned long long)data->src_address)
+                           : Py_NewRef(Py_None);
+    return PyObject_CallFunction(native_event_builder, "ONOKKNILII", PyTuple_GET_ITEM(route, 0),
+                                 decode(kprof_label_get(data->label)->file), name,
+                                 (unsigned long long)data->event_id, (unsigned long long)data->size,
+                                 source, data->flags, (long long)data->time_ns, kprof_state.pid,
+                                 data->track);
+}
+
+/* Passes the current exception to `on_error`, which reports a listener's own error and re-raises an
+ * interrupt. The first interrupt is saved in `interrupt`. */
+static void handle_error(PyObject *entry, SavedError *interrupt) {
+    SavedError error;
+    PyErr_Fetch(&error.type, &error.value, &error.traceback);
+    PyErr_NormalizeException(&error.type, &error.value, &error.traceback);
+    if (error.traceback) PyException_SetTraceback(error.value, error.traceback);
+    PyObject *result = PyObject_CallFunctionObjArgs(on_error, entry, error.value, NULL);
+    Py_XDECREF(error.type);
+    Py_XDECREF(error.value);
+    Py_XDECREF(error.traceback);
+    if (result) Py_DECREF(result);
+    else if (interrupt->type || PyErr_ExceptionMatches(PyExc_RecursionError)) PyErr_Clear();
+    else PyErr_Fetch(&interrupt->type, &interrupt->value, &interrupt->traceback);
+}
+
+/* Returns a new reference to an event's name. For a native event, it also sets `*dev_id`. */
+static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
+    if (event->name) return Py_NewRef(event->name);
+    if (event->kind == KP_END) return Py_NewRef(Py_None);
+    const kp_label *label = kprof_label_get(event->label);
+    *dev_id = label->dev_id;
+    return decode(label->name);
+}
+
+/* Calls each listener with `after < since <= upto`. The event is built only if there is one. */
+static void call_listeners(const kp_event *data, SavedError *interrupt) {
+    PyObject *route = Py_XNewRef(route_of(data->kind, data->category));
+    uint64_t numbers[ATTRIBUTE_COUNT] = {
+        [TIME_NS] = (uint64_t)data->time_ns, [PID] = kprof_state.pid,
+        [TRACK_ID] = data->track,            [DEV_ID] = data->dev_id,
+        [EVENT_ID] = data->event_id,         [SECTION_ID] = data->event_id,
+    };
+    PyObject *name = route ? name_of(data, &numbers[DEV_ID]) : NULL;
+    PyObject *event = NULL;
+    if (!name) PyErr_Clear(); /* there is no route, or memory ran out: skip the event */
+    for (Py_ssize_t i = 0; name && i < PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, 2)); i++) {
+        PyObject *entry = PyTuple_GET_ITEM(PyTuple_GET_ITEM(route, 2), i);
+        unsigned long since = PyLong_AsUnsignedLong(PyList_GET_ITEM(entry, 0));
+        if (since <= data->after || since > data->upto) continue;
+        PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
+        if (!event)
+            event = is_detailed(data) ? build_detailed(route, data, name)
+                                      : build_event(route, numbers, name);
+        PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
+        if (result) Py_DECREF(result);
+        else handle_error(entry, interrupt);
+        Py_DECREF(callback);
+    }
+    Py_XDECREF(event);
+    Py_XDECREF(name);
+    Py_XDECREF(route);
+}
+
+/* One thread at a time drains the queue, which keeps the events in order. While it does, this is
+ * the process id, and otherwise 0. It is not a flag, so that a forked child does not wait for a
+ * thread that exists only in its parent. */
+static uint32_t draining_pid;
+static _Thread_local bool this_thread_draining;
+
+/* Delivers the queued events. Other threads can fill the queue faster than listeners empty it, so
+ * this stops after the events that are queued now and a limited number of later ones. */
+static void drain(SavedError *interrupt) {
+    enum { MAX_LATER_EVENTS = 1024 };
+    draining_pid = kprof_state.pid;
+    this_thread_draining = true;
+    kp_event event;
+    uint32_t limit = kprof_state.queued + MAX_LATER_EVENTS;
+    for (uint32_t remaining = limit; remaining && kprof_dequeue(&event); remaining--) {
+        call_listeners(&event, interrupt);
+        Py_XDECREF((PyObject *)event.name);
+    }
+    this_thread_draining = false;
+    draining_pid = 0;
+}
+
+PyObject *delivering_late(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(this_thread_draining);
+}
+
+/* Unmutes the thread, and raises the saved interrupt, if any. Returns -1 if it did. */
+static int finish_delivery(Caller *caller, SavedError *interrupt) {
+    *caller->muted = false;
+    if (!interrupt->type) return 0;
+    PyErr_Restore(interrupt->type, interrupt->value, interrupt->traceback);
+    return -1;
+}
+
+int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject *name,
+            uint32_t dev_id) {
+    kp_event event = kp_event_of(record, caller->track, category);
+    event.name = name;
+    event.dev_id = dev_id;
+    bool other_draining = draining_pid == kprof_state.pid;
+    /* While another thread is draining the queue, this event must wait behind the queued ones. */
+    if (KP_UNLIKELY(other_draining) && kprof_enqueue(&event)) {
+        Py_INCREF(name);
+        return 0;
+    }
+    SavedError interrupt = {0};
+    *caller->muted = true;
+    if (KP_UNLIKELY(kprof_state.queued) && !other_draining) drain(&interrupt);
+    call_listeners(&event, &interrupt);
+    return finish_delivery(caller, &interrupt);
+}
+
+PyObject *flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    if (*caller->muted) return PyLong_FromLong(0);
+    /* Wait for another thread to finish draining, but for only about 2 s: it may be waiting for a
+     * lock that the caller holds. */
+    for (int tries = 0; draining_pid == kprof_state.pid && tries < 2000; tries++) {
+        Py_BEGIN_ALLOW_THREADS
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        Py_END_ALLOW_THREADS
+    }
+    SavedError interrupt = {0};
+    *caller->muted = true;
+    if (kprof_state.queued && draining_pid != kprof_state.pid) drain(&interrupt);
+    if (finish_delivery(caller, &interrupt) < 0) return NULL;
+    return PyLong_FromUnsignedLongLong(kprof_take_missed());
+}
+
+PyObject *set_muted(PyObject *Py_UNUSED(module), PyObject *muted) {
+    Caller *caller = current_caller();
+    if (!caller) return NULL;
+    bool was_muted = *caller->muted;
+    *caller->muted = muted == Py_True;
+    return PyBool_FromLong(was_muted);
+}

@@ -1,0 +1,198 @@
+/* Recording a Kokkos program that has no Python in it. This is the C version of
+ * `start_from_environment` in kprof/runtime/. */
+#include "kokkos.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MIN_SIZE_LIMIT = 16 << 10 };
+
+static _Atomic uint32_t standalone_sinks; /* a bit for each sink that this file has opened */
+
+/* Returns the bytes in a size such as 500M or 1.5GiB, or 0 if the text is not a size. It follows
+ * `parse_size` in kprof/core/options.py: only kB, MB, GB and TB are decimal. */
+static uint64_t parse_size(const char *text) {
+    static const char units[] = "KMGT";
+    double size = 0, digit_value = 1;
+    while (isspace((uint8_t)*text)) text++;
+    if (!isdigit((uint8_t)*text)) return 0;
+    while (isdigit((uint8_t)*text)) size = size * 10 + (*text++ - '0');
+    if (*text == '.') { /* strtod would use the decimal point of the program's locale */
+        for (text++; isdigit((uint8_t)*text); text++) {
+            digit_value /= 10;
+            size += (*text - '0') * digit_value;
+        }
+    }
+    while (isspace((uint8_t)*text)) text++;
+
+    const char *unit = *text ? strchr(units, toupper((uint8_t)*text)) : NULL;
+    if (unit) text++;
+    bool has_i = unit && toupper((uint8_t)*text) == 'I';
+    if (has_i) text++;
+    bool has_b = toupper((uint8_t)*text) == 'B';
+    if (has_b) text++;
+    double base = has_b && !has_i ? 1000 : 1024;
+    for (const char *power = units; unit && power <= unit; power++) size *= base;
+
+    while (isspace((uint8_t)*text)) text++;
+    if (*text) return 0;
+    return size < 0x1p62 ? (uint64_t)size : UINT64_C(1) << 62;
+}
+
+static void emit_spans(int count) {
+    for (int i = 0; i < count; i++) {
+        uint64_t id;
+        kokkosp_begin_parallel_for("calibration", 0, &id);
+        kokkosp_end_parallel_for(id);
+    }
+}
+
+/* Returns the overhead of one kernel's begin and end in nanoseconds, or -1 if it cannot be
+ * measured. It is the median of several rounds, recorded to a temporary file. */
+static int64_t calibrate(void) {
+    enum { ROUNDS = 5, SPANS = 400 };
+    char folder[KP_MAX_PATH], prefix[KP_MAX_PATH + 8];
+    const char *scratch = getenv("TMPDIR");
+    snprintf(folder, sizeof folder, "%s/kprof-XXXXXX", scratch && *scratch ? scratch : "/tmp");
+    if (!mkdtemp(folder)) return -1;
+    snprintf(prefix, sizeof prefix, "%s/spans", folder);
+    int sink = kprof_sink_open(prefix, kp_text_of("{}"), 1 << 30, false);
+    int64_t times[ROUNDS];
+    /* Warm up: the first chunks are small, so spans cost more in them. */
+    if (sink >= 0) emit_spans(10000);
+    for (int round = 0; sink >= 0 && round < ROUNDS; round++) {
+        int64_t start_ns = kp_system_ns(CLOCK_MONOTONIC);
+        emit_spans(SPANS);
+        int64_t elapsed_ns = kp_system_ns(CLOCK_MONOTONIC) - start_ns;
+        int index = round; /* insertion sort */
+        for (; index && times[index - 1] > elapsed_ns; index--) times[index] = times[index - 1];
+        times[index] = elapsed_ns;
+    }
+    if (sink >= 0) kprof_sink_close(sink);
+    DIR *listing = opendir(folder);
+    for (struct dirent *entry; listing && (entry = readdir(listing));)
+        unlinkat(dirfd(listing), entry->d_name, 0);
+    if (listing) closedir(listing);
+    rmdir(folder);
+    return sink < 0 ? -1 : times[ROUNDS / 2] / SPANS;
+}
+
+/* Writes a new recording's token: eight hexadecimal digits. */
+static void make_token(char token[9]) {
+    uint64_t nonce = (uint64_t)kp_system_ns(CLOCK_REALTIME) + kprof_state.pid;
+    snprintf(token, 9, "%08x", (unsigned)(nonce * KP_HASH_FACTOR >> 32));
+}
+
+/* Opens a sink in `folder`, or prints why it cannot. */
+static void start_recording(const char *folder, uint64_t max_size, const kp_recording *recording,
+                            bool worker) {
+    char prefix[KP_MAX_PATH];
+    char *meta = kp_header_json(recording);
+    int sink = !meta ? -ENOMEM : -ENAMETOOLONG;
+    if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
+        sink = kprof_sink_open(prefix, kp_text_of(meta), max_size, worker);
+    free(meta);
+    if (sink >= 0) standalone_sinks |= 1u << sink;
+    else KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
+}
+
+/* Returns the folder to write in: the launcher's staging folder if it exists and belongs to this
+ * user, and otherwise the trace's. The staging folder is on the local disk of the launcher's host.
+ * On another host, anyone could create something with that name. */
+static const char *output_folder(const char *folder, const char *staging) {
+    struct stat status;
+    if (!staging || lstat(staging, &status) != 0) return folder;
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() ? staging : folder;
+}
+
+/* Reads " LENGTH:PATH" into `path`. Returns the text that follows, or NULL if it is malformed. */
+static const char *read_path(const char *text, char path[KP_MAX_PATH]) {
+    char *end;
+    size_t size = strtoul(text, &end, 10);
+    if (*end++ != ':' || size >= KP_MAX_PATH || size > strlen(end)) return NULL;
+    snprintf(path, size + 1, "%s", end);
+    return end + size;
+}
+
+/* Joins the recordings of a Python parent process. `list` is the value of _KPROF_NATIVE, which
+ * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", and then for each recording "MAX_SIZE CLAIM
+ * TOKEN LENGTH:FOLDER LENGTH:STAGING_FOLDER". Returns whether the folder `output` is among them. */
+static bool join_parent(const char *list, const char *output, int64_t span_ns) {
+    int paused, consumed;
+    kp_job parent_job;
+    kp_job job = kp_current_job();
+    if (sscanf(list, "%d %lld %lld%n", &paused, &parent_job.rank, &parent_job.size, &consumed) != 3)
+        return false;
+    kprof_state.paused = paused;
+    /* A process whose rank differs from its parent's is a rank of a job, and not a worker. */
+    bool is_rank = job.rank >= 0 && job.size >= 0 && memcmp(&job, &parent_job, sizeof job);
+    bool has_output = false;
+    unsigned long long max_size;
+    char token[64], folder[KP_MAX_PATH], staging[KP_MAX_PATH];
+    kp_recording recording = {.token = token, .span_ns = span_ns};
+    list += consumed;
+    while (sscanf(list, "%llu %lld %63s%n", &max_size, &recording.claim, token, &consumed) == 3) {
+        list = read_path(list + consumed, folder);
+        if (list) list = read_path(list, staging);
+        if (!list) break;
+        if (is_rank) make_token(token);
+        start_recording(output_folder(folder, staging), max_size, &recording, !is_rank);
+        has_output |= output && strcmp(output, folder) == 0;
+    }
+    return has_output;
+}
+
+/* Starts the recording that KPROF_OUTPUT asks for. */
+static void start_output(const char *output, int64_t span_ns) {
+    const char *limit = getenv("KPROF_MAX_SIZE");
+    uint64_t max_size = limit && *limit ? parse_size(limit) : UINT64_C(4) << 30;
+    if (max_size < MIN_SIZE_LIMIT) {
+        KP_NOT_RECORDING("KPROF_MAX_SIZE is '%s'; give 16K or more, written like 500M or 2GiB",
+                         limit);
+        return;
+    }
+    bool launched = getenv("_KPROF_LAUNCHED");
+    char token[16];
+    char *folder = kp_prepare_folder(output, launched);
+    if (!folder) return;
+    make_token(token);
+    long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
+    if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
+    start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
+          &(kp_recording){claim, token, span_ns}, false);
+    free(folder);
+}
+
+/* The files stay open, since the destructors of static Views, and other threads, may still emit. */
+static void at_exit(void) { kp_standalone_end(KP_EXITED); }
+
+void kp_standalone_start(void) {
+    const char *output = getenv("KPROF_OUTPUT");
+    const char *parent = getenv("_KPROF_NATIVE");
+    if (output && !*output) output = NULL;
+    /* An empty _KPROF_NATIVE means that the parent is not recording, which is not an error. */
+    if (!output && !parent)
+        KP_NOT_RECORDING("%s", "set KPROF_OUTPUT to a folder, or use `kprof run`");
+    if (!output && !(parent && *parent)) return;
+    int64_t span_ns = calibrate();
+    bool joined_output = parent && join_parent(parent, output, span_ns);
+    if (output && !joined_output) start_output(output, span_ns);
+    atexit(at_exit);
+}
+
+void kp_standalone_end(uint32_t ending) {
+    for (uint32_t remaining = standalone_sinks; remaining; remaining &= remaining - 1)
+        kprof_sink_set_ending(__builtin_ctz(remaining), ending);
+}
+
+void kp_standalone_close(void) {
+    kp_standalone_end(KP_STOPPED);
+    uint32_t open_sinks = atomic_exchange(&standalone_sinks, 0);
+    for (uint32_t remaining = open_sinks; remaining; remaining &= remaining - 1)
+        kprof_sink_close(__builtin_ctz(remaining));
+}
