@@ -1,1 +1,1 @@
-"""What every layer needs, on the standard library alone, so that it loads fast."""
+"""Utilities that every layer uses. They import only the standard library, so they load fast."""

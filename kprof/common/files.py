@@ -2,9 +2,10 @@
 
 import os
 
+#: The folder of the `kprof` package.
 PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__))
 
 
 def private(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
+    """An `opener` for `open`, which creates a file that only its owner can read or write."""
     return os.open(path, flags, 0o600)

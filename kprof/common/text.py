@@ -1,32 +1,32 @@
-"""Showing a user's text without letting it act on a terminal."""
+"""Formatting text for display: escaping what a terminal would act on, and shortening paths."""
 
 import os
 import unicodedata
 
-_JOINERS = "\u200c\u200d"  # needed by emoji and by several scripts
+_JOINERS = "\u200c\u200d"  # zero-width joiners, which emoji and several scripts need
 
 
 def visible(text: str) -> str:
-    """Return `text` with control characters and lone surrogates spelled as escapes."""
+    """Return `text` with its control characters and lone surrogates written as escapes."""
     if text.isprintable():
         return text
-    return "".join(c if _harmless(c) else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if _is_safe(c) else c.encode("unicode_escape").decode() for c in text)
 
 
 def quoted(text: str) -> str:
-    """Return `text` in double quotes, in a form that cannot be mistaken for another text."""
+    """Return `text` in double quotes, with backslashes, quotes and control characters escaped."""
     return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
 def installed_path(file: str) -> str:
-    """Return a file's path from its site-packages on, or "" if it is in none."""
+    """Return the part of a path after site-packages or dist-packages, or "" if it has neither."""
     start = max(file.rfind(f"/{kind}-packages/") for kind in ("site", "dist"))
     return file[start + len("/site-packages/") :] if start >= 0 else ""
 
 
 def short_path(file: str) -> str:
-    """Return as little of a source file's path as tells it from others."""
-    if path := installed_path(file):  # every library has a core.py
+    """Return a short form of a source file's path that still identifies the file."""
+    if path := installed_path(file):  # keep the package, since every library has a core.py
         return path
     folder, name = os.path.split(file)
     if name in ("__init__.py", "__main__.py"):
@@ -34,5 +34,6 @@ def short_path(file: str) -> str:
     return name
 
 
-def _harmless(char: str) -> bool:
+def _is_safe(char: str) -> bool:
+    """Whether a character is safe to print. Category Zs is the spaces, such as no-break space."""
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"

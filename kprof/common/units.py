@@ -1,29 +1,34 @@
-"""Numbers as people read them."""
+"""Formatting durations, sizes, counts and rates for people to read."""
 
 from collections.abc import Sequence
 
 
 def duration(ns: int | float | None) -> str:
-    """Return three significant digits and a unit, in at most 8 characters for up to a year."""
+    """Format nanoseconds with three significant digits and a unit, or None as "-".
+
+    The result has at most 8 characters for any duration up to a year.
+    """
     if ns is None:
         return "-"
     if ns < 999.5:
         return f"{ns:.0f} ns" if ns else "0"
     if ns < 999.5e9:
         return _scaled(ns, ("ns", "us", "ms", "s"))
-    return f"{_digits(ns / 60e9)} min" if ns < 6000e9 else f"{_digits(ns / 3600e9)} h"
+    return f"{_three_digits(ns / 60e9)} min" if ns < 6000e9 else f"{_three_digits(ns / 3600e9)} h"
 
 
 def size(count: int) -> str:
+    """Format a number of bytes in decimal units, such as "8.39 MB"."""
     return f"{count} B" if count < 1000 else _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
 def count(number: int) -> str:
-    """Return a count in full while it fits 9 characters."""
+    """Format a count in full if that takes at most 9 characters, and otherwise as "12.3 M"."""
     return f"{number:,}" if number < 10**7 else _scaled(number, ("", "k", "M", "G", "T", "P"))
 
 
 def percent(share: float | None) -> str:
+    """Format a fraction as a percentage, or None as "-"."""
     if share is None:
         return "-"
     if 0 < share < 0.0005:
@@ -32,22 +37,34 @@ def percent(share: float | None) -> str:
 
 
 def rate(value: float, unit: str) -> str:
-    """Return three significant digits or more, always in one unit, so that rows compare."""
+    """Format a rate with at least three significant digits.
+
+    The unit is never rescaled, so that the rates in a column can be compared.
+    """
     if value < 0.001:
         return f"<0.001 {unit}"
     return f"{value:#.3g} {unit}" if value < 99.95 else f"{value:,.0f} {unit}"
 
 
-def plural(number: int, one: str, many: str | None = None) -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+def plural(number: int, singular: str, plural_form: str | None = None) -> str:
+    """Return "1 call" or "2 calls". Give `plural_form` if it is not `singular` plus "s"."""
+    if number == 1:
+        return f"{number:,} {singular}"
+    return f"{number:,} {plural_form or singular + 's'}"
 
 
 def _scaled(value: float, units: Sequence[str]) -> str:
+    """Format a value in the best of `units`, each of which is 1000 times the one before."""
     step = 0
     while value >= 999.5 and step < len(units) - 1:
-        value, step = value / 1000, step + 1
-    return f"{_digits(value)} {units[step]}"
+        value /= 1000
+        step += 1
+    return f"{_three_digits(value)} {units[step]}"
 
 
-def _digits(value: float) -> str:
-    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+def _three_digits(value: float) -> str:
+    if value < 9.995:
+        return f"{value:.2f}"
+    if value < 99.95:
+        return f"{value:.1f}"
+    return f"{value:.0f}"

@@ -1,1 +1,1 @@
-"""Annotations, listeners and recording, on top of one of the two engines."""
+"""Annotations, listeners and recording, built on either the C engine or the Python engine."""

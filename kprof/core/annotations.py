@@ -1,4 +1,4 @@
-"""Regions, kernels, fences and marks, as users write them."""
+"""The annotations that users write: regions, kernels, fences and marks."""
 
 import operator
 import sys
@@ -19,10 +19,14 @@ Annotatable = TypeVar(
 KernelKind = Literal["for", "reduce", "scan"]
 
 KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
-_ALL_OF_SERIAL = device_id("Serial", instance=0)
+_ALL_SERIAL_INSTANCES = device_id("Serial", instance=0)
+_NOT_DECLARED = -1  # for a span's bytes or flops
 
-# Filled by `integrations`. A wrapper gets a span and a callable, and returns None if not its own.
+# `kprof.integrations` adds the support for GPUs to these two lists.
+#: Each waits for one kind of device. `fence` calls it with the fence's name, file and line.
 device_fences: list[Callable[[str, str, int], None]] = []
+#: Each takes a span and a callable. It returns a wrapper if the callable is a kernel for its kind
+#: of device, and otherwise None.
 device_wrappers: list[Callable[["Annotation", Any], Any]] = []
 
 engine.set_task_finder(current_task_track)
@@ -37,34 +41,42 @@ class Annotation(engine.Span):
     __slots__ = ()
 
     def __call__(self, function: Annotatable, /) -> Annotatable:
-        from kprof.core.wrapping import wrap  # needs inspect, which is slow to import
+        from kprof.core.wrapping import wrap  # imports inspect, which is slow to load
 
         wrapped: Annotatable = wrap(self, function)
         return wrapped
 
     def _for_function(
-        self, name: str, file: str, line: int, subject: int, parallel: bool
+        self, name: str, file: str, line: int, callable_id: int, parallel: bool
     ) -> "Annotation":
+        """Return a copy of this annotation for one decorated function.
+
+        `name` is used only if this annotation has none. `callable_id` is the function's `id()`, and
+        `parallel` is whether numba compiles it with `parallel=True`.
+        """
+        # A region has no device, and must not gain one.
         dev_id = THREADS if parallel and self._dev_id else self._dev_id
         name = name if isinstance(self, _Unnamed) else self._name
         return Annotation(
-            self._category, name, dev_id, file, line, self._bytes, self._flops, subject
+            self._category, name, dev_id, file, line, self._bytes, self._flops, callable_id
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shape = (self._dev_id, self._file, self._line, self._bytes, self._flops)
-        return type(self), (self._category, self._name, *shape)
+        details = (self._dev_id, self._file, self._line, self._bytes, self._flops)
+        return type(self), (self._category, self._name, *details)
 
     def __repr__(self) -> str:
         return f"<kprof {fmt.CATEGORY_NAMES[self._category]} annotation {self._name!r}>"
 
 
 class _Unnamed(Annotation):
+    """An annotation with no name. It can only decorate a function, whose name it then takes."""
+
     __slots__ = ()
 
     def __enter__(self) -> None:
-        word = "region" if self._category == fmt.REGION else "kernel"
-        raise TypeError(f'a with block needs a name: write `with kprof.{word}("name"):`')
+        function_name = "region" if self._category == fmt.REGION else "kernel"
+        raise TypeError(f'a with block needs a name: write `with kprof.{function_name}("name"):`')
 
 
 @overload
@@ -75,7 +87,7 @@ def region(name: Any = None) -> Any:
     """Time a phase of the program: `@region`, `@region("solve")` or `with region("solve"):`."""
     if isinstance(name, str):
         return Annotation(fmt.REGION, name)
-    return _without_name(_Unnamed(fmt.REGION, ""), "region", name)
+    return _decorate_unnamed(_Unnamed(fmt.REGION, ""), "region", name)
 
 
 @overload
@@ -100,48 +112,50 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
     category = KERNEL_CATEGORIES.get(kind) if isinstance(kind, str) else None
     if category is None:
         raise ValueError(f"kind must be 'for', 'reduce' or 'scan', not {kind!r}")
-    bytes = -1 if bytes is None else _amount("bytes", bytes)
-    flops = -1 if flops is None else _amount("flops", flops)
+    bytes = _NOT_DECLARED if bytes is None else _amount("bytes", bytes)
+    flops = _NOT_DECLARED if flops is None else _amount("flops", flops)
     if isinstance(name, str):
         return Annotation(category, name, SERIAL, None, 0, bytes, flops)
-    return _without_name(_Unnamed(category, "", SERIAL, None, 0, bytes, flops), "kernel", name)
+    return _decorate_unnamed(_Unnamed(category, "", SERIAL, None, 0, bytes, flops), "kernel", name)
 
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # the C engine handles `region("name")` without a Python frame
     region = engine.shortcut(region, region(""))
     kernel = engine.shortcut(kernel, kernel(""))
 
 
 def fence(name: str = "kprof.fence") -> None:
-    """Wait for every space in use, and emit a fence for the host and one for each GPU."""
-    site = caller_site()
-    with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_OF_SERIAL, *site):
-        pass  # host kernels block
+    """Wait for every execution space in use. Emits a fence for the host, and one for each GPU."""
+    location = caller_site()
+    with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_SERIAL_INSTANCES, *location):
+        pass  # there is nothing to wait for: host kernels are synchronous
     for wait in device_fences:
-        wait(name, *site)
+        wait(name, *location)
 
 
 def caller_site() -> tuple[str, int]:
-    """Return the file and line from which this function's caller was called."""
+    """Return the file and line from which the calling function was itself called."""
     frame = sys._getframe(1).f_back
     return (frame.f_code.co_filename, frame.f_lineno or 0) if frame else ("", 0)
 
 
-def _without_name(annotation: Annotation, word: str, target: Any) -> Any:
-    if target is None:
+def _decorate_unnamed(annotation: Annotation, function_name: str, argument: Any) -> Any:
+    """Handle a first argument that is not a str: None, as in `@region()`, or a function."""
+    if argument is None:
         return annotation
-    if not (callable(target) or hasattr(target, "__get__")):
-        checked_name(word, target)
-    return annotation(target)
+    if not (callable(argument) or hasattr(argument, "__get__")):
+        checked_name(function_name, argument)  # raises TypeError
+    return annotation(argument)
 
 
-def _amount(word: str, value: Any) -> int:
+def _amount(parameter: str, value: Any) -> int:
+    """Return `value` as a count of bytes or flops, or raise an error that names `parameter`."""
     try:
         amount = round(value) if isinstance(value, float) else operator.index(value)
     except TypeError:
-        raise TypeError(f"{word} must be a number, not {value!r}") from None
+        raise TypeError(f"{parameter} must be a number, not {value!r}") from None
     except (ValueError, OverflowError):  # nan or inf
         amount = -1
     if not 0 <= amount < 1 << 63:
-        raise ValueError(f"{word} must be from 0 to 2**63 - 1, not {value!r}")
+        raise ValueError(f"{parameter} must be from 0 to 2**63 - 1, not {value!r}")
     return amount

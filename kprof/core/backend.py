@@ -1,10 +1,11 @@
-"""Choosing the engine: C if it was built, unless KPROF_ENGINE says "python"."""
+"""Choosing the engine: the C engine if it was built, unless KPROF_ENGINE is "python"."""
 
 import os
 from typing import TYPE_CHECKING
 
 from kprof.core.notices import notify
 
+# An environment variable, so that child processes do not repeat the notice.
 _ANNOUNCED = "_KPROF_ENGINE_ANNOUNCED"
 
 #: Why the C engine is not in use, if that was not the user's choice.
@@ -20,6 +21,7 @@ else:
         try:
             from kprof._native import _engine as engine
         except ImportError as error:
+            # A missing module gives "cannot import name '_engine' from ...".
             built = "_engine' from" not in str(error)
             fallback_reason = f"did not load ({error})" if built else "was not built"
     if _choice == "python" or fallback_reason:
@@ -29,11 +31,11 @@ __all__ = ["announce_fallback", "engine", "fallback_reason"]
 
 
 def announce_fallback() -> None:
-    """Say that kprof is on the slower engine, once for this process and all that it starts."""
+    """If the C engine is unavailable, say so, once for this process and all its children."""
     if fallback_reason and _ANNOUNCED not in os.environ:
         os.environ[_ANNOUNCED] = "1"
         notify(
             f"using the slower Python engine, as the C engine {fallback_reason}. "
-            "Annotations inside compiled code do nothing on it. "
+            "Annotations inside compiled code do nothing on the Python engine. "
             "Install a C compiler and reinstall kprof, or set KPROF_ENGINE=python to hide this."
         )

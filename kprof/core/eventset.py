@@ -1,4 +1,8 @@
-"""`EventSet`, and turning any listener into a callback for each event type."""
+"""`EventSet`, and the code that turns any listener into a callback for each event type.
+
+A slot is the name of the callback for one event type, such as `begin_parallel_for`. It is a field
+of `EventSet`, or a method of a listener object.
+"""
 
 import difflib
 import inspect
@@ -15,11 +19,12 @@ Callback: TypeAlias = Callable[[E], object]
 Callbacks: TypeAlias = dict[type[ev.Event], Callback[Any]]
 Types: TypeAlias = tuple[type[ev.Event], ...]
 
-USER_DEFINED = ev.Event  # in `Callbacks`, the one key for all types that users define
+USER_DEFINED = ev.Event  # The key in `Callbacks` that stands for all user-defined event types.
 _SLOT_NAMES = tuple(SLOTS.values())
 
 
 def check_callback(slot: str, callback: object) -> None:
+    """Raise TypeError unless `callback` can be called with one event. `slot` is for the message."""
     if not callable(callback):
         raise TypeError(f"{slot} must be a function that takes the event, not {callback!r}")
     if inspect.isfunction(callback) or inspect.ismethod(callback):
@@ -34,7 +39,9 @@ def check_callback(slot: str, callback: object) -> None:
 
 
 def _nearest_slot(name: str, cutoff: float = 0.0) -> str | None:
-    return next(iter(difflib.get_close_matches(name.lower(), _SLOT_NAMES, 1, cutoff)), None)
+    """Return the slot whose name is most like `name`, if their similarity reaches `cutoff`."""
+    matches = difflib.get_close_matches(name.lower(), _SLOT_NAMES, 1, cutoff)
+    return matches[0] if matches else None
 
 
 @attrs.define(kw_only=True, on_setattr=attrs.setters.NO_OP)
@@ -67,7 +74,7 @@ class EventSet:
     dual_view_sync: Callback[ev.DualViewSyncEvent] | None = None
     declare_metadata: Callback[ev.DeclareMetadataEvent] | None = None
 
-    if not TYPE_CHECKING:  # type checkers see the fields; a running program gets these errors
+    if not TYPE_CHECKING:  # hidden so that type checkers check against the fields above
 
         def __init__(self, **callbacks):
             for slot, callback in (dict.fromkeys(_SLOT_NAMES) | callbacks).items():
@@ -82,6 +89,7 @@ class EventSet:
 
 
 def slot_of(event_type: type[ev.Event]) -> str:
+    """Return the slot for a built-in event type, or raise TypeError."""
     name = ev.get_name(event_type)
     if event_type not in SLOTS:
         raise TypeError(f"{name} has no slot; pass one of kprof.events.ALL_EVENT_TYPES")
@@ -95,26 +103,33 @@ def get_callback_from_eventset(event_type: type[E], event_set: EventSet) -> Call
 
 
 class Selective:
-    """A listener that applies `register`'s types itself, as its matcher must see every event."""
+    """A listener that does its own filtering by the types passed to `register`.
+
+    Its matcher has state, and must see every event, including those that are then filtered out.
+    """
 
     def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
-        """Hear that it has not been given some events that it should have."""
+        """Called when the listener has missed some events, with the reason."""
 
     def _callbacks(self, types: Types) -> Callbacks:
+        """Return the callbacks to register. `types` is what the user asked for; () means all."""
         raise NotImplementedError
 
 
 def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Callbacks:
-    """Return a listener's callback for each of `types` that it handles, or refuse it."""
+    """Return a listener's callback for each of `types` that it handles; no types means all.
+
+    Raises TypeError, with advice, if it is not a valid listener or would never be called.
+    """
     types = checked_types(types)
     if isinstance(listener, type):
         raise TypeError(f"{listener.__name__} is a class; register {listener.__name__}() instead")
     if not isinstance(listener, EventSet):
         _refuse_misspelt_slots(listener)
-    found = _slot_methods(listener)
-    if found or isinstance(listener, EventSet):
-        wanted = _built_in(types)
-        chosen = {event_type: found[event_type] for event_type in wanted if event_type in found}
+    methods = _slot_methods(listener)
+    if methods or isinstance(listener, EventSet):
+        wanted = _built_in_types(types)
+        chosen = {event_type: methods[event_type] for event_type in wanted if event_type in methods}
     elif isinstance(listener, Selective):
         return listener._callbacks(types)
     elif callable(listener):
@@ -123,77 +138,86 @@ def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Call
     else:
         raise TypeError(_no_slot_message(listener))
     if not chosen:
-        fix = (
-            f"give it a callback such as {SLOTS[wanted[0]]}"
-            if wanted
-            else f"{types[0].__name__} has no slot, so register a function for it"
-        )
+        if wanted:
+            fix = f"give it a callback such as {SLOTS[wanted[0]]}"
+        else:
+            fix = f"{types[0].__name__} has no slot, so register a function for it"
         raise TypeError(f"this listener would get no event; {fix}")
     return chosen
 
 
 def for_types(callback: Callback[Any], types: Types) -> Callbacks:
-    """Return the callbacks that give one function the events of `types`, or all events."""
+    """Return callbacks that pass one function the events of `types`, or all events if it is ()."""
 
-    def if_wanted(event: ev.Event) -> None:
+    def call_if_wanted(event: ev.Event) -> None:
         if isinstance(event, types):
             callback(event)
 
-    callbacks: Callbacks = dict.fromkeys(_built_in(types), callback)
+    callbacks: Callbacks = dict.fromkeys(_built_in_types(types), callback)
     if not types or not all(event_type in SLOTS for event_type in types):
-        callbacks[USER_DEFINED] = if_wanted if types else callback
+        callbacks[USER_DEFINED] = call_if_wanted if types else callback
     return callbacks
 
 
 def callback_for(callbacks: Callbacks, event: ev.Event) -> Callback[Any] | None:
+    """Return the callback for an event's type, if there is one."""
     return callbacks.get(type(event) if type(event) in SLOTS else USER_DEFINED)
 
 
 def checked_types(types: Iterable[type[ev.Event]]) -> Types:
+    """Return `types` as a tuple, or raise TypeError if one is not a valid event type."""
     types = tuple(types)
     for event_type in types:
-        ev.get_name(event_type)
+        ev.get_name(event_type)  # raises TypeError unless it is an event class
         if event_type not in SLOTS:
             check_user_type(event_type)
     return types
 
 
 def check_user_type(event_type: type[ev.Event]) -> None:
-    """A user's event must not pass for one of kprof's: listeners pair those."""
+    """Raise TypeError if a user's event type derives from a built-in one.
+
+    Listeners pair the built-in begins and ends, so a user's event must not be mistaken for one.
+    """
     if issubclass(event_type, ev.ALL_EVENT_TYPES):
         raise TypeError(
-            f"kprof emits no {event_type.__name__} for you: derive your own events from "
-            "kprof.events.Event or another trait, and use kprof.region, kernel or mark for kprof's"
+            f"{event_type.__name__} is or derives from a built-in event type, which only kprof "
+            "may emit. Derive your own events from kprof.events.Event or another trait, "
+            "and use kprof.region, kernel or mark for the built-in ones"
         )
 
 
 def has_slots(listener: object) -> bool:
+    """Whether an object has any attribute that is named after a slot."""
     return not set(dir(listener)).isdisjoint(_SLOT_NAMES)
 
 
-def _built_in(types: Types) -> list[type[ev.Event]]:
-    return [known for known in SLOTS if not types or issubclass(known, types)]
+def _built_in_types(types: Types) -> list[type[ev.Event]]:
+    """Return the built-in event types that are among `types` or derive from them; all for ()."""
+    return [built_in for built_in in SLOTS if not types or issubclass(built_in, types)]
 
 
 def _slot_methods(listener: object) -> Callbacks:
+    """Return the listener's callback for each slot that it has filled, after checking it."""
     names = set(dir(listener))
-    found = {
+    methods = {
         event_type: callback
         for event_type, slot in SLOTS.items()
         if slot in names and (callback := getattr(listener, slot)) is not None
     }
-    for event_type, callback in found.items():
+    for event_type, callback in methods.items():
         check_callback(SLOTS[event_type], callback)
-    return found
+    return methods
 
 
 def _method_names(listener: object) -> list[str]:
+    """Return the names of the listener's public methods, without running any property."""
     public = (name for name in dir(listener) if not name.startswith("_"))
     return [name for name in public if callable(inspect.getattr_static(listener, name, None))]
 
 
 def _refuse_misspelt_slots(listener: object) -> None:
-    """Refuse a method named nearly like a slot that the listener lacks: it would never run."""
+    """Raise TypeError if a method's name looks like a misspelt slot, since it would never run."""
     names = _method_names(listener)
     for name in names:
         slot = None if name in _SLOT_NAMES else _nearest_slot(name, cutoff=0.85)
@@ -205,7 +229,8 @@ def _refuse_misspelt_slots(listener: object) -> None:
 
 
 def _no_slot_message(listener: object) -> str:
-    message = f"{listener!r} is not a listener: it is not callable, and has no slot's method"
+    """Return the error message for an object that is not a listener, with a likely fix."""
+    message = f"{listener!r} is not a listener: it is not callable, and has no slot method"
     for name in _method_names(listener):
         if slot := _nearest_slot(name, cutoff=0.6):
             return f"{message}. It has {name!r}; did you mean {slot!r}?"

@@ -1,4 +1,4 @@
-"""Waits and copies that other code makes, named so that they show as fences and deep copies."""
+"""`waiting` and `copying`: timing the program's own waits and copies, as fences and deep copies."""
 
 from contextlib import AbstractContextManager
 from typing import SupportsIndex
@@ -12,7 +12,7 @@ from kprof.tracefile import layout as fmt
 def waiting(name: str) -> Annotation:
     """Time a wait of your own as a fence: `with waiting("next batch"):`, or as a decorator.
 
-    It waits for nothing itself.
+    It only records the time: the code inside it does the waiting.
     """
     return Annotation(fmt.FENCE, checked_name("waiting", name), SERIAL)
 
@@ -27,9 +27,10 @@ def copying(
 ) -> AbstractContextManager[None]:
     """Time a copy of your own as a deep copy: `with copying("buffer", "file", size):`.
 
-    `dst` and `src` are labels. It copies nothing itself.
+    `dst` and `src` name the destination and the source in the report. It only records the time:
+    the code inside it does the copying.
     """
-    from kprof.core import detailed_events  # loads attrs, which `import kprof` must not
+    from kprof.core import detailed_events  # imports attrs, which `import kprof` must not load
     from kprof.events import AllocDescriptor
 
     for name in (dst, src, dst_space, src_space):
@@ -39,12 +40,14 @@ def copying(
                 "To have kprof copy an array, use kprof.deep_copy"
             )
     size = _amount("bytes", bytes)
-    to, source = AllocDescriptor(dst_space, dst, 0, size), AllocDescriptor(src_space, src, 0, size)
-    return _Copy(detailed_events.copying(f"{src} -> {dst}", to, source, SERIAL, *caller_site()))
+    destination = AllocDescriptor(dst_space, dst, 0, size)
+    source = AllocDescriptor(src_space, src, 0, size)
+    span = detailed_events.copying(f"{src} -> {dst}", destination, source, SERIAL, *caller_site())
+    return _Copy(span)
 
 
 class _Copy:
-    """Keeps the engine's handle from the user."""
+    """Wraps a copy's span, so that `with ... as x` gives None and not an internal object."""
 
     def __init__(self, span: AbstractContextManager[object]) -> None:
         self._span = span

@@ -1,14 +1,17 @@
-"""What a span or a function is called in a report, and where the function is defined."""
+"""The names that reports give to spans and functions, and the source locations of functions."""
 
 import functools
 from typing import Any
 
 _SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is the script in a spawned worker
+# The search through decorators needs a limit: a mock object has an endless chain of `__wrapped__`.
+_MAX_DECORATORS = 100
 
 
-def checked_name(word: str, name: object) -> str:
+def checked_name(function_name: str, name: object) -> str:
+    """Return `name` if it is a str, or raise a TypeError that names the public function."""
     if not isinstance(name, str):
-        raise TypeError(f"kprof.{word} needs a str for a name, not {name!r}; use str()")
+        raise TypeError(f"kprof.{function_name} needs a str for a name, not {name!r}; use str()")
     return name
 
 
@@ -22,17 +25,19 @@ def default_name(function: Any) -> str:
 
 
 def qualified(module: str | None, name: str) -> str:
+    """Return `module.name`, or only `name` if the module is the script or is unknown."""
     return f"{module}.{name}" if module and module not in _SCRIPT_MODULES else name
 
 
 def source_of(function: Any) -> tuple[str, int]:
-    """Return the file and first line of a function, seen through its decorators, or ("", 0)."""
-    place = ("", 0)
-    for _ in range(100):  # an object can answer every attribute with another like it
+    """Return the file and first line of the function under any decorators, or ("", 0)."""
+    location = ("", 0)
+    for _ in range(_MAX_DECORATORS):
         code = getattr(function, "__code__", None)
         if isinstance(getattr(code, "co_filename", None), str) and code is not None:
-            place = (code.co_filename, code.co_firstlineno)
-        inner = "func" if isinstance(function, functools.partial) else "__wrapped__"
-        if (function := getattr(function, inner, None)) is None:
+            location = (code.co_filename, code.co_firstlineno)
+        attribute = "func" if isinstance(function, functools.partial) else "__wrapped__"
+        function = getattr(function, attribute, None)
+        if function is None:
             break
-    return place
+    return location

@@ -1,4 +1,7 @@
-"""An annotated object that is callable but no function, such as a numba dispatcher."""
+"""Wrappers for annotated callables that are not functions, such as numba dispatchers.
+
+numba's caches hold pickles that name these classes and their attributes, so do not rename them.
+"""
 
 import functools
 import inspect
@@ -9,15 +12,18 @@ if TYPE_CHECKING:
     from kprof.core.annotations import Annotation
 
 
-def is_dispatcher(target: object) -> bool:
-    return hasattr(type(target), "__numba__")
+def is_dispatcher(wrapped: object) -> bool:
+    """Whether an object is a numba dispatcher, as `@njit` returns. It does not import numba."""
+    return hasattr(type(wrapped), "__numba__")
 
 
 class Proxy:
-    def __init__(self, span: "Annotation", target: Any) -> None:
-        module = getattr(target, "__module__", None) or __name__
-        vars(self).update(
-            _kprof_span=span, __wrapped__=target, __doc__=target.__doc__, __module__=module
+    """Calls the wrapped object inside a span, and forwards everything else to that object."""
+
+    def __init__(self, span: "Annotation", wrapped: Any) -> None:
+        module = getattr(wrapped, "__module__", None) or __name__
+        vars(self).update(  # not assignment, which `__setattr__` would forward
+            _kprof_span=span, __wrapped__=wrapped, __doc__=wrapped.__doc__, __module__=module
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,11 +31,11 @@ class Proxy:
             return self.__wrapped__(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        target = self.__wrapped__
-        if not hasattr(type(target), "__get__"):
+        wrapped = self.__wrapped__
+        if not hasattr(type(wrapped), "__get__"):
             return self
-        bound = type(target).__get__(target, instance, owner)
-        if bound is target:
+        bound = type(wrapped).__get__(wrapped, instance, owner)
+        if bound is wrapped:
             return self
         return Proxy(self._kprof_span, bound) if callable(bound) else bound
 
@@ -51,13 +57,16 @@ class Proxy:
     def __reduce__(self) -> str | tuple[Any, ...]:
         reduced = self.__wrapped__.__reduce_ex__(4)
         if isinstance(reduced, str):
-            return reduced  # pickled by name, and that name now means this object
-        return self._kprof_span, (self.__wrapped__,)
+            return reduced  # it is pickled by name, and that name now refers to this proxy
+        return self._kprof_span, (self.__wrapped__,)  # unpickling applies the decorator again
 
 
 class DispatcherProxy(Proxy):
-    """numba takes it for a dispatcher. Where compiled code holds it as a value, and does not call
-    it by name, it gets a function with the same parameters that does."""
+    """A proxy for a numba dispatcher, which numba itself accepts as a dispatcher.
+
+    kprof adds the span when compiled code calls the proxy by name. If compiled code instead holds
+    the proxy as a value, such as an argument, it gets `_kprof_caller`.
+    """
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -72,13 +81,17 @@ class DispatcherProxy(Proxy):
 
     @functools.cached_property
     def _kprof_caller(self) -> Any:
-        target = self.__wrapped__
-        parameters = inspect.signature(target.py_func).parameters.values()
-        names = ", ".join("*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in parameters)
-        # As numba's own module, so that its compilation is not taken for the user's.
+        """A compiled function with the dispatcher's parameters, which calls this proxy by name."""
+        wrapped = self.__wrapped__
+        parameters = inspect.signature(wrapped.py_func).parameters.values()
+        names = ", ".join(
+            f"*{p.name}" if p.kind == p.VAR_POSITIONAL else p.name for p in parameters
+        )
+        # Claim to be in numba's module, so that this compilation is not reported as the user's.
         scope = {"__name__": "numba", "kprof_annotated": self}
         exec(f"def call({names}): return kprof_annotated({names})", scope)
         call: Any = scope["call"]
-        call.__defaults__ = target.py_func.__defaults__
-        declared = [] if target._can_compile else [target.nopython_signatures]
+        call.__defaults__ = wrapped.py_func.__defaults__
+        # If the dispatcher is limited to declared signatures, limit this function to the same.
+        declared = [] if wrapped._can_compile else [wrapped.nopython_signatures]
         return sys.modules["numba"].njit(*declared)(call)

@@ -1,13 +1,17 @@
-"""The process's own event set, and its registered listeners."""
+"""Registering listeners, and telling the engine which callbacks want which events.
+
+There are two ways to listen. The global event set (`set_callbacks`) is a single `EventSet`, as in
+Kokkos. `register` adds any number of independent listeners, which run after it.
+"""
 
 import atexit
 import copy
 import functools
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from kprof.common.forks import fork_safe_lock
 from kprof.core import detailed_events, kokkos
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import (
@@ -33,14 +37,19 @@ L = TypeVar("L")
 
 
 class _Subscription:
-    """A listener's callbacks, in the engine's form: [since, callback, reporter] for each type."""
+    """A listener's callbacks as the engine takes them: [since, callback, reporter] for each type.
+
+    `since` is the epoch at which the listener was added; see `pyengine/state.py`.
+    """
 
     def __init__(self, callbacks: Callbacks, reporter: FaultReporter, since: int) -> None:
         self.since = since
-        self.entries = {kind: [since, callback, reporter] for kind, callback in callbacks.items()}
+        self.entries = {
+            event_type: [since, callback, reporter] for event_type, callback in callbacks.items()
+        }
 
     def cancel(self) -> None:
-        """Stop at once, even in the middle of an event's delivery."""
+        """Stop delivery at once, even if an event is being delivered."""
         for entry in self.entries.values():
             entry[0] = 0
 
@@ -62,18 +71,25 @@ class Registration(Generic[L]):
             self._reporter.finalize(self.listener)
 
     def _narrow(self, wanted: Callbacks) -> None:
-        """Stop the delivery of other types, and keep that of open spans' ends."""
+        """Stop delivering the types that are not in `wanted`.
+
+        Unlike registering again, this keeps the listener's epoch, so it still gets the ends of the
+        spans that are open.
+        """
         with _lock:
             entries = self._subscription.entries
-            self._subscription.entries = {kind: entries[kind] for kind in entries if kind in wanted}
-            _publish()
+            self._subscription.entries = {
+                event_type: entries[event_type] for event_type in entries if event_type in wanted
+            }
+            _update_routes()
 
     def _withdraw(self) -> bool:
+        """Stop delivery without calling `finalize()`. Return False if it had stopped already."""
         with _lock:
             if _registered.pop(self, None) is None:
                 return False
             self._subscription.cancel()
-            _publish()
+            _update_routes()
         return True
 
     def __enter__(self) -> L:
@@ -83,11 +99,11 @@ class Registration(Generic[L]):
         self.unregister()
 
 
-_lock = threading.RLock()  # never held while a listener runs
-_own_set = EventSet()
-_own: _Subscription | None = None
+_lock = fork_safe_lock()  # never held while a listener runs
+_global_set = EventSet()
+_global_subscription: _Subscription | None = None  # None while the global set is empty
 _registered: dict[Registration[Any], _Subscription] = {}
-_changes = 0
+_change_count = 0  # lets `_update_routes` notice a change that is made while it runs
 _exited = False
 _user_events_wanted = False
 
@@ -96,20 +112,21 @@ def register(listener: L, *types: type[Event]) -> Registration[L]:
     """Deliver events to `listener`, until the result's `unregister()`.
 
     A listener is an `EventSet`, an object with methods named like its slots, or a callable.
-    `types`, which may be traits, narrow what it gets. It gets an end only if it got the begin.
+    If `types` are given, it gets only events of those types, which may be traits. It gets a span's
+    end only if it got the begin.
     """
     registration = Registration(listener, callbacks_of(listener, types))
     announce_fallback()
     with _lock:
         _registered[registration] = registration._subscription
-        _publish()
+        _update_routes()
     return registration
 
 
 def emit(event: Event) -> None:
     """Give listeners an event of a type of your own. It is not stored in any trace.
 
-    They get a copy, with its `time_ns`, `pid` and `track_id` filled in.
+    Listeners get a copy, with its `time_ns`, `pid` and `track_id` filled in.
     """
     _check_emitted(type(event))  # type: ignore[arg-type]
     if _user_events_wanted:
@@ -118,10 +135,11 @@ def emit(event: Event) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _check_emitted(event_type: type[Any]) -> None:
+    """Raise TypeError unless `emit` accepts events of this type."""
     if not issubclass(event_type, Event):
-        found = "a class" if issubclass(event_type, type) else f"a {event_type.__name__}"
+        given = "a class" if issubclass(event_type, type) else f"a {event_type.__name__}"
         raise TypeError(
-            f"kprof.emit needs an instance of a subclass of kprof.events.Event, not {found}"
+            f"kprof.emit needs an instance of a subclass of kprof.events.Event, not {given}"
         )
     check_user_type(event_type)
     for cls in event_type.__mro__[:-1]:
@@ -130,36 +148,40 @@ def _check_emitted(event_type: type[Any]) -> None:
 
 
 def get_callbacks() -> EventSet:
-    """Return a copy of the process's own event set."""
-    return copy.copy(_own_set)
+    """Return a copy of the process's global event set."""
+    return copy.copy(_global_set)
 
 
 def set_callbacks(event_set: EventSet) -> None:
-    """Replace the process's own event set, which runs before the registered listeners."""
-    global _own_set, _own
+    """Replace the process's global event set, which runs before the registered listeners."""
+    global _global_set, _global_subscription
     if not isinstance(event_set, EventSet):
         raise TypeError(f"expected a kprof.EventSet, not {event_set!r}; or use kprof.register")
     event_set = copy.copy(event_set)
     callbacks = {
-        t: call for t, slot in SLOTS.items() if (call := getattr(event_set, slot)) is not None
+        event_type: getattr(event_set, slot)
+        for event_type, slot in SLOTS.items()
+        if getattr(event_set, slot) is not None
     }
     if callbacks:
         announce_fallback()
-    if _own:
+    if _global_subscription:
         settle()
     flush()
     with _lock:
-        # Changing one slot inside a span must not cost the set that span's end.
-        since = _own.since if _own else engine.next_epoch()
-        if _own:
-            _own.cancel()
-        _own = _Subscription(callbacks, FaultReporter(event_set), since) if callbacks else None
-        _own_set = event_set
-        _publish()
+        # Keep the old epoch, so that a set that is changed inside a span still gets the span's end.
+        since = _global_subscription.since if _global_subscription else engine.next_epoch()
+        if _global_subscription:
+            _global_subscription.cancel()
+        _global_subscription = (
+            _Subscription(callbacks, FaultReporter(event_set), since) if callbacks else None
+        )
+        _global_set = event_set
+        _update_routes()
 
 
 def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], None]:
-    """Return a function that sets the process's own callback for `event_type`; None clears it."""
+    """Return a function that sets the global set's callback for `event_type`; None clears it."""
     slot = slot_of(event_type)
 
     def set_callback(callback: Callback[E] | None) -> None:
@@ -172,7 +194,7 @@ def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], N
 
 
 def flush() -> None:
-    """Deliver what compiled code has queued."""
+    """Deliver the events that native code has queued, and report any that the queue lost."""
     if missed := engine.flush():
         reason = (
             f"missed {missed:,} events from compiled code or allocators, as their queue was full. "
@@ -184,47 +206,53 @@ def flush() -> None:
         notify(f"listeners {reason}")
 
 
-def _publish() -> None:
-    global _changes, _user_events_wanted
-    _changes += 1
-    published = None
-    while published != _changes:  # a finalizer may register or unregister while this runs
-        published = _changes
-        subscriptions = [] if _exited else [*([_own] if _own else []), *_registered.copy().values()]
+def _update_routes() -> None:
+    """Give the engine the current table of callbacks by event type. The caller holds `_lock`."""
+    global _change_count, _user_events_wanted
+    _change_count += 1
+    applied_count = None
+    while applied_count != _change_count:  # a finalizer may register or unregister while this runs
+        applied_count = _change_count
+        subscriptions = _active_subscriptions()
         routes: dict[int, tuple[type, bytes, tuple[list[Any], ...]]] = {}
         for (kind, category), event_type in EVENT_OF.items():
             entries = tuple(s.entries[event_type] for s in subscriptions if event_type in s.entries)
             if entries:
                 routes[kind * 256 + category] = (event_type, ATTRIBUTES_OF[event_type], entries)
-        users = tuple(s.entries[USER_DEFINED] for s in subscriptions if USER_DEFINED in s.entries)
-        if users:
-            routes[layout.CUSTOM * 256] = (Event, b"", users)
-        _user_events_wanted = bool(users)
+        user_entries = tuple(
+            s.entries[USER_DEFINED] for s in subscriptions if USER_DEFINED in s.entries
+        )
+        if user_entries:
+            routes[layout.CUSTOM * 256] = (Event, b"", user_entries)
+        _user_events_wanted = bool(user_entries)
         engine.set_routes(routes, _on_error)
         kokkos.offer("listeners", bool(routes))
 
 
+def _active_subscriptions() -> list[_Subscription]:
+    """Return the subscriptions in the order in which their callbacks run."""
+    if _exited:
+        return []
+    registered = list(_registered.copy().values())
+    return [_global_subscription, *registered] if _global_subscription else registered
+
+
 def _on_error(entry: list[Any], error: BaseException) -> None:
-    entry[2].handle(error)
+    """Handle an exception from a listener. The engine calls this."""
+    reporter: FaultReporter = entry[2]
+    reporter.handle(error)
 
 
 @atexit.register
 def _stop_delivery() -> None:
+    """At exit: deliver the last events, and finalize the listeners that this process registered."""
     global _exited
     settle()
     flush()
     with _lock:
         _exited = True
-        _publish()
+        _update_routes()
     for registration in list(_registered):
-        if registration._pid == os.getpid():  # a forked child must not finish its parent's work
+        # A forked child must not finalize its parent's listeners.
+        if registration._pid == os.getpid():
             registration.unregister()
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)

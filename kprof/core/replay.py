@@ -1,25 +1,31 @@
-"""Giving stored events to listeners, under the rules that live ones have."""
+"""Replaying stored events to listeners, with the same checks and error handling as live ones."""
 
 from collections.abc import Iterable
 
 from kprof.core.eventset import Callbacks, callback_for, callbacks_of
-from kprof.core.faults import FaultReporter, Passing
+from kprof.core.faults import FaultReporter, Propagated
 from kprof.events import Event
 
 
 class Replay:
-    def __init__(self, passing: Passing = ()) -> None:
-        self._passing = passing
+    """Some listeners, and a way to play events to them.
+
+    A listener's exceptions are reported and not raised, except those of the type `passing`.
+    """
+
+    def __init__(self, passing: Propagated = ()) -> None:
+        self._propagate = passing
         self._listeners: list[tuple[object, Callbacks, FaultReporter]] = []
 
     def add(self, listener: object, types: Iterable[type[Event]] = ()) -> None:
+        """Add a listener, as `kprof.register` would. Raise TypeError if it works only when live."""
         if reason := getattr(listener, "_kprof_live_only", None):
             raise TypeError(reason)
-        reporter = FaultReporter(listener, self._passing)
+        reporter = FaultReporter(listener, self._propagate)
         self._listeners.append((listener, callbacks_of(listener, types), reporter))
 
     def play(self, events: Iterable[Event]) -> bool:
-        """Deliver, then finalize. Return whether every listener got through without a fault."""
+        """Deliver the events, then finalize the listeners. Return True if none of them raised."""
         try:
             for event in events:
                 for _, callbacks, reporter in self._listeners:
