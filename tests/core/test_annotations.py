@@ -1,3 +1,5 @@
+"""Regions, kernels, fences, marks and pausing, as users write them."""
+
 import pkgutil
 import threading
 
@@ -17,12 +19,13 @@ from support.helpers import MS, kinds, next_line, recorded
         ("scan", ev.BeginParallelScanEvent),
     ],
 )
-def test_a_kernel_emits_its_kinds_pair_with_a_new_id_each_time(heard, kind, begin):
+def test_a_kernel_emits_the_begin_and_end_of_its_kind_with_a_new_id_each_time(heard, kind, begin):
     for _ in range(2):
         with kprof.kernel("k", kind=kind):
             pass
     first, second = heard[0].event_id, heard[2].event_id
-    end, serial = ev.paired_event(begin), ev.device_id("Serial")
+    end = ev.paired_event(begin)
+    serial = ev.device_id("Serial")
     assert heard == [begin("k", serial, first), end(first), begin("k", serial, second), end(second)]
     assert first != second
 
@@ -42,7 +45,7 @@ def test_regions_marks_and_fences(heard):
     ]
 
 
-def test_each_form_knows_its_place_in_the_source():
+def test_each_kind_of_annotation_records_its_source_location():
     with recorded() as result:
         lines = {"with": next_line()}
         with kprof.region("with"):
@@ -99,66 +102,13 @@ def test_bad_input_is_refused_even_with_nothing_listening(call, error, message):
         call()
 
 
-def test_a_decorator_comes_alive_long_after_decoration():
+def test_a_function_decorated_before_the_recording_is_recorded():
     function = kprof.region("late")(lambda: 1)
     function()
     for _ in range(2):
         with recorded() as result:
             function()
         assert result.calls == {"late": 1}
-
-
-def test_sections_overlap_each_other_and_regions(clock):
-    with recorded() as result:
-        a, b = kprof.Section("A"), kprof.Section("B")
-        a.start()
-        clock.advance(3)
-        with kprof.region("r"):
-            b.start()
-            clock.advance(2)
-            a.stop()
-        clock.advance(2)
-        thread = threading.Thread(target=b.stop)
-        thread.start()
-        thread.join()
-        clock.advance(1)
-    assert {row["name"]: row["total_ns"] // MS for row in result["rows"]} == {
-        "A": 5,
-        "B": 4,
-        "r": 2,
-    }
-    assert (result.codes, result["untracked_ns"], result.shape) == ([], 1 * MS, {"r": {}})
-
-
-def test_a_sections_events_stay_paired_under_misuse(heard):
-    section = kprof.Section("halo")
-    for step in (section.stop, section.start, section.start, section.close, section.close):
-        step()
-    number = section.section_id
-    assert heard == [
-        ev.CreateProfileSectionEvent("halo", number),
-        ev.StartProfileSectionEvent(number),
-        ev.StopProfileSectionEvent(number),
-        ev.DestroyProfileSectionEvent(number),
-    ]
-    with pytest.raises(ValueError, match="'halo' is closed"):
-        section.start()
-
-
-def test_an_old_section_is_introduced_once_to_each_newcomer(heard):
-    section, late = kprof.Section("old"), []
-    with recorded() as result, kprof.register(late.append), section:
-        pass
-    expected = ["CreateProfileSection", "StartProfileSection", "StopProfileSection"]
-    assert kinds(heard) == kinds(late) == kinds(result.trace.events()) == expected
-
-
-def test_a_section_left_running_is_unfinished(clock):
-    with recorded() as result:
-        kprof.Section("s").start()
-        clock.advance(4)
-    row = result.row("s")
-    assert (row["calls"], row["unfinished"], row["total_ns"], row["p50_ns"]) == (0, 1, 4 * MS, None)
 
 
 def test_pause_silences_listeners_and_recording_and_one_resume_is_enough(heard, clock):
@@ -177,38 +127,13 @@ def test_pause_silences_listeners_and_recording_and_one_resume_is_enough(heard, 
     assert [result[key] // MS for key in ("wall_ns", "paused_ns", "untracked_ns")] == [13, 10, 1]
 
 
-def test_a_million_names_with_nothing_listening_take_no_memory(script, python):
-    name = script("""
-        import resource, kprof
-
-        def annotate(names):
-            for name in names:
-                with kprof.region(f"region {name}"):
-                    kprof.push_region(f"never popped {name}")
-
-        annotate(range(1000))
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        annotate(range(500_000))
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    """)
-    # A shell in between, since a child's peak starts from that of the process it was forked from.
-    done = python("-c", f"import os, sys; os.system(sys.executable + ' {name}')")
-    assert int(done.stdout) < 1000  # kilobytes
-
-
-def test_importing_kprof_loads_nothing_heavy(python):
-    done = python("-c", "import sys, kprof; kprof.EventSet; print(*sys.modules)")
-    assert "kprof" in done.stdout.split()
-    assert not {"numpy", "numba", "rich", "textual", "asyncio"} & set(done.stdout.split())
-
-
 def test_every_exported_name_resolves_and_none_is_a_submodule():
     assert all(getattr(kprof, name) is not None for name in kprof.__all__)
     assert not set(kprof.__all__) & {module.name for module in pkgutil.iter_modules(kprof.__path__)}
     assert set(kprof.__all__) <= set(dir(kprof))
 
 
-def test_an_annotation_that_is_kept_stays_itself_however_many_follow():
+def test_an_annotation_that_is_kept_is_not_reused_for_later_ones():
     kept = [kprof.region(f"kept {number}") for number in range(20)]
 
     with kprof.record(auto=False) as recording:
@@ -220,7 +145,8 @@ def test_an_annotation_that_is_kept_stays_itself_however_many_follow():
     rows = {
         (row["name"], row["kind"]): row["calls"] for row in recording.summary().to_dict()["rows"]
     }
-    expected = {
-        (f"{n} {i}", k): 1 for n, k in (("kept", "region"), ("brief", "for")) for i in range(20)
-    }
-    assert rows == expected | {("inner", "region"): 20}
+    expected = {("inner", "region"): 20}
+    for number in range(20):
+        expected[f"kept {number}", "region"] = 1
+        expected[f"brief {number}", "for"] = 1
+    assert rows == expected

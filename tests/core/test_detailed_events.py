@@ -1,4 +1,4 @@
-"""Allocations, copies, launches and device times, from their source to the summary."""
+"""Allocations, copies, launches and device times, from where they are emitted to the summary."""
 
 import csv
 import io
@@ -25,6 +25,7 @@ def block(name, size, ptr, space="Host"):
 
 
 def launch(name, grid=(4,), shape=(16, 8)):
+    """Record the launch of a GPU kernel, and return the handle for adding its device time."""
     span = engine.Span(layout.FOR, name, CUDA, "k.py", 3)
     with detailed_events.launching(span, grid, shape) as opened:
         return opened
@@ -99,7 +100,7 @@ def test_a_block_from_before_the_recording_never_makes_live_bytes_negative():
     assert (host["peak_bytes"], host["live_bytes"], host["allocations"]) == (10, 10, 1)
 
 
-def test_a_block_freed_during_a_pause_is_not_left_alive():
+def test_a_block_freed_during_a_pause_is_not_reported_as_live():
     with recorded() as result:
         token = detailed_events.allocated(block("x", 10, 64))
         kprof.pause()
@@ -117,9 +118,12 @@ def test_an_allocation_is_not_charged_to_another_threads_region():
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 5), st.integers(1, 99)), min_size=1))
-def test_memory_agrees_with_a_plain_model_whatever_the_batches(monkeypatch, steps):
+def test_memory_totals_match_a_simple_model_with_the_smallest_batches(monkeypatch, steps):
     monkeypatch.setattr(reader, "BATCH_SIZE", 1)
-    alive, stack, levels, charged = {}, [], [0], {}
+    live_sizes = {}  # by address
+    live_totals = [0]  # after each step
+    stack = []  # the names of the open regions
+    charged = {}  # the bytes allocated in each region
     with recorded() as result:
         for action, address, size in steps * 8:  # long enough for several chunks
             if action == 0:
@@ -129,26 +133,27 @@ def test_memory_agrees_with_a_plain_model_whatever_the_batches(monkeypatch, step
                 stack.pop()
                 kprof.pop_region()
             elif action == 2:
-                alive.pop(address, None)
+                live_sizes.pop(address, None)
                 detailed_events.deallocated(block("b", size, address), 0)
             else:
-                alive[address] = size
+                live_sizes[address] = size
                 detailed_events.allocated(block("b", size, address))
                 if stack:
                     charged[stack[-1]] = charged.get(stack[-1], 0) + size
-            levels.append(sum(alive.values()))
+            live_totals.append(sum(live_sizes.values()))
         for _ in stack:
             kprof.pop_region()
-    found = [
+    actual = [
         (host["peak_bytes"], sum(b["bytes"] for b in host["at_peak"]), host["live_bytes"])
         for host in result["memory"]
     ]
-    assert found == [(max(levels), max(levels), levels[-1])] * (max(levels) > 0)
+    peak = max(live_totals)
+    assert actual == ([(peak, peak, live_totals[-1])] if peak else [])
     rows = (row for row in result["rows"] if row["allocated_bytes"])
     assert {row["name"]: row["allocated_bytes"] for row in rows} == charged
 
 
-def test_kernels_rank_by_the_devices_time(clock, cli):
+def test_kernels_rank_by_the_devices_time(clock, run_main):
     with recorded("t") as result:
         with kprof.kernel("host"):
             clock.advance(5)
@@ -161,11 +166,11 @@ def test_kernels_rank_by_the_devices_time(clock, cli):
     assert (first["grid"], first["block"], first["shapes_vary"]) == ([4, 1, 1], [16, 8, 1], True)
     text = str(result.trace.summary())
     assert "mostly [4, 16x8]" in text and "the device's time of 2 of the calls" in text
-    lines = list(csv.DictReader(io.StringIO(cli("report", "t", "--format", "csv").stdout)))
+    lines = list(csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout)))
     assert (lines[0]["block"], lines[1]["block"], lines[1]["device_ns"]) == ("16x8x1", "", "")
 
 
-def test_a_device_time_goes_only_to_those_who_saw_the_launch():
+def test_a_device_time_goes_only_to_the_recordings_that_have_its_launch():
     with kprof.record("first", auto=False):
         opened = launch("k")
         with recorded() as second:
@@ -173,7 +178,7 @@ def test_a_device_time_goes_only_to_those_who_saw_the_launch():
     assert (Result("first").row("k")["device_ns"], list(second.trace.events())) == (2, [])
 
 
-def test_a_copy_row_has_its_bytes_and_sides():
+def test_a_copy_row_has_its_bytes_source_and_destination():
     host, device = block("x", 80, 1), block("", 80, 2, "Cuda")
     with recorded() as result:
         for _ in range(3):

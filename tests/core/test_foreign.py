@@ -39,14 +39,14 @@ def test_a_copy_has_its_labels_spaces_bytes_and_time(clock, heard):
         for _ in range(2):
             with copy as nothing:
                 clock.advance(ms=1)
-    sides = AllocDescriptor("Host", "batch", 0, 4000), AllocDescriptor("Cuda", "tensor", 0, 4000)
-    assert heard == [BeginDeepCopyEvent(*sides), EndDeepCopyEvent()] * 2 and nothing is None
+    blocks = AllocDescriptor("Host", "batch", 0, 4000), AllocDescriptor("Cuda", "tensor", 0, 4000)
+    assert heard == [BeginDeepCopyEvent(*blocks), EndDeepCopyEvent()] * 2 and nothing is None
     row = result.row("tensor -> batch", "copy")
     assert (row["calls"], row["bytes"], row["total_ns"]) == (2, 8000, 2 * MS)
     assert (row["src_space"], row["dst_space"], row["file"]) == ("Cuda", "Host", __file__)
 
 
-def test_an_exception_ends_both_and_goes_through():
+def test_an_exception_ends_both_spans_and_propagates():
     with recorded() as result, pytest.raises(KeyError), kprof.waiting("w"):  # noqa: SIM117
         with kprof.copying("b", "a", 1):
             raise KeyError
@@ -62,7 +62,7 @@ def test_bad_arguments_say_what_to_write():
         kprof.copying("b", "a", -1)
 
 
-def test_compiled_code_is_told_to_annotate_from_python():
+def test_use_in_compiled_code_is_an_error_that_says_to_annotate_from_python():
     def waits():
         with kprof.waiting("w"):
             pass

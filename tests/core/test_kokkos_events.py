@@ -9,7 +9,7 @@ import pytest
 
 import kprof
 from kprof import events as ev
-from kprof.core import kokkos as offering
+from kprof.core.kokkos import OLD_TOOLS, TOOLS, library, variables
 from kprof.tracefile import layout
 from support.fake_kokkos import CUDA, OPENMP, Kokkos
 from support.helpers import MS, c_engine_only, kinds, recorded
@@ -19,8 +19,11 @@ pytestmark = c_engine_only
 
 @pytest.fixture
 def kokkos():
-    """It is never initialized, since that would last for the process."""
-    return Kokkos(offering.library())
+    """Calls kprof's Kokkos entry points as Kokkos would.
+
+    The tool is never initialized, since that cannot be undone within the process.
+    """
+    return Kokkos(library())
 
 
 def test_kernels_nest_under_python_regions_with_their_times(kokkos, clock):
@@ -38,7 +41,7 @@ def test_kernels_nest_under_python_regions_with_their_times(kokkos, clock):
     assert (result.row("solve")["total_ns"], result.codes) == (8 * MS, [])
 
 
-def test_python_and_kokkos_draw_from_one_series_of_ids(kokkos):
+def test_python_and_kokkos_share_one_series_of_ids(kokkos):
     with recorded() as result:
         first = kokkos.kernel("a")
         with kprof.kernel("b"):
@@ -54,8 +57,8 @@ def test_python_and_kokkos_draw_from_one_series_of_ids(kokkos):
 def test_listeners_and_replays_get_the_same_events(kokkos):
     device = ev.AllocDescriptor("Cuda", "x", 0x1080, 800)
     host = ev.AllocDescriptor("Host", "x_mirror", 0x9080, 800)
-    heard = []
-    with recorded() as result, kprof.register(heard.append):
+    received = []
+    with recorded() as result, kprof.register(received.append):
         kokkos.allocate("Cuda", "x", 0x1000, 800)
         kokkos.call("dual_view_modify", "x_mirror", 0x9000, False)
         with kokkos.copy(("Cuda", "x", 0x1080), ("Host", "x_mirror", 0x9080), 800):
@@ -66,8 +69,8 @@ def test_listeners_and_replays_get_the_same_events(kokkos):
             kokkos.call(f"{step}_profile_section", section)
         kokkos.call("profile_event", b"caf\xe9")
         kokkos.deallocate("Cuda", "x", 0x1000, 800)
-    assert heard == list(result.trace.events())
-    assert heard == [
+    assert received == list(result.trace.events())
+    assert received == [
         ev.AllocateDataEvent(ev.AllocDescriptor("Cuda", "x", 0x1000, 800)),
         ev.DualViewModifyEvent("x_mirror", 0x9000, False),
         ev.BeginDeepCopyEvent(device, host),
@@ -82,32 +85,18 @@ def test_listeners_and_replays_get_the_same_events(kokkos):
         ev.ProfileEvent("caf\\xe9"),
         ev.DeallocateDataEvent(ev.AllocDescriptor("Cuda", "x", 0x1000, 800)),
     ]
-    assert [e.time_ns for e in heard] == [e.time_ns for e in result.trace.events()]
-    assert str(heard[6]) == 'DualViewSyncEvent: {name = "x", ptr = 0x1000, on_device = True}'
+    assert [e.time_ns for e in received] == [e.time_ns for e in result.trace.events()]
+    assert str(received[6]) == 'DualViewSyncEvent: {name = "x", ptr = 0x1000, on_device = True}'
 
 
-def test_events_wait_for_python_and_keep_their_order(kokkos, heard):
+def test_events_are_queued_until_pythons_next_event_and_keep_their_order(kokkos, heard):
     with kprof.region("outer"):
         kokkos.kernel("k")
         assert kinds(heard) == ["PushRegion"]
     assert kinds(heard) == ["PushRegion", "BeginParallelFor", "EndParallelFor", "PopRegion"]
 
 
-def test_a_thread_emits_while_its_joiner_holds_the_gil(python):
-    done = python(
-        "-c",
-        "import ctypes, kprof; from kprof.core.kokkos import library\n"
-        "libc, thread = ctypes.PyDLL(None), ctypes.c_ulong()\n"  # PyDLL keeps the GIL
-        "mark = ctypes.CDLL(library()).kokkosp_profile_event\n"
-        "with kprof.register(print):\n"
-        "    libc.pthread_create(ctypes.byref(thread), None, mark, b'from a worker')\n"
-        "    libc.pthread_join(thread, None)\n",
-        timeout=60,
-    )
-    assert done.stdout == 'ProfileEvent: {name = "from a worker"}\n'
-
-
-def test_copies_have_their_sides_and_a_fill_crosses_no_bus(kokkos):
+def test_copies_have_their_spaces_and_a_fill_stays_in_one_space(kokkos):
     with recorded() as result:
         for dst, src in [("x", "x_mirror"), ("x", "Scalar"), ("x", "")]:
             with kokkos.copy(("HIP", dst, 0x1000), ("Host", src, 0x2000), 64):
@@ -128,18 +117,18 @@ def test_memory_is_kept_by_space_even_at_one_address(kokkos):
         with kprof.region("setup"):
             kokkos.allocate("Host", "h", 0x1000, 100)
             kokkos.allocate("S" * 64, "d", 0x1000, 300)  # no room for a terminator
-        with recorded(memory=True):  # its end forgets NumPy's blocks
+        with recorded(memory=True):  # stopping this clears the table of NumPy's blocks
             pass
         kokkos.deallocate("Host", "h", 0x1000, 100)
         kokkos.deallocate("Host", "never seen", 0x5000, 9)
-    found = {m["space"]: (m["peak_bytes"], m["live_bytes"]) for m in result["memory"]}
-    assert found == {"Host": (100, 0), "S" * 64: (300, 300)}
+    actual = {m["space"]: (m["peak_bytes"], m["live_bytes"]) for m in result["memory"]}
+    assert actual == {"Host": (100, 0), "S" * 64: (300, 300)}
     assert result.row("setup")["allocated_bytes"] == 400
 
 
-def test_a_pause_leaves_no_half_of_a_pair(kokkos):
-    heard = []
-    with recorded() as result, kprof.register(heard.append):
+def test_a_pause_never_separates_a_begin_from_its_end(kokkos):
+    received = []
+    with recorded() as result, kprof.register(received.append):
         kokkos.allocate("Host", "seen", 0x1000, 8)
         with kokkos.span("before"):
             kokkos.call("profile_event", "kprof.pause")
@@ -155,8 +144,8 @@ def test_a_pause_leaves_no_half_of_a_pair(kokkos):
         kokkos.deallocate("Host", "unseen", 0x2000, 8)
         for step in ("stop", "start", "destroy"):
             kokkos.call(f"{step}_profile_section", section)
-    assert heard == list(result.trace.events())
-    assert kinds(heard) == [
+    assert received == list(result.trace.events())
+    assert kinds(received) == [
         *("AllocateData", "BeginParallelFor", "EndParallelFor", "DeallocateData"),
         *(f"{step}ProfileSection" for step in ("Create", "Start", "Stop", "Destroy")),
     ]
@@ -173,7 +162,7 @@ def test_what_began_before_the_recording_is_left_out(kokkos):
     assert (result.calls, result.codes) == ({"late": 1}, [])
 
 
-def test_misuse_is_reported_or_ignored_and_closes_nothing_of_pythons(kokkos):
+def test_misuse_is_reported_or_ignored_and_closes_no_python_span(kokkos):
     with recorded() as result, kprof.region("outer"):
         kokkos.call("pop_profile_region")
         kokkos.call("end_parallel_for", 12345)
@@ -185,7 +174,7 @@ def test_misuse_is_reported_or_ignored_and_closes_nothing_of_pythons(kokkos):
     assert {f["data"]["cause"] for f in result["findings"]} == {"stray-pop", "closed-by-parent"}
 
 
-def test_a_region_ends_the_kernel_that_an_exception_has_left(kokkos):
+def test_popping_a_region_ends_a_kernel_that_threw_an_exception(kokkos):
     with recorded() as result:
         kokkos.call("push_profile_region", "attempt")
         kokkos.begin("thrown out of")
@@ -204,15 +193,15 @@ def test_names_are_told_apart_by_content_not_by_address(kokkos):
             kokkos.kernel(buffer)
         kokkos.kernel(buffer, dev_id=CUDA)
         kokkos.kernel(buffer, "parallel_scan")
-    found = {(row["name"], row["kind"], row["space"]): row["calls"] for row in result["rows"]}
-    assert found == {
+    actual = {(row["name"], row["kind"], row["space"]): row["calls"] for row in result["rows"]}
+    assert actual == {
         **{(name, "for", "OpenMP"): 2 for name in names},
         (names[-1], "for", "Cuda"): 1,
         (names[-1], "scan", "OpenMP"): 1,
     }
 
 
-def test_too_deep_a_nesting_is_counted_and_then_recovered_from(kokkos):
+def test_spans_past_the_depth_limit_are_counted_and_pairing_recovers(kokkos):
     with recorded() as result:
         with kprof.region("outer"):
             for _ in range(layout.MAX_DEPTH - 1):
@@ -243,23 +232,23 @@ def test_each_thread_and_task_has_its_own_nesting(kokkos):
     assert result.shape == {"a": {"of a": {}}, "b": {"of b": {}}, "main": {}, "aside": {}}
 
 
-def test_the_variables_are_set_only_while_kprof_watches(monkeypatch):
-    monkeypatch.setenv(offering.TOOLS, "/elsewhere/libkprof.so;theirs.so")
-    monkeypatch.delenv(offering.OLD_TOOLS, raising=False)
+def test_the_variables_are_set_only_while_there_is_a_recording_or_listener(monkeypatch):
+    monkeypatch.setenv(TOOLS, "/elsewhere/libkprof.so;theirs.so")
+    monkeypatch.delenv(OLD_TOOLS, raising=False)
     before = dict(os.environ)
-    for watching in (kprof.record, lambda: kprof.register(print)):
-        with watching():
-            assert os.environ[offering.TOOLS] == f"{offering.library()};theirs.so"
-            assert offering.OLD_TOOLS not in os.environ
+    for start in (kprof.record, lambda: kprof.register(print)):
+        with start():
+            assert os.environ[TOOLS] == f"{library()};theirs.so"
+            assert OLD_TOOLS not in os.environ
         assert os.environ == before
     with kprof.record(auto=False):
-        assert os.environ[offering.TOOLS] == before[offering.TOOLS]
+        assert os.environ[TOOLS] == before[TOOLS]
     with kprof.record():
-        os.environ[offering.TOOLS] = "the program's"
-    assert os.environ[offering.TOOLS] == "the program's"
+        os.environ[TOOLS] = "the program's"
+    assert os.environ[TOOLS] == "the program's"
 
 
-def test_the_old_variable_is_chained_to_and_kept_equal():
-    ours = f"{offering.library()};old.so"
-    found = offering.variables({offering.OLD_TOOLS: "old.so"})
-    assert found == {offering.TOOLS: ours, offering.OLD_TOOLS: ours}
+def test_a_tool_in_the_old_variable_follows_kprof_in_both_variables():
+    expected = f"{library()};old.so"
+    actual = variables({OLD_TOOLS: "old.so"})
+    assert actual == {TOOLS: expected, OLD_TOOLS: expected}

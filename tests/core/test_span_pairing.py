@@ -1,5 +1,8 @@
+"""Begins and ends stay paired through misuse, threads, tasks, pauses and interrupts."""
+
 import asyncio
 import contextlib
+import functools
 import gc
 import signal
 import sys
@@ -15,14 +18,15 @@ from support.helpers import MS, Result, kinds, next_line, only_file, recorded
 work = kprof.kernel("work")(lambda: None)
 
 
-def in_threads(count, function):
+def start_threads(count, function):
+    """Start `count` threads that each call `function`, and return them."""
     threads = [threading.Thread(target=function) for _ in range(count)]
     for thread in threads:
         thread.start()
     return threads
 
 
-def test_a_stray_pop_is_one_finding_with_its_place(heard):
+def test_a_stray_pop_is_one_finding_with_its_location(heard):
     with recorded() as result:
         kprof.push_region("r")
         kprof.pop_region()
@@ -57,16 +61,6 @@ def test_leaving_a_region_closes_what_is_open_inside_it(heard):
     assert finding["data"]["line"] == line
 
 
-def test_a_push_that_is_never_popped(script, cli):
-    name = script("import kprof\nkprof.push_region('io')\nraise SystemExit(5)")
-    done = cli("run", "-o", "t", name)
-    result = Result("t")
-    row = result.row("io")
-    assert (done.returncode, row["calls"], row["unfinished"], row["line"]) == (5, 0, 1, 2)
-    assert (result["complete"], result.codes) == (True, ["unbalanced"])
-    assert "script.py:2" in done.stderr
-
-
 def test_a_finished_tasks_forgotten_push_ends_with_the_task(clock):
     async def forgets():
         kprof.push_region("forgotten")
@@ -81,7 +75,7 @@ def test_a_finished_tasks_forgotten_push_ends_with_the_task(clock):
     assert kinds(result.trace.events()) == ["PushRegion"]
 
 
-def test_each_asyncio_task_nests_on_its_own(clock):
+def test_each_asyncio_task_has_its_own_nesting(clock):
     async def task(name, wake):
         with kprof.region(name):
             await wake.wait()
@@ -105,15 +99,15 @@ def test_each_asyncio_task_nests_on_its_own(clock):
 
 
 def test_eight_threads_lose_nothing_and_share_no_id():
-    together = threading.Barrier(8)
+    barrier = threading.Barrier(8)
 
     def run():
-        together.wait()
+        barrier.wait()
         for _ in range(10_000):
             work()
 
     with recorded() as result:
-        for thread in in_threads(8, run):
+        for thread in start_threads(8, run):
             thread.join()
     row = result.row("work")
     assert (row["calls"], row["threads"], sum(row["per_thread_ns"])) == (80_000, 8, row["total_ns"])
@@ -122,8 +116,12 @@ def test_eight_threads_lose_nothing_and_share_no_id():
     assert [e.time_ns for e in events] == sorted(e.time_ns for e in events)
 
 
-def test_recordings_start_and_stop_while_eight_threads_emit():
-    stop, progress = threading.Event(), threading.Semaphore(0)
+def test_recordings_start_and_stop_while_eight_threads_emit(request):
+    # Frequent switches give more interleavings, and keep this thread from waiting long for the GIL.
+    request.addfinalizer(functools.partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(2e-4)
+    stop = threading.Event()
+    progress = threading.Semaphore(0)  # released after every 100 spans
 
     def run():
         while not stop.is_set():
@@ -132,13 +130,13 @@ def test_recordings_start_and_stop_while_eight_threads_emit():
                     work()
             progress.release()
 
-    threads = in_threads(8, run)
+    threads = start_threads(8, run)
     recordings = []
     try:
         for _ in range(3):
             with kprof.record(auto=False) as recording:
-                while progress.acquire(blocking=False):
-                    pass
+                # A new count: the threads may add to the old one faster than this can drain it.
+                progress = threading.Semaphore(0)
                 for _ in range(20):
                     progress.acquire()
             recordings.append(recording)
@@ -155,17 +153,18 @@ def test_recordings_start_and_stop_while_eight_threads_emit():
 def test_3000_short_threads_make_a_small_trace():
     with recorded("t") as result:
         for _ in range(300):
-            for thread in in_threads(10, work):
+            for thread in start_threads(10, work):
                 thread.join()
     assert (result.row("work")["calls"], result.row("work")["threads"]) == (3000, 3000)
     assert only_file("t").stat().st_size < 1_000_000
 
 
 @pytest.mark.parametrize("style", ["with", "push"])
-def test_starting_pausing_and_stopping_inside_a_region_is_no_fault(style, clock):
+def test_starting_pausing_and_stopping_inside_a_region_is_not_reported_as_misuse(style, clock):
     def enter(name):
         if style == "with":
-            (region := kprof.region(name)).__enter__()
+            region = kprof.region(name)
+            region.__enter__()
             return lambda: region.__exit__(None, None, None)
         kprof.push_region(name)
         return kprof.pop_region
@@ -231,7 +230,8 @@ def test_a_finalizer_may_emit_at_any_moment():
 
 
 def test_past_the_depth_limit_spans_are_counted_as_dropped_and_pairing_recovers():
-    extra, region = 10, kprof.region("deep")
+    extra = 10
+    region = kprof.region("deep")
     with recorded() as result:
         with contextlib.ExitStack() as stack:
             for _ in range(layout.MAX_DEPTH + extra):
@@ -245,14 +245,14 @@ def test_past_the_depth_limit_spans_are_counted_as_dropped_and_pairing_recovers(
 
 
 @pytest.mark.parametrize("listening", [False, True])
-@pytest.mark.parametrize("room", [400, 401])
-def test_runaway_recursion_is_still_a_recursion_error(listening, room):
+@pytest.mark.parametrize("recursion_limit", [400, 401])
+def test_runaway_recursion_is_still_a_recursion_error(listening, recursion_limit):
     @kprof.region
     def forever():
         forever()
 
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(room)
+    sys.setrecursionlimit(recursion_limit)
     try:
         with recorded() as result, kprof.register(id) if listening else contextlib.nullcontext():
             with pytest.raises(RecursionError):
@@ -271,7 +271,8 @@ def test_interrupts_at_any_moment_leave_the_trace_well_paired(request):
         raise Interrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt)
-    gc.disable()  # other tests' finalizers, and hypothesis's callback, would swallow an interrupt
+    # An interrupt inside another test's finalizer, or hypothesis's gc callback, would be swallowed.
+    gc.disable()
     request.addfinalizer(gc.enable)
     with recorded() as result:
         for attempt in range(300):

@@ -13,6 +13,7 @@ KILLS = int(os.environ.get("KPROF_TEST_KILLS", 200))
 
 
 def kill_programs(python, engine, *arguments):
+    """Run kill_check.py on an engine, and return its result."""
     check = SUPPORT / "kill_check.py"
     done = python(check, *arguments, env={"KPROF_ENGINE": engine}, timeout=600 + KILLS)
     assert done.returncode == 0, done.stderr

@@ -8,12 +8,13 @@ import sys
 import pytest
 
 from support.helpers import REPOSITORY, SUPPORT, Result
-from support.native_build import BUILDS, RUNTIMES, python_environment, run_program
+from support.native_build import BUILDS, SANITIZER_RUNTIMES, python_environment, run_program
 
 pytestmark = pytest.mark.slow
 
 SECONDS = float(os.environ.get("KPROF_STRESS_SECONDS", 3))
-PLANTED = {
+#: Deliberate bugs that a sanitizer must catch: {its message: (build, Python code)}.
+DELIBERATE_BUGS = {
     "heap-buffer-overflow": (
         "address",
         "thing = object(); _engine.have_forms(((object, None, 0, 0),), thing)",
@@ -35,9 +36,13 @@ PLANTED = {
 
 
 def run_python(build, *arguments):
-    variables, runner = {"PYTHONPATH": str(REPOSITORY / "tests"), "KPROF_ENGINE": build}, []
-    if build in RUNTIMES:
-        variables, runner = python_environment(build), BUILDS[build][1]
+    """Run Python on a sanitized build of kprof, or on the engine named "c" or "python"."""
+    if build in SANITIZER_RUNTIMES:
+        variables = python_environment(build)
+        runner = BUILDS[build].runner
+    else:
+        variables = {"PYTHONPATH": str(REPOSITORY / "tests"), "KPROF_ENGINE": build}
+        runner = []
     settings = [f"{name}={value}" for name, value in variables.items()]
     command = [*runner, "env", *settings, sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=SECONDS + 900)
@@ -46,22 +51,23 @@ def run_python(build, *arguments):
 @pytest.mark.parametrize("build", BUILDS)
 def test_libkprof_under_stress(build):
     os.mkdir("whole")
-    os.mkdir("parts")
+    os.mkdir("brief")
     run_program(build, "stress.c")
 
     whole = Result("whole")
     assert (whole.calls, whole["processes"], whole.codes) == ({"native": 100_000}, 2, [])
     assert whole.row("native")["allocated_bytes"] == 100 * 100_000
-    assert whole["memory"][0]["live_bytes"] == 100 * 4096  # the child leaves its own
-    assert set(Result("parts").codes) <= {"dropped", "unfinished"}
+    assert whole["memory"][0]["live_bytes"] == 100 * 4096  # the child does not free its last blocks
+    assert set(Result("brief").codes) <= {"dropped", "unfinished"}
 
 
-@pytest.mark.parametrize("build", ["c", "python", *RUNTIMES])
+@pytest.mark.parametrize("build", ["c", "python", *SANITIZER_RUNTIMES])
 def test_the_engine_under_stress_loses_no_span(build):
     done = run_python(build, SUPPORT / "engine_stress.py", SECONDS)
     assert done.returncode == 0, done.stderr
 
-    runs, whole = json.loads(done.stdout), Result("whole")
+    runs = json.loads(done.stdout)
+    whole = Result("whole")
     assert whole.calls["job"] == sum(runs.values())
     assert whole.calls["method"] == sum(
         runs[job] for job in ("every_form", "short_recording", "short_listener")
@@ -71,11 +77,11 @@ def test_the_engine_under_stress_loses_no_span(build):
     assert whole["dropped_events"] == 0
 
 
-@pytest.mark.parametrize("fault", PLANTED)
-def test_each_sanitizer_stops_a_planted_fault(fault):
-    build, code = PLANTED[fault]
+@pytest.mark.parametrize("message", DELIBERATE_BUGS)
+def test_each_sanitizer_catches_a_deliberate_bug(message):
+    build, code = DELIBERATE_BUGS[message]
     done = run_python(
         build, "-c", f"import ctypes\nfrom kprof._native import _engine, _scan\n{code}"
     )
     assert done.returncode != 0
-    assert fault in done.stderr
+    assert message in done.stderr

@@ -1,4 +1,4 @@
-"""Threads emit every form of event while recordings and listeners come and go, and it forks.
+"""A stress test: threads emit events while others fork, and start and stop recordings.
 
 python engine_stress.py SECONDS
 
@@ -20,7 +20,7 @@ import threading
 import time
 import traceback
 
-# The sanitizers see this layer's locks, and it survives a fork.
+# The sanitizers understand the workqueue layer's locks, and the layer still works after a fork.
 os.environ.update(NUMBA_THREADING_LAYER="workqueue", NUMBA_NUM_THREADS="3")
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -28,25 +28,32 @@ import kprof
 from kprof.core.backend import engine
 from support import span_forms
 
-# A sanitizer's own locks do not survive a fork, so there the others wait, inside their spans.
-CALM_FORKS = "LD_PRELOAD" in os.environ
-PATIENCE = 120
+# A sanitizer's own locks do not survive a fork. So under a sanitizer, the other jobs are held
+# between actions, inside their spans, during each fork.
+HOLD_JOBS_AT_FORK = "LD_PRELOAD" in os.environ
+TIMEOUT = 120  # seconds, after which a process is taken to be deadlocked
 
 
 class Job(threading.Thread):
-    """Does one thing over and over, until it is told to stop."""
+    """A thread that repeats an action until `stopping` is set.
 
-    def __init__(self, action, rest=0.001):
+    It sleeps for up to `max_sleep` seconds between actions. Holding its `lock` holds it up.
+    """
+
+    def __init__(self, action, max_sleep=0.001):
         super().__init__()
-        self.action, self.rest, self.turn = action, rest, threading.Lock()
-        self.runs, self.stopping = 0, False
+        self.action = action
+        self.max_sleep = max_sleep
+        self.lock = threading.Lock()
+        self.runs = 0
+        self.stopping = False
 
     def run(self):
         while not self.stopping:
-            with kprof.region("job"), self.turn:
+            with kprof.region("job"), self.lock:
                 self.action()
             self.runs += 1
-            time.sleep(random.random() * self.rest)
+            time.sleep(random.random() * self.max_sleep)
 
 
 def every_form():
@@ -59,11 +66,12 @@ def compiled():
 
 
 def tasks():
+    """Run some asyncio tasks, and abandon one with a region open."""
     span_forms.tasks(10)
     loop = asyncio.new_event_loop()
     loop.create_task(never_ends())._log_destroy_pending = False
     loop.run_until_complete(asyncio.sleep(0))
-    loop.close()  # any thread's collection now frees that task's track
+    loop.close()  # a garbage collection on any thread can now free the task's track
 
 
 async def never_ends():
@@ -72,6 +80,7 @@ async def never_ends():
 
 
 def short_thread():
+    """Run a thread that exits with a region open, and wait until the OS has ended it."""
     thread = threading.Thread(target=kprof.push_region, args=["abandoned"])
     thread.start()
     thread.join()
@@ -102,12 +111,13 @@ def short_pause():
 
 
 def fork(others):
+    """Fork a child that makes a recording of its own. `others` are the other jobs."""
     with contextlib.ExitStack() as stack:
-        for job in others if CALM_FORKS else ():
-            stack.enter_context(job.turn)
+        for job in others if HOLD_JOBS_AT_FORK else ():
+            stack.enter_context(job.lock)
         pid = os.fork()
     if pid == 0:
-        signal.alarm(PATIENCE)
+        signal.alarm(TIMEOUT)
         try:
             folder = f"child-{os.getpid()}"
             with kprof.record(folder, memory=True), kprof.register(id), kprof.region("child"):
@@ -121,9 +131,10 @@ def fork(others):
     assert os.waitpid(pid, 0)[1] == 0
 
 
-def stress(seconds, *more):
+def stress(seconds, *extra_actions):
+    """Run the standard jobs and `extra_actions` at once. Return how many times each ran."""
     jobs = {action.__name__: Job(action) for action in (every_form, compiled, tasks, short_thread)}
-    jobs |= {action.__name__: Job(action, 0.05) for action in more}
+    jobs |= {action.__name__: Job(action, 0.05) for action in extra_actions}
     jobs["fork"] = Job(functools.partial(fork, list(jobs.values())), 0.2)
     for job in jobs.values():
         job.start()
@@ -137,12 +148,14 @@ def stress(seconds, *more):
     return {name: job.runs for name, job in jobs.items()}
 
 
-def give_up(failure):
+def exit_on_error(failure):
+    """Exit at once after an exception in any thread or finalizer."""
     traceback.print_exception(failure.exc_value)
     os._exit(1)
 
 
 def one_at_a_time(function):
+    """Return a wrapper that lets only one thread at a time call `function`."""
     lock = threading.Lock()
 
     def call(*arguments):
@@ -155,14 +168,15 @@ def one_at_a_time(function):
 def main(seconds):
     if engine.NAME != "c":  # without libkprof, this layer aborts if two threads enter it
         span_forms.loop = one_at_a_time(span_forms.loop)
-    faulthandler.dump_traceback_later(seconds + 2 * PATIENCE, exit=True)
-    threading.excepthook = sys.unraisablehook = give_up
-    with kprof.record(memory=True) as recording:  # so that no child inherits a half-done import
+    faulthandler.dump_traceback_later(seconds + 2 * TIMEOUT, exit=True)
+    threading.excepthook = sys.unraisablehook = exit_on_error
+    # Finish all lazy imports now, so that no child is forked in the middle of one.
+    with kprof.record(memory=True) as recording:
         short_listener()
         tasks()
     recording.summary()
     sys.setswitchinterval(1e-4)
-    # With nothing else watching, these take the engine from idle to busy and back.
+    # With no other recording open, these jobs switch the engine between idle and active.
     stress(seconds / 2, short_recording, short_listener, short_pause)
     with kprof.record("whole", memory=True, max_size=1 << 40):
         print(json.dumps(stress(seconds / 2, short_recording, short_listener)))

@@ -2,8 +2,9 @@
 
 python kill_check.py KILLS [--overcount]
 
-Each emitter counts its events in shared memory once the call has returned, so a trace must hold
-that many, and at most the one more that was under way. It works in the current folder.
+Each thread counts its events in shared memory, after each call returns. So the trace must hold that
+many, plus at most one that was in progress. `--overcount` inflates the counts, to show that the
+check can fail. It works in the current folder.
 """
 
 import collections
@@ -24,30 +25,35 @@ import numpy as np
 import kprof
 from kprof.core.backend import engine
 
-EMITTERS, COMPILED, STARTED = 4, 3, 4
+EMITTERS = 4  # threads; `counts` has an entry for each
+COMPILED = 3  # the index of the thread that runs compiled code
+STARTED = 4  # the index in `counts` of a flag that the program sets when it starts
 counts = np.frombuffer(mmap.mmap(-1, 4096), np.int64)
 
 
 def emit(number, step):
-    cells, name = memoryview(counts), str(number)
+    """Emit events for ever, as thread `number`. Each mark adds `step` to the thread's count."""
+    shared_counts, name = memoryview(counts), str(number)
     for i in range(1 << 40):
         kprof.push_region(name)
-        cells[number] += 1
-        kprof.mark(f"{name} {i % 100}" if i % 16 == 0 else name)  # new names are written too
-        cells[number] += step
+        shared_counts[number] += 1
+        # so that new labels are written too
+        kprof.mark(f"{name} {i % 100}" if i % 16 == 0 else name)
+        shared_counts[number] += step
         kprof.pop_region()
-        cells[number] += 1
+        shared_counts[number] += 1
 
 
 @numba.njit(nogil=True)
-def emit_compiled(cells, times):
+def emit_compiled(shared_counts, times):
     for _ in range(times):
         with kprof.region("3"):
-            cells[COMPILED] += 1
-        cells[COMPILED] += 1
+            shared_counts[COMPILED] += 1
+        shared_counts[COMPILED] += 1
 
 
 def program(threads, step):
+    """The program that is killed: it records while `threads` threads emit."""
     counts[STARTED] = 1
     with kprof.record("t", auto=False):
         for number in range(1, min(threads, COMPILED)):
@@ -64,9 +70,10 @@ def wait_until(condition):
         time.sleep(1e-5)
 
 
-def wait_for(moment, chance):
+def wait_for(moment, rng):
+    """Wait for a random time during start-up or while running, or until the file grows."""
     wait_until(lambda: counts[STARTED if moment == "start-up" else 0])
-    time.sleep(10 ** chance.uniform(-4.5, -2 if moment == "start-up" else -1.3))
+    time.sleep(10 ** rng.uniform(-4.5, -2 if moment == "start-up" else -1.3))
     if moment == "growth":
         (path,) = glob.glob("t/*.kpt")
         size = os.path.getsize(path)
@@ -74,21 +81,24 @@ def wait_for(moment, chance):
 
 
 def events_in_trace():
-    found = [0] * EMITTERS
+    """Return how many events the trace has from each thread."""
+    recorded = [0] * EMITTERS
     try:
         summary = kprof.load("t").summary().to_dict()
     except kprof.TraceError:  # killed before it had a file
-        return found
+        return recorded
     for row in summary["rows"]:
-        found[int(row["name"])] += 2 * row["calls"] + row["unfinished"]
+        recorded[int(row["name"])] += 2 * row["calls"] + row["unfinished"]
     for mark in summary["marks"]:
-        found[int(mark["name"][0])] += mark["count"]
-    assert not (summary["complete"] and any(found))
-    return found
+        recorded[int(mark["name"][0])] += mark["count"]
+    assert not (summary["complete"] and any(recorded))
+    return recorded
 
 
 def can_be_replaced():
-    if (pid := os.fork()) == 0:  # this process must not record: each child is to start afresh
+    """Whether a new recording with `force=True` can replace what the killed program left."""
+    # Record in a child. This process must never record, so that each child starts afresh.
+    if (pid := os.fork()) == 0:
         status = 1
         try:
             with kprof.record("t", auto=False, force=True):
@@ -100,9 +110,12 @@ def can_be_replaced():
 
 def main(kills, step):
     emit_compiled(counts, 1)
-    chance, faults, totals = random.Random(9), [], collections.Counter()
+    rng = random.Random(9)
+    faults = []
+    totals = collections.Counter()
     for kill in range(kills):
-        moment, threads = ("start-up", "running", "growth")[kill % 3], chance.randint(1, EMITTERS)
+        moment = ("start-up", "running", "growth")[kill % 3]
+        threads = rng.randint(1, EMITTERS)
         counts[:] = 0
         if (pid := os.fork()) == 0:
             try:
@@ -110,13 +123,14 @@ def main(kills, step):
             finally:
                 os._exit(1)
         try:
-            wait_for(moment, chance)
+            wait_for(moment, rng)
         finally:
             os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL
-        emitted, found = counts[:EMITTERS].tolist(), events_in_trace()
-        if not all(0 <= have - want <= 1 for have, want in zip(found, emitted, strict=True)):
-            faults.append(f"kill {kill}, {moment}: emitted {emitted}, found {found}")
+        emitted = counts[:EMITTERS].tolist()
+        recorded = events_in_trace()
+        if not all(0 <= have - want <= 1 for have, want in zip(recorded, emitted, strict=True)):
+            faults.append(f"kill {kill}, {moment}: emitted {emitted}, found {recorded}")
         if not any(emitted) and not can_be_replaced():
             faults.append(f"kill {kill} left {os.listdir('t')}, which force=True cannot replace")
         totals.update(events=sum(emitted), before_any_event=not any(emitted))

@@ -1,4 +1,5 @@
-/* Threads use every kind of Kokkos event at once, and then forked children do. */
+/* A stress test of the Kokkos tool. Several threads emit every kind of event at once, and then
+ * forked children do. */
 #include "kokkos/kokkos.h"
 
 #include <stdio.h>
@@ -7,6 +8,7 @@
 
 enum { THREADS = 4, STEPS = 3000, FORKS = 5 };
 
+/* Emits one of each event. `number` sets the length of the names. */
 static void step(const void *address, int number) {
     kp_space host = {"Host"}, device = {"Cuda"};
     char name[400];

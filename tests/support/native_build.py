@@ -9,6 +9,7 @@ import subprocess
 import sysconfig
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -17,23 +18,33 @@ from support.helpers import REPOSITORY
 NATIVE = REPOSITORY / "kprof/_native"
 FLAGS = ["-std=c11", "-O1", "-g", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
 FLAGS += ["-I", NATIVE / "lib"]
-ARM = (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"])
-#: Each one's compiler, and what runs its programs.
+
+
+class Build(NamedTuple):
+    """One way to build the C code."""
+
+    compiler: list[str]
+    runner: list[str]  # the words that go before a program's name to run it
+
+
+NATIVE_ARM = Build(["cc"], [])
+EMULATED_ARM = Build(["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"])
 BUILDS = {
-    "arm": (["cc"], []) if platform.machine() == "aarch64" else ARM,
-    "address": (["cc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
-    # Its fixed layout does not fit the widest randomisation of addresses.
-    "thread": (["cc", "-fsanitize=thread", "-Wno-tsan"], ["setarch", "-R"]),
+    "arm": NATIVE_ARM if platform.machine() == "aarch64" else EMULATED_ARM,
+    "address": Build(["cc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
+    # ThreadSanitizer's fixed memory layout can clash with address randomisation, so turn that off.
+    "thread": Build(["cc", "-fsanitize=thread", "-Wno-tsan"], ["setarch", "-R"]),
 }
-RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
+SANITIZER_RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 # A fork takes all 65 of libkprof's locks, and the deadlock detector has room for 64.
-OPTIONS = {
+SANITIZER_OPTIONS = {
     "TSAN_OPTIONS": "halt_on_error=1 detect_deadlocks=0 die_after_fork=0 "
     f"suppressions='{Path(__file__).with_name('tsan.supp')}'"
 }
 
 
 def compile_with(build, *arguments, cwd=None):
+    """Run a build's compiler, or skip the test if that build's tools are not installed."""
     compiler, runner = BUILDS[build]
     if missing := [tool for tool in compiler[:1] + runner[:1] if not shutil.which(tool)]:
         pytest.skip(f"needs {' and '.join(missing)}")
@@ -41,6 +52,7 @@ def compile_with(build, *arguments, cwd=None):
 
 
 def scratch_folder():
+    """Return a new temporary folder, which is removed at exit."""
     folder = tempfile.mkdtemp(prefix="kprof-build-")
     atexit.register(shutil.rmtree, folder)
     return Path(folder)
@@ -48,6 +60,7 @@ def scratch_folder():
 
 @functools.cache
 def library_objects(build):
+    """Compile libkprof's sources, once for each build, and return the object files."""
     objects = []
     for sources in ("lib/*.c", "lib/kokkos/*.c"):
         folder = scratch_folder()  # one for each, since both have a spans.c
@@ -57,10 +70,10 @@ def library_objects(build):
 
 
 def run_program(build, source):
-    """Link a C file of this folder with libkprof, and run it."""
+    """Compile a C file from this folder, link it with libkprof, and run it."""
     compile_with(build, Path(__file__).with_name(source), *library_objects(build), "-o", "program")
-    command = [*BUILDS[build][1], "./program"]
-    subprocess.run(command, check=True, timeout=300, env=os.environ | OPTIONS)
+    command = [*BUILDS[build].runner, "./program"]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | SANITIZER_OPTIONS)
 
 
 @functools.cache
@@ -68,23 +81,29 @@ def python_environment(build):
     """Return the variables under which this Python imports a sanitized copy of kprof."""
     package = scratch_folder() / "kprof"
     shutil.copytree(REPOSITORY / "kprof", package, ignore=shutil.ignore_patterns("*.so"))
-    python = ["-isystem", sysconfig.get_path("include")]
-    parts = {
+    python_headers = ["-isystem", sysconfig.get_path("include")]
+    libraries = {
         "libkprof.so": [*library_objects(build), "-Wl,-soname,libkprof.so"],
-        "_engine.so": [*python, *NATIVE.glob("ext/*.c"), "libkprof.so", "-Wl,-rpath,$ORIGIN"],
-        "_scan.so": [*python, *NATIVE.glob("scan/*.c")],
+        "_engine.so": [
+            *python_headers,
+            *NATIVE.glob("ext/*.c"),
+            "libkprof.so",
+            "-Wl,-rpath,$ORIGIN",
+        ],
+        "_scan.so": [*python_headers, *NATIVE.glob("scan/*.c")],
     }
-    for name, inputs in parts.items():
+    for name, inputs in libraries.items():
         compile_with(build, "-shared", *inputs, "-o", name, cwd=package / "_native")
-    # Python is not linked to the runtime, which must come first and must find C++'s `throw`.
+    # Python is not linked to the sanitizer's runtime, so preload it. The runtime must be loaded
+    # first, and needs libstdc++ at start-up in order to intercept C++ exceptions.
     preloaded = [
         subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
-        for name in (RUNTIMES[build], "libstdc++.so.6")
+        for name in (SANITIZER_RUNTIMES[build], "libstdc++.so.6")
     ]
-    return OPTIONS | {
+    return SANITIZER_OPTIONS | {
         "LD_PRELOAD": " ".join(preloaded),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit; see test_leaks.py
-        "PYTHONMALLOC": "malloc",  # so that each object is a block that the sanitizer knows
+        "PYTHONMALLOC": "malloc",  # so that the sanitizer sees each Python object
         "PYTHONPATH": f"{package.parent}:{REPOSITORY / 'tests'}",
         "KPROF_ENGINE": "c",
     }

@@ -1,4 +1,8 @@
-"""Random annotated programs, and a model that says what each must give."""
+"""Random annotated programs, and a model that predicts each one's summary.
+
+A program is a list of steps. A step is (verb, *arguments), or a block: (kind, name, style, steps).
+Run as a script, this plays each program that it reads from stdin, and prints the events.
+"""
 
 import collections
 import json
@@ -30,27 +34,35 @@ programs = st.recursive(
 
 
 def play(program):
-    """Run a program on a thread of its own and a held clock. Return its recording and events."""
-    heard, made = [], []
+    """Run a program on a new thread, with a manual clock.
+
+    Return its recording, and the events that a listener received.
+    """
+    received = []
+    recordings = []
 
     def main():
         player = Player()
-        with kprof.record(auto=False) as recording, kprof.register(heard.append):
+        with kprof.record(auto=False) as recording, kprof.register(received.append):
             player.run(program)
             kprof.resume()
-        made.append(recording)
+        recordings.append(recording)
 
     try:
-        (thread := threading.Thread(target=main)).start()
+        thread = threading.Thread(target=main)
+        thread.start()
         thread.join()
     finally:
         engine.set_time(None)
-    return made[0], heard
+    return recordings[0], received
 
 
 class Player:
+    """Runs a program's steps through kprof's public functions."""
+
     def __init__(self):
-        self.now, self.sections = 0, {}
+        self.now = 0
+        self.sections = {}
         engine.set_time(0)
 
     def run(self, steps):
@@ -66,10 +78,13 @@ class Player:
                 getattr(section, verb)()
                 if verb != "close":
                     self.sections[key] = section
+            elif verb in ("push", "pop"):
+                getattr(kprof, f"{verb}_region")(*arguments)
             else:
-                getattr(kprof, verb + "_region" * (verb in ("push", "pop")))(*arguments)
+                getattr(kprof, verb)(*arguments)
 
     def block(self, kind, name, style, steps):
+        """Run steps inside a span: a `with` block, a decorated call, or a block that raises."""
         if kind == "compile":
             annotation = kprof.Annotation(layout.COMPILE, name)
         else:
@@ -86,21 +101,24 @@ class Player:
 
 
 class Model:
-    """The rows that a program must give, worked out one wait at a time, with no trace."""
+    """Computes the rows that a program should give, directly from its steps and with no trace."""
 
     def __init__(self, program):
-        self.stack, self.sections, self.paused = [], {}, False
+        self.stack = []  # (row's key, "block" or "pushed") for each open span
+        self.sections = {}  # the row's key for each running section
+        self.paused = False
         self.rows = collections.defaultdict(collections.Counter)
         self.wall_ns = self.untracked_ns = 0
         self.run(program)
         for key in [key for key, _ in self.stack] + list(self.sections.values()):
             self.count(key, "unfinished")
 
-    def count(self, key, figure, amount=1):
+    def count(self, key, metric, amount=1):
         if key:
-            self.rows[key][figure] += amount
+            self.rows[key][metric] += amount
 
     def key(self, name, kind):
+        """Return the row's key for a span that begins now, or None during a pause."""
         return None if self.paused else (name, kind)
 
     def run(self, steps):
@@ -127,10 +145,13 @@ class Model:
                 self.paused = verb == "pause"
 
     def wait(self, ns):
-        nested, sections = [key for key, _ in self.stack if key], list(self.sections.values())
+        """Add `ns` to the times of all the spans and sections that are open."""
+        nested = [key for key, _ in self.stack if key]
+        sections = list(self.sections.values())
         compiling = bool(nested) and nested[-1][1] == "compile"
         self.wall_ns += ns
-        self.untracked_ns += ns * (not (nested or sections or self.paused))
+        if not (nested or sections or self.paused):
+            self.untracked_ns += ns
         for key in set(nested + sections):
             self.count(key, "compile_ns" if compiling and key[1] != "compile" else "total_ns", ns)
         for key in nested[-1:] + ([] if compiling else sections):
@@ -138,7 +159,10 @@ class Model:
 
 
 def portable(events):
-    """Events as data, with ids numbered by first use, since each engine picks its own."""
+    """Return events as JSON data, with ids renumbered in order of first use.
+
+    The two engines choose different ids, so this makes their events comparable.
+    """
     ids = collections.defaultdict(lambda: len(ids))
     return [
         [

@@ -1,4 +1,4 @@
-"""One use of each form of event, for the checks of leaks and of stress."""
+"""A function for each way of emitting events, for the leak check and the stress test."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import numpy as np
 
 import kprof
 
-FORMS = {}
+FORMS = {}  # those functions, by name
 ARRAY = np.ones(8)
 REUSED = kprof.region("reused")
 SOURCE, TARGET = kprof.View("source", 8), kprof.View("target", 8)
@@ -18,6 +18,7 @@ _numbers = itertools.count()
 
 
 def form(function):
+    """Add a function to FORMS."""
     FORMS[function.__name__] = function
     return function
 
@@ -102,7 +103,7 @@ def with_blocks():
 
 
 @form
-def made_up_names():
+def computed_names():
     with kprof.region(f"name {next(_numbers) % 4} \udc80"):
         pass
 
@@ -134,7 +135,7 @@ def copies():
 
 @form
 def exceptions():
-    with contextlib.suppress(KeyError), kprof.region("round a raise"):
+    with contextlib.suppress(KeyError), kprof.region("around a raise"):
         raises()
     with contextlib.suppress(TypeError):
         kprof.mark(ARRAY)
@@ -162,7 +163,7 @@ def arrays():
 
 
 def tasks(count):
-    """Run `count` tasks, ten at a time. They need a loop round them, so this is no `form`."""
+    """Run `count` asyncio tasks, ten at a time. It takes a count, so it is not in FORMS."""
 
     async def main():
         for _ in range(count // 10):

@@ -1,4 +1,5 @@
-/* libkprof with no Python: threads emit and allocate while a second sink comes and goes, and the process forks. */
+/* A stress test of libkprof, with no Python. Threads emit spans and allocate memory, in a process
+ * and its forked child, while a second sink is repeatedly opened and closed. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -10,9 +11,11 @@
 
 enum { THREADS = 4, SPANS = 20000, SHARED = 4096 };
 
-/* Each thread frees what another put here. */
+/* Blocks that any thread may free, so that many are freed by a thread that did not allocate
+ * them. */
 static void *_Atomic shared[SHARED];
 
+/* Stores a block in `shared`, and frees the one that was there. */
 static void replace(int index, void *block) {
     void *old = atomic_exchange(&shared[index % SHARED], block);
     kprof_block_freed((uintptr_t)old);
@@ -47,17 +50,17 @@ int main(void) {
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, emit, NULL);
     for (int i = 0; i < 50; i++) {
-        int part = kprof_sink_open("parts/host", (kp_text){"{}", 2}, 1 << 16, false);
-        if (part < 0) return 1;
-        kprof_sink_watch_blocks(part, i % 2);
+        int brief = kprof_sink_open("brief/host", (kp_text){"{}", 2}, 1 << 16, false);
+        if (brief < 0) return 1;
+        kprof_sink_watch_blocks(brief, i % 2);
         usleep(200);
-        kprof_sink_set_ending(part, 1);
-        kprof_sink_close(part);
+        kprof_sink_set_ending(brief, KP_STOPPED);
+        kprof_sink_close(brief);
     }
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     for (int i = 0; i < SHARED; i++) replace(i, NULL);
     wait(NULL);
-    kprof_sink_set_ending(whole, 2);
+    kprof_sink_set_ending(whole, KP_EXITED);
     puts(kprof_clock_name());
     return 0;
 }

@@ -1,3 +1,5 @@
+"""Event sets and listeners: registering them, delivering to them, and handling their errors."""
+
 import functools
 import os
 import signal
@@ -10,7 +12,8 @@ import pytest
 
 import kprof
 from kprof import events as ev
-from support.helpers import kinds, recorded
+from kprof.core.backend import engine
+from support.helpers import c_engine_only, kinds, recorded
 
 
 @pytest.mark.parametrize("event_type", ev.ALL_EVENT_TYPES)
@@ -50,7 +53,7 @@ def test_getting_and_setting_copy_the_set():
     assert marks == [ev.ProfileEvent("kept")]
 
 
-def test_the_own_set_runs_first_then_listeners_in_order():
+def test_the_global_set_runs_first_then_listeners_in_order():
     order = []
     with kprof.register(lambda e: order.append(1)), kprof.register(lambda e: order.append(2)):
         kprof.set_callbacks(kprof.EventSet(profile_event=lambda e: order.append(0)))
@@ -85,7 +88,7 @@ def test_the_three_forms_of_listener():
     assert kinds(from_callable) == ["BeginFence", "Profile"]
 
 
-def test_events_say_when_and_where(heard, clock):
+def test_events_have_their_time_process_and_track(heard, clock):
     kprof.mark("here")
     thread = threading.Thread(target=kprof.mark, args=["there"])
     thread.start()
@@ -147,11 +150,12 @@ def test_unregistering_inside_a_callback_takes_effect_at_once():
     seen = []
 
     def first(event):
-        one.unregister()
-        two.unregister()
+        first_handle.unregister()
+        second_handle.unregister()
         seen.append("first")
 
-    one, two = kprof.register(first), kprof.register(lambda event: seen.append("second"))
+    first_handle = kprof.register(first)
+    second_handle = kprof.register(lambda event: seen.append("second"))
     kprof.mark("a")
     kprof.mark("b")
     assert seen == ["first"]
@@ -171,17 +175,17 @@ def test_a_listener_registered_inside_a_callback_gets_no_end_without_its_begin()
 def test_registering_from_many_threads_loses_no_event(heard):
     missed = []
 
-    def churn(name):
+    def register_repeatedly(name):
         for _ in range(100):
-            mine = []
-            with kprof.register(mine.append):
+            received = []
+            with kprof.register(received.append):
                 kprof.mark(name)
-            if mine.count(ev.ProfileEvent(name)) != 1:
+            if received.count(ev.ProfileEvent(name)) != 1:
                 missed.append(name)
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    threads = [threading.Thread(target=churn, args=[str(i)]) for i in range(6)]
+    threads = [threading.Thread(target=register_repeatedly, args=[str(i)]) for i in range(6)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -191,7 +195,7 @@ def test_registering_from_many_threads_loses_no_event(heard):
 
 
 @pytest.mark.parametrize("error", [ValueError, SystemExit, StopIteration])
-def test_a_listeners_exception_is_reported_once_and_reaches_nobody(error, capsys):
+def test_a_listeners_exception_is_reported_once_and_does_not_reach_the_program(error, capsys):
     def broken(event):
         raise error("my fault")
 
@@ -225,7 +229,7 @@ def time_out(*args):
     "on_signal",
     [time_out, functools.partial(time_out, 1), type("Object", (), {"__call__": time_out})()],
 )
-def test_a_signal_handlers_exception_is_the_programs_own(on_signal):
+def test_a_signal_handlers_exception_inside_a_listener_reaches_the_program(on_signal):
     previous = signal.signal(signal.SIGUSR1, on_signal)
     with kprof.register(lambda e: signal.raise_signal(signal.SIGUSR1)), pytest.raises(TimeoutError):
         kprof.mark("x")
@@ -239,7 +243,7 @@ def test_events_that_a_listener_causes_are_recorded_but_not_delivered(heard):
     assert result.calls == {"mine": 1}
 
 
-def test_no_event_object_is_built_for_a_type_that_nobody_wants():
+def test_no_event_object_is_built_for_a_type_that_no_listener_wants():
     class Spy:
         built = 0
 
@@ -274,24 +278,6 @@ def test_finalize_runs_once_at_unregistration_and_after_a_replay():
     assert live == replayed == [ev.ProfileEvent("m"), "done"]
 
 
-def test_delivery_stops_at_exit_and_recording_goes_on(script, python):
-    name = script("""
-        import atexit
-        atexit.register(lambda: kprof.mark("late"))
-        import kprof
-
-        class Tool:
-            def profile_event(self, event): print(event.name)
-            def finalize(self): print("finalized")
-
-        kprof.register(Tool())
-        kprof.mark("early")
-    """)
-    done = python(name, env={"KPROF_OUTPUT": "t"})
-    assert (done.stdout, done.stderr) == ("early\nfinalized\n", "")
-    assert [event.name for event in kprof.load("t").events()] == ["early", "late"]
-
-
 def test_spans_and_listeners_leak_nothing():
     payload = object()
     function = kprof.kernel("k")(lambda x: x)
@@ -310,4 +296,25 @@ def test_spans_and_listeners_leak_nothing():
         kept, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert sys.getrefcount(payload) == references
-    assert kept < 50_000  # one small object for each span would be three times that
+    assert kept < 50_000  # in bytes; a leak of one small object for each span would exceed it
+
+
+@c_engine_only
+def test_a_thread_delivers_only_a_limited_number_of_events_that_other_threads_keep_queuing():
+    received = []
+    feeding = True
+
+    def listener(event):
+        if feeding and len(received) in range(0, 5000, 1000):  # keep the queue from emptying
+            thread = threading.Thread(target=engine.emit_native_spans, args=[500])
+            thread.start()
+            thread.join()
+        received.append(event)
+
+    with kprof.register(listener):
+        engine.emit_native_spans(1)
+        kprof.mark("own")
+        delivered = len(received)
+        feeding = False
+    assert delivered < 2000
+    assert len(received) == 3 + 2000  # the rest were delivered at unregistration

@@ -1,3 +1,5 @@
+"""Decorating functions, generators, coroutines, descriptors and other callables."""
+
 import asyncio
 import contextlib
 import copy
@@ -11,7 +13,7 @@ import weakref
 import pytest
 
 import kprof
-from support.helpers import MS, REPOSITORY, c_engine_only, kinds, next_line, recorded
+from support.helpers import MS, kinds, next_line, recorded
 
 
 @kprof.kernel
@@ -20,7 +22,7 @@ def scale(x: int, /, factor: int = 2, *, offset=0) -> int:
     return x * factor + offset
 
 
-def test_a_decorated_function_still_looks_like_itself():
+def test_a_decorated_function_keeps_its_name_signature_and_source():
     assert scale(3, offset=1) == 7
     assert (scale.__name__, scale.__doc__, scale.__module__) == ("scale", "Multiply.", __name__)
     assert str(inspect.signature(scale)) == "(x: int, /, factor: int = 2, *, offset=0) -> int"
@@ -37,13 +39,13 @@ def test_a_decorated_function_holds_attributes_and_can_be_collected():
     function = kprof.region(lambda: None)
     function.itself = function
     assert vars(function)["itself"] is function
-    watcher = weakref.ref(function)
+    reference = weakref.ref(function)
     del function
     gc.collect()
-    assert watcher() is None
+    assert reference() is None
 
 
-def test_the_default_name_and_place_are_the_functions():
+def test_the_default_name_and_location_are_those_of_the_function():
     line = next_line() + 1
 
     @kprof.region
@@ -60,16 +62,16 @@ def test_the_default_name_and_place_are_the_functions():
 
 @pytest.mark.parametrize("above", [True, False])
 def test_above_and_below_classmethod_staticmethod_and_property(above):
-    def stack(descriptor, name):
+    def decorate(descriptor, name):
         if above:
             return lambda function: kprof.region(name)(descriptor(function))
         return lambda function: descriptor(kprof.region(name)(function))
 
     class Base:
-        which = stack(classmethod, "class")(lambda cls, n: (cls, n))
-        double = stack(staticmethod, "static")(lambda n: 2 * n)
-        owner = stack(property, "property")(lambda self: self)
-        once = stack(functools.cached_property, "cached")(lambda self: [self])
+        which = decorate(classmethod, "class")(lambda cls, n: (cls, n))
+        double = decorate(staticmethod, "static")(lambda n: 2 * n)
+        owner = decorate(property, "property")(lambda self: self)
+        once = decorate(functools.cached_property, "cached")(lambda self: [self])
         plain = kprof.region("method")(lambda self, n: (self, n))
 
     class Sub(Base):
@@ -100,7 +102,7 @@ def test_a_property_keeps_its_setter_and_its_doc():
     assert result.calls == {"value": 2}
 
 
-def test_methods_that_python_makes_class_methods_by_name_still_are():
+def test_implicit_class_and_static_methods_still_work():
     class Base:
         @kprof.region
         def __init_subclass__(cls, tag):
@@ -120,7 +122,7 @@ def test_methods_that_python_makes_class_methods_by_name_still_are():
     assert (Sub.tag, Sub[2], type(Sub()), type(Sub().__new__(Base))) == (1, (Sub, 2), Sub, Base)
 
 
-def test_a_callable_that_does_not_bind_still_does_not():
+def test_a_callable_that_does_not_bind_as_a_method_still_does_not():
     class Holder:
         magnitude = kprof.region(abs)
 
@@ -168,7 +170,8 @@ def test_send_throw_and_close_reach_the_generator():
             log.append("closed")
 
     with recorded() as result:
-        running, error = generator(), KeyError()
+        running = generator()
+        error = KeyError()
         assert [next(running), running.send("sent"), running.throw(error)] == [1, 2, error]
         running.close()
     assert (log, result.calls, result.codes) == (["sent", "closed"], {"gen": 4}, [])
@@ -308,56 +311,6 @@ def test_one_unnamed_decorator_gives_each_function_its_own_row():
     assert set(result.calls) == {"f", "g", "A.step", "B.step", "north.solve", "south.solve"}
 
 
-def test_cloudpickle_carries_a_scripts_decorated_function_by_value(script, python):
-    sender = script("""
-        import cloudpickle, kprof
-
-        @kprof.kernel(bytes=8)
-        def factorial(n):
-            return n * factorial(n - 1) if n else 1
-
-        open("sent", "wb").write(cloudpickle.dumps(factorial))
-    """)
-    assert python(sender).stderr == ""
-    with open("sent", "rb") as file, recorded() as result:
-        assert pickle.load(file)(3) == 6
-    assert (result.calls, result.row("factorial")["bytes"]) == ({"factorial": 4}, 32)
-
-
-def test_type_checkers_see_through_the_decorators(script, python):
-    name = script("""
-        import kprof
-
-        @kprof.region
-        def bare(x: int) -> str: return ""
-
-        @kprof.kernel("k", kind="scan", bytes=8)
-        def named(x: int, *, y: float = 0) -> bytes: return b""
-
-        class Grid:
-            @kprof.region("size")
-            @classmethod
-            def size(cls) -> int: return 0
-
-        reveal_type(bare)
-        reveal_type(named)
-        reveal_type(Grid.size())
-        reveal_type(kprof.register([""].append).__enter__())
-        reveal_type(kprof.load("t").summary())
-        kprof.kernel("k", kind="map")
-        kprof.EventSet(push_region=lambda event: event.event_id)
-    """)
-    env = {"MYPYPATH": str(REPOSITORY)}
-    done = python("-m", "mypy", "--strict", "--follow-imports=silent", name, env=env)
-    output = done.stdout.replace("builtins.", "")
-    assert '"def (x: int) -> str"' in output
-    assert '"def (x: int, *, y: float =) -> bytes"' in output
-    assert 'script.py:16: note: Revealed type is "int"' in output
-    assert 'script.py:17: note: Revealed type is "def (' in output
-    assert '"kprof.trace.Summary"' in output
-    assert [line.split(":")[1] for line in output.splitlines() if ": error" in line] == ["19", "20"]
-
-
 def test_other_callables_keep_their_binding_and_their_state():
     class Table:
         factor = 1
@@ -374,7 +327,8 @@ def test_other_callables_keep_their_binding_and_their_state():
         generic = kprof.region("generic")(functools.singledispatchmethod(lambda self, a: a))
         cached = kprof.region("cached")(functools.cache(lambda self: self))
 
-    table, holder = kprof.region("table")(Table()), Holder()
+    table = kprof.region("table")(Table())
+    holder = Holder()
     table.factor = 5
     with recorded() as result:
         assert (table(2), table["key"], holder.bound(3)) == (10, "key", 3)
@@ -393,7 +347,7 @@ def test_a_generator_may_catch_a_thrown_generator_exit():
     assert (next(running), running.throw(GeneratorExit())) == (1, 2)
 
 
-def test_a_call_that_began_before_recording_does_not_cost_another_its_end():
+def test_a_call_that_began_before_the_recording_does_not_end_a_later_calls_span():
     @kprof.region("co")
     async def wait(event):
         await event.wait()
@@ -413,20 +367,3 @@ def test_a_call_that_began_before_recording_does_not_cost_another_its_end():
 
     result = asyncio.run(main())
     assert (result.calls, result.codes) == ({"co": 1}, [])
-
-
-@c_engine_only
-def test_recursion_too_deep_for_the_c_stack_is_an_error_and_no_crash(script, python):
-    name = script("""
-        import sys, kprof
-        sys.setrecursionlimit(10**7)
-
-        @kprof.region
-        def forever(): forever()
-
-        try:
-            forever()
-        except RecursionError:
-            print("caught")
-    """)
-    assert python(name).stdout == "caught\n"

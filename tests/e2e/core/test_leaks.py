@@ -1,4 +1,4 @@
-"""No form of event keeps a reference, an object or memory. leak_check.py takes longer counts."""
+"""No kind of event leaks a reference, an object or memory. For longer runs, use leak_check.py."""
 
 import functools
 
@@ -9,6 +9,7 @@ from support.helpers import TESTS
 
 @pytest.fixture
 def check(python):
+    """Runs leak_check.py with the given arguments."""
     return functools.partial(python, "-m", "support.leak_check", env={"PYTHONPATH": str(TESTS)})
 
 
@@ -25,6 +26,6 @@ def test_a_million_spans_leak_nothing(check):
 
 @pytest.mark.slow
 def test_the_check_notices_each_kind_of_leak(check):
-    found = check(200, "kept_reference", "kept_object", "kept_bytes").stdout
+    output = check(200, "kept_reference", "kept_object", "kept_bytes").stdout
     for words in ("200 references to <kprof region annotation 'reused'>", " objects", " bytes"):
-        assert words in found
+        assert words in output
