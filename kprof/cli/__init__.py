@@ -1,15 +1,26 @@
-"""The `kprof` command. Each subcommand is a module with `configure` and `execute`."""
+"""The `kprof` command.
+
+Each subcommand is a module of this package, listed in `_COMMANDS`. It has:
+
+- a docstring whose first line is `kprof NAME: summary.`, which gives its line in `--help`;
+- `configure(parser)`, which adds its flags;
+- `execute(arguments)`, which runs it and returns the exit status.
+
+Commands import the analysis inside `execute`, so that `--help` and usage errors are quick.
+"""
 
 import argparse
 import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 
 from kprof._version import __version__
-from kprof.cli.usage import Parser, UsageError, complain
+from kprof.cli.usage import ERROR_STATUS, Parser, UsageError
+from kprof.common.console import print_notice
+from kprof.launcher.errors import LaunchError
 from kprof.tracefile.errors import TraceError
 
 _COMMANDS = (
@@ -25,13 +36,15 @@ _COMMANDS = (
     "doctor",
 )
 _EXAMPLES = """\
-to begin:
-  kprof run script.py                        run it, and print the report
-  kprof report script.kprof -o report.html   the same run, with a timeline
-  kprof COMMAND --help                       that command's options"""
+examples:
+  kprof run script.py                        run a script, and print the report
+  kprof report script.kprof -o report.html   report that run, with a timeline
+  kprof COMMAND --help                       list a command's options"""
+_INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
-def _parser(names: Sequence[str]) -> Parser:
+def _parser(names: Sequence[str], configured: Collection[str] = _COMMANDS) -> Parser:
+    """Return a parser that lists the commands in `names`. Only those in `configured` get flags."""
     parser = Parser(
         prog="kprof",
         description="Show where a numerical Python program spends its time and memory.",
@@ -42,52 +55,52 @@ def _parser(names: Sequence[str]) -> Parser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name in names:
         module = import_module(f"kprof.cli.{name}")
-        summary = (module.__doc__ or "").partition(": ")[2].rstrip(".")
+        first_line = (module.__doc__ or "").partition("\n")[0]
+        summary = first_line.partition(": ")[2].rstrip(".")
         command = commands.add_parser(name, help=summary, description=summary)
-        module.configure(command)
+        if name in configured:
+            module.configure(command)
         command.set_defaults(execute=module.execute)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # the process is ours; a summary makes many objects, and few cycles
-        gc.set_threshold(100_000)
-    first = (sys.argv[1:] if argv is None else argv)[:1]
-    # Each command takes time to load.
-    parser = _parser([name for name in _COMMANDS if name in first] or _COMMANDS)
-    if argv is None:
-        gc.freeze()  # so that Python's exit need not search all that is loaded
+    """Run a command, and return its exit status. By default the arguments are the process's own."""
+    owns_process = argv is None
+    words = sys.argv[1:] if argv is None else argv
+    first_word = words[0] if words else ""
+    if owns_process:
+        gc.set_threshold(100_000)  # building a summary makes many objects, and few cycles
+    # Each command takes time to load, so load only the one that is asked for.
+    parser = _parser([first_word] if first_word in _COMMANDS else _COMMANDS, configured=words)
+    if owns_process:
+        gc.freeze()  # so that the collection at exit skips everything that is loaded by now
     try:
-        if first and first[0].endswith(".py") and not first[0].startswith("-"):
-            raise UsageError(f"give a command, as in `kprof run {first[0]}`")
-        options = parser.parse_args(argv)
-        if options.command is None:
+        if first_word.endswith(".py") and not first_word.startswith("-"):
+            raise UsageError(f"give a command, as in `kprof run {first_word}`")
+        arguments = parser.parse_args(words)
+        if arguments.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
-        if options.command in ("view", "events", "export"):  # which show one run
-            from kprof.cli import series
-
-            following = options.command == "view" or getattr(options, "follow", False)
-            options.traces = series.one_run_each(options.traces, following)
-        status: int = options.execute(options)
+        status: int = arguments.execute(arguments)
         if sys.stdout:
             sys.stdout.flush()
         return status
-    except (UsageError, TraceError) as error:
-        complain(str(error))
-        return 2
+    except (UsageError, LaunchError, TraceError) as error:
+        print_notice(str(error))
+        return ERROR_STATUS
     except MemoryError:
-        pass  # its traceback holds what filled the memory, until this clause ends
+        pass  # reported below: until this clause ends, the traceback keeps the memory in use
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _INTERRUPTED_STATUS
     except OSError as error:
         # Python flushes stdout once more as it exits, and would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        if isinstance(error, BrokenPipeError):  # the reader has all it wants, as `head` does
+        if isinstance(error, BrokenPipeError):  # a reader such as `head` has read all it wants
             return 0
-        complain(f"cannot write the output: {error.strerror}")
-        return 2
-    complain(
-        "out of memory; reading takes some kilobytes for each different name, so keep counters "
-        "out of names, or allow more memory"
+        print_notice(f"cannot write the output: {error.strerror}")
+        return ERROR_STATUS
+    print_notice(
+        "out of memory; reading a trace takes a few kilobytes for each distinct name, so keep "
+        "counters out of names, or allow more memory"
     )
-    return 2
+    return ERROR_STATUS

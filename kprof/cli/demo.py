@@ -5,8 +5,10 @@ import importlib.util
 import sys
 
 import kprof
-from kprof.cli import run
+from kprof.cli import flags
+from kprof.cli.run import run_and_report
 from kprof.cli.usage import UsageError
+from kprof.launcher.options import Program
 from kprof.workloads import DEFAULT, DEMOS, SPACES
 
 
@@ -15,45 +17,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     lines = [f"  {name:<10}{demo.summary}" for name, demo in DEMOS.items()]
     parser.epilog = "\n".join(["demos:", *lines])
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "name",
         nargs="?",
         choices=DEMOS,
         default=DEFAULT,
         metavar="NAME",
-        help=f"default: {DEFAULT}",
+        help=f"one of the demos below (default: {DEFAULT})",
     )
-    add(
+    parser.add_argument(
         "--space",
         type=str.lower,
         choices=SPACES,
         default="threads",
-        help="where its kernels run (default: threads)",
+        help="where the demo's kernels run (default: threads)",
     )
-    run.add_options(parser)
-    parser.set_defaults(module=None, program=[])
+    flags.add_launch_options(parser)
 
 
-def execute(options: argparse.Namespace) -> int:
-    for module, package in DEMOS[options.name].needs.items():
+def execute(arguments: argparse.Namespace) -> int:
+    name, space = arguments.name, arguments.space
+    for module, package in DEMOS[name].needs.items():
         if importlib.util.find_spec(module) is None:
-            raise UsageError(
-                f"the demo {options.name} needs {package}; run `pip install {package}`"
-            )
-    if options.space == "cuda":
+            raise UsageError(f"the demo {name} needs {package}; run `pip install {package}`")
+    if space == "cuda":
         try:
             kprof.Cuda()
         except RuntimeError as error:
             raise UsageError(str(error).replace("kprof.Threads()", "--space threads")) from None
-    # -P: a file in the current folder must not stand in for a module of the demo's.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "kprof.workloads",
-        options.name,
-        "--space",
-        options.space,
-    ]
-    return run.profile(command, options.name, options)
+    # With -P, a file in the current folder cannot shadow a module that the demo imports.
+    command = [sys.executable, "-P", "-m", "kprof.workloads", name, "--space", space]
+    return run_and_report(Program(command, name), arguments)

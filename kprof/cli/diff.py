@@ -5,13 +5,13 @@ import contextlib
 import math
 import os
 import shlex
-import sys
 from typing import TYPE_CHECKING
 
-from kprof.cli import narrowing
-from kprof.cli.report import read_summary, spare_blas_threads
-from kprof.cli.terminal import print_canvas, tolerant
-from kprof.cli.usage import UsageError, complain, positive
+from kprof.cli import flags
+from kprof.cli.report import limit_blas_threads, read_summary
+from kprof.cli.terminal import escaping_stdout, print_canvas
+from kprof.cli.usage import ERROR_STATUS, UsageError
+from kprof.common.console import print_notice
 from kprof.tracefile.directory import folder
 
 if TYPE_CHECKING:
@@ -19,113 +19,143 @@ if TYPE_CHECKING:
     from kprof.analysis.diff.inputs import DiffInput
     from kprof.analysis.schema import Narrowing
 
-_METRICS = ("total", "self", "p50", "device", "calls", "peak")
-_METRIC_HELP = (
-    "what to compare: each row's total (the default), own, median or GPU time, or its count; "
-    "or peak memory, which needs --memory"
-)
+_DEFAULT_METRIC = "total"
+_STATUS_BY_VERDICT = {"regressed": 1, "invalid": ERROR_STATUS}  # with --fail-above; otherwise 0
+_HEAD_BYTES = 4096  # enough to see that a huge file is not JSON, without reading it all
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    limit_blas_threads()
+    from kprof.analysis.diff.metrics import METRICS
+
+    metrics = ", ".join(
+        name if name == phrase else f"{name} ({phrase})" for name, phrase in METRICS.items()
+    )
     add = parser.add_argument
-    add("old", metavar="OLD", help="a trace, or a summary from `kprof report --format json`")
-    add("new", metavar="NEW", help="the same, after the change")
+    add(
+        "old",
+        metavar="OLD",
+        help="the run before the change: a trace, or a summary from `kprof report --format json`",
+    )
+    add("new", metavar="NEW", help="the run after the change, in either form")
     add(
         "--fail-above",
         type=_percent,
         metavar="PERCENT",
-        help="exit with 1 if a row rose by more than this, and by more than noise explains",
+        help="exit with status 1 if a row rose by more than this, and by more than noise explains",
     )
-    add("--metric", type=_metric, choices=_METRICS, default="total", help=_METRIC_HELP)
+    add(
+        "--metric",
+        type=_metric_name,
+        choices=tuple(METRICS),
+        default=_DEFAULT_METRIC,
+        metavar="METRIC",
+        help=f"what to compare: {metrics}; the default is {_DEFAULT_METRIC}".replace("%", "%%"),
+    )
     add(
         "--only",
         action="append",
         default=[],
         metavar="GLOB",
-        help="only rows with this name or pattern, however small (repeatable)",
+        help="compare only the rows with this name or pattern, however small they are (repeatable)",
     )
-    add("--format", choices=("text", "json"), default="text", help="default: text")
-    add("--top", type=positive, metavar="N", help="rows in each table of the text")
-    narrowing.add_arguments(parser)
-    parser.epilog = "Record both with `kprof run --repeat 5`, so that their spread is known."
+    flags.add_text_or_json(parser)
+    flags.add_top(parser)
+    flags.add_filter(parser)
+    parser.epilog = (
+        "Record both runs with `kprof run --repeat 5`, so that their noise can be measured. "
+        "To compare memory, record them with --memory."
+    )
 
 
-def execute(options: argparse.Namespace) -> int:
-    spare_blas_threads()
+def execute(arguments: argparse.Namespace) -> int:
     from kprof.analysis.diff.compare import compare
 
-    part = narrowing.of(options)
-    old, new = _read(options.old, part), _read(options.new, part)
+    span_filter = flags.filter_of(arguments)
+    old = _read_input(arguments.old, span_filter)
+    new = _read_input(arguments.new, span_filter)
     if old.narrowing != new.narrowing:
         raise UsageError(
-            f"{old.path} was summarised with {_flags(old.narrowing)}, and {new.path} with "
-            f"{_flags(new.narrowing)}; use the same for both"
+            f"{old.path} was summarised with {_as_flags(old.narrowing)}, and {new.path} with "
+            f"{_as_flags(new.narrowing)}; use the same for both"
         )
-    comparison = compare(old, new, options.metric, options.fail_above, options.only)
+    comparison = compare(old, new, arguments.metric, arguments.fail_above, arguments.only)
     try:
-        _write(comparison, options)
-    except BrokenPipeError:  # a reader that leaves early must not turn a failure into a pass
+        _write(comparison, arguments)
+    except BrokenPipeError:  # `main` would return 0, and so turn a regression into a pass
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    if options.fail_above is None:
+    if arguments.fail_above is None:
         return 0
-    return {"regressed": 1, "invalid": 2}.get(comparison["verdict"], 0)
+    return _STATUS_BY_VERDICT.get(comparison["verdict"], 0)
 
 
-def _write(comparison: "Comparison", options: argparse.Namespace) -> None:
+def _write(comparison: "Comparison", arguments: argparse.Namespace) -> None:
     from kprof.report.json_csv import write_json
     from kprof.report.text.comparison import conclusion, draw_comparison
 
-    output = tolerant(sys.stdout)
-    if options.format == "text":
-        print_canvas(lambda canvas: draw_comparison(comparison, canvas, options.top), output)
-    else:
+    output = escaping_stdout()
+    is_json = arguments.format == "json"
+    if is_json:
         write_json(comparison, output)
+    else:
+        print_canvas(lambda canvas: draw_comparison(comparison, canvas, arguments.top), output)
     output.flush()
-    # JSON is for a program, and a gate's output is often thrown away, so tell the person too.
+    # A person may not see stdout: JSON is read by a program, and a CI check often discards its
+    # output. So what they need to know is also printed to stderr.
+    is_check = arguments.fail_above is not None
     for finding in comparison["findings"]:
-        if options.format == "json" or (
-            finding["severity"] == "error" and options.fail_above is not None
-        ):
-            complain(finding["message"])
-    if options.format == "json" and comparison["verdict"] != "passed":
-        complain(conclusion(comparison))
+        if is_json or (is_check and finding["severity"] == "error"):
+            print_notice(finding["message"])
+    if is_json and comparison["verdict"] != "passed":
+        print_notice(conclusion(comparison))
 
 
-def _read(path: str, part: "Narrowing | None") -> "DiffInput":
+def _read_input(path: str, span_filter: "Narrowing | None") -> "DiffInput":
+    """Read a trace, applying the filter, or a JSON summary, which must already have that filter."""
     from kprof.analysis.diff.inputs import read_side, side_of
 
     if os.path.isdir(path) or (os.path.isfile(path) and folder.has_magic(path)):
-        return side_of(path, read_summary(path, part))
+        return side_of(path, read_summary([path], span_filter))
     try:
-        with open(path, "rb") as file:  # perhaps a pipe, as from <(git show main:baseline.json)
-            start = file.read(4096)  # enough to refuse a huge file of another kind
-            side = read_side(path, start + file.read() if b"{" in start else start)
+        # Read it only once, because it may be a pipe, as from <(git show main:baseline.json).
+        with open(path, "rb") as file:
+            content = file.read(_HEAD_BYTES)
+            if b"{" in content:
+                content += file.read()
+        saved = read_side(path, content)
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}; give a trace or a JSON summary"
         raise UsageError(message) from None
-    if part is not None and side.narrowing != part:
+    if span_filter is not None and saved.narrowing != span_filter:
+        wanted_flags = _as_flags(span_filter)
         raise UsageError(
-            f"{path} was summarised with {_flags(side.narrowing)}, and only a trace can be "
-            f"narrowed; save it again with `kprof report TRACE {_flags(part)} -o FILE.json`"
+            f"{path} was summarised with {_as_flags(saved.narrowing)}, and only a trace can be "
+            f"narrowed; save it again with `kprof report TRACE {wanted_flags} -o FILE.json`"
         )
-    return side
+    return saved
 
 
-def _flags(part: "Narrowing | None") -> str:
-    if part is None:
+def _as_flags(span_filter: "Narrowing | None") -> str:
+    """Return the flags that choose a filter, for a message."""
+    if span_filter is None:
         return "no --within or --skip-first"
-    words = [] if part["within"] is None else ["--within", part["within"]]
-    return shlex.join(words + ["--skip-first", str(part["skip_first"])] * bool(part["skip_first"]))
+    words = []
+    if span_filter["within"] is not None:
+        words += ["--within", span_filter["within"]]
+    if span_filter["skip_first"]:
+        words += ["--skip-first", str(span_filter["skip_first"])]
+    return shlex.join(words)
 
 
 def _percent(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+        value = float(text.removesuffix("%"))
+        if 0 <= value < math.inf:
             return value
     raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more, such as 10")
 
 
-def _metric(text: str) -> str:
-    """Take the summary's keys too: total_ns, peak_bytes."""
+def _metric_name(text: str) -> str:
+    """Accept a metric's key in the summary too, such as total_ns or peak_bytes."""
     name = text.lower().replace("-", "_")
     return name.removesuffix("_ns").removesuffix("_time").removesuffix("_bytes")

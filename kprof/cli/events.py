@@ -4,99 +4,135 @@ import argparse
 import difflib
 import fnmatch
 import functools
+import os
 import re
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from kprof.cli import tools
-from kprof.cli.terminal import reader_has_gone, tolerant
-from kprof.cli.usage import UsageError, add_traces, complain
+from kprof.cli import flags
+from kprof.cli.terminal import escaping_stdout, is_broken_pipe
+from kprof.cli.usage import UsageError
+from kprof.common.console import print_notice
 from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
+    from kprof.events import Event
     from kprof.tracefile.read.events import Entry
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_traces(parser)
+    flags.add_traces(parser)
     parser.add_argument(
         "--type",
         action="append",
         default=[],
-        help="only this type, trait or slot, as in PushRegionEvent, BeginEvent or push_region",
+        help="keep only events of this type: a class such as PushRegionEvent, a base class such "
+        "as BeginEvent, or a callback name such as push_region",
     )
     parser.add_argument(
         "--name",
         action="append",
         default=[],
         metavar="GLOB",
-        help="only events with this name or pattern, and their ends",
+        help="keep only events with this name or pattern, and the end events that match them",
     )
     parser.add_argument(
-        "-f", "--follow", action="store_true", help="go on with new events until the program ends"
+        "-f",
+        "--follow",
+        action="store_true",
+        help="keep printing new events until the program ends",
     )
-    tools.add_argument(parser)
-    parser.epilog = "Each filter can be repeated, to keep the events that match any of its values."
+    flags.add_tools(parser)
+    parser.epilog = (
+        "Repeat --type or --name to keep the events that match any of the values. "
+        "With --tool, the events are passed to the tool instead of being printed."
+    )
 
 
-def execute(options: argparse.Namespace) -> int:
+def execute(arguments: argparse.Namespace) -> int:
     from kprof.analysis.findings.data_loss import losses
-    from kprof.analysis.names.shorten import may_mean
     from kprof.report.text.events import event_lines
     from kprof.tracefile.read.events import Timeline
 
-    types = tuple(_event_type(word) for words in options.type for word in words.split(","))
-    # The exact name too, so that one like a[i] needs no escaping.
-    patterns = (f"{fnmatch.translate(name)}|{re.escape(name)}" for name in options.name)
-    names = re.compile("|".join(patterns))
-    timeline = Timeline(open_run(*options.traces))
-    output, shown, status = tolerant(sys.stdout), False, 0
+    traces = flags.select_repeats(arguments.traces, following=arguments.follow)
+    types = tuple(_event_type(name) for names in arguments.type for name in names.split(","))
+    matches_name = _name_matcher(arguments.name)
+    timeline = Timeline(open_run(*traces))
+    output = escaping_stdout()
 
-    @functools.lru_cache(maxsize=4096)
-    def is_chosen(name: str) -> bool:
-        return bool(names.fullmatch(name)) or any(may_mean(shown, name) for shown in options.name)
-
-    def rounds() -> "Iterator[Iterator[Entry]]":
-        for entries in timeline.follow(*options.traces) if options.follow else [timeline]:
+    def selected_groups() -> "Iterator[Iterator[Entry]]":
+        """Yield the entries that pass the filters: all at once, or, with --follow, as they come."""
+        groups = timeline.follow(*traces) if arguments.follow else [timeline]
+        for entries in groups:
             yield (
                 entry
                 for entry in entries
                 if (not types or isinstance(entry.event, types))
-                and (not options.name or is_chosen(entry.name))
+                and (not arguments.name or matches_name(entry.name))
             )
             output.flush()
-            if options.follow and reader_has_gone(output):
+            if arguments.follow and is_broken_pipe(output):
                 raise BrokenPipeError
 
-    if options.tool:
-        status = tools.replay(options, (one.event for some in rounds() for one in some))
+    status = 0
+    if arguments.tool:
+        events = (entry.event for entries in selected_groups() for entry in entries)
+        status = _replay_to_tools(events, arguments)
+        output.flush()
     else:
-        for entries in rounds():
+        printed_any = False
+        for entries in selected_groups():
             for line in event_lines(timeline.run, entries):
                 output.write(line + "\n")
-                shown = True
-    output.flush()
-    if not (shown or options.tool):
-        complain(
-            "no event matches the filters" if types or options.name else "the trace has no events"
-        )
+                printed_any = True
+        if not printed_any:
+            is_filtered = types or arguments.name
+            print_notice(
+                "no event matches the filters" if is_filtered else "the trace has no events"
+            )
     for loss in losses(timeline.run, timeline.problems, running=timeline.growing):
-        complain(loss["message"])
+        print_notice(loss["message"])
     return status
 
 
+def _replay_to_tools(events: "Iterable[Event]", arguments: argparse.Namespace) -> int:
+    """Return the exit status, which is 1 if a tool failed."""
+    from kprof.launcher import tools
+
+    chosen = tools.find_tools(arguments.tool)
+    os.environ.update(tools.argument_variables(chosen, arguments.tool_args))
+    return 0 if tools.replay(events, chosen) else 1
+
+
+def _name_matcher(globs: list[str]) -> Callable[[str], bool]:
+    """Return a function that says whether an event's name matches any value of `--name`.
+
+    A value matches as a pattern; as an exact name, so that one like a[i] needs no escaping; or as
+    the shortened form of the name that a report shows.
+    """
+    from kprof.analysis.names.shorten import may_mean
+
+    pattern = re.compile("|".join(f"{fnmatch.translate(glob)}|{re.escape(glob)}" for glob in globs))
+
+    @functools.lru_cache(maxsize=4096)
+    def matches(name: str) -> bool:
+        return bool(pattern.fullmatch(name)) or any(may_mean(glob, name) for glob in globs)
+
+    return matches
+
+
 def _event_type(word: str) -> type:
+    """Return the event class that a value of `--type` names."""
     from kprof import events
 
-    def plain(name: str) -> str:
+    def normalized(name: str) -> str:
         return name.strip().lower().replace("_", "").replace("-", "").removesuffix("event")
 
-    classes = {
-        plain(name): getattr(events, name) for name in events.__all__ if name.endswith("Event")
+    classes: dict[str, type] = {
+        normalized(name): getattr(events, name) for name in events.__all__ if name.endswith("Event")
     }
-    if word.strip() and plain(word) in classes:
-        found: type = classes[plain(word)]
-        return found
-    nearest = classes[difflib.get_close_matches(plain(word), classes, 1, 0)[0]]
-    raise UsageError(f"no event type is named {word!r}; did you mean {nearest.__name__}?")
+    key = normalized(word)
+    if word.strip() and key in classes:  # the key of the class Event is "", too
+        return classes[key]
+    (nearest,) = difflib.get_close_matches(key, classes, n=1, cutoff=0)
+    raise UsageError(f"no event type is named {word!r}; did you mean {classes[nearest].__name__}?")

@@ -1,4 +1,7 @@
-"""kprof export: write a trace for Perfetto, speedscope, pandas and other tools."""
+"""kprof export: convert a trace for Perfetto, speedscope, pandas and other tools.
+
+Each format is a module of `kprof.report.export`, with a function `encode`.
+"""
 
 import argparse
 import importlib
@@ -8,12 +11,14 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from kprof.cli import flags
 from kprof.cli.output import Destination
-from kprof.cli.report import spare_blas_threads
-from kprof.cli.terminal import is_terminal, progress_bar
-from kprof.cli.usage import UsageError, add_traces, complain
+from kprof.cli.report import limit_blas_threads
+from kprof.cli.terminal import progress_bar
+from kprof.cli.usage import UsageError
+from kprof.common.console import is_terminal, print_notice
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.read.run import open_run
 
@@ -21,146 +26,200 @@ if TYPE_CHECKING:
     from kprof.analysis.timeline.batches import Piece
     from kprof.report.export.source import Source
 
-# The first ending of each is the usual one.
-_ENDINGS = {
+# The file extensions of each format. The first is the usual one.
+_EXTENSIONS = {
     "perfetto": (".pftrace", ".perfetto-trace", ".perfetto", ".pb"),
     "chrome": (".json",),
     "speedscope": (".speedscope.json", ".speedscope"),
     "parquet": (".parquet", ".pq"),
 }
-_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
-_UNITS |= {"min": 60 * 10**9, "h": 3600 * 10**9}
-_WORTH_A_BAR = 8 << 20  # bytes of trace
+_BINARY_FORMATS = ("perfetto", "parquet")
+_FORMATS_WITH_MARKS_AND_MEMORY = ("perfetto", "chrome")
+_UNIT_NS = {
+    "ns": 1,
+    "us": 10**3,
+    "µs": 10**3,  # the micro sign
+    "μs": 10**3,  # the Greek letter
+    "ms": 10**6,
+    "s": 10**9,
+    "": 10**9,
+    "min": 60 * 10**9,
+    "h": 3600 * 10**9,
+}
+_PROGRESS_BAR_MIN_BYTES = 8 << 20  # of trace
+_MIN_PYARROW = 17
+_GZIP_LEVEL = 1  # higher levels gain little, and take twice the time
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # adding 16 selects the gzip container
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_traces(parser)
+    usual_extensions = _join_with_or(extensions[0] for extensions in _EXTENSIONS.values())
+    flags.add_traces(parser)
     parser.add_argument(
         "--format",
-        choices=tuple(_ENDINGS),
-        help=f"default: what FILE ends in: {_one_of(usual for usual, *_ in _ENDINGS.values())}",
+        choices=tuple(_EXTENSIONS),
+        help=f"the output format (default: from the extension of FILE: {usual_extensions})",
     )
     parser.add_argument(
         "-o",
         "--output",
         metavar="FILE",
         required=True,
-        help="where to write: - is stdout, and a further .gz compresses",
+        help="the file to write, or - for stdout; add .gz to the name to compress it",
     )
-    for flag, text in (("from", "ended before"), ("to", "began after")):
-        parser.add_argument(
-            f"--{flag}",
-            dest=f"{flag}_ns",
-            type=_time_ns,
-            metavar="T",
-            help=f"leave out what {text} this time",
-        )
+    parser.add_argument(
+        "--from",
+        dest="from_ns",
+        type=_parse_time,
+        metavar="T",
+        help="leave out what ended before this time",
+    )
+    parser.add_argument(
+        "--to",
+        dest="to_ns",
+        type=_parse_time,
+        metavar="T",
+        help="leave out what began after this time",
+    )
     parser.epilog = (
-        "Times are like 1.5s or 200ms, and count from the run's start, as in `kprof events`. "
-        "A span that crosses an edge of the window is kept whole."
+        "Write a time like 1.5s or 200ms. Times count from the run's start, as in `kprof events`. "
+        "A span that crosses --from or --to is kept whole."
     )
 
 
-def execute(options: argparse.Namespace) -> int:
-    path, from_ns, to_ns = options.output, options.from_ns, options.to_ns
-    if to_ns is not None and to_ns <= (from_ns or 0):
-        start = "the run's start" if from_ns is None else f"--from ({_shown(from_ns)})"
-        raise UsageError(f"the window is empty: --to ({_shown(to_ns)}) must be later than {start}")
+def execute(arguments: argparse.Namespace) -> int:
+    traces = flags.select_repeats(arguments.traces)
+    path = arguments.output
+    from_ns, to_ns = arguments.from_ns, arguments.to_ns
+    _check_window(from_ns, to_ns)
     destination = Destination(path)
-    form, compress = options.format or _format_of(path), path.lower().endswith(".gz")
-    if form == "parquet" and compress:
+    output_format = arguments.format or _format_of(path)
+    compress = path.lower().endswith(".gz")
+    if output_format == "parquet" and compress:
         raise UsageError(f"Parquet is compressed already; take the .gz off {path}")
-    if form in ("perfetto", "parquet") and destination.is_terminal:
-        raise UsageError(f"the {form} format is binary; give -o a file, or use a pipe")
-    run = open_run(*options.traces)
-    spare_blas_threads()
-    encode = _encoder(form)
+    if output_format in _BINARY_FORMATS and destination.is_terminal:
+        raise UsageError(f"the {output_format} format is binary; give -o a file, or use a pipe")
+    run = open_run(*traces)
+    limit_blas_threads()
+    encode = _load_encoder(output_format)
 
     from kprof.analysis.timeline.stream import SpanStream, window_of
     from kprof.common import units
     from kprof.report.export.source import Source
 
-    def has_content(piece: "Piece") -> bool:
-        moments = [piece.marks, piece.levels] if form in ("perfetto", "chrome") else []
-        return any(len(part[0]) for part in [piece.spans, piece.opened, *moments])
+    def has_content(batch: "Piece") -> bool:
+        tables: list[tuple[Any, ...]] = [batch.spans, batch.opened]
+        if output_format in _FORMATS_WITH_MARKS_AND_MEMORY:
+            tables += [batch.marks, batch.levels]
+        return any(len(table[0]) for table in tables)
 
-    scratch = destination.folder if os.access(destination.folder or "", os.W_OK) else None
-    total = 0 if destination.is_terminal else sum(one.header.size for one in run.processes)
-    with progress_bar(total, "Exporting", _WORTH_A_BAR) as advance:
-        source = Source(SpanStream(run, window_of(run, from_ns, to_ns), advance), scratch)
-        found = source.skip_to(has_content)
-        if not found and (from_ns, to_ns) != (None, None):
-            raise _empty_window(source, from_ns, to_ns)
+    scratch_folder = None  # the system's temporary folder
+    if destination.folder and os.access(destination.folder, os.W_OK):
+        scratch_folder = destination.folder
+    total_bytes = sum(process.header.size for process in run.processes)
+    if destination.is_terminal:
+        total_bytes = 0  # so that no progress bar is drawn over the output
+    with progress_bar(total_bytes, "Exporting", _PROGRESS_BAR_MIN_BYTES) as advance:
+        source = Source(SpanStream(run, window_of(run, from_ns, to_ns), advance), scratch_folder)
+        is_empty = not source.skip_to(has_content)
+        if is_empty and (from_ns is not None or to_ns is not None):
+            raise _empty_window_error(source, from_ns, to_ns)
         with destination.open() as file:
-            lots = encode(source)
-            size = sum(map(file.write, _gzipped(lots) if compress else lots))
-    if not found:
-        complain("the trace has no spans")
+            chunks = encode(source)
+            written_bytes = sum(map(file.write, _gzipped(chunks) if compress else chunks))
+    if is_empty:
+        print_notice("the trace has no spans")
     elif destination.folder and is_terminal(sys.stderr):
-        complain(f"wrote {units.plural(source.spans, 'span')} to {path} ({units.size(size)})")
+        spans = units.plural(source.spans, "span")
+        print_notice(f"wrote {spans} to {path} ({units.size(written_bytes)})")
     for message in source.losses:
-        complain(message)
+        print_notice(message)
     return 0
 
 
 def _format_of(path: str) -> str:
     name = path.lower().removesuffix(".gz")
-    fits = {end: form for form, ends in _ENDINGS.items() for end in ends if name.endswith(end)}
-    if not fits:
-        raise UsageError(
-            f"cannot tell a format from {path!r}; add --format {_one_of(_ENDINGS)}"
-            + ", or use `kprof report` for this one" * name.endswith((".html", ".csv", ".txt"))
-        )
-    return fits[max(fits, key=len)]  # .speedscope.json ends in .json too
+    matches = {
+        extension: output_format
+        for output_format, extensions in _EXTENSIONS.items()
+        for extension in extensions
+        if name.endswith(extension)
+    }
+    if matches:
+        return matches[max(matches, key=len)]  # the longest, since .speedscope.json ends in .json
+    message = f"cannot tell a format from {path!r}; add --format {_join_with_or(_EXTENSIONS)}"
+    if name.endswith((".html", ".csv", ".txt")):
+        message += ", or use `kprof report` for this one"
+    raise UsageError(message)
 
 
-def _one_of(words: Iterable[str]) -> str:
+def _join_with_or(words: Iterable[str]) -> str:
     *others, last = words
     return f"{', '.join(others)} or {last}"
 
 
-def _encoder(form: str) -> "Callable[[Source], Iterator[bytes]]":
-    if form == "parquet":
-        try:
-            version = importlib.import_module("pyarrow").__version__
-            importlib.import_module("pyarrow.parquet")
-        except ImportError as error:
-            missing = isinstance(error, ModuleNotFoundError)
-            why = "" if missing else f", which fails to load ({error})"
-            raise UsageError(f"Parquet needs pyarrow{why}; pip install pyarrow") from None
-        if int(version.partition(".")[0]) < 17:
-            raise UsageError(f"pyarrow {version} is too old; pip install 'pyarrow>=17'")
-    module = importlib.import_module(f"kprof.report.export.{form}")
+def _load_encoder(output_format: str) -> "Callable[[Source], Iterator[bytes]]":
+    if output_format == "parquet":
+        _check_pyarrow()
+    module = importlib.import_module(f"kprof.report.export.{output_format}")
     encode: Callable[[Source], Iterator[bytes]] = module.encode
     return encode
 
 
-def _gzipped(lots: Iterable[bytes]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(1, wbits=31)  # higher levels gain little, at twice the time
-    yield from map(compressor.compress, lots)
+def _check_pyarrow() -> None:
+    try:
+        version = importlib.import_module("pyarrow").__version__
+        importlib.import_module("pyarrow.parquet")
+    except ModuleNotFoundError:
+        raise UsageError("Parquet needs pyarrow; pip install pyarrow") from None
+    except ImportError as error:
+        message = f"Parquet needs pyarrow, which fails to load ({error}); pip install pyarrow"
+        raise UsageError(message) from None
+    if int(version.partition(".")[0]) < _MIN_PYARROW:
+        raise UsageError(f"pyarrow {version} is too old; pip install 'pyarrow>={_MIN_PYARROW}'")
+
+
+def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WBITS)
+    yield from map(compressor.compress, chunks)
     yield compressor.flush()
 
 
-def _empty_window(source: "Source", from_ns: int | None, to_ns: int | None) -> UsageError:
-    end = "its end" if to_ns is None else _shown(to_ns)
-    length = _shown(source.stream.end_ns - source.stream.start_ns)
-    message = f"nothing to export from {_shown(from_ns or 0)} to {end} of a run of {length}"
+def _check_window(from_ns: int | None, to_ns: int | None) -> None:
+    if to_ns is not None and to_ns <= (from_ns or 0):
+        start = "the run's start" if from_ns is None else f"--from ({_format_time(from_ns)})"
+        raise UsageError(
+            f"the window is empty: --to ({_format_time(to_ns)}) must be later than {start}"
+        )
+
+
+def _empty_window_error(source: "Source", from_ns: int | None, to_ns: int | None) -> UsageError:
+    start = _format_time(from_ns or 0)
+    end = "its end" if to_ns is None else _format_time(to_ns)
+    length = _format_time(source.stream.end_ns - source.stream.start_ns)
+    message = f"nothing to export from {start} to {end} of a run of {length}"
     return UsageError(". ".join([f"{message}; choose another --from or --to", *source.losses]))
 
 
-def _time_ns(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}) ?(\D*)", text.strip())
-    if not found or found[2] not in _UNITS:
+def _parse_time(text: str) -> int:
+    """Return the nanoseconds in a time such as 1.5s. A number without a unit is in seconds."""
+    match = re.fullmatch(r"([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}) ?(\D*)", text.strip())
+    if not match or match[2] not in _UNIT_NS:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a time; give one like 1.5s or 200ms, in ns, us, ms, s, min or h"
         )
-    if (ns := round(Fraction(found[1]) * _UNITS[found[2]])) >= MAX_TIME_NS // 2:
+    number, unit = match.groups()
+    ns = round(Fraction(number) * _UNIT_NS[unit])
+    if ns >= MAX_TIME_NS // 2:
         raise argparse.ArgumentTypeError(f"{text!r} is longer than any run")
-    return int(ns)
+    return ns
 
 
-def _shown(ns: int) -> str:
-    """Return a time exactly, in a form that --from takes."""
-    unit = next((unit for unit in ("s", "ms", "us") if ns >= _UNITS[unit]), "ns" if ns else "s")
-    whole, part = divmod(ns, _UNITS[unit])
-    return f"{whole}.{part * 10**9 // _UNITS[unit]:09}".rstrip("0").rstrip(".") + unit
+def _format_time(ns: int) -> str:
+    """Return a time without rounding, in a form that `_parse_time` accepts."""
+    if ns == 0:
+        return "0s"
+    unit = next((unit for unit in ("s", "ms", "us") if ns >= _UNIT_NS[unit]), "ns")
+    whole, remainder = divmod(ns, _UNIT_NS[unit])
+    nine_decimals = remainder * 10**9 // _UNIT_NS[unit]
+    return f"{whole}.{nine_decimals:09}".rstrip("0").rstrip(".") + unit

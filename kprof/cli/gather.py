@@ -1,8 +1,10 @@
-"""kprof gather: bring home the files that a killed run left on this host's disk."""
+"""kprof gather: collect the files that a killed run left on this host."""
 
 import argparse
 
-from kprof.cli.usage import UsageError, complain
+from kprof.cli.usage import UsageError
+from kprof.common.console import print_notice
+from kprof.common.units import plural
 from kprof.tracefile.directory import folder, host
 from kprof.tracefile.directory.staging import Stage
 from kprof.tracefile.errors import TraceError
@@ -12,32 +14,44 @@ from kprof.tracefile.read.run import open_run
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", metavar="TRACE", help="a trace folder")
+    parser.epilog = (
+        "With --local-dir, or on a network file system, each host records to its own disk, and "
+        "the files are moved into the trace when the run ends. If a kill prevented that, run this "
+        "command on each host."
+    )
 
 
-def execute(options: argparse.Namespace) -> int:
-    contents = folder.scan(options.trace)
+def execute(arguments: argparse.Namespace) -> int:
+    """Return 1 if some of this host's files no longer exist."""
+    trace = arguments.trace
+    contents = folder.scan(trace)
     if not (contents.files or contents.manifests or contents.stages):
-        raise UsageError(
-            f"{options.trace} holds no kprof trace; pass one written by `kprof run -o`"
-        )
-    parts = [contents, *map(folder.scan, contents.repeats.values())]
-    stages = [stage for part in parts for stage in part.stages]
-    near = [stage for stage in stages if stage.is_in_reach]
-    if any(map(_is_in_use, near)):
-        raise UsageError(f"{options.trace} is still being recorded; wait for the program to end")
-    count = sum(stage.gather() for stage in near)
-    complain(f"gathered {count:,} file{'s' * (count != 1)} on {host.host_name()}")
-    far = [stage for stage in stages if stage not in near]
-    lost = [stage for stage in far if stage.host == host.host_name()]
+        raise UsageError(f"{trace} holds no kprof trace; pass one written by `kprof run -o`")
+    stages = list(contents.stages)
+    for repeat_folder in contents.repeats.values():
+        stages += folder.scan(repeat_folder).stages
+    reachable = [stage for stage in stages if stage.is_in_reach]
+    unreachable = [stage for stage in stages if stage not in reachable]
+    if any(map(_is_being_recorded, reachable)):
+        raise UsageError(f"{trace} is still being recorded; wait for the program to end")
+
+    this_host = host.host_name()
+    count = sum(stage.gather() for stage in reachable)
+    print_notice(f"gathered {plural(count, 'file')} on {this_host}")
+    lost = [stage for stage in unreachable if stage.host == this_host]
     for stage in lost:
-        complain(stage.loss)
-    if hosts := sorted({stage.host for stage in far if stage not in lost}):
-        complain(f"there are more on {', '.join(hosts)}; run this there too")
+        print_notice(stage.loss)
+    other_hosts = sorted({stage.host for stage in unreachable} - {this_host})
+    if other_hosts:
+        print_notice(f"there are more on {', '.join(other_hosts)}; run this there too")
     return 1 if lost else 0
 
 
-def _is_in_use(stage: Stage) -> bool:
-    """Workers that linger do not count."""
+def _is_being_recorded(stage: Stage) -> bool:
+    """Return whether a main process still writes to the staging folder.
+
+    Workers do not count, because they can outlive the program.
+    """
     for path in stage.files():
         try:
             processes = open_run(path).processes

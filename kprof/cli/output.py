@@ -1,7 +1,4 @@
-"""Where a command's bytes go. A file appears whole or not at all.
-
-`kprof report --format html`.
-"""
+"""The file or stream that `-o` names. A file is written completely or not at all."""
 
 import contextlib
 import io
@@ -12,40 +9,45 @@ import stat
 import sys
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
-from kprof.cli.terminal import progress_bar
 from kprof.cli.usage import UsageError
-from kprof.launcher import process as signals
+from kprof.launcher import signals
 from kprof.report.atomic_write import belongs_to_a_trace, whole_file
-from kprof.tracefile.read.run import open_run
 
-_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+_STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Destination:
-    """Checks a path at once, and touches it only when it is opened."""
+    """Where a command writes its result.
+
+    The path is checked at once, so that a mistake is found before a long analysis. Nothing is
+    created or changed until it is opened. An `OSError` other than a broken pipe becomes a
+    `UsageError`.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
+        # An open descriptor is used by its number. Opening its path again would truncate a file
+        # that the shell has opened for appending.
         numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", path)
-        # By its number, since opening it again would empty a file that the shell appends to.
-        self._descriptor = int(numbered[1]) if numbered else _DESCRIPTORS.get(path)
-        #: Where the file will be, unless it is a stream.
+        self._descriptor = int(numbered[1]) if numbered else _STANDARD_STREAMS.get(path)
+        #: The folder that the file will be in, or None for a stream, a pipe or a device.
         self.folder: str | None = None
         if self._descriptor is None:
-            with self._explained():
-                self._check()
+            with self._as_usage_error():
+                self._check_path()
 
     @property
     def is_terminal(self) -> bool:
         return self.path == "/dev/tty" if self._descriptor is None else os.isatty(self._descriptor)
 
-    def _check(self) -> None:
+    def _check_path(self) -> None:
+        """Raise `UsageError` if the path cannot or must not be written, and set `folder`."""
         mode = None
         with contextlib.suppress(FileNotFoundError):
             mode = os.stat(self.path).st_mode
-        if not os.path.basename(self.path) or stat.S_ISDIR(mode or 0):
+        if not os.path.basename(self.path) or (mode is not None and stat.S_ISDIR(mode)):
             raise UsageError(f"{self.path!r} is not the name of a file; give one to -o")
         if mode is not None and not stat.S_ISREG(mode):
             return
@@ -54,26 +56,29 @@ class Destination:
             raise UsageError(f"cannot write {self.path}: the folder {self.folder} does not exist")
         if belongs_to_a_trace(self.path):
             raise UsageError(f"{self.path} is part of a trace; choose another file for -o")
-        if not os.access(needed := self.folder if mode is None else self.path, os.W_OK):
-            raise UsageError(f"{needed} is read-only; choose another file for -o")
+        must_be_writable = self.folder if mode is None else self.path
+        if not os.access(must_be_writable, os.W_OK):
+            raise UsageError(f"{must_be_writable} is read-only; choose another file for -o")
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        with self._explained():
+        """Open it for bytes. An existing file is replaced only if the block ends without error."""
+        with self._as_usage_error():
             if self._descriptor is not None:
                 with open(os.dup(self._descriptor), "wb") as stream:
                     yield stream
             else:
-                with _ending_gently(), whole_file(self.path) as file:
+                with _exit_cleanly_on_signals(), whole_file(self.path) as file:
                     yield file
 
     @contextlib.contextmanager
     def open_text(self) -> Iterator[TextIO]:
+        """Like `open`, for UTF-8 text."""
         with self.open() as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
             yield text
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_usage_error(self) -> Iterator[None]:
         try:
             yield
         except BrokenPipeError:
@@ -83,32 +88,9 @@ class Destination:
             raise UsageError(f"cannot write {name}: {error.strerror or error}") from None
 
 
-def _ending_gently() -> contextlib.AbstractContextManager[None]:
-    """Let the signals that would end the process at once unwind it, as Ctrl-C does."""
-    numbers = [signal.SIGTERM, signal.SIGHUP]
+def _exit_cleanly_on_signals() -> contextlib.AbstractContextManager[None]:
+    """Make SIGTERM and SIGHUP raise `SystemExit`, so that a half-written file is removed."""
     if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    return signals.handling(numbers, lambda number: sys.exit(128 + number))
-
-
-if TYPE_CHECKING:
-    from kprof.analysis.schema import SummaryData
-
-
-def browsable(destination: Destination | None) -> Destination:
-    destination = destination or Destination("-")
-    if destination.is_terminal:
-        raise UsageError("an HTML report is for a browser; add -o report.html")
-    return destination
-
-
-def write(summary: "SummaryData", traces: list[str], destination: Destination) -> None:
-    from kprof.report.html.page import page
-
-    run = open_run(*traces)
-    size = sum(process.header.size for process in run.processes)
-    with progress_bar(size, "Drawing the timeline") as advance:
-        content = page(summary, run, advance)
-    with destination.open() as file:
-        file.write(content)
+        return contextlib.nullcontext()  # only the main thread can install handlers
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    return signals.handling(numbers, lambda number: sys.exit(signals.SIGNAL_STATUS_BASE + number))

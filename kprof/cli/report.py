@@ -1,15 +1,15 @@
-"""kprof report: say where a recorded run's time went."""
+"""kprof report: show where a recorded run's time and memory went."""
 
 import argparse
 import os
-import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from kprof.cli import narrowing, series
-from kprof.cli import output as page
+from kprof.cli import flags
 from kprof.cli.output import Destination
-from kprof.cli.terminal import print_report, progress_bar, tolerant
-from kprof.cli.usage import UsageError, add_traces, complain, positive
+from kprof.cli.terminal import escaping_stdout, print_report, progress_bar
+from kprof.cli.usage import UsageError
+from kprof.common.console import print_notice
 from kprof.tracefile.layout import PRINTED_LABELS
 from kprof.tracefile.read.run import open_run
 
@@ -17,93 +17,132 @@ if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
 
 _FORMATS = ("text", "json", "csv", "html")
+_TEXT_EXTENSIONS = ("", "txt", "log")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_traces(parser)
+    flags.add_traces(parser)
     parser.add_argument(
-        "--format", choices=_FORMATS, help="default: text, or what the ending of FILE says"
+        "--format",
+        choices=_FORMATS,
+        help="the output format (default: from the extension of FILE, or else text)",
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
-    parser.add_argument("--top", type=positive, metavar="N", help="rows in each table of the text")
-    narrowing.add_arguments(parser)
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument(
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
+    flags.add_top(parser)
+    flags.add_filter(parser)
+    readers = parser.add_mutually_exclusive_group()
+    readers.add_argument(
         "-j",
         "--jobs",
-        type=positive,
+        type=flags.positive_int,
         metavar="N",
-        help="read the files with this many processes (default: as many as pay)",
+        help="read the trace with N processes (default: chosen from its size and the cores)",
     )
-    where.add_argument(
-        "--scheduler", metavar="ADDRESS", help="read them on the Dask cluster at this address"
+    readers.add_argument(
+        "--scheduler", metavar="ADDRESS", help="read the trace on the Dask cluster at this address"
     )
 
 
-def execute(options: argparse.Namespace) -> int:
-    path = options.output
-    destination = None if path is None else Destination(path)
-    ending = os.path.splitext(path or "")[1][1:].lower()
-    form = options.format or ("text" if ending in ("", "txt", "log") else ending)
-    if form not in _FORMATS:
-        raise UsageError(
-            f"no format goes with .{ending}; add --format text, json, csv or html, "
-            "or see `kprof export` for other tools' formats"
-        )
+def execute(arguments: argparse.Namespace) -> int:
+    destination = None if arguments.output is None else Destination(arguments.output)
+    output_format = arguments.format or _format_of(arguments.output or "")
+    if output_format == "html":
+        destination = destination or Destination("-")
+        if destination.is_terminal:
+            raise UsageError("an HTML report is for a browser; add -o report.html")
 
-    browsable = page.browsable(destination) if form == "html" else None
-    traces = options.traces
-    if len(set(map(os.path.realpath, traces))) > 1:
-        traces = series.one_run_each(traces, following=False)
-    if options.scheduler is not None:
+    traces = arguments.traces
+    if len(set(map(os.path.realpath, traces))) > 1:  # one trace alone is reported with its repeats
+        traces = flags.select_repeats(traces)
+    if arguments.scheduler is not None:
         import logging
 
-        logging.disable(logging.ERROR)  # Dask's tracebacks would bury kprof's one line
-    part, for_text = narrowing.of(options), form == "text"
-    summary = read_summary(traces, part, options.jobs, options.scheduler, for_text)
-    if browsable:
-        page.write(summary, traces, browsable)
-    elif destination is None:
-        _write(summary, form, tolerant(sys.stdout), options.top)
+        logging.disable(logging.ERROR)  # Dask's tracebacks would bury kprof's one-line error
+    summary = read_summary(
+        traces,
+        flags.filter_of(arguments),
+        jobs=arguments.jobs,
+        scheduler=arguments.scheduler,
+        for_text=output_format == "text",
+    )
+
+    if destination is None:
+        _write(summary, output_format, escaping_stdout(), arguments.top)
+    elif output_format == "html":
+        _write_html(summary, traces, destination)
     else:
         with destination.open_text() as file:
-            _write(summary, form, file, options.top)
-    if form != "text":
+            _write(summary, output_format, file, arguments.top)
+    if output_format != "text":  # the text report already shows them
         for finding in summary["findings"]:
             if finding["severity"] == "error":
-                complain(finding["message"])
+                print_notice(finding["message"])
     return 0
 
 
-def spare_blas_threads() -> None:
-    """The analysis uses no BLAS, whose threads are a good part of NumPy's import time."""
+def _format_of(path: str) -> str:
+    extension = os.path.splitext(path)[1].removeprefix(".").lower()
+    if extension in _TEXT_EXTENSIONS:
+        return "text"
+    if extension not in _FORMATS:
+        raise UsageError(
+            f"no format goes with .{extension}; add --format text, json, csv or html, "
+            "or see `kprof export` for other tools' formats"
+        )
+    return extension
+
+
+def limit_blas_threads() -> None:
+    """Call this before NumPy is imported. Starting BLAS threads is slow, and kprof needs none."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def read_summary(
-    trace: str | list[str],
-    part: "Narrowing | None" = None,
+    traces: Sequence[str],
+    span_filter: "Narrowing | None" = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     for_text: bool = False,
 ) -> "SummaryData":
-    run = open_run(trace) if isinstance(trace, str) else open_run(*trace)
-    if for_text and not (part and part["within"]):  # a million rows take minutes and gigabytes
+    """Summarise the traces as one run, with a progress bar if they are large.
+
+    `jobs` and `scheduler` are as for the flags of those names. `for_text` limits the number of
+    distinct names that get a row, since the text report shows few rows, and a million rows would
+    take minutes and gigabytes.
+    """
+    run = open_run(*traces)
+    needs_every_name = span_filter is not None and bool(span_filter["within"])
+    if for_text and not needs_every_name:
         run = run.with_most_labels(PRINTED_LABELS)
-    spare_blas_threads()
+    limit_blas_threads()
     from kprof.analysis.parallel.choose import readers
     from kprof.analysis.summary.build import summarize
 
-    size = sum(process.header.size for process in run.processes)
-    size *= len(run.series.repeats) if run.series else 1
-    with readers(jobs, scheduler) as read, progress_bar(size) as advance:
-        return summarize(run, advance, part, read)
+    total_bytes = sum(process.header.size for process in run.processes)
+    if run.series:
+        total_bytes *= len(run.series.repeats)
+    with readers(jobs, scheduler) as read, progress_bar(total_bytes) as advance:
+        return summarize(run, advance, span_filter, read)
 
 
-def _write(summary: "SummaryData", form: str, output: TextIO, top: int | None) -> None:
+def _write(summary: "SummaryData", output_format: str, output: TextIO, top: int | None) -> None:
     from kprof.report.json_csv import write_csv, write_json
 
-    if form == "text":
+    if output_format == "text":
         print_report(summary, output, top)
+    elif output_format == "json":
+        write_json(summary, output)
     else:
-        (write_json if form == "json" else write_csv)(summary, output)
+        write_csv(summary, output)
+
+
+def _write_html(summary: "SummaryData", traces: list[str], destination: Destination) -> None:
+    """Write the HTML report. Its timeline needs a second pass over the traces."""
+    from kprof.report.html.page import page
+
+    run = open_run(*traces)
+    total_bytes = sum(process.header.size for process in run.processes)
+    with progress_bar(total_bytes, "Drawing the timeline") as advance:
+        content = page(summary, run, advance)
+    with destination.open() as file:
+        file.write(content)

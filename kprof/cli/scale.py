@@ -1,88 +1,108 @@
-"""kprof scale: run a program on several numbers of threads, and show what speeds up."""
+"""kprof scale: show how a program speeds up as it gets more threads."""
 
 import argparse
 import os
-import sys
 import tempfile
 from typing import TYPE_CHECKING
 
+from kprof.cli import flags
 from kprof.cli.report import read_summary
-from kprof.cli.terminal import print_canvas, tolerant
-from kprof.cli.usage import UsageError, complain, positive
+from kprof.cli.terminal import escaping_stdout, print_canvas
+from kprof.cli.usage import UsageError
+from kprof.common.console import print_notice
 from kprof.common.units import plural
-from kprof.launcher import process, record
+from kprof.launcher.process import ProgramHooks, propagate_status
+from kprof.launcher.record import record_run
 from kprof.tracefile.directory.claim import Claim
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
 
-# numba's threads, and those of the libraries under NumPy.
+# These set the number of threads for numba, and for the libraries that NumPy uses.
 _THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
 )
+_STDOUT_TO_STDERR = {1: 2}  # for the program, since kprof's stdout is for the result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kprof scale [options] (script.py | -m module | -- command) [args]"
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "--threads",
         metavar="1,2,4",
-        help="the numbers of threads (default: 1, 2, 4 ... up to the cores available)",
+        help="the numbers of threads to try (default: 1, 2, 4 ... up to the cores available)",
     )
-    add("--repeat", type=positive, default=1, metavar="N", help="take the median of N runs of each")
-    add("--format", choices=("text", "json"), default="text", help="default: text")
-    add("--top", type=positive, metavar="N", help="rows in the text")
-    record.add_recording_options(parser)
-    record.add_program_arguments(parser)
-
-
-def execute(options: argparse.Namespace) -> int:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    parser.add_argument(
+        "--repeat",
+        type=flags.positive_int,
+        default=1,
+        metavar="N",
+        help="run N times with each number of threads, and take the median",
     )
-    counts = _thread_counts(options.threads, cores)
-    command, _ = record.command_of(options)
-    if counts[-1] > cores:
-        complain(f"only {cores} cores are available, so more threads than that cannot be faster")
+    flags.add_text_or_json(parser)
+    flags.add_top(parser)
+    flags.add_recording_options(parser)
+    flags.add_program(parser)
+    parser.epilog = (
+        "The result goes to stdout, and the program's output to stderr. No trace is kept."
+    )
 
-    runs: dict[int, list[SummaryData]] = {count: [] for count in counts}
-    order = counts * options.repeat  # in turn, so that a drift in the machine's speed hits all
-    for number, count in enumerate(order, 1):
+
+def execute(arguments: argparse.Namespace) -> int:
+    cores = _available_cores()
+    thread_counts = _thread_counts(arguments.threads, cores)
+    command = flags.program_of(arguments).command
+    options = flags.recording_options_of(arguments)
+    if thread_counts[-1] > cores:
+        print_notice(
+            f"only {cores} cores are available, so more threads than that cannot be faster"
+        )
+
+    summaries: dict[int, list[SummaryData]] = {count: [] for count in thread_counts}
+    # The counts take turns, so that a drift in the machine's speed affects them all alike.
+    schedule = thread_counts * arguments.repeat
+    for number, count in enumerate(schedule, 1):
         threads = plural(count, "thread")
-        complain(f"run {number} of {len(order)}, with {threads}")
+        print_notice(f"run {number} of {len(schedule)}, with {threads}")
         with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
-            environment = dict.fromkeys(_THREAD_VARIABLES, str(count))
-            # The program's output goes to stderr, since stdout is for the result.
-            status = record.record(
-                command, Claim(folder, False, ""), options, environment, process.Companion({1: 2})
-            )
+            claim = Claim(folder, False, "")
+            variables = dict.fromkeys(_THREAD_VARIABLES, str(count))
+            status = record_run(command, claim, options, variables, ProgramHooks(_STDOUT_TO_STDERR))
             if status == 0:
-                runs[count].append(read_summary(folder))
+                summaries[count].append(read_summary([folder]))
         if status != 0:
-            complain(f"the program failed with {threads}, so nothing is compared")
-            return process.end_like(status)
+            print_notice(f"the program failed with {threads}, so nothing is compared")
+            return propagate_status(status)
 
     from kprof.analysis.scaling import compare
     from kprof.report.json_csv import write_json
     from kprof.report.text.scaling import draw_scaling
 
-    scaling, output = compare(runs), tolerant(sys.stdout)
-    if options.format == "json":
+    scaling = compare(summaries)
+    output = escaping_stdout()
+    if arguments.format == "json":
         write_json(scaling, output)
     else:
-        print_canvas(lambda canvas: draw_scaling(scaling, canvas, options.top), output)
+        print_canvas(lambda canvas: draw_scaling(scaling, canvas, arguments.top), output)
     return 0
 
 
+def _available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def _thread_counts(text: str | None, cores: int) -> list[int]:
+    """Return the numbers of threads in rising order. `text` is the value of `--threads`."""
     if text is None:
-        return sorted({1, max(cores, 2), *(2**power for power in range(cores.bit_length()))})
+        powers_of_two = {2**power for power in range(cores.bit_length())}
+        return sorted({1, *powers_of_two, max(cores, 2)})
     try:
-        counts = sorted({positive(word.strip()) for word in text.split(",")})
+        counts = sorted({flags.positive_int(word.strip()) for word in text.split(",")})
     except argparse.ArgumentTypeError as error:
         raise UsageError(f"--threads: {error}; write it like 1,2,4") from None
     if len(counts) < 2:

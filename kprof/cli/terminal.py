@@ -1,4 +1,4 @@
-"""Writing to a terminal, or to whatever stands in its place."""
+"""Printing reports and progress bars, to a terminal or to the pipe or file that replaces it."""
 
 import contextlib
 import os
@@ -7,24 +7,31 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from kprof.common.console import is_terminal
+
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
     from kprof.report.canvas import Canvas
 
-_NARROWEST, _WIDEST = 60, 120
-_WORTH_A_BAR = 256 << 20  # bytes of trace; less is read before a bar could be seen
+# The width of a report, in characters.
+_MIN_WIDTH = 60
+_DEFAULT_WIDTH = 80
+_MAX_WIDTH = 120
+_PROGRESS_BAR_MIN_BYTES = 256 << 20  # a smaller trace is read before a bar could be seen
 
 
 def print_report(summary: "SummaryData", output: TextIO, top: int | None = None) -> None:
+    """Print the text report, with `top` rows in each table."""
     from kprof.report.text.summary import draw_report
 
     print_canvas(lambda canvas: draw_report(summary, canvas, top), output)
 
 
 def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:
+    """Call `draw` on a canvas that fits `output`, and print it, in colour if that is wanted."""
     from kprof.report.canvas import Canvas
 
-    canvas = draw(Canvas(_width(output), output.encoding or "utf-8"))
+    canvas = draw(Canvas(_report_width(output), output.encoding or "utf-8"))
     if not is_terminal(output) or os.environ.get("NO_COLOR"):
         print(canvas.plain(), file=output)
         return
@@ -36,15 +43,27 @@ def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:
     Console(file=output).print(Text("\n").join(lines), soft_wrap=True)
 
 
-def tolerant(output: TextIO) -> TextIO:
-    """Make a stream spell out what its encoding lacks, where it would have raised."""
-    if hasattr(output, "reconfigure"):
-        output.reconfigure(errors="backslashreplace")
-    return output
+def _report_width(output: TextIO) -> int:
+    width = 0
+    with contextlib.suppress(OSError, ValueError):
+        width = os.get_terminal_size(output.fileno()).columns
+    with contextlib.suppress(KeyError, ValueError):
+        width = int(os.environ["COLUMNS"])
+    return min(max(width or _DEFAULT_WIDTH, _MIN_WIDTH), _MAX_WIDTH)
 
 
-def reader_has_gone(output: TextIO) -> bool:
-    """Whether it is a pipe that nobody reads any more. A quiet follower would never find out."""
+def escaping_stdout() -> TextIO:
+    """Return stdout, set to escape the characters that its encoding lacks, instead of raising."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return sys.stdout
+
+
+def is_broken_pipe(output: TextIO) -> bool:
+    """Return whether `output` is a pipe whose reader has closed it.
+
+    A write would show that too, but a command that follows a quiet program may never write again.
+    """
     if not hasattr(select, "poll"):
         return False
     poller = select.poll()
@@ -54,11 +73,15 @@ def reader_has_gone(output: TextIO) -> bool:
 
 @contextlib.contextmanager
 def progress_bar(
-    total_bytes: int, title: str = "Reading the trace", least_bytes: int | None = None
+    total_bytes: int, title: str = "Reading the trace", min_bytes: int | None = None
 ) -> Iterator[Callable[[int], None] | None]:
-    """Yield a function that advances a bar on stderr, or None if no bar is called for."""
-    least_bytes = _WORTH_A_BAR if least_bytes is None else least_bytes
-    if total_bytes < least_bytes or not is_terminal(sys.stderr):
+    """Show a progress bar on stderr, and yield a function that advances it by a number of bytes.
+
+    Yield None instead if stderr is not a terminal, or `total_bytes` is below `min_bytes`.
+    """
+    if min_bytes is None:
+        min_bytes = _PROGRESS_BAR_MIN_BYTES
+    if total_bytes < min_bytes or not is_terminal(sys.stderr):
         yield None
         return
 
@@ -68,16 +91,3 @@ def progress_bar(
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total_bytes)
         yield lambda count: progress.advance(task, count)
-
-
-def is_terminal(output: TextIO | None) -> bool:
-    return output is not None and output.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def _width(output: TextIO) -> int:
-    width = 0
-    with contextlib.suppress(OSError, ValueError):
-        width = os.get_terminal_size(output.fileno()).columns
-    with contextlib.suppress(KeyError, ValueError):
-        width = int(os.environ["COLUMNS"])
-    return min(max(width or 80, _NARROWEST), _WIDEST)

@@ -1,4 +1,4 @@
-"""kprof view: watch a run as it goes on, or browse a finished one."""
+"""kprof view: watch a run as it happens, or browse a finished one."""
 
 import argparse
 import contextlib
@@ -10,91 +10,115 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kprof.cli.report import spare_blas_threads
-from kprof.cli.terminal import is_terminal, reader_has_gone, tolerant
-from kprof.cli.usage import UsageError, add_traces, complain
-from kprof.launcher import process
+from kprof.cli import flags
+from kprof.cli.report import limit_blas_threads
+from kprof.cli.terminal import escaping_stdout, is_broken_pipe
+from kprof.cli.usage import UsageError
+from kprof.common.console import is_terminal, print_notice
+from kprof.launcher import signals
+from kprof.launcher.live import INTERRUPT_STATUS, LAUNCHER_PID_VARIABLE
 from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.live.follow import LiveAnalysis
 
-LAUNCHER = "_KPROF_LAUNCHER"  # set by `kprof run --live` to its pid
-INTERRUPT_STATUS = 10  # asks that launcher to interrupt its program
+_NICENESS = 5  # when cores are short, the profiled program has priority over the viewer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add_traces(parser)
-    add("--plain", action="store_true", help="print lines, as when there is no terminal")
-    add(
+    flags.add_traces(parser)
+    parser.add_argument(
+        "--plain",
+        action="store_true",
+        help="print lines of progress instead of the full-screen viewer (the default if stdout is "
+        "not a terminal)",
+    )
+    parser.add_argument(
         "--interval",
         type=_seconds,
         default=1.0,
         metavar="SECONDS",
-        help="the time between those lines (default: 1)",
+        help="the time between lines of progress (default: 1)",
     )
 
 
-def execute(options: argparse.Namespace) -> int:
-    open_run(*options.traces)
-    spare_blas_threads()
+def execute(arguments: argparse.Namespace) -> int:
+    traces = flags.select_repeats(arguments.traces, following=True)
+    open_run(*traces)  # so that a bad path is reported before the slow imports
+    limit_blas_threads()
     with contextlib.suppress(OSError, AttributeError):
-        os.nice(5)  # where cores are short, the program comes first
+        os.nice(_NICENESS)
     from kprof.analysis.live.follow import LiveAnalysis
 
-    watch, launcher = LiveAnalysis(*options.traces), os.environ.get(LAUNCHER)
+    analysis = LiveAnalysis(*traces)
+    launcher_pid = os.environ.get(LAUNCHER_PID_VARIABLE)  # set under `kprof run --live`
 
-    def wanted() -> bool:
-        return launcher in (None, str(os.getppid()))
+    def keep_running() -> bool:
+        """A viewer that the launcher started must end if the launcher is killed."""
+        return launcher_pid is None or launcher_pid == str(os.getppid())
 
-    if not options.plain and is_terminal(sys.stdout):
-        return _show(watch, options.traces, launcher is not None, wanted)
+    if not arguments.plain and is_terminal(sys.stdout):
+        return _run_full_screen(analysis, traces, launcher_pid is not None, keep_running)
     from kprof.live.plain import print_lines
 
-    output = tolerant(sys.stdout)
-    print_lines(watch, output, options.interval, lambda: wanted() and not reader_has_gone(output))
+    output = escaping_stdout()
+    print_lines(
+        analysis, output, arguments.interval, lambda: keep_running() and not is_broken_pipe(output)
+    )
     return 0
 
 
-def _show(
-    watch: "LiveAnalysis", traces: list[str], launched: bool, wanted: Callable[[], bool]
+def _run_full_screen(
+    analysis: "LiveAnalysis",
+    traces: list[str],
+    has_launcher: bool,
+    keep_running: Callable[[], bool],
 ) -> int:
+    """Run the full-screen viewer until the user quits, a signal comes or `keep_running` is false.
+
+    Return the exit status. `has_launcher` says that `kprof run --live` started this process.
+    """
     from kprof.live.app import Viewer
     from kprof.live.feed import Feed
 
-    caught: list[int] = []
-    for number in process.STOPPING:
-        signal.signal(number, lambda number, _: caught.append(number))
-    _give_textual_the_terminal()
-    with Feed(watch) as feed:
-        viewer = Viewer(feed, launched, sys.stdout.encoding, lambda: wanted() and not caught)
-        choice = viewer.run(mouse=False)  # so that text can still be selected
+    # The viewer polls for these, so that it can restore the terminal before the process ends.
+    received_signals: list[int] = []
+    for number in signals.STOP_SIGNALS:
+        signal.signal(number, lambda received, _: received_signals.append(received))
+    _connect_textual_to_terminal()
+    with Feed(analysis) as feed:
+        viewer = Viewer(
+            feed, has_launcher, sys.stdout.encoding, lambda: keep_running() and not received_signals
+        )
+        choice = viewer.run(mouse=False)  # so that the user can still select text
     if feed.error:
         raise UsageError(f"the viewer failed with {feed.error!r}; try `kprof report`")
-    if watch.running and not (launched or watch.ended):
-        complain(
+    if analysis.running and not (has_launcher or analysis.ended):
+        print_notice(
             "the program is still running, and still recorded; "
             f"come back with `kprof view {shlex.join(traces)}`"
         )
     if choice == "interrupt":
         return INTERRUPT_STATUS
-    return 128 + caught[0] if caught else viewer.return_code or 0
+    if received_signals:
+        return signals.SIGNAL_STATUS_BASE + received_signals[0]
+    return viewer.return_code or 0
 
 
-def _give_textual_the_terminal() -> None:
-    """It reads keys from stdin and draws on stderr, and these variables would hide a resize."""
-    for name in ("COLUMNS", "LINES"):
+def _connect_textual_to_terminal() -> None:
+    """Textual reads keys from stdin and draws on stderr, so point both at stdout's terminal."""
+    for name in ("COLUMNS", "LINES"):  # with these set, Textual would not notice a resize
         os.environ.pop(name, None)
     os.dup2(1, 2)
     if not os.isatty(0):
         os.dup2(1, 0)
-        with contextlib.suppress(OSError):  # stdout may be open for writing only
+        with contextlib.suppress(OSError):  # open it again, since stdout may be write-only
             os.dup2(os.open(os.ttyname(1), os.O_RDWR | os.O_NOCTTY), 0)
 
 
 def _seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
+        seconds = float(text)
+        if 0 < seconds < math.inf:
+            return seconds
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")

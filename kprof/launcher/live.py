@@ -1,4 +1,4 @@
-"""`kprof run --live`: a viewer beside the program, in a process of its own."""
+"""`kprof run --live`: runs `kprof view` beside the program, in a process of its own."""
 
 import contextlib
 import os
@@ -11,33 +11,52 @@ import termios
 import threading
 from typing import Any
 
-from kprof.cli import view
-from kprof.cli.terminal import is_terminal
-from kprof.cli.usage import complain
-from kprof.launcher import process
-from kprof.launcher.pty_proxy import Relay, in_foreground
+from kprof.common.console import is_terminal, print_notice
+from kprof.launcher import signals
+from kprof.launcher.process import ProgramHooks
+from kprof.launcher.pty_proxy import PtyProxy, in_foreground
 from kprof.tracefile.directory.claim import Claim
 
-# Undoes Textual's modes: keys, resize reports, paste, focus, wrapping, the cursor, the screen.
-_RESET = b"\x1b[<u\x1b[?2048l\x1b[?2004l\x1b[?1004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l"
-_LAST_LINE_SECONDS = 3  # not worth more, as the report comes next
+#: The environment variable that tells the viewer the pid of the launcher that started it.
+LAUNCHER_PID_VARIABLE = "_KPROF_LAUNCHER"
+#: The exit status with which the viewer asks the launcher to interrupt the program.
+INTERRUPT_STATUS = 10
+
+# Undoes the terminal modes that Textual sets.
+_RESET_TERMINAL = (
+    b"\x1b[<u"  # leave the kitty keyboard protocol
+    b"\x1b[?2048l"  # stop reporting resizes
+    b"\x1b[?2004l"  # end bracketed paste
+    b"\x1b[?1004l"  # stop reporting focus
+    b"\x1b[?7h"  # wrap lines
+    b"\x1b[?25h"  # show the cursor
+    b"\x1b[0m"  # reset colours and styles
+    b"\x1b[?1049l"  # leave the alternate screen
+)
+# How long the plain viewer gets to print its last line. The report follows, so this is short.
+_LAST_LINE_SECONDS = 3
 
 
-def companion(claim: Claim, path: str) -> process.Companion:
-    """Return the full viewer if there is a terminal to draw on, else plain lines."""
-    screens = [stream.fileno() for stream in (sys.stderr, sys.stdout) if is_terminal(stream)]
-    if screens and (_is_piped(1) or _is_piped(2)):
-        # What `tee` printed would be wiped with the viewer's screen, and `less` would lose keys.
-        complain(
-            "the output is piped, so printing lines; for the whole viewer, run "
+def viewer_hooks(claim: Claim, path: str) -> ProgramHooks:
+    """Return hooks that run the full-screen viewer if a terminal is free, else the plain one.
+
+    `path` is the trace as the user named it, for messages.
+    """
+    terminals = [stream.fileno() for stream in (sys.stderr, sys.stdout) if is_terminal(stream)]
+    if terminals and (_is_piped(1) or _is_piped(2)):
+        # The viewer would erase what `tee` prints, and would take the keys meant for `less`.
+        print_notice(
+            "the output is piped, so progress is printed as lines; for the full-screen viewer, run "
             f"`kprof view {shlex.quote(path)}` in another terminal"
         )
-    elif screens and in_foreground(screens[0]):
+    elif terminals and in_foreground(terminals[0]):
         try:
-            return _Screen(claim, path, screens[0])
+            return _FullScreenViewer(claim, path, terminals[0])
         except (OSError, termios.error) as error:
-            complain(f"cannot keep the program's output ({error}), so printing lines instead")
-    return _Lines(claim)
+            print_notice(
+                f"cannot save the program's output ({error}), so progress is printed as lines"
+            )
+    return _PlainViewer(claim)
 
 
 def _is_piped(descriptor: int) -> bool:
@@ -47,22 +66,29 @@ def _is_piped(descriptor: int) -> bool:
     return False
 
 
-class _Lines(process.Companion):
+def _start_viewer(claim: Claim, *flags: str, **options: Any) -> subprocess.Popen[bytes] | None:
+    """Start `kprof view` with these `Popen` options. If that fails, say so and return None."""
+    command = [sys.executable, "-P", "-m", "kprof", "view", *flags, claim.folder]
+    environment = {**os.environ, LAUNCHER_PID_VARIABLE: str(os.getpid())}
+    try:
+        return subprocess.Popen(command, env=environment, **options)
+    except OSError as error:
+        print_notice(f"cannot start the viewer: {error.strerror}")
+        return None
+
+
+class _PlainViewer(ProgramHooks):
+    """Runs `kprof view --plain`, which prints lines of progress to stderr."""
+
     def __init__(self, claim: Claim) -> None:
         super().__init__()
         self._claim = claim
         self._viewer: subprocess.Popen[bytes] | None = None
 
-    def started(self, pid: int) -> None:
-        self._start("--plain", stdin=subprocess.DEVNULL, stdout=2, start_new_session=True)
-
-    def _start(self, *flags: str, **streams: Any) -> None:
-        command = [sys.executable, "-P", "-m", "kprof", "view", *flags, self._claim.folder]
-        environment = {**os.environ, view.LAUNCHER: str(os.getpid())}
-        try:
-            self._viewer = subprocess.Popen(command, env=environment, **streams)
-        except OSError as error:
-            complain(f"cannot start the viewer: {error.strerror}")
+    def on_start(self, pid: int) -> None:
+        self._viewer = _start_viewer(
+            self._claim, "--plain", stdin=subprocess.DEVNULL, stdout=2, start_new_session=True
+        )
 
     def __exit__(self, *exception: object) -> None:
         if self._viewer:
@@ -72,54 +98,66 @@ class _Lines(process.Companion):
             self._viewer.wait()
 
 
-class _Screen(_Lines):
-    def __init__(self, claim: Claim, path: str, screen: int) -> None:
-        super().__init__(claim)
-        self._path, self._screen = path, screen
-        self._modes = termios.tcgetattr(screen)
-        shared = [fd for fd in (0, 1, 2) if os.isatty(fd) and os.path.sameopenfile(fd, screen)]
-        self._relay = Relay(screen, 0 if 0 in shared else None, claim.open_output())
-        self.streams = dict.fromkeys(shared, self._relay.terminal)
-        self._program: int | None = None  # its pid, while it runs
+class _FullScreenViewer(ProgramHooks):
+    """Gives the real terminal to `kprof view`, and a pseudo-terminal to the program."""
+
+    def __init__(self, claim: Claim, path: str, terminal: int) -> None:
+        self._claim = claim
+        self._path = path
+        self._terminal = terminal
+        self._saved_modes = termios.tcgetattr(terminal)
+        on_terminal = [
+            fd for fd in (0, 1, 2) if os.isatty(fd) and os.path.sameopenfile(fd, terminal)
+        ]
+        keyboard = 0 if 0 in on_terminal else None
+        self._proxy = PtyProxy(terminal, keyboard, claim.open_output())
+        super().__init__(dict.fromkeys(on_terminal, self._proxy.program_terminal))
+        self._viewer: subprocess.Popen[bytes] | None = None
+        self._program_pid: int | None = None  # set only while the program runs
         self._waiter = threading.Thread(target=self._wait_for_viewer, daemon=True)
 
-    def started(self, pid: int) -> None:
-        self._start(stdout=self._screen, pass_fds=[self._relay.orders])
-        self._program = pid
+    def on_start(self, pid: int) -> None:
+        self._viewer = _start_viewer(
+            self._claim, stdout=self._terminal, pass_fds=[self._proxy.command_pipe]
+        )
+        self._program_pid = pid
         self._waiter.start()
 
-    def signalled(self, number: int) -> None:
+    def on_signal(self, number: int) -> None:
         if self._viewer and number in (signal.SIGTERM, signal.SIGHUP):
             self._viewer.terminate()
 
     def _wait_for_viewer(self) -> None:
+        """In a thread: when the viewer ends, give the real terminal back to the program."""
         status = self._viewer.wait() if self._viewer else 0
-        if status < 0:  # it had no chance to do this itself
+        if status < 0:  # the viewer was killed before it could restore the terminal
             with contextlib.suppress(OSError, termios.error):
-                os.write(self._screen, _RESET)
-                termios.tcsetattr(self._screen, termios.TCSAFLUSH, self._modes)
-        if self._program and status == view.INTERRUPT_STATUS:
-            self._interrupt(self._program)
-        elif self._program and (-status if status < 0 else status - 128) not in process.STOPPING:
-            complain(
+                os.write(self._terminal, _RESET_TERMINAL)
+                termios.tcsetattr(self._terminal, termios.TCSAFLUSH, self._saved_modes)
+        ending_signal = -status if status < 0 else status - signals.SIGNAL_STATUS_BASE
+        program_pid = self._program_pid
+        if program_pid and status == INTERRUPT_STATUS:
+            self._interrupt_program(program_pid)
+        elif program_pid and ending_signal not in signals.STOP_SIGNALS:
+            print_notice(
                 "the program is still running, and still recorded. Ctrl-C interrupts it, and "
                 f"`kprof view {shlex.quote(self._path)}` in another terminal shows it again"
             )
-        self._relay.show()
+        self._proxy.show_output()
 
-    def _interrupt(self, pid: int) -> None:
+    def _interrupt_program(self, pid: int) -> None:
         try:
-            os.killpg(os.tcgetpgrp(self._screen), signal.SIGINT)  # just what Ctrl-C does
+            os.killpg(os.tcgetpgrp(self._terminal), signal.SIGINT)  # exactly what Ctrl-C does
         except OSError:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGINT)
 
     def __exit__(self, *exception: object) -> None:
-        self._program = None
+        self._program_pid = None
         if self._waiter.ident is not None:
-            # The last picture stays until the user quits. A signal for us closes it.
-            closing = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-            with process.handling(closing, lambda _: self.signalled(signal.SIGTERM)):
+            # The viewer shows its last snapshot until the user quits, or kprof is told to stop.
+            numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            with signals.handling(numbers, lambda _: self.on_signal(signal.SIGTERM)):
                 self._waiter.join()
         with contextlib.suppress(KeyboardInterrupt):
-            self._relay.finish()
+            self._proxy.finish()

@@ -191,7 +191,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(trouble, python):
 def test_a_terminal_gets_a_progress_bar_and_no_binary():
     code = """if True:
         from kprof.cli import export, main
-        export._WORTH_A_BAR = 0
+        export._PROGRESS_BAR_MIN_BYTES = 0
         main(["export", "t", "-o", "a.pftrace"])
         main(["export", "t", "-o", "-", "--format", "perfetto"])
     """

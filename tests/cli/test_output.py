@@ -178,7 +178,8 @@ def test_a_closed_pipe_is_no_error(args, solver, cli):
 
 def test_a_large_trace_gets_a_progress_bar_on_a_terminal_only(solver, python):
     as_if_large = (
-        "from kprof.cli import main, terminal; terminal._WORTH_A_BAR = 0; main(['report', 't'])"
+        "from kprof.cli import main, terminal; terminal._PROGRESS_BAR_MIN_BYTES = 0;"
+        "main(['report', 't'])"
     )
     assert "Reading the trace" in on_a_terminal("-c", as_if_large)
     assert "Reading the trace" not in on_a_terminal("-m", "kprof", "report", "t")

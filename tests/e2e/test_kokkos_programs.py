@@ -13,7 +13,7 @@ import kprof
 from kprof import events as ev
 from kprof.core import kokkos
 from kprof.core.options import parse_size
-from kprof.launcher.kokkos_detect import survey
+from kprof.launcher.kokkos import inspect_command
 from kprof.tracefile.directory import host
 from kprof.tracefile.header import read_header
 from support.helpers import TESTS, Result, assert_one_line_error, c_engine_only, only_file
@@ -279,7 +279,7 @@ def test_the_old_variable_is_only_for_programs_with_an_old_kokkos(script, tmp_pa
     os.mkfifo("pipe")
 
     def is_old(*command):
-        return survey(command).is_old
+        return inspect_command(command).is_old
 
     assert is_old("mpirun", "old") and is_old("sh", "job.sh") and is_old("sh", "-c", "./old >x")
     assert not is_old("./new", "./pipe", "./missing")
@@ -287,12 +287,16 @@ def test_the_old_variable_is_only_for_programs_with_an_old_kokkos(script, tmp_pa
 
 def test_neither_data_files_nor_debugging_data_are_searched(script, tmp_path):
     (tmp_path / "core").write_bytes(b"\x7fELF KOKKOS_PROFILE_LIBRARY")
-    assert not survey(["python", script("open('./core')")]).is_old
+    assert not inspect_command(["python", script("open('./core')")]).is_old
     program = Path(shutil.which("true")).read_bytes()
     (tmp_path / "after").write_bytes(program + b"KOKKOS_PROFILE_LIBRARY")
     (tmp_path / "within").write_bytes(program.replace(b"/lib", b"KOKKOS_PROFILE_LIBRARY", 1))
     (tmp_path / "torn").write_bytes(program[:70] + b"KOKKOS_PROFILE_LIBRARY")
-    assert [survey([name]).is_old for name in ("after", "within", "torn")] == [False, True, True]
+    assert [inspect_command([name]).is_old for name in ("after", "within", "torn")] == [
+        False,
+        True,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -314,7 +318,7 @@ def test_neither_data_files_nor_debugging_data_are_searched(script, tmp_path):
 def test_a_programs_own_choice_of_tool_is_noticed(script, monkeypatch, line, is_old, clashes):
     if is_old:
         monkeypatch.setenv(kokkos.OLD_TOOLS, "")
-    assert bool(survey(["sh", script(line, "job.sh")]).clash) is clashes
+    assert bool(inspect_command(["sh", script(line, "job.sh")]).conflict) is clashes
 
 
 @c_engine_only

@@ -12,9 +12,9 @@ import pytest
 
 import kprof
 from kprof.cli import main
-from kprof.cli.run import _unused_path
 from kprof.core import sinks
 from kprof.launcher import finalizer, mpi
+from kprof.launcher.supervisor import default_trace_path
 from kprof.listeners import RegionTimer
 from kprof.tracefile.directory import host as origin
 from kprof.tracefile.directory import ranks as job
@@ -193,7 +193,7 @@ def test_no_rank_reports_while_another_is_gathering(become, monkeypatch):
 
     monkeypatch.setattr(staging.Stage, "gather", look)
     monkeypatch.delattr(os, "fork")  # so that the keeper's work is done here
-    with finalizer.keeping(slow, look):
+    with finalizer.finalizing(slow, look):
         slow.update(end_ns=1)
     assert over == [False, True]
 
@@ -242,7 +242,7 @@ def test_without_a_path_each_job_gets_one_folder(become):
     paths = []
     for rank, name in ((0, "a"), (1, "b"), (1, "a"), (0, "b"), (1, "a"), (0, "a")):
         become(rank, 2, name)
-        paths.append(_unused_path("app.py", False))
+        paths.append(default_trace_path("app.py", False))
         Claim(paths[-1], False, "")
     assert paths == ["app.kprof", "app.2.kprof"] * 2 + ["app.3.kprof"] * 2
     assert sorted(os.listdir()) == sorted(set(paths))
@@ -251,14 +251,14 @@ def test_without_a_path_each_job_gets_one_folder(become):
 def test_without_a_path_runs_that_merely_have_a_rank_stay_apart(monkeypatch):
     for rank in "12":
         monkeypatch.setenv("RANK", rank)
-        assert _unused_path("app.py", False) == f"app.rank{rank}.kprof"
+        assert default_trace_path("app.py", False) == f"app.rank{rank}.kprof"
 
 
 def test_a_nameless_job_joins_neither_its_neighbour_nor_one_that_is_over(become, monkeypatch):
     def path(rank, port):
         become(rank, 2)
         monkeypatch.setenv("MASTER_PORT", port)
-        return _unused_path("app.py", False)
+        return default_trace_path("app.py", False)
 
     claim = Claim(path(0, "29500"), False, "")
     assert [path(1, "29501"), path(1, "29500")] == ["app.2.kprof", "app.kprof"]
@@ -311,9 +311,9 @@ def test_open_mpi_is_told_which_variables_to_pass_on(tmp_path):
     os.symlink("orterun", "mpirun")
     env = os.environ | {"KPROF_OUTPUT": "t"}
     flags = [w for name in env if name.startswith("KPROF_") for w in ("-x", name)]
-    words = mpi.passing_on(["./mpirun", "a", ":", "b"], env)
+    words = mpi.export_variables(["./mpirun", "a", ":", "b"], env)
     assert words == ["./mpirun", *flags, "a", ":", *flags, "b"]
-    assert mpi.passing_on([sys.executable, "a"], env) == [sys.executable, "a"]
+    assert mpi.export_variables([sys.executable, "a"], env) == [sys.executable, "a"]
     env["OMPI_MCA_mca_base_env_list"] = "MINE"
-    assert mpi.passing_on(["./mpirun", "a"], env) == ["./mpirun", "a"]
+    assert mpi.export_variables(["./mpirun", "a"], env) == ["./mpirun", "a"]
     assert {"MINE", "KPROF_OUTPUT"} <= set(env["OMPI_MCA_mca_base_env_list"].split(";"))

@@ -206,14 +206,14 @@ def test_on_a_full_disk_output_is_held_in_bounded_memory_and_none_is_lost(script
     source = """
         import os, select, threading
         from kprof.launcher import pty_proxy
-        pty_proxy._MOST_UNSAVED = 1 << 16
+        pty_proxy._MAX_UNSAVED_BYTES = 1 << 16
         reading, screen = os.pipe()
-        one = pty_proxy.Relay(screen, None, os.open("/dev/full", os.O_RDWR))
-        os.set_blocking(one.terminal, False)
+        one = pty_proxy.PtyProxy(screen, None, os.open("/dev/full", os.O_RDWR))
+        os.set_blocking(one.program_terminal, False)
         written = b""
-        while len(written) < 1 << 20 and select.select([], [one.terminal], [], 0.2)[1]:
+        while len(written) < 1 << 20 and select.select([], [one.program_terminal], [], 0.2)[1]:
             line = b"%999d\\n" % len(written)
-            written += line[: os.write(one.terminal, line)]
+            written += line[: os.write(one.program_terminal, line)]
         os.close(screen)
         threading.Thread(target=one.finish).start()
         print(0 < len(written) < 1 << 19, open(reading, "rb").read() == written)
