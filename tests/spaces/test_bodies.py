@@ -19,7 +19,7 @@ from kprof.spaces.bodies import rewrite
 from kprof.spaces.bodies.assembly import Listing
 from kprof.spaces.bodies.captures import Captures
 from support.helpers import c_engine_only, recorded
-from support.spaces_helpers import results_on_one_engine, unoptimised  # noqa: F401
+from support.spaces_helpers import frozen_heap, results_on_one_engine, unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 SCALE, TABLE = 1.0, np.zeros(2)
@@ -98,6 +98,7 @@ def test_an_integer_that_must_be_a_constant_is_one_and_is_not_stale():
         assert parallel_reduce("k", 2, lambda i: mixed[place]) == 2 * mixed[place]  # noqa: B023
 
 
+@pytest.mark.usefixtures("frozen_heap")
 def test_no_array_is_kept_alive():
     captured, passed, out = np.ones(3), View("passed", 3), np.zeros(3)
     watched = [weakref.ref(each) for each in (captured, passed, out)]

@@ -16,13 +16,16 @@ from support.spaces_helpers import (  # noqa: F401
     SIMULATED,
     assert_same,
     contents,
+    optimised_on_one_engine,
     results_on_one_engine,
     some,
     space,
+    unoptimised,
     view_of,
 )
 
 # ruff: noqa: F811
+pytestmark = pytest.mark.usefixtures("optimised_on_one_engine")
 SIDE = 9
 ALL = ("sum", "product", "min", "max")
 seeds = st.integers(0, 2**32)

@@ -15,11 +15,10 @@ from numba import types
 
 import kprof
 from kprof import View, deep_copy, parallel_for, parallel_reduce, parallel_scan
-from kprof.spaces.bodies.captures import Captures
 from kprof.spaces.operations import Job
-from kprof.spaces.source import Shape
 from support.cuda_helpers import profiled, rows
 from support.helpers import MS, REPOSITORY
+from support.ptx_helpers import array, pattern_ptx, ptx_of
 from support.spaces_helpers import assert_same, contents, view_of
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:.*(Grid size|Host array used)")]
@@ -45,31 +44,6 @@ def stencil(i, j, u):
 
 def histogram(i, j, k, bins):
     kprof.atomic_add(bins, (i, j % 2, k), 1)
-
-
-def array(dtype, ndim=1, layout="C"):
-    return types.Array(getattr(types, dtype), ndim, layout)
-
-
-def ptx_of(function, argument_types):
-    from numba import cuda
-
-    ptx, _ = cuda.compile_ptx(function, types.void(*argument_types), cc=(9, 0))
-    assert ".target sm_90" in ptx and ".entry" in ptx
-    assert ".local" not in ptx and not re.search(r"\bcall\b", ptx), "a helper was not inlined"
-    return ptx
-
-
-def pattern_ptx(job, rank, body, given, outputs=()):
-    from numba import typeof
-
-    from kprof.spaces.gpu.launches import Sources
-
-    captures = Captures(body, rank + len(given))
-    captured = [typeof(value) for value in captures.read(body)]
-    shape = Shape(job, rank, len(given), len(captured), tuple(each.ndim for each in outputs))
-    sources = Sources(shape, captures, [*outputs, *given, *captured])
-    return [ptx_of(*kernel) for kernel in sources.kernels]
 
 
 def test_for_compiles_with_helpers_captures_and_atomics(stub):

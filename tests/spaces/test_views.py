@@ -12,7 +12,7 @@ import kprof
 from kprof import Serial, View, deep_copy
 from kprof.events import AllocateDataEvent, BeginDeepCopyEvent, DataEvent, DeallocateDataEvent
 from support.helpers import kinds, next_line, recorded
-from support.spaces_helpers import assert_same, contents, some, space, view_of  # noqa: F401
+from support.spaces_helpers import assert_same, contents, frozen_heap, some, space, view_of  # noqa: F401
 
 # ruff: noqa: F811
 DTYPES = ["?", "i1", "f2", "f4", "f8", "c16"]
@@ -93,8 +93,7 @@ def test_map_writes_back_after_an_exception_too_unless_it_is_for_reading(space):
     deep_copy(view, 1)  # and the view itself can still be written
 
 
-def test_memory_is_reported_for_as_long_as_it_lives(space):
-    gc.collect()
+def test_memory_is_reported_for_as_long_as_it_lives(space, frozen_heap):
     events = []
     with kprof.register(events.append, DataEvent):
         view = View("field", (3, 5), np.int16, space)
@@ -108,8 +107,7 @@ def test_memory_is_reported_for_as_long_as_it_lives(space):
     assert (block.space, block.name, block.size) == (space.memory, "field", 30)
 
 
-def test_a_copy_keeps_no_memory_alive(space, heard):
-    gc.collect()
+def test_a_copy_keeps_no_memory_alive(space, heard, frozen_heap):
     gc.disable()
     try:
         heard.clear()

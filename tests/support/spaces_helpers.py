@@ -1,5 +1,10 @@
-"""Tests that take `space` run on each one. test_spaces.py starts the simulator's process."""
+"""Fixtures and helpers for tests of execution spaces and views.
 
+A test that takes the `space` fixture runs once on each space. To run such tests on numba's CUDA
+simulator, e2e/numba/test_spaces_on_simulator.py starts another pytest.
+"""
+
+import gc
 import os
 
 import numba
@@ -12,7 +17,8 @@ from kprof.core.backend import engine
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 HOSTS = {"serial": kprof.Serial, "threads": kprof.Threads}
-# The simulator takes about 100 ms for a launch that has barriers.
+# A decorator that runs a fraction of hypothesis's examples. The simulator gets the fewest, since it
+# takes about 100 ms for a launch that has barriers.
 some = settings(max_examples=max(settings().max_examples // (12 if SIMULATED else 3), 1))
 
 
@@ -27,18 +33,40 @@ def space(request):
 
 @pytest.fixture(autouse=True)
 def results_on_one_engine(request):
-    """Import this to run only the tests that hear events on both: the engine changes no result."""
+    """Import this to skip a module's tests on the Python engine, unless they take `heard`.
+
+    The engine affects events, but not the results of kernels.
+    """
     if engine.NAME != "c" and not SIMULATED and "heard" not in request.fixturenames:
         pytest.skip("the same on both engines")
 
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """Compile quickly, where what is tested is over before LLVM starts."""
+    """Turn off LLVM's optimisations, to compile faster in tests that do not depend on them."""
     monkeypatch.setattr(numba.config, "OPT", type(numba.config.OPT)(0))
 
 
+@pytest.fixture
+def optimised_on_one_engine(request):
+    """Turn off LLVM's optimisations on the Python engine. The C engine's run still has them."""
+    if engine.NAME != "c":
+        request.getfixturevalue("unoptimised")
+
+
+@pytest.fixture
+def frozen_heap():
+    """Hide all existing objects from the garbage collector until the test ends.
+
+    Garbage from earlier tests is then not freed during this one, and `gc.collect()` is fast.
+    """
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def view_of(array, space, layout="C", label="x"):
+    """Return a new view on `space` that holds a copy of `array`."""
     array = np.asarray(array)
     view = kprof.View(label, array.shape, array.dtype, space, layout)
     kprof.deep_copy(view, array)
@@ -46,6 +74,7 @@ def view_of(array, space, layout="C", label="x"):
 
 
 def contents(view):
+    """Return a copy of a view's elements as a NumPy array."""
     result = np.empty(view.shape, view.dtype)
     kprof.deep_copy(result, view)
     return result

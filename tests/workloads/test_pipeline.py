@@ -7,8 +7,10 @@ import pytest
 from numba import types
 
 import kprof
+from kprof.spaces.operations import Job
 from kprof.workloads.pipeline import Pipeline, demo, images
 from support.pipeline_helpers import copies, from_files, photos  # noqa: F401
+from support.ptx_helpers import array, pattern_ptx
 from support.spaces_helpers import unoptimised  # noqa: F401
 
 # ruff: noqa: F811
@@ -23,8 +25,6 @@ def test_the_demos_consumer_sees_every_pixel(tmp_path, unoptimised):
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_the_resize_kernel_compiles_to_ptx(stub, dtype):
-    from test_spaces_cuda import Job, array, pattern_ptx
-
     given = [array(dtype, 3), array(dtype, 3), types.boolean, types.float64]
     (ptx,) = pattern_ptx(Job("for"), 3, images.resample, given)
     assert re.search(r"\bst\.global\.", ptx)

@@ -1,4 +1,4 @@
-"""The operators on Cuda with no device: the simulator, the real compiler and the stub driver."""
+"""The workloads' operators on Cuda with no device: on the real compiler and the stub driver."""
 
 import re
 
@@ -6,37 +6,14 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from numba import typeof, types
-from test_spaces import SIMULATOR
-from test_spaces_cuda import array, pattern_ptx
 
 import kprof
-from kprof.core.backend import engine
 from kprof.spaces.operations import Job
 from kprof.workloads.is_inf import Key, is_inf, kernels, tile
 from kprof.workloads.shapes import Format, Tensor, concat, convert, scale
 from support.cuda_helpers import profiled, rows
-from support.helpers import REPOSITORY
+from support.ptx_helpers import array, pattern_ptx
 from support.spaces_helpers import assert_same, view_of
-
-FILES = ["workload_context", "workload_is_inf", "workload_shapes", "spaces_work"]
-python_engine_only = pytest.mark.skipif(
-    engine.NAME == "c", reason="the C engine's share is the results on the host"
-)
-
-
-@pytest.mark.parametrize(
-    ("chosen", "fewest"),
-    [
-        pytest.param("simulator and (context or tiling or 65536)", 12, marks=python_engine_only),
-        pytest.param("simulator", 60, marks=pytest.mark.cuda),
-    ],
-    ids=["some", "all"],
-)
-def test_the_operators_hold_under_the_simulator(python, chosen, fewest):
-    files = [REPOSITORY / "tests" / f"test_{name}.py" for name in FILES]
-    done = python("-m", "pytest", "-qk", chosen, "-p", "no:cacheprovider", *files, env=SIMULATOR)
-    assert done.returncode == 0, done.stdout
-    assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= fewest
 
 
 @pytest.mark.cuda

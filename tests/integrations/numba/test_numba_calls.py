@@ -1,3 +1,5 @@
+"""Calls from Python into numba functions are kernels, and compilation is timed separately."""
+
 import sys
 import threading
 import traceback
@@ -11,8 +13,11 @@ from numba.core.registry import CPUDispatcher
 from numba.experimental import jitclass
 
 import kprof
-from kprof.integrations.patches import Patches
-from support.helpers import MS, REPOSITORY, Result, c_engine_only, kinds, next_line, recorded
+from support.helpers import MS, Result, c_engine_only, kinds, next_line, recorded
+from support.numba_helpers import run_here
+from support.spaces_helpers import unoptimised  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 @pytest.fixture
@@ -146,7 +151,7 @@ def test_a_parallel_function_runs_on_threads():
 
 
 @c_engine_only
-def test_parallel_ufuncs_are_timed_in_place_whenever_they_were_made(script, python):
+def test_parallel_ufuncs_are_timed_in_place_whenever_they_were_made(script):
     name = script("""
         import numba, numpy as np, kprof
 
@@ -161,7 +166,7 @@ def test_parallel_ufuncs_are_timed_in_place_whenever_they_were_made(script, pyth
         with kprof.register(print):
             early(1.0), late(np.ones(1))
     """)
-    assert python(name).stdout == "[2. 2.] True\n"
+    assert run_here(name).stdout == "[2. 2.] True\n"
     result = Result("t")
     assert (result.calls, compilations(result)) == ({"early": 1, "late": 1}, {"late": 1})
     assert (result.row("late")["line"], result.row("early")["space"]) == (7, "Threads")
@@ -207,18 +212,19 @@ def test_a_jitclasss_members_are_named_for_what_the_user_wrote():
     assert result.calls == compilations(result) == expected
 
 
-def test_loading_from_the_cache_is_not_run_time(script, cli):
+def test_loading_from_the_cache_is_not_run_time(script, run_main):
     name = script("""
         import numba
         @numba.njit(cache=True)
         def f(x): return x + 1
         print(f(1), sum(f.stats.cache_hits.values()))
     """)
-    runs = [cli("run", "-o", path, name) for path in ("cold", "warm")]
-    assert [run.stdout for run in runs] == ["2 0\n", "2 1\n"]
+    for path, expected in [("cold", "2 0\n"), ("warm", "2 1\n")]:
+        with kprof.record(path):
+            assert run_here(name).stdout == expected
     assert [Result(path).row("f", "compile")["cached"] for path in ("cold", "warm")] == [0, 1]
     assert Result("warm").row("f")["compile_ns"] == Result("warm").row("f", "compile")["total_ns"]
-    assert "loaded from the cache" in runs[1].stderr
+    assert "loaded from the cache" in run_main("report", "warm").stdout
 
 
 @c_engine_only
@@ -272,39 +278,6 @@ def test_record_undoes_its_hooks_when_the_last_one_ends(heard):
     assert heard == []
 
 
-def test_numba_is_hooked_when_the_program_imports_it_and_not_with_no_auto(script, cli):
-    name = script("""
-        import importlib.util, sys
-        print("numba" in sys.modules, importlib.util.find_spec("numba").loader.is_package("numba"))
-        import numba
-        print(type(numba.__loader__).__name__, numba.__spec__.loader is numba.__loader__)
-        numba.njit(lambda: 1)()
-    """)
-    assert cli("run", "-o", "auto", name).stdout == "False True\nSourceFileLoader True\n"
-    cli("run", "-o", "manual", "--no-auto", name)
-    assert (Result("auto").calls, Result("manual")["rows"]) == ({"<lambda>": 1}, [])
-
-
-def test_a_numba_that_kprof_does_not_know_costs_a_notice_and_nothing_else(script, cli, capsys):
-    script("VALUE = 1", "app/numba.py")
-    done = cli("run", script("import numba; print(numba.VALUE)", "app/main.py"))
-    assert (done.returncode, done.stdout) == (0, "1\n")
-    assert "cannot follow numba" in done.stderr
-
-    Patches().wrap(CPUDispatcher, "renamed", lambda method: method)
-    assert "has no renamed" in capsys.readouterr().err
-
-
-def test_the_example_gives_the_same_answer_under_kprof(python, cli):
-    args = [REPOSITORY / "examples/heat.py", "--size", "40", "--steps", "2"]
-    plain, profiled = python(*args), cli("run", "-o", "t", *args)
-    assert profiled.stdout == plain.stdout != ""
-    assert Result("t").shape["time steps"] == {
-        "solve": {"apply_operator": {}, "axpy": {}, "dot": {}},
-        "roughness": {},
-    }
-
-
 def test_threads_that_wait_for_one_compilation_do_not_each_count_as_one():
     f, together = numba.njit(lambda x: x + 1), threading.Barrier(4)
     with recorded(auto=True) as result, ThreadPoolExecutor(4) as pool:
@@ -321,15 +294,3 @@ def test_a_stencil_called_from_python(slow_compiler):
         assert smooth(np.ones(3)).tolist() == [0, 2, 0]
     assert (result.calls, compilations(result)) == ({"smooth": 1}, {"smooth": 1})
     assert_all_time_is_compilation(result)
-
-
-def test_a_first_call_imports_nothing_outside_its_compilation(script, cli):
-    name = script("""
-        import sys, numba, numpy, kprof
-        counts = []
-        note = lambda event: counts.append(len(sys.modules))
-        kprof.register(kprof.EventSet(begin_parallel_for=note, begin_compile=note))
-        numba.njit(lambda x: 1)(numpy.ones(1))
-        print(counts[1] - counts[0])
-    """)
-    assert cli("run", name).stdout == "0\n"

@@ -1,7 +1,5 @@
 """The arrays that compiled code allocates."""
 
-from pathlib import Path
-
 import numba
 import numpy as np
 import pytest
@@ -9,9 +7,10 @@ import pytest
 import kprof
 from kprof import events as ev
 from kprof.integrations.numba import allocator
-from support.helpers import Result, c_engine_only, next_line, recorded
+from support.helpers import c_engine_only, next_line, recorded
+from support.spaces_helpers import unoptimised  # noqa: F401
 
-pytestmark = c_engine_only
+pytestmark = [c_engine_only, pytest.mark.usefixtures("unoptimised")]
 MAKE = f"{__name__}.make"
 
 
@@ -42,7 +41,7 @@ def test_code_compiled_before_the_recording_gives_exact_blocks_that_can_be_named
         kept = make(1001)
         kprof.label(kept[500:], "u")
         make(7)
-    name = f"test_numba_arrays.py:{line}"
+    name = f"test_numba_allocator.py:{line}"
     assert allocations(result)[0] == ev.AllocDescriptor("Host", name, kept.ctypes.data, 1001)
     (host,) = result["memory"]
     assert (host["peak_bytes"], host["live_bytes"], host["allocations"]) == (1008, 1001, 2)
@@ -97,30 +96,10 @@ def test_another_tools_stand_in_that_calls_ours_is_not_called_by_ours(monkeypatc
     assert (allocator.install(), helpers["MemInfo_alloc_aligned"]) == (False, 4096)
 
 
-def test_cached_code_is_followed_with_numbas_checking_allocator_too(script, python):
-    name = script("""
-        import numba, numpy as np
-
-        @numba.njit(cache=True, nogil=True)
-        def make(size):
-            return np.empty(size, np.uint8)
-
-        make(50_000)
-        kept = make(60_000)
-        open("seen", "w").write(f"{kept[0]} {len(make.stats.cache_hits)}")
-    """)
-    debug = {"NUMBA_DEBUG_NRT": "1"}  # it fills new arrays with 203
-    python(name, env=debug)
-    assert Path("seen").read_text() == "203 0"
-    done = python("-m", "kprof", "run", "--memory", "-o", "t", name, env=debug)
-    assert (done.returncode, Path("seen").read_text()) == (0, "203 1")
-    assert Result("t").row("make")["allocated_bytes"] == 110_000
-
-
 def test_the_result_of_a_ufunc_is_named_after_its_caller_and_not_numbas_python():
     double = numba.vectorize(["f8(f8)"])(lambda x: 2 * x)
     x = np.ones(1000)
     with recorded(memory=True, auto=True) as result:
         line = next_line()
         double(x)
-    assert {a.name for a in allocations(result)} == {f"test_numba_arrays.py:{line}"}
+    assert {a.name for a in allocations(result)} == {f"test_numba_allocator.py:{line}"}

@@ -1,5 +1,6 @@
 """numba.cuda's simulator, which needs no compiler. `make test-cuda` runs these on numba-cuda's."""
 
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from kprof.events import BeginFenceEvent, BeginParallelForEvent, DataEvent, device_id
 from support.cuda_helpers import rows
 from support.helpers import Result, kinds
+from support.numba_helpers import SIMULATOR
 
 PROGRAM = """\
 import numpy as np
@@ -53,9 +55,8 @@ def run(tmp_path_factory):
         trace = folder / f"t{len(flags)}.kprof"
         if not trace.exists():
             command = [sys.executable, "-m", "kprof", "run", "-o", trace, *flags, folder / "app.py"]
-            done = subprocess.run(
-                ["env", "NUMBA_ENABLE_CUDASIM=1", *command], capture_output=True, text=True
-            )
+            env = os.environ | SIMULATOR
+            done = subprocess.run(command, env=env, capture_output=True, text=True)
             assert done.stdout == "[3. 5. 7.] [0. 2. 4. 6.]\n", done.stderr
             assert done.stderr.startswith("\nkprof: python")  # no notice before the report
         return Result(trace)
@@ -127,4 +128,4 @@ def test_a_host_program_gets_one_fence_and_never_loads_numba_cuda(python):
             kprof.fence()
         print(len(list(recording.trace().events())))
     """
-    assert python("-c", source, env={"NUMBA_ENABLE_CUDASIM": "1"}).stdout == "2 False\n2\n"
+    assert python("-c", source, env=SIMULATOR).stdout == "2 False\n2\n"

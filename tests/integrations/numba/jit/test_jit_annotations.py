@@ -1,6 +1,7 @@
-"""Annotations inside @njit. Those that need numba's threads are in test_prange.py."""
+"""Annotations inside @njit. Those in parallel loops and cached code are tested in e2e/numba/."""
 
 import asyncio
+import ctypes
 import pickle
 import threading
 
@@ -12,8 +13,11 @@ from numba import njit
 import kprof
 from kprof import events as ev
 from kprof import region
-from support.helpers import Result, c_engine_only, kinds, next_line, recorded
+from kprof.core.backend import engine
+from support.helpers import c_engine_only, kinds, next_line, recorded
+from support.spaces_helpers import optimised_on_one_engine, unoptimised  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("optimised_on_one_engine")
 NAME = "from a global"
 READY_MADE = kprof.kernel("ready made", kind="scan", flops=3)
 
@@ -215,7 +219,7 @@ def test_compiled_code_gives_pythons_results_and_on_the_c_engine_its_events(func
     for argument in (0, 3, 9, 10):
         expected, found = outcome(function, argument), outcome(compiled, argument)
         assert found[0] == expected[0]
-        if kprof.core.backend.engine.NAME == "c":
+        if engine.NAME == "c":
             assert found[1] == expected[1] != []
 
 
@@ -390,7 +394,7 @@ def test_a_decorator_above_njit_records_once_from_python_and_from_compiled_code(
     applier = njit(lambda function, x: function(x))
     with recorded(auto=auto) as result:
         assert (scaled(1), caller(1), applier(scaled, 1), factorial(4)) == (2, 5, 2, 24)
-    on_c = kprof.core.backend.engine.NAME == "c"
+    on_c = engine.NAME == "c"
     calls = {name: count for name, count in result.calls.items() if name != "<lambda>"}
     assert calls == {"scaled": 4 if on_c else 1, f"{__name__}.factorial": 4 if on_c else 1}
     assert result.row("scaled")["bytes"] == 16 * calls["scaled"]
@@ -415,7 +419,7 @@ def test_an_annotated_function_is_still_a_first_class_value():
         assert njit(lambda flag: (half if flag else twice)(1.0))(True) == 0.5
         assert njit(numba.float64(kind))(lambda function: function(1.0))(twice) == 2
         assert njit(lambda function: function(1, factor=5) + function(1))(scaled) == 7
-    on_c = kprof.core.backend.engine.NAME == "c"
+    on_c = engine.NAME == "c"
     assert result.calls == ({"half": 2, "twice": 3, "scaled": 2} if on_c else {})
     assert numba.extending.is_jitted(half)
     assert pickle.loads(pickle.dumps(half))(4.0) == 2
@@ -477,101 +481,6 @@ def test_a_function_without_kprof_keeps_numbas_own_errors_for_with():
         njit(opens)()
 
 
-CACHED = """
-    import numba, kprof, sys
-
-    @kprof.kernel("decorated")
-    @numba.njit(cache=True)
-    def decorated(x):
-        return x + 1
-
-    @numba.njit(cache=True)
-    def f(x):
-        kprof.push_region("pushed")
-        with kprof.region("block"):
-            x = decorated(x)
-        kprof.pop_region()
-        return x
-
-    for extra in sys.argv[1:]:
-        kprof.mark(extra)  # so that ids differ from those of the process that compiled
-    print(f(1), decorated(1), *(sum(g.stats.cache_hits.values()) for g in (f, decorated)))
-"""
-INSIDE = {"pushed": {"block": {"decorated": {}}}}
-
-
-@c_engine_only
-def test_cached_code_with_recording_off_then_on_then_off(script, python, cli):
-    name = script(CACHED)
-    runs = [python("-Werror", name), cli("run", "-o", "t", name, "a", "b"), python("-Werror", name)]
-    assert [run.stdout for run in runs] == ["2 2 0 0\n", "2 2 1 1\n", "2 2 1 1\n"]
-    assert runs[0].stderr == runs[2].stderr == ""
-    assert Result("t").shape == {"f": INSIDE, "decorated": {}}
-
-    on_python = cli("run", "-o", "p", name, env={"KPROF_ENGINE": "python"})
-    assert (on_python.stdout, Result("p").shape["f"]) == ("2 2 1 1\n", {})
-
-
-def test_the_python_engine_says_once_that_compiled_annotations_do_nothing(script, python):
-    done = python(script(CACHED), env={"KPROF_ENGINE": "python"})
-    assert (done.stdout, done.stderr.count("do nothing on the Python engine")) == ("2 2 0 0\n", 1)
-
-
-@c_engine_only
-def test_kprof_jit_0_and_the_default_never_use_each_others_cached_code(script, cli):
-    name = script(CACHED)
-    for number, (setting, hits) in enumerate([("0", 0), ("1", 0), ("0", 1), ("1", 1)]):
-        done = cli("run", "-o", number, name, env={"KPROF_JIT": setting})
-        assert done.stdout == f"2 2 {hits} {hits}\n"
-        assert Result(str(number)).shape["f"] == (INSIDE if setting == "1" else {})
-
-
-def test_kprof_jit_0_leaves_no_trace_in_the_code_and_loops_fuse_again(script, python):
-    name = script("""
-        import numba, numpy as np, kprof
-
-        @numba.njit(parallel=True)
-        def split(a):
-            with kprof.region("first"):
-                b = a + 1
-            kprof.mark("between")
-            return b * 2
-
-        @numba.njit(parallel=True)
-        def together(a):
-            with kprof.region("both"):
-                b = a + 1
-                c = b * 2
-            return c
-
-        for f in (split, together):
-            assert f(np.ones(4)).tolist() == [4] * 4
-            (result,) = f.overloads.values()
-            loops = str(result.type_annotation).count("[LoopNest")
-            print(loops, "kprof_v1" in result.library.get_llvm_str())
-    """)
-    assert python(name).stdout == "2 True\n1 True\n"
-    assert python(name, env={"KPROF_JIT": "0"}).stdout == "1 False\n1 False\n"
-
-
-def test_cached_code_loads_in_a_process_that_has_not_imported_kprof(script, python):
-    script(
-        "import numba, kprof\n@numba.njit\ndef inner():\n    kprof.mark('m')\n    return 5",
-        "lib.py",
-    )
-    name = script("""
-        import numba, sys
-        if sys.argv[1:]:
-            from lib import inner
-
-        @numba.njit(cache=True)
-        def f(): return inner()
-
-        print("kprof" in sys.modules, f())
-    """)
-    assert [python(name, "first").stdout, python(name).stdout] == ["True 5\n", "False 5\n"]
-
-
 @c_engine_only
 def test_vectorized_functions_and_generators_may_hold_annotations():
     @numba.vectorize
@@ -592,38 +501,24 @@ def test_vectorized_functions_and_generators_may_hold_annotations():
     assert (result.calls, result.codes) == ({"element": 3, "make": 4}, [])
 
 
-def test_cached_code_that_outlives_kprof_is_an_import_error_and_no_crash(script, python):
-    script("import numba, kprof\n@numba.njit\ndef inner(): kprof.mark('m')", "lib.py")
-    name = script("""
-        import numba, sys
-        if sys.argv[1:]:
-            sys.modules["kprof"] = None
-        else:
-            from lib import inner
+@c_engine_only
+def test_two_regions_inside_njit_have_their_exact_times(clock):
+    set_time = ctypes.CDLL(engine.__file__).kprof_set_time
+    set_time.argtypes, set_time.restype = [ctypes.c_int64], None
 
-        @numba.njit(cache=True)
-        def f(): inner()
+    @njit
+    def phases(now):
+        for _ in range(10):
+            with kprof.region("one"):
+                now += 1000
+                set_time(now)
+            with kprof.region("three"):
+                now += 3000
+                set_time(now)
 
-        f()
-    """)
-    assert python(name).returncode == 0
-    without = python(name, "as if uninstalled")
-    assert without.returncode == 1
-    assert "ModuleNotFoundError" in without.stderr.splitlines()[-1]
-
-
-def test_a_module_compiled_ahead_of_time_needs_no_kprof(script, python):
-    name = script("""
-        import kprof
-        from numba.pycc import CC
-        module = CC("ahead")
-
-        @module.export("f", "int64(int64)")
-        def f(x):
-            with kprof.region("r"):
-                return x + 1
-
-        module.compile()
-    """)
-    assert python(name).returncode == 0
-    assert python("-c", "import ahead; print(ahead.f(1))").stdout == "2\n"
+    phases(0)
+    set_time(0)
+    with recorded(auto=True) as result:
+        phases(0)
+    totals = [result.row(name)["total_ns"] for name in ("one", "three", "phases")]
+    assert totals == [10_000, 30_000, 40_000]

@@ -1,0 +1,128 @@
+"""Spaces in situations that need a new process: no GPU, a fork, workqueue, and the example."""
+
+import re
+
+import pytest
+
+from kprof.core.backend import engine
+from support.helpers import REPOSITORY, Result
+from support.numba_helpers import QUICK, SIMULATOR
+
+CG = REPOSITORY / "examples" / "cg.py"
+
+
+def test_with_no_device_cuda_counts_none_and_cannot_be_made(python):
+    code = "import kprof; print(kprof.Cuda.count()); kprof.Cuda()"
+    done = python("-c", code, env=QUICK | {"NUMBA_DISABLE_CUDA": "1", "NUMBA_ENABLE_CUDASIM": "0"})
+    assert done.stdout == "0\n"
+    assert done.stderr.splitlines()[-1].startswith("RuntimeError: there is no CUDA device to use")
+
+
+CROWDED = """
+    from concurrent.futures import ThreadPoolExecutor
+    import time, numba, numpy as np, kprof
+    from kprof.core.backend import engine
+
+    def check(n, threads=None):
+        x = np.arange(n * 6).reshape(n, 2, 3)
+        out, space = np.zeros_like(x), kprof.Threads(threads)
+        total = kprof.parallel_scan("s", x.shape, lambda i, j, k: x[i, j, k], out=out, space=space)
+        return int(total == x.sum() and (out == x.cumsum().reshape(x.shape) - x).all())
+
+    @numba.njit(parallel=True)
+    def parallel_sum(n):
+        total = 0
+        for k in numba.prange(n):
+            total += k
+        return total
+
+    @numba.njit
+    def through_python(i):
+        with numba.objmode(right="int64"):
+            right = check(50)
+        return right
+
+    with ThreadPoolExecutor(3) as pool:
+        print(sum(pool.map(check, [5000] * 300)))
+    print(sum(check(n, threads) for n in range(8) for threads in range(1, 6)))
+    print(*kprof.parallel_reduce("nested", 20, lambda i: (parallel_sum(4), through_python(i))))
+    print(numba.threading_layer())
+
+    def own_loop(flags):
+        for k in numba.prange(2):
+            hold_in_body(flags)
+
+    def hold(flags):
+        flags[0] = 1
+        while not flags[1]:
+            time.sleep(0.001)
+
+    @numba.njit
+    def hold_in_body(flags):
+        with numba.objmode():
+            hold(flags)
+
+    def while_held(holder, work):
+        flags = np.zeros(2)
+        with ThreadPoolExecutor(1) as pool:
+            held = pool.submit(holder, flags)
+            while not (flags[0] or held.done()):
+                time.sleep(0.001)
+            print(work())
+            flags[1] = 1
+            held.result()
+
+    if engine.NAME == "c":
+        own = numba.njit(parallel=True)(own_loop)
+        while_held(own, lambda: check(50))
+        launch = lambda flags: kprof.parallel_for("hold", 2, lambda i: hold_in_body(flags))
+        with kprof.record():
+            while_held(launch, lambda: parallel_sum(100))
+"""
+
+
+def test_launches_from_many_threads_or_nested_are_right_under_workqueue(script, python):
+    env = {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "5", **QUICK}
+    done = python(script(CROWDED), env=env)
+    beside_a_prange = ["1", "4950"] * (engine.NAME == "c")
+    expected = ["300", "40", "120", "20", "workqueue", *beside_a_prange]
+    assert done.stdout.split() == expected, done.stderr
+
+
+def test_a_forked_child_can_launch_on_threads(script, python):
+    source = """
+        import os, kprof
+        total = lambda: kprof.parallel_reduce("k", 100, lambda i: i)
+        total()
+        if os.fork() == 0:
+            print(total(), total(), flush=True)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    done = python("-W", "ignore::DeprecationWarning", script(source), env=QUICK)
+    assert done.stdout.split() == ["4950", "4950", "0"], done.stderr
+    assert done.stderr.count("one thread") <= 1
+
+
+# One space on each engine: `make test` runs both.
+@pytest.mark.parametrize(
+    ("space", "size"), [("threads", 12) if engine.NAME == "c" else ("cuda", 5)]
+)
+def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
+    done = cli("run", "-o", "t.kprof", CG, "--space", space, "--size", size, env=SIMULATOR)
+    steps, error = re.fullmatch(r"(\d+) steps on \w+; largest error (.+)\n", done.stdout).groups()
+    assert float(error) < 1e-7
+    result, steps = Result("t.kprof"), int(steps)
+    kernels = [row for row in result["rows"] if row["kind"] in ("for", "reduce", "scan")]
+    assert {row["name"]: row["calls"] for row in kernels} == {
+        "norm": 1,
+        "apply": steps,
+        "descend": steps,
+        "turn": steps - 1,
+    }
+    source = CG.read_text().splitlines()
+    for row in kernels:
+        assert (row["space"], row["file"], row["compile_ns"]) == (space.title(), str(CG), 0)
+        assert row["name"] in source[row["line"] - 1] and row["device_ns"] is None
+    compiled = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "compile"}
+    assert compiled == dict.fromkeys(["norm", "apply", "descend", "turn"], 1)
