@@ -1,1 +1,4 @@
-"""Fuzzing the trace reader. `make fuzz` runs it; tests/test_bad_input.py keeps what it found."""
+"""Fuzzing the trace reader, with `make fuzz`.
+
+tests/tracefile/test_bad_input.py has regression tests for what it has found.
+"""

@@ -1,6 +1,6 @@
-"""python -m fuzz FOLDER [libFuzzer's flags], or python -m fuzz CASE to repeat a failure.
+"""Run `python -m fuzz FOLDER [libFuzzer flags]`, or `python -m fuzz CASE` to repeat a failure.
 
-It goes on after an exception, and keeps one case for each place that raised.
+Fuzzing continues after an exception. One case is saved for each line and type of exception.
 """
 
 import os
@@ -15,8 +15,10 @@ target = Path(sys.argv[1])
 with atheris.instrument_imports(include=[] if target.is_file() else ["kprof"]):
     from fuzz import cases, mutation, routes
 
-    for seed in (seeds := [] if target.is_file() else cases.seeds())[-2:-1]:
-        routes.check(b"\0" + seed, routes.ROUTES)  # much is imported only when it is needed
+    seeds = [] if target.is_file() else cases.seeds()
+    if seeds:
+        # kprof imports many modules lazily. Take every route once, so that those are instrumented.
+        routes.check(b"\0" + seeds[-2], routes.ROUTES)
 
 if target.is_file():
     sys.exit(routes.check(target.read_bytes()))
@@ -24,7 +26,7 @@ if target.is_file():
 failures = set()
 
 
-def one(case):
+def run_case(case):
     try:
         routes.check(case)
     except Exception as error:
@@ -47,5 +49,5 @@ for number, seed in enumerate(seeds):
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
 limits = ["-max_len=200000", "-timeout=30", "-rss_limit_mb=1500", "-mutate_depth=2"]
 flags = [*limits, f"-artifact_prefix={target}/failed-", *sys.argv[2:], f"{target}/corpus"]
-atheris.Setup([sys.argv[0], *flags], one, custom_mutator=mutate)
+atheris.Setup([sys.argv[0], *flags], run_case, custom_mutator=mutate)
 atheris.Fuzz()

@@ -1,6 +1,8 @@
-"""A fuzzer's bytes as files, with every checksum mended so that the reader looks inside.
+"""Converting between a fuzzer's input and trace files.
 
-A case is a byte that chooses the route, then parts. The first byte of a part says what it is.
+The files are written with valid checksums, so that the reader parses their contents and does not
+just reject them. A case is one byte that chooses the route (see routes.py), and then parts joined
+by SEPARATOR. The first byte of each part is a tag that says what it is.
 """
 
 import json
@@ -15,23 +17,24 @@ from kprof.tracefile.packing import commit_word, hash_slots
 from kprof.tracefile.read.chunks import ChunkList, read_slots
 from support import forged
 
-GAP = b"\n~~\n"
+SEPARATOR = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state
 META = b"J"  # that file's JSON
 CHUNK = b"C"  # one of its chunks: a slot with the stream and the first time, then the records
-DAMAGE = b"D"  # an offset and bytes that are written over the file, or none to cut it there
+DAMAGE = b"D"  # an offset, then bytes to overwrite the file with, or none to truncate it there
 MANIFEST = b"M"
 REPEAT = b"R"  # what follows goes into the next repeat's folder
-SUMMARY = b"S"  # a saved one, for `kprof diff`
-_FIXED = slice(fmt.PREAMBLE.size + 8, fmt.META_OFFSET)
+SUMMARY = b"S"  # a saved JSON summary, for `kprof diff`
+_HEADER_FIELDS = slice(fmt.PREAMBLE.size + 8, fmt.META_OFFSET)
 _STORED = Path(__file__).parent.parent / "stored"
 
 
 def write(case, root):
     """Make the trace `root/t`, and `root/saved.json` if the case has a summary."""
-    (folder := root / "t").mkdir()
+    folder = root / "t"
+    folder.mkdir()
     files, manifests, repeats = [], 0, 0
-    for part in case[1:].split(GAP):
+    for part in case[1:].split(SEPARATOR):
         tag, body = part[:1], part[1:]
         if tag == HEADER:
             files.append((folder / f"{len(files)}.kpt", {HEADER: [body], CHUNK: [], DAMAGE: []}))
@@ -41,33 +44,45 @@ def write(case, root):
             (folder / (f"run-{manifests}.json" if manifests else "run.json")).write_bytes(body)
             manifests += 1
         elif tag == REPEAT:
-            manifests, repeats = 0, repeats + 1
-            (folder := root / "t" / f"repeat-{repeats}").mkdir()
+            manifests = 0
+            repeats += 1
+            folder = root / "t" / f"repeat-{repeats}"
+            folder.mkdir()
         elif tag == SUMMARY:
             (root / "saved.json").write_bytes(body)
     for path, parts in files:
-        path.write_bytes(_file(parts))
+        path.write_bytes(_file_bytes(parts))
 
 
-def _file(parts):
+def _file_bytes(parts):
+    """Return a trace file, given the bodies of its parts by tag."""
     meta = parts.get(META, [b"{}"])[-1]
-    chunks = b"".join(_chunk(number, body) for number, body in enumerate(parts[CHUNK]))
+    chunks = b"".join(_chunk_bytes(number, body) for number, body in enumerate(parts[CHUNK]))
     data = bytearray(fmt.META_OFFSET) + meta + chunks
-    room, start = _FIXED.stop - _FIXED.start, fmt.META_OFFSET + len(meta)
-    data[_FIXED] = parts[HEADER][0][:room].ljust(room, b"\0")
-    data[fmt.PREAMBLE.size : _FIXED.start] = (start | len(meta) << 32).to_bytes(8, "little")
+    fields_size, header_size = (
+        _HEADER_FIELDS.stop - _HEADER_FIELDS.start,
+        fmt.META_OFFSET + len(meta),
+    )
+    data[_HEADER_FIELDS] = parts[HEADER][0][:fields_size].ljust(fields_size, b"\0")
+    data[fmt.PREAMBLE.size : _HEADER_FIELDS.start] = (header_size | len(meta) << 32).to_bytes(
+        8, "little"
+    )
     size, *state, end_ns, _, _ = fmt.STATE.unpack_from(data, fmt.STATE_OFFSET)
     checks = (-max(time, 0) for time in (state[1], end_ns))
     fmt.STATE.pack_into(data, fmt.STATE_OFFSET, size or len(data), *state, end_ns, *checks)
     crc = zlib.crc32(data[fmt.PREAMBLE.size : fmt.STATE_OFFSET] + meta)
     fmt.PREAMBLE.pack_into(data, 0, fmt.MAGIC, fmt.VERSION, crc)
     for body in parts[DAMAGE]:
-        at = int.from_bytes(body[:2], "little") % (len(data) + 1)
-        data[at : at + len(body[2:]) if body[2:] else None] = body[2:]
+        offset = int.from_bytes(body[:2], "little") % (len(data) + 1)
+        if replacement := body[2:]:
+            data[offset : offset + len(replacement)] = replacement
+        else:
+            del data[offset:]
     return data
 
 
-def _chunk(number, body):
+def _chunk_bytes(number, body):
+    """Return chunk `number` of a file, given the body of a CHUNK part."""
     body = body.ljust(fmt.SLOT.size, b"\0")
     count = len(body) // fmt.SLOT.size - 1
     slots = body[fmt.SLOT.size :][: count * fmt.SLOT.size]
@@ -83,9 +98,9 @@ def parts_of(folder):
     parts = [MANIFEST + path.read_bytes() for path in sorted(folder.glob("run*.json"))]
     for path in sorted(folder.glob("*.kpt"), key=lambda path: read_header(path).pid):
         header, fixed = read_header(path), bytearray(path.read_bytes()[: fmt.META_OFFSET])
-        fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # the true size
-        fixed[48:56] = (10**18).to_bytes(8, "little")  # the same on any day
-        parts += [HEADER + fixed[_FIXED], META + json.dumps(header.meta).encode()]
+        fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size
+        fixed[48:56] = (10**18).to_bytes(8, "little")  # fix the wall-clock time
+        parts += [HEADER + fixed[_HEADER_FIELDS], META + json.dumps(header.meta).encode()]
         for chunk in ChunkList(path).more(header)[0]:
             slots = read_slots(path, chunk, 0, fmt.HASH_FACTOR).words.tobytes()
             parts.append(CHUNK + fmt.SLOT.pack(chunk.stream, chunk.first_ns) + slots)
@@ -93,7 +108,7 @@ def parts_of(folder):
 
 
 def seeds():
-    """Return sound cases, without their first byte, that have every kind of record and file."""
+    """Return valid cases that have every kind of record and file. They lack the route's byte."""
     traces = [parts_of(path) for path in sorted(_STORED.glob("*/*/"))]
     run = {"kprof_format": 1, "command": ["app"], "host": "node", "pid": 100, "start_ns": 0}
     run |= {"start_unix_ns": 10**18, "end_ns": 10**10, "exit_status": 0, "clock_domain": "one"}
@@ -107,9 +122,9 @@ def seeds():
             traces.append([*map(_manifest, manifests), *parts_of(root / str(seed))])
         outer = _manifest({"kprof_format": 1, "repeats": 2})
         traces.append([outer, REPEAT, *traces[-2], REPEAT, *traces[-4]])
-        write(b"\0" + GAP.join(traces[-1]), root)
+        write(b"\0" + SEPARATOR.join(traces[-1]), root)
         saved = SUMMARY + json.dumps(kprof.load(root / "t").summary().to_dict()).encode()
-    return [GAP.join(parts) for parts in [*traces, [*traces[-1], saved]]]
+    return [SEPARATOR.join(parts) for parts in [*traces, [*traces[-1], saved]]]
 
 
 def _manifest(data):

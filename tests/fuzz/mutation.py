@@ -1,4 +1,4 @@
-"""Changes that keep a case's structure. Blind ones mostly give JSON that does not parse."""
+"""Mutations that keep a case's structure. Random byte changes mostly give invalid JSON."""
 
 import json
 import random
@@ -17,88 +17,97 @@ _TEXTS = [b"", b"\xff\n\x1b", b"<a<b>>::c(", b"1 own a", b"2 own a", b"-1 own", 
 _TEXTS += [b"99999999999999999999 own a", b"metadata:", b"kokkos-fencing", b"N4Test1AILi3EEE"]
 
 
-def mutate(case, seed, blindly=None):
-    """`blindly` changes any bytes, as a fuzzer does by itself."""
-    pick = random.Random(seed)
-    route, parts = case[:1] or b"\0", case[1:].split(cases.GAP)
-    for _ in range(pick.choice([1, 2, 4, 8])):
-        at = pick.randrange(len(parts))
-        if parts[-1][:1] == cases.SUMMARY and pick.random() < 0.7:
-            at = len(parts) - 1
-        tag, body, luck = parts[at][:1], parts[at][1:], pick.random()
-        if luck < 0.03:
-            parts.insert(pick.randrange(len(parts)), parts.pop(at) if luck < 0.02 else parts[at])
-        elif luck < 0.05:
-            parts.insert(at + 1, cases.DAMAGE + pick.randbytes(pick.choice([2, 3, 10])))
-        elif luck < 0.15 and blindly:
-            parts[at] = tag + blindly(body, len(body) + 32)
+def mutate(case, seed, mutate_bytes=None):
+    """Return a mutated case. `mutate_bytes` is the fuzzer's own mutator for raw bytes, if any."""
+    rng = random.Random(seed)
+    route, parts = case[:1] or b"\0", case[1:].split(cases.SEPARATOR)
+    for _ in range(rng.choice([1, 2, 4, 8])):
+        index = rng.randrange(len(parts))
+        if parts[-1][:1] == cases.SUMMARY and rng.random() < 0.7:
+            index = len(parts) - 1
+        tag, body, roll = parts[index][:1], parts[index][1:], rng.random()
+        if roll < 0.03:
+            parts.insert(
+                rng.randrange(len(parts)), parts.pop(index) if roll < 0.02 else parts[index]
+            )
+        elif roll < 0.05:
+            parts.insert(index + 1, cases.DAMAGE + rng.randbytes(rng.choice([2, 3, 10])))
+        elif roll < 0.15 and mutate_bytes:
+            parts[index] = tag + mutate_bytes(body, len(body) + 32)
         elif tag == cases.CHUNK:
-            for _ in range(pick.choice([1, 2, 8])):
-                body = _records(pick, body)
-            parts[at] = tag + body
+            for _ in range(rng.choice([1, 2, 8])):
+                body = _mutate_records(rng, body)
+            parts[index] = tag + body
         elif tag == cases.HEADER:
-            size = pick.choice([4, 8, 8])
-            start = pick.randrange(0, len(body) + 1, size)
-            parts[at] = tag + body[:start] + _number(pick, size) + body[start + size :]
+            size = rng.choice([4, 8, 8])
+            start = rng.randrange(0, len(body) + 1, size)
+            parts[index] = tag + body[:start] + _random_number(rng, size) + body[start + size :]
         else:
-            parts[at] = tag + _json(pick, body)
-    return (pick.randbytes(1) if pick.random() < 0.5 else route) + cases.GAP.join(parts)
+            parts[index] = tag + _mutate_json(rng, body)
+    return (rng.randbytes(1) if rng.random() < 0.5 else route) + cases.SEPARATOR.join(parts)
 
 
-def _number(pick, size):
-    number = pick.choice(_NUMBERS) if pick.random() < 0.7 else pick.randrange(40)
+def _random_number(rng, size):
+    """Return an integer of `size` bytes, usually one near a boundary."""
+    number = rng.choice(_NUMBERS) if rng.random() < 0.7 else rng.randrange(40)
     return (number % 256**size).to_bytes(size, "little")
 
 
-def _records(pick, body):
+def _mutate_records(rng, body):
+    """Change, repeat or remove one record in the body of a chunk."""
     records = []
     for start in range(0, len(body) - fmt.SLOT.size + 1, fmt.SLOT.size):
-        if not records or body[start] < fmt.FIRST_CONTINUATION:
+        if not records or fmt.starts_record(body[start]):
             records.append(bytearray())
         records[-1] += body[start : start + fmt.SLOT.size]
     if not records:
         return body
-    record, luck = pick.choice(records), pick.randrange(10)
-    slot = pick.randrange(0, len(record), fmt.SLOT.size)
-    if luck == 0:
-        record[0] = pick.choice([fmt.CONTEXT, fmt.META, *range(fmt.BEGIN, fmt.METADATA + 2)])
-    elif luck == 1:
-        record[1] = pick.randrange(16)
-    elif luck == 2:
-        record[slot + 4 : slot + 8] = _number(pick, 4)
-    elif luck == 3:
-        record[slot + 8 : slot + 16] = _number(pick, 8)
-    elif luck == 4:
-        half = pick.choice([8, 12])
-        record[half : half + 4] = _number(pick, 4)
-    elif luck == 5:
-        records.insert(pick.randint(1, len(records)), record * pick.choice([1, 1, 5]))
-    elif luck == 6:
+    record = rng.choice(records)
+    roll = rng.randrange(10)
+    slot = rng.randrange(0, len(record), fmt.SLOT.size)
+    if roll == 0:  # change the kind
+        record[0] = rng.choice([fmt.CONTEXT, fmt.META, *range(fmt.BEGIN, fmt.METADATA + 2)])
+    elif roll == 1:  # the flags
+        record[1] = rng.randrange(16)
+    elif roll == 2:  # a slot's reference
+        record[slot + 4 : slot + 8] = _random_number(rng, 4)
+    elif roll == 3:  # a slot's value
+        record[slot + 8 : slot + 16] = _random_number(rng, 8)
+    elif roll == 4:  # half of the first slot's value
+        half = rng.choice([8, 12])
+        record[half : half + 4] = _random_number(rng, 4)
+    elif roll == 5:
+        records.insert(rng.randint(1, len(records)), record * rng.choice([1, 1, 5]))
+    elif roll == 6:
         record.clear()
     elif record[0] in (fmt.LABEL, fmt.META):
         ref, value = (int.from_bytes(part, "little") for part in (record[4:8], record[8:16]))
-        record[:] = pack_texts(record[0], record[1], ref, value, *pick.choices(_TEXTS, k=2))
-    else:
-        record += pack_slot(fmt.FIELD, 0, 0, pick.randrange(17), 0)[:8] + _number(pick, 8)
+        record[:] = pack_texts(record[0], record[1], ref, value, *rng.choices(_TEXTS, k=2))
+    else:  # add a field
+        record += pack_slot(fmt.FIELD, 0, 0, rng.randrange(17), 0)[:8] + _random_number(rng, 8)
         record[2:4] = (len(record) // fmt.SLOT.size).to_bytes(2, "little")
     return b"".join(records)
 
 
-def _json(pick, text):
+def _mutate_json(rng, text):
+    """Replace, add or delete one value, at a random depth of a JSON document."""
     try:
-        whole = [json.loads(text)]
+        root = [json.loads(text)]
     except (ValueError, RecursionError):
         return text
-    owner, key = whole, 0
-    while isinstance(inner := owner[key], dict | list) and inner and pick.random() < 0.97:
-        owner, key = inner, pick.choice([*inner] if isinstance(inner, dict) else range(len(inner)))
-    value, luck = pick.choice(pick.choice([_NUMBERS, _VALUES])), pick.random()
-    if type(owner[key]) is int and luck > 0.5:
-        value = pick.choice([*_NUMBERS, 2**127])
-    if isinstance(owner, dict) and luck < 0.1:
-        del owner[key]
-    elif isinstance(owner, dict) and luck < 0.3:
-        owner[pick.choice(_KEYS)] = {pick.choice(_KEYS): value} if luck < 0.15 else value
+    container, key = root, 0
+    while isinstance(inner := container[key], dict | list) and inner and rng.random() < 0.97:
+        container, key = (
+            inner,
+            rng.choice([*inner] if isinstance(inner, dict) else range(len(inner))),
+        )
+    value, roll = rng.choice(rng.choice([_NUMBERS, _VALUES])), rng.random()
+    if type(container[key]) is int and roll > 0.5:
+        value = rng.choice([*_NUMBERS, 2**127])
+    if isinstance(container, dict) and roll < 0.1:
+        del container[key]
+    elif isinstance(container, dict) and roll < 0.3:
+        container[rng.choice(_KEYS)] = {rng.choice(_KEYS): value} if roll < 0.15 else value
     else:
-        owner[key] = value
-    return json.dumps(whole[0]).encode()
+        container[key] = value
+    return json.dumps(root[0]).encode()

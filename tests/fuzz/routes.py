@@ -1,4 +1,4 @@
-"""Every way of reading a trace. Each must give an answer or a `TraceError`, and nothing else."""
+"""Every way ("route") of reading a trace. Each must give a result or raise `TraceError`."""
 
 import contextlib
 import io
@@ -19,13 +19,15 @@ from kprof.live.views import VIEWS
 from kprof.report.canvas import Canvas
 from kprof.tracefile.read import accelerator
 
-_ATHERIS = "INFO: Instrumenting"
+_ATHERIS_MESSAGE = "INFO: Instrumenting"
 
 
 def check(case, routes=None):
+    """Write a case's files, and read them by `routes`, or by the route that the case chooses."""
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
-        warnings.filterwarnings("error", ".* encountered in ")  # NumPy's, of an overflow
-        cases.write(case, root := Path(name))
+        warnings.filterwarnings("error", ".* encountered in ")  # NumPy's overflow warnings
+        root = Path(name)
+        cases.write(case, root)
         chosen = diff if (root / "saved.json").exists() else ROUTES[sum(case[:1]) % len(ROUTES)]
         for route in routes or [chosen]:
             with contextlib.suppress(kprof.TraceError):
@@ -33,36 +35,38 @@ def check(case, routes=None):
 
 
 def command(*words):
+    """Run a command in this process, check that it ends cleanly, and return its stdout."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main(list(map(str, words)))
-    text, complaint = (stream.buffer.getvalue().decode() for stream in (out, err))
-    assert status == 0 or (status == 2 and complaint)
-    assert all(line.startswith(("kprof: ", _ATHERIS)) for line in complaint.splitlines())
-    assert "\x1b" not in text + complaint
+    text, errors = (stream.buffer.getvalue().decode() for stream in (out, err))
+    assert status == 0 or (status == 2 and errors)
+    assert all(line.startswith(("kprof: ", _ATHERIS_MESSAGE)) for line in errors.splitlines())
+    assert "\x1b" not in text + errors
     return text
 
 
 @contextlib.contextmanager
-def numpy_twins():
-    """Read as the Python engine does."""
+def without_c_scan():
+    """Use the NumPy versions of the C scanning loops, as the Python engine does."""
     with contextlib.ExitStack() as stack:
         for name, module in list(sys.modules.items()):
-            loops = name.startswith(("kprof.analysis.", "kprof.tracefile.")) and vars(module)
-            if loops and loops.get("scan", 0) is accelerator.scan and module is not accelerator:
+            if not name.startswith(("kprof.analysis.", "kprof.tracefile.")):
+                continue
+            if vars(module).get("scan", 0) is accelerator.scan and module is not accelerator:
                 stack.enter_context(mock.patch.object(module, "scan", None))
         yield
 
 
 def summary(trace):
-    found = kprof.load(trace).summary(jobs=1)
-    data = found.to_dict()
-    with numpy_twins():
-        assert kprof.load(trace).summary(jobs=1).to_dict() == data, "the twins differ"
+    result = kprof.load(trace).summary(jobs=1)
+    data = result.to_dict()
+    with without_c_scan():
+        assert kprof.load(trace).summary(jobs=1).to_dict() == data, "C and NumPy differ"
     json.dumps(data, allow_nan=False)
-    assert data["complete"] or any(one["severity"] == "error" for one in data["findings"])
-    assert "\x1b" not in str(found)
-    found._repr_html_()
+    assert data["complete"] or any(finding["severity"] == "error" for finding in data["findings"])
+    assert "\x1b" not in str(result)
+    result._repr_html_()
 
 
 def pages(trace):
@@ -73,37 +77,43 @@ def pages(trace):
 def events(trace):
     command("events", trace)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?!.* encountered in )")  # of losses
+        warnings.filterwarnings("ignore", "(?!.* encountered in )")  # ignore warnings of lost data
         kprof.load(trace).spans()
 
 
 def exports(trace):
-    for ending in ("pftrace", "parquet", "json", "speedscope"):
-        command("export", trace, "-o", path := trace.with_suffix(f".{ending}"))
-        if ending in ("json", "speedscope") and path.exists():
+    for extension in ("pftrace", "parquet", "json", "speedscope"):
+        path = trace.with_suffix(f".{extension}")
+        command("export", trace, "-o", path)
+        if extension in ("json", "speedscope") and path.exists():
             json.loads(path.read_bytes())
     command("export", trace, "--from", "2ms", "--to", "40ms", "-o", trace.with_suffix(".json"))
 
 
-def narrowing(trace):
+def filters(trace):
     command("report", trace, "-j1", "--skip-first", "1")
     command("report", trace, "-j1", "--within", "a", "--skip-first", "1")
 
 
 def viewer(trace):
-    (watch := LiveAnalysis(str(trace))).read()
-    picture, views = with_short_names(watch.picture()), [view() for view in VIEWS]
-    plain.describe(picture, Canvas())
+    analysis = LiveAnalysis(str(trace))
+    analysis.read()
+    snapshot = with_short_names(analysis.picture())
+    views = [view() for view in VIEWS]
+    plain.describe(snapshot, Canvas())
     for view in views:
-        view.draw(picture, canvas := Canvas(100), 30)
-        header.draw_header(picture, views, view, False, canvas)
+        canvas = Canvas(100)
+        view.draw(snapshot, canvas, 30)
+        header.draw_header(snapshot, views, view, False, canvas)
         assert "\x1b" not in canvas.plain()
 
 
 def diff(trace):
-    old = saved if (saved := trace.with_name("saved.json")).exists() else trace
+    saved = trace.with_name("saved.json")
+    old = saved if saved.exists() else trace
     command("diff", old, trace)
     command("diff", trace, old, "--metric", "p50", "--only", "*", "--format", "json")
 
 
-ROUTES = (summary, pages, events, exports, summary, narrowing, viewer, diff)
+# `summary` is listed twice, so that it is chosen more often.
+ROUTES = (summary, pages, events, exports, summary, filters, viewer, diff)

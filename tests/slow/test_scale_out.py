@@ -1,4 +1,4 @@
-"""Reading on a real Dask cluster, on loopback; and more files than a process may hold open."""
+"""Reading on a real Dask cluster on loopback, and reading more files than may be open."""
 
 import asyncio
 import json
@@ -20,7 +20,8 @@ from support import forged
 from support.helpers import assert_one_line_error
 
 pytestmark = pytest.mark.slow
-FILES, LIMIT = 1100, 64  # far below the usual 1,024
+FILES = 1100
+MAX_OPEN_FILES = 64  # far below the usual 1,024
 
 
 def local_cluster(workers, **options):
@@ -48,7 +49,7 @@ def test_a_cluster_gives_the_same_report_as_one_core_and_as_several(client, cli)
     os.truncate(max(Path("b").iterdir()), 5000)
     address = client.scheduler.address
     choices = (["--jobs", 1], ["--jobs", 3], ["--scheduler", address])
-    serial, *others = (cli("report", "a", "b", "--format", "json", *one) for one in choices)
+    serial, *others = (cli("report", "a", "b", "--format", "json", *options) for options in choices)
     assert json.loads(serial.stdout)["processes"] == 33
     for done in others:
         assert (done.returncode, done.stdout, done.stderr) == (0, serial.stdout, serial.stderr)
@@ -89,13 +90,13 @@ def test_workers_that_do_not_see_the_same_files_are_named(client, monkeypatch):
     refused("shorter")
 
 
-def test_a_file_that_has_gone_everywhere_is_a_loss_and_no_fault_of_the_cluster(client):
+def test_a_file_that_the_client_has_lost_too_is_damage_and_not_a_cluster_error(client):
     files = forged.plain("t")
     tasks = map_reduce.tasks_of(open_run("t"), None)
     files[1].unlink()
     with dask.connected(client) as read:
-        lives = read(tasks, None).lives
-    assert [bool(lives[place].damage) for place in range(3)] == [False, True, False]
+        results = read(tasks, None).results
+    assert [bool(results[index].damage) for index in range(3)] == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -124,29 +125,32 @@ def test_workers_with_another_kprof_or_none_are_named(change, words, client):
         client.run(exec, f"{undo}; m.build = sys.kept[1]", {})
 
 
-def test_a_cluster_with_no_workers_or_no_scheduler_is_an_error_and_no_hang(cli, monkeypatch):
+def test_a_cluster_with_no_workers_or_no_scheduler_gives_an_error_and_does_not_hang(
+    cli, monkeypatch
+):
     forged.plain("t")
     monkeypatch.setattr(dask, "NO_WORKERS_TIMEOUT_SECONDS", 0)
     with local_cluster(0) as local, pytest.raises(kprof.TraceError, match="no workers"):
         kprof.load("t").summary(scheduler=local.scheduler_address)
     monkeypatch.setattr(dask, "CONNECT_TIMEOUT_SECONDS", 0.2)
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
         with pytest.raises(kprof.TraceError, match="cannot reach"):
-            kprof.load("t").summary(scheduler=f"tcp://127.0.0.1:{unheard.getsockname()[1]}")
+            kprof.load("t").summary(scheduler=f"tcp://127.0.0.1:{not_listening.getsockname()[1]}")
     assert_one_line_error(cli("report", "t", "--scheduler", "none.json"), "no scheduler file")
     assert_one_line_error(cli("report", "t", "--scheduler", ""), "tcp://HOST:8786")
 
 
 @pytest.fixture(scope="module")
-def wide(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wide")
+def wide_trace(tmp_path_factory):
+    """A trace with more files than a process may usually have open."""
+    folder = tmp_path_factory.mktemp("wide_trace")
     forged.plain(folder, processes=FILES)
     return folder
 
 
 @pytest.mark.parametrize(
-    ("command", "proof"),
+    ("command", "expected"),
     [
         ("report --format json --jobs 2", f'"calls": {2 * FILES}'),
         ("report -o page.html", None),
@@ -155,40 +159,40 @@ def wide(tmp_path_factory):
         ("export -o out.pftrace", None),
     ],
 )
-def test_every_command_reads_more_files_than_it_may_hold_open(command, proof, wide):
-    limited = ["sh", "-c", f'ulimit -n {LIMIT} && exec "$@"', "sh"]
+def test_every_command_reads_more_files_than_it_may_hold_open(command, expected, wide_trace):
+    limited = ["sh", "-c", f'ulimit -n {MAX_OPEN_FILES} && exec "$@"', "sh"]
     done = subprocess.run(
-        [*limited, sys.executable, "-m", "kprof", *command.split(), wide],
+        [*limited, sys.executable, "-m", "kprof", *command.split(), wide_trace],
         capture_output=True,
         text=True,
         timeout=300,
     )
-    said = done.stdout + done.stderr
-    assert done.returncode == 0 and "cannot" not in said, done.stderr
-    assert proof in said if proof else os.path.getsize(command.split()[-1]) > 10 * FILES
+    output = done.stdout + done.stderr
+    assert done.returncode == 0 and "cannot" not in output, done.stderr
+    assert expected in output if expected else os.path.getsize(command.split()[-1]) > 10 * FILES
 
 
-def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide):
+def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide_trace):
     from kprof.live.app import Viewer
 
-    def held():
+    def open_or_mapped_files():
         links = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
         names = [*links, *Path("/proc/self/maps").read_text().splitlines()]
-        return [name for name in names if str(wide) in name]
+        return [name for name in names if str(wide_trace) in name]
 
     async def pages():
-        feed = SimpleNamespace(error=None, watch=watch, picture=watch.picture())
+        feed = SimpleNamespace(error=None, watch=analysis, picture=analysis.picture())
         async with Viewer(feed).run_test(size=(100, 24)) as pilot:
             for key in "1234567":
                 pilot.app.poll()
                 await pilot.press(key)
                 strips = pilot.app.screen._compositor.render_strips()
                 assert f"{FILES:,} processes" in "".join(strip.text for strip in strips)
-                assert held() == []
+                assert open_or_mapped_files() == []
 
-    watch = LiveAnalysis(str(wide))
-    while not watch.read(0.2):
-        assert held() == []
-    summary = watch.picture().summary
+    analysis = LiveAnalysis(str(wide_trace))
+    while not analysis.read(0.2):
+        assert open_or_mapped_files() == []
+    summary = analysis.picture().summary
     assert (summary["complete"], summary["rows"][0]["calls"]) == (True, 2 * FILES)
     asyncio.run(pages())

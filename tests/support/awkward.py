@@ -11,7 +11,7 @@ _UNCHANGED = [
     "<!--<script>",
     "__proto__",
 ]
-#: Each name, and how it must read. All fit a narrow table.
+#: Each name, and how it must be displayed. All of these fit a narrow table.
 SHORT = {name: name for name in _UNCHANGED} | {
     "two\nlines": "two\\nlines",
     "lone \ud800": "lone \\ud800",

@@ -1,4 +1,4 @@
-"""Reading each export back, strictly, into one form."""
+"""Parsing each export format strictly into one common form, and emitting spans to export."""
 
 import gzip
 import json
@@ -18,6 +18,8 @@ FORMATS = ("perfetto", "chrome", "speedscope", "parquet")
 
 
 class Slice(NamedTuple):
+    """A span, or a mark, as an export has it."""
+
     track: str
     name: str
     start_ns: int
@@ -26,31 +28,40 @@ class Slice(NamedTuple):
 
 
 class Export:
+    """The contents of an exported file. A parser calls `begin`, `end` and `mark` for each event.
+
+    Their `key` identifies a track, and `track` is its name. They assert that the events of each
+    track nest, and are in time order.
+    """
+
     def __init__(self):
-        self.slices, self.marks, self.levels = [], [], defaultdict(list)
+        self.slices = []
+        self.marks = []
+        self.levels = defaultdict(list)  # (time_ns, bytes) pairs, by the name of a memory track
         self.args = defaultdict(dict)  # by the name of a span
         self.processes = {}  # names, by pid
-        self.notice = ""
-        self._stacks, self._latest = defaultdict(list), defaultdict(int)
+        self.notice = ""  # what the file says about lost data
+        self._stacks = defaultdict(list)
+        self._last_ns = defaultdict(int)
 
     def begin(self, key, name, time_ns):
-        self._advance(key, time_ns)
+        self._check_time_order(key, time_ns)
         self._stacks[key].append((name, time_ns))
 
-    def end(self, key, track, time_ns, args, expected=None):
-        self._advance(key, time_ns)
+    def end(self, key, track, time_ns, args, expected_name=None):
+        self._check_time_order(key, time_ns)
         name, start_ns = self._stacks[key].pop()
-        assert expected in (None, name)
+        assert expected_name in (None, name)
         self.slices.append(Slice(track, name, start_ns, time_ns, len(self._stacks[key])))
         self.args[name] |= args
 
     def mark(self, key, track, name, time_ns):
-        self._advance(key, time_ns)
+        self._check_time_order(key, time_ns)
         self.marks.append(Slice(track, name, time_ns, time_ns, len(self._stacks[key])))
 
-    def _advance(self, key, time_ns):
-        assert time_ns >= self._latest[key]
-        self._latest[key] = time_ns
+    def _check_time_order(self, key, time_ns):
+        assert time_ns >= self._last_ns[key]
+        self._last_ns[key] = time_ns
 
     def finished(self):
         assert not any(self._stacks.values())
@@ -58,25 +69,29 @@ class Export:
         return self
 
 
-def exported(form, *flags, trace="t"):
-    assert main(["export", trace, "--format", form, "-o", "out", *flags]) == 0
-    return read(form, Path("out").read_bytes())
+def exported(format_name, *flags, trace="t"):
+    """Run `kprof export` in this process, writing the file "out". Return it as an `Export`."""
+    assert main(["export", trace, "--format", format_name, "-o", "out", *flags]) == 0
+    return read(format_name, Path("out").read_bytes())
 
 
-def read(form, data):
+def read(format_name, data):
+    """Parse the bytes of an export, which may be gzipped, into an `Export`."""
     result = Export()
-    _READERS[form](gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data, result)
+    _READERS[format_name](gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data, result)
     return result.finished()
 
 
 def slices_of(table):
+    """Return the sorted slices of a table such as `trace.spans()` returns."""
     return sorted(map(Slice, *(list(table[name]) for name in Slice._fields)))
 
 
 def _read_perfetto(data, result):
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
-    trace, tracks, names = Trace.FromString(data), {}, {}
+    trace = Trace.FromString(data)
+    tracks, names = {}, {}
     size = trace.ByteSize()
     trace.DiscardUnknownFields()
     assert trace.ByteSize() == size
@@ -131,7 +146,8 @@ def _read_chrome(data, result):
 
 def _read_speedscope(data, result):
     document = json.loads(data.decode())
-    result.notice = document["name"] * document["name"].startswith("INCOMPLETE")
+    if document["name"].startswith("INCOMPLETE"):
+        result.notice = document["name"]
     assert document["profiles"]
     for key, profile in enumerate(document["profiles"]):
         for event in profile["events"]:
@@ -164,20 +180,24 @@ _READERS = {
 
 
 def launch(name, stream=1, device=0):
+    """Emit a CUDA kernel launch. Return an object whose `device_time` reports its execution."""
     span = engine.Span(layout.FOR, name, ev.device_id("Cuda", device, stream), "", 0)
     with detailed_events.launching(span) as opened:
         return opened
 
 
 def allocate(size, address, space="Host", name="block"):
-    """Return a function that releases the block."""
+    """Emit an allocation. Return a function that emits its deallocation."""
     block = ev.AllocDescriptor(space, name, address, size)
     token = detailed_events.allocated(block)
     return lambda: detailed_events.deallocated(block, token)
 
 
-def ties(clock):
-    """Emit spans whose nesting their times do not tell. Return them, on a track named ""."""
+def emit_tied_spans(clock):
+    """Emit spans with equal times, whose nesting only their order shows.
+
+    Returns the expected slices, with "" for their track.
+    """
     with kprof.region("empty before"):
         pass
     with kprof.region("outer"), kprof.region("same"):
@@ -195,5 +215,6 @@ def ties(clock):
     return sorted(Slice("", *span) for span in spans)
 
 
-def off_track(slices):
-    return sorted(one._replace(track="") for one in slices)
+def without_tracks(slices):
+    """Return the slices sorted, with "" for each track, since threads' numbers vary."""
+    return sorted(item._replace(track="") for item in slices)

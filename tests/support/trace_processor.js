@@ -1,4 +1,5 @@
-// Runs the trace processor of a build of Perfetto's UI, which expects to be in a web worker.
+// Runs the trace processor from a build of Perfetto's UI under Node.js. It expects to run in a web
+// worker, so this gives it a minimal imitation of one. Requests and replies are protobuf streams.
 // Usage: node trace_processor.js FOLDER < requests > replies
 const fs = require("fs");
 const path = require("path");
@@ -24,4 +25,5 @@ vm.runInNewContext(fs.readFileSync(path.join(folder, "engine_bundle.js"), "utf8"
 
 const port = { postMessage: (reply) => process.stdout.write(reply) };
 worker.onmessage({ data: port });
+// Send the requests once the event loop is idle, which means that the WebAssembly has loaded.
 process.once("beforeExit", () => port.onmessage({ data: requests }));

@@ -1,4 +1,7 @@
-"""What the fuzzer found, a short seeded run of its harness, and inputs that once cost too much."""
+"""Regression tests for malformed or extreme input, and a short seeded run of the fuzzer.
+
+The fuzzer found some of these cases. Others are inputs that once took far too much time or memory.
+"""
 
 import os
 import random
@@ -22,14 +25,14 @@ from support.forged import MS, label
 from support.helpers import Result
 
 
-def test_the_harness_gets_its_cases_past_every_checksum(tmp_path):
+def test_the_fuzzers_files_pass_every_checksum(tmp_path):
     forged.varied("real", 1, 2)
-    cases.write(b"\0" + cases.GAP.join(cases.parts_of(tmp_path / "real")), tmp_path)
+    cases.write(b"\0" + cases.SEPARATOR.join(cases.parts_of(tmp_path / "real")), tmp_path)
     assert Result("t")["rows"] == Result("real")["rows"] != []
 
 
 @pytest.mark.slow
-def test_changed_traces_get_an_answer_by_every_route():
+def test_mutated_traces_give_a_result_or_a_clear_error_by_every_route():
     for number, seed in enumerate(cases.seeds()):
         routes.check(mutation.mutate(b"\0" + seed, number), dict.fromkeys(routes.ROUTES))
 
@@ -43,8 +46,8 @@ def test_a_record_that_is_labelled_with_a_path_is_damage():
     assert ([row["calls"] for row in summary["rows"]], summary["complete"]) == ([1], False)
 
 
-def test_diff_refuses_a_file_of_another_kind_by_its_start(capsys):
-    reader, writer = os.pipe()  # which never ends
+def test_diff_refuses_another_kind_of_file_without_reading_it_all(capsys):
+    reader, writer = os.pipe()  # the writer stays open, so reading to the end would hang
     os.write(writer, bytes(4096))
     assert main(["diff", f"/dev/fd/{reader}", "new"]) == 2
     assert "is not a trace or a JSON summary" in capsys.readouterr().err
@@ -52,17 +55,20 @@ def test_diff_refuses_a_file_of_another_kind_by_its_start(capsys):
     os.close(writer)
 
 
-def test_recursion_is_seen_across_any_number_of_levels():
-    tree, pick, node, above = CallTree(), random.Random(0), ROOT, []
-    for row in pick.sample(range(2000), 1000) + pick.sample(range(2000, 3000), 500) + [5, 2500]:
+def test_recursion_is_detected_across_any_number_of_levels():
+    tree = CallTree()
+    rng = random.Random(0)
+    node = ROOT
+    ancestors = []
+    for row in rng.sample(range(2000), 1000) + rng.sample(range(2000, 3000), 500) + [5, 2500]:
         node = tree.node(node, row)
-        other = pick.randrange(3000)
+        other = rng.randrange(3000)
         leaf = tree.node(node, other)
-        assert other == row or tree.is_recursive[leaf] == (other in above)
-        above.append(row)
+        assert other == row or tree.is_recursive[leaf] == (other in ancestors)
+        ancestors.append(row)
 
 
-def test_spans_that_a_viewer_cannot_show_are_not_spread_over_its_minute():
+def test_spans_older_than_the_viewers_window_are_not_split_into_ticks():
     ends = np.arange(1, 1001) * 1000 * TICK_NS
     with mock.patch.object(Recent, "_add", autospec=True) as add:
         Recent().add_device_times(ends * 0, ends - 1000 * TICK_NS, ends * 0 + 1000 * TICK_NS)
@@ -70,23 +76,26 @@ def test_spans_that_a_viewer_cannot_show_are_not_spread_over_its_minute():
 
 
 def test_a_finding_keeps_its_words_beside_a_very_long_name():
-    (canvas := Canvas()).paragraph(f'Region "a{"x" * 30_000}z" was never popped.')
+    canvas = Canvas()
+    canvas.paragraph(f'Region "a{"x" * 30_000}z" was never popped.')
     text = "".join(canvas.plain().split())
     assert text == f'Region"a{"x" * 58}…{"x" * 58}z"wasneverpopped.'
 
 
-def test_a_key_in_the_viewer_looks_only_at_the_rows_in_sight():
+def test_scrolling_in_the_viewer_reads_only_the_visible_rows():
     class Row(dict):
         def __getitem__(self, key):
             seen.add(id(self))
             return super().__getitem__(key)
 
-    file, seen = forged.File("t", 100), set()
+    seen = set()
+    file = forged.File("t", 100)
     for number in range(300):
         file.span(label(f"k{number}", fmt.FOR), MS)
     file.end()
-    (watch := LiveAnalysis("t")).read()
-    viewer = Viewer(Feed(watch))
+    analysis = LiveAnalysis("t")
+    analysis.read()
+    viewer = Viewer(Feed(analysis))
     for table in ("rows", "tree"):
         viewer.picture.summary[table] = list(map(Row, viewer.picture.summary[table]))
     for view in viewer.views[:2]:

@@ -1,4 +1,4 @@
-"""The findings about devices, on a fake clock."""
+"""The findings about GPU copies and launches, with a fake clock and no real device."""
 
 import pytest
 
@@ -13,30 +13,32 @@ CUDA = device_id("Cuda")
 
 
 def copy(clock, name, times=1, src="Host", dst="Cuda", implicit=False, device_ms=None):
-    sides = AllocDescriptor(dst, "", 16, 10**6), AllocDescriptor(src, "", 32, 10**6)
+    """Emit copies of 1 MB that each take 3 ms on the host, and `device_ms` on the device."""
+    blocks = AllocDescriptor(dst, "", 16, 10**6), AllocDescriptor(src, "", 32, 10**6)
     for _ in range(times):
-        with detailed_events.copying(name, *sides, CUDA, "app.py", 3, implicit=implicit) as opened:
+        with detailed_events.copying(name, *blocks, CUDA, "app.py", 3, implicit=implicit) as opened:
             clock.advance(ms=3)
         if device_ms:
             opened.device_time(clock.ns, device_ms * MS)
 
 
 def launch(clock, device_ns, times=1):
+    """Emit launches that each take 1 microsecond on the host, and `device_ns` on the device."""
     for _ in range(times):
         with detailed_events.launching(engine.Span(fmt.FOR, "step", CUDA, "app.py", 4)) as opened:
             clock.advance(ns=1000)
         opened.device_time(clock.ns, device_ns)
 
 
-def test_implicit_copies_give_one_finding_for_their_kernel_with_cost_and_cure(clock):
+def test_implicit_copies_give_one_finding_for_their_kernel_with_cost_and_advice(clock):
     with recorded() as result:
         copy(clock, "a: b: x to device", 12, implicit=True, device_ms=1)
         copy(clock, "a: b: x to host", 12, "Cuda", "Host", implicit=True, device_ms=2)
-    (found,) = result["findings"]
-    assert (found["code"], found["name"]) == ("implicit-copy", "a: b")
-    assert "24 copies (24.0 MB in all, taking 36.0 ms on the device)" in found["message"]
-    assert "cuda.to_device" in found["message"]
-    assert found["data"] == {
+    (finding,) = result["findings"]
+    assert (finding["code"], finding["name"]) == ("implicit-copy", "a: b")
+    assert "24 copies (24.0 MB in all, taking 36.0 ms on the device)" in finding["message"]
+    assert "cuda.to_device" in finding["message"]
+    assert finding["data"] == {
         "calls": 24,
         "bytes": 24 * 10**6,
         "total_ns": 72 * MS,
@@ -44,22 +46,22 @@ def test_implicit_copies_give_one_finding_for_their_kernel_with_cost_and_cure(cl
     }
 
 
-def test_a_copy_in_a_loop_is_found_with_cost_and_cure(clock):
+def test_a_repeated_copy_gives_a_finding_with_cost_and_advice(clock):
     with recorded() as result:
         copy(clock, "upload", 10, device_ms=1)
         launch(clock, 200 * MS)
-    (found,) = result["findings"]
-    assert (found["code"], found["name"]) == ("repeated-copy", "upload")
-    assert "10 copies from Host to Cuda (10.0 MB in all, taking 10.0 ms on" in found["message"]
-    assert "before the loop" in found["message"]
+    (finding,) = result["findings"]
+    assert (finding["code"], finding["name"]) == ("repeated-copy", "upload")
+    assert "10 copies from Host to Cuda (10.0 MB in all, taking 10.0 ms on" in finding["message"]
+    assert "before the loop" in finding["message"]
 
 
-def test_part_of_the_device_times_is_never_given_as_the_whole_cost(clock):
+def test_the_hosts_time_is_given_if_only_some_copies_have_a_device_time(clock):
     with recorded() as result:
         copy(clock, "upload", 5, device_ms=1)
         copy(clock, "upload", 5)
-    found = result.advice["repeated-copy"]
-    assert "30.0 ms on the host" in found["message"] and found["data"]["device_ns"] is None
+    finding = result.advice["repeated-copy"]
+    assert "30.0 ms on the host" in finding["message"] and finding["data"]["device_ns"] is None
 
 
 @pytest.mark.parametrize(
@@ -75,14 +77,14 @@ def test_explicit_copies_that_do_no_harm_give_no_finding(clock, times, src, kern
 
 
 @pytest.mark.parametrize(("device_ns", "tiny"), [(2000, True), (MS, False)])
-def test_a_quick_launch_of_a_long_kernel_is_no_tiny_kernel(clock, device_ns, tiny):
+def test_a_quick_launch_of_a_long_kernel_is_not_a_tiny_kernel(clock, device_ns, tiny):
     with recorded() as result:
         launch(clock, device_ns, 1000)
     assert ("tiny-kernels" in result.advice) == tiny
 
 
 @pytest.mark.parametrize("waits", [False, True])
-def test_a_kernel_block_that_only_queues_work_is_not_taken_for_that_work(clock, waits):
+def test_a_kernel_block_that_does_not_wait_for_its_launch_is_reported(clock, waits):
     with recorded() as result, kprof.region("outer"), kprof.kernel("block", bytes=10**9):
         launch(clock, MS)
         if waits:

@@ -1,6 +1,4 @@
-"""Each finding about speed, where it must fire and where it must stay quiet."""
-
-import os
+"""Each finding about speed: when it must appear, and when it must not."""
 
 import numba
 import pytest
@@ -10,19 +8,20 @@ from kprof.analysis.findings.speed import advise
 from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.tracefile import layout
-from kprof.tracefile.read.run import open_run
-from support.helpers import MS, Result, recorded
+from support.helpers import MS, recorded
 
 COSTS = {"block": 1000, "call": 100, "hook": 10, "native": 1}
 
 
 @pytest.fixture
 def known_costs(monkeypatch, clock):
+    """Use COSTS as the measured cost of spans, which the fake clock would leave unknown."""
     monkeypatch.setattr(sinks, "_span_ns", COSTS)
     monkeypatch.setattr(engine, "clock_name", lambda: "as if real")
 
 
 def repeat(annotation, count, clock, ns):
+    """Enter `annotation` `count` times, for `ns` nanoseconds each."""
     for _ in range(count):
         with annotation:
             clock.advance(ns=ns)
@@ -32,11 +31,12 @@ def compilation(name):
     return kprof.Annotation(layout.COMPILE, name)
 
 
-def test_overhead_is_each_span_at_the_cost_of_its_kind(known_costs, clock):
+def test_overhead_is_the_sum_of_each_spans_cost_by_origin(known_costs, clock):
     decorated = kprof.kernel("decorated")(lambda: None)
     with recorded() as result:
         repeat(kprof.region("block"), 3, clock, 0)
-        decorated(), decorated()
+        decorated()
+        decorated()
         kprof.mark("half a span")
         engine.emit_native_spans(7)
     # The Python engine's decorator is a with block, and it has no native spans.
@@ -45,36 +45,20 @@ def test_overhead_is_each_span_at_the_cost_of_its_kind(known_costs, clock):
     assert result["overhead_ns"] == 3000 + 2 * call + 500 + native
 
 
-def test_costs_are_measured_unseen_and_reach_workers(script, python):
-    name = script("""
-        import multiprocessing, kprof
-        if __name__ == "__main__":
-            with kprof.register(print), kprof.record("t"):
-                worker = multiprocessing.get_context("spawn").Process(target=kprof.fence)
-                worker.start(), worker.join()
-    """)
-    assert python(name).stdout == ""
-    main, worker = (process.header.meta["span_ns"] for process in open_run("t").processes)
-    assert main == worker
-    assert set(main) == set(layout.ORIGINS)
-    assert Result("t")["overhead_ns"] == main["block"] > 0
-    assert len(os.listdir("t")) == 3
-
-
-def test_overhead_is_unknown_on_a_held_clock(clock):
+def test_overhead_is_unknown_with_a_fake_clock(clock):
     with recorded() as result:
         kprof.fence("f")
     assert result["overhead_ns"] is result.row("f")["overhead_ns"] is None
 
 
 @pytest.mark.parametrize(
-    ("count", "ns", "fires"), [(2000, 10_000, True), (2000, 30_000, False), (500, 10, False)]
+    ("count", "ns", "is_reported"), [(2000, 10_000, True), (2000, 30_000, False), (500, 10, False)]
 )
-def test_high_overhead(count, ns, fires, known_costs, clock):
+def test_high_overhead(count, ns, is_reported, known_costs, clock):
     with recorded() as result:
         repeat(kprof.region("hot"), count, clock, ns)
-    assert ("high-overhead" in result.advice) == fires
-    if fires:
+    assert ("high-overhead" in result.advice) == is_reported
+    if is_reported:
         assert (
             "about 2.00 ms of overhead, compared with 20.0 ms"
             in result.advice["high-overhead"]["message"]
@@ -83,7 +67,7 @@ def test_high_overhead(count, ns, fires, known_costs, clock):
 
 
 @pytest.mark.parametrize(
-    ("annotation", "count", "ns", "fires"),
+    ("annotation", "count", "ns", "is_reported"),
     [
         (kprof.kernel, 1000, 2000, True),
         (kprof.kernel, 1000, 20_000, False),
@@ -91,14 +75,14 @@ def test_high_overhead(count, ns, fires, known_costs, clock):
         (kprof.region, 1000, 2000, False),
     ],
 )
-def test_tiny_kernels(annotation, count, ns, fires, clock):
+def test_tiny_kernels(annotation, count, ns, is_reported, clock):
     with recorded() as result:
         repeat(annotation("k"), count, clock, ns)
-    assert list(result.advice) == ["tiny-kernels"] * fires
+    assert list(result.advice) == (["tiny-kernels"] if is_reported else [])
 
 
 @pytest.mark.parametrize(
-    ("compile_ms", "run_ms", "flags", "fires"),
+    ("compile_ms", "run_ms", "flags", "is_reported"),
     [
         (500, 500, 0, True),
         (500, 5000, 0, False),
@@ -106,19 +90,21 @@ def test_tiny_kernels(annotation, count, ns, fires, clock):
         (500, 500, layout.END_CACHED, False),
     ],
 )
-def test_compile_heavy(compile_ms, run_ms, flags, fires, clock):
+def test_compile_heavy(compile_ms, run_ms, flags, is_reported, clock):
     with recorded() as result, kprof.kernel("f"):
-        (span := compilation("f")).__enter__()
+        span = compilation("f")
+        span.__enter__()
         clock.advance(compile_ms)
         span._leave(flags)
         clock.advance(run_ms)
-    assert list(result.advice) == ["compile-heavy"] * fires
-    assert ("cache=True" in str(result.trace.summary())) == fires
+    assert list(result.advice) == (["compile-heavy"] if is_reported else [])
+    assert ("cache=True" in str(result.trace.summary())) == is_reported
 
 
 def test_a_compilation_that_never_ended_is_heavy_too(clock):
     with recorded() as result:
-        (span := compilation("f")).__enter__()
+        span = compilation("f")
+        span.__enter__()
         clock.advance(500)
     span._leave(0)
     assert result.advice["compile-heavy"]["data"]["compile_ns"] == 500 * MS
@@ -129,30 +115,32 @@ def test_recompiled(types):
     function = numba.njit(lambda x: x)
     with recorded(auto=True) as result:
         for value in (1, 1.0, 1j)[:types]:
-            function(value), function(value)
+            function(value)
+            function(value)
     assert ("recompiled" in result.advice) == (types == 3)
 
 
 def test_compiling_once_in_each_process_is_not_recompiling(clock):
     with recorded() as result:
         repeat(compilation("f"), 4, clock, MS)
-    assert [found["code"] for found in advise(result.data)] == ["recompiled"]
+    assert [finding["code"] for finding in advise(result.data)] == ["recompiled"]
     result.row("f", "compile")["per_process_ns"] = [MS] * 4
     assert advise(result.data) == []
 
 
 @pytest.mark.parametrize(
-    ("busy_ms", "fires"),
+    ("busy_ms", "is_reported"),
     [((100, 300), True), ((280, 300), False), ((1, 3), False), ((300,), False)],
 )
-def test_imbalance(busy_ms, fires, clock):
+def test_imbalance(busy_ms, is_reported, clock):
     with recorded() as result:
         repeat(kprof.region("loop"), 1, clock, max(busy_ms) * MS)
     idle_ns = (max(busy_ms) * len(busy_ms) - sum(busy_ms)) * MS
     result.row("loop").update(
         kind="loop", per_thread_ns=[ms * MS for ms in busy_ms], idle_ns=idle_ns
     )
-    assert [found["code"] for found in advise(result.data)] == ["imbalance"] * fires
+    codes = [finding["code"] for finding in advise(result.data)]
+    assert codes == (["imbalance"] if is_reported else [])
 
 
 def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock):
@@ -163,9 +151,9 @@ def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock)
     assert "No single name" in message and "step" not in message
 
 
-def test_a_loop_that_waited_for_busy_cores_is_promised_no_more_than_its_workers_lost(clock):
+def test_the_saving_for_a_loop_on_busy_cores_is_limited_by_its_idle_time(clock):
     with recorded() as result:
         repeat(kprof.region("loop"), 1, clock, 7000 * MS)
     result.row("loop").update(kind="loop", per_thread_ns=[40 * MS, 100 * MS], idle_ns=60 * MS)
-    (found,) = advise(result.data)
-    assert found["data"]["saving_ns"] == 30 * MS
+    (finding,) = advise(result.data)
+    assert finding["data"]["saving_ns"] == 30 * MS

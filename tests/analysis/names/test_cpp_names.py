@@ -1,4 +1,4 @@
-"""C++ names are short for people, and whole for programs. The spellings are GCC's."""
+"""C++ names are shortened for display, and kept in full in data. The spellings are GCC's."""
 
 import csv
 import io
@@ -70,7 +70,7 @@ UNTOUCHED = [
 
 
 @pytest.mark.parametrize(("whole", "short"), SHORT.items(), ids=SHORT.values())
-def test_a_type_is_shown_by_its_own_name(whole, short):
+def test_a_type_is_shown_without_namespaces_or_template_arguments(whole, short):
     assert short_names([whole]) == {whole: short}
 
 
@@ -79,17 +79,17 @@ def test_python_names_and_labels_are_left_alone():
     assert short_names([GATE, "5Plain"], python=[GATE], native=["5Plain"]) == {"5Plain": "Plain"}
 
 
-def test_alike_names_get_the_words_in_which_they_differ():
+def test_similar_names_get_the_words_in_which_they_differ():
     assert short_names([AXPY, FLOAT_AXPY]) == {AXPY: "Axpy [double*]", FLOAT_AXPY: "Axpy [float*]"}
     assert re.fullmatch(r"Axpy #\w{4}", short_names([AXPY, "Axpy"])[AXPY])
 
 
-PIECES = st.sampled_from(["a", "b", "::", "<", ">", ", ", "*", " ", "(", ")", "/", "<lambda()>"])
-TYPES = st.lists(PIECES, max_size=5).map(lambda p: f"application::detail::kernels::a<{''.join(p)}>")
+TOKENS = st.sampled_from(["a", "b", "::", "<", ">", ", ", "*", " ", "(", ")", "/", "<lambda()>"])
+TYPES = st.lists(TOKENS, max_size=5).map(lambda p: f"application::detail::kernels::a<{''.join(p)}>")
 
 
 @given(st.sets(TYPES | st.sampled_from([*SHORT, *SHORT.values(), "a", "a [b]"]) | st.text()))
-def test_no_two_names_look_the_same_and_each_leads_back_to_its_own(names):
+def test_short_names_are_distinct_and_each_resolves_to_its_full_name(names):
     short = short_names(names)
     assert len({short.get(name, name) for name in names}) == len(names)
     for name in names:
@@ -97,6 +97,7 @@ def test_no_two_names_look_the_same_and_each_leads_back_to_its_own(names):
 
 
 def record(path, clock, names, ms=5):
+    """Record a native kernel for each name, with a region inside each. Return `path`."""
     with kprof.record(path, auto=False):
         for number, name in enumerate(names, 1):
             with engine.Span(fmt.FOR, name, 1, "", 0), kprof.region(f"inside {number}"):
@@ -106,6 +107,8 @@ def record(path, clock, names, ms=5):
 
 @pytest.fixture
 def command(capsys):
+    """Run a command in this process. Return its stdout, or its stderr after a usage error."""
+
     def run(*words):
         status = main(words)
         out, err = capsys.readouterr()
@@ -114,32 +117,32 @@ def command(capsys):
     return run
 
 
-def test_reports_are_short_and_data_is_whole(clock, command):
+def test_reports_have_short_names_and_data_formats_have_full_names(clock, command):
     trace = record("t", clock, [AXPY, FLOAT_AXPY, GATE])
     summary = kprof.load(trace).summary()
     for text in (command("report", trace), str(summary), summary._repr_html_()):
         assert "Axpy [double*]" in text and "hadamard" in text
         assert "Kokkos" not in text
-    wholes = {AXPY, FLOAT_AXPY, GATE}
+    full_names = {AXPY, FLOAT_AXPY, GATE}
     rows = json.loads(command("report", trace, "--format", "json"))["rows"]
     table = csv.DictReader(io.StringIO(command("report", trace, "--format", "csv")))
     command("export", trace, "--format", "chrome", "-o", "t.json")
     exported = json.loads(Path("t.json").read_text())["traceEvents"]
     for items in (rows, table, exported, summary.to_dict()["rows"]):
-        assert wholes <= {item.get("name") for item in items}
+        assert full_names <= {item.get("name") for item in items}
 
 
 def test_the_page_has_one_short_name_in_its_table_tree_and_timeline(clock):
     kprof.load(record("t", clock, [AXPY, GATE])).write_html("t.html")
     data = read_page("t.html")
-    for part in (data["rows"], data["tree"], data["timeline"]["names"]):
-        assert {"Axpy", "apply1<hadamard>"} <= {one["name"] for one in part}
+    for entries in (data["rows"], data["tree"], data["timeline"]["names"]):
+        assert {"Axpy", "apply1<hadamard>"} <= {entry["name"] for entry in entries}
     assert {row.get("whole") for row in data["rows"]} == {AXPY, GATE, None}
 
 
 def test_findings_quote_the_short_name(clock, command):
     with kprof.record("t", auto=False):
-        for _ in range(20_000):
+        for _ in range(2000):
             with engine.Span(fmt.FOR, GATE, 1, "", 0):
                 clock.advance(ns=1000)
     findings = kprof.load("t").summary().to_dict()["findings"]
@@ -147,25 +150,29 @@ def test_findings_quote_the_short_name(clock, command):
     assert 'tiny-kernels: "apply1<hadamard>" ran' in command("report", "t")
 
 
-def test_every_view_of_the_viewer_is_short(clock):
-    watch = LiveAnalysis(record("t", clock, [GATE]))
-    while not watch.ended:
-        watch.read(1)
-    picture, seen = Feed(watch).picture, []
+def test_every_view_of_the_viewer_has_short_names(clock):
+    analysis = LiveAnalysis(record("t", clock, [GATE]))
+    while not analysis.ended:
+        analysis.read(1)
+    snapshot = Feed(analysis).picture
+    seen = []
     for view in (kind() for kind in VIEWS):
-        view.draw(picture, canvas := Canvas(120), 30)
+        canvas = Canvas(120)
+        view.draw(snapshot, canvas, 30)
         assert "Kokkos" not in canvas.plain()
-        seen += [view.title] * ("apply1<hadamard>" in canvas.plain())
+        if "apply1<hadamard>" in canvas.plain():
+            seen.append(view.title)
     assert {"Kernels", "Tree", "Events"} <= set(seen)
-    plain.print_lines(watch, output := io.TextIOWrapper(io.BytesIO()), 1, lambda: True)
+    output = io.TextIOWrapper(io.BytesIO())
+    plain.print_lines(analysis, output, 1, lambda: True)
     assert b"apply1<hadamard>" in output.buffer.getvalue()
 
 
-def test_options_take_what_is_shown(clock, command):
+def test_options_accept_names_as_they_are_displayed(clock, command):
     old, new = (record(path, clock, [AXPY, FLOAT_AXPY, GATE]) for path in ("old", "new"))
-    part = kprof.load(old).summary(within="Axpy [float*]").to_dict()
-    assert part["narrowing"]["within"] == FLOAT_AXPY
-    assert {row["name"] for row in part["rows"]} == {FLOAT_AXPY, "inside 2"}
+    summary = kprof.load(old).summary(within="Axpy [float*]").to_dict()
+    assert summary["narrowing"]["within"] == FLOAT_AXPY
+    assert {row["name"] for row in summary["rows"]} == {FLOAT_AXPY, "inside 2"}
     assert '"Axpy [double*]" or "Axpy [float*]"' in command("report", old, "--within", "Axpy")
     assert 'did you mean "apply1<hadamard>"' in command("report", old, "--within", "aply1<had")
     for only, wanted in [("Axpy [float*]", {FLOAT_AXPY}), ("Axpy*", {AXPY, FLOAT_AXPY})]:
@@ -176,7 +183,7 @@ def test_options_take_what_is_shown(clock, command):
     assert command("events", old, "--name", "Axpy [float*]").count("Event") == 2
 
 
-def test_names_that_a_column_would_cut_alike_differ_and_still_serve_as_options(clock, command):
+def test_names_that_truncate_alike_are_told_apart_and_still_work_in_options(clock, command):
     names = [f"Kokkos::View::initialization [Pool::{x}_of_all_threads] via memset" for x in "ab"]
     kernels = command("report", record("t", clock, names)).partition("Top kernels")[2]
     shown = re.findall(r"^(Kokkos.*?) +1 ", kernels, re.MULTILINE)
@@ -185,6 +192,6 @@ def test_names_that_a_column_would_cut_alike_differ_and_still_serve_as_options(c
         assert kprof.load("t").summary(within=text).to_dict()["narrowing"]["within"] == name
 
 
-def test_short_labels_that_could_be_mangled_classes_stay():
+def test_short_labels_that_resemble_mangled_classes_are_left_alone():
     names = ["1D", "2nd", "3dim", "4Init"]
     assert short_names(names, native=names) == {"4Init": "Init"}

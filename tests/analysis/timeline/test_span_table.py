@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -14,11 +13,12 @@ from kprof.tracefile import layout
 from kprof.tracefile.read import reader
 from support.awkward import FOR_EXPORTS
 from support.export_helpers import exported, launch
-from support.helpers import MS, REPOSITORY, c_engine_only, next_line, only_file, recorded
+from support.helpers import MS, REPOSITORY, next_line, only_file, recorded
 
 
 @pytest.fixture
 def solver(clock):
+    """Record the trace "t": a region that holds a compilation and then a kernel."""
     with recorded("t") as result:
         clock.advance(1)
         result.line = next_line()
@@ -68,9 +68,9 @@ def test_each_column_has_the_right_value(solver):
     assert documented >= set(table)
 
 
-@pytest.mark.parametrize("form", ["perfetto", "chrome", "speedscope"])
-def test_a_timeline_tells_a_compilation_from_its_function(form, solver):
-    assert [one.name for one in exported(form).slices] == [
+@pytest.mark.parametrize("format_name", ["perfetto", "chrome", "speedscope"])
+def test_a_timeline_tells_a_compilation_from_its_function(format_name, solver):
+    assert [span.name for span in exported(format_name).slices] == [
         "dot",
         "dot (compiling)",
         "solve",
@@ -93,9 +93,9 @@ def test_the_table_adds_up_to_the_summary(clock):
         clock.advance(1)
     table = result.trace.spans()
     for row in result["rows"]:
-        own = {name: column[table["name"] == row["name"]] for name, column in table.items()}
-        calls, total_ns = ~own["unfinished"] & ~own["continued"], own["duration_ns"]
-        sums = [column.sum() for column in (calls, own["unfinished"], total_ns, own["self_ns"])]
+        spans = {name: column[table["name"] == row["name"]] for name, column in table.items()}
+        calls, total_ns = ~spans["unfinished"] & ~spans["continued"], spans["duration_ns"]
+        sums = [column.sum() for column in (calls, spans["unfinished"], total_ns, spans["self_ns"])]
         assert sums == [row[key] for key in ("calls", "unfinished", "total_ns", "self_ns")]
 
 
@@ -113,19 +113,12 @@ def test_pandas_and_duckdb_read_from_parquet_what_spans_gives(clock, monkeypatch
         launch("no file")
     exported("parquet")
     assert pq.ParquetFile("out").num_row_groups > 1
-    ours, theirs = pd.DataFrame(result.trace.spans()), pd.read_parquet("out")
-    pd.testing.assert_frame_equal(theirs, ours)
-    assert theirs.attrs["kprof"]["complete"] is True
+    from_spans, from_parquet = pd.DataFrame(result.trace.spans()), pd.read_parquet("out")
+    pd.testing.assert_frame_equal(from_parquet, from_spans)
+    assert from_parquet.attrs["kprof"]["complete"] is True
     query = "SELECT name, sum(duration_ns), count(bytes), count(file) FROM read_parquet('out')"
     rows = {(name, 20 * MS, 20, 20) for name in FOR_EXPORTS.values()} | {("no file", 0, 0, 0)}
     assert set(duckdb.sql(f"{query} GROUP BY name").fetchall()) == rows
-
-
-def test_spans_needs_neither_pandas_nor_pyarrow(solver, python):
-    code = (
-        "import sys, kprof; kprof.load('t').spans(); print({'pandas', 'pyarrow'} & {*sys.modules})"
-    )
-    assert python("-c", code).stdout == "set()\n"
 
 
 def test_an_empty_table_has_the_same_columns_and_types(solver):
@@ -164,33 +157,3 @@ def test_many_sections_of_one_name_need_only_as_many_tracks_as_overlap(clock):
             if len(running) == 4:
                 running.pop(0).stop()
     assert len(set(result.trace.spans()["track"])) == 4
-
-
-@c_engine_only
-def test_a_parallel_loop_has_a_track_and_so_has_each_worker(script, cli):
-    name = script("""
-        import asyncio, kprof, numba
-        @numba.njit(parallel=True)
-        def f(n):
-            for i in numba.prange(n):
-                with kprof.region("body"):
-                    pass
-        f(10)
-        @numba.njit
-        def g():
-            with kprof.region("compiled"):
-                pass
-        async def task():
-            kprof.push_region("open")
-            g()
-            for _ in range(70_000):  # so that the compiled span is read long before its parent ends
-                kprof.mark("m")
-        g()
-        asyncio.run(task())
-    """)
-    assert cli("run", "--no-auto", "-o", "t", name, env={"NUMBA_NUM_THREADS": "2"}).returncode == 0
-    table = kprof.load("t").spans()
-    kinds = Counter(zip(table["track_kind"], table["kind"], strict=True))
-    assert (kinds["worker", "region"], kinds["loop", "loop"]) == (10, 1)
-    assert list(table["track_kind"][table["name"] == "compiled"]) == ["thread", "task"]
-    assert len(exported("perfetto").slices) == len(table["name"])

@@ -1,4 +1,4 @@
-"""Several traces at once, and unreadable files among them."""
+"""Reading several traces as one run, and skipping the unreadable files among them."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import kprof
 from kprof.cli import main
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import staging
-from kprof.tracefile.read import events as timeline
+from kprof.tracefile.read import events
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import open_run
 from support import forged
@@ -37,15 +37,16 @@ def summary(*paths):
     return kprof.load(*paths).summary().to_dict()
 
 
-def launched(folder, pid, start_ns, end_ns, status=0, **more):
-    facts = {"host": "node", "clock_domain": "one", "pid": pid, "exit_status": status} | more
+def write_manifest(folder, pid, start_ns, end_ns, status=0, **more):
+    """Write the manifest that `kprof run` would have left for this process."""
+    entries = {"host": "node", "clock_domain": "one", "pid": pid, "exit_status": status} | more
     times = {"start_ns": start_ns, "start_unix_ns": 10**18 + start_ns, "end_ns": end_ns}
-    Path(folder, "run.json").write_text(json.dumps({"kprof_format": 1} | facts | times))
+    Path(folder, "run.json").write_text(json.dumps({"kprof_format": 1} | entries | times))
 
 
 @pytest.fixture
 def command(capfd, monkeypatch):
-    """Runs a command in this process, and returns all that it wrote."""
+    """Run a command in this process, check that it succeeds, and return stdout plus stderr."""
     monkeypatch.setattr(os, "nice", lambda _: 0)
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", os.environ.get("OPENBLAS_NUM_THREADS", "1"))
@@ -71,9 +72,9 @@ def test_several_traces_are_one_run_without_the_time_between_them():
     assert eval(repr(trace)).summary().to_dict() == both
 
 
-def test_a_process_counts_once_by_whatever_paths_it_comes():
+def test_a_process_that_is_reached_through_several_paths_counts_once():
     files = forged.plain("t")
-    launched("t", 100, 0, 5 * MS, output="output-0123abcd.log")
+    write_manifest("t", 100, 0, 5 * MS, output="output-0123abcd.log")
     Path("t/output-0123abcd.log").write_text("hello")
     os.symlink("t", "link")
     os.link(files[0], "hard.kpt")
@@ -86,29 +87,29 @@ def test_a_process_counts_once_by_whatever_paths_it_comes():
     assert summary(Path("t").iterdir()) == once
 
 
-def test_a_traces_files_do_not_hide_that_others_are_still_to_be_gathered():
+def test_passing_a_traces_files_one_by_one_still_reports_ungathered_files():
     forged.plain("t")
     staging.begin("t", None, "scratch")
     data = summary(Path("t").iterdir())
     assert not data["complete"] and "kprof gather" in data["findings"][0]["message"]
 
 
-def test_a_pid_that_two_traces_have_is_two_processes():
+def test_the_same_pid_in_two_traces_is_two_processes():
     for folder, start_ns, ending, status in (("a", 0, fmt.RUNNING, -9), ("b", 50, fmt.EXITED, 0)):
         file = File(folder, 7, start_ns * MS)
         file.put(fmt.BEGIN, label("step"))
         file.ns += MS
         file.end(ending)
-        launched(folder, 7, start_ns * MS, (start_ns + 10) * MS, status)
+        write_manifest(folder, 7, start_ns * MS, (start_ns + 10) * MS, status)
     both = summary("a", "b")
     assert both["rows"][0]["per_process_ns"] == [10 * MS, MS]
     assert (both["wall_ns"], both["complete"], both["meta"]["exit_status"]) == (20 * MS, False, -9)
 
 
-def test_among_others_a_repeated_trace_stands_for_its_median_repeat(command):
+def test_a_repeated_trace_that_is_read_with_others_contributes_its_median_repeat(command):
     for number in (1, 2, 3):
         forged.plain(f"r/repeat-{number}", processes=1, calls=number, start_ns=number * 10 * MS)
-        launched(f"r/repeat-{number}", 100, number * 10 * MS, number * 11 * MS)
+        write_manifest(f"r/repeat-{number}", 100, number * 10 * MS, number * 11 * MS)
     Path("r/run.json").write_text('{"kprof_format": 1, "repeats": 3}')
     forged.plain("t", processes=1, calls=10)
     assert summary("r", "t") == summary("r/repeat-2", "t")
@@ -116,34 +117,35 @@ def test_among_others_a_repeated_trace_stands_for_its_median_repeat(command):
     assert "this is repeat 2 of 3" in command("report", "r", "t")
 
 
-def test_events_say_which_trace_a_rank_is_of(command):
+def test_events_say_which_trace_a_rank_belongs_to(command):
     forged.plain("a", processes=1, calls=1)
     forged.plain("b", processes=1, calls=1, start_ns=5 * MS)
     lines = command("events", "a", "b").splitlines()
     assert [" ".join(line.split()[1:4]) for line in lines] == ["a rank 0"] * 2 + ["b rank 0"] * 2
 
 
-def spoil(path, how):
+def damage(path, how):
+    """Make the trace file at `path` unreadable, in the way that `how` names."""
     data = path.read_bytes()
     path.unlink()
     if how == "link":
         path.symlink_to("/nowhere")
         return
-    spoilt = {
+    damaged = {
         "empty": b"",
         "foreign": b"something else" * 50,
         "newer": data[:8] + struct.pack("<I", 2) + data[12:],
         "header": data[:130] + b"?" + data[131:],
         "cut": data[: fmt.BLOCK + 10],
     }
-    path.write_bytes(spoilt[how])
+    path.write_bytes(damaged[how])
 
 
 @pytest.mark.parametrize("how", ["empty", "foreign", "newer", "header", "cut", "link"])
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_an_unreadable_file_among_many_is_named_and_skipped(how, one_by_one):
     files = forged.plain("t")
-    spoil(files[1], how)
+    damage(files[1], how)
     trace = kprof.load(files if one_by_one else "t")
     data = trace.summary().to_dict()
     assert (data["complete"], data["rows"][0]["calls"]) == (False, 4)
@@ -161,34 +163,39 @@ def test_every_reading_command_takes_several_traces_and_names_an_unreadable_file
     file.span(label("first"), MS)
     file.end()
     forged.plain("b")[0].rename("b/bad.kpt")
-    spoil(Path("b/bad.kpt"), "foreign")
-    said = command(*COMMANDS[name], "a", "b", "a")
-    assert "b/bad.kpt" in said
+    damage(Path("b/bad.kpt"), "foreign")
+    output = command(*COMMANDS[name], "a", "b", "a")
+    assert "b/bad.kpt" in output
     if name == "html":
         assert "b/bad.kpt" in Path("page.html").read_text()
     elif name == "export":
-        events = json.loads(Path("out.json").read_text())["traceEvents"]
-        assert sorted(one["name"] for one in events if one["ph"] == "B") == ["first"] + ["step"] * 4
+        exported = json.loads(Path("out.json").read_text())["traceEvents"]
+        assert (
+            sorted(event["name"] for event in exported if event["ph"] == "B")
+            == ["first"] + ["step"] * 4
+        )
     else:
-        assert "first" in said and "step" in said
+        assert "first" in output and "step" in output
 
 
-def test_a_broken_link_is_not_also_called_missing(cli):
-    cli("run", "--no-auto", "-o", "t", "-m", "this")
+def test_a_broken_link_is_not_also_reported_as_a_missing_file():
+    with kprof.record("t", auto=False):
+        pass
     (manifest,) = Path("t").glob("*.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": 3}))
     Path("t/gone.kpt").symlink_to("nowhere")
     assert open_run("t").problems[1:] == ["t has 2 of the 3 files that were written"]
 
 
-def test_a_comparison_names_an_unreadable_file(cli):
+def test_a_comparison_names_an_unreadable_file(run_main):
     forged.plain("old")
-    spoil(bad := forged.plain("new")[1], "header")
-    done = cli("diff", "old", "new", "--fail-above", "10", env={"COLUMNS": "120"})
+    bad = forged.plain("new")[1]
+    damage(bad, "header")
+    done = run_main("diff", "old", "new", "--fail-above", "10", env={"COLUMNS": "120"})
     assert done.returncode != 0 and bad.name in done.stdout + done.stderr
 
 
-def test_a_file_that_goes_between_its_header_and_its_events_is_a_loss(monkeypatch):
+def test_a_file_that_is_deleted_after_its_header_was_read_is_reported_as_lost(monkeypatch):
     files, trace = forged.plain("t"), kprof.load("t")
     run = trace._open()
     monkeypatch.setattr(trace, "_open", lambda: run)
@@ -197,9 +204,9 @@ def test_a_file_that_goes_between_its_header_and_its_events_is_a_loss(monkeypatc
     assert not data["complete"] and files[0].name in data["findings"][0]["message"]
 
 
-def test_a_path_that_does_not_exist_is_an_error_as_is_having_nothing_to_read(cli):
+def test_a_path_that_does_not_exist_is_an_error_as_is_having_nothing_to_read(run_main):
     forged.plain("t")
-    assert_one_line_error(cli("report", "t", "typo"), "typo does not exist")
+    assert_one_line_error(run_main("report", "t", "typo"), "typo does not exist")
     Path("x").write_text("no trace")
     Path("y").touch()
     with pytest.raises(kprof.TraceError, match="x is not a kprof trace"):
@@ -211,8 +218,8 @@ def test_a_path_that_does_not_exist_is_an_error_as_is_having_nothing_to_read(cli
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("sip", [2, 50])
-def test_many_files_are_listed_a_sip_at_a_time_with_the_same_events(sip, clock, monkeypatch):
+@pytest.mark.parametrize("max_slots", [2, 50])
+def test_reading_a_few_slots_at_a_time_gives_the_same_events(max_slots, clock, monkeypatch):
     def work(name, barrier):
         for _ in range(40):
             barrier.wait()  # so that the threads' records alternate
@@ -225,17 +232,17 @@ def test_many_files_are_listed_a_sip_at_a_time_with_the_same_events(sip, clock, 
     forged.varied("t", 5, 2)
     os.truncate(max(Path("t").iterdir()), 6000)
     with kprof.record("threads", auto=False):
-        for_all = threading.Barrier(3)
-        threads = [threading.Thread(target=work, args=[name, for_all]) for name in "abc"]
+        barrier = threading.Barrier(3)
+        threads = [threading.Thread(target=work, args=[name, barrier]) for name in "abc"]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
     trace = kprof.load("t", "threads")
     expected = [(type(event), attrs.astuple(event)) for event in trace.events()]
-    monkeypatch.setattr(timeline, "_MANY_PROCESSES", 0)
-    monkeypatch.setattr(timeline, "_SIP", sip)
-    monkeypatch.setattr(timeline, "PIECE", 1)
+    monkeypatch.setattr(events, "_MANY_PROCESSES", 0)
+    monkeypatch.setattr(events, "_SIP", max_slots)
+    monkeypatch.setattr(events, "PIECE", 1)
     assert [(type(event), attrs.astuple(event)) for event in trace.events()] == expected
-    reader = Reader(open_run("threads").processes[0], sip=sip)
-    assert max(map(len, reader.batches(1))) <= 3 * sip and not reader.damage
+    reader = Reader(open_run("threads").processes[0], sip=max_slots)
+    assert max(map(len, reader.batches(1))) <= 3 * max_slots and not reader.damage
