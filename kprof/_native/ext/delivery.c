@@ -8,7 +8,7 @@ static PyObject *attribute_names[ATTRIBUTE_COUNT];
 /* The listeners for each type of event, as `Routes` in kprof/core/pyengine/delivery.py describes:
  * {kind * 256 + category: (event class, indexes of its attributes, ([since, callback], ...))} */
 static PyObject *routes;
-static PyObject *on_error;      /* called with a listener's entry and its exception */
+static PyObject *on_error;             /* called with a listener's entry and its exception */
 static PyObject *native_event_builder; /* `_native_event` in kprof/core/detailed_events.py */
 
 int deliver_init(void) {

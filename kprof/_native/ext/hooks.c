@@ -4,8 +4,8 @@
 /* Makes a call, inside `span` unless that is None. It records no span if an annotation is timing
  * this same callable already, or if numba's compiler made the call. */
 static PyObject *auto_timed_call(PyObject *span, PyObject *timed_object, vectorcallfunc call,
-                            PyObject *callable, PyObject *const *args, size_t count,
-                            PyObject *names) {
+                                 PyObject *callable, PyObject *const *args, size_t count,
+                                 PyObject *names) {
     if (!PyObject_TypeCheck(span, &SpanType)) return call(callable, args, count, names);
     Caller *caller = current_caller();
     if (!caller) return NULL;

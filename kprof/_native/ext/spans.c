@@ -1,5 +1,4 @@
-/* The Python interface for spans: the `Span` context manager, pushed regions, marks and
- * sections. */
+/* Python's interface to spans: the `Span` context manager, pushed regions, marks and sections. */
 #include "engine.h"
 
 uint64_t last_owner;
@@ -40,19 +39,20 @@ int close_span(uint64_t owner, uint8_t flags) {
     SavedError saved = {0};
     if (KP_UNLIKELY(PyErr_Occurred())) save_error(&saved);
     /* A listener may have opened spans or run a task, so look up the track again after each end. */
-    for (Py_ssize_t inside = 1; inside > 0;) {
+    Py_ssize_t inside;
+    do {
         Caller *caller = current_caller();
         if (KP_UNLIKELY(!caller)) {
             save_error(&saved);
             break;
         }
-        if (KP_UNLIKELY(caller->track->too_deep_spans)) {
+        if (KP_UNLIKELY(caller->track->too_deep_spans)) { /* this span has no frame to end */
             caller->track->too_deep_spans--;
             break;
         }
         inside = frames_inside(caller->track, owner);
         if (inside >= 0 && end_top(caller, inside ? KP_END_FORCED : flags) < 0) save_error(&saved);
-    }
+    } while (inside > 0);
     if (!saved.type) return 0;
     PyErr_Restore(saved.type, saved.value, saved.traceback);
     return -1;

@@ -63,6 +63,7 @@ Caller *refresh_caller(PyThreadState *state) {
     cached_caller.thread = kprof_thread();
     if (!cached_caller.thread) return (Caller *)PyErr_NoMemory();
     kp_track *track = kprof_thread_track(cached_caller.thread);
+    /* A thread that has no contextvars context cannot be running a task. */
     if (task_finder && state->context) {
         PyObject *task_track = PyObject_CallNoArgs(task_finder);
         if (!task_track) return NULL;
@@ -88,8 +89,10 @@ void refresh_task_track(PyThreadState *state) {
     PyObject *task = loop && loop != Py_None ? PyObject_CallOneArg(task_of_loop, loop) : NULL;
     PyObject *key = task && task != Py_None ? PyWeakref_NewRef(task, NULL) : NULL;
     PyObject *task_track = key ? PyDict_GetItemWithError(task_tracks, key) : NULL;
-    if (task_track && Py_IS_TYPE(task_track, &TrackType) && (cached_caller.thread = kprof_thread()))
-        cache_track(&((Track *)task_track)->track, state);
+    if (task_track && Py_IS_TYPE(task_track, &TrackType)) {
+        cached_caller.thread = kprof_thread();
+        if (cached_caller.thread) cache_track(&((Track *)task_track)->track, state);
+    }
     Py_XDECREF(key);
     Py_XDECREF(task);
     Py_XDECREF(loop);

@@ -3,7 +3,7 @@
 
 #include "arrays.h"
 
-/* The most by which two threads' clocks are taken to disagree. */
+/* The largest difference between two threads' clocks that is corrected. */
 enum { MAX_CLOCK_SKEW_NS = 100000 };
 
 static kp_block_namer *_Atomic namer;
@@ -58,13 +58,14 @@ static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t
     }
 }
 
-/* Threads' clocks differ slightly, and a reader must not see a block freed before it is
- * allocated. */
+/* Threads' clocks differ slightly, but a block's release must not appear before its allocation. */
 int64_t kp_time_after(kp_thread *thread, const kp_block *block) {
     int64_t now_ns = kp_clock_now(&thread->clock);
     if (KP_UNLIKELY(now_ns <= block->time_ns) && block->time_ns - now_ns < MAX_CLOCK_SKEW_NS &&
-        kp_manual_ns < 0)
-        now_ns = thread->clock.last_ns = block->time_ns + 1;
+        kp_manual_ns < 0) {
+        now_ns = block->time_ns + 1;
+        thread->clock.last_ns = now_ns;
+    }
     return now_ns;
 }
 
@@ -136,8 +137,9 @@ static void destroy_checking(void *data, size_t size, void *info) {
  * and has a destructor only if `checking`. */
 static inline void *allocate(bool checking, size_t size, unsigned align) {
     meminfo *block = originals[checking](size, align);
-    if (!kp_watching_blocks() || !block || block->size != size || !block->destroy == checking)
-        return block;
+    if (!kp_watching_blocks() || !block || block->size != size) return block;
+    bool has_destructor = block->destroy != NULL;
+    if (has_destructor != checking) return block;
     if (checking) checking_destructor = block->destroy;
     block->destroy = checking ? destroy_checking : destroy_plain;
     kprof_block_allocated((uintptr_t)block->data, size, true);
@@ -149,7 +151,7 @@ static void *allocate_plain(size_t size, unsigned align) { return allocate(false
 static void *allocate_checking(size_t size, unsigned align) { return allocate(true, size, align); }
 
 kp_nrt_allocator *kprof_watch_nrt(kp_nrt_allocator *original, bool checking) {
-    /* `original` is our wrapper already, or another tool's wrapper that calls ours. */
+    /* On a later call, `original` is our wrapper, or another tool's wrapper that calls ours. */
     if (originals[checking]) return original;
     originals[checking] = original;
     return checking ? allocate_checking : allocate_plain;

@@ -13,8 +13,7 @@ bool kp_grow_stack_or_drop(kp_track *track, uint64_t owner);
 /* Reserves a new range of event ids for the thread, and returns the first. */
 uint64_t kp_reserve_event_ids(kp_thread *thread);
 
-/* Returns the first word of a slot. `length` is the record's, in slots; `ref` is usually a
- * label. */
+/* Returns a slot's first word. `length` is the record's, in slots. `ref` is usually a label. */
 static inline uint64_t kp_head(unsigned kind, unsigned flags, size_t length, uint32_t ref) {
     return kind | (uint64_t)flags << KP_FLAGS_SHIFT | (uint64_t)length << KP_LENGTH_SHIFT |
            (uint64_t)ref << KP_REF_SHIFT;
@@ -62,7 +61,7 @@ KP_INLINE void kp_write_span(kp_thread *thread, const kp_track *track, const kp_
         return;
     }
     thread->records++;
-    stream->next_id += numbered;
+    stream->next_id += numbered; /* 1 if the span used an event id, and without a branch */
     kp_put(stream, kp_head(record->kind, record->flags, 1, record->label),
            (uint64_t)record->time_ns);
     kp_commit(stream);

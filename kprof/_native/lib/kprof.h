@@ -114,7 +114,7 @@ typedef struct {
 
 KP_API extern kp_state kprof_state;
 
-/* Returns nonzero if any sink is open or any listener is registered. */
+/* Returns `kprof_state.watchers`, which is 0 if no sink is open and no listener is registered. */
 static inline uint32_t kp_watchers(void) {
     return atomic_load_explicit(&kprof_state.watchers, memory_order_relaxed);
 }

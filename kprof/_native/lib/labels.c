@@ -30,8 +30,8 @@ static kp_label **find_entry(const kp_label *key) {
         kp_label **entry = &by_hash[i & (capacity - 1)];
         const kp_label *label = *entry;
         if (!label || (label->hash == key->hash && label->category == key->category &&
-                    label->dev_id == key->dev_id && label->line == key->line &&
-                    same_text(label->name, key->name) && same_text(label->file, key->file)))
+                       label->dev_id == key->dev_id && label->line == key->line &&
+                       same_text(label->name, key->name) && same_text(label->file, key->file)))
             return entry;
     }
 }

@@ -66,8 +66,9 @@ static uint32_t loop_label(uintptr_t body, const kp_track *track) {
     uint32_t parent_id = track->depth ? track->frames[track->depth - 1].label : 0;
     static const kp_label no_parent = {.name = {"", 0}, .file = {"", 0}};
     kp_label parent = parent_id ? *kprof_label_get(parent_id) : no_parent;
-    char name[300];
-    kp_text prefix = kp_text_clip(parent.name, 256);
+    enum { MAX_PREFIX = 256 };
+    char name[MAX_PREFIX + sizeof ": parallel loops"];
+    kp_text prefix = kp_text_clip(parent.name, MAX_PREFIX);
     memcpy(name, prefix.bytes, prefix.size);
     prefix.size += (size_t)sprintf(name + prefix.size, "%sparallel loops", parent_id ? ": " : "");
     return kprof_label(KP_LOOP, KP_THREADS_DEV_ID, (kp_text){name, prefix.size}, parent.file,
@@ -159,7 +160,7 @@ static void release_pool(void) { atomic_flag_clear(&pool_busy); }
  * and waiting for it could deadlock a nested loop. So while the layer is busy, the calling thread
  * runs the whole loop itself. */
 static void run_loop(kp_loop_body *body, char **args, size_t *dimensions, size_t *steps,
-                      void *data, size_t inner_ndim, size_t array_count, int threads) {
+                     void *data, size_t inner_ndim, size_t array_count, int threads) {
     bool busy = get_thread_id && atomic_flag_test_and_set(&pool_busy);
     /* A reduction has `threads` accumulators, indexed by the thread id, which must be in range. */
     if (busy && get_thread_id() < threads) {

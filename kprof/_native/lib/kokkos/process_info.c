@@ -11,6 +11,7 @@
 long long kp_env_number(const char *variable) {
     const char *text = getenv(variable);
     size_t digits = text ? strspn(text, "0123456789") : 0;
+    /* Up to 18 digits always fit in a long long. */
     return digits && digits < 19 && !text[digits] ? atoll(text) : -1;
 }
 

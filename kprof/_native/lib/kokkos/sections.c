@@ -1,5 +1,4 @@
-/* Kokkos's sections. They follow the rules of kprof/core/sections.py, and share its series of
- * ids. */
+/* Kokkos's sections. They have the same rules and series of ids as kprof/core/sections.py. */
 #include "kokkos.h"
 
 #include <stdlib.h>

@@ -14,6 +14,7 @@ KP_INLINE uint32_t span_label(kp_thread *thread, uint8_t category, uint32_t dev_
                     strcmp(name, label->name.bytes)))
         label = *prediction = kp_cached_label(category, dev_id, kp_text_of(name), KP_NO_TEXT);
     if (KP_UNLIKELY(!label)) return 0;
+    /* Each shift moves the oldest of four labels out of the history. */
     thread->label_history = (thread->label_history << 8) + label->id;
     return label->id;
 }

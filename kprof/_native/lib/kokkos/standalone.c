@@ -1,5 +1,5 @@
 /* Recording a Kokkos program that has no Python in it. This is the C version of
- * `start_from_environment` in kprof/runtime/. */
+ * `start_from_environment` in kprof/runtime/startup.py. */
 #include "kokkos.h"
 
 #include <ctype.h>
@@ -10,7 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MIN_SIZE_LIMIT = 16 << 10 };
+#define MIN_SIZE_LIMIT (16 << 10)
+#define DEFAULT_SIZE_LIMIT (UINT64_C(4) << 30)
 
 static _Atomic uint32_t standalone_sinks; /* a bit for each sink that this file has opened */
 
@@ -150,13 +151,13 @@ static bool join_parent(const char *list, const char *output, int64_t span_ns) {
 /* Starts the recording that KPROF_OUTPUT asks for. */
 static void start_output(const char *output, int64_t span_ns) {
     const char *limit = getenv("KPROF_MAX_SIZE");
-    uint64_t max_size = limit && *limit ? parse_size(limit) : UINT64_C(4) << 30;
+    uint64_t max_size = limit && *limit ? parse_size(limit) : DEFAULT_SIZE_LIMIT;
     if (max_size < MIN_SIZE_LIMIT) {
         KP_NOT_RECORDING("KPROF_MAX_SIZE is '%s'; give 16K or more, written like 500M or 2GiB",
                          limit);
         return;
     }
-    bool launched = getenv("_KPROF_LAUNCHED");
+    bool launched = getenv("_KPROF_LAUNCHED") != NULL; /* by `kprof run` */
     char token[16];
     char *folder = kp_prepare_folder(output, launched);
     if (!folder) return;
@@ -164,7 +165,7 @@ static void start_output(const char *output, int64_t span_ns) {
     long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
     if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
     start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
-          &(kp_recording){claim, token, span_ns}, false);
+                    &(kp_recording){claim, token, span_ns}, false);
     free(folder);
 }
 
