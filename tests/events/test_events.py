@@ -1,3 +1,5 @@
+"""The event classes: their traits, pairs, text and equality."""
+
 import copy
 import pickle
 
@@ -41,7 +43,7 @@ EXAMPLES = [
     (ev.PopRegionEvent(), "{}"),
     (ev.ProfileEvent("converged"), '{name = "converged"}'),
 ]
-each_example = pytest.mark.parametrize(
+for_each_example = pytest.mark.parametrize(
     "event", [e for e, _ in EXAMPLES], ids=lambda e: type(e).__name__
 )
 
@@ -49,9 +51,9 @@ each_example = pytest.mark.parametrize(
 def test_there_are_19_core_types_and_six_more():
     assert len(ev.EVENT_TYPES) == 19
     assert set(ev.EVENT_TYPES) == {type(event) for event, _ in EXAMPLES}
-    own = (ev.BeginCompileEvent, ev.EndCompileEvent, ev.DeviceTimeEvent)
-    rest = (ev.DualViewModifyEvent, ev.DualViewSyncEvent, ev.DeclareMetadataEvent)
-    assert (*ev.EVENT_TYPES, *own, *rest) == ev.ALL_EVENT_TYPES
+    kprof_types = (ev.BeginCompileEvent, ev.EndCompileEvent, ev.DeviceTimeEvent)
+    other_kokkos_types = (ev.DualViewModifyEvent, ev.DualViewSyncEvent, ev.DeclareMetadataEvent)
+    assert (*ev.EVENT_TYPES, *kprof_types, *other_kokkos_types) == ev.ALL_EVENT_TYPES
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_there_are_19_core_types_and_six_more():
         ),
     ],
 )
-def test_a_trait_holds_its_members_and_no_others(trait, members):
+def test_each_trait_has_exactly_its_subclasses(trait, members):
     assert {t for t in ev.EVENT_TYPES if issubclass(t, trait)} == set(members)
     assert {type(e) for e, _ in EXAMPLES if isinstance(e, trait)} == set(members)
 
@@ -76,10 +78,10 @@ def test_a_trait_holds_its_members_and_no_others(trait, members):
 def test_traits_work_in_match():
     match ev.BeginFenceEvent("wait", 2, 7):
         case ev.EndEvent():
-            found = None
+            fields_matched = None
         case ev.BeginEvent(name, event_id=event_id):
-            found = (name, event_id)
-    assert found == ("wait", 7)
+            fields_matched = (name, event_id)
+    assert fields_matched == ("wait", 7)
 
 
 def test_get_name_gives_the_name_that_a_type_is_exported_by():
@@ -101,7 +103,7 @@ def test_get_name_gives_the_name_that_a_type_is_exported_by():
         (ev.BeginCompileEvent, ev.EndCompileEvent),
     ],
 )
-def test_pairs(opening, closing):
+def test_paired_event_gives_the_end_type(opening, closing):
     assert ev.paired_event(opening) is closing
 
 
@@ -132,7 +134,7 @@ def test_names_are_escaped_wherever_they_appear(name, text):
     assert str(ev.BeginDeepCopyEvent(block, block)).count(f'"{text}"') == 2
 
 
-@each_example
+@for_each_example
 def test_an_event_is_a_plain_value(event):
     assert type(event)(**attrs.asdict(event, recurse=False)) == event
     assert copy.copy(event) == pickle.loads(pickle.dumps(event)) == event
@@ -142,14 +144,14 @@ def test_an_event_is_a_plain_value(event):
         event.time_ns = 1
 
 
-@each_example
-def test_when_and_where_take_no_part_in_equality_hash_or_text(event):
+@for_each_example
+def test_time_pid_and_track_do_not_affect_equality_hash_or_text(event):
     elsewhere = attrs.evolve(event, time_ns=5, pid=6, track_id=7)
     assert (elsewhere, hash(elsewhere), str(elsewhere)) == (event, hash(event), str(event))
     assert (elsewhere.time_ns, elsewhere.pid, elsewhere.track_id) == (5, 6, 7)
 
 
-def test_every_other_field_takes_part_in_equality():
+def test_every_other_field_affects_equality():
     variants = [("a", 1, 2), ("b", 1, 2), ("a", 0, 2), ("a", 1, 0)]
     assert len({ev.BeginParallelForEvent(*fields) for fields in variants}) == 4
     with pytest.raises(TypeError):

@@ -1,4 +1,4 @@
-"""Matchers, and the wrappers that keep pairs whole."""
+"""Matchers, `filtered` and `every_nth`."""
 
 import asyncio
 import collections
@@ -45,7 +45,8 @@ SOLVE = kl.in_region("solve")
 INSIDE = [1, 2, 3, 4, 5, 6, 7, 8, 14]
 
 
-def chosen(matcher, wrap=None):
+def matched_indexes(matcher, wrap=None):
+    """Return the indexes of the `EVENTS` that a recorder keeps, or that `wrap` forwards."""
     seen = []
     listener = wrap(seen.append, matcher) if wrap else kl.Recorder(matcher=matcher)
     for event in EVENTS:
@@ -82,15 +83,15 @@ def chosen(matcher, wrap=None):
         (kl.paired(SOLVE & "solve"), [7, 8]),
         (kl.paired(~SOLVE & "solve"), [0, 9]),
         (kl.end_of(kl.named("y", "dot")), [4, 13, 15]),
-        # Neither side may be skipped, and one object in two places has two states.
+        # `&` and `|` must not short-circuit, and a matcher that is used twice has two states.
         (ev.BeginEvent & SOLVE, [5]),
         (ev.PushRegionEvent | SOLVE, [0, *INSIDE]),
         (SOLVE & SOLVE, INSIDE),
         (SOLVE & ~SOLVE, []),
     ],
 )
-def test_a_matcher_chooses(matcher, expected):
-    assert chosen(matcher) == expected
+def test_each_matcher_selects_the_expected_events(matcher, expected):
+    assert matched_indexes(matcher) == expected
 
 
 @pytest.mark.parametrize(
@@ -103,14 +104,14 @@ def test_a_matcher_chooses(matcher, expected):
         (~SOLVE & ~kl.named("halo"), [0, 9, 12, 13]),
     ],
 )
-def test_a_filter_keeps_pairs_whole(matcher, expected):
-    assert chosen(matcher, kl.filtered) == expected
+def test_a_filter_keeps_begins_and_ends_together(matcher, expected):
+    assert matched_indexes(matcher, kl.filtered) == expected
 
 
 def test_a_matcher_can_be_called_while_listeners_use_it():
     matcher = kl.in_region("solve")
     assert [matcher(event) for event in EVENTS[:2]] == [False, True]
-    assert chosen(matcher) == INSIDE
+    assert matched_indexes(matcher) == INSIDE
 
 
 @pytest.mark.parametrize(
@@ -148,28 +149,31 @@ def test_state_is_kept_for_each_thread_and_task():
     with kprof.register(recorder):
         asyncio.run(main())
         with kprof.region("solve"), kprof.Section("halo"):
-            (thread := threading.Thread(target=kprof.mark, args=["thread"])).start()
+            thread = threading.Thread(target=kprof.mark, args=["thread"])
+            thread.start()
             thread.join()
-        (section := kprof.Section("halo")).start()
+        section = kprof.Section("halo")
+        section.start()
         kprof.mark("in halo")
-        (thread := threading.Thread(target=section.stop)).start()
+        thread = threading.Thread(target=section.stop)
+        thread.start()
         thread.join()
         kprof.mark("stopped")
     assert [event.name for event in recorder.events] == ["in solve", "in halo"]
 
 
-def test_equal_ids_in_two_processes_stay_apart():
+def test_equal_ids_in_two_processes_are_not_confused():
     pairs = [
         (ev.BeginFenceEvent("a", 0, 1, pid=1), ev.BeginFenceEvent("b", 0, 1, pid=2)),
         (ev.PushRegionEvent("a", pid=1), ev.PushRegionEvent("b", pid=2)),
     ]
-    for (ours, theirs), fields in zip(pairs, ([1], []), strict=True):
-        matcher, end = kl.paired("a"), ev.paired_event(type(ours))
-        events = [ours, theirs, end(*fields, pid=1), end(*fields, pid=2)]
+    for (first, second), fields in zip(pairs, ([1], []), strict=True):
+        matcher, end = kl.paired("a"), ev.paired_event(type(first))
+        events = [first, second, end(*fields, pid=1), end(*fields, pid=2)]
         assert list(map(matcher, events)) == [True, False, True, False]
 
 
-def test_types_at_registration_hide_nothing_from_a_matcher():
+def test_a_matcher_gets_all_events_when_its_listener_is_registered_for_some_types():
     seen, recorder = [], kl.Recorder(matcher=SOLVE)
     with (
         kprof.register(recorder, ev.BeginEvent),
@@ -201,7 +205,7 @@ def test_a_wrapper_takes_any_listener_and_finalizes_it(wrap, second):
     assert kinds(seen) == ["EndParallelFor", "str", "EndParallelFor"]
 
 
-def test_sampling_counts_each_name_and_keeps_the_rest():
+def test_every_nth_counts_each_name_separately_and_forwards_other_events():
     seen, regions = [], []
     with (
         kprof.register(kl.every_nth(seen.append, 4)),
@@ -231,7 +235,7 @@ matchers = st.recursive(
 
 @settings(max_examples=settings().max_examples // 2)
 @given(programs, matchers, st.integers(1, 3))
-def test_whatever_the_filter_every_end_has_its_begin(program, matcher, n):
+def test_every_end_has_its_begin_with_any_filter(program, matcher, n):
     _, heard = play([("region", "b", "with", program)])
     seen = []
     listener = kl.every_nth(kl.filtered(seen.append, matcher), n, ev.Event)
@@ -259,7 +263,9 @@ def test_whatever_the_filter_every_end_has_its_begin(program, matcher, n):
 
 
 @pytest.mark.parametrize("abandoned", [False, True])
-def test_memory_levels_off_even_if_tracks_die_and_device_times_never_come(monkeypatch, abandoned):
+def test_memory_is_bounded_even_if_spans_never_end_and_device_times_never_arrive(
+    monkeypatch, abandoned
+):
     monkeypatch.setattr(_pairs, "MAX_ENTRIES", 20 if abandoned else 10**6)
     everything = kl.paired(SOLVE | kl.in_section("halo") | ev.Event)
     listeners = [kl.every_nth(kl.filtered(kl.Timer(), everything), 1), kl.SequenceTimer("solve")]

@@ -1,4 +1,4 @@
-"""The nvtx tool, without Nsight. tests/slow/test_plugins.py checks what NVTX itself is told."""
+"""`NvtxTool`, without Nsight. tests/slow/test_plugins.py checks the calls that NVTX receives."""
 
 import sys
 from unittest import mock
@@ -19,16 +19,16 @@ def test_a_missing_package_is_named(monkeypatch):
         NvtxTool()
 
 
-def test_a_replay_is_refused_as_its_times_would_be_wrong(cli):
+def test_a_replay_is_refused_as_its_times_would_be_wrong(run_main):
     with kprof.record("t", auto=False):
         kprof.mark("m")
-    assert_one_line_error(cli("events", "t", "--tool", "nvtx"), "cannot replay")
+    assert_one_line_error(run_main("events", "t", "--tool", "nvtx"), "cannot replay")
     with pytest.raises(TypeError, match="cannot replay"):
         kprof.load("t").replay(kl.filtered(NvtxTool(), "m"))
 
 
 @c_engine_only
-def test_only_compiled_codes_events_are_left_out_and_not_those_that_follow_them(capsys):
+def test_events_from_compiled_code_are_skipped_but_later_events_are_not(capsys):
     @numba.njit
     def work():
         kprof.mark("compiled")

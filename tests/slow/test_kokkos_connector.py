@@ -1,4 +1,4 @@
-"""`--tool libtool.so`, and short names, with real Kokkos programs."""
+"""`--tool libtool.so`, and the shortening of C++ kernel names, with real Kokkos programs."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from support.helpers import Result
 from support.strict_tool import finished_logs
 
 pytestmark = pytest.mark.slow
-strict = strict_tool.strict
+strict_library = strict_tool.strict_library
 
 HEADERS = "/usr/include/trilinos"
 APP = """
@@ -58,77 +58,97 @@ def app(tmp_path_factory):
     return str(path)
 
 
-def told(logs):
+def kernels_in_logs(logs):
+    """Return {kernel name: number of calls}, as the tool logged them."""
     kernels = (line for log in logs for line in log if line.startswith(("for ", "reduce ")))
     return Counter(line.partition(" ")[2].rpartition(" @")[0] for line in kernels)
 
 
-def recorded(trace):
+def kernels_in_trace(trace):
+    """Return {kernel name: number of calls}, as kprof recorded them."""
     rows = (row for row in Result(trace)["rows"] if row["kind"] in ("for", "reduce"))
     return {row["name"]: row["calls"] for row in rows}
 
 
 @pytest.mark.parametrize("also_in_the_environment", [False, True])
 def test_kokkos_itself_calls_the_library_of_a_cpp_program(
-    app, strict, cli, also_in_the_environment
+    app, strict_library, cli, also_in_the_environment
 ):
-    variables = {"KOKKOS_TOOLS_LIBS": strict} if also_in_the_environment else {}
-    done = cli("run", "-o", "t", "--tool", strict, "--", app, env=variables)
+    variables = {"KOKKOS_TOOLS_LIBS": strict_library} if also_in_the_environment else {}
+    done = cli("run", "-o", "t", "--tool", strict_library, "--", app, env=variables)
     assert (done.returncode, done.stdout) == (0, "strict tool is done\n"), done.stderr
     (log,) = finished_logs()
     assert log[0] == "init 1 20210225" and "replay" not in done.stderr
-    assert told([log]) == recorded("t") and len(recorded("t")) == 4
+    assert kernels_in_logs([log]) == kernels_in_trace("t") and len(kernels_in_trace("t")) == 4
     for name in ("main::lambda", "Axpy [float]", "Axpy [double]", "Axpy/Init"):
         assert f"\n{name}  " in done.stderr
 
 
-def test_arguments_that_an_old_kokkos_drops_are_not_dropped_in_silence(app, strict, cli):
-    assert "ignores --tool-args" in cli("run", "--tool", strict, "--tool-args=1", "--", app).stderr
+def test_there_is_a_warning_if_an_old_kokkos_will_ignore_the_arguments(app, strict_library, cli):
+    assert (
+        "ignores --tool-args"
+        in cli("run", "--tool", strict_library, "--tool-args=1", "--", app).stderr
+    )
 
 
-def test_a_second_library_gets_a_replay(app, strict, cli):
-    second = shutil.copy(strict, "libsecond.so")
-    done = cli("run", "-o", "t", "--tool", strict, "--tool", second, "--", app)
-    assert [told([log]) for log in finished_logs()] == [recorded("t")] * 2
+def test_a_second_library_gets_a_replay(app, strict_library, cli):
+    second = shutil.copy(strict_library, "libsecond.so")
+    done = cli("run", "-o", "t", "--tool", strict_library, "--tool", second, "--", app)
+    assert [kernels_in_logs([log]) for log in finished_logs()] == [kernels_in_trace("t")] * 2
     assert "libsecond.so reads its own clock" in done.stderr and "libstrict" not in done.stderr
 
 
-def test_a_cpp_child_of_python_reaches_the_library_once(app, strict, cli, script):
+def test_a_cpp_child_of_python_reaches_the_library_once(app, strict_library, cli, script):
     source = f"import subprocess; subprocess.run([{app!r}])"
-    assert cli("run", "-o", "t", "--tool", strict, script(source)).returncode == 0
-    assert told(finished_logs()) == recorded("t") and len(recorded("t")) == 4
+    assert cli("run", "-o", "t", "--tool", strict_library, script(source)).returncode == 0
+    assert (
+        kernels_in_logs(finished_logs()) == kernels_in_trace("t")
+        and len(kernels_in_trace("t")) == 4
+    )
 
 
-def test_a_job_that_starts_cpp_itself_and_through_python_misses_neither(app, strict, cli, script):
+def test_a_cpp_program_is_counted_both_when_run_directly_and_when_run_by_python(
+    app, strict_library, cli, script
+):
     script(f"import subprocess; subprocess.run([{app!r}])")
     job = script(f"{app}\n{sys.executable} script.py", "job.sh")
-    assert cli("run", "-o", "t", "--tool", strict, "--", "sh", job).returncode == 0
-    assert told(finished_logs()) == recorded("t") and set(recorded("t").values()) == {2}
+    assert cli("run", "-o", "t", "--tool", strict_library, "--", "sh", job).returncode == 0
+    assert kernels_in_logs(finished_logs()) == kernels_in_trace("t") and set(
+        kernels_in_trace("t").values()
+    ) == {2}
 
 
 @pytest.mark.parametrize("through_a_shell", [False, True])
-def test_kokkos_inside_python_reaches_the_library_once(strict, cli, script, through_a_shell):
+def test_kokkos_inside_python_reaches_the_library_once(
+    strict_library, cli, script, through_a_shell
+):
     if not any(Path(folder, "pennylane_lightning").is_dir() for folder in sys.path):
         pytest.skip("needs pennylane-lightning-kokkos")
     program = [script(CIRCUIT)]
     if through_a_shell:  # the launcher cannot tell that this is Python, and sets the chain
         program = ["--", "sh", script(f"{sys.executable} script.py", "job.sh")]
-    flags = ["-o", "t", "--tool", strict]
+    flags = ["-o", "t", "--tool", strict_library]
     done = cli("run", *flags, *program, env={"OMP_PROC_BIND": "false", "COLUMNS": "120"})
     assert done.returncode == 0, done.stderr
     (log,) = finished_logs()
-    assert told([log]) == recorded("t") and sum(recorded("t").values()) > 6
+    assert (
+        kernels_in_logs([log]) == kernels_in_trace("t") and sum(kernels_in_trace("t").values()) > 6
+    )
     assert "region circuit" in log and any(line.startswith("fact ") for line in log)
     assert "spans late" in done.stderr
     assert "<applyCNOT>" in done.stderr and "Pennylane::" not in done.stderr
 
 
-def test_a_library_is_chained_only_where_kprof_does_not_feed_it(strict, script, cli):
+def test_kokkos_loads_the_library_only_in_processes_where_kprof_does_not_call_it(
+    strict_library, script, cli
+):
     show = 'echo "${KOKKOS_TOOLS_LIBS##*/}"'
     script(f"import os; os.system({show!r})")
     script(f"{show}\n{sys.executable} script.py", "job.sh")
-    outside, inside, _ = cli("run", "--tool", strict, "--", "sh", "job.sh").stdout.split("\n", 2)
+    outside, inside, _ = cli("run", "--tool", strict_library, "--", "sh", "job.sh").stdout.split(
+        "\n", 2
+    )
     assert (outside, inside in ("libkprof.so", "")) == ("libstrict.so", True)
-    theirs = {"KOKKOS_TOOLS_LIBS": "/opt/libtheirs.so"}
-    done = cli("run", "--tool", strict, "--", "sh", "-c", show, env=theirs)
+    users_chain = {"KOKKOS_TOOLS_LIBS": "/opt/libtheirs.so"}
+    done = cli("run", "--tool", strict_library, "--", "sh", "-c", show, env=users_chain)
     assert done.stdout == "libtheirs.so\n"

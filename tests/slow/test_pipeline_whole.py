@@ -1,4 +1,4 @@
-"""The pipeline in processes of its own: under the simulator, as a demo, and at exit."""
+"""The pipeline in separate processes: under the CUDA simulator, as a demo, at exit and on fork."""
 
 import re
 
@@ -10,9 +10,9 @@ pytestmark = pytest.mark.slow
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_OPT": "0", "OMP_WAIT_POLICY": "passive"}
 
 
-def test_it_holds_under_the_simulator(python):
-    parts = ["pipeline_data", "pipeline_graphs", "pipeline_threads"]
-    files = [REPOSITORY / "tests" / f"test_{part}.py" for part in parts]
+def test_the_pipeline_tests_pass_under_the_simulator(python):
+    names = ["pipeline_data", "pipeline_graphs", "pipeline_threads"]
+    files = [REPOSITORY / "tests/workloads" / f"test_{name}.py" for name in names]
     options = ["-qk", "simulator", "-p", "no:cacheprovider"]
     done = python("-m", "pytest", *options, *files, env=SIMULATOR)
     assert done.returncode == 0, done.stdout
@@ -20,7 +20,7 @@ def test_it_holds_under_the_simulator(python):
 
 
 @pytest.mark.parametrize(("space", "batches"), [("threads", 30), ("cuda", 4)])
-def test_the_demo_leaves_a_whole_trace_of_its_stages(cli, space, batches):
+def test_the_demo_leaves_a_complete_trace_of_its_stages(cli, space, batches):
     done = cli("demo", "pipeline", "--space", space, "-o", "t.kprof", env=SIMULATOR)
     assert done.returncode == 0 and done.stdout.startswith(f"{batches} batches"), done.stderr
     result = Result("t.kprof")
@@ -28,7 +28,7 @@ def test_the_demo_leaves_a_whole_trace_of_its_stages(cli, space, batches):
     for stage in ("read", "decode", "resize"):
         assert batches + 1 <= result.row(stage, "region")["calls"] <= batches + 3
     assert result.row("resample", "for")["space"] == space.title()
-    assert [each["live_bytes"] for each in result["memory"]] == [0] * len(result["memory"])
+    assert [memory["live_bytes"] for memory in result["memory"]] == [0] * len(result["memory"])
 
 
 def test_a_stage_that_is_stuck_in_a_read_does_not_keep_the_process_alive(python, script):
@@ -48,7 +48,7 @@ def test_a_stage_that_is_stuck_in_a_read_does_not_keep_the_process_alive(python,
     assert (done.returncode, done.stdout, done.stderr) == (0, "leaving\n", "")
 
 
-def test_a_forked_child_is_told_and_can_close(python, script):
+def test_a_forked_child_gets_an_error_and_can_close_the_pipeline(python, script):
     source = """
         import os, signal
         from kprof.workloads.pipeline import Graph, Pipeline, Uniform

@@ -1,4 +1,4 @@
-"""Plugins with their real surroundings: pip, an installed wheel under pytest, and NVTX."""
+"""Plugins with real outside software: a plugin installed by pip, and the NVTX library."""
 
 import os
 import re
@@ -32,12 +32,13 @@ def test_the_example_plugin_installs_and_runs(script, python, cli):
         ["run", "-o", "t", "--tool=slowest", script(program)],
         ["events", "t", "--tool=slowest"],
     ):
-        found = re.findall(r"slowest: +(\d)\.000 ms  'step (\d)'", cli(*command, env=env).stderr)
-        assert found == [("9", "1"), ("5", "3"), ("2", "0")]
+        slowest = re.findall(r"slowest: +(\d)\.000 ms  'step (\d)'", cli(*command, env=env).stderr)
+        assert slowest == [("9", "1"), ("5", "3"), ("2", "0")]
 
 
 @pytest.fixture
 def nsight(script, cli):
+    """A function that runs a program under `--tool nvtx`, and returns the NVTX calls and stderr."""
     source = REPOSITORY / "tests/support/nvtx_injection.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "injection.so", source], check=True)
 
@@ -50,7 +51,7 @@ def nsight(script, cli):
     return run
 
 
-def test_nvtx_gets_a_stack_from_a_thread_and_ranges_from_what_overlaps(nsight):
+def test_nvtx_gets_pushes_for_a_threads_spans_and_ranges_for_sections_and_tasks(nsight):
     calls, _ = nsight(r"""
         import asyncio, kprof
         with kprof.region("solve"), kprof.kernel("axpy"):
@@ -71,7 +72,7 @@ def test_nvtx_gets_a_stack_from_a_thread_and_ranges_from_what_overlaps(nsight):
 
 
 @c_engine_only
-def test_nvtx_is_not_given_late_events_as_if_they_were_new(nsight):
+def test_nvtx_is_not_given_the_late_events_of_compiled_code(nsight):
     calls, stderr = nsight("""
         import kprof, numba
         @numba.njit

@@ -1,4 +1,4 @@
-"""Graphs, inputs and references for the pipeline's tests."""
+"""Graphs, inputs and expected results for the pipeline's tests."""
 
 import math
 
@@ -25,12 +25,12 @@ SIDE = 2 if SIMULATED else 20
 HEIGHTS = [37, 12, 42, 8, 64, 32, 20, 64, 10, 60, 10, 48]
 WIDTHS = [23, 22, 42, 8, 32, 64, 20, 64, 10, 50, 15, 48]
 SHAPES = [(height, width, 3) for height, width in zip(HEIGHTS, WIDTHS, strict=True)]
-PATIENCE = 120  # seconds; only a test that is failing waits so long
+TIMEOUT_SECONDS = 120  # only a failing test waits this long
 
 
 @pytest.fixture(params=["simulator"] if SIMULATED else [pytest.param("gpu", marks=pytest.mark.gpu)])
 def gpu(request):
-    """For tests that need both memories."""
+    """A Cuda space, simulated or real, for tests that need both host and device memory."""
     if request.param == "gpu":
         request.getfixturevalue("real_gpu")
     return kprof.Cuda()
@@ -38,7 +38,7 @@ def gpu(request):
 
 @pytest.fixture
 def photos(tmp_path):
-    """Write JPEG files and their list. Return the decoded pixels."""
+    """Write JPEG files and `list.txt`, which names them. Return the pixels that they decode to."""
     lines, pixels = [], []
     for index, sample in enumerate(samples(0)[:FILES]):
         Image.fromarray(sample).save(path := tmp_path / f"photo {index}.jpg")
@@ -57,8 +57,8 @@ def reader(**options):
     return FileReader("files", ".", "list.txt", **options)
 
 
-def resizing(space, *sources, **options):
-    """A graph that resizes "images", after a trip through its saved form."""
+def resize_graph(space, *sources, **options):
+    """Return a graph that resizes the output "images" of `sources`, after saving and loading it."""
     device = device_of(space)
     operators = [*sources, Resize("resize", "images", SIDE, SIDE, device=device)]
     options = {"max_batch_size": BATCH, "depth": DEPTH, "seed": 0, **options}
@@ -66,24 +66,29 @@ def resizing(space, *sources, **options):
 
 
 def from_files(space, **options):
-    return resizing(space, reader(), Decoder("images", "files"), **options)
+    """Return a graph that reads, decodes and resizes the files of the `photos` fixture."""
+    return resize_graph(space, reader(), Decoder("images", "files"), **options)
 
 
 def from_input(space, device="cpu", no_copy=False):
-    return resizing(space, ExternalInput("images", device=device, no_copy=no_copy))
+    """Return a graph that resizes what is fed to its external input "images"."""
+    return resize_graph(space, ExternalInput("images", device=device, no_copy=no_copy))
 
 
 def samples(number, count=BATCH):
+    """Return `count` random images with the first of `SHAPES`, using `number` as the seed."""
     random = np.random.default_rng(number)
     return [random.integers(0, 256, shape, np.uint8) for shape in SHAPES[:count]]
 
 
 def one_buffer(arrays, space):
-    return view_of(np.concatenate([each.ravel() for each in arrays]), space, label="mine")
+    """Copy the arrays, one after another, into a single view on `space`."""
+    return view_of(np.concatenate([array.ravel() for array in arrays]), space, label="mine")
 
 
 def many_buffers(arrays, space):
-    return [view_of(each, space, label="mine") for each in arrays]
+    """Copy each array into its own view on `space`."""
+    return [view_of(array, space, label="mine") for array in arrays]
 
 
 def nbytes(count=BATCH):
@@ -91,15 +96,18 @@ def nbytes(count=BATCH):
 
 
 def assert_resized(outputs, originals):
-    """Compare with Pillow, on floats so that it rounds only once."""
+    """Check the only output against Pillow's resize of `originals`."""
     (batch,) = outputs.values()
     assert (batch.dtype, batch.layout) == (np.uint8, "HWC")
     assert batch.shapes == [(SIDE, SIDE, 3)] * len(originals)
     for actual, original in zip(batch.arrays(), originals, strict=True):
-        np.testing.assert_allclose(actual, by_pillow(original, SIDE, SIDE), atol=0.501, rtol=0)
+        np.testing.assert_allclose(
+            actual, resize_with_pillow(original, SIDE, SIDE), atol=0.501, rtol=0
+        )
 
 
-def by_pillow(pixels, height, width):
+def resize_with_pillow(pixels, height, width):
+    """Resize each channel as floats, so that the result has no rounding error of its own."""
     planes = [Image.fromarray(plane) for plane in pixels.astype(np.float32).transpose(2, 0, 1)]
     return np.dstack([plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
 
@@ -110,7 +118,10 @@ def assert_samples(batch, expected):
 
 
 def copies(events, dst=None):
-    """Each deep copy's labels, spaces and bytes; only those into `dst` if it is given."""
+    """Return (source label, source space, destination space, bytes) for each deep copy.
+
+    With `dst`, return only the copies whose destination has that label.
+    """
     return [
         (event.src.name, event.src.space, event.dst.space, event.src.size)
         for event in list(events)

@@ -1,4 +1,4 @@
-"""Building strict_tool.c, and reading what it logs."""
+"""Building the Kokkos tool in strict_tool.c, and reading the calls that it logs."""
 
 import os
 import shutil
@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-START = ["init 0 20240906", "settings 1 1", "interface 1"]
+STARTUP_CALLS = ["init 0 20240906", "settings 1 1", "interface 1"]
 
 
 def compiled(source, library):
+    """Compile a C file into the shared library `library`, and return that path."""
     if not (compiler := shutil.which(os.environ.get("CC", "cc"))):
         pytest.skip("there is no C compiler")
     subprocess.run([compiler, "-shared", "-fPIC", "-o", library, source], check=True)
@@ -18,13 +19,17 @@ def compiled(source, library):
 
 
 @pytest.fixture(scope="module")
-def strict(tmp_path_factory):
+def strict_library(tmp_path_factory):
+    """The path of the compiled tool."""
     source = Path(__file__).with_suffix(".c")
     return compiled(source, tmp_path_factory.mktemp("tool") / "libstrict.so")
 
 
 def finished_logs():
-    """Return and remove each process's log. The launcher's trial of a tool is never finalized."""
+    """Delete all the logs in the current folder, and return those of tools that were finalized.
+
+    That leaves out the log of the launcher's check, which loads the tool but never finalizes it.
+    """
     logs = []
     for path in Path().glob("tool-*.log"):
         logs.append(path.read_text().splitlines())
@@ -32,11 +37,13 @@ def finished_logs():
     return [log for log in logs if log[-1] == "finalize"]
 
 
-def between(log):
-    assert log[:3] == START and log[-1] == "finalize"
+def event_calls(log):
+    """Check a log's start-up and finalization calls, and return the calls between them."""
+    assert log[:3] == STARTUP_CALLS and log[-1] == "finalize"
     return log[3:-1]
 
 
-def heard():
+def logged_calls():
+    """Return the event calls of the only finalized tool, and delete the logs."""
     (log,) = finished_logs()
-    return between(log)
+    return event_calls(log)

@@ -66,32 +66,35 @@ def test_two_of_all_65536_patterns_are_infinite(space, dtype, infinity):
     assert np.flatnonzero(mask).tolist() == [infinity, 0x8000 | infinity]
 
 
-def test_no_float32_one_bit_from_an_infinity_is_taken_for_one(space):
+def test_a_float32_that_differs_from_infinity_in_one_bit_is_not_infinite(space):
     flips = np.array([0, *(1 << bit for bit in range(32))], np.uint32)
     patterns = (flips ^ np.array([[0x7F80_0000], [0xFF80_0000]], np.uint32)).view(np.float32)
     assert_same(mask_of(patterns, space), np.isinf(patterns))
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (31,), (129,), (1025,), (4097,), (3, 2731)])
-def test_a_ragged_tail_is_tested_to_its_end_and_no_further(space, shape, monkeypatch):
+def test_a_partial_last_block_is_tested_to_its_end_and_no_further(space, shape, monkeypatch):
     size = int(np.prod(shape))
-    if space.memory == "Host":  # the mask gets a guard, which a write past its end would clear
+    if space.memory == "Host":  # put True values after the mask, to detect writes past its end
         guarded, allocated = np.ones(size + 64, bool), Tensor.allocated
         mask = Tensor.of(kprof.View.wrap("y", guarded[:size].reshape(shape), space))
-        own = lambda self, label: mask if label == "is_inf.y" else allocated(self, label)  # noqa: E731
-        monkeypatch.setattr(Tensor, "allocated", own)
+
+        def allocate_guarded(self, label):
+            return mask if label == "is_inf.y" else allocated(self, label)
+
+        monkeypatch.setattr(Tensor, "allocated", allocate_guarded)
     for fill in (np.inf, 0):
         array = np.full(shape, fill, np.float16)
         assert_same(mask_of(array, space), np.asarray(np.isinf(array)))
     assert space.memory != "Host" or guarded[size:].all()
 
 
-def test_the_workspace_tells_of_one_infinity_wherever_it_is(space):
-    for place in [None, 0, 1100, 2100, 3100, 4095, 4096, 4200]:
+def test_any_inf_finds_a_single_infinity_at_any_index(space):
+    for index in [None, 0, 1100, 2100, 3100, 4095, 4096, 4200]:
         array = np.full(4201, np.nan, np.float16)
-        array[[] if place is None else place] = -np.inf
+        array[[] if index is None else index] = -np.inf
         y, workspace = is_inf.run(Tensor.upload("x", array, space))
-        assert any_inf(workspace) is (place is not None)
+        assert any_inf(workspace) is (index is not None)
         assert_same(contents(y.data), np.isinf(array))
     assert not any_inf(is_inf.run(Tensor.upload("x", array[:0], space))[1])
 

@@ -27,7 +27,6 @@ from support.pipeline_helpers import (  # noqa: F401
     SIDE,
     assert_resized,
     assert_samples,
-    by_pillow,
     copies,
     device_of,
     from_files,
@@ -39,7 +38,8 @@ from support.pipeline_helpers import (  # noqa: F401
     one_buffer,
     photos,
     reader,
-    resizing,
+    resize_graph,
+    resize_with_pillow,
     samples,
 )
 from support.spaces_helpers import assert_same, contents, space, unoptimised  # noqa: F401
@@ -49,7 +49,8 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 HOST = kprof.Serial()
 
 
-def passing(space, batch_size=BATCH, **options):
+def passthrough_pipeline(space, batch_size=BATCH, **options):
+    """Return a pipeline that outputs what is fed to its input "in"."""
     device = device_of(space)
     operators = [ExternalInput("in", device=device, **options)]
     return Pipeline(Graph(operators, [Output("in", device)], batch_size), space)
@@ -75,7 +76,7 @@ def test_files_are_read_decoded_and_resized_in_order(space, photos, heard, chang
         for number in range(DEPTH + 1):
             wanted = [photos[(number * size + i) % FILES] for i in range(size)]
             assert_resized(next(pipeline), wanted)
-    uploads = ["upload images"] * isinstance(space, kprof.Cuda)
+    uploads = ["upload images"] if isinstance(space, kprof.Cuda) else []
     stages = ["files", "images", *uploads, "resize", "output resize"]
     assert list(dict.fromkeys(names(heard, PushRegionEvent))) == stages
     launches = [event for event in heard if isinstance(event, BeginParallelForEvent)]
@@ -85,18 +86,21 @@ def test_files_are_read_decoded_and_resized_in_order(space, photos, heard, chang
 
 
 def test_a_mixed_decoder_needs_no_upload(gpu, photos, heard):
-    graph = resizing(gpu, reader(), Decoder("images", "files", device="mixed"), depth=0)
+    graph = resize_graph(gpu, reader(), Decoder("images", "files", device="mixed"), depth=0)
     with Pipeline(attrs.evolve(graph, max_batch_size=2), gpu) as pipeline:
         assert_resized(next(pipeline), photos[:2])
     assert "upload images" not in names(heard, PushRegionEvent)
     assert copies(heard, "images") == [("Pillow", "Host", "Cuda", p.nbytes) for p in photos[:2]]
 
 
-def feed_and_check(space, home, buffers, counts=(BATCH,) * 3, device="cpu", **options):
-    """Fill the queue, drain it, then feed one more with a layout. Spoil each buffer once fed."""
+def feed_and_check(space, data_space, buffers, counts=(BATCH,) * 3, device="cpu", **options):
+    """Feed `DEPTH` batches and check their outputs, and then do so for one more with a layout.
+
+    Each buffer is overwritten as soon as it has been fed, to show that it was copied.
+    """
 
     def feed(number, **more):
-        data = buffers(samples(number, counts[number]), home)
+        data = buffers(samples(number, counts[number]), data_space)
         pipeline.feed("images", data, SHAPES[: counts[number]], **options, **more)
         for view in data if isinstance(data, list) else [data]:
             kprof.deep_copy(view, 0)
@@ -111,7 +115,7 @@ def feed_and_check(space, home, buffers, counts=(BATCH,) * 3, device="cpu", **op
         assert_resized(next(pipeline), samples(DEPTH, counts[DEPTH]))
 
 
-def test_one_buffer_is_one_copy(space, heard):
+def test_a_single_buffer_is_copied_in_one_transfer(space, heard):
     feed_and_check(space, space, one_buffer)
     assert copies(heard, "images") == [("mine", space.memory, "Host", nbytes())] * 3
 
@@ -121,7 +125,7 @@ def test_batches_may_vary_in_size(space, heard):
     assert [copy[3] for copy in copies(heard, "images")] == [nbytes(6), nbytes(3), nbytes(12)]
 
 
-def test_a_buffer_for_each_sample_is_a_copy_for_each(space, heard):
+def test_separate_buffers_are_copied_one_by_one(space, heard):
     feed_and_check(space, space, many_buffers)
     assert [copy[3] for copy in copies(heard, "images")] == [s.nbytes for s in samples(0)] * 3
 
@@ -188,10 +192,10 @@ def test_no_copy_input_emits_no_deep_copy(space, heard, no_copy, copy, buffers):
 
 def test_metadata_has_each_stage_and_agrees_with_the_allocations(space, photos, heard):
     with Pipeline(from_files(space, depth=0, max_batch_size=2), space) as pipeline:
-        for _ in range(3):  # the second needs more room than the first, and the third more again
+        for _ in range(3):  # each batch needs a larger buffer than the one before
             next(pipeline)
         metadata = pipeline.metadata()
-        live = {}  # with no depth, each output has one buffer at a time
+        live = {}  # with depth 0, each output has one buffer at a time
         for event in (event for event in heard if isinstance(event, AllocateDataEvent)):
             live[event.alloc.name] = event.alloc.size
     assert len(metadata) == (5 if isinstance(space, kprof.Cuda) else 4)
@@ -218,13 +222,13 @@ def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, heard, k
         assert_same(contents(halves), expected * np.uint8([[1], [0], [1], [0]]))
         batch.copy_samples([None, rows[1], None, rows[3]], kernel=kernel)
     assert [copy[3] for copy in copies(heard, "to")] == [4 * each] + [each] * 8
-    assert names(heard, BeginParallelForEvent) == ["copy"] * 9 * kernel
+    assert names(heard, BeginParallelForEvent) == (["copy"] * 9 if kernel else [])
     for view in (whole, all_, halves):
         assert_same(contents(view), expected)
 
 
 def test_a_wrong_destination_is_refused_before_anything_is_written(space):
-    with passing(space) as pipeline:
+    with passthrough_pipeline(space) as pipeline:
         pipeline.feed("in", np.ones((2, 3)))
         batch, good = next(pipeline)["in"], np.zeros(3)
         with pytest.raises(ValueError, match="has 6 elements, not 3"):
@@ -252,13 +256,13 @@ def test_a_wrong_destination_is_refused_before_anything_is_written(space):
 )
 @pytest.mark.parametrize("kernel", [False, True])
 def test_any_samples_pass_unchanged(space, data, kernel):
-    with passing(space) as pipeline:
+    with passthrough_pipeline(space) as pipeline:
         pipeline.feed("in", data, kernel=kernel)
         assert_samples(next(pipeline)["in"], data)
 
 
 def test_an_output_gathers_scattered_samples(space, heard):
-    with passing(space, no_copy=True) as pipeline:
+    with passthrough_pipeline(space, no_copy=True) as pipeline:
         pipeline.feed("in", many_buffers(samples(0, 3), space))
         batch = next(pipeline)["in"]
         assert_same(contents(batch.whole), contents(one_buffer(samples(0, 3), HOST)))
@@ -282,7 +286,7 @@ def test_an_output_gathers_scattered_samples(space, heard):
     ],
 )
 def test_bad_input_is_refused_when_fed_and_queues_nothing(space, data, options, message):
-    with passing(space, 2, dtype=float, layout="HW") as pipeline:
+    with passthrough_pipeline(space, 2, dtype=float, layout="HW") as pipeline:
         with pytest.raises(ValueError, match=message):
             pipeline.feed("in", data, **options)
         with pytest.raises(RuntimeError, match="has not been fed for batch 0"):
@@ -290,14 +294,14 @@ def test_bad_input_is_refused_when_fed_and_queues_nothing(space, data, options, 
 
 
 @pytest.mark.parametrize("antialias", [True, False])
-def test_resize_is_pillows_and_without_antialias_reads_four_neighbours(space, antialias):
+def test_resize_matches_pillow_and_without_antialias_reads_four_neighbours(space, antialias):
     device = device_of(space)
     resize = Resize("out", "in", 3, 4, antialias, device=device)
     graph = Graph([ExternalInput("in"), resize], [Output("out", device)], 5)
     shapes = [(1, 1, 1), (2, 3, 2), (3, 4, 1), (9, 12, 1), (2, 17, 4)]
     images = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
-    expected = [by_pillow(image, 3, 4) for image in images]
-    if not antialias:  # enlarging is the same, and a third lands on the middle of each square
+    expected = [resize_with_pillow(image, 3, 4) for image in images]
+    if not antialias:  # enlarging is unaffected; shrinking by 3 takes the centre of each 3 x 3
         images, expected = images[:4], [*expected[:3], images[3][1::3, 1::3]]
     with Pipeline(graph, space) as pipeline:
         pipeline.feed("in", images)

@@ -45,13 +45,14 @@ BACKENDS = Graph(
 
 
 def reloaded(graph):
+    """Save and load a graph, check that it is unchanged, and return the loaded one."""
     again = loads(dumps(graph))
     assert again == graph
     return again
 
 
-def test_only_a_whole_graph_is_loadable(space):
-    saved = dumps(from_files(space))  # whose files do not exist
+def test_only_a_complete_graph_is_loadable(space):
+    saved = dumps(from_files(space))  # its files do not exist, which must not matter
     assert is_loadable(saved) and is_loadable(dumps(Graph()))
     others = [b"", b"Some words.", b"\xff\xfe\x00", b"[]", b"null", b"{}", b"[" * 10**5]
     for data in [*others, saved[:-1], pickle.dumps(Graph())]:
@@ -84,18 +85,7 @@ def test_an_unknown_operator_is_not_saved_as_its_base():
         dumps(Graph([type("Uniform", (Uniform,), {})("u")]))
 
 
-def test_a_host_graph_needs_no_device(python):
-    code = """if True:
-        import sys
-        from kprof.workloads.pipeline import *
-        Pipeline(loads(dumps(Graph([ExternalInput("x")], ["x"])))).close()
-        print("numba.cuda" in sys.modules)
-    """
-    done = python("-c", code, env={"NUMBA_DISABLE_CUDA": "1"})
-    assert (done.stdout, done.stderr) == ("False\n", "")
-
-
-def test_each_operator_tells_its_backend():
+def test_backend_gives_each_operators_device():
     graph = reloaded(BACKENDS)
     assert [graph.backend(name) for name in ("near", "far", "moved")] == ["cpu", "gpu", "mixed"]
     with pytest.raises(KeyError, match="no operator 'x'"):
@@ -104,7 +94,7 @@ def test_each_operator_tells_its_backend():
         Pipeline(graph)
 
 
-def test_each_backend_puts_its_output_in_its_place(gpu, heard):
+def test_gpu_and_mixed_operators_put_their_outputs_on_the_gpu(gpu, heard):
     with Pipeline(reloaded(BACKENDS), gpu) as pipeline:
         for name in ("far", "near"):
             pipeline.feed(name, np.ones((1, 2)))
@@ -122,11 +112,15 @@ def test_inputs_are_listed_by_name_with_what_they_declare(space):
     ]
     graph = reloaded(Graph(operators, ["c", Output("a", device_of(space)), "b"]))
     with Pipeline(graph, space) as pipeline:
-        found = [(name, i.layout, i.ndim, i.dtype) for name, i in pipeline.graph.inputs.items()]
-    assert found == [("a", "NHWC", 4, "uint32"), ("b", "", None, None), ("c", "HWC", 3, "float16")]
+        declared = [(name, i.layout, i.ndim, i.dtype) for name, i in pipeline.graph.inputs.items()]
+    assert declared == [
+        ("a", "NHWC", 4, "uint32"),
+        ("b", "", None, None),
+        ("c", "HWC", 3, "float16"),
+    ]
 
 
-def test_the_largest_batch_is_kept(space):
+def test_the_maximum_batch_size_survives_saving(space):
     with Pipeline(reloaded(Graph([ExternalInput("x")], ["x"], 13)), space) as pipeline:
         assert pipeline.graph.max_batch_size == 13
         pipeline.feed("x", np.ones(13))
@@ -167,7 +161,8 @@ def test_a_mistake_is_named_before_anything_runs(make, message):
         make()
 
 
-def drawn(pipeline, count):
+def take_batches(pipeline, count):
+    """Return the outputs of the next `count` batches, as nested lists."""
     return [
         [np.stack(batch.arrays()).tolist() for batch in next(pipeline).values()]
         for _ in range(count)
@@ -177,16 +172,16 @@ def drawn(pipeline, count):
 def test_a_checkpoint_resumes_an_unseeded_source_and_carries_the_callers_data(space):
     outputs = [Output("u", device_of(space))]
     graph = reloaded(Graph([Uniform("u", dtype=np.float64)], outputs, depth=1))
-    mine = {"model": b"\x00\xffweights", "iterator": b"place", "nothing": b""}
+    user_data = {"model": b"\x00\xffweights", "iterator": b"place", "nothing": b""}
     with Pipeline(graph, space) as first, Pipeline(graph, space) as second:
-        before = drawn(first, 3)
-        saved = first.checkpoint(**mine)
-        assert second.restore(saved) == mine and second.batches == 3
-        assert drawn(second, 3) == drawn(first, 3) != before
+        before = take_batches(first, 3)
+        saved = first.checkpoint(**user_data)
+        assert second.restore(saved) == user_data and second.batches == 3
+        assert take_batches(second, 3) == take_batches(first, 3) != before
         with pytest.raises(RuntimeError, match="has started"):
             second.restore(saved)
     with Pipeline(graph, space) as third:
-        assert drawn(third, 3) != before
+        assert take_batches(third, 3) != before
 
 
 @pytest.mark.parametrize("stop", range(4))
@@ -198,11 +193,11 @@ def test_a_checkpoint_is_exact_across_epochs_depths_and_batch_sizes(space, photo
     def run(pipeline, count):
         for size in sizes[pipeline.batches :]:
             pipeline.feed("x", np.arange(size))
-        return drawn(pipeline, count)
+        return take_batches(pipeline, count)
 
     with Pipeline(attrs.evolve(graph, seed=1), space) as first:
         head, saved = run(first, stop), first.checkpoint()
-        tail = drawn(first, len(sizes) - stop)
+        tail = take_batches(first, len(sizes) - stop)
     with Pipeline(attrs.evolve(graph, depth=0), space) as second:
         second.restore(saved)
         assert run(second, len(sizes) - stop) == tail
@@ -211,7 +206,7 @@ def test_a_checkpoint_is_exact_across_epochs_depths_and_batch_sizes(space, photo
     assert labels[:FILES] != labels[FILES:]
 
 
-def test_a_checkpoint_of_something_else_is_refused(photos):
+def test_a_damaged_checkpoint_or_one_from_another_graph_is_refused(photos):
     graph = Graph([reader()], ["labels"])
     with Pipeline(graph) as pipeline:
         saved = pipeline.checkpoint()
@@ -229,10 +224,14 @@ def test_uniform_follows_its_seed_and_fills_its_range():
     def values(seed, low=2, high=4):
         operators = [Uniform(name, (500,), low, high) for name in "ab"]
         with Pipeline(Graph(operators, "ab", 2, seed=seed)) as pipeline:
-            return np.array(drawn(pipeline, 2))
+            return np.array(take_batches(pipeline, 2))
 
-    some = values(0)
-    assert np.array_equal(some, values(0)) and not np.array_equal(some, values(1))
-    assert len({tuple(sample) for sample in some.reshape(-1, 500)}) == 8
-    assert 2 <= some.min() < 2.01 and 3.99 < some.max() < 4 and abs(some.mean() - 3) < 0.05
+    seed_0_values = values(0)
+    assert np.array_equal(seed_0_values, values(0)) and not np.array_equal(seed_0_values, values(1))
+    assert len({tuple(sample) for sample in seed_0_values.reshape(-1, 500)}) == 8
+    assert (
+        2 <= seed_0_values.min() < 2.01
+        and 3.99 < seed_0_values.max() < 4
+        and abs(seed_0_values.mean() - 3) < 0.05
+    )
     assert values(0, 1, 1 + 2**-23).max() == 1

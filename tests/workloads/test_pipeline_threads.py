@@ -1,4 +1,4 @@
-"""Prefetching, waiting, failing and closing. Gates decide what happens when, and never sleeps."""
+"""Prefetching, waiting, failing and closing. The tests synchronize explicitly, and never sleep."""
 
 import dataclasses
 import math
@@ -23,8 +23,8 @@ from kprof.workloads.pipeline import (
 )
 from support.helpers import MS, recorded
 from support.pipeline_helpers import (  # noqa: F401
-    PATIENCE,
     SIDE,
+    TIMEOUT_SECONDS,
     assert_samples,
     device_of,
     names,
@@ -35,10 +35,10 @@ from support.spaces_helpers import space, unoptimised  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.usefixtures("unoptimised")
-DEVICE = "wait for the device"
+DEVICE_FENCE = "wait for the device"
 
 
-def hooked(operator, hook):
+def with_hook(operator, hook):
     """Return an operator like this one, which calls `hook(step)` before each batch."""
 
     class Hooked(type(operator)):
@@ -50,10 +50,11 @@ def hooked(operator, hook):
 
 
 def on_fence(name, action):
+    """Register a listener that calls `action` each time a fence with this name begins."""
     return kprof.register(lambda event: event.name == name and action(), BeginFenceEvent)
 
 
-def to(space, name):
+def outputs_on(space, name):
     return [Output(name, device_of(space))]
 
 
@@ -65,14 +66,14 @@ def workers():
 def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, clock, slow):
     gate = threading.Semaphore(0)
 
-    def dawdle(step):
+    def delay(step):
         if step.number < 3:
-            assert gate.acquire(timeout=PATIENCE)
+            assert gate.acquire(timeout=TIMEOUT_SECONDS)
             clock.advance(ms=50)
 
     resize = Resize("resize", "images", SIDE, SIDE, device=device_of(space))
     operators = [reader(), Decoder("images", "files"), resize]
-    operators = [hooked(each, dawdle) if each.name == slow else each for each in operators]
+    operators = [with_hook(each, delay) if each.name == slow else each for each in operators]
     graph = Graph(operators, [Output("resize", device_of(space))])
     starved = f"starved by {slow}"
     with recorded() as result, on_fence(starved, gate.release), Pipeline(graph, space) as pipeline:
@@ -91,7 +92,7 @@ def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, 
 def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, heard, depth):
     changed, idle, begun = threading.Condition(), set(), Counter()
 
-    def watch(event):
+    def on_event(event):
         with changed:
             if isinstance(event, PushRegionEvent):
                 begun[event.name] += 1
@@ -101,32 +102,39 @@ def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, h
                 idle.discard(event.event_id)
             changed.notify()
 
-    def settled(count):
+    def wait_until_idle(count):
         with changed:
-            assert changed.wait_for(lambda: begun["output u"] >= count and len(idle) == 2, PATIENCE)
+            assert changed.wait_for(
+                lambda: begun["output u"] >= count and len(idle) == 2, TIMEOUT_SECONDS
+            )
             return begun["u"]
 
-    graph = Graph([Uniform("u")], to(space, "u"), depth=depth)
-    with kprof.register(watch), Pipeline(graph, space) as pipeline:
+    graph = Graph([Uniform("u")], outputs_on(space, "u"), depth=depth)
+    with kprof.register(on_event), Pipeline(graph, space) as pipeline:
         pipeline.prefetch()
         for taken in range(depth + 5):
-            assert settled(taken + depth) == taken + depth
+            assert wait_until_idle(taken + depth) == taken + depth
             next(pipeline)
-    assert set(names(heard, BeginFenceEvent)) - {DEVICE} == {"idle stage", "close the pipeline"}
+    assert set(names(heard, BeginFenceEvent)) - {DEVICE_FENCE} == {
+        "idle stage",
+        "close the pipeline",
+    }
     assert sum(isinstance(e, AllocateDataEvent) and e.alloc.name == "u" for e in heard) == depth + 1
     assert len({event.track_id for event in heard if isinstance(event, PushRegionEvent)}) == 2
 
 
-def test_with_no_depth_the_consumer_does_the_work(space, heard):
-    with Pipeline(Graph([Uniform("u")], to(space, "u"), depth=0), space) as pipeline:
+def test_with_depth_0_the_consumer_runs_the_stages(space, heard):
+    with Pipeline(Graph([Uniform("u")], outputs_on(space, "u"), depth=0), space) as pipeline:
         next(pipeline)
         assert workers() == []
     assert names(heard, PushRegionEvent) == ["u", "output u"]
-    assert names(heard, BeginFenceEvent) == [DEVICE] * (space.memory == "Cuda")
+    assert names(heard, BeginFenceEvent) == ([DEVICE_FENCE] if space.memory == "Cuda" else [])
 
 
 @pytest.mark.parametrize("depth", [0, 2])
-def test_a_workers_error_comes_after_the_good_batches_and_stays(space, photos, depth):
+def test_a_stages_error_is_raised_after_the_good_batches_and_on_each_later_call(
+    space, photos, depth
+):
     Path("photo 2.jpg").write_bytes(Path("photo 2.jpg").read_bytes()[:700])
     outputs = [Output("images", device_of(space))]
     graph = Graph([reader(), Decoder("images", "files")], outputs, depth=depth)
@@ -150,17 +158,17 @@ class FrozenError(Exception):
     ("error", "seen"),
     [(SystemExit, SystemExit), (StopIteration, RuntimeError), (FrozenError, FrozenError)],
 )
-def test_no_exception_passes_for_the_end_of_the_data(space, error, seen):
+def test_no_exception_is_mistaken_for_the_end_of_the_data(space, error, seen):
     def fail(step):
         raise error
 
-    graph = Graph([hooked(Uniform("u"), fail)], to(space, "u"))
+    graph = Graph([with_hook(Uniform("u"), fail)], outputs_on(space, "u"))
     with Pipeline(graph, space) as pipeline, pytest.raises(seen):
         list(pipeline)
 
 
 def test_inputs_must_agree_in_size(space):
-    graph = Graph([ExternalInput("a"), ExternalInput("b")], to(space, "a"), 3)
+    graph = Graph([ExternalInput("a"), ExternalInput("b")], outputs_on(space, "a"), 3)
     with Pipeline(graph, space) as pipeline:
         pipeline.feed("a", np.ones(2))
         pipeline.feed("b", np.ones(3))
@@ -170,52 +178,53 @@ def test_inputs_must_agree_in_size(space):
 
 @pytest.mark.parametrize("depth", [0, 2])
 def test_a_blocking_input_waits_for_another_thread_to_feed_or_to_close(space, depth):
-    graph = Graph([ExternalInput("x", blocking=True)], to(space, "x"), depth=depth)
+    graph = Graph([ExternalInput("x", blocking=True)], outputs_on(space, "x"), depth=depth)
     pipeline = Pipeline(graph, space)
     feeder = threading.Thread(target=pipeline.feed, args=("x", np.ones(1)))
     with on_fence("starved by x", feeder.start):
         assert_samples(next(pipeline)["x"], np.ones(1))
-    closer = threading.Thread(target=pipeline.close, args=(PATIENCE,))
+    closer = threading.Thread(target=pipeline.close, args=(TIMEOUT_SECONDS,))
     with on_fence("starved by x", closer.start), pytest.raises(RuntimeError, match="is closed"):
         next(pipeline)
-    feeder.join(), closer.join()
+    feeder.join()
+    closer.join()
     assert workers() == []
     with pytest.raises(RuntimeError, match="is closed"):
         pipeline.feed("x", np.ones(1))
 
 
-def test_closing_leaves_a_stuck_stage_and_says_which(space):
+def test_closing_does_not_wait_for_a_stuck_stage_and_names_it(space):
     entered, gate = threading.Event(), threading.Event()
-    stuck = hooked(Uniform("u"), lambda step: (entered.set(), gate.wait(PATIENCE)))
-    pipeline = Pipeline(Graph([stuck], to(space, "u")), space)
+    stuck = with_hook(Uniform("u"), lambda step: (entered.set(), gate.wait(TIMEOUT_SECONDS)))
+    pipeline = Pipeline(Graph([stuck], outputs_on(space, "u")), space)
     pipeline.prefetch()
-    assert entered.wait(PATIENCE)
+    assert entered.wait(TIMEOUT_SECONDS)
     with pytest.warns(RuntimeWarning, match="left to finish: pipeline u"):
         pipeline.close(timeout=0.01)
     pipeline.close()
     gate.set()
     for thread in workers():
-        thread.join(PATIENCE)
+        thread.join(TIMEOUT_SECONDS)
     assert workers() == []
 
 
 def test_a_pipeline_that_is_dropped_stops_its_threads(space):
-    pipeline = Pipeline(Graph([Uniform("u")], to(space, "u")), space)
+    pipeline = Pipeline(Graph([Uniform("u")], outputs_on(space, "u")), space)
     next(pipeline)
     threads = workers()
     del pipeline
     for thread in threads:
-        thread.join(PATIENCE)
+        thread.join(TIMEOUT_SECONDS)
     assert len(threads) == 2 and workers() == []
 
 
 def test_closing_needs_no_lock_and_no_finite_timeout():
     pipeline = Pipeline(Graph([Uniform("u")], ["u"]))
     next(pipeline)
-    with pipeline._executor._changed:  # as a thread that is frozen at exit would
+    with pipeline._executor._changed:  # hold the lock, like a daemon thread stopped at exit
         closer = threading.Thread(target=pipeline._executor.stop, daemon=True)
         closer.start()
-        closer.join(PATIENCE)
+        closer.join(TIMEOUT_SECONDS)
         assert not closer.is_alive()
     pipeline.close(math.inf)
     assert workers() == []

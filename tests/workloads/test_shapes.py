@@ -33,42 +33,46 @@ ND, NCHW, HWCN, NC1HWC0, FRACTAL_Z, FRACTAL_NZ = Format
 
 
 @pytest.fixture(autouse=True)
-def dirty_memory(monkeypatch):
-    """So that an element which no kernel writes is never a lucky zero."""
+def prefilled_memory(monkeypatch):
+    """Fill each new tensor with 99, so that an element that no kernel writes is not zero."""
     allocated = Tensor.allocated
 
-    def dirty(self, label):
+    def allocate_prefilled(self, label):
         tensor = allocated(self, label)
         if SIMULATED or tensor.placement.memory == "Host":
-            tensor.data.array[...] = 99  # with no event
+            tensor.data.array[...] = 99  # directly, so that no event is emitted
         return tensor
 
-    monkeypatch.setattr(Tensor, "allocated", dirty)
+    monkeypatch.setattr(Tensor, "allocated", allocate_prefilled)
 
 
 def numbered(*shape, dtype=np.float32):
     return np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
 
 
-def split(array, *axes):
-    """Pad each of these axes, last first, and cut it in two."""
+def split_into_blocks(array, *axes):
+    """Pad each of `axes` to a multiple of 16, and split it in two. Give the last axis first."""
     for axis in axes:
-        pads = [(0, -size % 16 * (at == axis)) for at, size in enumerate(array.shape)]
+        pads = [(0, 0)] * array.ndim
+        pads[axis] = (0, -array.shape[axis] % 16)
         array, shape = np.pad(array, pads), array.shape
         array = array.reshape(*shape[:axis], array.shape[axis] // 16, 16, *shape[axis + 1 :])
     return array
 
 
-def stored(array, origin, storage):
+def expected_storage(array, origin, storage):
+    """Return `array`, which is in the format `origin`, laid out in the format `storage`."""
     if storage in (origin, ND):
         return array
     if storage is FRACTAL_NZ:
-        return np.einsum("...MmNn->...NMmn", split(array, array.ndim - 1, array.ndim - 2))
+        return np.einsum(
+            "...MmNn->...NMmn", split_into_blocks(array, array.ndim - 1, array.ndim - 2)
+        )
     nchw = np.einsum(f"{origin.name}->NCHW", array)
     if storage is NC1HWC0:
-        return np.einsum("NCcHW->NCHWc", split(nchw, 1))
+        return np.einsum("NCcHW->NCHWc", split_into_blocks(nchw, 1))
     if storage is FRACTAL_Z:
-        blocked = np.einsum("NnCcHW->CHWNnc", split(nchw, 1, 0))
+        blocked = np.einsum("NnCcHW->CHWNnc", split_into_blocks(nchw, 1, 0))
         return blocked.reshape(np.prod(blocked.shape[:3]), *blocked.shape[3:])
     return np.einsum(f"NCHW->{storage.name}", nchw)
 
@@ -91,7 +95,7 @@ def test_every_pair_of_formats_converts_with_zeros_for_padding(space, origin, sh
     for source, target in itertools.product(formats, repeat=2):
         y = convert(convert(x, source), target)
         assert (y.origin_shape, y.origin_format, y.storage_format) == (shape, origin, target)
-        assert_same(contents(y.data), stored(array, origin, target))
+        assert_same(contents(y.data), expected_storage(array, origin, target))
 
 
 def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, heard):
@@ -99,7 +103,7 @@ def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, heard
     x = Tensor.upload("x", array, space, NCHW)
     with recorded() as result:
         y = convert(x, "NC1HWC0")
-    assert_same(contents(y.data), stored(array, NCHW, NC1HWC0))
+    assert_same(contents(y.data), expected_storage(array, NCHW, NC1HWC0))
     assert_sequence(
         heard,
         PushRegionEvent("convert"),
@@ -111,7 +115,7 @@ def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, heard
     assert result.shape == {"convert": {"NCHW to NC1HWC0": {}}}  # so no copy, and no fence
     row = result.row("NCHW to NC1HWC0")
     assert row["bytes"] == 192 + 1024
-    if not SIMULATED:  # which has no device time, and so no rate
+    if not SIMULATED:  # the simulator has no device time, and so no rate
         assert row["gb_per_s"] == pytest.approx(1216 / (row["device_ns"] or row["total_ns"]), 0.01)
 
 
@@ -126,7 +130,7 @@ def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, heard
     ],
 )
 def test_concat_launches_once_for_each_instance(space, axis, shapes):
-    arrays = [numbered(*shape) + 1000 * at for at, shape in enumerate(shapes)]
+    arrays = [numbered(*shape) + 1000 * index for index, shape in enumerate(shapes)]
     xs = [Tensor.upload("x", array, space) for array in arrays]
     with recorded() as result:
         y = concat(xs, axis)
@@ -141,12 +145,13 @@ def test_concat_launches_once_for_each_instance(space, axis, shapes):
 @pytest.mark.parametrize(("origin", "axis"), [(NCHW, 1), (HWCN, 2), (ND, 3)])
 def test_scale_counts_its_optional_input_only_if_present(space, origin, axis, with_bias):
     array, gain = numbered(2, 3, 4, 5), numbered(2 + axis)
-    factors = [gain, gain - 7][: 1 + with_bias]
+    bias = gain - 7
+    factors = [gain, bias] if with_bias else [gain]
     given = [Tensor.upload("factor", each, space) for each in factors]
     x = Tensor.upload("x", array, space, origin)
     with recorded() as result:
         y = scale(x, *given)
-    expected = np.moveaxis(array, axis, -1) * gain + with_bias * (gain - 7)
+    expected = np.moveaxis(array, axis, -1) * gain + (bias if with_bias else 0)
     assert_same(contents(y.data), np.moveaxis(expected, -1, axis))
     row = result.row("scale", "for")
     assert (row["bytes"], row["flops"]) == (960 + len(given) * gain.nbytes, 120 * len(given))

@@ -100,7 +100,7 @@ def test_storage_shapes_are_padded_to_whole_blocks(shape, origin, storage, store
     assert storage_shape(shape, origin, storage) == stored
 
 
-def test_a_tensor_that_cannot_be_is_refused():
+def test_an_invalid_tensor_is_refused():
     host = kprof.Serial()
     for make, words in [
         (lambda: Tensor.describe((2, 3), HALF, host, NCHW), "NCHW has 4 axes"),

@@ -1,7 +1,6 @@
-"""`kprof.testing` and the pytest plugin."""
+"""`capture`, `assert_sequence`, `budget` and `assert_budget`."""
 
 import itertools
-import os
 
 import numba
 import pytest
@@ -20,11 +19,18 @@ X, Y = ev.AllocDescriptor("Host", "x", 16, 80), ev.AllocDescriptor("Host", "y", 
 
 
 def events(text):
-    """Read "a( m )" as a region round a mark."""
-    return [Pop() if w == ")" else Push(w[0]) if w[1:] else Mark(w) for w in text.split()]
+    """Parse a list of events. "a( m )" is a push of the region a, the mark m, and a pop."""
+
+    def parse(word):
+        if word == ")":
+            return Pop()
+        return Push(word[:-1]) if word.endswith("(") else Mark(word)
+
+    return [parse(word) for word in text.split()]
 
 
-def failure(check, *args, **options):
+def failure_text(check, *args, **options):
+    """Call `check`, which must raise AssertionError, and return the error's message."""
     with pytest.raises(AssertionError) as caught:
         check(*args, **options)
     return str(caught.value)
@@ -36,7 +42,7 @@ def launch(*names):
             pass
 
 
-def test_a_partial_event_matches_and_the_matches_are_returned(kprof_events):
+def test_an_event_with_default_fields_matches_and_the_matches_are_returned(kprof_events):
     with kprof.region("solve"):
         launch("a", "b")
     expected = ["solve", ev.BeginParallelForEvent("b"), ev.EndParallelForEvent, Pop()]
@@ -59,22 +65,23 @@ def test_a_partial_event_matches_and_the_matches_are_returned(kprof_events):
         ("m", "m m", False),
     ],
 )
-def test_an_end_is_tied_to_its_begin(recorded, expected, holds):
+def test_an_expected_end_must_belong_to_the_expected_begin(recorded, expected, holds):
     if holds:
         assert assert_sequence(events(recorded), *events(expected)) == events(expected)
     else:
-        assert "was not met" in failure(assert_sequence, events(recorded), *events(expected))
+        assert "was not met" in failure_text(assert_sequence, events(recorded), *events(expected))
 
 
-def test_blocks_need_not_nest_and_a_leak_is_not_covered_by_another_free():
+def test_allocations_need_not_nest_and_another_deallocation_does_not_hide_a_leak():
     new, free = ev.AllocateDataEvent, ev.DeallocateDataEvent
     recorded = [new(X), new(Y), free(X), free(Y)]
     assert assert_sequence(recorded, "x", "y", kl.end_of("x"), free) == recorded
     assert assert_sequence(recorded, "y", free(X)) == recorded[1:3]
-    assert "ends another begin" in failure(assert_sequence, recorded[:3], "y", free)
+    assert "ends another begin" in failure_text(assert_sequence, recorded[:3], "y", free)
 
 
-def ties(sequence):
+def begin_of_each_pop(sequence):
+    """Return {index of a pop: index of its push}."""
     stack, pairs = [], {}
     for index, event in enumerate(sequence):
         if type(event) is Push:
@@ -88,24 +95,26 @@ words = st.sampled_from(["a(", "b(", ")", ")", "m"])
 
 
 @given(st.lists(words, max_size=11), st.data())
-def test_the_search_agrees_with_trying_everything(text, data):
+def test_the_search_agrees_with_brute_force(text, data):
     recorded = events(" ".join(text))
     expected = [event for event in recorded if data.draw(st.booleans())] or [Mark("m")]
-    real, wanted = ties(recorded), ties(expected)
+    real, wanted = begin_of_each_pop(recorded), begin_of_each_pop(expected)
     possible = any(
         [recorded[i] for i in picks] == expected
         and all(real.get(picks[end]) == picks[begin] for end, begin in wanted.items())
         for picks in itertools.combinations(range(len(recorded)), len(expected))
     )
     try:
-        found = assert_sequence(recorded, *expected)
+        matched = assert_sequence(recorded, *expected)
     except AssertionError:
-        found = None
-    assert found == (expected if possible else None)
+        matched = None
+    assert matched == (expected if possible else None)
 
 
 def test_a_failure_shows_the_events_and_the_first_unmet_expectation():
-    assert failure(assert_sequence, events("n a( m )"), "a", Mark("m"), "n", "z").splitlines() == [
+    assert failure_text(
+        assert_sequence, events("n a( m )"), "a", Mark("m"), "n", "z"
+    ).splitlines() == [
         "expectation 3 of 4 was not met: named('n')",
         "Recorded events (4):",
         '  0  ProfileEvent: {name = "n"}   <- fits expectation 3, but comes too early',
@@ -113,8 +122,8 @@ def test_a_failure_shows_the_events_and_the_first_unmet_expectation():
         '  2    ProfileEvent: {name = "m"}   <- expectation 2',
         "  3  PopRegionEvent: {}",
     ]
-    assert failure(assert_sequence, [], "a").endswith("No event was recorded.")
-    long = failure(
+    assert failure_text(assert_sequence, [], "a").endswith("No event was recorded.")
+    long = failure_text(
         assert_sequence, events("a( ) " * 2000 + "m " + "a( ) " * 99), "a", Pop, "m", "z"
     )
     assert len(long.splitlines()) < 70
@@ -125,7 +134,7 @@ def test_exact_allows_nothing_else():
     assert len(assert_sequence(events("a( m )"), "a", "m", Pop, exact=True)) == 3
     assert assert_sequence([], exact=True) == []
     for expected in (["a", Pop], ["a"]):
-        text = failure(assert_sequence, events("a( m )"), *expected, exact=True)
+        text = failure_text(assert_sequence, events("a( m )"), *expected, exact=True)
         assert '"m"}   <- not expected here' in text
 
 
@@ -133,7 +142,8 @@ def work():
     token = detailed_events.allocated(X)
     with kprof.region("solve"), detailed_events.copying("x -> y", Y, X, 1, "", 0):
         launch("a", "b")
-    launch("c"), kprof.fence()
+    launch("c")
+    kprof.fence()
     detailed_events.deallocated(X, token)
 
 
@@ -145,7 +155,7 @@ USED |= {"copied_bytes": 80, "allocated_bytes": 80}
 def test_a_budget_holds_at_its_limit_and_fails_one_below(name):
     with budget(auto=False, **USED):
         work()
-    text = failure(budget(auto=False, **{**USED, name: USED[name] - 1})(work))
+    text = failure_text(budget(auto=False, **{**USED, name: USED[name] - 1})(work))
     assert text.startswith(f"over the budget: {name} = {USED[name]} (at most {USED[name] - 1})\n")
     assert text.count("<- over the budget") == 1
 
@@ -155,13 +165,15 @@ def test_a_budget_reads_a_trace_and_takes_a_matcher():
         work()
     solve = kl.in_region("solve")
     assert_budget(recording.trace(), matcher=solve, launches=2, allocations=0)
-    assert "launches = 2" in failure(assert_budget, recording.trace(), matcher=solve, launches=1)
+    assert "launches = 2" in failure_text(
+        assert_budget, recording.trace(), matcher=solve, launches=1
+    )
 
 
 def test_calls_into_numba_count_and_its_hooks_are_removed():
     plain = numba.njit(lambda x: x + 1)
     before = vars(type(plain)).copy()
-    text = failure(budget(launches=1, compilations=0)(lambda: plain(plain(1))))
+    text = failure_text(budget(launches=1, compilations=0)(lambda: plain(plain(1))))
     assert "compilations = 1 (at most 0), launches = 2 (at most 1)" in text
     with budget(launches=0, auto=False):
         plain(1)
@@ -174,23 +186,23 @@ def test_the_blocks_own_exception_is_not_replaced():
         raise KeyError
 
 
-def test_no_check_passes_for_want_of_events():
+def test_a_check_fails_if_events_were_lost():
     with capture(matcher=lambda event: event.nme, auto=False) as recorder:
         launch("a")
-    assert "matcher failed" in failure(assert_budget, recorder, launches=0)
+    assert "matcher failed" in failure_text(assert_budget, recorder, launches=0)
     with kprof.register(kl.filtered(kl.Recorder(), lambda event: event.nme)) as wrapper:
         launch("a")
-    assert "matcher failed" in failure(assert_budget, wrapper.listener, launches=0)
+    assert "matcher failed" in failure_text(assert_budget, wrapper.listener, launches=0)
     with kprof.record(auto=False, max_size="64KiB") as recording:
         launch(*"a" * 10_000)
-    assert "cannot be checked" in failure(assert_budget, recording.trace(), copies=0)
+    assert "cannot be checked" in failure_text(assert_budget, recording.trace(), copies=0)
     kprof.pause()
     with pytest.raises(RuntimeError, match="pause"), budget(launches=0, auto=False):
         pass
 
 
 @c_engine_only
-def test_nor_when_the_queue_from_compiled_code_overflows():
+def test_a_check_fails_if_the_queue_from_compiled_code_overflowed():
     @numba.njit
     def flood():
         for _ in range(300_000):
@@ -199,8 +211,8 @@ def test_nor_when_the_queue_from_compiled_code_overflows():
     inner = kl.Recorder(ev.BeginEvent)
     with capture(ev.BeginEvent, auto=False) as recorder, kprof.register(kl.every_nth(inner, 1)):
         flood()
-    for one in (recorder, inner):
-        assert "queue was full" in failure(assert_budget, one, launches=0)
+    for checked in (recorder, inner):
+        assert "queue was full" in failure_text(assert_budget, checked, launches=0)
 
 
 async def coroutine(): ...
@@ -223,36 +235,3 @@ async def coroutine(): ...
 def test_a_check_that_could_not_fail_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
-
-
-def test_the_plugin_loads_kprof_only_for_its_fixture(script, python):
-    tests = """
-        import os, sys
-        def test_without():
-            assert "kprof" not in sys.modules and not os.path.exists("out")
-        def test_with(kprof_events):
-            import kprof, kprof.testing
-            kprof.mark("seen")
-            kprof.testing.assert_sequence(kprof_events, "unseen")
-        def test_fresh(kprof_events):
-            assert kprof_events.events == []
-    """
-    arguments = ["-W", "error", "-p", "no:hypothesispytest", script(tests, "test_user.py")]
-    done = python("-m", "pytest", *arguments, env={"KPROF_OUTPUT": os.path.abspath("out")})
-    assert "1 failed, 2 passed in" in done.stdout
-    assert 'ProfileEvent: {name = "seen"}' in done.stdout
-    assert "_sequence.py" not in done.stdout
-
-
-def test_pytest_does_not_warn_when_an_installed_kprof_is_imported_first(script, cli):
-    # pytest goes by a wheel's list of files, which an editable install lacks.
-    os.makedirs("site/like_kprof-1.dist-info")
-    script("Name: like_kprof\nVersion: 1", "site/like_kprof-1.dist-info/METADATA")
-    script("[pytest11]\nkprof = _kprof_pytest", "site/like_kprof-1.dist-info/entry_points.txt")
-    script("kprof/__init__.py,,", "site/like_kprof-1.dist-info/RECORD")
-    os.symlink(os.path.dirname(kprof.__file__), "site/kprof")
-    test = script("def test_nothing(): ...", "test_user.py")
-    done = cli(
-        "run", "-m", "pytest", "-W", "error", test, env={"PYTHONPATH": os.path.abspath("site")}
-    )
-    assert "1 passed in" in done.stdout

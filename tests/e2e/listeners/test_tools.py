@@ -1,5 +1,6 @@
-"""`--tool`: finding, checking and running listeners by name."""
+"""The `--tool` flag: finding, checking and running listeners by name."""
 
+import json
 import os
 import re
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import kprof
+from kprof.listeners.plugins.find import Tool
 from support.helpers import assert_one_line_error, c_engine_only
 
 PROGRAM = """
@@ -43,35 +45,56 @@ TOOLS = """
 """
 
 
-def counts(done):
+def reported_counts(done):
+    """Check that a command succeeded, and return the lines that its `Counter` tools printed."""
     assert done.returncode == 0, done.stderr
     return sorted(re.findall(r"^\w+ counted \d+$", done.stderr, re.MULTILINE))
 
 
-def flags(*names):
+def tool_flags(*names):
     return [word for name in names for word in ("--tool", name)]
 
 
-def test_every_kind_of_tool_gets_the_same_live_and_in_replay(script, cli):
-    script(TOOLS, "mine.py"), script(TOOLS, "far/away.py")
-    names = flags("mine:Counter", "far/away.py:factory", "mine.py:instance", "mine:callback")
+@pytest.fixture
+def replay(run_main, tmp_path):
+    """Run `kprof events` in this process, and then unload the tool modules that it imported."""
+
+    def run(*args):
+        try:
+            return run_main("events", *args)
+        finally:
+            for name, module in list(sys.modules.items()):
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{tmp_path}/"):
+                    del sys.modules[name]
+
+    return run
+
+
+def test_every_kind_of_tool_gets_the_same_events_live_and_in_a_replay(script, cli, replay):
+    script(TOOLS, "mine.py")
+    script(TOOLS, "far/away.py")
+    names = tool_flags("mine:Counter", "far/away.py:factory", "mine.py:instance", "mine:callback")
     live = cli("run", "-o", "t", *names, "--tool", "mine:Counter", script(PROGRAM))
-    replayed = cli("events", "t", *names)
+    replayed = replay("t", *names)
     for done in (live, replayed):
-        assert counts(done) == ["class counted 3", "factory counted 3", "instance counted 3"]
+        assert reported_counts(done) == [
+            "class counted 3",
+            "factory counted 3",
+            "instance counted 3",
+        ]
         assert done.stderr.count("callback got") == 8
     assert (live.stdout, replayed.stdout) == ("result\n", "")
-    assert counts(cli("events", "t", "--name", "solve", *names[:2])) == ["class counted 0"]
+    assert reported_counts(replay("t", "--name", "solve", *names[:2])) == ["class counted 0"]
 
 
-def test_built_in_tools_keep_off_the_programs_stdout(script, cli):
+def test_built_in_tools_do_not_write_to_the_programs_stdout(script, cli, replay):
     script(TOOLS, "mine.py")
-    names = flags("logger", "recorder", "kernel-timer", "region-timer", "timer", "mine:narrow")
+    names = tool_flags("logger", "recorder", "kernel-timer", "region-timer", "timer", "mine:narrow")
     program = "import sys; sys.stderr = sys.stdout\n" + PROGRAM.replace("\n    ", "\n")
     live = cli("run", "-o", "t", *names, script(program), env={"KPROF_ENGINE": "python"})
-    replayed = cli("events", "t", *names)
+    replayed = replay("t", *names)
     assert (live.stdout, replayed.stderr) == ("result\n", "")
-    assert replayed.stdout in live.stderr  # to the nanosecond
+    assert replayed.stdout in live.stderr  # including the times, since both use the events' own
     assert "8 events:" in replayed.stdout
     assert len(re.findall(r"^ +3 .* for +Serial +axpy$", replayed.stdout, re.MULTILINE)) == 2
     assert len(re.findall(r"^ +1 .* region +(?:- +)?solve$", replayed.stdout, re.MULTILINE)) == 3
@@ -96,27 +119,29 @@ def test_built_in_tools_keep_off_the_programs_stdout(script, cli):
         ("bad.py:T", "def T(): ...", ["returned None"]),
     ],
 )
-def test_a_bad_tool_stops_everything_before_anything_changes(script, cli, name, source, words):
+def test_a_bad_tool_is_an_error_before_the_program_runs_or_a_trace_is_replaced(
+    script, run_main, name, source, words
+):
     script(source, "bad.py")
     with kprof.record("old", auto=False):
         kprof.mark("kept")
-    done = cli("run", "--force", "-o", "old", *flags("recorder", name), script(PROGRAM))
+    done = run_main("run", "--force", "-o", "old", *tool_flags("recorder", name), script(PROGRAM))
     assert_one_line_error(done, *words)
     assert done.stdout == ""
     assert [event.name for event in kprof.load("old").events()] == ["kept"]
 
 
-def test_a_bad_tool_leaves_no_trace_and_stops_a_replay(script, cli):
-    assert_one_line_error(cli("run", "--tool", "gone:T", script(PROGRAM)), "gone")
+def test_a_bad_tool_leaves_no_trace_and_stops_a_replay(script, run_main, replay):
+    assert_one_line_error(run_main("run", "--tool", "gone:T", script(PROGRAM)), "gone")
     assert os.listdir() == ["script.py"]
     with kprof.record("t", auto=False):
         kprof.mark("m")
-    done = cli("events", "t", *flags("logger", "gone:T"))
+    done = replay("t", *tool_flags("logger", "gone:T"))
     assert_one_line_error(done, "gone")
     assert done.stdout == ""
 
 
-def test_the_check_repeats_no_output_and_finishes_nothing(script, cli):
+def test_checking_a_tool_prints_nothing_and_runs_none_of_its_exit_code(script, cli):
     tool = """
         import atexit, sys
         def note(word):
@@ -133,29 +158,36 @@ def test_the_check_repeats_no_output_and_finishes_nothing(script, cli):
     assert sorted(Path("notes").read_text().split()) == ["atexit", "finalize"]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_each_worker_has_its_own_tool_and_finalizes_it(script, cli, method):
+def test_each_worker_has_its_own_tool_and_finalizes_it(script, cli):
     script(TOOLS, "tools/mine.py")
-    program = f"""
+    # Each process makes a different number of calls, so that its count identifies it.
+    program = """
         import multiprocessing, os, kprof
         @kprof.kernel
         def work(_): ...
+        def repeat(calls):
+            for _ in range(calls):
+                work(0)
         if __name__ == "__main__":
             work(0)
             os.chdir("/")
-            context = multiprocessing.get_context({method!r})
-            with context.Pool(1) as pool:
-                pool.map(work, range(20))
-            process = context.Process(target=work, args=[0])
-            process.start(), process.join()
+            for calls, method in enumerate(["fork", "spawn", "forkserver"], 3):
+                context = multiprocessing.get_context(method)
+                with context.Pool(1) as pool:
+                    pool.map(work, range(10 * calls))
+                process = context.Process(target=repeat, args=[calls])
+                process.start()
+                process.join()
             work(0)
     """
-    names = flags("tools/mine.py:Counter", "tools/mine.py:instance")
+    names = tool_flags("tools/mine.py:Counter", "tools/mine.py:instance")
     done = cli("run", *names, "--", sys.executable, os.path.abspath(script(program)))
-    assert counts(done) == [f"{k} counted {n}" for k in ("class", "instance") for n in (1, 2, 20)]
+    counts = (2, 3, 4, 5, 30, 40, 50)
+    expected = [f"{label} counted {count}" for label in ("class", "instance") for count in counts]
+    assert reported_counts(done) == sorted(expected)
 
 
-def test_a_plain_fork_counts_nothing_twice_and_a_busy_pool_still_dies(script, cli):
+def test_a_plain_fork_counts_nothing_twice_and_a_busy_worker_is_still_killed(script, cli):
     script(TOOLS, "mine.py")
     program = """
         import multiprocessing, os, sys, time, kprof
@@ -175,7 +207,7 @@ def test_a_plain_fork_counts_nothing_twice_and_a_busy_pool_still_dies(script, cl
         print(worker.exitcode)
     """
     done = cli("run", "--tool", "mine:Counter", script(program))
-    assert (counts(done), done.stdout) == (["class counted 1", "class counted 2"], "-15\n")
+    assert (reported_counts(done), done.stdout) == (["class counted 1", "class counted 2"], "-15\n")
 
 
 def test_a_pools_workers_finalize_their_tools_and_still_end_as_the_program_asked(script, cli):
@@ -203,9 +235,41 @@ def test_a_pools_workers_finalize_their_tools_and_still_end_as_the_program_asked
         left_open.map(work, range(4))
     """
     done = cli("run", "--tool", "mine:Counter", script(program))
-    assert counts(done) == [f"class counted {n}" for n in range(5)]
+    assert reported_counts(done) == [f"class counted {n}" for n in range(5)]
     assert done.stdout.split() == ["-15", "handled", "0", "-15"]
     assert "did not end" not in done.stderr
+
+
+def test_a_pool_and_its_worker_finalize_tools_if_either_runs_the_first_release(script, cli):
+    """In the first release, `finish` was in `kprof.listeners._hosting`, and pools still call it."""
+    script(TOOLS, "mine.py")
+    program = """
+        import multiprocessing, os, sys, types, kprof
+        Pool = multiprocessing.get_context("fork").Pool
+        @kprof.kernel
+        def work(_): ...
+        def imitate_old_worker():
+            host = sys.modules.pop("kprof.listeners.plugins.host")
+            sys.modules["kprof.listeners._hosting"] = types.SimpleNamespace(finish=host.finish)
+        with Pool(1, imitate_old_worker) as pool:
+            pool.map(work, range(1))
+
+        if not os.fork():  # a new worker, running the last task of an old pool
+            work(0)
+            work(0)
+            try:
+                sys.modules["kprof.listeners._hosting"].finish()
+            finally:
+                os._exit(0)
+        os.wait()
+    """
+    done = cli("run", "--tool", "mine:Counter", script(program))
+    assert reported_counts(done) == [f"class counted {count}" for count in range(3)]
+
+
+def test_the_format_of_the_tools_variable_is_that_of_the_first_release():
+    tool = Tool(name="a", module="b", attribute="c", folder="d", file="e", libraries="f")
+    assert json.dumps([tool]) == '[["a", "b", "c", "d", "e", "f"]]'
 
 
 @c_engine_only
@@ -221,19 +285,19 @@ def test_a_worker_queues_no_events_that_its_tool_does_not_want(script, cli):
         os.wait()
     """
     done = cli("run", "--memory", "--tool", "mine:Counter", script(program))
-    assert counts(done) == ["class counted 0", "class counted 1"]
+    assert reported_counts(done) == ["class counted 0", "class counted 1"]
     assert "listeners missed" not in done.stderr
 
 
-def test_following_finalizes_tools_when_it_is_interrupted(script, cli):
+def test_following_finalizes_tools_when_it_is_interrupted(script, replay):
     script(TOOLS, "mine.py")
     script("def stop(event): raise KeyboardInterrupt", "stopper.py")
     with kprof.record("t", auto=False), kprof.kernel("k"):
-        done = cli("events", "t", "--follow", *flags("mine:Counter", "stopper:stop"))
+        done = replay("t", "--follow", *tool_flags("mine:Counter", "stopper:stop"))
     assert (done.returncode, done.stderr) == (130, "class counted 1\n")
 
 
-def test_a_tool_beside_the_script_shares_its_module_and_hides_no_other(script, cli):
+def test_a_tool_beside_the_script_shares_its_module_and_shadows_no_other(script, cli):
     tool = """
         import attrs, kprof.events, sys
         @attrs.frozen
@@ -242,23 +306,27 @@ def test_a_tool_beside_the_script_shares_its_module_and_hides_no_other(script, c
         def show(event):
             print("mine" if isinstance(event, Residual) else "other", file=sys.stderr)
     """
-    script(tool, "src/watch.py"), script(TOOLS, "util.py"), script("x = 7", "src/util.py")
+    script(tool, "src/watch.py")
+    script(TOOLS, "util.py")
+    script("x = 7", "src/util.py")
     program = """
         import sys, util, watch
         from kprof import emit
         emit(watch.Residual(1.0))
         print(util.x, sys.path, "numpy" in sys.modules)
     """
-    names = flags("src/watch.py:show", "watch:show", "util.py:Counter", "util.py:factory", "nvtx")
+    names = tool_flags(
+        "src/watch.py:show", "watch:show", "util.py:Counter", "util.py:factory", "nvtx"
+    )
     done = cli("run", *names, script(program, "src/main.py"))
     assert done.stdout == cli("run", "src/main.py").stdout != ""
-    assert (done.stderr.splitlines().count("mine"), len(counts(done))) == (2, 2)
+    assert (done.stderr.splitlines().count("mine"), len(reported_counts(done))) == (2, 2)
 
 
-def test_a_tools_fault_spares_the_program_but_fails_a_replay(script, cli):
+def test_a_tools_exception_does_not_fail_the_program_but_fails_a_replay(script, cli, replay):
     script("def broken(event): 1 / 0", "bad.py")
     live = cli("run", "-o", "t", "--tool", "bad:broken", script(PROGRAM))
-    replayed = cli("events", "t", "--tool", "bad:broken")
+    replayed = replay("t", "--tool", "bad:broken")
     assert (live.returncode, live.stdout, replayed.returncode) == (0, "result\n", 1)
     assert [done.stderr.count("ZeroDivisionError") for done in (live, replayed)] == [1, 1]
 
@@ -274,7 +342,7 @@ def test_a_replay_into_a_closed_pipe_ends_quietly(cli):
 
 
 def test_doctor_lists_tools_without_loading_them_and_a_shared_name_is_refused(script, cli):
-    script("import os; os._exit(9)", "site/numba.py")  # its other checks are slow
+    script("import os; os._exit(9)", "site/numba.py")  # cuts short doctor's slow checks of numba
     os.mkdir("site/other-1.dist-info")
     script("Name: other\nVersion: 1", "site/other-1.dist-info/METADATA")
     script("[kprof.tools]\nlogger = gone:T", "site/other-1.dist-info/entry_points.txt")
