@@ -8,8 +8,8 @@
     tracks   If there are too many lanes, the least busy tracks of each kind share one "pool".
     memory   The live bytes of all processes are added up, in a fixed number of time steps.
 
-A lane is one depth of one track, with marks at depth 0 and spans from depth 1. Its number is `track
-<< _DEPTH_BITS | depth`. A pool takes the place of a track, with a negative number.
+A lane is one depth of one track, with marks at depth 0 and spans from depth 1. Its number is
+`track << _DEPTH_BITS | depth`. A pool takes the place of a track, with a negative number.
 """
 
 from collections.abc import Iterator
@@ -72,9 +72,8 @@ def merged(bars: Pieces, grain: int) -> Pieces:
     """Merge adjacent bars at this grain. If the bars are sorted, nothing more can be merged."""
     if grain == EXACT:
         return bars
-    return _merge_runs(
-        bars, (bars.lane[1:] == bars.lane[:-1]) & (_merge_distances(bars) >> grain == 0)
-    )
+    same_lane = bars.lane[1:] == bars.lane[:-1]
+    return _merge_runs(bars, same_lane & (_merge_distances(bars) >> grain == 0))
 
 
 def finest_grain(bars: Pieces, max_bars: int) -> int:
@@ -167,6 +166,7 @@ class _MemoryCurve:
         last_changed_step = np.maximum.accumulate(
             np.where(self._last < 0, -1, np.arange(_MEMORY_STEPS))
         )
+        # Each step starts at the last level before it. Index -1, for no change yet, gives the 0.
         initial_levels = np.append(0, np.append(self._last, 0)[last_changed_step[:-1]])
         steps = (time_ns >> self.grain) + 1  # its memory is freed when it exits
         self.total[:steps] += np.maximum(initial_levels, self._highest)[:steps]
@@ -340,9 +340,8 @@ class Overview:
         pool = self._pool_of_track[(lane >> _DEPTH_BITS).clip(0)] * (lane >= 0)
         if not pool.any():
             return lane
-        return np.where(
-            pool, pool << _DEPTH_BITS | (lane & _DEPTH_MASK).clip(0, _MAX_POOL_DEPTH), lane
-        )
+        depth = (lane & _DEPTH_MASK).clip(0, _MAX_POOL_DEPTH)
+        return np.where(pool, pool << _DEPTH_BITS | depth, lane)
 
     def _compact(self) -> None:
         """Combine all the bars into one sorted table, pooling and merging to meet the limits."""
@@ -369,12 +368,10 @@ class Overview:
         if len(lanes) <= max_lanes:
             return False
         tracks, depths = np.unique(lanes >> _DEPTH_BITS, return_counts=True)
-        busy_ns = np.bincount(bars.lane[is_unpooled] >> _DEPTH_BITS, bars.busy_ns[is_unpooled])[
-            tracks
-        ]
-        kinds = np.array(
-            [TRACK_KINDS.index(self._stream.tracks[track].kind) for track in tracks.tolist()]
-        )
+        track_of_bar = bars.lane[is_unpooled] >> _DEPTH_BITS
+        busy_ns = np.bincount(track_of_bar, bars.busy_ns[is_unpooled])[tracks]
+        all_tracks = self._stream.tracks
+        kinds = np.array([TRACK_KINDS.index(all_tracks[track].kind) for track in tracks.tolist()])
         is_minor = np.isin(kinds, (TRACK_KINDS.index("task"), TRACK_KINDS.index("section")))
         order = np.lexsort((-busy_ns, is_minor))
         to_pool = order[max(int((depths[order].cumsum() <= max_lanes).sum()), 1) :]

@@ -60,9 +60,8 @@ def encode(source: Source) -> Iterator[bytes]:
         for pid, name in zip(source.pids, source.process_names, strict=True)
     )
     for batch in source:
-        yield from (
-            _track_metadata(source, track) for track in range(described, len(stream.tracks))
-        )
+        for track in range(described, len(stream.tracks)):
+            yield _track_metadata(source, track)
         described = len(stream.tracks)
         events = span_events(batch, stream.start_ns)
         times = decimals(events.time_ns, 3)  # the format's unit is the microsecond

@@ -76,9 +76,8 @@ def _find_in_path(path: str) -> Inputs:
         inputs = _find_in_path(series.shown.path)
         strays = [f"{name} belongs to no repeat, and is left out" for name in contents.files]
         return inputs._replace(problems=inputs.problems + strays, series=series)
-    if not contents.files and any(
-        "repeats" in manifest for manifest in contents.manifests.values()
-    ):
+    manifests = contents.manifests.values()
+    if not contents.files and any("repeats" in manifest for manifest in manifests):
         raise TraceError(f"{path} holds none of its repeats; wait for the first, or record again")
     if not (contents.files or contents.manifests or contents.stages):
         state = "holds no kprof trace" if contents.others else "is empty"
@@ -97,9 +96,7 @@ def _find_in_path(path: str) -> Inputs:
         elif name.endswith(fmt.SUFFIX):  # such as a link to a disk that is not there
             problems.append(f"cannot read {os.path.join(path, name)}: it leads to no file")
             file_count += 1
-    expected = max(
-        (typed(manifest, "files", int) or 0 for manifest in contents.manifests.values()), default=0
-    )
+    expected = max((typed(manifest, "files", int) or 0 for manifest in manifests), default=0)
     problems += ranks.problems(contents)
     if expected > file_count and all(stage.is_in_reach for stage in contents.stages):
         problems.append(f"{path} has {file_count} of the {expected} files that were written")

@@ -27,7 +27,7 @@ class Follower:
         self.ended = False
         self._stopped: set[str] = set()  # the paths of the files that are finished
         self._missing_since: dict[int | None, float] = {}  # by pid; see `_has_timed_out`
-        while True:
+        while True:  # retry if the files are gathered just now
             try:
                 return self.refresh()
             except GatheredError:
@@ -82,10 +82,8 @@ class Follower:
             run = open_run(*self.run.paths)
         except TraceError:
             raise removed from None
-        paths, gathered_paths = (
-            {process.path for process in run.processes},
-            {process.home for process in run.processes},
-        )
+        paths = {process.path for process in run.processes}
+        gathered_paths = {process.home for process in run.processes}
         absent = [process for process in self.run.processes if process.path not in paths]
         if any(
             process.home not in gathered_paths and not os.path.exists(process.path)
