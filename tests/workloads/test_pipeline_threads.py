@@ -172,7 +172,7 @@ def test_inputs_must_agree_in_size(space):
     with Pipeline(graph, space) as pipeline:
         pipeline.feed("a", np.ones(2))
         pipeline.feed("b", np.ones(3))
-        with pytest.raises(ValueError, match="'b' was fed 3 samples, but 'a' 2"):
+        with pytest.raises(ValueError, match="'b' was fed 3 samples, but 'a' was fed 2"):
             next(pipeline)
 
 

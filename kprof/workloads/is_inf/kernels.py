@@ -20,7 +20,7 @@ BITS = {
 }
 
 
-def _check_element(y: Any, x: Any, i: int, bits: Any) -> Any:
+def _mark_if_inf(y: Any, x: Any, i: int, bits: Any) -> Any:
     """Set `y[i]` to whether `x[i]` is infinite, and return that. `bits` is a value of `BITS`."""
     hit = (x[i] & bits[0]) == bits[1]
     y[i] = hit
@@ -44,10 +44,10 @@ def host_block(
     x1, x2, x3, x4 = x0[quarter:], x0[2 * quarter :], x0[3 * quarter :], x0[4 * quarter :]
     y1, y2, y3, y4 = y0[quarter:], y0[2 * quarter :], y0[3 * quarter :], y0[4 * quarter :]
     for i in range(quarter):
-        any_hit |= _check_element(y0, x0, i, bits) | _check_element(y1, x1, i, bits)
-        any_hit |= _check_element(y2, x2, i, bits) | _check_element(y3, x3, i, bits)
+        any_hit |= _mark_if_inf(y0, x0, i, bits) | _mark_if_inf(y1, x1, i, bits)
+        any_hit |= _mark_if_inf(y2, x2, i, bits) | _mark_if_inf(y3, x3, i, bits)
     for i in range(len(x4)):  # the elements that remain after four aligned quarters
-        any_hit |= _check_element(y4, x4, i, bits)
+        any_hit |= _mark_if_inf(y4, x4, i, bits)
     flags[block, 0] = any_hit
 
 
@@ -69,7 +69,7 @@ def one_lane(
     bits = (magnitude_mask, inf_bits)
     any_hit = False
     for i in range(start + lane, min(start + length, len(x)), DEVICE_LANES):
-        any_hit |= _check_element(y, x, i, bits)
+        any_hit |= _mark_if_inf(y, x, i, bits)
     flags[block, lane] = any_hit
 
 

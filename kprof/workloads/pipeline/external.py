@@ -80,7 +80,7 @@ class ExternalInput(Operator):
         elif len(batch) != step.size:
             raise ValueError(
                 f"{self.name!r} was fed {len(batch)} samples, but {next(iter(step.data))!r} "
-                f"{step.size}. Inputs must agree for each batch"
+                f"was fed {step.size}. All inputs must get the same number for each batch"
             )
         return [batch]
 

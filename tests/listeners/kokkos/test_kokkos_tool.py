@@ -203,7 +203,7 @@ def test_a_tool_that_asks_for_fences_gets_them_only_with_fence(
     strict_library, stub, forced, wanted, monkeypatch, capsys
 ):
     from kprof.integrations.cuda import waits
-    from support.cuda_helpers import bench, profiled
+    from support.cuda_helpers import SPIN, bench, profiled
 
     gpu, kernel_had_ended = bench(stub), []
     monkeypatch.setattr(waits, "FORCED", forced)
@@ -217,7 +217,7 @@ def test_a_tool_that_asks_for_fences_gets_them_only_with_fence(
     observer = kprof.EventSet(end_parallel_for=check_log, end_fence=check_log)
     with kprof.register(KokkosTool(strict_library)), kprof.register(observer), profiled():
         gpu.spin[1, 1](10**6, gpu.x)
-    assert logged_calls() == ["for cuda_kernels.spin @2000001", "end for"]
+    assert logged_calls() == [f"for {SPIN} @2000001", "end for"]
     assert kernel_had_ended == ([False, True] if forced else [True])
     assert ("add --fence" in capsys.readouterr().err) == (wanted and not forced)
 
