@@ -2,7 +2,8 @@
 
 Run `kprof run script.py`, or name parts of the program with `region` and `kernel`.
 
-PYTEST_DONT_REWRITE: under `kprof run`, kprof is loaded before pytest could rewrite its asserts.
+PYTEST_DONT_REWRITE stops pytest from warning that kprof was imported before it could rewrite
+kprof's asserts, as happens under `kprof run`.
 """
 
 from typing import TYPE_CHECKING
@@ -45,8 +46,9 @@ if TYPE_CHECKING:
     )
     from kprof.trace import Summary, Trace, load
 else:
-    # Every process of a profiled program imports kprof, so what it may not need loads on use.
-    _LAZY = {
+    # Every process of a profiled program imports kprof, so these names are imported on first use.
+    # Each value is the module, within kprof, that defines the name.
+    _LAZY_NAMES = {
         "EventSet": "core.eventset",
         "get_callback_from_eventset": "core.eventset",
         "Registration": "core.registry",
@@ -79,13 +81,14 @@ else:
 
         if name in _SUBMODULES:
             return import_module(f"kprof.{name}")
-        if name not in _LAZY:
+        if name not in _LAZY_NAMES:
             raise AttributeError(f"module 'kprof' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"kprof.{_LAZY[name]}"), name)
+        value = getattr(import_module(f"kprof.{_LAZY_NAMES[name]}"), name)
+        globals()[name] = value
         return value
 
     def __dir__():
-        return sorted({*globals(), *_LAZY, *_SUBMODULES})
+        return sorted({*globals(), *_LAZY_NAMES, *_SUBMODULES})
 
 
 def load_ipython_extension(shell: object) -> None:
@@ -96,6 +99,7 @@ def load_ipython_extension(shell: object) -> None:
 
 
 def unload_ipython_extension(shell: object) -> None:
+    """Remove the magics. IPython calls this for `%unload_ext kprof`."""
     from kprof import notebook
 
     notebook.unload(shell)

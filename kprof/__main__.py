@@ -1,3 +1,5 @@
+"""`python -m kprof`, which is the same as the `kprof` command."""
+
 import sys
 
 from kprof.cli import main

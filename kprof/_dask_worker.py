@@ -1,4 +1,7 @@
-"""A Dask worker's way into a recording. Clients of any version call `join`, so it stays here."""
+"""Joining a recording from a Dask worker.
+
+Clients of every version call `kprof._dask_worker.join`, so that name must stay.
+"""
 
 import os
 import shutil
@@ -6,105 +9,127 @@ import tempfile
 from typing import Any
 
 from kprof.core import sinks
-from kprof.core.sinks import RecordingOptions
-from kprof.integrations.dask import OUTBOX, tasks
-from kprof.integrations.dask.uploader import PROTOCOL, Courier, Outbox, Shipment
+from kprof.core.options import DASK_WORKERS, RecordingOptions, with_inherited_values
+from kprof.integrations.dask import OUTBOX_PREFIX, tasks
+from kprof.integrations.dask.uploader import PROTOCOL, Outbox, Uploader, UploadState
 from kprof.runtime import lifecycle
 from kprof.tracefile.directory import host, staging
 
-_parts: dict[str, "_Part"] = {}  # by the name of the relay
-_paused = False  # whether it is for a recording's sake that this process is paused
+_recordings: dict[str, "_JoinedRecording"] = {}  # by the name of the relay
+_paused_by_client = False  # whether this module, and not the program, paused the process
 
 
-def join(worker: Any, relay: str, settings: dict[str, Any]) -> Courier:
+def join(worker: Any, relay_name: str, settings: dict[str, Any]) -> Uploader:
+    """Start recording `worker`. `settings` is from `worker_settings` in dask/collector.py."""
     if settings.get("protocol") != PROTOCOL:
         raise ValueError("its kprof differs from the client's; install one version on both")
     with sinks.lock:
-        if relay not in _parts:
-            _parts[relay] = _Part(relay, settings, worker.local_directory)
-        part = _parts[relay]
-        part.workers += 1
-    return Courier(worker, relay, part.shipment, part.leave, part.clear)
+        if relay_name not in _recordings:
+            _recordings[relay_name] = _JoinedRecording(relay_name, settings, worker.local_directory)
+        recording = _recordings[relay_name]
+        recording.worker_count += 1
+    return Uploader(
+        worker, relay_name, recording.upload_state, recording.leave, recording.remove_outbox
+    )
 
 
-class _Part:
-    """This process's part in one recording. All of its workers share it."""
+class _JoinedRecording:
+    """A client's recording, in this process. All Dask workers in the process share it.
 
-    def __init__(self, relay: str, settings: dict[str, Any], directory: str) -> None:
-        self._relay, self._settings, self.workers = relay, settings, 0
-        self._target: RecordingOptions | None = None
-        if not _writes_to_the_trace(settings):
-            self._start(settings, directory)
-        outbox = self._target and Outbox(self._target.folder)
-        self.shipment = Shipment(os.urandom(8).hex(), outbox)
+    Unless the process already writes directly to the trace, it records to an outbox, which is a new
+    folder under `directory`.
+    """
+
+    def __init__(self, relay_name: str, settings: dict[str, Any], directory: str) -> None:
+        self._relay_name = relay_name
+        self._settings = settings
+        self.worker_count = 0
+        self._outbox_options: RecordingOptions | None = None
+        outbox = None
+        if not _writes_directly(settings):
+            outbox = self._record_to_outbox(directory)
+        self.upload_state = UploadState(outbox)
         tasks.attach()
 
-    def _start(self, settings: dict[str, Any], directory: str) -> None:
-        for target in _same_trace(settings):  # inherited, but out of reach or out of date
-            lifecycle.stop(target)
+    def _record_to_outbox(self, directory: str) -> Outbox:
+        settings = self._settings
+        # This process may have inherited the trace from another host, or from an earlier recording.
+        for inherited in _recordings_to_same_trace(settings):
+            lifecycle.stop(inherited)
         if os.environ.get("KPROF_OUTPUT") == settings["folder"]:
             del os.environ["KPROF_OUTPUT"]
-        # Dask clears a killed worker's directory when the next one starts, but it may be on a
-        # network file system, where mapped files are unsafe.
+        # The worker's directory is the first choice, since Dask cleans it up after a killed worker.
+        # But mapped files are unsafe on a network file system.
         if staging.network_type(directory) and not staging.network_type(tempfile.gettempdir()):
             directory = tempfile.gettempdir()
-        folder = tempfile.mkdtemp(prefix=OUTBOX, dir=directory)
-        names = ("auto", "max_size", "claim", "token", "memory")
-        self._target = RecordingOptions(folder=folder, **{name: settings[name] for name in names})
+        options = RecordingOptions(claim=settings["claim"], token=settings["token"])
+        options = with_inherited_values(options, settings, DASK_WORKERS)
+        options = options._replace(folder=tempfile.mkdtemp(prefix=OUTBOX_PREFIX, dir=directory))
+        self._outbox_options = options
         try:
-            sinks.calibrate(folder, self._target.memory)
-            lifecycle.start(self._target, worker=True)
+            sinks.calibrate(options.folder, options.memory)
+            lifecycle.start(options, worker=True)
         except BaseException:
-            self.clear()
+            self.remove_outbox()
             raise
+        # A pause affects the whole process, so it applies only if no other recording is running.
         if not settings["paused"]:
-            _set_paused(False)
-        elif sinks.targets() == [self._target] and not sinks.is_paused():
-            _set_paused(True)
+            _set_paused_by_client(False)
+        elif sinks.open_recordings() == [options] and not sinks.is_paused():
+            _set_paused_by_client(True)
+        return Outbox(options.folder)
 
-    def leave(self, lives_on: bool) -> bool:
-        """Return whether that was the last worker, and the recording has stopped here.
+    def leave(self, keeps_running: bool) -> bool:
+        """Remove one worker. If it was the last, stop the recording here and return True.
 
-        `lives_on` says that this process is nothing but a worker, and outlasts the recording.
+        `keeps_running` says that this process is a dedicated worker, which outlives the recording.
         """
         with sinks.lock:
-            self.workers -= 1
-            if self.workers:
+            self.worker_count -= 1
+            if self.worker_count:
                 return False
-            del _parts[self._relay]
+            del _recordings[self._relay_name]
         tasks.detach()
-        for target in sinks.targets():
-            # A worker that the program started would otherwise write to a finished trace for ever.
-            inherited = lives_on and lifecycle.starters.get(target) != os.getpid()
-            if target == self._target or (inherited and target.token == self._settings["token"]):
-                lifecycle.stop(target)
-        if not _parts:
-            _set_paused(False)
+        for options in sinks.open_recordings():
+            has_same_token = options.token == self._settings["token"]
+            is_inherited = has_same_token and not lifecycle.started_here(options)
+            # A worker that the program started would otherwise keep writing to a finished trace.
+            if options == self._outbox_options or (is_inherited and keeps_running):
+                lifecycle.stop(options)
+        if not _recordings:
+            _set_paused_by_client(False)
         return True
 
-    def clear(self) -> None:
-        if self._target:
-            shutil.rmtree(self._target.folder, ignore_errors=True)
+    def remove_outbox(self) -> None:
+        if self._outbox_options:
+            shutil.rmtree(self._outbox_options.folder, ignore_errors=True)
 
 
-def _set_paused(paused: bool) -> None:
-    """A pause acts on the whole process, so one user's must give way to another's recording."""
-    global _paused
-    if paused != _paused:
-        _paused = paused
+def _set_paused_by_client(paused: bool) -> None:
+    """Pause the process, or undo such a pause. A pause by the program itself is left alone."""
+    global _paused_by_client
+    if paused != _paused_by_client:
+        _paused_by_client = paused
         sinks.set_paused(paused)
 
 
-def _same_trace(settings: dict[str, Any]) -> list[RecordingOptions]:
-    token, folder = settings["token"], settings["folder"]
-    return [one for one in sinks.targets() if one.token == token or one.folder == folder]
+def _recordings_to_same_trace(settings: dict[str, Any]) -> list[RecordingOptions]:
+    return [
+        options
+        for options in sinks.open_recordings()
+        if options.token == settings["token"] or options.folder == settings["folder"]
+    ]
 
 
-def _writes_to_the_trace(settings: dict[str, Any]) -> bool:
-    """Whether it is the client's own process, a local worker that it started, or another rank."""
-    local = settings["machine"] == [host.host_name(), host.clock_domain()]
+def _writes_directly(settings: dict[str, Any]) -> bool:
+    """Return whether this process already writes to the client's trace, and so need not upload.
+
+    That is so for the client's own process, for a worker that it started on its own host, and for
+    another rank of its job.
+    """
+    is_same_host = settings["machine"] == [host.host_name(), host.clock_domain()]
     return any(
-        lifecycle.starters.get(target) == os.getpid()
-        or (local and target.token == settings["token"] and os.path.isdir(target.folder))
-        for target in _same_trace(settings)
+        lifecycle.started_here(options)
+        or (is_same_host and options.token == settings["token"] and os.path.isdir(options.folder))
+        for options in _recordings_to_same_trace(settings)
     )

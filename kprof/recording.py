@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kprof.core import sinks
 from kprof.core.backend import engine
-from kprof.core.options import DEFAULT_MAX_SIZE, parse_size
-from kprof.core.sinks import RecordingOptions
+from kprof.core.options import DEFAULT_MAX_SIZE, RecordingOptions, from_keywords
 from kprof.integrations import dask, pools
 from kprof.runtime import lifecycle
 from kprof.tracefile.directory import folder, staging
@@ -22,7 +21,8 @@ if TYPE_CHECKING:
     from kprof.trace import Summary, Trace
 
 
-_accept = lifecycle.accept  # where the invitation of a parent of any version looks for it
+# Parents of every version pickle a call to `kprof.recording._accept`, so this name must stay.
+_accept = lifecycle.accept
 
 
 class Recording:
@@ -31,92 +31,95 @@ class Recording:
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
-        auto: bool,
-        force: bool,
-        max_size: int,
-        memory: bool = False,
-        sample: bool = False,
-        local_dir: str | os.PathLike[str] | None = None,
+        options: RecordingOptions,
+        force: bool = False,
         client: Any = None,
     ) -> None:
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
-        self._auto, self._force, self._max_size = auto, force, max_size
-        self._extras = bool(memory), bool(sample)
-        self._local_dir = staging.choice(local_dir)
-        self._target: RecordingOptions | None = None
-        self._gather: Callable[[], None] | None = None
+        self._requested = options
+        self._force = force
         self._client = client
+        # Once started: the requested options, with the folder and the token filled in.
+        self._options: RecordingOptions | None = None
+        # Moves the staging folder's files into the trace, if there is such a folder.
+        self._gather: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
-        clients = None if self._client is None else dask.checked(self._client, awaited=False)
-        target = self._begin()
+        if self._client is not None:
+            dask.check_client(self._client, can_await=False)
+        options = self._start()
         try:
-            if clients:
-                clients.follow(target, self._client)
+            if self._client is not None:
+                dask.record_cluster(options, self._client)
         except BaseException:
             self.__exit__()
             raise
         return self
 
     async def __aenter__(self) -> Self:
-        clients = None if self._client is None else dask.checked(self._client, awaited=True)
-        target = self._begin()
+        if self._client is not None:
+            dask.check_client(self._client, can_await=True)
+        options = self._start()
         try:
-            if clients:
-                await clients.follow_async(target, self._client)
+            if self._client is not None:
+                await dask.record_cluster_async(options, self._client)
         except BaseException:
             self.__exit__()
             raise
         return self
 
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._options is not None:
+                dask.finish_clusters(self._options)
+        finally:
+            self._stop()
+
     async def __aexit__(self, *exception: object) -> None:
         try:
-            if self._target and (clients := dask.loaded()):
-                await clients.finish_async(self._target)
+            if self._options is not None:
+                await dask.finish_clusters_async(self._options)
         finally:
             self.__exit__()
 
-    def _begin(self) -> RecordingOptions:
-        if self._target is not None:
+    def _start(self) -> RecordingOptions:
+        """Claim the trace's folder, and start recording in this process."""
+        if self._options is not None:
             raise RuntimeError("a recording runs only once; call kprof.record() again")
         if self._folder is None:
             import tempfile
 
             self._folder = tempfile.mkdtemp(prefix="kprof-", suffix=".kprof")
-            weakref.finalize(self, _remove_temporary, self._folder, os.getpid())
+            weakref.finalize(self, _remove_temporary_trace, self._folder, os.getpid())
         claim = Claim(self._folder, self._force, "pass force=True to replace it")
-        target = RecordingOptions(
-            claim.folder,
-            self._auto,
-            self._max_size,
-            claim.rank,
-            lifecycle.new_token(),
-            *self._extras,
+        options = self._requested._replace(
+            folder=claim.folder, claim=claim.rank, token=lifecycle.new_token()
         )
         try:
-            if stage := staging.begin(claim.folder, claim.rank, self._local_dir):
-                claim.stage, target = stage, target._replace(stage=stage.path)
-            sinks.calibrate(target.place, target.memory)
-            lifecycle.start(target, worker=False)
+            if stage := staging.begin(claim.folder, claim.rank, options.local_dir):
+                claim.stage = stage
+                options = options._replace(stage=stage.path)
+            sinks.calibrate(options.place, options.memory)
+            lifecycle.start(options, worker=False)
         except TraceError:
             claim.release()
             raise
-        self._target, self._gather = target, stage and lifecycle.gather_at_exit(stage)
-        if (running := pools.out_of_reach() - dask.local_workers(self._client)) > 0:
-            engine.write_meta(f"earlier-workers:{target.token}", str(running))
-        return target
+        self._options = options
+        if stage:
+            self._gather = lifecycle.gather_at_exit(stage)
+        # Workers of a `multiprocessing.Pool` that is already running cannot join. The summary
+        # turns this count into the finding `unrecorded-workers`.
+        unrecorded = pools.count_unreachable_workers() - dask.count_local_workers(self._client)
+        if unrecorded > 0:
+            engine.write_meta(f"earlier-workers:{options.token}", str(unrecorded))
+        return options
 
-    def __exit__(self, *exception: object) -> None:
-        try:
-            if self._target and (clients := dask.loaded()):
-                clients.finish(self._target)
-        finally:
-            self._end()
-
-    def _end(self) -> None:
-        if self._target in sinks.targets():
-            lifecycle.stop(self._target)
-        if self._gather and self._gather in sinks.after_exit:  # which it is not in a forked child
+    def _stop(self) -> None:
+        """Stop recording in this process, and gather the files. It is safe to call this twice."""
+        if self._options in sinks.open_recordings():
+            lifecycle.stop(self._options)
+        # A forked child must not gather, and its `after_exit` has been cleared.
+        if self._gather and self._gather in sinks.after_exit:
             self._gather()
             sinks.after_exit.remove(self._gather)
 
@@ -125,16 +128,16 @@ class Recording:
         """The trace's folder. A temporary one lasts as long as this object."""
         from pathlib import Path
 
-        if self._target is None:
+        if self._options is None:
             raise RuntimeError("nothing is recorded yet; use `with kprof.record() as recording:`")
-        return Path(self._target.folder)
+        return Path(self._options.folder)
 
     def trace(self) -> "Trace":
         """Open what has been recorded so far."""
         from kprof.trace import Trace
 
         trace = Trace(self.path)
-        trace._owner = self
+        trace._owner = self  # keeps a temporary trace from being removed
         return trace
 
     def summary(self, *, within: str | None = None, skip_first: int = 0) -> "Summary":
@@ -142,9 +145,10 @@ class Recording:
         return self.trace().summary(within=within, skip_first=skip_first)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """Show the summary in a notebook."""
         from kprof.report.html.inline import Display
 
-        return {} if self._target is None else Display(self.summary()._data)._repr_mimebundle_()
+        return {} if self._options is None else Display(self.summary()._data)._repr_mimebundle_()
 
 
 def record(
@@ -158,20 +162,28 @@ def record(
     local_dir: str | os.PathLike[str] | None = None,
     client: Any = None,
 ) -> Recording:
-    """Record a `with` block, and the workers that it starts, to the folder `path`.
+    """Record a `with` block, and the workers that it starts.
 
-    `auto` also records calls into numba and its compilations. `memory` records the arrays that
-    NumPy and numba allocate. `sample` finds the Python functions that spent the time. `force`
-    replaces an earlier trace at `path`. Past `max_size` bytes in a process, events are counted but
-    not kept. `local_dir` is a folder on this host to record under, until the block ends; by default
-    one is chosen if `path` is on a network file system, and "off" forbids that. `client` is a Dask
-    client whose workers are recorded too; for an asynchronous one, write `async with`.
+    Args:
+        path: The trace's folder. By default, a temporary one that lasts as long as the result.
+        auto: Also record calls into numba, its compilations, Kokkos's kernels and Dask's tasks.
+        memory: Record the arrays that NumPy and numba allocate.
+        sample: Sample Python's call stack, to find the functions that take the time.
+        force: Replace an earlier trace at `path`.
+        max_size: The size limit for each process's trace file, in bytes or as text such as "500M".
+            Events past the limit are counted, but not kept.
+        local_dir: A folder on this host to record under, until the block ends. By default, one is
+            chosen if `path` is on a network file system; "off" prevents that.
+        client: A Dask client whose workers are recorded too. If it is asynchronous, use
+            `async with`.
     """
-    return Recording(path, auto, force, parse_size(max_size), memory, sample, local_dir, client)
+    options = from_keywords(locals())  # takes the keywords that are in the table of options
+    return Recording(path, options, force, client)
 
 
-def _remove_temporary(path: str, owner: int) -> None:
-    if os.getpid() == owner:
+def _remove_temporary_trace(path: str, owner_pid: int) -> None:
+    """Remove a trace and its staging folders, unless this process is a fork of its owner."""
+    if os.getpid() == owner_pid:
         import shutil
 
         with contextlib.suppress(TraceError):

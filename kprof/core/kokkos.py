@@ -1,104 +1,138 @@
-"""Offering libkprof to Kokkos, which loads its tool, once, from a variable."""
+"""Setting the environment so that Kokkos loads libkprof.so as its tool.
+
+Kokkos reads the variable once, when it initialises, in this process or in a child.
+"""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from kprof.common.forks import fork_safe_lock
 from kprof.core.backend import engine
 from kprof.core.notices import notify
+from kprof.core.options import RecordingOptions
 from kprof.tracefile.directory import host
 
-if TYPE_CHECKING:
-    from kprof.core.sinks import RecordingOptions
-
+#: The variable that lists Kokkos's tools, separated by semicolons.
 TOOLS = "KOKKOS_TOOLS_LIBS"
-# Old Kokkos reads only this. New Kokkos warns of it, and aborts if the two differ.
+#: Its earlier name. Old Kokkos reads only this; new Kokkos warns, and aborts if the two differ.
 OLD_TOOLS = "KOKKOS_PROFILE_LIBRARY"
-#: Tells a child with no Python in it which recordings to join. `standalone.c` reads it.
+#: Lists the recordings for a child without Python. _native/lib/kokkos/standalone.c reads it.
 RECORDINGS = "_KPROF_NATIVE"
-#: Set by `kprof run` for a program that chooses its own tool in a way that ours would clash with.
+#: Set by `kprof run` if the program chooses its own tool in a way that conflicts with `TOOLS`.
 HANDS_OFF = "_KPROF_NO_KOKKOS"
 NO_ENGINE = "the Python engine cannot record Kokkos"
 
-_NAME = "libkprof.so"
-_HAS_RUN = ("_ZN6Kokkos14is_initializedEv", "_ZN6Kokkos12is_finalizedEv")
+_LIBRARY_NAME = "libkprof.so"
+# The mangled names of Kokkos::is_initialized and Kokkos::is_finalized.
+_STATE_FUNCTIONS = ("_ZN6Kokkos14is_initializedEv", "_ZN6Kokkos12is_finalizedEv")
 
-_lock = threading.RLock()
-_wanted_by: set[str] = set()
-_changes: dict[str, tuple[str | None, str]] = {}  # each variable's old value, and ours
-_noticed = False
+
+class _Override(NamedTuple):
+    """An environment variable that kprof has set."""
+
+    original: str | None
+    value: str
+
+
+_lock = fork_safe_lock()
+_users: set[str] = set()  # what needs Kokkos's events now: "recordings", "listeners" or both
+_overrides: dict[str, _Override] = {}
+_has_notified = False
 
 
 def library() -> str | None:
     """Return the path of the engine's library, if it has one that Kokkos can load."""
     if engine.NAME != "c":
         return None
-    path = os.path.join(os.path.dirname(os.path.abspath(engine.__file__)), _NAME)
+    path = os.path.join(os.path.dirname(os.path.abspath(engine.__file__)), _LIBRARY_NAME)
     return path if os.path.isfile(path) and ";" not in path else None
 
 
 def is_kprof(tool: str) -> bool:
-    return os.path.basename(tool) == _NAME
+    """Return whether the path `tool` names kprof's library, from any installation."""
+    return os.path.basename(tool) == _LIBRARY_NAME
 
 
 def other_tools(environment: Mapping[str, str]) -> list[str]:
-    listed = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
-    return [tool for tool in listed if tool and not is_kprof(tool)]
+    """Return the paths of the tools, other than kprof, that `environment` tells Kokkos to load."""
+    tools = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
+    return [tool for tool in tools if tool and not is_kprof(tool)]
 
 
 def variables(environment: Mapping[str, str], old: bool = False) -> dict[str, str]:
-    """Return what makes Kokkos load kprof, before the tools that `environment` names already."""
-    if HANDS_OFF in environment or not (path := library()):
+    """Return the variables that make Kokkos load kprof, followed by the tools in `environment`.
+
+    `old` says that the program's Kokkos reads only `OLD_TOOLS`.
+    """
+    path = library()
+    if HANDS_OFF in environment or not path:
         return {}
     names = [TOOLS, OLD_TOOLS] if old or OLD_TOOLS in environment else [TOOLS]
     return dict.fromkeys(names, ";".join([path, *other_tools(environment)]))
 
 
-def offer(reason: str, wanted: bool) -> None:
-    """Keep the variables set for as long as there is any reason to."""
+def offer(user: str, wanted: bool) -> None:
+    """Say whether `user` wants Kokkos's events. The variables stay set while any user does."""
     with _lock:
-        if wanted and not _wanted_by:
-            # Empty, it still keeps a child from complaining that it has nowhere to record.
-            quiet = {} if RECORDINGS in os.environ else {RECORDINGS: ""}
-            for name, value in (variables(os.environ) | quiet).items():
-                _change(name, value)
-        (_wanted_by.add if wanted else _wanted_by.discard)(reason)
-        while _changes and not _wanted_by:
-            name, (before, ours) = _changes.popitem()
-            if os.environ.get(name) != ours:
-                continue  # the program has set its own
-            if before is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = before
+        if wanted:
+            if not _users:
+                _set_variables()
+            _users.add(user)
+        else:
+            _users.discard(user)
+            if not _users:
+                _restore_variables()
 
 
-def pass_on(targets: "Sequence[RecordingOptions]", paused: bool) -> None:
-    """Make the environment fit the recordings that are open, for Kokkos here and in children."""
-    offer("recordings", any(target.auto for target in targets))
-    words: list[object] = [int(paused), *host.rank_and_size()]
-    for target in (target for target in targets if target.auto):
-        paths = (f"{len(os.fsencode(path))}:{path}" for path in (target.folder, target.stage))
-        words += [target.max_size, target.claim, target.token, *paths]
-    text = " ".join("-1" if word is None else str(word) for word in words)
-    with _lock:
-        if _wanted_by:
-            _change(RECORDINGS, text if "recordings" in _wanted_by else "")
+def _set_variables() -> None:
+    for name, value in variables(os.environ).items():
+        _override(name, value)
+    if RECORDINGS not in os.environ:
+        _override(RECORDINGS, "")  # without it, a child complains that it has nowhere to record
 
 
-def _change(name: str, value: str) -> None:
-    before = _changes[name][0] if name in _changes else os.environ.get(name)
-    _changes[name] = before, value
+def _override(name: str, value: str) -> None:
+    original = _overrides[name].original if name in _overrides else os.environ.get(name)
+    _overrides[name] = _Override(original, value)
     os.environ[name] = value
 
 
-def notice_if_missed() -> None:
-    """Say, once, if Kokkos has run in this process without kprof."""
-    global _noticed
-    if _noticed or HANDS_OFF in os.environ or engine.kokkos_connected() or not _has_run():
+def _restore_variables() -> None:
+    while _overrides:
+        name, override = _overrides.popitem()
+        if os.environ.get(name) != override.value:
+            continue  # the program has changed it since, so its value stays
+        if override.original is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = override.original
+
+
+def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> None:
+    """Update the environment for Kokkos, here and in children, to match the open recordings.
+
+    `RECORDINGS` gets "PAUSED RANK SIZE", and then "MAX_SIZE CLAIM TOKEN FOLDER STAGE" for each
+    recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH".
+    """
+    automatic = [options for options in recordings if options.auto]
+    offer("recordings", bool(automatic))
+    fields: list[object] = [int(paused), *host.rank_and_size()]
+    for options in automatic:
+        paths = (f"{len(os.fsencode(path))}:{path}" for path in (options.folder, options.stage))
+        fields += [options.max_size, options.claim, options.token, *paths]
+    text = " ".join("-1" if field is None else str(field) for field in fields)
+    with _lock:
+        if _users:
+            _override(RECORDINGS, text if "recordings" in _users else "")
+
+
+def notify_if_unrecorded() -> None:
+    """Print a notice, once, if Kokkos has run in this process without loading kprof."""
+    global _has_notified
+    if _has_notified or HANDS_OFF in os.environ or engine.kokkos_connected() or not _has_run():
         return
-    _noticed = True
+    _has_notified = True
     if path := library():
         notify(
             "Kokkos's kernels are not in this trace: it started before the recording, or with "
@@ -110,7 +144,10 @@ def notice_if_missed() -> None:
 
 
 def _has_run() -> bool:
-    """Ask the loaded libraries that are named after Kokkos. Others are not worth the time."""
+    """Return whether Kokkos has been initialised in this process.
+
+    To stay fast, this checks only the loaded libraries that have "kokkos" in their names.
+    """
     try:
         with open("/proc/self/maps", "rb") as file:
             maps = file.read()
@@ -126,16 +163,7 @@ def _has_run() -> bool:
             loaded = ctypes.CDLL(path, os.RTLD_NOLOAD)
         except (ImportError, OSError):
             continue
-        ask = ctypes.CFUNCTYPE(ctypes.c_bool)
-        if any(hasattr(loaded, name) and ask((name, loaded))() for name in _HAS_RUN):
+        prototype = ctypes.CFUNCTYPE(ctypes.c_bool)
+        if any(hasattr(loaded, name) and prototype((name, loaded))() for name in _STATE_FUNCTIONS):
             return True
     return False
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)

@@ -3,7 +3,8 @@
     flags of `kprof run` and `%%kprof`     add_flags, from_flags
     keywords of `kprof.record()`           from_keywords
     environment variables                  to_environment, from_environment
-    messages to workers                    inherited_values, with_inherited_values
+    descriptions for child processes       encode_for_child, decode_for_child
+    settings for Dask workers              inherited_values, with_inherited_values
 
 To add an option, add an entry to `OPTIONS`, a field to `RecordingOptions` and, if `record()`
 offers it, a keyword there. A test checks that the three agree.
@@ -13,7 +14,7 @@ Every profiled process imports this module, so it must stay cheap to import.
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kprof.tracefile.directory import staging
@@ -39,7 +40,7 @@ _SIZE_PREFIXES = "KMGT"
 def parse_size(size: int | str) -> int:
     """Return the bytes in a size such as 500M or 1.5GiB. Only kB, MB, GB and TB are decimal.
 
-    `parse_size` in _native/lib/standalone.c does the same for programs without Python.
+    `parse_size` in _native/lib/kokkos/standalone.c does the same for programs without Python.
     """
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(I?B?)|B?)\s*", str(size).upper(), re.ASCII)
     if not match:
@@ -183,7 +184,7 @@ class RecordingOptions(NamedTuple):
     starts, and from then on this value also identifies the recording within a process.
     """
 
-    # Workers of every version unpack the first `POSITIONAL_FIELDS` fields by position, so never
+    # Workers of every version unpack the first eight fields by position, so never
     # reorder them. Add new fields at the end.
     folder: str = ""  # the trace's absolute path
     auto: bool = True
@@ -199,12 +200,17 @@ class RecordingOptions(NamedTuple):
     local_dir: str | None = None  # "auto", "off" or a path; None defers to KPROF_LOCAL_DIR
 
     @property
+    def id(self) -> tuple[str, str]:
+        """Identifies the recording across processes, which need not share all of its options."""
+        return self.folder, self.token
+
+    @property
     def place(self) -> str:
         """The folder that this process writes to: the staging folder if it is on this host."""
         return self.stage if staging.is_own(self.stage) else self.folder
 
 
-POSITIONAL_FIELDS = 8
+_POSITIONAL_FIELDS = RecordingOptions._fields[:8]
 
 
 def offered_by(front_end: str) -> list[Option]:
@@ -303,3 +309,16 @@ def with_inherited_values(
             value = values[option.name]
             changes[option.name] = None if value is None else option.parse(value)
     return options._replace(**changes)
+
+
+def encode_for_child(options: RecordingOptions) -> tuple[list[Any], dict[str, Any]]:
+    """Return what a child process inherits: eight fields by position, and the rest by name."""
+    positional = [getattr(options, name) for name in _POSITIONAL_FIELDS]
+    inherited = inherited_values(options, CHILD_PROCESSES)
+    named = {name: value for name, value in inherited.items() if name not in _POSITIONAL_FIELDS}
+    return positional, named
+
+
+def decode_for_child(positional: Sequence[Any], named: Mapping[str, Any]) -> RecordingOptions:
+    """Return the options that `encode_for_child` encoded, in any version of kprof."""
+    return with_inherited_values(RecordingOptions(*positional), named, CHILD_PROCESSES)

@@ -1,87 +1,109 @@
-"""The recordings that this process writes to, and passing them on to the processes it starts."""
+"""This process's sinks: one open trace file for each running recording.
+
+This module also holds the pause state, and the description of the recordings that child processes
+read in order to join them. kprof/runtime/lifecycle.py decides when sinks open and close.
+"""
 
 import atexit
 import errno
 import json
 import os
 import sys
-import threading
 from collections.abc import Callable
 
 from kprof._version import __version__
-from kprof.core import calibration, kokkos, stopping
+from kprof.common.forks import after_fork, fork_safe_lock
+from kprof.core import calibration, kokkos
 from kprof.core.backend import engine
-from kprof.core.options import POSITIONAL_FIELDS
-from kprof.core.options import RecordingOptions as RecordingOptions
+from kprof.core.options import RecordingOptions, decode_for_child, encode_for_child
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host
 from kprof.tracefile.errors import TraceError
 
+#: The environment variable that holds `describe()` while a recording is running.
 INHERITED = "_KPROF_INHERITED"
 
+# How an argument on the command line of a multiprocessing or joblib worker begins.
+_WORKER_ARGUMENTS = ("from multiprocessing.", "from joblib.", "joblib.", "from loky.", "loky.")
 
-lock = threading.RLock()
-_open: dict[RecordingOptions, int] = {}
-_paused = False
-_span_ns: dict[str, int] = {}  # measured once, and passed on to workers
-#: Called at exit, once the files say that this process has ended.
+#: Guards this module's state, and the hooks that sources install.
+lock = fork_safe_lock()
+#: Called at exit, while events can still be recorded.
+before_exit: list[Callable[[], None]] = []
+#: Called at exit, once the trace files are marked as ended. A forked child starts with none.
 after_exit: list[Callable[[], None]] = []
+
+_sink_indices: dict[RecordingOptions, int] = {}  # the engine's index of each recording's sink
+_paused = False
+_span_ns: dict[str, int] = {}  # the overhead of each kind of span; workers inherit it
 
 
 def calibrate(folder: str, memory: bool = False) -> None:
+    """Measure kprof's overhead, if it is not yet known, using a temporary file in `folder`.
+
+    With `memory`, also measure the overhead of recording an array. A measurement is skipped if a
+    running recording would receive its events.
+    """
     with lock:
-        if not (_span_ns or _open or engine.clock_name() == "manual"):
-            _span_ns.update(calibration.measure(folder))
+        if not (_span_ns or _sink_indices or engine.clock_name() == "manual"):
+            _span_ns.update(calibration.measure_spans(folder))
         if memory and _span_ns and "array" not in _span_ns and not engine.watching_blocks():
             _span_ns.update(calibration.measure_arrays(folder))
 
 
-def start(target: RecordingOptions, worker: bool) -> None:
-    manual = engine.clock_name() == "manual"
-    meta = {
-        "host": host.host_name(),
-        "rank": host.rank_and_size()[0],
-        "ranks": host.rank_and_size()[1],
-        "claim": target.claim,
-        "token": target.token,
-        "command": sys.orig_argv,
-        "engine": engine.NAME,
-        "memory": target.memory and engine.NAME == "c",
-        "span_ns": {} if manual else _span_ns,
-        "clock": engine.clock_name(),
-        "clock_domain": f"manual {os.getpid()}" if manual else host.clock_domain(),
-        "versions": {"kprof": __version__, "python": sys.version.split()[0]},
-    }
-    prefix = os.fsencode(host.file_prefix(target.place))
+def start(options: RecordingOptions, worker: bool) -> None:
+    """Open this process's trace file for a recording, or raise TraceError."""
+    metadata = json.dumps(_header_metadata(options)).encode()
+    prefix = os.fsencode(host.file_prefix(options.place))
     with lock:
         try:
-            index = engine.open_sink(prefix, json.dumps(meta).encode(), target.max_size, worker)
+            index = engine.open_sink(prefix, metadata, options.max_size, worker)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"
             else:
-                message = f"cannot write in {target.place}: {error.strerror}; choose another path"
+                message = f"cannot write in {options.place}: {error.strerror}; choose another path"
             raise TraceError(message) from None
-        if target.memory:
+        if options.memory:
             engine.watch_blocks(index, True)
         engine.repeat_kokkos_notes()
-        _open[target] = index
-        _export()
+        _sink_indices[options] = index
+        _update_environment()
 
 
-def stop(target: RecordingOptions) -> None:
-    stopping.settle()
-    if target.auto:
-        kokkos.notice_if_missed()
+def _header_metadata(options: RecordingOptions) -> dict[str, object]:
+    is_manual_clock = engine.clock_name() == "manual"  # as tests use
+    rank, ranks = host.rank_and_size()
+    return {
+        "host": host.host_name(),
+        "rank": rank,
+        "ranks": ranks,
+        "claim": options.claim,
+        "token": options.token,
+        "command": sys.orig_argv,
+        "engine": engine.NAME,
+        "memory": options.memory and engine.NAME == "c",
+        "span_ns": {} if is_manual_clock else _span_ns,
+        "clock": engine.clock_name(),
+        "clock_domain": f"manual {os.getpid()}" if is_manual_clock else host.clock_domain(),
+        "versions": {"kprof": __version__, "python": sys.version.split()[0]},
+    }
+
+
+def stop(options: RecordingOptions) -> None:
+    """Mark a recording's trace file as stopped, and close it."""
+    if options.auto:
+        kokkos.notify_if_unrecorded()
     with lock:
-        index = _open.pop(target)
+        index = _sink_indices.pop(options)
         engine.set_ending(index, fmt.STOPPED)
         engine.close_sink(index)
-        _export()
+        _update_environment()
 
 
-def targets() -> list[RecordingOptions]:
-    return list(_open)
+def open_recordings() -> list[RecordingOptions]:
+    """Return the recordings that this process is writing to, oldest first."""
+    return list(_sink_indices)
 
 
 def pause() -> None:
@@ -99,68 +121,80 @@ def is_paused() -> bool:
 
 
 def set_paused(paused: bool) -> None:
+    """Pause or resume this process. Workers that it starts from now on begin in the same state."""
     global _paused
     with lock:
-        engine.set_paused(paused)  # every time: a Kokkos program can pause the engine too
+        engine.set_paused(paused)  # even if unchanged here: a Kokkos program can pause the engine
         if paused != _paused:
             _paused = paused
-            if _open:
-                _export()
+            if _sink_indices:
+                _update_environment()
 
 
 def describe() -> str:
-    """Return what a worker needs to join this process's recordings."""
-    facts = {"paused": _paused, "span_ns": _span_ns, "rank": host.rank_and_size()}
-    return json.dumps({**facts, "targets": [one[:POSITIONAL_FIELDS] for one in targets()]})
+    """Return, as JSON, what a child process needs in order to join this process's recordings.
+
+    Other versions of kprof read it, so keys may be added but never changed. "targets" has each
+    recording's positional fields, and "options" has, in the same order, its other options by name.
+    """
+    encoded = [encode_for_child(options) for options in open_recordings()]
+    description = {
+        "paused": _paused,
+        "span_ns": _span_ns,
+        "rank": host.rank_and_size(),
+        "targets": [positional for positional, _ in encoded],
+        "options": [named for _, named in encoded],
+    }
+    return json.dumps(description)
 
 
-def adopt(description: str) -> tuple[list[RecordingOptions], bool]:
-    """Return the targets in a description, and whether they are paused. Keep its costs."""
+def read_description(description: str) -> tuple[list[RecordingOptions], bool]:
+    """Return the recordings in a parent's `describe()`, and whether the parent is paused.
+
+    This also adopts the parent's measurements of overhead, so that a worker need not repeat them.
+    """
     data = json.loads(description)
     _span_ns.update(data["span_ns"])
-    return [RecordingOptions(*fields) for fields in data["targets"]], bool(data["paused"])
+    positional = data["targets"]
+    named = data.get("options", [{}] * len(positional))  # older versions lack the key
+    recordings = [decode_for_child(*pair) for pair in zip(positional, named, strict=True)]
+    return recordings, bool(data["paused"])
 
 
 def is_new_rank(description: str) -> bool:
-    """Whether the process described is a launcher, such as torchrun, and this one of its ranks."""
+    """Return whether this is a rank that the described parent, such as torchrun, started."""
     rank, size = host.rank_and_size()
-    # A program may set RANK for itself while it records. Its helpers are no ranks for that.
-    is_helper = any(
-        word.startswith(("from multiprocessing.", "from joblib.", "joblib.", "from loky.", "loky."))
-        for word in sys.orig_argv
-    )
-    theirs = json.loads(description).get("rank")
-    return rank is not None and size is not None and theirs != [rank, size] and not is_helper
+    if rank is None or size is None:
+        return False
+    # A program may set RANK for itself while it records. That does not make its workers ranks.
+    if any(argument.startswith(_WORKER_ARGUMENTS) for argument in sys.orig_argv):
+        return False
+    return bool(json.loads(description).get("rank") != [rank, size])
 
 
-def _export() -> None:
-    kokkos.pass_on(targets(), _paused)
-    if _open:
+def _update_environment() -> None:
+    """Publish the current recordings and pause state to the processes that start from now on."""
+    kokkos.export_recordings(open_recordings(), _paused)
+    if _sink_indices:
         os.environ[INHERITED] = describe()
     else:
         os.environ.pop(INHERITED, None)
 
 
 @atexit.register
-def _note_exit() -> None:
-    """The files stay open: finalizers and daemon threads may emit yet."""
-    stopping.settle()
-    if any(target.auto for target in targets()):
-        kokkos.notice_if_missed()
+def _mark_exit() -> None:
+    """Mark the trace files as ended. They stay open, as finalizers and daemon threads can emit."""
+    for callback in before_exit:
+        callback()
+    if any(options.auto for options in open_recordings()):
+        kokkos.notify_if_unrecorded()
     with lock:
-        for target, index in _open.items():
-            if target.memory:  # finalisation frees even what the program leaked
+        for options, index in _sink_indices.items():
+            if options.memory:  # Python's shutdown frees even leaked arrays, which would hide leaks
                 engine.watch_blocks(index, False)
             engine.set_ending(index, fmt.EXITED)
-    for action in after_exit:
-        action()
+    for callback in after_exit:
+        callback()
 
 
-def _reset_lock() -> None:
-    global lock
-    lock = threading.RLock()
-    after_exit.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)
+after_fork(after_exit.clear)

@@ -1,4 +1,4 @@
-"""The arrays that NumPy and numba allocate, while a recording with `memory` runs."""
+"""The source for `memory`: the arrays that NumPy and numba allocate. Also `kprof.label`."""
 
 import os
 import sys
@@ -6,38 +6,43 @@ from importlib.machinery import PathFinder
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
+from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core import sinks, tasks
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
 from kprof.core.notices import notify
-from kprof.integrations.imports import when_imported
+from kprof.core.options import RecordingOptions
+from kprof.integrations.base import ImportHooks, LibraryHooks
 
 A = TypeVar("A")
 
-_KPROF = os.path.dirname(os.path.dirname(__file__))
-_EXTENSIONS = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
-_NRT = "numba.core.runtime.nrt"
+_NUMPY_EXTENSIONS = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
+_NUMBA_RUNTIME = "numba.core.runtime.nrt"
 _ANNOUNCED = "_KPROF_MEMORY_ANNOUNCED"
+_MAX_VIEW_DEPTH = 100  # the `base` attributes of objects other than arrays could form a cycle
 
-_users = 0
+# The actions of `_naming_rules`, as the engine encodes them.
+_USE_THIS_LINE = True
+_DO_NOT_RECORD = False
+_USE_CALLER = None
 
 
 def label(array: A, name: str) -> A:
     """Give a NumPy array's memory a name in the report, and return the array.
 
-    A slice or a view names the whole of its base. Unless a recording with `memory` saw the
-    allocation, this does nothing.
+    Labelling a slice or a view names the whole array that it is part of. This does nothing unless
+    the array was allocated during a running recording with `memory`.
     """
     numpy: Any = sys.modules.get("numpy")
     if not (numpy and isinstance(array, numpy.ndarray)):
-        raise TypeError(_why_not(array))
+        raise TypeError(_not_an_array_message(array))
     checked_name("label", name)
     if engine.watching_blocks():
-        engine.rename_block(_start_of_block(array, numpy.ndarray), name)
+        engine.rename_block(_allocation_address(array, numpy.ndarray), name)
     return array
 
 
-def _why_not(value: object) -> str:
+def _not_an_array_message(value: object) -> str:
     kind = type(value)
     if isinstance(value, str):
         fix = 'put the array first, as in kprof.label(array, "u")'
@@ -50,112 +55,140 @@ def _why_not(value: object) -> str:
     return f"kprof.label needs a NumPy array, not a {kind.__name__}; {fix}"
 
 
-def _start_of_block(array: Any, ndarray: Any) -> int:
-    """Follow views to their owner. `ndarray`'s own attributes are read, and not a subclass's."""
+def _allocation_address(array: Any, ndarray: Any) -> int:
+    """Return the address of the allocation that `array` is a view of, or owns.
+
+    Attributes are read through the class `ndarray`, since a subclass may override them.
+    """
     owner = array
-    for _ in range(100):  # other objects' `base` might lead in a circle
+    for _ in range(_MAX_VIEW_DEPTH):
         if isinstance(owner, ndarray):
             array, owner = owner, ndarray.base.__get__(owner)
         elif isinstance(owner, memoryview):
             owner = owner.obj
-        elif type(owner).__name__ == "_MemInfo":  # numba's
+        elif type(owner).__name__ == "_MemInfo":  # owns the memory of an array that numba made
             return int(owner.data)
-        elif type(owner).__module__.startswith("numpy."):  # as behind as_strided
+        elif type(owner).__module__.startswith(
+            "numpy."
+        ):  # such as the wrapper that as_strided makes
             owner = getattr(owner, "base", None)
         else:
             break
     return int(ndarray.__array_interface__.__get__(array)["data"][0])
 
 
-def attach() -> None:
-    global _users
-    with sinks.lock:
-        _users += 1
-        first = _users == 1
-    if engine.NAME != "c":
-        _announce(
-            "NumPy's and numba's arrays are not recorded, as that needs the C engine (see `kprof "
-            "doctor`). Only those of kprof.View and numba.cuda are."
-        )
-    elif first:
-        when_imported("numpy", _hook_numpy)
-        when_imported(_NRT, _hook_numba)
-        when_imported("asyncio", _hook_asyncio)
+class ArraySource(LibraryHooks):
+    """Hooks the allocators of NumPy and numba while a recording with `memory` runs."""
+
+    def wanted(self, options: RecordingOptions) -> bool:
+        return options.memory
+
+    def start(self, options: RecordingOptions, worker: bool) -> None:
+        if engine.NAME != "c":
+            _notify_once(
+                "NumPy's and numba's arrays are not recorded, as that needs the C engine (see "
+                "`kprof doctor`). Only those of kprof.View and numba.cuda are."
+            )
+        super().start(options, worker)
+
+    def stop(self, options: RecordingOptions) -> None:
+        super().stop(options)
+        # An allocator cannot call listeners, so their events wait in a queue.
+        if registry := sys.modules.get("kprof.core.registry"):
+            registry.flush()
+
+    def import_hooks(self) -> ImportHooks:
+        if engine.NAME != "c":
+            return {}
+        return {"numpy": self._hook_numpy, _NUMBA_RUNTIME: _hook_numba, "asyncio": _hook_asyncio}
+
+    def unhook(self) -> None:
+        _set_numpy_hook(False)
+
+    def _hook_numpy(self, numpy: ModuleType) -> None:
+        engine.set_place_rules(_naming_rules(numpy))
+        with sinks.lock:
+            if not self.users:
+                return
+            is_hooked = _set_numpy_hook(True)
+            if is_hooked:
+                numpy.empty(1)  # a test allocation, in case a future NumPy bypasses the hook
+            if not (is_hooked and engine.heard_numpy()):
+                _notify_once(
+                    "NumPy's arrays are not recorded: kprof cannot hook the allocator of NumPy "
+                    f"{numpy.__version__} here. It is known to work on 64-bit Linux, with 1.26 to "
+                    "2.5."
+                )
 
 
-def detach() -> None:
-    global _users
-    with sinks.lock:
-        _users -= 1
-        if _users == 0:
-            for name in ("numpy", _NRT, "asyncio"):
-                when_imported(name, None)
-            _watch_numpy(False)
-    if registry := sys.modules.get("kprof.core.registry"):
-        registry.flush()
+SOURCE = ArraySource()
 
 
-def _announce(message: str) -> None:
-    """Once for this process and all that it starts."""
+def _notify_once(message: str) -> None:
+    """Print a notice, unless this process or an ancestor has printed one about arrays."""
     if _ANNOUNCED not in os.environ:
         os.environ[_ANNOUNCED] = "1"
         notify(message)
 
 
-def _watch_numpy(watch: bool) -> bool:
-    # Each major version has the other's name too, for a module that is written in Python.
-    modules = filter(None, map(sys.modules.get, _EXTENSIONS))
-    return any(engine.watch_numpy(module, watch) for module in modules)
+def _set_numpy_hook(enabled: bool) -> bool:
+    """Turn the hook in NumPy's allocator on or off, and return whether that worked."""
+    # NumPy 1 and 2 each have the other's module name too, as a Python shim that cannot be hooked.
+    modules = filter(None, map(sys.modules.get, _NUMPY_EXTENSIONS))
+    return any(engine.watch_numpy(module, enabled) for module in modules)
+
+
+def _naming_rules(numpy: ModuleType) -> tuple[tuple[str, str | None, bool | None], ...]:
+    """Return the rules that choose the line of Python after which an allocation is named.
+
+    A rule has the start of a file's path, a function's name (None for any), and an action. The
+    engine applies the first rule that matches the innermost frame.
+    """
+
+    def in_kprof(*parts: str) -> str:
+        return os.path.join(PACKAGE_DIRECTORY, *parts, "")
+
+    return (
+        (os.path.join(numpy.__path__[0], ""), None, _USE_CALLER),
+        # A call of a numba ufunc or stencil passes through numba's Python code.
+        *((os.path.join(folder, ""), None, _USE_CALLER) for folder in _numba_folders()),
+        ("<frozen importlib", None, _USE_CALLER),
+        (in_kprof("spaces"), "_allocate", _DO_NOT_RECORD),  # a View emits its own events
+        (__file__, None, _DO_NOT_RECORD),
+        *((in_kprof(name), None, _DO_NOT_RECORD) for name in ("analysis", "report", "tracefile")),
+        (in_kprof("workloads"), None, _USE_THIS_LINE),
+        (in_kprof(), None, _USE_CALLER),
+    )
 
 
 def _numba_folders() -> list[str]:
-    """Find them without an import. A call of a ufunc or a stencil passes through numba's Python."""
+    """Return the folders of numba and numba-cuda, without importing either."""
     specs = filter(None, map(PathFinder.find_spec, ("numba", "numba_cuda")))
     return [folder for spec in specs for folder in spec.submodule_search_locations or ()]
 
 
-def _hook_numpy(numpy: ModuleType) -> None:
-    def ours(*parts: str) -> str:
-        return os.path.join(_KPROF, *parts)
-
-    named, left_out, callers = True, False, None
-    engine.set_place_rules(
-        (
-            (os.path.join(numpy.__path__[0], ""), None, callers),
-            *((os.path.join(folder, ""), None, callers) for folder in _numba_folders()),
-            ("<frozen importlib", None, callers),
-            (ours("spaces", ""), "_allocate", left_out),  # a View emits its own events
-            (__file__, None, left_out),
-            *((ours(part, ""), None, left_out) for part in ("analysis", "report", "tracefile")),
-            (ours("workloads", ""), None, named),
-            (ours(""), None, callers),
-        )
-    )
-    with sinks.lock:
-        if not _users:
-            return
-        if watching := _watch_numpy(True):
-            numpy.empty(1)  # should some NumPy stop reporting blocks, say so, and not show zeros
-        if not (watching and engine.heard_numpy()):
-            _announce(
-                f"NumPy's arrays are not recorded: kprof cannot follow the allocator of NumPy "
-                f"{numpy.__version__} here. It is known to work on 64-bit Linux, with 1.26 to 2.5."
-            )
-
-
-def _hook_numba(nrt: ModuleType) -> None:
+def _hook_numba(runtime: ModuleType) -> None:
     from kprof.integrations.numba import allocator
 
-    if allocator.install() and nrt.rtsys._init:
+    if allocator.install() and runtime.rtsys._init:
         notify("the arrays of functions that numba has already compiled are not recorded")
 
 
 def _hook_asyncio(asyncio: Any) -> None:
-    """A task that allocates just after an `await` has not yet told the engine that it runs."""
-    native = sys.modules.get("_asyncio", asyncio)  # which libraries that patch asyncio leave alone
-    loop_of, task_of = native._get_running_loop, getattr(native, "current_task", None)
-    if sys.version_info < (3, 12):  # where that function is written in Python
-        task_of = asyncio.tasks._current_tasks.get
-    # They are called inside an allocator, where no Python code may run.
-    if isinstance(loop_of, BuiltinFunctionType) and isinstance(task_of, BuiltinFunctionType):
-        engine.set_task_table(loop_of, task_of, vars(tasks._tracks)["data"])
+    """Let the allocator hook find the running asyncio task.
+
+    The engine otherwise learns of a switch of tasks only at the new task's next annotation, and
+    would charge an allocation just after an `await` to the wrong task.
+    """
+    accelerator = sys.modules.get(
+        "_asyncio", asyncio
+    )  # libraries that patch asyncio leave it alone
+    running_loop = accelerator._get_running_loop
+    current_task = getattr(accelerator, "current_task", None)
+    if sys.version_info < (3, 12):  # there, `current_task` is written in Python
+        current_task = asyncio.tasks._current_tasks.get
+    # Both are called inside an allocator, where no Python code may run.
+    if isinstance(running_loop, BuiltinFunctionType) and isinstance(
+        current_task, BuiltinFunctionType
+    ):
+        engine.set_task_table(running_loop, current_task, vars(tasks._tracks)["data"])

@@ -1,4 +1,4 @@
-"""Running code when the program imports a module, without importing it ourselves."""
+"""Running code when the program imports a module, without causing that import."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,51 +8,61 @@ from typing import Any
 
 from kprof.core.notices import notify
 
-_waiting: dict[str, Callable[[ModuleType], None]] = {}
+_pending_actions: dict[str, Callable[[ModuleType], None]] = {}
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None] | None) -> None:
-    """Call `action` with the module now, or once it has been imported. None cancels the wait."""
-    _waiting.pop(name, None)
-    if action is not None and (module := sys.modules.get(name)) is not None:
-        _run(action, module)
-    elif action is not None:
-        _waiting[name] = action
-    if bool(_waiting) != (_finder in sys.meta_path):
-        # A new list, since another thread's import may be walking the old one.
+    """Call `action` with the module `name`: now if it is loaded, or else once it is imported.
+
+    A module has at most one pending action, which this replaces. None only cancels it.
+    """
+    _pending_actions.pop(name, None)
+    if action is not None:
+        module = sys.modules.get(name)
+        if module is None:
+            _pending_actions[name] = action
+        else:
+            _run(action, module)
+    # The finder is installed only while some action is pending.
+    if bool(_pending_actions) != (_finder in sys.meta_path):
+        # A new list, since another thread's import may be iterating over the old one.
         others = [finder for finder in sys.meta_path if finder is not _finder]
-        sys.meta_path = [_finder, *others] if _waiting else others
+        sys.meta_path = [_finder, *others] if _pending_actions else others
 
 
 def _run(action: Callable[[ModuleType], None], module: ModuleType) -> None:
     try:
         action(module)
     except Exception as error:
-        notify(f"cannot follow {module.__name__}, and goes on without: {error!r}")
+        notify(f"cannot follow {module.__name__}, so it is not recorded: {error!r}")
 
 
 class _Finder:
+    """A meta path finder that finds a module through the other finders, and wraps its loader."""
+
     def __init__(self) -> None:
-        self._asking: set[str] = set()  # another tool's finder may ask all finders too
+        # Prevents recursion: this asks all finders, and another tool's finder may do the same.
+        self._in_progress: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _waiting or name in self._asking:
+        if name not in _pending_actions or name in self._in_progress:
             return None
-        self._asking.add(name)
+        self._in_progress.add(name)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+            specs = (finder.find_spec(name, path, target) for finder in finders)
+            spec = next(filter(None, specs), None)
         finally:
-            self._asking.discard(name)
+            self._in_progress.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
 
 
 class _Loader:
-    """Stands in for a module's loader until it runs, so the module ends up with its own."""
+    """Wraps a loader to run the action after the import. The module keeps the real loader."""
 
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
@@ -64,7 +74,7 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        if action := _waiting.get(self._spec.name):
+        if action := _pending_actions.get(self._spec.name):
             when_imported(self._spec.name, None)
             _run(action, module)
 

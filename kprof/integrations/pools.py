@@ -1,4 +1,8 @@
-"""Executors whose workers outlast a recording, as joblib's do: each task says where to record."""
+"""Recording in process pool executors whose workers outlive a recording, as joblib's do.
+
+Each task carries an invitation: an object that, when it is unpickled, makes the worker join the
+recordings that are running in the parent, and leave those that have stopped.
+"""
 
 import functools
 import sys
@@ -8,40 +12,50 @@ from typing import Any
 
 from kprof.integrations.imports import when_imported
 
-_FUTURES = "concurrent.futures.process"
-_MODULES = (_FUTURES, "joblib.externals.loky.process_executor", "loky.process_executor")
+_EXECUTOR_MODULES = (
+    "concurrent.futures.process",
+    "joblib.externals.loky.process_executor",
+    "loky.process_executor",
+)
 
 
-def follow(invitation: Callable[[], object] | None) -> None:
-    """Send an `invitation` along with each task. None cancels that for modules not yet imported.
+def send_with_tasks(make_invitation: Callable[[], object]) -> None:
+    """Patch each executor module, once it is imported, to send an invitation with every task."""
+    for name in _EXECUTOR_MODULES:
+        when_imported(name, functools.partial(_patch, make_invitation))
 
-    The others go on, since that is how a worker learns that a recording has stopped.
+
+def cancel_pending_patches() -> None:
+    """Do not patch the executor modules that have not been imported yet.
+
+    Those already patched stay so, since an invitation also tells a worker to stop recording.
     """
-    for name in _MODULES:
-        when_imported(name, invitation and functools.partial(_patch, invitation))
+    for name in _EXECUTOR_MODULES:
+        when_imported(name, None)
 
 
-def _patch(invitation: Callable[[], object], module: ModuleType) -> None:
-    task: Any = module._CallItem  # it is pickled with all of its attributes
-    original = task.__init__
+def _patch(make_invitation: Callable[[], object], module: ModuleType) -> None:
+    task_class: Any = module._CallItem  # its instances are pickled with all of their attributes
+    original = task_class.__init__
     if hasattr(original, "_kprof"):
         return
 
     @functools.wraps(original)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        self._kprof = invitation()  # first, so that unpickling the task is recorded too
+        self._kprof = make_invitation()  # first, so that unpickling the task is recorded too
         original(self, *args, **kwargs)
 
     __init__._kprof = True  # type: ignore[attr-defined]
-    task.__init__ = __init__
+    task_class.__init__ = __init__
 
 
-def out_of_reach() -> int:
-    """Return how many workers are running that no task will invite."""
-    if not (processes := sys.modules.get("multiprocessing")):
+def count_unreachable_workers() -> int:
+    """Count the running multiprocessing children that belong to no executor, and so cannot join."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is None:
         return 0
-    invited: set[int] = set()
-    for module in map(sys.modules.get, _MODULES):
-        for manager in list(getattr(module, "_threads_wakeups", ())):
-            invited.update(list(getattr(manager, "processes", None) or ()))
-    return sum(child.pid not in invited for child in processes.active_children())
+    executor_pids: set[int] = set()
+    for module in map(sys.modules.get, _EXECUTOR_MODULES):
+        for manager_thread in list(getattr(module, "_threads_wakeups", ())):
+            executor_pids.update(list(getattr(manager_thread, "processes", None) or ()))
+    return sum(child.pid not in executor_pids for child in multiprocessing.active_children())

@@ -1,27 +1,78 @@
-"""Starting and stopping this process's part in a recording: its own, or one that it joins."""
+"""Starting and stopping recordings in this process, and making its workers join them."""
 
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 from kprof import integrations
+from kprof.common.forks import after_fork
 from kprof.core import sinks
 from kprof.core.backend import announce_fallback
 from kprof.core.notices import notify
-from kprof.core.sinks import RecordingOptions
-from kprof.integrations import arrays, pools
+from kprof.core.options import RecordingOptions
+from kprof.integrations import pools
 from kprof.integrations.imports import when_imported
+from kprof.runtime import sources
 from kprof.tracefile.directory import staging
 from kprof.tracefile.errors import TraceError
 
-starters: dict[RecordingOptions, int] = {}  # the pid of the process whose own recording it is
-_accepted = ""  # the last description of a parent's recordings
+
+class _Running(NamedTuple):
+    """A recording that is running in this process."""
+
+    stack: ExitStack  # closing it stops the recording
+    main_pid: int | None  # the process that started it; None if it was joined as a worker
+
+
+_running: dict[RecordingOptions, _Running] = {}
+_joined_description = ""  # the last description of a parent's recordings that was applied
+
+
+def new_token() -> str:
+    """Return a value for `RecordingOptions.token`."""
+    return os.urandom(4).hex()
+
+
+def start(options: RecordingOptions, worker: bool) -> None:
+    """Start a recording's sources, and open this process's trace file.
+
+    `worker` says that another process started the recording. If a step fails, the earlier steps
+    are undone.
+    """
+    announce_fallback()
+    sources.prepare(options)
+    with ExitStack() as stack:  # its callbacks run from the last to the first
+        sources.start(stack, options, worker, needs_open_file=False)
+        stack.callback(_stop_inviting_if_idle)
+        sinks.start(options, worker)
+        stack.callback(sinks.stop, options)
+        stack.callback(sources.flush, needs_open_file=False)
+        if not worker:
+            integrations.write_library_versions()
+        _invite_workers()
+        sources.start(stack, options, worker, needs_open_file=True)
+        stack.callback(sources.flush, needs_open_file=True)
+        _running[options] = _Running(stack.pop_all(), None if worker else os.getpid())
+
+
+def stop(options: RecordingOptions) -> None:
+    """Flush and stop a recording's sources, and close this process's trace file."""
+    _running.pop(options).stack.close()
+
+
+def started_here(options: RecordingOptions) -> bool:
+    """Return whether this process started the recording, rather than joined or inherited it."""
+    running = _running.get(options)
+    return running is not None and running.main_pid == os.getpid()
 
 
 def gather_at_exit(stage: staging.Stage) -> Callable[[], None]:
-    sinks.after_exit.append(functools.partial(_gather, stage))
-    return sinks.after_exit[-1]
+    """Have a staging folder's files moved into the trace at exit. Return the callback for that."""
+    callback = functools.partial(_gather, stage)
+    sinks.after_exit.append(callback)
+    return callback
 
 
 def _gather(stage: staging.Stage) -> None:
@@ -32,96 +83,76 @@ def _gather(stage: staging.Stage) -> None:
 
 
 def join(description: str, as_rank: bool = False) -> None:
-    """Write to the recordings described, and to no others but this process's own."""
-    global _accepted
-    _accepted = description
-    wanted, paused = sinks.adopt(description)
-    if as_rank:  # which is a main process, with samples and workers of its own
-        wanted = [target._replace(token=new_token()) for target in wanted]
-    for target in sinks.targets():
-        if target not in wanted and starters.get(target) != os.getpid():
-            stop(target)
+    """Join the recordings in a parent's `sinks.describe()`, and leave any others of a parent's.
+
+    With `as_rank`, this process is one of a job's main processes and not a worker. It then gets
+    tokens of its own, which keep its samples and its workers apart from those of other ranks.
+    """
+    global _joined_description
+    _joined_description = description
+    wanted, paused = sinks.read_description(description)
+    if as_rank:
+        wanted = [options._replace(token=new_token()) for options in wanted]
+    wanted_ids = {options.id for options in wanted}
+    for options in sinks.open_recordings():
+        if options.id not in wanted_ids and not started_here(options):
+            stop(options)
     sinks.set_paused(paused)
-    for target in wanted:
-        if target not in sinks.targets():
-            start(target, worker=not as_rank)
-
-
-def start(target: RecordingOptions, worker: bool) -> None:
-    announce_fallback()
-    if target.auto:
-        integrations.attach()  # first, so that the recording does not include it
-    if target.memory:
-        arrays.attach()
-    if target.sample:
-        from kprof.integrations import sampling
-    try:
-        sinks.start(target, worker)
-    except BaseException:
-        if target.memory:
-            arrays.detach()
-        if target.auto:
-            integrations.detach()
-        raise
-    if not worker:
-        starters[target] = os.getpid()
-        integrations.note_versions()
-    when_imported("multiprocessing.process", _follow_into_workers)
-    pools.follow(_Invitation)
-    if target.sample:
-        sampling.start(target, worker)
-
-
-def stop(target: RecordingOptions) -> None:
-    if target.sample:
-        from kprof.integrations import sampling
-
-        sampling.stop(target)
-    sinks.stop(target)
-    starters.pop(target, None)
-    if target.memory:
-        arrays.detach()
-    if target.auto:
-        integrations.detach()
-    if not sinks.targets():
-        when_imported("multiprocessing.process", None)
-        pools.follow(None)
+    open_ids = {options.id for options in sinks.open_recordings()}
+    for options in wanted:
+        if options.id not in open_ids:
+            start(options, worker=not as_rank)
 
 
 class _Invitation:
-    """Pickled with each new worker or executor's task. The worker joins as it unpickles that.
+    """An object that, when a worker unpickles it, makes the worker join this process's recordings.
 
-    The environment is not enough: a fork server keeps the one that it started with.
+    One is pickled with each new multiprocessing worker, and with each task of an executor. The
+    environment variable is not enough: a fork server keeps the environment that it started with.
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # An expression, not a reference to `accept`: the worker's Python may lack kprof.
+        # An expression and not a reference to `accept`, since the worker's Python may lack kprof.
         call = f"__import__('kprof.recording').recording._accept({sinks.describe()!r})"
         return eval, (f"__import__('importlib.util').util.find_spec('kprof') and {call}", {})
 
 
 def accept(description: str) -> _Invitation:
+    """Unpickle an invitation: join the recordings described, unless nothing has changed.
+
+    The result takes the invitation's place, so that the worker's own workers are invited in turn.
+    """
     try:
-        if description != _accepted:
+        if description != _joined_description:
             join(description)
-    except Exception as error:  # else the worker would die, and its executor break
+    except Exception as error:  # an exception here would kill the worker, and break its executor
         notify(f"not recording: {error}")
     return _Invitation()
 
 
-def _accept_by_fork() -> None:
-    """A forked worker has joined already, so its first task must not undo its own `pause()`."""
-    global _accepted
-    _accepted = sinks.describe()
+def _invite_workers() -> None:
+    when_imported("multiprocessing.process", _invite_multiprocessing_workers)
+    pools.send_with_tasks(_Invitation)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_accept_by_fork)
+def _stop_inviting_if_idle() -> None:
+    if not sinks.open_recordings():
+        when_imported("multiprocessing.process", None)
+        pools.cancel_pending_patches()
 
 
-def _follow_into_workers(process_module: Any) -> None:
+def _invite_multiprocessing_workers(process_module: Any) -> None:
+    # Each new `Process` copies this dictionary, and is pickled with it.
     process_module.current_process()._config["kprof"] = _Invitation()
 
 
-def new_token() -> str:
-    return os.urandom(4).hex()
+def _mark_joined_after_fork() -> None:
+    """A forked worker has its parent's recordings already, so it need not join them again.
+
+    Joining at its first task would undo a `pause()` that its initialiser had called.
+    """
+    global _joined_description
+    _joined_description = sinks.describe()
+
+
+after_fork(_mark_joined_after_fork)

@@ -1,74 +1,93 @@
-"""What `import kprof` starts: tools, a parent's recordings, KPROF_OUTPUT."""
+"""What `import kprof` starts, as the environment directs: tools, and recordings.
+
+The rest of kprof/runtime is imported only if there is something to record.
+"""
 
 import os
 import sys
 
 from kprof.core import sinks
 from kprof.core.notices import notify
-from kprof.core.options import DEFAULT_MAX_SIZE, parse_size
-from kprof.core.sinks import RecordingOptions
-from kprof.integrations.imports import when_imported
-from kprof.runtime import lifecycle
-from kprof.tracefile.directory import folder, staging
-from kprof.tracefile.directory import host as origin
+from kprof.core.options import from_environment
+from kprof.tracefile.directory import folder, host, staging
 from kprof.tracefile.errors import TraceError
 
-LAUNCHED = "_KPROF_LAUNCHED"  # set by `kprof run` to the rank of its claim, or to ""
-TOOLS = "_KPROF_TOOLS"  # set by `kprof run --tool`
+#: Set by `kprof run`: the rank for which it claimed the trace, or "" if it is not a rank.
+LAUNCHED = "_KPROF_LAUNCHED"
+#: Set by `kprof run --tool`: a description of the tools to load.
+TOOLS = "_KPROF_TOOLS"
 
 
 def start_from_environment() -> None:
-    """Join the recordings of this process's parent, and start the one that KPROF_OUTPUT names."""
-    if _is_kprofs_own_command():
+    """Load the tools, join the parent's recordings, and start the one that KPROF_OUTPUT names.
+
+    A bad setting causes a notice, and the program then runs unrecorded.
+    """
+    if _is_kprof_command():
         return
     try:
         if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
             _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
-            lifecycle.join(description, sinks.is_new_rank(description))
+            _join_parent(description)
         if path := os.environ.get("KPROF_OUTPUT"):
-            _start_output(os.path.abspath(path))
+            _start_recording(os.path.abspath(path))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
         notify(f"not recording: {error}")
 
 
-def _start_tools(description: str) -> None:
-    from kprof.listeners.plugins import host
-
-    host.start(description, worker=sinks.INHERITED in os.environ)
-    when_imported("multiprocessing.pool", host.let_idle_workers_finish)
-
-
-def _is_kprofs_own_command() -> bool:
+def _is_kprof_command() -> bool:
+    """Return whether this process is the `kprof` command, which must not record itself."""
     arguments = getattr(sys, "argv", None) or [""]
-    if arguments[0] == "-m":  # Python has not yet found the module
+    if arguments[0] == "-m":  # Python is still looking for the module, and has not set its path
         module = sys.orig_argv[-len(arguments)].removeprefix("-m").split(".")
         return module[0] == "kprof" and module[1:2] != ["workloads"]
     return os.path.basename(arguments[0]) in ("kprof", "kprof.exe")
 
 
-def _start_output(path: str) -> None:
-    if any(target.folder == path for target in sinks.targets()):
+def _start_tools(description: str) -> None:
+    from kprof.integrations.imports import when_imported
+    from kprof.listeners.plugins import host as tool_host
+
+    tool_host.start(description, worker=sinks.INHERITED in os.environ)
+    when_imported("multiprocessing.pool", tool_host.let_idle_workers_finish)
+
+
+def _join_parent(description: str) -> None:
+    from kprof.runtime import lifecycle
+
+    lifecycle.join(description, as_rank=sinks.is_new_rank(description))
+
+
+def _start_recording(path: str) -> None:
+    """Record to the trace at `path` as a main process, unless already a worker of that trace."""
+    from kprof.runtime import lifecycle
+
+    if any(options.folder == path for options in sinks.open_recordings()):
         return
-    os.environ["KPROF_OUTPUT"] = path  # workers may start in another directory
-    max_size = parse_size(os.environ.get("KPROF_MAX_SIZE") or DEFAULT_MAX_SIZE)
-    if (launched := os.environ.get(LAUNCHED)) is not None and os.path.isdir(path):
-        claim = int(launched) if launched else None
-    else:
-        claim = origin.rank_and_size()[0]
-        if folder.prepare(path).files and claim is None:
-            notify(f"{path} holds an earlier run, and this one is added to it")
-    memory, sample = (os.environ.get(name) == "1" for name in ("KPROF_MEMORY", "KPROF_SAMPLE"))
-    stage = os.environ.get(staging.STAGE, "") if launched is not None else ""
-    # On another host than its launcher's, or with none, a process must gather for itself.
-    if not staging.is_own(stage) and (own := staging.begin(path, claim, None)):
-        stage = own.path
-        lifecycle.gather_at_exit(own)
-    auto = os.environ.get("KPROF_AUTO") != "0"
-    target = RecordingOptions(
-        path, auto, max_size, claim, lifecycle.new_token(), memory, sample, stage
+    os.environ["KPROF_OUTPUT"] = path  # absolute, since workers may start in another directory
+    options = from_environment(os.environ)
+    rank = _claiming_rank(path)
+    stage_path = os.environ.get(staging.STAGE, "") if LAUNCHED in os.environ else ""
+    # With no launcher on this host, the process makes and gathers a staging folder itself.
+    if not staging.is_own(stage_path) and (stage := staging.begin(path, rank, options.local_dir)):
+        stage_path = stage.path
+        lifecycle.gather_at_exit(stage)
+    options = options._replace(
+        folder=path, claim=rank, token=lifecycle.new_token(), stage=stage_path
     )
-    sinks.calibrate(target.place, memory)
-    if os.environ.get("KPROF_START_PAUSED") == "1":
+    sinks.calibrate(options.place, options.memory)
+    if options.start_paused:
         sinks.pause()
-    lifecycle.start(target, worker=False)
+    lifecycle.start(options, worker=False)
+
+
+def _claiming_rank(path: str) -> int | None:
+    """Return the rank that claims the trace at `path`. Create its folder if no launcher has."""
+    launcher_rank = os.environ.get(LAUNCHED)
+    if launcher_rank is not None and os.path.isdir(path):
+        return int(launcher_rank) if launcher_rank else None
+    rank, _ = host.rank_and_size()
+    if folder.prepare(path).files and rank is None:
+        notify(f"{path} holds an earlier run, and this one is added to it")
+    return rank

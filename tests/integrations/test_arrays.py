@@ -17,32 +17,17 @@ import kprof
 from kprof import events as ev
 from kprof.core import detailed_events
 from kprof.core.backend import engine
+from support.array_helpers import at_peak, bytes_by_row, host_memory, totals
 from support.helpers import Result, c_engine_only, kinds, next_line, recorded
 
 MIB = 1 << 20
+SET_HANDLER_INDEX = 304  # of PyDataMem_SetHandler, in NumPy's table of C functions
 HERE = os.path.basename(__file__)
 
 
 def block(size):
+    """Allocate `size` bytes."""
     return np.empty(size, np.uint8)
-
-
-def host(result):
-    (memory,) = [memory for memory in result["memory"] if memory["space"] == "Host"]
-    return memory
-
-
-def figures(result):
-    keys = ("peak_bytes", "live_bytes", "allocated_bytes", "allocations")
-    return tuple(host(result)[key] for key in keys)
-
-
-def charged(result):
-    return {row["name"]: row["allocated_bytes"] for row in result["rows"]}
-
-
-def at_peak(result):
-    return {block["name"]: block["bytes"] for block in host(result)["at_peak"]}
 
 
 @c_engine_only
@@ -56,46 +41,24 @@ def test_each_space_has_its_own_peak():
             c = block(2 * MIB)
         detailed_events.allocated(ev.AllocDescriptor("Cuda", "d", b.ctypes.data, 16 * MIB))
     assert [memory["peak_bytes"] for memory in result["memory"]] == [16 * MIB, 12 * MIB]
-    assert figures(result) == (12 * MIB, b.nbytes + c.nbytes, 14 * MIB, 3)
-    assert host(result)["at_peak"] == [
+    assert totals(result) == (12 * MIB, b.nbytes + c.nbytes, 14 * MIB, 3)
+    assert host_memory(result)["at_peak"] == [
         {"name": "a", "region": "set up", "bytes": 8 * MIB},
         {"name": "b", "region": "", "bytes": 4 * MIB},
     ]
-    assert charged(result) == {"set up": 8 * MIB, "solve": 0, "step": 2 * MIB}
+    assert bytes_by_row(result) == {"set up": 8 * MIB, "solve": 0, "step": 2 * MIB}
 
 
 @c_engine_only
-def test_a_block_from_before_the_recording_is_not_the_one_that_takes_its_address():
+def test_a_block_from_before_the_recording_is_not_confused_with_a_new_one_at_its_address():
     old = block(1000)  # small, so that NumPy's own cache hands it out again
     address = old.ctypes.data
     with recorded(memory=True) as result:
         del old
         new = block(1000)
     assert new.ctypes.data == address
-    assert figures(result) == (1000, 1000, 1000, 1)
+    assert totals(result) == (1000, 1000, 1000, 1)
     assert kinds(result.trace.events()) == ["AllocateData"]
-
-
-@c_engine_only
-def test_one_array_made_and_freed_over_and_over_is_churn_and_costs_kprof_no_memory(script, python):
-    name = script("""
-        import numpy as np, kprof
-
-        def resident(times):
-            for _ in range(times):
-                np.empty(1 << 20, np.uint8)
-            return int(open("/proc/self/statm").read().split()[1]) * 4096
-
-        with kprof.record("t", memory=True):
-            resident(100_000)
-        with kprof.record(memory=True):
-            print(-resident(100_000) + resident(400_000))
-    """)
-    assert int(python(name).stdout) < 4 * MIB  # the records themselves take 38 MB
-    result = Result("t")
-    assert figures(result) == (MIB, 0, 100_000 * MIB, 100_000)
-    assert "allocation-churn" in result.advice and "leak" not in result.advice
-    assert result["overhead_ns"] >= 100_000  # a nanosecond each, at the least
 
 
 @c_engine_only
@@ -105,7 +68,7 @@ def test_sizes_are_exact_in_and_out_of_the_small_block_cache(make, size):
     with recorded(memory=True) as result:
         for _ in range(3):
             make(size, np.uint8)
-    assert figures(result) == (size, 0, 3 * size, 3)
+    assert totals(result) == (size, 0, 3 * size, 3)
 
 
 @c_engine_only
@@ -114,7 +77,7 @@ def test_a_resized_array_ends_one_block_and_starts_another(size):
     with recorded(memory=True) as result:
         array = block(5000)
         array.resize(size, refcheck=False)
-    assert figures(result) == (max(size, 5000), size, 5000 + size, 2)
+    assert totals(result) == (max(size, 5000), size, 5000 + size, 2)
     assert kinds(result.trace.events()) == ["AllocateData", "DeallocateData", "AllocateData"]
 
 
@@ -158,45 +121,29 @@ def test_statements_compiled_one_by_one_as_in_a_notebook_each_get_their_own_line
     with recorded(memory=True) as result:
         for statement in cell.body:
             exec(compile(ast.Module([statement], []), "cell.py", "exec"))
-    sites = {site["name"]: site["bytes"] for site in host(result)["sites"]}
+    sites = {site["name"]: site["bytes"] for site in host_memory(result)["sites"]}
     assert sites == {f"cell.py:{line}": 8 * line for line in range(1, 9)}
 
 
 @c_engine_only
-def test_a_recording_starts_while_another_thread_walks_the_loaded_libraries(script, python):
-    name = script("""
-        import ctypes, faulthandler, threading, time, numpy, kprof
-
-        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
-        def visit(*_):  # under the loader's lock, as threadpoolctl does
-            inside.set()
-            time.sleep(0.3)
-            return 1
-
-        with kprof.record(auto=False, memory=True):  # does the imports, which need that lock too
-            inside = threading.Event()
-        faulthandler.dump_traceback_later(30, exit=True)
-        threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None)).start()
-        inside.wait()
-        with kprof.record(auto=False, memory=True):
-            print("started")
-    """)
-    assert python(name).stdout == "started\n"
-
-
-@c_engine_only
 def test_no_python_code_runs_inside_an_allocator_when_asyncio_is_patched(monkeypatch):
-    calls, running_loop = [], asyncio._get_running_loop
-    monkeypatch.setattr(asyncio, "_get_running_loop", lambda: calls.append(1) or running_loop())
+    calls = []
+    running_loop = asyncio._get_running_loop
+
+    def patched():
+        calls.append(1)
+        return running_loop()
+
+    monkeypatch.setattr(asyncio, "_get_running_loop", patched)
     with recorded(memory=True) as result:
         calls.clear()
         contextvars.copy_context().run(block, 10)
         assert calls == []
-    assert figures(result) == (10, 0, 10, 1)
+    assert totals(result) == (10, 0, 10, 1)
 
 
 @c_engine_only
-def test_a_thread_from_before_the_recording_is_charged_for_its_own():
+def test_a_thread_from_before_the_recording_is_charged_for_its_own_allocations():
     go = threading.Event()
 
     def work():
@@ -205,11 +152,12 @@ def test_a_thread_from_before_the_recording_is_charged_for_its_own():
             block(700)
         block(50)
 
-    (thread := threading.Thread(target=work)).start()
+    thread = threading.Thread(target=work)
+    thread.start()
     with recorded(memory=True) as result, kprof.region("main"):
         go.set()
         thread.join()
-    assert (charged(result), figures(result)[2]) == ({"main": 0, "worker": 700}, 750)
+    assert (bytes_by_row(result), totals(result)[2]) == ({"main": 0, "worker": 700}, 750)
 
 
 @c_engine_only
@@ -225,47 +173,60 @@ def test_each_task_is_charged_for_what_it_allocates_after_an_await():
 
     with recorded(memory=True) as result, kprof.region("main"):
         asyncio.run(main())
-    assert charged(result) == {"main": 0, "100": 300, "2000": 6000}
+    assert bytes_by_row(result) == {"main": 0, "100": 300, "2000": 6000}
 
 
 @pytest.fixture
-def own_handler():
-    """Run a function under a NumPy handler of the program's own. Its blocks' sizes are listed."""
-    pointer, size, api, sizes = ctypes.c_void_p, ctypes.c_size_t, ctypes.pythonapi, []
+def custom_allocator():
+    """Return a function that calls another under a custom allocator, and the sizes requested."""
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    api = ctypes.pythonapi
+    sizes = []
     libc = ctypes.CDLL(None)
     malloc = ctypes.CFUNCTYPE(pointer, size)(("malloc", libc))
     free = ctypes.CFUNCTYPE(None, pointer)(("free", libc))
-    allocate, release = ctypes.CFUNCTYPE(*[pointer] * 2, size), ctypes.CFUNCTYPE(None, *[size] * 3)
+    malloc_type = ctypes.CFUNCTYPE(pointer, pointer, size)
+    free_type = ctypes.CFUNCTYPE(None, size, size, size)
 
-    class Handler(ctypes.Structure):
+    class Handler(ctypes.Structure):  # NumPy's PyDataMem_Handler
         _fields_ = (
-            *(("name", ctypes.c_char * 127), ("version", ctypes.c_uint8), ("context", pointer)),
-            *(("malloc", allocate), ("calloc", pointer), ("realloc", pointer), ("free", release)),
+            ("name", ctypes.c_char * 127),
+            ("version", ctypes.c_uint8),
+            ("context", pointer),
+            ("malloc", malloc_type),
+            ("calloc", pointer),
+            ("realloc", pointer),
+            ("free", free_type),
         )
 
+    def allocate(_, count):
+        sizes.append(count)
+        return malloc(count)
+
     handler = Handler(b"mine", 1)
-    handler.malloc = allocate(lambda _, count: sizes.append(count) or malloc(count))
-    handler.free = release(lambda _, address, count: free(address))
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, *[pointer] * 3)(("PyCapsule_New", api))
-    read = ctypes.PYFUNCTYPE(ctypes.POINTER(pointer), ctypes.py_object, pointer)
+    handler.malloc = malloc_type(allocate)
+    handler.free = free_type(lambda _, address, count: free(address))
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[pointer] * 3)(("PyCapsule_New", api))
+    get_pointer_type = ctypes.PYFUNCTYPE(ctypes.POINTER(pointer), ctypes.py_object, pointer)
     core = np._core if np.__version__ >= "2" else np.core
-    table = read(("PyCapsule_GetPointer", api))(core.multiarray._ARRAY_API, None)
-    name, context = ctypes.create_string_buffer(b"mem_handler"), contextvars.copy_context()
-    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[304])
-    context.run(set_handler, new(ctypes.addressof(handler), name, None))
+    table = get_pointer_type(("PyCapsule_GetPointer", api))(core.multiarray._ARRAY_API, None)
+    name = ctypes.create_string_buffer(b"mem_handler")
+    context = contextvars.copy_context()
+    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[SET_HANDLER_INDEX])
+    context.run(set_handler, new_capsule(ctypes.addressof(handler), name, None))
     yield context.run, sizes
 
 
 @c_engine_only
-def test_a_programs_own_handler_still_serves_and_is_recorded(own_handler):
-    run, sizes = own_handler
+def test_a_custom_allocator_is_still_used_and_is_recorded(custom_allocator):
+    run, sizes = custom_allocator
     with recorded(memory=True) as result:
         run(block, 3000)
-    assert (sizes, figures(result)) == ([3000], (3000, 0, 3000, 1))
+    assert (sizes, totals(result)) == ([3000], (3000, 0, 3000, 1))
 
 
 @c_engine_only
-def test_tracemalloc_and_the_collector_work_as_before():
+def test_tracemalloc_and_the_garbage_collector_work_as_before():
     tracemalloc.start()
     try:
         with recorded(memory=True) as result:
@@ -275,11 +236,11 @@ def test_tracemalloc_and_the_collector_work_as_before():
             assert tracemalloc.get_traced_memory()[0] < 4 * MIB
     finally:
         tracemalloc.stop()
-    assert figures(result) == (4 * MIB, 0, 4 * MIB, 1)
+    assert totals(result) == (4 * MIB, 0, 4 * MIB, 1)
 
 
 @c_engine_only
-def test_a_pause_hides_new_blocks_but_not_the_end_of_old_ones():
+def test_a_pause_hides_new_blocks_but_not_the_release_of_old_ones():
     with recorded(memory=True) as result:
         seen = block(10)
         kprof.pause()
@@ -287,23 +248,23 @@ def test_a_pause_hides_new_blocks_but_not_the_end_of_old_ones():
         del seen
         kprof.resume()
         del hidden
-    assert figures(result) == (10, 0, 10, 1)
+    assert totals(result) == (10, 0, 10, 1)
 
 
 @c_engine_only
-def test_nested_recordings_get_only_what_they_asked_for_and_saw_begin():
+def test_nested_recordings_get_only_blocks_that_they_asked_for_and_saw_allocated():
     with recorded(memory=True) as outer, recorded() as plain, kprof.region("r"):
         first = block(100)
         with recorded(memory=True) as inner:
             second = block(20)
             del first
         del second
-    assert (figures(outer), figures(inner)) == ((120, 0, 120, 2), (20, 20, 20, 1))
-    assert (plain["memory"], charged(plain)) == ([], {"r": None})
+    assert (totals(outer), totals(inner)) == ((120, 0, 120, 2), (20, 20, 20, 1))
+    assert (plain["memory"], bytes_by_row(plain)) == ([], {"r": None})
 
 
 @c_engine_only
-def test_an_array_outlives_its_recording_and_is_a_stranger_to_the_next():
+def test_an_array_outlives_its_recording_and_is_ignored_by_the_next():
     with recorded(memory=True):
         array = np.arange(1000)
     array.resize(2000, refcheck=False)
@@ -328,7 +289,7 @@ def test_recordings_start_and_stop_while_threads_allocate():
         for _ in range(10):
             with recorded(memory=True) as result:
                 block(10)
-            assert result["complete"] and 0 <= figures(result)[1] <= figures(result)[0] < MIB
+            assert result["complete"] and 0 <= totals(result)[1] <= totals(result)[0] < MIB
     finally:
         stop.set()
         for thread in threads:
@@ -336,13 +297,13 @@ def test_recordings_start_and_stop_while_threads_allocate():
 
 
 @c_engine_only
-def test_many_live_blocks_are_each_found_again():
+def test_many_live_blocks_are_each_matched_with_their_release():
     order = np.random.default_rng(0).permutation(20_000).tolist()
     with recorded(memory=True) as result:
         arrays = [block(1 + size % 50) for size in range(20_000)]
         for index in order[:-1]:
             arrays[index] = None
-    assert figures(result) == (510_000, arrays[order[-1]].nbytes, 510_000, 20_000)
+    assert totals(result) == (510_000, arrays[order[-1]].nbytes, 510_000, 20_000)
 
 
 @c_engine_only
@@ -372,11 +333,11 @@ def test_what_a_listener_allocates_is_recorded_but_not_delivered():
     with kprof.register(listener, ev.DataEvent), recorded(memory=True) as result:
         block(100)
         kprof.mark("delivers")
-    assert (sizes, figures(result)[2]) == ([100, 100], 114)
+    assert (sizes, totals(result)[2]) == ([100, 100], 114)
 
 
 @c_engine_only
-def test_a_full_queue_loses_whole_pairs_and_only_for_those_who_listen_to_blocks(capsys):
+def test_a_full_queue_drops_whole_pairs_and_affects_only_listeners_to_allocations(capsys):
     with kprof.register(lambda _: None, ev.ProfileEvent), kprof.record(memory=True, auto=False):
         for _ in range(120_000):
             block(1)
@@ -394,13 +355,13 @@ def test_a_view_is_counted_once():
     view_class = kprof.View
     with recorded(memory=True) as result:
         view_class("x", 1000)
-    assert (figures(result), at_peak(result)) == ((8000, 0, 8000, 1), {"x": 8000})
+    assert (totals(result), at_peak(result)) == ((8000, 0, 8000, 1), {"x": 8000})
 
 
 @c_engine_only
 def test_a_numpy_that_reports_no_blocks_is_announced(monkeypatch, capsys):
     monkeypatch.setattr(engine, "heard_numpy", lambda: False)
-    monkeypatch.setattr(os, "environ", os.environ.copy())  # which notes that it has been said
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # kprof marks the notice as shown there
     with recorded(memory=True):
         pass
     assert "NumPy's arrays are not recorded" in capsys.readouterr().err
@@ -411,7 +372,7 @@ def test_a_summary_taken_midway_does_not_record_itself():
     with kprof.record(memory=True, auto=False) as recording:
         block(10)
         str(recording.summary())
-    assert figures(Result(recording)) == (10, 0, 10, 1)
+    assert totals(Result(recording)) == (10, 0, 10, 1)
 
 
 @c_engine_only
@@ -424,14 +385,14 @@ def test_a_summary_taken_midway_does_not_record_itself():
         lambda a: np.ma.MaskedArray(a)[5:],
     ],
 )
-def test_a_view_names_its_base(view):
+def test_labelling_a_view_names_its_base(view):
     with recorded(memory=True) as result:
-        part = view(np.empty(100))
-        assert kprof.label(part, "u") is part
+        viewed = view(np.empty(100))
+        assert kprof.label(viewed, "u") is viewed
     assert at_peak(result)["u"] == 800
 
 
-def test_a_label_is_harmless_on_what_was_never_seen():
+def test_a_label_is_harmless_on_an_array_that_was_not_recorded():
     array = np.empty(3)
     assert kprof.label(array, "u") is array
     with recorded(memory=True) as result:
@@ -448,51 +409,6 @@ def test_a_label_is_harmless_on_what_was_never_seen():
         ((np.empty(1), 3), "needs a str for a name"),
     ],
 )
-def test_a_label_refuses_what_is_no_array_or_no_name(arguments, words):
+def test_a_label_needs_an_array_and_a_string(arguments, words):
     with pytest.raises(TypeError, match=words):
         kprof.label(*arguments)
-
-
-@c_engine_only
-def test_the_command_follows_workers_and_arrays_survive_finalisation(script, cli):
-    name = script("""
-        import multiprocessing, sys
-        assert not {"numpy", "numba"} & set(sys.modules) or __name__ != "__main__"
-        import numpy as np, kprof
-
-        def work(size):
-            global kept
-            del kept  # if forked, the parent's; if spawned, multiprocessing has it too
-            with kprof.region("work"):
-                np.empty(size, np.uint8)
-
-        class Last:
-            def __del__(self, zeros=np.zeros, write=sys.stdout.write):
-                write(f"{self.array[-1]} {len(zeros(5000))}")
-
-        kept = np.empty(30_000, np.uint8)
-        if __name__ == "__main__":
-            for method, size in (("fork", 100), ("spawn", 2000)):
-                worker = multiprocessing.get_context(method).Process(target=work, args=[size])
-                worker.start()
-                worker.join()
-            last = Last()
-            last.array = np.arange(1000)
-    """)
-    done = cli("run", "--memory", "-o", "t", name)
-    assert (done.returncode, done.stdout) == (0, "999 5000")
-    result = Result("t")
-    assert (figures(result), charged(result)) == ((38_000, 68_000, 70_100, 5), {"work": 2100})
-    assert "30.0 kB at the peak: script.py:15" in done.stderr
-    assert "Allocated in" in done.stderr and "script.py:9 (2.10 kB)" in done.stderr
-
-
-def test_the_variable_turns_it_on_and_the_python_engine_says_what_it_cannot_do(python):
-    code = "import kprof, numpy\nwith kprof.region('r'): numpy.empty(5)"
-    os.environ.pop("_KPROF_MEMORY_ANNOUNCED", None)  # by an earlier test in this process
-    done = python("-c", code, env={"KPROF_OUTPUT": "t", "KPROF_MEMORY": "1"})
-    if engine.NAME == "c":
-        assert (done.stderr, charged(Result("t"))) == ("", {"r": 40})
-    else:
-        assert done.stderr.count("arrays are not recorded, as that needs the C engine") == 1
-        assert charged(Result("t")) == {"r": None}

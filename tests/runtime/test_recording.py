@@ -1,3 +1,5 @@
+"""`kprof.record()` and `Recording`, within one process."""
+
 import contextlib
 import gc
 import os
@@ -8,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import kprof
-from kprof.core.options import parse_size
 from kprof.tracefile import layout
 from support.helpers import Result, only_file, recorded
 
@@ -34,7 +35,7 @@ def test_a_temporary_trace_lasts_as_long_as_something_can_read_it():
     assert not path.exists()
 
 
-def test_an_exception_passes_through_and_the_trace_is_whole():
+def test_an_exception_passes_through_and_the_trace_is_complete():
     with pytest.raises(KeyError), kprof.record("t", auto=False), kprof.region("r"):
         raise KeyError
     assert (Result("t").calls, Result("t")["complete"]) == ({"r": 1}, True)
@@ -50,7 +51,7 @@ def test_a_trace_is_replaced_only_with_force():
     assert result.calls == {"new": 1}
 
 
-def test_misuse_is_explained():
+def test_misuse_raises_an_error_that_explains_it():
     recording = kprof.record(auto=False)
     with pytest.raises(RuntimeError, match="nothing is recorded yet"):
         recording.summary()
@@ -95,48 +96,3 @@ def test_changing_directory_does_not_move_a_recording():
         for _ in range(1000):
             kprof.fence("f")
     assert Result(recording).calls == {"f": 1000}
-
-
-def test_kprof_output_records_from_import_and_says_when_it_adds(script, python):
-    name = script("import kprof; kprof.fence('f')")
-    first, second = (python(name, env={"KPROF_OUTPUT": "t"}) for _ in range(2))
-    assert (first.stderr, Result("t").calls, Result("t")["complete"]) == ("", {"f": 2}, True)
-    assert "holds an earlier run" in second.stderr
-
-
-@pytest.mark.parametrize(
-    "env", [{"KPROF_OUTPUT": "script.py"}, {"KPROF_OUTPUT": "t", "KPROF_MAX_SIZE": "big"}]
-)
-def test_a_bad_setting_costs_the_recording_and_not_the_program(env, script, python):
-    done = python(script("import kprof; kprof.fence('f'); print('ran')"), env=env)
-    assert (done.returncode, done.stdout) == (0, "ran\n")
-    assert done.stderr.startswith("kprof: not recording: ")
-
-
-def test_a_program_that_closes_every_descriptor_keeps_its_own_files(script, python):
-    name = script("""
-        import os, kprof
-        kprof.fence("f")
-        os.closerange(3, 100)
-        files = [open(f"mine{n}", "w") for n in range(5)]
-        for _ in range(5000):
-            kprof.fence("f")
-        for file in files:
-            file.write("intact")
-            file.close()
-    """)
-    done = python(name, env={"KPROF_OUTPUT": "t"})
-    assert (done.returncode, done.stderr, Result("t").calls) == (0, "", {"f": 5001})
-    assert {os.path.getsize(f"mine{n}") for n in range(5)} == {len("intact")}
-
-
-@pytest.mark.parametrize(
-    ("text", "count"),
-    [("64k", 65536), ("1.5GiB", 3 << 29), ("2 MB", 2_000_000), ("20000", 20000), (20000, 20000)],
-)
-def test_sizes(text, count):
-    assert parse_size(text) == count
-
-
-def test_the_default_limit_is_4_gib():
-    assert kprof.record.__kwdefaults__["max_size"] == 4 * 2**30

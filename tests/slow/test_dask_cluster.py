@@ -18,14 +18,16 @@ from support.helpers import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
-_PATIENT = "from kprof.integrations.dask import courier; courier._CLOSING_SECONDS = 100"
+# Run on a worker, so that a busy machine does not cut its last upload short.
+_EXTEND_CLOSING = "from kprof.integrations.dask import uploader; uploader._CLOSING_SECONDS = 100"
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     try:
-        cluster.add("a"), cluster.add("b")
+        cluster.add("a")
+        cluster.add("b")
         yield cluster
     finally:
         cluster.close()
@@ -33,13 +35,13 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def client(cluster, monkeypatch):
-    monkeypatch.setattr(collector, "PATIENCE_SECONDS", 100)  # the machine may be very busy
+    monkeypatch.setattr(collector, "TIMEOUT_SECONDS", 100)  # the machine may be very busy
     with Client(cluster.address, timeout=100) as client:
-        until(lambda: {"a", "b"} == names(client))
+        until(lambda: {"a", "b"} == worker_names(client))
         yield client
 
 
-def names(client):
+def worker_names(client):
     return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.aliases)))
 
 
@@ -60,25 +62,28 @@ def run_on(client, worker, count=1, spans=1):
     client.gather([client.submit(make_work(), spans, **options) for _ in range(count)])
 
 
-def join(cluster, client, name, **variables):
+def add_worker(cluster, client, name, **variables):
     process = cluster.add(name, **variables)
-    until(lambda: name in names(client))
+    until(lambda: name in worker_names(client))
     return process
 
 
 def leftovers(cluster, client):
-    def held(server):
-        every = (*server.plugins, *server.handlers, *getattr(server, "worker_plugins", ()))
-        return [name for name in every if "kprof" in name]
+    """Return the plugins, handlers, hooks and folders that kprof has on the cluster."""
+
+    def kprof_names(server):
+        registered = (*server.plugins, *server.handlers, *getattr(server, "worker_plugins", ()))
+        return [name for name in registered if "kprof" in name]
 
     def on_worker(dask_worker):
         from distributed import worker
 
-        return held(dask_worker) + ["hook"] * hasattr(worker._run_task, "__wrapped__")
+        hooks = ["hook"] if hasattr(worker._run_task, "__wrapped__") else []
+        return kprof_names(dask_worker) + hooks
 
-    found = client.run_on_scheduler(lambda dask_scheduler: held(dask_scheduler))
-    found += [name for own in client.run(on_worker).values() for name in own]
-    return found + [path for name in "ab" for path in (cluster.folder / name).glob("*/*/kprof-*")]
+    items = client.run_on_scheduler(lambda dask_scheduler: kprof_names(dask_scheduler))
+    items += [name for names in client.run(on_worker).values() for name in names]
+    return items + [path for name in "ab" for path in (cluster.folder / name).glob("*/*/kprof-*")]
 
 
 def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd):
@@ -97,7 +102,8 @@ def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd)
 
     run_on(client, "a")  # too early
     with kprof.record("t.kprof", client=client) as recording:
-        run_on(client, "a", 7), run_on(client, "b", 5, spans=3)
+        run_on(client, "a", 7)
+        run_on(client, "b", 5, spans=3)
         client.gather([client.submit(waits, pure=False) for _ in range(4)])
         with pytest.raises(OSError, match="as planned"):
             client.submit(fails).result()
@@ -133,42 +139,42 @@ def test_clocks_are_aligned_by_measurement(client):
     with kprof.record("t.kprof", client=client) as recording:
         for name in "ab":
             kprof.mark("sent")
-            true_ns, own_ns = client.submit(work, workers=[name], pure=False).result()
+            true_ns, skewed_ns = client.submit(work, workers=[name], pure=False).result()
             kprof.mark("back")
-            assert own_ns - true_ns > 4000 * 10**9
+            assert skewed_ns - true_ns > 4000 * 10**9
     copies = [process for process in open_run("t.kprof").processes if process.is_worker]
-    home = next(process for process in open_run("t.kprof").processes if not process.is_worker)
+    main = next(process for process in open_run("t.kprof").processes if not process.is_worker)
     for copy, skew in zip(sorted(copies, key=lambda p: -p.shift_ns), (5000, 10000), strict=True):
         error_ns = copy.header.meta["copy"]["error_ns"]
-        assert abs(copy.shift_ns - home.shift_ns + skew * 10**9) <= error_ns + 10**6 < 10**9
+        assert abs(copy.shift_ns - main.shift_ns + skew * 10**9) <= error_ns + 10**6 < 10**9
     marks = [e for e in recording.trace().events() if isinstance(e, kprof.events.ProfileEvent)]
     assert sorted(mark.name for mark in marks) == sorted(["sent", "there", "back"] * 2)
     assert marks[-1].time_ns - marks[0].time_ns < 1000 * 10**9
 
 
-def test_a_large_trace_comes_home_whole_and_a_viewer_follows_it(client):
+def test_a_large_trace_is_copied_completely_and_a_viewer_follows_it(client):
     def seen(count):
-        watch.read()
-        return calls(watch.picture().summary).get("axpy") == count
+        live.read()
+        return calls(live.picture().summary).get("axpy") == count
 
     with kprof.record("t.kprof", client=client) as recording:
-        watch = LiveAnalysis("t.kprof")
+        live = LiveAnalysis("t.kprof")
         run_on(client, "a", spans=10)
         until(lambda: seen(10))
-        assert watch.running and not losses(watch.picture().summary)
+        assert live.running and not losses(live.picture().summary)
         run_on(client, "a", 2, spans=30_000)
         until(lambda: seen(60_010))
         run_on(client, "b", spans=5)
-    assert seen(60_015) and watch.done
-    assert watch.picture().summary["rows"] == recording.summary().to_dict()["rows"]
-    assert watch.picture().summary["complete"]
+    assert seen(60_015) and live.done
+    assert live.picture().summary["rows"] == recording.summary().to_dict()["rows"]
+    assert live.picture().summary["complete"]
 
 
 def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client, monkeypatch):
     monkeypatch.setattr(workers, "GRACE_SECONDS", 100)
     with kprof.record("t.kprof", client=client) as recording:
-        process = join(cluster, client, "late")
-        client.run(exec, _PATIENT, {})
+        process = add_worker(cluster, client, "late")
+        client.run(exec, _EXTEND_CLOSING, {})
         run_on(client, "late", 3)
         client.retire_workers(names=["late"], close_workers=True)
         process.wait(100)
@@ -178,11 +184,11 @@ def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client, monke
 
 def test_a_killed_worker_keeps_what_it_had_sent_and_the_summary_says_so(cluster, client):
     with kprof.record("t.kprof", client=client) as recording:
-        process = join(cluster, client, "doomed")
+        process = add_worker(cluster, client, "doomed")
         run_on(client, "doomed", 6)
         until(lambda: calls(recording.summary().to_dict()).get("work") == 6)
         process.kill()
-        until(lambda: "doomed" not in names(client))
+        until(lambda: "doomed" not in worker_names(client))
         run_on(client, "a", 2)
     summary = recording.summary().to_dict()
     [loss] = losses(summary)
@@ -192,7 +198,7 @@ def test_a_killed_worker_keeps_what_it_had_sent_and_the_summary_says_so(cluster,
 
 def test_a_worker_without_kprof_is_named_and_still_works(cluster, client, capfd):
     with kprof.record("t.kprof", client=client) as recording:
-        process = join(cluster, client, "bare", NO_KPROF="1")
+        process = add_worker(cluster, client, "bare", NO_KPROF="1")
         assert client.submit(abs, -3, workers=["bare"]).result() == 3
     process.kill()
     [loss] = losses(recording.summary().to_dict())
@@ -200,11 +206,11 @@ def test_a_worker_without_kprof_is_named_and_still_works(cluster, client, capfd)
         assert "kprof is not installed there" in text
 
 
-def test_a_frozen_worker_delays_the_end_only_so_long(cluster, client, monkeypatch):
+def test_a_frozen_worker_delays_the_end_only_until_the_timeout(cluster, client, monkeypatch):
     with kprof.record("t.kprof", client=client) as recording:
         run_on(client, "b")
         until(lambda: calls(recording.summary().to_dict()))
-        monkeypatch.setattr(collector, "PATIENCE_SECONDS", 1)
+        monkeypatch.setattr(collector, "TIMEOUT_SECONDS", 1)
         cluster.processes["b"].send_signal(signal.SIGSTOP)
     cluster.processes["b"].send_signal(signal.SIGCONT)
     assert any("lacks its last seconds" in loss for loss in losses(recording.summary().to_dict()))
@@ -248,7 +254,7 @@ _CONNECTS = """
     def work(_):
         pass
 
-    collector.PATIENCE_SECONDS = 100
+    collector.TIMEOUT_SECONDS = 100
     client, second = Client(sys.argv[1], timeout=100), Client(sys.argv[1], timeout=100)
     client.gather(client.map(work, range(10), pure=False))
     with kprof.record("inner.kprof", client=second):
@@ -258,7 +264,9 @@ _CONNECTS = """
 """
 
 
-def test_kprof_run_follows_a_scripts_clients_and_counts_once(cluster, client, cli, script):
+def test_kprof_run_records_a_scripts_clients_and_counts_each_task_once(
+    cluster, client, cli, script
+):
     done = cli("run", "-o", "t.kprof", script(_CONNECTS), cluster.address, 0)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     for path, count in (("t.kprof", 15), ("inner.kprof", 5)):
@@ -304,10 +312,10 @@ _OUTLIVES = f"""
     from kprof.integrations.dask import collector
 
     def recordings():
-        return len(kprof.core.sinks.targets())
+        return len(kprof.core.sinks.open_recordings())
 
     if __name__ == "__main__":
-        collector.PATIENCE_SECONDS = 100
+        collector.TIMEOUT_SECONDS = 100
         with kprof.record("t.kprof"):
             client = Client(n_workers=1, **{LOCAL})
             print(client.submit(recordings, pure=False).result())
@@ -327,14 +335,14 @@ _OWN_CLUSTER = f"""
     import functools, sys
     import kprof
     from distributed import Client, Nanny
-    from kprof.integrations.dask import collector, roster
+    from kprof.integrations.dask import collector, workers
 
     def work(_):
         with kprof.region("inner"):
             pass
 
     def once(client):
-        client.run(exec, {_PATIENT!r}, {{}})
+        client.run(exec, {_EXTEND_CLOSING!r}, {{}})
         client.gather(client.map(work, range(10), pure=False))
 
     def twice(client):
@@ -343,8 +351,8 @@ _OWN_CLUSTER = f"""
         once(client)
 
     if __name__ == "__main__":
-        collector.PATIENCE_SECONDS = roster.GRACE_SECONDS = 100
-        Nanny.close = functools.partialmethod(Nanny.close, timeout=100)  # or it kills after 4 s
+        collector.TIMEOUT_SECONDS = workers.GRACE_SECONDS = 100
+        Nanny.close = functools.partialmethod(Nanny.close, timeout=100)  # by default, 4 s
         client = Client(n_workers=1, threads_per_worker=2, **{LOCAL})
         if sys.argv[1:]:
             with kprof.record("t.kprof", client=client):
@@ -358,11 +366,11 @@ _OWN_CLUSTER = f"""
 @pytest.mark.parametrize(
     "command", [["-m", "kprof", "run", "-o", "t.kprof", "script.py"], ["script.py", "record"]]
 )
-def test_a_local_cluster_counts_once_through_a_restart(command, script, python, cli):
+def test_a_local_cluster_counts_each_task_once_through_a_restart(command, script, python, cli):
     script(_OWN_CLUSTER)
     done = python(*command)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     summary = json.loads(cli("report", "t.kprof", "--format", "json").stdout)
     assert paths(summary["tree"]) == {("work",): 20, ("work", "inner"): 20}
     assert (losses(summary), summary["processes"]) == ([], 3)
-    assert "unrecorded-workers" not in {found["code"] for found in summary["findings"]}
+    assert "unrecorded-workers" not in {finding["code"] for finding in summary["findings"]}

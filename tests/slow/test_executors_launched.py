@@ -1,8 +1,8 @@
-"""Executors whose workers each start a Python of their own, under `kprof run`."""
+"""Executors whose workers each start a new interpreter, under `kprof run`."""
 
 import pytest
-from test_executors import BODY
 
+from support.executor_program import EXECUTOR_PROGRAM
 from support.helpers import Result
 
 pytestmark = pytest.mark.slow
@@ -10,5 +10,5 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("kind", ["spawn", "loky"])
 def test_executors_are_recorded_under_kprof_run(kind, script, cli):
-    cli("run", "-o", "t", script(BODY), kind)
+    cli("run", "-o", "t", script(EXECUTOR_PROGRAM), kind)
     assert (Result("t").calls, Result("t").codes) == ({"f": 8}, [])

@@ -1,4 +1,4 @@
-"""Real Dask clusters on loopback, whose workers are programs of their own."""
+"""Helpers for tests with Dask, including a real cluster of separate processes on loopback."""
 
 import json
 import os
@@ -7,10 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-NO_PAGE = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # Dask always serves /health
-LOCAL = {"host": "127.0.0.1", "scheduler_port": 0, "scheduler_kwargs": NO_PAGE}
+# Dask serves /health even without a dashboard, so it still needs a free port on loopback.
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+LOCAL = {"host": "127.0.0.1", "scheduler_port": 0, "scheduler_kwargs": NO_DASHBOARD}
 
-# Moves the clocks that libkprof reads. Python's own timed waits need the true ones.
+# For LD_PRELOAD: adds SKEW or SKEW_DAY seconds to the clocks, but only when libkprof reads them,
+# since Python's timed waits need the true time. A small cache avoids a `dladdr` for each call.
 _SKEW_C = r"""
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -21,16 +23,16 @@ _SKEW_C = r"""
 #include <unistd.h>
 int clock_gettime(clockid_t id, struct timespec *now) {
     static __thread void *callers[64];
-    static __thread int ours[64];
+    static __thread int is_kprof[64];
     void *caller = __builtin_return_address(0);
-    size_t at = (size_t)caller % 61;
-    if (callers[at] != caller) {
-        Dl_info place;
-        ours[at] = dladdr(caller, &place) && strstr(place.dli_fname, "libkprof");
-        callers[at] = caller;
+    size_t slot = (size_t)caller % 61;
+    if (callers[slot] != caller) {
+        Dl_info library;
+        is_kprof[slot] = dladdr(caller, &library) && strstr(library.dli_fname, "libkprof");
+        callers[slot] = caller;
     }
     int status = syscall(SYS_clock_gettime, id, now);
-    if (ours[at]) now->tv_sec += atol(getenv(id == CLOCK_REALTIME ? "SKEW_DAY" : "SKEW"));
+    if (is_kprof[slot]) now->tv_sec += atol(getenv(id == CLOCK_REALTIME ? "SKEW_DAY" : "SKEW"));
     return status;
 }
 """
@@ -60,7 +62,7 @@ asyncio.run(main())
 
 _SCHEDULER = """
 import asyncio, sys
-sys.modules["kprof"] = None  # it needs none
+sys.modules["kprof"] = None  # the scheduler must work without kprof
 from distributed import Scheduler
 
 async def main():
@@ -72,9 +74,10 @@ asyncio.run(main())
 
 
 def until(condition, seconds=120):
+    """Wait until `condition()` is true, and return its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
+        assert time.monotonic() < deadline, f"the condition was still false after {seconds} s"
         time.sleep(0.05)
     return value
 
@@ -83,20 +86,22 @@ def calls(summary):
     return {row["name"]: row["calls"] for row in summary["rows"]}
 
 
-def paths(nodes, above=()):
-    found = {}
+def paths(nodes, parents=()):
+    """Return the calls of each node of a call tree, by its path of names from the root."""
+    calls_by_path = {}
     for node in nodes:
-        found[*above, node["name"]] = node["calls"]
-        found |= paths(node["children"], (*above, node["name"]))
-    return found
+        calls_by_path[*parents, node["name"]] = node["calls"]
+        calls_by_path |= paths(node["children"], (*parents, node["name"]))
+    return calls_by_path
 
 
 def losses(summary):
-    return [found["message"] for found in summary["findings"] if found["severity"] == "error"]
+    """Return the messages of the findings that report lost data."""
+    return [finding["message"] for finding in summary["findings"] if finding["severity"] == "error"]
 
 
 class Cluster:
-    """Each worker has a private temporary folder, and clocks that are wrong in their own way."""
+    """A scheduler and workers. Each worker has its own temporary folder, and its own clock skew."""
 
     def __init__(self, folder):
         self.folder, self.processes = Path(folder), {}
@@ -108,11 +113,12 @@ class Cluster:
         until(lambda: file.exists() and file.read_text().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
 
-    def add(self, name, **variables):
+    def add(self, name, python=sys.executable, **variables):
+        """Start a worker with extra environment variables, and return its process."""
         number = len(self.processes)
         skews = {"SKEW": str(5000 * number), "SKEW_DAY": str(-86400 * number)}
         variables = {"LD_PRELOAD": str(self._skew), **skews, **variables}
-        return self._start(name, _WORKER, [self.address, name], variables)
+        return self._start(name, _WORKER, [self.address, name], variables, python)
 
     def log(self, name):
         return (self.folder / name / "log").read_text()
@@ -122,14 +128,15 @@ class Cluster:
             process.kill()
             process.wait()
 
-    def _start(self, name, source, arguments, variables):
-        (home := self.folder / name).mkdir()
+    def _start(self, name, source, arguments, variables, python=sys.executable):
+        directory = self.folder / name
+        directory.mkdir()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("_KPROF")}
-        with open(home / "log", "w") as log:
+        with open(directory / "log", "w") as log:
             self.processes[name] = subprocess.Popen(
-                [sys.executable, "-c", source, *map(str, arguments)],
-                env=inherited | {"TMPDIR": str(home)} | variables,
-                cwd=home,
+                [python, "-c", source, *map(str, arguments)],
+                env=inherited | {"TMPDIR": str(directory)} | variables,
+                cwd=directory,
                 stdout=log,
                 stderr=log,
             )

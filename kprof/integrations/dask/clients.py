@@ -1,17 +1,22 @@
-"""Which clusters each recording follows: that of its `client`, and of any made while it runs."""
+"""Starting and finishing a collector for each cluster that a recording includes.
+
+A recording includes the cluster of the `client` that `record()` was given and, with `auto`, that of
+every client that starts while it runs.
+"""
 
 import asyncio
 import atexit
 import functools
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distributed import Client
 
 from kprof.core import sinks
 from kprof.core.notices import notify
-from kprof.integrations.dask import OUTBOX, tasks
+from kprof.core.options import RecordingOptions
+from kprof.integrations.dask import OUTBOX_PREFIX, tasks
 from kprof.integrations.patches import Patches
 
 if TYPE_CHECKING:
@@ -19,88 +24,108 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.005
 
-# By recording and scheduler; with the client's event loop, which the scheduler may share.
-_collectors: dict[tuple[sinks.RecordingOptions, str], tuple["Collector", object]] = {}
+
+class _Cluster(NamedTuple):
+    collector: "Collector"
+    client_loop: object  # the client's event loop, on which the scheduler may be running too
+
+
+_clusters: dict[tuple[RecordingOptions, str], _Cluster] = {}  # by recording and scheduler's address
 
 
 def install(patches: Patches) -> None:
-    """Make tasks regions in this process, and follow each client that starts."""
+    """Make each task in this process a region, and record the cluster of each new client."""
     tasks.attach()
     patches.on_undo(tasks.detach)
-    patches.wrap(Client, "_start", _following)
+    patches.wrap(Client, "_start", _wrap_client_start)
 
 
-def check(client: Any, awaited: bool) -> None:
-    """Refuse a client that cannot be followed, before anything is written."""
+def check(client: Any, can_await: bool) -> None:
+    """Raise an error if `client` is not connected, or if waiting for it would block its loop."""
     if client.status != "running":
         raise ValueError(f"the Dask client is {client.status}; pass one that is connected")
-    if _is_running_on(_loop_of(client)) and not awaited:
+    if _is_running_on(_loop_of(client)) and not can_await:
         raise TypeError("the Dask client is asynchronous; write `async with kprof.record(...)`")
 
 
-def follow(target: sinks.RecordingOptions, client: Any) -> None:
-    """Return once the cluster's workers record."""
-    collector = _collector(target, client)
+def record_cluster(options: RecordingOptions, client: Any) -> None:
+    """Add `client`'s cluster to a recording, and wait until its workers are recording."""
+    collector = _collector_for(options, client)
     while not collector.has_started:
         time.sleep(_POLL_SECONDS)
 
 
-async def follow_async(target: sinks.RecordingOptions, client: Any) -> None:
-    collector = _collector(target, client)
+async def record_cluster_async(options: RecordingOptions, client: Any) -> None:
+    """Like `record_cluster`, without blocking the event loop."""
+    collector = _collector_for(options, client)
     while not collector.has_started:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def finish(target: sinks.RecordingOptions | None = None) -> None:
-    """Return once the workers' records are home; by default, those of every recording."""
-    for collector, loop in _finishing(target):
-        if not _is_running_on(loop):  # there, waiting could stop the cluster itself
-            collector.wait()
+def finish(options: RecordingOptions | None = None) -> None:
+    """Stop a recording (by default, all) on its clusters, and wait for the last records."""
+    for cluster in _request_finish(options):
+        if not _is_running_on(cluster.client_loop):  # blocking that loop could block the cluster
+            cluster.collector.wait()
 
 
-async def finish_async(target: sinks.RecordingOptions) -> None:
-    for collector, _ in _finishing(target):
-        while collector.is_alive:
+async def finish_async(options: RecordingOptions) -> None:
+    """Like `finish`, without blocking the event loop."""
+    for cluster in _request_finish(options):
+        while cluster.collector.is_alive:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _finishing(target: sinks.RecordingOptions | None) -> list[tuple["Collector", object]]:
+def forget_collectors() -> None:
+    """Call this in a forked child, which does not have the collectors' threads."""
+    _clusters.clear()
+
+
+def _request_finish(options: RecordingOptions | None) -> list[_Cluster]:
+    """Tell the collectors of a recording, or of all, to finish. Return their clusters."""
     with sinks.lock:
-        keys = [key for key in _collectors if target in (None, key[0])]
-        found = [_collectors.pop(key) for key in keys]
-    for collector, _ in found:
-        collector.finish()
-    return found
+        keys = [key for key in _clusters if options is None or key[0] == options]
+        clusters = [_clusters.pop(key) for key in keys]
+    for cluster in clusters:
+        cluster.collector.finish()
+    return clusters
 
 
-def _collector(target: sinks.RecordingOptions, client: Any) -> "Collector":
-    from kprof.integrations.dask.collector import Collector  # needs NumPy
+def _collector_for(options: RecordingOptions, client: Any) -> "Collector":
+    """Return the collector for a recording and `client`'s cluster, starting one if necessary."""
+    from kprof.integrations.dask.collector import Collector  # imports NumPy
 
-    address = client.scheduler.address
+    key = options, client.scheduler.address
     with sinks.lock:
-        known = _collectors.get((target, address))
-        if not (known and known[0].is_alive):
-            known = Collector(target, client), _loop_of(client)
-            _collectors[target, address] = known
-        known[0].clients.add(client.id)
-    return known[0]
+        cluster = _clusters.get(key)
+        if cluster is None or not cluster.collector.is_alive:
+            cluster = _clusters[key] = _Cluster(Collector(options, client), _loop_of(client))
+        cluster.collector.client_ids.add(client.id)
+    return cluster.collector
 
 
-def _following(start: Any) -> Any:
+def _wrap_client_start(start: Any) -> Any:
     @functools.wraps(start)
-    async def start_and_follow(client: Any, *args: Any, **kwargs: Any) -> Any:
+    async def start_and_record(client: Any, *args: Any, **kwargs: Any) -> Any:
         result = await start(client, *args, **kwargs)
         try:
-            if not client.id.startswith("Client-worker-"):  # a task's own, from `get_client`
-                for target in sinks.targets():
-                    # On a worker, the task may be anyone's, and so may the cluster that it joins.
-                    if target.auto and not os.path.basename(target.folder).startswith(OUTBOX):
-                        await follow_async(target, client)
+            if not client.id.startswith("Client-worker-"):  # as a task's `get_client()` makes
+                for options in sinks.open_recordings():
+                    if options.auto and not _is_outbox(options.folder):
+                        await record_cluster_async(options, client)
         except Exception as error:
-            notify(f"cannot follow the Dask client, and goes on without: {error!r}")
+            notify(f"the cluster of this Dask client is not recorded: {error!r}")
         return result
 
-    return start_and_follow
+    return start_and_record
+
+
+def _is_outbox(folder: str) -> bool:
+    """Return whether `folder` is a worker's outbox.
+
+    Such a worker may run other users' tasks, so a cluster that a task connects to is not recorded.
+    """
+    return os.path.basename(folder).startswith(OUTBOX_PREFIX)
 
 
 def _loop_of(client: Any) -> object:
@@ -111,6 +136,5 @@ def _is_running_on(loop: object) -> bool:
     return loop is not None and asyncio._get_running_loop() is loop
 
 
-atexit.register(finish)  # after Dask's own, so it runs while the clusters are still up
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_collectors.clear)
+# Registered after Dask's own exit handlers, so it runs before they shut the clusters down.
+atexit.register(finish)

@@ -1,4 +1,4 @@
-"""Measuring the offset between two clocks by round trips."""
+"""Measuring the offset between two hosts' clocks by round trips."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -7,24 +7,27 @@ ROUND_TRIPS = 16
 
 
 class Offset(NamedTuple):
-    ns: int  # add it to a time here to get the time there
-    error_ns: int  # the truth is no further from it than this
+    """The offset from one clock to another."""
 
-    def to(self, other: "Offset") -> "Offset":
-        """Given the offsets of two clocks to a third, return that from this one to the other."""
+    ns: int  # add it to a time on the first clock to get the time on the second
+    error_ns: int  # the true offset differs from `ns` by at most this
+
+    def relative_to(self, other: "Offset") -> "Offset":
+        """Given the offsets A to C (this) and B to C (`other`), return the offset A to B."""
         return Offset(self.ns - other.ns, self.error_ns + other.error_ns)
 
 
-async def measure(here: Callable[[], int], there: Callable[[], Awaitable[int]]) -> Offset:
-    """Each answer was given between its question and its arrival, which bounds the offset.
+async def measure(local_ns: Callable[[], int], remote_ns: Callable[[], Awaitable[int]]) -> Offset:
+    """Return the offset from the local clock to a remote one, given a function that reads each.
 
-    The tightest bound on each side counts, so a slow trip does no harm.
+    The remote clock is read after the request is sent and before the reply arrives, so each round
+    trip gives an upper and a lower bound. The tightest of each is used, so slow trips do no harm.
     """
-    least, most = [], []
+    lower_bounds, upper_bounds = [], []
     for _ in range(ROUND_TRIPS):
-        asked = here()
-        answer = await there()
-        least.append(answer - here())
-        most.append(answer - asked)
-    low, high = max(least), min(most)
+        sent_ns = local_ns()
+        reply_ns = await remote_ns()
+        lower_bounds.append(reply_ns - local_ns())
+        upper_bounds.append(reply_ns - sent_ns)
+    low, high = max(lower_bounds), min(upper_bounds)
     return Offset((low + high) // 2, (abs(high - low) + 1) // 2)

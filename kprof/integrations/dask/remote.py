@@ -1,4 +1,9 @@
-"""The two plugins. They travel as this file's text, so they run where kprof is not installed."""
+"""kprof's scheduler plugin and worker plugin.
+
+The collector sends this file's source text to the cluster, so it must run where kprof is not
+installed. Workers and collectors of other versions use these plugins too, so the verbs, the kinds
+of message and the keys of replies must not change.
+"""
 
 import asyncio
 import contextlib
@@ -8,131 +13,175 @@ from typing import Any
 
 from distributed import SchedulerPlugin, WorkerPlugin
 
-QUEUE_BYTES = 16 << 20  # with one more parcel, the most that the scheduler holds
+QUEUE_BYTES = 16 << 20  # the scheduler holds at most this much, plus one upload
 _POLL_SECONDS = 0.1
-_UNCLAIMED_SECONDS = 60
-_CLOSING_SECONDS = 3
-_BEATS_A_SECOND = 100  # over all workers
-_UNFINISHED = ("waiting", "queued", "processing")
+_CLEAN_UP_SECONDS = 60  # to wait for a collector to open the relay, or for the workers to stop
+_CLOSING_SECONDS = 3  # for which a closing scheduler waits for the last records
+_REPORT_ABSENT_SECONDS = 5
+# Workers upload less often on a large cluster, aiming at this rate over all of them.
+_UPLOADS_PER_SECOND = 100
+_MIN_UPLOAD_INTERVAL_SECONDS = 1
+_MAX_UPLOAD_INTERVAL_SECONDS = 5
+_UNFINISHED_STATES = ("waiting", "queued", "processing")
 
 
 class Relay(SchedulerPlugin):  # type: ignore[misc]
-    """Passes parcels from the workers to the collector, and clears up once that has gone."""
+    """Queues messages for the collector, and removes both plugins when the collector disconnects.
+
+    `starter` is the pickled worker plugin. A message is a list of its kind, a worker's id and data:
+
+        joined     a worker is in the cluster; the data is its address
+        left       a worker has left the cluster
+        absent     a worker cannot record; the data is the reason
+        parcel     the data is an upload from a worker
+        client     the data is the id of a client that has submitted tasks
+        closing    the scheduler is shutting down
+    """
 
     def __init__(self, name: str, starter: bytes) -> None:
-        self.name, self._starter = name, starter
-        self._home: Any = None  # the collector's connection
-        self._notes: list[list[Any]] = []
-        self._bytes = 0
-        self._ids: dict[str, str] = {}  # by address, which a restarted worker may have again
-        self._clients: set[str] = set()  # that have given the workers tasks
-        self._finishing = self._abandoned = False
-        self._tasks: list[asyncio.Future[Any]] = []
+        self.name = name
+        self._starter = starter
+        self._collector_comm: Any = None
+        self._messages: list[list[Any]] = []
+        self._queued_bytes = 0
+        self._worker_ids: dict[str, str] = {}  # by address, which a restarted worker may reuse
+        self._reported_clients: set[str] = set()
+        self._is_finishing = False
+        self._is_removed = False
+        self._broadcasts: list[asyncio.Future[Any]] = []
+
+    # Dask calls the methods that have no underscore.
 
     async def start(self, scheduler: Any) -> None:
-        self._scheduler, self._news = scheduler, asyncio.Event()
+        self._scheduler = scheduler
+        self._has_messages = asyncio.Event()
         scheduler.handlers[self.name] = self._handle
-        self._watch = asyncio.ensure_future(self._wait_for_home())
+        self._removal = asyncio.ensure_future(self._remove_when_collector_leaves())
 
     def add_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
-        if self._home and not self._finishing and worker in scheduler.workers:
-            self._ids[worker] = scheduler.workers[worker].server_id
-            self._note("joined", self._ids[worker], worker)
+        if self._collector_comm and not self._is_finishing and worker in scheduler.workers:
+            self._worker_ids[worker] = scheduler.workers[worker].server_id
+            self._enqueue("joined", self._worker_ids[worker], worker)
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
-        if worker in self._ids:
-            self._note("left", self._ids.pop(worker), None)
+        if worker in self._worker_ids:
+            self._enqueue("left", self._worker_ids.pop(worker), None)
 
     def update_graph(self, scheduler: Any, *, client: str = "", **_: Any) -> None:
-        """A task's own client, and the scheduler's, act for whoever sent the task."""
-        is_own = client == "fire-and-forget" or str(client).startswith("Client-worker-")
-        if self._home and not (is_own or client in self._clients):
-            self._clients.add(client)
-            self._note("client", "", client)
+        """Report each client that submits tasks, except those that act for another client."""
+        is_internal = client == "fire-and-forget" or str(client).startswith("Client-worker-")
+        if self._collector_comm and not (is_internal or client in self._reported_clients):
+            self._reported_clients.add(client)
+            self._enqueue("client", "", client)
 
     async def before_close(self) -> None:
-        self._note("closing", "", None)
-        await asyncio.wait([self._watch], timeout=_CLOSING_SECONDS)
+        self._enqueue("closing", "", None)
+        await asyncio.wait([self._removal], timeout=_CLOSING_SECONDS)
 
     async def close(self) -> None:
-        for task in (self._watch, *self._tasks):
+        for task in (self._removal, *self._broadcasts):
             task.cancel()
 
     async def _handle(self, comm: Any, verb: str, worker: str = "", data: Any = None) -> Any:
-        if self._abandoned:
+        """Answer a request. Once the relay has been removed, every answer is None.
+
+        time      return the scheduler's clock, in nanoseconds
+        open      a collector asks to own the relay; return whether it does
+        wait      wait until the owner leaves; return whether another collector should take over
+        take      return the queued messages; if `data` is true, also tell the workers to finish
+        absent    a worker reports why it cannot record
+        put       a worker sends an upload, which is accepted only if the reply has "room"
+        room      a worker asks only for the reply
+        """
+        if self._is_removed:
             return None
         if verb == "time":
             return time.monotonic_ns()
         if verb == "open":
             return self._open(comm)
-        if verb == "wait":  # for the collector to go; then say whether another is wanted
-            await asyncio.wait([self._watch])
+        if verb == "wait":
+            await asyncio.wait([self._removal])
             return self._scheduler.status.name == "running"
         if verb == "take":
             return await self._take(finish=data)
         if verb == "absent":
-            self._note(verb, worker, data)
-        room = self._bytes < QUEUE_BYTES
-        if verb == "put" and room:
-            self._bytes += len(data)
-            self._note("parcel", worker, data)
-        pause = min(max(len(self._ids) / _BEATS_A_SECOND, 1), 5)
-        return {"room": room, "finishing": self._finishing, "pause": pause}
+            self._enqueue(verb, worker, data)
+        has_room = self._queued_bytes < QUEUE_BYTES
+        if verb == "put" and has_room:
+            self._queued_bytes += len(data)
+            self._enqueue("parcel", worker, data)
+        return {"room": has_room, "finishing": self._is_finishing, "pause": self._upload_interval()}
+
+    def _upload_interval(self) -> float:
+        seconds = len(self._worker_ids) / _UPLOADS_PER_SECOND
+        return min(max(seconds, _MIN_UPLOAD_INTERVAL_SECONDS), _MAX_UPLOAD_INTERVAL_SECONDS)
 
     def _open(self, comm: Any) -> bool:
-        if self._home is not None:
+        """Make `comm` the owner, unless there is one, and start recording on the workers."""
+        if self._collector_comm is not None:
             return False
-        self._home = comm
+        self._collector_comm = comm
         for address in list(self._scheduler.workers):
             self.add_worker(self._scheduler, address)
-        for name, client in self._scheduler.clients.items():
-            if any(task.state in _UNFINISHED for task in client.wants_what or ()):
-                self.update_graph(self._scheduler, client=name)
+        for client_id, client in self._scheduler.clients.items():
+            if any(task.state in _UNFINISHED_STATES for task in client.wants_what or ()):
+                self.update_graph(self._scheduler, client=client_id)
         register = self._scheduler.register_worker_plugin
-        self._spawn(register(None, self._starter, self.name, idempotent=False))
+        self._run_in_background(register(None, self._starter, self.name, idempotent=False))
         return True
 
     async def _take(self, finish: bool) -> list[list[Any]]:
+        """Empty the queue, after waiting briefly if it is empty already."""
         if finish:
-            self._finish()
+            self._stop_workers()
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._news.wait(), _POLL_SECONDS)
-        self._news.clear()
-        notes, self._notes, self._bytes = self._notes, [], 0
-        return notes
+            await asyncio.wait_for(self._has_messages.wait(), _POLL_SECONDS)
+        self._has_messages.clear()
+        messages = self._messages
+        self._messages = []
+        self._queued_bytes = 0
+        return messages
 
-    def _note(self, what: str, worker: str, data: Any) -> None:
-        self._notes.append([what, worker, data])
-        self._news.set()
+    def _enqueue(self, kind: str, worker_id: str, data: Any) -> None:
+        self._messages.append([kind, worker_id, data])
+        self._has_messages.set()
 
-    def _finish(self) -> None:
-        if self._home and not self._finishing:
-            self._spawn(self._scheduler.unregister_worker_plugin(None, self.name))
-        self._finishing = True
+    def _stop_workers(self) -> None:
+        """Remove the worker plugin, which makes each worker send its last records."""
+        if self._collector_comm and not self._is_finishing:
+            self._run_in_background(self._scheduler.unregister_worker_plugin(None, self.name))
+        self._is_finishing = True
 
-    def _spawn(self, broadcast: Any) -> None:
-        """A worker that hangs or dies must hold up no other. The collector notices it."""
-        self._tasks.append(asyncio.ensure_future(asyncio.gather(broadcast, return_exceptions=True)))
+    def _run_in_background(self, broadcast: Any) -> None:
+        """Run `broadcast`, ignoring errors. The collector detects a hung or dead worker itself."""
+        ignoring_errors = asyncio.gather(broadcast, return_exceptions=True)
+        self._broadcasts.append(asyncio.ensure_future(ignoring_errors))
 
-    async def _wait_for_home(self) -> None:
-        deadline = time.monotonic() + _UNCLAIMED_SECONDS
-        while not self._home.closed() if self._home else time.monotonic() < deadline:
+    async def _remove_when_collector_leaves(self) -> None:
+        """Remove both plugins when the owner disconnects, or if no collector opens the relay."""
+        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        while self._collector_comm is None and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-        self._finish()
-        self._abandoned, self._notes = True, []
+        while self._collector_comm is not None and not self._collector_comm.closed():
+            await asyncio.sleep(_POLL_SECONDS)
+        self._stop_workers()
+        self._is_removed = True
+        self._messages = []
         self._scheduler.plugins.pop(self.name, None)
-        if self._tasks:  # Dask logs an error for each call to a handler that has gone
-            await asyncio.wait(self._tasks, timeout=_UNCLAIMED_SECONDS)
+        # Keep the handler until the workers have stopped: Dask logs each call to a missing one.
+        if self._broadcasts:
+            await asyncio.wait(self._broadcasts, timeout=_CLEAN_UP_SECONDS)
         if self._scheduler.handlers.get(self.name) == self._handle:
             del self._scheduler.handlers[self.name]
 
 
 class Starter(WorkerPlugin):  # type: ignore[misc]
-    """Starts kprof on a worker, or says why it cannot. It never fails the worker."""
+    """Starts recording on a worker, or reports why it cannot. It never makes the worker fail."""
 
     def __init__(self, name: str, settings: dict[str, Any]) -> None:
-        self.name, self._settings = name, settings
-        self._courier: Any = None
+        self.name = name
+        self._settings = settings
+        self._courier: Any = None  # the `Uploader`; workers of every version read it by this name
 
     async def setup(self, worker: Any) -> None:
         try:
@@ -141,15 +190,16 @@ class Starter(WorkerPlugin):  # type: ignore[misc]
             self._courier = join(worker, self.name, self._settings)
             return
         except Exception as error:
-            why = f"kprof cannot start there ({error})"
+            reason = f"kprof cannot start there ({error})"
             if isinstance(error, ModuleNotFoundError) and error.name == "kprof":
-                why = "kprof is not installed there; install it in the workers' environment"
+                reason = "kprof is not installed there; install it in the workers' environment"
             elif isinstance(error, ModuleNotFoundError) and error.name == "kprof._dask_worker":
-                why = "its kprof is too old; install the client's version there"
-        logging.getLogger("distributed.worker").warning("This worker is not recorded: %s", why)
+                reason = "its kprof is too old; install the client's version there"
+        logging.getLogger("distributed.worker").warning("This worker is not recorded: %s", reason)
         with contextlib.suppress(Exception):
-            tell = getattr(worker.scheduler, self.name)
-            await asyncio.wait_for(tell(verb="absent", worker=worker.id, data=why), 5)
+            call_relay = getattr(worker.scheduler, self.name)
+            report = call_relay(verb="absent", worker=worker.id, data=reason)
+            await asyncio.wait_for(report, _REPORT_ABSENT_SECONDS)
 
     async def teardown(self, worker: Any) -> None:
         if self._courier is not None:

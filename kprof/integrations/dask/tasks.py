@@ -1,7 +1,7 @@
-"""A region round each task, on the thread or the asyncio task that runs it.
+"""Recording a region around each Dask task, on the thread or asyncio task that runs it.
 
-A worker plugin is told of tasks on the event loop, and late. So the functions of
-`distributed.worker` that call them are wrapped instead.
+A worker plugin cannot do this: Dask notifies it later, and on the event loop. So this wraps the
+runners, which are the private functions of `distributed.worker` that call tasks.
 """
 
 import functools
@@ -17,7 +17,10 @@ from kprof.core.naming import source_of
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
-_Describe = Callable[..., tuple[str, object]]  # a runner's arguments to a name and a function
+# Takes a runner's arguments, and returns the task's name and its function.
+_Describe = Callable[..., tuple[str, object]]
+
+_UNKNOWN_TASK = "Other"  # Dask's own name for a key that it cannot split
 
 _users = 0
 _patches = Patches()
@@ -25,19 +28,20 @@ _source_of_runner = functools.lru_cache(maxsize=8)(source_of)
 
 
 def attach() -> None:
-    """However many recordings and workers ask, a task is one region."""
+    """Wrap the runners, until `detach`. They are wrapped once, however many callers there are."""
     global _users
     with sinks.lock:
         _users += 1
         if _users == 1:
-            # Not `_run_task_simple`: a process pool pickles that, and fails the tasks in its queue
-            # if the name has come to mean another function.
-            _patches.wrap(worker, "_run_task", functools.partial(_plain, _task))
-            _patches.wrap(worker, "_run_task_async", _awaited)
-            _patches.wrap(worker, "_run_actor", functools.partial(_plain, _method))
+            # `_run_task_simple` is left alone. A process pool pickles it by name, and its queued
+            # tasks would fail if the name then referred to another function.
+            _patches.wrap(worker, "_run_task", functools.partial(_wrap_runner, _describe_task))
+            _patches.wrap(worker, "_run_task_async", _wrap_async_runner)
+            _patches.wrap(worker, "_run_actor", functools.partial(_wrap_runner, _describe_method))
 
 
 def detach() -> None:
+    """Undo one call of `attach`."""
     global _users
     with sinks.lock:
         _users -= 1
@@ -50,42 +54,44 @@ def _region(name: str, file: str, line: int) -> Annotation:
     return Annotation(fmt.REGION, name, 0, file, line)
 
 
-def _region_of(describe: _Describe, args: tuple[Any, ...], runner: object) -> Annotation:
-    """A function with no source, such as a ufunc, is placed where Dask calls it."""
-    name, file, line = "Other", "", 0  # Dask's own name for a key that it cannot split
+def _region_for(describe: _Describe, args: tuple[Any, ...], runner: object) -> Annotation:
+    """Return a task's region. If it has no source, as a ufunc has none, use `runner`'s location."""
+    name, file, line = _UNKNOWN_TASK, "", 0
     try:
         name, function = describe(*args)
         file, line = source_of(function)
-    except Exception:  # neither a changed Dask nor an odd callable may fail the task
+    except Exception:  # the task must run even if Dask has changed, or the callable is unusual
         pass
     return _region(name, file, line) if file else _region(name, *_source_of_runner(runner))
 
 
-def _task(task: Any, data: Any, state: Any, key: Any, *_: Any) -> tuple[str, object]:
+def _describe_task(task: Any, data: Any, state: Any, key: Any, *_: Any) -> tuple[str, object]:
     return key_split(key), getattr(task, "func", None)
 
 
-def _async_task(task: Any, *_: Any) -> tuple[str, object]:
+def _describe_async_task(task: Any, *_: Any) -> tuple[str, object]:
     return key_split(task.key), getattr(task, "func", None)
 
 
-def _method(method: Any, args: Any, kwargs: Any, state: Any, name: Any, *_: Any) -> tuple[str, Any]:
+def _describe_method(
+    method: Any, args: Any, kwargs: Any, state: Any, name: Any, *_: Any
+) -> tuple[str, object]:
     return str(name), method
 
 
-def _plain(describe: _Describe, run: Any) -> Any:
-    @functools.wraps(run)
+def _wrap_runner(describe: _Describe, runner: Any) -> Any:
+    @functools.wraps(runner)
     def run_in_region(*args: Any, **kwargs: Any) -> Any:
-        with _region_of(describe, args, run):
-            return run(*args, **kwargs)
+        with _region_for(describe, args, runner):
+            return runner(*args, **kwargs)
 
     return run_in_region
 
 
-def _awaited(run: Any) -> Any:
-    @functools.wraps(run)
+def _wrap_async_runner(runner: Any) -> Any:
+    @functools.wraps(runner)
     async def run_in_region(*args: Any, **kwargs: Any) -> Any:
-        with _region_of(_async_task, args, run):
-            return await run(*args, **kwargs)
+        with _region_for(_describe_async_task, args, runner):
+            return await runner(*args, **kwargs)
 
     return run_in_region

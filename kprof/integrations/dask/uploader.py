@@ -1,6 +1,24 @@
-"""What a worker's files hold that has not yet been sent.
+"""The worker's end: reading what is new in its trace files, and uploading it to the scheduler.
 
-Sending a worker's records to the scheduler, from its event loop.
+An upload is a dictionary, packed with msgpack. Other versions of kprof read it, so an incompatible
+change needs a new `PROTOCOL`. Its keys are:
+
+    process     a random id for the sending process
+    domain      the process's clock domain
+    offset      from its clock to the scheduler's; None if it writes directly to the trace
+    sequence    how many uploads with updates came before, so that a repeated one can be ignored
+    pieces      the updates, at most one for each file
+    goodbye     whether this is the worker's last upload
+    faulty      whether some file could not be read
+
+An update has what is new in one file:
+
+    file        the file's number within the process
+    state       the header's dropped count, loss time, loss causes, ending and end time
+    chunks      for each: its number, size, stream, first time, slots already sent, new slots, hash
+    whole       whether the file has now been sent to its end
+    identity    first update only: the pid, parent's pid, flags, and start on both clocks
+    meta        first update only: the header's metadata, as JSON
 """
 
 import asyncio
@@ -23,251 +41,299 @@ from kprof.tracefile.header import MAX_TIME_NS, read_header
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.chunks import Chunk, ChunkList, read_slots
 
-PARCEL_BYTES = 1 << 20  # a parcel ends with the chunk that takes it past this
+PROTOCOL = 1
+UPLOAD_BYTES = 1 << 20  # an upload ends with the chunk that takes it past this
+
+_CLOSING_SECONDS = 2  # a nanny kills a worker that takes 4 s to close and exit
+_FINISHING_SECONDS = 600  # the collector gives up sooner, unless uploads keep arriving
+_RETRY_SECONDS = 0.1
+_IDLE_INTERVALS_PER_CHECK = 10  # an idle worker checks this often that the relay still exists
+
+Update = dict[str, Any]
 
 
 class _Cursor(NamedTuple):
-    number: int
+    """How much of one chunk has been sent."""
+
+    number: int  # the chunk's position in its file
     chunk: Chunk
-    sent: int = 0  # slots
-    hashed: int = fmt.HASH_FACTOR
+    sent_slots: int = 0
+    running_hash: int = fmt.HASH_FACTOR  # of the slots that have been sent
 
 
-class _File:
+class _FileReader:
+    """Reads a growing trace file, and returns each of its records once."""
+
     def __init__(self, path: str, number: int) -> None:
-        self.path, self.number = path, number
-        self.done = False
+        self._path = path
+        self._number = number
+        self.is_done = False
         self._chunks = ChunkList(path)
-        self._listed = self._announced = 0
+        self._chunks_found = 0
+        self._chunks_sent = 0  # those whose headers have been sent, if not all their slots
         self._cursors: list[_Cursor] = []  # of the chunks that may have more, in file order
-        self._state: list[int] | None = None
+        self._sent_state: list[int] | None = None
 
-    def piece(self, room: int, last: bool) -> tuple[dict[str, Any] | None, int]:
-        """Return what is new, and the room that is left.
+    def read_update(self, room: int, last: bool) -> tuple[Update | None, int]:
+        """Return what is new, if anything, and how many of the `room` bytes remain.
 
-        A stream's chunk is full once the next is listed. Listing first, and sending in file order,
-        means that a follower at home never sees a chunk before all of the one before it.
+        `last` says that the recording has stopped.
         """
-        header = read_header(self.path)
-        over = last or (header.pid != os.getpid() and not liveness.exists(header.pid, MAX_TIME_NS))
-        if over:
-            header = read_header(self.path)
+        header = read_header(self._path)
+        has_ended = last or (
+            header.pid != os.getpid() and not liveness.exists(header.pid, MAX_TIME_NS)
+        )
+        if has_ended:  # the writer may have added more just before it ended
+            header = read_header(self._path)
         for chunk in self._chunks.more(header)[0]:
-            self._cursors.append(_Cursor(self._listed, chunk))
-            self._listed += 1
-        newest = {cursor.chunk.stream: cursor.number for cursor in self._cursors}
-        parts, kept, sound = [], [], True
-        for cursor in self._cursors:
-            if room <= 0 or not sound:
-                kept.append(cursor)
-                continue
-            number, chunk, count, hashed = cursor
-            words, sound, hashed = read_slots(self.path, chunk, count, hashed)
-            if not sound:  # its commit word was changing, or it is damaged
-                kept.append(cursor)
-                continue
-            if len(words) or number >= self._announced:
-                parts.append([number, *chunk[1:], count, words.tobytes(), hashed])
-                room -= words.nbytes + fmt.CHUNK_HEADER_SIZE
-                self._announced = max(self._announced, number + 1)
-            if newest[chunk.stream] == number:
-                kept.append(_Cursor(number, chunk, count + len(words), hashed))
-        self._cursors = kept
-        self.done = over and sound and room > 0
-        ending = [header.ending, header.end_ns] if self.done else [fmt.RUNNING, header.start_ns]
+            self._cursors.append(_Cursor(self._chunks_found, chunk))
+            self._chunks_found += 1
+        chunks, room, is_valid = self._read_chunks(room)
+        self.is_done = has_ended and is_valid and room > 0
+        ending = [header.ending, header.end_ns] if self.is_done else [fmt.RUNNING, header.start_ns]
         state = [header.dropped, header.loss_ns, header.loss_causes, *ending]
-        if not (parts or self.done or state != self._state):
+        if not (chunks or self.is_done or state != self._sent_state):
             return None, room
-        piece = {"file": self.number, "state": state, "chunks": parts, "whole": self.done}
-        if self._state is None:
-            piece["identity"] = list(header[1:6])
-            piece["meta"] = json.dumps(header.meta)
-        self._state = state
-        return piece, room
+        update = {"file": self._number, "state": state, "chunks": chunks, "whole": self.is_done}
+        if self._sent_state is None:
+            start = [header.start_ns, header.start_unix_ns]
+            update["identity"] = [header.pid, header.ppid, header.flags, *start]
+            update["meta"] = json.dumps(header.meta)
+        self._sent_state = state
+        return update, room
+
+    def _read_chunks(self, room: int) -> tuple[list[list[Any]], int, bool]:
+        """Return the update's "chunks", the room that remains, and whether every hash matched.
+
+        A stream's chunk is full once its next chunk exists. Chunks are listed before they are read,
+        and sent in file order, so a live reader of the copy never sees a chunk before the whole of
+        the previous one.
+        """
+        newest_of_stream = {cursor.chunk.stream: cursor.number for cursor in self._cursors}
+        chunks = []
+        unfinished = []
+        is_valid = True
+        for cursor in self._cursors:
+            if room <= 0 or not is_valid:
+                unfinished.append(cursor)
+                continue
+            number, chunk, sent_slots, running_hash = cursor
+            slots, is_valid, running_hash = read_slots(self._path, chunk, sent_slots, running_hash)
+            if not is_valid:  # its commit word was changing, or it is damaged
+                unfinished.append(cursor)
+                continue
+            if len(slots) or number >= self._chunks_sent:
+                _, size, stream, first_ns = chunk
+                data = slots.tobytes()
+                chunks.append([number, size, stream, first_ns, sent_slots, data, running_hash])
+                room -= len(data) + fmt.CHUNK_HEADER_SIZE
+                self._chunks_sent = max(self._chunks_sent, number + 1)
+            if newest_of_stream[chunk.stream] == number:
+                unfinished.append(_Cursor(number, chunk, sent_slots + len(slots), running_hash))
+        self._cursors = unfinished
+        return chunks, room, is_valid
 
 
 class Outbox:
-    """The folder has the worker's own file, and those of the processes that its tasks start."""
+    """The folder that holds a worker's trace file, and those of the processes that tasks start."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._files: dict[str, _File] = {}
-        #: Whether the last call left something behind for lack of room.
-        self.behind = False
+        self._readers: dict[str, _FileReader] = {}
+        #: Whether the last `read_updates` stopped for lack of room.
+        self.has_more = False
         #: Whether some file could not be read.
-        self.faulty = False
+        self.had_error = False
 
-    def pieces(self, last: bool) -> list[dict[str, Any]]:
-        """Return each new part once. `last` says that the recording has stopped."""
-        pieces, room = [], PARCEL_BYTES
+    def read_updates(self, last: bool) -> list[Update]:
+        """Return the updates for one upload. `last` says that the recording has stopped."""
+        updates = []
+        room = UPLOAD_BYTES
         try:
             for path in folder.scan(self._path).files:
-                self._files.setdefault(path, _File(path, len(self._files)))
+                self._readers.setdefault(path, _FileReader(path, len(self._readers)))
         except TraceError:
-            self.faulty = True
-        for file in self._files.values():
-            if file.done or room <= 0:
+            self.had_error = True
+        for reader in self._readers.values():
+            if reader.is_done or room <= 0:
                 continue
             try:
-                piece, room = file.piece(room, last)
-            except (OSError, TraceError):
-                file.done = self.faulty = True  # its copy stays marked as lacking its end
+                update, room = reader.read_update(room, last)
+            except (OSError, TraceError):  # its copy stays marked as incomplete
+                reader.is_done = self.had_error = True
                 continue
-            pieces += [piece] if piece else []
-        self.behind = room <= 0
-        return pieces
+            if update:
+                updates.append(update)
+        self.has_more = room <= 0
+        return updates
 
 
-PROTOCOL = 1
-_CLOSING_SECONDS = 2  # a nanny kills a worker that takes four to close and exit
-_FINISHING_SECONDS = 600  # the collector gives up sooner, unless parcels keep coming
-_RETRY_SECONDS = 0.1
-_QUIET_BEATS = 10
+class UploadState:
+    """One process's progress in uploading a recording. All Dask workers in the process share it."""
+
+    def __init__(self, outbox: Outbox | None) -> None:
+        self.process_id = os.urandom(8).hex()
+        self.outbox = outbox  # None if the process writes directly to the trace
+        self.lock = threading.Lock()  # held by the worker that is uploading
+        self.offset: clocks.Offset | None = None  # to the scheduler's clock
+        self.unsent: list[Update] = []  # read from the outbox, but not yet accepted by the relay
+        self.sequence = 0
 
 
-class _Gone(Exception):
-    """The relay has been removed."""
+class _RelayRemoved(Exception):
+    """The scheduler no longer has the recording's relay."""
 
 
-class Shipment:
-    """One process's side of a recording. Its workers, if it has several, take turns to send."""
+class Uploader:
+    """A task on one Dask worker's event loop, which uploads until the recording ends.
 
-    def __init__(self, name: str, outbox: Outbox | None) -> None:
-        self.name, self.outbox = name, outbox  # with no outbox, it writes straight to the trace
-        self.turn = threading.Lock()
-        self.offset: clocks.Offset | None = None
-        self.unsent: list[dict[str, Any]] = []
-        self.sequence = 0  # of the parcels with pieces, so that one sent twice counts once
-
-
-class Courier:
-    """`leave` ends this worker's part, and says if it was the last; `clear` is called after it."""
+    `leave` takes the worker out of the recording. Its argument says whether the process is a
+    dedicated worker that will keep running, and it returns whether this was the process's last
+    worker. If so, `remove_outbox` is called after the last upload.
+    """
 
     def __init__(
         self,
         worker: Any,
-        relay: str,
-        shipment: Shipment,
+        relay_name: str,
+        state: UploadState,
         leave: Callable[[bool], bool],
-        clear: Callable[[], None],
+        remove_outbox: Callable[[], None],
     ) -> None:
-        self._worker, self._relay, self._shipment = worker, relay, shipment
-        self._leave, self._clear = leave, clear
-        self._last: bool | None = None  # known once it has left
-        self._finishing = asyncio.Event()
-        self._pause, self._greeted = 1.0, False
+        self._worker = worker
+        self._relay_name = relay_name
+        self._state = state
+        self._leave = leave
+        self._remove_outbox = remove_outbox
+        self._was_last_worker = False
+        self._has_left = asyncio.Event()
+        self._has_reported_start = False
+        self._interval_seconds = 1.0  # between uploads; each reply from the relay sets it
         self._task = asyncio.ensure_future(self._run())
 
     async def finish(self) -> None:
-        """Stop recording, and send the rest, within a time that does the worker no harm."""
-        self._stop()
-        closing = self._closing
-        if closing and self._greeted and not self._shipment.outbox:
-            self._task.cancel()  # it has nothing to send, and the relay sees it leave
-        await asyncio.wait(
-            [self._task], timeout=_CLOSING_SECONDS if closing else _FINISHING_SECONDS
-        )
+        """Stop recording, and upload the rest. A worker that is closing waits only briefly."""
+        self._stop_recording()
+        is_closing = self._worker_is_closing
+        if is_closing and self._has_reported_start and not self._state.outbox:
+            self._task.cancel()  # there is nothing to send, and the relay sees the worker leave
+        timeout = _CLOSING_SECONDS if is_closing else _FINISHING_SECONDS
+        await asyncio.wait([self._task], timeout=timeout)
         self._task.cancel()
 
     @property
-    def _closing(self) -> bool:
+    def _worker_is_closing(self) -> bool:
         return bool(self._worker.status.name == "closing")
 
-    def _stop(self) -> None:
-        if self._last is None:
-            self._last = self._leave(bool(self._worker.nanny) and not self._closing)
-            self._finishing.set()
+    def _stop_recording(self) -> None:
+        if not self._has_left.is_set():
+            keeps_running = bool(self._worker.nanny) and not self._worker_is_closing
+            self._was_last_worker = self._leave(keeps_running)
+            self._has_left.set()
 
     async def _run(self) -> None:
         try:
-            await self._serve()
-        except _Gone:
+            await self._upload_until_finished()
+        except _RelayRemoved:
             pass
         except Exception:
             logging.getLogger("distributed.worker").exception("kprof stops recording this worker")
         finally:
-            self._stop()
-            if self._last:
-                self._clear()
-            plugin = self._worker.plugins.get(self._relay)
-            if getattr(plugin, "_courier", None) is self:  # it came after the call to remove it
-                del self._worker.plugins[self._relay]
+            self._stop_recording()
+            if self._was_last_worker:
+                self._remove_outbox()
+            # The plugin is still here if it arrived after the request to remove it.
+            plugin = self._worker.plugins.get(self._relay_name)
+            if getattr(plugin, "_courier", None) is self:
+                del self._worker.plugins[self._relay_name]
 
-    async def _serve(self) -> None:
-        shipment = self._shipment
-        if shipment.outbox and not shipment.offset:
-            offset = await clocks.measure(engine.now, lambda: self._ask("time"))
-            shipment.offset = shipment.offset or offset
-        await self._put([])
-        self._greeted = True
-        quiet = 0
-        while not self._finishing.is_set():
+    async def _upload_until_finished(self) -> None:
+        state = self._state
+        if state.outbox and state.offset is None:
+            offset = await clocks.measure(engine.now, lambda: self._call_relay("time"))
+            if state.offset is None:  # another worker of this process may have set it meanwhile
+                state.offset = offset
+        await self._upload([])  # tells the collector that this worker is recording
+        self._has_reported_start = True
+        idle_intervals = 0
+        while not self._has_left.is_set():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._finishing.wait(), self._pause)
-            quiet = 0 if await self._send(last=False) else quiet + 1
-            if quiet % _QUIET_BEATS == _QUIET_BEATS - 1:
-                await self._ask("room")  # to learn whether the relay is still there
-        await self._send(last=bool(self._last))
-        await self._put([], goodbye=True)
+                await asyncio.wait_for(self._has_left.wait(), self._interval_seconds)
+            if await self._upload_new_records(last=False):
+                idle_intervals = 0
+            else:
+                idle_intervals += 1
+            if (idle_intervals + 1) % _IDLE_INTERVALS_PER_CHECK == 0:
+                await self._call_relay("room")
+        await self._upload_new_records(last=self._was_last_worker)
+        await self._upload([], goodbye=True)
 
-    async def _send(self, last: bool) -> bool:
-        """Send all that is new, a parcel at a time. Return whether there was any."""
-        shipment, outbox, sent = self._shipment, self._shipment.outbox, False
+    async def _upload_new_records(self, last: bool) -> bool:
+        """Empty the outbox, in as many uploads as that takes. Return whether anything was sent."""
+        state, outbox = self._state, self._state.outbox
         if outbox is None:
             return False
-        while not shipment.turn.acquire(blocking=False):
+        while not state.lock.acquire(blocking=False):
             await asyncio.sleep(_RETRY_SECONDS)
         try:
+            has_sent = False
             while True:
-                fresh = not shipment.unsent
-                if fresh:
-                    shipment.unsent = await self._read(outbox, last)
-                if shipment.unsent:
-                    await self._put(shipment.unsent)
-                    shipment.unsent, shipment.sequence, sent = [], shipment.sequence + 1, True
-                if fresh and not outbox.behind:
-                    return sent
+                is_resend = bool(state.unsent)  # left by a worker that was cancelled
+                if not is_resend:
+                    state.unsent = await self._read_updates(outbox, last)
+                if state.unsent:
+                    await self._upload(state.unsent)
+                    state.unsent = []
+                    state.sequence += 1
+                    has_sent = True
+                if not (is_resend or outbox.has_more):
+                    return has_sent
         finally:
-            shipment.turn.release()
+            state.lock.release()
 
-    async def _read(self, outbox: Outbox, last: bool) -> list[dict[str, Any]]:
+    async def _read_updates(self, outbox: Outbox, last: bool) -> list[Update]:
+        """Read on another thread, so that a slow disk does not block the event loop."""
         loop = asyncio.get_running_loop()
         try:
-            reading = loop.run_in_executor(None, outbox.pieces, last)  # the disk may be slow
-        except RuntimeError:  # Python is exiting, and starts no threads
-            return outbox.pieces(last)
+            reading = loop.run_in_executor(None, outbox.read_updates, last)
+        except RuntimeError:  # Python is exiting, and cannot start a thread
+            return outbox.read_updates(last)
         return await reading
 
-    async def _put(self, pieces: list[dict[str, Any]], goodbye: bool = False) -> None:
-        shipment = self._shipment
-        parcel = {
-            "process": shipment.name,
+    async def _upload(self, updates: list[Update], goodbye: bool = False) -> None:
+        """Send one upload. If the relay's queue is full, wait for room and send it again."""
+        state = self._state
+        upload = {
+            "process": state.process_id,
             "domain": host.clock_domain(),
-            "offset": shipment.offset,
-            "sequence": shipment.sequence,
-            "pieces": pieces,
+            "offset": state.offset,
+            "sequence": state.sequence,
+            "pieces": updates,
             "goodbye": goodbye,
-            "faulty": bool(shipment.outbox and shipment.outbox.faulty),
+            "faulty": bool(state.outbox and state.outbox.had_error),
         }
-        data, wait = msgpack.packb(parcel), _RETRY_SECONDS
-        room = True
-        while not (room and (room := (await self._ask("put", data))["room"])):
-            await asyncio.sleep(wait)
-            wait = min(2 * wait, self._pause)
-            room = (await self._ask("room"))["room"]
+        data = msgpack.packb(upload)
+        delay = _RETRY_SECONDS
+        while not (await self._call_relay("put", data))["room"]:
+            has_room = False
+            while not has_room:
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, self._interval_seconds)
+                has_room = (await self._call_relay("room"))["room"]
 
-    async def _ask(self, verb: str, data: bytes | None = None) -> Any:
-        call = getattr(self._worker.scheduler, self._relay)
+    async def _call_relay(self, verb: str, data: bytes | None = None) -> Any:
+        """Send a request (see `remote.Relay._handle`), retrying until there is a reply."""
+        call = getattr(self._worker.scheduler, self._relay_name)
         while True:
             try:
-                answer = await call(verb=verb, worker=self._worker.id, data=data)
+                reply = await call(verb=verb, worker=self._worker.id, data=data)
                 break
-            except OSError:  # a worker that has lost its scheduler closes, which ends this
-                await asyncio.sleep(self._pause)
-        if answer is None:
-            raise _Gone
-        if isinstance(answer, dict):
-            self._pause = answer["pause"]
-            if answer["finishing"]:
-                self._stop()
-        return answer
+            except OSError:  # if the scheduler is gone for good, the worker closes and cancels this
+                await asyncio.sleep(self._interval_seconds)
+        if reply is None:
+            raise _RelayRemoved
+        if isinstance(reply, dict):
+            self._interval_seconds = reply["pause"]
+            if reply["finishing"]:
+                self._stop_recording()
+        return reply

@@ -1,4 +1,4 @@
-"""The samples as a session that pyinstrument's own renderers open."""
+"""Saving the samples as a pyinstrument session, which `pyinstrument --load` opens."""
 
 import contextlib
 import json
@@ -12,41 +12,46 @@ from pyinstrument.session import Session
 
 from kprof.common.files import private
 from kprof.core.notices import notify
-from kprof.integrations.sampling.stacks import Stacks
+from kprof.integrations.sampling.stacks import StackTable
 from kprof.tracefile import layout as fmt
 
-_MOST_BRANCHES = 2000
+_MAX_BRANCHES = 2000  # a branch with less than 1/2000 of the time is merged into its caller
 
 
-class SessionLog:
-    """Time by stack. It keeps no order, so that its size does not follow the run's length."""
+class SessionBuilder:
+    """Sums the sampled time of each stack. It keeps no order, so a long run does not enlarge it."""
 
     def __init__(self, folder: str, token: str) -> None:
-        self.pid = os.getpid()
         self._path = os.path.join(folder, fmt.SESSION_NAME.format(token))
-        self._seconds: defaultdict[int, float] = defaultdict(float)
-        self._count = 0
-        self._began = time.time(), time.perf_counter(), time.process_time()
+        self._seconds: defaultdict[int, float] = defaultdict(float)  # by stack id
+        self._sample_count = 0
+        self._start_unix_time = time.time()
+        self._start_wall_time = time.perf_counter()
+        self._start_cpu_time = time.process_time()
 
-    def add(self, stack: int, seconds: float) -> None:
-        self._seconds[stack] += seconds
-        self._count += 1
+    def add(self, stack_id: int, seconds: float) -> None:
+        self._seconds[stack_id] += seconds
+        self._sample_count += 1
 
-    def save(self, stacks: Stacks) -> None:
-        if not self._count:
+    def save(self, stacks: StackTable) -> None:
+        """Write the session into the trace's folder, unless there are no samples."""
+        if not self._sample_count:
             return
-        records = [(stacks.frames_of(n), seconds) for n, seconds in self._folded(stacks).items()]
+        records = [
+            (stacks.frames_of(stack_id), seconds)
+            for stack_id, seconds in self._without_small_branches(stacks).items()
+        ]
         interval = fmt.SAMPLE_INTERVAL_NS / 1e9
         session = Session(
             frame_records=sorted(records),
-            start_time=self._began[0],
-            duration=time.perf_counter() - self._began[1],
+            start_time=self._start_unix_time,
+            duration=time.perf_counter() - self._start_wall_time,
             min_interval=interval,
             max_interval=interval,
-            sample_count=self._count,
-            start_call_stack=[""],  # matches no frame; pyinstrument 5.0 fails on an empty one
+            sample_count=self._sample_count,
+            start_call_stack=[""],  # matches no frame; pyinstrument 5.0 fails on an empty list
             target_description=f"Program: {shlex.join(sys.orig_argv)}",
-            cpu_time=time.process_time() - self._began[2],
+            cpu_time=time.process_time() - self._start_cpu_time,
             sys_path=[str(entry) for entry in sys.path],
             sys_prefixes=Session.current_sys_prefixes(),
         )
@@ -58,16 +63,20 @@ class SessionLog:
                 os.unlink(self._path)
             notify(f"cannot save {self._path}: {error.strerror}; the trace has the samples")
 
-    def _folded(self, stacks: Stacks) -> dict[int, float]:
-        """Count each branch too small to see for its caller. A file spells out every stack."""
+    def _without_small_branches(self, stacks: StackTable) -> dict[int, float]:
+        """Return the seconds by stack id, with each very small branch merged into its caller.
+
+        This keeps the file small, since it lists every frame of every stack.
+        """
         seconds = self._seconds.copy()
-        least = sum(seconds.values()) / _MOST_BRANCHES
-        below: defaultdict[int, float] = defaultdict(float)  # in the branches that are kept
-        for number in range(max(seconds), 0, -1):  # a caller's number is the lower
-            if number in seconds or number in below:
-                caller, total = stacks.caller_of(number), seconds[number] + below[number]
-                if total < least and caller:
-                    seconds[caller] += seconds.pop(number)
+        min_seconds = sum(seconds.values()) / _MAX_BRANCHES
+        in_kept_callees: defaultdict[int, float] = defaultdict(float)
+        for stack_id in range(max(seconds), 0, -1):  # callees first: a caller has the lower id
+            if stack_id in seconds or stack_id in in_kept_callees:
+                caller = stacks.caller_of(stack_id)
+                total = seconds[stack_id] + in_kept_callees[stack_id]
+                if total < min_seconds and caller:
+                    seconds[caller] += seconds.pop(stack_id)
                 else:
-                    below[caller] += total
-        return {number: amount for number, amount in seconds.items() if amount}
+                    in_kept_callees[caller] += total
+        return {stack_id: amount for stack_id, amount in seconds.items() if amount}

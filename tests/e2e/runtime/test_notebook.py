@@ -10,13 +10,14 @@ import pytest
 from jupyter_client import KernelManager
 
 import kprof
-from kprof import notebook
-from support.helpers import MS, c_engine_only, recorded
+from support.helpers import c_engine_only
 
-PATIENCE_S = 120
+TIMEOUT_SECONDS = 120
 
 
 class Outcome(NamedTuple):
+    """What running one cell produced."""
+
     status: str
     value: str | None
     displays: list
@@ -29,6 +30,8 @@ class Outcome(NamedTuple):
 
 
 class Kernel:
+    """An IPython kernel in another process. Call it to run a cell."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.manager = KernelManager(transport="ipc", ip=f"{folder}/socket")
@@ -36,39 +39,46 @@ class Kernel:
         self.manager.start_kernel(cwd=folder)
         self.client = self.manager.client()
         self.client.start_channels()
-        self.client.wait_for_ready(PATIENCE_S)
+        self.client.wait_for_ready(TIMEOUT_SECONDS)
 
     def __call__(self, code, interrupt_at=None, **options):
+        """Run `code`, and interrupt it when it prints the text `interrupt_at`."""
         messages = []
 
-        def hear(message):
+        def on_message(message):
             messages.append((message["msg_type"], message["content"]))
             if interrupt_at and interrupt_at in message["content"].get("text", ""):
                 self.manager.interrupt_kernel()
 
         reply = self.client.execute_interactive(
-            code, output_hook=hear, timeout=PATIENCE_S, stop_on_error=False, **options
+            code, output_hook=on_message, timeout=TIMEOUT_SECONDS, stop_on_error=False, **options
         )
 
-        def every(kind):
-            return [content for other, content in messages if other == kind]
+        def contents_of(kind):
+            return [content for message_type, content in messages if message_type == kind]
 
         return Outcome(
             reply["content"]["status"],
-            next((one["data"]["text/plain"] for one in every("execute_result")), None),
-            [one["data"] for one in every("display_data") + every("execute_result")],
-            "".join(one["text"] for one in every("stream")),
-            next(iter(every("error")), None),
+            next(
+                (content["data"]["text/plain"] for content in contents_of("execute_result")), None
+            ),
+            [
+                content["data"]
+                for content in contents_of("display_data") + contents_of("execute_result")
+            ],
+            "".join(content["text"] for content in contents_of("stream")),
+            next(iter(contents_of("error")), None),
         )
 
     def calls(self, variable="run"):
+        """Return each row's finished and unfinished calls, for the recording in `variable`."""
         rows = f"{variable}.summary().to_dict()['rows']"
         return eval(self(f"{{r['name']: (r['calls'], r['unfinished']) for r in {rows}}}").value)
 
 
 @pytest.fixture(scope="module")
-def started():
-    # A short path, since that of a socket has a limit.
+def shared_kernel():
+    # Not `tmp_path`, which can be too long for a Unix socket's path.
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
             patch.setenv(name, folder)
@@ -83,10 +93,12 @@ def started():
 
 
 @pytest.fixture
-def kernel(started):
-    started("run = None")
-    yield started
-    assert started("kprof.core.sinks.targets()").value == "[]", "a recording is still running"
+def kernel(shared_kernel):
+    shared_kernel("run = None")
+    yield shared_kernel
+    assert shared_kernel("kprof.core.sinks.open_recordings()").value == "[]", (
+        "a recording is still running"
+    )
 
 
 WORK = "with kprof.region('solve'):\n    with kprof.kernel('axpy'): x = 20\n"
@@ -124,7 +136,7 @@ def test_a_cell_can_await(kernel):
         f"get_ipython().run_cell_magic('kprof', '-v run', {WORK!r})",
     ],
 )
-def test_other_magics_and_cells_work_inside_and_round_it(kernel, cell):
+def test_other_magics_and_cells_work_inside_and_around_it(kernel, cell):
     assert kernel(cell).status == "ok"
     assert kernel.calls() == ONCE
 
@@ -161,21 +173,13 @@ def test_each_cell_of_a_file_that_is_run_has_its_own_recording(kernel, outer):
         assert kernel.calls() == ONCE | {"a": (1, 0), "b": (1, 0)}
 
 
-def test_a_place_in_a_cell_is_named_as_the_notebook_names_it(kernel):
+def test_a_location_in_a_cell_is_shown_with_the_cells_number(kernel):
     cell = "@kprof.kernel\ndef relax(): pass\nrelax()"
     shown = kernel(f"%%kprof --no-auto -v run\n{cell}").displays
     number = kernel("len(In) - 2").value
     shown += kernel("run").displays + kernel("run.summary()").displays
-    assert [f"In[{number}]:2" in one["text/plain"] for one in shown] == [True] * 3
+    assert [f"In[{number}]:2" in display["text/plain"] for display in shown] == [True] * 3
     assert kernel("run.summary().to_dict()['rows'][0]['file']").value.endswith(".py'")
-
-
-def test_paths_and_joined_flags_are_read_as_a_shell_reads_them(monkeypatch):
-    monkeypatch.setenv("HOME", "/home/me")
-    line, statement = notebook.split(r"-o ~/run#2 --html ~/a\ b.html -qv run f(1) # it's")
-    options = notebook.parse(f"{line} # it's -o other")
-    assert (options.output, options.html) == ("/home/me/run#2", "/home/me/a b.html")
-    assert (options.quiet, options.var, statement) == (True, "run", "f(1) # it's")
 
 
 def test_an_exception_has_its_own_traceback_and_the_summary_still_shows(kernel):
@@ -195,12 +199,12 @@ def test_a_cell_that_does_not_parse_records_nothing(kernel):
     ("wait", "error"),
     [
         ("while pause: time.sleep(0.01)", "KeyboardInterrupt"),
-        # In short naps, since ipykernel sees an interrupt only when its event loop next wakes.
+        # Short sleeps, since ipykernel sees an interrupt only when its event loop next wakes.
         ("while pause: await asyncio.sleep(0.01)", "CancelledError"),
     ],
 )
-def test_an_interrupt_goes_through_closes_the_region_and_doubles_nothing(kernel, wait, error):
-    kernel("heard = []; handle = kprof.register(heard.append); pause = True")
+def test_an_interrupt_propagates_closes_the_region_and_duplicates_no_event(kernel, wait, error):
+    kernel("events = []; handle = kprof.register(events.append); pause = True")
     cell = (
         f"%%kprof -v run\nwith kprof.region('long'):\n    print('inside', flush=True)\n    {wait}"
     )
@@ -211,19 +215,21 @@ def test_an_interrupt_goes_through_closes_the_region_and_doubles_nothing(kernel,
     kernel("pause = False")
     done = kernel(cell)
     assert (done.status, len(done.displays), kernel.calls()) == ("ok", 1, {"long": (1, 0)})
-    names = kernel("handle.unregister(); [type(event).__name__ for event in heard]").value
+    names = kernel("handle.unregister(); [type(event).__name__ for event in events]").value
     assert eval(names) == ["PushRegionEvent", "PopRegionEvent"] * 2
 
 
 def test_a_region_left_pushed_by_an_error_does_not_enclose_the_next_run(kernel):
     cell = "%%kprof -v run\nkprof.push_region('io')\n1 / n\nkprof.pop_region()"
-    kernel("n = 0"), kernel(cell)
+    kernel("n = 0")
+    kernel(cell)
     assert kernel.calls() == {"io": (0, 1)}
-    kernel("n = 1"), kernel(cell)
+    kernel("n = 1")
+    kernel(cell)
     assert kernel.calls() == {"io": (1, 0)}
 
 
-def test_loading_again_doubles_nothing_and_unloading_leaves_nothing(kernel):
+def test_loading_again_adds_no_hooks_and_unloading_removes_them(kernel):
     hooks = "ip = get_ipython(); len(ip.input_transformers_post), "
     hooks += "sum(map(len, ip.events.callbacks.values()))"
     loaded = kernel(hooks).value
@@ -246,7 +252,7 @@ def test_the_line_magic_returns_its_value_and_leaves_the_statement_as_typed(kern
     assert kernel("def g(local):\n    got = %kprof -q local * 2\n    return got\ng(4)").value == "8"
 
 
-def test_the_line_magic_passes_an_exception_on(kernel):
+def test_an_exception_propagates_through_the_line_magic(kernel):
     done = kernel("%kprof 1 / 0")
     assert (done.error["ename"], len(done.displays)) == ("ZeroDivisionError", 1)
     assert "notebook.py" not in done.traceback
@@ -295,11 +301,3 @@ def test_kprof_does_not_import_ipython(python):
     code = "with kprof.record(auto=False) as r: pass\nr.summary()._repr_html_()"
     done = python("-c", f"import sys, kprof\n{code}\nprint('IPython' in sys.modules)")
     assert done.stdout == "False\n"
-
-
-def test_repr_stays_short_and_str_is_the_report(clock):
-    with recorded() as result, kprof.region("solve"):
-        clock.advance(ns=3 * MS)
-    summary = result.trace.summary()
-    assert repr(summary).startswith("<kprof.Summary of 1 rows")
-    assert re.search(r"solve +1 +3.00 ms", str(summary))

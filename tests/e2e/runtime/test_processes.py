@@ -1,3 +1,5 @@
+"""Recording a program's child processes: forks, multiprocessing workers, subprocesses and ranks."""
+
 import os
 import sys
 import venv
@@ -30,6 +32,18 @@ POOL = """
 each_method = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 
 
+@pytest.fixture
+def record_script(script, python):
+    """Run a script that records through KPROF_OUTPUT, which is quicker than `kprof run`."""
+
+    def run(source, **variables):
+        done = python(script(source), env={"KPROF_OUTPUT": "t", **variables})
+        assert (done.returncode, done.stderr) == (0, "")
+        return Result("t")
+
+    return run
+
+
 def assert_21_kernels(path):
     result = Result(path)
     assert result.calls == {"square": 21, "parent": 1}
@@ -51,8 +65,8 @@ def test_each_recording_gets_the_workers_that_it_started(method, script, python)
     assert_21_kernels("second")
 
 
-def test_a_forked_child_ignores_the_ends_of_inherited_spans(script, cli):
-    name = script("""
+def test_a_forked_child_ignores_the_ends_of_inherited_spans(record_script):
+    result = record_script("""
         import os, kprof
         kprof.push_region("pushed")
         with kprof.region("block"):
@@ -62,15 +76,14 @@ def test_a_forked_child_ignores_the_ends_of_inherited_spans(script, cli):
         if child:
             os.wait()
     """)
-    cli("run", "-o", "t", name)
-    result = Result("t")
     assert (result.calls, result.codes) == ({"pushed": 1, "block": 1, "both": 2}, [])
     assert len({event.pid for event in result.trace.events()}) == 2
 
 
-def test_forking_while_other_threads_emit(script, cli):
-    name = script("""
-        import os, threading, kprof
+def test_forking_while_other_threads_emit(record_script):
+    result = record_script("""
+        import os, sys, threading, kprof
+        sys.setswitchinterval(0.0005)  # or the main thread waits long for each turn
         done = False
 
         def emit():
@@ -89,11 +102,10 @@ def test_forking_while_other_threads_emit(script, cli):
             os.wait()
         done = True
     """)
-    cli("run", "-o", "t", name)
-    assert (Result("t").calls["child"], Result("t").codes) == (10, [])
+    assert (result.calls["child"], result.codes) == (10, [])
 
 
-def test_exec_keeps_both_files_and_is_no_loss(script, cli):
+def test_exec_keeps_both_files_and_the_trace_is_complete(script, cli):
     name = script("""
         import os, sys, kprof
         kprof.fence("f")
@@ -101,33 +113,32 @@ def test_exec_keeps_both_files_and_is_no_loss(script, cli):
             os.execv(sys.executable, [sys.executable, __file__, "again"])
     """)
     cli("run", "-o", "t", name)
-    assert (Result("t").calls, Result("t")["complete"]) == ({"f": 2}, True)
+    result = Result("t")
+    assert (result.calls, result["complete"]) == ({"f": 2}, True)
 
 
-def test_a_worker_killed_inside_a_kernel_makes_the_trace_incomplete(script, cli):
-    name = script("""
+def test_a_worker_killed_inside_a_kernel_makes_the_trace_incomplete(record_script):
+    result = record_script("""
         import os, kprof
         if not os.fork():
             with kprof.kernel("k"):
                 os.kill(os.getpid(), 9)
         os.wait()
     """)
-    cli("run", "-o", "t", name)
-    assert (Result("t")["complete"], Result("t").codes) == (False, ["killed", "unfinished"])
+    assert (result["complete"], result.codes) == (False, ["killed", "unfinished"])
 
 
-def test_a_worker_starts_paused_only_if_its_parent_is(script, cli):
-    name = script("""
+def test_a_worker_starts_paused_only_if_its_parent_is(record_script):
+    source = """
         import subprocess, sys, kprof
         for name in ("hidden", "shown"):
             subprocess.run([sys.executable, "-c", f"import kprof; kprof.fence('{name}')"])
             kprof.resume()
-    """)
-    cli("run", "-o", "t", "--start-paused", name)
-    assert Result("t").calls == {"shown": 1}
+    """
+    assert record_script(source, KPROF_START_PAUSED="1").calls == {"shown": 1}
 
 
-def test_ranks_with_different_clock_origins_come_out_in_true_order(script, python, cli):
+def test_ranks_with_different_clock_origins_come_out_in_true_order(script, python, run_main):
     name = script("""
         import sys, kprof
         from kprof.core.backend import engine
@@ -142,7 +153,7 @@ def test_ranks_with_different_clock_origins_come_out_in_true_order(script, pytho
     result = Result("t")
     assert [process["rank"] for process in result["meta"]["processes"]] == [2, 0, 3, 1]
     assert (result.row("k")["per_process_ns"], result["wall_ns"]) == ([MS] * 4, 4 * MS)
-    labels = [" ".join(line.split()[1:3]) for line in cli("events", "t").stdout.splitlines()]
+    labels = [" ".join(line.split()[1:3]) for line in run_main("events", "t").stdout.splitlines()]
     assert labels == [f"rank {rank}" for rank in (2, 2, 0, 0, 3, 3, 1, 1)]
 
 
@@ -180,7 +191,7 @@ def test_a_plain_subprocess_joins_a_recording():
 
 
 @each_method
-def test_a_pool_that_outlives_its_recording_adds_nothing_and_the_next_one_says_so(
+def test_a_pool_that_outlives_its_recording_is_reported_as_unrecorded_by_the_next(
     method, script, python
 ):
     name = script("""
@@ -199,7 +210,8 @@ def test_a_pool_that_outlives_its_recording_adds_nothing_and_the_next_one_says_s
     assert python(name, method).stderr == ""
     first = Result("first")
     assert (first.calls, first.codes, len(list(first.trace.events()))) == ({"f": 10}, [], 20)
-    assert (Result("second").calls, Result("second").codes) == ({}, ["unrecorded-workers"])
+    second = Result("second")
+    assert (second.calls, second.codes) == ({}, ["unrecorded-workers"])
 
 
 def test_a_spawned_worker_whose_python_lacks_kprof_still_works(script, cli):
