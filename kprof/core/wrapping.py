@@ -49,11 +49,9 @@ def wrap(annotation: Annotation, target: Any) -> Any:
         return functools.wraps(target)(_wrap_async_generator(span, target))
     if inspect.isfunction(target):
         wrapper = functools.wraps(target)(_wrap_function(span, target))
-        return (
-            wrapper
-            if target.__name__ in _IMPLICIT_METHODS
-            else engine.traced(target, span, wrapper)
-        )
+        if target.__name__ in _IMPLICIT_METHODS:
+            return wrapper
+        return engine.traced(target, span, wrapper)
     for wrap_for_device in device_wrappers:
         if (wrapped := wrap_for_device(span, target)) is not None:
             return wrapped

@@ -96,7 +96,7 @@ def _write_waiting() -> None:
 
 
 def _may_lock() -> bool:
-    """Whether it is safe to wait for `_lock`."""
+    """Prepare for a write, and return whether it is safe to wait for `_lock`."""
     _follow_fork()
     if not sys.is_finalizing():
         return True

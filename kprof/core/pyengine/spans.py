@@ -57,7 +57,7 @@ class Span:
         self._line = line
         self._bytes = bytes
         self._flops = flops
-        self._subject = callable_id  # a pickled `Section` has this attribute's name
+        self._subject = callable_id  # not renamed, since pickles of a `Section` use this name
         self._owner = next(owners)
 
     def __enter__(self) -> None:

@@ -1,4 +1,4 @@
-"""Tracks. A track is the stack of open spans of a thread or an asyncio task."""
+"""Tracks, and finding the one on which the calling code runs."""
 
 import itertools
 import sys
