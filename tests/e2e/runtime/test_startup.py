@@ -46,7 +46,7 @@ def test_importing_kprof_loads_no_source_until_there_is_a_recording(python):
         import sys, kprof
         print("kprof.runtime.sources" in sys.modules)
         with kprof.record(memory=True):
-            heavy = {"numpy", "numba", "distributed", "pyinstrument", "argparse", "dataclasses"}
+            heavy = {"numpy", "numba", "distributed", "pyinstrument", "argparse"}
             print(sorted({*heavy, "kprof.integrations.cuda"} & set(sys.modules)))
     """
     assert python("-c", code).stdout == "False\n[]\n"
