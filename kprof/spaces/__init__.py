@@ -1,4 +1,9 @@
-"""Execution spaces, views and parallel patterns: one Python body, compiled for each space."""
+"""Execution spaces, views and parallel patterns: one Python body, compiled for each space.
+
+A launch starts in `patterns`. If it is like an earlier launch, a function from `shortcuts` calls
+the kernel directly. Otherwise `plans` checks it and finds or compiles its kernel: `bodies` turns
+what the body captures into arguments, and `cpu` or `gpu` generates the kernel around the body.
+"""
 
 from kprof.spaces.atomics import atomic_add
 from kprof.spaces.base import Space

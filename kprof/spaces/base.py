@@ -1,4 +1,4 @@
-"""What every execution space has."""
+"""The base class of execution spaces."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -10,27 +10,27 @@ from kprof.tracefile import layout as fmt
 
 
 class Space(ABC):
-    """Where kernels run. Two spaces are equal if they run work in the same place and order."""
+    """Where kernels run. Two spaces are equal if they use the same device and the same queue."""
 
     #: The `dev_id` of this space's events.
     dev_id: int
-    #: Where its views live: "Host" or "Cuda".
+    #: The memory space of its views: "Host" or "Cuda".
     memory: ClassVar[str] = "Host"
-    _device: int | None = None  # None for the host
+    _device: int | None = None  # the number of the CUDA device, or None for the host
 
     @classmethod
     @abstractmethod
     def count(cls) -> int:
-        """Return how many devices of this kind there are. The host is one."""
+        """Return the number of devices of this kind. The host counts as one device."""
 
     def fence(self, name: str | None = None) -> None:
-        """Wait for the work that is queued on this space, and emit a fence."""
+        """Wait for the work that is queued on this space, and record the wait as a fence."""
         name = f"{type(self).__name__}.fence" if name is None else checked_name("fence", name)
         with engine.Span(fmt.FENCE, name, self.dev_id, *caller_site()):
             self._wait()
 
     def _wait(self) -> None:
-        return None  # launches on the host block
+        return None  # a launch on the host has finished by the time it returns
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and self.dev_id == other.dev_id
@@ -40,7 +40,8 @@ class Space(ABC):
 
 
 def checked_space(space: object) -> Space:
-    if Space in type(space).__mro__:  # an ABC's isinstance runs in Python
+    """Return `space`, or raise TypeError if it is not a Space."""
+    if Space in type(space).__mro__:  # faster than isinstance, which runs Python code for an ABC
         return space  # type: ignore[return-value]
     if isinstance(space, type) and issubclass(space, Space):
         raise TypeError(f"space must be an instance: write kprof.{space.__name__}()")
@@ -48,5 +49,5 @@ def checked_space(space: object) -> Space:
 
 
 def memory_of(device: int | None) -> str:
-    """Name the memory of a device, or of the host, for an error."""
+    """Describe the memory of a device, or of the host for None, in an error message."""
     return "host memory" if device is None else f"the memory of Cuda device {device}"

@@ -1,4 +1,4 @@
-"""The Cuda space. numba.cuda is imported, and the driver started, only when one is asked for."""
+"""The Cuda space. numba.cuda is imported, and the driver started, only when it is first used."""
 
 import operator
 import weakref
@@ -7,13 +7,13 @@ from typing import Any
 from kprof.common.devices import device_and_instance
 from kprof.spaces.base import Space
 
-_WITHOUT = "Use kprof.Threads(), or set NUMBA_ENABLE_CUDASIM=1 for numba's simulator"
+_NO_DEVICE_ADVICE = "Use kprof.Threads(), or set NUMBA_ENABLE_CUDASIM=1 for numba's simulator"
 
 
 class Cuda(Space):
     """Queues kernels on a stream of a CUDA device.
 
-    `stream` is a numba stream, or 0 for the default one. By default the instance has its own.
+    `stream` is a numba stream, or 0 for the default stream. If it is None, the space has its own.
     """
 
     memory = "Cuda"
@@ -21,9 +21,9 @@ class Cuda(Space):
     def __init__(self, device: int = 0, stream: Any = None) -> None:
         if not hasattr(device, "__index__"):
             raise TypeError(f"Cuda needs the number of a device first, not {device!r}")
-        count, problem = _devices()
+        count, problem = _count_devices()
         if not count:
-            raise RuntimeError(f"there is no CUDA device to use: {problem}. {_WITHOUT}")
+            raise RuntimeError(f"there is no CUDA device to use: {problem}. {_NO_DEVICE_ADVICE}")
         if not 0 <= device < count:
             raise ValueError(f"there is no CUDA device {device}; the last is {count - 1}")
         from kprof.spaces.gpu import streams
@@ -40,12 +40,12 @@ class Cuda(Space):
 
     @property
     def stream(self) -> Any:
-        """The numba stream, or 0, on which to queue other work in order with this space's."""
+        """The numba stream, or 0. Work queued on it runs in order with this space's kernels."""
         return self._stream.raw
 
     @classmethod
     def count(cls) -> int:
-        return _devices()[0]
+        return _count_devices()[0]
 
     def _wait(self) -> None:
         self._stream.wait()
@@ -58,8 +58,8 @@ class Cuda(Space):
         raise TypeError("a Cuda space belongs to its process; make another where it is needed")
 
 
-def _devices() -> tuple[int, str]:
-    """Return how many there are, and why if there are none."""
+def _count_devices() -> tuple[int, str]:
+    """Return the number of CUDA devices, and the reason to give if that is zero."""
     try:
         from numba import cuda
 

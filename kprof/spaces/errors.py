@@ -4,61 +4,71 @@ import linecache
 import re
 from typing import Self
 
-_STYLES = re.compile(r"\x1b\[[\d;]*m")
-_PLACE = re.compile(r'^File "(.+?)", line (\d+):', re.M)
-_OWN = re.compile(r"TypingError: (atomic_add needs .*)")
+_MAX_REASON_LENGTH = 300
+_ANSI_STYLES = re.compile(r"\x1b\[[\d;]*m")
+_LOCATION = re.compile(r'^File "(.+?)", line (\d+):', re.M)
+_ATOMIC_ADD_ERROR = re.compile(r"TypingError: (atomic_add needs .*)")
 _PREAMBLE = re.compile(r"Failed in \w+ (mode )?pipeline|During: |File \"|- Of which|There are \d+")
 
 
 class CompileError(TypeError):
-    """A kernel's body cannot be compiled. `__context__` has the compiler's own, longer, error."""
+    """A kernel's body cannot be compiled. `__context__` has the compiler's full error."""
 
     __module__ = "kprof.spaces"
 
 
 class Unsupported(Exception):
-    """Something in a body that kprof itself refuses."""
+    """Something in a body that kprof rejects. It reaches the user as a CompileError."""
 
-    place: tuple[str, int] | None = None
+    location: tuple[str, int] | None = None
 
     def at(self, file: str, line: int) -> Self:
-        self.place = self.place or (file, line)
+        """Set the error's source location, unless it has one, and return the error."""
+        self.location = self.location or (file, line)
         return self
 
 
 def compile_error(
-    error: Exception, kernel: str, body: str, place: tuple[str, int], files: set[str]
+    error: Exception, kernel: str, body: str, location: tuple[str, int], files: set[str]
 ) -> CompileError:
-    """Shorten `error`. `place` is the body's, and `files` are where it and its helpers are."""
-    text = _STYLES.sub("", str(error))
+    """Return a short CompileError for `error`, with one reason and one source line.
+
+    `kernel` and `body` are names. `files` hold the body and its helpers: the first line that
+    `error` mentions in one of them is shown, or else `location`, which is the body's own.
+    """
+    text = _ANSI_STYLES.sub("", str(error))
     if isinstance(error, Unsupported):
-        reason, place = text, error.place or place
+        reason, location = text, error.location or location
     else:
-        places = [(file, int(line)) for file, line in _PLACE.findall(text)]
+        locations = [(file, int(line)) for file, line in _LOCATION.findall(text)]
         loc = getattr(error, "loc", None)
-        places.append((getattr(loc, "filename", ""), getattr(loc, "line", 0)))
-        place = next((each for each in places if each[0] in files), place)
+        locations.append((getattr(loc, "filename", ""), getattr(loc, "line", 0)))
+        location = next((candidate for candidate in locations if candidate[0] in files), location)
         reason = _reason(text) or type(error).__name__
-    source = linecache.getline(*place).strip()
+    source = linecache.getline(*location).strip()
     return CompileError(
         f"the body {body} of kernel {kernel!r} cannot be compiled: {reason}\n"
-        f'  File "{place[0]}", line {place[1]}' + (f"\n    {source}" if source else "")
+        f'  File "{location[0]}", line {location[1]}' + (f"\n    {source}" if source else "")
     )
 
 
 def _reason(text: str) -> str:
-    """Pick numba's first complaint out of its nested messages."""
+    """Return the first real error among numba's nested messages."""
     lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not _PREAMBLE.match(line)]
     reason = lines[0] if lines else ""
     if reason.endswith("signature:") and lines[1:]:
         reason = f"numba has no {lines[1].removeprefix('>>> ')}"
-    if own := _OWN.search(text):  # numba buries what kprof's intrinsic said
-        reason = own[1]
-    return reason if len(reason) <= 300 else f"{reason[:300]}..."
+    # numba puts the message of kprof's intrinsic deep inside its own.
+    if match := _ATOMIC_ADD_ERROR.search(text):
+        reason = match[1]
+    if len(reason) > _MAX_REASON_LENGTH:
+        return f"{reason[:_MAX_REASON_LENGTH]}..."
+    return reason
 
 
 def refuse_short_floats(value: object, lacks: str) -> None:
+    """Raise Unsupported if `value` holds 16-bit floats. `lacks` says what lacks them."""
     dtype = getattr(value, "dtype", None)
     name = getattr(getattr(dtype, "type", None), "__name__", "")  # `dtype.name` is slow
     if name in ("float16", "bfloat16"):

@@ -29,10 +29,11 @@ class Threads(Space):
         if n is not None:
             if not hasattr(n, "__index__"):
                 raise TypeError(f"Threads needs a whole number of threads, not {n!r}")
-            n, most = operator.index(n), numba.config.NUMBA_NUM_THREADS
-            if not 1 <= n <= most:
+            n = operator.index(n)
+            pool_size = numba.config.NUMBA_NUM_THREADS
+            if not 1 <= n <= pool_size:
                 raise ValueError(
-                    f"Threads({n}): n must be from 1 to {most}, the size of numba's pool. To "
+                    f"Threads({n}): n must be from 1 to {pool_size}, the size of numba's pool. To "
                     "enlarge that, set NUMBA_NUM_THREADS before the program starts"
                 )
         self._n = n
@@ -40,7 +41,7 @@ class Threads(Space):
 
     @property
     def n(self) -> int:
-        """How many threads a launch from this thread would use."""
+        """The number of threads that a launch from this thread would use."""
         return self._n or int(numba.get_num_threads())
 
     @classmethod
@@ -51,4 +52,4 @@ class Threads(Space):
         return f"Threads({self._n or ''})"
 
 
-DEFAULT = Threads()
+DEFAULT_SPACE = Threads()

@@ -1,4 +1,8 @@
-"""Layouts. An `order` lists an array's axes from the slowest in memory to the fastest."""
+"""Shapes and memory layouts of arrays.
+
+An `order` lists an array's axes from the slowest-varying in memory to the fastest. An array is
+packed if its elements fill one block of memory with no gaps.
+"""
 
 import operator
 from typing import Any
@@ -8,11 +12,12 @@ import numpy as np
 Order = tuple[int, ...]
 Layout = str | Order
 
-MOST_AXES = 64  # NumPy's limit
-C_ORDERS = [tuple(range(ndim)) for ndim in range(MOST_AXES + 1)]
+MAX_AXES = 64  # NumPy's limit
+C_ORDERS = [tuple(range(ndim)) for ndim in range(MAX_AXES + 1)]  # by number of axes
 
 
 def checked_shape(label: str, shape: Any) -> tuple[int, ...]:
+    """Return `shape` as a tuple of ints. `label` names the view in error messages."""
     if type(shape) is int and shape >= 0:
         return (shape,)
     try:
@@ -24,12 +29,13 @@ def checked_shape(label: str, shape: Any) -> tuple[int, ...]:
         ) from None
     if sizes and min(sizes) < 0:
         raise ValueError(f"view {label!r}: shape {sizes} has a negative size")
-    if len(sizes) > MOST_AXES:
-        raise ValueError(f"view {label!r}: a shape has at most {MOST_AXES} axes, not {len(sizes)}")
+    if len(sizes) > MAX_AXES:
+        raise ValueError(f"view {label!r}: a shape has at most {MAX_AXES} axes, not {len(sizes)}")
     return sizes
 
 
 def checked_order(label: str, layout: Any, ndim: int) -> Order:
+    """Return the order that `layout` means. `label` names the view in error messages."""
     axes = C_ORDERS[ndim]
     if isinstance(layout, str) and layout in ("C", "F"):
         return axes if layout == "C" else axes[::-1]
@@ -41,19 +47,26 @@ def checked_order(label: str, layout: Any, ndim: int) -> Order:
     )
 
 
-def name_of(order: Order) -> Layout:
+def layout_name(order: Order) -> Layout:
+    """Return "C" or "F" if the order is one of those, or else the order itself."""
     axes = C_ORDERS[len(order)]
-    return "C" if order == axes else "F" if order == axes[::-1] else order
+    if order == axes:
+        return "C"
+    return "F" if order == axes[::-1] else order
 
 
 def strides_of(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[int, ...]:
+    """Return the strides, in bytes, of a packed array."""
     strides = [0] * len(shape)
+    stride = itemsize
     for axis in reversed(order):
-        strides[axis], itemsize = itemsize, itemsize * max(shape[axis], 1)
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
     return tuple(strides)
 
 
 def order_of(array: Any) -> Order:
+    """Return the order of an array's axes in memory."""
     axes = tuple(range(array.ndim))
     for order in (axes, axes[::-1]):
         if is_packed(array, order):
@@ -62,7 +75,7 @@ def order_of(array: Any) -> Order:
 
 
 def is_packed(array: Any, order: Order) -> bool:
-    """Whether an array's elements fill one block of memory, in this order."""
+    """Whether an array is packed, with its axes in this order."""
     shape = tuple(array.shape)
     packed = strides_of(shape, order, array.dtype.itemsize)
     return all(n == 1 or a == b for n, a, b in zip(shape, array.strides, packed, strict=True))
@@ -74,16 +87,18 @@ def is_c_packed(array: Any) -> bool:
     return is_packed(array, C_ORDERS[array.ndim])
 
 
-def extent_of(array: Any, address: int) -> range:
-    """Return the addresses from an array's lowest byte to its highest."""
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+def address_range(array: Any, address: int) -> range:
+    """Return the range of addresses that an array covers. Its first element is at `address`."""
+    last_offsets = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low = sum(min(offset, 0) for offset in last_offsets)
+    high = sum(max(offset, 0) for offset in last_offsets)
     return range(address + low, address + high + array.dtype.itemsize)
 
 
 def recast(array: Any, dtype: Any, shape: tuple[int, ...], offset: int | None) -> Any:
-    """Return a NumPy array's memory in another dtype.
+    """Return a NumPy array's memory as another dtype, with no copy.
 
-    With an `offset` in bytes, the array must be C-packed, and `shape` is laid out from there.
+    If `offset` is None, the shape stays the same. Otherwise the array must be packed in C order,
+    and the result has `shape` and begins `offset` bytes in.
     """
     return array.view(dtype) if offset is None else np.ndarray(shape, dtype, array, offset)

@@ -1,4 +1,9 @@
-"""The parallel patterns. Each tries its shortcuts itself, since one more call would show."""
+"""`parallel_for`, `parallel_reduce` and `parallel_scan`.
+
+Each repeats the loop over the shortcuts, because a shared helper would add a measurable function
+call to every launch. For the same reason, options travel as plain tuples with the fields of
+`PatternOptions`.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,16 +18,17 @@ from kprof.spaces.arguments import bounds_of
 from kprof.spaces.base import Space
 from kprof.spaces.cpu import teams
 from kprof.spaces.errors import CompileError
-from kprof.spaces.operations import Job, checked_op
-from kprof.spaces.plans import Request
-from kprof.spaces.shortcuts import MISS, add, known
-from kprof.spaces.work import Amount, Work, declared
+from kprof.spaces.plans import LaunchRequest
+from kprof.spaces.reductions import PatternOptions, checked_op
+from kprof.spaces.shortcuts import MISS, add_shortcut, shortcuts_by_body
+from kprof.spaces.work import Amount, DeclaredWork, declare_work
 
 Extent = SupportsIndex | range | Sequence[SupportsIndex | range]
 Op = Literal["sum", "product", "prod", "min", "max"]
 
-_FOR = ("for",)
-_SUM = ("reduce", "sum", None, 0)
+# The default options. Shortcuts recognise these by identity, which is faster than comparing.
+_FOR_OPTIONS = ("for",)
+_SUM_OPTIONS = ("reduce", "sum", None, 0)
 
 
 def parallel_for(
@@ -37,15 +43,15 @@ def parallel_for(
     """Run `body(i, *args)` for each index, in any order.
 
     `extent` is a count, a range, or a tuple of up to three of those, for `body(i, j, k, *args)`.
-    The default `space` is that of the views, else `Threads()`. `bytes` and `flops` declare the
-    work of this launch, for the report's rates.
+    The default `space` is that of the views, or else `Threads()`. `bytes` and `flops` declare the
+    work of this launch, from which the report computes rates.
     """
     if bytes is not None or flops is not None:
-        name = declared("for", name, bytes, flops)
-    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
-        if shortcut(_FOR, name, extent, body, args, space) is not MISS:
+        name = declare_work("for", name, bytes, flops)
+    for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
+        if shortcut(_FOR_OPTIONS, name, extent, body, args, space) is not MISS:
             return
-    _launch_anew(_FOR, name, extent, body, args, space)
+    _launch_without_shortcut(_FOR_OPTIONS, name, extent, body, args, space)
 
 
 def parallel_reduce(
@@ -60,20 +66,24 @@ def parallel_reduce(
     bytes: Amount = None,
     flops: Amount = None,
 ) -> Any:
-    """Combine what `body(i, *args)` returns, which may be a tuple, and return NumPy scalars.
+    """Combine the results of `body(i, *args)` with `op`, and return a NumPy scalar.
 
-    With `out`, store the result there instead, and do not wait for a device.
+    If the body returns a tuple, so does this. With `out`, store the result there instead, and do
+    not wait for a device. The other arguments are as for `parallel_for`.
     """
     if bytes is not None or flops is not None:
-        name = declared("reduce", name, bytes, flops)
-    job: Any = _SUM if op is _SUM[1] and dtype is None else ("reduce", op, dtype, 0)
+        name = declare_work("reduce", name, bytes, flops)
+    options: Any = _SUM_OPTIONS
+    if op is not _SUM_OPTIONS[1] or dtype is not None:
+        options = ("reduce", op, dtype, 0)
     if out is not None:
         outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
-        job, args = ("reduce", op, dtype, len(outputs)), outputs + args
-    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
-        if (result := shortcut(job, name, extent, body, args, space)) is not MISS:
+        options = ("reduce", op, dtype, len(outputs))
+        args = outputs + args
+    for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
+        if (result := shortcut(options, name, extent, body, args, space)) is not MISS:
             return result
-    return _launch_anew(job, name, extent, body, args, space)
+    return _launch_without_shortcut(options, name, extent, body, args, space)
 
 
 def parallel_scan(
@@ -90,52 +100,76 @@ def parallel_scan(
     bytes: Amount = None,
     flops: Amount = None,
 ) -> Any:
-    """Store in `out[i]` the sum of what `body` returns before `i`, or up to it if `inclusive`.
+    """Store in `out[i]` the sum, or other `op`, of the body's results for the indices before `i`.
 
-    Return the total. With `total`, store it there instead, and do not wait for a device.
+    If `inclusive`, the result for `i` is included too. Return the total. With `total`, store it
+    there instead, and do not wait for a device. The other arguments are as for `parallel_for`.
     """
     if bytes is not None or flops is not None:
-        name = declared("scan", name, bytes, flops)
+        name = declare_work("scan", name, bytes, flops)
     args = (out, *args) if total is None else (out, total, *args)
-    job = ("scan", op, dtype, 1 if total is None else 2, inclusive)
-    for shortcut in known.get(id(getattr(body, "__code__", None)), ()):
-        if (result := shortcut(job, name, extent, body, args, space)) is not MISS:
+    options = ("scan", op, dtype, 1 if total is None else 2, inclusive)
+    for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
+        if (result := shortcut(options, name, extent, body, args, space)) is not MISS:
             return result
-    return _launch_anew(job, name, extent, body, args, space)
+    return _launch_without_shortcut(options, name, extent, body, args, space)
 
 
-def _launch_anew(
-    job: Any, work: str | Work, extent: Any, body: Any, given: tuple[Any, ...], space: Any
+def _launch_without_shortcut(
+    options: Any,
+    work: str | DeclaredWork,
+    extent: Any,
+    body: Any,
+    passed: tuple[Any, ...],
+    space: Any,
 ) -> Any:
-    name = work.name if isinstance(work, Work) else checked_name(f"parallel_{job[0]}", work)
+    """Check a launch, compile its kernel if necessary, add a shortcut for it, and run it.
+
+    `work` is the kernel's name, or its name and declared work. `passed` are the outputs, then the
+    body's arguments.
+    """
+    if isinstance(work, DeclaredWork):
+        name = work.name
+    else:
+        name = checked_name(f"parallel_{options[0]}", work)
     bounds = bounds_of(name, extent)
-    request = Request(_checked(Job(*job)), name, bounds, body, given, space)
+    request = LaunchRequest(_checked(PatternOptions(*options)), name, bounds, body, passed, space)
     try:
-        ready = request.prepare()
+        launch = request.prepare()
     except CompileError as error:
-        raise error.with_traceback(None)  # noqa: B904  (kprof's own frames would only hide it)
-    bind = functools.partial(ready.kernel.bound, ready.space, request.site)
-    scalar = ready.kernel.scalar
-    steady = not any(isinstance(option, list) for option in job)
-    if steady and ready.space._device is None and getattr(body, "__code__", None) is request.code:
-        add(request.code, job, extent, ready.raw, space, ready.plan.captures.inlined, bind, scalar)
-    result = bind(work)(*bounds, *ready.values)
+        raise error.with_traceback(None)  # noqa: B904  (kprof's frames are of no use)
+    bind = functools.partial(launch.kernel.bound, launch.space, request.site)
+    scalar = launch.kernel.scalar
+    # A shortcut remembers the options, so they must not be lists, which could change later.
+    immutable = not any(isinstance(option, list) for option in options)
+    is_plain_function = getattr(body, "__code__", None) is request.code
+    if immutable and is_plain_function and launch.space._device is None:
+        reader = launch.plan.captures.reader_source
+        add_shortcut(request.code, options, extent, launch.unconverted, space, reader, bind, scalar)
+    result = bind(work)(*bounds, *launch.values)
     return scalar(result) if scalar else result
 
 
-def _checked(job: Job) -> Job:
-    if job.kind == "for":
-        return job
-    several = isinstance(job.dtype, tuple | list)
-    dtypes = [
-        each if each is None else np.dtype(each).str
-        for each in (job.dtype if several else [job.dtype])
-    ]
-    dtype = tuple(dtypes) if several else dtypes[0]
-    return job._replace(op=checked_op(job.op), dtype=dtype, inclusive=bool(job.inclusive))
+def _checked(options: PatternOptions) -> PatternOptions:
+    """Check the options, and return them in a standard, hashable form."""
+    if options.kind == "for":
+        return options
+    dtype: Any
+    if isinstance(options.dtype, tuple | list):
+        dtype = tuple(map(_dtype_string, options.dtype))
+    else:
+        dtype = _dtype_string(options.dtype)
+    return options._replace(
+        op=checked_op(options.op), dtype=dtype, inclusive=bool(options.inclusive)
+    )
 
 
-teams.after_fork(known.clear)
+def _dtype_string(dtype: Any) -> str | None:
+    return None if dtype is None else np.dtype(dtype).str
+
+
+teams.reset_after_fork(shortcuts_by_body.clear)
 if not TYPE_CHECKING:
-    parallel_for = engine.pattern(parallel_for, known, _FOR, MISS)
-    parallel_reduce = engine.pattern(parallel_reduce, known, _SUM, MISS)
+    # The C engine tries the shortcuts itself for the simplest calls, which saves a Python frame.
+    parallel_for = engine.pattern(parallel_for, shortcuts_by_body, _FOR_OPTIONS, MISS)
+    parallel_reduce = engine.pattern(parallel_reduce, shortcuts_by_body, _SUM_OPTIONS, MISS)

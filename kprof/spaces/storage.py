@@ -1,4 +1,4 @@
-"""What a view is made of: its description, and the memory whose life its events follow."""
+"""The base class of `View`: its shape, dtype and layout, and the memory that it allocates."""
 
 import math
 import operator
@@ -13,13 +13,21 @@ from kprof.events import AllocDescriptor
 from kprof.spaces import layouts
 from kprof.spaces.base import Space, checked_space
 from kprof.spaces.cuda import Cuda
-from kprof.spaces.host import DEFAULT
+from kprof.spaces.host import DEFAULT_SPACE
 
-#: Stands for the host array of a view that has none. numba has no type for it, so shortcuts miss.
-ELSEWHERE = object()
+#: The `_on_host` of a view that has no host array. numba has no type for it, so shortcuts miss.
+NO_HOST_ARRAY = object()
 
 
 class Storage:
+    """A labelled array and its description. Some of the attributes need explaining:
+
+    - `_chosen` is the space that the user gave, or None. A launch with no `space=` runs there.
+    - `_space` is where the memory is: `_chosen`, or else a default.
+    - `_vote` is the `dev_id` of `_chosen`, or None. Shortcuts compare it.
+    - `_on_host` is `_array` if that is in host memory, and NO_HOST_ARRAY otherwise.
+    """
+
     __slots__ = (
         "__weakref__",
         "_array",
@@ -34,17 +42,18 @@ class Storage:
     )
 
     def _describe(self, label: str, shape: Any, dtype: Any, space: Any, layout: Any) -> None:
+        """Check and set every attribute. The view has no memory yet."""
         if not isinstance(label, str):
             raise TypeError(f"a View needs a str for its label first, not a {type(label).__name__}")
         self._label = label
         self._dtype: np.dtype[Any] = np.dtype(dtype)
         self._shape = layouts.checked_shape(label, shape)
         self._order = layouts.checked_order(label, layout, len(self._shape))
-        self._chosen = None if space is None else checked_space(space)  # if so, launches follow it
-        self._vote = self._chosen and self._chosen.dev_id
-        self._space = self._chosen or DEFAULT
+        self._chosen = None if space is None else checked_space(space)
+        self._vote = None if self._chosen is None else self._chosen.dev_id
+        self._space = DEFAULT_SPACE if self._chosen is None else self._chosen
         self._array: Any = None
-        self._on_host: Any = ELSEWHERE
+        self._on_host: Any = NO_HOST_ARRAY
         self._check_dtype()
 
     def _check_dtype(self) -> None:
@@ -54,9 +63,11 @@ class Storage:
             raise TypeError(f"view {self._label!r}: {self._space!r} cannot hold dtype {dtype}")
 
     def _allocate(self, zeroed: bool) -> None:
+        """Allocate the memory, record that, and arrange to record when it is freed."""
         owner: Any
         if self._space._device is None:
-            make, order = np.zeros if zeroed else np.empty, self._order
+            make = np.zeros if zeroed else np.empty
+            order = self._order
             if order == layouts.C_ORDERS[len(order)]:
                 owner = make(self._shape, self._dtype)
                 self._array = owner.view()
@@ -70,15 +81,21 @@ class Storage:
             stream = cast("Cuda", self._space)._stream
             self._array, owner = memory.allocate(stream, self, zeroed)
         fields = self._block_fields()
-        token = engine.live_epoch() and detailed_events.allocated(AllocDescriptor(*fields))
-        # On the storage, which a slice of `array` can keep alive for longer than the view.
-        weakref.finalize(owner, _freed, fields, token).atexit = False
+        token = detailed_events.allocated(AllocDescriptor(*fields)) if engine.live_epoch() else 0
+        # Track the memory's owner, since a slice of `array` can keep it alive after the view is
+        # freed.
+        weakref.finalize(owner, _record_deallocation, fields, token).atexit = False
 
     def _alias(self, other: "Storage", dtype: Any, shape: Any, start: Any) -> None:
-        """Describe the memory of `other` anew. The array keeps that alive."""
-        self._label, self._space, array = other._label, other._space, other._array
-        self._chosen, self._vote = other._chosen, other._vote
-        self._dtype, self._array, self._on_host = other._dtype, None, ELSEWHERE
+        """Set this view up to share the memory of `other`, as `View.reinterpret` describes."""
+        array = other._array
+        self._label = other._label
+        self._space = other._space
+        self._chosen = other._chosen
+        self._vote = other._vote
+        self._dtype = other._dtype
+        self._array = None
+        self._on_host = NO_HOST_ARRAY
         if dtype is not None:
             self._dtype = np.dtype(dtype)
             self._check_dtype()
@@ -91,7 +108,7 @@ class Storage:
             if shape is None or not hasattr(start, "__index__"):
                 raise TypeError(f"view {self._label!r}: start needs an int, and a shape with it")
             start = operator.index(start)
-        if problem := self._misfit(other, shape is not None, start):
+        if problem := self._why_not_alias(other, shape is not None, start):
             raise ValueError(
                 f"view {self._label!r} cannot be read as {self._dtype} of shape {self._shape}: "
                 + problem
@@ -106,23 +123,32 @@ class Storage:
 
             self._array = memory.recast(array, self._dtype, self._shape, offset)
 
-    def _misfit(self, other: "Storage", reshaped: bool, start: int | None) -> str | None:
-        """Say why the memory of `other` cannot have this description, if it cannot."""
-        array, width, needs, has = other._array, other._dtype.itemsize, self.nbytes, other.nbytes
-        if not reshaped and self._dtype.itemsize != width:
+    def _why_not_alias(self, other: "Storage", reshaped: bool, start: int | None) -> str | None:
+        """Return why the memory of `other` cannot have this dtype and shape, or None if it can."""
+        array = other._array
+        itemsize = other._dtype.itemsize
+        needed_bytes = self.nbytes
+        available_bytes = other.nbytes
+        if not reshaped and self._dtype.itemsize != itemsize:
             return "the elements differ in size, so give a shape too"
-        if start is None and needs != has:
-            return f"that takes {needs} bytes, and it has {has}. For a part, give start="
-        if start is not None and not 0 <= start * width <= has - needs:
+        if start is None and needed_bytes != available_bytes:
+            return (
+                f"that takes {needed_bytes} bytes, and it has {available_bytes}. "
+                "To view only a part of it, give start="
+            )
+        if start is not None and not 0 <= start * itemsize <= available_bytes - needed_bytes:
             return f"it has {other.size} elements, so that cannot start at {start}"
-        if array is None or not has:
+        if array is None or not available_bytes:
             return None
         if reshaped and not layouts.is_c_packed(array):
             return "it is not contiguous in C order. deep_copy it into a view that is"
-        if needs and (step := self._dtype.alignment) > other._dtype.alignment:
-            first = other._block().ptr + (start or 0) * width
-            if any(each % step for each in (first, *(() if reshaped else array.strides))):
-                return f"it is not aligned to {step} bytes. deep_copy it into a new view"
+        alignment = self._dtype.alignment
+        if needed_bytes and alignment > other._dtype.alignment:
+            offsets = [other._block().ptr + (start or 0) * itemsize]
+            if not reshaped:
+                offsets += array.strides
+            if any(offset % alignment for offset in offsets):
+                return f"it is not aligned to {alignment} bytes. deep_copy it into a new view"
         return None
 
     @property
@@ -148,7 +174,7 @@ class Storage:
 
     @property
     def layout(self) -> layouts.Layout:
-        return layouts.name_of(self._order)
+        return layouts.layout_name(self._order)
 
     @property
     def ndim(self) -> int:
@@ -163,14 +189,17 @@ class Storage:
         return math.prod(self._shape) * self._dtype.itemsize
 
     def _stored(self) -> Any:
+        """Return the array, or raise ValueError if the view has no storage."""
         if self._array is None:
             raise ValueError(f"view {self._label!r} has no storage")
         return self._array
 
     def _block(self) -> AllocDescriptor:
+        """Describe the view's memory, for an event."""
         return AllocDescriptor(*self._block_fields())
 
     def _block_fields(self) -> tuple[str, str, int, int]:
+        """Return the memory space, label, address and size in bytes."""
         if self._space._device is None:
             address = self._array.__array_interface__["data"][0]
         else:
@@ -180,6 +209,6 @@ class Storage:
         return self._space.memory, self._label, address, self.nbytes
 
 
-def _freed(fields: tuple[str, str, int, int], token: int) -> None:
-    if token or engine.live_epoch():  # else a descriptor would be built for nobody
+def _record_deallocation(fields: tuple[str, str, int, int], token: int) -> None:
+    if token or engine.live_epoch():  # otherwise nothing is recording or listening
         detailed_events.deallocated(AllocDescriptor(*fields), token)

@@ -12,20 +12,23 @@ from kprof.core.annotations import caller_site
 from kprof.spaces import layouts
 from kprof.spaces.base import Space, memory_of
 from kprof.spaces.cuda import Cuda
-from kprof.spaces.storage import ELSEWHERE, Storage
+from kprof.spaces.storage import NO_HOST_ARRAY, Storage
 
 
 def is_device_array(value: object) -> bool:
-    kind = type(value)
-    marked = hasattr(kind, "__cuda_ndarray__") or hasattr(kind, "__cuda_array_interface__")
+    """Whether `value` is a CUDA array of numba or of another library. A View does not count."""
+    cls = type(value)
+    marked = hasattr(cls, "__cuda_ndarray__") or hasattr(cls, "__cuda_array_interface__")
     return marked and not isinstance(value, View)
 
 
 class View(Storage):
-    """A labelled array of zeros on a space. `layout` is "C", "F", or the axes, slowest first.
+    """A labelled array of zeros on a space.
 
-    With `allocate=False` it has a shape but no storage. With `zeroed=False` it holds whatever its
-    memory did, which saves a pass over an output that a kernel will fill.
+    `layout` is "C", "F", or a tuple of the axes from the slowest-varying in memory to the fastest.
+
+    With `allocate=False` the view has a shape but no storage. With `zeroed=False` its memory is
+    left uninitialised, which saves a pass over an output that a kernel will fill.
     """
 
     __slots__ = ()
@@ -48,40 +51,48 @@ class View(Storage):
     @classmethod
     def wrap(cls, label: str, array: Any, space: Space | None = None) -> Self:
         """Label a NumPy array or a CUDA array, with no copy and no allocation event."""
-        view, home = cls.__new__(cls), space
+        view = cls.__new__(cls)
         if isinstance(array, View):
-            home = space = space or (
-                array._chosen if array._space._device is None else array._space
-            )
+            if space is None:
+                space = array._chosen if array._space._device is None else array._space
             array = array._array
+        memory_space = space
         if array is None:
             return cls(label, 0, space=space, allocate=False)
         if on_device := is_device_array(array):
             from kprof.spaces.gpu import memory
 
             array = memory.adopt(array, space)
-            home = space or Cuda(memory.current_device(), getattr(array, "stream", 0) or 0)
+            if memory_space is None:
+                memory_space = Cuda(memory.current_device(), getattr(array, "stream", 0) or 0)
         elif not isinstance(array, np.ndarray):
             raise TypeError(
                 f"view {label!r}: only a NumPy array or a CUDA array can be wrapped, not a "
                 f"{type(array).__name__}"
             )
-        view._describe(label, tuple(array.shape), array.dtype, home, layouts.order_of(array))
-        if on_device != isinstance(home, Cuda):
-            where = "on a device" if on_device else "in host memory"
+        view._describe(
+            label, tuple(array.shape), array.dtype, memory_space, layouts.order_of(array)
+        )
+        if on_device != isinstance(memory_space, Cuda):
+            location = "on a device" if on_device else "in host memory"
             raise ValueError(
-                f"view {label!r}: the array is {where}, so it cannot be wrapped for {space!r}. "
+                f"view {label!r}: the array is {location}, so it cannot be wrapped for {space!r}. "
                 "Make a View there, and deep_copy into it"
             )
-        view._chosen, view._vote, view._array = space, space and space.dev_id, array
-        view._on_host = ELSEWHERE if on_device else array
+        view._chosen = space
+        view._vote = None if space is None else space.dev_id
+        view._array = array
+        view._on_host = NO_HOST_ARRAY if on_device else array
         return view
 
     def mirror(self, space: Space | None = None) -> "View":
-        """Return a new view of this shape, dtype and layout, by default on the host. No copy."""
-        stored = self._array is not None
+        """Return a new view of this shape, dtype and layout, by default on the host.
+
+        The elements are not copied.
+        """
+        has_storage = self._array is not None
         label = f"{self._label}_mirror"
-        return View(label, self._shape, self._dtype, space, self._order, allocate=stored)
+        return View(label, self._shape, self._dtype, space, self._order, allocate=has_storage)
 
     def reinterpret(
         self,
@@ -90,10 +101,11 @@ class View(Storage):
         *,
         start: SupportsIndex | None = None,
     ) -> "View":
-        """Return a view of the same bytes with another dtype or shape. No copy, and no event.
+        """Return a view of the same bytes with another dtype or shape, with no copy and no event.
 
-        A `shape` needs a contiguous view in C order. Without one, the dtype must be as wide.
-        It covers every byte, unless `start` gives the element of this view at which it begins.
+        To give a `shape`, this view must be contiguous in C order. Without one, `dtype` must have
+        the same size as this view's. The result must cover every byte, unless `start` gives the
+        index of the element at which it begins.
         """
         view = View.__new__(View)
         view._alias(self, dtype, shape, start)
@@ -101,13 +113,14 @@ class View(Storage):
 
     @contextlib.contextmanager
     def map(self, write: bool = True) -> Iterator[NDArray[Any] | None]:
-        """Give the contents as a NumPy array, and write it back at the end, however that comes.
+        """Yield the contents as a NumPy array, and write it back at the end, even after an
+        exception.
 
-        With `write=False` the array is read-only. A view with no storage gives None.
+        With `write=False` the array is read-only. A view with no storage yields None.
         """
         from kprof.spaces.copies import copy
 
-        frame = sys._getframe(2)  # past contextlib
+        frame = sys._getframe(2)  # skip contextlib's frame
         site = (frame.f_code.co_filename, frame.f_lineno or 0)
         del frame
         if self._array is None:
@@ -125,7 +138,7 @@ class View(Storage):
                 copy(self, host, None, site)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """On the host, the storage itself. From a device, a copy, with its events."""
+        """Return the storage itself if it is on the host, or else a copy, which is recorded."""
         from kprof.spaces import copies
 
         array = self._stored()
@@ -134,7 +147,8 @@ class View(Storage):
                 raise ValueError(
                     f"view {self._label!r} is on {self._space!r}, so it must be copied"
                 )
-            host, copy = self.mirror(), None
+            host = self.mirror()
+            copy = None  # one copy is enough
             copies.copy(host, self, None, caller_site())
             array = host._array
         if copy is False and dtype is not None and np.dtype(dtype) != self._dtype:
@@ -167,10 +181,10 @@ class View(Storage):
         self._indexable()[key] = value
 
     def __repr__(self) -> str:
-        stored = ", allocate=False" * (self._array is None)
+        allocate = ", allocate=False" if self._array is None else ""
         return (
             f"View({self._label!r}, {self._shape}, {str(self._dtype)!r}, {self._space!r}, "
-            f"{self.layout!r}{stored})"
+            f"{self.layout!r}{allocate})"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,6 +201,7 @@ class View(Storage):
         return View.wrap, (self._label, self._array, self._chosen)
 
     def _indexable(self) -> Any:
+        """Return the array to index, or raise if it is not in host memory."""
         if self._space._device is not None:
             raise TypeError(
                 f"view {self._label!r} is in {memory_of(self._space._device)}. To reach it from "
@@ -196,9 +211,10 @@ class View(Storage):
 
 
 def _without_storage(*description: Any) -> View:
+    """Unpickle a view that has no storage. Pickles refer to this function by name."""
     return View(*description, allocate=False)
 
 
 def scratch(like: View, space: Space, order: layouts.Order) -> View:
-    """Return a view for a step of a copy, with whatever its memory held."""
+    """Return an uninitialised view with the shape and dtype of `like`, for one step of a copy."""
     return View(f"{like.label}_scratch", like.shape, like.dtype, space, order, zeroed=False)

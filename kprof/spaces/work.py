@@ -1,4 +1,8 @@
-"""The bytes and flops that a launch declares. They travel in place of its name."""
+"""The bytes and flops that a launch declares.
+
+They are packed with the kernel's name, and passed in place of it, so that a launch that declares
+nothing has no extra cost.
+"""
 
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -9,20 +13,24 @@ from kprof.core.naming import checked_name
 Amount = SupportsIndex | float | None
 
 
-class Work(NamedTuple):
+class DeclaredWork(NamedTuple):
+    """A kernel's name, with the bytes and flops of one launch."""
+
     name: str
     bytes: int  # negative if not declared
     flops: int
 
 
-def declared(kind: str, name: object, bytes: Amount, flops: Amount) -> Any:
-    return Work(
+def declare_work(kind: str, name: object, bytes: Amount, flops: Amount) -> Any:
+    """Check the name and amounts given to `parallel_<kind>`, and return them as a DeclaredWork."""
+    return DeclaredWork(
         checked_name(f"parallel_{kind}", name),
         -1 if bytes is None else _amount("bytes", bytes),
         -1 if flops is None else _amount("flops", flops),
     )
 
 
-def span_of(kind: str, work: str | Work, dev_id: int, site: tuple[str, int]) -> engine.Span:
-    name, bytes, flops = work if isinstance(work, Work) else (work, -1, -1)
+def span_of(kind: str, work: str | DeclaredWork, dev_id: int, site: tuple[str, int]) -> engine.Span:
+    """Return the span for a launch. `site` is the body's file and line."""
+    name, bytes, flops = work if isinstance(work, DeclaredWork) else (work, -1, -1)
     return engine.Span(KERNEL_CATEGORIES[kind], name, dev_id, *site, bytes, flops)

@@ -1,4 +1,4 @@
-"""A body compiles once, and never runs with what it captured earlier."""
+"""A body is compiled once, and always runs with the current values of what it captures."""
 
 import dis
 import functools
@@ -16,7 +16,7 @@ import kprof
 from kprof import CompileError, View, parallel_for, parallel_reduce, parallel_scan
 from kprof.spaces import plans, shortcuts
 from kprof.spaces.bodies import rewrite
-from kprof.spaces.bodies.assembly import Listing
+from kprof.spaces.bodies.bytecode import Listing
 from kprof.spaces.bodies.captures import Captures
 from support.helpers import c_engine_only, recorded
 from support.spaces_helpers import frozen_heap, results_on_one_engine, unoptimised  # noqa: F401
@@ -24,7 +24,8 @@ from support.spaces_helpers import frozen_heap, results_on_one_engine, unoptimis
 pytestmark = pytest.mark.usefixtures("unoptimised")
 SCALE, TABLE = 1.0, np.zeros(2)
 settings = types.ModuleType("settings")
-INTERPRETED = rewrite.Target(lambda function, *_: function, lambda value, _: value)
+# Leaves the rewritten functions uncompiled, so that Python runs their bytecode.
+INTERPRETED = rewrite.CompileTarget(lambda function, *_: function, lambda value, _: value)
 
 
 def compilations(events):
@@ -94,14 +95,14 @@ def test_another_helper_or_type_compiles_once_each(heard):
 
 def test_an_integer_that_must_be_a_constant_is_one_and_is_not_stale():
     mixed = (1, 2.5)
-    for place in (0, 1):
-        assert parallel_reduce("k", 2, lambda i: mixed[place]) == 2 * mixed[place]  # noqa: B023
+    for index in (0, 1):
+        assert parallel_reduce("k", 2, lambda i: mixed[index]) == 2 * mixed[index]  # noqa: B023
 
 
 @pytest.mark.usefixtures("frozen_heap")
 def test_no_array_is_kept_alive():
     captured, passed, out = np.ones(3), View("passed", 3), np.zeros(3)
-    watched = [weakref.ref(each) for each in (captured, passed, out)]
+    references = [weakref.ref(each) for each in (captured, passed, out)]
 
     def launch(captured, passed, out):
         for _ in range(2):
@@ -113,19 +114,19 @@ def test_no_array_is_kept_alive():
     assert out.tolist() == [0, 2, 4]
     del captured, passed, out
     gc.collect()
-    assert [ref() for ref in watched] == [None] * 3
+    assert [ref() for ref in references] == [None] * 3
 
 
 def test_the_caches_are_bounded(monkeypatch):
     monkeypatch.setattr(plans, "plans", {})
-    monkeypatch.setattr(plans, "MOST_BODIES", 1)
+    monkeypatch.setattr(plans, "MAX_BODIES", 1)
     for body in (lambda i: None, lambda j: None):
         parallel_for("k", 1, body)
-    assert list(plans.plans) == list(shortcuts.known) == [id(body.__code__)]
-    for number in range(2 * shortcuts.MOST_NAMES):
+    assert list(plans.plans) == list(shortcuts.shortcuts_by_body) == [id(body.__code__)]
+    for number in range(2 * shortcuts.MAX_NAMES):
         parallel_for(f"k{number}", 1, body)
-    (shortcut,) = shortcuts.known[id(body.__code__)]
-    assert 0 < len(shortcut.__globals__["calls"]) <= shortcuts.MOST_NAMES
+    (shortcut,) = shortcuts.shortcuts_by_body[id(body.__code__)]
+    assert 0 < len(shortcut.__globals__["calls"]) <= shortcuts.MAX_NAMES
 
 
 def triple(value):
@@ -183,8 +184,8 @@ class Model:
     __call__ = step
 
 
-def forms():
-    """Bodies of one index, in the shapes of bytecode that rewriting has to get right."""
+def varied_bodies():
+    """Return bodies of one index, covering the patterns of bytecode that rewriting must handle."""
     a, b, data, model = 2.0, 3, np.arange(5.0), Model()
 
     def helper(x, y=b):
@@ -228,7 +229,7 @@ def forms():
     ]
 
 
-@pytest.mark.parametrize("body", forms())
+@pytest.mark.parametrize("body", varied_bodies())
 def test_a_rewritten_body_computes_what_the_original_does(body):
     captures = Captures(body, 1)
     rewritten = rewrite.build(captures, INTERPRETED)
@@ -236,7 +237,7 @@ def test_a_rewritten_body_computes_what_the_original_does(body):
 
 
 def test_bytecode_survives_a_round_trip():
-    def shown(code):
+    def summarise(code):
         ops = Listing(code).ops
         return [(op.name, op.line, op.target and ops.index(op.target)) for op in ops]
 
@@ -245,7 +246,7 @@ def test_bytecode_survives_a_round_trip():
             if isinstance(function, types.FunctionType):
                 listing = Listing(code := function.__code__)
                 again = listing.assemble(listing.ops)
-                assert shown(again) == shown(code)
+                assert summarise(again) == summarise(code)
                 assert len(dis.Bytecode(again).exception_entries) == len(listing._handlers)
 
 
@@ -272,7 +273,8 @@ def test_what_is_compiled_in_is_checked_at_each_launch():
         del body.__globals__["round"]
 
 
-def refused():
+def invalid_bodies():
+    """Return bodies that cannot be compiled, each with its options and its expected error."""
     data, items, total = np.zeros(3), [1, 2], 0
 
     def accumulates(i):
@@ -300,10 +302,11 @@ def refused():
     ]
 
 
-@pytest.mark.parametrize(("body", "options", "words"), refused())
-def test_a_refusal_names_the_cause_and_the_line(body, options, words):
+@pytest.mark.parametrize(("body", "options", "message"), invalid_bodies())
+def test_a_refusal_names_the_cause_and_the_line(body, options, message):
     with pytest.raises(CompileError) as raised:
         parallel_reduce("k", 3, body, **options)
-    assert re.search(words, str(raised.value).splitlines()[0])  # the quoted source has them too
+    # Only the first line, since the quoted source could match too.
+    assert re.search(message, str(raised.value).splitlines()[0])
     assert f'File "{__file__}", line ' in str(raised.value)
     assert len(str(raised.value).splitlines()) == 3

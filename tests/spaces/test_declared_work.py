@@ -18,7 +18,7 @@ def element(i, x):
 def test_each_launch_declares_its_own_work(space):
     x = view_of(np.arange(4), space)
     with recorded() as result:
-        for amount in (10, 10, np.int64(5), 2.6, None):  # the first alone has no shortcut
+        for amount in (10, 10, np.int64(5), 2.6, None):  # all but the first take a shortcut
             parallel_for("for", 4, element, x, bytes=amount)
             assert parallel_reduce("reduce", 4, element, x, flops=amount) == 6
             parallel_scan("scan", 4, element, x, out=x.mirror(space), bytes=amount, flops=0)

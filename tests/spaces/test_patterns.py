@@ -1,4 +1,4 @@
-"""The patterns against NumPy, on every space."""
+"""The parallel patterns give NumPy's results, on every space."""
 
 import itertools
 import math
@@ -27,7 +27,7 @@ from support.spaces_helpers import (  # noqa: F401
 # ruff: noqa: F811
 pytestmark = pytest.mark.usefixtures("optimised_on_one_engine")
 SIDE = 9
-ALL = ("sum", "product", "min", "max")
+ALL_OPS = ("sum", "product", "min", "max")
 seeds = st.integers(0, 2**32)
 sizes = st.integers(0, 70 if SIMULATED else 3000)
 ranges = st.builds(
@@ -36,14 +36,14 @@ ranges = st.builds(
     st.integers(-SIDE, SIDE),
     st.sampled_from([1, 1, 2, -1, -3]),
 )
-inside = st.builds(range, st.integers(0, 2), st.integers(3, SIDE), st.sampled_from([1, 1, 2]))
+inner_ranges = st.builds(range, st.integers(0, 2), st.integers(3, SIDE), st.sampled_from([1, 1, 2]))
 
 
 def element(i, x):
     return x[i]
 
 
-def every_way(i, x):
+def element_four_times(i, x):
     return x[i], x[i], x[i], x[i]
 
 
@@ -110,12 +110,12 @@ def test_indices_have_64_bits(space):
 @given(n=sizes.filter(bool), seed=seeds)
 def test_reduce_has_numpys_value_and_dtype(space, dtype, n, seed):
     rng = np.random.default_rng(seed)
-    if dtype is np.float32:  # whose sums and products are exact in any order
+    if dtype is np.float32:  # use values whose sums and products are exact in any order
         x = rng.choice([-1, 1], n).astype(dtype)
         x[:3] = [0.5, -4, 8][:n]
     else:
         x = (rng.integers(-128, 128, n) | (seed % 2)).astype(dtype)
-    results = parallel_reduce("all", n, every_way, view_of(x, space), op=ALL)
+    results = parallel_reduce("all", n, element_four_times, view_of(x, space), op=ALL_OPS)
     for result, expected in zip(results, (x.sum(), x.prod(), x.min(), x.max()), strict=True):
         assert (type(result), result) == (type(expected), expected)
 
@@ -126,32 +126,37 @@ def test_reduce_has_numpys_value_and_dtype(space, dtype, n, seed):
 )
 def test_an_empty_range_gives_the_identity(space, dtype, expected):
     x = View("x", 3, dtype, space)
-    assert parallel_reduce("none", 0, every_way, x, op=ALL) == expected
-    assert parallel_reduce("none", range(2, 1), every_way, x, op=ALL) == expected
+    assert parallel_reduce("none", 0, element_four_times, x, op=ALL_OPS) == expected
+    assert parallel_reduce("none", range(2, 1), element_four_times, x, op=ALL_OPS) == expected
 
 
-@pytest.mark.parametrize("place", [0, 13, 28])
-def test_nan_wins_min_and_max_wherever_it_is(space, place):
+@pytest.mark.parametrize("position", [0, 13, 28])
+def test_a_nan_at_any_position_makes_every_reduction_nan(space, position):
     x = np.arange(29, dtype=np.float32)
-    x[place] = np.nan
-    assert np.isnan(parallel_reduce("nan", 29, every_way, view_of(x, space), op=ALL)).all()
+    x[position] = np.nan
+    assert np.isnan(
+        parallel_reduce("nan", 29, element_four_times, view_of(x, space), op=ALL_OPS)
+    ).all()
 
 
-def test_a_float32_sum_does_not_stall(space):
-    x = np.float32([2**24] + [1] * 100)  # each 1 is lost on a float32 of that size
-    assert parallel_reduce("long", 101, every_way, view_of(x, space), op=ALL)[0] == 2**24 + 100
+def test_a_float32_sum_keeps_small_terms(space):
+    x = np.float32([2**24] + [1] * 100)  # adding 1 to a float32 this large has no effect
+    assert (
+        parallel_reduce("long", 101, element_four_times, view_of(x, space), op=ALL_OPS)[0]
+        == 2**24 + 100
+    )
 
 
 def test_dtype_sets_the_arithmetic(space):
     x = np.full(37, 100)
     dtypes = (np.int8, bool, None, np.float32)
-    results = parallel_reduce("as", 37, every_way, view_of(x, space), dtype=dtypes)
+    results = parallel_reduce("as", 37, element_four_times, view_of(x, space), dtype=dtypes)
     for result, dtype in zip(results, dtypes, strict=True):
         assert_same(result, x.sum(dtype=dtype))
 
 
 @some
-@given(st.tuples(inside, inside), seeds)
+@given(st.tuples(inner_ranges, inner_ranges), seeds)
 def test_reduce_covers_two_dimensions_and_complex_numbers(space, extent, seed):
     re, im = np.random.default_rng(seed).integers(-9, 9, (2, SIDE, SIDE))
     z = re + 1j * im
@@ -162,7 +167,7 @@ def test_reduce_covers_two_dimensions_and_complex_numbers(space, extent, seed):
 def test_out_takes_the_results_in_one_view_or_several(space):
     x = view_of(np.arange(1, 6, dtype=np.float32), space)
     together = View("together", 4, space=space)
-    assert parallel_reduce("all", 5, every_way, x, op=ALL, out=together) is None
+    assert parallel_reduce("all", 5, element_four_times, x, op=ALL_OPS, out=together) is None
     assert_same(contents(together), np.float64([15, 120, 1, 5]))
     apart = (View("a", (), space=space), View("b", (1, 1), np.int32, space))
     parallel_reduce("two", 5, lambda i: (x[i], i), op=("sum", "max"), out=apart)
@@ -184,7 +189,7 @@ def test_scan_is_numpys_cumsum(space, inclusive, n, seed):
 
 
 @some
-@given(st.tuples(inside, inside, inside), seeds)
+@given(st.tuples(inner_ranges, inner_ranges, inner_ranges), seeds)
 def test_a_scan_in_place_goes_in_c_order_and_leaves_the_rest(space, extent, seed):
     x = np.random.default_rng(seed).random((SIDE,) * 3)
     view, total = view_of(x, space), View("total", 1, space=space)
@@ -235,7 +240,9 @@ def test_outputs_with_no_room_are_refused_with_nothing_written(space):
     assert_same(contents(out), np.full(8, 7))
     with pytest.raises(ValueError, match=r"out must have shape \(4,\)"):
         short = View("short", 3, space=space)
-        parallel_reduce("all", 1, every_way, View("x", 1, "f4", space), op=ALL, out=short)
+        parallel_reduce(
+            "all", 1, element_four_times, View("x", 1, "f4", space), op=ALL_OPS, out=short
+        )
 
 
 def test_a_body_that_cannot_compile_gets_a_short_error_with_its_line(space):
@@ -246,9 +253,9 @@ def test_a_body_that_cannot_compile_gets_a_short_error_with_its_line(space):
     x = View("x", 3, space=space)
     with pytest.raises(kprof.CompileError) as raised:
         parallel_for("fill", 3, broken, x)
-    first, place, source = str(raised.value).splitlines()
+    first, location, source = str(raised.value).splitlines()
     assert "broken of kernel 'fill'" in first and "no_such_thing" in first
-    assert place == f'  File "{__file__}", line {broken.__code__.co_firstlineno + 2}'
+    assert location == f'  File "{__file__}", line {broken.__code__.co_firstlineno + 2}'
     assert source.strip() == "x[i] = x[i].no_such_thing"
     assert not contents(x).any()
 
@@ -258,7 +265,7 @@ def test_each_pattern_and_fence_is_one_pair_of_events_on_its_space(space, heard)
     a = View("a", 5, space=space)
     heard.clear()
     parallel_for("for", 5, triad, a, a, a, 0.5)
-    parallel_reduce("reduce", 5, every_way, x, op=ALL)
+    parallel_reduce("reduce", 5, element_four_times, x, op=ALL_OPS)
     parallel_scan("scan", 5, element, x, out=y)
     space.fence("fence")
     begins = [event for event in heard if isinstance(event, kprof.events.BeginEvent)]
@@ -277,13 +284,19 @@ def test_each_pattern_and_fence_is_one_pair_of_events_on_its_space(space, heard)
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads what LLVM makes for x86")
 def test_a_stencils_rows_are_vectorised_without_gathers(monkeypatch):
-    parts, make = [], kernels._part
-    monkeypatch.setattr(kernels, "_part", lambda *args: parts.append(make(*args)) or parts[-1])
+    functions = []
+    original = kernels._partition_function
+
+    def keep_partition_function(*args):
+        functions.append(original(*args))
+        return functions[-1]
+
+    monkeypatch.setattr(kernels, "_partition_function", keep_partition_function)
 
     def body(i, j, new, old):
         new[i, j] = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
 
     new, old = np.zeros((2, SIDE, SIDE))
     parallel_for("stencil", (range(1, SIDE - 1),) * 2, body, new, old, space=kprof.Serial())
-    (code,) = parts[0].inspect_llvm().values()
+    (code,) = functions[0].inspect_llvm().values()
     assert "wide.load" in code and "masked.gather" not in code

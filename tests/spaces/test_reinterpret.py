@@ -21,7 +21,7 @@ def negate(i, bits):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_a_kernel_reaches_short_floats_through_their_bits(space, dtype):
+def test_a_kernel_can_use_16_bit_floats_as_uint16(space, dtype):
     values = np.arange(6).reshape(2, 3).astype(dtype)
     x = view_of(values, space)
     if space.memory == "Host":
@@ -57,14 +57,14 @@ def test_reinterpreting_keeps_every_byte(space, shape, layout, dtype, new_shape)
 
 def test_reinterpreting_refuses_what_would_need_a_copy():
     square = np.zeros((4, 4), np.float32)
-    for array, dtype, shape, words in [
+    for array, dtype, shape, message in [
         (square, np.uint16, None, "give a shape too"),
         (square, None, 15, "takes 60 bytes, and it has 64"),
         (square.T, None, 16, "not contiguous in C order"),
         (square[:, ::2], None, 8, "not contiguous in C order"),
         (square.reshape(-1)[1:3], np.uint64, 1, "not aligned to 8 bytes"),
     ]:
-        with pytest.raises(ValueError, match=f"view 'x' cannot be read as .*{words}"):
+        with pytest.raises(ValueError, match=f"view 'x' cannot be read as .*{message}"):
             View.wrap("x", array).reinterpret(dtype, shape)
     with pytest.raises(TypeError, match="cannot hold dtype object"):
         View("x", 2).reinterpret(object)
@@ -109,7 +109,7 @@ def test_a_part_emits_nothing_and_keeps_the_memory_alive(space, frozen_heap):
 
 
 @pytest.mark.cuda
-def test_parts_hold_on_the_drivers_pointers(stub):
+def test_parts_of_a_view_work_on_the_stub_driver(stub):
     check_parts(kprof.Cuda())
     check_lifetime(kprof.Cuda())
 

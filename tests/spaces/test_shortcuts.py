@@ -1,4 +1,4 @@
-"""A repeated launch's quick test of its values must never take other types for the same."""
+"""The fast path of a repeated launch. It must never mistake one argument type for another."""
 
 import inspect
 import itertools
@@ -11,7 +11,7 @@ from kprof.core.backend import engine
 from kprof.spaces.shortcuts import _forms
 
 
-def test_values_have_a_form_only_if_numba_gives_them_its_type():
+def test_a_value_matches_a_form_only_if_numba_gives_it_the_same_type():
     square, frozen = np.zeros((3, 3)), np.zeros(3)
     frozen.flags.writeable = False
     arrays = [np.zeros(3), np.zeros(3, "f4"), np.zeros(3, "i8"), frozen, square, square.T]
@@ -25,7 +25,7 @@ def test_values_have_a_form_only_if_numba_gives_them_its_type():
     assert not engine.have_forms(_forms((np.timedelta64(1, "s"),)), np.timedelta64(1, "ms"))
 
 
-def test_the_patterns_still_look_like_their_functions():
+def test_the_wrapped_patterns_keep_their_signatures_and_docstrings():
     for pattern in (kprof.parallel_for, kprof.parallel_reduce):
         assert list(inspect.signature(pattern).parameters)[:3] == ["name", "extent", "body"]
         assert "body(i, *args)" in pattern.__doc__

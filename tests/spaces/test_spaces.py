@@ -42,18 +42,20 @@ def test_the_default_space_is_that_of_the_views_and_else_threads(heard):
 
 
 def test_reduce_and_scan_run_on_every_thread():
-    def whose(i):
+    def mark_thread(i):
         seen[numba.get_thread_id()] = 1
         return 1
 
     seen = np.zeros(Threads().n)
-    assert parallel_reduce("k", 1000, whose) == 1000 and seen.all()
+    assert parallel_reduce("k", 1000, mark_thread) == 1000 and seen.all()
     seen[:] = 0
-    assert kprof.parallel_scan("k", 1000, whose, out=np.zeros(1000, int)) == 1000 and seen.all()
+    assert (
+        kprof.parallel_scan("k", 1000, mark_thread, out=np.zeros(1000, int)) == 1000 and seen.all()
+    )
     seen[:] = 0
     numba.set_num_threads(1)
     try:
-        assert parallel_reduce("k", 1000, whose) == 1000 and seen.sum() == 1
+        assert parallel_reduce("k", 1000, mark_thread) == 1000 and seen.sum() == 1
     finally:
         numba.set_num_threads(len(seen))
 
@@ -79,10 +81,10 @@ def test_other_python_threads_run_during_a_launch():
 
 
 @pytest.mark.parametrize("space", [Serial(), Threads()], ids=repr)
-@pytest.mark.parametrize("place", [0, 99])
-def test_an_exception_in_a_body_reaches_the_caller(space, place):
+@pytest.mark.parametrize("failing_index", [0, 99])
+def test_an_exception_in_a_body_reaches_the_caller(space, failing_index):
     def body(i):
-        if i == place:
+        if i == failing_index:
             raise ArithmeticError("at", i)
         return i
 
@@ -90,12 +92,12 @@ def test_an_exception_in_a_body_reaches_the_caller(space, place):
         with pytest.raises(ArithmeticError) as raised:
             parallel_reduce("fails", 100, body, space=space)
         assert parallel_reduce("works", range(1, 99), body, space=space) == 4851
-    assert raised.value.args == ("at", place)
+    assert raised.value.args == ("at", failing_index)
     assert (result.shape, result.codes) == ({"fails": {}, "works": {}}, [])
 
 
 @pytest.mark.parametrize(
-    ("launch", "error", "words"),
+    ("launch", "error", "message"),
     [
         (lambda: parallel_for(3, element, np.ones(3)), TypeError, "needs a str for a name"),
         (lambda: parallel_for("k", 2.0, element), TypeError, "a count, a range"),
@@ -113,7 +115,7 @@ def test_an_exception_in_a_body_reaches_the_caller(space, place):
         (lambda: kprof.atomic_add(np.ones(1), 0, 1), TypeError, "inside the body"),
     ],
 )
-def test_a_bad_launch_says_what_is_wrong(launch, error, words, heard):
-    with pytest.raises(error, match=words):
+def test_a_bad_launch_says_what_is_wrong(launch, error, message, heard):
+    with pytest.raises(error, match=message):
         launch()
     assert not any(isinstance(event, BeginEvent) for event in heard)

@@ -15,14 +15,14 @@ from numba import types
 
 import kprof
 from kprof import View, deep_copy, parallel_for, parallel_reduce, parallel_scan
-from kprof.spaces.operations import Job
+from kprof.spaces.reductions import PatternOptions
 from support.cuda_helpers import profiled, rows
 from support.helpers import MS, REPOSITORY
 from support.ptx_helpers import array, pattern_ptx, ptx_of
 from support.spaces_helpers import assert_same, contents, view_of
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:.*(Grid size|Host array used)")]
-ALL = ("sum", "product", "min", "max")
+ALL_OPS = ("sum", "product", "min", "max")
 GAIN = 2.0
 
 
@@ -47,26 +47,26 @@ def histogram(i, j, k, bins):
 
 
 def test_for_compiles_with_helpers_captures_and_atomics(stub):
-    (triad,) = pattern_ptx(Job("for"), 1, scale, [array("float32"), types.float32])
+    (triad,) = pattern_ptx(PatternOptions("for"), 1, scale, [array("float32"), types.float32])
     assert "mul.f32" in triad and "f64" not in triad and "%nctaid.x" in triad
     assert re.search(r"setp\.\w+\.s64", triad)
-    pattern_ptx(Job("for"), 2, stencil, [array("float64", 2, "A")])
+    pattern_ptx(PatternOptions("for"), 2, stencil, [array("float64", 2, "A")])
     for dtype, instruction in [("float64", "add.f64"), ("int32", "add.u32")]:
-        (ptx,) = pattern_ptx(Job("for"), 3, histogram, [array(dtype, 3, "F")])
+        (ptx,) = pattern_ptx(PatternOptions("for"), 3, histogram, [array(dtype, 3, "F")])
         assert re.search(rf"(atom|red)\.[\w.]*{instruction}", ptx)
 
 
 @pytest.mark.parametrize(
     ("dtype", "op", "outputs"),
     [
-        ("float32", ALL, ()),
-        ("boolean", ALL, ()),
-        ("int8", ALL, (array("int64"),)),
+        ("float32", ALL_OPS, ()),
+        ("boolean", ALL_OPS, ()),
+        ("int8", ALL_OPS, (array("int64"),)),
         ("complex128", "product", (array("complex128", 0),) * 4),
     ],
 )
 def test_reduce_compiles(stub, dtype, op, outputs):
-    job = Job("reduce", op, None, len(outputs))
+    job = PatternOptions("reduce", op, None, len(outputs))
     for ptx in pattern_ptx(job, 1, lambda i, x: (x[i], x[i], x[i], x[i]), [array(dtype)], outputs):
         assert ".shared" in ptx and "bar.sync" in ptx and "atom." not in ptx
 
@@ -74,9 +74,14 @@ def test_reduce_compiles(stub, dtype, op, outputs):
 @pytest.mark.parametrize(
     ("job", "rank", "body", "outputs"),
     [
-        (Job("scan", "sum", None, 1), 1, lambda i: i % 2 == 0, [array("uint32")]),
-        (Job("scan", "min", None, 1), 2, lambda i, j: i > j, [array("boolean", 2, "F")]),
-        (Job("scan", "sum", None, 2, True), 3, lambda i, j, k: GAIN, [array("float32", 3)] * 2),
+        (PatternOptions("scan", "sum", None, 1), 1, lambda i: i % 2 == 0, [array("uint32")]),
+        (PatternOptions("scan", "min", None, 1), 2, lambda i, j: i > j, [array("boolean", 2, "F")]),
+        (
+            PatternOptions("scan", "sum", None, 2, True),
+            3,
+            lambda i, j, k: GAIN,
+            [array("float32", 3)] * 2,
+        ),
     ],
 )
 def test_scan_compiles(stub, job, rank, body, outputs):
@@ -99,7 +104,7 @@ def test_reorder_and_fill_compile(stub, word, rank):
 
 @pytest.fixture
 def gpu(stub):
-    """A space and a view, for which `scale`, and a reduce and a scan of `element`, are loaded."""
+    """A view on a Cuda space. `scale`, and a reduce and a scan of `element`, are compiled."""
     x = View("x", 1000, space=kprof.Cuda())
     parallel_for("scale", 1000, scale, x, 2.0)
     parallel_reduce("sum", 1000, element, x)
@@ -113,13 +118,13 @@ def gpu(stub):
 
 
 def test_launches_are_queued_with_no_wait_copy_or_allocation(stub, gpu):
-    one = View("one", 1, space=gpu.space)
+    single = View("one", 1, space=gpu.space)
     stub.calls.clear()
     with profiled() as result:
         for step in range(3):
             parallel_for("scale", 10**6, scale, gpu, step / 2)
-        parallel_reduce("sum", 1000, element, gpu, out=one)
-        parallel_scan("scan", 1000, element, gpu, out=gpu, total=one)
+        parallel_reduce("sum", 1000, element, gpu, out=single)
+        parallel_scan("scan", 1000, element, gpu, out=gpu, total=single)
         assert not [name for name in stub.calls if re.match("cuMem|cuModule|cuLibrary", name)]
         assert stub.waits == []
         gpu.space.fence()
@@ -167,17 +172,17 @@ def test_two_spaces_overlap_and_have_their_own_scratch(stub, gpu):
 
     def scratch(space):
         with space._stream.current():
-            found.append(space._stream.scratch(0, 1024, np.dtype(float)))
+            arrays.append(space._stream.scratch(0, 1024, np.dtype(float)))
 
-    found = []
+    arrays = []
     scratch(other), scratch(gpu.space), scratch(gpu.space)
     thread = threading.Thread(target=scratch, args=[other])
     thread.start()
     thread.join()
-    assert found[1] is found[2] and len(set(map(id, found))) == 3
+    assert arrays[1] is arrays[2] and len(set(map(id, arrays))) == 3
 
 
-def test_work_on_a_space_that_has_gone_comes_first(stub, gpu):
+def test_work_on_a_space_that_was_freed_runs_before_later_work(stub, gpu):
     for _ in range(2):
         parallel_for("scale", 1000, scale, gpu, 2.0, space=kprof.Cuda())
     parallel_for("scale", 1000, scale, gpu, 2.0)
@@ -240,7 +245,7 @@ def test_a_queued_copy_does_not_wait_and_keeps_its_buffers_until_it_is_done(stub
     assert alive() is None
 
 
-def test_each_queued_copy_asks_after_one_earlier_copy_at_most(stub, gpu):
+def test_each_queued_copy_queries_at_most_one_earlier_copy(stub, gpu):
     other = View("other", 1000, space=gpu.space)
     parallel_for("scale", 1000, scale, gpu, 2.0)
     stub.calls.clear()
@@ -284,7 +289,7 @@ def test_other_libraries_share_a_views_memory_both_ways(stub, gpu, monkeypatch):
     assert len(stub.kernels) == 1
 
 
-def test_memory_is_freed_in_the_trace_when_its_last_slice_goes(stub, gpu):
+def test_memory_is_recorded_as_freed_when_its_last_slice_is_deleted(stub, gpu):
     events = []
     with kprof.register(events.append, kprof.events.DeallocateDataEvent):
         part = View("whole", 10, space=gpu.space).array[2:]

@@ -20,6 +20,7 @@ DTYPES = ["?", "i1", "f2", "f4", "f8", "c16"]
 
 @st.composite
 def copies(draw):
+    """Generate an array of random bits, and four orders for its axes."""
     shape = draw(st.lists(st.integers(0, 4), max_size=4))
     orders = [tuple(draw(st.permutations(range(len(shape))))) for _ in range(4)]
     dtype = np.dtype(draw(st.sampled_from(DTYPES)))
@@ -35,9 +36,9 @@ def test_every_bit_survives_any_chain_of_spaces_and_layouts(space, case):
     first = last = view_of(array, Serial(), orders[0])
     events = []
     with kprof.register(events.append, BeginDeepCopyEvent):
-        for order, where in zip(orders[1:], (space, space, Serial()), strict=True):
-            source, last = last, View("next", first.shape, first.dtype, where, order)
-            deep_copy(last, source, space=where if where is space else None)
+        for order, destination in zip(orders[1:], (space, space, Serial()), strict=True):
+            source, last = last, View("next", first.shape, first.dtype, destination, order)
+            deep_copy(last, source, space=destination if destination is space else None)
     assert last.array.tobytes() == array.tobytes()
     assert [event.src.size for event in events] == [array.nbytes] * 3
 
@@ -58,7 +59,7 @@ def test_a_view_is_zeros_in_its_layout(space, layout, strides):
     )
 
 
-def test_fill_by_map_reorder_on_a_stream_wait_map_and_compare(space):
+def test_map_shows_a_queued_copy_into_another_layout_after_a_fence(space):
     source = View("source", (2, 3, 4, 5), np.float32, space)
     reordered = View("reordered", source.shape, np.float32, space, layout=(0, 2, 3, 1))
     expected = np.arange(1, 121, dtype=np.float32).reshape(source.shape)
@@ -71,7 +72,7 @@ def test_fill_by_map_reorder_on_a_stream_wait_map_and_compare(space):
         assert array.transpose(0, 2, 3, 1).flags.c_contiguous
 
 
-def test_a_view_with_no_storage_maps_to_none_and_can_do_no_more(space, heard):
+def test_a_view_with_no_storage_maps_to_none_and_cannot_be_copied_or_launched(space, heard):
     view = View("nothing", (2, 3, 4, 5), np.float32, space, allocate=False)
     with view.map() as array:
         assert array is None
@@ -163,12 +164,12 @@ def test_a_scalar_fills(space, dtype, value):
 
 def test_a_wrong_copy_names_both_labels_and_writes_nothing(space, heard):
     dst = view_of(np.int8([1, 2, 3]), space, label="to")
-    for src, error, words in [
+    for src, error, message in [
         (View("from", 4, np.int8), ValueError, "shapes differ"),
         (View("from", (3, 1), np.int8, space), ValueError, "shapes differ"),
         (View("from", 3, np.uint8, space), TypeError, "dtypes differ"),
     ]:
-        with pytest.raises(error, match=f"'from' into 'to': their {words}"):
+        with pytest.raises(error, match=f"'from' into 'to': their {message}"):
             deep_copy(dst, src)
     for value in (1.5, 300, np.nan, 1j, "7", 10**30):
         with pytest.raises(TypeError, match="into 'to': int8 cannot hold"):
@@ -180,17 +181,17 @@ def test_a_wrong_copy_names_both_labels_and_writes_nothing(space, heard):
 
 
 def test_a_copy_is_a_row_with_its_bytes_spaces_and_line(space):
-    host, there = View("host", 100), View("there", 100, space=space)
+    host, on_space = View("host", 100), View("there", 100, space=space)
     with recorded(auto=True) as result:
         line = next_line()
-        deep_copy(there, host)
+        deep_copy(on_space, host)
     (row,) = [row for row in result["rows"] if row["kind"] == "copy"]
     assert (row["name"], row["bytes"], row["calls"]) == ("host -> there", 800, 1)
     assert (row["src_space"], row["dst_space"]) == ("Host", space.memory)
     assert (row["file"], row["line"]) == (__file__, line)
 
 
-def test_only_the_protocol_of_its_own_memory_shares_it(space):
+def test_a_view_shares_memory_only_through_the_array_protocol_of_its_space(space):
     view = View("v", (2, 3), np.float32, space, "F")
     if space.memory == "Host":
         np.asarray(view)[0, 0] = view[1, 1] = 4
@@ -210,30 +211,33 @@ def test_memory_that_a_space_cannot_reach_is_an_error(space):
     def body(i, *arrays):
         pass
 
-    there, host = View("there", 3, space=space), View("host", 3, space=Serial())
+    on_space, host = View("there", 3, space=space), View("host", 3, space=Serial())
     if space.memory == "Host":
         other = View("other", 3, space=kprof.Threads(1))
         with pytest.raises(ValueError, match=r"'there' is on .* 'other' is on .*space="):
-            kprof.parallel_for("k", 3, body, there, other)
+            kprof.parallel_for("k", 3, body, on_space, other)
         return
     captured = np.zeros(3)
-    for launch, words in [
-        (lambda: kprof.parallel_for("k", 3, body, there, host), "'there' is on .* 'host' is on"),
+    for launch, message in [
+        (lambda: kprof.parallel_for("k", 3, body, on_space, host), "'there' is on .* 'host' is on"),
         (lambda: kprof.parallel_for("k", 3, body, host, space=space), "'host' is in host memory"),
-        (lambda: kprof.parallel_for("k", 3, body, there, captured), "argument 2 is in host"),
+        (lambda: kprof.parallel_for("k", 3, body, on_space, captured), "argument 2 is in host"),
         (lambda: kprof.parallel_reduce("k", 3, lambda i: captured[i], space=space), "captured"),
-        (lambda: kprof.parallel_reduce("k", 3, lambda i: there[i], out=captured), "out is in host"),
-        (lambda: kprof.parallel_for("k", 3, body, there, space=Serial()), "Cuda device 0"),
-        (lambda: kprof.parallel_for("k", 3, body, there.array), "device memory"),
-        (lambda: deep_copy(there, host, space=Serial()), "'host' into 'there' on Serial"),
+        (
+            lambda: kprof.parallel_reduce("k", 3, lambda i: on_space[i], out=captured),
+            "out is in host",
+        ),
+        (lambda: kprof.parallel_for("k", 3, body, on_space, space=Serial()), "Cuda device 0"),
+        (lambda: kprof.parallel_for("k", 3, body, on_space.array), "device memory"),
+        (lambda: deep_copy(on_space, host, space=Serial()), "'host' into 'there' on Serial"),
         (lambda: View.wrap("w", captured, space), "in host memory"),
     ]:
-        with pytest.raises(ValueError, match=words):
+        with pytest.raises(ValueError, match=message):
             launch()
 
 
 @pytest.mark.parametrize(
-    ("make", "error", "words"),
+    ("make", "error", "message"),
     [
         (lambda: View((3, 4), float), TypeError, "label first"),
         (lambda: View("v", np.zeros(3)), TypeError, "View.wrap"),
@@ -245,6 +249,6 @@ def test_memory_that_a_space_cannot_reach_is_an_error(space):
         (lambda: deep_copy(np.broadcast_to(0.0, 3), 1), ValueError, "read-only"),
     ],
 )
-def test_a_bad_view_says_what_is_wrong(make, error, words):
-    with pytest.raises(error, match=words):
+def test_a_bad_view_says_what_is_wrong(make, error, message):
+    with pytest.raises(error, match=message):
         make()

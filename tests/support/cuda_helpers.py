@@ -1,3 +1,5 @@
+"""Helpers for tests that run numba.cuda, on the stub driver or on a device."""
+
 import contextlib
 import gc
 import types
@@ -8,17 +10,18 @@ import kprof
 from kprof.events import DeviceTimeEvent
 from support.helpers import recorded
 
-SPIN, SCALE = "cuda_kernels.spin", "cuda_kernels.scale"
+# The names of the rows of the kernels in cuda_kernels.py.
+SPIN, SCALE = "support.cuda_kernels.spin", "support.cuda_kernels.scale"
 quiet_numba = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 
 
 def bench(stub=None):
-    """Return numba.cuda, the shared kernels, ready to launch, and a device array `x`."""
+    """Return a namespace of numba.cuda, the compiled shared kernels, and a device array `x`."""
     from numba import cuda
 
     from support import cuda_kernels as kernels
 
-    gc.collect()  # or an earlier test's arrays may be freed in this one
+    gc.collect()  # so that an earlier test's arrays are not freed during this one
     x = kernels.warmed_up()
     if stub:
         stub.reset()
@@ -28,7 +31,11 @@ def bench(stub=None):
 
 @contextlib.contextmanager
 def profiled(**options):
-    """Record a block. The result also has what a listener heard, and the device times in that."""
+    """Record a block, with automatic hooks by default.
+
+    The result also has `events`, all that a listener received, and `times`, the DeviceTimeEvents
+    among them.
+    """
     events = []
     with kprof.register(events.append), recorded(**{"auto": True, **options}) as result:
         result.events = events

@@ -1,4 +1,7 @@
-"""Kernels that the GPU tests share, so that each is compiled once. Import it after the driver."""
+"""Kernels that the GPU tests share, so that each is compiled once.
+
+Import this only after the stub driver, if any, is installed.
+"""
 
 from ctypes import c_int64, c_uint64
 
@@ -21,7 +24,7 @@ def scale(x, factor):
 
 
 def stub_ns(name, parameters):
-    """On the stub, a step of `spin` takes a nanosecond."""
+    """Return a kernel's duration on the stub: 1 ns for each step of `spin`, or else 100 us."""
     first = c_uint64.from_address(parameters).value
     return c_int64.from_address(first).value if "spin" in name else 100_000
 

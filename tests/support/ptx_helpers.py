@@ -5,7 +5,7 @@ import re
 from numba import types
 
 from kprof.spaces.bodies.captures import Captures
-from kprof.spaces.source import Shape
+from kprof.spaces.codegen import KernelSignature
 
 
 def array(dtype, ndim=1, layout="C"):
@@ -27,10 +27,12 @@ def pattern_ptx(job, rank, body, given, outputs=()):
     """Return the PTX of each kernel of a pattern. `given` and `outputs` are numba types."""
     from numba import typeof
 
-    from kprof.spaces.gpu.launches import Sources
+    from kprof.spaces.gpu.launches import KernelSources
 
     captures = Captures(body, rank + len(given))
     captured = [typeof(value) for value in captures.read(body)]
-    shape = Shape(job, rank, len(given), len(captured), tuple(each.ndim for each in outputs))
-    sources = Sources(shape, captures, [*outputs, *given, *captured])
+    shape = KernelSignature(
+        job, rank, len(given), len(captured), tuple(each.ndim for each in outputs)
+    )
+    sources = KernelSources(shape, captures, [*outputs, *given, *captured])
     return [ptx_of(*kernel) for kernel in sources.kernels]

@@ -7,7 +7,7 @@ import pytest
 from numba import types
 
 import kprof
-from kprof.spaces.operations import Job
+from kprof.spaces.reductions import PatternOptions
 from kprof.workloads.pipeline import Pipeline, demo, images
 from support.pipeline_helpers import copies, from_files, photos  # noqa: F401
 from support.ptx_helpers import array, pattern_ptx
@@ -19,19 +19,20 @@ from support.spaces_helpers import unoptimised  # noqa: F401
 def test_the_demos_consumer_sees_every_pixel(tmp_path, unoptimised):
     demo.make_images(tmp_path, 4, 32)
     mean = demo.consume(demo.make_graph(tmp_path, "cpu", 2, 8), kprof.Serial(), 2)
-    assert mean == pytest.approx((50 + 80) / 2 + 31.5, abs=2)  # the gradients, and the grain
+    # The mean of the images' gradients, plus that of their noise.
+    assert mean == pytest.approx((50 + 80) / 2 + 31.5, abs=2)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_the_resize_kernel_compiles_to_ptx(stub, dtype):
     given = [array(dtype, 3), array(dtype, 3), types.boolean, types.float64]
-    (ptx,) = pattern_ptx(Job("for"), 3, images.resample, given)
+    (ptx,) = pattern_ptx(PatternOptions("for"), 3, images.resample, given)
     assert re.search(r"\bst\.global\.", ptx)
 
 
 @pytest.mark.cuda
-def test_on_the_driver_a_batch_is_one_upload_and_its_work_is_done_when_it_is_given(
+def test_on_the_driver_a_batch_is_one_upload_and_is_finished_when_it_is_returned(
     stub, photos, heard
 ):
     space = kprof.Cuda()

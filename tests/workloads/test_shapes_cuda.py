@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 from numba import typeof, types
 
 import kprof
-from kprof.spaces.operations import Job
+from kprof.spaces.reductions import PatternOptions
 from kprof.workloads.is_inf import Key, is_inf, kernels, tile
 from kprof.workloads.shapes import Format, Tensor, concat, convert, scale
 from support.cuda_helpers import profiled, rows
@@ -21,7 +21,7 @@ from support.spaces_helpers import assert_same, view_of
 def test_is_inf_compiles_to_integer_ptx(stub, key):
     bits = kernels.BITS[key]
     given = [array("boolean"), array("boolean", 2), array(bits[0].dtype.name), types.int64]
-    (ptx,) = pattern_ptx(Job("for"), 2, kernels.one_lane, [*given, *map(typeof, bits)])
+    (ptx,) = pattern_ptx(PatternOptions("for"), 2, kernels.one_lane, [*given, *map(typeof, bits)])
     width = 8 * bits[0].itemsize
     assert re.search(rf"ld\.(global\.)?(nc\.)?[ub]{width}", ptx)
     assert re.search(r"st\.(global\.)?[ub]8", ptx) and not re.search(r"\.f(16|32|64)\b", ptx)

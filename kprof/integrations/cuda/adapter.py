@@ -1,7 +1,8 @@
-"""All that kprof knows of numba.cuda's insides, which has no public hooks.
+"""Every private detail of numba.cuda that kprof relies on. numba.cuda has no public hooks.
 
-There are three variants: numba-cuda, numba's built-in target, and the simulator of either. Each
-entry names what it patches and the parameters it expects, and `hooks` checks both.
+There are three variants: the numba-cuda package, numba's built-in target, and the simulator of
+either. Each patch point names a function and the parameters that it should have, and `hooks` checks
+both.
 """
 
 import ctypes
@@ -11,127 +12,166 @@ from typing import Any, NamedTuple
 
 _DRIVER = "numba.cuda.cudadrv.driver"
 _DISPATCHER = "numba.cuda.dispatcher"
-_FAKE = "numba.cuda.simulator"
-_FAKE_ARRAYS = f"{_FAKE}.cudadrv.devicearray"
+_SIMULATOR = "numba.cuda.simulator"
+_SIMULATOR_ARRAYS = f"{_SIMULATOR}.cudadrv.devicearray"
 _HINTS = ("In", "Out", "InOut")
 
 
-class Point(NamedTuple):
-    """A function to stand in for. `role` says which of kprof's does."""
+class PatchPoint(NamedTuple):
+    """A function of numba.cuda to patch. `role` is the key of the hook that replaces it."""
 
     role: str
     module: str
     path: str
-    parameters: str | None  # None for one that has no signature, or whose arguments are not read
-    also_in: str | None = None  # a module that exports it too
+    # The expected parameters. None skips the check, for a function that has no signature or whose
+    # arguments the hook does not read.
+    parameters: str | None
+    also_in: str | None = None  # another module that exports the function, and is patched too
 
 
 class DriverPoint(NamedTuple):
-    """A function of the driver API, and one of numba's that must be seen to call it."""
+    """A function of the CUDA driver API to patch.
+
+    `caller` is a function of numba's driver module. If its code does not mention `name`, this
+    version of numba would bypass the patch.
+    """
 
     role: str
     name: str
     caller: str
 
 
-def points() -> list[Point]:
+def points() -> list[PatchPoint]:
+    """Return the functions to patch for launches, array arguments, allocations and resets."""
     if simulated():
         return _simulator_points()
-    hints = ("In", "Out") if _is_package() else _HINTS
-    found = [
-        Point("launch", _DISPATCHER, "_LaunchConfiguration.__call__", "self, *args"),
-        *(Point("hint", "numba.cuda.args", f"{h}.to_device", "self, retr, stream") for h in hints),
-        Point("Cuda", _DRIVER, "Context.memalloc", None),
-        Point("CudaUVM", _DRIVER, "Context.memallocmanaged", None),
-        Point("CudaHostPinned", _DRIVER, "Context.memhostalloc", None),
-        Point("CudaHostPinned", _DRIVER, "Context.mempin", None),
-        Point("reset", _DRIVER, "Device.reset", "self"),
+    hints = ("In", "Out") if _is_numba_cuda_package() else _HINTS
+    result = [
+        PatchPoint("launch", _DISPATCHER, "_LaunchConfiguration.__call__", "self, *args"),
+        *(
+            PatchPoint("hint", "numba.cuda.args", f"{hint}.to_device", "self, retr, stream")
+            for hint in hints
+        ),
+        PatchPoint("Cuda", _DRIVER, "Context.memalloc", None),
+        PatchPoint("CudaUVM", _DRIVER, "Context.memallocmanaged", None),
+        PatchPoint("CudaHostPinned", _DRIVER, "Context.memhostalloc", None),
+        PatchPoint("CudaHostPinned", _DRIVER, "Context.mempin", None),
+        PatchPoint("reset", _DRIVER, "Device.reset", "self"),
     ]
     if _launches_through_core():
-        found.append(
-            Point("core launch", _DISPATCHER, "launch", "stream, config, kernel, *kernel_args")
+        result.append(
+            PatchPoint("core launch", _DISPATCHER, "launch", "stream, config, kernel, *kernel_args")
         )
-    return found
+    return result
 
 
 def driver_points() -> list[DriverPoint]:
+    """Return the driver functions to patch for waits, copies, fills and launches."""
     if simulated():
         return []
     copiers = {"HtoD": "host_to_device", "DtoH": "device_to_host", "DtoD": "device_to_device"}
-    found = [
+    result = [
         DriverPoint("device wait", "cuCtxSynchronize", "Context.synchronize"),
         DriverPoint("stream wait", "cuStreamSynchronize", "Stream.synchronize"),
         DriverPoint("event wait", "cuEventSynchronize", "Event.synchronize"),
     ]
     for suffix in ("", "Async"):
-        found += [DriverPoint(way, f"cuMemcpy{way}{suffix}", by) for way, by in copiers.items()]
-        found.append(DriverPoint("fill", f"cuMemsetD8{suffix}", "device_memset"))
+        result += [
+            DriverPoint(direction, f"cuMemcpy{direction}{suffix}", caller)
+            for direction, caller in copiers.items()
+        ]
+        result.append(DriverPoint("fill", f"cuMemsetD8{suffix}", "device_memset"))
     if not _launches_through_core():
         for name in ("cuLaunchKernel", "cuLaunchCooperativeKernel"):
-            found.append(DriverPoint("driver launch", name, "launch_kernel"))
-    return found
+            result.append(DriverPoint("driver launch", name, "launch_kernel"))
+    return result
 
 
-def compile_points() -> list[Point]:
+def compile_points() -> list[PatchPoint]:
+    """Return the functions to patch for compilation."""
     if simulated():
         return []
     return [
-        Point("kernel", _DISPATCHER, "CUDADispatcher.compile", "self, sig"),
-        Point("callee", _DISPATCHER, "CUDADispatcher.compile_device", "self, args, return_type"),
-        Point("overload", _DISPATCHER, "CUDADispatcher.add_overload", None),
-        Point("cache", _DISPATCHER, "CUDACache.load_overload", None),
+        PatchPoint("kernel", _DISPATCHER, "CUDADispatcher.compile", "self, sig"),
+        PatchPoint(
+            "callee", _DISPATCHER, "CUDADispatcher.compile_device", "self, args, return_type"
+        ),
+        PatchPoint("overload", _DISPATCHER, "CUDADispatcher.add_overload", None),
+        PatchPoint("cache", _DISPATCHER, "CUDACache.load_overload", None),
     ]
 
 
-def _simulator_points() -> list[Point]:
-    module = f"{_FAKE}.args" if _is_package() else "numba.cuda.args"
+def _simulator_points() -> list[PatchPoint]:
+    """Return the functions to patch when numba's simulator is in use."""
+    module = f"{_SIMULATOR}.args" if _is_numba_cuda_package() else "numba.cuda.args"
     copying = "self, ary, stream"
     return [
-        Point("fake launch", f"{_FAKE}.kernel", "FakeCUDAKernel.__call__", "self, *args"),
-        Point("fake shape", f"{_FAKE}.kernel", "FakeCUDAKernel.__getitem__", "self, configuration"),
-        *(Point("hint", module, f"{hint}.to_device", "self, retr, stream") for hint in _HINTS),
-        Point("fake to_device", _FAKE_ARRAYS, "to_device", "ary, stream, copy, to", "numba.cuda"),
-        Point("fake Cuda", _FAKE_ARRAYS, "device_array", None, "numba.cuda"),
-        Point("fake CudaHostPinned", _FAKE_ARRAYS, "pinned_array", None, "numba.cuda"),
-        Point("fake CudaHostPinned", _FAKE_ARRAYS, "mapped_array", None, "numba.cuda"),
-        Point("fake copy in", _FAKE_ARRAYS, "FakeCUDAArray.copy_to_device", copying),
-        Point("fake copy out", _FAKE_ARRAYS, "FakeCUDAArray.copy_to_host", copying),
-        Point("device wait", f"{_FAKE}.api", "synchronize", "", "numba.cuda"),
-        Point("stream wait", f"{_FAKE}.api", "stream.synchronize", "self"),
-        Point("fake auto wait", f"{_FAKE}.api", "stream.auto_synchronize", "self"),
-        Point("event wait", f"{_FAKE}.api", "Event.synchronize", "self"),
+        PatchPoint(
+            "simulated launch", f"{_SIMULATOR}.kernel", "FakeCUDAKernel.__call__", "self, *args"
+        ),
+        PatchPoint(
+            "simulated shape",
+            f"{_SIMULATOR}.kernel",
+            "FakeCUDAKernel.__getitem__",
+            "self, configuration",
+        ),
+        *(PatchPoint("hint", module, f"{hint}.to_device", "self, retr, stream") for hint in _HINTS),
+        PatchPoint(
+            "simulated to_device",
+            _SIMULATOR_ARRAYS,
+            "to_device",
+            "ary, stream, copy, to",
+            "numba.cuda",
+        ),
+        PatchPoint("simulated Cuda", _SIMULATOR_ARRAYS, "device_array", None, "numba.cuda"),
+        PatchPoint(
+            "simulated CudaHostPinned", _SIMULATOR_ARRAYS, "pinned_array", None, "numba.cuda"
+        ),
+        PatchPoint(
+            "simulated CudaHostPinned", _SIMULATOR_ARRAYS, "mapped_array", None, "numba.cuda"
+        ),
+        PatchPoint("simulated copy in", _SIMULATOR_ARRAYS, "FakeCUDAArray.copy_to_device", copying),
+        PatchPoint("simulated copy out", _SIMULATOR_ARRAYS, "FakeCUDAArray.copy_to_host", copying),
+        PatchPoint("device wait", f"{_SIMULATOR}.api", "synchronize", "", "numba.cuda"),
+        PatchPoint("stream wait", f"{_SIMULATOR}.api", "stream.synchronize", "self"),
+        PatchPoint("simulated auto wait", f"{_SIMULATOR}.api", "stream.auto_synchronize", "self"),
+        PatchPoint("event wait", f"{_SIMULATOR}.api", "Event.synchronize", "self"),
     ]
 
 
 def lookup(module: str, path: str) -> Any:
-    """Return something in a module that is loaded already, or None."""
-    found: Any = sys.modules.get(module)
+    """Return the attribute at the dotted `path` in `module`, or None. It imports nothing."""
+    value: Any = sys.modules.get(module)
     for name in filter(None, path.split(".")):
-        found = getattr(found, name, None)
-    return found
+        value = getattr(value, name, None)
+    return value
 
 
 def driver_class() -> Any:
     """Return the class whose `__getattr__` makes each function of the driver API, or None."""
-    found = lookup(_DRIVER, "Driver")
-    return found if hasattr(found, "__getattr__") else None
+    cls = lookup(_DRIVER, "Driver")
+    return cls if hasattr(cls, "__getattr__") else None
 
 
-def calls(point: DriverPoint) -> bool:
+def is_called_by_numba(point: DriverPoint) -> bool:
+    """Whether numba's `point.caller` refers to the driver function."""
     return point.name in _names_in(lookup(_DRIVER, point.caller))
 
 
 def _launches_through_core() -> bool:
+    """Whether kernels are launched through cuda.core, as in recent versions of numba-cuda."""
     return "launch" in _names_in(lookup(_DISPATCHER, "_Kernel.launch"))
 
 
 def _names_in(function: Any) -> tuple[str, ...]:
+    """Return the global and attribute names that a function's code uses."""
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     return tuple(getattr(getattr(function, "__code__", None), "co_names", ()))
 
 
-def _is_package() -> bool:
+def _is_numba_cuda_package() -> bool:
+    """Whether numba.cuda comes from NVIDIA's numba-cuda package."""
     return bool(lookup("numba.cuda", "implementation") == "NVIDIA")
 
 
@@ -144,19 +184,30 @@ def simulated() -> bool:
 
 
 def _started_driver() -> dict[str, Any]:
-    """Return the attributes of numba's driver. Asking it for a missing one would start it."""
+    """Return the attributes of numba's driver, or none unless this process has started it.
+
+    They are read from its `__dict__`, because `getattr` for a missing one would start the driver.
+    """
     attributes = getattr(getattr(sys.modules.get(_DRIVER), "driver", None), "__dict__", {})
     return attributes if attributes.get("pid") == os.getpid() else {}
 
 
 def driver_problems() -> list[str]:
-    """Say what numba's driver lacks, of that which tells us whether it runs, and for whom."""
+    """Return a message for each missing driver attribute that kprof needs.
+
+    Those attributes show whether the driver has started, and in which process.
+    """
+    if simulated():
+        return []
     attributes = getattr(lookup(_DRIVER, "driver"), "__dict__", {})
-    needed = ["pid", "devices", *([] if attributes.get("initialization_error") else ["lib"])]
-    return [] if simulated() else [f"Driver has no {n}" for n in needed if n not in attributes]
+    needed = ["pid", "devices"]
+    if not attributes.get("initialization_error"):
+        needed.append("lib")
+    return [f"Driver has no {name}" for name in needed if name not in attributes]
 
 
 def started_library() -> ctypes.CDLL | None:
+    """Return the driver's shared library, or None unless this process has started the driver."""
     library = _started_driver().get("lib")
     return library if isinstance(library, ctypes.CDLL) else None
 
@@ -169,45 +220,51 @@ def contexts_in_use() -> list[tuple[int, Any]]:
 
 
 def default_is_per_thread() -> bool:
-    if _is_package() or lookup(_DRIVER, "USE_NV_BINDING"):
+    """Whether stream 0 means the per-thread default stream, rather than the legacy one."""
+    if _is_numba_cuda_package() or lookup(_DRIVER, "USE_NV_BINDING"):
         return os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") not in ("", "0")
     return bool(lookup(_DRIVER, "config.CUDA_PER_THREAD_DEFAULT_STREAM"))
 
 
-def launch_facts(configuration: Any) -> tuple[Any, Any, Any, Any]:
+def launch_details(configuration: Any) -> tuple[Any, Any, Any, Any]:
     """Return the function, grid, block and stream of `kernel[grid, block, stream]`."""
     function = configuration.dispatcher.py_func
     grid, block = tuple(configuration.griddim), tuple(configuration.blockdim)
     return function, grid, block, configuration.stream
 
 
-def fake_launch_facts(kernel: Any) -> tuple[Any, Any, Any] | None:
-    """Return the function, grid and block, unless this is a call from inside a kernel."""
-    inside = kernel._device or lookup(f"{_FAKE}.kernel", "_kernel_context")
+def simulated_launch_details(kernel: Any) -> tuple[Any, Any, Any] | None:
+    """Return a simulated launch's function, grid and block, or None for a device function call."""
+    inside = kernel._device or lookup(f"{_SIMULATOR}.kernel", "_kernel_context")
     if inside or not kernel.grid_dim:
         return None
     return kernel.fn, tuple(kernel.grid_dim), tuple(kernel.block_dim)
 
 
-def fake_storage(array: Any) -> Any:
+def simulated_storage(array: Any) -> Any:
     """Return the NumPy array inside a simulated device array, or else `array` itself."""
     return getattr(array, "_ary", array)
 
 
-def memory_facts(memory: Any) -> tuple[object, int, int]:
-    """Return an allocation's owner, which lives while any slice does; its address and size."""
+def allocation_details(memory: Any) -> tuple[object, int, int]:
+    """Return an allocation's owner, address and size in bytes.
+
+    The owner is the object that stays alive for as long as any slice of the allocation does.
+    """
     address = getattr(memory, "host_pointer", None) or memory.device_pointer
     return getattr(memory, "owner", memory), int(getattr(address, "value", address)), memory.size
 
 
 def is_host_array(value: Any) -> bool:
+    """Whether numba has to copy this kernel argument to the device."""
     numpy = sys.modules["numpy"]
     host = isinstance(value, (numpy.ndarray, numpy.void))
-    return host and not getattr(value, "__cuda_memory__", False)  # mapped and managed are both
+    # Mapped and managed arrays are NumPy arrays that the device can reach.
+    return host and not getattr(value, "__cuda_memory__", False)
 
 
 def kind_of(target: object) -> str | None:
-    """Say whether this is a "kernel", a "launch" such as `kernel[grid, block]`, or neither."""
+    """Return "kernel", "launch" (for an object such as `kernel[grid, block]`), or None."""
     for base in target.__class__.__mro__:
         if base.__module__.startswith("numba.cuda."):
             if base.__name__ in ("CUDADispatcher", "FakeCUDAKernel"):

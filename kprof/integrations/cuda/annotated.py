@@ -1,4 +1,7 @@
-"""`@kprof.kernel` and `@kprof.region` above `@cuda.jit`."""
+"""Supports `@kprof.kernel` and `@kprof.region` as decorators above `@cuda.jit`.
+
+The proxies can be pickled, so this module and their names must not change.
+"""
 
 from typing import Any
 
@@ -11,7 +14,7 @@ from kprof.tracefile import layout as fmt
 
 
 def wrap(span: Annotation, target: Any) -> Any:
-    """Return `target` annotated, or None if it is not numba.cuda's."""
+    """Return a proxy that annotates `target`, or None if `target` is not from numba.cuda."""
     kind = adapter.kind_of(target)
     if kind == "kernel":
         return KernelProxy(span, target)
@@ -19,7 +22,11 @@ def wrap(span: Annotation, target: Any) -> Any:
 
 
 class KernelProxy(Proxy):
-    """numba takes it for the kernel itself, so other kernels can call it, with no span."""
+    """An annotated kernel. Each way of configuring a launch returns a `LaunchProxy`.
+
+    It reports the kernel's own class as `__class__`, so that other kernels can call it as a device
+    function. Such a call has no span.
+    """
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -42,7 +49,11 @@ class KernelProxy(Proxy):
 
 
 class LaunchProxy(Proxy):
-    """What `kernel[grid, block]` gives. The launch's hook takes the name from the thread."""
+    """An annotated launch configuration, such as `kernel[grid, block]`.
+
+    A kernel annotation opens no span here. It is stored in `thread.annotation`, from which the
+    launch hook takes the name, so that the launch is recorded only once.
+    """
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         span, launch = self._kprof_span, self.__wrapped__
@@ -51,9 +62,10 @@ class LaunchProxy(Proxy):
                 return launch(*args, **kwargs)
         if thread.annotation or not engine.live_epoch():
             return launch(*args, **kwargs)
-        hooks.keep()
-        if state.missing & {"launch", "fake launch"}:
-            with launches.on_device(span, streams.current_dev_id(0)):
+        hooks.install_permanently()
+        # If the launch hook could not be installed, record only the host's time.
+        if state.missing_hooks & {"launch", "simulated launch"}:
+            with launches.with_dev_id(span, streams.current_dev_id(0)):
                 return launch(*args, **kwargs)
         try:
             thread.annotation = span

@@ -1,24 +1,32 @@
-"""Compiling a kernel or a device function, as a row like those of numba's CPU target."""
+"""Records the compilation of kernels and device functions, as is done for numba's CPU target."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kprof.integrations.numba.compilation import _noting_hits, _noting_overloads, _timed
+from kprof.integrations.numba.compilation import (
+    counting_overloads,
+    marking_cache_hits,
+    with_compile_span,
+)
 from kprof.integrations.numba.identity import Identity, identify
 from kprof.tracefile import layout as fmt
 
 
-def _if_new(dispatcher: Any, types: Any = None, *rest: Any) -> Identity | None:
-    """Type inference asks for every callee, compiled or not."""
-    known = isinstance(types, tuple) and types in dispatcher.overloads
-    return None if known or dispatcher.specialized else identify(dispatcher)
+def _identify_if_new_signature(dispatcher: Any, types: Any = None, *rest: Any) -> Identity | None:
+    """Return None if the signature is compiled already: type inference asks in either case."""
+    is_compiled = isinstance(types, tuple) and types in dispatcher.overloads
+    return None if is_compiled or dispatcher.specialized else identify(dispatcher)
 
 
+#: For each role in `adapter.compile_points()`, a function that wraps the original method.
 MAKERS: dict[str, Callable[[Any], Any]] = {
-    # A kernel counts as compiled only if it adds an overload, and not if it waits for a thread.
-    "kernel": partial(_timed, identify_job=_if_new, flags=fmt.END_CONTINUED),
-    "callee": partial(_timed, identify_job=_if_new, flags=0),
-    "overload": _noting_overloads,
-    "cache": _noting_hits,
+    # A kernel counts as compiled only if it adds an overload, and not if it only waits while
+    # another thread compiles it.
+    "kernel": partial(
+        with_compile_span, get_identity=_identify_if_new_signature, flags=fmt.END_CONTINUED
+    ),
+    "callee": partial(with_compile_span, get_identity=_identify_if_new_signature, flags=0),
+    "overload": counting_overloads,
+    "cache": marking_cache_hits,
 }

@@ -1,6 +1,9 @@
-"""One CUDA context's pool of events, its queue for each stream, and its tie to the host's clock.
+"""The timing state of one CUDA context: its pool of events, and its unread event pairs.
 
-The caller holds `timing`'s lock.
+The driver gives only the interval between two events. To place work on the host's clock, each pair
+is measured from an anchor: an event whose host time is known.
+
+Hold `timing.lock` while using these classes.
 """
 
 import threading
@@ -12,109 +15,127 @@ from kprof.core.backend import engine
 from kprof.integrations.cuda import driver
 
 if TYPE_CHECKING:
-    from kprof.integrations.cuda.timing import Timing
+    from kprof.integrations.cuda.timing import DeviceTiming
 
-# The driver gives intervals as a float32 of milliseconds, which past 8 s has steps of 1 us.
-_ANCHOR_LIFE_NS = 10**9
+# The driver gives intervals as a float32 of milliseconds, whose resolution is only 1 us beyond 8 s.
+# So the anchor is replaced once it is this old.
+_MAX_ANCHOR_AGE_NS = 10**9
 
 
 @dataclass(slots=True)
 class Anchor:
-    """An event on an idle stream of our own, so the device passed it when the host recorded it."""
+    """An event whose host time is known.
+
+    It is recorded on an idle stream that only kprof uses, so the device reaches it at once.
+    """
 
     event: int
     host_ns: int
-    users: int = 1
+    users: int = 1  # the pairs that are measured from it, plus one while it is the newest anchor
     done: bool = False
 
 
 @dataclass(slots=True)
-class Bracket:
-    """The events on both sides of one kernel or copy."""
+class EventPair:
+    """The two CUDA events that are recorded before and after one kernel or copy."""
 
-    timing: "Timing"
+    timing: "DeviceTiming"
     anchor: Anchor
     start: int
     end: int
-    queued_ns: int = 0
-    sent: bool = False  # to its queue
-    over: bool = False
+    queued_ns: int = 0  # the host's time just before the start event was recorded
+    enqueued: bool = False  # whether it was added to its stream's queue
+    recycled: bool = False  # whether its events have gone back to the pool
 
 
-class Queue:
-    """A stream's brackets. They finish in order, which those of two streams do not."""
+class StreamQueue:
+    """The unread event pairs of one stream. Within a stream, they complete in order."""
 
     def __init__(self) -> None:
-        self.brackets: deque[Bracket] = deque()
+        self.pairs: deque[EventPair] = deque()
         self.last_end_ns = 0
-        self.users = 0
-        self.turn = threading.Lock()  # keeps other threads' work out of a bracket
-        self.copying = False  # then the turn may be held for long, and nobody waits for it
-        self.intruders: list[None] = []  # one for each thread that is going ahead with no turn
-        self.intruded = False
+        self.users = 0  # pairs that are reserved for this queue, but not yet in it
+        # Held while a pair is recorded, so that no other thread's work lands between its events.
+        self.record_lock = threading.Lock()
+        self.copying = False  # a copy can hold that lock for long, so other threads do not wait
+        # One entry for each thread that is queueing work without the lock. This is a list because
+        # `append` and `pop` are atomic.
+        self.unlocked_threads: list[None] = []
+        self.lock_bypassed = False  # whether such a thread started during the current pair
 
 
 class Context:
+    """The timing state of the CUDA context that is current when this is constructed."""
+
     def __init__(self, context_id: int) -> None:
         self.id = context_id
         self.handle, self.device = driver.current_context(), driver.current_device()
-        self.queues: dict[int, Queue] = {}
-        self.pending = 0
-        self.loaded = {0}  # kernels
-        self._free: list[int] = []
+        self.queues: dict[int, StreamQueue] = {}  # by `streams.instance_of`
+        self.pending = 0  # pairs that have not been recycled
+        self.loaded_kernels = {0}  # handles; 0 stands for work that needs no loading
+        self._free_events: list[int] = []
         self._anchor: Anchor | None = None
         self._anchor_stream = 0
 
-    def new_bracket(self, timing: "Timing") -> Bracket:
-        bracket = Bracket(timing, self._fresh_anchor(), self._event(), self._event())
-        bracket.anchor.users += 1
+    def new_pair(self, timing: "DeviceTiming") -> EventPair:
+        """Take two events from the pool, to measure work that belongs to `timing`."""
+        pair = EventPair(timing, self._current_anchor(), self._take_event(), self._take_event())
+        pair.anchor.users += 1
         self.pending += 1
-        return bracket
+        return pair
 
-    def recycle(self, bracket: Bracket) -> None:
-        bracket.over = True
+    def recycle(self, pair: EventPair) -> None:
+        """Return a pair's events to the pool."""
+        pair.recycled = True
         self.pending -= 1
-        self._free += (bracket.start, bracket.end)
-        self._leave(bracket.anchor)
+        self._free_events += (pair.start, pair.end)
+        self._release_anchor(pair.anchor)
 
-    def read(self, queue: Queue, all_done: bool) -> tuple[int, int] | None:
-        """Return the start and length of a queue's first bracket, if the device has passed it."""
-        bracket = queue.brackets[0]
-        anchor = bracket.anchor
+    def read(self, queue: StreamQueue, all_done: bool) -> tuple[int, int] | None:
+        """Return the start and duration, in ns, of a queue's first pair, or None if it is
+        unfinished.
+
+        The start is on the host's clock. `all_done` says that the whole queue is known to have
+        finished, which saves a driver call.
+        """
+        pair = queue.pairs[0]
+        anchor = pair.anchor
         anchor.done = anchor.done or driver.is_done(anchor.event)
-        if not (anchor.done and (all_done or driver.is_done(bracket.end))):
+        if not (anchor.done and (all_done or driver.is_done(pair.end))):
             return None
-        device_ns = max(driver.elapsed_ns(bracket.start, bracket.end), 0)
-        start_ns = anchor.host_ns + driver.elapsed_ns(anchor.event, bracket.start)
-        if start_ns < bracket.queued_ns:  # so the device passed the anchor late
-            anchor.host_ns += bracket.queued_ns - start_ns
+        device_ns = max(driver.elapsed_ns(pair.start, pair.end), 0)
+        start_ns = anchor.host_ns + driver.elapsed_ns(anchor.event, pair.start)
+        if start_ns < pair.queued_ns:  # impossible, so the device reached the anchor late
+            anchor.host_ns += pair.queued_ns - start_ns
         # The two clocks drift apart, but work cannot end later than now, or overlap on a stream.
         start_ns = min(start_ns, engine.now() - device_ns)
-        start_ns = max(start_ns, bracket.queued_ns, queue.last_end_ns)
+        start_ns = max(start_ns, pair.queued_ns, queue.last_end_ns)
         queue.last_end_ns = start_ns + device_ns
         return start_ns, device_ns
 
-    def trim(self) -> None:
-        while self._free:
-            driver.call("cuEventDestroy_v2", self._free.pop())
+    def destroy_free_events(self) -> None:
+        """Destroy the events that are not in use."""
+        while self._free_events:
+            driver.call("cuEventDestroy_v2", self._free_events.pop())
 
-    def _event(self) -> int:
-        return self._free.pop() if self._free else driver.new_event()
+    def _take_event(self) -> int:
+        return self._free_events.pop() if self._free_events else driver.new_event()
 
-    def _fresh_anchor(self) -> Anchor:
+    def _current_anchor(self) -> Anchor:
+        """Return the current anchor, after recording a new one if it is too old."""
         old = self._anchor
-        if old and 0 <= engine.now() - old.host_ns < _ANCHOR_LIFE_NS:
+        if old and 0 <= engine.now() - old.host_ns < _MAX_ANCHOR_AGE_NS:
             return old
-        with driver.inside(self.handle):
+        with driver.in_context(self.handle):
             self._anchor_stream = self._anchor_stream or driver.new_stream()
-            anchor = Anchor(self._event(), engine.now())
+            anchor = Anchor(self._take_event(), engine.now())
             driver.call("cuEventRecord", anchor.event, self._anchor_stream)
         self._anchor = anchor
         if old:
-            self._leave(old)
+            self._release_anchor(old)
         return anchor
 
-    def _leave(self, anchor: Anchor) -> None:
+    def _release_anchor(self, anchor: Anchor) -> None:
         anchor.users -= 1
         if not anchor.users:
-            self._free.append(anchor.event)
+            self._free_events.append(anchor.event)

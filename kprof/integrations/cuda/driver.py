@@ -1,21 +1,21 @@
-"""kprof's own calls into the CUDA driver that the program has started.
+"""kprof's own calls into the CUDA driver, once the program has started it.
 
-They go round numba, which would log each "not ready" as an error, and would take our events into
-its queue of deferred frees. Signatures are those of cuda.h.
+They bypass numba, which would log each "not ready" as an error, and would put kprof's events into
+its queue of deferred frees. Signatures and constants are those of cuda.h.
 """
 
 import contextlib
 import ctypes
-import os
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_float, c_int, c_uint, c_uint64, c_void_p
 from typing import Any
 
+from kprof.common.forks import after_fork
 from kprof.integrations.cuda import adapter
 
-_NOT_READY, _CAPTURE_IMPLICIT = 600, 906
-_NON_BLOCKING = 1
-_RELAXED = 2
+_ERROR_NOT_READY, _ERROR_CAPTURE_IMPLICIT = 600, 906
+_STREAM_NON_BLOCKING = 1
+_CAPTURE_MODE_RELAXED = 2
 _PROTOTYPES: dict[str, list[Any]] = {
     "cuCtxGetCurrent": [c_void_p],
     "cuCtxGetDevice": [c_void_p],
@@ -40,32 +40,39 @@ _functions: dict[str, Callable[..., int]] = {}
 
 
 class DriverError(Exception):
-    """One of kprof's own calls failed. It must not get as far as the program."""
+    """One of kprof's own driver calls failed. This must never reach the profiled program."""
 
 
 def started() -> bool:
-    """Whether the program has started the driver in this process. Other calls need that."""
+    """Whether the program has started the driver in this process.
+
+    The other functions here work only after this has returned True.
+    """
     if not _functions and (library := adapter.started_library()) is not None:
         _functions.update({name: _bind(library, name) for name in _PROTOTYPES})
     return bool(_functions)
 
 
 def _bind(library: ctypes.CDLL, name: str) -> Callable[..., int]:
+    """Return a driver function, or one that raises DriverError if the driver lacks it."""
+
     def missing(*args: Any) -> int:
         raise DriverError(f"the driver has no {name}; one for CUDA 12 or later is needed")
 
     try:
-        found = library[name]  # a new object, so numba's keeps its own argument types
+        bound = library[name]  # a new object, so numba's keeps its own argument types
     except AttributeError:
         return missing
-    found.argtypes = _PROTOTYPES[name]
-    return found
+    bound.argtypes = _PROTOTYPES[name]
+    return bound
 
 
-function = _functions.__getitem__  # unchecked: it returns the error code
+# Returns the raw driver function of a given name. Its caller must check the error code.
+function = _functions.__getitem__
 
 
 def call(name: str, *args: Any) -> None:
+    """Call a driver function, and raise DriverError if it fails."""
     if code := _functions[name](*args):
         raise DriverError(f"{name.removesuffix('_v2')} returned CUDA error {code}")
 
@@ -77,39 +84,44 @@ def current_context() -> int:
 
 
 def current_device() -> int:
-    """Return this thread's device. If it has none yet, numba is about to take device 0."""
+    """Return this thread's device. If it has none yet, return 0, which numba will select."""
     device = c_int()
-    return 0 if not started() or _functions["cuCtxGetDevice"](byref(device)) else device.value
+    if not started() or _functions["cuCtxGetDevice"](byref(device)):
+        return 0
+    return device.value
 
 
 def context_id(handle: int = 0) -> int:
     """Return the id of a context, or of the current one. Unlike a handle, it is never reused."""
-    found = c_uint64()
-    call("cuCtxGetId", handle, byref(found))
-    return found.value
+    result = c_uint64()
+    call("cuCtxGetId", handle, byref(result))
+    return result.value
 
 
 def stream_id(handle: int) -> int:
-    found = c_uint64()
-    call("cuStreamGetId", handle, byref(found))
-    return found.value
+    result = c_uint64()
+    call("cuStreamGetId", handle, byref(result))
+    return result.value
 
 
 def is_capturing(stream: int) -> bool:
-    """The legacy stream counts as captured while any blocking stream is."""
+    """Whether a stream is being captured into a CUDA graph.
+
+    The legacy default stream counts as captured while any blocking stream is.
+    """
     status = c_int()
     code = _functions["cuStreamIsCapturing"](stream, byref(status))
-    if code not in (0, _CAPTURE_IMPLICIT):
+    if code not in (0, _ERROR_CAPTURE_IMPLICIT):
         raise DriverError(f"cuStreamIsCapturing returned CUDA error {code}")
     return bool(code or status.value)
 
 
 def load(kernel: int) -> None:
     """Load a kernel into the current context, which its first launch would otherwise do."""
-    found = c_uint64()
+    handle = c_uint64()
     with contextlib.suppress(DriverError):  # cuFuncLoad came with CUDA 12.4
-        call("cuKernelGetFunction", byref(found), kernel)
-        call("cuFuncLoad", found.value)
+        call("cuKernelGetFunction", byref(handle), kernel)
+        call("cuFuncLoad", handle.value)
 
 
 def new_event() -> int:
@@ -119,14 +131,14 @@ def new_event() -> int:
 
 
 def new_stream() -> int:
-    """Return a stream that neither waits for the default stream nor holds it up."""
+    """Create a stream that does not synchronise with the default stream."""
     handle = c_uint64()
-    call("cuStreamCreate", byref(handle), _NON_BLOCKING)
+    call("cuStreamCreate", byref(handle), _STREAM_NON_BLOCKING)
     return handle.value
 
 
 def is_done(event: int) -> bool:
-    if (code := _functions["cuEventQuery"](event)) not in (0, _NOT_READY):
+    if (code := _functions["cuEventQuery"](event)) not in (0, _ERROR_NOT_READY):
         raise DriverError(f"cuEventQuery returned CUDA error {code}")
     return not code
 
@@ -139,9 +151,9 @@ def elapsed_ns(start: int, end: int) -> int:
 
 
 @contextlib.contextmanager
-def beside_captures() -> Iterator[None]:
-    """Let us query and wait for other streams while the program captures a graph."""
-    mode = c_int(_RELAXED)
+def relaxed_capture_mode() -> Iterator[None]:
+    """Allow this thread to query and wait for streams while the program captures a graph."""
+    mode = c_int(_CAPTURE_MODE_RELAXED)
     call("cuThreadExchangeStreamCaptureMode", byref(mode))
     try:
         yield
@@ -150,9 +162,9 @@ def beside_captures() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def inside(context: int) -> Iterator[None]:
-    """Make a context current, `beside_captures`."""
-    with beside_captures():
+def in_context(context: int) -> Iterator[None]:
+    """Make a context current for the block, and apply `relaxed_capture_mode`."""
+    with relaxed_capture_mode():
         call("cuCtxPushCurrent_v2", context)
         try:
             yield
@@ -160,5 +172,4 @@ def inside(context: int) -> Iterator[None]:
             call("cuCtxPopCurrent_v2", byref(c_uint64()))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_functions.clear)
+after_fork(_functions.clear)  # a child cannot use the driver that its parent started

@@ -1,6 +1,7 @@
-"""Putting events on both sides of the one driver call that queues a kernel or a copy.
+"""Records a CUDA event before and after the driver call that queues a kernel or a copy.
 
-That close to the driver, compiling, loading and numba's work on the arguments are all left out.
+The events enclose only that call, so the device time leaves out compiling, loading, and numba's
+handling of the arguments.
 """
 
 from collections.abc import Callable
@@ -8,91 +9,113 @@ from typing import Any
 
 from kprof.core.backend import engine
 from kprof.integrations.cuda import driver, streams, timing
-from kprof.integrations.cuda.contexts import Bracket, Context, Queue
-from kprof.integrations.cuda.timing import Timing
+from kprof.integrations.cuda.contexts import Context, EventPair, StreamQueue
+from kprof.integrations.cuda.timing import DeviceTiming
 
-MOST_PENDING = 8192  # in a context
-_TURN_S = 0.05
-_SHARED = "another thread used the same stream at the same moment"
+MAX_PENDING = 8192  # unread pairs in one context
+_LOCK_TIMEOUT_S = 0.05  # how long to wait while another thread records a pair on the same stream
+_STREAM_WAS_SHARED = "another thread used the same stream at the same moment"
 
 
 def run(
-    owner: Timing, stream: int, kernel: int | None, call: Callable[..., Any], args: tuple[Any, ...]
+    device_timing: DeviceTiming,
+    stream: int,
+    kernel: int | None,
+    call: Callable[..., Any],
+    args: tuple[Any, ...],
 ) -> Any:
-    """Return `call(*args)`, and add the device's time for it to `owner`.
+    """Return `call(*args)`, and arrange for its device time to be added to `device_timing`.
 
-    `kernel` is None for a copy, and 0 for a kernel that is known to be loaded.
+    `stream` is the handle of the stream that the call uses. `kernel` is the kernel's handle, 0 for
+    a kernel that is known to be loaded, or None for a copy. The call is made even if it cannot be
+    timed.
     """
     try:
-        place = _reserve(owner, stream, kernel or 0)
+        reserved = _reserve(device_timing, stream, kernel or 0)
     except driver.DriverError as error:
-        owner.lose(str(error))
-        place = None
-    if place is None:
-        owner.lost = True
+        device_timing.discard(str(error))
+        reserved = None
+    if reserved is None:
+        device_timing.discarded = True
         return call(*args)
-    context, queue, bracket = place
+    context, queue, pair = reserved
     try:
-        if queue.turn.acquire(True, 0 if queue.copying else _TURN_S):
+        if queue.record_lock.acquire(True, 0 if queue.copying else _LOCK_TIMEOUT_S):
             try:
                 queue.copying = kernel is None
-                return _in_turn(queue, bracket, stream, call, args)
+                return _record_pair(queue, pair, stream, call, args)
             finally:
                 queue.copying = False
-                queue.turn.release()
-        owner.lose(_SHARED)
-        queue.intruders.append(None)
-        queue.intruded = True
+                queue.record_lock.release()
+        # Do not delay the program. This call goes untimed, and so does the one that has the lock.
+        device_timing.discard(_STREAM_WAS_SHARED)
+        queue.unlocked_threads.append(None)
+        queue.lock_bypassed = True
         try:
             return call(*args)
         finally:
-            queue.intruders.pop()
+            queue.unlocked_threads.pop()
     finally:
-        if not bracket.sent:
+        if not pair.enqueued:
             with timing.lock:
                 queue.users -= 1
-                owner.lost = True
-                context.recycle(bracket)
+                device_timing.discarded = True
+                context.recycle(pair)
 
 
-def _reserve(owner: Timing, stream: int, kernel: int) -> tuple[Context, Queue, Bracket] | None:
+def _reserve(
+    device_timing: DeviceTiming, stream: int, kernel: int
+) -> tuple[Context, StreamQueue, EventPair] | None:
+    """Load `kernel` if necessary, and take a pair of events. Return None if it cannot be timed."""
     context = timing.current_context()
     if context is None or driver.is_capturing(stream):
-        return None  # nothing will run now, and our events must stay out of the program's graph
-    if context.pending >= MOST_PENDING:
+        # Captured work does not run now, and kprof's events must stay out of the program's graph.
+        return None
+    if context.pending >= MAX_PENDING:
         timing.collect()
-        if context.pending >= MOST_PENDING:
-            owner.lose(f"more than {MOST_PENDING:,} kernels and copies were queued at once")
+        if context.pending >= MAX_PENDING:
+            device_timing.discard(
+                f"more than {MAX_PENDING:,} kernels and copies were queued at once"
+            )
             return None
-    if kernel not in context.loaded:
-        context.loaded.add(kernel)
+    if kernel not in context.loaded_kernels:
+        context.loaded_kernels.add(kernel)
         driver.load(kernel)
     key = streams.instance_of(stream)
     with timing.lock:
-        bracket = context.new_bracket(owner)
-        queue = context.queues.get(key) or context.queues.setdefault(key, Queue())
+        pair = context.new_pair(device_timing)
+        queue = context.queues.get(key)
+        if queue is None:
+            queue = context.queues.setdefault(key, StreamQueue())
         queue.users += 1
-    return context, queue, bracket
+    return context, queue, pair
 
 
-def _in_turn(
-    queue: Queue, bracket: Bracket, stream: int, call: Callable[..., Any], args: tuple[Any, ...]
+def _record_pair(
+    queue: StreamQueue,
+    pair: EventPair,
+    stream: int,
+    call: Callable[..., Any],
+    args: tuple[Any, ...],
 ) -> Any:
-    queue.intruded = False
-    alone = not queue.intruders
+    """Make the call between the pair's events, and queue the pair. Hold `queue.record_lock`."""
+    queue.lock_bypassed = False
+    alone = not queue.unlocked_threads
     record = driver.function("cuEventRecord")
-    bracket.queued_ns = engine.now()
+    pair.queued_ns = engine.now()
     # On an idle stream, all that the host does between these lines counts as the device's time.
-    error = record(bracket.start, stream)
+    error = record(pair.start, stream)
     result = call(*args)
-    if error := error or record(bracket.end, stream):
-        bracket.timing.lose(f"cuEventRecord returned CUDA error {error}")
-    elif queue.intruded or not alone:
-        bracket.timing.lose(_SHARED)
+    if not error:
+        error = record(pair.end, stream)
+    if error:
+        pair.timing.discard(f"cuEventRecord returned CUDA error {error}")
+    elif queue.lock_bypassed or not alone:
+        pair.timing.discard(_STREAM_WAS_SHARED)
     else:
         with timing.lock:
-            bracket.timing.waiting += 1
-            bracket.sent = True
+            pair.timing.outstanding += 1
+            pair.enqueued = True
             queue.users -= 1
-            queue.brackets.append(bracket)
+            queue.pairs.append(pair)
     return result

@@ -1,4 +1,4 @@
-"""For code that reports its own launches and copies, such as `kprof.Cuda`."""
+"""Context managers for code that records its own launches and copies, such as `kprof.Cuda`."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,42 +10,48 @@ from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
 
 
-class _Covered:
+class _HooksSuppressed:
+    """The result of `hooks_suppressed`."""
+
     __slots__ = ()
 
     def __enter__(self) -> None:
-        thread.covered += 1
+        thread.suppressed += 1
 
     def __exit__(self, *exception: object) -> None:
-        thread.covered -= 1
+        thread.suppressed -= 1
 
 
-class _Queued(Operation):
+class _TimedOnDevice(Operation):
+    """The result of `timed_on_device`."""
+
     __slots__ = ()
 
     def __enter__(self) -> detailed_events.Opened:
         if engine.live_epoch():
-            hooks.keep()
+            hooks.install_permanently()
         opened = super().__enter__()
-        thread.covered += 1
+        thread.suppressed += 1
         return opened
 
     def __exit__(self, *exception: Any) -> None:
-        thread.covered -= 1
+        thread.suppressed -= 1
         super().__exit__(*exception)
 
 
-def covered() -> AbstractContextManager[None]:
-    """Keep this thread's launches, copies, allocations and waits from being reported."""
-    return _Covered()
+def hooks_suppressed() -> AbstractContextManager[None]:
+    """Keep the hooks from recording this thread's launches, copies, allocations and waits."""
+    return _HooksSuppressed()
 
 
-def queued(
+def timed_on_device(
     manager: AbstractContextManager[detailed_events.Opened], stream: Any
 ) -> AbstractContextManager[detailed_events.Opened]:
-    """Enter `details.launching(...)` or `details.copying(...)`, and give it a device time later.
+    """Enter `manager`, and report a device time for its span once the device has finished.
 
-    That is the sum over the kernels, copies and fills that numba.cuda queues inside, each between
-    its own two events, so compiling in between does not count. They are `covered`.
+    `manager` comes from `detailed_events.launching` or `detailed_events.copying`. The device time
+    is the sum over the kernels, copies and fills that numba.cuda queues inside the block. Each has
+    its own pair of events, so compiling between them does not count. They get no spans of their
+    own, as in `hooks_suppressed`.
     """
-    return _Queued(manager, stream, with_copies=True)
+    return _TimedOnDevice(manager, stream, with_copies=True)

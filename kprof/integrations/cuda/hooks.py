@@ -1,4 +1,4 @@
-"""Installing the adapter's hooks, after checking each, and taking them out again."""
+"""Checks each of the adapter's patch points, installs its hook, and removes the hooks again."""
 
 import functools
 import inspect
@@ -18,69 +18,75 @@ from kprof.integrations.cuda import (
     timing,
     waits,
 )
-from kprof.integrations.cuda.adapter import Point
+from kprof.integrations.cuda.adapter import PatchPoint
 from kprof.integrations.patches import Patches
 
-Hook = Callable[..., Any]  # called with the original, and then its arguments
+Hook = Callable[..., Any]  # called with the original function, and then that function's arguments
 
 _patches = Patches()
 _compile_patches = Patches()
-_kept = False
+_permanent = False  # whether `install_permanently` has been called
 
 
 def attach(compile_hooks: dict[str, Callable[[Any], Any]]) -> None:
-    """Report all that the program does with numba.cuda, which it has imported."""
+    """Start recording all that the program does with numba.cuda, which must be imported already.
+
+    `compile_hooks` has a wrapping function for each role in `adapter.compile_points()`.
+    """
     problems = _install()
     if not _compile_patches:
         for point in adapter.compile_points():
             problems += _patch(_compile_patches, point, compile_hooks[point.role])
     state.automatic = True
-    state.notify_unknown(problems)
+    state.notify_unsupported(problems)
 
 
 def detach() -> None:
+    """Undo `attach`. The hooks that annotated kernels need stay, if any has been launched."""
     state.automatic = False
     _compile_patches.undo()
-    if not _kept:
+    if not _permanent:
         _patches.undo()
 
 
-def keep() -> None:
-    """Have the hooks from now on, with or without a recording, to time what is annotated."""
-    global _kept
-    if not _kept and "numba.cuda" in sys.modules:
+def install_permanently() -> None:
+    """Install the hooks for the rest of the process, so that annotated kernels get device times."""
+    global _permanent
+    if not _permanent and "numba.cuda" in sys.modules:
         with sinks.lock:
-            state.notify_unknown(_install())
-            _kept = True
+            state.notify_unsupported(_install())
+            _permanent = True
 
 
 def _install() -> list[str]:
+    """Install the hooks unless that has been done. Return a message for each that failed."""
     if _patches:
         return []
-    problems, missing = adapter.driver_problems(), set()
+    problems, missing_hooks = adapter.driver_problems(), set()
     for point in adapter.points():
-        if problem := _patch(_patches, point, partial(_stand_in, _HOOKS[point.role])):
+        if problem := _patch(_patches, point, partial(_hooked, _HOOKS[point.role])):
             problems += problem
-            missing.add(point.role)
+            missing_hooks.add(point.role)
     driver = adapter.driver_class()
     for entry in adapter.driver_points():
-        if driver is not None and adapter.calls(entry):
+        if driver is not None and adapter.is_called_by_numba(entry):
             _patches.put(driver, entry.name, _DriverFunction(entry.name, _HOOKS[entry.role]))
         else:
             problems.append(f"{entry.caller} does not call {entry.name}")
-            missing.add(entry.role)
-    state.missing = missing
+            missing_hooks.add(entry.role)
+    state.missing_hooks = missing_hooks
     return problems
 
 
-def _patch(patches: Patches, point: Point, make: Callable[[Any], Any]) -> list[str]:
+def _patch(patches: Patches, point: PatchPoint, make: Callable[[Any], Any]) -> list[str]:
+    """Replace a function with `make(function)`. Return a list of the problem, if there is one."""
     path, _, name = point.path.rpartition(".")
     owner = adapter.lookup(point.module, path)
     original = getattr(owner, name, None)
     if not callable(original):
         return [f"{point.path} is missing"]
-    if point.parameters is not None and (found := _parameters(original)) != point.parameters:
-        return [f"{point.path} takes ({found})"]
+    if point.parameters is not None and (parameters := _parameters(original)) != point.parameters:
+        return [f"{point.path} takes ({parameters})"]
     patches.wrap(owner, name, make)
     if point.also_in and adapter.lookup(point.also_in, name) is original:
         patches.put(sys.modules[point.also_in], name, getattr(owner, name))
@@ -88,6 +94,7 @@ def _patch(patches: Patches, point: Point, make: Callable[[Any], Any]) -> list[s
 
 
 def _parameters(function: Any) -> str:
+    """Return a function's parameter list as text, without defaults or annotations."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -95,7 +102,9 @@ def _parameters(function: Any) -> str:
     return ", ".join(str(p.replace(default=p.empty, annotation=p.empty)) for p in parameters)
 
 
-def _stand_in(hook: Hook, original: Callable[..., Any]) -> Callable[..., Any]:
+def _hooked(hook: Hook, original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for `original` that calls `hook(original, ...)`."""
+
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         return hook(original, *args, **kwargs)
@@ -104,9 +113,10 @@ def _stand_in(hook: Hook, original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _DriverFunction:
-    """Stands in for a function that numba's driver object makes, and keeps, at its first use.
+    """A descriptor that hooks one function of numba's driver object.
 
-    We cannot fetch that function to wrap it: doing so starts the driver.
+    That object creates each function at its first use, and stores it as an attribute. The function
+    cannot be fetched in advance to wrap it, because that would start the driver.
     """
 
     def __init__(self, name: str, hook: Hook) -> None:
@@ -124,8 +134,12 @@ class _DriverFunction:
         vars(driver).pop(self._name, None)
 
 
-def _resetting(reset: Callable[[Any], Any], device: Any) -> Any:
-    """`cuda.close()` destroys the context, and with it our events and the program's memory."""
+def _on_reset(reset: Callable[[Any], Any], device: Any) -> Any:
+    """The hook for `Device.reset`, which `cuda.close()` calls.
+
+    A reset destroys the context, with kprof's events and the program's memory. So read the last
+    times first, and record the memory as freed.
+    """
     timing.finish()
     timing.forget_device(int(device.id))
     try:
@@ -135,16 +149,19 @@ def _resetting(reset: Callable[[Any], Any], device: Any) -> Any:
 
 
 _HOOKS: dict[str, Hook] = {
-    "launch": launches.configured,
-    "core launch": launches.at_core,
-    "driver launch": launches.at_driver,
-    "hint": launches.moving,
+    "launch": launches.on_launch,
+    "core launch": launches.on_core_launch,
+    "driver launch": launches.on_driver_launch,
+    "hint": launches.on_array_argument,
     "fill": copies.fill,
-    "reset": _resetting,
-    "device wait": waits.for_device,
-    "stream wait": waits.for_stream,
-    "event wait": waits.for_event,
-    **{way: partial(copies.copy, way) for way in ("HtoD", "DtoH", "DtoD")},
-    **{space: partial(memory.allocating, space) for space in ("Cuda", "CudaUVM", "CudaHostPinned")},
+    "reset": _on_reset,
+    "device wait": waits.on_device_wait,
+    "stream wait": waits.on_stream_wait,
+    "event wait": waits.on_event_wait,
+    **{direction: partial(copies.copy, direction) for direction in ("HtoD", "DtoH", "DtoD")},
+    **{
+        space: partial(memory.on_allocation, space)
+        for space in ("Cuda", "CudaUVM", "CudaHostPinned")
+    },
     **simulator.HOOKS,
 }

@@ -1,4 +1,4 @@
-"""Kernel launches, and the host arrays that numba moves for them."""
+"""Hooks for kernel launches, and for the host arrays that numba copies for them."""
 
 import functools
 import weakref
@@ -15,16 +15,20 @@ from kprof.tracefile import layout as fmt
 
 Shape = tuple[int, ...]
 
-_models: "weakref.WeakKeyDictionary[Any, engine.Span]" = weakref.WeakKeyDictionary()
+# For each kernel function, a span that holds its name and source location. It is never entered.
+_templates: "weakref.WeakKeyDictionary[Any, engine.Span]" = weakref.WeakKeyDictionary()
 
 
 class Launch:
+    """A launch in progress, which gives names to the implicit copies of its arguments."""
+
     __slots__ = ("args", "function", "name")
 
     def __init__(self, name: str, function: Any, args: tuple[Any, ...]) -> None:
         self.name, self.function, self.args = name, function, args
 
     def parameter_of(self, array: object) -> str:
+        """Return the name of the kernel's parameter to which `array` was passed."""
         code = getattr(self.function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
         for name, value in zip(names, self.args, strict=False):
@@ -34,25 +38,30 @@ class Launch:
 
 
 class Argument:
-    """A host array that was given to a kernel, and its temporary twin on the device."""
+    """A host array that was passed to a kernel, and its temporary copy on the device."""
 
     def __init__(self, label: str) -> None:
         self.label = label
-        self.placed = False
+        self.allocation_recorded = False
 
-    def place(self, address: int, size: int) -> None:
-        """numba-cuda takes the twin from a pool, past its allocator, until the launch returns."""
-        if not self.placed and size and state.reporting():
-            memory.follow(self, "Cuda", address, size)
+    def record_allocation(self, address: int, size: int) -> None:
+        """Record the allocation of the device copy, unless the allocator's hook has done so.
+
+        numba-cuda takes that memory from a pool, bypassing the hook, and frees it when the launch
+        returns.
+        """
+        if not self.allocation_recorded and size and state.should_record():
+            memory.track(self, "Cuda", address, size)
 
 
-def wanted() -> bool:
-    return not thread.covered and bool(
+def should_record() -> bool:
+    """Whether a launch by this thread should be recorded now."""
+    return not thread.suppressed and bool(
         (state.automatic or thread.annotation) and engine.live_epoch()
     )
 
 
-def report(
+def record_launch(
     function: Any,
     grid: Shape,
     block: Shape,
@@ -60,12 +69,12 @@ def report(
     args: tuple[Any, ...],
     launch: Callable[..., Any],
 ) -> Any:
-    """Return `launch(*args)`, as a kernel on the Cuda space."""
+    """Return `launch(*args)`, recorded as a kernel span on the Cuda space."""
     annotation, outer = thread.annotation, thread.launch
-    model = annotation or _model_of(function)
-    manager = _launching(model, streams.current_dev_id(stream), grid, block)
+    template = _template_for(function) if annotation is None else annotation
+    manager = _launching(template, streams.current_dev_id(stream), grid, block)
     try:
-        thread.annotation, thread.launch = None, Launch(model._name, function, args)
+        thread.annotation, thread.launch = None, Launch(template._name, function, args)
         with Operation(manager, stream, with_copies=False):
             return launch(*args)
     finally:
@@ -74,64 +83,82 @@ def report(
 
 @functools.lru_cache(maxsize=1024)
 def _launching(
-    model: engine.Span, dev_id: int, grid: Shape, block: Shape
+    template: engine.Span, dev_id: int, grid: Shape, block: Shape
 ) -> detailed_events.Detailed:
-    return detailed_events.launching(on_device(model, dev_id), grid, block)
+    return detailed_events.launching(with_dev_id(template, dev_id), grid, block)
 
 
-def on_device(model: engine.Span, dev_id: int) -> engine.Span:
-    facts = (model._file, model._line, model._bytes, model._flops)
-    return engine.Span(model._category, model._name, dev_id, *facts)
+def with_dev_id(template: engine.Span, dev_id: int) -> engine.Span:
+    """Return a copy of the span `template` that has the given `dev_id`."""
+    return engine.Span(
+        template._category,
+        template._name,
+        dev_id,
+        template._file,
+        template._line,
+        template._bytes,
+        template._flops,
+    )
 
 
-def configured(call: Callable[..., Any], configuration: Any, /, *args: Any) -> Any:
-    """Stand in for the call of `kernel[grid, block]`."""
-    if wanted():
+def on_launch(call: Callable[..., Any], configuration: Any, /, *args: Any) -> Any:
+    """The hook for calling `kernel[grid, block]`."""
+    if should_record():
         try:
-            facts = adapter.launch_facts(configuration)
+            function, grid, block, stream = adapter.launch_details(configuration)
         except AttributeError as error:
-            state.notify_once("launch", f"cannot follow this numba.cuda's launches: {error!r}")
+            state.notify_once("launch", f"cannot record this numba.cuda's launches: {error!r}")
         else:
-            if not facts[-1] or hasattr(facts[-1], "handle"):  # numba refuses any other stream
-                return report(*facts, args, functools.partial(call, configuration))
+            if not stream or hasattr(stream, "handle"):  # numba refuses any other stream
+                launch = functools.partial(call, configuration)
+                return record_launch(function, grid, block, stream, args, launch)
     return call(configuration, *args)
 
 
-def at_driver(call: Callable[..., Any], *args: Any) -> Any:
-    """Stand in for cuLaunchKernel(function, 3 grid sizes, 3 block sizes, shared, stream, ...)."""
-    if (owner := thread.timing) is None:
+def on_driver_launch(call: Callable[..., Any], *args: Any) -> Any:
+    """The hook for `cuLaunchKernel(function, 3 grid sizes, 3 block sizes, shared, stream, ...)`."""
+    if (device_timing := thread.timing) is None:
         return call(*args)
-    return event_pairs.run(owner, streams.handle_of(args[8]), 0, call, args)
+    return event_pairs.run(device_timing, streams.handle_of(args[8]), 0, call, args)
 
 
-def at_core(call: Callable[..., Any], stream: Any, config: Any, kernel: Any, *rest: Any) -> Any:
-    """Stand in for cuda.core's `launch`, whose kernels are loaded lazily."""
-    if (owner := thread.timing) is None:
+def on_core_launch(
+    call: Callable[..., Any], stream: Any, config: Any, kernel: Any, *rest: Any
+) -> Any:
+    """The hook for cuda.core's `launch`, whose kernels are loaded lazily."""
+    if (device_timing := thread.timing) is None:
         return call(stream, config, kernel, *rest)
     handle = streams.as_int(getattr(kernel, "handle", 0))
     args = (stream, config, kernel, *rest)
-    return event_pairs.run(owner, streams.handle_of(stream), handle, call, args)
+    return event_pairs.run(device_timing, streams.handle_of(stream), handle, call, args)
 
 
-def moving(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:
-    """Stand in for the method that brings an array argument to the device, and plans its return."""
+def on_array_argument(call: Callable[..., Any], hint: Any, retr: list[Any], stream: Any = 0) -> Any:
+    """The hook for the `to_device` method of `cuda.In`, `cuda.Out` and `cuda.InOut`.
+
+    That method copies an array argument to the device. It appends to `retr` the functions that copy
+    it back after the launch.
+    """
     if not adapter.is_host_array(array := hint.value) or thread.timing is None:
         return call(hint, retr, stream)
     launch = thread.launch
     argument = Argument(f"{launch.name}: {launch.parameter_of(array)}" if launch else "argument")
 
-    def move() -> Any:
-        twin = call(hint, retr, stream)
-        argument.place(getattr(twin, "ptr", 0), array.nbytes)
-        return twin
+    def copy_to_device() -> Any:
+        device_array = call(hint, retr, stream)
+        argument.record_allocation(getattr(device_array, "ptr", 0), array.nbytes)
+        return device_array
 
-    planned = len(retr)
-    twin = _for_argument(argument, move)
-    retr[planned:] = [functools.partial(_for_argument, argument, back) for back in retr[planned:]]
-    return twin
+    first_new = len(retr)
+    device_array = _for_argument(argument, copy_to_device)
+    retr[first_new:] = [
+        functools.partial(_for_argument, argument, copy_back) for copy_back in retr[first_new:]
+    ]
+    return device_array
 
 
 def _for_argument(argument: Argument, action: Callable[[], Any]) -> Any:
+    """Return `action()`, with its copies and allocations attributed to `argument`."""
     outer, thread.argument = thread.argument, argument
     try:
         return action()
@@ -140,13 +167,14 @@ def _for_argument(argument: Argument, action: Callable[[], Any]) -> Any:
 
 
 def _holds(value: Any, array: object) -> bool:
+    """Whether a kernel argument is `array`, or is a tuple or a hint that contains it."""
     if isinstance(value, tuple):
         return any(_holds(item, array) for item in value)
     return value is array or getattr(value, "value", None) is array
 
 
-def _model_of(function: Any) -> engine.Span:
-    if (model := _models.get(function)) is None:
-        model = engine.Span(fmt.FOR, default_name(function), 0, *source_of(function))
-        _models[function] = model
-    return model
+def _template_for(function: Any) -> engine.Span:
+    if (template := _templates.get(function)) is None:
+        template = engine.Span(fmt.FOR, default_name(function), 0, *source_of(function))
+        _templates[function] = template
+    return template

@@ -1,4 +1,4 @@
-"""Device allocations, each for as long as the object that owns its pointer lives."""
+"""Records device allocations. Each ends when the object that owns its pointer is freed."""
 
 import bisect
 import weakref
@@ -10,65 +10,76 @@ from kprof.events import AllocDescriptor
 from kprof.integrations.cuda import adapter, driver, state
 
 
-class _Live(NamedTuple):
+class _Allocation(NamedTuple):
+    """A live allocation. `token` is what `detailed_events.deallocated` needs back."""
+
     block: AllocDescriptor
     token: int
     device: int
 
 
-_live: dict[int, _Live] = {}  # by address
-_starts: list[int] = []  # sorted; a finalizer may come at any time, so it leaves its address here
+_live: dict[int, _Allocation] = {}  # by address
+# The addresses in `_live`, sorted. A finalizer can run at any moment, even during a search, so it
+# does not remove its address. `track` clears out the stale ones.
+_sorted_addresses: list[int] = []
+_MIN_STALE_ADDRESSES = 64  # fewer are not worth clearing out
 
 
-def allocating(space: str, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Stand in for one of a context's methods that return memory."""
+def on_allocation(space: str, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The hook for a context's methods that allocate memory in the memory space `space`."""
     memory = call(*args, **kwargs)
-    if state.reporting():
+    if state.should_record():
         try:
-            owner, address, size = adapter.memory_facts(memory)
-            follow(owner, space, address, size)
-        except (AttributeError, TypeError, ReferenceError) as error:  # an unusual plugin's memory
-            state.notify_once("memory", f"cannot follow some device allocations: {error!r}")
+            owner, address, size = adapter.allocation_details(memory)
+            track(owner, space, address, size)
+        except (AttributeError, TypeError, ReferenceError) as error:
+            # A memory manager plugin may return objects that are not like numba's.
+            state.notify_once("memory", f"cannot record some device allocations: {error!r}")
     return memory
 
 
-def follow(owner: object, space: str, address: int, size: int) -> None:
-    """Report a new block, and its end when `owner` goes."""
-    global _starts
-    weakref.ref(owner)  # if this fails, nothing is reported
+def track(owner: object, space: str, address: int, size: int) -> None:
+    """Record the allocation of `size` bytes at `address`, and its end when `owner` is freed."""
+    global _sorted_addresses
+    weakref.ref(owner)  # raise TypeError before recording anything, if it cannot be tracked
     argument = state.thread.argument
     name = argument.label if argument else state.call_site()[2]
     if argument:
-        argument.placed = True
-    if stale := _live.get(address):  # freed by hand, and its owner lives on
+        argument.allocation_recorded = True
+    if stale := _live.get(address):  # that memory was freed explicitly, while its owner was alive
         _release(stale)
     block = AllocDescriptor(space, name, address, size)
-    live = _live[address] = _Live(block, detailed_events.allocated(block), driver.current_device())
-    weakref.finalize(owner, _release, live).atexit = False
-    if len(_starts) > 2 * len(_live) + 64:
-        _starts = sorted(_live.copy())
+    allocation = _Allocation(block, detailed_events.allocated(block), driver.current_device())
+    _live[address] = allocation
+    weakref.finalize(owner, _release, allocation).atexit = False
+    if len(_sorted_addresses) > 2 * len(_live) + _MIN_STALE_ADDRESSES:
+        _sorted_addresses = sorted(_live.copy())
     else:
-        bisect.insort(_starts, address)
+        bisect.insort(_sorted_addresses, address)
 
 
 def describe(address: int, size: int, space: str) -> AllocDescriptor:
-    """Describe one side of a copy. `space` serves for memory that we did not see allocated."""
-    starts = _starts
-    for index in range(bisect.bisect_right(starts, address) - 1, -1, -1):
-        if live := _live.get(starts[index]):
-            if address < live.block.ptr + live.block.size:
-                return AllocDescriptor(live.block.space, live.block.name, address, size)
+    """Describe the source or destination of a copy, by the allocation that contains it.
+
+    `space` is the memory space to report if that allocation was not recorded.
+    """
+    addresses = _sorted_addresses
+    for index in range(bisect.bisect_right(addresses, address) - 1, -1, -1):
+        if allocation := _live.get(addresses[index]):
+            if address < allocation.block.ptr + allocation.block.size:
+                return AllocDescriptor(allocation.block.space, allocation.block.name, address, size)
             break
     return AllocDescriptor(space, "", address, size)
 
 
 def release_device(device: int) -> None:
-    for live in list(_live.copy().values()):
-        if live.device == device:
-            _release(live)
+    """Record all of a device's allocations as freed."""
+    for allocation in list(_live.copy().values()):
+        if allocation.device == device:
+            _release(allocation)
 
 
-def _release(live: _Live) -> None:
-    if _live.get(live.block.ptr) is live:
-        _live.pop(live.block.ptr, None)
-        detailed_events.deallocated(live.block, live.token)
+def _release(allocation: _Allocation) -> None:
+    if _live.get(allocation.block.ptr) is allocation:
+        _live.pop(allocation.block.ptr, None)
+        detailed_events.deallocated(allocation.block, allocation.token)

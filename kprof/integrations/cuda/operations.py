@@ -1,4 +1,4 @@
-"""A launch or a copy as the host sees it: a span, whose device time follows."""
+"""The host's span for a launch or a copy, whose device time is reported later."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,7 +9,11 @@ from kprof.integrations.cuda.state import thread
 
 
 class Operation:
-    """Enters a manager of `details`, and owns the device time of what is queued inside."""
+    """A context manager that enters `manager`, and times the work that is queued inside it.
+
+    `manager` comes from `detailed_events.launching` or `detailed_events.copying`. Kernels always
+    add to the device time. Copies and fills add to it only if `with_copies` is true.
+    """
 
     __slots__ = ("_manager", "_outer", "_stream", "_timing", "_with_copies")
 
@@ -24,21 +28,22 @@ class Operation:
     def __enter__(self) -> detailed_events.Opened:
         opened = self._manager.__enter__()
         self._outer = thread.timing
-        self._timing = timing.Timing(opened, self._with_copies) if opened.epoch else None
+        self._timing = timing.DeviceTiming(opened, self._with_copies) if opened.epoch else None
         thread.timing = self._timing
         return opened
 
     def __exit__(self, *exception: Any) -> None:
         thread.timing = self._outer
         self._manager.__exit__(*exception)
-        if (own := self._timing) is None:
+        if (device_timing := self._timing) is None:
             return
         if timing.contexts:
             with timing.lock:
-                # With no bracket, it took no time, unless it failed or went past the hooks.
-                if own.waiting == 1 and own.start_ns is None:
-                    own.lost |= exception[0] is not None or bool(state.missing)
-                own.settle()
+                # If nothing was queued, the device time is zero. It is unknown instead if the
+                # operation failed, or if a missing hook may have let work through untimed.
+                if device_timing.outstanding == 1 and device_timing.start_ns is None:
+                    device_timing.discarded |= exception[0] is not None or bool(state.missing_hooks)
+                device_timing.complete_one()
         if self._outer is None and exception[0] is None:
             if waits.FORCED:
                 waits.force(self._stream)

@@ -1,4 +1,4 @@
-"""What each thread is in the middle of, and whether the hooks should report it."""
+"""State that the hooks share: what each thread is doing, and whether to record it."""
 
 import os
 import sys
@@ -10,33 +10,37 @@ from kprof.core.notices import notify
 
 if TYPE_CHECKING:
     from kprof.integrations.cuda.launches import Argument, Launch
-    from kprof.integrations.cuda.timing import Timing
+    from kprof.integrations.cuda.timing import DeviceTiming
 
+# `call_site` skips the frames of these packages.
 _LIBRARIES = ("numba.", "numpy.", "contextlib.", "kprof.core.", "kprof.integrations.")
 
-automatic = False  # a recording wants every call reported, and not only annotated ones
+automatic = False  # whether every call is recorded, rather than only annotated launches
 simulator_used = False
-missing: set[str] = set()  # the roles of the hooks that could not be installed
-_said: set[str] = set()
+missing_hooks: set[str] = set()  # the roles of the hooks that could not be installed
+_notified_topics: set[str] = set()
 
 
-class _Thread(threading.local):
-    covered = 0
-    timing: "Timing | None" = None  # who gets the device's time for what is queued now
-    annotation: engine.Span | None = None  # what the user calls the next launch
+class _ThreadState(threading.local):
+    """What the current thread is doing in numba.cuda."""
+
+    suppressed = 0  # the depth of `hooks_suppressed` blocks
+    timing: "DeviceTiming | None" = None  # receives the device time of the work that is queued now
+    annotation: engine.Span | None = None  # the user's annotation for the next launch
     launch: "Launch | None" = None
-    argument: "Argument | None" = None  # the host array that numba is moving for that launch
+    argument: "Argument | None" = None  # the host array that numba is copying for `launch`
 
 
-thread = _Thread()
+thread = _ThreadState()
 
 
-def reporting() -> bool:
-    return automatic and not thread.covered and bool(engine.live_epoch())
+def should_record() -> bool:
+    """Whether this thread's copies, allocations and waits should be recorded now."""
+    return automatic and not thread.suppressed and bool(engine.live_epoch())
 
 
 def call_site() -> tuple[str, int, str]:
-    """Return the file and line at which the program called numba, and both in short."""
+    """Return the file and line at which the program called numba, and then "name.py:line"."""
     frame = sys._getframe(1)
     while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES):
         frame = frame.f_back
@@ -45,12 +49,14 @@ def call_site() -> tuple[str, int, str]:
 
 
 def notify_once(topic: str, message: str) -> None:
-    if topic not in _said:
-        _said.add(topic)
+    """Print a notice, unless one on the same topic has been printed."""
+    if topic not in _notified_topics:
+        _notified_topics.add(topic)
         notify(message)
 
 
-def notify_unknown(problems: list[str]) -> None:
+def notify_unsupported(problems: list[str]) -> None:
+    """Tell the user which parts of numba.cuda are not as kprof expects, if any."""
     if problems:
-        start = "this numba.cuda is not one that kprof knows, so it will miss some GPU work"
-        notify_once("unknown", f"{start}: {'; '.join(problems)}")
+        summary = "this numba.cuda is not fully supported, so some GPU work will be missed"
+        notify_once("unknown", f"{summary}: {'; '.join(problems)}")

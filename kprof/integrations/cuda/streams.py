@@ -1,4 +1,7 @@
-"""A `dev_id` for each stream. The default stream is instance 1 of its device."""
+"""Gives each stream a `dev_id`, which combines a device with an instance number.
+
+Instance 0 is the whole device, 1 is its default stream, and other streams count up from 2.
+"""
 
 import functools
 import itertools
@@ -10,13 +13,13 @@ from kprof.common.devices import INSTANCES, device_id
 from kprof.integrations.cuda import adapter, driver, state
 
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream
-_MOST = INSTANCES - 2
+_MAX_STREAMS = INSTANCES - 2
 
 _dev_id = functools.lru_cache(maxsize=256)(device_id)
-_numbers = itertools.count()
-_by_id: dict[int, int] = {}
-_simulated: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
-_own = threading.local()
+_counter = itertools.count()
+_instances_by_id: dict[int, int] = {}
+_simulated_instances: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+_per_thread = threading.local()
 
 
 def stream_dev_id(stream: Any, device: int = 0) -> int:
@@ -30,7 +33,10 @@ def current_dev_id(stream: Any) -> int:
 
 
 def handle_of(stream: Any) -> int:
-    """Return a handle that means this stream, whichever kind of default stream is in force."""
+    """Return a stream's driver handle.
+
+    Stream 0 becomes LEGACY or PER_THREAD, whichever it means.
+    """
     if type(stream) is int:
         handle = stream
     elif hasattr(stream, "handle"):
@@ -48,36 +54,42 @@ def _default_handle() -> int:
 
 
 def as_int(value: Any) -> int:
-    """Return a handle or an address, which may come from ctypes or from cuda.bindings."""
+    """Return a handle or an address as an int. It may come from ctypes or from cuda.bindings."""
     return value if type(value) is int else int(getattr(value, "value", value) or 0)
 
 
 def _instance(stream: Any) -> int:
+    """Return the instance number of a numba stream, real or simulated."""
     if adapter.simulated():
         state.simulator_used = True
-        if not (stream and hasattr(stream, "synchronize")):  # the simulator takes anything
+        if not (stream and hasattr(stream, "synchronize")):  # the simulator accepts any object
             return 1
-        return _simulated.get(stream) or _simulated.setdefault(stream, _next_instance())
+        return _simulated_instances.get(stream) or _simulated_instances.setdefault(
+            stream, _next_instance()
+        )
     return instance_of(handle_of(stream)) if adapter.is_loaded() else 1
 
 
 def instance_of(handle: int) -> int:
+    """Return the instance number of the stream that has this driver handle."""
     if handle == LEGACY:
         return 1
     if handle == PER_THREAD:
-        if not hasattr(_own, "instance"):
-            _own.instance = _next_instance()
-        return int(_own.instance)
+        if not hasattr(_per_thread, "instance"):
+            _per_thread.instance = _next_instance()
+        return int(_per_thread.instance)
+    # The driver reuses handles, but never ids. The negated handle is a fallback that no id equals.
     try:
         key = driver.stream_id(handle) if driver.started() else -handle
     except driver.DriverError:
         key = -handle
-    if instance := _by_id.get(key):
+    if instance := _instances_by_id.get(key):
         return instance
-    if len(_by_id) >= _MOST:  # instances have 17 bits, so they have begun to repeat anyway
-        _by_id.clear()
-    return _by_id.setdefault(key, _next_instance())
+    # Instance numbers have 17 bits, so by now they have begun to repeat anyway.
+    if len(_instances_by_id) >= _MAX_STREAMS:
+        _instances_by_id.clear()
+    return _instances_by_id.setdefault(key, _next_instance())
 
 
 def _next_instance() -> int:
-    return 2 + next(_numbers) % _MOST
+    return 2 + next(_counter) % _MAX_STREAMS

@@ -1,4 +1,7 @@
-"""Fences: the program's own waits, `kprof.fence`, and those that `--fence` adds."""
+"""Records waits for the device as fences.
+
+These are the program's own `synchronize` calls, `kprof.fence`, and the waits that `--fence` adds.
+"""
 
 import os
 from collections.abc import Callable
@@ -10,66 +13,76 @@ from kprof.integrations.cuda import adapter, driver, state, streams, timing
 from kprof.tracefile import layout as fmt
 
 _FORCED_NAME = "kprof --fence"
-FORCED = os.environ.get("KPROF_FENCE") == "1"
+FORCED = os.environ.get("KPROF_FENCE") == "1"  # whether to wait after each launch and copy
 
 
-def reported(word: str, stream: Any, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Make one of the program's waits a fence. With None for `stream`, it is the whole device's."""
-    if not state.reporting():
+def _record_wait(
+    receiver: str, stream: Any, call: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
+    """Return `call(*args)`, recorded as a fence named "<receiver>.synchronize at <site>".
+
+    If `stream` is None, the fence is on the whole device.
+    """
+    if not state.should_record():
         return call(*args)
     file, line, site = state.call_site()
     if stream is None:
         dev_id = device_id("Cuda", driver.current_device(), 0)
     else:
         dev_id = streams.current_dev_id(stream)
-    with engine.Span(fmt.FENCE, f"{word}.synchronize at {site}", dev_id, file, line):
+    with engine.Span(fmt.FENCE, f"{receiver}.synchronize at {site}", dev_id, file, line):
         result = call(*args)
     timing.collect()
     return result
 
 
-def for_device(call: Callable[..., Any], *args: Any) -> Any:
-    return reported("cuda", None, call, args)
+def on_device_wait(call: Callable[..., Any], *args: Any) -> Any:
+    return _record_wait("cuda", None, call, args)
 
 
-def for_stream(call: Callable[..., Any], *args: Any) -> Any:
-    return reported("stream", args[0] or 0, call, args)
+def on_stream_wait(call: Callable[..., Any], *args: Any) -> Any:
+    return _record_wait("stream", args[0] or 0, call, args)
 
 
-def for_event(call: Callable[..., Any], *args: Any) -> Any:
-    return reported("event", None, call, args)
+def on_event_wait(call: Callable[..., Any], *args: Any) -> Any:
+    return _record_wait("event", None, call, args)
 
 
 def force(stream: Any) -> None:
-    """Wait for the stream on which something was just queued."""
+    """Wait for a stream on which work was just queued, as `--fence` asks."""
     handle = streams.handle_of(stream) if driver.started() else None
     try:
         if handle and driver.is_capturing(handle):
             return
         with engine.Span(fmt.FENCE, _FORCED_NAME, streams.current_dev_id(stream), "", 0):
             if handle:
-                with driver.beside_captures():
+                with driver.relaxed_capture_mode():
                     driver.call("cuStreamSynchronize", handle)
     except driver.DriverError as error:
-        _tell(error)
+        _notify_failed_wait(error)
     timing.collect()
 
 
 def fence(name: str, file: str, line: int) -> None:
-    """Wait for each context that numba.cuda has made, on whichever thread."""
+    """Implement `kprof.fence`: wait for every context that numba.cuda has made, on any thread."""
     if not driver.started():
-        state.notify_unknown(adapter.driver_problems())
-    for device, context in [(0, None)] if state.simulator_used else adapter.contexts_in_use():
+        state.notify_unsupported(adapter.driver_problems())
+    contexts = [(0, None)] if state.simulator_used else adapter.contexts_in_use()
+    for device, context in contexts:
         with engine.Span(fmt.FENCE, name, device_id("Cuda", device, 0), file, line):
             try:
                 if driver.started():
-                    with driver.inside(streams.as_int(context)):
+                    with driver.in_context(streams.as_int(context)):
                         driver.call("cuCtxSynchronize")
             except driver.DriverError as error:
-                _tell(error)
+                _notify_failed_wait(error)
     timing.collect()
 
 
-def _tell(error: driver.DriverError) -> None:
-    """A kernel's fault stays with its context, so the program's next CUDA call meets it too."""
+def _notify_failed_wait(error: driver.DriverError) -> None:
+    """Report a failed wait as a notice.
+
+    It is not raised: a kernel's fault stays with its context, so the program's next CUDA call gets
+    the same error.
+    """
     state.notify_once(f"wait: {error}", f"could not wait for the GPU: {error}")

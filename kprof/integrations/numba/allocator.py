@@ -1,7 +1,8 @@
-"""Standing in for the functions through which compiled code allocates arrays.
+"""Replaces the functions of numba's runtime (NRT) that allocate arrays, to record allocations.
 
-Code is bound to them as it is compiled or loaded, so they go in before any recording, and stay.
-With no recording they only pass the call on.
+Code is bound to those functions when it is compiled or loaded from the cache. So the replacements
+are installed before any recording starts, and are never removed. While nothing is recording, they
+only call the originals.
 """
 
 from llvmlite import binding
@@ -9,15 +10,18 @@ from numba.core.runtime import _nrt_python
 
 from kprof.core.backend import engine
 
-_CHECKS = {"MemInfo_alloc_aligned": False, "MemInfo_alloc_safe_aligned": True}
+# For each allocator, whether it is the checking variant that NUMBA_DEBUG_NRT=1 selects.
+_IS_CHECKING_ALLOCATOR = {"MemInfo_alloc_aligned": False, "MemInfo_alloc_safe_aligned": True}
 
 
 def install() -> bool:
-    """Return whether they were not in place before."""
-    helpers, changed = _nrt_python.c_helpers, False
-    for name in _CHECKS.keys() & helpers.keys():
-        address = engine.watch_nrt(helpers[name], _CHECKS[name])
+    """Install the replacements. Return whether any of them was not installed already."""
+    helpers = _nrt_python.c_helpers
+    changed = False
+    for name in _IS_CHECKING_ALLOCATOR.keys() & helpers.keys():
+        address = engine.watch_nrt(helpers[name], _IS_CHECKING_ALLOCATOR[name])
         if address != helpers[name]:
-            helpers[name], changed = address, True  # numba binds these when it starts its runtime
-            binding.add_symbol(f"NRT_{name}", address)  # which it may have done already
+            helpers[name] = address  # numba binds this table when it starts its runtime
+            binding.add_symbol(f"NRT_{name}", address)  # in case the runtime has started already
+            changed = True
     return changed

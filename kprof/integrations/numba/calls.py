@@ -1,4 +1,4 @@
-"""Each call from Python into a numba function is a kernel."""
+"""Records each call from Python into a numba function as a kernel span."""
 
 import functools
 import gc
@@ -33,6 +33,7 @@ _UFUNC_METHODS = {
 
 
 def install(patches: Patches) -> None:
+    """Patch every kind of numba callable. `patches.undo()` restores them."""
     for owner in (CPUDispatcher, DUFunc, GUFunc, StencilFunc):
         _hook(patches, owner, "__call__", fmt.FOR, "")
     for method, category in _UFUNC_METHODS.items():
@@ -45,26 +46,32 @@ def install(patches: Patches) -> None:
 
 
 def _hook(patches: Patches, owner: type, method: str, category: int, suffix: str) -> None:
-    spans = _Spans(category, suffix)
-    patches.wrap(owner, method, lambda original: engine.hook(original, spans.by_id, spans.find))
-    patches.on_undo(spans.retire)
+    """Patch a method so that each call is a span, named for the function plus `suffix`."""
+    spans = _SpanCache(category, suffix)
+    patches.wrap(owner, method, lambda original: engine.hook(original, spans.by_id, spans.create))
+    patches.on_undo(spans.close)
 
 
-class _Spans:
-    """A span for each function that has been called, for as long as the function lives."""
+class _SpanCache:
+    """One reusable span for each numba function that has been called, until it is freed.
+
+    The engine's hook looks in `by_id`, which is keyed by `id(function)`, and calls `create` if
+    there is no entry.
+    """
 
     def __init__(self, category: int, suffix: str) -> None:
         self.by_id: dict[int, engine.Span | None] = {}
-        self._watchers: dict[int, weakref.ref[Any]] = {}
+        self._weak_references: dict[int, weakref.ref[Any]] = {}
         self._category, self._suffix = category, suffix
-        self._retired = False
+        self._closed = False
 
-    def find(self, function: Any, *args: Any) -> engine.Span | None:
-        if self._retired:
+    def create(self, function: Any, *args: Any) -> engine.Span | None:
+        """Create and store the span for `function`. Return None to leave the call unrecorded."""
+        if self._closed:
             return None
         key = id(function)
         try:
-            self._watchers[key] = weakref.ref(function, functools.partial(self._forget, key))
+            self._weak_references[key] = weakref.ref(function, functools.partial(self._forget, key))
             name, file, line, _ = identify(function, args)
             dev_id = THREADS if _is_parallel(function) else SERIAL
         except (AttributeError, LookupError, TypeError):  # an unusual subclass: just run it
@@ -73,14 +80,15 @@ class _Spans:
         self.by_id[key] = span
         return span
 
-    def retire(self) -> None:
-        self._retired = True
+    def close(self) -> None:
+        """Stop recording calls, even if another tool's wrapper keeps the hook installed."""
+        self._closed = True
         self.by_id.clear()
-        self._watchers.clear()
+        self._weak_references.clear()
 
     def _forget(self, key: int, _: object) -> None:
         self.by_id.pop(key, None)
-        self._watchers.pop(key, None)
+        self._weak_references.pop(key, None)
 
 
 def _is_parallel(function: Any) -> bool:
@@ -89,6 +97,8 @@ def _is_parallel(function: Any) -> bool:
 
 
 def _intercepting(build_ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap a builder's `build_ufunc`, so that calls of each new ufunc are recorded."""
+
     @functools.wraps(build_ufunc)
     def build_and_intercept(builder: Any) -> Any:
         ufunc = build_ufunc(builder)
@@ -103,13 +113,19 @@ def _intercept(ufunc: np.ufunc, name: str, file: str, line: int) -> None:
 
 
 def _intercept_existing_ufuncs() -> None:
-    """Find the parallel ufuncs that were made before recording began, among modules' globals."""
+    """Search modules' globals for parallel ufuncs that were built before recording began."""
     if not sys.modules["numba.np.ufunc.parallel"]._is_initialized:
-        return  # making one starts numba's threads
-    # Modules are listed in the order they finished, so the one that defines a ufunc comes first.
+        return  # building a parallel ufunc starts numba's threads, so there are none
+    # sys.modules is in the order in which imports finished, apart from __main__. So the module that
+    # defines a ufunc comes before those that import it, and gives it its name.
     for module_name, module in sorted(sys.modules.copy().items(), key=lambda m: m[0] == "__main__"):
-        members = vars(module) if type(module) is ModuleType else {}
+        if type(module) is not ModuleType:
+            continue
+        members = vars(module)
         for value in [value for value in list(members.values()) if type(value) is np.ufunc]:
-            if any(type(part).__name__ == "_UFuncCleaner" for part in gc.get_referents(value)):
+            # Only ufuncs that numba built refer to one of its _UFuncCleaner objects.
+            if any(
+                type(referent).__name__ == "_UFuncCleaner" for referent in gc.get_referents(value)
+            ):
                 file = str(members.get("__file__") or "")
                 _intercept(value, qualified(module_name, value.__name__), file, 0)

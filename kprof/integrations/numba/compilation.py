@@ -1,4 +1,4 @@
-"""Compilation, and loading from numba's cache, as spans of their own.
+"""Records compilation, and loading from numba's cache, as spans.
 
 numba's `numba:compile` event is not enough: it leaves out ufuncs, cache loads, and the set-up
 before the first compilation, all of which would then count as a kernel's run time.
@@ -28,65 +28,79 @@ Method = Callable[..., Any]
 
 
 class _Compilation:
+    """A compilation in progress on this thread.
+
+    `owner` is the numba object that is compiling. `flags` go into the span's end record: with
+    END_CONTINUED the span adds time to its row but is not counted as a call, and END_CACHED means
+    that the code was loaded from the cache.
+    """
+
     def __init__(self, owner: Any, identity: Identity, flags: int) -> None:
         self.owner, self.identity, self.flags = owner, identity, flags
         self.span = engine.Span(fmt.COMPILE, identity.name, 0, identity.file, identity.line)
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """The current thread's compilations in progress, with the innermost last."""
+
     def __init__(self) -> None:
-        self.open: list[_Compilation] = []
+        self.stack: list[_Compilation] = []
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 def install(patches: Patches) -> None:
-    def hook(owner: type, method: str, identify_job: Method, flags: int = 0) -> None:
-        patches.wrap(owner, method, lambda original: _timed(original, identify_job, flags))
+    """Patch each numba method that can compile. `patches.undo()` restores them."""
 
-    # These count as a compilation only if they add an overload. A thread may instead wait for
-    # another thread's, and that is time lost to compiling, but no second compilation.
-    hook(CPUDispatcher, "_compile_for_args", _for_call, fmt.END_CONTINUED)
-    hook(CPUDispatcher, "compile", _if_new_signature, fmt.END_CONTINUED)
-    patches.wrap(CPUDispatcher, "add_overload", _noting_overloads)
-    hook(StencilFunc, "_stencil_wrapper", _always)
-    hook(DUFunc, "_compile_for_argtys", _always)
-    hook(CFunc, "compile", _always)
+    def hook(owner: type, method: str, get_identity: Method, flags: int = 0) -> None:
+        patches.wrap(
+            owner, method, lambda original: with_compile_span(original, get_identity, flags)
+        )
+
+    # These count as a compilation only if they add an overload. A thread may instead wait while
+    # another thread compiles: that time is recorded, but not as a second compilation.
+    hook(CPUDispatcher, "_compile_for_args", _identify_call, fmt.END_CONTINUED)
+    hook(CPUDispatcher, "compile", _identify_if_new_signature, fmt.END_CONTINUED)
+    patches.wrap(CPUDispatcher, "add_overload", counting_overloads)
+    hook(StencilFunc, "_stencil_wrapper", _identify_always)
+    hook(DUFunc, "_compile_for_argtys", _identify_always)
+    hook(CFunc, "compile", _identify_always)
     for lifted in (LiftedLoop, LiftedWith):  # parts of a function, compiled at their first run
-        hook(lifted, "compile", _if_new_signature, fmt.END_CONTINUED)
+        hook(lifted, "compile", _identify_if_new_signature, fmt.END_CONTINUED)
     for builder in (UFuncBuilder, GUFuncBuilder):
-        hook(builder, "add", _always)
-        hook(builder, "build_ufunc", _if_any_signature, fmt.END_CONTINUED)
-    patches.wrap(Cache, "load_overload", _noting_hits)
+        hook(builder, "add", _identify_always)
+        hook(builder, "build_ufunc", _identify_if_any_signature, fmt.END_CONTINUED)
+    patches.wrap(Cache, "load_overload", marking_cache_hits)
 
 
 @contextlib.contextmanager
 def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
-    """Time, as one compilation, all the generated code that the block compiles.
+    """Record everything that the block compiles as one compilation span, called `name`.
 
-    The block calls what this yields if it does compile, and not just wait for another thread to.
+    This is for code that kprof generates. The block calls the yielded function if it really
+    compiles. If it only waits for another thread, its time is recorded but no call is counted.
     """
-    job = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
-    job.span.__enter__()
+    compilation = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
+    compilation.span.__enter__()
     try:
-        _thread.open.append(job)
-        yield lambda: setattr(job, "flags", 0)
+        _thread.stack.append(compilation)
+        yield lambda: setattr(compilation, "flags", 0)
     finally:
-        _thread.open.pop()
-        job.span._leave(job.flags)
+        _thread.stack.pop()
+        compilation.span._leave(compilation.flags)
 
 
-def _always(owner: Any, *args: Any) -> Identity:
+def _identify_always(owner: Any, *args: Any) -> Identity:
     return identify(owner)
 
 
-def _for_call(dispatcher: Any, *args: Any) -> Identity:
+def _identify_call(dispatcher: Any, *args: Any) -> Identity:
     return identify(dispatcher, args)
 
 
-def _if_new_signature(dispatcher: Any, signature: Any = None) -> Identity | None:
-    """Type inference asks for every callee, compiled or not."""
+def _identify_if_new_signature(dispatcher: Any, signature: Any = None) -> Identity | None:
+    """Return None if the signature is compiled already: type inference asks in either case."""
     if signature is not None:
         arguments, _ = sigutils.normalize_signature(signature)
         if tuple(arguments) in dispatcher.overloads:
@@ -94,69 +108,81 @@ def _if_new_signature(dispatcher: Any, signature: Any = None) -> Identity | None
     return identify(dispatcher)
 
 
-def _if_any_signature(builder: Any) -> Identity | None:
+def _identify_if_any_signature(builder: Any) -> Identity | None:
     return identify(builder) if builder._sigs else None
 
 
-def _timed(method: Method, identify_job: Method, flags: int) -> Method:
+def with_compile_span(method: Method, get_identity: Method, flags: int) -> Method:
+    """Wrap `method` in a compilation span whose end record starts out with `flags`.
+
+    `get_identity` takes the method's positional arguments. It returns the function that is being
+    compiled, or None if this call needs no span.
+    """
+
     @functools.wraps(method)
-    def timed(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        job = _new_job(identify_job, owner, args, flags)
+    def timed_method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        compilation = _new_compilation(get_identity, owner, args, flags)
         try:
-            if job is None:
+            if compilation is None:
                 return method(owner, *args, **kwargs)
-            job.span.__enter__()
+            compilation.span.__enter__()
             try:
-                _thread.open.append(job)
+                _thread.stack.append(compilation)
                 return method(owner, *args, **kwargs)
             finally:
-                _thread.open.pop()
-                job.span._leave(job.flags)
+                _thread.stack.pop()
+                compilation.span._leave(compilation.flags)
         except BaseException as error:
-            # numba trims its tracebacks for the user's sake; do not put a frame back.
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            # numba shortens its tracebacks for the user, so remove this wrapper's frame too.
+            if error.__traceback__ is not None:
+                error.__traceback__ = error.__traceback__.tb_next
             raise
 
-    return timed
+    return timed_method
 
 
-def _new_job(
-    identify_job: Method, owner: Any, args: tuple[Any, ...], flags: int
+def _new_compilation(
+    get_identity: Method, owner: Any, args: tuple[Any, ...], flags: int
 ) -> _Compilation | None:
+    """Return the compilation that a call of one of `owner`'s methods starts, or None."""
     try:
-        identity: Identity | None = identify_job(owner, *args)
-    except Exception:  # numba is about to meet the same bad input, and will say so itself
+        identity: Identity | None = get_identity(owner, *args)
+    except Exception:  # bad input, which numba is about to report itself
         return None
     if identity is None:
         return None
-    if _thread.open and (
+    if _thread.stack and (
         identity.internal
-        or identity == _thread.open[-1].identity
-        or owner is _thread.open[-1].owner
+        or identity == _thread.stack[-1].identity
+        or owner is _thread.stack[-1].owner
     ):
-        return None  # folded into the compilation that caused it
+        return None  # its time counts towards the compilation that caused it
     return _Compilation(owner, identity, flags)
 
 
-def _noting_overloads(add_overload: Method) -> Method:
+def counting_overloads(add_overload: Method) -> Method:
+    """Wrap `add_overload`, so that the compilation that adds one is counted as a call."""
+
     @functools.wraps(add_overload)
-    def add_and_note(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _thread.open and _thread.open[-1].owner is dispatcher:
-            _thread.open[-1].flags &= ~fmt.END_CONTINUED
+    def add_and_count(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _thread.stack and _thread.stack[-1].owner is dispatcher:
+            _thread.stack[-1].flags &= ~fmt.END_CONTINUED
         return add_overload(dispatcher, *args, **kwargs)
 
-    return add_and_note
+    return add_and_count
 
 
-def _noting_hits(load_overload: Method) -> Method:
+def marking_cache_hits(load_overload: Method) -> Method:
+    """Wrap a cache's `load_overload`, so that a hit marks the current compilation as cached."""
+
     @functools.wraps(load_overload)
-    def load_and_note(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def load_and_mark(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = load_overload(cache, *args, **kwargs)
-        if result is not None and _thread.open:
-            job = _thread.open[-1]
+        if result is not None and _thread.stack:
+            compilation = _thread.stack[-1]
             code = getattr(getattr(cache, "_py_func", None), "__code__", None)
-            if code and (code.co_filename, code.co_firstlineno) == job.identity[1:3]:
-                job.flags |= fmt.END_CACHED
+            if code and (code.co_filename, code.co_firstlineno) == compilation.identity[1:3]:
+                compilation.flags |= fmt.END_CACHED
         return result
 
-    return load_and_note
+    return load_and_mark

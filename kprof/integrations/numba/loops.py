@@ -1,6 +1,7 @@
-"""Giving each parallel loop its function's name and its line.
+"""Names each parallel loop after its function and source line.
 
-libkprof knows a loop by the address of its body, so no compiled or cached code has to change.
+numba compiles the body of each parallel loop as a separate function. libkprof identifies a loop by
+that function's address, so no compiled or cached code has to change.
 """
 
 import functools
@@ -17,13 +18,16 @@ from kprof.integrations.numba.identity import Identity, identify
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
-# A body's symbol holds the hash of its loop, then a number that rises as bodies are compiled.
-_BODY = re.compile(r"__gufunc__\..*?__numba_parfor_gufunc_(0x[0-9a-f]+?)B\d+v(\d+)")
+# The symbol of a loop body. Group 1 is the hash of the loop's IR node, and group 2 is a counter
+# that increases with each function that numba compiles.
+_BODY_SYMBOL = re.compile(r"__gufunc__\..*?__numba_parfor_gufunc_(0x[0-9a-f]+?)B\d+v(\d+)")
 
-_named: set[str] = set()  # symbols; a caller links in copies of its callees' bodies
+# A caller links in copies of its callees' loop bodies, which must keep the callees' names.
+_named_symbols: set[str] = set()
 
 
 def install(patches: Patches) -> None:
+    """Record every parallel loop, and name those of past and future compilations."""
     patches.wrap(CPUDispatcher, "add_overload", _naming_loops)
     engine.record_all_loops(True)
     patches.on_undo(lambda: engine.record_all_loops(False))
@@ -33,6 +37,7 @@ def install(patches: Patches) -> None:
 
 
 def _existing_dispatchers() -> list[Any]:
+    """Return the jitted functions that may already have compiled a parallel loop."""
     from numba.np.ufunc import parallel
 
     if not parallel._is_initialized:  # then nothing with a parallel loop has been compiled
@@ -43,6 +48,8 @@ def _existing_dispatchers() -> list[Any]:
 
 
 def _naming_loops(add_overload: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """Wrap `add_overload`, so that the loops of each new overload are named."""
+
     @functools.wraps(add_overload)
     def add_and_name(dispatcher: Any, result: Any) -> None:
         add_overload(dispatcher, result)
@@ -52,60 +59,74 @@ def _naming_loops(add_overload: Callable[[Any, Any], None]) -> Callable[[Any, An
 
 
 def _name_loops(dispatcher: Any, result: Any) -> None:
+    """Give libkprof a span for each parallel loop in `result`, a numba CompileResult."""
     if not dispatcher.targetoptions.get("parallel"):
         return
     try:
         function = identify(dispatcher)
         for number, (symbol, line) in enumerate(_loops(result, function), 1):
-            if symbol not in _named and (address := result.library.get_pointer_to_function(symbol)):
-                _named.add(symbol)
-                name = f"{function.name}: loop {f'at line {line}' if line else number}"
+            if symbol not in _named_symbols and (
+                address := result.library.get_pointer_to_function(symbol)
+            ):
+                _named_symbols.add(symbol)
+                position = f"at line {line}" if line else str(number)
+                name = f"{function.name}: loop {position}"
                 engine.name_loop(address, engine.Span(fmt.LOOP, name, THREADS, function.file, line))
     except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
-        pass  # a numba that keeps these elsewhere: its loops are named after their kernel
+        # This version of numba stores these details elsewhere. Each loop is then named after the
+        # span that launched it.
+        pass
 
 
 def _loops(result: Any, function: Identity) -> list[tuple[str, int]]:
     """Return the symbol and line of each of a function's loops. An unknown line is 0."""
     cached = isinstance(result.type_annotation, str)
     module = result.library._shared_module if cached else result.library._final_module
-    matches = filter(None, (_BODY.match(each.name) for each in module.functions))
+    matches = filter(None, (_BODY_SYMBOL.match(symbol.name) for symbol in module.functions))
     bodies = sorted(matches, key=lambda match: int(match[2]))
     if not cached:
         lines = _lines_by_hash(result.type_annotation.blocks, function)
         return [(body.string, lines[body[1]]) for body in bodies if body[1] in lines]
 
-    # A cached function keeps only a listing of its IR. That gives its loops in the order of their
-    # lines, which is the order of their bodies only if the function has no branches.
-    listed = _lines_in_listing(result.type_annotation, function)
-    bodies = [body for body in bodies if body.string not in _named] or bodies
-    in_order = len(listed) == 1 or not re.search(r"^\s*#\s+branch ", result.type_annotation, re.M)
-    if not (in_order and len(listed) == len(bodies)):
-        listed = [0] * len(bodies)
-    return [(body.string, line) for body, line in zip(bodies, listed, strict=True)]
+    # A cached function keeps only a text listing of its IR. The listing has the loops in source
+    # order, which matches the order of their bodies only if the function has no branches.
+    listed_lines = _lines_in_listing(result.type_annotation, function)
+    if unnamed := [body for body in bodies if body.string not in _named_symbols]:
+        bodies = unnamed
+    in_order = len(listed_lines) == 1 or not re.search(
+        r"^\s*#\s+branch ", result.type_annotation, re.M
+    )
+    if not (in_order and len(listed_lines) == len(bodies)):
+        listed_lines = [0] * len(bodies)
+    return [(body.string, line) for body, line in zip(bodies, listed_lines, strict=True)]
 
 
 def _lines_by_hash(blocks: dict[int, Any], function: Identity) -> dict[str, int]:
+    """Return the line of each parallel loop in the IR, by the hash that is in its body's symbol."""
     statements = (statement for block in blocks.values() for statement in block.body)
     loops = (statement for statement in statements if type(statement).__name__ == "Parfor")
     return {hex(hash(loop)): _line_of(loop, function) for loop in loops}
 
 
 def _line_of(loop: Any, function: Identity) -> int:
+    """Return the line of a parallel loop in `function`'s file, or 0 if it is not in that file."""
     pattern = loop.patterns[0]
-    # A loop that stands for a call such as np.sum is in numba's source, but remembers the call.
-    place = pattern[2][1] if pattern[1:2] == ("internal",) else loop.loc
-    return int(place.line) if place.filename == function.file else 0
+    # The loop that implements a call such as np.sum is located in numba's source, but its pattern
+    # holds the location of the call.
+    location = pattern[2][1] if pattern[1:2] == ("internal",) else loop.loc
+    return int(location.line) if location.filename == function.file else 0
 
 
 def _lines_in_listing(listing: str, function: Identity) -> list[int]:
-    found = re.findall(
+    """Return the line of each of `function`'s parallel loops in a text listing of its IR."""
+    matches = re.findall(
         r"^\s*#\s+id=\d+\[LoopNest.*?<ir\.Block at (.*?) \(\d+\)>|--- LINE (\d+)", listing, re.M
     )
     lines, line = [], 0
-    for file, heading in found:
+    for file, heading in matches:
         if heading:
             line = int(heading)
-        elif file == function.file:  # one from numba's source can land on any line of the listing
+        # Skip loops from numba's own source, which can appear under any line of the listing.
+        elif file == function.file:
             lines.append(line)
     return lines

@@ -1,4 +1,7 @@
-"""Prints what numba finds on this machine, one JSON pair a line, for `kprof doctor`."""
+"""A program that prints what numba finds on this machine, for `kprof doctor`.
+
+Each line of its output is a JSON list of a topic and an answer.
+"""
 
 import json
 from importlib import import_module
@@ -7,10 +10,12 @@ from importlib import import_module
 def _threading_layer() -> str:
     numba = import_module("numba")
     threads = numba.get_num_threads()  # this starts the layer
-    return f"{numba.threading_layer()}, {threads} thread{'s' * (threads != 1)}"
+    noun = "thread" if threads == 1 else "threads"
+    return f"{numba.threading_layer()}, {threads} {noun}"
 
 
 def _gpu() -> str:
+    """Return the names of the CUDA devices, or why there are none."""
     cuda = import_module("numba.cuda")
     if import_module("numba").config.ENABLE_CUDASIM:
         return "none: numba's simulator is on (NUMBA_ENABLE_CUDASIM)"
@@ -21,6 +26,7 @@ def _gpu() -> str:
 
 
 def main() -> None:
+    """Print each answer as soon as it is known, in case a later check crashes or hangs."""
     checks = {
         "NumPy": lambda: import_module("numpy").__version__,
         "numba": lambda: import_module("numba").__version__,

@@ -1,5 +1,9 @@
-"""Turning a body, and the helpers that it calls, into functions of their arguments alone.
+"""Turns a body, and the helpers that it calls, into functions that depend only on their arguments.
 
-numba freezes whatever a function captures. Here captured data becomes extra arguments instead, by
-a change of bytecode. That needs no source, and its result suits every one of numba's targets.
+numba compiles whatever a function captures (globals, closure variables and defaults) in as
+constants. Here the bytecode is changed so that captured data is passed as extra arguments instead.
+That needs no source code, and the result works with every numba target.
+
+`captures` finds what is captured, `reader` generates the code that reads it again at each launch,
+and `rewrite` changes the bytecode.
 """

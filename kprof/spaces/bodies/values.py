@@ -1,4 +1,4 @@
-"""What kind of thing a body has captured."""
+"""Classifies the values that a body captures as data, helpers or constants."""
 
 import functools
 import inspect
@@ -15,7 +15,7 @@ from kprof.spaces.view import View, is_device_array
 
 _LIBRARIES = frozenset({"builtins", "cmath", "kprof", "math", "numba", "numpy", "operator"})
 
-#: The types whose every value is data. A launch tests this first, since it is quick.
+#: Types whose values are always data. A launch tests for these first, since that is fast.
 DATA_TYPES = frozenset({bool, int, float, complex, np.ndarray, View, *np.sctypeDict.values()}) - {
     np.str_,
     np.bytes_,
@@ -31,12 +31,12 @@ def is_data(value: Any) -> bool:
         return bool(value) and all(map(is_data, value))
     if isinstance(value, type | ModuleType) or is_dispatcher(value):
         return False
-    # The second is numba's typed containers and jitclasses.
+    # numba's typed containers and jitclass instances have `_numba_type_`.
     return is_device_array(value) or hasattr(type(value), "_numba_type_")
 
 
 def is_scalar(value: Any) -> bool:
-    """Whether data cannot change in place, so that it may be compiled in and then compared."""
+    """Whether a value is a number or a tuple of numbers, and so cannot change in place."""
     if isinstance(value, tuple):
         return all(map(is_scalar, value))
     return isinstance(value, int | float | complex | np.number | np.bool_)
@@ -49,55 +49,61 @@ def holds_integers(value: Any) -> bool:
 
 
 def is_same(value: Any, other: Any) -> bool:
-    """Whether a constant that was compiled in still holds."""
+    """Whether `value` is still the same as `other`, the constant that was compiled in."""
     if value is other:
         return True
     if type(value) is not type(other):
         return False
     if isinstance(value, tuple):
         return len(value) == len(other) and all(map(is_same, value, other))
-    if is_scalar(value):  # == would miss -0.0, and never accept NaN
+    # == would take -0.0 for 0.0, and never match a NaN.
+    if is_scalar(value):
         return bool(np.array(value).tobytes() == np.array(other).tobytes())
     return isinstance(value, str | bytes | range | slice | np.dtype) and bool(value == other)
 
 
 def is_library(value: Any) -> bool:
-    """Whether a value is a module whose members are taken never to change."""
+    """Whether a value is a module whose members are assumed never to change."""
     path = value.__name__.split(".") if isinstance(value, ModuleType) else [""]
-    return path[0] in _LIBRARIES and path[:2] != ["kprof", "workloads"]  # programs like a user's
+    # The workloads are treated like a user's own code.
+    return path[0] in _LIBRARIES and path[:2] != ["kprof", "workloads"]
 
 
 def is_helper(value: Any) -> bool:
     """Whether a value is a function of the user's, to be compiled along with the body."""
-    if parts := annotated_parts(value):
-        return is_helper(parts[1])
+    if span_and_target := annotated_parts(value):
+        return is_helper(span_and_target[1])
     if isinstance(value, functools.partial):
         return is_helper(value.func)
     if isinstance(value, MethodType):
         return not is_implemented(value) and is_helper(value.__func__)
     if is_jitted(value):
         if getattr(value, "targetoptions", {}).get("parallel"):
-            return True  # made serial: a nested parallel loop would abort the workqueue layer
-        # Declared signatures and object mode work only in the function's own compiled code.
+            return True  # recompile it as serial: a nested parallel loop aborts the workqueue layer
+        # Declared signatures and object mode would be lost by recompiling, so call such a function
+        # as it is.
         declared = not getattr(value, "_can_compile", True)
         return not (declared or "objmode" in value.py_func.__code__.co_names)
-    code = (
+    function = (
         value if type(value) is FunctionType else inspect.getattr_static(type(value), "__call__", 0)
     )
-    if type(code) is not FunctionType or is_library(sys.modules.get(code.__module__)):
+    if type(function) is not FunctionType or is_library(sys.modules.get(function.__module__)):
         return False
     if isinstance(value, type):
         return False  # such as an enum, whose metaclass is callable
-    return not is_implemented(code)
+    return not is_implemented(function)
 
 
 def is_implemented(function: Any) -> bool:
     """Whether numba has code of its own for a function, such as an `@overload`."""
-    known = cpu_target.typing_context._lookup_global(function)
-    makers = [getattr(each, "_overload_func", None) for each in getattr(known, "templates", ())]
-    # What `register_jitable` gives numba is the function itself.
-    jitable = [getattr(maker, "__name__", "") for maker in makers] == ["ov_wrap"]
-    return known is not None and not jitable
+    numba_type = cpu_target.typing_context._lookup_global(function)
+    overloads = [
+        getattr(template, "_overload_func", None)
+        for template in getattr(numba_type, "templates", ())
+    ]
+    # A function under `register_jitable` has an overload, but that is only the function itself.
+    jitable = [getattr(overload, "__name__", "") for overload in overloads] == ["ov_wrap"]
+    return numba_type is not None and not jitable
 
 
 def is_jitted(value: Any) -> bool:
@@ -107,7 +113,7 @@ def is_jitted(value: Any) -> bool:
 
 
 def why_not_constant(value: Any, text: str) -> str | None:
-    """Return why a value, which the user calls `text`, cannot be compiled in."""
+    """Return why a value cannot be compiled in, or None. `text` is the user's name for it."""
     if getattr(value, "__module__", None) == "kprof.spaces.patterns":
         return "a body cannot launch a kernel. Write a loop, or launch over more dimensions"
     if text.rpartition(".")[2] == "objmode":
@@ -118,7 +124,7 @@ def why_not_constant(value: Any, text: str) -> str | None:
             "is not called by name, and would be frozen there. Pass it in as an argument"
         )
     if isinstance(value, tuple) and not is_scalar(value):
-        return next(filter(None, (why_not_constant(each, text) for each in value)), None)
+        return next(filter(None, (why_not_constant(item, text) for item in value)), None)
     if isinstance(value, list | dict | set | bytearray | memoryview):
         return f"{text} is a {type(value).__name__}. Make it a tuple or an array"
     owner = getattr(value, "__self__", None) if callable(value) else None

@@ -1,7 +1,11 @@
-"""The source of the device's kernels.
+"""Generates the device's kernels, as Python functions for numba.cuda to compile.
 
 Every loop strides over the grid with 64-bit indices, so any grid gives the right result. Every
 thread of a block reaches each barrier. No kernel uses atomics, so results repeat exactly.
+
+In the generated code, `t` is the thread's index in its block, `b` is the block's index, and `k` is
+the number of an iteration in C order. `scope` supplies `contribute`, which calls the body, and each
+component's `combine<n>` and `identity<n>`.
 """
 
 from collections.abc import Sequence
@@ -9,103 +13,128 @@ from typing import Any
 
 from numba import cuda
 
+from kprof.spaces.codegen import KernelSignature, comma_list, define, indented
 from kprof.spaces.gpu import target
-from kprof.spaces.operations import Component
-from kprof.spaces.source import Shape, define, indented, listed
+from kprof.spaces.reductions import Component
 
 _THREAD = ["t = int64(cuda.threadIdx.x)", "b = int64(cuda.blockIdx.x)"]
 
 
 def _kernel(name: str, parameters: Sequence[str], lines: list[str], scope: dict[str, Any]) -> Any:
-    source = [f"def {name}({listed(parameters)}):", *indented([*_THREAD, *lines])]
+    """Return a kernel function whose body is `lines`."""
+    source = [f"def {name}({comma_list(parameters)}):", *indented([*_THREAD, *lines])]
     return define(source, name, {"cuda": cuda, "BLOCK": target.BLOCK, **scope})
 
 
 def _positions(rank: int) -> list[str]:
-    """Split `k` into a position on each axis. Neighbouring threads differ in the last."""
+    """Return lines that split `k` into a position on each axis. The last axis varies fastest."""
     lines = ["k0 = k"]
     for d in range(rank - 1, 0, -1):
         lines += [f"rest = k0 // count{d}", f"k{d} = k0 - rest * count{d}", "k0 = rest"]
     return lines
 
 
-def _indices(shape: Shape) -> list[str]:
-    return _positions(shape.rank) + [f"i{d} = start{d} + k{d} * step{d}" for d in range(shape.rank)]
+def _indices(signature: KernelSignature) -> list[str]:
+    """Return lines that compute the body's indices from `k`."""
+    return _positions(signature.rank) + [
+        f"i{d} = start{d} + k{d} * step{d}" for d in range(signature.rank)
+    ]
 
 
 def _loop(first: str, end: str, stride: str, steps: list[str]) -> list[str]:
     return [f"k, end = {first}, {end}", "while k < end:", *indented([*steps, f"k += {stride}"])]
 
 
-def _over_grid(total: str, steps: list[str]) -> list[str]:
+def _grid_stride_loop(total: str, steps: list[str]) -> list[str]:
+    """Return a grid-stride loop that runs `steps` for each `k` below `total`."""
     return _loop("b * BLOCK + t", total, "int64(cuda.gridDim.x) * BLOCK", steps)
 
 
-def _start(parts: Sequence[Component]) -> list[str]:
-    shared = [f"shared{k} = cuda.shared.array(BLOCK, {part.work})" for k, part in enumerate(parts)]
-    return shared + [f"acc{k} = identity{k}" for k in range(len(parts))]
+def _declarations(components: Sequence[Component]) -> list[str]:
+    """Return lines that declare each component's shared array and accumulator."""
+    shared = [
+        f"shared{k} = cuda.shared.array(BLOCK, {component.accumulator})"
+        for k, component in enumerate(components)
+    ]
+    return shared + [f"acc{k} = identity{k}" for k in range(len(components))]
 
 
-def _tree(count: int) -> list[str]:
-    """Combine the block's accumulators into `shared[0]`."""
-    each = range(count)
+def _block_reduction(count: int) -> list[str]:
+    """Return lines that reduce the block's accumulators, in a tree, into `shared<n>[0]`."""
+    numbers = range(count)
     return [
-        *(f"shared{k}[t] = acc{k}" for k in each),
+        *(f"shared{k}[t] = acc{k}" for k in numbers),
         "cuda.syncthreads()",
         "half = BLOCK // 2",
         "while half > 0:",
         "    if t < half:",
-        *(f"        shared{k}[t] = combine{k}(shared{k}[t], shared{k}[t + half])" for k in each),
+        *(f"        shared{k}[t] = combine{k}(shared{k}[t], shared{k}[t + half])" for k in numbers),
         "    cuda.syncthreads()",
         "    half //= 2",
     ]
 
 
-def _contribution(shape: Shape) -> str:
-    return f"c = contribute({shape.indices}, {listed(shape.values)})"
+def _contribution(signature: KernelSignature) -> str:
+    return f"c = contribute({signature.indices}, {comma_list(signature.values)})"
 
 
-def for_each(shape: Shape, scope: dict[str, Any]) -> Any:
-    lines = _over_grid(shape.total, [*_indices(shape), _contribution(shape)])
-    return _kernel("parallel_for", [*shape.bounds, *shape.values], lines, scope)
+def for_each(signature: KernelSignature, scope: dict[str, Any]) -> Any:
+    """Return the kernel of `parallel_for`."""
+    lines = _grid_stride_loop(signature.total, [*_indices(signature), _contribution(signature)])
+    return _kernel("parallel_for", [*signature.bounds, *signature.values], lines, scope)
 
 
-def reduce_blocks(shape: Shape, parts: Sequence[Component], scope: dict[str, Any]) -> Any:
-    """Leave each block's result in `partial`."""
-    each = range(len(parts))
-    folds = [f"acc{k} = combine{k}(acc{k}, c[{k}])" for k in each]
+def reduce_blocks(
+    signature: KernelSignature, components: Sequence[Component], scope: dict[str, Any]
+) -> Any:
+    """Return a reduction's first kernel, which stores each block's result in `partial<n>`."""
+    numbers = range(len(components))
+    accumulate = [f"acc{k} = combine{k}(acc{k}, c[{k}])" for k in numbers]
     lines = [
-        *_start(parts),
-        *_over_grid(shape.total, [*_indices(shape), _contribution(shape), *folds]),
-        *_tree(len(parts)),
+        *_declarations(components),
+        *_grid_stride_loop(
+            signature.total, [*_indices(signature), _contribution(signature), *accumulate]
+        ),
+        *_block_reduction(len(components)),
         "if t == 0:",
-        *(f"    partial{k}[b] = shared{k}[0]" for k in each),
+        *(f"    partial{k}[b] = shared{k}[0]" for k in numbers),
     ]
-    names = [*shape.bounds, *(f"partial{k}" for k in each), *shape.values]
+    names = [*signature.bounds, *(f"partial{k}" for k in numbers), *signature.values]
     return _kernel("parallel_reduce", names, lines, scope)
 
 
-def reduce_partials(shape: Shape, parts: Sequence[Component], scope: dict[str, Any]) -> Any:
-    """Combine the results of a launch that had the same grid. One block does it all."""
-    each = range(len(parts))
-    folds = [f"acc{k} = combine{k}(acc{k}, partial{k}[k])" for k in each]
+def reduce_partials(
+    signature: KernelSignature, components: Sequence[Component], scope: dict[str, Any]
+) -> Any:
+    """Return a reduction's second kernel, in which one block combines the blocks' results.
+
+    It must be launched with the same grid as the first.
+    """
+    numbers = range(len(components))
+    accumulate = [f"acc{k} = combine{k}(acc{k}, partial{k}[k])" for k in numbers]
     lines = [
         "if b > 0:",
         "    return",
-        *_start(parts),
-        *_loop("t", "int64(cuda.gridDim.x)", "BLOCK", folds),
-        *_tree(len(parts)),
+        *_declarations(components),
+        *_loop("t", "int64(cuda.gridDim.x)", "BLOCK", accumulate),
+        *_block_reduction(len(components)),
         "if t == 0:",
-        *(f"    {cell} = shared{k}[0]" for k, cell in enumerate(shape.cells(len(parts)))),
+        *(
+            f"    {element} = shared{k}[0]"
+            for k, element in enumerate(signature.output_elements(len(components)))
+        ),
     ]
-    names = [*(f"partial{k}" for k in each), *shape.outputs]
+    names = [*(f"partial{k}" for k in numbers), *signature.outputs]
     return _kernel("parallel_reduce_end", names, lines, scope)
 
 
-def _segment(shape: Shape) -> list[str]:
-    """Give each block of a scan one run of whole tiles."""
+def _segment(signature: KernelSignature) -> list[str]:
+    """Return lines that give this block a segment of a scan, from `base` up to `stop`.
+
+    A segment is a whole number of tiles, and a tile has one element for each thread of a block.
+    """
     return [
-        f"total = {shape.total}",
+        f"total = {signature.total}",
         "round = int64(cuda.gridDim.x) * BLOCK",
         "length = (total + round - 1) // round * BLOCK",
         "base = b * length",
@@ -113,15 +142,21 @@ def _segment(shape: Shape) -> list[str]:
     ]
 
 
-def scan_blocks(shape: Shape, parts: Sequence[Component], scope: dict[str, Any]) -> Any:
-    """Scan each block's run into `out`, a tile at a time, and leave its total in `partial`."""
-    own = "value" if shape.job.inclusive else "shared0[t - 1] if t > 0 else identity0"
+def scan_blocks(
+    signature: KernelSignature, components: Sequence[Component], scope: dict[str, Any]
+) -> Any:
+    """Return a scan's first kernel.
+
+    Each block scans its segment into `out0`, one tile at a time, and stores its total in
+    `partial0`.
+    """
+    prefix = "value" if signature.options.inclusive else "shared0[t - 1] if t > 0 else identity0"
     tile = [
         "k = base + t",
-        *_indices(shape),
+        *_indices(signature),
         "value = identity0",
         "if k < stop:",
-        *indented([_contribution(shape), "value = c[0]"]),
+        *indented([_contribution(signature), "value = c[0]"]),
         "shared0[t] = value",
         "cuda.syncthreads()",
         "reach = 1",
@@ -133,38 +168,56 @@ def scan_blocks(shape: Shape, parts: Sequence[Component], scope: dict[str, Any])
         "    cuda.syncthreads()",
         "    reach *= 2",
         "if k < stop:",
-        f"    out0[{shape.indices}] = combine0(acc0, {own})",
+        f"    out0[{signature.indices}] = combine0(acc0, {prefix})",
         "acc0 = combine0(acc0, shared0[BLOCK - 1])",
         "cuda.syncthreads()",
         "base += BLOCK",
     ]
-    lines = [*_start(parts), *_segment(shape), "while base < stop:", *indented(tile)]
+    lines = [
+        *_declarations(components),
+        *_segment(signature),
+        "while base < stop:",
+        *indented(tile),
+    ]
     lines += ["if t == 0:", "    partial0[b] = acc0"]
     return _kernel(
-        "parallel_scan", [*shape.bounds, "partial0", "out0", *shape.values], lines, scope
+        "parallel_scan", [*signature.bounds, "partial0", "out0", *signature.values], lines, scope
     )
 
 
-def scan_partials(shape: Shape, parts: Sequence[Component], scope: dict[str, Any]) -> Any:
-    """Add the earlier blocks' total to each block's run. The grid is that of `scan_blocks`."""
-    element = f"out0[{shape.indices}]"
-    move = [*_indices(shape), f"{element} = combine0(shared0[0], {parts[0].work}({element}))"]
-    lines = [
-        *_start(parts),
-        *_segment(shape),
-        *_loop("t", "b", "BLOCK", ["acc0 = combine0(acc0, partial0[k])"]),
-        *_tree(1),
-        "if b > 0:",
-        *indented(_loop("base + t", "stop", "BLOCK", move)),
-        "if t == 0 and b == cuda.gridDim.x - 1:",
-        f"    {shape.cells(1)[0]} = combine0(shared0[0], partial0[b])",
+def scan_partials(
+    signature: KernelSignature, components: Sequence[Component], scope: dict[str, Any]
+) -> Any:
+    """Return a scan's second kernel, which adds the earlier blocks' total to each segment.
+
+    It must be launched with the same grid as the first.
+    """
+    element = f"out0[{signature.indices}]"
+    add_offset = [
+        *_indices(signature),
+        f"{element} = combine0(shared0[0], {components[0].accumulator}({element}))",
     ]
-    return _kernel("parallel_scan_end", [*shape.bounds, "partial0", *shape.outputs], lines, scope)
+    lines = [
+        *_declarations(components),
+        *_segment(signature),
+        *_loop("t", "b", "BLOCK", ["acc0 = combine0(acc0, partial0[k])"]),
+        *_block_reduction(1),
+        "if b > 0:",
+        *indented(_loop("base + t", "stop", "BLOCK", add_offset)),
+        "if t == 0 and b == cuda.gridDim.x - 1:",
+        f"    {signature.output_elements(1)[0]} = combine0(shared0[0], partial0[b])",
+    ]
+    return _kernel(
+        "parallel_scan_end", [*signature.bounds, "partial0", *signature.outputs], lines, scope
+    )
 
 
 def assign(rank: int, from_scalar: bool) -> Any:
-    """`dst[...] = src`, for arrays of one shape and any strides."""
-    at = f"[{listed(f'k{d}' for d in range(rank))}]" if rank else "[()]"
-    steps = [*_positions(rank), f"dst{at} = src{'' if from_scalar else at}"]
-    lines = [*(f"count{d} = dst.shape[{d}]" for d in range(rank)), *_over_grid("dst.size", steps)]
+    """Return a kernel that does `dst[...] = src`, for a scalar or an array with any strides."""
+    subscript = f"[{comma_list(f'k{d}' for d in range(rank))}]" if rank else "[()]"
+    steps = [*_positions(rank), f"dst{subscript} = src{'' if from_scalar else subscript}"]
+    lines = [
+        *(f"count{d} = dst.shape[{d}]" for d in range(rank)),
+        *_grid_stride_loop("dst.size", steps),
+    ]
     return _kernel("fill" if from_scalar else "reorder", ["dst", "src"], lines, {})

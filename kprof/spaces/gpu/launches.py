@@ -1,4 +1,7 @@
-"""A compiled pattern on a device, and queueing it."""
+"""The Cuda space's back end: compiles a pattern's kernels, and queues them on a stream.
+
+`plans` uses `Kernel`, `type_of`, `context_of` and `is_fault_of_body`, as it does for the host.
+"""
 
 import functools
 import math
@@ -13,38 +16,40 @@ from numba.np.numpy_support import as_dtype, from_dtype
 
 from kprof.core import detailed_events
 from kprof.core.backend import engine
-from kprof.integrations import cuda as profiling
+from kprof.integrations.cuda import timed_on_device
 from kprof.spaces.arguments import check_outputs
 from kprof.spaces.bodies.captures import Captures
 from kprof.spaces.bodies.rewrite import build, first_raise
+from kprof.spaces.codegen import KernelSignature, comma_list, contributions, define
 from kprof.spaces.cuda import Cuda
 from kprof.spaces.errors import Unsupported, refuse_short_floats
 from kprof.spaces.gpu import kernels, memory, target
-from kprof.spaces.operations import components
-from kprof.spaces.source import Shape, contributions, define, listed
-from kprof.spaces.work import Work, span_of
+from kprof.spaces.reductions import plan_components
+from kprof.spaces.work import DeclaredWork, span_of
 from kprof.tracefile import layout as fmt
 
 
 def type_of(value: Any) -> Any:
+    """Return numba's type for a value, or raise Unsupported."""
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types([type_of(part) for part in value], type(value))
+        return types.BaseTuple.from_types([type_of(item) for item in value], type(value))
     if isinstance(value, int | float | complex | np.number) or hasattr(value, "__cuda_ndarray__"):
         if target.SIMULATED:
             refuse_short_floats(value, "the simulator lacks")
-        return numba.typeof(target.plain(value) if target.SIMULATED else value)
+        return numba.typeof(target.unwrap_simulated(value) if target.SIMULATED else value)
     raise Unsupported(
         f"is of type {type(value).__name__}; a device takes views, arrays and numbers"
     )
 
 
-def place_of(space: Cuda) -> Any:
-    """Loaded code belongs to a context."""
+def context_of(space: Cuda) -> Any:
+    """Return the id of the space's context, for the cache's key. Loaded code is tied to one."""
     return space._stream.context
 
 
 def is_fault_of_body(error: Exception) -> bool:
-    names = {kind.__name__ for kind in type(error).__mro__}
+    """Whether an error from compiling should be reported as a CompileError."""
+    names = {cls.__name__ for cls in type(error).__mro__}
     return not names & {
         "CudaDriverError",
         "CudaSupportError",
@@ -54,107 +59,147 @@ def is_fault_of_body(error: Exception) -> bool:
     }
 
 
-class Sources:
-    """A pattern's kernels, as functions with their argument types. Making them needs no driver."""
+class KernelSources:
+    """The kernels of one pattern, not yet compiled. Building them needs no driver.
 
-    def __init__(self, shape: Shape, captures: Captures, value_types: Sequence[Any]) -> None:
-        if place := first_raise(captures):  # the thread would just end, and a sum come out wrong
+    `kernels` has each function with its argument types. `returns_tuple` says that the body returns
+    a tuple, and `returns_to_host` that the results go to the caller rather than to outputs.
+    """
+
+    def __init__(
+        self, signature: KernelSignature, captures: Captures, value_types: Sequence[Any]
+    ) -> None:
+        # On a device, an exception only ends its thread, so a sum would silently come out wrong.
+        if location := first_raise(captures):
             problem = "a device cannot raise an exception. Set a flag in a view, and test it later"
-            raise Unsupported(problem).at(*place)
-        job = shape.job
-        outputs, given = list(value_types[: job.outputs]), value_types[job.outputs :]
-        body = build(captures, target.BODIES)
-        returned = target.returned_type(body, shape.body_types(given))
-        self.several = isinstance(returned, types.BaseTuple)
-        self.parts = parts = components(job, returned, [as_dtype(each.dtype) for each in outputs])
+            raise Unsupported(problem).at(*location)
+        options = signature.options
+        outputs = list(value_types[: options.outputs])
+        argument_types = value_types[options.outputs :]
+        body = build(captures, target.TARGET)
+        returned = target.returned_type(body, signature.body_types(argument_types))
+        self.returns_tuple = isinstance(returned, types.BaseTuple)
+        self.components = components = plan_components(
+            options, returned, [as_dtype(output.dtype) for output in outputs]
+        )
 
         source = [
-            f"def contribute({shape.indices}, {listed(shape.values)}):",
-            f"    c = {shape.call}",
-            f"    return {listed(contributions(parts, self.several))}",
+            f"def contribute({signature.indices}, {comma_list(signature.values)}):",
+            f"    c = {signature.call}",
+            f"    return {comma_list(contributions(components, self.returns_tuple))}",
         ]
         contribute = define(source, "contribute", {"body": body})
-        indices, bounds = [types.int64] * shape.rank, [types.int64] * 3 * shape.rank
-        scope = {"contribute": target.device_function(contribute, [*indices, *given])}
-        for k, part in enumerate(parts):
+        indices = [types.int64] * signature.rank
+        bounds = [types.int64] * 3 * signature.rank
+        scope = {"contribute": target.device_function(contribute, [*indices, *argument_types])}
+        for k, component in enumerate(components):
             scope[f"combine{k}"] = target.device_function(
-                part.combiner(), [from_dtype(part.work)] * 2
+                component.combiner(), [from_dtype(component.accumulator)] * 2
             )
-            scope[f"identity{k}"] = part.identity
+            scope[f"identity{k}"] = component.identity
 
-        self.returns = bool(parts) and not shape.cells(len(parts))
-        if self.returns:  # through outputs of kprof's own
-            outputs += [from_dtype(part.dtype)[::1] for part in parts]
-            ranks = tuple(each.ndim for each in outputs)
-            shape = shape._replace(job=job._replace(outputs=len(outputs)), output_ranks=ranks)
-        partials = [from_dtype(part.work)[::1] for part in parts]
-        if job.kind == "for":
-            self.kernels = [(kernels.for_each(shape, scope), [*bounds, *given])]
-        elif job.kind == "reduce":
+        self.returns_to_host = bool(components) and not signature.output_elements(len(components))
+        # Results for the caller are written to scratch outputs, and copied from there.
+        if self.returns_to_host:
+            outputs += [from_dtype(component.dtype)[::1] for component in components]
+            ranks = tuple(output.ndim for output in outputs)
+            signature = signature._replace(
+                options=options._replace(outputs=len(outputs)), output_ranks=ranks
+            )
+        partials = [from_dtype(component.accumulator)[::1] for component in components]
+        if options.kind == "for":
+            self.kernels = [(kernels.for_each(signature, scope), [*bounds, *argument_types])]
+        elif options.kind == "reduce":
             self.kernels = [
-                (kernels.reduce_blocks(shape, parts, scope), [*bounds, *partials, *given]),
-                (kernels.reduce_partials(shape, parts, scope), [*partials, *outputs]),
+                (
+                    kernels.reduce_blocks(signature, components, scope),
+                    [*bounds, *partials, *argument_types],
+                ),
+                (kernels.reduce_partials(signature, components, scope), [*partials, *outputs]),
             ]
         else:
             self.kernels = [
                 (
-                    kernels.scan_blocks(shape, parts, scope),
-                    [*bounds, *partials, outputs[0], *given],
+                    kernels.scan_blocks(signature, components, scope),
+                    [*bounds, *partials, outputs[0], *argument_types],
                 ),
-                (kernels.scan_partials(shape, parts, scope), [*bounds, *partials, *outputs]),
+                (
+                    kernels.scan_partials(signature, components, scope),
+                    [*bounds, *partials, *outputs],
+                ),
             ]
 
 
 class Kernel:
+    """A pattern's kernels, compiled and loaded into the context of `space`."""
+
     scalar = None  # its results need no conversion
 
     def __init__(
-        self, shape: Shape, captures: Captures, value_types: Sequence[Any], space: Cuda
+        self,
+        signature: KernelSignature,
+        captures: Captures,
+        value_types: Sequence[Any],
+        space: Cuda,
     ) -> None:
-        self._shape = shape
+        self._signature = signature
         with space._stream.current():
-            self._sources = Sources(shape, captures, value_types)
+            self._sources = KernelSources(signature, captures, value_types)
             self._loaded = [target.load(*kernel) for kernel in self._sources.kernels]
 
-    def bound(self, space: Cuda, site: tuple[str, int], work: str | Work) -> Callable[..., Any]:
-        """Return a function of the bounds and then the values."""
+    def bound(
+        self, space: Cuda, site: tuple[str, int], work: str | DeclaredWork
+    ) -> Callable[..., Any]:
+        """Return a function that queues the kernels on `space`, inside a span named by `work`.
+
+        It takes the bounds and then the values. `site` is the body's file and line.
+        """
         return functools.partial(self._launch, work, space, site)
 
-    def _launch(self, work: str | Work, space: Cuda, site: tuple[str, int], *args: Any) -> Any:
-        job, parts, stream = self._shape.job, self._sources.parts, space._stream
-        edge = 3 * self._shape.rank
-        bounds, outputs, values = (
-            args[:edge],
-            args[edge:][: job.outputs],
-            args[edge + job.outputs :],
-        )
-        span = span_of(job.kind, work, space.dev_id, site)
+    def _launch(
+        self, work: str | DeclaredWork, space: Cuda, site: tuple[str, int], *args: Any
+    ) -> Any:
+        """Queue the kernels.
+
+        If the pattern returns a result, wait for it and copy it to the host.
+        """
+        options = self._signature.options
+        components = self._sources.components
+        stream = space._stream
+        bound_count = 3 * self._signature.rank
+        bounds = args[:bound_count]
+        outputs = args[bound_count : bound_count + options.outputs]
+        values = args[bound_count + options.outputs :]
+        span = span_of(options.kind, work, space.dev_id, site)
         name = span._name
-        check_outputs(name, job, len(parts), bounds, outputs)
-        most = target.MOST_PARTIALS if parts else target.MOST_BLOCKS
-        blocks = target.blocks_for(math.prod(bounds[1::3]), most)
+        check_outputs(name, options, len(components), bounds, outputs)
+        max_blocks = target.MAX_REDUCTION_BLOCKS if components else target.MAX_BLOCKS
+        blocks = target.blocks_for(math.prod(bounds[1::3]), max_blocks)
         with stream.current():
-            partials = [stream.scratch(k, most, part.work) for k, part in enumerate(parts)]
-            returned = parts if self._sources.returns else []
+            partials = [
+                stream.scratch(k, max_blocks, component.accumulator)
+                for k, component in enumerate(components)
+            ]
+            returned = components if self._sources.returns_to_host else []
             results = [stream.scratch(f"result {k}", 1, p.dtype) for k, p in enumerate(returned)]
-            if job.kind == "scan":
+            if options.kind == "scan":
                 calls = [
                     (*bounds, *partials, outputs[0], *values),
                     (*bounds, *partials, *outputs, *results),
                 ]
             else:
                 calls = [(*bounds, *partials, *values), (*partials, *outputs, *results)]
-            stream.make_way()
-            shown = detailed_events.launching(span, (blocks, 1, 1), (target.BLOCK, 1, 1))
-            with profiling.queued(shown, stream.raw):
+            stream.before_queueing()
+            manager = detailed_events.launching(span, (blocks, 1, 1), (target.BLOCK, 1, 1))
+            with timed_on_device(manager, stream.raw):
                 for launch, call in zip(self._loaded, calls, strict=False):
                     launch(blocks, stream.raw, *call)
             if not results:
                 return None
-            copies = [np.empty(1, part.dtype) for part in parts]
+            copies = [np.empty(1, component.dtype) for component in components]
             with engine.Span(fmt.FENCE, f"{name}: wait for the result", space.dev_id, *site):
                 for host, device in zip(copies, results, strict=True):
                     flat = (memory.as_bytes(host), memory.as_bytes(device))
                     driver.device_to_host(*flat, host.nbytes, stream=stream.raw)
                 stream.wait()
-        return tuple(host[0] for host in copies) if self._sources.several else copies[0][0]
+        return tuple(host[0] for host in copies) if self._sources.returns_tuple else copies[0][0]

@@ -1,4 +1,4 @@
-"""Device arrays: making them, and seeing the same memory in another shape."""
+"""Allocates device arrays, and makes other arrays that share their memory."""
 
 import math
 from typing import Any
@@ -9,11 +9,14 @@ from numba.cuda.cudadrv import devicearray, driver
 
 from kprof.spaces import layouts
 from kprof.spaces.gpu.streams import Stream, on_device
-from kprof.spaces.gpu.target import SIMULATED, plain
+from kprof.spaces.gpu.target import SIMULATED, unwrap_simulated
 
 
 def allocate(stream: Stream, like: Any, zeroed: bool) -> tuple[Any, Any]:
-    """Return storage for a view, and the object that lives exactly as long as the memory."""
+    """Allocate a device array for the view `like`. Return it and the owner of its memory.
+
+    The owner is an object that is freed exactly when the memory is.
+    """
     strides = layouts.strides_of(like.shape, like._order, like.dtype.itemsize)
     with stream.current():
         array = cuda.device_array(like.shape, like.dtype, strides=strides)
@@ -21,13 +24,13 @@ def allocate(stream: Stream, like: Any, zeroed: bool) -> tuple[Any, Any]:
             driver.device_memset(as_bytes(array), 0, like.nbytes, stream=stream.raw)
             stream.wait()  # any stream may use it next
     if SIMULATED:
-        return array, plain(array)
+        return array, unwrap_simulated(array)
     owner = array.gpu_data.owner
     return array, owner if type(owner).__weakrefoffset__ else array.gpu_data
 
 
 def adopt(array: Any, space: Any) -> Any:
-    """Return any library's CUDA array as numba's, with no copy."""
+    """Return any library's CUDA array as a numba device array, with no copy."""
     if hasattr(type(array), "__cuda_ndarray__"):
         return array
     device = getattr(space, "_device", None)
@@ -40,40 +43,45 @@ def current_device() -> int:
 
 
 def address_of(array: Any) -> int:
-    return int(plain(array).ctypes.data if SIMULATED else array.device_ctypes_pointer.value or 0)
+    return int(
+        unwrap_simulated(array).ctypes.data if SIMULATED else array.device_ctypes_pointer.value or 0
+    )
 
 
 def as_words(array: Any, order: layouts.Order) -> Any:
-    """Return an array with its axes in `order`, and a dtype whose assignment keeps every bit."""
+    """Return an array's memory with its axes in `order`, and with the dtype of `word_of`."""
     dtype = word_of(array.dtype)
     if SIMULATED:
-        return devicearray.FakeCUDAArray(plain(array).transpose(order).view(dtype))
+        return devicearray.FakeCUDAArray(unwrap_simulated(array).transpose(order).view(dtype))
     shape, strides = ([sizes[axis] for axis in order] for sizes in (array.shape, array.strides))
     return devicearray.DeviceNDArray(tuple(shape), tuple(strides), dtype, gpu_data=array.gpu_data)
 
 
 def recast(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int | None) -> Any:
-    """`layouts.recast`, for a device array. Unlike numba's slices, it needs no current context."""
+    """Do what `layouts.recast` does, for a device array. Unlike slicing, it needs no context."""
     if SIMULATED:
-        return devicearray.FakeCUDAArray(layouts.recast(plain(array), dtype, shape, offset))
+        return devicearray.FakeCUDAArray(
+            layouts.recast(unwrap_simulated(array), dtype, shape, offset)
+        )
     strides, data = array.strides, array.gpu_data
     if offset is not None:
         strides = layouts.strides_of(shape, layouts.C_ORDERS[len(shape)], dtype.itemsize)
-        # numba cannot make a pointer to no bytes, and nothing reads an empty array's.
+        # numba cannot make a pointer to zero bytes, but an empty array's pointer is never read.
         if size := math.prod(shape) * dtype.itemsize:
             data = data.view(offset, offset + size)
     return devicearray.DeviceNDArray(shape, strides, dtype, array.stream, data)
 
 
 def word_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return a dtype of the same size that a kernel can assign without changing any bit."""
     return np.dtype("c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}")
 
 
 def as_bytes(array: Any) -> Any:
-    """Return a packed array, of the host or a device, as the driver's copies take it."""
-    on_device = hasattr(type(array), "__cuda_ndarray__")
-    if on_device and not SIMULATED:
+    """Return a packed host or device array in the form that the driver's copy functions take."""
+    is_on_device = hasattr(type(array), "__cuda_ndarray__")
+    if is_on_device and not SIMULATED:
         return array  # only its address is read
-    host = np.asarray(plain(array))
+    host = np.asarray(unwrap_simulated(array))
     flat = host.transpose(layouts.order_of(host)).reshape(-1).view(np.uint8)
-    return devicearray.FakeCUDAArray(flat) if on_device else flat
+    return devicearray.FakeCUDAArray(flat) if is_on_device else flat

@@ -1,7 +1,7 @@
-"""All that differs between a real device and numba's simulator.
+"""Compiles and launches kernels, on a real device or on numba's simulator.
 
-The simulator interprets kernels, by NumPy's rules for types. So there, bodies are compiled for the
-host, and arithmetic, atomics and errors are still those of compiled code.
+The simulator interprets kernels in Python, with NumPy's rules for types. So under it, bodies are
+compiled for the host, and their arithmetic, atomics and errors are still those of compiled code.
 """
 
 import contextlib
@@ -12,19 +12,20 @@ from typing import Any
 import numba
 from numba import cuda
 
-from kprof.spaces.bodies.rewrite import Target
+from kprof.spaces.bodies.rewrite import CompileTarget
 from kprof.spaces.cpu import kernels as host_kernels
-from kprof.spaces.gpu.functions import stand_in
+from kprof.spaces.gpu.substitutes import substitute
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
-# The simulator starts a Python thread for each of the grid's.
-BLOCK = 4 if SIMULATED else 256  # a power of two
-MOST_BLOCKS = 3 if SIMULATED else 2**31 - 1
-MOST_PARTIALS = 3 if SIMULATED else 1024  # blocks of a reduction or a scan
-FEWEST_BLOCKS = 1 if SIMULATED else 128  # numba warns of fewer; blocks with no work cost little
+# The simulator starts a Python thread for each thread of the grid, so its grids are kept tiny.
+BLOCK = 4 if SIMULATED else 256  # threads in a block; a power of two
+MAX_BLOCKS = 3 if SIMULATED else 2**31 - 1
+MAX_REDUCTION_BLOCKS = 3 if SIMULATED else 1024  # blocks in a reduction or a scan
+# numba warns about a smaller grid, and blocks with no work cost little.
+MIN_BLOCKS = 1 if SIMULATED else 128
 
-#: Held round a launch: the simulator cannot run two at once.
+#: Held around a launch, because the simulator cannot run two at once.
 launch_lock = threading.RLock() if SIMULATED else contextlib.nullcontext()
 
 
@@ -32,7 +33,7 @@ def _jit(function: Any, options: dict[str, Any], annotation: Any, is_body: bool)
     return cuda.jit(device=True, fastmath=options.get("fastmath") is True)(function)
 
 
-BODIES = host_kernels.TARGET if SIMULATED else Target(_jit, stand_in)
+TARGET = host_kernels.TARGET if SIMULATED else CompileTarget(_jit, substitute)
 
 
 def returned_type(body: Any, types: Sequence[Any]) -> Any:
@@ -42,25 +43,27 @@ def returned_type(body: Any, types: Sequence[Any]) -> Any:
 
 
 def device_function(function: Any, types: Sequence[Any]) -> Any:
+    """Return `function` in a form that a kernel can call with arguments of these types."""
     if not SIMULATED:
         return _jit(function, {}, None, False)
     dispatcher = numba.njit(error_model="numpy")(function)
     dispatcher.compile(tuple(types))
     (compiled,) = dispatcher.overloads.values()
-    return lambda *args, _alive=dispatcher: compiled.entry_point(*map(plain, args))
+    # The default argument keeps the dispatcher, and so its code, alive.
+    return lambda *args, _alive=dispatcher: compiled.entry_point(*map(unwrap_simulated, args))
 
 
-def plain(value: Any) -> Any:
-    """Return the NumPy array behind one of the simulator's, also inside a tuple."""
+def unwrap_simulated(value: Any) -> Any:
+    """Return the NumPy array inside a simulated device array. Tuples are converted item by item."""
     if isinstance(value, tuple):
-        parts = [plain(part) for part in value]
-        return value._make(parts) if hasattr(value, "_make") else tuple(parts)
+        items = [unwrap_simulated(item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
     members = getattr(value, "__dict__", {})
-    return plain(members["_item"]) if "_item" in members else members.get("_ary", value)
+    return unwrap_simulated(members["_item"]) if "_item" in members else members.get("_ary", value)
 
 
 def load(function: Any, types: Sequence[Any]) -> Callable[..., None]:
-    """Compile a kernel and load it. Return a function of a grid, a stream and its arguments."""
+    """Compile and load a kernel. Return a function of a block count, a stream and its arguments."""
     kernel = cuda.jit(function)
     if not SIMULATED:
         kernel.compile(tuple(types))
@@ -72,5 +75,7 @@ def load(function: Any, types: Sequence[Any]) -> Callable[..., None]:
     return launch
 
 
-def blocks_for(count: int, most: int) -> int:
-    return max(FEWEST_BLOCKS, min(-(-count // BLOCK), most))
+def blocks_for(count: int, max_blocks: int) -> int:
+    """Return the number of blocks to launch for `count` iterations."""
+    needed = (count + BLOCK - 1) // BLOCK
+    return max(MIN_BLOCKS, min(needed, max_blocks))

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.cuda
 
 @pytest.fixture
 def run(cli, script):
+    """A function that runs source code under `kprof run` on the stub, and returns the Result."""
+
     def run(source, *flags):
         head = "from support import cuda_stub; stub = cuda_stub.install()\nfrom numba import cuda\n"
         name = script(head + inspect.cleandoc(source) + "\nassert stub.misuse == []\n")
@@ -48,7 +50,7 @@ def test_the_driver_starts_only_when_the_program_starts_it_and_a_fork_leaves_it_
     assert result.row(SPIN)["device_ns"] == 7 * MS  # read at exit
 
 
-def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_events(run):
+def test_closing_a_context_keeps_its_times_frees_its_memory_and_never_uses_its_events(run):
     result = run("""
         from support.cuda_kernels import spin
         stub.drive_clock()
@@ -62,7 +64,7 @@ def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_event
             reset()
             if reset is cuda.close:  # cuda.h does not promise a new id after a reset
                 stub.contexts[0].id = old_id
-                stub.advance(2e9)  # so that an anchor is due, on a stream that is gone
+                stub.advance(2e9)  # a new anchor is needed, but its stream is gone
         cuda.select_device(0)
         cuda.jit(spin.py_func)[1, 1](1, kept)
     """)
@@ -71,7 +73,7 @@ def test_closing_a_context_keeps_its_times_frees_its_blocks_and_spares_its_event
     assert kinds(data[:3]) == ["AllocateData", "DeallocateData", "AllocateData"]
 
 
-def test_the_fence_flag_puts_a_labelled_wait_after_each_launch_and_in_its_region(run):
+def test_the_fence_flag_adds_a_named_wait_after_each_launch_inside_its_region(run):
     source = """
         import kprof
         from support.cuda_kernels import spin

@@ -1,4 +1,7 @@
-"""numba.cuda's simulator, which needs no compiler. `make test-cuda` runs these on numba-cuda's."""
+"""Programs on numba.cuda's simulator, which needs no CUDA compiler.
+
+`make test-cuda` runs these tests again, on the simulator of the numba-cuda package.
+"""
 
 import os
 import subprocess
@@ -46,8 +49,11 @@ print(part.copy_to_host(), host)
 """
 
 
-@pytest.fixture(scope="module", params=["installed", pytest.param("both", marks=pytest.mark.cuda)])
+@pytest.fixture(
+    scope="module", params=["default", pytest.param("make test-cuda", marks=pytest.mark.cuda)]
+)
 def run(tmp_path_factory):
+    """A function that runs PROGRAM under `kprof run`, once for each set of flags."""
     folder = tmp_path_factory.mktemp("simulator")
     (folder / "app.py").write_text(PROGRAM)
 
@@ -119,8 +125,8 @@ def test_with_no_automatic_hooks_only_annotations_and_their_forced_fences_show(r
 def test_a_host_program_gets_one_fence_and_never_loads_numba_cuda(python):
     source = """if True:
         import sys, numba, kprof
-        from kprof.integrations.cuda import collect, covered, queued, stream_dev_id
-        with kprof.record() as recording, covered():
+        from kprof.integrations.cuda import collect, hooks_suppressed, stream_dev_id
+        with kprof.record() as recording, hooks_suppressed():
             kprof.fence(), collect()
         print(len(list(recording.trace().events())), "numba.cuda" in sys.modules)
         import numba.cuda

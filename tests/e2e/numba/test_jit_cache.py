@@ -23,7 +23,7 @@ CACHED = """
         return x
 
     for extra in sys.argv[1:]:
-        kprof.mark(extra)  # so that ids differ from those of the process that compiled
+        kprof.mark(extra)  # makes label ids differ from those in the process that compiled
     print(f(1), decorated(1), *(sum(g.stats.cache_hits.values()) for g in (f, decorated)))
 """
 

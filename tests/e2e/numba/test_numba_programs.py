@@ -24,7 +24,7 @@ def test_numba_is_hooked_when_the_program_imports_it_and_not_with_no_auto(script
     assert (Result("auto").calls, Result("manual")["rows"]) == ({"<lambda>": 1}, [])
 
 
-def test_a_numba_that_kprof_does_not_know_costs_a_notice_and_nothing_else(script, cli, capsys):
+def test_an_unsupported_numba_causes_a_notice_and_the_program_still_runs(script, cli, capsys):
     script("VALUE = 1", "app/numba.py")
     done = cli("run", script("import numba; print(numba.VALUE)", "app/main.py"))
     assert (done.returncode, done.stdout) == (0, "1\n")
@@ -49,8 +49,9 @@ def test_a_first_call_imports_nothing_outside_its_compilation(script, cli):
     name = script("""
         import sys, numba, numpy, kprof
         counts = []
-        note = lambda event: counts.append(len(sys.modules))
-        kprof.register(kprof.EventSet(begin_parallel_for=note, begin_compile=note))
+        count_modules = lambda event: counts.append(len(sys.modules))
+        callbacks = kprof.EventSet(begin_parallel_for=count_modules, begin_compile=count_modules)
+        kprof.register(callbacks)
         numba.njit(lambda x: 1)(numpy.ones(1))
         print(counts[1] - counts[0])
     """)
@@ -58,7 +59,7 @@ def test_a_first_call_imports_nothing_outside_its_compilation(script, cli):
 
 
 @c_engine_only
-def test_cached_code_is_followed_with_numbas_checking_allocator_too(script, python):
+def test_cached_code_has_its_allocations_recorded_with_numbas_checking_allocator(script, python):
     name = script("""
         import numba, numpy as np
 

@@ -8,7 +8,7 @@ from kprof.core.backend import engine
 from support.helpers import REPOSITORY, Result
 from support.numba_helpers import QUICK, SIMULATOR
 
-CG = REPOSITORY / "examples" / "cg.py"
+CG_EXAMPLE = REPOSITORY / "examples" / "cg.py"
 
 
 def test_with_no_device_cuda_counts_none_and_cannot_be_made(python):
@@ -18,7 +18,7 @@ def test_with_no_device_cuda_counts_none_and_cannot_be_made(python):
     assert done.stderr.splitlines()[-1].startswith("RuntimeError: there is no CUDA device to use")
 
 
-CROWDED = """
+CONCURRENT_LAUNCHES = """
     from concurrent.futures import ThreadPoolExecutor
     import time, numba, numpy as np, kprof
     from kprof.core.backend import engine
@@ -48,7 +48,7 @@ CROWDED = """
     print(*kprof.parallel_reduce("nested", 20, lambda i: (parallel_sum(4), through_python(i))))
     print(numba.threading_layer())
 
-    def own_loop(flags):
+    def users_loop(flags):
         for k in numba.prange(2):
             hold_in_body(flags)
 
@@ -62,7 +62,7 @@ CROWDED = """
         with numba.objmode():
             hold(flags)
 
-    def while_held(holder, work):
+    def while_held(holder, work):  # calls work() while holder() occupies numba's pool
         flags = np.zeros(2)
         with ThreadPoolExecutor(1) as pool:
             held = pool.submit(holder, flags)
@@ -73,8 +73,7 @@ CROWDED = """
             held.result()
 
     if engine.NAME == "c":
-        own = numba.njit(parallel=True)(own_loop)
-        while_held(own, lambda: check(50))
+        while_held(numba.njit(parallel=True)(users_loop), lambda: check(50))
         launch = lambda flags: kprof.parallel_for("hold", 2, lambda i: hold_in_body(flags))
         with kprof.record():
             while_held(launch, lambda: parallel_sum(100))
@@ -83,9 +82,9 @@ CROWDED = """
 
 def test_launches_from_many_threads_or_nested_are_right_under_workqueue(script, python):
     env = {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "5", **QUICK}
-    done = python(script(CROWDED), env=env)
-    beside_a_prange = ["1", "4950"] * (engine.NAME == "c")
-    expected = ["300", "40", "120", "20", "workqueue", *beside_a_prange]
+    done = python(script(CONCURRENT_LAUNCHES), env=env)
+    during_a_prange = ["1", "4950"] if engine.NAME == "c" else []
+    expected = ["300", "40", "120", "20", "workqueue", *during_a_prange]
     assert done.stdout.split() == expected, done.stderr
 
 
@@ -104,12 +103,12 @@ def test_a_forked_child_can_launch_on_threads(script, python):
     assert done.stderr.count("one thread") <= 1
 
 
-# One space on each engine: `make test` runs both.
+# Each engine runs the example on one space, and `make test` runs both engines.
 @pytest.mark.parametrize(
     ("space", "size"), [("threads", 12) if engine.NAME == "c" else ("cuda", 5)]
 )
 def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
-    done = cli("run", "-o", "t.kprof", CG, "--space", space, "--size", size, env=SIMULATOR)
+    done = cli("run", "-o", "t.kprof", CG_EXAMPLE, "--space", space, "--size", size, env=SIMULATOR)
     steps, error = re.fullmatch(r"(\d+) steps on \w+; largest error (.+)\n", done.stdout).groups()
     assert float(error) < 1e-7
     result, steps = Result("t.kprof"), int(steps)
@@ -120,9 +119,9 @@ def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
         "descend": steps,
         "turn": steps - 1,
     }
-    source = CG.read_text().splitlines()
+    source = CG_EXAMPLE.read_text().splitlines()
     for row in kernels:
-        assert (row["space"], row["file"], row["compile_ns"]) == (space.title(), str(CG), 0)
+        assert (row["space"], row["file"], row["compile_ns"]) == (space.title(), str(CG_EXAMPLE), 0)
         assert row["name"] in source[row["line"] - 1] and row["device_ns"] is None
     compiled = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "compile"}
     assert compiled == dict.fromkeys(["norm", "apply", "descend", "turn"], 1)

@@ -1,4 +1,4 @@
-"""What must hold on a GPU. Each test runs on the stub driver, and as a `gpu` test on a device."""
+"""Device times on a GPU. Each test runs on the stub driver, and as a `gpu` test on a device."""
 
 import statistics
 
@@ -26,7 +26,7 @@ def gpu(request):
     return bench(driver if request.param == "stub" else None)
 
 
-def test_a_long_queue_has_steady_device_times_apart_from_launches_and_the_wait(gpu):
+def test_device_times_in_a_long_queue_are_steady_and_exclude_launching_and_waiting(gpu):
     with profiled() as result:
         for _ in range(3000):
             gpu.spin[1, 1](200_000, gpu.x)
@@ -37,7 +37,7 @@ def test_a_long_queue_has_steady_device_times_apart_from_launches_and_the_wait(g
     assert kernel["device_ns"] == sum(times)
     first, last = statistics.median(times[500:1000]), statistics.median(times[-500:])
     assert last == pytest.approx(first, rel=0.05)
-    # A real driver makes a launch wait once its queue is full, so only the fastest is telling.
+    # A real driver blocks a launch once its queue is full, so check only the fastest launch.
     assert kernel["min_ns"] < first / 2 and wait["total_ns"] > 50 * first
     if gpu.stub:
         assert set(times) == {200_000}
@@ -82,7 +82,7 @@ def test_a_numpy_argument_shows_both_copies_as_implicit_with_exact_bytes(gpu):
 def test_device_times_are_within_five_percent_of_independent_events(gpu):
     stream, start, end = gpu.cuda.stream(), gpu.cuda.event(), gpu.cuda.event()
     with profiled() as result:
-        gpu.spin[1, 1, stream](5 * MS, gpu.x)  # so that the stream is busy when `start` comes
+        gpu.spin[1, 1, stream](5 * MS, gpu.x)  # keeps the stream busy until `start`
         start.record(stream)
         gpu.spin[1, 1, stream](5 * MS, gpu.x)
         end.record(stream)

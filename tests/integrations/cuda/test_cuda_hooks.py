@@ -1,4 +1,7 @@
-"""What an unmodified numba.cuda program shows on the stub driver, and that it is unharmed."""
+"""What is recorded of an unmodified numba.cuda program, and that its behaviour is unchanged.
+
+These tests run on the stub driver.
+"""
 
 import ctypes
 import gc
@@ -23,7 +26,7 @@ from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
 from support.helpers import MS, kinds, next_line
 
 pytestmark = [pytest.mark.cuda, quiet_numba]
-HERE = os.path.basename(__file__)
+THIS_FILE = os.path.basename(__file__)
 
 
 @pytest.fixture
@@ -33,13 +36,13 @@ def gpu(stub):
 
 @pytest.fixture
 def unhooked(gpu):
-    """Take out the hooks that an earlier test's annotation left in."""
-    hooks._kept = False
+    """Like `gpu`, but without the hooks that an earlier test's annotation installed for good."""
+    hooks._permanent = False
     hooks.detach()
     return gpu
 
 
-def of(result, event_type):
+def events_of(result, event_type):
     return [event for event in result.events if isinstance(event, event_type)]
 
 
@@ -57,7 +60,7 @@ def test_a_launch_has_its_name_source_and_shape(gpu):
 
 def test_explicit_copies_are_named_by_their_line_and_know_both_blocks(gpu):
     host, stream = np.arange(1000.0), gpu.cuda.stream()
-    gpu.stub.launch_ns = 0  # on an idle stream, no device time is less than this
+    gpu.stub.launch_ns = 0  # on an idle stream, this would be added to each device time
     with profiled() as result:
         line = next_line()
         a = gpu.cuda.to_device(host)
@@ -67,18 +70,18 @@ def test_explicit_copies_are_named_by_their_line_and_know_both_blocks(gpu):
         b.copy_to_host(pinned, stream)
         assert a[7] == 7
     assert (pinned == host[500:]).all()
-    at = [f"{HERE}:{line + i}" for i in range(6)]
+    sites = [f"{THIS_FILE}:{line + i}" for i in range(6)]
     copies = sorted(rows(result, "copy"), key=lambda row: row["line"])
     assert [(r["name"], r["bytes"], r["device_ns"], r["implicit"]) for r in copies] == [
-        (f"copy to device at {at[0]}", 8000, 800, False),
-        (f"copy on device at {at[3]}", 4000, 400, False),
-        (f"copy to host at {at[4]}", 4000, 400, False),
-        (f"copy to host at {at[5]}", 8, 0, False),
+        (f"copy to device at {sites[0]}", 8000, 800, False),
+        (f"copy on device at {sites[3]}", 4000, 400, False),
+        (f"copy to host at {sites[4]}", 4000, 400, False),
+        (f"copy to host at {sites[5]}", 8, 0, False),
     ]
-    first, second, third, _ = of(result, BeginDeepCopyEvent)
-    assert (first.src.ptr, first.src.space, first.dst.name) == (host.ctypes.data, "Host", at[0])
-    assert (second.src.name, second.src.ptr - first.dst.ptr) == (at[0], 4000)
-    assert (third.src.name, third.dst.space) == (at[1], "CudaHostPinned")
+    first, second, third, _ = events_of(result, BeginDeepCopyEvent)
+    assert (first.src.ptr, first.src.space, first.dst.name) == (host.ctypes.data, "Host", sites[0])
+    assert (second.src.name, second.src.ptr - first.dst.ptr) == (sites[0], 4000)
+    assert (third.src.name, third.dst.space) == (sites[1], "CudaHostPinned")
     assert [t.dev_id for t in result.times if t.device_ns == 400] == [stream_dev_id(stream)] * 2
 
 
@@ -90,27 +93,35 @@ def test_a_buffer_given_straight_to_the_driver_is_still_copied(gpu):
         driver.cuMemcpyHtoD(device_pointer(target), (ctypes.c_double * 2)(3, 4), 16)
     assert list(target.copy_to_host()) == [3, 4]
     assert [row["bytes"] for row in rows(result, "copy")] == [16]
-    assert of(result, BeginDeepCopyEvent)[0].dst.ptr == int(device_pointer(target))
+    assert events_of(result, BeginDeepCopyEvent)[0].dst.ptr == int(device_pointer(target))
 
 
-@pytest.mark.parametrize(("hint", "ways"), [("In", ["to device"]), ("Out", ["to host"])])
-def test_a_hint_drops_one_copy_and_the_twin_lives_for_the_launch(gpu, hint, ways):
+@pytest.mark.parametrize(("hint", "directions"), [("In", ["to device"]), ("Out", ["to host"])])
+def test_a_hint_saves_one_copy_and_the_device_array_lives_only_for_the_launch(
+    gpu, hint, directions
+):
     with profiled() as result:
         gpu.scale[1, 128](getattr(gpu.cuda, hint)(np.ones(128)), 2.0)
-    assert [row["name"] for row in rows(result, "copy")] == [f"{SCALE}: x {way}" for way in ways]
-    born, died = of(result, DataEvent)
-    assert born.alloc == died.alloc
-    assert (born.alloc.space, born.alloc.name, born.alloc.size) == ("Cuda", f"{SCALE}: x", 1024)
+    assert [row["name"] for row in rows(result, "copy")] == [
+        f"{SCALE}: x {direction}" for direction in directions
+    ]
+    allocated, freed = events_of(result, DataEvent)
+    assert allocated.alloc == freed.alloc
+    assert (allocated.alloc.space, allocated.alloc.name, allocated.alloc.size) == (
+        "Cuda",
+        f"{SCALE}: x",
+        1024,
+    )
 
 
-def test_mapped_and_managed_arguments_are_no_copies(gpu):
+def test_mapped_and_managed_arguments_are_not_copied(gpu):
     with profiled() as result:
         gpu.scale[1, 128](gpu.cuda.mapped_array(128), 2.0)
         gpu.scale[1, 128](gpu.cuda.managed_array(64), 2.0)
         with gpu.cuda.pinned(np.ones(32)):
             pass
     assert rows(result, "copy") == []
-    assert [(e.alloc.space, e.alloc.size) for e in of(result, AllocateDataEvent)] == [
+    assert [(e.alloc.space, e.alloc.size) for e in events_of(result, AllocateDataEvent)] == [
         ("CudaHostPinned", 1024),
         ("CudaUVM", 512),
         ("CudaHostPinned", 256),
@@ -137,12 +148,12 @@ def test_waits_are_fences_on_their_stream_or_whole_device(gpu):
             pass
         event.synchronize()
         gpu.cuda.synchronize()
-    assert [(e.name, e.dev_id) for e in of(result, BeginFenceEvent)] == [
-        (f"stream.synchronize at {HERE}:{line}", stream_dev_id(stream)),
-        (f"event.synchronize at {HERE}:{line + 2}", device_id("Cuda", 0, 0)),
-        (f"cuda.synchronize at {HERE}:{line + 3}", device_id("Cuda", 0, 0)),
+    assert [(e.name, e.dev_id) for e in events_of(result, BeginFenceEvent)] == [
+        (f"stream.synchronize at {THIS_FILE}:{line}", stream_dev_id(stream)),
+        (f"event.synchronize at {THIS_FILE}:{line + 2}", device_id("Cuda", 0, 0)),
+        (f"cuda.synchronize at {THIS_FILE}:{line + 3}", device_id("Cuda", 0, 0)),
     ]
-    assert result.row(f"stream.synchronize at {HERE}:{line}")["total_ns"] == MS - 5000
+    assert result.row(f"stream.synchronize at {THIS_FILE}:{line}")["total_ns"] == MS - 5000
 
 
 def test_each_signature_and_each_callee_is_compiled_once(gpu):
@@ -181,7 +192,7 @@ def test_an_annotated_kernel_is_one_kernel_however_it_is_launched(unhooked, auto
     assert stream_dev_id(stream) in {time.dev_id for time in result.times}
 
 
-def test_an_annotated_kernel_keeps_numbas_ways(gpu):
+def test_an_annotated_kernel_behaves_like_numbas_kernel(gpu):
     kernel = kprof.kernel(gpu.scale)
     assert isinstance(kernel, type(gpu.scale)) and kernel.signatures == gpu.scale.signatures
     assert tuple(kernel[2, 3].griddim) == (2, 1, 1)
@@ -192,7 +203,7 @@ def test_an_annotated_kernel_keeps_numbas_ways(gpu):
     assert result.row(SCALE)["device_ns"] == 100_000
 
 
-def test_regions_and_blocks_hold_the_launches_inside_them(gpu):
+def test_launches_nest_inside_regions_and_blocks(gpu):
     with profiled() as result:
         kprof.region("phase")(kprof.kernel("named")(gpu.spin))[1, 1](MS, gpu.x)
         with kprof.kernel("block"):
@@ -201,22 +212,22 @@ def test_regions_and_blocks_hold_the_launches_inside_them(gpu):
     assert (result.row("block")["device_ns"], result.row(SPIN)["device_ns"]) == (None, MS)
 
 
-def test_a_number_in_the_streams_place_gets_numbas_own_error(gpu):
+def test_a_number_passed_as_the_stream_gets_numbas_own_error(gpu):
     with pytest.raises(Exception) as plain:
         gpu.spin[1, 1, 4096](MS, gpu.x)
-    with profiled(), pytest.raises(plain.type) as watched:
+    with profiled(), pytest.raises(plain.type) as recorded_error:
         gpu.spin[1, 1, 4096](MS, gpu.x)
-    assert str(watched.value) == str(plain.value)
+    assert str(recorded_error.value) == str(plain.value)
 
 
-def test_a_copy_to_the_host_delivers_the_times_before_it(gpu):
+def test_a_copy_to_the_host_reports_the_earlier_device_times(gpu):
     with profiled() as result:
         for _ in range(2):
             gpu.scale[1, 128](np.ones(128), 2.0)
         assert kinds(result.events).count("DeviceTime") == 6
 
 
-def test_a_driver_that_kprof_cannot_read_is_not_passed_over_in_silence(gpu, monkeypatch, capsys):
+def test_a_driver_that_kprof_cannot_read_causes_a_notice(gpu, monkeypatch, capsys):
     from numba.cuda.cudadrv.driver import driver
 
     monkeypatch.delitem(vars(driver), "lib")
@@ -225,7 +236,7 @@ def test_a_driver_that_kprof_cannot_read_is_not_passed_over_in_silence(gpu, monk
     assert "Driver has no lib" in capsys.readouterr().err
 
 
-def test_the_hooks_leave_with_the_last_recording(unhooked):
+def test_the_hooks_are_removed_when_the_last_recording_ends(unhooked):
     from numba.cuda import args, dispatcher
     from numba.cuda.cudadrv import driver
 
@@ -240,7 +251,9 @@ def test_the_hooks_leave_with_the_last_recording(unhooked):
     assert snapshot() == before
 
 
-def test_a_changed_numba_costs_one_notice_and_only_what_has_changed(unhooked, monkeypatch, capsys):
+def test_a_changed_numba_causes_one_notice_and_the_other_hooks_still_work(
+    unhooked, monkeypatch, capsys
+):
     from numba.cuda import args
     from numba.cuda.cudadrv import driver
 

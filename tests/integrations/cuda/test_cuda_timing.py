@@ -1,4 +1,4 @@
-"""Device times, through numba.cuda's real host code on the stub driver."""
+"""Device times, measured through numba.cuda's real host code on the stub driver."""
 
 import gc
 import logging
@@ -11,7 +11,14 @@ import kprof
 from kprof.core import detailed_events
 from kprof.core.backend import engine
 from kprof.events import BeginFenceEvent, DeviceTimeEvent, device_id
-from kprof.integrations.cuda import collect, covered, event_pairs, queued, stream_dev_id, waits
+from kprof.integrations.cuda import (
+    collect,
+    event_pairs,
+    hooks_suppressed,
+    stream_dev_id,
+    timed_on_device,
+    waits,
+)
 from kprof.tracefile import layout as fmt
 from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
 from support.cuda_stub.machine import ILLEGAL_ADDRESS
@@ -30,20 +37,22 @@ def launching(name, stream=0):
     return detailed_events.launching(engine.Span(fmt.FOR, name, stream_dev_id(stream), "", 0))
 
 
-def placed(result):
+def reported_intervals(result):
+    """Return the start and end of each piece of device work, as kprof reported them."""
     return [(event.start_ns, event.start_ns + event.device_ns) for event in result.times]
 
 
-def ran(stub):
+def true_intervals(stub):
+    """Return the start and end of each kernel, as the stub ran them."""
     return [(work.start, work.end) for work in stub.kernels]
 
 
-def test_a_launch_is_next_to_its_two_events_and_nothing_waits(gpu):
+def test_two_events_are_recorded_directly_around_a_launch(gpu):
     with profiled():
         gpu.scale[1, 128](np.ones(128), 2.0)
         calls = [name.removesuffix("Ex") for name in gpu.stub.calls]
-    at = calls.index("cuLaunchKernel")
-    assert calls[at - 1 : at + 2] == ["cuEventRecord", "cuLaunchKernel", "cuEventRecord"]
+    index = calls.index("cuLaunchKernel")
+    assert calls[index - 1 : index + 2] == ["cuEventRecord", "cuLaunchKernel", "cuEventRecord"]
 
 
 def test_the_device_does_the_same_work_at_the_same_times_with_and_without_kprof(gpu):
@@ -69,9 +78,9 @@ def test_the_device_does_the_same_work_at_the_same_times_with_and_without_kprof(
 
 
 @pytest.mark.parametrize("default", [False, True])
-def test_a_busy_stream_is_placed_truly_from_the_start_and_for_hours(gpu, default):
+def test_start_times_on_a_busy_stream_are_accurate_at_first_and_hours_later(gpu, default):
     stream = 0 if default else gpu.cuda.stream()
-    gpu.stub.advance(2 * SECOND)  # so that a new anchor is due
+    gpu.stub.advance(2 * SECOND)  # long enough that a new anchor event is needed
     gpu.spin[1, 1, stream](3 * SECOND, gpu.x)
     gpu.stub.work.clear()
     with profiled() as result:
@@ -79,23 +88,24 @@ def test_a_busy_stream_is_placed_truly_from_the_start_and_for_hours(gpu, default
             gpu.spin[1, 1, stream](MS + 1234, gpu.x)
             gpu.spin[1, 1, stream](MS, gpu.x)
             gpu.stub.advance(3600 * SECOND)
-    assert np.abs(np.subtract(placed(result), ran(gpu.stub))).max() < 500
+    assert np.abs(np.subtract(reported_intervals(result), true_intervals(gpu.stub))).max() < 500
 
 
-def test_an_anchor_that_the_device_passes_late_is_put_right_by_an_idle_stream(gpu):
+def test_an_anchor_that_the_device_reaches_late_is_corrected_by_an_idle_stream(gpu):
     idle, busy = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled():
         gpu.spin[1, 1](MS, gpu.x)
     gpu.stub.advance(2 * SECOND)
     for stream in gpu.stub.streams.values():
-        if not stream.blocking:  # streams share the hardware's few queues
+        # Delay kprof's stream, as can happen when streams share a hardware queue.
+        if not stream.blocking:
             stream.free_at = gpu.stub.now + 10 * MS
     gpu.spin[1, 1, busy](50 * MS, gpu.x)
     gpu.stub.work.clear()
     with profiled() as result:
         gpu.spin[1, 1, idle](MS, gpu.x)
         gpu.spin[1, 1, busy](MS, gpu.x)
-    assert np.abs(np.subtract(placed(result), ran(gpu.stub))).max() < 500
+    assert np.abs(np.subtract(reported_intervals(result), true_intervals(gpu.stub))).max() < 500
 
 
 @pytest.mark.parametrize("drift", [-1e-4, 1e-4])
@@ -106,7 +116,8 @@ def test_drift_between_the_clocks_does_not_build_up(gpu, drift):
             gpu.spin[1, 1](10 * MS, gpu.x)
             gpu.spin[1, 1](10 * MS, gpu.x)
             gpu.stub.advance(300 * MS)
-    assert np.abs(np.subtract(placed(result), ran(gpu.stub))).max() < 150_000  # 6 ms unchecked
+    # The drift adds up to 6 ms if it is not corrected.
+    assert np.abs(np.subtract(reported_intervals(result), true_intervals(gpu.stub))).max() < 150_000
 
 
 def test_a_slow_stream_does_not_hold_back_the_times_of_another(gpu, heard):
@@ -127,7 +138,7 @@ def test_reading_too_early_neither_waits_nor_makes_numba_log_an_error(gpu, caplo
         assert (gpu.stub.now, gpu.stub.waits, caplog.records) == (before, [], [])
 
 
-def test_events_are_used_again_and_given_back(gpu):
+def test_events_are_reused_and_finally_destroyed(gpu):
     with profiled() as result:
         for _ in range(500):
             gpu.spin[1, 1](1000, gpu.x)
@@ -136,8 +147,8 @@ def test_events_are_used_again_and_given_back(gpu):
     assert gpu.stub.calls.count("cuEventDestroy") >= gpu.stub.calls.count("cuEventCreate") - 1
 
 
-def test_past_the_bound_launches_go_untimed_and_the_row_says_so(gpu, monkeypatch, capsys):
-    monkeypatch.setattr(event_pairs, "MOST_PENDING", 10)
+def test_launches_beyond_the_limit_are_untimed_and_the_row_shows_it(gpu, monkeypatch, capsys):
+    monkeypatch.setattr(event_pairs, "MAX_PENDING", 10)
     with profiled() as result:
         for _ in range(25):
             gpu.spin[1, 1](MS, gpu.x)
@@ -153,7 +164,8 @@ def test_the_end_of_a_recording_waits_for_pending_times_with_no_fence(gpu):
     assert gpu.stub.waits == rows(result, "fence") == []
 
 
-@pytest.mark.parametrize("query_ns", [0, 20 * MS])  # a busy thread makes each call wait its turn
+# With another thread holding the GIL, each driver call can be slow.
+@pytest.mark.parametrize("query_ns", [0, 20 * MS])
 def test_a_kernel_that_never_ends_costs_one_bounded_wait_and_a_notice(gpu, query_ns, capsys):
     begin = gpu.stub.now
     gpu.stub.before["cuEventQuery"] = lambda: gpu.stub.advance(query_ns)
@@ -166,7 +178,7 @@ def test_a_kernel_that_never_ends_costs_one_bounded_wait_and_a_notice(gpu, query
     assert capsys.readouterr().err.count("still queued") == 1
 
 
-def test_a_listener_alone_gets_the_last_device_time_before_it_leaves(gpu):
+def test_without_a_recording_a_listener_gets_the_last_device_time_before_it_is_removed(gpu):
     events, kernel = [], kprof.kernel("late")(gpu.spin)
     with kprof.register(events.append):
         kernel[1, 1](7 * MS, gpu.x)
@@ -174,7 +186,7 @@ def test_a_listener_alone_gets_the_last_device_time_before_it_leaves(gpu):
     assert (events[2].name, events[2].device_ns) == ("late", 7 * MS)
 
 
-def test_a_listener_that_waits_for_the_gpu_still_hears_device_times(gpu):
+def test_device_times_are_delivered_even_if_a_listener_waits_for_the_gpu(gpu):
     waiter = kprof.EventSet(end_parallel_for=lambda event: gpu.cuda.synchronize())
     with profiled() as result, kprof.register(waiter):
         for _ in range(3):
@@ -197,15 +209,18 @@ def test_a_new_stream_with_an_old_handle_has_a_new_id(gpu):
 def test_every_spelling_of_the_default_stream_is_instance_one(gpu):
     spellings = (0, None, gpu.cuda.default_stream(), gpu.cuda.legacy_default_stream())
     assert {stream_dev_id(stream, 1) for stream in spellings} == {device_id("Cuda", 1, 1)}
-    ids = [stream_dev_id(own := gpu.cuda.per_thread_default_stream())]
-    thread = threading.Thread(target=lambda: ids.append(stream_dev_id(own)))
+    per_thread = gpu.cuda.per_thread_default_stream()
+    ids = [stream_dev_id(per_thread)]
+    thread = threading.Thread(target=lambda: ids.append(stream_dev_id(per_thread)))
     thread.start()
     thread.join()
     assert len({*ids, stream_dev_id(0)}) == 3
 
 
 @pytest.mark.parametrize("forced", [False, True])
-def test_a_capture_gets_none_of_our_events_and_is_not_broken(gpu, forced, monkeypatch, capsys):
+def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
+    gpu, forced, monkeypatch, capsys
+):
     monkeypatch.setattr(waits, "FORCED", forced)
     captured, other = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled() as result:
@@ -231,7 +246,7 @@ def test_a_capture_gets_none_of_our_events_and_is_not_broken(gpu, forced, monkey
         *("cuCtxPushCurrent", "cuCtxGetId", "cuStreamIsCapturing"),
     ],
 )
-def test_an_error_in_our_own_call_costs_the_time_and_one_notice(gpu, function, capsys):
+def test_an_error_in_kprofs_own_call_loses_the_device_time_with_one_notice(gpu, function, capsys):
     with profiled() as result:
         gpu.stub.failing[function] = ILLEGAL_ADDRESS
         for _ in range(3):
@@ -260,15 +275,16 @@ def test_a_faulted_kernel_reaches_the_program_at_its_own_wait_and_not_before(gpu
 def test_a_refused_launch_raises_as_it_would_and_has_no_device_time(gpu, capsys):
     with pytest.raises(Exception) as plain:
         gpu.spin[1, 2048](MS, gpu.x)
-    with profiled() as result, pytest.raises(plain.type) as watched:
+    with profiled() as result, pytest.raises(plain.type) as recorded_error:
         gpu.spin[1, 2048](MS, gpu.x)
-    assert str(watched.value) == str(plain.value)
+    assert str(recorded_error.value) == str(plain.value)
     assert (result.row(SPIN)["calls"], result.row(SPIN)["device_ns"]) == (1, None)
     assert capsys.readouterr().err == ""
 
 
 def test_threads_that_share_a_stream_do_not_get_each_others_time(gpu, monkeypatch):
-    monkeypatch.setattr(event_pairs, "_TURN_S", 60)  # however busy this machine is
+    # Never time out, even on a busy machine.
+    monkeypatch.setattr(event_pairs, "_LOCK_TIMEOUT_S", 60)
 
     def work(ns):
         for _ in range(100):
@@ -276,8 +292,10 @@ def test_threads_that_share_a_stream_do_not_get_each_others_time(gpu, monkeypatc
 
     threads = [threading.Thread(target=work, args=(n * MS,)) for n in (1, 2, 4, 8)]
     with profiled() as result:
-        [thread.start() for thread in threads]
-        [thread.join() for thread in threads]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
         kprof.fence()
     assert sorted(t.device_ns / MS for t in result.times) == sorted([1, 2, 4, 8] * 100)
 
@@ -317,16 +335,16 @@ def test_each_device_has_its_own_ids_times_and_fence(gpu):
     assert gpu.cuda.get_current_device().id == 0
 
 
-def test_fence_waits_even_when_nobody_watches(gpu):
+def test_fence_waits_even_with_no_recording_or_listener(gpu):
     gpu.spin[1, 1](SECOND, gpu.x)
     kprof.fence()
     assert gpu.stub.now == gpu.stub.kernels[0].end
 
 
 @pytest.mark.parametrize("auto", [True, False])
-def test_queued_sums_its_work_leaves_compiling_out_and_is_reported_once(gpu, auto):
+def test_timed_on_device_sums_its_work_without_compilation_and_is_reported_once(gpu, auto):
     stream, fresh = gpu.cuda.stream(), gpu.cuda.jit(gpu.spin.py_func)
-    with profiled(auto=auto) as result, queued(launching("both", stream), stream):
+    with profiled(auto=auto) as result, timed_on_device(launching("both", stream), stream):
         gpu.spin[1, 1, stream](MS, gpu.cuda.device_array(1))
         fresh[1, 1, stream](2 * MS, gpu.x)
         gpu.x.copy_to_host(np.empty(128), stream)
@@ -336,23 +354,23 @@ def test_queued_sums_its_work_leaves_compiling_out_and_is_reported_once(gpu, aut
     assert [(t.dev_id, t.device_ns) for t in result.times] == [(stream_dev_id(stream), 3000102)]
 
 
-def test_queued_with_nothing_inside_took_no_time(gpu):
-    with profiled() as result, queued(launching("empty"), 0):
+def test_timed_on_device_with_no_work_reports_zero(gpu):
+    with profiled() as result, timed_on_device(launching("empty"), 0):
         pass
     assert (result.row("empty")["device_calls"], result.row("empty")["device_ns"]) == (1, 0)
 
 
-def test_covered_hides_all_but_compilation(gpu):
-    with profiled() as result, covered():
+def test_hooks_suppressed_hides_everything_except_compilation(gpu):
+    with profiled() as result, hooks_suppressed():
         gpu.cuda.jit(gpu.scale.py_func)[1, 128](np.ones(128), 2.0)
         gpu.cuda.synchronize()
     assert kinds(result.events) == ["BeginCompile", "EndCompile"]
 
 
-def test_with_nobody_watching_the_driver_gets_no_call_of_ours(gpu):
+def test_with_no_recording_or_listener_kprof_makes_no_driver_call(gpu):
     gpu.spin[1, 1](MS, gpu.x)
     plain = gpu.stub.calls.copy()
-    with queued(launching("unseen"), 0):
+    with timed_on_device(launching("unseen"), 0):
         gpu.spin[1, 1](MS, gpu.x)
     kprof.kernel(gpu.spin)[1, 1](MS, gpu.x)
     assert gpu.stub.calls == plain * 3

@@ -1,4 +1,4 @@
-"""The arrays that compiled code allocates."""
+"""Recording the arrays that compiled code allocates."""
 
 import numba
 import numpy as np
@@ -34,7 +34,7 @@ def allocations(result):
     return [e.alloc for e in result.trace.events() if isinstance(e, ev.AllocateDataEvent)]
 
 
-def test_code_compiled_before_the_recording_gives_exact_blocks_that_can_be_named():
+def test_code_compiled_before_the_recording_has_exact_allocations_that_can_be_labelled():
     make(1)
     with recorded(memory=True, auto=True) as result:
         line = next_line()
@@ -47,28 +47,30 @@ def test_code_compiled_before_the_recording_gives_exact_blocks_that_can_be_named
     assert (host["peak_bytes"], host["live_bytes"], host["allocations"]) == (1008, 1001, 2)
     assert host["at_peak"][0] == {"name": "u", "region": MAKE, "bytes": 1001}
     assert result.row(MAKE)["allocated_bytes"] == 1008
-    kept[:] = 3  # and it outlives the recording
+    kept[:] = 3  # the array is still valid after the recording
     assert kept.sum() == 3003
 
 
 @pytest.mark.parametrize("auto", [True, False])
 def test_workers_are_charged_to_their_own_region_or_else_to_what_launched_them(auto):
     spread(1)
-    heard = []
-    with kprof.register(heard.append, ev.DataEvent), recorded(memory=True, auto=auto) as result:
+    events = []
+    with kprof.register(events.append, ev.DataEvent), recorded(memory=True, auto=auto) as result:
         for name, count in (("first", 100), ("second", 10)):
             with kprof.region(name):
                 spread(count)
     (host,) = result["memory"]
     sites = {site["region"]: site["bytes"] for site in host["sites"] if site["name"] == "(numba)"}
-    launchers = {f"{__name__}.spread": 110_000} if auto else {"first": 100_000, "second": 10_000}
-    assert (sites, host["live_bytes"]) == ({**launchers, "odd": 55 * 30}, 0)
-    assert sorted(map(str, heard)) == sorted(
+    launching_spans = (
+        {f"{__name__}.spread": 110_000} if auto else {"first": 100_000, "second": 10_000}
+    )
+    assert (sites, host["live_bytes"]) == ({**launching_spans, "odd": 55 * 30}, 0)
+    assert sorted(map(str, events)) == sorted(
         str(event) for event in result.trace.events() if isinstance(event, ev.DataEvent)
     )
 
 
-def test_what_compiling_allocates_is_the_compilations_and_lists_are_not_arrays():
+def test_allocations_while_compiling_are_charged_to_the_compilation_and_lists_are_ignored():
     def function(array):
         raise NotImplementedError
 
@@ -89,7 +91,7 @@ def test_what_compiling_allocates_is_the_compilations_and_lists_are_not_arrays()
     assert largest["bytes"] % 123_456 == 0 and largest["region"].startswith("compiling ")
 
 
-def test_another_tools_stand_in_that_calls_ours_is_not_called_by_ours(monkeypatch):
+def test_another_tools_allocator_that_wraps_kprofs_is_not_wrapped_again(monkeypatch):
     allocator.install()
     helpers = numba.core.runtime._nrt_python.c_helpers
     monkeypatch.setitem(helpers, "MemInfo_alloc_aligned", 4096)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 
 @pytest.fixture
 def slow_compiler(clock):
-    """Makes each of numba's compiler passes take a millisecond, while all else takes no time."""
+    """Make each of numba's compiler passes take a millisecond, and all else take no time."""
 
     class Tick(numba_events.Listener):
         def on_start(self, event):
@@ -36,6 +36,7 @@ def slow_compiler(clock):
 
 
 def compilations(result):
+    """Return the number of compilations of each function."""
     rows = [row for row in result["rows"] if row["kind"] == "compile"]
     return {row["name"].split(".<locals>.")[-1]: row["calls"] for row in rows}
 
@@ -72,7 +73,7 @@ def test_two_types_give_two_compilations_six_runs_and_no_hidden_call(slow_compil
     assert result["meta"]["versions"]["numba"] == numba.__version__
 
 
-def test_a_callee_is_compiled_once_under_its_caller_and_is_no_kernel(slow_compiler, heard):
+def test_a_callee_is_compiled_once_under_its_caller_and_has_no_kernel_row(slow_compiler, heard):
     @numba.njit
     def callee(x):
         return x + 1
@@ -151,7 +152,7 @@ def test_a_parallel_function_runs_on_threads():
 
 
 @c_engine_only
-def test_parallel_ufuncs_are_timed_in_place_whenever_they_were_made(script):
+def test_parallel_ufuncs_stay_ufuncs_and_are_timed_whenever_they_were_built(script):
     name = script("""
         import numba, numpy as np, kprof
 
@@ -239,7 +240,7 @@ def test_errors_keep_their_tracebacks():
     assert (hooked, result.codes) == (frames_of_a_failure(), [])
 
 
-def test_an_exception_in_a_kernel_arrives_and_closes_it():
+def test_an_exception_in_a_kernel_propagates_and_ends_its_span():
     with recorded(auto=True) as result, pytest.raises(ZeroDivisionError):
         numba.njit(lambda x: 1 // x)(0)
     assert (result.calls, result.codes) == ({"<lambda>": 1}, [])

@@ -1,8 +1,10 @@
 """A CUDA driver with no device behind it, on which numba.cuda's real host code runs.
 
-Kernels are compiled but never run. Each takes `stub.kernel_ns` on a fake clock, queued on its
-stream, and copies really move their bytes. In a test, use the `stub` fixture. In a script that a
-test starts with `env=cuda_stub.ENV`, call `cuda_stub.install()` before importing numba.cuda.
+Kernels are compiled but never run. Each is queued on its stream, and takes `stub.kernel_ns` on a
+fake clock. Copies really move their bytes.
+
+In a test, use the `stub` fixture. In a script that a test starts with `env=cuda_stub.ENV`, call
+`cuda_stub.install()` before importing numba.cuda.
 """
 
 import contextlib
@@ -23,7 +25,8 @@ def install():
     stub = Driver()
     path = library.load(stub)
     os.environ["NUMBA_CUDA_DRIVER"] = path
-    if module := sys.modules.get("numba.cuda.cudadrv.driver"):  # it has looked, and found none
+    # numba has already searched for a driver and found none, so make it search again.
+    if module := sys.modules.get("numba.cuda.cudadrv.driver"):
         module.config.CUDA_DRIVER = path
         module.driver.__init__()
     return stub
@@ -34,6 +37,7 @@ def is_installed():
 
 
 def can_install():
+    """Whether the stub can be used: this process has no real driver and no simulator."""
     module = sys.modules.get("numba.cuda.cudadrv.driver")
     real = module and "lib" in vars(module.driver)
     return is_installed() or not (real or os.environ.get("NUMBA_ENABLE_CUDASIM") == "1")
@@ -41,13 +45,13 @@ def can_install():
 
 @contextlib.contextmanager
 def in_use():
-    """Yield the stub, idle and with no calls so far. Misusing it fails the test."""
+    """Yield the stub, idle and with no calls logged. The test fails if it misuses the driver."""
     from kprof.integrations.cuda import collect, state
 
     stub = install()
     stub.reset()
     stub.drive_clock()
-    state._said.clear()
+    state._notified_topics.clear()
     try:
         yield stub
         assert stub.misuse == []

@@ -1,21 +1,43 @@
-"""The rest of the stub's driver API: two sm_90 devices, their contexts, and modules."""
+"""The stub's driver functions for devices, contexts and modules. It has two sm_90 devices."""
 
 import ctypes
 import os
 from ctypes import c_int
 
 from support.cuda_stub.machine import CONTEXT_IS_DESTROYED, NOT_INITIALIZED, Context
-from support.cuda_stub.queues import Queues, low, put
+from support.cuda_stub.queues import Queues, low_32_bits, put
 
 _NOT_SUPPORTED = 801
-# Threads in a block, block and grid sizes, warp size, processors, mapping, threads in a processor,
-# unified addresses, capability, managed memory, pools.
-_ATTRIBUTES = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 49152}
-_ATTRIBUTES |= {10: 32, 16: 132, 19: 1, 39: 2048, 41: 1, 75: 9, 76: 0, 83: 1, 115: 1}
+# By CUdevice_attribute. Every other attribute is 0.
+_ATTRIBUTES = {
+    1: 1024,  # MAX_THREADS_PER_BLOCK
+    2: 1024,  # MAX_BLOCK_DIM_X
+    3: 1024,  # MAX_BLOCK_DIM_Y
+    4: 64,  # MAX_BLOCK_DIM_Z
+    5: 2**31 - 1,  # MAX_GRID_DIM_X
+    6: 65535,  # MAX_GRID_DIM_Y
+    7: 65535,  # MAX_GRID_DIM_Z
+    8: 49152,  # MAX_SHARED_MEMORY_PER_BLOCK
+    10: 32,  # WARP_SIZE
+    16: 132,  # MULTIPROCESSOR_COUNT
+    19: 1,  # CAN_MAP_HOST_MEMORY
+    39: 2048,  # MAX_THREADS_PER_MULTIPROCESSOR
+    41: 1,  # UNIFIED_ADDRESSING
+    75: 9,  # COMPUTE_CAPABILITY_MAJOR
+    76: 0,  # COMPUTE_CAPABILITY_MINOR
+    83: 1,  # MANAGED_MEMORY
+    115: 1,  # MEMORY_POOLS_SUPPORTED
+}
 _TEXT = ctypes.create_string_buffer(b"an error of the stub driver")
 
 
 class Driver(Queues):
+    """The whole stub. Each `cu*` method implements the driver function of that name.
+
+    A method gets its arguments as 64-bit integers, and may leave out the last ones. It returns an
+    error code, or None for success.
+    """
+
     def cuInit(self):
         if self.pid not in (None, os.getpid()):
             return NOT_INITIALIZED
@@ -38,16 +60,16 @@ class Driver(Queues):
         put(out, len(self.contexts), c_int)
 
     def cuDeviceGet(self, out, number):
-        put(out, low(number), c_int)
+        put(out, low_32_bits(number), c_int)
 
     def cuDeviceGetName(self, out):
         ctypes.memmove(out, b"Stub\0", 5)
 
     def cuDeviceGetUuid(self, out, device):
-        ctypes.memset(out, low(device), 16)
+        ctypes.memset(out, low_32_bits(device), 16)
 
     def cuDeviceGetAttribute(self, out, attribute):
-        put(out, _ATTRIBUTES.get(low(attribute), 0), c_int)
+        put(out, _ATTRIBUTES.get(low_32_bits(attribute), 0), c_int)
 
     def cuDeviceComputeCapability(self, major, minor):
         put(major, 9, c_int)
@@ -58,12 +80,12 @@ class Driver(Queues):
         put(total, 1 << 34)
 
     def cuDevicePrimaryCtxRetain(self, out, device):
-        self.contexts[low(device)].active = True
-        put(out, self.contexts[low(device)].handle)
+        self.contexts[low_32_bits(device)].active = True
+        put(out, self.contexts[low_32_bits(device)].handle)
 
     def cuDevicePrimaryCtxReset(self, device):
         """The next context has the same handle, as on a real driver."""
-        old = self.contexts[low(device)]
+        old = self.contexts[low_32_bits(device)]
         for table in (self.streams, self.events):
             for handle in [handle for handle, item in table.items() if item.context is old]:
                 del table[handle]
@@ -92,38 +114,38 @@ class Driver(Queues):
         if handle:
             self.cuCtxPushCurrent(handle)
 
-    def _give_handle(self, out):
+    def _new_named_handle(self, out):
         self.names[handle := 0x4000000 + len(self.names)] = ""
         put(out, handle)
         return handle
 
     def cuModuleLoadDataEx(self, out):
-        self._give_handle(out)
+        self._new_named_handle(out)
         self.advance(self.load_ns)
 
     def cuModuleGetFunction(self, out, module, name):
-        self.names[self._give_handle(out)] = ctypes.string_at(name).decode()
+        self.names[self._new_named_handle(out)] = ctypes.string_at(name).decode()
 
     def cuModuleGetGlobal(self, out, size):
         self.cuMemAlloc(out, 4)
         put(size, 4)
 
     def cuFuncGetAttribute(self, out, attribute):
-        put(out, 256 if low(attribute) == 0 else 0, c_int)  # 0 asks for the largest block
+        put(out, 256 if low_32_bits(attribute) == 0 else 0, c_int)  # 0 asks for the largest block
 
     def cuOccupancyMaxPotentialBlockSize(self, grid, block):
         put(grid, 264, c_int)
         put(block, 256, c_int)
 
     def cuLinkCreate(self, count, keys, values, out):
-        self._give_handle(out)
+        self._new_named_handle(out)
 
     def cuLinkComplete(self, state, out, size):
         put(out, ctypes.addressof(_TEXT))
         put(size, len(_TEXT))
 
     def cuDeviceGetMemPool(self, out):
-        self._give_handle(out)
+        self._new_named_handle(out)
 
     def cuMemPoolGetAttribute(self, pool, attribute, out):
         put(out, 0)

@@ -1,4 +1,4 @@
-"""Building a libcuda.so.1 whose every function calls a method of a Python object."""
+"""Builds a libcuda.so.1 in which each function calls a method of a Python object."""
 
 import ctypes
 import hashlib
@@ -21,7 +21,7 @@ int (*stub_alive)(void);
 """ % (", ".join(f"word {a}" for a in _WORDS), ", ".join(_WORDS))  # noqa: UP031
 _Handler = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64))
 _UNKNOWN_ERROR = 999
-_SPARES = 1000
+_SPARE_FUNCTIONS = 1000
 
 
 def load(stub):
@@ -29,7 +29,7 @@ def load(stub):
     names = sorted(name for name in dir(stub) if name.startswith("cu"))
     entries = [f"ENTRY({n}{v}, {i})" for i, n in enumerate(names) for v in ("", "_v2")]
     # cuda.core wants an address for every function, even those that it never calls.
-    entries += [f"ENTRY(spare{i}, {len(names) + i})" for i in range(_SPARES)]
+    entries += [f"ENTRY(spare{i}, {len(names) + i})" for i in range(_SPARE_FUNCTIONS)]
     path = _build(_HEAD + "\n".join(entries) + "\n")
     lib = ctypes.CDLL(path)
     counts = [getattr(stub, name).__code__.co_argcount - 1 for name in names]
@@ -63,6 +63,7 @@ def load(stub):
 
 
 def _build(source):
+    """Compile C source into a shared library, unless that is cached, and return its path."""
     digest = hashlib.sha256(source.encode()).hexdigest()[:16]
     path = Path(__file__).parents[3] / "build" / "cuda-stub" / digest / "libcuda.so.1"
     if not path.exists():

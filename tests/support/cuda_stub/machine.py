@@ -1,4 +1,4 @@
-"""The stub's clock, contexts and streams, after the rules in cuda.h."""
+"""The stub's clock, contexts and streams. They follow the rules that cuda.h states."""
 
 import itertools
 import os
@@ -11,11 +11,12 @@ NOT_READY, ILLEGAL_ADDRESS, CONTEXT_IS_DESTROYED, CAPTURE_UNSUPPORTED = 600, 700
 CAPTURE_IMPLICIT = 906
 LEGACY, PER_THREAD = 1, 2
 WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize")
+_CAPTURE_MODE_RELAXED = 2
 _ids = itertools.count(1)
 
 
 class Refused(Exception):
-    """Makes the call return an error code."""
+    """Raised with an error code, to make the current driver call return that code."""
 
 
 @dataclass(eq=False)
@@ -23,7 +24,7 @@ class Stream:
     context: "Context"
     handle: int
     blocking: bool = True
-    free_at: int = 0
+    free_at: int = 0  # when its queued work ends, in ns
     capturing: bool = False
     id: int = field(default_factory=lambda: next(_ids))
 
@@ -37,7 +38,7 @@ class Context:
 
 
 class Work(NamedTuple):
-    """A kernel or a copy, as the device ran it."""
+    """A kernel, a copy or a fill, with the times in ns at which the device ran it."""
 
     kind: str
     name: str
@@ -55,6 +56,8 @@ class _Thread(threading.local):
 
 
 class Machine:
+    """The stub's state. Tests read and change the attributes that `reset` sets."""
+
     def __init__(self):
         self.pid = None
         self.now = 10**9
@@ -69,15 +72,16 @@ class Machine:
         """Finish all work, forget the calls so far, and restore the settings."""
         self.calls = []  # the name of each call
         self.work = []
-        self.misuse = []  # what would be undefined, or break a capture, on a real driver
+        self.misuse = []  # calls that would be undefined, or break a capture, on a real driver
         self.failing = {}  # {function: error code}
-        self.before = {}  # {function: callable}, run with no lock held
+        # {function: callable}, to run before that function, with no lock held.
+        self.before = {}
         self.kernel_ns = 100_000  # or a function of the kernel's name and its parameters' address
         self.launch_ns = 5_000  # the host's time for one launch
-        self.load_ns = 50_000_000  # and for loading a module
-        self.lazy_ns = 0  # and for loading a library's kernel into a context, at its first use
+        self.load_ns = 50_000_000  # the host's time to load a module
+        self.lazy_ns = 0  # the host's time to load a kernel into a context, at its first use
         self.bytes_per_ns = 10
-        self.drift = 0.0  # how much faster the device's clock runs
+        self.drift = 0.0  # the fraction by which the device's clock runs fast
         self.advance(max(s.free_at for c in self.contexts for s in c.streams) - self.now)
 
     @property
@@ -90,13 +94,13 @@ class Machine:
         return [work for work in self.work if work.kind == "kernel"]
 
     def advance(self, ns):
-        """Let the host's time pass."""
+        """Move the clock forward by `ns`."""
         self.now += max(round(ns), 0)
         if self.on_time:
             self.on_time(self.now)
 
     def drive_clock(self, driving=True):
-        """Make kprof's clock this one, on which its sleeps pass at once."""
+        """Make kprof read this clock, and make its sleeps advance the clock with no real delay."""
         import time
 
         from kprof.core.backend import engine
@@ -108,13 +112,14 @@ class Machine:
         timing.sleep = (lambda seconds: self.advance(seconds * 1e9)) if driving else time.sleep
 
     def call(self, name, args):
+        """Log and run one driver function, and return its error code."""
         if action := self.before.get(name):
             action()
         with self._lock:
             if name != "cuGetProcAddress":
                 self.calls.append(name)
-            early = name.startswith(("cuInit", "cuGet", "cuDriverGet"))
-            if self.pid != os.getpid() and not early:
+            needs_no_init = name.startswith(("cuInit", "cuGet", "cuDriverGet"))
+            if self.pid != os.getpid() and not needs_no_init:
                 return NOT_INITIALIZED
             try:
                 return self.failing.get(name) or getattr(self, name)(*args) or 0
@@ -144,18 +149,26 @@ class Machine:
         return table[handle]
 
     def new_handle(self, table, base):
-        """Return the lowest free one, so that handles are reused as soon as can be."""
+        """Return the lowest free handle, so that handles are reused as early as possible."""
         if base + len(table) not in table and len(table) > 100:
             return base + len(table)
         return next(handle for handle in itertools.count(base) if handle not in table)
 
     def enqueue(self, stream, ns, kind=None, name=""):
-        """Queue work; return its end. The legacy stream and blocking ones wait for each other."""
+        """Queue `ns` of work, and return the time at which it ends.
+
+        The legacy stream and the blocking streams wait for each other.
+        """
         if stream.capturing:
             return self.now
         legacy, *others = stream.context.streams
-        after = others if stream is legacy else [legacy] if stream.blocking else []
-        start = max(self.now, stream.free_at, *(s.free_at for s in after if s.blocking))
+        if stream is legacy:
+            predecessors = others
+        elif stream.blocking:
+            predecessors = [legacy]
+        else:
+            predecessors = []
+        start = max(self.now, stream.free_at, *(s.free_at for s in predecessors if s.blocking))
         stream.free_at = start + ns
         if kind:
             self.work.append(
@@ -163,13 +176,15 @@ class Machine:
             )
         return stream.free_at
 
-    def is_barred(self, stream):
+    def would_join_capture(self, stream):
         """Whether this is the legacy stream, while a blocking one is being captured."""
         legacy, *others = stream.context.streams
         return stream is legacy and any(s.capturing and s.blocking for s in others)
 
     def check_capture(self):
-        """For the calls that a capture in global mode forbids."""
-        if self.thread.capture_mode != 2 and any(s.capturing for s in self.streams.values()):
+        """Fail a call that is forbidden during a capture, unless the thread's mode is relaxed."""
+        if self.thread.capture_mode != _CAPTURE_MODE_RELAXED and any(
+            s.capturing for s in self.streams.values()
+        ):
             self.misuse.append(f"{self.calls[-1]} broke a capture")
             raise Refused(CAPTURE_UNSUPPORTED)

@@ -1,4 +1,4 @@
-"""The stub's streams, events, launches and memory."""
+"""The stub's driver functions for streams, events, launches and memory."""
 
 import ctypes
 from ctypes import c_float, c_int, c_uint64
@@ -14,15 +14,16 @@ from support.cuda_stub.machine import (
     Stream,
 )
 
-_STREAM_IN_LAUNCH_CONFIG = 32
+_STREAM_IN_LAUNCH_CONFIG = 32  # the offset of hStream in CUlaunchConfig
 
 
 def put(address, value, kind=c_uint64):
+    """Store a result through an output pointer, unless that is null."""
     if address:
         kind.from_address(address).value = value
 
 
-def low(word):
+def low_32_bits(word):
     """Return an int argument, whose register may hold anything in its upper half."""
     return word & 0xFFFFFFFF
 
@@ -31,13 +32,13 @@ def low(word):
 class Event:
     context: Context
     timing: bool
-    at: int | None = None
+    time_ns: int | None = None  # when the device reaches it, or None if it was never recorded
 
 
 class Queues(Machine):
     def cuStreamCreate(self, out, flags):
         handle = self.new_handle(self.streams, 0x20000)
-        self.streams[handle] = Stream(self.context(), handle, blocking=not low(flags) & 1)
+        self.streams[handle] = Stream(self.context(), handle, blocking=not low_32_bits(flags) & 1)
         self.context().streams.append(self.streams[handle])
         put(out, handle)
 
@@ -55,7 +56,11 @@ class Queues(Machine):
 
     def cuStreamIsCapturing(self, handle, out):
         stream = self.stream(handle)
-        return CAPTURE_IMPLICIT if self.is_barred(stream) else put(out, stream.capturing, c_int)
+        return (
+            CAPTURE_IMPLICIT
+            if self.would_join_capture(stream)
+            else put(out, stream.capturing, c_int)
+        )
 
     def cuThreadExchangeStreamCaptureMode(self, address):
         mode = c_int.from_address(address)
@@ -74,11 +79,11 @@ class Queues(Machine):
 
     def cuStreamWaitEvent(self, handle, event):
         stream = self.stream(handle)
-        stream.free_at = max(stream.free_at, self.find(self.events, event).at or 0)
+        stream.free_at = max(stream.free_at, self.find(self.events, event).time_ns or 0)
 
     def cuEventCreate(self, out, flags):
         handle = self.new_handle(self.events, 0x300000)
-        self.events[handle] = Event(self.context(), timing=not low(flags) & 2)
+        self.events[handle] = Event(self.context(), timing=not low_32_bits(flags) & 2)
         put(out, handle)
 
     def cuEventDestroy(self, handle):
@@ -86,33 +91,33 @@ class Queues(Machine):
 
     def cuEventRecord(self, handle, stream):
         event, stream = self.find(self.events, handle), self.stream(stream)
-        if stream.capturing or self.is_barred(stream):
+        if stream.capturing or self.would_join_capture(stream):
             self.misuse.append("an event was recorded into a capture")
         if event.context is not stream.context:
             return INVALID_HANDLE
-        event.at = self.enqueue(stream, 0)
+        event.time_ns = self.enqueue(stream, 0)
         return 0
 
     def cuEventQuery(self, handle):
         self.check_capture()
-        return NOT_READY if (self.find(self.events, handle).at or 0) > self.now else 0
+        return NOT_READY if (self.find(self.events, handle).time_ns or 0) > self.now else 0
 
     def cuEventSynchronize(self, handle):
         self.check_capture()
-        self.advance((self.find(self.events, handle).at or 0) - self.now)
+        self.advance((self.find(self.events, handle).time_ns or 0) - self.now)
 
     def cuEventElapsedTime(self, out, start, end):
         start, end = self.find(self.events, start), self.find(self.events, end)
-        if None in (start.at, end.at) or not (start.timing and end.timing):
+        if None in (start.time_ns, end.time_ns) or not (start.timing and end.timing):
             return INVALID_HANDLE
         if start.context is not end.context:
             return INVALID_HANDLE
-        if max(start.at, end.at) > self.now:
+        if max(start.time_ns, end.time_ns) > self.now:
             return NOT_READY
-        return put(out, (end.at - start.at) * (1 + self.drift) / 1e6, c_float)
+        return put(out, (end.time_ns - start.time_ns) * (1 + self.drift) / 1e6, c_float)
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters):
-        if low(bx) * low(by) * low(bz) > 1024:
+        if low_32_bits(bx) * low_32_bits(by) * low_32_bits(bz) > 1024:
             return INVALID_VALUE
         name, ns = self.names[function], self.kernel_ns
         self.enqueue(

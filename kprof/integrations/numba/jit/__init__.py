@@ -1,18 +1,28 @@
-"""Annotations inside compiled code.
+"""Makes kprof's annotations work inside compiled code.
 
 numba calls `init`, through its `numba_extensions` entry point, before it first compiles or loads
-cached code. Unlike a recording's hooks, these stay: compiled code outlives any recording. They
-change nothing in a function that does not use kprof.
+cached code. Unlike a recording's hooks, these are never removed, because compiled code outlives any
+recording. They change nothing in a function that does not use kprof.
+
+An annotation passes through these modules in turn:
+
+- `frontend` hooks the step in which numba turns bytecode into IR.
+- `with_blocks` replaces kprof's `with` blocks in the bytecode by plain calls.
+- `rewrite` replaces each use of kprof in the IR by a call of a `sites.Site`.
+- `lowering` generates the machine code for that call.
+- `symbols` binds the names in that code to libkprof.
 """
 
 import os
 
 
 def is_enabled() -> bool:
+    """Whether annotations are compiled in. KPROF_JIT=0 removes them from compiled code."""
     return os.environ.get("KPROF_JIT") != "0"
 
 
 def init() -> None:
+    """Install the extension. Cached code refers to this function by name, so it must not move."""
     from kprof.integrations.numba.jit import frontend, symbols
 
     enabled = is_enabled()

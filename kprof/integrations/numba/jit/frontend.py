@@ -1,4 +1,4 @@
-"""The hook between numba's bytecode and its IR, and the errors for what cannot be compiled."""
+"""Hooks the step in which numba turns bytecode into IR, and rejects what cannot be compiled."""
 
 import functools
 from collections.abc import Callable
@@ -13,13 +13,15 @@ from numba.extending import type_callable
 from kprof.core import annotations, wrapping
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
-from kprof.integrations.numba.jit import blocks, lowering
+from kprof.integrations.numba.jit import lowering, with_blocks
 from kprof.integrations.numba.jit.rewrite import Rewriter, enter
 from kprof.integrations.patches import Patches
 
 _IN_A_BLOCK = 'use it only as `with kprof.{}("name"):`, or as a decorator above @njit'
 _BY_NAME = "call it by its name, and do not pass it or choose it at run time"
 _IN_OBJMODE = "call it from Python, or in a `with numba.objmode():` block"
+_INSTEAD_OF_SECTION = 'write `with kprof.region("name"):`, or start the Section from Python'
+# If one of these is still in the IR after rewriting, the error gives this advice.
 _ADVICE: list[tuple[Any, str]] = [
     (annotations.region, _IN_A_BLOCK.format("region")),
     (annotations.kernel, _IN_A_BLOCK.format("kernel")),
@@ -29,23 +31,26 @@ _ADVICE: list[tuple[Any, str]] = [
     (annotations.fence, _IN_OBJMODE),
     (pause, _IN_OBJMODE),
     (resume, _IN_OBJMODE),
-    (Section, 'write `with kprof.region("name"):`, or start the Section from Python'),
+    (Section, _INSTEAD_OF_SECTION),
 ]
-_NO_SECTIONS = f"a kprof.Section cannot be used in compiled code: {_ADVICE[-1][1]}"
+_SECTION_ERROR = f"a kprof.Section cannot be used in compiled code: {_INSTEAD_OF_SECTION}"
 
 
 def install(enabled: bool) -> None:
+    """Hook numba's front end. Unless `enabled`, annotations are accepted but compile to nothing."""
     lowering.install()
-    setattr(TraceRunner, f"op_{blocks.OPNAME}", blocks.trace_entry)
-    setattr(Interpreter, f"op_{blocks.OPNAME}", _interpret_entry)
+    setattr(TraceRunner, f"op_{with_blocks.OPNAME}", with_blocks.trace_entry)
+    setattr(Interpreter, f"op_{with_blocks.OPNAME}", _interpret_entry)
     Patches().wrap(Interpreter, "interpret", lambda original: _rewriting(original, enabled))
     for function, advice in _ADVICE:
         message = f"kprof.{function.__name__} cannot be compiled here: {advice}"
-        type_callable(function)(functools.partial(_refuser, message))
-    typeof_impl.register(Section)(functools.partial(_refuse, _NO_SECTIONS))
+        type_callable(function)(functools.partial(_failing_typer, message))
+    typeof_impl.register(Section)(functools.partial(_raise_typing_error, _SECTION_ERROR))
 
 
 def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[[Any, Any], Any]:
+    """Wrap `Interpreter.interpret`, so that the IR that it returns has kprof's calls rewritten."""
+
     @functools.wraps(interpret)
     def interpret_and_rewrite(interpreter: Any, bytecode: Any) -> Any:
         code = bytecode.func_id.code
@@ -55,8 +60,8 @@ def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[
                 "put @kprof.region or @kprof.kernel first, above @njit. If that cannot be done, "
                 'as in a jitclass, write `with kprof.region("name"):` in its body'
             )
-        if ours := _our_blocks(interpret, bytecode):
-            bytecode = blocks.without_blocks(bytecode, ours)
+        if offsets := _find_kprof_blocks(interpret, bytecode):
+            bytecode = with_blocks.without_blocks(bytecode, offsets)
         func_ir = interpret(interpreter, bytecode)
         Rewriter(func_ir, enabled).run()
         return func_ir
@@ -64,41 +69,58 @@ def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[
     return interpret_and_rewrite
 
 
-def _our_blocks(interpret: Callable[[Any, Any], Any], bytecode: Any) -> list[int]:
-    """Return the offsets of kprof's `with` blocks. Only the IR tells, so this is a trial run."""
-    found = blocks.find_blocks(bytecode)
-    if not found:
+def _find_kprof_blocks(interpret: Callable[[Any, Any], Any], bytecode: Any) -> list[int]:
+    """Return the bytecode offsets of kprof's `with` blocks.
+
+    Only the IR shows what a block's context manager is. So this builds a trial IR, in which every
+    block is treated as kprof's.
+    """
+    all_blocks = with_blocks.find_blocks(bytecode)
+    if not all_blocks:
         return []
     trial = Interpreter(bytecode.func_id)
     managers: dict[int, Any] = {}
     trial.kprof_managers = managers
     try:
-        func_ir = interpret(trial, blocks.without_blocks(bytecode, found))
-    except Exception:  # the real run will say what is wrong with the function
+        func_ir = interpret(trial, with_blocks.without_blocks(bytecode, all_blocks))
+    except Exception:  # numba will report the same error when it interprets the function again
         return []
     rewriter = Rewriter(func_ir, enabled=False)
     for manager in managers.values():
         if rewriter.is_section(manager):
-            raise errors.TypingError(_NO_SECTIONS, loc=manager.loc)
-    return [offset for offset, manager in managers.items() if rewriter.is_ours(manager)]
+            raise errors.TypingError(_SECTION_ERROR, loc=manager.loc)
+    return [offset for offset, manager in managers.items() if rewriter.is_annotation(manager)]
 
 
-def _interpret_entry(self: Any, instruction: Any, manager: str, leave: str, result: str) -> None:
-    getattr(self, "kprof_managers", {})[instruction.offset] = variable = self.get(manager)
-    function, handler = f"{leave}.enter", f"{leave}.handler"
+def _interpret_entry(
+    self: Any, instruction: Any, manager: str, exit_function: str, result: str
+) -> None:
+    """Emit the IR for kprof's instruction: a call of `rewrite.enter`.
+
+    This becomes a method of numba's Interpreter. The strings are the names of IR variables, as
+    chosen by `with_blocks.trace_entry`.
+    """
+    variable = self.get(manager)
+    if hasattr(self, "kprof_managers"):  # the trial run in `_find_kprof_blocks`
+        self.kprof_managers[instruction.offset] = variable
+    function, handler = f"{exit_function}.enter", f"{exit_function}.handler"
     outer = self.bytecode.find_exception_entry(instruction.offset)
-    self.store(ir.Const(outer and outer.target, self.loc), handler)
+    self.store(ir.Const(outer.target if outer else None, self.loc), handler)
     self.store(ir.Global("enter", enter, self.loc), function)
-    self.store(ir.Expr.call(self.get(function), [variable, self.get(handler)], (), self.loc), leave)
+    self.store(
+        ir.Expr.call(self.get(function), [variable, self.get(handler)], (), self.loc), exit_function
+    )
     self.store(ir.Const(None, self.loc), result)
 
 
-def _refuser(message: str, context: Any) -> Callable[..., None]:
+def _failing_typer(message: str, context: Any) -> Callable[..., None]:
+    """Return a typing function for numba that always fails with `message`."""
+
     def typer(name: Any = None, kind: Any = None, bytes: Any = None, flops: Any = None) -> None:
-        _refuse(message)
+        _raise_typing_error(message)
 
     return typer
 
 
-def _refuse(message: str, *ignored: Any) -> None:
+def _raise_typing_error(message: str, *ignored: Any) -> None:
     raise errors.TypingError(message)

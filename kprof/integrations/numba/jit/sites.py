@@ -1,4 +1,8 @@
-"""A site is one annotation in a compiled function: a constant that the function calls."""
+"""`Site`: one annotation in a compiled function, as a constant that the function calls.
+
+numba's caches hold pickles of these objects. Do not rename this module, its classes or their
+attributes.
+"""
 
 import itertools
 from typing import Any, Literal
@@ -17,10 +21,11 @@ _serials = itertools.count()
 
 
 class Site:
-    """Called as `site(name, bytes, flops)`, with None for what it knows or does not need.
+    """The begin or end of a block, or a push, pop or mark, at one place in compiled code.
 
-    An end is called with what its begin returned. In object mode the caller is Python, and a site
-    does its work through the usual annotations.
+    It is called as `site(name, bytes, flops)`, with None for an argument that is constant or not
+    given. An end is called with the result of its begin. In nopython mode, `lowering` compiles the
+    call. In object mode, Python runs `__call__`, which uses the ordinary annotations.
     """
 
     def __init__(
@@ -28,11 +33,13 @@ class Site:
     ) -> None:
         self.action, self.category, self.name = action, category, name
         self.file, self.line = file, line
-        self.begin: Site | None = begin  # of an end
-        self.dev_id: int | None = None  # by default, that of the function it is in
+        self.begin: Site | None = begin  # for an end, the site that begins the block
+        # None means the space of the enclosing function.
+        self.dev_id: int | None = None
         self.serial = next(_serials)
 
     def end(self) -> "Site":
+        """Return a site that ends the block that this one begins."""
         return Site("end", self.category, self.name, self.file, self.line, self)
 
     def __call__(self, first: Any = None, *amounts: Any) -> "_Open | None":
@@ -47,30 +54,38 @@ class Site:
             return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *declared))
         if self.action == "pop":
             pop_region()
+        elif self.action == "push":
+            push_region(name)
         else:
-            (push_region if self.action == "push" else mark)(name)
+            mark(name)
         return None
 
 
 class _Open:
-    """A span in object mode. After an exception numba drops its variables, and that closes it."""
+    """An open span in object mode.
+
+    After an exception, numba releases the function's variables, and `__del__` ends the span.
+    """
 
     def __init__(self, span: Annotation) -> None:
         self._span = span
         span.__enter__()
 
     def close(self) -> None:
-        self._span.__exit__()  # which does nothing the second time
+        self._span.__exit__()  # a second call does nothing
 
     __del__ = close
 
 
 class SiteType(types.Dummy, types.Callable):  # type: ignore[misc]
+    """numba's type for a site. Each site has its own, through which `lowering` finds the site."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         super().__init__(f"kprof.{site.action}#{site.serial}")
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: Any) -> Any:
+        """Check the types of a call's arguments, and return its signature."""
         args = tuple(map(types.unliteral, args))
         if self.site.action != "end" and args:
             name, *amounts = args

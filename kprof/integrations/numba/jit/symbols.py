@@ -1,4 +1,4 @@
-"""Binding the symbols that compiled code refers to. Cached code is bound anew in each process."""
+"""Binds the symbols that compiled code refers to. Cached code is bound again in each process."""
 
 import ctypes
 import sys
@@ -13,39 +13,51 @@ from kprof.core.backend import engine
 from kprof.integrations.numba import allocator
 from kprof.integrations.patches import Patches
 
-_NAMES = ("enabled", "watchers", "begin", "end", "push", "unwind", "pop", "mark")
-_LAUNCHER = "numba_parallel_for"
+_SYMBOL_SUFFIXES = ("enabled", "watchers", "begin", "end", "push", "unwind", "pop", "mark")
+_PARALLEL_FOR = "numba_parallel_for"
 _zero = ctypes.c_uint32(0)
 
 
 def register(enabled: bool) -> None:
+    """Bind the `kprof_v1_*` symbols, and intercept numba's parallel loops and allocations.
+
+    Unless `enabled`, and on the Python engine, the symbols are bound so that annotations do
+    nothing.
+    """
     addresses = engine.native_symbols() if enabled else {}
-    for symbol in (f"kprof_v1_{name}" for name in _NAMES):
-        # Every call is guarded by one of the two flags, so a zero switches cached code off too.
+    for symbol in (f"kprof_v1_{name}" for name in _SYMBOL_SUFFIXES):
+        # Every call is guarded by one of the two flags, "enabled" and "watchers". So binding the
+        # symbols to a zero switches annotations off, even in cached code.
         binding.add_symbol(symbol, addresses.get(symbol) or ctypes.addressof(_zero))
     if addresses:
-        Patches().wrap(parallel, "_load_threading_functions", _then_watching)
-        _watch_launcher()
+        Patches().wrap(parallel, "_load_threading_functions", _intercepting_after_load)
+        _intercept_parallel_for()
         allocator.install()
     if not enabled:
-        Patches().wrap(Cache, "_index_key", _apart)
+        Patches().wrap(Cache, "_index_key", _with_separate_key)
 
 
-def _then_watching(load: Callable[[Any], None]) -> Callable[[Any], None]:
-    def load_and_watch(layer: Any) -> None:
+def _intercepting_after_load(load: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wrap numba's loader of the threading layer, to intercept the layer once it is loaded."""
+
+    def load_and_intercept(layer: Any) -> None:
         load(layer)
-        _watch_launcher()
+        _intercept_parallel_for()
 
-    return load_and_watch
-
-
-def _watch_launcher() -> None:
-    if address := binding.address_of_symbol(_LAUNCHER):  # None until numba starts its threads
-        queue = sys.modules.get("numba.np.ufunc.workqueue")
-        exclusive = queue.get_thread_id if queue and queue.parallel_for == address else 0
-        binding.add_symbol(_LAUNCHER, engine.watch_parallel_for(address, exclusive))
+    return load_and_intercept
 
 
-def _apart(index_key: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
-    """Cache code that has no annotations apart, so that neither kind is taken for the other."""
+def _intercept_parallel_for() -> None:
+    """Route numba's `parallel_for` through libkprof, which times each loop's workers."""
+    if address := binding.address_of_symbol(_PARALLEL_FOR):  # None until numba starts its threads
+        # libkprof needs to know if the layer is workqueue, which runs only one loop at a time.
+        workqueue = sys.modules.get("numba.np.ufunc.workqueue")
+        workqueue_thread_id = 0
+        if workqueue and workqueue.parallel_for == address:
+            workqueue_thread_id = workqueue.get_thread_id
+        binding.add_symbol(_PARALLEL_FOR, engine.watch_parallel_for(address, workqueue_thread_id))
+
+
+def _with_separate_key(index_key: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
+    """Wrap the cache's key function, to keep code compiled with KPROF_JIT=0 in separate entries."""
     return lambda *args: (*index_key(*args), "KPROF_JIT=0")

@@ -136,7 +136,7 @@ def divide(n):
     return 10 // n
 
 
-def goes_on_after_catching(n):
+def continues_after_catching(n):
     try:
         with kprof.region("outer"), kprof.region("inner"):
             n = divide(n)
@@ -186,8 +186,9 @@ def calls_a_jitable(n):
     return jitable(n)
 
 
+# Each of these must behave the same when it is compiled as when Python runs it.
 PROGRAMS = [
-    goes_on_after_catching,
+    continues_after_catching,
     name_from_a_closure,
     raises_in_object_mode,
     holds_an_annotated_function,
@@ -204,6 +205,7 @@ PROGRAMS = [
 
 
 def outcome(function, argument):
+    """Call a function. Return its result or the type of its error, and the events it caused."""
     events = []
     with kprof.register(events.append):
         try:
@@ -217,14 +219,14 @@ def outcome(function, argument):
 def test_compiled_code_gives_pythons_results_and_on_the_c_engine_its_events(function, capsys):
     compiled = njit(function)
     for argument in (0, 3, 9, 10):
-        expected, found = outcome(function, argument), outcome(compiled, argument)
-        assert found[0] == expected[0]
+        expected, actual = outcome(function, argument), outcome(compiled, argument)
+        assert actual[0] == expected[0]
         if engine.NAME == "c":
-            assert found[1] == expected[1] != []
+            assert actual[1] == expected[1] != []
 
 
 @c_engine_only
-def test_rows_have_their_place_kind_and_declared_work():
+def test_rows_have_their_source_location_kind_and_declared_work():
     with recorded(auto=True) as result:
         assert njit(nested)(4) == 13
     inside = {"求解 \ud800": {"ready made": {"callee": {}, "inlined": {}}}}
@@ -236,7 +238,7 @@ def test_rows_have_their_place_kind_and_declared_work():
 
 
 @c_engine_only
-def test_the_code_calls_the_recorder_and_not_python():
+def test_compiled_code_calls_libkprof_and_not_python():
     function = njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(loop_exits)
     function.compile("int64(int64)")
     code = function.inspect_llvm(function.signatures[0])
@@ -270,13 +272,13 @@ def test_an_exception_closes_blocks_and_pushed_regions_in_every_caller(auto):
 
 
 @c_engine_only
-def test_pushes_and_pops_pair_across_the_boundary_and_strays_are_found():
+def test_pushes_and_pops_pair_between_python_and_compiled_code_and_extra_pops_are_reported():
     push = njit(lambda: kprof.push_region("native"))
     line = next_line()
     pop = njit(lambda: kprof.pop_region())
     push()
     with recorded() as result:
-        pop()  # that of the push before the recording
+        pop()  # pairs with the push before the recording
         push(), kprof.pop_region()
         kprof.push_region("python"), pop()
         pop()
@@ -336,7 +338,7 @@ def test_listeners_get_native_events_at_the_next_python_event_or_at_unregistrati
 
 
 @c_engine_only
-def test_a_full_queue_keeps_pairs_whole_says_so_and_spares_the_trace(capsys):
+def test_a_full_listener_queue_drops_whole_spans_with_a_notice_and_the_trace_is_complete(capsys):
     @njit
     def flood(n):
         with kprof.region("all"):
@@ -352,9 +354,9 @@ def test_a_full_queue_keeps_pairs_whole_says_so_and_spares_the_trace(capsys):
 
     with recorded() as result, kprof.register(count):
         flood(200_000)
-    heard = counts[ev.PushRegionEvent]
-    assert 100_000 < heard == counts[ev.PopRegionEvent] < 200_000
-    assert f"listeners missed {2 * (200_001 - heard):,} events" in capsys.readouterr().err
+    delivered = counts[ev.PushRegionEvent]
+    assert 100_000 < delivered == counts[ev.PopRegionEvent] < 200_000
+    assert f"listeners missed {2 * (200_001 - delivered):,} events" in capsys.readouterr().err
     assert (result.calls["r"], result["complete"]) == (200_000, True)
 
 

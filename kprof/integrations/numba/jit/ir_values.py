@@ -1,12 +1,14 @@
-"""What a variable in numba's IR holds, as far as that is known before typing."""
+"""Finds what a variable in numba's IR holds, as far as that is known before type inference."""
 
 from collections.abc import Iterable
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
 from numba.core import ir
 
 _UNKNOWN = object()
+_MAX_ATTRIBUTE_DEPTH = 8  # in a chain such as `package.module.function`
 
 
 def is_call(value: Any) -> bool:
@@ -14,26 +16,35 @@ def is_call(value: Any) -> bool:
 
 
 def definition_of(func_ir: Any, variable: Any) -> Any:
-    """Return the one expression that a variable can hold, through any copies, or None."""
-    found, names, seen = {}, [variable.name], {variable.name}
-    while names:
-        for value in func_ir._definitions.get(names.pop(), ()):
+    """Return the expression that defines a variable, following copies. None unless it is unique."""
+    definitions = {}
+    pending = [variable.name]
+    seen = {variable.name}
+    while pending:
+        for value in func_ir._definitions.get(pending.pop(), ()):
             if not isinstance(value, ir.Var):
-                found[id(value)] = value
+                definitions[id(value)] = value
             elif value.name not in seen:
                 seen.add(value.name)
-                names.append(value.name)
-    # An inner function can assign to a cell, and its statements are not here yet.
+                pending.append(value.name)
+    # An inner function can assign to a cell variable, and its statements are not in this IR yet.
     is_shared = not seen.isdisjoint(func_ir.func_id.code.co_cellvars)
-    return found.popitem()[1] if len(found) == 1 and not is_shared else None
+    return definitions.popitem()[1] if len(definitions) == 1 and not is_shared else None
 
 
 def value_of(func_ir: Any, variable: Any, depth: int = 0) -> Any:
-    """Return a constant, a global, or a member of a module, without running any code."""
+    """Return the constant, global or module member that a variable holds, or `_UNKNOWN`.
+
+    No user code is run.
+    """
     definition = definition_of(func_ir, variable)
     if isinstance(definition, ir.Const | ir.Global | ir.FreeVar):
         return definition.value
-    if isinstance(definition, ir.Expr) and definition.op == "getattr" and depth < 8:
+    if (
+        isinstance(definition, ir.Expr)
+        and definition.op == "getattr"
+        and depth < _MAX_ATTRIBUTE_DEPTH
+    ):
         owner = value_of(func_ir, definition.value, depth + 1)
         if type(owner) is ModuleType:
             return vars(owner).get(definition.attr, _UNKNOWN)
@@ -43,9 +54,10 @@ def value_of(func_ir: Any, variable: Any, depth: int = 0) -> Any:
 def erase_unused(func_ir: Any, expressions: Iterable[Any]) -> None:
     """Replace with None each of `expressions` whose value no statement needs."""
     candidates = set(map(id, expressions))
-    optional: dict[str, list[Any]] = {}  # the candidates, and copies, by the variable assigned
+    # Assignments that are needed only if their variable is: the candidates, and plain copies.
+    optional: dict[str, list[Any]] = {}
     needed = []
-    for statement in (each for block in func_ir.blocks.values() for each in block.body):
+    for statement in chain.from_iterable(block.body for block in func_ir.blocks.values()):
         value = statement.value if isinstance(statement, ir.Assign) else None
         if isinstance(value, ir.Var) or id(value) in candidates:
             optional.setdefault(statement.target.name, []).append(statement)
@@ -54,6 +66,6 @@ def erase_unused(func_ir: Any, expressions: Iterable[Any]) -> None:
     while needed:
         for variable in needed.pop().list_vars():
             needed += optional.pop(variable.name, [])
-    for statement in (each for unused in optional.values() for each in unused):
+    for statement in chain.from_iterable(optional.values()):
         if id(statement.value) in candidates:
             statement.value = ir.Const(None, statement.loc)
