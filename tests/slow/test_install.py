@@ -27,8 +27,8 @@ for size in (1000, 2000, 4000):
     print(round(qe.gini_coefficient(np.exp(path[:size])), 10))
 """
 NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
-# What a tree that has been worked in holds.
-LITTER = (
+# Generated files that a developer's checkout holds, and that a distribution must leave out.
+GENERATED_FILES = (
     "kprof/_native/libkprof.so",
     "tests/__pycache__/helpers.pyc",
     "examples/tutorial/__pycache__/fast.diffuse-9.py311.nbi",
@@ -40,7 +40,9 @@ LITTER = (
 
 
 def run(*command, env=None):
-    inherited = {k: v for k, v in os.environ.items() if k not in ("KPROF_ENGINE", "PYTHONPATH")}
+    """Run a command that must succeed, without the variables that would select this checkout."""
+    removed = ("KPROF_ENGINE", "PYTHONPATH")
+    inherited = {name: value for name, value in os.environ.items() if name not in removed}
     done = subprocess.run(command, env=inherited | (env or {}), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
@@ -48,7 +50,7 @@ def run(*command, env=None):
 
 @pytest.fixture
 def source():
-    """A git repository of the working tree, with nothing built."""
+    """A git repository with an unbuilt copy of the working tree. Also creates the venv "env"."""
     listing = run("git", "-C", REPOSITORY, "ls-files", "-zco", "--exclude-standard").stdout
     for name in listing.split("\0"):
         if (REPOSITORY / name).is_file():
@@ -66,7 +68,7 @@ def tracked(source):
 
 
 def profile(text):
-    """Return a script's run under the installed kprof, and its summary."""
+    """Run a script under the installed kprof. Return the finished process and the summary."""
     Path("script.py").write_text(text)
     done = run("env/bin/kprof", "run", "-o", "t", "script.py")
     assert done.stdout == run("env/bin/python", "script.py").stdout != ""
@@ -82,10 +84,10 @@ def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source)
     run("env/bin/python", "-m", "build", "--outdir", "dist", source)
     (wheel,) = Path("dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        held = {name for name in archive.namelist() if ".dist-info/" not in name}
-    built = {name for name in held if name.endswith(".so")}
+        contents = {name for name in archive.namelist() if ".dist-info/" not in name}
+    built = {name for name in contents if name.endswith(".so")}
     wanted = {name for name in tracked(source) if re.match(r"_?kprof(?!.*\.[ch]$)", name)}
-    assert (held - built, len(built)) == (wanted, 3)
+    assert (contents - built, len(built)) == (wanted, 3)
     run("env/bin/pip", "install", wheel)
     shutil.rmtree(source)
 
@@ -108,9 +110,9 @@ def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source)
         assert name[-14:] in done.stderr
 
 
-def test_the_sdist_has_the_whole_tree_and_no_litter_and_installs_the_c_engine(source):
+def test_the_sdist_has_the_whole_tree_and_no_generated_files_and_installs_the_c_engine(source):
     wanted = {name for name in tracked(source) if not name.startswith(".")}
-    for name in LITTER:
+    for name in GENERATED_FILES:
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).touch()
     run("env/bin/pip", "install", "build")
@@ -118,9 +120,9 @@ def test_the_sdist_has_the_whole_tree_and_no_litter_and_installs_the_c_engine(so
     shutil.rmtree(source)
     (sdist,) = Path("dist").iterdir()
     with tarfile.open(sdist) as archive:
-        held = {member.name.partition("/")[2] for member in archive if member.isfile()}
-    metadata = {"PKG-INFO", "setup.cfg", *(n for n in held if n.startswith("kprof.egg-info/"))}
-    assert held - metadata == wanted
+        contents = {member.name.partition("/")[2] for member in archive if member.isfile()}
+    metadata = {"PKG-INFO", "setup.cfg", *(n for n in contents if n.startswith("kprof.egg-info/"))}
+    assert contents - metadata == wanted
 
     run("env/bin/pip", "install", sdist)
     _, summary = profile(NUMBA)

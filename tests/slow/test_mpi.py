@@ -1,9 +1,8 @@
-"""Real mpi4py ranks, on Open MPI and MPICH. All of them talk over loopback or shared memory."""
+"""`kprof run` with real mpi4py ranks, on Open MPI and MPICH."""
 
 import glob
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support import mpi_helpers
 from support.helpers import Result
 
 pytestmark = pytest.mark.slow
@@ -34,33 +34,9 @@ APP = """
         world.Abort(3) if sys.argv[1] == "abort" else os.kill(os.getpid(), 9)
     world.Barrier()
 """
-OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "MPI4PY_MPIABI": "openmpi",
-}
 
 
-@pytest.fixture(params=["openmpi", "mpich"])
-def mpirun(request, monkeypatch, tmp_path_factory):
-    if not shutil.which(launcher := f"mpirun.{request.param}"):
-        pytest.skip(f"{launcher} is not installed")
-    if request.param == "openmpi":
-        # Jobs that start together race to make a shared session folder.
-        variables = OPEN_MPI | {"OMPI_MCA_orte_tmpdir_base": str(tmp_path_factory.mktemp("ompi"))}
-    else:  # Debian's library has another name than the one that mpi4py's wheel asks for
-        links = tmp_path_factory.mktemp("mpich")
-        (links / "libmpi.so.12").symlink_to(glob.glob("/usr/lib/*/libmpich.so.12")[0])
-        variables = {"LD_LIBRARY_PATH": str(links), "MPI4PY_MPIABI": "mpich", "UCX_TLS": "self,sm"}
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    return [launcher, *["-iface", "lo"] * (request.param == "mpich")]
+mpirun = mpi_helpers.mpirun  # a fixture
 
 
 open_mpi_only = pytest.mark.parametrize("mpirun", ["openmpi"], indirect=True)
@@ -77,18 +53,19 @@ def assert_one_report(done, path):
     assert done.stderr.count("Over 4 ranks") == 1
     result = Result(path)
     assert (result.calls, result.codes) == ({"count": 10, "work": 4, "wait": 4}, [])
-    assert [one["rank"] for one in result["ranks"]] == [0, 1, 2, 3]
+    assert [entry["rank"] for entry in result["ranks"]] == [0, 1, 2, 3]
     row = result.row("work")
     assert (row["slowest_rank"], row["rank_max_ns"] >= 1.5e9, row["imbalance"] > 1) == (2, 1, 1)
-    assert "work" in [one["name"] for one in result["findings"] if one["code"] == "imbalance"]
+    imbalances = [finding for finding in result["findings"] if finding["code"] == "imbalance"]
+    assert "work" in [finding["name"] for finding in imbalances]
 
 
-def test_kprof_outside_the_launcher(mpirun, script):
+def test_kprof_outside_the_mpi_launcher(mpirun, script):
     done = run(*KPROF, "-o", "t", "--", *mpirun, "-n", "4", sys.executable, script(APP))
     assert_one_report(done, "t")
 
 
-def test_kprof_inside_the_launcher_and_a_second_job_to_the_same_path(mpirun, script):
+def test_kprof_inside_the_mpi_launcher_and_a_second_job_to_the_same_path(mpirun, script):
     assert_one_report(run(*mpirun, "-n", "4", *KPROF, script(APP)), "script.kprof")
     before = sorted(os.listdir("script.kprof"))
     done = run(*mpirun, "-n", "5", *KPROF, "-o", "script.kprof", "script.py")
@@ -102,19 +79,20 @@ def test_kprof_inside_the_launcher_and_a_second_job_to_the_same_path(mpirun, scr
 def test_ranks_that_do_not_wait_for_each_other_still_make_one_report(mpirun, script):
     name = script("import kprof; kprof.fence('f')")
     # The last rank starts only once the first has ended.
-    late = 'until [ "$PMI_RANK$OMPI_COMM_WORLD_RANK" != 2 -o -e ended ]; do sleep 0.1; done'
-    done = run(*mpirun, "-n", "3", "sh", "-c", f'{late}; "$@"; touch ended', "sh", *KPROF, name)
+    delay = 'until [ "$PMI_RANK$OMPI_COMM_WORLD_RANK" != 2 -o -e ended ]; do sleep 0.1; done'
+    done = run(*mpirun, "-n", "3", "sh", "-c", f'{delay}; "$@"; touch ended', "sh", *KPROF, name)
     assert done.stderr.count("3 ranks\n") + done.stderr.count("3 ranks, ") == 1, done.stderr
     assert (Result("script.kprof").calls, glob.glob("*.kprof")) == ({"f": 3}, ["script.kprof"])
 
 
-@pytest.mark.parametrize("how", ["abort", "kill"])
-def test_a_failed_job_keeps_the_events_of_every_rank(how, mpirun, script):
-    done = run(*mpirun, "-n", "2", *KPROF, "-o", "t", "--local-dir", "disk", script(APP), how)
+@pytest.mark.parametrize("failure", ["abort", "kill"])
+def test_a_failed_job_keeps_the_events_of_every_rank(failure, mpirun, script):
+    done = run(*mpirun, "-n", "2", *KPROF, "-o", "t", "--local-dir", "disk", script(APP), failure)
     assert done.returncode != 0
-    assert done.stderr.count(SAVED) <= 1  # the launcher may stop passing on the output
+    assert done.stderr.count(SAVED) <= 1  # mpirun may stop forwarding the output
     deadline = time.monotonic() + 120
-    while not Path("t/.reported-printed").exists():  # it need not wait for the gathering either
+    # mpirun may also exit before the finalizer has gathered the files.
+    while not Path("t/.reported-printed").exists():
         assert time.monotonic() < deadline
         time.sleep(0.1)
     result = Result("t")
@@ -130,13 +108,14 @@ def test_an_abort_under_an_outer_kprof_is_reported(mpirun, script):
 
 
 @open_mpi_only
-def test_ranks_that_get_no_environment_from_their_host_are_recorded(mpirun, script):
-    # In place of ssh: it runs the other host's daemon here, with a new login's bare environment.
-    bare = " ".join(f"{name}={value}" for name, value in OPEN_MPI.items())
-    login = f'#!/bin/sh\nshift\nexec env -i PATH=/usr/bin:/bin HOME=$PWD {bare} sh -c "$*"'
+def test_remote_ranks_that_inherit_no_environment_are_recorded(mpirun, script):
+    # This replaces ssh. It starts the remote daemon on this host, with a minimal environment.
+    settings = " ".join(f"{name}={value}" for name, value in mpi_helpers.OPEN_MPI.items())
+    login = f'#!/bin/sh\nshift\nexec env -i PATH=/usr/bin:/bin HOME=$PWD {settings} sh -c "$*"'
     os.chmod(script(login, "login"), 0o700)
     name = script("import os, kprof; kprof.fence('f'); print(os.environ.get('NOT_PASSED'))")
-    far = ["--mca", "plm_rsh_agent", os.path.abspath("login"), "--host", "127.0.0.2:2", "-n", "2"]
-    done = run("env", "NOT_PASSED=1", *KPROF, "-o", "t", "--", *mpirun, *far, sys.executable, name)
+    agent = ["--mca", "plm_rsh_agent", os.path.abspath("login")]
+    job = [*mpirun, *agent, "--host", "127.0.0.2:2", "-n", "2", sys.executable, name]
+    done = run("env", "NOT_PASSED=1", *KPROF, "-o", "t", "--", *job)
     assert (done.stdout.split(), Result("t").calls) == (["None"] * 2, {"f": 2}), done.stderr
     assert "-x" not in json.loads(Path("t/run.json").read_text())["command"]

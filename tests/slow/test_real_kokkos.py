@@ -1,4 +1,4 @@
-"""kprof against real Kokkos: Debian's old one in C++, and a new one inside a Python package."""
+"""kprof against real Kokkos: Debian's old version in C++, and a new version inside PennyLane."""
 
 import os
 import shutil
@@ -8,14 +8,15 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from test_mpi import mpirun  # noqa: F401
 
 from kprof import events as ev
 from kprof.core import kokkos
+from support import mpi_helpers
 from support.helpers import SUPPORT, Result
 from support.kokkos_helpers import build_counter, counts_in
 
 pytestmark = pytest.mark.slow
+mpirun = mpi_helpers.mpirun  # a fixture
 
 HEADERS = "/usr/include/trilinos"
 TOOL_FENCE = "Kokkos::Tools::invoke_kokkosp_callback: Kokkos Profile Tool Fence"
@@ -25,7 +26,7 @@ CIRCUIT = """
     from pennylane_lightning.lightning_kokkos_ops import MeasurementsC128, StateVectorC128
 
     def circuit():
-        global state  # it is freed as Python ends
+        global state  # so that it is freed only when Python exits
         state = StateVectorC128(8)
         for layer in range(10):
             for wire in range(7):
@@ -43,15 +44,16 @@ CIRCUIT = """
         import kprof
         if sys.argv[1] == "late":
             StateVectorC128(1)
-        heard = []
-        with kprof.record("t"), kprof.register(heard.append), kprof.region("circuit"):
+        received = []
+        with kprof.record("t"), kprof.register(received.append), kprof.region("circuit"):
             circuit()
-        print("heard all", heard == list(kprof.load("t").events()))
+        print("received all", received == list(kprof.load("t").events()))
 """
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    """The folder with `kokkos_app.cpp` built as the program `app` and the library `libapp.so`."""
     if not (shutil.which("c++") and os.path.exists(f"{HEADERS}/Kokkos_Core.hpp")):
         pytest.skip("needs g++ and libtrilinos-kokkos-dev")
     folder = tmp_path_factory.mktemp("kokkos")
@@ -73,6 +75,7 @@ def counter(tmp_path_factory):
 
 @pytest.fixture
 def circuit(script, monkeypatch):
+    """A script that uses Kokkos through PennyLane. Its argument is plain, record or late."""
     if not any(Path(folder, "pennylane_lightning").is_dir() for folder in sys.path):
         pytest.skip("needs `pip install --no-deps pennylane-lightning-kokkos`")
     for name, value in {"PROC_BIND": "false", "NUM_THREADS": "2", "WAIT_POLICY": "passive"}.items():
@@ -80,8 +83,8 @@ def circuit(script, monkeypatch):
     return script(CIRCUIT)
 
 
-def counts_of(result):
-    """Return from a summary what the counting tool counts."""
+def kprof_counts(result):
+    """Return kprof's counts from a summary, with the keys that the counting tool uses."""
     counts = Counter({("mark", mark["name"]): mark["count"] for mark in result["marks"]})
     counts.update(("metadata", key) for key in result["meta"]["metadata"])
     for row in result["rows"]:
@@ -96,7 +99,8 @@ def counts_of(result):
     return dict(counts)
 
 
-def counted(done):
+def tool_counts(done):
+    """Return the counts that the counting tool printed, leaving out those that a summary lacks."""
     assert done.returncode == 0, done.stderr
     counts = counts_in(done.stdout).items()
     return {
@@ -111,11 +115,11 @@ def run(*command, **variables):
 
 
 def test_an_unmodified_cpp_program_gives_the_counting_tools_counts(built, counter, cli):
-    expected = counted(run(built / "app", KOKKOS_PROFILE_LIBRARY=counter))
+    expected = tool_counts(run(built / "app", KOKKOS_PROFILE_LIBRARY=counter))
     done = cli("run", "-o", "t", "--", built / "app")
     assert (done.returncode, done.stdout) == (0, "sum 2497500\n")
     result = Result("t")
-    assert counts_of(result) == expected
+    assert kprof_counts(result) == expected
     assert expected["scan", "prefix"] == expected["section", "stepping"] == 5
     assert (result["complete"], result.codes) == (True, [])
     assert {"prefix", "10UnlabelledIdE"} <= set(result.shape["solve"]["step"])
@@ -141,14 +145,15 @@ def test_an_unmodified_cpp_program_gives_the_counting_tools_counts(built, counte
 def test_a_job_script_can_chain_to_the_users_tool(built, counter):
     tools = f"{kokkos.library()};{counter}"
     done = run(built / "app", KOKKOS_PROFILE_LIBRARY=tools, KPROF_OUTPUT="t")
-    assert (counts_of(Result("t")), done.stderr) == (counted(done), "")
+    assert (kprof_counts(Result("t")), done.stderr) == (tool_counts(done), "")
 
 
-@pytest.mark.parametrize("inside", [False, True])
-def test_the_ranks_of_a_cpp_program_give_one_trace(built, mpirun, inside):  # noqa: F811
-    launcher = [*mpirun, "-n", "3"]
+@pytest.mark.parametrize("kprof_inside", [False, True])
+def test_the_ranks_of_a_cpp_program_give_one_trace(built, mpirun, kprof_inside):
+    mpi_launcher = [*mpirun, "-n", "3"]
     profiler = [sys.executable, "-m", "kprof", "run", "-o", "t", "--"]
-    done = run(*(launcher + profiler if inside else profiler + launcher), built / "app")
+    command = mpi_launcher + profiler if kprof_inside else profiler + mpi_launcher
+    done = run(*command, built / "app")
     assert done.returncode == 0, done.stderr
     result = Result("t")
     assert sorted(process["rank"] for process in result["meta"]["processes"]) == [0, 1, 2]
@@ -171,7 +176,7 @@ def test_cpp_regions_nest_under_pythons(built, cli, script):
 
 def test_pennylane_gives_the_counting_tools_counts(circuit, counter, python, cli):
     alone = python(circuit, "plain", env={kokkos.TOOLS: counter})
-    expected = counted(alone)
+    expected = tool_counts(alone)
     assert sum(count for (kind, _), count in expected.items() if kind == "for") >= 210
     assert {"reduce", "fence", "freed", "metadata"} <= {kind for kind, _ in expected}
 
@@ -179,13 +184,13 @@ def test_pennylane_gives_the_counting_tools_counts(circuit, counter, python, cli
     assert done.stdout == alone.stdout.splitlines(keepends=True)[0]
     assert "Warning" not in done.stderr
     result = Result("t")
-    assert counts_of(result) == expected
+    assert kprof_counts(result) == expected
     assert (result["complete"], result.codes) == (True, [])
     assert result["meta"]["versions"]["kokkos"] == "5.1.0"
     assert TOOL_FENCE not in result.calls
 
     chained = cli("run", "-o", "both", circuit, "plain", env={kokkos.TOOLS: counter})
-    assert counted(chained) == counts_of(Result("both")) == expected
+    assert tool_counts(chained) == kprof_counts(Result("both")) == expected
 
 
 def test_a_program_that_chooses_its_own_tool_is_not_aborted(built, circuit, counter, cli, script):
@@ -194,19 +199,19 @@ def test_a_program_that_chooses_its_own_tool_is_not_aborted(built, circuit, coun
     old = ["--", built / "app", f"--kokkos-tools-library={counter}"]
     for program in (new, old):
         done = cli("run", *program)
-        assert counted(done)["total", "copies"] and "not adding kprof" in done.stderr
+        assert tool_counts(done)["total", "copies"] and "not adding kprof" in done.stderr
 
 
-def test_fence_gives_what_a_fencing_tool_sees(circuit, python, cli):
-    expected = counted(python(circuit, "plain", env={kokkos.TOOLS: build_counter(".")}))
+def test_the_fence_flag_gives_the_counts_of_a_tool_that_accepts_fences(circuit, python, cli):
+    expected = tool_counts(python(circuit, "plain", env={kokkos.TOOLS: build_counter(".")}))
     cli("run", "-o", "t", "--fence", circuit, "plain")
-    assert counts_of(Result("t")) == expected
+    assert kprof_counts(Result("t")) == expected
     assert expected["fence", TOOL_FENCE] >= 420
 
 
-def test_record_gets_kokkos_if_it_starts_inside(circuit, python):
+def test_record_gets_kokkos_events_if_kokkos_starts_inside_the_block(circuit, python):
     done = python(circuit, "record")
-    assert (done.stdout.splitlines()[-1], done.stderr) == ("heard all True", "")
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("received all True", "")
     result = Result("t")
     assert list(result.shape) == ["circuit"]
     ids = [e.event_id for e in result.trace.events() if isinstance(e, ev.BeginEvent)]

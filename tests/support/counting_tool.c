@@ -1,5 +1,7 @@
-/* A Kokkos tool that shares nothing with kprof. At finalize it prints "count N KIND NAME" lines.
- * It aborts on an id that it did not hand out. With -DDECLINE it declines global fencing. */
+/* A Kokkos tool that counts its calls, as an independent check on kprof's counts.
+ *
+ * At finalize it prints lines of the form "count N KIND NAME". It aborts if it is given an id that
+ * it did not create. Built with -DDECLINE, it asks Kokkos not to fence around each kernel. */
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -17,6 +19,7 @@ static struct {
 static uint64_t next_id = 7000, open_ids[64];
 static int depth;
 
+/* Add `amount` to the counter for this kind and name. */
 static void add(const char *kind, const char *name, uint64_t amount) {
     char key[4096];
     snprintf(key, sizeof key, "%s %s", kind, name);
@@ -62,13 +65,15 @@ void kokkosp_stop_profile_section(uint32_t id) {
     add("section", sections[id - 500], 1);
 }
 
-void kokkosp_allocate_data(space where, const char *name, const void *address, uint64_t size) {
-    add("allocations", where.name, 1);
-    add("allocated", where.name, size);
+void kokkosp_allocate_data(space memory_space, const char *name, const void *address,
+                           uint64_t size) {
+    add("allocations", memory_space.name, 1);
+    add("allocated", memory_space.name, size);
 }
 
-void kokkosp_deallocate_data(space where, const char *name, const void *address, uint64_t size) {
-    add("freed", where.name, size);
+void kokkosp_deallocate_data(space memory_space, const char *name, const void *address,
+                             uint64_t size) {
+    add("freed", memory_space.name, size);
 }
 
 void kokkosp_begin_deep_copy(space to, const char *dst_name, const void *dst, space from,
@@ -87,8 +92,8 @@ typedef struct {
     void (*fence)(uint32_t), (*more[31])(void);
 } actions;
 
-void kokkosp_provide_tool_programming_interface(uint32_t count, actions given) {
-    add("total", "fence-address", (uintptr_t)given.fence);
+void kokkosp_provide_tool_programming_interface(uint32_t count, actions offered) {
+    add("total", "fence-address", (uintptr_t)offered.fence);
 }
 
 #ifdef DECLINE

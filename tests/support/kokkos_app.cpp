@@ -1,4 +1,5 @@
-// A Kokkos program that knows nothing of kprof. Built as a library, it is called from Python.
+// A Kokkos program that does not mention kprof. It is built both as an executable and as a
+// library, whose `start` and `solve` are called from Python.
 #include <Kokkos_Core.hpp>
 #include <Kokkos_DualView.hpp>
 #include <Kokkos_Profiling_ProfileSection.hpp>
@@ -9,7 +10,7 @@ template <class T> struct Unlabelled {
     KOKKOS_FUNCTION void operator()(int i) const { x(i) += 1; }
 };
 
-// A DualView is silent where host and device are one, so here is a second memory space.
+// A DualView emits no events if its host and device share a memory space, so define a second one.
 struct Name {
     static constexpr const char *get_name() { return "Device"; }
 };
@@ -32,7 +33,7 @@ extern "C" void solve() {
             total += x(i);
         });
         Kokkos::Profiling::popRegion();
-        Kokkos::parallel_reduce("sum", n, KOKKOS_LAMBDA(int i, double &part) { part += offsets(i); }, sum);
+        Kokkos::parallel_reduce("sum", n, KOKKOS_LAMBDA(int i, double &total) { total += offsets(i); }, sum);
         section.stop();
     }
     Kokkos::Profiling::popRegion();
