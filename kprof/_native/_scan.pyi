@@ -1,43 +1,76 @@
-"""Columns are contiguous arrays of 64-bit words, unless said otherwise."""
+"""The C versions of the analysis's loops over every record. The source is in `scan/`.
+
+Unless stated otherwise, a column is a contiguous array of 64-bit words.
+"""
 
 from collections.abc import Callable
 
 from kprof.tracefile.read.batch import Column
 
-def hash(words: Column, so_far: int, /) -> int: ...
-def decode(
-    slots: Column, defined: Column, is_timed: Column, last_tag: int, out: Column, /
-) -> tuple[int, dict[int, bytearray], bytes, bool] | None:
-    """Fill `out` with heads, times and contexts. None means that NumPy must do it.
+#: The sizes, in words, of the structures `frame`, `span` and `counter_sums` in `scan/pair.c`.
+FRAME_WORDS: int
+SPAN_WORDS: int
+SUM_WORDS: int
 
-    Return their number, columns by field (0 has the parents), the slots at which texts start, and
-    whether any record's label is not in `defined`.
+def hash(words: Column, so_far: int, /) -> int:
+    """Return a chunk's hash after `words`, given the hash `so_far` of the words before them."""
+
+def decode(
+    slots: Column, is_defined: Column, is_timed: Column, is_known_tag: Column, out: Column, /
+) -> tuple[int, dict[int, bytearray], bytes, bool] | None:
+    """Fill the three rows of `out` with the heads, times and contexts of the timed records.
+
+    `is_defined`, `is_timed` and `is_known_tag` are boolean tables, by label, kind and tag. Return
+    the number of timed records, a column for each field by its tag (0 has the parent paths), the
+    indexes of the slots at which LABEL and META records start, and whether any record's label is
+    not yet defined. Return None if the slots have anything unusual, which NumPy must then decode.
     """
 
 def merge(columns: tuple[Column, ...], width: int, out: Column, /) -> None:
-    """Fill `out`'s rows, in time order. Each part has `width` columns, with its times first."""
+    """Merge batches by time into the rows of `out`.
 
-def declare(head: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
-    """Add to each row's three sums: its begins that have an amount, and the amounts' two halves."""
+    `columns` has `width` columns for each batch in turn, and the first of each is its times.
+    """
+
+def declare(heads: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
+    """Add up the `amounts`, other than negative ones, of the begins among some records.
+
+    `sums` has three words for each row: the number of such begins, and the sums of the low and of
+    the high 32 bits of their amounts.
+    """
 
 def cover(
-    kinds: Column, times: Column, open: int, last_ns: int, paused: bool, /
+    kinds: Column, times: Column, open_count: int, last_ns: int, paused: bool, /
 ) -> tuple[int, int, int, int, bool]:
-    """Return the covered and the paused time, and then the last three arguments' new values."""
+    """Return the time inside spans, the paused time, and the last three arguments' new values.
+
+    `kinds` has one byte for each record.
+    """
 
 def pair(
     head: Column,
     time: Column,
     context: Column,
-    launchers: Column,
+    launching_nodes: Column,
     frames: Column,
     row_of_label: Column,
     is_compile: Column,
     instant_tracks: Column,
-    instant_places: Column,
-    around: Column,
+    records_before: Column,
+    amounts: Column,
+    open_counts: Column,
+    enclosing_nodes: Column,
     node_of: Callable[[int, int], int],
-    fold: bool,
+    counter_count: int,
+    aggregate: bool,
     /,
-) -> tuple[bytes, bytes, bytes]:
-    """Fill `around`. Return the spans that ended, the frames still open, and the orphans."""
+) -> tuple[bytes, bytes, bytes, bytes, bytes]:
+    """Pair a batch of begins and ends, as `nested.Pairer.pair` does, and fill `enclosing_nodes`.
+
+    `launching_nodes` may be empty. `is_compile` has one byte for each row. `amounts` has one column
+    for each counter in turn. `frames` and `open_counts` are from the previous call, with outer
+    spans first. `node_of` returns the node for a parent node and a row.
+
+    Return the spans that ended, the frames that are still open, the indexes of the ends that have
+    no begin, the counters' sums for each of those spans, and the counts for each of those frames.
+    """

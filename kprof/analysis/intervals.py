@@ -1,7 +1,4 @@
-"""Running counts over records, and the time for which such a count is above zero.
-
-How much of a process's time lay inside at least one span, on any of its tracks.
-"""
+"""Intervals of time: their union, and the time for which a process had any span open."""
 
 from collections.abc import Sequence
 
@@ -11,13 +8,15 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
 from kprof.tracefile.read.batch import Column
 
+_MIN_UNMERGED = 4096  # intervals that are worth a sort
+
 
 def running_sums(keys: Column, steps: Column) -> Column:
-    """Return, for each step, its sum with the earlier steps that have the same key."""
+    """Return, for each step, its sum with all the earlier steps that have the same key."""
     if not (keys != keys[:1]).any():
         return steps.cumsum()
-    small = keys.max() < 1 << 16  # NumPy has a radix sort for 16 bits
-    order = np.argsort(keys.astype(np.uint16) if small else keys, kind="stable")
+    fits_16_bits = keys.max() < 1 << 16  # NumPy has a fast radix sort for 16 bits
+    order = np.argsort(keys.astype(np.uint16) if fits_16_bits else keys, kind="stable")
     keys, steps = keys[order], steps[order]
     sums = steps.cumsum()
     starts = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
@@ -28,107 +27,124 @@ def running_sums(keys: Column, steps: Column) -> Column:
 
 
 class Union:
-    """The time that lies in at least one of some stretches."""
+    """The union of some intervals of time."""
 
     def __init__(self) -> None:
-        self.apart_ns = 0  # in stretches that are known to overlap no other
-        self._parts: list[Column] = []  # lines of start and end
-        self._unmerged = 0
+        #: The total length of intervals that are known to overlap no other, and so are not stored.
+        self.disjoint_ns = 0
+        self._arrays: list[Column] = []
+        self._unmerged = 0  # the number of intervals added since the last `_coalesce`
 
-    def add(self, stretches: Column) -> None:
-        if not len(stretches):
+    def add(self, intervals: Column) -> None:
+        """Add an array that has a row of start and end for each interval."""
+        if not len(intervals):
             return
-        self._parts.append(stretches)
-        self._unmerged += len(stretches)
-        if self._unmerged > len(self._parts[0]) + 4096:
-            self._merge()
+        self._arrays.append(intervals)
+        self._unmerged += len(intervals)
+        if self._unmerged > len(self._arrays[0]) + _MIN_UNMERGED:
+            self._coalesce()
 
     def merge(self, other: "Union") -> None:
-        self.apart_ns += other.apart_ns
-        for part in other._parts:
-            self.add(part)
+        self.disjoint_ns += other.disjoint_ns
+        for intervals in other._arrays:
+            self.add(intervals)
 
     def length_ns(self) -> int:
-        self._merge()
-        return self.apart_ns + sum(int((part[:, 1] - part[:, 0]).sum()) for part in self._parts)
+        """Return the time that lies in at least one of the intervals."""
+        self._coalesce()
+        stored_ns = sum(int((array[:, 1] - array[:, 0]).sum()) for array in self._arrays)
+        return self.disjoint_ns + stored_ns
 
-    def _merge(self) -> None:
+    def _coalesce(self) -> None:
+        """Replace the stored intervals by sorted ones that do not overlap."""
         if not self._unmerged:
             return
-        both = np.concatenate(self._parts)
-        start, end = both[both[:, 0].argsort(kind="stable")].T
+        intervals = np.concatenate(self._arrays)
+        start, end = intervals[intervals[:, 0].argsort(kind="stable")].T
         reached = np.maximum.accumulate(np.maximum(start, end))
         gaps = np.flatnonzero(start[1:] > reached[:-1])
-        self._parts = [np.stack([start[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]], 1)]
+        self._arrays = [np.stack([start[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]], 1)]
         self._unmerged = 0
 
 
-def length_of_union(stretches: Sequence[tuple[int, int]]) -> int:
+def length_of_union(intervals: Sequence[tuple[int, int]]) -> int:
+    """Return the time that lies in at least one of the intervals, each a start and an end."""
     union = Union()
-    union.add(np.array(stretches, object))  # a damaged manifest's times may not fit in 64 bits
+    union.add(np.array(intervals, object))  # a damaged manifest's times may not fit in 64 bits
     return union.length_ns()
 
 
-class Stretches:
-    """The stretches of one process's time in which something was open."""
+class OpenIntervals:
+    """Collects the intervals in which one process had at least one of some spans open.
 
-    def __init__(self, shift_ns: int, keep: bool) -> None:
-        """`keep` the stretches themselves only if they may overlap those of other processes."""
-        self._shift_ns, self._keep = shift_ns, keep
-        self._open = self._since_ns = 0
-        self.union = Union()  # in the trace's time
+    `shift_ns` converts the process's times to the trace's. Unless the intervals `may_overlap` those
+    of other processes, only their total length is kept.
+    """
+
+    def __init__(self, shift_ns: int, may_overlap: bool) -> None:
+        self._shift_ns, self._may_overlap = shift_ns, may_overlap
+        self._open_count = 0
+        self._open_since_ns = 0
+        #: The intervals that have ended, on the trace's clock.
+        self.union = Union()
 
     def add(self, steps: Column, times: Column) -> None:
-        """Take openings (1) and closings (-1), in time order."""
-        levels = np.append(self._open, steps).cumsum()
-        edges = times[np.diff(levels > 0)] + self._shift_ns
-        if self._open > 0:
-            edges = np.append(self._since_ns, edges)
-        self._open = int(levels[-1])
-        if self._open > 0:
-            edges, self._since_ns = edges[:-1], int(edges[-1])
-        if self._keep:
+        """Add the next records: `steps` is 1 where a span opens, and -1 where one closes."""
+        open_counts = np.append(self._open_count, steps).cumsum()
+        edges = times[np.diff(open_counts > 0)] + self._shift_ns
+        if self._open_count > 0:
+            edges = np.append(self._open_since_ns, edges)
+        self._open_count = int(open_counts[-1])
+        if self._open_count > 0:
+            self._open_since_ns = int(edges[-1])
+            edges = edges[:-1]
+        if self._may_overlap:
             self.union.add(edges.reshape(-1, 2))
         else:
-            self.union.apart_ns += int((edges[1::2] - edges[::2]).sum())
+            self.union.disjoint_ns += int((edges[1::2] - edges[::2]).sum())
 
     def finish(self, end_ns: int) -> None:
-        self.add(np.array([-self._open]), np.array([end_ns]))
+        """Close whatever is still open at `end_ns`."""
+        self.add(np.array([-self._open_count]), np.array([end_ns]))
 
 
-_STEP = np.zeros(256, np.int64)
+# By kind of record: the change in the number of open spans. `_native/scan/cover.c` repeats it.
+_STEP = np.zeros(fmt.KIND_COUNT, np.int64)
 _STEP[[fmt.BEGIN, fmt.SECTION_START]] = 1
 _STEP[[fmt.END, fmt.SECTION_STOP]] = -1
 
 
 class Coverage:
+    """Measures how much of a process's time was inside a span on any track, or else was paused."""
+
     def __init__(self, start_ns: int, paused: bool) -> None:
         self.covered_ns = 0
-        self.paused_ns = 0  # and not covered
-        self.last_ns = start_ns
-        self._open = 0
-        self.paused = paused
+        self.paused_ns = 0  # the time that was paused, and in no span
+        self.last_ns = start_ns  # the time of the latest record
+        self._open_count = 0
+        self.paused = paused  # whether the recording is paused now
 
     def add(self, kinds: Column, times: Column) -> None:
-        """Take the next records, in time order."""
+        """Add the next records, in time order."""
         if not scan:
-            self._add_columns(kinds, times)
+            self._add_with_numpy(kinds, times)
             return
-        covered_ns, paused_ns, self._open, self.last_ns, self.paused = scan.cover(
-            kinds, np.ascontiguousarray(times), self._open, self.last_ns, self.paused
+        covered_ns, paused_ns, self._open_count, self.last_ns, self.paused = scan.cover(
+            kinds, np.ascontiguousarray(times), self._open_count, self.last_ns, self.paused
         )
         self.covered_ns += covered_ns
         self.paused_ns += paused_ns
 
-    def _add_columns(self, kinds: Column, times: Column) -> None:
-        if times[0] < self.last_ns:  # a follower can meet a record that a thread published late
+    def _add_with_numpy(self, kinds: Column, times: Column) -> None:
+        if times[0] < self.last_ns:  # in a growing file, a thread may publish a record late
             times = times.clip(self.last_ns)
         steps = _STEP[kinds]
-        after = steps.cumsum() + self._open
+        open_after = steps.cumsum() + self._open_count
         gaps = np.diff(times, prepend=self.last_ns)
-        covered = after > steps  # something was open just before the record
+        covered = open_after > steps  # a span was open just before the record
         self.covered_ns += int(gaps.dot(covered))
-        self._open, self.last_ns = int(after[-1]), int(times[-1])
+        self._open_count = int(open_after[-1])
+        self.last_ns = int(times[-1])
 
         switches = np.flatnonzero((kinds == fmt.PAUSE) | (kinds == fmt.RESUME))
         if self.paused or len(switches):
@@ -138,4 +154,5 @@ class Coverage:
             self.paused = bool(states[-1])
 
     def finish(self, end_ns: int) -> None:
+        """Account for the time from the latest record to `end_ns`."""
         self.add(np.zeros(1, np.uint8), np.array([end_ns]))

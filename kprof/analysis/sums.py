@@ -1,4 +1,4 @@
-"""Running sums by integer key, and percentiles from them."""
+"""Sums by integer key, and histograms of durations with their percentiles."""
 
 from collections import Counter
 
@@ -6,60 +6,73 @@ import numpy as np
 
 from kprof.tracefile.read.batch import Column
 
-# A duration's bucket is the top of its float32: 6 bits of mantissa, so a middle is within 0.8%.
+# A duration's histogram bucket is the top bits of its float32: the exponent and 6 bits of the
+# mantissa. The midpoint of a bucket is therefore within 0.8% of every duration in it.
 _DROPPED_BITS = 17
 BUCKET_BITS = 14
+_BUCKET_MASK = (1 << BUCKET_BITS) - 1
+_MIN_UNMERGED = 4096  # keys that are worth a sort
 
 
 def distinct(keys: Column) -> tuple[Column, Column]:
     """Return the sorted distinct keys, and each key's index among them."""
     low = int(keys.min())
-    spread = int(keys.max()) - low + 1
-    if spread > 4 * len(keys) + 64:
+    key_range = int(keys.max()) - low + 1
+    if key_range > 4 * len(keys) + 64:
         return np.unique(keys, return_inverse=True)
-    offsets = keys - low  # a table is several times faster than a sort
-    present = np.zeros(spread, bool)
+    offsets = keys - low  # for dense keys, a table is several times faster than a sort
+    present = np.zeros(key_range, bool)
     present[offsets] = True
     return np.flatnonzero(present) + low, (present.cumsum() - 1)[offsets]
 
 
 def grown(values: Column, size: int, fill: int = 0) -> Column:
-    """Return `values` with at least `size` entries."""
+    """Return `values`, padded with `fill` if necessary to have at least `size` entries.
+
+    Padding at least doubles the length, so that growing by one entry at a time is cheap.
+    """
     if size <= len(values):
         return values
     return np.append(values, np.full(max(size - len(values), len(values)), fill, values.dtype))
 
 
 class KeyedSums:
-    """Sums for sparse keys. Its memory follows the distinct keys, not the additions."""
+    """Sums by sparse integer key. Its size depends on the distinct keys, not on the additions."""
 
     def __init__(self) -> None:
+        # The first array of each list is merged. Later ones are from additions since then.
         self._keys = [np.zeros(0, np.int64)]
         self._sums = [np.zeros(0, np.int64)]
         self._unmerged = 0
 
     def add(self, keys: Column, amounts: Column | int) -> None:
+        """Add each amount to the sum of its key."""
         if not len(keys):
             return
         keys, sums = _sum_by(keys, amounts)
         self._keys.append(keys)
         self._sums.append(sums)
         self._unmerged += len(keys)
-        if self._unmerged > len(self._keys[0]) + 4096:
+        if self._unmerged > len(self._keys[0]) + _MIN_UNMERGED:
             self.result()
 
     def copy(self) -> "KeyedSums":
         other = KeyedSums()
-        keys, sums = self.result()  # which are never changed in place
+        keys, sums = self.result()  # these are never changed in place, so they can be shared
         other._keys, other._sums = [keys], [sums]
         return other
 
     def merge(self, other: "KeyedSums", numbers: Column, bits: int = 0) -> None:
-        """Add sums whose keys are numbered otherwise, above their lowest `bits`."""
+        """Add the sums of `other`, renumbering its keys.
+
+        The part of each key above its lowest `bits` is a row or node, which `numbers` maps to the
+        one that is used here.
+        """
         keys, sums = other.result()
         self.add(numbers[keys >> bits] << bits | keys & (1 << bits) - 1, sums)
 
     def drop_below(self, key: int) -> None:
+        """Forget the sums of the keys that are less than `key`."""
         keys, sums = self.result()
         first = keys.searchsorted(key)
         self._keys, self._sums = [keys[first:]], [sums[first:]]
@@ -77,6 +90,7 @@ class KeyedSums:
 
 
 def _sum_by(keys: Column, amounts: Column | int) -> tuple[Column, Column]:
+    """Return the sorted distinct keys, and the sum of the amounts of each."""
     keys, index = distinct(keys)
     sums = np.zeros(len(keys), np.int64)
     np.add.at(sums, index, amounts)
@@ -84,36 +98,41 @@ def _sum_by(keys: Column, amounts: Column | int) -> tuple[Column, Column]:
 
 
 def bucket_keys(rows: Column, durations: Column) -> Column:
+    """Return the histogram key, `row << BUCKET_BITS | bucket`, of each duration in nanoseconds."""
     return rows << BUCKET_BITS | durations.astype(np.float32).view(np.int32) >> _DROPPED_BITS
 
 
 def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> Column:
-    """Return each row's nearest-rank percentile. A row with no durations gets any value."""
+    """Return each row's nearest-rank percentile. It is arbitrary for a row with no durations."""
     keys, counts = histogram.result()
     if not len(keys):
         return np.zeros(row_count, np.int64)
     running = np.append(0, counts.cumsum())
     edges = running[np.searchsorted(keys, np.arange(row_count + 1) << BUCKET_BITS)]
     ranks = edges[:-1] + (np.diff(edges) * percent + 99) // 100
-    buckets = keys.take(np.searchsorted(running, ranks) - 1, mode="clip") & (1 << BUCKET_BITS) - 1
-    return _middles(buckets)
+    buckets = keys.take(np.searchsorted(running, ranks) - 1, mode="clip") & _BUCKET_MASK
+    return _midpoints(buckets)
 
 
-def _middles(buckets: Column) -> Column:
-    middles = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
-    rounded: Column = np.rint(middles.view(np.float32)).astype(np.int64)
+def _midpoints(buckets: Column) -> Column:
+    """Return the duration, in nanoseconds, at the middle of each bucket."""
+    midpoints = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
+    rounded: Column = np.rint(midpoints.view(np.float32)).astype(np.int64)
     return rounded
 
 
 def durations_of(histogram: KeyedSums, row: int) -> tuple[Column, Column]:
-    """Return the middles of one row's buckets, and how many calls each holds."""
+    """Return the midpoints of one row's buckets, and how many calls each holds."""
     keys, counts = histogram.result()
-    part = slice(*keys.searchsorted([row << BUCKET_BITS, row + 1 << BUCKET_BITS]))
-    return _middles(keys[part] & (1 << BUCKET_BITS) - 1), counts[part]
+    of_row = slice(*keys.searchsorted([row << BUCKET_BITS, row + 1 << BUCKET_BITS]))
+    return _midpoints(keys[of_row] & _BUCKET_MASK), counts[of_row]
 
 
 def exact_sums(keys: Column, amounts: Column) -> Counter[int]:
-    """Return the sum for each key. The halves are summed apart, so nothing overflows."""
+    """Return the sum of the amounts of each key, as a Python int.
+
+    The low and the high 32 bits are summed separately, so that nothing overflows.
+    """
     if not len(keys):
         return Counter()
     keys, index = distinct(keys)

@@ -1,11 +1,11 @@
-"""Which event class stands for which record."""
+"""The event class for each kind of record, which the engines and the reader share."""
 
 import attrs
 
 from kprof import events as ev
 from kprof.tracefile import layout as fmt
 
-_SPANS: dict[int, type[ev.Event]] = {
+_BEGIN_EVENTS: dict[int, type[ev.Event]] = {
     fmt.REGION: ev.PushRegionEvent,
     fmt.FOR: ev.BeginParallelForEvent,
     fmt.REDUCE: ev.BeginParallelReduceEvent,
@@ -14,11 +14,11 @@ _SPANS: dict[int, type[ev.Event]] = {
     fmt.COPY: ev.BeginDeepCopyEvent,
     fmt.COMPILE: ev.BeginCompileEvent,
 }
-_ON_DEVICES = (fmt.FOR, fmt.REDUCE, fmt.SCAN, fmt.COPY)
-#: {(record kind, label category): event class}
+_DEVICE_CATEGORIES = (fmt.FOR, fmt.REDUCE, fmt.SCAN, fmt.COPY)
+#: The event class, by the kind of a record and the category of its label.
 EVENT_OF: dict[tuple[int, int], type[ev.Event]] = {
-    **{(fmt.BEGIN, category): begin for category, begin in _SPANS.items()},
-    **{(fmt.END, category): ev.paired_event(begin) for category, begin in _SPANS.items()},
+    **{(fmt.BEGIN, category): begin for category, begin in _BEGIN_EVENTS.items()},
+    **{(fmt.END, category): ev.paired_event(begin) for category, begin in _BEGIN_EVENTS.items()},
     (fmt.MARK, fmt.INSTANT): ev.ProfileEvent,
     (fmt.SECTION_CREATE, fmt.SECTION): ev.CreateProfileSectionEvent,
     (fmt.SECTION_START, fmt.SECTION): ev.StartProfileSectionEvent,
@@ -26,12 +26,13 @@ EVENT_OF: dict[tuple[int, int], type[ev.Event]] = {
     (fmt.SECTION_DESTROY, fmt.SECTION): ev.DestroyProfileSectionEvent,
     (fmt.ALLOCATE, fmt.MEMORY): ev.AllocateDataEvent,
     (fmt.DEALLOCATE, fmt.MEMORY): ev.DeallocateDataEvent,
-    **{(fmt.DEVICE_TIME, category): ev.DeviceTimeEvent for category in _ON_DEVICES},
+    **{(fmt.DEVICE_TIME, category): ev.DeviceTimeEvent for category in _DEVICE_CATEGORIES},
     (fmt.DUAL_VIEW_MODIFY, fmt.MEMORY): ev.DualViewModifyEvent,
     (fmt.DUAL_VIEW_SYNC, fmt.MEMORY): ev.DualViewSyncEvent,
     (fmt.METADATA, fmt.FACT): ev.DeclareMetadataEvent,
 }
-#: {event class: the positions in `layout.EVENT_ATTRIBUTES` of the attributes that are there}
+#: For each event class, the indexes in `layout.EVENT_ATTRIBUTES` of those of its attributes that
+#: are listed there.
 ATTRIBUTES_OF: dict[type[ev.Event], bytes] = {
     event_type: bytes(
         fmt.EVENT_ATTRIBUTES.index(field.name)

@@ -59,6 +59,8 @@ SLOT: Final = struct.Struct("<QQ")
 FLAGS_SHIFT: Final = 8
 LENGTH_SHIFT: Final = 16
 REF_SHIFT: Final = 32
+KIND_COUNT: Final = 256
+TAG_COUNT: Final = 256  # the tables of fields and counters use tags from 1 to below this
 TEXT_PER_SLOT: Final = 15  # bytes
 TEXT_SIZES: Final = struct.Struct("<II")  # the sizes of the two strings that follow
 
@@ -214,7 +216,7 @@ FIELDS: Final = (
 )
 
 #: The table of counters. A counter is a field of an END record that holds the amount, 0 or more,
-#: counted during the span, such as CPU time or cycles. Give counters tags from 64 up.
+#: counted during the span, such as CPU time or cycles. Give counters tags from 64 to 255.
 #: With the line `Field(64, "cycles")`, each row has the sums "cycles" (with nested spans) and
 #: "self_cycles" (without them), which a column in analysis/columns.py can name as its source.
 COUNTERS: tuple[Field, ...] = ()

@@ -1,4 +1,7 @@
-"""Writes one process's file, for the Python engine. Callers take turns; it has one stream."""
+"""The Python engine's writer of one process's trace file.
+
+It writes a single stream for all threads, and is not thread-safe: its caller holds a lock.
+"""
 
 import contextlib
 import os
@@ -24,25 +27,34 @@ from kprof.tracefile.packing import (
 
 
 class Record(NamedTuple):
+    """A timed record to be written."""
+
     kind: int
     flags: int
     label_id: int
     label: Label | None
     time_ns: int
-    context: int
-    event_id: int = 0
+    context: int  # thread << 32 | track
+    event_id: int = 0  # for a numbered begin
+    # The tag and the value of each field. An end's counters are fields: see `layout.counter_tag`.
     fields: tuple[tuple[int, int], ...] = ()
-    mentioned: tuple[tuple[int, Label | None], ...] = ()  # the labels that its fields hold
+    mentioned: tuple[tuple[int, Label | None], ...] = ()  # the labels in its fields, with their ids
 
 
 def _map(descriptor: int, offset: int, size: int) -> memoryview:
-    from kprof.tracefile.mapping import map_file  # needs ctypes, which a reader does not
+    # It is imported late because it loads ctypes, which a process that only reads does not need.
+    from kprof.tracefile.mapping import map_file
 
     return map_file(descriptor, offset, size)
 
 
 class FileWriter:
-    """Appends records to a memory-mapped file. Only `create` raises; a loss is counted."""
+    """Appends records to a memory-mapped file, which is created when it is first needed.
+
+    `prefix` is the start of the file's path, `meta` the JSON of its header, and `flags` the
+    header's flags. `max_size` is in bytes, and `clock` returns nanoseconds. Only `create` raises
+    an error. A record that cannot be written is counted in the header as dropped.
+    """
 
     def __init__(
         self, prefix: bytes, meta: bytes, max_size: int, flags: int, clock: Callable[[], int]
@@ -53,70 +65,82 @@ class FileWriter:
         self._path = b""
         self._header: memoryview | None = None
         self._chunk: memoryview | None = None
-        self._next = self._end = 0  # offsets in `_chunk`
+        self._next = self._end = 0  # the offsets in `_chunk` of its free space
         self._hash = 0  # of the slots before `_next`
-        self._size = self._written = self._chunks = 0
+        self._size = self._chunk_bytes = self._chunk_count = 0
         self._dropped = self._loss_ns = self._loss_causes = self._ending = self._end_ns = 0
-        self._context = self._next_id = 0  # what a reader believes at `_next`
-        self._defined: set[int] = set()
-        self._last: Record | None = None
+        self._context = self._next_id = 0  # the values that a reader has on reaching `_next`
+        self._defined_labels: set[int] = set()
+        self._last_record: Record | None = None
         self._failed = False
 
     def create(self) -> None:
-        """Make the file. It is renamed once it has a header, so no reader meets it empty."""
-        size, identity = header_size(self.meta), (os.getpid(), os.getppid(), self._flags)
+        """Create the file. It gets its name once it has a header, so no reader finds it empty."""
+        size = header_size(self.meta)
+        identity = (os.getpid(), os.getppid(), self._flags)
         head = pack_header(self.meta, self._state(size), *identity, *self._start)
         path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
-        draft = path + b".new"
+        temporary_path = path + b".new"
         try:
-            with open(draft, "x+b", opener=private) as file:
+            with open(temporary_path, "x+b", opener=private) as file:
                 file.write(head)
                 file.flush()
                 header = _map(file.fileno(), 0, fmt.META_OFFSET)
-            os.rename(draft, path)
+            os.rename(temporary_path, path)
         except OSError:
             with contextlib.suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary_path)
             raise
         self._header, self._path, self._size = header, path, size
 
     def write(self, record: Record) -> None:
-        """Write a record. If an interrupt cut this short, it is safe to call again."""
-        if record is not self._last and not (self._define(record) and self._append(record)):
+        """Write a record. If an exception from a signal handler interrupts this, call it again.
+
+        A second call with the same object does nothing if the first one wrote it.
+        """
+        if record is self._last_record:
+            return
+        if not (self._define_labels(record) and self._append(record)):
             self.drop(int(fmt.is_event(record.kind, record.flags)), 0)
 
     def write_meta(self, key: str, value: str) -> None:
+        """Write a META record, if the file exists."""
         if self._header is None:
             return  # a worker with no events leaves no file
         texts = encode(key, fmt.MAX_FILE_BYTES), encode(value, fmt.MAX_NAME_BYTES)
-        self._put_whole(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
+        self._put_definition(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
 
     def drop(self, count: int, cause: int) -> None:
+        """Record in the header that `count` events were lost. `cause` is a LOSS_ bit, or 0."""
         self._dropped += count
         self._loss_causes |= cause
         self._store_state()
 
     def set_ending(self, ending: int) -> None:
+        """Record in the header that the recording has now STOPPED, or the process EXITED."""
         self._ending, self._end_ns = ending, self._clock()
         self._store_state()
 
     def close(self) -> None:
+        """Release the mappings. Nothing more is written."""
         self._failed, self._end = True, self._next
         self._chunk = self._header = None
 
-    def _define(self, record: Record) -> bool:
+    def _define_labels(self, record: Record) -> bool:
+        """Write the record's labels that the file lacks. Return whether there was space."""
         for label_id, label in ((record.label_id, record.label), *record.mentioned):
-            if label is None or label_id in self._defined:
+            if label is None or label_id in self._defined_labels:
                 continue
             texts = encode(label.name, fmt.MAX_NAME_BYTES), encode(label.file, fmt.MAX_FILE_BYTES)
-            place = label.dev_id | label.line << 32
-            data = pack_texts(fmt.LABEL, label.category, label_id, place, *texts)
-            if not self._put_whole(data, record.time_ns):
+            value = label.dev_id | label.line << 32
+            data = pack_texts(fmt.LABEL, label.category, label_id, value, *texts)
+            if not self._put_definition(data, record.time_ns):
                 return False
-            self._defined.add(label_id)
+            self._defined_labels.add(label_id)
         return True
 
     def _append(self, record: Record) -> bool:
+        """Write a record, after any CONTEXT and NEXT_ID it needs. Return whether it fitted."""
         kind, flags, label_id, _, time_ns, context, event_id, fields, _ = record
         length = 1 + len(fields)
         if not self._reserve((length + 2) * fmt.SLOT.size, time_ns):
@@ -134,24 +158,28 @@ class FileWriter:
         self._put(data, record)
         return True
 
-    def _put_whole(self, data: bytes, time_ns: int) -> bool:
+    def _put_definition(self, data: bytes, time_ns: int) -> bool:
+        """Write the slots of a LABEL or META record. Return whether there was space."""
         if not self._reserve(len(data), time_ns):
             return False
         self._put(data)
         return True
 
     def _put(self, data: bytes, record: Record | None = None) -> None:
+        """Copy slots into reserved space and publish them. `record` is the one that they encode."""
         chunk, start = self._chunk, self._next
         assert chunk is not None
         end = start + len(data)
         hashed = hash_slots(data, self._hash)
         word = commit_word(hashed, (end - fmt.CHUNK_HEADER_SIZE) // fmt.SLOT.size)
-        # With no call among these lines, no signal handler can part them.
+        last_record = self._last_record if record is None else record
+        # Python runs signal handlers only at calls and loops, so none can interrupt these lines.
         chunk[start:end] = data
         chunk[fmt.COMMIT_OFFSET : fmt.COMMIT_OFFSET + 8] = word
-        self._next, self._hash, self._last = end, hashed, record or self._last
+        self._next, self._hash, self._last_record = end, hashed, last_record
 
     def _reserve(self, size: int, time_ns: int) -> bool:
+        """Make sure that `size` bytes are free in the chunk. Return False if that is impossible."""
         if self._next + size <= self._end:
             return True
         if self._failed:
@@ -163,44 +191,46 @@ class FileWriter:
                 return True
             cause = fmt.LOSS_SIZE_LIMIT
         except OSError as error:
-            if error.errno is None:  # a signal handler's own, such as a TimeoutError
+            if error.errno is None:  # a signal handler raised it, as with a TimeoutError
                 raise
             cause = fmt.LOSS_WRITE_FAILED
-        # A smaller record must not slip in after a gap.
+        # Stop for good. If a later, smaller record were written, the file would have a gap.
         self._failed, self._end, self._loss_ns = True, self._next, time_ns
         self.drop(0, cause)
         return False
 
     def _grow(self, needed: int, time_ns: int) -> bool:
-        left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
-        size = min(whole_blocks(self._written // 4), fmt.MAX_CHUNK, left)
+        """Start a chunk with at least `needed` free bytes. Return False at the size limit."""
+        space_left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
+        size = min(whole_blocks(self._chunk_bytes // 4), fmt.MAX_CHUNK, space_left)
         size = max(size, whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
-        if size > left:
+        if size > space_left:
             return False
         with open(self._path, "r+b") as file:
             file.seek(self._size)
-            file.write(bytes(size))  # real zeros: a full disk must fail now, not as a SIGBUS
+            # Write real zeros, so that a full disk is an error now, and not a SIGBUS later.
+            file.write(bytes(size))
             file.flush()
             chunk = _map(file.fileno(), self._size, size)
-        header = pack_chunk(size, self._chunks, 1, time_ns, self._clock(), time.time_ns())
+        header = pack_chunk(size, self._chunk_count, 1, time_ns, self._clock(), time.time_ns())
         header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
 
         chunk[: fmt.CHUNK_HEADER_SIZE] = header
         self._chunk, self._next, self._end = chunk, fmt.CHUNK_HEADER_SIZE, size
         self._hash = fmt.HASH_FACTOR
         self._context = self._next_id = 0
-        self._chunks += 1
+        self._chunk_count += 1
         self._size += size
-        self._written += size
+        self._chunk_bytes += size
         self._store_state()
         return True
 
     def _store_state(self) -> None:
         if self._header is not None:
-            self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = self._state(
-                self._size
-            )
+            state = self._state(self._size)
+            self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = state
 
     def _state(self, size: int) -> bytes:
+        """Return the part of the header that is updated in place, for a file of `size` bytes."""
         losses = self._dropped, self._loss_ns, self._loss_causes
         return pack_state(size, *losses, self._ending, self._end_ns)

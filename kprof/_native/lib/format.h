@@ -33,6 +33,8 @@ enum {
     KP_FLAGS_SHIFT = 8,
     KP_LENGTH_SHIFT = 16,
     KP_REF_SHIFT = 32,
+    KP_KIND_COUNT = 256,
+    KP_TAG_COUNT = 256,
     KP_TEXT_PER_SLOT = 15,
 
     /* Kinds of the slots that continue a record */

@@ -1,13 +1,17 @@
-/* Turning records into slots, in the calling thread's own chunks. */
+/* Encoding records as slots, and writing them to the calling thread's own stream of chunks.
+ *
+ * `index` is always that of a sink. The static functions that write return false if the sink's
+ * file has no space left. */
 #include "hot.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
+/* Makes sure that the stream has space for so many slots, starting a new chunk if necessary. */
 static inline bool reserve(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (KP_UNLIKELY((uintptr_t)stream->end - (uintptr_t)stream->next < slots * sizeof(kp_slot))) {
-        stream->context = stream->next_id = 0; /* each chunk can be read without the one before */
+        stream->context = stream->next_id = 0; /* a chunk must be readable without earlier ones */
         return kp_sink_grow(index, stream, slots, time_ns);
     }
     return true;
@@ -19,6 +23,7 @@ void kp_stream_release(kp_stream *stream) {
     *stream = (kp_stream){0};
 }
 
+/* Writes a LABEL or META record: its first slot, then the sizes and the bytes of two strings. */
 static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t value, kp_text first,
                       kp_text second, int64_t time_ns) {
     uint32_t sizes[2] = {(uint32_t)first.size, (uint32_t)second.size};
@@ -28,13 +33,16 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     if (!reserve(index, stream, length, time_ns)) return false;
 
     kp_put(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
-    size_t part = 0, at = 0;
+    size_t part = 0, offset = 0;
     for (size_t i = 1; i < length; i++) {
         kp_slot slot = {KP_TEXT, 0};
         char *bytes = (char *)&slot + sizeof slot - KP_TEXT_PER_SLOT;
         for (size_t n = 0; n < KP_TEXT_PER_SLOT && total; n++, total--) {
-            while (at == parts[part].size) part++, at = 0;
-            bytes[n] = parts[part].bytes[at++];
+            while (offset == parts[part].size) {
+                part++;
+                offset = 0;
+            }
+            bytes[n] = parts[part].bytes[offset++];
         }
         kp_put(stream, slot.head, slot.value);
     }
@@ -44,12 +52,15 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
 
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns);
 
+/* Defines a label, unless the stream has already done so or the id is 0, which means none. */
 static inline bool need_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
     return kp_is_defined(stream, id) || !id || define_label(index, stream, id, time_ns);
 }
 
+/* Writes a LABEL record, and sets the label's bit in `stream->defined`. */
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
     const kp_label *label = kprof_label_get(id);
+    /* A path refers to two other labels: the path above it, and its innermost span's. */
     if (label->category == KP_PATH && !(need_label(index, stream, label->dev_id, time_ns) &&
                                         need_label(index, stream, label->line, time_ns)))
         return false;
@@ -59,7 +70,7 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     if (id / 8 >= stream->defined_size) {
         uint32_t size = id / 4 + 64;
         uint8_t *larger = realloc(stream->defined, size);
-        if (!larger) return true; /* it will just be defined again */
+        if (!larger) return true; /* the label will just be defined again at its next use */
         memset(larger + stream->defined_size, 0, size - stream->defined_size);
         stream->defined = larger;
         stream->defined_size = size;
@@ -68,6 +79,8 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     return true;
 }
 
+/* Writes a record, after any LABEL, CONTEXT and NEXT_ID records that a reader needs first.
+ * `parent` is the path of the spans that launched the parallel loop that is running, or 0. */
 static inline bool append(int index, kp_stream *stream, uint64_t context, uint32_t parent,
                           const kp_record *record) {
     uint32_t label = record->label;
@@ -83,8 +96,11 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
     size_t length = 1 + record->field_count;
     if (!reserve(index, stream, length + 2, record->time_ns)) return false;
 
-    if (KP_UNLIKELY(stream->context != context || stream->parent != parent))
-        kp_put(stream, kp_head(KP_CONTEXT, 0, 1, stream->parent = parent), stream->context = context);
+    if (KP_UNLIKELY(stream->context != context || stream->parent != parent)) {
+        stream->context = context;
+        stream->parent = parent;
+        kp_put(stream, kp_head(KP_CONTEXT, 0, 1, parent), context);
+    }
     if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
         if (KP_UNLIKELY(stream->next_id != record->event_id))
             kp_put(stream, kp_head(KP_NEXT_ID, 0, 1, 0), record->event_id);
@@ -97,18 +113,20 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
     return true;
 }
 
-/* The thread's stream for a sink, or NULL if the sink is closed or outside the epochs given. */
+/* Returns the thread's stream for a sink. Returns NULL if the sink is closed, or unless it was
+ * opened in an epoch that is later than `after` and no later than `upto`. */
 static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after, uint32_t upto) {
     uint32_t since = atomic_load_explicit(&kp_sink_since[index], memory_order_acquire);
     if (since <= after || since > upto) return NULL;
     kp_stream *stream = &thread->streams[index];
-    if (KP_UNLIKELY(stream->since != since)) { /* left over from an earlier sink, or a fork */
+    if (KP_UNLIKELY(stream->since != since)) { /* it is left over from an earlier sink, or from a fork */
         kp_stream_release(stream);
         stream->since = since;
     }
     return stream;
 }
 
+/* The C version of `layout.is_event`. */
 static bool is_event(const kp_record *record) {
     if (record->kind == KP_END) return !(record->flags & KP_END_ABANDONED);
     return kp_kind_is_event(record->kind);
@@ -132,7 +150,8 @@ void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool urgent) {
     value = kp_text_clip(value, KP_MAX_NAME_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
-        if (stream && (urgent || kp_sink_has_file(index))) /* a worker with no events leaves no file */
+        /* Only urgent metadata creates the file, so that a worker with no events leaves none. */
+        if (stream && (urgent || kp_sink_has_file(index)))
             put_texts(index, stream, kp_head(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
     }
 }

@@ -1,12 +1,15 @@
-/* The twin of `declared._sum_columns`. */
+/* The C version of `_add_up_with_numpy` in analysis/aggregate/declared.py. */
 #include "scan.h"
 
+/* The arguments of `declare`, in order. */
 enum { HEAD, AMOUNT, ROWS, SUMS, BUFFERS };
 
+/* The number of begins with an amount, and the sums of the amounts' low and high 32 bits. */
 typedef struct {
     uint64_t spans, low, high;
 } row_sums;
 
+/* Returns false if the columns differ in length, or a label has no row. */
 static bool add_up(const Py_buffer *in) {
     const uint64_t *heads = in[HEAD].buf, *row_of_label = in[ROWS].buf;
     const int64_t *amounts = in[AMOUNT].buf;
@@ -18,7 +21,9 @@ static bool add_up(const Py_buffer *in) {
         uint64_t label = heads[i] >> KP_REF_SHIFT, amount = (uint64_t)amounts[i];
         if (KP_RARE(label >= label_count || row_of_label[label] >= row_count)) return false;
         row_sums *sums = (row_sums *)in[SUMS].buf + row_of_label[label];
-        sums->spans++, sums->low += (uint32_t)amount, sums->high += amount >> 32;
+        sums->spans++;
+        sums->low += (uint32_t)amount;
+        sums->high += amount >> 32;
     }
     return true;
 }

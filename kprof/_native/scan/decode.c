@@ -1,9 +1,10 @@
-/* Checking a chunk's slots, and turning them into columns. */
+/* Hashing a chunk's slots, and decoding them into columns. */
 #include "scan.h"
 
 #define MAX_TIME_NS (INT64_C(1) << 62)
 
-/* The twin of `chunks._hash`. Four words at a step, so that the products do not wait in line. */
+/* The C version of the hash in tracefile/read/chunks.py. It takes four words in each step, so that
+ * the multiplications do not have to wait for each other. */
 PyObject *kp_hash(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer buffer;
     unsigned long long hash;
@@ -17,21 +18,23 @@ PyObject *kp_hash(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromUnsignedLongLong(hash);
 }
 
-enum { PARENT = 0, TAGS = 64 }; /* no field has the tag 0 */
+enum { PARENT = 0 }; /* no field has the tag 0, so that column holds the contexts' parent paths */
 
 typedef struct {
-    PyObject *by_tag; /* a dict of bytearrays */
-    uint64_t *columns[TAGS];
-    size_t length;
+    PyObject *by_tag; /* a dict of bytearrays, which own the memory of `columns` */
+    uint64_t *columns[KP_TAG_COUNT];
+    size_t length; /* of each column: the number of slots */
 } field_columns;
 
+/* The work that is left for Python to do. */
 typedef struct {
-    kp_list texts; /* the slots at which they start */
-    bool unknown;  /* a label was not defined before these slots */
-} for_python;
+    kp_list text_starts;      /* the indexes of the slots at which LABEL and META records start */
+    bool has_undefined_label; /* a record uses a label that was not defined before these slots */
+} remaining_work;
 
-/* Most chunks have few fields or none, so a column is made at its first value. */
-static inline bool set_field(field_columns *fields, size_t tag, size_t at, uint64_t value) {
+/* Stores a field of the record at `index`. Returns false with an error set.
+ * Most chunks have few fields or none, so a column is created when it gets its first value. */
+static inline bool set_field(field_columns *fields, size_t tag, size_t index, uint64_t value) {
     if (KP_RARE(!fields->columns[tag])) {
         PyObject *column = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)fields->length * 8);
         PyObject *key = column ? PyLong_FromSize_t(tag) : NULL;
@@ -42,48 +45,56 @@ static inline bool set_field(field_columns *fields, size_t tag, size_t at, uint6
         Py_XDECREF(column);
         if (!fields->columns[tag]) return false;
     }
-    fields->columns[tag][at] = value;
+    fields->columns[tag][index] = value;
     return true;
 }
 
-enum { SLOTS, DEFINED, IS_TIMED, OUT, BUFFERS };
+/* The arguments of `decode`, in order. */
+enum { SLOTS, IS_DEFINED, IS_TIMED, IS_KNOWN_TAG, OUT, BUFFERS };
 
-/* Notes where a text starts, if it is as long as it claims. */
-static bool note_text(const kp_slot *slots, size_t start, size_t length, size_t count, kp_list *texts) {
+/* Appends `start` to `starts`, if the record there is followed by as many text slots as its
+ * `length` claims. Returns false if it is not, or if memory runs out. */
+static bool add_text_start(const kp_slot *slots, size_t start, size_t length, size_t count, kp_list *starts) {
     if (!length || length > count - start) return false;
-    for (size_t at = start + 1; at < start + length; at++)
-        if ((uint8_t)slots[at].head != KP_TEXT) return false;
-    uint64_t *noted = kp_append(texts, sizeof *noted);
-    if (noted) *noted = start;
-    return noted;
+    for (size_t i = start + 1; i < start + length; i++)
+        if ((uint8_t)slots[i].head != KP_TEXT) return false;
+    uint64_t *added = kp_append(starts, sizeof *added);
+    if (added) *added = start;
+    return added;
 }
 
-/* Returns how many records are timed, or -1 at anything unusual. */
-static Py_ssize_t read_records(const Py_buffer *in, size_t last_tag, field_columns *fields, for_python *left) {
+/* Fills the columns, and returns the number of timed records. Returns -1 on an error, and for
+ * anything unusual, such as damage or an unknown kind, which is left to NumPy. */
+static Py_ssize_t read_records(const Py_buffer *in, field_columns *fields, remaining_work *remaining) {
     const kp_slot *restrict slots = in[SLOTS].buf;
-    const uint8_t *restrict defined = in[DEFINED].buf, *restrict is_timed = in[IS_TIMED].buf;
-    size_t label_count = (size_t)in[DEFINED].len, count = fields->length, timed = 0;
+    const uint8_t *restrict is_defined = in[IS_DEFINED].buf, *restrict is_timed = in[IS_TIMED].buf;
+    size_t label_count = (size_t)in[IS_DEFINED].len, count = fields->length, timed = 0;
     uint64_t *restrict heads = in[OUT].buf, *restrict contexts = heads + 2 * count;
     int64_t *restrict times = (int64_t *)heads + count, latest = INT64_MIN;
     uint64_t context = 0, parent = 0;
-    for (size_t at = 0; at < count;) {
-        uint64_t head = slots[at].head, ref = head >> KP_REF_SHIFT, value = slots[at++].value;
+    for (size_t next = 0; next < count;) {
+        uint64_t head = slots[next].head, ref = head >> KP_REF_SHIFT, value = slots[next++].value;
         unsigned kind = (uint8_t)head, length = (uint16_t)(head >> KP_LENGTH_SHIFT);
         if (KP_RARE(!is_timed[kind])) {
             if (kind == KP_LABEL || kind == KP_META) {
-                if (!note_text(slots, at - 1, length, count, &left->texts)) return -1;
-                at += length - 1;
-            } else if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) return -1;
-            else if (kind == KP_CONTEXT) context = value, parent = ref;
+                if (!add_text_start(slots, next - 1, length, count, &remaining->text_starts)) return -1;
+                next += length - 1;
+            } else if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) {
+                return -1;
+            } else if (kind == KP_CONTEXT) {
+                context = value;
+                parent = ref;
+            }
             continue;
         }
         if (KP_RARE((int64_t)value >= MAX_TIME_NS)) return -1;
-        if (KP_RARE(ref >= label_count || !defined[ref])) left->unknown = true;
+        if (KP_RARE(ref >= label_count || !is_defined[ref])) remaining->has_undefined_label = true;
         if (KP_RARE(parent) && !set_field(fields, PARENT, timed, parent)) return -1;
-        for (; KP_RARE(length != 1); length--, at++) {
-            if (!length || at == count || (uint8_t)slots[at].head != KP_FIELD) return -1;
-            size_t tag = slots[at].head >> KP_REF_SHIFT;
-            if (tag && tag <= last_tag && !set_field(fields, tag, timed, slots[at].value)) return -1;
+        for (; KP_RARE(length != 1); length--, next++) {
+            if (!length || next == count || (uint8_t)slots[next].head != KP_FIELD) return -1;
+            size_t tag = slots[next].head >> KP_REF_SHIFT;
+            bool is_known = tag < KP_TAG_COUNT && ((const uint8_t *)in[IS_KNOWN_TAG].buf)[tag];
+            if (is_known && !set_field(fields, tag, timed, slots[next].value)) return -1;
         }
         heads[timed] = head;
         times[timed] = latest = Py_MAX(latest, (int64_t)value);
@@ -92,25 +103,28 @@ static Py_ssize_t read_records(const Py_buffer *in, size_t last_tag, field_colum
     return (Py_ssize_t)timed;
 }
 
-/* What `Decoder.decode` does, for the usual slots. */
+/* The C version of `Decoder.decode` in tracefile/read/decode.py, for slots with nothing unusual. */
 PyObject *kp_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer in[BUFFERS];
-    Py_ssize_t last_tag, timed = -1;
-    if (!PyArg_ParseTuple(args, "y*y*y*nw*", &in[SLOTS], &in[DEFINED], &in[IS_TIMED], &last_tag, &in[OUT]))
+    Py_ssize_t timed = -1;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*w*", &in[SLOTS], &in[IS_DEFINED], &in[IS_TIMED],
+                          &in[IS_KNOWN_TAG], &in[OUT]))
         return NULL;
     field_columns fields = {PyDict_New(), .length = kp_words(&in[SLOTS]) / 2};
-    for_python left = {0};
-    if (in[IS_TIMED].len != 256 || (size_t)last_tag >= TAGS || kp_words(&in[OUT]) != 3 * fields.length)
+    remaining_work remaining = {0};
+    if (in[IS_TIMED].len != KP_KIND_COUNT || in[IS_KNOWN_TAG].len != KP_TAG_COUNT ||
+        kp_words(&in[OUT]) != 3 * fields.length)
         PyErr_SetString(PyExc_ValueError, "an argument has the wrong size");
     else if (fields.by_tag)
-        timed = read_records(in, (size_t)last_tag, &fields, &left);
+        timed = read_records(in, &fields, &remaining);
     for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(&in[i]);
     PyObject *result = NULL;
     if (timed >= 0)
-        result = Py_BuildValue("nONO", timed, fields.by_tag, kp_bytes(&left.texts, 8), left.unknown ? Py_True : Py_False);
+        result = Py_BuildValue("nONO", timed, fields.by_tag, kp_bytes(&remaining.text_starts, 8),
+                               remaining.has_undefined_label ? Py_True : Py_False);
     else if (!PyErr_Occurred())
         result = Py_NewRef(Py_None);
     Py_XDECREF(fields.by_tag);
-    PyMem_Free(left.texts.items);
+    PyMem_Free(remaining.text_starts.items);
     return result;
 }

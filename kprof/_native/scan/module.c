@@ -1,4 +1,4 @@
-/* The module, and the map that its loops share. `_scan.pyi` describes the functions. */
+/* The Python module, and the hash table that its loops share. `_scan.pyi` describes the functions. */
 #include "scan.h"
 
 bool kp_map_grow(kp_map *map) {
@@ -25,6 +25,16 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_scan", .m_methods = functions};
+static int add_constants(PyObject *module) {
+    if (PyModule_AddIntConstant(module, "FRAME_WORDS", (long)kp_frame_words) < 0 ||
+        PyModule_AddIntConstant(module, "SPAN_WORDS", (long)kp_span_words) < 0)
+        return -1;
+    return PyModule_AddIntConstant(module, "SUM_WORDS", (long)kp_sum_words);
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)add_constants}, {0}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_scan", .m_methods = functions, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__scan(void) { return PyModuleDef_Init(&definition); }

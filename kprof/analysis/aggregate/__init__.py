@@ -1,1 +1,1 @@
-"""The pass over one process's file, and the totals that it accumulates."""
+"""The pass over one trace file, and the aggregators that add up its records."""

@@ -1,70 +1,107 @@
-"""What is known of each row's work on devices: times, launch shapes and the sides of copies."""
+"""The aggregator of work on devices: device times, launch shapes and the spaces of copies."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 
+from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records, merge_by_row
+from kprof.analysis.pairing.call_tree import CallTree
+from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Batch, Column
 
-_SIDES = (fmt.FIELD_DST, fmt.FIELD_SRC)
-_TRAITS = (*_SIDES, fmt.FIELD_IMPLICIT, fmt.FIELD_GRID, fmt.FIELD_BLOCK)
-_MOST_VALUES = 64  # kept for a row of a process, which may have a new grid in every call
+_COPY_TAGS = (fmt.FIELD_DST, fmt.FIELD_SRC)
+_SHAPE_TAGS = (fmt.FIELD_GRID, fmt.FIELD_BLOCK)
+_COUNTED_TAGS = (*_COPY_TAGS, *_SHAPE_TAGS, fmt.FIELD_IMPLICIT)
+# The distinct values that are counted for each field of each row. A kernel may be launched with
+# a new grid in every call.
+_MAX_VALUES = 64
 
-Kept = dict[tuple[int, int], set[int | str]]  # by row and tag
+_Value = int | str  # a field's value, or for a copy's source or destination, its memory space
 
 
-class DeviceWork:
-    def __init__(self) -> None:
-        self.ns: Counter[int] = Counter()  # by row
-        self.calls: Counter[int] = Counter()
-        self._traits: defaultdict[tuple[int, int], Counter[int | str]] = defaultdict(Counter)
+class _CountedValues(dict[tuple[int, int], set[_Value]]):
+    """The values that one file has had counted, by row and tag.
 
-    def add_times(self, rows: Column, device_ns: Column) -> None:
-        self.ns.update(exact_sums(rows, device_ns))
-        self.calls.update(exact_sums(rows, np.ones_like(rows)))
+    The limit applies to each file, so that the result does not depend on which files are read
+    together.
+    """
 
-    def add_begins(
-        self, batch: Batch, row_of_label: Column, labels: Mapping[int, Label], kept: Kept
-    ) -> None:
-        """`kept` is the process's own, so that it is no matter which others are read with it."""
-        for tag in batch.fields.keys() & _TRAITS:
-            chosen = batch[(batch.fields[tag] >= 0) & (batch.kind == fmt.BEGIN)]
-            pairs = np.stack([row_of_label[chosen.label], chosen.fields[tag]], axis=1)
-            pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-            for (row, value), count in zip(pairs.tolist(), counts.tolist(), strict=True):
-                if tag in _SIDES:
-                    value = labels[value].file if value in labels else ""
-                values = kept.setdefault((row, tag), set())
-                if value in values or len(values) < _MOST_VALUES:
-                    values.add(value)
-                    self._traits[row, tag][value] += count
 
-    def merge(self, other: "DeviceWork", rows: list[int]) -> None:
-        """`rows` has the number here of each of the other's rows."""
-        self.ns.update({rows[row]: ns for row, ns in other.ns.items()})
-        self.calls.update({rows[row]: calls for row, calls in other.calls.items()})
-        for (row, tag), seen in other._traits.items():
-            self._traits[rows[row], tag].update(seen)
+class DeviceAggregator(Aggregator):
+    """Adds up each row's device times, and counts the values of the fields on its begins."""
 
-    def shape(self, row: int, tag: int) -> list[int] | None:
-        """Return the grid or block that a row was launched with most often."""
-        seen = self._traits.get((row, tag))
-        if not seen:
-            return None
-        return fmt.unpack_shape(int(max(seen, key=lambda shape: (seen[shape], shape))))
+    kinds = frozenset({fmt.BEGIN, fmt.DEVICE_TIME})
 
-    def shapes_vary(self, row: int) -> bool | None:
-        seen = [self._traits.get((row, tag), ()) for tag in (fmt.FIELD_GRID, fmt.FIELD_BLOCK)]
-        return max(map(len, seen)) > 1 if any(seen) else None
+    def __init__(self, tree: CallTree) -> None:
+        super().__init__(tree)
+        self._device_ns: Counter[int] = Counter()  # by row
+        self._device_calls: Counter[int] = Counter()
+        # By row and tag: how many begins had each value.
+        self._value_counts: defaultdict[tuple[int, int], Counter[_Value]] = defaultdict(Counter)
 
-    def side(self, row: int, tag: int) -> str | None:
-        """Return the memory space of one side of a row's copies, if they all had the same."""
-        seen = self._traits.get((row, tag), Counter())
-        return str(next(iter(seen))) if len(seen) == 1 else None
+    def add(self, records: Records, file: FileContext) -> None:
+        for tag in records.batch.fields.keys() & _COUNTED_TAGS:
+            self._count_values(records.batch, tag, file)
+        if fmt.DEVICE_TIME in records.kinds:
+            self._add_times(records.select(fmt.DEVICE_TIME), file)
 
-    def is_implicit(self, row: int) -> bool:
-        return (row, fmt.FIELD_IMPLICIT) in self._traits
+    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+        merge_by_row(self._device_ns, other._device_ns, rows)
+        merge_by_row(self._device_calls, other._device_calls, rows)
+        for (row, tag), counts in other._value_counts.items():
+            self._value_counts[int(rows[row]), tag].update(counts)
+
+    def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
+        rows_with_values = {number for number, _ in self._value_counts}
+        for number, row in rows.items():
+            row["device_ns"] = self._device_ns.get(number)
+            row["device_calls"] = self._device_calls.get(number)
+            if row["kind"] == "copy":
+                row["implicit"] = (number, fmt.FIELD_IMPLICIT) in self._value_counts
+            if number in rows_with_values:
+                grids, blocks = (self._value_counts.get((number, tag)) for tag in _SHAPE_TAGS)
+                row["grid"], row["block"] = _commonest_shape(grids), _commonest_shape(blocks)
+                if grids or blocks:
+                    row["shapes_vary"] = len(grids or ()) > 1 or len(blocks or ()) > 1
+                row["src_space"] = _only_space(self._value_counts.get((number, fmt.FIELD_SRC)))
+                row["dst_space"] = _only_space(self._value_counts.get((number, fmt.FIELD_DST)))
+
+    def _add_times(self, times: Batch, file: FileContext) -> None:
+        rows, busy_ns = file.labels.rows[times.label], times.field(fmt.FIELD_BUSY)
+        self._device_ns.update(exact_sums(rows, busy_ns.clip(0)))
+        self._device_calls.update(exact_sums(rows, np.ones_like(rows)))
+        if file.totals.recent is not None:
+            start_ns = times.field(fmt.FIELD_STARTED).clip(0, times.time)
+            file.totals.recent.add_device_times(rows, start_ns, busy_ns.clip(0, times.time))
+
+    def _count_values(self, batch: Batch, tag: int, file: FileContext) -> None:
+        """Count, for each row, how many of its begins have each value in the field `tag`."""
+        labels, counted_values = file.reader.labels, file.state(_CountedValues)
+        begins = batch[(batch.fields[tag] >= 0) & (batch.kind == fmt.BEGIN)]
+        pairs = np.stack([file.labels.rows[begins.label], begins.fields[tag]], axis=1)
+        pairs, counts = np.unique(pairs, axis=0, return_counts=True)
+        for (row, value), count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            if tag in _COPY_TAGS:
+                value = labels[value].memory_space if value in labels else ""
+            values = counted_values.setdefault((row, tag), set())
+            if value in values or len(values) < _MAX_VALUES:
+                values.add(value)
+                self._value_counts[row, tag][value] += count
+
+
+def _commonest_shape(counts: Counter[_Value] | None) -> list[int] | None:
+    """Return the grid or block that a row was launched with most often."""
+    if not counts:
+        return None
+    return fmt.unpack_shape(int(max(counts, key=lambda shape: (counts[shape], shape))))
+
+
+def _only_space(counts: Counter[_Value] | None) -> str | None:
+    """Return the memory space of a row's sources or destinations, if they all had the same."""
+    if counts is None or len(counts) != 1:
+        return None
+    return str(next(iter(counts)))

@@ -1,4 +1,8 @@
-"""The last minute of a run, in tenths of a second, by the times that its events carry."""
+"""The last minute of a run, for the live viewer: amounts by row and by tick.
+
+A tick is a tenth of a second on the trace's clock. An amount is put in the tick in which it
+happened, not the one in which it was read.
+"""
 
 import copy
 from typing import NamedTuple
@@ -14,35 +18,40 @@ _ROW_BITS = 26  # a key is tick << _ROW_BITS | row
 
 
 class Window(NamedTuple):
-    """Amounts by row and by tick. The last tick is the one that holds the present."""
+    """One series of amounts, as columns with an entry for each row and tick."""
 
     row: Column
-    age: Column  # in ticks
+    age: Column  # in ticks before the one that holds the present
     amount: Column
 
     def sums(self, ticks: int) -> dict[int, int]:
-        """Return each row's amount over the latest ticks."""
-        tally, chosen = KeyedSums(), self.age < ticks
-        tally.add(self.row[chosen], self.amount[chosen])
-        return tally.as_dict()
+        """Return each row's amount over the latest `ticks` ticks."""
+        sums, in_range = KeyedSums(), self.age < ticks
+        sums.add(self.row[in_range], self.amount[in_range])
+        return sums.as_dict()
 
     def series(self, row: int, cells: int, ticks_each: int) -> list[int]:
-        """Return one row's amounts, oldest first."""
-        chosen = (self.row == row) & (self.age < cells * ticks_each)
-        sums = np.bincount(self.age[chosen] // ticks_each, self.amount[chosen], cells)
+        """Return one row's amounts in `cells` intervals of `ticks_each` ticks, oldest first."""
+        in_range = (self.row == row) & (self.age < cells * ticks_each)
+        sums = np.bincount(self.age[in_range] // ticks_each, self.amount[in_range], cells)
         return [round(amount) for amount in sums[::-1].tolist()]
 
 
 class Recent:
+    """The series "calls", "busy" (ns in spans), "device" (ns on a device) and "events".
+
+    Only the latest TICKS ticks are kept. Events have no row, so they are all put in row 0.
+    """
+
     def __init__(self) -> None:
-        #: Added to the times given: that of the process being read.
+        #: Converts the times of the file that is being read to the trace's clock.
         self.shift_ns = 0
-        self._tallies = {name: KeyedSums() for name in ("calls", "busy", "device", "events")}
-        self._latest = -TICKS
+        self._series = {name: KeyedSums() for name in ("calls", "busy", "device", "events")}
+        self._latest_tick = -TICKS
 
     def copy(self) -> "Recent":
         other = copy.copy(self)
-        other._tallies = {name: tally.copy() for name, tally in self._tallies.items()}
+        other._series = {name: sums.copy() for name, sums in self._series.items()}
         return other
 
     def add_events(self, times: Column) -> None:
@@ -52,6 +61,7 @@ class Recent:
     def add_spans(
         self, rows: Column, start_ns: Column, end_ns: Column, busy_ns: Column, is_call: Column
     ) -> None:
+        """Count each call in the tick in which it ended, and spread its time over its ticks."""
         self._add("calls", rows, (end_ns + self.shift_ns) // TICK_NS, is_call.astype(np.int64))
         self._spread("busy", rows, start_ns, end_ns, busy_ns)
 
@@ -59,35 +69,40 @@ class Recent:
         self._spread("device", rows, start_ns, start_ns + device_ns, device_ns)
 
     def window(self, name: str, now_ns: int) -> Window:
-        keys, amounts = self._tallies[name].result()
+        """Return the series called `name`, with ages counted back from `now_ns`."""
+        keys, amounts = self._series[name].result()
         age = now_ns // TICK_NS - (keys >> _ROW_BITS)
         return Window(keys & (1 << _ROW_BITS) - 1, age.clip(0), amounts)
 
     def _spread(self, name: str, rows: Column, start: Column, end: Column, amounts: Column) -> None:
-        """Share out each amount among the ticks that its span covers."""
+        """Divide each amount among the ticks that its span covers, in proportion to the overlap."""
         start, end = start + self.shift_ns, end + self.shift_ns
         first, last = start // TICK_NS, end // TICK_NS
-        # Each of these takes up to TICKS entries, so leave out those that would show nothing.
-        long = (first != last) & (amounts != 0) & (last >= last.max() - TICKS)
-        self._add(name, rows, last, amounts * ~long)
-        if long.any():
-            counts = (last - first + 1)[long].clip(1, TICKS)
-            span = np.repeat(np.flatnonzero(long), counts)
+        # A divided span takes up to TICKS entries, so do not divide those that would not be shown.
+        is_long = (first != last) & (amounts != 0) & (last >= last.max() - TICKS)
+        self._add(name, rows, last, amounts * ~is_long)
+        if is_long.any():
+            counts = (last - first + 1)[is_long].clip(1, TICKS)
+            span = np.repeat(np.flatnonzero(is_long), counts)
             tick = last[span] - (np.arange(len(span)) - np.repeat(counts.cumsum() - counts, counts))
-            inside = np.minimum(end[span], (tick + 1) * TICK_NS)
-            inside -= np.maximum(start[span], tick * TICK_NS)
-            parts = amounts[span] * (inside / (end - start)[span])
-            self._add(name, rows[span], tick, np.rint(parts).astype(np.int64))
+            overlap_ns = np.minimum(end[span], (tick + 1) * TICK_NS)
+            overlap_ns -= np.maximum(start[span], tick * TICK_NS)
+            shares = amounts[span] * (overlap_ns / (end - start)[span])
+            self._add(name, rows[span], tick, np.rint(shares).astype(np.int64))
 
     def _add(self, name: str, rows: Column, ticks: Column, amounts: Column | int) -> None:
-        low, high = int(ticks.min()), int(ticks.max())
-        if high > self._latest:
-            self._latest = high
-            for tally in self._tallies.values():
-                tally.drop_below(high - TICKS << _ROW_BITS)
-        low = max(low, self._latest - TICKS)  # older ones share a tick that no window shows
-        spread = max(high - low, 0) + 1
-        pairs, index = distinct(rows * spread + (ticks - low).clip(0))
+        """Add amounts to the series called `name`, and drop the ticks that are now too old."""
+        first_tick, last_tick = int(ticks.min()), int(ticks.max())
+        if last_tick > self._latest_tick:
+            self._latest_tick = last_tick
+            for series in self._series.values():
+                series.drop_below(last_tick - TICKS << _ROW_BITS)
+        # Older amounts are all put in one tick, which no window shows.
+        first_tick = max(first_tick, self._latest_tick - TICKS)
+        tick_count = max(last_tick - first_tick, 0) + 1
+        pairs, index = distinct(rows * tick_count + (ticks - first_tick).clip(0))
         sums = np.zeros(len(pairs), np.int64)
         np.add.at(sums, index, amounts)
-        self._tallies[name].add(pairs % spread + low << _ROW_BITS | pairs // spread, sums)
+        self._series[name].add(
+            pairs % tick_count + first_tick << _ROW_BITS | pairs // tick_count, sums
+        )

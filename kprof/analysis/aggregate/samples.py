@@ -1,24 +1,27 @@
-"""Sampled stacks, shared out among the spans that were open while each stack stood.
+"""The aggregator of sampled stacks, which divides each sample's time among the open spans.
 
-pyinstrument takes a sample at the first call or return after it falls due. So the stack stood
-from that moment to the sample, however many regions began and ended in between.
+pyinstrument takes a sample at the first call or return after the sample falls due. The stack
+therefore did not change between those two moments, however many regions began and ended in that
+time, and each of those regions gets the part of it for which it was the innermost.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, FileEnd, Records
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
-from kprof.analysis.schema import Finding, SampledFunction, SampleGroup, finding
+from kprof.analysis.schema import Finding, Row, SampledFunction, SampleGroup, SummaryData, finding
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import PARENT, Batch, Column
 
-FUNCTIONS = 50  # kept for each group
+MAX_FUNCTIONS = 50  # listed for each group
 _NODE_BITS = 32
+_MAX_DIGITS = 12  # that are read of a frame's number
 
 
 class _Function(NamedTuple):
@@ -28,155 +31,193 @@ class _Function(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    caller: int
+    """The innermost frame of a sampled stack."""
+
+    caller: int  # the number of the calling frame, or 0
     function: _Function
-    is_own: bool  # the user's, and no library's
+    is_user_code: bool  # rather than a library's
 
 
 _IMPORTS = _Function("(imports)", "", 0)
 
 
-class Samples:
-    """The samples of one process."""
+class SampleAggregator(Aggregator):
+    """Breaks down by function each region's self time, and the time outside all spans."""
 
-    def __init__(self, labels: Mapping[int, Label], is_worker: bool) -> None:
-        self.labels, self.is_worker = labels, is_worker
-        self.times = KeyedSums()  # label << _NODE_BITS | node
-        self.in_compiled_code: set[int] = set()  # the labels of regions with no Python in them
-        self._since: dict[int, int] = {}  # by thread: its last sample's time
-        self._counted: dict[int, int] = {}  # how much of the time since then
-        self._waiting: defaultdict[int, KeyedSums] = defaultdict(KeyedSums)  # that time, by node
+    kinds = fmt.NESTING_KINDS | {fmt.SAMPLE}
+    needs_nodes = True
 
-    def wants(self, kinds: Column) -> bool:
-        return bool(self._since) or bool((kinds == fmt.SAMPLE).any())
-
-    def add(self, batch: Batch, nodes: Column) -> None:
-        """Take records, each with the node that was open on its track just before it."""
-        kinds = batch.kind
-        is_native = (kinds == fmt.BEGIN) & batch.is_native
-        self.in_compiled_code.update(np.unique(batch.label[is_native]).tolist())
-        # While a thread works for a parallel loop, its time is its launcher's.
-        chosen = ((kinds <= fmt.END) & (batch.field(PARENT) <= 0)) | (kinds == fmt.SAMPLE)
-        places = np.flatnonzero(chosen)
-        places = places[np.argsort(batch.thread[places], kind="stable")]
-        for group in np.split(places, np.flatnonzero(np.diff(batch.thread[places])) + 1):
-            if len(group):
-                self._add_thread(batch[group], nodes[group])
-
-    def _add_thread(self, records: Batch, nodes: Column) -> None:
-        thread, is_sample = int(records.thread[0]), records.kind == fmt.SAMPLE
-        if thread not in self._since:
-            if not is_sample.any():
-                return
-            self._since[thread] = int(records.time[is_sample][0])
-        starts = np.append(self._since[thread], records.time[is_sample])
-        owner = is_sample.cumsum() - is_sample  # the sample that each record comes before
-        elapsed = records.time - starts[owner]
-        counted = elapsed * ((elapsed >= fmt.SAMPLE_INTERVAL_NS) | is_sample)
-        amounts = counted - np.append(self._counted.get(thread, 0), (counted * ~is_sample)[:-1])
-
-        stacks = records.label[is_sample]
-        if len(stacks) and thread in self._waiting:
-            earlier, sums = self._waiting.pop(thread).result()
-            self.times.add(stacks[0] << _NODE_BITS | earlier, sums)
-        known, waits = (owner < len(stacks)) & (amounts > 0), (owner == len(stacks)) & (amounts > 0)
-        self.times.add(stacks[owner[known]] << _NODE_BITS | nodes[known], amounts[known])
-        if waits.any():
-            self._waiting[thread].add(nodes[waits], amounts[waits])
-        self._since[thread] = int(starts[-1])
-        self._counted[thread] = 0 if is_sample[-1] else int(counted[-1])
-
-
-class Groups:
-    """The regions' own time, and the untracked time, by function, over some processes."""
-
-    def __init__(self) -> None:
+    def __init__(self, tree: CallTree) -> None:
+        super().__init__(tree)
+        # By the kind of group, and for a region, its name.
         self._groups: defaultdict[tuple[str, str | None], _Group] = defaultdict(_Group)
 
-    def add(self, process: Samples, tree: CallTree) -> None:
-        if not (times := process.times.as_dict()):
-            return
-        labels = process.labels
-        frames = dict(filter(None, map(_frame_of, labels.values())))
-        compiled = {labels[label].name for label in process.in_compiled_code}
-        for key, ns in times.items():
-            node, frame = key & (1 << _NODE_BITS) - 1, _frame_of(labels[key >> _NODE_BITS])
-            if not frame or not (stack := _stack_of(frame[0], frames)):
-                continue
-            if node != ROOT:
-                source = tree.sources[tree.row_of[node]]
-                if source.category == fmt.REGION and source.name not in compiled:
-                    self._groups["region", source.name].add(stack[1:], ns)
-            else:
-                is_main = stack[0].function.line and not process.is_worker
-                self._groups["untracked" if is_main else "background", None].add(stack[1:], ns)
+    def wants(self, kinds: frozenset[int], file: FileContext) -> bool:
+        # Finding the node of every begin and end is slow, so wait for the file's first sample.
+        return fmt.SAMPLE in kinds or file.state(_FileSamples).has_samples
 
-    def merge(self, other: "Groups") -> None:
+    def add(self, records: Records, file: FileContext) -> None:
+        file.state(_FileSamples).add(records.batch, records.nodes)
+
+    def finish(self, end: FileEnd, file: FileContext) -> None:
+        samples, labels = file.state(_FileSamples), file.reader.labels
+        times = samples.times.as_dict()
+        if not times:
+            return
+        frames = dict(filter(None, map(_parse_frame, labels.values())))
+        compiled_regions = {labels[label_id].name for label_id in samples.compiled_labels}
+        for key, sampled_ns in times.items():
+            label_id, node = divmod(key, 1 << _NODE_BITS)
+            parsed = _parse_frame(labels[label_id])
+            stack = _stack_of(parsed[0], frames) if parsed else []
+            if not stack:
+                continue
+            thread, calls = stack[0], stack[1:]
+            if node != ROOT:
+                label = self.tree.sources[self.tree.row_of[node]]
+                if label.category == fmt.REGION and label.name not in compiled_regions:
+                    self._groups["region", label.name].add(calls, sampled_ns)
+            else:
+                # Of the frames that stand for threads, only the main thread's has a line.
+                is_main = thread.function.line and not file.reader.process.is_worker
+                self._groups["untracked" if is_main else "background", None].add(calls, sampled_ns)
+
+    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
         for key, group in other._groups.items():
             self._groups[key].merge(group)
 
-    def build(self, regions_only: bool) -> list[SampleGroup]:
-        result = [
-            SampleGroup(region=name, kind=kind, sampled_ns=group.ns, functions=group.functions())
+    def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
+        # A filter keeps every sample, so those outside all spans would include its dropped spans.
+        regions_only = summary["narrowing"] is not None
+        groups = [
+            SampleGroup(
+                region=name, kind=kind, sampled_ns=group.sampled_ns, functions=group.functions()
+            )
             for (kind, name), group in self._groups.items()
             if kind == "region" or not regions_only
         ]
-        # Idle threads wait for as long as the program runs, which must not put them first.
-        return sorted(
-            result,
-            key=lambda g: (
-                g["kind"] == "background",
-                -g["sampled_ns"],
-                g["region"] or "",
-                g["kind"],
-            ),
-        )
+        summary["samples"] = sorted(groups, key=_group_order)
 
 
-def problems(notes: Iterable[Mapping[str, str]]) -> list[Finding]:
-    causes = sorted({note[fmt.SAMPLING_PROBLEM] for note in notes if fmt.SAMPLING_PROBLEM in note})
-    advice = "The spans' times are whole. If there is another profiler, run it without."
+def _group_order(group: SampleGroup) -> tuple[bool, int, str, str]:
+    """Sort longest first, but background threads last: idle ones wait for the whole run."""
+    return group["kind"] == "background", -group["sampled_ns"], group["region"] or "", group["kind"]
+
+
+def sampling_problems(metadata: Iterable[Mapping[str, str]]) -> list[Finding]:
+    """Return a finding for each cause of missing samples in the `metadata` of the processes."""
+    causes = {items[fmt.SAMPLING_PROBLEM] for items in metadata if fmt.SAMPLING_PROBLEM in items}
+    advice = "The times of spans are not affected. If another profiler is active, run without it."
     return [
         finding(
             "not-sampled", "warning", "", f"Samples are missing, as {cause}. {advice}", cause=cause
         )
-        for cause in causes
+        for cause in sorted(causes)
     ]
 
 
-class _Group:
+class _FileSamples:
+    """The sampled time of one file, by stack and by node."""
+
     def __init__(self) -> None:
-        self.ns = 0
+        #: Nanoseconds. The key is `label << _NODE_BITS | node`, with the label of the stack.
+        self.times = KeyedSums()
+        #: The labels of spans that compiled code emitted, in which there is no Python to sample.
+        self.compiled_labels: set[int] = set()
+        # The rest is by thread: the time of its last sample, how much of the time since then has
+        # been divided among nodes, and those amounts, which wait for the next sample's stack.
+        self._last_sample_ns: dict[int, int] = {}
+        self._divided_ns: dict[int, int] = {}
+        self._pending: defaultdict[int, KeyedSums] = defaultdict(KeyedSums)
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._last_sample_ns)
+
+    def add(self, batch: Batch, nodes: Column) -> None:
+        """Add records. `nodes` has the node that was open on each one's track just before it."""
+        kinds = batch.kind
+        is_compiled = (kinds == fmt.BEGIN) & batch.is_native
+        self.compiled_labels.update(np.unique(batch.label[is_compiled]).tolist())
+        # The spans of a parallel loop's workers are ignored: the time is the launching span's.
+        indexes = np.flatnonzero((batch.nests & (batch.field(PARENT) <= 0)) | (kinds == fmt.SAMPLE))
+        indexes = indexes[np.argsort(batch.thread[indexes], kind="stable")]
+        for of_thread in np.split(indexes, np.flatnonzero(np.diff(batch.thread[indexes])) + 1):
+            if len(of_thread):
+                self._add_thread(batch[of_thread], nodes[of_thread])
+
+    def _add_thread(self, records: Batch, nodes: Column) -> None:
+        """Add one thread's begins, ends and samples."""
+        thread, is_sample = int(records.thread[0]), records.kind == fmt.SAMPLE
+        if thread not in self._last_sample_ns:
+            if not is_sample.any():
+                return
+            self._last_sample_ns[thread] = int(records.time[is_sample][0])
+        sample_times = np.append(self._last_sample_ns[thread], records.time[is_sample])
+        next_sample = is_sample.cumsum() - is_sample  # the index of the sample at or after each
+        elapsed_ns = records.time - sample_times[next_sample]
+        # Nothing is divided until the next sample falls due. The first record after that moment
+        # gets all the time since the last sample, and each later one the time since the previous.
+        divided_ns = elapsed_ns * ((elapsed_ns >= fmt.SAMPLE_INTERVAL_NS) | is_sample)
+        divided_before = np.append(self._divided_ns.get(thread, 0), (divided_ns * ~is_sample)[:-1])
+        amounts = divided_ns - divided_before
+
+        stacks = records.label[is_sample]
+        if len(stacks) and thread in self._pending:
+            pending_nodes, pending_ns = self._pending.pop(thread).result()
+            self.times.add(stacks[0] << _NODE_BITS | pending_nodes, pending_ns)
+        has_stack = (next_sample < len(stacks)) & (amounts > 0)
+        keys = stacks[next_sample[has_stack]] << _NODE_BITS | nodes[has_stack]
+        self.times.add(keys, amounts[has_stack])
+        is_pending = (next_sample == len(stacks)) & (amounts > 0)
+        if is_pending.any():
+            self._pending[thread].add(nodes[is_pending], amounts[is_pending])
+        self._last_sample_ns[thread] = int(sample_times[-1])
+        self._divided_ns[thread] = 0 if is_sample[-1] else int(divided_ns[-1])
+
+
+class _Group:
+    """The sampled time of one region, of the untracked time, or of background threads."""
+
+    def __init__(self) -> None:
+        self.sampled_ns = 0
         self._self_ns: Counter[_Function] = Counter()
         self._total_ns: Counter[_Function] = Counter()
+        # For each function, its self time by caller.
         self._callers: defaultdict[_Function, Counter[_Function]] = defaultdict(Counter)
 
-    def add(self, stack: list[_Frame], ns: int) -> None:
-        """Whatever a library does counts for the function of it that the user's code called."""
-        self.ns += ns
-        own = [place for place, frame in enumerate(stack) if frame.is_own]
-        path = [stack[place].function for place in own]
-        inside = [frame.function for frame in stack[own[-1] + 1 if own else 0 :]]
-        if inside and inside[0].file.startswith("<frozen importlib"):
+    def add(self, stack: list[_Frame], sampled_ns: int) -> None:
+        """Add the time of one stack, which is given outermost first.
+
+        All the time inside a library counts for the library function that the user's code called.
+        """
+        self.sampled_ns += sampled_ns
+        user_depths = [depth for depth, frame in enumerate(stack) if frame.is_user_code]
+        path = [stack[depth].function for depth in user_depths]
+        library_depth = user_depths[-1] + 1 if user_depths else 0
+        library_calls = [frame.function for frame in stack[library_depth:]]
+        if library_calls and library_calls[0].file.startswith("<frozen importlib"):
             path.append(_IMPORTS)
-        elif own and inside:
-            path.append(inside[0])
-        elif inside:  # an installed package, run with -m
-            path = inside
+        elif user_depths and library_calls:
+            path.append(library_calls[0])
+        elif library_calls:  # the program is an installed package, run with -m
+            path = library_calls
         if path:
-            self._self_ns[path[-1]] += ns
-            self._total_ns.update(dict.fromkeys(path, ns))
+            self._self_ns[path[-1]] += sampled_ns
+            self._total_ns.update(dict.fromkeys(path, sampled_ns))
         if len(path) > 1:
-            self._callers[path[-1]][path[-2]] += ns
+            self._callers[path[-1]][path[-2]] += sampled_ns
 
     def merge(self, other: "_Group") -> None:
-        self.ns += other.ns
+        self.sampled_ns += other.sampled_ns
         self._self_ns.update(other._self_ns)
         self._total_ns.update(other._total_ns)
         for function, callers in other._callers.items():
             self._callers[function].update(callers)
 
     def functions(self) -> list[SampledFunction]:
+        """Return the functions with the most self time, longest first."""
+
         def longest_first(function: _Function) -> tuple[int, int, _Function]:
             return -self._self_ns[function], -self._total_ns[function], function
 
@@ -187,22 +228,32 @@ class _Group:
                 line=function.line or None,
                 self_ns=self._self_ns[function],
                 total_ns=self._total_ns[function],
-                caller=max(sorted(callers), key=callers.__getitem__).name if callers else None,
+                caller=self._main_caller(function),
             )
-            for function in sorted(self._total_ns, key=longest_first)[:FUNCTIONS]
-            for callers in [self._callers[function]]
+            for function in sorted(self._total_ns, key=longest_first)[:MAX_FUNCTIONS]
         ]
 
+    def _main_caller(self, function: _Function) -> str | None:
+        """Return the name of the caller under which a function had the most self time."""
+        callers = self._callers[function]
+        return max(sorted(callers), key=callers.__getitem__).name if callers else None
 
-def _frame_of(label: Label) -> tuple[int, _Frame] | None:
-    number, whose, name = (*label.name.split(" ", 2), "", "")[:3]
-    if label.category != fmt.FRAME or not (number.isascii() and number[:12].isdigit()):
+
+def _parse_frame(label: Label) -> tuple[int, _Frame] | None:
+    """Return the number and the frame of a FRAME label, or None for any other label."""
+    number, owner, name = (*label.name.split(" ", 2), "", "")[:3]
+    if label.category != fmt.FRAME or not (number.isascii() and number[:_MAX_DIGITS].isdigit()):
         return None
-    return int(number[:12]), _Frame(label.dev_id, _Function(name, *label[3:]), whose == "own")
+    frame = _Frame(label.parent, _Function(name, label.file, label.line), owner == "own")
+    return int(number[:_MAX_DIGITS]), frame
 
 
 def _stack_of(number: int, frames: Mapping[int, _Frame]) -> list[_Frame]:
-    """Return a stack from its thread inwards. A caller's number is the lower, so this ends."""
+    """Return the stack that ends in frame `number`, starting with the frame for its thread.
+
+    The stack is empty if a frame is missing. A caller must have a lower number than its callee,
+    so a damaged file cannot make this loop for ever.
+    """
     stack = []
     while (frame := frames.get(number)) and frame.caller < number:
         stack.append(frame)

@@ -1,1 +1,1 @@
-"""Analysing part of a run: `--within` and `--skip-first`."""
+"""Filtering a run's records before they are analysed: `--within` and `--skip-first`."""

@@ -1,4 +1,4 @@
-"""Reading only a part of a run. The analysis is the usual one, of the records that are kept."""
+"""A reader that yields only the records that a filter keeps. Those are then analysed as usual."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -7,18 +7,23 @@ import numpy as np
 
 from kprof.analysis.aggregate.file_pass import ProcessResult, ending_of
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.filter.selection import Places, Selection, holds_spans
-from kprof.analysis.intervals import Coverage, Stretches
+from kprof.analysis.filter.selection import Positions, Selection, can_be_selected
+from kprof.analysis.intervals import Coverage, OpenIntervals
 from kprof.analysis.schema import Narrowing
 from kprof.common.devices import HOST_SPACES, space_name
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, concatenate
-from kprof.tracefile.read.decode import labels_after
+from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, concatenate, has_kind
 from kprof.tracefile.read.reader import Advance, Reader
 from kprof.tracefile.read.run import Process
 
+_SECTION_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_SECTION)
+_LOOP_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LOOP)
+_LAUNCH_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LAUNCH)
+_ALWAYS_KEPT_KINDS = fmt.kinds_kept(fmt.KEEP_ALWAYS)
+
 
 def narrowing_of(within: str | None, skip_first: int) -> Narrowing | None:
+    """Check a user's arguments, and return their filter, or None if they would keep everything."""
     if within is not None and not isinstance(within, str):
         raise TypeError(f"within must be a region's name, not {within!r}")
     if isinstance(skip_first, bool) or not isinstance(skip_first, int | np.integer):
@@ -31,115 +36,132 @@ def narrowing_of(within: str | None, skip_first: int) -> Narrowing | None:
 
 
 class FilteringReader(Reader):
-    """Yields the records of the part, as if nothing else had been recorded."""
+    """Yields the records that `narrowing` keeps, as if nothing else had been recorded.
 
-    def __init__(self, process: Process, narrowing: Narrowing, alone: bool) -> None:
+    `is_only_process` says that the run has no other process, whose time could overlap this one's.
+    """
+
+    def __init__(self, process: Process, narrowing: Narrowing, is_only_process: bool) -> None:
         super().__init__(process, with_ids=True)
-        self._by_name = narrowing["within"] is not None
-        self.selection = Selection(narrowing)
-        self._all_labels, self.labels = self.labels, self.selection.labels
-        self._labels_seen = 0
+        self._has_within = narrowing["within"] is not None
+        self._selection = Selection(narrowing, self.labels)
+        self.labels = self._selection.labels
         header = process.header
         self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
-        self.kept = Stretches(process.shift_ns, not alone)
-        self.covered = Stretches(process.shift_ns, not (alone or self._by_name))
-        self.beside = 0  # spans that began on other tracks while the part ran
-        self._depth = 0
-        self._sections: set[int] = set()  # the kept ones that are running
-        self._device_labels: list[int] = []
-        self._launches: set[int] = set()  # the kept ones that await their device times
-        self._copies: defaultdict[int, deque[bool]] = defaultdict(deque)
+        # When a kept span was open, and when any span was. `within` needs only the first.
+        self._kept = OpenIntervals(process.shift_ns, may_overlap=not is_only_process)
+        self._covered = OpenIntervals(
+            process.shift_ns, may_overlap=not (is_only_process or self._has_within)
+        )
+        self._concurrent_spans = 0  # see `FilterResult`
+        self._open_kept_spans = 0  # on all tracks together
+        self._kept_sections: set[int] = set()  # the ids of those that are running
+        self._device_labels: list[int] = []  # the labels of work that runs on a device
+        self._kept_launches: set[int] = set()  # the event ids of those that await a device time
+        # By label, for each copy that awaits its device time: whether it was kept.
+        self._pending_copies: defaultdict[int, deque[bool]] = defaultdict(deque)
 
     def batches(
         self, size: int | None = None, advance: Advance | None = None, growing: bool = False
     ) -> Iterator[Batch]:
         for batch in super().batches(size, advance, growing):
-            self._learn_labels()
-            places = self.selection.place(batch)
-            keep = self._keep(batch, places)
+            self._device_labels += [
+                label_id
+                for label_id, label in self._selection.update_labels().items()
+                if can_be_selected(label) and space_name(label.dev_id) not in HOST_SPACES
+            ]
+            positions = self._selection.locate(batch)
+            keep = self._choose_records(batch, positions)
             if PARENT in batch.fields:
-                batch.fields[PARENT] = places.paths
-            # A record with no effect ends the batch, to say how far the file goes.
+                batch.fields[PARENT] = positions.paths
+            # End the batch with a record that has no effect, to say how far the file has been read.
             last = Batch(np.array([fmt.RESUME]), batch.time[-1:], batch.context[-1:], {})
             yield concatenate([batch[keep], last])
 
-    def whole(self, life: ProcessResult, exit_ns: int | None) -> tuple[ProcessResult, FilterResult]:
-        """Finish, and put back what the pass could not see of the process as a whole."""
+    def finish(
+        self, result: ProcessResult, exit_ns: int | None
+    ) -> tuple[ProcessResult, FilterResult]:
+        """Return the pass's `result`, corrected for the dropped records, and the filter's."""
         coverage = self._coverage
-        ending = ending_of(self, self.selection.open, coverage.last_ns, exit_ns)
-        for follower in (coverage, self.kept, self.covered):
-            follower.finish(ending.seen_ns)
-        part = FilterResult()
-        part.kept, part.covered, part.beside = self.kept.union, self.covered.union, self.beside
-        part.most_calls = int(self.selection.calls.max())
-        if not part.most_calls:
-            part.labels = {one for one in self.labels.values() if one.category <= fmt.LOOP}
-        life = life._replace(covered_ns=coverage.covered_ns, paused_ns=coverage.paused_ns)
-        return life._replace(interrupted=ending.interrupted), part
+        ending = ending_of(self, self._selection.open, coverage.last_ns, exit_ns)
+        coverage.finish(ending.seen_ns)
+        self._kept.finish(ending.seen_ns)
+        self._covered.finish(ending.seen_ns)
 
-    def _keep(self, batch: Batch, places: Places) -> Column:
-        kinds, steps, kept_steps = batch.kind, places.steps, places.kept_steps
-        keep: Column = places.inside.copy()
+        filtered = FilterResult()
+        filtered.kept = self._kept.union
+        filtered.covered = self._covered.union
+        filtered.concurrent_spans = self._concurrent_spans
+        filtered.max_calls = int(self._selection.calls.max())
+        if not filtered.max_calls:
+            filtered.labels = {
+                label for label in self.labels.values() if label.category <= fmt.LOOP
+            }
+        result = result._replace(
+            covered_ns=coverage.covered_ns,
+            paused_ns=coverage.paused_ns,
+            interrupted=ending.interrupted,
+        )
+        return result, filtered
+
+    def _choose_records(self, batch: Batch, positions: Positions) -> Column:
+        """Return the mask of the records to keep, by the rules in `layout.KINDS`.
+
+        This also updates the intervals in which spans were open.
+        """
+        kinds, steps, kept_steps = batch.kind, positions.steps, positions.kept_steps
+        keep: Column = positions.in_kept_span.copy()
         starts, stops = kinds == fmt.SECTION_START, kinds == fmt.SECTION_STOP
-        if self._by_name:
-            keep[starts] = False  # a stop says when it started
-            keep[stops] &= batch.field(fmt.FIELD_STARTED)[stops] >= places.since_ns[stops]
-            depth = kept_steps.cumsum() + self._depth
-            self.beside += int(((depth > 0) & (steps > 0) & ~keep).sum())
-            self._depth = int(depth[-1])
+        if self._has_within:
+            # Keep a section only if it starts and stops in one call. A stop has its start's time.
+            keep[starts] = False
+            keep[stops] &= batch.field(fmt.FIELD_STARTED)[stops] >= positions.kept_since_ns[stops]
+            open_kept_spans = kept_steps.cumsum() + self._open_kept_spans
+            self._concurrent_spans += int(((open_kept_spans > 0) & (steps > 0) & ~keep).sum())
+            self._open_kept_spans = int(open_kept_spans[-1])
         else:
-            keep |= places.loose & (kinds > fmt.END)
-            loops = ((kinds == fmt.LOOP_END) | (kinds == fmt.LOOP_WORKER)) & places.loose
+            keep |= positions.outside_spans & ~batch.nests
+            loops = has_kind(kinds, _LOOP_KINDS) & positions.outside_spans
             is_launch = kinds[loops] == fmt.LOOP_END
-            keep[loops] = self.selection.past_the_first(batch.label[loops], is_launch)
-            late = self.selection.past_the_first(batch.label[starts], starts[starts])
-            keep[starts] = places.inside[starts] | late
-            switches = starts | stops
-            keep[switches] = self._follow_sections(batch[switches], keep[switches])
+            keep[loops] = self._selection.count_calls(batch.label[loops], is_launch)
+            is_past_skipped = self._selection.count_calls(batch.label[starts], starts[starts])
+            keep[starts] = positions.in_kept_span[starts] | is_past_skipped
+            switches = has_kind(kinds, _SECTION_KINDS)
+            keep[switches] = self._match_stops_to_starts(batch[switches], keep[switches])
             steps = steps + starts - stops
             kept_steps = kept_steps + (starts & keep) - (stops & keep)
-        # These have no effect on a block that was not kept.
-        keep |= (kinds == fmt.DEALLOCATE) | (kinds == fmt.RENAME) | (kinds == fmt.SAMPLE)
-        self._follow_launches(batch, keep)
-        self.kept.add(kept_steps, batch.time)
-        self.covered.add(steps, batch.time)
+        keep |= has_kind(kinds, _ALWAYS_KEPT_KINDS)
+        self._match_device_times_to_launches(batch, keep)
+        self._kept.add(kept_steps, batch.time)
+        self._covered.add(steps, batch.time)
+        # An end with no begin closes nothing, so its kind is replaced by 0.
         self._coverage.add(kinds * ((kinds != fmt.END) | (steps < 0)), batch.time)
         return keep
 
-    def _follow_sections(self, switches: Batch, keep: Column) -> Column:
-        """Keep a stop if its start was kept."""
-        columns = (switches.kind, switches.field(fmt.FIELD_SECTION))
-        for index, (kind, section) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
+    def _match_stops_to_starts(self, switches: Batch, keep: Column) -> Column:
+        """Change `keep` so that a section's stop is kept if its start was, and return it."""
+        kinds, sections = switches.kind.tolist(), switches.field(fmt.FIELD_SECTION).tolist()
+        for index, (kind, section) in enumerate(zip(kinds, sections, strict=True)):
             if kind == fmt.SECTION_STOP:
-                keep[index] = section in self._sections
-                self._sections.discard(section)
+                keep[index] = section in self._kept_sections
+                self._kept_sections.discard(section)
             elif keep[index]:
-                self._sections.add(section)
+                self._kept_sections.add(section)
         return keep
 
-    def _follow_launches(self, batch: Batch, keep: Column) -> None:
-        """Keep a device time, which can come much later, if its launch was kept."""
+    def _match_device_times_to_launches(self, batch: Batch, keep: Column) -> None:
+        """Change `keep` so that a device time, which can come much later, follows its launch."""
         kinds, labels = batch.kind, batch.label
         begins = (kinds == fmt.BEGIN) & np.isin(labels, self._device_labels)
         numbered = batch.flags & fmt.BEGIN_NUMBERED > 0
-        self._launches.update(batch.field(EVENT_ID)[begins & numbered & keep].tolist())
+        self._kept_launches.update(batch.field(EVENT_ID)[begins & numbered & keep].tolist())
         for index in np.flatnonzero(begins & ~numbered).tolist():
-            self._copies[int(labels[index])].append(bool(keep[index]))
+            self._pending_copies[int(labels[index])].append(bool(keep[index]))
         launches = batch.field(fmt.FIELD_LAUNCH)
-        for index in np.flatnonzero(kinds == fmt.DEVICE_TIME).tolist():
+        for index in np.flatnonzero(has_kind(kinds, _LAUNCH_KINDS)).tolist():
             if (launch := int(launches[index])) > 0:
-                keep[index] = launch in self._launches
-                self._launches.discard(launch)
-            else:  # copies have no ids, but a stream finishes them in order
-                waiting = self._copies[int(labels[index])]
-                keep[index] = bool(waiting) and waiting.popleft()
-
-    def _learn_labels(self) -> None:
-        new = labels_after(self._all_labels, self._labels_seen)
-        self._labels_seen += len(new)
-        self.selection.learn(dict(new))
-        self._device_labels += [
-            label_id
-            for label_id, label in new
-            if holds_spans(label) and space_name(label.dev_id) not in HOST_SPACES
-        ]
+                keep[index] = launch in self._kept_launches
+                self._kept_launches.discard(launch)
+            else:  # copies have no event ids, but a stream finishes them in order
+                pending = self._pending_copies[int(labels[index])]
+                keep[index] = pending.popleft() if pending else False

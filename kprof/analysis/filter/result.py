@@ -1,8 +1,8 @@
-"""What is known of a part of a run, beyond its totals: how long it took, and why it is empty."""
+"""What a filter finds besides the totals: the time that it kept, and why it kept nothing."""
 
 import difflib
 
-from kprof.analysis.filter.selection import holds_spans
+from kprof.analysis.filter.selection import can_be_selected
 from kprof.analysis.intervals import Union
 from kprof.analysis.names.shorten import meant, short_names
 from kprof.analysis.schema import Finding, Narrowing, finding
@@ -11,31 +11,39 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.layout import Label
 
+_MAX_SUGGESTIONS = 4
+
 
 class EmptySelectionError(TraceError, ValueError):
-    """The trace has no such part."""
+    """The filter selects nothing in the trace, or its name is ambiguous."""
 
 
 class FilterResult:
-    """A part of a run, over some of its processes."""
+    """The result of filtering some of a run's processes."""
 
     def __init__(self) -> None:
-        self.kept, self.covered = Union(), Union()
-        self.beside = 0  # spans that began on other tracks while the part ran
-        self.most_calls = 0  # that could be chosen, of one row in one process
-        self.labels: set[Label] = set()  # of the processes that have no such call
+        #: The time in which a kept span was open.
+        self.kept = Union()
+        #: The time in which any span was open.
+        self.covered = Union()
+        #: The number of spans that were left out, but began on another track during a kept span.
+        self.concurrent_spans = 0
+        #: The most calls that could be selected, before skipping, of one row in one process.
+        self.max_calls = 0
+        #: The labels of the processes that have no such call, from which to suggest a name.
+        self.labels: set[Label] = set()
 
     def merge(self, other: "FilterResult") -> None:
         self.kept.merge(other.kept)
         self.covered.merge(other.covered)
-        self.beside += other.beside
-        self.most_calls = max(self.most_calls, other.most_calls)
+        self.concurrent_spans += other.concurrent_spans
+        self.max_calls = max(self.max_calls, other.max_calls)
         self.labels |= other.labels
 
     def times(
         self, narrowing: Narrowing, wall_ns: int, untracked_ns: int, paused_ns: int
     ) -> tuple[int, int, int]:
-        """Take the whole run's times, and return the part's."""
+        """Return the wall, untracked and paused times after filtering, given the whole run's."""
         kept_ns = self.kept.length_ns()
         if narrowing["within"] is not None:
             return kept_ns, 0, 0
@@ -43,61 +51,66 @@ class FilterResult:
         return kept_ns + outside_ns, min(untracked_ns, outside_ns), min(paused_ns, outside_ns)
 
     def findings(self, narrowing: Narrowing) -> list[Finding]:
-        name, count = narrowing["within"], self.beside
+        """Return a finding if `within` left out spans that ran at the same time as its region."""
+        name, count = narrowing["within"], self.concurrent_spans
         if name is None or not count:
             return []
         message = (
             f'{plural(count, "span")} began on other threads or tasks while "{name}" was open, '
-            "and are left out. If they are its work, open a region of that name there too."
+            "and are left out. To include them, open a region of that name on those threads too."
         )
         return [finding("left-out", "info", name, message, count=count)]
 
-    def whole_name(self, narrowing: Narrowing) -> str | None:
-        """Return the name that `within` is short for, if nothing has that name itself."""
+    def full_name(self, narrowing: Narrowing) -> str | None:
+        """Return the name that `within` is short for, if no span has exactly that name."""
         name = narrowing["within"]
-        if name is None or self.most_calls:
+        if name is None or self.max_calls:
             return None
-        names = {label.name for label in self.labels if holds_spans(label)}
-        found = meant(name, names)
-        if len(found) > 1:
+        names = {label.name for label in self.labels if can_be_selected(label)}
+        matches = meant(name, names)
+        if len(matches) > 1:
             short = short_names(names)
-            choices = " or ".join(f'"{short.get(one, one)}"' for one in found[:4])
-            raise EmptySelectionError(f'"{name}" stands for {len(found):,} names; use {choices}')
-        return found[0] if found and found != [name] else None
+            choices = " or ".join(
+                f'"{short.get(match, match)}"' for match in matches[:_MAX_SUGGESTIONS]
+            )
+            raise EmptySelectionError(f'"{name}" stands for {len(matches):,} names; use {choices}')
+        return matches[0] if matches and matches != [name] else None
 
-    def check(self, narrowing: Narrowing, where: str, processes: int) -> None:
-        """Raise an error if nothing was chosen."""
-        name, skip, most = narrowing["within"], narrowing["skip_first"], self.most_calls
-        calls = plural(most, "call") + " in a process" * (processes > 1)
-        if most > skip:
+    def check_not_empty(self, narrowing: Narrowing, path: str, process_count: int) -> None:
+        """Raise an error that says why, if the filter selected nothing in the trace at `path`."""
+        name, skip = narrowing["within"], narrowing["skip_first"]
+        if self.max_calls > skip:
             return
+        calls = plural(self.max_calls, "call")
+        if process_count > 1:
+            calls += " in a process"
         if name is None:
             raise EmptySelectionError(
-                f"no row of {where} has more than {calls}; skip fewer than that"
+                f"no row of {path} has more than {calls}; skip fewer than that"
             )
-        if most:
+        if self.max_calls:
             raise EmptySelectionError(
-                f'"{name}" has only {calls} in {where}, so skipping {skip:,} leaves nothing; '
+                f'"{name}" has only {calls} in {path}, so skipping {skip:,} leaves nothing; '
                 "skip fewer, or name the region that repeats"
             )
-        kinds = {label.category for label in self.labels if label.name == name}
-        if kinds & {fmt.SECTION, fmt.LOOP}:
-            kind = "section" if fmt.SECTION in kinds else "parallel loop"
+        categories = {label.category for label in self.labels if label.name == name}
+        if categories & {fmt.SECTION, fmt.LOOP}:
+            kind = "section" if fmt.SECTION in categories else "parallel loop"
             raise EmptySelectionError(
                 f'"{name}" is a {kind}, so nothing is inside it; name a region'
             )
-        names = {label.name for label in self.labels if holds_spans(label)} - {name}
+        names = {label.name for label in self.labels if can_be_selected(label)} - {name}
         short = short_names(names)
         names = {short.get(other, other) for other in names}
         hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
-        raise EmptySelectionError(f'{where} has no region or kernel named "{name}"; {hint}')
+        raise EmptySelectionError(f'{path} has no region or kernel named "{name}"; {hint}')
 
 
 def nearest(name: str, names: set[str]) -> str:
-    """Return the most similar name. People often leave out a function's module."""
+    """Return the one of `names` that is most similar to `name`, with or without its module."""
 
-    def likeness(other: str) -> float:
+    def similarity(other: str) -> float:
         forms = (other.lower(), other.lower().rpartition(".")[2])
         return max(difflib.SequenceMatcher(None, name.lower(), form).ratio() for form in forms)
 
-    return max(sorted(names), key=likeness)
+    return max(sorted(names), key=similarity)

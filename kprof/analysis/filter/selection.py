@@ -1,6 +1,8 @@
-"""Choosing the spans of a part of a run, a batch at a time.
+"""Deciding which spans a filter keeps, a batch at a time.
 
-Some calls are chosen for themselves. Whatever lies inside a chosen call is kept with it.
+A filter selects calls: those of the name in `within`, or of any name if there is none, except for
+the first `skip_first` of each. A span is kept if it is selected, if it lies inside a selected call,
+or if it is run by a worker of a parallel loop that was launched inside one.
 """
 
 from collections.abc import Mapping
@@ -9,140 +11,164 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.intervals import running_sums
-from kprof.analysis.pairing.call_tree import RowKey, row_key
-from kprof.analysis.pairing.nested import pair_up
+from kprof.analysis.pairing.call_tree import CallTree
+from kprof.analysis.pairing.labels import LabelTable
+from kprof.analysis.pairing.nested import pair_indexes
 from kprof.analysis.schema import Narrowing
 from kprof.analysis.sums import grown
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import PARENT, Batch, Column, concatenate
 
-_STATE = -20  # a field of open begins: one of these
-_LEFT_OUT, _ADOPTED, _CHOSEN = range(3)
-_FIRST_NEW_PATH = 2 * fmt.MAX_LABELS  # beyond the ids of any writer; they count down
+# An extra field of the open begins, which has one of the three values below.
+_STATE = -20
+_NOT_SELECTED = 0  # though it is still kept if it is inside a selected call
+_LAUNCHED_BY_SELECTED = 1
+_SELECTED = 2
+# The ids of the paths that the filter makes count down from here, above the ids of any writer.
+_FIRST_NEW_PATH = 2 * fmt.MAX_LABELS
 
 
-class Places(NamedTuple):
-    """Where each record of a batch lies."""
+class Positions(NamedTuple):
+    """Where each record of a batch lies among the spans."""
 
-    inside: Column  # in a span that is kept, or one of its two ends
-    loose: Column  # in no span at all
-    since_ns: Column  # if inside, when the outermost kept span round it began
-    steps: Column  # 1 and -1 where any span begins and ends
-    kept_steps: Column  # the same, for kept spans
-    paths: Column  # for workers of parallel loops, the kept spans above them
+    in_kept_span: Column  # it is inside a kept span, or is its begin or end
+    outside_spans: Column  # it is in no span at all
+    kept_since_ns: Column  # for a section's stop in a kept span, when the outermost such span began
+    steps: Column  # 1 at the begin of any span, -1 at its end, and 0 elsewhere
+    kept_steps: Column  # the same, for the spans that are selected or launched by a selected call
+    paths: Column  # for a loop's worker, the path from the selected call to the launch; else 0
 
 
-def holds_spans(label: Label) -> bool:
+def can_be_selected(label: Label) -> bool:
+    """Return whether a label is of a region, kernel, fence or copy, which a filter can select."""
     return label.category <= fmt.COPY
 
 
 class Selection:
-    """The calls of one process."""
+    """Selects the calls of one process. `file_labels` is its reader's growing dictionary."""
 
-    def __init__(self, narrowing: Narrowing) -> None:
+    def __init__(self, narrowing: Narrowing, file_labels: dict[int, Label]) -> None:
         self._within, self._skip = narrowing["within"], narrowing["skip_first"]
-        none = np.zeros(0, np.int64)
-        self.open = Batch(none, none, none, {_STATE: none})
-        #: The file's labels, with paths that start at the kept part in place of its own.
+        empty = np.zeros(0, np.int64)
+        #: The begins of the spans that are open, whether they are kept or not.
+        self.open = Batch(empty, empty, empty, {_STATE: empty})
+        #: The file's labels, with its paths replaced by ones that start at a selected call.
         self.labels: dict[int, Label] = {}
-        self.calls = np.zeros(1, np.int64)  # so far, in each group whose first are skipped
-        self._groups: dict[RowKey, int] = {}
-        self._group_of = np.zeros(1, np.int64)  # by label
-        self._eligible = np.zeros(1, bool)  # by label: whether its calls can be chosen
-        self._chains: dict[int, tuple[int, ...]] = {}  # the labels of each path, outermost first
-        self._new_paths: dict[tuple[int, int], int] = {}
+        #: The calls so far of each row, or with `within`, of that name in the first entry.
+        self.calls = np.zeros(1, np.int64)
+        self._tree = CallTree()  # used only to number the rows
+        self._table = LabelTable(file_labels, self._tree)
+        self._eligible = np.zeros(1, bool)  # by label: whether its calls can be selected
+        self._path_labels: dict[int, tuple[int, ...]] = {}  # of each path's spans, outermost first
+        self._new_paths: dict[tuple[int, int], int] = {}  # by the parent path and the last label
 
-    def learn(self, new: Mapping[int, Label]) -> None:
+    def update_labels(self) -> Mapping[int, Label]:
+        """Add the labels that the file has defined since the last call, and return them."""
+        new = self._table.update()
+        self.calls = grown(self.calls, len(self._tree.rows))
         for label_id, label in new.items():
-            self._group_of = grown(self._group_of, label_id + 1)
             self._eligible = grown(self._eligible, label_id + 1)
             if label.category == fmt.PATH:
-                chain = self._chains.get(label.dev_id, ())
-                self._chains[label_id] = chain + (label.line,) * (label.line in self.labels)
-                continue
-            self.labels[label_id] = label
-            self._eligible[label_id] = holds_spans(label) and self._within in (None, label.name)
-            if self._within is None:
-                group = self._groups.setdefault(row_key(label), len(self._groups))
-                self._group_of[label_id], self.calls = group, grown(self.calls, group + 1)
+                last = (label.last_label,) if label.last_label in self.labels else ()
+                self._path_labels[label_id] = self._path_labels.get(label.parent, ()) + last
+            else:
+                self.labels[label_id] = label
+                has_name = self._within in (None, label.name)
+                self._eligible[label_id] = can_be_selected(label) and has_name
+        return new
 
-    def past_the_first(self, labels: Column, is_call: Column) -> Column:
-        """Count calls. Return, for each record, whether its group's latest is past the skipped."""
-        groups = self._group_of[labels]
-        numbers: Column = self.calls[groups] + running_sums(groups, is_call.astype(np.int64))
+    def count_calls(self, labels: Column, is_call: Column) -> Column:
+        """Count the records that are marked in `is_call` as calls of their `labels`.
+
+        Return, for each record, whether its label's calls so far outnumber those to be skipped.
+        """
+        groups = self._table.rows[labels] if self._within is None else np.zeros_like(labels)
+        calls_so_far: Column = self.calls[groups] + running_sums(groups, is_call.astype(np.int64))
         np.add.at(self.calls, groups[is_call], 1)
-        return numbers > self._skip
+        return calls_so_far > self._skip
 
-    def place(self, batch: Batch) -> Places:
+    def locate(self, batch: Batch) -> Positions:
+        """Select among the calls that begin in the next batch, and say where each record lies."""
         carried = len(self.open)
         paths = np.append(np.zeros(carried, np.int64), batch.field(PARENT).clip(0))
-        both = concatenate([self.open, Batch(batch.head, batch.time, batch.context, {})])
-        labels, tracks, state = both.label, both.track, both.field(_STATE)
-        nests = np.flatnonzero(both.kind <= fmt.END)
-        begins, ends, closed = pair_up(both[nests])
-        begins, ends = nests[begins], nests[ends]
+        records = concatenate([self.open, Batch(batch.head, batch.time, batch.context, {})])
+        labels, tracks, state = records.label, records.track, records.field(_STATE)
+        nests = records.nests
+        nesting = np.flatnonzero(nests)
+        begins, ends, closed = pair_indexes(records[nesting])
+        begins, ends = nesting[begins], nesting[ends]
 
-        def steps(of: Column) -> Column:
-            """Return 1 at the begins that are true in `of`, and -1 at their ends."""
-            result, wanted = np.zeros(len(both), np.int64), of[begins]
-            result[begins[wanted]], result[ends[wanted & closed]] = 1, -1
+        def steps_of(mask: Column) -> Column:
+            """Return 1 at the begins that are in `mask`, -1 at their ends, and 0 elsewhere."""
+            result, wanted = np.zeros(len(records), np.int64), mask[begins]
+            result[begins[wanted]] = 1
+            result[ends[wanted & closed]] = -1
             return result
 
-        any_steps = steps(np.ones(len(both), bool))
-        fresh = (any_steps > 0) & (state < 0)
+        steps = steps_of(np.ones(len(records), bool))
+        is_new_begin = (steps > 0) & (state < 0)
         eligible = self._eligible.take(labels, mode="clip")
-        calls = fresh & eligible
-        if self._within is not None:  # a region inside itself is part of the outer call
-            calls &= running_sums(tracks, steps(eligible)) == 1
-            calls &= ~np.isin(paths, self._paths_through_the_region(paths))
-        calls[calls] = self.past_the_first(labels[calls], calls[calls])
-        state[fresh], state[calls] = _LEFT_OUT, _CHOSEN
-        new_paths = self._cut(paths, labels, both.time, steps(state == _CHOSEN))
-        state[(new_paths > 0) & fresh & ~calls] = _ADOPTED
+        selected = is_new_begin & eligible
+        if self._within is not None:  # a region inside itself belongs to the outer call
+            selected &= running_sums(tracks, steps_of(eligible)) == 1
+            selected &= ~np.isin(paths, self._paths_through_eligible(paths))
+        selected[selected] = self.count_calls(labels[selected], selected[selected])
+        state[is_new_begin] = _NOT_SELECTED
+        state[selected] = _SELECTED
+        new_paths = self._trim_paths(paths, labels, records.time, steps_of(state == _SELECTED))
+        state[(new_paths > 0) & is_new_begin & ~selected] = _LAUNCHED_BY_SELECTED
 
-        kept_steps = steps(state > _LEFT_OUT)
-        depth = running_sums(tracks, kept_steps)
-        inside = (depth > 0) | (kept_steps < 0) | ((new_paths > 0) & (both.kind > fmt.END))
-        outermost = (depth == (kept_steps > 0)) * kept_steps
-        # Only sections ask. An outermost begin adds its time to the sum, and its end takes it off.
-        since_ns = np.zeros(len(both), np.int64)
-        if (both.kind == fmt.SECTION_STOP).any():
-            since_ns[begins] = both.time[begins]
-            since_ns[ends[closed]] = both.time[begins[closed]]
-            since_ns = running_sums(tracks, since_ns * outermost)
-        loose = (running_sums(tracks, any_steps) == 0) & (paths == 0)
+        kept_steps = steps_of(state > _NOT_SELECTED)
+        kept_depth = running_sums(tracks, kept_steps)
+        in_kept_span = (kept_depth > 0) | (kept_steps < 0) | ((new_paths > 0) & ~nests)
+        kept_since_ns = np.zeros(len(records), np.int64)
+        if (records.kind == fmt.SECTION_STOP).any():
+            # An outermost kept begin adds its time to a running sum, and its end subtracts it.
+            outermost_steps = (kept_depth == (kept_steps > 0)) * kept_steps
+            kept_since_ns[begins] = records.time[begins]
+            kept_since_ns[ends[closed]] = records.time[begins[closed]]
+            kept_since_ns = running_sums(tracks, kept_since_ns * outermost_steps)
+        outside_spans = (running_sums(tracks, steps) == 0) & (paths == 0)
 
-        still_open = np.sort(begins[~closed])
-        both.fields[_STATE] = state
-        self.open = both[still_open]
-        columns = (inside, loose, since_ns, any_steps, kept_steps, new_paths)
-        return Places(*(column[carried:] for column in columns))
+        records.fields[_STATE] = state
+        self.open = records[np.sort(begins[~closed])]
+        columns = (in_kept_span, outside_spans, kept_since_ns, steps, kept_steps, new_paths)
+        return Positions(*(column[carried:] for column in columns))
 
-    def _paths_through_the_region(self, paths: Column) -> list[int]:
+    def _paths_through_eligible(self, paths: Column) -> list[int]:
+        """Return those of the `paths` that include a span that could be selected."""
         used = np.unique(paths[paths > 0]).tolist()
-        return [path for path in used if self._eligible[list(self._chains.get(path, ()))].any()]
+        return [
+            path for path in used if self._eligible[list(self._path_labels.get(path, ()))].any()
+        ]
 
-    def _cut(self, paths: Column, labels: Column, times: Column, steps: Column) -> Column:
-        """Return each record's path from its outermost chosen call down, or 0 if it has none."""
-        result = np.zeros_like(paths)
+    def _trim_paths(self, paths: Column, labels: Column, times: Column, steps: Column) -> Column:
+        """Return each record's path from its outermost selected call down, or 0 if it has none.
+
+        `steps` is 1 at the begins of the selected calls, and -1 at their ends.
+        """
+        trimmed = np.zeros_like(paths)
         for path in np.unique(paths[paths > 0]).tolist():
-            chain, rest = self._chains.get(path, ()), np.flatnonzero(paths == path)
-            for depth, label in enumerate(chain):
+            path_labels, remaining = self._path_labels.get(path, ()), np.flatnonzero(paths == path)
+            for depth, label in enumerate(path_labels):
                 if not self._eligible[label]:
                     continue
-                # A path does not say which call it is of, so see whether a chosen one is open.
-                own, at = steps * (labels == label), times[rest]
-                begun = np.sort(times[own > 0]).searchsorted(at, "right")
-                under = (begun > times[own < 0].searchsorted(at)) | (not self._skip)
-                if under.any():
-                    result[rest[under]], rest = self._path_of(chain[depth:]), rest[~under]
-        return result
+                # A path names labels and not calls, so check that a selected call was open.
+                label_steps, record_times = steps * (labels == label), times[remaining]
+                begun = np.sort(times[label_steps > 0]).searchsorted(record_times, "right")
+                ended = times[label_steps < 0].searchsorted(record_times)
+                in_selected = (begun > ended) | (self._skip == 0)
+                if in_selected.any():
+                    trimmed[remaining[in_selected]] = self._path_of(path_labels[depth:])
+                    remaining = remaining[~in_selected]
+        return trimmed
 
-    def _path_of(self, chain: tuple[int, ...]) -> int:
+    def _path_of(self, path_labels: tuple[int, ...]) -> int:
+        """Return the id of a path through these labels, and define it if it is new."""
         path = 0
-        for label in chain:
-            above, unused = path, _FIRST_NEW_PATH - len(self._new_paths)
-            path = self._new_paths.setdefault((above, label), unused)
-            self.labels.setdefault(path, Label(fmt.PATH, above, "", "", label))
+        for label in path_labels:
+            parent, unused_id = path, _FIRST_NEW_PATH - len(self._new_paths)
+            path = self._new_paths.setdefault((parent, label), unused_id)
+            self.labels.setdefault(path, Label(fmt.PATH, parent, "", "", label))
         return path

@@ -1,4 +1,4 @@
-"""The report's analysis, run bit by bit on a trace that may still grow."""
+"""The report's analysis, run incrementally on a trace that may still be growing."""
 
 import contextlib
 import os
@@ -7,169 +7,201 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from kprof.analysis.aggregate.file_pass import FilePass, ProcessResult
 from kprof.analysis.aggregate.rolling import Recent
+from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import Present
 from kprof.analysis.memory.ledger import History
 from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
-from kprof.analysis.summary.build import assemble
+from kprof.analysis.summary.build import build_summary
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read import liveness
+from kprof.tracefile.read.batch import Batch, has_kind
 from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
 
-_IS_EVENT = np.array([fmt.is_event(kind, 0) for kind in range(256)])
-_WORTH_SAYING_BYTES = 32 << 20  # a busy program is always a little ahead
+# A busy program is always a little ahead of the analysis, so a smaller backlog is not shown.
+_MIN_BACKLOG_BYTES = 32 << 20
 
 
 class LiveAnalysis:
+    """Follows the traces at `paths`. Call `read` to add new records before each snapshot."""
+
     def __init__(self, *paths: str) -> None:
         keep_freed_memory()
-        self._begin(*paths)
+        self._restart(*paths)
+        # The round of reading that is in progress, or None if the last one caught up.
         self._round: Iterator[None] | None = self._read_round()
 
-    def _begin(self, *paths: str) -> None:
+    def _restart(self, *paths: str) -> None:
+        """Forget everything that has been read, and follow `paths` from their beginning."""
         self._follower = Follower(*paths)
         self._recent = Recent()
         self._totals = Totals(self._recent)
-        self._presents: dict[str, Present] = {}
+        # The next three are by the path of a file.
+        self._trackers: dict[str, Present] = {}
         self._finished: dict[str, ProcessResult] = {}
-        self._known_ns: dict[str, int | None] = {}  # all before it is read; in the trace's time
-        self._events = self._bytes = 0
+        self._read_up_to_ns: dict[str, int | None] = {}  # on the trace's clock
+        self._event_count = 0
+        self._bytes_read = 0
         self._ended = False
-        self._notice: str | None = None
+        self._error: str | None = None  # why the trace cannot be followed any further
 
     @property
     def running(self) -> bool:
-        """Whether the program ran when last seen. One that does not may be far from read."""
+        """Whether the program was running when last checked. If not, much may still be unread."""
         return not self._follower.ended
 
     @property
     def ended(self) -> bool:
-        """Whether the program is read to its end, or can be read no further."""
-        return self._ended or bool(self._notice)
+        """Whether the program has ended and been read to its end, or cannot be read any further."""
+        return self._ended or bool(self._error)
 
     @property
     def done(self) -> bool:
-        """Whether there will never be more to read, not even from a worker that lingers."""
-        return bool(self._notice) or (self._ended and not self._follower.growing)
+        """Whether there will never be more to read, even from a worker that is left behind."""
+        return bool(self._error) or (self._ended and not self._follower.growing)
 
     def read(self, seconds: float = float("inf")) -> bool:
-        """Read on, for about this long at most. Return whether that was enough to catch up."""
+        """Read new records for at most about `seconds`. Return whether that was enough for all."""
         deadline = time.monotonic() + seconds
-        self._round = self._round or self._read_round()
-        if any(time.monotonic() > deadline for _ in self._round):
-            return False
+        if self._round is None:
+            self._round = self._read_round()
+        for _ in self._round:
+            if time.monotonic() > deadline:
+                return False
         self._round = None
         return True
 
     def _read_round(self) -> Iterator[None]:
+        """Read what is new in each file, yielding after each batch so that `read` can stop."""
         try:
             try:
                 self._follower.refresh()
-            except GatheredError:
-                self._begin(*self._follower.run.paths)
+            except GatheredError:  # the files have moved from their staging folder to the trace
+                self._restart(*self._follower.run.paths)
         except TraceError as error:
-            self._notice = str(error)
+            self._error = str(error)
             return
         follower = self._follower
         exits = exit_times(follower.run)
         for process in follower.run.processes:
             if process.path in self._finished:
                 continue
-            growing, began_ns = process.path in follower.growing, liveness.now_ns(process)
-            present = self._present_of(process)
-            for batch in present.reading.reader.batches(advance=self._advance, growing=growing):
-                present.add(batch)
-                kinds = batch.kind
-                abandoned = (kinds == fmt.END) & (batch.flags & fmt.END_ABANDONED > 0)
-                is_event = _IS_EVENT[kinds] & ~abandoned
-                self._recent.add_events(batch.time[is_event])
-                self._events += int(is_event.sum())
+            growing = process.path in follower.growing
+            began_ns = liveness.now_ns(process)
+            tracker = self._tracker_of(process)
+            file_pass = tracker.reading
+            for batch in file_pass.reader.batches(advance=self._count_bytes, growing=growing):
+                tracker.add(batch)
+                self._count_events(batch)
                 yield
-            self._known_ns[process.path] = began_ns
+            self._read_up_to_ns[process.path] = began_ns
             if not growing:
-                self._finished[process.path] = present.reading.finish(exits.get(process.path))
+                self._finished[process.path] = file_pass.finish(exits.get(process.path))
         self._ended = follower.ended
 
-    def _present_of(self, process: Process) -> Present:
-        if process.path not in self._presents:
-            reading = FilePass(Reader(process, with_ids=True), self._totals, len(self._presents))
-            self._presents[process.path] = Present(reading)
-        self._presents[process.path].reading.reader.process = process
-        return self._presents[process.path]
+    def _tracker_of(self, process: Process) -> Present:
+        """Return the tracker of a process's file, and give its reader the latest header."""
+        if process.path not in self._trackers:
+            file_pass = FilePass(Reader(process, with_ids=True), self._totals, len(self._trackers))
+            self._trackers[process.path] = Present(file_pass)
+        tracker = self._trackers[process.path]
+        tracker.reading.reader.process = process
+        return tracker
 
-    def _advance(self, size: int) -> None:
-        self._bytes += size
+    def _count_bytes(self, size: int) -> None:
+        self._bytes_read += size
+
+    def _count_events(self, batch: Batch) -> None:
+        """Count the records for which `layout.is_event` is true."""
+        kinds = batch.kind
+        abandoned = (kinds == fmt.END) & (batch.flags & fmt.END_ABANDONED > 0)
+        is_event = has_kind(kinds, fmt.EVENT_KINDS) & ~abandoned
+        self._recent.add_events(batch.time[is_event])
+        self._event_count += int(is_event.sum())
 
     def picture(self) -> Snapshot:
+        """Return a snapshot of all that has been read. Open spans count up to the present."""
         run, totals = self._follower.run, self._totals.copy()
-        presents = [self._present_of(process) for process in run.processes]
+        trackers = [self._tracker_of(process) for process in run.processes]
         running = {process.path for process in run.processes} - self._finished.keys()
         results = [
-            self._finished.get(process.path)
-            or present.reading.so_far(totals, self._known_ns.get(process.path))
-            for process, present in zip(run.processes, presents, strict=True)
+            tracker.reading.result_so_far(totals, self._read_up_to_ns.get(process.path))
+            if process.path in running
+            else self._finished[process.path]
+            for process, tracker in zip(run.processes, trackers, strict=True)
         ]
-        starts = [one.start_ns for one in run.launches] + [one.start_ns for one in run.processes]
-        ends = [life.end_ns for life in results] + [one.end_ns or 0 for one in run.launches]
-        total_bytes = sum(p.header.size - p.header.header_size for p in run.processes)
-        behind = self._round is not None and (
-            total_bytes - self._bytes > _WORTH_SAYING_BYTES or not (self.running or self._ended)
+        starts = [launch.start_ns for launch in run.launches]
+        starts += [process.start_ns for process in run.processes]
+        ends = [launch.end_ns or 0 for launch in run.launches]
+        ends += [result.end_ns for result in results]
+        total_bytes = sum(
+            process.header.size - process.header.header_size for process in run.processes
         )
+        has_backlog = total_bytes - self._bytes_read > _MIN_BACKLOG_BYTES
+        is_behind = self._round is not None and (has_backlog or not (self.running or self._ended))
         now_ns = max([*starts, *ends], default=0)
-        if not (self._ended or behind or self._notice):
-            now_ns = max(now_ns, _launchers_now_ns(run))
-            open_ended = [one._replace(end_ns=one.end_ns or now_ns) for one in run.launches]
-            run = run._replace(launches=open_ended)
+        if not (self._ended or is_behind or self._error):
+            now_ns = max(now_ns, _launcher_now_ns(run))
+            launches = [launch._replace(end_ns=launch.end_ns or now_ns) for launch in run.launches]
+            run = run._replace(launches=launches)
 
         histories: defaultdict[str, list[History]] = defaultdict(list)
         activities = []
-        for present, life in zip(presents, results, strict=True):
-            for space, ledger in present.reading.memory.spaces.items():
-                shifted = ledger.history.time_ns + life.process.shift_ns
+        recording_paused = False
+        for tracker, result in zip(trackers, results, strict=True):
+            file_pass = tracker.reading
+            for space, ledger in file_pass.memory.spaces.items():
+                shifted = ledger.history.time_ns + result.process.shift_ns
                 histories[space].append(ledger.history._replace(time_ns=shifted))
-            activities += present.activities(life.end_ns, life.process.path in running)
-        mains = (p for p in presents if not p.reading.reader.process.is_worker)
-        assert totals.recent
+            activities += tracker.activities(result.end_ns, result.process.path in running)
+            if file_pass.coverage.paused and not file_pass.reader.process.is_worker:
+                recording_paused = True
+        assert totals.recent is not None
         return Snapshot(
             run=run,
-            summary=assemble(run, totals, results, running),
+            summary=build_summary(run, totals, results, running),
             running=self.running,
             ended=self._ended,
-            recording_paused=any(present.reading.coverage.paused for present in mains),
-            notice=self._notice,
+            recording_paused=recording_paused,
+            notice=self._error,
             start_ns=min(starts, default=0),
             now_ns=now_ns,
-            progress=min(self._bytes / max(total_bytes, 1), 1) if behind else None,
-            events=self._events,
+            progress=min(self._bytes_read / max(total_bytes, 1), 1) if is_behind else None,
+            events=self._event_count,
             activities=activities,
             histories=histories,
-            output=_output(run),
+            output=_output_log(run),
             row_numbers=totals.tree.rows.copy(),
             recent=totals.recent,
-            histogram=totals.histogram,
-            tails=[tail for present in presents if (tail := present.tail())],
+            histogram=totals[SpanAggregator].histogram,
+            tails=[tail for tracker in trackers if (tail := tracker.tail())],
         )
 
 
-def _launchers_now_ns(run: Run) -> int:
-    """The time goes on for a command that has not started Python yet, or has finished with it."""
+def _launcher_now_ns(run: Run) -> int:
+    """Return the present time on the trace's clock, if only a launcher can tell it, or else 0.
+
+    Time must keep passing for a command that has not started Python yet, or has finished with it.
+    """
     if any(process.header.ending == fmt.RUNNING for process in run.processes):
         return 0
-    here = (one for one in run.launches if one.end_ns is None and liveness.is_here(one))
-    return max((time.monotonic_ns() + launch.shift_ns for launch in here), default=0)
+    local = [
+        launch for launch in run.launches if launch.end_ns is None and liveness.is_here(launch)
+    ]
+    return max((time.monotonic_ns() + launch.shift_ns for launch in local), default=0)
 
 
-def _output(run: Run) -> tuple[str, int] | None:
+def _output_log(run: Run) -> tuple[str, int] | None:
+    """Return the path and size of the file that has the program's output, if there is one."""
     for path in filter(None, (launch.output for launch in run.launches)):
         with contextlib.suppress(OSError):
-            if stat.S_ISREG((found := os.lstat(path)).st_mode):  # a link could lead anywhere
-                return path, found.st_size
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode):  # a symbolic link could lead to any file
+                return path, status.st_size
     return None

@@ -1,10 +1,7 @@
-"""The blocks that are alive, kept so that a batch pays for the ones it touches and not for all.
-
-Following the blocks of one memory space from their allocation to their release.
-"""
+"""Following the blocks of one memory space from their allocation to their deallocation."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,160 +9,203 @@ from kprof.analysis.sums import exact_sums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, Column
 
+_HISTORY_POINTS = 1024  # about the most that a history keeps
+_NODE_BITS = 32
+_Ints = TypeVar("_Ints", int, Column)
+
+
+def site_key(label: _Ints, node: _Ints) -> _Ints:
+    """Return the key of an allocation site: a block's label, and the allocating span's node."""
+    key: _Ints = label << _NODE_BITS | node
+    return key
+
+
+def split_site(site: _Ints) -> tuple[_Ints, _Ints]:
+    """Return the label and the node of a site's key."""
+    return site >> _NODE_BITS, site & (1 << _NODE_BITS) - 1
+
 
 class Blocks(NamedTuple):
+    """Some memory blocks, as columns."""
+
     address: Column
     size: Column
     label: Column  # its latest name
-    site: Column  # the label it was allocated with << 32 | the node of the span round that
-    serial: Column  # the place of its allocation among the records
-    time_ns: Column
+    site: Column  # the `site_key`, with the label that it was allocated with
+    serial: Column  # the index of its allocation among all of the ledger's records
+    time_ns: Column  # of its allocation
 
-    def where(self, chosen: Column) -> "Blocks":
-        return Blocks(*(column[chosen] for column in self))
-
-
-_NONE = Blocks(*np.zeros((len(Blocks._fields), 0), np.int64))
+    def where(self, selection: Column) -> "Blocks":
+        """Return the blocks that a mask or an array of indexes selects."""
+        return Blocks(*(column[selection] for column in self))
 
 
-def joined(parts: Iterable[Blocks]) -> Blocks:
-    return Blocks(*map(np.concatenate, zip(_NONE, *parts, strict=True)))
+_NO_BLOCKS = Blocks(*np.zeros((len(Blocks._fields), 0), np.int64))
 
 
-class Alive:
-    """Runs that are sorted by address, each under half as long as the one before."""
+def _concatenate(groups: Iterable[Blocks]) -> Blocks:
+    return Blocks(*map(np.concatenate, zip(_NO_BLOCKS, *groups, strict=True)))
+
+
+class LiveBlocks:
+    """The blocks that are allocated now, stored so that a batch costs only as much as it touches.
+
+    As in a log-structured merge tree, they are in runs that are sorted by address, and each run is
+    under half as long as the one before.
+    """
 
     def __init__(self) -> None:
-        self._runs: list[tuple[Blocks, Column]] = []  # each with which of its blocks remain
+        self._runs: list[tuple[Blocks, Column]] = []  # each with a mask of the blocks that remain
 
     def take(self, addresses: Column) -> Blocks:
-        """Remove and return the blocks at these addresses, which are distinct and sorted."""
+        """Remove and return the blocks at these addresses, which must be distinct and sorted."""
         taken = []
         for run, remains in self._runs:
-            places = run.address.searchsorted(addresses).clip(max=len(remains) - 1)
-            places = places[(run.address[places] == addresses) & remains[places]]
-            remains[places] = False
-            taken.append(run.where(places))
-        return joined(taken)
+            indexes = run.address.searchsorted(addresses).clip(max=len(remains) - 1)
+            indexes = indexes[(run.address[indexes] == addresses) & remains[indexes]]
+            remains[indexes] = False
+            taken.append(run.where(indexes))
+        return _concatenate(taken)
 
     def put(self, blocks: Blocks) -> None:
+        """Add blocks as a new run, merging into it the runs that are not over twice as long."""
         while self._runs and len(self._runs[-1][1]) <= 2 * len(blocks.size):
             run, remains = self._runs.pop()
-            blocks = joined([run.where(remains), blocks])
+            blocks = _concatenate([run.where(remains), blocks])
         if count := len(blocks.size):
             order = np.argsort(blocks.address, kind="stable")
             self._runs.append((blocks.where(order), np.ones(count, bool)))
 
     def all(self) -> Blocks:
-        return joined(run.where(remains) for run, remains in self._runs)
-
-
-_POINTS = 1024
+        return _concatenate(run.where(remains) for run, remains in self._runs)
 
 
 class History(NamedTuple):
-    """Live bytes over time. Each point stands for a stretch that ends at its time."""
+    """The live bytes over time. Each point stands for an interval that ends at its time."""
 
     time_ns: Column
-    highest: Column
-    last: Column
+    highest: Column  # the most live bytes in the interval
+    last: Column  # the live bytes at its end
 
 
-class Made(NamedTuple):
-    """All that was allocated at one site."""
+class SiteTotals(NamedTuple):
+    """Everything that was allocated at one site."""
 
     allocations: int
     bytes: int
-    first_ns: int
+    first_ns: int  # the time of the first allocation
 
 
 class Ledger:
-    """One memory space of one process. The release of a block that it never saw is ignored."""
+    """The blocks of one memory space of one process.
+
+    The deallocation of a block whose allocation was not recorded is ignored.
+    """
 
     def __init__(self) -> None:
-        none = np.zeros(0, np.int64)
+        empty = np.zeros(0, np.int64)
         self.peak_bytes = self.live_bytes = self.allocated_bytes = self.allocations = 0
-        self.history = History(none, none, none)
-        self.alive = Alive()
-        self.made: dict[int, Made] = {}  # by site
-        self._records = 0
-        # No copy is taken at a peak: a program that grows has a new one in every batch.
+        self.history = History(empty, empty, empty)
+        self.alive = LiveBlocks()
+        self.by_site: dict[int, SiteTotals] = {}
+        self._record_count = 0
+        # The blocks at the peak are not copied when it is reached, because a program that grows has
+        # a new peak in every batch. They are worked out from the serial number of the peak's record
+        # and the blocks that were live then but have been freed since.
         self._peak_serial = -1
-        self._ended_since_peak: list[Blocks] = []
+        self._freed_since_peak: list[Blocks] = []
 
     def at_peak(self) -> Blocks:
-        alive = self.alive.all()
-        self._ended_since_peak = [joined(self._ended_since_peak)]
-        return joined([alive.where(alive.serial <= self._peak_serial), *self._ended_since_peak])
+        """Return the blocks that were live when `peak_bytes` was first reached."""
+        live = self.alive.all()
+        self._freed_since_peak = [_concatenate(self._freed_since_peak)]
+        return _concatenate([live.where(live.serial <= self._peak_serial), *self._freed_since_peak])
 
     def add(self, batch: Batch, nodes: Column) -> Column:
-        """Take allocations, releases and new names. Return the bytes alive after each."""
+        """Add allocations, deallocations and renames, and return the live bytes after each.
+
+        `nodes` has the node of the span that each record lies in.
+        """
         addresses, labels = batch.field(fmt.FIELD_ADDRESS), batch.label
-        serials = self._records + np.arange(len(batch) + 1)  # the last stands for "not yet"
-        self._records += len(batch)
+        # The extra serial number at the end stands for "after this batch".
+        serials = self._record_count + np.arange(len(batch) + 1)
+        self._record_count += len(batch)
         sizes = batch.field(fmt.FIELD_BYTES).clip(0)
-        new = Blocks(addresses, sizes, labels, labels << 32 | nodes, serials[:-1], batch.time)
+        new = Blocks(addresses, sizes, labels, site_key(labels, nodes), serials[:-1], batch.time)
+
+        # Treat the live blocks at the batch's addresses as allocations that come just before it.
         ordered = np.sort(addresses)
         touched = self.alive.take(ordered[np.append(True, ordered[1:] != ordered[:-1])])
         carried = len(touched.size)
-        blocks = joined([touched, new])
+        blocks = _concatenate([touched, new])
         kinds = np.append(np.full(carried, fmt.ALLOCATE), batch.kind)
-        is_block = kinds == fmt.ALLOCATE
+        is_allocation = kinds == fmt.ALLOCATE
 
-        ended_at = _follow(blocks, kinds)
-        gained = blocks.size * is_block
-        change = np.append(gained, 0)
-        change[ended_at] -= gained
+        freed_at = _rename_and_find_frees(blocks, kinds)
+        allocated = blocks.size * is_allocation
+        change = np.append(allocated, 0)
+        change[freed_at] -= allocated
         levels: Column = self.live_bytes + change[carried:-1].cumsum()
         self.live_bytes = int(levels[-1])
-        if levels[highest := int(levels.argmax())] > self.peak_bytes:
+        highest = int(levels.argmax())
+        if levels[highest] > self.peak_bytes:
             self.peak_bytes, self._peak_serial = int(levels[highest]), int(serials[highest])
-            self._ended_since_peak = []
+            self._freed_since_peak = []
 
-        remains = ended_at == len(kinds)
-        saw_peak = (blocks.serial <= self._peak_serial) & (
-            serials.take(ended_at - carried, mode="clip") > self._peak_serial
+        remains = freed_at == len(kinds)
+        live_at_peak = (blocks.serial <= self._peak_serial) & (
+            serials.take(freed_at - carried, mode="clip") > self._peak_serial
         )
-        if (ended := is_block & saw_peak & ~remains).any():
-            self._ended_since_peak.append(blocks.where(ended))
-        self.alive.put(blocks.where(is_block & remains))
-        self._count(new.where(is_block[carried:]))
+        if (freed_since_peak := is_allocation & live_at_peak & ~remains).any():
+            self._freed_since_peak.append(blocks.where(freed_since_peak))
+        self.alive.put(blocks.where(is_allocation & remains))
+        self._count_allocations(new.where(is_allocation[carried:]))
         self._extend_history(batch.time, levels)
         return levels
 
-    def _count(self, made: Blocks) -> None:
-        sites, firsts, counts = np.unique(made.site, return_index=True, return_counts=True)
-        sizes = exact_sums(made.site, made.size)
+    def _count_allocations(self, blocks: Blocks) -> None:
+        sites, firsts, counts = np.unique(blocks.site, return_index=True, return_counts=True)
+        sizes = exact_sums(blocks.site, blocks.size)
         for site, first_ns, count in zip(
-            sites.tolist(), made.time_ns[firsts].tolist(), counts.tolist(), strict=True
+            sites.tolist(), blocks.time_ns[firsts].tolist(), counts.tolist(), strict=True
         ):
-            old = self.made.get(site) or Made(0, 0, first_ns)
-            self.made[site] = Made(old.allocations + count, old.bytes + sizes[site], old.first_ns)
-        self.allocations += len(made.size)
+            old = self.by_site.get(site, SiteTotals(0, 0, first_ns))
+            self.by_site[site] = SiteTotals(
+                old.allocations + count, old.bytes + sizes[site], old.first_ns
+            )
+        self.allocations += len(blocks.size)
         self.allocated_bytes += sizes.total()
 
     def _extend_history(self, times: Column, levels: Column) -> None:
+        """Append points, then merge them into intervals whose length is a power of two."""
         pairs = zip(self.history, (times, levels, levels), strict=True)
         time_ns, highest, last = map(np.concatenate, pairs)
         np.maximum.accumulate(time_ns, out=time_ns)
-        grain = (int(time_ns[-1] - time_ns[0]) // _POINTS).bit_length()
-        starts = np.append(0, np.flatnonzero(np.diff(time_ns >> grain)) + 1)
+        interval_bits = (int(time_ns[-1] - time_ns[0]) // _HISTORY_POINTS).bit_length()
+        starts = np.append(0, np.flatnonzero(np.diff(time_ns >> interval_bits)) + 1)
         ends = np.append(starts[1:], len(time_ns)) - 1
         self.history = History(time_ns[ends], np.maximum.reduceat(highest, starts), last[ends])
 
 
-def _follow(blocks: Blocks, kinds: Column) -> Column:
-    """Give blocks their new names, and return the place at which each ends, or the length."""
-    order = np.argsort(blocks.address, kind="stable")
-    if (renames := kinds[order] == fmt.RENAME).any():
-        owners = order[np.maximum.accumulate(np.arange(len(order)) * ~renames)][renames]
-        names, order = order[renames], order[~renames]
-        fits = blocks.address[owners] == blocks.address[names]
-        owners, last = np.unique(owners[fits][::-1], return_index=True)
-        blocks.label[owners] = blocks.label[names[fits][::-1][last]]
+def _rename_and_find_frees(blocks: Blocks, kinds: Column) -> Column:
+    """Apply the renames to `blocks.label`, and return the index at which each block is freed.
 
-    # Whatever comes next at a block's address ends it, even if its release was not seen.
-    repeats = blocks.address[order[1:]] == blocks.address[order[:-1]]
-    ended_at = np.full(len(kinds), len(kinds))
-    ended_at[order[:-1][repeats]] = order[1:][repeats]
-    return ended_at
+    `blocks` has an entry for each record, whose kind is in `kinds`. The index is the number of
+    records for a block that is not freed.
+    """
+    order = np.argsort(blocks.address, kind="stable")
+    if (is_rename := kinds[order] == fmt.RENAME).any():
+        # A rename applies to the last other record before it, if that has the same address. Of
+        # several renames of one block, the last wins.
+        targets = order[np.maximum.accumulate(np.arange(len(order)) * ~is_rename)][is_rename]
+        renames, order = order[is_rename], order[~is_rename]
+        applies = blocks.address[targets] == blocks.address[renames]
+        targets, last = np.unique(targets[applies][::-1], return_index=True)
+        blocks.label[targets] = blocks.label[renames[applies][::-1][last]]
+
+    # The next record at a block's address frees it, even if that is another allocation, since the
+    # deallocation may not have been recorded.
+    same_address = blocks.address[order[1:]] == blocks.address[order[:-1]]
+    freed_at = np.full(len(kinds), len(kinds))
+    freed_at[order[:-1][same_address]] = order[1:][same_address]
+    return freed_at

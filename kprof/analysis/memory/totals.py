@@ -1,11 +1,11 @@
-"""The summary's account of memory: each space's peak, and where its blocks came from."""
+"""The summary's account of memory: each space's peak, and where its blocks were allocated."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from kprof.analysis.memory.ledger import History, Ledger
+from kprof.analysis.memory.ledger import History, Ledger, site_key, split_site
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.sums import distinct, exact_sums
@@ -13,123 +13,140 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Batch, Column
 
-BLOCKS_AT_PEAK = 20
-SITES = 20
-NODE_MASK = 0xFFFFFFFF
+# How many entries the summary lists for each memory space.
+MAX_BLOCKS_AT_PEAK = 20
+MAX_SITES = 20
+
+_SiteNames = tuple[str, str]  # the name of a site's blocks, and that of the allocating span
 
 
-class Ledgers:
-    """The memory spaces of one process."""
+class ProcessMemory:
+    """The ledgers of one process, by memory space. `labels` are those of its file."""
 
     def __init__(self, labels: Mapping[int, Label]) -> None:
-        self.labels = labels
+        self._labels = labels
         self.spaces: defaultdict[str, Ledger] = defaultdict(Ledger)
-        self.native_blocks = 0  # those that NumPy and numba allocated
+        #: The number of blocks that NumPy and numba allocated.
+        self.native_blocks = 0
 
     def add(self, batch: Batch, nodes: Column) -> None:
-        """Take the records of blocks, each with the node of the span that it lay in."""
+        """Add allocations, deallocations and renames, each with the node of the span around it."""
         self.native_blocks += int((batch.is_native & (batch.kind == fmt.ALLOCATE)).sum())
-        ids, index = distinct(batch.label)
-        spaces = [self.labels[label].file for label in ids.tolist()]
+        label_ids, index = distinct(batch.label)
+        spaces = [self._labels[label_id].memory_space for label_id in label_ids.tolist()]
         for space in dict.fromkeys(spaces):
-            chosen = np.array([other == space for other in spaces])[index]
-            self.spaces[space].add(batch[chosen], nodes[chosen])
+            in_space = np.array([other == space for other in spaces])[index]
+            self.spaces[space].add(batch[in_space], nodes[in_space])
 
-    def names(self, site: int, tree: CallTree) -> tuple[str, str]:
-        """Return the name of a site's blocks, and that of the span which made them."""
-        name, row = self.labels[site >> 32].name, tree.row_of[site & NODE_MASK]
+    def site_names(self, site: int, tree: CallTree) -> _SiteNames:
+        """Return the name of a site's blocks, and that of the span that allocated them, or ""."""
+        label_id, node = split_site(site)
+        name, row = self._labels[label_id].name, tree.row_of[node]
         if row < 0:
             return name, ""
-        return name, "compiling " * bool(tree.is_compile[row]) + tree.sources[row].name
+        span_name = tree.sources[row].name
+        return name, f"compiling {span_name}" if tree.is_compile[row] else span_name
 
 
-class _Account:
-    """One space, over some processes. Its peak is that of the process whose own was highest."""
+class _SpaceTotals:
+    """One memory space, over some processes. Its peak is the highest of their own peaks."""
 
     def __init__(self) -> None:
-        self.peak = (-1, 0)  # bytes, and minus the process's place: of equals, the first wins
+        # The bytes, and the negated process index, so that ties go to the lowest index.
+        self.peak = (-1, 0)
         self.at_peak: list[Block] = []
         self.sums: Counter[str] = Counter()
-        self.sizes: Counter[tuple[str, str]] = Counter()  # by the names of a site
-        self.counts: Counter[tuple[str, str]] = Counter()
+        self.site_bytes: Counter[_SiteNames] = Counter()
+        self.site_allocations: Counter[_SiteNames] = Counter()
 
-    def merge(self, other: "_Account") -> None:
+    def merge(self, other: "_SpaceTotals") -> None:
         if other.peak > self.peak:
             self.peak, self.at_peak = other.peak, other.at_peak
         self.sums.update(other.sums)
-        self.sizes.update(other.sizes)
-        self.counts.update(other.counts)
+        self.site_bytes.update(other.site_bytes)
+        self.site_allocations.update(other.site_allocations)
+
+    def build(self, space: str) -> Memory:
+        sites = [
+            Site(
+                name=name,
+                region=region,
+                bytes=self.site_bytes[name, region],
+                allocations=self.site_allocations[name, region],
+            )
+            for name, region in _largest(self.site_bytes, MAX_SITES)
+        ]
+        return Memory(
+            space=space,
+            peak_bytes=self.peak[0],
+            live_bytes=self.sums["live"],
+            allocated_bytes=self.sums["allocated"],
+            allocations=self.sums["allocations"],
+            processes=self.sums["processes"],
+            at_peak=self.at_peak,
+            sites=sites,
+        )
 
 
-class Accounts:
-    """What is left of some processes' ledgers once they have ended: names and sums, no blocks."""
+class MemoryTotals:
+    """What is kept of the ledgers of processes that have ended: names and sums, but no blocks."""
 
     def __init__(self) -> None:
-        self._spaces: defaultdict[str, _Account] = defaultdict(_Account)
+        self._spaces: defaultdict[str, _SpaceTotals] = defaultdict(_SpaceTotals)
 
-    def add(self, process: Ledgers, tree: CallTree, place: int) -> None:
+    def add(self, process: ProcessMemory, tree: CallTree, process_index: int) -> None:
+        """Add the ledgers of a process whose file has been read."""
         for space, ledger in process.spaces.items():
             if not ledger.allocations:
                 continue
-            account = self._spaces[space]
-            if (peak := (ledger.peak_bytes, -place)) > account.peak:
-                account.peak, account.at_peak = peak, _at_peak(ledger, process, tree)
-            account.sums.update(
+            totals, peak = self._spaces[space], (ledger.peak_bytes, -process_index)
+            if peak > totals.peak:
+                totals.peak, totals.at_peak = peak, _largest_at_peak(ledger, process, tree)
+            totals.sums.update(
                 live=ledger.live_bytes,
                 allocated=ledger.allocated_bytes,
                 allocations=ledger.allocations,
                 processes=1,
             )
-            for site, made in ledger.made.items():
-                names = process.names(site, tree)
-                account.sizes[names] += made.bytes
-                account.counts[names] += made.allocations
+            for site, allocated in ledger.by_site.items():
+                names = process.site_names(site, tree)
+                totals.site_bytes[names] += allocated.bytes
+                totals.site_allocations[names] += allocated.allocations
 
-    def merge(self, other: "Accounts") -> None:
-        for space, account in other._spaces.items():
-            self._spaces[space].merge(account)
+    def merge(self, other: "MemoryTotals") -> None:
+        for space, totals in other._spaces.items():
+            self._spaces[space].merge(totals)
 
     def build(self) -> list[Memory]:
-        """Return the spaces, largest first."""
-        result = [
-            Memory(
-                space=space,
-                peak_bytes=one.peak[0],
-                live_bytes=one.sums["live"],
-                allocated_bytes=one.sums["allocated"],
-                allocations=one.sums["allocations"],
-                processes=one.sums["processes"],
-                at_peak=one.at_peak,
-                sites=[
-                    Site(name=k[0], region=k[1], bytes=one.sizes[k], allocations=one.counts[k])
-                    for k in _largest(one.sizes, SITES)
-                ],
-            )
-            for space, one in self._spaces.items()
-        ]
-        return sorted(result, key=lambda memory: (-memory["peak_bytes"], memory["space"]))
+        """Return the summary's entry for each memory space, with the highest peak first."""
+        spaces = [totals.build(space) for space, totals in self._spaces.items()]
+        return sorted(spaces, key=lambda memory: (-memory["peak_bytes"], memory["space"]))
 
 
-def _at_peak(ledger: Ledger, process: Ledgers, tree: CallTree) -> list[Block]:
+def _largest_at_peak(ledger: Ledger, process: ProcessMemory, tree: CallTree) -> list[Block]:
+    """Return what held the most bytes at a ledger's peak, by latest name and allocating span."""
     blocks = ledger.at_peak()
-    sizes: Counter[tuple[str, str]] = Counter()
-    for site, size in exact_sums(blocks.label << 32 | blocks.site & NODE_MASK, blocks.size).items():
-        sizes[process.names(site, tree)] += size
+    _, nodes = split_site(blocks.site)
+    sizes: Counter[_SiteNames] = Counter()
+    for site, size in exact_sums(site_key(blocks.label, nodes), blocks.size).items():
+        sizes[process.site_names(site, tree)] += size
     return [
         Block(name=name, region=region, bytes=sizes[name, region])
-        for name, region in _largest(sizes, BLOCKS_AT_PEAK)
+        for name, region in _largest(sizes, MAX_BLOCKS_AT_PEAK)
     ]
 
 
-def _largest(sizes: Counter[tuple[str, str]], limit: int) -> list[tuple[str, str]]:
-    return sorted(+sizes, key=lambda names: (-sizes[names], names))[:limit]
+def _largest(sizes: Counter[_SiteNames], limit: int) -> list[_SiteNames]:
+    """Return up to `limit` of the sites that have any bytes, largest first."""
+    sites = [names for names, size in sizes.items() if size > 0]
+    return sorted(sites, key=lambda names: (-sizes[names], names))[:limit]
 
 
 def levels_over_time(histories: Iterable[History], edges: Column) -> Column:
-    """Return the most bytes alive between each two edges, added up over the histories."""
+    """Return the most live bytes in each interval between `edges`, summed over the histories."""
     total = np.zeros(len(edges) - 1, np.int64)
     for time_ns, highest, last in histories:
-        levels = np.append(0, last)[time_ns.searchsorted(edges[:-1])]  # as each stretch begins
+        levels = np.append(0, last)[time_ns.searchsorted(edges[:-1])]  # as each interval starts
         np.maximum.at(levels, (edges.searchsorted(time_ns) - 1).clip(0, len(total) - 1), highest)
         total += levels
     return total

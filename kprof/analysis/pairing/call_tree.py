@@ -1,4 +1,7 @@
-"""The rows, and the tree of the paths by which they were reached."""
+"""The call tree, which numbers the rows and the nodes.
+
+A row is all the spans of one name, kind and space. A node is a row at one position in the tree.
+"""
 
 from typing import NamedTuple
 
@@ -10,70 +13,78 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Column
 
-ROOT = 0
-OUTSIDE = 1  # the parent of what does not nest: sections
-_STRIDE = 128  # levels
+# Two nodes that have no row.
+ROOT = 0  # the parent of the outermost spans
+OUTSIDE = 1  # the parent of the spans that do not nest: sections and parallel loops
+_STRIDE = 128  # the number of levels that a search for an ancestor can skip in one step
 
 
 class RowKey(NamedTuple):
+    """What identifies a row. `space` is the execution space, or "" for a kind that has none."""
+
     name: str
     kind: str
     space: str
 
 
 def row_key(label: Label) -> RowKey:
+    """Return the key of the row that a label's spans belong to."""
     has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
     space = space_name(label.dev_id) if has_space else ""
     return RowKey(label.name, fmt.category_name(label.category), space)
 
 
 class CallTree:
-    """Hands out row and node numbers. A function that calls itself stays in one node."""
+    """Numbers rows and nodes. A span directly inside one of the same row shares its node."""
 
     def __init__(self) -> None:
         self.rows: dict[RowKey, int] = {}
-        self.sources: list[Label] = []  # for each row, the first of its labels
-        self._places: list[int] = []  # and the place in the run of the process that had it
+        #: For each row, the label that gives its source location: the first of the first process.
+        self.sources: list[Label] = []
+        self._process_indexes: list[int] = []  # for each row, the process that its source is from
         self.is_compile = np.zeros(0, bool)  # by row
-        self.parent_of = [ROOT, OUTSIDE]
-        self.row_of = [-1, -1]
+        self.parent_of = [ROOT, OUTSIDE]  # by node
+        self.row_of = [-1, -1]  # by node
         self.is_recursive = np.zeros(2, bool)  # by node: its row is also an ancestor's
-        self._nodes: dict[tuple[int, int], int] = {}
+        self._nodes: dict[tuple[int, int], int] = {}  # by parent and row
         self._rows_with_children: set[int] = set()
         self._depth_of = [0, 0]
-        # For some deep nodes: the rows of the next levels up, and the node above those.
+        # For nodes whose depth is a multiple of _STRIDE: the rows of that many levels up from the
+        # node, and the ancestor above those levels.
         self._strides: dict[int, tuple[set[int], int]] = {}
 
-    def row(self, label: Label, place: int = 0) -> int:
-        return self._row(row_key(label), label, place)
+    def row(self, label: Label, process_index: int = 0) -> int:
+        """Return the number of a label's row, adding the row if it is new."""
+        return self._row(row_key(label), label, process_index)
 
     def merge(self, other: "CallTree") -> tuple[Column, Column]:
-        """Take in another's rows and nodes. Return the numbers that each has here."""
-        rows = list(map(self._row, other.rows, other.sources, other._places))
+        """Add another tree's rows and nodes, and return the numbers that they have in this one."""
+        rows = list(map(self._row, other.rows, other.sources, other._process_indexes))
         nodes = [ROOT, OUTSIDE]
         for node in range(OUTSIDE + 1, len(other.row_of)):  # a parent comes before its children
             nodes.append(self.node(nodes[other.parent_of[node]], rows[other.row_of[node]]))
         return np.array(rows, np.int64), np.array(nodes, np.int64)
 
-    def _row(self, key: RowKey, label: Label, place: int) -> int:
+    def _row(self, key: RowKey, label: Label, process_index: int) -> int:
         row = self.rows.setdefault(key, len(self.rows))
         if row == len(self.sources):
             self.sources.append(label)
-            self._places.append(place)
+            self._process_indexes.append(process_index)
             self.is_compile = grown(self.is_compile, row + 1)
             self.is_compile[row] = label.category == fmt.COMPILE
-        elif place < self._places[row]:
-            self.sources[row], self._places[row] = label, place
+        elif process_index < self._process_indexes[row]:
+            self.sources[row], self._process_indexes[row] = label, process_index
         return row
 
     def nodes(self, parents: Column, rows: Column) -> Column:
         """Return the node for each row under each parent node."""
         count = len(self.rows)
         pairs, index = distinct(parents * count + rows)
-        found: Column = np.array([self.node(*divmod(pair, count)) for pair in pairs.tolist()])
-        return found.take(index)
+        nodes: Column = np.array([self.node(*divmod(pair, count)) for pair in pairs.tolist()])
+        return nodes.take(index)
 
     def node(self, parent: int, row: int) -> int:
+        """Return the node for a row under the node `parent`, adding the node if it is new."""
         if self.row_of[parent] == row:
             return parent
         node = self._nodes.setdefault((parent, row), len(self.row_of))
@@ -82,11 +93,12 @@ class CallTree:
             self.row_of.append(row)
             self._depth_of.append(self._depth_of[parent] + 1)
             self.is_recursive = grown(self.is_recursive, node + 1)
-            self.is_recursive[node] = self._is_under(parent, row)
+            self.is_recursive[node] = self._has_ancestor(parent, row)
             self._rows_with_children.add(self.row_of[parent])
         return node
 
-    def _is_under(self, node: int, row: int) -> bool:
+    def _has_ancestor(self, node: int, row: int) -> bool:
+        """Return whether `node`, or any node above it, has this row."""
         if row not in self._rows_with_children:
             return False
         while node > OUTSIDE and self.row_of[node] != row:
@@ -99,6 +111,7 @@ class CallTree:
         return node > OUTSIDE
 
     def _stride(self, start: int) -> tuple[set[int], int]:
+        """Compute, store and return the entry of `_strides` for the node `start`."""
         rows, node = set(), start
         for _ in range(_STRIDE):
             rows.add(self.row_of[node])

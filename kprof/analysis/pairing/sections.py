@@ -1,4 +1,7 @@
-"""Sections and parallel loops as spans. An end carries its start time, so none needs pairing."""
+"""Turning sections and parallel loops into spans.
+
+The record that ends one carries its start time, so it does not have to be paired with a start.
+"""
 
 import numpy as np
 
@@ -9,36 +12,40 @@ from kprof.tracefile.read.batch import Batch, Column, concatenate
 
 
 class Sections:
-    """The sections of one process."""
+    """Makes the spans of one process's sections and loops, leaving compilation out of each."""
 
     def __init__(self, tree: CallTree) -> None:
         self._tree = tree
-        none = np.zeros(0, np.int64)
-        self.running = Batch(none, none, none, {})  # their starts
-        # For each thread: when its compilations ended, and how long they took.
+        empty = np.zeros(0, np.int64)
+        #: The start records of the sections that are running.
+        self.running = Batch(empty, empty, empty, {})
+        # For each thread: the end time and the self time of each of its compilations.
         self._compilations: dict[int, list[tuple[int, int]]] = {}
 
     def note_compilations(self, spans: PairedSpans) -> None:
-        chosen = np.flatnonzero(self._tree.is_compile[spans.row])
-        columns = (spans.begin[chosen].thread, spans.end_ns[chosen], spans.self_ns[chosen])
+        """Remember the compilations among some nested spans that have ended."""
+        indexes = np.flatnonzero(self._tree.is_compile[spans.row])
+        columns = (spans.begin[indexes].thread, spans.end_ns[indexes], spans.self_ns[indexes])
         for thread, end_ns, self_ns in zip(*(column.tolist() for column in columns), strict=True):
             self._compilations.setdefault(thread, []).append((end_ns, self_ns))
 
     def add(self, batch: Batch, row_of_label: Column) -> PairedSpans:
-        """Take starts and stops, and return the stretches that they finish."""
-        both = concatenate([self.running, batch])
-        _, from_end = np.unique(both.field(fmt.FIELD_SECTION)[::-1], return_index=True)
-        latest = both[len(both) - 1 - from_end]
+        """Add the starts and stops of sections, and return a span for each stop."""
+        switches = concatenate([self.running, batch])
+        _, from_end = np.unique(switches.field(fmt.FIELD_SECTION)[::-1], return_index=True)
+        latest = switches[len(switches) - 1 - from_end]  # the last record of each section
         self.running = latest[latest.kind == fmt.SECTION_START]
         return self.finished(batch[batch.kind == fmt.SECTION_STOP], row_of_label)
 
     def finished(self, stops: Batch, row_of_label: Column) -> PairedSpans:
+        """Return a span for each record in `stops`, from its FIELD_STARTED to its own time."""
         started = stops.field(fmt.FIELD_STARTED)
         started = np.where(started < 0, stops.time, np.minimum(started, stops.time))
         begin = Batch(stops.head, started, stops.context, {})
         return self._spans(begin, stops.time, 0, row_of_label)
 
     def abandon(self, end_ns: int, row_of_label: Column) -> PairedSpans:
+        """Return an abandoned span, up to `end_ns`, for each section that is running."""
         ends = np.full(len(self.running), end_ns)
         return self._spans(self.running, ends, fmt.END_ABANDONED, row_of_label)
 
@@ -48,22 +55,23 @@ class Sections:
         node = self._tree.nodes(np.full(count, OUTSIDE), row) if count else row
         compile_ns = np.zeros(count, np.int64)
         for thread, compilations in self._compilations.items():
-            ended, took = np.array(sorted(compilations)).T
-            running = np.append(0, took.cumsum())
-            before, after = (running[ended.searchsorted(t, "right")] for t in (begin.time, end_ns))
+            # A compilation is left out of the spans of its thread during which it ended.
+            ended_ns, self_ns = np.array(sorted(compilations)).T
+            cumulative_ns = np.append(0, self_ns.cumsum())
+            before = cumulative_ns[ended_ns.searchsorted(begin.time, "right")]
+            after = cumulative_ns[ended_ns.searchsorted(end_ns, "right")]
             compile_ns += (after - before) * (begin.thread == thread)
         compile_ns = np.minimum(compile_ns, end_ns - begin.time)
         total_ns = end_ns - begin.time - compile_ns
-        end_flags, is_repeat = np.full(count, flags, np.uint8), np.zeros(count, bool)
         return PairedSpans(
-            begin,
-            end_flags,
-            end_ns,
-            row,
-            node,
-            total_ns,
-            total_ns,
-            compile_ns,
-            is_repeat,
-            np.full(count, ROOT),
+            begin=begin,
+            end_flags=np.full(count, flags, np.uint8),
+            end_ns=end_ns,
+            row=row,
+            node=node,
+            total_ns=total_ns,
+            self_ns=total_ns,
+            compile_ns=compile_ns,
+            is_self_call=np.zeros(count, bool),
+            launching_node=np.full(count, ROOT),
         )

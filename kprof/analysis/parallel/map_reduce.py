@@ -1,7 +1,8 @@
-"""The unit of analysis: some files in, one small result out. Results merge exactly, in any order.
+"""The analysis as a map and a reduce: some files give one small result, and results are merged.
 
-A result is plain data that can be pickled. Its size follows the names and threads, not the events;
-only a narrowed one also has the stretches of time that were kept.
+Merging is exact, and its order does not matter. A result can be pickled. Its size depends on the
+number of names and threads, but not of events, except that the result of a filtered analysis also
+has the intervals of time that were kept.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,70 +21,79 @@ from kprof.tracefile.read.run import Process, Run
 
 
 class Task(NamedTuple):
-    """All that reading one file needs to know of the rest of its run."""
+    """One file to read, with all that reading it needs to know about the rest of its run."""
 
-    place: int  # in `run.processes`
+    place: int  # the index of the process in `run.processes`
     process: Process
-    exit_ns: int | None
-    narrowing: Narrowing | None
-    alone: bool
+    exit_ns: int | None  # when the launcher saw the process exit, if it did
+    narrowing: Narrowing | None  # the filter, if any
+    is_only_process: bool  # the run has no other
 
 
 class PartialResult:
-    """What some of a run's files hold."""
+    """The result of reading some of a run's files."""
 
     def __init__(self) -> None:
         self.totals = Totals()
-        self.results: dict[int, ProcessResult] = {}  # by place
-        self.part = FilterResult()
+        self.results: dict[int, ProcessResult] = {}  # by process index
+        self.filter_result = FilterResult()
 
     def merge(self, other: "PartialResult") -> None:
-        """Add the result of other files, which is used up."""
-        numbers = self.totals.merge(other.totals)
-        for place, life in other.results.items():
-            self.results[place] = life._replace(by_thread=life.by_thread.renumbered(*numbers))
-        self.part.merge(other.part)
+        """Add the result of other files. This consumes `other`."""
+        rows, nodes = self.totals.merge(other.totals)
+        for process_index, result in other.results.items():
+            by_thread = result.by_thread.renumbered(rows, nodes)
+            self.results[process_index] = result._replace(by_thread=by_thread)
+        self.filter_result.merge(other.filter_result)
 
 
 class ClusterError(TraceError):
-    """Those who were to read the files could not. It says nothing of the trace."""
+    """The cluster that was to read the files failed to. The trace itself may be sound."""
 
 
-#: Reads files somewhere: here, on other cores, or on a cluster.
+#: A function that reads files, whether in this process, on other cores, or on a cluster.
 Read = Callable[[Sequence[Task], Advance | None], PartialResult]
 
 
 def tasks_of(run: Run, narrowing: Narrowing | None) -> list[Task]:
-    exits, alone = exit_times(run), len(run.processes) == 1
+    """Return a task for each of a run's files."""
+    exits = exit_times(run)
     return [
-        Task(place, process, exits.get(process.path), narrowing, alone)
-        for place, process in enumerate(run.processes)
+        Task(index, process, exits.get(process.path), narrowing, len(run.processes) == 1)
+        for index, process in enumerate(run.processes)
     ]
 
 
 def read_files(tasks: Sequence[Task], advance: Advance | None = None) -> PartialResult:
+    """Read files one by one in this process. `advance` is told the number of bytes as they go."""
     keep_freed_memory()
-    result = PartialResult()
-    for place, process, exit_ns, narrowing, alone in tasks:
-        reader = FilteringReader(process, narrowing, alone) if narrowing else Reader(process)
-        reading = FilePass(reader, result.totals, place)
+    merged = PartialResult()
+    for process_index, process, exit_ns, narrowing, is_only_process in tasks:
+        reader = (
+            FilteringReader(process, narrowing, is_only_process) if narrowing else Reader(process)
+        )
+        file_pass = FilePass(reader, merged.totals, process_index)
         for batch in reader.batches(advance=advance):
-            reading.add(batch)
-        result.results[place] = life = reading.finish(exit_ns)
+            file_pass.add(batch)
+        result = file_pass.finish(exit_ns)
         if isinstance(reader, FilteringReader):
-            result.results[place], part = reader.whole(life, exit_ns)
-            result.part.merge(part)
-    return result
+            result, filter_result = reader.finish(result, exit_ns)
+            merged.filter_result.merge(filter_result)
+        merged.results[process_index] = result
+    return merged
 
 
 def keep_freed_memory() -> None:
-    # Freeing one large block tells glibc to keep freed memory. Otherwise it returns each batch's
-    # arrays to the system, and faulting them in again takes half of the time.
+    """Make glibc's allocator keep freed memory for reuse, by freeing one large block.
+
+    That raises its thresholds for mapping and trimming. Otherwise it returns each batch's arrays to
+    the system, and faulting them in again takes half of the analysis's time.
+    """
     np.empty(16 << 20, np.uint8)
 
 
 def exit_times(run: Run) -> dict[str, int | None]:
-    """Return, by the path of its last file, when a launcher saw each process end."""
+    """Return when the launcher saw each process exit, by the path of the process's last file."""
     exits = {launch.key: launch.end_ns for launch in run.launches}
-    last = {process.key: process.path for process in run.processes}
-    return {path: exits.get(key) for key, path in last.items()}
+    last_paths = {process.key: process.path for process in run.processes}
+    return {path: exits.get(key) for key, path in last_paths.items()}

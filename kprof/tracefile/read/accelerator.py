@@ -1,4 +1,7 @@
-"""The C loops that reading and analysis use, or None on the Python engine."""
+"""`scan` is the C module that speeds up reading and analysis.
+
+It is None if the module was not built, or if KPROF_ENGINE=python. Callers then use NumPy.
+"""
 
 import os
 

@@ -11,13 +11,18 @@ from kprof.tracefile.read.accelerator import scan
 
 Column: TypeAlias = NDArray[Any]
 
-# Fields that the reader works out from the records before.
-EVENT_ID = -1
-PARENT = -2  # the label of the path under which a worker of a parallel loop runs
+# The tags of fields that are not stored with a record: the reader derives them from earlier ones.
+EVENT_ID = -1  # of a numbered begin
+PARENT = -2  # for a parallel loop's worker, the PATH label of the spans that launched the loop
 
 
 class Batch:
-    """Some records. A field's column is -1 where a record lacks the field."""
+    """Some timed records, as columns with one entry for each record.
+
+    `head` is the first word of each record, `time` is in nanoseconds, and `context` is
+    `thread << 32 | track`. `fields` has a column for each tag, which is -1 for a record that lacks
+    the field. Indexing a batch indexes all of its columns.
+    """
 
     def __init__(
         self, head: Column, time: Column, context: Column, fields: dict[int, Column]
@@ -46,8 +51,8 @@ class Batch:
 
     @property
     def is_native(self) -> Column:
-        """Of begins, marks and blocks: whether compiled code emitted it."""
-        native: Column = self.flags & fmt.BEGIN_NATIVE == fmt.BEGIN_NATIVE
+        """Whether compiled code emitted each record. It is valid for begins, marks and blocks."""
+        native: Column = self.flags & fmt.ORIGIN_MASK == fmt.BEGIN_NATIVE
         return native
 
     @property
@@ -63,6 +68,7 @@ class Batch:
         return (self.context >> 32) & 0xFFFFFFFF
 
     def field(self, tag: int) -> Column:
+        """Return a field's column, or a new one that is all -1 if no record has the field."""
         return self.fields[tag] if tag in self.fields else np.full(len(self), -1)
 
 
@@ -76,10 +82,12 @@ def has_kind(kinds: Column, wanted: Collection[int]) -> Column:
 
 
 def refs_of(heads: Column) -> Column:
+    """Return the reference in each head: a record's label, or a field's tag."""
     return (heads >> fmt.REF_SHIFT) & 0xFFFFFFFF
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Return one batch with the records of each batch in turn."""
     tags = {tag for batch in batches for tag in batch.fields}
     return Batch(
         np.concatenate([batch.head for batch in batches]),
@@ -90,21 +98,25 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 
 def merge(batches: Sequence[Batch]) -> Batch:
-    """Join batches, each in time order, into one. Equal times keep the order given."""
+    """Merge batches that are each in time order. Ties go to the earlier batch."""
     if len(batches) == 1:
         return batches[0]
     if not scan:
-        return _merge_columns(batches)
+        return _merge_with_numpy(batches)
     tags = {tag for batch in batches for tag in batch.fields}
-    parts = [(one.time, one.head, one.context, *map(one.field, tags)) for one in batches]
-    whole = np.empty((3 + len(tags), sum(map(len, batches))), np.int64)
-    scan.merge(tuple(column for part in parts for column in part), len(whole), whole)
-    time, head, context, *fields = whole
+    columns = tuple(
+        column
+        for batch in batches
+        for column in (batch.time, batch.head, batch.context, *map(batch.field, tags))
+    )
+    merged = np.empty((3 + len(tags), sum(map(len, batches))), np.int64)
+    scan.merge(columns, len(merged), merged)
+    time, head, context, *fields = merged
     return Batch(head, time, context, dict(zip(tags, fields, strict=True)))
 
 
-def _merge_columns(batches: Sequence[Batch]) -> Batch:
-    whole = concatenate(batches)
-    if (whole.time[1:] < whole.time[:-1]).any():
-        return whole[np.argsort(whole.time, kind="stable")]
-    return whole
+def _merge_with_numpy(batches: Sequence[Batch]) -> Batch:
+    merged = concatenate(batches)
+    if (merged.time[1:] < merged.time[:-1]).any():
+        return merged[np.argsort(merged.time, kind="stable")]
+    return merged

@@ -1,4 +1,4 @@
-"""Turning one chunk's slots into columns, and collecting the labels that it defines."""
+"""Decoding a chunk's slots into a batch, and collecting the labels and metadata that it defines."""
 
 import itertools
 
@@ -8,32 +8,46 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, refs_of
+from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, has_kind, refs_of
 
-_LABEL_IDS = 1 << 22  # more than a writer hands out; it bounds the tables indexed by id
-_FIELDS = range(fmt.FIELD_BYTES, fmt.FIELD_LAUNCH + 1)
-_IS_TIMED = np.isin(np.arange(256), [*{*range(fmt.BEGIN, fmt.METADATA + 1)} - {fmt.CALLER}])
+# This is more than a writer hands out. It bounds the size of the tables that are indexed by id.
+_MAX_LABEL_IDS = 1 << 22
+_IS_TIMED = np.isin(np.arange(fmt.KIND_COUNT), list(fmt.TIMED_KINDS))
+_UNLABELLED_KINDS = [kind.number for kind in fmt.KINDS if not kind.has_label]
 
 
 class Decoder:
-    """Decodes one file's chunks. Kinds and fields that it does not know are skipped."""
+    """Decodes one file's chunks. It skips the kinds and fields that layout.py does not list.
 
-    def __init__(self, with_ids: bool, most_labels: int | None = None) -> None:
+    `with_ids` asks for the field EVENT_ID, which is slower. After `max_labels` labels, further ones
+    are all given the name `layout.OVERFLOW_NAME`.
+    """
+
+    def __init__(self, with_ids: bool, max_labels: int | None = None) -> None:
+        #: The labels that have been defined so far, by id.
         self.labels: dict[int, Label] = {}
+        #: The metadata of the META records so far.
         self.notes: dict[str, str] = {}
         self._with_ids = with_ids
-        self._room = most_labels or _LABEL_IDS
-        self._overflow: dict[Label, Label] = {}  # one object for each, to save memory
-        self._defined = np.zeros(1, bool)  # by label id; the last entry stands for all later ones
+        self._labels_left = max_labels or _MAX_LABEL_IDS
+        self._overflowed: dict[Label, Label] = {}  # equal labels share one object, to save memory
+        # By id: whether a timed record may use the label. The last entry stands for all higher ids.
+        self._is_defined = np.zeros(1, bool)
+        self._tags = [field.tag for field in (*fmt.FIELDS, *fmt.COUNTERS)]
+        self._is_known_tag = np.zeros(fmt.TAG_COUNT, bool)
+        self._is_known_tag[self._tags] = True
 
     def decode(self, slots: Column) -> tuple[Batch, int]:
-        """Return the timed records, and how many slots made sense. Times never run backwards."""
-        if scan and not self._with_ids and (quickly := self._decode_in_c(slots)) is not None:
-            return quickly, len(slots)
+        """Return the timed records, and the number of slots before the first damaged record.
+
+        A time that is earlier than the one before it is raised to that one.
+        """
+        if scan and not self._with_ids and (batch := self._decode_in_c(slots)) is not None:
+            return batch, len(slots)
         heads, values = slots[:, 0].copy(), slots[:, 1]
         kinds = heads.astype(np.uint8)
-        good = _whole_records(heads, kinds)
-        heads, kinds = heads[:good], kinds[:good]
+        valid_slots = _slots_of_whole_records(heads, kinds)
+        heads, kinds = heads[:valid_slots], kinds[:valid_slots]
         self._read_texts(slots, np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META)))
 
         timed = np.flatnonzero(_IS_TIMED[kinds])
@@ -42,87 +56,113 @@ class Decoder:
         if refs_of(heads[contexts]).any():
             batch.fields[PARENT] = _fill_forward(contexts, refs_of(heads), timed)
         self._read_fields(batch, timed, heads, kinds, values)
+        if self._with_ids:
+            batch.fields[EVENT_ID] = _event_ids(batch, timed, kinds, values)
 
-        sound = _first_true(self._lack_labels(batch) | (batch.time >= MAX_TIME_NS))
+        valid_records = _first_true(self._lacks_label(batch) | (batch.time >= MAX_TIME_NS))
+        if valid_records < len(batch):
+            valid_slots = int(timed[valid_records])
         np.maximum.accumulate(batch.time, out=batch.time)
-        return batch[:sound], good if sound == len(batch) else int(timed[sound])
+        return batch[:valid_records], valid_slots
 
     def _decode_in_c(self, slots: Column) -> Batch | None:
+        """Return the timed records, or None if the slots have something that needs NumPy."""
         columns = np.empty((3, len(slots)), np.int64)
-        if not (done := scan.decode(slots, self._defined, _IS_TIMED, _FIELDS[-1], columns)):
+        decoded = scan.decode(slots, self._is_defined, _IS_TIMED, self._is_known_tag, columns)
+        if decoded is None:
             return None
-        count, fields, texts, unknown = done
-        by_tag = {tag or PARENT: np.frombuffer(one, np.int64, count) for tag, one in fields.items()}
-        batch = Batch(columns[0, :count], columns[1, :count], columns[2, :count], by_tag)
-        if texts:
-            self._read_texts(slots, np.frombuffer(texts, np.int64))
-        return None if unknown and self._lack_labels(batch).any() else batch
+        count, buffers, text_starts, has_undefined_label = decoded
+        fields = {
+            PARENT if tag == 0 else tag: np.frombuffer(buffer, np.int64, count)
+            for tag, buffer in buffers.items()
+        }
+        batch = Batch(columns[0, :count], columns[1, :count], columns[2, :count], fields)
+        if text_starts:
+            self._read_texts(slots, np.frombuffer(text_starts, np.int64))
+        return None if has_undefined_label and self._lacks_label(batch).any() else batch
 
-    def _lack_labels(self, batch: Batch) -> Column:
-        kinds, known = batch.kind, self._defined.take(batch.label, mode="clip")
-        lacking: Column = ~known & (kinds != fmt.PAUSE) & (kinds != fmt.RESUME)
-        return lacking
+    def _lacks_label(self, batch: Batch) -> Column:
+        """Return a mask of the records that need a label, but whose label is not defined."""
+        is_defined = self._is_defined.take(batch.label, mode="clip")
+        lacks_label: Column = ~(is_defined | has_kind(batch.kind, _UNLABELLED_KINDS))
+        return lacks_label
 
     def _read_texts(self, slots: Column, starts: Column) -> None:
+        """Read the LABEL and META records that start at the slots with the indexes `starts`."""
         text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :]
         for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
             end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
-            first, second = _split(text[start + 1 : end].tobytes())
+            first, second = _split_texts(text[start + 1 : end].tobytes())
             if head & 0xFF == fmt.META:
                 self.notes[first] = second
                 continue
             label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
-            if not 0 <= label_id < _LABEL_IDS:
+            if not 0 <= label_id < _MAX_LABEL_IDS:
                 continue
             label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
             if category not in (fmt.PATH, fmt.FRAME):
-                self._room -= label_id not in self.labels
-                if self._room < 0:
+                if label_id not in self.labels:
+                    self._labels_left -= 1
+                if self._labels_left < 0:
                     label = label.overflowed()
-                    label = self._overflow.setdefault(label, label)
+                    label = self._overflowed.setdefault(label, label)
             self.labels.setdefault(label_id, label)
-            if label_id + 1 >= len(self._defined):
-                self._defined = np.append(self._defined, np.zeros(label_id + 64, bool))
-            self._defined[label_id] = self.labels[label_id].category != fmt.PATH  # for contexts
+            if label_id + 1 >= len(self._is_defined):
+                self._is_defined = np.append(self._is_defined, np.zeros(label_id + 64, bool))
+            # Only contexts may refer to a path.
+            self._is_defined[label_id] = self.labels[label_id].category != fmt.PATH
 
     def _read_fields(
         self, batch: Batch, timed: Column, heads: Column, kinds: Column, values: Column
     ) -> None:
+        """Add to `batch`, whose records start at the slots `timed`, a column for each field."""
         fields = np.flatnonzero(kinds == fmt.FIELD)
-        if len(fields) and len(timed):
-            owner = (np.searchsorted(timed, fields) - 1).clip(0)
-            distance = fields - timed[owner]
-            inside = (distance > 0) & (distance < _lengths(batch.head[owner]))
-            tags = refs_of(heads[fields])
-            for tag in _FIELDS:
-                if (chosen := inside & (tags == tag)).any():
-                    batch.fields[tag] = column = batch.field(tag)
-                    column[owner[chosen]] = values[fields[chosen]]
-        if self._with_ids:
-            numbered = np.zeros(len(kinds), np.int64)
-            numbered[timed] = (batch.kind == fmt.BEGIN) & (batch.flags & fmt.BEGIN_NUMBERED > 0)
-            before = numbered.cumsum() - numbered
-            origins = values[: len(kinds)] - before
-            resets = np.flatnonzero(kinds == fmt.NEXT_ID)
-            batch.fields[EVENT_ID] = _fill_forward(resets, origins, timed) + before[timed]
+        if not (len(fields) and len(timed)):
+            return
+        record = (np.searchsorted(timed, fields) - 1).clip(0)
+        distance = fields - timed[record]
+        # A field beyond the end of that timed record belongs to a record of an unknown kind.
+        belongs = (distance > 0) & (distance < _lengths(batch.head[record]))
+        tags = refs_of(heads[fields])
+        for tag in self._tags:
+            if (has_tag := belongs & (tags == tag)).any():
+                batch.fields[tag] = column = batch.field(tag)
+                column[record[has_tag]] = values[fields[has_tag]]
 
 
 def labels_after(labels: dict[int, Label], seen: int) -> list[tuple[int, Label]]:
-    """Return the labels defined after the first `seen`, in order, without walking those."""
+    """Return the ids and labels that were defined after the first `seen`, in order.
+
+    The time that this takes does not depend on `seen`.
+    """
     return list(itertools.islice(reversed(labels.items()), len(labels) - seen))[::-1]
 
 
 def carry_over(slots: Column) -> Column:
-    """Return the slots that tell a decoder what still holds after these, in the same chunk."""
+    """Return slots that restore the context and the next event id that are in force after `slots`.
+
+    A reader that decodes a chunk in several steps puts them before the chunk's next slots.
+    """
     heads = slots[:, 0]
     kinds = heads.astype(np.uint8)
     carried = [slots[np.flatnonzero(kinds == fmt.CONTEXT)[-1:]]]
     if len(resets := np.flatnonzero(kinds == fmt.NEXT_ID)):
-        since = slice(resets[-1], None)
-        is_numbered = heads[since] >> fmt.FLAGS_SHIFT & fmt.BEGIN_NUMBERED > 0
-        used = np.count_nonzero(is_numbered & (kinds[since] == fmt.BEGIN))
-        carried.append(slots[resets[-1:]] + np.array([0, used]))
+        since_reset = slice(resets[-1], None)
+        is_numbered = heads[since_reset] >> fmt.FLAGS_SHIFT & fmt.BEGIN_NUMBERED > 0
+        ids_used = np.count_nonzero(is_numbered & (kinds[since_reset] == fmt.BEGIN))
+        carried.append(slots[resets[-1:]] + np.array([0, ids_used]))
     return np.concatenate(carried)
+
+
+def _event_ids(batch: Batch, timed: Column, kinds: Column, values: Column) -> Column:
+    """Return the event id of each numbered begin. They count up from the last NEXT_ID record."""
+    is_numbered = np.zeros(len(kinds), np.int64)
+    is_numbered[timed] = (batch.kind == fmt.BEGIN) & (batch.flags & fmt.BEGIN_NUMBERED > 0)
+    numbered_before = is_numbered.cumsum() - is_numbered
+    offsets = values[: len(kinds)] - numbered_before
+    resets = np.flatnonzero(kinds == fmt.NEXT_ID)
+    event_ids: Column = _fill_forward(resets, offsets, timed) + numbered_before[timed]
+    return event_ids
 
 
 def _first_true(mask: Column) -> int:
@@ -135,9 +175,9 @@ def _lengths(heads: Column) -> Column:
     return (heads >> fmt.LENGTH_SHIFT) & 0xFFFF
 
 
-def _whole_records(heads: Column, kinds: Column) -> int:
+def _slots_of_whole_records(heads: Column, kinds: Column) -> int:
     """Return the number of slots before the first record that is not as long as it claims."""
-    starts = np.flatnonzero(kinds < fmt.FIRST_CONTINUATION)
+    starts = np.flatnonzero(fmt.starts_record(kinds))
     if not len(starts) or starts[0] != 0:
         return 0
     broken = _first_true(_lengths(heads[starts]) != np.diff(starts, append=len(kinds)))
@@ -145,19 +185,20 @@ def _whole_records(heads: Column, kinds: Column) -> int:
 
 
 def _fill_forward(setters: Column, values: Column, positions: Column) -> Column:
-    """Return, for each position, the value at the last setter before it, or 0."""
+    """Return, for each index in `positions`, the value at the last of `setters` before it, or 0."""
     counts = np.diff(np.searchsorted(positions, setters), prepend=0, append=len(positions))
     return np.repeat(np.append(0, values[setters]), counts)
 
 
-def _split(text: bytes) -> tuple[str, str]:
-    first, second = fmt.TEXT_SIZES.unpack_from(text.ljust(fmt.TEXT_SIZES.size, b"\0"))
+def _split_texts(text: bytes) -> tuple[str, str]:
+    """Return the two strings in the joined bytes of a record's text slots."""
+    first_size, second_size = fmt.TEXT_SIZES.unpack_from(text.ljust(fmt.TEXT_SIZES.size, b"\0"))
     body = text[fmt.TEXT_SIZES.size :]
-    return _decode(body[:first]), _decode(body[first : first + second])
+    return _to_str(body[:first_size]), _to_str(body[first_size : first_size + second_size])
 
 
-def _decode(data: bytes) -> str:
+def _to_str(data: bytes) -> str:
     try:
         return data.decode("utf-8", "surrogatepass")
-    except UnicodeDecodeError:  # a native program's name need not be UTF-8
+    except UnicodeDecodeError:  # the names in a native program need not be UTF-8
         return data.decode("utf-8", "backslashreplace")

@@ -1,7 +1,4 @@
-"""Turning one process's records into event objects.
-
-A trace as event objects, in time order over all of its threads and processes.
-"""
+"""Reading a trace as event objects, in time order over all of its threads and processes."""
 
 import heapq
 import time
@@ -18,35 +15,64 @@ from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
 
-PIECE = 1024  # records held as Python objects, for each process
-_UNKNOWN = Label(fmt.MEMORY, 0, "", "", 0)
+PIECE = 1024  # that are held as Python objects for each process
+_FOLLOW_SECONDS = 0.1
+# Every process has records in memory at once, and a whole chunk of them takes several megabytes.
+# So with many processes, each reader holds only a limited number of slots.
+_MANY_PROCESSES = 16
+_SIP = 4096
+# Added to a pid that another host or rank also has. It is above any real pid, so the last digits
+# of the sum are still the pid.
+_PID_STEP = 10**7
+
+_UNKNOWN_BLOCK = Label(fmt.MEMORY, 0, "", "", 0)
+# The event classes with attributes that `EntryMaker._other_attributes` has to supply.
+_HAS_OTHER_ATTRIBUTES = frozenset(
+    {
+        ev.AllocateDataEvent,
+        ev.DeallocateDataEvent,
+        ev.BeginDeepCopyEvent,
+        ev.DeviceTimeEvent,
+        ev.DualViewModifyEvent,
+        ev.DualViewSyncEvent,
+        ev.DeclareMetadataEvent,
+    }
+)
 
 
 class Entry(NamedTuple):
+    """An event, with what a listing of events shows beside it."""
+
     event: ev.Event
     process: Process
-    depth: int  # the spans open round it on its track
-    name: str  # for an end, the name of what it ends
-    category: int
+    depth: int  # the number of spans that are open around it on its track
+    name: str  # for an end, the name of the span that it ends
+    category: int  # of its label
 
 
 class EntryMaker:
-    """Takes a process's batches in order. `already_open` has the begins of the spans open first."""
+    """Turns one process's batches, which must be given in order, into entries.
+
+    `already_open` has the begins of the spans that are open before the first batch.
+    """
 
     def __init__(self, labels: Mapping[int, Label], already_open: Batch | None = None) -> None:
         self._labels = labels
+        # For each track, the event ids of its open spans, outermost first.
         self._open_ids: defaultdict[int, list[int]] = defaultdict(list)
-        for _, _, _, _, track, event_id, _ in _rows(already_open) if already_open else ():
-            self._open_ids[track].append(event_id)
+        if already_open is not None:
+            for _, _, _, _, track, event_id, _ in _as_tuples(already_open):
+                self._open_ids[track].append(event_id)
 
     def entries(self, process: Process, batch: Batch, pid: int | None = None) -> Iterator[Entry]:
+        """Yield an entry for each event in a batch. `pid`, if given, replaces the process's own."""
         pid = process.header.pid if pid is None else pid
-        for index, row in enumerate(_rows(batch)):
-            kind, flags, label_id, time_ns, track, event_id, section_id = row
+        for index, record in enumerate(_as_tuples(batch)):
+            kind, flags, label_id, time_ns, track, event_id, section_id = record
             stack = self._open_ids[track]
             if kind == fmt.END:
                 if not stack:
-                    continue
+                    continue  # its begin was lost
                 event_id = stack.pop()
             depth = len(stack)
             if kind == fmt.BEGIN:
@@ -57,72 +83,77 @@ class EntryMaker:
                 continue
             label = self._labels[label_id]
             if event_type := EVENT_OF.get((kind, label.category)):
-                place = (time_ns + process.shift_ns, pid, track)
-                values = (*place, label.name, label.dev_id, event_id, section_id)
-                chosen: dict[str, Any] = {
+                time_ns += process.shift_ns
+                values = (time_ns, pid, track, label.name, label.dev_id, event_id, section_id)
+                attributes: dict[str, Any] = {
                     fmt.EVENT_ATTRIBUTES[i]: values[i] for i in ATTRIBUTES_OF[event_type]
                 }
-                if kind >= fmt.ALLOCATE or event_type is ev.BeginDeepCopyEvent:
-                    chosen |= self._details(kind, label, batch, index, process.shift_ns)
-                yield Entry(event_type(**chosen), process, depth, label.name, label.category)
+                if event_type in _HAS_OTHER_ATTRIBUTES:
+                    attributes |= self._other_attributes(kind, label, batch, index, process)
+                yield Entry(event_type(**attributes), process, depth, label.name, label.category)
 
-    def _details(
-        self, kind: int, label: Label, batch: Batch, index: int, shift_ns: int
+    def _other_attributes(
+        self, kind: int, label: Label, batch: Batch, index: int, process: Process
     ) -> dict[str, Any]:
+        """Return the attributes that come from the fields, flags or label of `batch[index]`."""
+
         def field(tag: int) -> int:
             return max(int(batch.fields[tag][index]), 0) if tag in batch.fields else 0
 
-        def block(label: Label, address: int) -> ev.AllocDescriptor:
-            name, space = label.name, label.file
-            return ev.AllocDescriptor(space, name, field(address), field(fmt.FIELD_BYTES))
+        def block(label: Label, address_tag: int) -> ev.AllocDescriptor:
+            address, size = field(address_tag), field(fmt.FIELD_BYTES)
+            return ev.AllocDescriptor(label.memory_space, label.name, address, size)
 
         if kind == fmt.DEVICE_TIME:
             return {
                 "event_id": field(fmt.FIELD_LAUNCH),
-                "start_ns": field(fmt.FIELD_STARTED) + shift_ns,
+                "start_ns": field(fmt.FIELD_STARTED) + process.shift_ns,
                 "device_ns": field(fmt.FIELD_BUSY),
             }
         if kind == fmt.METADATA:
-            return {"key": label.name, "value": label.file}
+            return {"key": label.name, "value": label.value}
         if kind in (fmt.DUAL_VIEW_MODIFY, fmt.DUAL_VIEW_SYNC):
             flags = int(batch.head[index]) >> fmt.FLAGS_SHIFT
             on_device = bool(flags & fmt.DUAL_VIEW_ON_DEVICE)
             return {"ptr": field(fmt.FIELD_ADDRESS), "on_device": on_device}
-        if kind != fmt.BEGIN:
+        if kind in (fmt.ALLOCATE, fmt.DEALLOCATE):
             return {"alloc": block(label, fmt.FIELD_ADDRESS)}
-        dst, src = (self._labels.get(field(t), _UNKNOWN) for t in (fmt.FIELD_DST, fmt.FIELD_SRC))
+        # What remains is the begin of a copy.
+        dst = self._labels.get(field(fmt.FIELD_DST), _UNKNOWN_BLOCK)
+        src = self._labels.get(field(fmt.FIELD_SRC), _UNKNOWN_BLOCK)
         return {"dst": block(dst, fmt.FIELD_ADDRESS), "src": block(src, fmt.FIELD_SRC_ADDRESS)}
 
 
-def _rows(batch: Batch) -> Iterator[tuple[int, ...]]:
+def _as_tuples(batch: Batch) -> Iterator[tuple[int, ...]]:
+    """Yield each record's kind, flags, label, time, track, event id and section id."""
     for start in range(0, len(batch), PIECE):
-        part = batch[start : start + PIECE]
-        ids = part.field(EVENT_ID), part.field(fmt.FIELD_SECTION)
-        columns = (part.kind, part.flags, part.label, part.time, part.track, *ids)
+        records = batch[start : start + PIECE]
+        ids = records.field(EVENT_ID), records.field(fmt.FIELD_SECTION)
+        columns = (records.kind, records.flags, records.label, records.time, records.track, *ids)
         yield from zip(*(column.tolist() for column in columns), strict=True)
 
 
-_FOLLOW_SECONDS = 0.1
-# Every process has records in memory at once, and a whole chunk of them takes several megabytes.
-_MANY_PROCESSES, _SIP = 16, 4096
-_PID_STEP = 10**7  # above any real pid, so the last digits are still that
-
-
 class Timeline:
-    """Gives each of a run's events once. `problems` is complete once the pass is."""
+    """A run's events in time order. Each iteration yields those that no earlier one has."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        #: The paths of the files that are still being written, while they are followed.
+        #: While the run is being followed, the paths of the files that are still being written.
         self.growing: set[str] = set()
+        # These two identify a file by `Process.home`, which does not change when it is gathered.
         self._readers: dict[str, tuple[Reader, EntryMaker]] = {}
         self._finished: set[str] = set()
-        self._owners: dict[int, list[tuple[str, int | None]]] = {}  # of each pid: hosts and ranks
+        # For each pid, the host and rank of each process that has it.
+        self._pid_owners: dict[int, list[tuple[str, int | None]]] = {}
 
     @property
     def problems(self) -> list[str]:
-        damage = ((reader.process.path, reader.damage) for reader, _ in self._readers.values())
-        return self.run.problems + [f"{path} {what}" for path, what in damage if what]
+        """What is wrong with the run's files. It is complete once every event has been read."""
+        return self.run.problems + [
+            f"{reader.process.path} {reader.damage}"
+            for reader, _ in self._readers.values()
+            if reader.damage
+        ]
 
     def __iter__(self) -> Iterator[Entry]:
         unread = (process for process in self.run.processes if process.home not in self._finished)
@@ -130,34 +161,43 @@ class Timeline:
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
 
     def follow(self, *paths: str) -> Iterator[Iterable[Entry]]:
-        """Yield what is new, again and again, until the program ends. Use each lot up."""
+        """Follow the traces at `paths` until the program ends, repeatedly yielding the new entries.
+
+        Exhaust each iterable before asking for the next.
+        """
         follower = Follower(*paths)
         while True:
-            due = time.monotonic() + _FOLLOW_SECONDS
+            next_refresh = time.monotonic() + _FOLLOW_SECONDS
             self.run, self.growing = follower.run, follower.growing
             yield self
             if follower.ended:
                 return
-            time.sleep(max(due - time.monotonic(), 0))
+            time.sleep(max(next_refresh - time.monotonic(), 0))
             try:
                 follower.refresh()
-            except GatheredError:  # each reader goes on from where it is, in the file's copy
+            except GatheredError:  # each reader continues at the same offset in the gathered copy
                 follower = Follower(*follower.run.paths)
 
-    def _pid_of(self, process: Process) -> int:
-        """Listeners tell processes apart by pid alone, but hosts and containers repeat pids."""
-        owners = self._owners.setdefault(process.header.pid, [])
-        if (owner := (process.host, process.rank)) not in owners:
+    def _unique_pid(self, process: Process) -> int:
+        """Return a pid for a process that no other host or rank has in this run.
+
+        Listeners tell processes apart by pid alone, but hosts and containers can repeat pids.
+        """
+        owners = self._pid_owners.setdefault(process.header.pid, [])
+        owner = (process.host, process.rank)
+        if owner not in owners:
             owners.append(owner)
         return process.header.pid + _PID_STEP * owners.index(owner)
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
+        """Yield the entries of one process that have not been yielded before."""
         if process.home not in self._readers:
-            sip = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
-            reader = Reader(process, with_ids=True, sip=sip)
+            max_slots = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
+            reader = Reader(process, with_ids=True, sip=max_slots)
             self._readers[process.home] = reader, EntryMaker(reader.labels)
         reader, maker = self._readers[process.home]
-        reader.process, pid = process, self._pid_of(process)
+        reader.process = process
+        pid = self._unique_pid(process)
         for batch in reader.batches(PIECE, growing=growing):
             yield from maker.entries(process, batch, pid)
         if not growing:

@@ -1,0 +1,39 @@
+"""The aggregator of marks."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Self
+
+from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records
+from kprof.analysis.pairing.call_tree import CallTree
+from kprof.analysis.schema import Mark, Row, SummaryData
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.read.batch import Column
+
+
+class MarkAggregator(Aggregator):
+    """Counts the marks of each name, and adds up the overhead of recording them."""
+
+    kinds = frozenset({fmt.MARK})
+
+    def __init__(self, tree: CallTree) -> None:
+        super().__init__(tree)
+        self._counts: Counter[str] = Counter()
+        self._overhead_ns = 0
+
+    def add(self, records: Records, file: FileContext) -> None:
+        marks = records.select(fmt.MARK)
+        # A mark is one record, so it costs half as much as a span.
+        self._overhead_ns += int(file.overhead_ns(marks).sum()) // 2
+        for label, count in file.count_labels(marks.label):
+            self._counts[label.name] += count
+
+    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+        self._counts.update(other._counts)
+        self._overhead_ns += other._overhead_ns
+
+    def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
+        names = sorted(self._counts, key=lambda name: (-self._counts[name], name))
+        summary["marks"] = [Mark(name=name, count=self._counts[name]) for name in names]
+        if summary["overhead_ns"] is not None:
+            summary["overhead_ns"] += self._overhead_ns

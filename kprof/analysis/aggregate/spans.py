@@ -1,0 +1,241 @@
+"""The aggregator of spans: calls, times and counters by node, and durations by row."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from kprof.analysis.aggregate.aggregator import (
+    THREAD_BITS,
+    Aggregator,
+    ByThread,
+    FileContext,
+    FileEnd,
+    Records,
+)
+from kprof.analysis.aggregate.rolling import Recent
+from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree
+from kprof.analysis.pairing.nested import PairedSpans
+from kprof.analysis.schema import Row, SummaryData
+from kprof.analysis.sums import BUCKET_BITS, KeyedSums, bucket_keys, grown, percentiles
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.layout import Label
+from kprof.tracefile.read.batch import Column
+
+# The ways in which a span can fail to pair: the keys of `SpanAggregator.faults`.
+STRAY_POP = "stray-pop"  # a pop had no pushed region to end
+FORCED = "closed-by-parent"  # it was still open when its parent ended
+NEVER_POPPED = "never-popped"  # it was pushed, and the program exited without popping it
+UNFINISHED = "unfinished"  # it was still open when its track or its process was cut short
+
+_NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns", "overhead_ns")
+_NO_MINIMUM = np.iinfo(np.int64).max
+
+
+def _counter_sum_names(counter: fmt.Field) -> tuple[str, str, str]:
+    """Return the names of a counter's sums: total, self, and the number of spans that had it."""
+    return counter.name, f"self_{counter.name}", f"spans with {counter.name}"
+
+
+class SpanAggregator(Aggregator):
+    """Adds up spans. The aggregators of sections and loops pass their spans to it too."""
+
+    kinds = fmt.NESTING_KINDS | {fmt.STRAY_POP}
+
+    def __init__(self, tree: CallTree) -> None:
+        super().__init__(tree)
+        counter_sums = [name for counter in fmt.COUNTERS for name in _counter_sum_names(counter)]
+        #: For each named sum, an array indexed by node.
+        self.by_node = {name: np.zeros(2, np.int64) for name in (*_NODE_SUMS, *counter_sums)}
+        #: The shortest and the longest finished call of each row.
+        self.min_ns = np.zeros(0, np.int64)
+        self.max_ns = np.zeros(0, np.int64)
+        #: The number of finished calls for each row and duration; see `sums.bucket_keys`.
+        self.histogram = KeyedSums()
+        #: The number of spans that did not pair as they should, by the fault and the label.
+        self.faults: Counter[tuple[str, Label]] = Counter()
+
+    def add(self, records: Records, file: FileContext) -> None:
+        if records.spans is not None:
+            self.add_spans(records.spans, file)
+            self.add_faults(records.spans, file, had_time_to_pop=True)
+        if fmt.STRAY_POP in records.kinds:
+            self._count_fault(STRAY_POP, records.select(fmt.STRAY_POP).label, file)
+
+    def finish(self, end: FileEnd, file: FileContext) -> None:
+        if end.abandoned is not None:
+            self.add_spans(end.abandoned, file)
+            if not end.running:
+                self.add_faults(end.abandoned, file, end.had_time_to_pop)
+
+    def add_spans(self, spans: PairedSpans, file: FileContext) -> None:
+        """Add spans of `file`, and credit their time to the threads that ran them."""
+        if len(spans.row):
+            overhead_ns = file.overhead_ns(spans.begin)
+            self.accumulate(spans, overhead_ns, file.by_thread, file.totals.recent)
+
+    def accumulate(
+        self,
+        spans: PairedSpans,
+        overhead_ns: Column,
+        by_thread: ByThread | None,
+        recent: Recent | None,
+    ) -> None:
+        """Add spans to these sums, and to `by_thread` and `recent` if those are given.
+
+        `overhead_ns` is the cost of recording one call of each span.
+        """
+        flags, node, row, total_ns = spans.end_flags, spans.node, spans.row, spans.total_ns
+        is_call = flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
+        # A span that is called directly by itself shares the node of its parent, whose total
+        # includes it.
+        is_outermost = ~spans.is_self_call
+        if spans.aggregated is None:
+            calls, min_ns, max_ns = np.ones_like(row), total_ns, total_ns
+        else:
+            calls, min_ns, max_ns = spans.aggregated
+        amounts = {
+            "calls": calls * is_call,
+            "unfinished": flags & fmt.END_ABANDONED > 0,
+            "cached": flags & fmt.END_CACHED > 0,
+            "total_ns": total_ns * is_outermost,
+            "self_ns": spans.self_ns,
+            "compile_ns": spans.compile_ns * is_outermost,
+            "overhead_ns": overhead_ns * calls,
+        }
+        for counter in fmt.COUNTERS:
+            if (counted := spans.counters.get(counter.tag)) is not None:
+                total_name, self_name, spans_name = _counter_sum_names(counter)
+                amounts[total_name] = counted.total * is_outermost
+                amounts[self_name] = counted.self_amount
+                amounts[spans_name] = counted.spans
+        for name, amount in amounts.items():
+            if amount.any():
+                np.add.at(self.node_sums(name), node, amount.astype(np.int64, copy=False))
+
+        row_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]  # what each adds to its row
+        if by_thread is not None:
+            threads = spans.begin.thread
+            by_thread.rows.add(row << THREAD_BITS | threads, row_ns)
+            if (launched := np.flatnonzero(spans.launching_node)).size:
+                keys = spans.launching_node[launched] << THREAD_BITS | threads[launched]
+                by_thread.workers.add(keys, total_ns[launched])
+        if recent is not None:
+            recent.add_spans(row, spans.begin.time, spans.end_ns, row_ns, is_call)
+
+        if not is_call.all():
+            row, calls, min_ns, max_ns = (
+                column[is_call] for column in (row, calls, min_ns, max_ns)
+            )
+        self._add_extremes(row, min_ns, max_ns)
+        self.histogram.add(bucket_keys(row, min_ns), calls)
+
+    def add_faults(self, spans: PairedSpans, file: FileContext, had_time_to_pop: bool) -> None:
+        """Count the spans that were ended for the program, rather than by it."""
+        if not spans.end_flags.any():
+            return
+        labels = spans.begin.label
+        abandoned = spans.end_flags & fmt.END_ABANDONED > 0
+        forgotten = (spans.begin.flags & fmt.BEGIN_PUSHED > 0) & had_time_to_pop
+        self._count_fault(FORCED, labels[spans.end_flags & fmt.END_FORCED > 0], file)
+        self._count_fault(NEVER_POPPED, labels[abandoned & forgotten], file)
+        self._count_fault(UNFINISHED, labels[abandoned & ~forgotten], file)
+
+    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+        for name, amounts in other.by_node.items():
+            self.node_sums(name)[nodes[: len(amounts)]] += amounts[: len(nodes)]
+        count = min(len(rows), len(other.min_ns))
+        self._add_extremes(rows[:count], other.min_ns[:count], other.max_ns[:count])
+        self.histogram.merge(other.histogram, rows, BUCKET_BITS)
+        self.faults.update(other.faults)
+
+    def copy(self) -> Self:
+        # This is faster than the default, which would sort the histogram for every snapshot.
+        other = copy.copy(self)
+        other.by_node = {name: sums.copy() for name, sums in self.by_node.items()}
+        other.min_ns, other.max_ns = self.min_ns.copy(), self.max_ns.copy()
+        other.histogram, other.faults = self.histogram.copy(), self.faults.copy()
+        return other
+
+    def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
+        count = len(self.tree.rows)
+        shortest, longest = grown(self.min_ns, count)[:count], grown(self.max_ns, count)[:count]
+        p50, p99 = (percentiles(self.histogram, count, p).clip(shortest, longest) for p in (50, 99))
+        durations = np.stack([shortest, longest, p50, p99], axis=1).tolist()
+        overhead_ns, cached = (self._by_row(name).tolist() for name in ("overhead_ns", "cached"))
+        for number, row in rows.items():
+            if row["calls"]:
+                row["min_ns"], row["max_ns"], row["p50_ns"], row["p99_ns"] = durations[number]
+            if summary["overhead_ns"] is not None:
+                row["overhead_ns"] = overhead_ns[number]
+            if row["kind"] == "compile":
+                row["cached"] = cached[number]
+        if summary["overhead_ns"] is not None:
+            summary["overhead_ns"] += int(self.by_node["overhead_ns"].sum())
+
+    def node_sums(self, name: str) -> Column:
+        """Return the array of one sum, with an entry for every node that the tree now has."""
+        self.by_node[name] = grown(self.by_node[name], len(self.tree.row_of))
+        return self.by_node[name]
+
+    def row_sums(self) -> dict[str, Sequence[int | None]]:
+        """Return the sums that a column can name as its source, each as a list indexed by row.
+
+        A counter's sums are None for a row none of whose spans carried the counter.
+        """
+        sums: dict[str, Sequence[int | None]] = {
+            name: self._by_row(name, inclusive=name in ("total_ns", "compile_ns")).tolist()
+            for name in _NODE_SUMS
+        }
+        for counter in fmt.COUNTERS:
+            total_name, self_name, spans_name = _counter_sum_names(counter)
+            is_known = (self._by_row(spans_name) > 0).tolist()
+            for name in (total_name, self_name):
+                # A sum is negative if spans claim to have counted less than their children.
+                amounts = self._by_row(name, inclusive=name == total_name).clip(0).tolist()
+                sums[name] = [
+                    amount if known else None
+                    for amount, known in zip(amounts, is_known, strict=True)
+                ]
+        return sums
+
+    def discount_workers(self, processes: Iterable[ByThread]) -> None:
+        """Take the time of its busiest worker out of each launching span's self time.
+
+        Call this once, after the last file. Counters are left alone, because what a worker counts
+        on its own thread is not part of what the launching thread counts.
+        """
+        self_ns = self.node_sums("self_ns")
+        busiest_ns = np.zeros_like(self_ns)
+        for process in processes:  # a process's spans wait only for that process's workers
+            keys, amounts = process.workers.result()
+            if len(keys):
+                nodes, starts = np.unique(keys >> THREAD_BITS, return_index=True)
+                busiest_ns[nodes] += np.maximum.reduceat(amounts, starts)
+        self.by_node["self_ns"] = (self_ns - busiest_ns).clip(0)
+
+    def _by_row(self, name: str, inclusive: bool = False) -> Column:
+        """Add up a sum over the nodes of each row.
+
+        An `inclusive` sum covers nested spans, so a node that has an ancestor of the same row is
+        left out: that ancestor has counted it.
+        """
+        nodes = slice(OUTSIDE + 1, len(self.tree.row_of))
+        amounts = self.node_sums(name)[nodes]
+        if inclusive:
+            amounts = amounts * ~self.tree.is_recursive[nodes]
+        by_row = np.zeros(len(self.tree.rows), np.int64)
+        np.add.at(by_row, np.array(self.tree.row_of[nodes], np.int64), amounts)
+        return by_row
+
+    def _add_extremes(self, rows: Column, min_ns: Column, max_ns: Column) -> None:
+        self.min_ns = grown(self.min_ns, len(self.tree.rows), _NO_MINIMUM)
+        self.max_ns = grown(self.max_ns, len(self.tree.rows))
+        np.minimum.at(self.min_ns, rows, min_ns)
+        np.maximum.at(self.max_ns, rows, max_ns)
+
+    def _count_fault(self, fault: str, label_ids: Column, file: FileContext) -> None:
+        for label, count in file.count_labels(label_ids):
+            self.faults[fault, label] += count
