@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from kprof.analysis.aggregate import file_pass
 from kprof.analysis.aggregate.file_pass import ProcessResult
+from kprof.analysis.aggregate.spans import FORCED, NEVER_POPPED, STRAY_POP, UNFINISHED
 from kprof.analysis.schema import Finding, finding
 from kprof.common.text import short_path
 from kprof.tracefile import layout as fmt
@@ -17,20 +17,20 @@ MAX_PAIRING_FINDINGS = 100
 
 # For each kind of pairing fault: the finding's code, and a template for its message.
 _PAIRING_FAULTS = {
-    file_pass.STRAY_POP: (
+    STRAY_POP: (
         "unbalanced",
         "pop_region() at {location} had no matching push_region(){times}, and was ignored.",
     ),
-    file_pass.FORCED: (
+    FORCED: (
         "unbalanced",
         "{span} from {location} was still open when the span around it ended{times}, and was "
         "closed there. Look for a missing pop_region(), or a yield inside a with block.",
     ),
-    file_pass.NEVER_POPPED: (
+    NEVER_POPPED: (
         "unbalanced",
         "{span} was pushed at {location} and never popped{times}. {add_pop}",
     ),
-    file_pass.UNFINISHED: (
+    UNFINISHED: (
         "unfinished",
         "{span} from {location} was still open when recording ended{times}. Its time is counted "
         "up to that point.",
@@ -136,14 +136,14 @@ def _pairing_finding(fault: str, label: Label, count: int) -> Finding:
         add_pop=_ADD_POP_IN_KOKKOS if is_native else _ADD_POP_IN_PYTHON,
     )
     data = {"cause": fault, "file": label.file or None, "line": label.line or None}
-    severity = "info" if fault == file_pass.UNFINISHED else "warning"
+    severity = "info" if fault == UNFINISHED else "warning"
     return finding(code, severity, label.name, message, **data, count=count)
 
 
 def _worst_first(item: tuple[tuple[str, Label], int]) -> tuple[bool, int, str, Label]:
     """A sort key that puts unbalanced spans before unfinished ones, and frequent faults first."""
     (fault, label), count = item
-    return fault == file_pass.UNFINISHED, -count, fault, label
+    return fault == UNFINISHED, -count, fault, label
 
 
 def _killed_processes(

@@ -48,7 +48,7 @@ class TimelineSpans(NamedTuple):
     end_order: Column
 
 
-class Instants(NamedTuple):
+class TimelineInstants(NamedTuple):
     """Marks, or the begins of spans, as NumPy columns. See `TimelineSpans` for their meaning."""
 
     track: Column
@@ -70,8 +70,8 @@ class Piece(NamedTuple):
 
     process: int  # its index in `run.processes`
     spans: TimelineSpans  # the spans that ended in this batch, in no particular order
-    opened: Instants  # the begins of spans that end in a later batch
-    marks: Instants
+    opened: TimelineInstants  # the begins of spans that end in a later batch
+    marks: TimelineInstants
     levels: MemoryLevels
 
 
@@ -79,7 +79,7 @@ _EMPTY = np.zeros(0, np.int64)
 NO_SPANS = TimelineSpans(*[_EMPTY] * len(TimelineSpans._fields))._replace(
     unfinished=np.zeros(0, bool), continued=np.zeros(0, bool)
 )
-NO_INSTANTS = Instants(_EMPTY, _EMPTY, _EMPTY, _EMPTY)
+NO_INSTANTS = TimelineInstants(_EMPTY, _EMPTY, _EMPTY, _EMPTY)
 NO_LEVELS = MemoryLevels(_EMPTY, _EMPTY, _EMPTY)
 
 

@@ -7,14 +7,15 @@ import numpy as np
 from kprof.analysis.aggregate.file_pass import Ending, ending_of
 from kprof.analysis.pairing import nested
 from kprof.analysis.pairing.call_tree import CallTree, row_key
+from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.pairing.sections import Sections
 from kprof.analysis.sums import grown
 from kprof.analysis.timeline.batches import (
     NO_INSTANTS,
     NO_SPANS,
-    Instants,
     Piece,
     SpanLabel,
+    TimelineInstants,
     TimelineSpans,
     Window,
     concatenate_columns,
@@ -23,7 +24,6 @@ from kprof.analysis.timeline.memory import MemoryLevelBuilder
 from kprof.analysis.timeline.tracks import Tracks, stream_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, Column
-from kprof.tracefile.read.decode import labels_after
 from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
@@ -50,14 +50,13 @@ class TimelineBuilder:
         self._label_index_of = label_index_of
         self._shift_ns = reader.process.shift_ns
         self._window = window
-        self._tree = CallTree()
-        self._pairer = nested.Pairer(self._tree, (nested.ORDER, fmt.FIELD_BYTES, fmt.FIELD_FLOPS))
-        self._sections = Sections(self._tree)
+        tree = CallTree()
+        self._pairer = nested.Pairer(tree, (nested.ORDER, fmt.FIELD_BYTES, fmt.FIELD_FLOPS))
+        self._sections = Sections(tree)
         self._levels = MemoryLevelBuilder(reader, tracks, window)
-        # By the file's label id: its row in the call tree, and its index in the stream's labels.
-        self._rows = np.zeros(0, np.int64)
-        self._label_indexes = np.zeros(0, np.int64)
-        self._labels_seen = 0
+        self._labels = LabelTable(reader.labels, tree)
+        # For each of the file's label ids, the index in the stream's labels. It is never empty.
+        self._label_indexes = np.zeros(1, np.int64)
         self._records_seen = 0  # also the next sequence number
         # Open spans whose begins have lower sequence numbers have been yielded in `opened`.
         self._first_unannounced = 0
@@ -75,10 +74,10 @@ class TimelineBuilder:
         span_tables = [self._pair(batch[is_nested])] if is_nested.any() else []
         is_section = (kinds == fmt.SECTION_START) | (kinds == fmt.SECTION_STOP)
         if is_section.any():
-            sections = self._sections.add(batch[is_section], self._rows)
+            sections = self._sections.add(batch[is_section], self._labels.rows)
             span_tables += self._lay_out_in_lanes(sections, "section")
         if len(loop_ends := batch[kinds == fmt.LOOP_END]):
-            loops = self._sections.finished(loop_ends, self._rows)
+            loops = self._sections.finished(loop_ends, self._labels.rows)
             span_tables += self._lay_out_in_lanes(loops, "loop")
         if len(device_times := batch[kinds == fmt.DEVICE_TIME]):
             span_tables += self._device_spans(device_times)
@@ -94,7 +93,7 @@ class TimelineBuilder:
         ends = self._pairer.ends_at(ending.seen_ns)
         self._add_sequence_numbers(ends)
         span_tables = [self._pair(ends)] if len(ends) else []
-        sections = self._sections.abandon(ending.seen_ns, self._rows)
+        sections = self._sections.abandon(ending.seen_ns, self._labels.rows)
         span_tables += self._lay_out_in_lanes(sections, "section")
         return self._timeline_batch(span_tables, ends[:0]), ending
 
@@ -116,15 +115,15 @@ class TimelineBuilder:
         levels = self._levels.add(others, now_ns)
         return Piece(self._process_index, spans, opened, self._marks(others), levels)
 
-    def _instants(self, records: Batch) -> Instants:
+    def _instants(self, records: Batch) -> TimelineInstants:
         labels = records.label
         if len(records):  # clip, because a pause or a resume has no valid label
             labels = self._label_indexes.take(labels, mode="clip")
         times = records.time + self._shift_ns
         tracks = self._tracks.for_records(records, self._pairer.open)
-        return Instants(tracks, labels, times, records.field(nested.ORDER))
+        return TimelineInstants(tracks, labels, times, records.field(nested.ORDER))
 
-    def _marks(self, batch: Batch) -> Instants:
+    def _marks(self, batch: Batch) -> TimelineInstants:
         """Return the marks in the window. Pausing and resuming are shown as marks too."""
         batch = batch[np.isin(batch.kind, (fmt.MARK, *_PAUSE_MARK_NAMES))]
         batch = batch[self._overlaps_window(batch.time, batch.time)]
@@ -142,7 +141,7 @@ class TimelineBuilder:
 
     def _pair(self, begins_and_ends: Batch) -> TimelineSpans:
         """Pair begins with ends, and return the finished spans that overlap the window."""
-        paired = self._pairer.pair(begins_and_ends, self._rows).spans
+        paired = self._pairer.pair(begins_and_ends, self._labels.rows).spans
         self._sections.note_compilations(paired)
         begin, spans = self._spans_in_window(paired)
         order = begin.field(nested.ORDER)
@@ -160,7 +159,8 @@ class TimelineBuilder:
         """
         kept = self._overlaps_window(paired.begin.time, paired.end_ns)
         chosen = slice(None) if kept.all() else np.flatnonzero(kept)
-        begin, flags = paired.begin[chosen], paired.end_flags[chosen]
+        begin = paired.begin[chosen]
+        flags = paired.end_flags[chosen]
         zeros = np.zeros(len(begin), np.int64)
         return begin, TimelineSpans(
             track=zeros,
@@ -186,7 +186,7 @@ class TimelineBuilder:
         order = np.argsort(start_ns, kind="stable")
         begin = Batch(times.head, start_ns, times.context, {})[order]
         duration_ns = times.field(fmt.FIELD_BUSY).clip(0, times.time)[order]
-        paired = self._sections.finished(begin, self._rows)
+        paired = self._sections.finished(begin, self._labels.rows)
         paired = paired._replace(end_ns=begin.time + duration_ns, self_ns=duration_ns)
         return self._lay_out_in_lanes(paired, "stream")
 
@@ -198,9 +198,8 @@ class TimelineBuilder:
         begin, spans = self._spans_in_window(paired)
         if not len(begin):
             return
-        keys, index = np.unique(
-            begin.thread if kind == "loop" else begin.label, return_inverse=True
-        )
+        key_of_span = begin.thread if kind == "loop" else begin.label
+        keys, index = np.unique(key_of_span, return_inverse=True)
         groups: dict[tuple[str, int], int] = {}
         group_of_key = [
             groups.setdefault(self._lane_group(kind, key), len(groups)) for key in keys.tolist()
@@ -226,15 +225,9 @@ class TimelineBuilder:
         return f"section {label.name}", 0
 
     def _learn_labels(self) -> None:
-        """Extend the look-up tables with the labels that have been read since the last call."""
-        labels = self._reader.labels
-        new = labels_after(labels, self._labels_seen)
-        self._labels_seen = len(labels)
-        self._label_indexes = grown(self._label_indexes, 1)
-        for label_id, label in new:
-            self._rows = grown(self._rows, label_id + 1)
+        """Add the labels that have been read since the last call to the stream's labels."""
+        for label_id, label in self._labels.update().items():
             self._label_indexes = grown(self._label_indexes, label_id + 1)
-            self._rows[label_id] = self._tree.row(label)
             if label.category not in (fmt.PATH, fmt.MEMORY, fmt.FRAME):
-                name = SpanLabel(*row_key(label), label.file, label.line)
-                self._label_indexes[label_id] = self._label_index_of(name)
+                span_label = SpanLabel(*row_key(label), label.file, label.line)
+                self._label_indexes[label_id] = self._label_index_of(span_label)
