@@ -140,7 +140,8 @@ OPTIONS = (
         front_ends=(CLI,),
         always_exported=True,
     ),
-    # This applies to a whole process, recording or not, so each reads it: see `fences_are_forced`.
+    # This applies to a whole process, even one that is not recording. So each process reads the
+    # variable itself, in `fences_are_forced`.
     Option(
         name="fence",
         flag="--fence",

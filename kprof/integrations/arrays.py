@@ -18,7 +18,7 @@ A = TypeVar("A")
 
 _NUMPY_EXTENSIONS = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
 _NUMBA_RUNTIME = "numba.core.runtime.nrt"
-_ANNOUNCED = "_KPROF_MEMORY_ANNOUNCED"
+_ANNOUNCED = "_KPROF_MEMORY_ANNOUNCED"  # a variable, so that child processes do not repeat a notice
 _MAX_VIEW_DEPTH = 100  # the `base` attributes of objects other than arrays could form a cycle
 
 # The actions of `_naming_rules`, as the engine encodes them.
@@ -68,9 +68,7 @@ def _allocation_address(array: Any, ndarray: Any) -> int:
             owner = owner.obj
         elif type(owner).__name__ == "_MemInfo":  # owns the memory of an array that numba made
             return int(owner.data)
-        elif type(owner).__module__.startswith(
-            "numpy."
-        ):  # such as the wrapper that as_strided makes
+        elif type(owner).__module__.startswith("numpy."):  # such as as_strided's wrapper
             owner = getattr(owner, "base", None)
         else:
             break

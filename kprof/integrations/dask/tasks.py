@@ -55,7 +55,7 @@ def _region(name: str, file: str, line: int) -> Annotation:
 
 
 def _region_for(describe: _Describe, args: tuple[Any, ...], runner: object) -> Annotation:
-    """Return a task's region. If it has no source, as a ufunc has none, use `runner`'s location."""
+    """Return a task's region. A task with no source, such as a ufunc, gets `runner`'s location."""
     name, file, line = _UNKNOWN_TASK, "", 0
     try:
         name, function = describe(*args)

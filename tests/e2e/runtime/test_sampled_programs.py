@@ -47,3 +47,18 @@ def test_run_samples_workers_too_and_saves_a_session_that_pyinstrument_opens(scr
     cli("run", "--sample", "--force", "-o", "t", "script.py", "die")
     assert list(Path("t").glob("*.pyisession")) == []
     assert has_samples_of_doze(Result("t"))
+
+
+def test_a_forked_child_leaves_the_saving_of_the_session_to_its_parent(script, python):
+    name = script("""
+        import glob, os, sys, time, kprof
+        with kprof.record("t", auto=False, sample=True):
+            time.sleep(0.01)
+            if not os.fork():
+                sys.exit()
+            os.wait()
+            print(len(glob.glob("t/*.pyisession")))
+        print(len(glob.glob("t/*.pyisession")))
+    """)
+    done = python(name)
+    assert (done.stdout, done.stderr) == ("0\n1\n", "")
