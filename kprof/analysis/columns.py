@@ -7,10 +7,10 @@ To add a per-row metric, add one entry at the end of `COLUMNS` and the same key 
 
 The metric then appears in JSON, CSV, the text report, the notebook, the HTML page, the live viewer
 and `kprof diff --metric cpu`. Its value may be None for any row, and the views that people read
-leave out a column for which no row has a value.
+leave out a column that is None or zero in every row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Flag, StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -26,6 +26,10 @@ class Unit(StrEnum):
     TEXT = "text"  # names, and numbers that identify something, such as a rank
     BOOLEAN = "boolean"
     LIST = "list"
+
+    @property
+    def is_number(self) -> bool:
+        return self not in (Unit.TEXT, Unit.BOOLEAN, Unit.LIST)
 
 
 class ShownIn(Flag):
@@ -65,18 +69,17 @@ class Column(NamedTuple):
     metric: str | None = None
     #: Whether `kprof diff` takes any change as real. If not, it tests the change against noise.
     exact: bool = False
-    #: What `kprof diff` calls it in a sentence. The default is `heading`.
+    #: What `kprof diff` calls it in a sentence. The default is its title.
     phrase: str = ""
     #: What `kprof diff` advises when no row has a value, such as the flag that records it.
     hint: str = ""
+    #: Its heading in text tables, if `title` is too long for them.
+    short_title: str = ""
 
     @property
     def heading(self) -> str:
-        """The title in lower case, as text tables have it. Abbreviations keep their capitals."""
-        first_word = self.title.split()[0]
-        if first_word.isalpha() and first_word.istitle():
-            return self.title[0].lower() + self.title[1:]
-        return self.title
+        """Its heading in the text report, the notebook and the live viewer."""
+        return uncapitalised(self.short_title or self.title)
 
     def value(self, row: Mapping[str, object]) -> Any:
         """Return this column's value in `row`, or None if the row has none."""
@@ -138,7 +141,7 @@ COLUMNS = [
     Column("rank_min_ns", "Min", Unit.TIME, views=_RANKS),
     Column("rank_mean_ns", "Mean", Unit.TIME, views=_RANKS),
     Column("rank_max_ns", "Max", Unit.TIME, views=_RANKS),
-    Column("slowest_rank", "Slowest", Unit.TEXT, views=_RANKS),
+    Column("slowest_rank", "Slowest rank", Unit.TEXT, views=_RANKS, short_title="Slowest"),
     Column("imbalance", "Imbalance", Unit.FRACTION, views=_RANKS),
 ]
 
@@ -146,3 +149,23 @@ COLUMNS = [
 def columns_in(view: ShownIn) -> list[Column]:
     """Return the columns that `view` shows, in the table's order."""
     return [column for column in COLUMNS if view in column.views]
+
+
+def repeat_columns() -> list[Column]:
+    """Return the columns that the summary keeps for each repeat, in the order of their JSON."""
+    kept = [column for column in COLUMNS if column.metric or ShownIn.REPEATS in column.views]
+    return reordered(kept, first=("name", "kind", "space", "calls", "threads"))
+
+
+def reordered(columns: Iterable[Column], first: Sequence[str]) -> list[Column]:
+    """Return the columns whose keys are in `first`, in that order, followed by the others."""
+    positions = {key: position for position, key in enumerate(first)}
+    return sorted(columns, key=lambda column: positions.get(column.key, len(first)))
+
+
+def uncapitalised(title: str) -> str:
+    """Return `title` with a lower-case first letter, unless it starts with an abbreviation."""
+    first_word = title.split()[0]
+    if first_word.isalpha() and first_word.istitle():
+        return title[0].lower() + title[1:]
+    return title

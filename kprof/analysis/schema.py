@@ -1,12 +1,20 @@
-"""The summary's shape, which is also its JSON. docs/reference/summary.md explains each key."""
+"""The types of the summary, which is also what `kprof report --format json` writes.
+
+docs/reference/summary.md explains each key. Keys that end in `_ns` are whole nanoseconds.
+"""
 
 from typing import Any, NotRequired, TypedDict
 
-SCHEMA = 1
+SCHEMA = 1  # the version of the JSON format
 KERNEL_KINDS = ("for", "reduce", "scan")
 
 
 class Row(TypedDict):
+    """The totals of all spans with one name, kind and space.
+
+    `columns.COLUMNS` describes each key, in the same order. New keys go last in both.
+    """
+
     name: str
     kind: str
     space: str
@@ -42,7 +50,7 @@ class Row(TypedDict):
     gb_per_s: float | None
     gflop_per_s: float | None
     launch_only: bool | None
-    # `ranks.add_to` gives these to every row, once the rest is known.
+    # summary/ranks.py adds these six to every row after the rows have been built.
     per_rank_ns: NotRequired[list[int]]
     rank_min_ns: NotRequired[int | None]
     rank_mean_ns: NotRequired[int | None]
@@ -52,6 +60,8 @@ class Row(TypedDict):
 
 
 class Node(TypedDict):
+    """The totals of a row at one position in the call tree."""
+
     name: str
     kind: str
     space: str
@@ -64,17 +74,23 @@ class Node(TypedDict):
 
 
 class Mark(TypedDict):
+    """How many times `kprof.mark` was called with one name."""
+
     name: str
     count: int
 
 
 class Block(TypedDict):
+    """The bytes that were live at the memory peak under one name, allocated in one region."""
+
     name: str
     region: str
     bytes: int
 
 
 class Site(TypedDict):
+    """All the allocations with one name in one region, over the whole run."""
+
     name: str
     region: str
     bytes: int
@@ -82,6 +98,8 @@ class Site(TypedDict):
 
 
 class Memory(TypedDict):
+    """The allocations in one memory space, such as Host or Cuda."""
+
     space: str
     peak_bytes: int
     live_bytes: int
@@ -93,6 +111,8 @@ class Memory(TypedDict):
 
 
 class SampledFunction(TypedDict):
+    """The time that the sampler attributed to one Python function."""
+
     name: str
     file: str | None
     line: int | None
@@ -102,6 +122,8 @@ class SampledFunction(TypedDict):
 
 
 class SampleGroup(TypedDict):
+    """The samples taken in one region, or outside every span."""
+
     region: str | None
     kind: str
     sampled_ns: int
@@ -109,6 +131,8 @@ class SampleGroup(TypedDict):
 
 
 class Finding(TypedDict):
+    """An error, a warning or a piece of advice. Programs should use `code` and `data`."""
+
     code: str
     severity: str
     name: str
@@ -116,7 +140,9 @@ class Finding(TypedDict):
     data: dict[str, Any]
 
 
-class ProcessFacts(TypedDict):
+class ProcessInfo(TypedDict):
+    """What identifies one recorded process."""
+
     pid: int
     host: str
     rank: int | None
@@ -125,26 +151,37 @@ class ProcessFacts(TypedDict):
 
 
 class Rank(TypedDict):
+    """One rank of a job, and how many processes it had, including its workers."""
+
     rank: int
     host: str
     processes: int
 
 
 class Meta(TypedDict):
+    """What was run, where, and how it ended."""
+
     command: list[str]
     exit_status: int | None
     hosts: list[str]
     versions: dict[str, str]
     metadata: dict[str, str]
-    processes: list[ProcessFacts]
+    processes: list[ProcessInfo]
 
 
 class Narrowing(TypedDict):
+    """The filter that was applied: the values of `--within` and `--skip-first`."""
+
     within: str | None
     skip_first: int
 
 
 class RepeatRow(TypedDict):
+    """A row of one repeat. It has a key for each of `columns.repeat_columns()`.
+
+    Only the keys that code reads by name need to be declared here.
+    """
+
     name: str
     kind: str
     space: str
@@ -159,17 +196,22 @@ class RepeatRow(TypedDict):
 
 
 class Peak(TypedDict):
+    """The peak of one memory space in one repeat."""
+
     space: str
     peak_bytes: int
 
 
-class RepeatFigures(TypedDict):
+class RepeatSummary(TypedDict):
+    """What `kprof diff` needs of one repeat of `kprof run --repeat`."""
+
     number: int
-    shown: bool
+    shown: bool  # whether the rest of the summary describes this repeat
     complete: bool
     exit_status: int | None
     wall_ns: int
     untracked_ns: int
+    # The mean and minimum time of the reference loop, which measures the machine's speed.
     reference_ns: int | None
     reference_min_ns: int | None
     memory: list[Peak]
@@ -177,6 +219,8 @@ class RepeatFigures(TypedDict):
 
 
 class SummaryData(TypedDict):
+    """Everything that a report shows, apart from the timeline."""
+
     schema: int
     complete: bool
     wall_ns: int
@@ -193,26 +237,28 @@ class SummaryData(TypedDict):
     samples: list[SampleGroup]
     findings: list[Finding]
     narrowing: Narrowing | None
-    repeats: list[RepeatFigures]
-    ranks: NotRequired[list[Rank]]  # likewise from `ranks.add_to`
+    repeats: list[RepeatSummary]
+    ranks: NotRequired[list[Rank]]  # added by summary/ranks.py
 
 
 def finding(code: str, severity: str, name: str, message: str, /, **data: Any) -> Finding:
+    """Return a finding. `name` is the row that it concerns, or "" for the whole run."""
     return Finding(code=code, severity=severity, name=name, message=message, data=data)
 
 
-def gravest_first(found: Finding) -> int:
-    """A key for sorting."""
-    return ("error", "warning", "info").index(found["severity"])
+def gravest_first(item: Finding) -> int:
+    """Return a sort key that puts errors first, then warnings, then information."""
+    return ("error", "warning", "info").index(item["severity"])
 
 
 def ranked_ns(row: Row) -> int:
-    """Return the time that says what a row cost: the device's, if it has one."""
+    """Return the time by which rows are ranked: device time if the row has it, else total time."""
     return row["total_ns"] if row["device_ns"] is None else row["device_ns"]
 
 
 def mean_ns(row: Row) -> float | None:
+    """Return the mean time of a call, on the device if the row has device time."""
     if row["device_ns"] is not None and row["device_calls"]:
         return row["device_ns"] / row["device_calls"]
-    # A mean of all the time over only the finished calls would be too high.
+    # The total includes unfinished calls and the count does not, so their ratio would be too high.
     return row["total_ns"] / row["calls"] if row["calls"] and not row["unfinished"] else None

@@ -1,1 +1,1 @@
-"""The terminal viewer. It draws the pictures of `analysis.watch`, and computes nothing."""
+"""The live terminal viewer. It draws the snapshots that `analysis.live` computes."""

@@ -1,4 +1,4 @@
-"""The Textual application: keys, and putting the views on the screen."""
+"""The live viewer's Textual application: it handles keys, and puts the views on the screen."""
 
 import os
 from collections.abc import Callable
@@ -14,20 +14,26 @@ from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, View
-from kprof.live.views.view import FAR, Kept
+from kprof.live.views.view import TO_THE_END, SnapshotCache
 from kprof.report.canvas import Canvas
-from kprof.report.words import row_title
+from kprof.report.phrases import row_title
 
 _POLL_SECONDS = 0.05
+_MIN_WIDTH = 20  # on a narrower screen, lines are drawn this wide and then cropped
 
 
-class Source(Protocol):
+class SnapshotSource(Protocol):
+    """What the viewer needs of a `Feed`: the latest snapshot, and the error if reading failed."""
+
     picture: Snapshot
     error: Exception | None
 
 
 class Page(Widget, can_focus=True):
-    """The header and one view, drawn together."""
+    """The widget that shows the header and the current view.
+
+    `draw` is called with the widget's width and height, and returns the lines to show.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "app.sort", "Sort"),
@@ -35,16 +41,16 @@ class Page(Widget, can_focus=True):
         Binding("p,space", "app.pause", "Pause", key_display="p"),
         Binding("question_mark,h,f1", "app.help", "Help"),
         Binding("q", "app.quit", "Quit"),
-        Binding("r", "app.regions", show=False),
-        Binding("tab,right", "app.turn(1)", show=False),
-        Binding("shift+tab,left", "app.turn(-1)", show=False),
-        *(Binding(str(n + 1), f"app.show({n})", show=False) for n in range(len(VIEWS))),
+        Binding("r", "app.toggle_regions", show=False),
+        Binding("tab,right", "app.switch_view(1)", show=False),
+        Binding("shift+tab,left", "app.switch_view(-1)", show=False),
+        *(Binding(str(i + 1), f"app.show_view({i})", show=False) for i in range(len(VIEWS))),
         Binding("up,k", "app.move(-1)", show=False),
         Binding("down,j", "app.move(1)", show=False),
         Binding("pageup", "app.page(-1)", show=False),
         Binding("pagedown", "app.page(1)", show=False),
-        Binding("home,g", f"app.move({-FAR})", show=False),
-        Binding("end,G", f"app.move({FAR})", show=False),
+        Binding("home,g", f"app.move({-TO_THE_END})", show=False),
+        Binding("end,G", f"app.move({TO_THE_END})", show=False),
     ]
 
     def __init__(self, draw: Callable[[int, int], Canvas]) -> None:
@@ -60,7 +66,11 @@ class Page(Widget, can_focus=True):
 
 
 class Viewer(App[Choice]):
-    """`owns_program` says that quitting gives the terminal back to a program that may still run."""
+    """The live viewer. Running it returns the user's `Choice` on quitting.
+
+    `owns_program` is true under `kprof run --live`, where quitting hands the terminal back to a
+    program that may still be running. The viewer exits as soon as `keep_going()` returns False.
+    """
 
     TITLE = "kprof"
     ENABLE_COMMAND_PALETTE = False
@@ -74,20 +84,22 @@ class Viewer(App[Choice]):
 
     def __init__(
         self,
-        source: Source,
+        source: SnapshotSource,
         owns_program: bool = False,
         encoding: str = "utf-8",
-        wanted: Callable[[], bool] = lambda: True,
+        keep_going: Callable[[], bool] = lambda: True,
     ) -> None:
-        # Under NO_COLOR, Textual would otherwise paint greys, and a background of its own.
+        # Under NO_COLOR, Textual would otherwise use shades of grey, and its own background.
         super().__init__(ansi_color=bool(os.environ.get("NO_COLOR")))
-        self._source, self._owns_program = source, owns_program
-        self._encoding, self._wanted = encoding, wanted
+        self._source = source
+        self._owns_program = owns_program
+        self._encoding = encoding
+        self._keep_going = keep_going
         self.picture = source.picture
         self.paused = False
         self.views = [view() for view in VIEWS]
-        self.shown: View = self.views[0]
-        self._names = Kept()
+        self.shown: View = self.views[0]  # the current tab
+        self._names_cache = SnapshotCache()
         self._page = Page(self._draw)
         self._input = Input(
             placeholder="part of a name; Enter keeps it, Esc clears it", compact=True
@@ -102,34 +114,39 @@ class Viewer(App[Choice]):
         self.set_interval(_POLL_SECONDS, self.poll)
 
     def poll(self) -> None:
-        if self._source.error or not self._wanted():
+        """Show the latest snapshot unless the display is paused, or exit if it is time to."""
+        if self._source.error or not self._keep_going():
             self.exit("leave")
         elif not self.paused and self.picture is not self._source.picture:
             self.picture = self._source.picture
             self._page.refresh()
         if not self._source.picture.running and isinstance(self.screen, QuitQuestion):
-            self.screen.dismiss("stay")  # its question no longer holds
+            self.screen.dismiss("stay")  # the program has ended, so there is nothing to ask
 
     def _draw(self, width: int, height: int) -> Canvas:
-        top, body = (Canvas(max(width, 20), self._encoding) for _ in range(2))
-        body.names = self._names.get(self.picture, _names_in)
+        screen = Canvas(max(width, _MIN_WIDTH), self._encoding)
+        body = Canvas(screen.width, self._encoding)
+        body.names = self._names_cache.get(self.picture, _names_in)
+        # The view is drawn first, because that sets the scroll position which the header shows.
         self.shown.draw(self.picture, body, height - header.HEIGHT)
-        header.draw_header(self.picture, self.views, self.shown, self.paused, top)
-        top.lines += body.lines
-        return top
+        header.draw_header(self.picture, self.views, self.shown, self.paused, screen)
+        screen.lines += body.lines
+        return screen
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        """Tell Textual whether an action is enabled (True), greyed out (None) or hidden (False)."""
         if action == "suspend_process":
-            return not self._owns_program  # the shell would still wait for `kprof run`
+            # Suspending only the viewer would leave the shell still waiting for `kprof run`.
+            return not self._owns_program
         return None if action == "sort" and not self.shown.sorts else True
 
-    def action_show(self, number: int) -> None:
-        self.shown = self.views[number % len(self.views)]
+    def action_show_view(self, index: int) -> None:
+        self.shown = self.views[index % len(self.views)]
         self.refresh_bindings()
         self._page.refresh()
 
-    def action_turn(self, step: int) -> None:
-        self.action_show(self.views.index(self.shown) + step)
+    def action_switch_view(self, step: int) -> None:
+        self.action_show_view(self.views.index(self.shown) + step)
 
     def action_move(self, lines: int) -> None:
         self.shown.move(lines)
@@ -142,18 +159,20 @@ class Viewer(App[Choice]):
         self.shown.next_sort()
         self._page.refresh()
 
-    def action_regions(self) -> None:
+    def action_toggle_regions(self) -> None:
         if isinstance(self.shown, KernelsView):
-            self.shown.with_regions ^= True
+            self.shown.with_regions = not self.shown.with_regions
             self._page.refresh()
 
     def action_pause(self) -> None:
-        self.paused ^= True
+        self.paused = not self.paused
         self._page.refresh()
 
     def action_filter(self) -> None:
-        self._input.value, self._input.display = self.shown.filter, True
-        self.screen.set_focus(self._input)  # at once, or the next key could go to the page
+        self._input.value = self.shown.filter
+        self._input.display = True
+        # `Input.focus` takes effect later, so the next key could still go to the page.
+        self.screen.set_focus(self._input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self._input.display:
@@ -167,7 +186,8 @@ class Viewer(App[Choice]):
         self._close_filter("")
 
     def _close_filter(self, text: str) -> None:
-        self.shown.filter, self._input.display = text, False
+        self.shown.filter = text
+        self._input.display = False
         self.screen.set_focus(self._page)
         self._page.refresh()
 
@@ -178,13 +198,14 @@ class Viewer(App[Choice]):
         if not (self._owns_program and self._source.picture.running):
             self.exit("leave")
         elif not isinstance(self.screen, QuitQuestion):
-            self.push_screen(QuitQuestion(), self._answered)
+            self.push_screen(QuitQuestion(), self._on_quit_choice)
 
-    def _answered(self, choice: Choice | None) -> None:
+    def _on_quit_choice(self, choice: Choice | None) -> None:
         if choice != "stay":
             self.exit(choice)
 
 
-def _names_in(picture: Snapshot) -> set[str]:
-    rows = picture.summary["rows"]
+def _names_in(snapshot: Snapshot) -> set[str]:
+    """Return every row name that a view can show, for `Canvas.names`."""
+    rows = snapshot.summary["rows"]
     return {*map(row_title, rows), *(row["name"] for row in rows)}

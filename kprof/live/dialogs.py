@@ -1,4 +1,4 @@
-"""The help, and the question on quitting."""
+"""The viewer's two dialogs: the help, and the question asked on quitting while the program runs."""
 
 from typing import ClassVar, Literal
 
@@ -8,6 +8,7 @@ from textual.events import Key
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+#: What the user chose: to leave the program running, to interrupt it, or to stay in the viewer.
 Choice = Literal["leave", "interrupt", "stay"]
 
 CSS = """
@@ -24,10 +25,10 @@ _HELP = """\
 [b]q[/]   quit; the program stops only if you ask
 
 [b]3+[/] calls: three have finished, and another is open.
-[b]busy[/]: the share of the last second; two busy threads make 200%.
-A sparkline is the same share over time, scaled to its own highest.
+[b]busy[/]: the share of the last second spent in it; two threads give 200%.
+A sparkline shows that share over time, scaled to its own maximum.
 The histogram has durations on a logarithmic axis.
-In Threads, a hang is at the top, with its place in the source.
+In Threads, a hung thread is listed first, with its source location.
 
 [dim]Any key closes this."""
 _QUESTION = """\
@@ -40,6 +41,8 @@ _QUESTION = """\
 
 
 class Help(ModalScreen[None]):
+    """Explains the keys and the columns. Any key closes it."""
+
     def compose(self) -> ComposeResult:
         yield Static(_HELP)
 
@@ -49,6 +52,8 @@ class Help(ModalScreen[None]):
 
 
 class QuitQuestion(ModalScreen[Choice]):
+    """Asks what should happen to the running program when the viewer quits."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,enter", "dismiss('leave')"),
         Binding("i,ctrl+c", "dismiss('interrupt')"),

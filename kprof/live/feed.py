@@ -1,4 +1,4 @@
-"""Reading the trace on a thread of its own, so that keys never wait for it."""
+"""Reading the trace on a background thread, so that the viewer responds to keys at once."""
 
 import threading
 import time
@@ -7,13 +7,18 @@ from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.names import with_short_names
 
-PERIOD_SECONDS = 0.2
+PERIOD_SECONDS = 0.2  # the usual time between snapshots
 
 
 class Feed:
-    def __init__(self, watch: LiveAnalysis) -> None:
-        self._watch = watch
-        self.picture: Snapshot = with_short_names(watch.picture())
+    """A context manager that keeps `picture` set to the latest snapshot of a trace.
+
+    If reading fails, the thread stops and sets `error`.
+    """
+
+    def __init__(self, analysis: LiveAnalysis) -> None:
+        self._analysis = analysis
+        self.picture: Snapshot = with_short_names(analysis.picture())
         self.error: Exception | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -26,19 +31,19 @@ class Feed:
         self._stopping.set()
 
     def _run(self) -> None:
-        cost = 0.0
+        snapshot_seconds = 0.0
         try:
             while not self._stopping.is_set():
-                began = time.monotonic()
-                # With very many names a picture is slow to make, so make fewer.
-                period = max(PERIOD_SECONDS, 3 * cost)
-                caught_up = self._watch.read(period)
-                read = time.monotonic()
-                self.picture = with_short_names(self._watch.picture())
-                cost = time.monotonic() - read
-                if caught_up and self._watch.done:
+                started = time.monotonic()
+                # With very many names a snapshot is slow to make, so make them less often.
+                period = max(PERIOD_SECONDS, 3 * snapshot_seconds)
+                caught_up = self._analysis.read(period)
+                snapshot_started = time.monotonic()
+                self.picture = with_short_names(self._analysis.picture())
+                snapshot_seconds = time.monotonic() - snapshot_started
+                if caught_up and self._analysis.done:
                     return
                 if caught_up:
-                    self._stopping.wait(began + period - time.monotonic())
+                    self._stopping.wait(started + period - time.monotonic())
         except Exception as error:
             self.error = error

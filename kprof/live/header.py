@@ -1,4 +1,4 @@
-"""The lines above the view: the command, its state, and the tabs."""
+"""The three lines above every view: the command, the run's status, and the tabs."""
 
 from collections.abc import Sequence
 
@@ -7,38 +7,56 @@ from rich.cells import cell_len
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import status
 from kprof.live.views import FindingsView, View
-from kprof.report.canvas import Canvas, Piece
-from kprof.report.words import command_text
+from kprof.report.canvas import Canvas, Segment
+from kprof.report.phrases import command_text
 
 HEIGHT = 3
+_MIN_WIDTH_FOR_ALL_TITLES = 80  # on a narrower screen, only the current tab has its title
 
 
 def draw_header(
-    picture: Snapshot, views: Sequence[View], shown: View, paused: bool, canvas: Canvas
+    snapshot: Snapshot, views: Sequence[View], current: View, paused: bool, canvas: Canvas
 ) -> None:
-    command = picture.notice or command_text(picture.summary["meta"]["command"])
-    warning = [(" display paused ", "bold reverse yellow")] * paused
-    room = canvas.width - 7 - _length(warning)
-    canvas.add(("kprof: ", "bold"), (canvas.pad(command, room), "bold"), *warning)
+    """Draw the header. `paused` says whether the user has paused the display."""
+    _draw_command(snapshot, paused, canvas)
+    _draw_status(snapshot, current, canvas)
+    _draw_tabs(snapshot, views, current, canvas)
 
-    facts = [status.state(picture)]
-    for fact in status.facts(picture):
-        facts += [("  ", ""), fact]
-    settings = [shown.sort and f"by {shown.sort}", shown.position]
-    settings.insert(0, shown.filter and f'filter "{canvas.fit(shown.filter, 16)}"')
-    while settings and _length(facts) + cell_len("  ".join(settings)) + 2 > canvas.width:
+
+def _draw_command(snapshot: Snapshot, paused: bool, canvas: Canvas) -> None:
+    command = snapshot.notice or command_text(snapshot.summary["meta"]["command"])
+    warning = " display paused " if paused else ""
+    canvas.add(
+        ("kprof: ", "bold"),
+        (canvas.pad(command, canvas.width - len("kprof: ") - len(warning)), "bold"),
+        (warning, "bold reverse yellow"),
+    )
+
+
+def _draw_status(snapshot: Snapshot, view: View, canvas: Canvas) -> None:
+    """Draw the run's status on the left, and as many of the view's settings as fit on the right."""
+    segments: list[Segment] = [status.state(snapshot)]
+    for detail in status.details(snapshot):
+        segments += [("  ", ""), detail]
+    available = canvas.width - sum(cell_len(text) for text, _ in segments)
+    settings = [
+        f'filter "{canvas.fit(view.filter, 16)}"' if view.filter else "",
+        f"by {view.sort}" if view.sort else "",
+        view.position,
+    ]
+    while settings and cell_len("  ".join(settings)) + 2 > available:
         settings.pop()
-    text = "  ".join(filter(None, settings))
-    canvas.add(*facts, (" " * (canvas.width - _length(facts) - cell_len(text)) + text, "dim"))
+    text = "  ".join(setting for setting in settings if setting)
+    canvas.add(*segments, (" " * (available - cell_len(text)) + text, "dim"))
 
+
+def _draw_tabs(snapshot: Snapshot, views: Sequence[View], current: View, canvas: Canvas) -> None:
     tabs = []
     for number, view in enumerate(views, 1):
-        count = len(picture.summary["findings"]) * isinstance(view, FindingsView)
-        title = f" {view.title}" + f" ({count})" * bool(count)
-        fits = canvas.width >= 80 or view is shown
-        tabs.append((f" {number}{title * fits} ", "bold reverse" if view is shown else ""))
+        label = str(number)
+        if view is current or canvas.width >= _MIN_WIDTH_FOR_ALL_TITLES:
+            label += f" {view.title}"
+            if isinstance(view, FindingsView) and snapshot.summary["findings"]:
+                label += f" ({len(snapshot.summary['findings'])})"
+        tabs.append((f" {label} ", "bold reverse" if view is current else ""))
     canvas.add(*tabs)
-
-
-def _length(pieces: Sequence[Piece]) -> int:
-    return sum(cell_len(text) for text, _ in pieces)

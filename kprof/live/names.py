@@ -1,4 +1,4 @@
-"""A picture with short C++ names."""
+"""Shortening the long C++ names in a snapshot, as the report does."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,36 +14,39 @@ from kprof.tracefile.read.events import Entry
 
 
 @dataclasses.dataclass(frozen=True)
-class _Renamed(Snapshot):
-    short: Mapping[str, str]
+class _ShortNamesSnapshot(Snapshot):
+    """A snapshot that shortens the names in its latest events when they are first needed."""
+
+    short_names: Mapping[str, str]  # by full name
 
     @cached_property
     def stream(self) -> list[Entry]:
-        return list(map(self._entry, latest_entries(self.tails)))
+        return list(map(self._shorten, latest_entries(self.tails)))
 
-    def _entry(self, entry: Entry) -> Entry:
-        event, name = entry.event, self.short.get(entry.name, entry.name)
-        if isinstance(event, NamedEvent) and event.name in self.short:
-            event = attrs.evolve(event, name=self.short[event.name])
-        return entry._replace(event=event, name=name)
+    def _shorten(self, entry: Entry) -> Entry:
+        event = entry.event
+        if isinstance(event, NamedEvent) and event.name in self.short_names:
+            event = attrs.evolve(event, name=self.short_names[event.name])
+        return entry._replace(event=event, name=self.short_names.get(entry.name, entry.name))
 
 
-def with_short_names(picture: Snapshot) -> Snapshot:
-    if not (short := names_for(picture.summary["rows"])):
-        return picture
+def with_short_names(snapshot: Snapshot) -> Snapshot:
+    """Return a copy of `snapshot` with its C++ names shortened, or itself if it has none."""
+    if not (short_names := names_for(snapshot.summary["rows"])):
+        return snapshot
 
-    def span(one: OpenSpan) -> OpenSpan:
-        return one._replace(
-            label=one.label._replace(name=short.get(one.label.name, one.label.name))
-        )
+    def shorten(span: OpenSpan) -> OpenSpan:
+        name = short_names.get(span.label.name, span.label.name)
+        return span._replace(label=span.label._replace(name=name))
 
-    parts = {field.name: getattr(picture, field.name) for field in dataclasses.fields(picture)}
-    parts["summary"] = renamed(picture.summary, short)
-    parts["activities"] = [
-        one._replace(inside=[*map(span, one.inside)]) for one in picture.activities
+    fields = {field.name: getattr(snapshot, field.name) for field in dataclasses.fields(snapshot)}
+    fields["summary"] = renamed(snapshot.summary, short_names)
+    fields["activities"] = [
+        activity._replace(inside=list(map(shorten, activity.inside)))
+        for activity in snapshot.activities
     ]
-    parts["row_numbers"] = {
-        key._replace(name=short.get(key.name, key.name)): number
-        for key, number in picture.row_numbers.items()
+    fields["row_numbers"] = {
+        key._replace(name=short_names.get(key.name, key.name)): number
+        for key, number in snapshot.row_numbers.items()
     }
-    return _Renamed(**parts, short=short)
+    return _ShortNamesSnapshot(**fields, short_names=short_names)

@@ -1,4 +1,4 @@
-"""The viewer where there is no terminal: a line now and then."""
+"""The viewer's output when there is no terminal: a status line at regular intervals."""
 
 import time
 from collections.abc import Callable
@@ -6,57 +6,74 @@ from typing import TextIO
 
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.analysis.schema import ranked_ns
+from kprof.analysis.schema import Row, ranked_ns
 from kprof.common import units
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
 from kprof.live.names import with_short_names
 from kprof.report.canvas import Canvas
-from kprof.report.words import row_title
+from kprof.report.phrases import row_title
 
-_NAME_WIDTH = 40
+_MAX_NAME_WIDTH = 40
+_MAX_ROWS = 3
 
 
 def print_lines(
-    watch: LiveAnalysis, output: TextIO, seconds: float, wanted: Callable[[], bool]
+    analysis: LiveAnalysis, output: TextIO, interval_seconds: float, keep_going: Callable[[], bool]
 ) -> None:
-    """Print a line every `seconds`, and one at the end, for as long as they are `wanted()`."""
-    canvas, due = Canvas(encoding=output.encoding or "utf-8"), time.monotonic() + seconds
-    while wanted():
-        caught_up = watch.read(seconds)
-        if watch.ended or time.monotonic() >= due:
-            picture = with_short_names(watch.picture())
-            output.write(f"kprof: {describe(picture, canvas)}\n")  # whole, among the program's
-            for finding in picture.summary["findings"] if watch.ended else ():
-                if finding["code"] == "damaged":
-                    output.write(f"kprof: {canvas.clean(finding['message'])}\n")
+    """Print a line at each interval and when the run ends. Stop early if not `keep_going()`."""
+    canvas = Canvas(encoding=output.encoding or "utf-8")
+    deadline = time.monotonic() + interval_seconds
+    while keep_going():
+        caught_up = analysis.read(interval_seconds)
+        if analysis.ended or time.monotonic() >= deadline:
+            snapshot = with_short_names(analysis.picture())
+            # In one write, so that the program's own output cannot split the line.
+            output.write(f"kprof: {describe(snapshot, canvas)}\n")
+            if analysis.ended:
+                for finding in snapshot.summary["findings"]:
+                    if finding["code"] == "damaged":
+                        output.write(f"kprof: {canvas.clean(finding['message'])}\n")
             output.flush()
-            if watch.ended:
+            if analysis.ended:
                 return
-            due = time.monotonic() + seconds
+            deadline = time.monotonic() + interval_seconds
         if caught_up:
-            time.sleep(max(min(PERIOD_SECONDS, due - time.monotonic()), 0))
+            time.sleep(max(min(PERIOD_SECONDS, deadline - time.monotonic()), 0))
 
 
-def describe(picture: Snapshot, canvas: Canvas) -> str:
-    parts = [", ".join(text for text, _ in (status.state(picture), *status.facts(picture)))]
-    rows = picture.summary["rows"]
+def describe(snapshot: Snapshot, canvas: Canvas) -> str:
+    """Return one line: the run's status, and its busiest rows. `canvas` only fits the names."""
+    clauses = [", ".join(text for text, _ in (status.state(snapshot), *status.details(snapshot)))]
+    rows = snapshot.summary["rows"]
     canvas.names = set(map(row_title, rows))
+    # Regions, loops and sections contain or overlap the kernels, so list them only as a fallback.
     rows = [row for row in rows if row["kind"] not in ("region", "loop", "section")] or rows
-    if picture.notice:
-        parts.append(canvas.clean(picture.notice))
-    elif picture.ended:
-        if rows:
-            longest = (
-                f"{canvas.fit(row_title(row), _NAME_WIDTH)} {units.duration(ranked_ns(row))}"
-                for row in rows[:3]
-            )
-            parts.append("longest: " + ", ".join(longest))
-    elif picture.progress is None:
-        shares = sorted(((picture.rate(row).busy, row_title(row)) for row in rows), reverse=True)
-        if busiest := [f"{canvas.fit(n, _NAME_WIDTH)} {s:.0%}" for s, n in shares[:3] if s > 0]:
-            parts.append("last second: " + ", ".join(busiest))
-        if innermost := [one.inside[-1] for one in picture.activities if one.inside]:
-            label, age_ns = max(innermost, key=lambda span: span.age_ns)
-            parts.append(f"in {canvas.fit(label.name, _NAME_WIDTH)} for {units.duration(age_ns)}")
-    return "; ".join(parts)
+    if snapshot.notice:
+        clauses.append(canvas.clean(snapshot.notice))
+    elif snapshot.ended and rows:
+        longest = (
+            f"{canvas.fit(row_title(row), _MAX_NAME_WIDTH)} {units.duration(ranked_ns(row))}"
+            for row in rows[:_MAX_ROWS]
+        )
+        clauses.append("longest: " + ", ".join(longest))
+    elif not snapshot.ended and snapshot.progress is None:
+        clauses += _current_activity(snapshot, rows, canvas)
+    return "; ".join(clauses)
+
+
+def _current_activity(snapshot: Snapshot, rows: list[Row], canvas: Canvas) -> list[str]:
+    """Describe the busiest rows of the last second, and the innermost span open the longest."""
+    clauses = []
+    shares = sorted(((snapshot.rate(row).busy, row_title(row)) for row in rows), reverse=True)
+    busiest = [
+        f"{canvas.fit(name, _MAX_NAME_WIDTH)} {share:.0%}"
+        for share, name in shares[:_MAX_ROWS]
+        if share > 0
+    ]
+    if busiest:
+        clauses.append("last second: " + ", ".join(busiest))
+    if innermost := [activity.inside[-1] for activity in snapshot.activities if activity.inside]:
+        label, age_ns = max(innermost, key=lambda span: span.age_ns)
+        clauses.append(f"in {canvas.fit(label.name, _MAX_NAME_WIDTH)} for {units.duration(age_ns)}")
+    return clauses

@@ -1,47 +1,55 @@
-"""A run's state in a few words, for the header and for plain lines."""
+"""A run's status in a few words, for the viewer's header and for its plain output."""
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.common import units
-from kprof.report.canvas import Piece
-from kprof.report.words import ending_text
+from kprof.report.canvas import Segment
+from kprof.report.phrases import exit_status_text
+
+_CLOCK_FORMAT_FROM_NS = 100 * 10**9
 
 
-def state(picture: Snapshot) -> Piece:
-    summary = picture.summary
-    if picture.notice:
+def state(snapshot: Snapshot) -> Segment:
+    """Return the run's state, such as "running" or "finished", and the style to show it in."""
+    if snapshot.notice:
         return "trace gone", "bold red"
-    if picture.progress is not None:
-        return f"reading, {picture.progress:.0%}", "bold yellow"
-    if picture.ended:
-        if status := summary["meta"]["exit_status"]:
-            return ending_text(status), "bold red"
-        if any(finding["code"] == "killed" for finding in summary["findings"]):
+    if snapshot.progress is not None:
+        return f"reading, {snapshot.progress:.0%}", "bold yellow"
+    if snapshot.ended:
+        if exit_status := snapshot.summary["meta"]["exit_status"]:
+            return exit_status_text(exit_status), "bold red"
+        if _has_finding(snapshot, "killed"):
             return "killed", "bold red"
         return "finished", "bold"
-    if picture.recording_paused:
+    if snapshot.recording_paused:
         return "running, not recording", "bold yellow"
     return "running", "bold green"
 
 
-def facts(picture: Snapshot) -> list[Piece]:
-    """Return them with the most pressing first, as a narrow screen cuts the last."""
-    summary = picture.summary
-    pieces = [(elapsed(summary["wall_ns"]), "")]
+def details(snapshot: Snapshot) -> list[Segment]:
+    """Return the elapsed time, any data loss, and counts. A narrow screen cuts off the last."""
+    summary = snapshot.summary
+    segments = [(elapsed_text(summary["wall_ns"]), "")]
     if summary["dropped_events"]:
-        pieces.append((f"{units.count(summary['dropped_events'])} events dropped", "bold red"))
-    if any(finding["code"] == "damaged" for finding in summary["findings"]):
-        pieces.append(("trace damaged", "bold red"))
-    if picture.ended or picture.progress is not None:
-        pieces.append((f"{units.count(picture.events)} event{'s' * (picture.events != 1)}", ""))
+        segments.append((f"{units.count(summary['dropped_events'])} events dropped", "bold red"))
+    if _has_finding(snapshot, "damaged"):
+        segments.append(("trace damaged", "bold red"))
+    if snapshot.ended or snapshot.progress is not None:
+        noun = "event" if snapshot.events == 1 else "events"
+        segments.append((f"{units.count(snapshot.events)} {noun}", ""))
     else:
-        pieces.append((f"{units.count(round(picture.events_a_second))} events/s", ""))
+        segments.append((f"{units.count(round(snapshot.events_a_second))} events/s", ""))
     if summary["processes"] > 1:
-        pieces.append((f"{summary['processes']:,} processes", ""))
-    return pieces
+        segments.append((f"{summary['processes']:,} processes", ""))
+    return segments
 
 
-def elapsed(ns: int) -> str:
-    if ns < 100 * 10**9:
+def elapsed_text(ns: int) -> str:
+    """Return a duration such as "3.05 s", or from 100 seconds, as hours:minutes:seconds."""
+    if ns < _CLOCK_FORMAT_FROM_NS:
         return units.duration(ns)
     minutes, seconds = divmod(ns // 10**9, 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _has_finding(snapshot: Snapshot, code: str) -> bool:
+    return any(finding["code"] == code for finding in snapshot.summary["findings"])

@@ -1,1 +1,1 @@
-"""A summary or a trace as text, JSON or CSV. It computes nothing."""
+"""Formatting a summary or a trace as text, HTML, JSON, CSV or another tool's format."""

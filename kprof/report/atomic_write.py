@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and never over a trace."""
+"""Writing an output file atomically, and checking that it would not overwrite a trace."""
 
 import contextlib
 import errno
@@ -16,7 +16,7 @@ from kprof.tracefile.errors import TraceError
 
 
 def belongs_to_a_trace(path: str) -> bool:
-    """Whether it is a trace's file, or would be taken for one."""
+    """Whether `path` is one of a trace's files, or would be mistaken for one if it were written."""
     path = os.path.realpath(path)
     parent, name = os.path.split(path)
     if os.path.isfile(path) and folder.has_magic(path):
@@ -35,10 +35,10 @@ def belongs_to_a_trace(path: str) -> bool:
 
 @contextlib.contextmanager
 def whole_file(path: str) -> Iterator[BinaryIO]:
-    """Yield a draft, which takes the place of `path` if the block ends well.
+    """Yield a temporary file, which replaces `path` if the block ends without an exception.
 
-    A file that can be written but not replaced is filled from the finished draft. A device or a
-    pipe is written directly.
+    If `path` can be written but not replaced, the finished temporary file is copied into it. If it
+    is a device or a pipe, it is written directly.
     """
     try:
         old = os.stat(path)
@@ -50,43 +50,49 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
         return
     if old and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    real = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(real), f".kprof-{os.urandom(4).hex()}.partial")
+    real_path = os.path.realpath(path)
+    temp_path = os.path.join(os.path.dirname(real_path), f".kprof-{os.urandom(4).hex()}.partial")
     with contextlib.ExitStack() as stack:
-        stack.callback(_remove, draft)
+        stack.callback(_remove, temp_path)
         try:
-            file: BinaryIO = stack.enter_context(open(draft, "xb"))
-            can_replace = old is None or _take_after(old, draft)
+            file: BinaryIO = stack.enter_context(open(temp_path, "xb"))
+            can_replace = old is None or _copy_owner_and_mode(old, temp_path)
         except OSError as error:
             if old is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise OSError(error.errno, error.strerror, path) from None
-            descriptor, draft = tempfile.mkstemp(".partial", "kprof-")
-            stack.callback(_remove, draft)
-            file, can_replace = stack.enter_context(open(descriptor, "wb")), False
+            # The file is writable but its folder is not, so use the system's temporary folder.
+            descriptor, temp_path = tempfile.mkstemp(".partial", "kprof-")
+            stack.callback(_remove, temp_path)
+            file = stack.enter_context(open(descriptor, "wb"))
+            can_replace = False
         yield file
-        file.close()  # which is when a network's file system says that it is full
-        if not (can_replace and _replaced(draft, real)):
-            shutil.copyfile(draft, real)
+        file.close()  # a network file system may only report a full disk now
+        if not (can_replace and _try_replace(temp_path, real_path)):
+            shutil.copyfile(temp_path, real_path)
 
 
-def _take_after(old: os.stat_result, draft: str) -> bool:
-    """Give the draft the old file's owner and mode, and say if it can stand in for it."""
+def _copy_owner_and_mode(old: os.stat_result, temp_path: str) -> bool:
+    """Give the temporary file the old file's owner and mode. Return whether it may replace it.
+
+    It may not if the owner cannot be set, or if the old file has other hard links.
+    """
     with contextlib.suppress(OSError):  # some file systems have no modes
-        os.chmod(draft, stat.S_IMODE(old.st_mode))
-    new = os.stat(draft)
+        os.chmod(temp_path, stat.S_IMODE(old.st_mode))
+    new = os.stat(temp_path)
     try:
         if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-            os.chown(draft, old.st_uid, old.st_gid)
+            os.chown(temp_path, old.st_uid, old.st_gid)
     except OSError:
         return False
     return old.st_nlink <= 1
 
 
-def _replaced(draft: str, path: str) -> bool:
+def _try_replace(temp_path: str, path: str) -> bool:
+    """Rename the temporary file to `path`. Return False if `path` is a mount point."""
     try:
-        os.replace(draft, path)
+        os.replace(temp_path, path)
     except OSError as error:
-        if error.errno != errno.EBUSY:  # the file is a mount point, as it can be in a container
+        if error.errno != errno.EBUSY:  # containers often mount single files
             raise
         return False
     return True

@@ -1,4 +1,8 @@
-"""Lines of styled text that fit a width and an encoding, whatever the user's names hold."""
+"""A buffer of styled lines for a terminal, with helpers that fit any text to a width.
+
+Widths are in terminal cells, of which a character can take two. Text that comes from the profiled
+program must pass through `clean`, `fit`, `pad` or `paragraph`, which escape control characters.
+"""
 
 import codecs
 import re
@@ -11,21 +15,25 @@ from rich.cells import cell_len
 from kprof.analysis.names.shorten import mark
 from kprof.common.text import visible
 
-Piece: TypeAlias = tuple[str, str]  # text, and a rich style
+Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
 
-_QUOTED, _LONGEST_NAME = re.compile(r'"[^"]*"'), 240
+MAX_NAME_WIDTH = 64  # of the first column of a table
 
-
-WIDEST_NAME = 64  # cells, of the first column of a table
+_QUOTED = re.compile(r'"[^"]*"')
+_MAX_QUOTED_LENGTH = 240  # a longer quoted name in a paragraph is abbreviated
+_QUOTED_END_LENGTH = 60  # how much of each of its ends is kept
+_MAX_PARAGRAPH_LINES = 8
 
 
 class Glyphs(NamedTuple):
-    bar: str  # from the smallest part of a cell to a whole one
+    """The characters that bars, trees and charts are drawn with."""
+
+    bar: str  # horizontal fills, from the smallest fraction of a cell to a whole cell
     branch: str
     last_branch: str
     trunk: str
     ellipsis: str
-    levels: str  # from the lowest column to a whole cell
+    levels: str  # vertical fills, from the lowest to a whole cell
 
 
 _UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…", "▁▂▃▄▅▆▇█")
@@ -33,92 +41,131 @@ _ASCII = Glyphs("#", "|-", "`-", "| ", "...", "_.-=*#")
 
 
 class Canvas:
+    """Lines of styled text for an output with a given width and encoding."""
+
     def __init__(self, width: int = 80, encoding: str = "utf-8") -> None:
         self.width = width
-        self.lines: list[list[Piece]] = []
+        self.lines: list[list[Segment]] = []
         self.encoding = encoding
-        #: The names in its tables, of which no two may be cut to look the same.
+        #: The names that its tables will show. `fit` keeps them distinct when it truncates them.
         self.names: Collection[str] = ()
         self.glyphs = _UNICODE if codecs.lookup(encoding).name.startswith("utf") else _ASCII
 
-    def add(self, *pieces: Piece) -> None:
-        self.lines.append([piece for piece in pieces if piece[0]])
+    def add(self, *segments: Segment) -> None:
+        """Add one line. With no segments, it is blank."""
+        self.lines.append([(text, style) for text, style in segments if text])
 
     def paragraph(
-        self, text: str, style: str = "", lead: Piece = ("", ""), indent: int = 0
+        self, text: str, style: str = "", prefix: Segment = ("", ""), indent: int = 0
     ) -> None:
-        """Add wrapped text, of a few lines at most. `lead` starts its first line."""
-        # A very long name must leave room for what is said of it.
-        text = self.clean(_QUOTED.sub(self._brief, text))
-        room = self.width - indent
+        """Add a few lines of wrapped text. `prefix` starts the first; the others are indented."""
+        # Abbreviate very long names, or they would fill the paragraph and the rest would be cut.
+        text = self.clean(_QUOTED.sub(self._abbreviate_quoted, text))
+        wrap_width = self.width - indent
         if cell_len(text) > len(text):
-            room //= 2  # textwrap counts characters, and these can take two cells
+            wrap_width //= 2  # textwrap counts characters, and some of these take two cells
         wrapper = textwrap.TextWrapper(
-            room,
-            initial_indent=" " * max(len(lead[0]) - indent, 0),
+            wrap_width,
+            initial_indent=" " * max(len(prefix[0]) - indent, 0),
             break_on_hyphens=False,
-            max_lines=8,
+            max_lines=_MAX_PARAGRAPH_LINES,
             placeholder=" " + self.glyphs.ellipsis,
         )
-        for number, line in enumerate(wrapper.wrap(text)):
-            self.add((" " * indent, "") if number else lead, (line.lstrip(), style))
+        for index, line in enumerate(wrapper.wrap(text)):
+            self.add((" " * indent, "") if index else prefix, (line.lstrip(), style))
 
-    def _brief(self, found: re.Match[str]) -> str:
-        text = found[0]
-        return text if len(text) <= _LONGEST_NAME else text[:60] + self.glyphs.ellipsis + text[-60:]
+    def _abbreviate_quoted(self, match: re.Match[str]) -> str:
+        text = match[0]
+        if len(text) <= _MAX_QUOTED_LENGTH:
+            return text
+        return text[:_QUOTED_END_LENGTH] + self.glyphs.ellipsis + text[-_QUOTED_END_LENGTH:]
 
     def clean(self, text: str) -> str:
-        """Return text that does nothing to a terminal, and that the output can encode."""
+        """Escape control characters, and any character that the output cannot encode."""
         return visible(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def fit(self, text: str, width: int) -> str:
-        """Return clean text of at most `width` cells. It keeps the end, a function's own name."""
-        cut = self._cut(text, width)
-        if cut != text and text in self.names and width > 2 * len(mark(text)):
-            # Cutting is slow, so first look for what is left of the two ends.
-            head, _, tail = cut.partition(self.glyphs.ellipsis)
-            head, tail = head * (head in text), tail * text.endswith(tail)
-            rivals = (n for n in self.names if n.endswith(tail) and head in n and n != text)
-            if any(self._cut(name, width) == cut for name in rivals):
-                return self._cut(text, width - len(mark(text))) + mark(text)
-        return cut
+        """Return `text`, cleaned and truncated to at most `width` cells.
 
-    def _cut(self, text: str, width: int) -> str:
-        if len(text) > 2 * (end := 4 * max(width, 64)):  # its middle is slow, and never shown
-            text = text[:end] + text[-end:]
+        If another of `names` would be truncated to the same result, a short hash is appended.
+        """
+        truncated = self._truncate(text, width)
+        if truncated == text or text not in self.names:
+            return truncated
+        suffix = mark(text)
+        if width > 2 * len(suffix) and self._is_ambiguous(text, truncated, width):
+            return self._truncate(text, width - len(suffix)) + suffix
+        return truncated
+
+    def _is_ambiguous(self, text: str, truncated: str, width: int) -> bool:
+        """Whether a name other than `text` is also truncated to `truncated`."""
+        # Truncating is slow, so only try names that contain both of the ends that were kept.
+        # An end that was changed by escaping cannot be searched for.
+        head, _, tail = truncated.partition(self.glyphs.ellipsis)
+        if head not in text:
+            head = ""
+        if not text.endswith(tail):
+            tail = ""
+        return any(
+            self._truncate(name, width) == truncated
+            for name in self.names
+            if name.endswith(tail) and head in name and name != text
+        )
+
+    def _truncate(self, text: str, width: int) -> str:
+        """Clean `text`, and cut out its middle. A dotted name loses its module path first."""
+        end_length = 4 * max(width, MAX_NAME_WIDTH)
+        if len(text) > 2 * end_length:  # the middle would be slow to clean, and is never shown
+            text = text[:end_length] + text[-end_length:]
         text = self.clean(text)
         if cell_len(text) <= width:
             return text
-        room = max(width - len(self.glyphs.ellipsis), 0)
-        own_name = re.sub(r"^(\w+\.)+", "", text)
-        if cell_len(own_name) > room and own_name != text:
-            return self._cut(own_name, width)
-        lead = room // 2 if own_name == text else min(room // 4, room - len(own_name))
-        head, tail = text[:lead], text[len(text) - room :]
-        while cell_len(head) > lead:
+        available = max(width - len(self.glyphs.ellipsis), 0)
+        unqualified = re.sub(r"^(\w+\.)+", "", text)
+        if unqualified == text:
+            head_width = available // 2
+        elif cell_len(unqualified) > available:
+            return self._truncate(unqualified, width)
+        else:
+            head_width = min(available // 4, available - len(unqualified))
+        head, tail = text[:head_width], text[len(text) - available :]
+        while cell_len(head) > head_width:
             head = head[:-1]
-        while cell_len(head) + cell_len(tail) > room:
+        while cell_len(head) + cell_len(tail) > available:
             tail = tail[1:]
         return head + self.glyphs.ellipsis + tail
 
     def pad(self, text: str, width: int) -> str:
+        """Return `fit(text, width)`, padded with spaces to exactly `width` cells."""
         text = self.fit(text, width)
         return text + " " * (width - cell_len(text))
 
     def bar(self, share: float | None, width: int) -> str:
-        parts = self.glyphs.bar
-        whole, rest = divmod(round(min(share or 0, 1) * width * len(parts)), len(parts))
-        return parts[-1] * whole + (parts[rest - 1] if rest else "")
+        """Return a horizontal bar that is `width` cells long when `share` is 1."""
+        fills = self.glyphs.bar
+        full_cells, remainder = divmod(round(min(share or 0, 1) * width * len(fills)), len(fills))
+        return fills[-1] * full_cells + (fills[remainder - 1] if remainder else "")
 
-    def columns(self, values: Sequence[float], height: int, full: float = 0) -> list[str]:
-        """Return the lines of a chart, from the top. `full` or the largest value fills it."""
-        levels = " " + self.glyphs.levels
-        steps, top = len(levels) - 1, max(full, *values) or 1
-        heights = [max(round(value / top * height * steps), value > 0) for value in values]
+    def bar_chart(self, values: Sequence[float], height: int, full_scale: float = 0) -> list[str]:
+        """Return the `height` lines of a chart with a vertical bar for each value, top line first.
+
+        A bar has the full height at `full_scale` or at the largest value, whichever is greater.
+        """
+        fills = " " + self.glyphs.levels
+        steps_per_line = len(fills) - 1
+        top = max(full_scale, *values) or 1
+        bar_steps = [
+            max(round(value / top * height * steps_per_line), 1) if value > 0 else 0
+            for value in values
+        ]
         return [
-            "".join(levels[min(max(each - line * steps, 0), steps)] for each in heights)
+            "".join(
+                fills[min(max(steps - line * steps_per_line, 0), steps_per_line)]
+                for steps in bar_steps
+            )
             for line in reversed(range(height))
         ]
 
     def plain(self) -> str:
+        """Return all the lines as one string, without styles."""
         return "\n".join("".join(text for text, _ in line).rstrip() for line in self.lines)

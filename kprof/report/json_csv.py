@@ -1,54 +1,70 @@
-"""The summary for other programs: JSON, and CSV for spreadsheets."""
+"""Writing the summary for other programs: as JSON, or as CSV for spreadsheets."""
 
 import csv
 import json
 from collections.abc import Mapping
 from typing import TextIO
 
-from kprof.analysis.schema import Row, SummaryData
+from kprof.analysis.columns import ShownIn, columns_in
+from kprof.analysis.schema import SummaryData
 from kprof.common.text import visible
 
-_ROW_COLUMNS = [key for key in Row.__annotations__ if not key.startswith("per_")]
-# On every line, so that no part of the table can be taken for a whole run when it is not one.
-_RUN_COLUMNS = ["wall_ns", "complete", "dropped_events"]
-_RUN_PLACE = _ROW_COLUMNS.index("device_ns") + 1  # fixed: columns never move, new ones go last
-_COLUMNS = _ROW_COLUMNS[:_RUN_PLACE] + _RUN_COLUMNS + _ROW_COLUMNS[_RUN_PLACE:]
-_SCOPE_PLACE = _COLUMNS.index("gflop_per_s") + 1
-_COLUMNS[_SCOPE_PLACE:_SCOPE_PLACE] = ["within", "skip_first", "repeat", "repeats"]
+#: CSV columns that describe the whole run, by the row column that they follow. They are repeated on
+#: every line, so that lines from an incomplete or filtered run can always be recognised. Their
+#: positions are fixed, since programs may read columns by number.
+_RUN_COLUMNS_AFTER = {
+    "device_ns": ("wall_ns", "complete", "dropped_events"),
+    "gflop_per_s": ("within", "skip_first", "repeat", "repeats"),
+}
 
 
 def write_json(summary: Mapping[str, object], output: TextIO) -> None:
     """Write ASCII JSON, with one line for each row, so that a stored summary diffs well."""
-    parts = []
+    members = []
     for key, value in summary.items():
         if isinstance(value, list) and value:
             text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
         else:
             text = json.dumps(value)
-        parts.append(f" {json.dumps(key)}: {text}")
-    # "<" occurs only inside strings; escaped, the text is safe in a page's script element.
-    output.write("{\n" + ",\n".join(parts).replace("<", "\\u003c") + "\n}\n")
+        members.append(f" {json.dumps(key)}: {text}")
+    # "<" can only occur inside strings. Escaping it makes the text safe in an HTML script element.
+    output.write("{\n" + ",\n".join(members).replace("<", "\\u003c") + "\n}\n")
 
 
 def write_csv(summary: SummaryData, output: TextIO) -> None:
+    """Write a header, and one line for each row."""
+    keys: list[str] = []
+    for column in columns_in(ShownIn.CSV):
+        keys += [column.key, *_RUN_COLUMNS_AFTER.get(column.key, ())]
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    run = {key: dict(summary)[key] for key in _RUN_COLUMNS}
-    run |= summary["narrowing"] or {"within": None, "skip_first": 0}
-    run["repeat"] = next((one["number"] for one in summary["repeats"] if one["shown"]), 1)
-    run["repeats"] = len(summary["repeats"]) or 1
+    writer.writerow(keys)
+    run_values = _run_values(summary)
     for row in summary["rows"]:
-        cells = run | dict(row)
-        writer.writerow([_cell(cells[key]) for key in _COLUMNS])
+        values = run_values | dict(row)
+        writer.writerow([_csv_cell(values.get(key)) for key in keys])
 
 
-def _cell(value: object) -> object:
+def _run_values(summary: SummaryData) -> dict[str, object]:
+    """Return the value of each column in `_RUN_COLUMNS_AFTER`."""
+    narrowing, repeats = summary["narrowing"], summary["repeats"]
+    return {
+        "wall_ns": summary["wall_ns"],
+        "complete": summary["complete"],
+        "dropped_events": summary["dropped_events"],
+        "within": narrowing["within"] if narrowing else None,
+        "skip_first": narrowing["skip_first"] if narrowing else 0,
+        "repeat": next((repeat["number"] for repeat in repeats if repeat["shown"]), 1),
+        "repeats": len(repeats) or 1,
+    }
+
+
+def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, list):
+    if isinstance(value, list):  # a GPU launch's grid or block
         return "x".join(map(str, value))
     if not isinstance(value, str):
         return value
     text = visible(value)
-    # A spreadsheet would run these as formulas.
+    # A leading quote stops a spreadsheet from running the text as a formula.
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

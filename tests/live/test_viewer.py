@@ -1,42 +1,27 @@
-"""The viewer's screen and keys, through Textual's pilot."""
+"""The live viewer's screen and keys, driven by Textual's test pilot."""
 
 import asyncio
 import functools
 import re
-from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 
 import kprof
-from kprof.analysis.live.follow import LiveAnalysis
 from kprof.core import detailed_events
 from kprof.events import AllocDescriptor
 from kprof.live.app import Viewer
-from kprof.live.views import VIEWS
-from kprof.live.views.output import OutputView
-from kprof.live.views.view import FAR
-from kprof.report.canvas import Canvas
-
-ODD = 'a[i] [/x] [b]"q"\n\x1b[31m 求解 🚀 \ud800'
+from support.live_viewer import AWKWARD_NAME, ManualFeed, recording_a_solver
 
 
-class Source:
-    """A feed that reads only when it is told to."""
-
-    error = None
-
-    def __init__(self):
-        self.watch = LiveAnalysis("t")
-        self.step()
-
-    def step(self):
-        self.watch.read()
-        self.picture = self.watch.picture()
+@pytest.fixture
+def run_kernel(clock):
+    with recording_a_solver(clock) as run_kernel:
+        yield run_kernel
 
 
-def piloted(test):
-    """Run an async test. It is the task's track that its events are on."""
+def async_test(test):
+    """Run an async test in an event loop. The events that it emits are on its task's track."""
 
     @functools.wraps(test)
     def run(*args, **kwargs):
@@ -46,10 +31,12 @@ def piloted(test):
 
 
 def screen(app):
+    """Return the text on the screen."""
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
 
 
 async def press(pilot, *keys):
+    """Show the latest snapshot, press some keys, and return the text on the screen."""
     pilot.app.poll()
     await pilot.press(*keys)
     await pilot.pause()
@@ -57,32 +44,18 @@ async def press(pilot, *keys):
 
 
 def names(text):
+    """Return the first three row names on a screen, from the top."""
     return re.findall(r"^(slow|quick|solve)(?:  | \(region)", text, re.MULTILINE)[:3]
 
 
-@pytest.fixture
-def work(clock):
-    def work(name, calls, ms):
-        for _ in range(calls):
-            with kprof.kernel(name):
-                clock.advance(ms)
-
-    with kprof.record("t", auto=False):
-        with kprof.region("solve"):
-            work("slow", 4, 500)
-            detailed_events.allocated(AllocDescriptor("Cuda", "u", 64, 8_000_000))
-            work("quick", 200, 5)
-        yield work
-
-
-@piloted
-async def test_every_view_shows_its_part_at_80_by_24(work, clock):
-    kprof.pop_region()  # a stray one, for a finding
+@async_test
+async def test_every_view_shows_its_content_at_80_by_24(run_kernel, clock):
+    kprof.pop_region()  # a pop without a push, which causes a finding
     with kprof.region("waiting"):
         clock.advance(50)
         kprof.mark("tick")
-        source = Source()
-    async with Viewer(source).run_test(size=(80, 24)) as pilot:
+        feed = ManualFeed()
+    async with Viewer(feed).run_test(size=(80, 24)) as pilot:
         pages = [await press(pilot, key) for key in "1234567"]
     assert all("running  3.05 s  " in page and " events/s" in page for page in pages)
     assert all(re.search("s Sort .*Filter .*p Pause .*Help .*q Quit", page) for page in pages)
@@ -101,27 +74,14 @@ async def test_every_view_shows_its_part_at_80_by_24(work, clock):
     assert "only when" in output
 
 
-@piloted
-async def test_the_stream_is_coloured_by_kind_and_indented_by_nesting(work):
-    with kprof.region("outer"), kprof.kernel("k"):
-        kprof.fence()
-    canvas, view = Canvas(), VIEWS[3]()
-    view.draw(Source().picture, canvas, 6)
-    shown = [(len(line[1][0]), *line[2]) for line in canvas.lines]
-    assert [(indent - shown[0][0], kind, colour) for indent, kind, colour in shown] == [
-        (0, "PushRegion", "cyan"),
-        (2, "BeginParallelFor", "green"),
-        (4, "BeginFence", "red"),
-        (4, "EndFence", "red"),
-        (2, "EndParallelFor", "green"),
-        (0, "PopRegion", "cyan"),
-    ]
-
-
-@piloted
-async def test_sorting_filtering_and_selecting(work):
-    async with Viewer(Source()).run_test(size=(80, 24)) as pilot:
-        assert names(await press(pilot)) == ["slow", "quick", "slow"]  # the last is the histogram's
+@async_test
+async def test_sorting_filtering_and_selecting(run_kernel):
+    async with Viewer(ManualFeed()).run_test(size=(80, 24)) as pilot:
+        assert names(await press(pilot)) == [
+            "slow",
+            "quick",
+            "slow",
+        ]  # the last is the selected row
         assert names(await press(pilot, "down")) == ["slow", "quick", "quick"]
         page = await press(pilot, "s")
         assert names(page) == ["quick", "slow", "quick"] and "by last second" in page
@@ -136,29 +96,29 @@ async def test_sorting_filtering_and_selecting(work):
         assert pilot.app.is_running
 
 
-@piloted
-async def test_pause_holds_the_display_and_loses_nothing(work):
-    source = Source()
-    async with Viewer(source).run_test(size=(80, 24)) as pilot:
+@async_test
+async def test_pause_holds_the_display_and_loses_nothing(run_kernel):
+    feed = ManualFeed()
+    async with Viewer(feed).run_test(size=(80, 24)) as pilot:
         await press(pilot, "p")
-        work("slow", 3, 500)
-        source.step()
+        run_kernel("slow", 3, 500)
+        feed.read()
         page = await press(pilot)
         assert "display paused" in page and re.search(r"slow +4 ", page)
         await press(pilot, "p")
         assert re.search(r"slow +7 ", await press(pilot))
 
 
-@piloted
-async def test_the_last_picture_stays_when_the_program_ends(clock):
+@async_test
+async def test_the_last_snapshot_stays_when_the_program_ends(clock):
     with kprof.record("t", auto=False, max_size="16K"):
-        source = Source()
+        feed = ManualFeed()
         for _ in range(1000):
             kprof.fence()
-    async with Viewer(source, owns_program=True).run_test(size=(80, 24)) as pilot:
+    async with Viewer(feed, owns_program=True).run_test(size=(80, 24)) as pilot:
         assert "No numba function" in await press(pilot)
         assert "The program is still running" in await press(pilot, "q")
-        source.step()
+        feed.read()
         page = await press(pilot)
         assert re.search(r"finished .* [\d,]+ events dropped", page) and "still running" not in page
         await pilot.press("q")
@@ -166,20 +126,20 @@ async def test_the_last_picture_stays_when_the_program_ends(clock):
 
 
 @pytest.mark.parametrize(("key", "choice"), [("q", "leave"), ("i", "interrupt")])
-@piloted
-async def test_quitting_asks_what_is_to_happen_to_the_program(work, key, choice):
-    async with Viewer(Source(), owns_program=True).run_test(size=(80, 24)) as pilot:
+@async_test
+async def test_quitting_asks_what_to_do_with_the_program(run_kernel, key, choice):
+    async with Viewer(ManualFeed(), owns_program=True).run_test(size=(80, 24)) as pilot:
         assert "The program runs on" in await press(pilot, "ctrl+c")
         assert "The program runs on" not in await press(pilot, "escape")
         await pilot.press("q", key)
     assert pilot.app.return_value == choice
 
 
-@piloted
-async def test_a_resize_keeps_the_selection_in_sight(work):
+@async_test
+async def test_a_resize_keeps_the_selection_in_sight(run_kernel):
     for number in range(60):
-        work(f"kernel {number:02}", 1, 60 - number)
-    async with Viewer(Source()).run_test(size=(120, 50)) as pilot:
+        run_kernel(f"kernel {number:02}", 1, 60 - number)
+    async with Viewer(ManualFeed()).run_test(size=(120, 50)) as pilot:
         await press(pilot, "end")
         for size in ((10, 3), (60, 12), (80, 24)):
             await pilot.resize_terminal(*size)
@@ -188,12 +148,12 @@ async def test_a_resize_keeps_the_selection_in_sight(work):
         assert "kernel 59  " in page and "kernel 00" not in page and "51-62 of 62" in page
 
 
-@piloted
-async def test_users_text_stays_text(work):
-    with kprof.region(ODD), kprof.kernel(ODD):
-        detailed_events.allocated(AllocDescriptor(ODD, ODD, 1, 10**9))
-        source = Source()
-    async with Viewer(source).run_test(size=(200, 40)) as pilot:
+@async_test
+async def test_names_are_escaped_in_every_view(run_kernel):
+    with kprof.region(AWKWARD_NAME), kprof.kernel(AWKWARD_NAME):
+        detailed_events.allocated(AllocDescriptor(AWKWARD_NAME, AWKWARD_NAME, 1, 10**9))
+        feed = ManualFeed()
+    async with Viewer(feed).run_test(size=(200, 40)) as pilot:
         for key in "12345":
             page = await press(pilot, key)
             assert "a[i] [/x] [b]" in page and "\\n\\x1b[31m 求解 🚀 \\ud800" in page
@@ -201,48 +161,11 @@ async def test_users_text_stays_text(work):
             assert {cell_len(line) for line in page.splitlines()} == {200}
 
 
-@piloted
-async def test_no_color_leaves_the_terminals_own_colours(work, monkeypatch):
+@async_test
+async def test_no_color_leaves_the_terminals_own_colours(run_kernel, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
-    async with Viewer(Source()).run_test(size=(80, 24)) as pilot:
+    async with Viewer(ManualFeed()).run_test(size=(80, 24)) as pilot:
         await press(pilot)
         styles = [s.style for line in pilot.app.screen._compositor.render_strips() for s in line]
     colours = {colour for style in filter(None, styles) for colour in (style.color, style.bgcolor)}
     assert all(colour.is_default for colour in filter(None, colours))
-
-
-@pytest.mark.parametrize("view", VIEWS)
-def test_a_view_fits_any_size_and_encoding(work, view):
-    with kprof.region(ODD), kprof.kernel(ODD):
-        picture = Source().picture
-    for width, height in ((20, 1), (33, 4), (80, 20), (250, 70)):
-        for lines in (0, FAR, -3, -FAR):
-            canvas, page = Canvas(width, "ascii"), view()
-            page.draw(picture, Canvas(width), height)
-            page.move(lines)
-            page.draw(picture, canvas, height)
-            assert canvas.plain().isascii() and canvas.lines
-            assert len(canvas.lines) <= max(height, 10)
-
-
-def test_all_of_the_output_can_be_paged_through(work):
-    lines = [f"line {number}" for number in range(5000)]
-    ending = "\x1b[1mbold\x1b[0m\ttab \x07\n10%\r50%\r" + "x" * 45 + "\nprompt: "
-    Path("log").write_bytes(("\n".join(lines) + "\n" + ending).encode() + b"\xff")
-    picture = Source().picture
-    picture = type(picture)(**vars(picture) | {"output": ("log", Path("log").stat().st_size)})
-    view = OutputView()
-
-    def page(move=0):
-        view.move(move)
-        view.draw(picture, canvas := Canvas(40), 5)
-        return canvas.plain().splitlines()
-
-    last = ["line 4999", "bold    tab \\x07", "x" * 40, "x" * 5, "prompt: \\xff"]
-    assert page() == last
-    assert page(-1000) == lines[3999:4004]
-    assert page(2) == lines[4001:4006]
-    assert page(-FAR) == lines[:5]
-    assert (page(9999), view.position) == (last, "")
-    view.filter = "e 123"
-    assert page() == lines[1235:1240]

@@ -1,4 +1,4 @@
-"""Every report's file appears whole or not at all, wherever a plain write would have worked."""
+"""Report files are written atomically, and can be written wherever a plain write would work."""
 
 import builtins
 import errno
@@ -19,36 +19,15 @@ def trace(clock):
         clock.advance(1000)
 
 
-def test_a_full_disk_leaves_each_old_report(python):
-    names = ["r.csv", "r.html", "r.json", "r.txt"]
-    for name in names:
-        Path(name).write_text("old")
-    code = f"""if True:
-        import resource, kprof
-        from kprof.cli import main
-        resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))
-        print([main(["report", "t", "-o", name]) for name in {names}])
-        try:
-            kprof.load("t").write_html("r.html")
-        except OSError as error:
-            print(error.strerror)
-    """
-    done = python("-B", "-c", code)
-    assert done.stdout == "[2, 2, 2, 2]\nFile too large\n"
-    assert all(f"cannot write {name}: File too large" in done.stderr for name in names)
-    assert [Path(name).read_text() for name in names] == ["old"] * 4
-    assert sorted(os.listdir()) == [*names, "t"]
-
-
 @pytest.mark.parametrize("obstacle", ["hard link", "mount point", "read-only folder"])
-def test_a_file_that_cannot_be_replaced_is_filled(obstacle, monkeypatch):
+def test_a_file_that_cannot_be_replaced_is_overwritten(obstacle, monkeypatch):
     def busy(*_):
         raise OSError(errno.EBUSY, "Device or resource busy")
 
-    def no_new_files(path, mode="r", *more, real=open, **options):
+    def no_new_files(path, mode="r", *args, real_open=open, **options):
         if "x" in mode:
             raise PermissionError(errno.EACCES, "Permission denied")
-        return real(path, mode, *more, **options)
+        return real_open(path, mode, *args, **options)
 
     Path("r.csv").write_text("old" * 10_000)
     os.mkdir("scratch")
@@ -66,7 +45,7 @@ def test_a_file_that_cannot_be_replaced_is_filled(obstacle, monkeypatch):
     assert (sorted(os.listdir()), os.listdir("scratch")) == (["r.csv", "scratch", "t"], [])
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change a file's owner")
 def test_a_replaced_file_keeps_its_owner():
     Path("r.json").write_text("old")
     try:
@@ -78,7 +57,7 @@ def test_a_replaced_file_keeps_its_owner():
 
 
 @pytest.mark.parametrize("name", ["samples-1.pyisession", "output-0123abcd.log", "new.kpt"])
-def test_no_report_takes_the_place_of_a_traces_side_files(name, capfd):
+def test_a_report_cannot_have_the_name_of_a_file_of_a_trace(name, capfd):
     Path("t/run.json").write_text('{"kprof_format": 1, "output": "output-0123abcd.log"}')
     assert main(["report", "t", "--format", "text", "-o", f"t/{name}"]) == 2
     assert "part of a trace" in capfd.readouterr().err
@@ -87,7 +66,7 @@ def test_no_report_takes_the_place_of_a_traces_side_files(name, capfd):
     assert not Path("t", name).exists()
 
 
-def test_an_error_names_the_file_and_not_its_draft():
+def test_an_error_names_the_file_and_not_the_temporary_one():
     with pytest.raises(FileNotFoundError, match=r"'no/r\.html'"):
         kprof.load("t").write_html("no/r.html")
 

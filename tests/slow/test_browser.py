@@ -12,7 +12,8 @@ from support.awkward import FOR_PAGES
 from support.browser import Browser, find_chromium
 from support.export_helpers import allocate
 from support.helpers import MS
-from support.pages import record_a_bit_of_everything, record_awkward
+from support.new_columns import new_columns, record_for_new_columns
+from support.pages import record_awkward_names, record_every_kind_of_track
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,8 @@ def chromium():
 
 @pytest.fixture
 def show(chromium):
+    """A function that opens the report of trace "t". It must cause no error and no request."""
+
     def show(**options):
         kprof.load("t").write_html("r.html")
         chromium.open("r.html", **options)
@@ -38,13 +41,14 @@ def show(chromium):
 
 @pytest.fixture
 def page(show, clock):
-    record_a_bit_of_everything("t", clock)
+    record_every_kind_of_track("t", clock)
     return show(height=1400)
 
 
-def cells(page, rows):
+def cells(page, selector):
+    """Return the texts of the cells of each table row under a CSS selector."""
     texts = "[...row.cells].map((cell) => cell.textContent)"
-    return page(f"[...document.querySelectorAll('{rows} tr')].map((row) => {texts})")
+    return page(f"[...document.querySelectorAll('{selector} tr')].map((row) => {texts})")
 
 
 def column(page, title):
@@ -61,26 +65,27 @@ def window_ms(page):
 
 
 def point(page, ms, lane):
-    """Where a time in a lane is in the window."""
+    """Return the window coordinates of a time in a lane."""
     box = "view.canvas.getBoundingClientRect()"
     y = f"view.lanes.lanes[{lane}].y + 10"
     return page(f"[{box}.left + view.scale.x({ms * MS}), {box}.top + {y}]")
 
 
 def pixel(page, ms, lane):
-    place = f"view.scale.x({ms * MS}), view.lanes.lanes[{lane}].y + 1"
-    return page(f"[...view.canvas.getContext('2d').getImageData({place}, 1, 1).data]")
+    """Return the RGBA colour of the timeline at a time in a lane."""
+    position = f"view.scale.x({ms * MS}), view.lanes.lanes[{lane}].y + 1"
+    return page(f"[...view.canvas.getContext('2d').getImageData({position}, 1, 1).data]")
 
 
 def press_button(page, label):
     buttons = "[...document.querySelectorAll('button')]"
-    page(f"{buttons}.find((one) => one.textContent === {json.dumps(label)}).focus()")
+    page(f"{buttons}.find((button) => button.textContent === {json.dumps(label)}).focus()")
     page.press("Enter")
 
 
 def test_the_table_and_the_tree_have_the_numbers_of_the_json(page):
     rows = kprof.load("t").summary().to_dict()["rows"]
-    for title, key, write in [
+    for title, key, formatter in [
         ("Name", "name", str),
         ("Calls", "calls", str),
         ("Total", "total_ns", units.duration),
@@ -89,7 +94,7 @@ def test_the_table_and_the_tree_have_the_numbers_of_the_json(page):
         ("Device", "device_ns", units.duration),
         ("Of wall", "share", units.percent),
     ]:
-        assert column(page, title) == [write(row[key]) for row in rows]
+        assert column(page, title) == [formatter(row[key]) for row in rows]
     assert column(page, "GB/s")[column(page, "Name").index("axpy")] == "1.00"
     assert cells(page, "#tree-rows")[:2] == [
         ["solve", "1", "60.0 ms", "10.0 ms", "60.0%"],
@@ -99,9 +104,9 @@ def test_the_table_and_the_tree_have_the_numbers_of_the_json(page):
 
 
 def test_numbers_are_written_as_in_the_text_report(page):
-    chance = random.Random(1)
+    generator = random.Random(1)
     numbers = [0, 999, 1125, 1375, 9995, 12250, 100500, 999499, 999500, 10**12, 10**13]
-    numbers += [int(10 ** chance.uniform(0, 14)) for _ in range(2000)]
+    numbers += [int(10 ** generator.uniform(0, 14)) for _ in range(2000)]
     shares = [number / 16000 for number in range(0, 200_000, 37)]
     assert page(f"{numbers}.map(duration)") == list(map(units.duration, numbers))
     assert page(f"{numbers}.map(size)") == list(map(units.size, numbers))
@@ -109,7 +114,7 @@ def test_numbers_are_written_as_in_the_text_report(page):
     assert page(f"{shares}.map(rate)") == [units.rate(share, "").strip() for share in shares]
 
 
-def test_the_table_sorts_and_filters_and_the_tree_folds(page):
+def test_the_table_sorts_and_filters_and_the_tree_collapses(page):
     press_button(page, "Calls")
     assert column(page, "Name")[0] == "axpy"
     press_button(page, "Name")
@@ -173,7 +178,7 @@ def test_the_keyboard_reaches_the_timeline_and_every_span(page):
     assert page("view.to - view.from") == 20
 
 
-def test_a_name_leads_to_its_longest_span(page):
+def test_clicking_a_name_selects_its_longest_span(page):
     press_button(page, "axpy")
     assert text(page, "selected").startswith("axpy · 15.0 ms")
     assert pixel(page, 18, 2)[3] == 255 > 64 > pixel(page, 53, 2)[3]
@@ -191,20 +196,20 @@ def test_light_and_dark_follow_the_system_and_the_button(page):
     assert page(background) == light
 
 
-def test_the_policy_lets_no_other_script_run(page):
+def test_the_content_security_policy_blocks_other_scripts(page):
     page("document.body.append(el('script', null, 'window.ran = 1'))")
     assert page("window.ran") is None
     assert "Content Security Policy" in page.errors[0]["text"]
     page.open("r.html")
 
 
-def test_names_stay_text_and_fit_a_narrow_window(show, clock):
-    record_awkward("t", clock)
+def test_names_are_escaped_and_fit_a_narrow_window(show, clock):
+    record_awkward_names("t", clock)
     page = show(width=360)
     kprof.pop_region()
     assert set(column(page, "Name")) >= set(FOR_PAGES.values())
     assert "<b>never popped</b>\\x1b" in text(page, "findings")
-    titles = page("view.lanes.lanes.map((lane) => view.facts({lane, i: lane.first})[0])")
+    titles = page("view.lanes.lanes.map((lane) => view.describe({lane, bar: lane.first})[0])")
     assert set(titles) >= set(FOR_PAGES.values())
     assert page("[window.ran, document.images.length]") == [None, 0]
     assert page("document.documentElement.scrollWidth") <= 360
@@ -215,7 +220,7 @@ def test_without_scripts_the_summary_is_still_there(page):
     assert "solve\t1\t60.0 ms" in page("document.body.innerText")
 
 
-def test_loss_comes_first(show):
+def test_dropped_events_are_shown_in_the_heading(show):
     with kprof.record("t", auto=False, max_size="256KiB"):
         for _ in range(30_000):
             kprof.mark("m")
@@ -227,16 +232,17 @@ def test_sampled_functions_are_listed_under_their_region(show, cli, script):
     source = "import kprof, time\ndef dawdle(): time.sleep(0.2)\nwith kprof.region('r'): dawdle()"
     cli("run", "--sample", "-o", "t", script(source))
     page = show()
-    (group,) = [one for one in kprof.load("t").summary().to_dict()["samples"] if one["region"]]
-    (function,) = [one for one in group["functions"] if one["name"] == "dawdle"]
+    groups = kprof.load("t").summary().to_dict()["samples"]
+    (group,) = [group for group in groups if group["region"]]
+    (function,) = [entry for entry in group["functions"] if entry["name"] == "dawdle"]
     (row,) = [row for row in cells(page, "#samples") if row[0].startswith("dawdlescript.py:2")]
     assert row[1:3] == [units.duration(function[key]) for key in ("total_ns", "self_ns")]
 
 
-def test_tiny_blocks_wait_behind_a_button(show):
+def test_tiny_blocks_are_hidden_until_a_button_is_pressed(show):
     with kprof.record("t", auto=False):
-        for place, size in enumerate((10**7, 100, 200)):
-            allocate(size, 64 * (place + 1), name=f"block {place}")
+        for index, size in enumerate((10**7, 100, 200)):
+            allocate(size, 64 * (index + 1), name=f"block {index}")
     page = show()
 
     def sizes():
@@ -255,13 +261,26 @@ def test_ranks_get_a_table_of_their_own(show, clock, monkeypatch):
     assert cells(show(), "#ranks tbody") == [["<k>", "10.0 ms", "20.0 ms", "30.0 ms", "1", "50.0%"]]
 
 
+def test_new_columns_are_formatted_by_their_units_and_sort(show, clock):
+    record_for_new_columns("t", clock)
+    with new_columns():
+        page = show()
+    assert column(page, "Name") == ["solve", "slow", "quick", "plain"]
+    assert column(page, "CPU") == ["9.00 ms", "1.00 ms", "2.00 ms", "-"]
+    assert column(page, "Cycles") == ["-", "3,000", "45,000,000", "-"]
+    assert column(page, "Disk reads") == ["5.00 MB", "-", "-", "-"]
+    assert "Never recorded" not in cells(page, "#table thead")[0]
+    press_button(page, "CPU")
+    assert column(page, "Name") == ["solve", "quick", "slow", "plain"]
+
+
 def test_an_empty_trace_opens(show):
     with kprof.record("t", auto=False):
         pass
     assert "No events were recorded" in show()("document.body.innerText")
 
 
-def test_ten_million_spans_fit_in_ten_megabytes_with_true_counts(show):
+def test_ten_million_spans_fit_in_ten_megabytes_with_exact_counts(show):
     tiny = kprof.kernel("tiny")(lambda: None)
     with kprof.record("t", auto=False) as recording, kprof.region("all"):
         for _ in range(10**7 - 1):
@@ -270,18 +289,18 @@ def test_ten_million_spans_fit_in_ten_megabytes_with_true_counts(show):
     assert Path("r.html").stat().st_size < 10**7
     assert page("view.lanes.count.reduce((a, b) => a + b)") == 10**7
     assert page("view.lanes.length[0]") == recording.summary().to_dict()["rows"][0]["total_ns"]
-    page("view.select({lane: view.lanes.lanes[1], i: view.lanes.count.findIndex((n) => n > 1)})")
+    page("view.select({lane: view.lanes.lanes[1], bar: view.lanes.count.findIndex((n) => n > 1)})")
     assert " × tiny · merged" in text(page, "selected")  # noqa: RUF001
     assert "merged into striped blocks" in text(page, "timeline-note")
 
 
 def test_very_many_names_and_tracks_fit_too(show, clock):
-    chance = random.Random(1)
+    generator = random.Random(1)
     with kprof.record("t", auto=False):
         for _ in range(30_000):
-            name = chance.randbytes(100).hex()
+            name = generator.randbytes(100).hex()
             with kprof.Section(name), kprof.region(name):
-                clock.advance(ns=chance.randrange(10**9))
+                clock.advance(ns=generator.randrange(10**9))
     page = show()
     assert Path("r.html").stat().st_size < 10**7
     assert page("view.lanes.count.reduce((a, b) => a + b)") == 60_000
@@ -289,4 +308,6 @@ def test_very_many_names_and_tracks_fit_too(show, clock):
     assert "would not fit" in text(page, "table")
     page("view.scroller.scrollTop = 1e9")
     page.settle()
-    assert "more sections" in page("view.at(600, view.canvas.clientHeight - 15).lane.track.name")
+    assert "more sections" in page(
+        "view.hitTest(600, view.canvas.clientHeight - 15).lane.track.name"
+    )

@@ -14,30 +14,39 @@ _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe"
 )
-_PATIENCE_S = 120
+_TIMEOUT_SECONDS = 120
 
 
 def find_chromium():
+    """Return the path of the browser, or None. KPROF_CHROMIUM can name one."""
     names = (os.environ.get("KPROF_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, filter(None, names))), None)
 
 
 class Browser:
+    """A browser with one offline tab. Calling it evaluates a JavaScript expression in the tab."""
+
     def __init__(self):
         self._profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        (its_input, self._commands), (self._replies, its_output) = os.pipe(), os.pipe()
-        ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (its_input, its_output)]
+        child_input, self._commands = os.pipe()
+        self._replies, child_output = os.pipe()
+        # Chromium uses descriptors 3 and 4. Move the pipes clear of those, for bash to redirect.
+        ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (child_input, child_output)]
         flags = [*_FLAGS.split(), f"--user-data-dir={self._profile.name}"]
-        flags += ["--no-sandbox"] * (os.geteuid() == 0)  # it will not start as root otherwise
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")  # it will not start as root otherwise
         self._process = subprocess.Popen(
             ["bash", "-c", 'exec "$@" 3<&{} 4>&{}'.format(*ends), "-", find_chromium(), *flags],
             pass_fds=ends,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        for end in (its_input, its_output, *ends):
+        for end in (child_input, child_output, *ends):
             os.close(end)
-        self._unread, self._sent, self._session, self.events = b"", 0, {}, []
+        self._unread = b""
+        self._last_id = 0
+        self._session = {}
+        self.events = []
         target = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", **target, flatten=True)
         for domain in ("Page", "Runtime", "Network", "Log"):
@@ -50,7 +59,7 @@ class Browser:
         return self
 
     def __exit__(self, *exception):
-        os.close(self._commands)  # which tells it to quit
+        os.close(self._commands)  # this makes Chromium quit
         try:
             self._process.wait(20)
         except subprocess.TimeoutExpired:
@@ -60,25 +69,26 @@ class Browser:
         self._profile.cleanup()
 
     def call(self, method, **params):
-        self._sent += 1
-        message = {"id": self._sent, "method": method, "params": params, **self._session}
+        """Send a DevTools command, and return its result. Events that arrive go in `events`."""
+        self._last_id += 1
+        message = {"id": self._last_id, "method": method, "params": params, **self._session}
         os.write(self._commands, json.dumps(message).encode() + b"\0")
-        while (reply := self._read()).get("id") != self._sent:
+        while (reply := self._read()).get("id") != self._last_id:
             self.events.append(reply)
         assert "error" not in reply, reply
         return reply["result"]
 
     def _read(self):
         while b"\0" not in self._unread:
-            assert select.select([self._replies], [], [], _PATIENCE_S)[0], "Chromium is silent"
-            more = os.read(self._replies, 1 << 20)
-            assert more, "Chromium has ended"
-            self._unread += more
+            assert select.select([self._replies], [], [], _TIMEOUT_SECONDS)[0], "Chromium timed out"
+            data = os.read(self._replies, 1 << 20)
+            assert data, "Chromium has exited"
+            self._unread += data
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
 
     def open(self, path, width=1280, height=900, scheme="light", scripts=True):
-        """Load a report. Its `view` is then the timeline."""
+        """Load a report. In expressions, `view` is then the page's `Timeline` object."""
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **metrics)
         feature = {"name": "prefers-color-scheme", "value": scheme}
@@ -86,7 +96,7 @@ class Browser:
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
         self.events = []
         self.call("Page.navigate", url=Path(path).resolve().as_uri())
-        while not self._params("Page.loadEventFired"):
+        while not self._event_params("Page.loadEventFired"):
             self.events.append(self._read())
         if scripts:
             self("ready.then(({view}) => void (window.view = view), () => {})")
@@ -99,10 +109,11 @@ class Browser:
         return reply["result"].get("value")
 
     def settle(self):
+        """Wait until the page has drawn its next frame."""
         self("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
-    def mouse(self, kind, x, y, **more):
-        self.call("Input.dispatchMouseEvent", type=f"mouse{kind}", x=x, y=y, **more)
+    def mouse(self, kind, x, y, **params):
+        self.call("Input.dispatchMouseEvent", type=f"mouse{kind}", x=x, y=y, **params)
         self.settle()
 
     def click_at(self, x, y, count=1):
@@ -121,18 +132,20 @@ class Browser:
     def screenshot(self, path):
         Path(path).write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
-    def _params(self, method):
+    def _event_params(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
     @property
     def requests(self):
-        urls = (params["request"]["url"] for params in self._params("Network.requestWillBeSent"))
+        """The URLs that the page has requested."""
+        urls = (
+            params["request"]["url"] for params in self._event_params("Network.requestWillBeSent")
+        )
         return [url for url in urls if not url.startswith("data:")]
 
     @property
     def errors(self):
         """Uncaught exceptions, and whatever the page's security policy refused."""
-        logged = [params["entry"] for params in self._params("Log.entryAdded")]
-        return self._params("Runtime.exceptionThrown") + [
-            e for e in logged if e["level"] == "error"
-        ]
+        logged = [params["entry"] for params in self._event_params("Log.entryAdded")]
+        logged_errors = [entry for entry in logged if entry["level"] == "error"]
+        return self._event_params("Runtime.exceptionThrown") + logged_errors

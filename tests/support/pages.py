@@ -1,4 +1,4 @@
-"""Traces for the HTML report's tests, and reading a report's data back."""
+"""Traces for the tests of the HTML report, and functions that decode a report's data."""
 
 import asyncio
 import base64
@@ -20,7 +20,8 @@ from support.awkward import FOR_PAGES
 MIB = 1 << 20
 
 
-def record_awkward(path, clock):
+def record_awkward_names(path, clock):
+    """Record names that need escaping. The caller must pop the region that is left open."""
     with kprof.record(path, auto=False):
         for name in FOR_PAGES:
             with kprof.region(name), kprof.Section(name):
@@ -30,15 +31,15 @@ def record_awkward(path, clock):
         kprof.push_region("<b>never popped</b>\x1b")
 
 
-def record_a_bit_of_everything(path, clock):
-    """100 ms, with a track of each kind."""
+def record_every_kind_of_track(path, clock):
+    """Record 100 ms with threads, a task, a device, sections, a mark and an allocation."""
 
-    def pause(name, ms, annotate=kprof.region):
+    def spend(name, ms, annotate=kprof.region):
         with annotate(name):
             clock.advance(ms)
 
     async def fetch():
-        pause("fetch", 4)
+        spend("fetch", 4)
 
     with kprof.record(path, auto=False):
         a, b = kprof.Section("A"), kprof.Section("B")
@@ -49,12 +50,12 @@ def record_a_bit_of_everything(path, clock):
             block = ev.AllocDescriptor("Host", "grid", 4096, 8 * MIB)
             token = detailed_events.allocated(block)
             for ms in (5, 10, 15):
-                pause("axpy", ms, lambda name: kprof.kernel(name, bytes=10**7))
+                spend("axpy", ms, lambda name: kprof.kernel(name, bytes=10**7))
             detailed_events.deallocated(block, token)
-            pause("dot", 20, kprof.kernel)
+            spend("dot", 20, kprof.kernel)
             clock.advance(10)
         kprof.mark("converged")
-        thread = threading.Thread(target=pause, args=("write", 6))
+        thread = threading.Thread(target=spend, args=("write", 6))
         thread.start()
         thread.join()
         asyncio.run(fetch())
@@ -65,32 +66,39 @@ def record_a_bit_of_everything(path, clock):
         launch.device_time(clock.ns - 15 * 10**6, 12 * 10**6)
 
 
-def _unpacked(text, name):
+def page_data(trace="t"):
+    """Write a trace's report to r.html, and return the data in it."""
+    kprof.load(trace).write_html("r.html")
+    return read_page("r.html")
+
+
+def _decode_block(text, name):
     return zlib.decompress(base64.b64decode(re.search(f'id="{name}"[^>]*>([^<]*)<', text)[1]))
 
 
 def read_page(path):
-    """Return a report's data. Each lane of a track becomes a list of its pieces."""
+    """Return a report's data. Each lane of a track becomes a list of its bars."""
     text = Path(path).read_text("ascii")
-    data = json.loads(_unpacked(text, "summary-data"))
+    data = json.loads(_decode_block(text, "summary-data"))
     timeline = data["timeline"]
-    planes = np.frombuffer(_unpacked(text, "timeline-data"), np.uint8).astype(np.int64)
-    planes = iter(planes.reshape(-1, timeline["pieces"] or 1))
-    zeros = np.zeros(timeline["pieces"], np.int64)
+    byte_rows = np.frombuffer(_decode_block(text, "timeline-data"), np.uint8).astype(np.int64)
+    byte_rows = iter(byte_rows.reshape(-1, timeline["bars"] or 1))
+    zeros = np.zeros(timeline["bars"], np.int64)
     columns = {
-        key: sum((next(planes) << 8 * plane for plane in range(count)), zeros).tolist()
-        for key, count in timeline["planes"].items()
+        key: sum((next(byte_rows) << 8 * byte for byte in range(width)), zeros).tolist()
+        for key, width in timeline["byte_widths"].items()
     }
-    pieces = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    bars = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     for track in timeline["tracks"]:
-        track["lanes"] = [[next(pieces) for _ in range(count)] for count in track["lanes"]]
+        track["lanes"] = [[next(bars) for _ in range(count)] for count in track["lanes"]]
         for lane in track["lanes"]:
             start = 0
-            for piece in lane:
-                piece["start"] = start = start + piece["start"]
-                piece["name"] = timeline["names"][piece["name"]]["name"]
+            for bar in lane:
+                start += bar["start"]  # each is stored relative to the previous one
+                bar["start"] = start
+                bar["name"] = timeline["names"][bar["name"]]["name"]
     return data
 
 
-def every_piece(data):
-    return [one for track in data["timeline"]["tracks"] for lane in track["lanes"] for one in lane]
+def all_bars(data):
+    return [bar for track in data["timeline"]["tracks"] for lane in track["lanes"] for bar in lane]

@@ -1,60 +1,58 @@
-"""The figures by which runs can be compared, gathered for each row over the runs of a side."""
+"""The metrics that `kprof diff --metric` can compare: columns of a row, and peak memory.
+
+This module does not import NumPy, since the command line's parser takes its choices from it.
+"""
 
 from typing import NamedTuple
 
-from kprof.analysis.diff.inputs import DiffInput
-from kprof.analysis.pairing.call_tree import RowKey
-from kprof.analysis.schema import RepeatRow
-
-#: What each is called in a sentence.
-METRICS = {
-    "total": "total time",
-    "self": "self time",
-    "p50": "median call",
-    "device": "device time",
-    "calls": "calls",
-    "peak": "peak bytes",
-}
-EXACT = ("calls", "peak")
+from kprof.analysis.columns import COLUMNS, Column, Unit, uncapitalised
 
 
-class Figures(NamedTuple):
-    values: list[int]  # one for each run; empty if the row lacks the metric
-    rows: list[RepeatRow]  # from the runs that have the row
+class Metric(NamedTuple):
+    """Something that two runs can be compared by. `Column` explains the fields."""
+
+    name: str
+    phrase: str
+    unit: Unit
+    exact: bool
+    hint: str
+    column: Column | None  # None for peak memory, which belongs to a memory space and not a row
+
+    @property
+    def is_host_duration(self) -> bool:
+        """Whether it is derived from the elapsed time of spans on the host."""
+        return self.name in ("total", "self", "p50")
+
+    @property
+    def depends_on_machine_load(self) -> bool:
+        """Whether a slower or busier CPU raises it."""
+        return self.unit is Unit.TIME and not self.exact and self.name != "device"
 
 
-def gather(side: DiffInput, metric: str) -> dict[RowKey, Figures]:
-    """Return each row's figures, or each memory space's. Compilation is left out."""
-    found: dict[RowKey, Figures] = {}
-    for run in side.runs:
-        for peak in run["memory"] if metric == "peak" else ():
-            figures = found.setdefault(RowKey(peak["space"], "memory", ""), Figures([], []))
-            figures.values.append(peak["peak_bytes"])
-        for row in run["rows"] if metric != "peak" else ():
-            if row["kind"] != "compile":
-                key = RowKey(row["name"], row["kind"], row["space"])
-                figures = found.setdefault(key, Figures([], []))
-                figures.rows.append(row)
-                if (value := _value(row, metric)) is not None:
-                    figures.values.append(value)
-    if metric in ("total", "self", *EXACT):  # a run without the row spent nothing on it
-        for figures in found.values():
-            figures.values.extend([0] * (len(side.runs) - len(figures.values)))
-    return found
+_PEAK = Metric("peak", "peak bytes", Unit.BYTES, True, "record with `kprof run --memory`", None)
 
 
-def is_partly_timed(row: RepeatRow) -> bool:
-    return row["device_ns"] is not None and 0 < (row["device_calls"] or 0) < row["calls"]
+def all_metrics() -> dict[str, Metric]:
+    """Return every metric by name, with the exact ones last."""
+    metrics = [
+        Metric(
+            name=column.metric,
+            phrase=column.phrase or uncapitalised(column.title),
+            unit=column.unit,
+            exact=column.exact,
+            hint=column.hint,
+            column=column,
+        )
+        for column in COLUMNS
+        if column.metric
+    ]
+    metrics.sort(key=lambda metric: metric.exact)
+    return {metric.name: metric for metric in (*metrics, _PEAK)}
 
 
-def _value(row: RepeatRow, metric: str) -> int | None:
-    if metric == "device" and is_partly_timed(row):
-        # Else a run that lost device times would look faster.
-        return (row["device_ns"] or 0) * row["calls"] // (row["device_calls"] or 1)
-    return {
-        "total": row["total_ns"],
-        "self": row["self_ns"],
-        "p50": row["p50_ns"],
-        "device": row["device_ns"],
-        "calls": row["calls"],
-    }[metric]
+def metric_phrases() -> dict[str, str]:
+    """Return what each metric is called in a sentence, by its name."""
+    return {name: metric.phrase for name, metric in all_metrics().items()}
+
+
+METRICS = metric_phrases()

@@ -1,8 +1,11 @@
-"""How far two batches of runs can differ by chance. docs/guides/comparing.md explains the method.
+"""Deciding whether a change between two sets of runs is larger than noise.
 
-Everything is in natural logarithms, since a slower machine multiplies times.
+Noise has two parts. Chance is the run-to-run variation, which a t-test bounds when there are
+repeats, and which is assumed when there are not. Drift is a change in the machine's own speed or
+load between the two sets, which the reference loop measures: a fixed loop that `kprof run --repeat`
+times before and after each repeat. docs/guides/comparing.md explains the method and each constant.
 
-Whether one row's change is more than noise. docs/guides/comparing.md explains each allowance.
+Changes and margins are natural logarithms of ratios, since a slower machine multiplies times.
 """
 
 import functools
@@ -11,57 +14,94 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from kprof.analysis.schema import RepeatFigures, RepeatRow
+from kprof.analysis.schema import RepeatRow, RepeatSummary
+
+#: The probability that chance causes a false alarm in any row of a comparison.
+FALSE_ALARM_RISK = 0.01
+#: The smallest margin. Medians are only known to 1%, and two sets of runs always differ a little.
+MIN_MARGIN_PERCENT = 3
+_MIN_MARGIN = math.log1p(MIN_MARGIN_PERCENT / 100)
+
+# The margins that are assumed when there are too few runs to measure the spread.
+_ASSUMED_FOR_CALLS = math.log(1.8)  # for the time of one call, or a long total
+_ASSUMED_FOR_SHORT_TOTALS = math.log(2.5)
+_ASSUMED_FOR_TAILS = math.log(6)  # for a total that changed when the median call did not
+# For the fastest call of many runs. Other programs slow even that, by competing for the caches.
+_ASSUMED_FOR_FASTEST = math.log(1.4)
+
+_DRIFT_SENSITIVITY = 1.25  # a slow machine can affect a kernel more than the reference loop
+_PREEMPTION_NS = 5 * 10**6  # the time that one preemption may add
+_LONG_TOTAL_NS = 40 * 10**6  # a few preemptions cannot double a total this long
+_SHORT_CALL_NS = 10**6  # most calls shorter than this are not preempted, even on a busy machine
+_MIN_CALLS = 5  # for the median and the fastest call to be meaningful
+_MIN_RUNS = 5  # for `_ASSUMED_FOR_FASTEST` to apply
+_MIN_UNTRACKED_NS = 20 * 10**6  # less untracked time than this says nothing about drift
+_MAX_DEGREES_OF_FREEDOM = 200  # beyond this, Student's t hardly changes
 
 
-class Batch(NamedTuple):
-    """One figure of several runs, without the slowest quarter: disturbances only add time."""
+class TrimmedSample(NamedTuple):
+    """Statistics of the logarithms of one value over several runs, without the highest quarter.
 
-    centre: float
-    variance: float  # of the centre
-    runs: int
-    width: float  # from the least to the most
+    Only the high end is trimmed, because disturbances can only add time.
+    """
+
+    mean: float
+    variance: float  # of the mean
+    runs: int  # how many were kept
+    width: float  # the highest kept value minus the lowest
 
 
-def batch_of(values: Sequence[float]) -> Batch:
-    logs = sorted(math.log(max(value, 0.5)) for value in values)
+def trimmed_sample(values: Sequence[float]) -> TrimmedSample:
+    logs = sorted(math.log(max(value, 0.5)) for value in values)  # zero has no logarithm
     kept = logs[: len(logs) - len(logs) // 4]
     count = len(kept)
     if count == 1:
-        return Batch(kept[0], math.inf, 1, 0.0)
-    # Yuen's estimate: the runs left out count as the slowest one kept.
-    squares = len(logs) * statistics.pvariance([min(log, kept[-1]) for log in logs])
-    variance = squares / (count * (count - 1))
-    return Batch(statistics.fmean(kept), variance, count, kept[-1] - kept[0])
+        return TrimmedSample(kept[0], math.inf, 1, 0.0)
+    # Yuen's estimate, from the winsorised sample: each trimmed value counts as the highest kept.
+    sum_of_squares = len(logs) * statistics.pvariance([min(log, kept[-1]) for log in logs])
+    variance = sum_of_squares / (count * (count - 1))
+    return TrimmedSample(statistics.fmean(kept), variance, count, kept[-1] - kept[0])
 
 
-def margin(old: Batch, new: Batch, risk: float, assumed: float) -> float:
-    """Return the rise from `old` to `new` that chance exceeds with a probability of `risk`.
+def chance_margin(old: TrimmedSample, new: TrimmedSample, risk: float, assumed: float) -> float:
+    """Return the rise from `old` to `new` that chance alone exceeds with probability `risk`.
 
-    Too few runs bound nothing. So it is at most the `assumed` margin, or the spread seen.
+    With very few runs, the t-test's margin is too wide to be useful. So the result is capped at
+    the `assumed` margin or the observed spread, whichever is larger.
     """
-    most, variance = max(assumed, old.width + new.width), old.variance + new.variance
-    if variance == 0 or math.isinf(variance):
-        return most if variance else 0.0
-    # Welch's degrees of freedom, since the two batches need not be equally noisy.
-    freedom = 1 / sum((side.variance / variance) ** 2 / (side.runs - 1) for side in (old, new))
-    return min(students_t(risk, min(int(freedom + 1e-9), 200)) * math.sqrt(variance), most)
+    cap = max(assumed, old.width + new.width)
+    variance = old.variance + new.variance
+    if variance == 0:
+        return 0.0
+    if math.isinf(variance):
+        return cap
+    # Welch's degrees of freedom, since the two samples need not be equally noisy.
+    freedom = 1 / sum(
+        (sample.variance / variance) ** 2 / (sample.runs - 1) for sample in (old, new)
+    )
+    whole_freedom = min(int(freedom + 1e-9), _MAX_DEGREES_OF_FREEDOM)  # 1e-9 for rounding errors
+    return min(students_t(risk, whole_freedom) * math.sqrt(variance), cap)
 
 
 @functools.cache
 def students_t(risk: float, freedom: int) -> float:
-    """Return the value that Student's t exceeds with a probability of `risk`."""
+    """Return the value that Student's t exceeds with probability `risk`, found by bisection."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
-        low, high = (angle, high) if _within(angle, freedom) < 1 - 2 * risk else (low, angle)
+        if _probability_within(angle, freedom) < 1 - 2 * risk:
+            low = angle
+        else:
+            high = angle
     return math.sqrt(freedom) * math.tan(low)
 
 
-def _within(angle: float, freedom: int) -> float:
+def _probability_within(angle: float, freedom: int) -> float:
     """Return the probability that |t| < sqrt(freedom) * tan(angle), which is a finite series."""
-    odd, cosine = freedom % 2, math.cos(angle)
-    term, total = cosine if odd else 1.0, 0.0
+    odd = freedom % 2
+    cosine = math.cos(angle)
+    term = cosine if odd else 1.0
+    total = 0.0
     for power in range(odd, freedom - 1, 2):
         total += term
         term *= cosine**2 * (power + 1) / (power + 2)
@@ -69,147 +109,159 @@ def _within(angle: float, freedom: int) -> float:
     return (angle + total) * 2 / math.pi if odd else total
 
 
-RISK = 0.01  # of a false alarm from chance, over all of a comparison's rows
-LEAST_PERCENT = 3  # medians are known to 1%, and no two batches are quite alike
-_LEAST = math.log1p(LEAST_PERCENT / 100)
-# What is assumed where the spread was not measured.
-_ASSUMED_FOR_CALLS = math.log(1.8)
-_ASSUMED_FOR_SUMS = math.log(2.5)
-_ASSUMED_FOR_TAILS = math.log(6)
-_ASSUMED_FOR_BEST = math.log(1.4)  # busy neighbours slow even that, through the caches
-_SENSITIVITY = 1.25  # a kernel can suffer more from a slow machine than the reference loop does
-_INTERRUPTION_NS = 5 * 10**6
-_LONG_NS = 40 * 10**6  # a few interruptions cannot double a total as long as this
-_ENOUGH_CALLS = _ENOUGH_RUNS = 5
-_SHORT_NS = 10**6  # most calls shorter than this run uninterrupted, however busy the machine is
-_START_UP_NS = 20 * 10**6
-
-
 class Drift(NamedTuple):
-    """The least and the most by which the machine itself got slower, as logarithms."""
+    """Lower and upper bounds on how much slower the machine was for the new runs than the old."""
 
-    least: float = 0.0
-    most: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
 
 
-class Machine(NamedTuple):
-    best: Drift  # of a core at its fastest
-    speed: Drift  # of a core
-    load: Drift  # of its speed, and the waiting for it
-    measured: bool  # by the reference loop, and not guessed from untracked time
+class MachineDrift(NamedTuple):
+    """How the machine itself changed between the old runs and the new."""
+
+    best_speed: Drift  # in a core's speed at its fastest moment
+    speed: Drift  # in a core's usual speed
+    load: Drift  # in its speed and the time spent waiting for it, together
+    measured: bool  # True if the reference loop measured it, False if it is a guess
 
 
 class Shift(NamedTuple):
-    """A change, and the bounds within which noise alone would keep it. All are logarithms."""
+    """A change, and the largest rise and fall that noise could explain. Both are positive."""
 
     change: float
-    rise: float
-    fall: float
+    max_rise: float
+    max_fall: float
 
     @property
     def sign(self) -> int:
-        return (self.change > self.rise) - (self.change < -self.fall)
+        """1 for a significant rise, -1 for a significant fall, and otherwise 0."""
+        if self.change > self.max_rise:
+            return 1
+        return -1 if self.change < -self.max_fall else 0
 
 
-def machine_of(old: Sequence[RepeatFigures], new: Sequence[RepeatFigures]) -> Machine:
-    def times(key: Literal["reference_ns", "reference_min_ns", "untracked_ns"]) -> list[list[int]]:
+def estimate_drift(old: Sequence[RepeatSummary], new: Sequence[RepeatSummary]) -> MachineDrift:
+    """Estimate the machine's drift from the reference loop, or else from the untracked time."""
+
+    def sorted_times(
+        key: Literal["reference_ns", "reference_min_ns", "untracked_ns"],
+    ) -> list[list[int]]:
         return [sorted(run[key] or 0 for run in runs) for runs in (old, new)]
 
-    least, mean, untracked = times("reference_min_ns"), times("reference_ns"), times("untracked_ns")
-    if all(side[0] for side in least + mean):
-        speed, best = _drift(*least), math.log(least[1][0] / least[0][0])
-        # The loop may have caught a quiet moment that no repeat did.
-        return Machine(
-            Drift(min(best, speed.most), max(best, speed.least)), speed, _drift(*mean), True
-        )
-    # Start-up and imports are much the same work in both.
-    guess = _drift(*untracked) if all(side[0] >= _START_UP_NS for side in untracked) else Drift()
-    return Machine(Drift(), Drift(), guess, False)
+    minimums, means = sorted_times("reference_min_ns"), sorted_times("reference_ns")
+    if all(times[0] for times in minimums + means):
+        old_minimums, new_minimums = minimums
+        speed = _drift_between(old_minimums, new_minimums)
+        fastest = math.log(new_minimums[0] / old_minimums[0])
+        # The reference loop's fastest time may be from a quiet moment that no repeat had.
+        best_speed = Drift(min(fastest, speed.high), max(fastest, speed.low))
+        return MachineDrift(best_speed, speed, _drift_between(*means), measured=True)
+    # Untracked time is mostly start-up and imports, which are much the same work in both.
+    untracked = sorted_times("untracked_ns")
+    load = Drift()
+    if all(times[0] >= _MIN_UNTRACKED_NS for times in untracked):
+        load = _drift_between(*untracked)
+    return MachineDrift(Drift(), Drift(), load, measured=False)
 
 
-def _drift(old: list[int], new: list[int]) -> Drift:
-    """Take sorted times, and compare the edges of their middle halves."""
-    a, b = len(old) // 4, len(new) // 4
-    return Drift(math.log(new[b] / old[-1 - a]), math.log(new[-1 - b] / old[a]))
+def _drift_between(old: list[int], new: list[int]) -> Drift:
+    """Return the smallest and largest ratio between the quartiles of two sorted lists of times."""
+    old_quarter, new_quarter = len(old) // 4, len(new) // 4
+    return Drift(
+        low=math.log(new[new_quarter] / old[-1 - old_quarter]),
+        high=math.log(new[-1 - new_quarter] / old[old_quarter]),
+    )
 
 
 class SignificanceTest:
-    """Weighs the times of the rows of one comparison."""
+    """Tests the rows of one comparison. The risk of a false alarm is divided among `row_count`."""
 
-    def __init__(self, machine: Machine, rows: int) -> None:
+    def __init__(self, machine: MachineDrift, row_count: int) -> None:
         self._machine = machine
-        self._risk = RISK / max(rows, 1)
+        self._risk = FALSE_ALARM_RISK / max(row_count, 1)
 
-    def sums(self, old: list[int], new: list[int], median: Shift | None) -> Shift:
-        """Weigh times that interruptions swell. `median` is the shift of the median call."""
-        shift = self._shift(old, new, _assumed_for_sums(old, new), self._machine.load)
+    def total_times(self, old: list[int], new: list[int], median: Shift | None) -> Shift:
+        """Test total times, allowing for preemption. `median` is the shift of the median call."""
+        assumed = _assumed_for_totals(old, new)
+        shift = self._shift(old, new, assumed, self._machine.load)
         if median and median.change * shift.change < shift.change**2 / 2:
-            # Only the slowest calls moved, which is just what a busy machine does.
-            assumed = max(_assumed_for_sums(old, new), _ASSUMED_FOR_TAILS)
-            return self._shift(old, new, assumed, self._machine.load)
+            # The median moved less than half as far as the total, so mainly the slowest calls
+            # changed. A busy machine has the same effect.
+            return self._shift(old, new, max(assumed, _ASSUMED_FOR_TAILS), self._machine.load)
         return shift
 
-    def device(self, old: list[int], new: list[int], calls: int) -> Shift:
-        """The reference loop says nothing of a device."""
-        assumed = _ASSUMED_FOR_CALLS if calls >= _ENOUGH_CALLS else _assumed_for_sums(old, new)
+    def device_times(self, old: list[int], new: list[int], calls: int) -> Shift:
+        """Test device times. No drift is allowed for, since the reference loop runs on the CPU."""
+        assumed = _ASSUMED_FOR_CALLS if calls >= _MIN_CALLS else _assumed_for_totals(old, new)
         return self._shift(old, new, assumed, Drift())
 
-    def median(self, old: list[RepeatRow], new: list[RepeatRow], summed: bool) -> Shift | None:
-        """Weigh the median call, if there are enough. `summed` multiplies it by their number."""
+    def counts(self, old: list[int], new: list[int]) -> Shift:
+        """Test amounts that vary from run to run but are not times, such as CPU cycles."""
+        return self._shift(old, new, _ASSUMED_FOR_CALLS, Drift())
+
+    def median_call(self, old: list[RepeatRow], new: list[RepeatRow], summed: bool) -> Shift | None:
+        """Test the median call, or return None if there are too few calls.
+
+        With `summed`, each run's median is first multiplied by its number of calls.
+        """
         if not (times := _call_times(old, new, "p50_ns", summed)):
             return None
-        drift = self._machine.speed if _is_short(old + new) else self._machine.load
+        drift = self._machine.speed if _has_short_calls(old + new) else self._machine.load
         return self._shift(*times, _ASSUMED_FOR_CALLS, drift)
 
-    def fastest(self, old: list[RepeatRow], new: list[RepeatRow], summed: bool) -> Shift | None:
-        """Weigh the fastest call of a whole batch, which needs only one quiet moment."""
+    def fastest_call(
+        self, old: list[RepeatRow], new: list[RepeatRow], summed: bool
+    ) -> Shift | None:
+        """Like `median_call`, but test the fastest call of all runs, which load affects least."""
         if not (times := _call_times(old, new, "min_ns", summed)):
             return None
         before, after = times
-        is_steady = min(len(old), len(new)) >= _ENOUGH_RUNS
-        drift = self._machine.best if _is_short(old + new) else self._machine.load
-        assumed = _ASSUMED_FOR_BEST if is_steady else _ASSUMED_FOR_CALLS
-        # The allowance and the drift are largely for the same slowing, so they do not add up.
-        rise, fall = (
-            max(math.hypot(assumed, slowing), _SENSITIVITY * slowing)
-            for slowing in (max(drift.most, 0), max(-drift.least, 0))
+        drift = self._machine.best_speed if _has_short_calls(old + new) else self._machine.load
+        has_enough_runs = min(len(old), len(new)) >= _MIN_RUNS
+        assumed = _ASSUMED_FOR_FASTEST if has_enough_runs else _ASSUMED_FOR_CALLS
+        # The assumed margin and the drift largely cover the same slowdown, so they are not added.
+        max_rise, max_fall = (
+            max(math.hypot(assumed, slowdown), _DRIFT_SENSITIVITY * slowdown)
+            for slowdown in (max(drift.high, 0), max(-drift.low, 0))
         )
-        # However much the runs vary, none on one side may overlap the other's.
-        rise = max(rise, math.log(max(before) / min(before)))
-        fall = max(fall, math.log(max(after) / min(after)))
-        return Shift(math.log(min(after) / min(before)), rise, fall)
+        # A change is only significant if the old runs' and the new runs' values do not overlap.
+        max_rise = max(max_rise, math.log(max(before) / min(before)))
+        max_fall = max(max_fall, math.log(max(after) / min(after)))
+        return Shift(math.log(min(after) / min(before)), max_rise, max_fall)
 
     def _shift(self, old: list[int], new: list[int], assumed: float, drift: Drift) -> Shift:
-        before, after = batch_of(old), batch_of(new)
-        chance = max(margin(before, after, self._risk, assumed), _LEAST)
-        # A row that is steadier than the reference loop does not share the loop's scatter.
-        middle, scatter = (drift.least + drift.most) / 2, before.width + after.width
-        drift = Drift(max(drift.least, middle - scatter), min(drift.most, middle + scatter))
-        return Shift(after.centre - before.centre, *self._bounds(chance, drift))
-
-    def _bounds(self, chance: float, drift: Drift) -> tuple[float, float]:
-        up, down = max(drift.most, 0), max(-drift.least, 0)
+        """Return the change in the trimmed mean, with margins for both chance and `drift`."""
+        before, after = trimmed_sample(old), trimmed_sample(new)
+        change = after.mean - before.mean
+        chance = max(chance_margin(before, after, self._risk, assumed), _MIN_MARGIN)
+        # If the row varies less than the reference loop, narrow the drift to the row's own spread.
+        middle = (drift.low + drift.high) / 2
+        spread = before.width + after.width
+        slowdown = max(min(drift.high, middle + spread), 0)
+        speedup = max(-max(drift.low, middle - spread), 0)
         if self._machine.measured:
-            return chance + up, chance + down
-        # A guess at the drift is mostly noise itself, and the assumed margin covers some.
-        return math.hypot(chance, up), math.hypot(chance, down)
+            return Shift(change, chance + slowdown, chance + speedup)
+        # A guessed drift is mostly noise itself, and the assumed margin already covers some of it.
+        return Shift(change, math.hypot(chance, slowdown), math.hypot(chance, speedup))
 
 
 def _call_times(
     old: list[RepeatRow], new: list[RepeatRow], key: Literal["p50_ns", "min_ns"], summed: bool
 ) -> tuple[list[int], list[int]] | None:
-    if any(row["calls"] < _ENOUGH_CALLS or not row[key] for row in old + new):
+    """Return the old and new runs' values of `key`, or None if any run has too few calls."""
+    if any(row["calls"] < _MIN_CALLS or not row[key] for row in old + new):
         return None
     times = [(row[key] or 0) * (row["calls"] if summed else 1) for row in old + new]
     return times[: len(old)], times[len(old) :]
 
 
-def _is_short(rows: list[RepeatRow]) -> bool:
-    return min(row["p50_ns"] or 0 for row in rows) < _SHORT_NS
+def _has_short_calls(rows: list[RepeatRow]) -> bool:
+    return min(row["p50_ns"] or 0 for row in rows) < _SHORT_CALL_NS
 
 
-def _assumed_for_sums(old: list[int], new: list[int]) -> float:
-    least_ns = max(min(old + new), 1)
-    if least_ns >= _LONG_NS:
+def _assumed_for_totals(old: list[int], new: list[int]) -> float:
+    """Return the assumed margin for total times. It is wider the shorter they are."""
+    shortest_ns = max(min(old + new), 1)
+    if shortest_ns >= _LONG_TOTAL_NS:
         return _ASSUMED_FOR_CALLS
-    return max(_ASSUMED_FOR_SUMS, math.log1p(_INTERRUPTION_NS / least_ns))
+    return max(_ASSUMED_FOR_SHORT_TOTALS, math.log1p(_PREEMPTION_NS / shortest_ns))

@@ -1,15 +1,21 @@
-"""What a run's headers and manifests say, without its events. It needs no NumPy."""
+"""The parts of a summary that come from file headers and manifests, not from events.
+
+This module does not import NumPy, so that `kprof run` can report on an empty trace quickly.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from kprof.analysis.schema import SCHEMA, Meta, ProcessFacts, SummaryData
+from kprof.analysis.schema import SCHEMA, Meta, ProcessInfo, SummaryData
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import typed
 from kprof.tracefile.read.run import Run, span_costs
 
 
-def outline(run: Run, notes: Sequence[Mapping[str, str]], wall_ns: int) -> SummaryData:
-    """Return the summary that the run would have with no events. `notes` follow its processes."""
+def outline(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int) -> SummaryData:
+    """Return the summary that the run would have if it had no events.
+
+    `metadata` has the metadata of each process, in the order of `run.processes`.
+    """
     calibrated = bool(run.processes) and all(map(span_costs, run.processes))
     return SummaryData(
         schema=SCHEMA,
@@ -20,7 +26,7 @@ def outline(run: Run, notes: Sequence[Mapping[str, str]], wall_ns: int) -> Summa
         overhead_ns=0 if calibrated else None,
         processes=len(run.processes),
         dropped_events=sum(process.header.dropped for process in run.processes),
-        meta=_meta(run, notes),
+        meta=_build_meta(run, metadata),
         rows=[],
         tree=[],
         marks=[],
@@ -34,10 +40,15 @@ def outline(run: Run, notes: Sequence[Mapping[str, str]], wall_ns: int) -> Summa
 
 
 def if_uneventful(run: Run) -> SummaryData | None:
-    """Return the summary of one launched process that emitted nothing and ended well."""
+    """Return the full summary if the headers are enough to build it, and otherwise None.
+
+    They are enough when `kprof run` started one process, which wrote no records, lost none, and
+    exited with status 0.
+    """
     if len(run.processes) != 1 or len(run.launches) != 1 or run.problems or run.series:
         return None
-    (process,), (launch,) = run.processes, run.launches
+    (process,) = run.processes
+    (launch,) = run.launches
     header = process.header
     if header.size > header.header_size or header.flags or header.dropped or header.loss_causes:
         return None
@@ -48,13 +59,14 @@ def if_uneventful(run: Run) -> SummaryData | None:
     return outline(run, [{}], launch.end_ns - launch.start_ns)
 
 
-def _meta(run: Run, notes: Sequence[Mapping[str, str]]) -> Meta:
+def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
+    """Return the summary's `meta`: the command, its exit status, hosts, versions and processes."""
     versions: dict[str, str] = {}
-    # The first process has the last word.
-    for process, own in reversed(list(zip(run.processes, notes, strict=True))):
+    # In reverse, so that if processes report different versions, the first process's is kept.
+    for process, process_metadata in reversed(list(zip(run.processes, metadata, strict=True))):
         recorded = typed(process.header.meta, "versions", dict) or {}
         versions |= {name: str(version) for name, version in recorded.items()}
-        for key, value in own.items():
+        for key, value in process_metadata.items():
             if key.startswith("version:"):
                 versions[key.removeprefix("version:")] = value
     commands = [launch.command for launch in run.launches]
@@ -68,7 +80,7 @@ def _meta(run: Run, notes: Sequence[Mapping[str, str]]) -> Meta:
         versions=versions,
         metadata={},
         processes=[
-            ProcessFacts(
+            ProcessInfo(
                 pid=process.header.pid,
                 host=process.host,
                 rank=process.rank,

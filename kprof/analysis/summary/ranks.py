@@ -1,4 +1,7 @@
-"""Each row's time over the ranks of a job, from the finished rows. Workers count with theirs."""
+"""Statistics of each row over the ranks of a job, and the findings about ranks.
+
+A worker process counts as part of the rank that started it.
+"""
 
 import os
 from collections import Counter
@@ -11,67 +14,91 @@ from kprof.tracefile.header import typed
 from kprof.tracefile.read.liveness import is_writing
 from kprof.tracefile.read.run import Run
 
-_LEAST_LOSS_NS, _LEAST_IMBALANCE, _LEAST_SHARE = 10**7, 0.2, 0.02
-_MOST_FINDINGS = 3
-_MOST_RANGES = 8
+# An imbalance is reported if the slowest rank exceeds the mean by all three of these.
+_MIN_SAVING_NS = 10**7
+_MIN_IMBALANCE = 0.2  # a fraction of the mean
+_MIN_SHARE_OF_WALL = 0.02
+_MAX_IMBALANCE_FINDINGS = 3
+_SELF_TIME_BONUS = 0.1  # see `_priority`
+_MAX_LISTED_RANGES = 8
 
 
 def add_to(summary: SummaryData, run: Run) -> None:
-    """Fill in `ranks` and the rows' figures over them, and add the findings."""
+    """Fill in the summary's `ranks` and each row's rank columns, and add the findings on ranks."""
     processes = summary["meta"]["processes"]
-    counts = Counter(one["rank"] for one in processes if one["rank"] is not None)
-    hosts = {one["rank"]: one["host"] for one in reversed(processes)}
-    numbers = sorted(counts)
+    process_ranks = {
+        index: process["rank"]
+        for index, process in enumerate(processes)
+        if process["rank"] is not None
+    }
+    process_counts = Counter(process_ranks.values())
+    # A rank's host is that of its first process.
+    hosts = {process["rank"]: process["host"] for process in reversed(processes)}
+    ranks = sorted(process_counts)
     summary["ranks"] = [
-        Rank(rank=rank, host=hosts[rank], processes=counts[rank]) for rank in numbers
+        Rank(rank=rank, host=hosts[rank], processes=process_counts[rank]) for rank in ranks
     ]
-    place_of = {rank: place for place, rank in enumerate(numbers)}
-    places = [(i, place_of[r]) for i, one in enumerate(processes) if (r := one["rank"]) is not None]
+    rank_indices = {rank: index for index, rank in enumerate(ranks)}
     for row in summary["rows"]:
-        times, per_process = [0] * len(numbers), row["per_process_ns"]
-        for index, place in places:
-            times[place] += per_process[index]
-        _fill(row, numbers, times)
-    summary["findings"] += [*_missing(run, numbers), *_ungathered(run), *_imbalances(summary)]
+        rank_times, process_times = [0] * len(ranks), row["per_process_ns"]
+        for process_index, rank in process_ranks.items():
+            rank_times[rank_indices[rank]] += process_times[process_index]
+        _fill_rank_columns(row, ranks, rank_times)
+    summary["findings"] += _missing_rank_findings(run, ranks)
+    summary["findings"] += _not_gathered_findings(run)
+    summary["findings"] += _imbalance_findings(summary)
 
 
-def _fill(row: Row, numbers: list[int], times: list[int]) -> None:
-    known, most = len(times) > 1 and any(times), max(times, default=0)
+def _fill_rank_columns(row: Row, ranks: list[int], times: list[int]) -> None:
+    """Set a row's rank columns from `times`, its nanoseconds in each of `ranks`."""
+    comparable = len(times) > 1 and any(times)
+    longest = max(times, default=0)
     row["per_rank_ns"] = times
-    row["rank_min_ns"] = min(times) if known else None
-    row["rank_mean_ns"] = sum(times) // len(times) if known else None
-    row["rank_max_ns"] = most if known else None
-    row["slowest_rank"] = numbers[times.index(most)] if known else None
-    row["imbalance"] = (most * len(times) - sum(times)) / sum(times) if known else None
+    row["rank_min_ns"] = min(times) if comparable else None
+    row["rank_mean_ns"] = sum(times) // len(times) if comparable else None
+    row["rank_max_ns"] = longest if comparable else None
+    row["slowest_rank"] = ranks[times.index(longest)] if comparable else None
+    row["imbalance"] = (longest * len(times) - sum(times)) / sum(times) if comparable else None
 
 
-def _loss_ns(row: Row) -> int:
+def _saving_ns(row: Row) -> int:
+    """Return the time that perfect load balance would save: the slowest rank's, less the mean."""
     return (row["rank_max_ns"] or 0) - (row["rank_mean_ns"] or 0)
 
 
-def _imbalances(summary: SummaryData) -> Iterator[Finding]:
-    least_ns = max(_LEAST_LOSS_NS, _LEAST_SHARE * summary["wall_ns"])
+def _priority(row: Row) -> float:
+    """Return the possible saving, raised a little for a row whose time is mostly self time.
+
+    When a kernel takes nearly all of a region's time, this reports the kernel, not the region.
+    """
+    self_share = row["self_ns"] / max(row["total_ns"], 1)
+    return _saving_ns(row) * (1 + _SELF_TIME_BONUS * self_share)
+
+
+def _imbalance_findings(summary: SummaryData) -> Iterator[Finding]:
+    """Yield a finding for each of the worst imbalances, with at most one for each slow rank."""
+    min_saving_ns = max(_MIN_SAVING_NS, _MIN_SHARE_OF_WALL * summary["wall_ns"])
     rows = [
         row
         for row in summary["rows"]
         if row["kind"] not in ("compile", "loop", "fence")
-        and (row["imbalance"] or 0) >= _LEAST_IMBALANCE
-        and _loss_ns(row) >= least_ns
+        and (row["imbalance"] or 0) >= _MIN_IMBALANCE
+        and _saving_ns(row) >= min_saving_ns
     ]
-    # Of a region and the kernel that is nearly all of it, the kernel says more.
-    rows.sort(key=lambda row: -_loss_ns(row) * (1 + row["self_ns"] / max(row["total_ns"], 1) / 10))
-    blamed: list[int] = []
+    rows.sort(key=_priority, reverse=True)
+    reported_indices: list[int] = []
     for row in rows:
         times, rank = row["per_rank_ns"], row["slowest_rank"]
-        # A blamed rank is slowest again in outer regions, and quickest where others wait for it.
-        if any(times[place] in (min(times), max(times)) for place in blamed):
+        # Skip the effects of an imbalance that is already reported: that rank is also the slowest
+        # in the enclosing regions, and the fastest where the other ranks wait for it.
+        if any(times[index] in (min(times), max(times)) for index in reported_indices):
             continue
-        blamed.append(times.index(max(times)))
+        reported_indices.append(times.index(max(times)))
         message = (
             f'Rank {rank} spent {duration(row["rank_max_ns"])} in "{row["name"]}", '
-            f"{percent(row['imbalance'])} over the mean of {duration(row['rank_mean_ns'])}; even "
-            f"work could save about {duration(_loss_ns(row))}. If it only waits for other ranks "
-            "there, look at what those do before it."
+            f"{percent(row['imbalance'])} over the mean of {duration(row['rank_mean_ns'])}; "
+            f"balancing the load could save about {duration(_saving_ns(row))}. If this rank is "
+            "only waiting for the others there, look at what they do beforehand."
         )
         yield finding(
             "imbalance",
@@ -80,40 +107,47 @@ def _imbalances(summary: SummaryData) -> Iterator[Finding]:
             message,
             rank=rank,
             imbalance=row["imbalance"],
-            saving_ns=_loss_ns(row),
+            saving_ns=_saving_ns(row),
         )
-        if len(blamed) == _MOST_FINDINGS:
+        if len(reported_indices) == _MAX_IMBALANCE_FINDINGS:
             return
 
 
-def _missing(run: Run, numbers: list[int]) -> Iterator[Finding]:
-    size = max((typed(one.header.meta, "ranks", int) or 0 for one in run.processes), default=0)
-    present = [rank for rank in numbers if rank < size]
-    if not present or len(present) == size:
-        return
-    gaps = [
-        (a + 1, b - 1) for a, b in zip([-1, *present], [*present, size], strict=True) if b - a > 1
-    ]
-    words = [str(a) if a == b else f"{a}-{b}" for a, b in gaps[:_MOST_RANGES]]
-    words += ["..."] * (len(gaps) > _MOST_RANGES)
-    count = size - len(present)
-    message = (
-        f"The trace lacks {count:,} of the job's {size:,} ranks: {', '.join(words)}. To record "
-        "all, put kprof inside the launcher, as in `mpirun kprof run -o TRACE ...`, with TRACE on "
-        "a file system that the hosts share."
+def _missing_rank_findings(run: Run, ranks: list[int]) -> Iterator[Finding]:
+    """Yield a finding if the job had more ranks than the sorted `ranks` that were recorded."""
+    job_size = max(
+        (typed(process.header.meta, "ranks", int) or 0 for process in run.processes), default=0
     )
-    yield finding("missing-ranks", "warning", "", message, count=count, ranks=size)
+    present = [rank for rank in ranks if rank < job_size]
+    if not present or len(present) == job_size:
+        return
+    neighbours = zip([-1, *present], [*present, job_size], strict=True)
+    gaps = [(below + 1, above - 1) for below, above in neighbours if above - below > 1]
+    ranges = [
+        str(first) if first == last else f"{first}-{last}"
+        for first, last in gaps[:_MAX_LISTED_RANGES]
+    ]
+    if len(gaps) > _MAX_LISTED_RANGES:
+        ranges.append("...")
+    count = job_size - len(present)
+    message = (
+        f"The trace lacks {count:,} of the job's {job_size:,} ranks: {', '.join(ranges)}. To "
+        "record them all, start kprof from the MPI launcher, as in `mpirun kprof run -o TRACE "
+        "...`, with TRACE on a file system that the hosts share."
+    )
+    yield finding("missing-ranks", "warning", "", message, count=count, ranks=job_size)
 
 
-def _ungathered(run: Run) -> Iterator[Finding]:
+def _not_gathered_findings(run: Run) -> Iterator[Finding]:
+    """Yield a finding if finished trace files are still in a staging folder."""
     staged = [
-        one
-        for one in run.processes
-        if staging.is_stage(os.path.dirname(one.path)) and not staging.is_stage(one.trace)
+        process
+        for process in run.processes
+        if staging.is_stage(os.path.dirname(process.path)) and not staging.is_stage(process.trace)
     ]
     if staged and not any(map(is_writing, staged)):
         message = (
-            "Some files are still on this host's own disk, where other hosts cannot read them and "
-            "a clean-up may remove them. Run `kprof gather` on the trace."
+            "Some files are still on this host's local disk, where other hosts cannot read them "
+            "and a clean-up may remove them. Run `kprof gather` on the trace."
         )
         yield finding("not-gathered", "info", "", message, files=len(staged))

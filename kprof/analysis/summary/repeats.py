@@ -1,16 +1,23 @@
-"""The summary of a repeated run: one repeat's, with the main figures of each of them."""
+"""The summary of a run that was repeated with `kprof run --repeat`.
 
-from collections.abc import Mapping
+It is the full summary of one repeat (the "shown" one, which has the median wall time), plus a
+short `RepeatSummary` of every repeat, from which `kprof diff` measures the run-to-run spread.
+"""
 
-from kprof.analysis.schema import Finding, Peak, RepeatFigures, RepeatRow, SummaryData, finding
+from collections.abc import Iterator, Mapping
+from typing import cast
+
+from kprof.analysis.columns import repeat_columns
+from kprof.analysis.schema import Finding, Peak, RepeatRow, RepeatSummary, SummaryData, finding
 from kprof.common.units import plural
 from kprof.tracefile.directory.repeats import Series
 from kprof.tracefile.header import typed
 
 
-def figures_of(summary: SummaryData, number: int = 1) -> RepeatFigures:
-    """Return what a comparison needs of one run."""
-    return RepeatFigures(
+def figures_of(summary: SummaryData, number: int = 1) -> RepeatSummary:
+    """Return the short summary of repeat `number`, given its full summary."""
+    columns = repeat_columns()
+    return RepeatSummary(
         number=number,
         shown=False,
         complete=summary["complete"],
@@ -19,80 +26,100 @@ def figures_of(summary: SummaryData, number: int = 1) -> RepeatFigures:
         untracked_ns=summary["untracked_ns"],
         reference_ns=None,
         reference_min_ns=None,
-        memory=[Peak(space=m["space"], peak_bytes=m["peak_bytes"]) for m in summary["memory"]],
+        memory=[
+            Peak(space=memory["space"], peak_bytes=memory["peak_bytes"])
+            for memory in summary["memory"]
+        ],
         rows=[
-            RepeatRow(
-                name=row["name"],
-                kind=row["kind"],
-                space=row["space"],
-                calls=row["calls"],
-                threads=row["threads"],
-                total_ns=row["total_ns"],
-                self_ns=row["self_ns"],
-                min_ns=row["min_ns"],
-                p50_ns=row["p50_ns"],
-                device_ns=row.get("device_ns"),
-                device_calls=row.get("device_calls"),
-            )
+            cast(RepeatRow, {column.key: column.value(row) for column in columns})
             for row in summary["rows"]
         ],
     )
 
 
 def combine(
-    series: Series, shown: SummaryData, figures: Mapping[int, RepeatFigures], problems: list[str]
+    series: Series,
+    summary: SummaryData,
+    repeat_summaries: Mapping[int, RepeatSummary],
+    problems: list[str],
 ) -> SummaryData:
-    """Add each repeat's figures to the summary of the one that is shown."""
+    """Add the repeats, and the findings about them, to the shown repeat's `summary`. Return it.
+
+    `repeat_summaries` has the repeats that could be read, by number. `problems` has the error
+    message of each that could not.
+    """
+    repeats = summary["repeats"]
     for repeat in series.repeats:
-        if one := figures.get(repeat.number):
-            one["shown"] = repeat is series.shown
-            one["exit_status"] = repeat.exit_status
-            one["reference_ns"] = typed(repeat.reference, "mean_ns", int)
-            one["reference_min_ns"] = typed(repeat.reference, "min_ns", int)
-            shown["repeats"].append(one)
-    repeats = shown["repeats"]
-    failed = next((one for one in repeats if one["exit_status"]), None)
-    ended = sum(one["exit_status"] == 0 for one in repeats)
-    found = [
-        finding("damaged", "error", "", f"{problem}.", problem=problem) for problem in problems
+        if entry := repeat_summaries.get(repeat.number):
+            entry["shown"] = repeat is series.shown
+            entry["exit_status"] = repeat.exit_status
+            entry["reference_ns"] = typed(repeat.reference, "mean_ns", int)
+            entry["reference_min_ns"] = typed(repeat.reference, "min_ns", int)
+            repeats.append(entry)
+    failed = next((repeat for repeat in repeats if repeat["exit_status"]), None)
+    if failed:
+        summary["meta"]["exit_status"] = failed["exit_status"]
+    errors = [
+        *(finding("damaged", "error", "", f"{problem}.", problem=problem) for problem in problems),
+        *_cut_short_findings(repeats, failed, series.planned),
+        *_incomplete_repeat_findings(repeats),
     ]
-    if failed or ended < series.planned:
-        why = "The rest were interrupted, are still to run, or were removed."
-        if failed and (status := failed["exit_status"]):
-            how = f"exit status {status}" if status > 0 else f"signal {-status}"
-            why = f"Repeat {failed['number']} ended with {how}, which stopped the series."
-            shown["meta"]["exit_status"] = status
-        message = f"Only {ended:,} of {plural(series.planned, 'repeat')} finished. {why}"
-        found.append(
-            finding("cut-short", "error", "", message, planned=series.planned, ended=ended)
-        )
-    for one in repeats:
-        if not (one["complete"] or one["shown"]) and one["exit_status"] == 0:
-            name = f"repeat-{one['number']}"
-            message = f"Repeat {one['number']} is incomplete. The report of {name} says why."
-            found.append(finding("damaged", "error", "", message, problem=f"{name} is incomplete"))
-    shown["complete"] &= not found
-    shown["findings"] = found + shown["findings"] + _unequal(repeats)
-    return shown
+    if errors:
+        summary["complete"] = False
+    summary["findings"] = [*errors, *summary["findings"], *_unequal_calls_findings(repeats)]
+    return summary
 
 
-def sound(repeats: list[RepeatFigures]) -> list[RepeatFigures]:
-    """Return the repeats that ran to their end and lost nothing."""
-    return [one for one in repeats if one["complete"] and one["exit_status"] == 0]
+def successful_repeats(repeats: list[RepeatSummary]) -> list[RepeatSummary]:
+    """Return the repeats that exited with status 0 and whose traces are complete."""
+    return [repeat for repeat in repeats if repeat["complete"] and repeat["exit_status"] == 0]
 
 
-def _unequal(repeats: list[RepeatFigures]) -> list[Finding]:
-    counts = [
-        {(r["name"], r["kind"], r["space"]): r["calls"] for r in one["rows"]}
-        for one in sound(repeats)
+def _cut_short_findings(
+    repeats: list[RepeatSummary], failed: RepeatSummary | None, planned: int
+) -> Iterator[Finding]:
+    """Yield a finding if a repeat failed, or if fewer than `planned` finished."""
+    finished = sum(repeat["exit_status"] == 0 for repeat in repeats)
+    if failed:
+        status = failed["exit_status"] or 0
+        ending = f"exit status {status}" if status > 0 else f"signal {-status}"
+        reason = f"Repeat {failed['number']} ended with {ending}, which stopped the series."
+    elif finished < planned:
+        reason = "The rest were interrupted, are still to run, or were removed."
+    else:
+        return
+    message = f"Only {finished:,} of {plural(planned, 'repeat')} finished. {reason}"
+    yield finding("cut-short", "error", "", message, planned=planned, ended=finished)
+
+
+def _incomplete_repeat_findings(repeats: list[RepeatSummary]) -> Iterator[Finding]:
+    """Yield a finding for each repeat that lost data. The shown one has its own findings."""
+    for repeat in repeats:
+        if not (repeat["complete"] or repeat["shown"]) and repeat["exit_status"] == 0:
+            folder = f"repeat-{repeat['number']}"
+            message = f"Repeat {repeat['number']} is incomplete. The report of {folder} says why."
+            yield finding("damaged", "error", "", message, problem=f"{folder} is incomplete")
+
+
+def _unequal_calls_findings(repeats: list[RepeatSummary]) -> Iterator[Finding]:
+    """Yield a finding for the first row whose number of calls differs between repeats."""
+    calls_by_repeat = [
+        {
+            (row["name"], row["kind"], row["space"]): row["calls"]
+            for row in repeat["rows"]
+            if row["kind"] != "compile"
+        }
+        for repeat in successful_repeats(repeats)
     ]
-    for key in dict.fromkeys(key for each in counts for key in each if key[1] != "compile"):
-        calls = [each.get(key, 0) for each in counts]
+    for key in dict.fromkeys(key for row_calls in calls_by_repeat for key in row_calls):
+        name, _, _ = key
+        calls = [row_calls.get(key, 0) for row_calls in calls_by_repeat]
         if min(calls) != max(calls):
             message = (
-                f'The repeats did different work: "{key[0]}" had {min(calls):,} to {max(calls):,} '
-                "calls, which widens the spread. Seed random numbers, and let no repeat read what "
-                "an earlier one wrote. Only the first gets piped input: redirect from a file."
+                f'The repeats did different work: "{name}" had {min(calls):,} to {max(calls):,} '
+                "calls, which widens the spread. Seed random numbers, and do not let a repeat read "
+                "what an earlier one wrote. Only the first repeat gets piped input, so redirect "
+                "input from a file."
             )
-            return [finding("unequal-repeats", "info", key[0], message, calls=calls)]
-    return []
+            yield finding("unequal-repeats", "info", name, message, calls=calls)
+            return

@@ -1,4 +1,4 @@
-"""The viewer's pages. Each draws a picture on a canvas, and knows nothing of Textual."""
+"""The viewer's tabs. Each draws a snapshot on a `Canvas`, and does not depend on Textual."""
 
 from kprof.live.views.findings import FindingsView
 from kprof.live.views.kernels import KernelsView

@@ -1,4 +1,4 @@
-"""The report's findings, as they stand."""
+"""The Findings tab: the report's findings so far."""
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.views.view import View
@@ -9,13 +9,13 @@ from kprof.report.text.summary import draw_finding
 class FindingsView(View):
     title = "Findings"
 
-    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
-        page = Canvas(canvas.width, canvas.encoding)
-        for finding in picture.summary["findings"]:
+    def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        content = Canvas(canvas.width, canvas.encoding)
+        for finding in snapshot.summary["findings"]:
             if self.matches(finding["code"], finding["message"]):
-                draw_finding(finding, page)
-                page.add()
-        if page.lines:
-            canvas.lines += self.window(page.lines[:-1], height)
+                draw_finding(finding, content)
+                content.add()
+        if content.lines:
+            canvas.lines += self.visible_items(content.lines[:-1], height)
         else:
-            self.say_empty(canvas, "Nothing was found." if picture.ended else "Nothing so far.")
+            self.draw_empty(canvas, "No findings." if snapshot.ended else "No findings so far.")

@@ -1,42 +1,54 @@
-"""Live bytes in each memory space, over the whole run."""
+"""The Memory tab: a chart of the live bytes in each memory space, over the whole run."""
 
 import numpy as np
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.memory.totals import levels_over_time
+from kprof.analysis.schema import Memory
 from kprof.common import units
-from kprof.live.status import elapsed
+from kprof.live.status import elapsed_text
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.words import COLOURS, block_text, memory_text
+from kprof.report.phrases import COLOURS, block_text, memory_text
 
-_AXIS = 9
-_BLOCKS = 3
+_AXIS_WIDTH = 9
+_MAX_BLOCKS = 3
+_OTHER_LINES = _MAX_BLOCKS + 3  # for each space: also its heading, its time axis and a blank line
+_MIN_CHART_HEIGHT = 3
+_MAX_CHART_HEIGHT = 12
 
 
 class MemoryView(View):
     title = "Memory"
 
-    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
-        spaces = [memory for memory in picture.summary["memory"] if self.matches(memory["space"])]
+    def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        spaces = [memory for memory in snapshot.summary["memory"] if self.matches(memory["space"])]
         if not spaces:
-            text = "No allocation has been recorded. For NumPy's and numba's, add --memory."
-            return self.say_empty(canvas, text)
-        page, width = Canvas(canvas.width, canvas.encoding), max(canvas.width - _AXIS, 2)
-        length_ns = picture.now_ns - picture.start_ns
-        edges = picture.start_ns + np.linspace(0, length_ns, width + 1).astype(np.int64)
-        chart_height = min(max(height // len(spaces) - _BLOCKS - 3, 3), 12)
+            message = "No allocation has been recorded. For NumPy's and numba's, add --memory."
+            self.draw_empty(canvas, message)
+            return
+        available = height // len(spaces) - _OTHER_LINES
+        chart_height = min(max(available, _MIN_CHART_HEIGHT), _MAX_CHART_HEIGHT)
+        content = Canvas(canvas.width, canvas.encoding)
         for memory in spaces:
-            lead = (f"{page.fit(memory['space'], 24)}: ", "bold")
-            when = "at the end" if picture.ended else "now"
-            page.paragraph(memory_text(memory, when), lead=lead, indent=2)
-            levels = levels_over_time(picture.histories[memory["space"]], edges).tolist()
-            for number, line in enumerate(page.columns(levels, chart_height)):
-                label = "" if number else units.size(max(levels))
-                page.add((label.rjust(_AXIS - 1) + " ", "dim"), (line, COLOURS["memory"]))
-            page.add((" " * _AXIS + "0" + elapsed(length_ns).rjust(width - 1), "dim"))
-            for block in memory["at_peak"][:_BLOCKS]:
-                page.add((" " + page.fit(block_text(block), page.width - 1), ""))
-            page.add()
-        canvas.lines += self.window(page.lines[:-1], height)
-        return None
+            _draw_space(snapshot, memory, content, chart_height)
+            content.add()
+        canvas.lines += self.visible_items(content.lines[:-1], height)
+
+
+def _draw_space(snapshot: Snapshot, memory: Memory, canvas: Canvas, chart_height: int) -> None:
+    """Draw one memory space: its totals, its chart, and what was live at its peak."""
+    prefix = (f"{canvas.fit(memory['space'], 24)}: ", "bold")
+    when = "at the end" if snapshot.ended else "now"
+    canvas.paragraph(memory_text(memory, when), prefix=prefix, indent=2)
+
+    chart_width = max(canvas.width - _AXIS_WIDTH, 2)
+    elapsed_ns = snapshot.now_ns - snapshot.start_ns
+    edges = snapshot.start_ns + np.linspace(0, elapsed_ns, chart_width + 1).astype(np.int64)
+    live_bytes = levels_over_time(snapshot.histories[memory["space"]], edges).tolist()
+    for index, line in enumerate(canvas.bar_chart(live_bytes, chart_height)):
+        axis_label = units.size(max(live_bytes)) if index == 0 else ""
+        canvas.add((axis_label.rjust(_AXIS_WIDTH - 1) + " ", "dim"), (line, COLOURS["memory"]))
+    canvas.add((" " * _AXIS_WIDTH + "0" + elapsed_text(elapsed_ns).rjust(chart_width - 1), "dim"))
+    for block in memory["at_peak"][:_MAX_BLOCKS]:
+        canvas.add((" " + canvas.fit(block_text(block), canvas.width - 1), ""))

@@ -1,26 +1,36 @@
-"""The program's own output. It is paged from its file, so any amount takes the same memory."""
+"""The Output tab: what the program wrote to the terminal.
+
+Only the visible lines are read from the saved file, so memory use does not grow with the output.
+"""
 
 import contextlib
 import itertools
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from rich.cells import chop_cells
 
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.live.views.view import FAR, View
+from kprof.live.views.view import TO_THE_END, View
 from kprof.report.canvas import Canvas
 
-_LONGEST_LINE = 1 << 12  # bytes; a longer one is shown in parts
-_FARTHEST_SEARCH = 1 << 20  # for a line that matches the filter, in one step
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
-_ELSEWHERE = (
-    "The program's output goes where it was sent. A copy is kept, and shown here, only when "
-    "`kprof run --live` has a terminal."
+_MAX_LINE_BYTES = 1 << 12  # a longer line is treated as several
+_MAX_SEARCH_BYTES = 1 << 20  # how far one search for lines that match the filter reads
+_LINE_COST_BYTES = 32  # the fixed cost of examining a line, which counts towards that limit
+_ESCAPE_SEQUENCES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
+_NOT_SAVED = (
+    "The program's output is saved, and shown here, only when `kprof run --live` runs in a "
+    "terminal. Otherwise it just goes to its usual destination."
 )
 
-Line = tuple[int, int, str]  # where it starts and ends in the file, and its text
+
+class _Line(NamedTuple):
+    """A line of output, and its byte offsets in the file."""
+
+    start: int
+    end: int
+    text: str
 
 
 class OutputView(View):
@@ -28,81 +38,97 @@ class OutputView(View):
 
     def __init__(self) -> None:
         super().__init__()
-        self._start: int | None = None  # of the top line; None follows the end
-        self._moves = 0
+        self._offset: int | None = None  # of the top line, or None to follow the end of the file
+        self._pending_lines = 0  # to scroll by in the next `draw`, which has the file open
 
     def move(self, lines: int) -> None:
-        if abs(lines) >= FAR:
-            self._start, self._moves = (0 if lines < 0 else None), 0
+        if abs(lines) >= TO_THE_END:
+            self._offset = 0 if lines < 0 else None
+            self._pending_lines = 0
         else:
-            self._moves += lines
+            self._pending_lines += lines
 
-    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
-        if picture.output is None:
-            return self.say_empty(canvas, _ELSEWHERE)
-        path, size = picture.output
-        shown: list[str] = []
+    def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        if snapshot.output is None:
+            self.draw_empty(canvas, _NOT_SAVED)
+            return
+        path, size = snapshot.output
+        page: list[str] = []
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            shown = self._page(file, size, canvas, max(height, 1))
-        if not shown:
-            return self.say_empty(canvas, "The program has written nothing to the terminal.")
-        canvas.lines += [[(text, "")] for text in shown]
-        self.position = "" if self._start is None else f"{self._start / size:.0%}; End follows"
-        return None
+            page = self._read_page(file, size, canvas, max(height, 1))
+        if not page:
+            self.draw_empty(canvas, "The program has written nothing to the terminal.")
+            return
+        canvas.lines += [[(text, "")] for text in page]
+        self.position = "" if self._offset is None else f"{self._offset / size:.0%}; End follows"
 
-    def _page(self, file: BinaryIO, size: int, canvas: Canvas, height: int) -> list[str]:
-        def wrapped(line: Line) -> list[str]:
-            return chop_cells(canvas.clean(line[2]), canvas.width) or [""]
+    def _read_page(self, file: BinaryIO, size: int, canvas: Canvas, height: int) -> list[str]:
+        """Apply any pending scroll, and return up to `height` wrapped lines from there."""
+
+        def wrapped(line: _Line) -> list[str]:
+            return chop_cells(canvas.clean(line.text), canvas.width) or [""]
 
         last_page: list[str] = []
-        last_start = size
-        for line in self._matching(_backwards(file, size)):
+        last_page_offset = size
+        for line in self._matching(_lines_backwards(file, size)):
             if len(last_page) >= height:
                 break
-            last_page, last_start = wrapped(line) + last_page, line[0]
+            last_page = wrapped(line) + last_page
+            last_page_offset = line.start
 
-        start, moves, self._moves = (
-            last_start if self._start is None else self._start,
-            self._moves,
-            0,
-        )
-        passed = _backwards(file, start) if moves < 0 else _forwards(file, start, size)
-        for line in itertools.islice(self._matching(passed), abs(moves)):
-            start = line[1] if moves > 0 else line[0]
-        self._start = None if start >= last_start else start
-        if self._start is None:
+        offset = last_page_offset if self._offset is None else self._offset
+        offset = self._scrolled(file, size, offset, self._pending_lines)
+        self._pending_lines = 0
+        if offset >= last_page_offset:
+            self._offset = None
             return last_page[-height:]
-        lines = self._matching(_forwards(file, start, size))
+        self._offset = offset
+        lines = self._matching(_lines_forwards(file, offset, size))
         return list(itertools.islice(itertools.chain.from_iterable(map(wrapped, lines)), height))
 
-    def _matching(self, lines: Iterator[Line]) -> Iterator[Line]:
-        searched = 0
+    def _scrolled(self, file: BinaryIO, size: int, offset: int, count: int) -> int:
+        """Return the offset `count` matching lines after `offset`, or before it if negative."""
+        lines = _lines_backwards(file, offset) if count < 0 else _lines_forwards(file, offset, size)
+        for line in itertools.islice(self._matching(lines), abs(count)):
+            offset = line.end if count > 0 else line.start
+        return offset
+
+    def _matching(self, lines: Iterator[_Line]) -> Iterator[_Line]:
+        """Yield the lines that match the filter, and give up after `_MAX_SEARCH_BYTES`."""
+        searched_bytes = 0
         for line in lines:
-            searched += line[1] - line[0] + 32  # a short line costs as much to look at
-            if self.matches(line[2]):
+            searched_bytes += line.end - line.start + _LINE_COST_BYTES
+            if self.matches(line.text):
                 yield line
-            elif searched > _FARTHEST_SEARCH:
+            elif searched_bytes > _MAX_SEARCH_BYTES:
                 return
 
 
-def _forwards(file: BinaryIO, start: int, size: int) -> Iterator[Line]:
+def _lines_forwards(file: BinaryIO, start: int, size: int) -> Iterator[_Line]:
+    """Yield the lines between the offsets `start` and `size`."""
     file.seek(start)
-    while data := file.readline(min(_LONGEST_LINE, max(size - start, 0))):
-        yield start, start + len(data), _text(data)
+    while data := file.readline(min(_MAX_LINE_BYTES, max(size - start, 0))):
+        yield _Line(start, start + len(data), _decode(data))
         start += len(data)
 
 
-def _backwards(file: BinaryIO, end: int) -> Iterator[Line]:
+def _lines_backwards(file: BinaryIO, end: int) -> Iterator[_Line]:
+    """Yield the lines before the offset `end`, the last one first."""
     while end > 0:
-        file.seek(first := max(end - _LONGEST_LINE, 0))
-        data = file.read(end - first)
-        starts = [match.end() for match in re.finditer(b"\n", data[:-1])]
-        for start in reversed([0, *starts] if not (first and starts) else starts):
-            yield first + start, end, _text(data[start : end - first])
-            end = first + start
+        block_start = max(end - _MAX_LINE_BYTES, 0)
+        file.seek(block_start)
+        block = file.read(end - block_start)
+        line_starts = [match.end() for match in re.finditer(b"\n", block[:-1])]
+        # The text before the first newline may be the tail of a line, so it is left for the next
+        # block, unless this block starts the file or has no newline.
+        if block_start == 0 or not line_starts:
+            line_starts.insert(0, 0)
+        for start in reversed(line_starts):
+            yield _Line(block_start + start, end, _decode(block[start : end - block_start]))
+            end = block_start + start
 
 
-def _text(data: bytes) -> str:
-    """Return what a terminal would show: of a progress bar, its last state."""
-    text = _ESCAPES.sub("", data.decode("utf-8", "backslashreplace"))
+def _decode(data: bytes) -> str:
+    """Return a line without escape sequences. Of a progress bar, only its last state is kept."""
+    text = _ESCAPE_SEQUENCES.sub("", data.decode("utf-8", "backslashreplace"))
     return text.rstrip("\r\n").rpartition("\r")[2].expandtabs()

@@ -1,13 +1,13 @@
-"""The latest typed events, coloured by kind and indented by nesting."""
+"""The Events tab: the latest events, coloured by kind and indented by nesting."""
 
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.live.views.view import FAR, View
+from kprof.live.views.view import TO_THE_END, View
 from kprof.report.canvas import Canvas
-from kprof.report.text.events import process_labels, track_and_indent
-from kprof.report.words import COLOURS
+from kprof.report.phrases import COLOURS
+from kprof.report.text.events import process_prefixes, track_and_indent
 from kprof.tracefile.layout import category_name
 
-_LONGEST = 400  # characters; no screen shows more of a line
+_MAX_TEXT_LENGTH = 400  # characters; no screen is wider
 
 
 class StreamView(View):
@@ -15,29 +15,37 @@ class StreamView(View):
 
     def __init__(self) -> None:
         super().__init__()
-        self._back = 0  # lines scrolled up from the latest
+        self._scrollback = 0  # how many lines it is scrolled up from the latest event
 
     def move(self, lines: int) -> None:
-        self._back = min(max(self._back - lines, 0), FAR)
+        self._scrollback = min(max(self._scrollback - lines, 0), TO_THE_END)
 
-    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
-        entries = [e for e in picture.stream if self.matches(e.name, type(e.event).__name__)]
+    def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        entries = [
+            entry
+            for entry in snapshot.stream
+            if self.matches(entry.name, type(entry.event).__name__)
+        ]
         if not entries:
-            return self.say_empty(canvas, "There has been no event.")
-        self._back = min(self._back, max(len(entries) - height, 0))
-        self._top = max(len(entries) - height - self._back, 0)
-        origin_ns, labels = picture.run.start_ns, process_labels(picture.run)
-        for entry in self.window(entries, height):
-            event, colour = entry.event, COLOURS.get(category_name(entry.category), "")
-            kind, _, values = str(event).partition("Event: ")
-            closed = "" if hasattr(event, "name") or "name = " in values else f"  {entry.name}"
+            self.draw_empty(canvas, "No event has been recorded.")
+            return
+        self._scrollback = min(self._scrollback, max(len(entries) - height, 0))
+        self._top = max(len(entries) - height - self._scrollback, 0)
+        start_ns = snapshot.run.start_ns
+        prefixes = process_prefixes(snapshot.run)
+        for entry in self.visible_items(entries, height):
+            event = entry.event
+            # An event prints as its class name, a colon, and its fields in brackets.
+            kind, _, fields = str(event).partition("Event: ")
+            # An end event has no name, so add the name of the span that it closes.
+            has_name = hasattr(event, "name") or "name = " in fields
+            closed_span = "" if has_name else f"  {entry.name}"
             canvas.add(
-                (f"{(event.time_ns - origin_ns) / 1e9:10.6f} ", "dim"),
-                (canvas.clean(track_and_indent(entry, labels)), "dim"),
-                (kind, colour),
-                (canvas.clean(f" {values[1:-1]}".rstrip()[:_LONGEST]), ""),
-                (canvas.clean(closed[:_LONGEST]), "dim"),
+                (f"{(event.time_ns - start_ns) / 1e9:10.6f} ", "dim"),
+                (canvas.clean(track_and_indent(entry, prefixes)), "dim"),
+                (kind, COLOURS.get(category_name(entry.category), "")),
+                (canvas.clean(f" {fields[1:-1]}".rstrip()[:_MAX_TEXT_LENGTH]), ""),
+                (canvas.clean(closed_span[:_MAX_TEXT_LENGTH]), "dim"),
             )
-        if self.position and picture.events > len(picture.stream):
+        if self.position and snapshot.events > len(snapshot.stream):
             self.position += " latest"
-        return None

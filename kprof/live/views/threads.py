@@ -1,70 +1,102 @@
-"""What each thread is inside right now, and for how long."""
+"""The Threads tab: the spans that each thread has open now, and how long they have been open."""
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import Activity, OpenSpan
 from kprof.common import units
 from kprof.live.views.view import View
-from kprof.report.canvas import Canvas
-from kprof.report.text.events import process_labels
-from kprof.report.words import COLOURS, place_text
+from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
+from kprof.report.phrases import COLOURS, comma_separated, location_text
+from kprof.report.text.events import process_prefixes
 from kprof.tracefile.layout import category_name
 
-_STUCK_NS = 2 * 10**9
-_DEEPEST_INDENT = 10
+_STUCK_NS = 2 * 10**9  # a thread that is in a span, with no event for this long, is highlighted
+_MAX_INDENT_LEVELS = 10
+_AGE_WIDTH = 9
+_HEADING_DEPTH = -1  # stands for the line that names a thread, above its spans
 
 
 class ThreadsView(View):
     title = "Threads"
     sorts = ("time inside", "thread")
 
-    def draw(self, picture: Snapshot, canvas: Canvas, height: int) -> None:
-        labels = process_labels(picture.run)
-        order = {path: number for number, path in enumerate(labels)}
-
-        def name(one: Activity) -> str:
-            task = "" if one.task is None else f", task {one.task}"
-            return f"{labels[one.process.path]}thread {one.thread}{task}"
-
-        chosen = [
-            one
-            for one in picture.activities
-            if self.matches(name(one), *(span.label.name for span in one.inside))
+    def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        prefixes = process_prefixes(snapshot.run)
+        activities = self._list_activities(snapshot, prefixes)
+        if not activities:
+            if snapshot.ended:
+                self.draw_empty(canvas, "Nothing was open at the end.")
+            else:
+                self.draw_empty(canvas, "No thread has had an event.")
+            return
+        title = "Still open at the end" if snapshot.ended else "Inside, right now"
+        canvas.add((title.ljust(_name_width(canvas)) + "for".rjust(_AGE_WIDTH), "bold"))
+        lines = [
+            (activity, depth)
+            for activity in activities
+            for depth in (_HEADING_DEPTH, *range(len(activity.inside)))
         ]
-        chosen.sort(key=lambda one: (order[one.process.path], one.thread, one.task or 0))
-        if self.sort == "time inside":  # a hang first, and those that may have ended last
-            chosen.sort(key=lambda one: -one.inside[-1].age_ns if one.inside else one.quiet_ns)
-        if not chosen:
-            text = (
-                "Nothing was open at the end." if picture.ended else "No thread has had an event."
-            )
-            return self.say_empty(canvas, text)
+        for activity, depth in self.visible_items(lines, height - 1):
+            if depth == _HEADING_DEPTH:
+                _draw_thread(canvas, activity, prefixes)
+            else:
+                _draw_span(canvas, activity.inside[depth], depth)
 
-        title = "Still open at the end" if picture.ended else "Inside, right now"
-        canvas.add((title.ljust(_name_width(canvas)) + "for".rjust(9), "bold"))
-        lines = [(one, depth) for one in chosen for depth in range(-1, len(one.inside))]
-        for one, depth in self.window(lines, height - 1):
-            if depth >= 0:
-                _span(canvas, one.inside[depth], depth)
-                continue
-            stuck = one.inside and one.quiet_ns >= _STUCK_NS
-            note = f"last event {units.duration(one.quiet_ns)} ago" if one.quiet_ns else ""
-            note = ", ".join(filter(None, ["in no span" * (not one.inside), note]))
-            canvas.add(
-                (canvas.clean(name(one)), "bold"), (f"  {note}", "yellow" if stuck else "dim")
+    def _list_activities(self, snapshot: Snapshot, prefixes: dict[str, str]) -> list[Activity]:
+        """Return the threads and tasks that match the filter, in the chosen order."""
+        activities = [
+            activity
+            for activity in snapshot.activities
+            if self.matches(
+                _thread_name(activity, prefixes), *(span.label.name for span in activity.inside)
             )
-        return None
+        ]
+        process_indices = {path: index for index, path in enumerate(prefixes)}
+        activities.sort(
+            key=lambda activity: (
+                process_indices[activity.process.path],
+                activity.thread,
+                activity.task or 0,
+            )
+        )
+        if self.sort == "time inside":
+            activities.sort(key=_likely_hangs_first)
+        return activities
+
+
+def _likely_hangs_first(activity: Activity) -> int:
+    """Sort by the age of the innermost span. Threads in no span follow, the long-silent last."""
+    return -activity.inside[-1].age_ns if activity.inside else activity.quiet_ns
+
+
+def _thread_name(activity: Activity, prefixes: dict[str, str]) -> str:
+    task = "" if activity.task is None else f", task {activity.task}"
+    return f"{prefixes[activity.process.path]}thread {activity.thread}{task}"
 
 
 def _name_width(canvas: Canvas) -> int:
-    return min(canvas.width * 11 // 20, 64)
+    return min(canvas.width * 55 // 100, MAX_NAME_WIDTH)
 
 
-def _span(canvas: Canvas, span: OpenSpan, depth: int) -> None:
-    label, indent = span.label, "  " * min(depth + 1, _DEEPEST_INDENT)
+def _draw_thread(canvas: Canvas, activity: Activity, prefixes: dict[str, str]) -> None:
+    notes = []
+    if not activity.inside:
+        notes.append("in no span")
+    if activity.quiet_ns:
+        notes.append(f"last event {units.duration(activity.quiet_ns)} ago")
+    is_stuck = activity.inside and activity.quiet_ns >= _STUCK_NS
+    canvas.add(
+        (canvas.clean(_thread_name(activity, prefixes)), "bold"),
+        (f"  {', '.join(notes)}", "yellow" if is_stuck else "dim"),
+    )
+
+
+def _draw_span(canvas: Canvas, span: OpenSpan, depth: int) -> None:
+    label = span.label
+    indent = "  " * min(depth + 1, _MAX_INDENT_LEVELS)
     kind = category_name(label.category)
-    place = ", ".join(filter(None, [kind, place_text(label.file, label.line)]))
+    details = comma_separated([kind, location_text(label.file, label.line)])
     canvas.add(
         (indent + canvas.pad(label.name, _name_width(canvas) - len(indent)), COLOURS.get(kind, "")),
-        (units.duration(span.age_ns).rjust(9), ""),
-        ("  " + canvas.clean(place), "dim"),
+        (units.duration(span.age_ns).rjust(_AGE_WIDTH), ""),
+        ("  " + canvas.clean(details), "dim"),
     )

@@ -1,4 +1,7 @@
-"""What the page and the notebook's fragment both say. Users' text leaves here visible and short."""
+"""The content that the HTML page and the notebook fragment share.
+
+All text that comes from the profiled program passes through `display_text`.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,23 +9,30 @@ from typing import Any, NamedTuple
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
-from kprof.report.text.ranks import rank_lines
-from kprof.report.text.repeats import spread_lines
-from kprof.report.text.tree import longest_nodes
-from kprof.report.words import ADDED_UP, ending_text, is_added_up, sample_title, untracked_title
+from kprof.report.phrases import (
+    SUMMED_TIMES_NOTE,
+    exit_status_text,
+    notable_overhead_ns,
+    tree_exceeds_wall_time,
+    untracked_title,
+)
+from kprof.report.tables import longest_nodes
 
-LONGEST_NAME = 300
-LONGEST_MESSAGE = 2000
+MAX_NAME_LENGTH = 300
+MAX_MESSAGE_LENGTH = 2000
+_MAX_HEADLINE_SPACES = 2
 
 
-class Fact(NamedTuple):
+class Headline(NamedTuple):
+    """One of the values at the top of the report, such as the wall time."""
+
     label: str
     value: str
-    is_bad: bool = False
+    is_error: bool = False
 
 
-class Branch(NamedTuple):
-    """A line of the tree. One with no kind stands for no single row."""
+class TreeLine(NamedTuple):
+    """A line of the call tree. `kind` is "" if it is for no single row, like "(untracked)"."""
 
     depth: int
     name: str
@@ -33,101 +43,120 @@ class Branch(NamedTuple):
     self_ns: int | None
 
 
-def shown(text: object, longest: int = LONGEST_NAME) -> str:
-    text = visible(str(text)[: longest + 1])
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+def display_text(value: object, max_length: int = MAX_NAME_LENGTH) -> str:
+    """Return `value` as text, truncated and with control characters escaped, but not HTML."""
+    text = visible(str(value)[: max_length + 1])
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
-def shown_fields(item: Any, *keys: str) -> dict[str, Any]:
-    return {key: shown(item[key]) for key in keys}
+def display_fields(item: Any, *keys: str) -> dict[str, Any]:
+    """Return the `display_text` of some of a dictionary's values, by key."""
+    return {key: display_text(item[key]) for key in keys}
 
 
-def facts(summary: SummaryData) -> list[Fact]:
-    wall_ns, meta = summary["wall_ns"], summary["meta"]
-    found = [
-        Fact("Time of this part" if summary["narrowing"] else "Wall time", units.duration(wall_ns))
-    ]
+def headlines(summary: SummaryData) -> list[Headline]:
+    """Return the values at the top of the report."""
+    wall_ns, rows = summary["wall_ns"], summary["rows"]
+    wall_label = "Time of this part" if summary["narrowing"] else "Wall time"
+    items = [Headline(wall_label, units.duration(wall_ns))]
     if wall_ns and untracked_title(summary):
-        found.append(Fact("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
-    found.append(Fact("Calls", f"{sum(row['calls'] for row in summary['rows']):,}"))
-    if compile_ns := sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile"):
-        found.append(Fact("Compiling", units.duration(compile_ns)))
-    for memory in summary["memory"][:2]:
-        found.append(Fact(f"{shown(memory['space'], 24)} peak", units.size(memory["peak_bytes"])))
+        items.append(Headline("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
+    items.append(Headline("Calls", f"{sum(row['calls'] for row in rows):,}"))
+    if compile_ns := sum(row["self_ns"] for row in rows if row["kind"] == "compile"):
+        items.append(Headline("Compiling", units.duration(compile_ns)))
+    for memory in summary["memory"][:_MAX_HEADLINE_SPACES]:
+        space = display_text(memory["space"], 24)
+        items.append(Headline(f"{space} peak", units.size(memory["peak_bytes"])))
     if summary["processes"] > 1:
-        found.append(Fact("Processes", f"{summary['processes']:,}"))
+        items.append(Headline("Processes", f"{summary['processes']:,}"))
     if len(summary["ranks"]) > 1:
-        found.append(Fact("Ranks", f"{len(summary['ranks']):,}"))
-    if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= wall_ns:
-        found.append(Fact("Added by kprof", f"about {units.duration(summary['overhead_ns'])}"))
+        items.append(Headline("Ranks", f"{len(summary['ranks']):,}"))
+    if overhead_ns := notable_overhead_ns(summary):
+        items.append(Headline("Added by kprof", f"about {units.duration(overhead_ns)}"))
     if summary["dropped_events"]:
-        found.append(Fact("Events dropped", f"{summary['dropped_events']:,}", True))
-    if meta["exit_status"]:
-        found.append(Fact("Failed", ending_text(meta["exit_status"]), True))
-    return found
+        items.append(Headline("Events dropped", f"{summary['dropped_events']:,}", is_error=True))
+    if status := summary["meta"]["exit_status"]:
+        items.append(Headline("Failed", exit_status_text(status), is_error=True))
+    return items
 
 
-def branches(summary: SummaryData, most: int) -> list[Branch]:
-    """Return the longest nodes, each before its children, and then the time outside the tree."""
+def tree_lines(summary: SummaryData, limit: int) -> list[TreeLine]:
+    """Return up to `limit` of the longest nodes, depth first, then the time outside the tree."""
     roots = [node for node in summary["tree"] if node["kind"] != "compile"]
-    found = list(_walk(roots, longest_nodes(roots, most)))
-    if compiled := [row for row in summary["rows"] if row["kind"] == "compile"]:
-        calls, self_ns = (sum(row[key] for row in compiled) for key in ("calls", "self_ns"))
-        found.append(Branch(0, "(compilation)", "", calls, 0, self_ns, None))
+    lines = list(_walk(roots, longest_nodes(roots, limit)))
+    if compilations := [row for row in summary["rows"] if row["kind"] == "compile"]:
+        calls = sum(row["calls"] for row in compilations)
+        compile_ns = sum(row["self_ns"] for row in compilations)
+        lines.append(_total_line("(compilation)", compile_ns, calls))
     if summary["paused_ns"]:
-        found.append(Branch(0, "(paused)", "", None, 0, summary["paused_ns"], None))
+        lines.append(_total_line("(paused)", summary["paused_ns"]))
     if name := untracked_title(summary):
-        found.append(Branch(0, name, "", None, 0, summary["untracked_ns"], None))
-    return found
+        lines.append(_total_line(name, summary["untracked_ns"]))
+    return lines
 
 
 def tree_note(summary: SummaryData) -> str:
+    """Return the note under the call tree, or "" if it needs none."""
     notes = []
     if any(row["device_ns"] is not None for row in summary["rows"]):
         notes.append("These are the host's times; the device's are in the table.")
-    if is_added_up(summary):
-        notes.append(ADDED_UP)
+    if tree_exceeds_wall_time(summary):
+        notes.append(SUMMED_TIMES_NOTE)
     is_empty = not (summary["rows"] or summary["marks"] or summary["memory"] or summary["samples"])
     if is_empty and summary["meta"]["exit_status"]:
         notes.append("No events were recorded before the program failed.")
     elif is_empty and summary["complete"]:
         notes.append(
-            "No events were recorded. To see where the time goes, name the program's parts with "
+            "No events were recorded. To see where the time goes, annotate the program with "
             "@kprof.kernel and kprof.region, or add --sample."
         )
     return " ".join(notes)
 
 
-def sampled(group: SampleGroup) -> tuple[str, list[SampledFunction]]:
-    """Return a group's title, and the functions that have a hundredth of its time."""
-    functions = [one for one in group["functions"] if one["total_ns"] * 100 >= group["sampled_ns"]]
-    return shown(sample_title(group)), functions
+def notable_functions(group: SampleGroup) -> list[SampledFunction]:
+    """Return the functions whose total time is at least 1% of the group's."""
+    return [
+        function
+        for function in group["functions"]
+        if function["total_ns"] * 100 >= group["sampled_ns"]
+    ]
 
 
-def spread(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
-    return [(shown(name), figures) for name, figures in spread_lines(summary, most)]
+def _total_line(name: str, total_ns: int, calls: int | None = None, depth: int = 0) -> TreeLine:
+    return TreeLine(
+        depth, name, kind="", calls=calls, unfinished=0, total_ns=total_ns, self_ns=None
+    )
 
 
-def over_ranks(summary: SummaryData, most: int) -> list[tuple[str, list[str]]]:
-    return [(shown(row["name"]), figures) for row, figures in rank_lines(summary)[:most]]
-
-
-def _walk(roots: list[Node], kept: set[int]) -> Iterator[Branch]:
-    """With a stack of its own, since a tree can be deeper than Python's."""
-
-    def level(nodes: list[Node], depth: int) -> Iterator[tuple[Branch, list[Node]]]:
-        for node in nodes:
-            if id(node) in kept:
-                figures = (node["calls"], node["unfinished"], node["total_ns"], node["self_ns"])
-                yield Branch(depth, shown(node["name"]), node["kind"], *figures), node["children"]
-        if rest := [node for node in nodes if id(node) not in kept]:
-            calls, total_ns = (sum(node[key] for node in rest) for key in ("calls", "total_ns"))
-            yield Branch(depth, f"({len(rest):,} more)", "", calls, 0, total_ns, None), []
-
-    stack = [level(roots, 0)]
+def _walk(roots: list[Node], chosen_ids: set[int]) -> Iterator[TreeLine]:
+    """Yield the lines of the chosen nodes, depth first, without using Python's limited stack."""
+    stack = [_sibling_lines(roots, chosen_ids, 0)]
     while stack:
-        if found := next(stack[-1], None):
-            yield found[0]
-            stack.append(level(found[1], len(stack)))
+        if line_and_children := next(stack[-1], None):
+            line, children = line_and_children
+            yield line
+            stack.append(_sibling_lines(children, chosen_ids, len(stack)))
         else:
             stack.pop()
+
+
+def _sibling_lines(
+    nodes: list[Node], chosen_ids: set[int], depth: int
+) -> Iterator[tuple[TreeLine, list[Node]]]:
+    """Yield the line and the children of each chosen node, then one line for the other nodes."""
+    for node in nodes:
+        if id(node) in chosen_ids:
+            line = TreeLine(
+                depth=depth,
+                name=display_text(node["name"]),
+                kind=node["kind"],
+                calls=node["calls"],
+                unfinished=node["unfinished"],
+                total_ns=node["total_ns"],
+                self_ns=node["self_ns"],
+            )
+            yield line, node["children"]
+    if others := [node for node in nodes if id(node) not in chosen_ids]:
+        calls = sum(node["calls"] for node in others)
+        total_ns = sum(node["total_ns"] for node in others)
+        yield _total_line(f"({len(others):,} more)", total_ns, calls, depth), []

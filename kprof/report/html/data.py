@@ -1,105 +1,178 @@
-"""The summary as the page's script reads it, cut to a length."""
+"""The summary in the form that the page's script reads, with every list cut to a maximum length."""
 
 from typing import Any
 
+from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
+from kprof.report import tables
 from kprof.report.html import content
-from kprof.report.html.content import LONGEST_MESSAGE, shown, shown_fields
-from kprof.report.text.repeats import scope_sentences
-from kprof.report.words import command_text, ending_text, memory_text, place_text
+from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
+from kprof.report.phrases import (
+    comma_separated,
+    command_text,
+    exit_status_text,
+    location_text,
+    memory_text,
+    sample_title,
+    scope_sentences,
+)
 
-_MOST_FINDINGS, _MOST_SAMPLES, _MOST_FUNCTIONS, _MOST_SPACES, _MOST_IN_A_LINE = 500, 200, 30, 16, 50
+_MAX_FINDINGS = 500
+_MAX_SAMPLE_GROUPS = 200
+_MAX_FUNCTIONS = 30  # in each group of samples
+_MAX_SPACES = 16
+_MAX_SITES = 50  # in each memory space
+_MAX_RANK_ROWS = 200
+_MAX_SPREAD_ROWS = 30
+_MAX_LISTED = 50  # hosts, versions or marks
+
+#: The columns that `_row_data` computes, which are not in the table of columns.
+_DERIVED_COLUMNS = (
+    tables.MEAN,
+    Column("location", "Where", Unit.TEXT),
+    Column("remarks", "Remarks", Unit.TEXT),
+)
+# The order of the page's table. A column that is in none of these goes before `_LAST_KEYS`.
+_ALWAYS_SHOWN_KEYS = ("name", "kind", "calls", "total_ns", "self_ns", "share")
+_TIME_KEYS = ("device_ns", "mean_ns", "p50_ns", "p99_ns", "max_ns", "compile_ns", "idle_ns")
+_THROUGHPUT_KEYS = ("bytes", "gb_per_s", "gflop_per_s", "allocated_bytes")
+_LAST_KEYS = ("threads", "space", "location", "remarks")
 
 
-def summary_data(summary: SummaryData, overview: Overview, most: int) -> dict[str, Any]:
-    """Keep `most` rows and nodes, the longest."""
-    whole = {
-        "rows": summary["rows"],
-        "findings": summary["findings"],
-        "samples": summary["samples"],
-        "memory": summary["memory"],
-    }
-    data: dict[str, Any] = {
+def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[str, Any]:
+    """Return the data for everything but the timeline, with at most `limit` rows and tree nodes."""
+    columns = [*columns_in(ShownIn.PAGE), *_DERIVED_COLUMNS]
+    rows = [_row_data(row, columns) for row in summary["rows"][:limit]]
+    findings = [
+        display_fields(finding, "code", "severity")
+        | {"message": display_text(finding["message"], MAX_MESSAGE_LENGTH)}
+        for finding in summary["findings"][: min(limit, _MAX_FINDINGS)]
+    ]
+    samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))
+    memory = [
+        _memory_data(space, overview) for space in summary["memory"][: min(limit, _MAX_SPACES)]
+    ]
+    return {
         "summary": {"wall_ns": summary["wall_ns"], "complete": summary["complete"]},
-        "facts": content.facts(summary),
-        "tree": [branch._asdict() for branch in content.branches(summary, most)],
-        "rows": list(map(_row, summary["rows"][:most])),
-        "findings": [
-            shown_fields(one, "code", "severity")
-            | {"message": shown(one["message"], LONGEST_MESSAGE)}
-            for one in summary["findings"][: min(most, _MOST_FINDINGS)]
+        "headlines": content.headlines(summary),
+        "tree": [line._asdict() for line in content.tree_lines(summary, limit)],
+        "columns": [
+            {"key": column.key, "title": column.title, "unit": column.unit}
+            for column in _shown_columns(columns, rows)
         ],
-        "samples": list(map(_sample, summary["samples"][: min(most, _MOST_SAMPLES)])),
-        "memory": [
-            _memory(memory, overview) for memory in summary["memory"][: min(most, _MOST_SPACES)]
-        ],
+        "rows": rows,
+        "findings": findings,
+        "samples": samples,
+        "memory": memory,
         "about": _about(summary),
-        "repeats": content.spread(summary, min(most, _MOST_FUNCTIONS)),
-        "ranks": content.over_ranks(summary, min(most, _MOST_SAMPLES)),
-        "notes": {"tree": content.tree_note(summary), "heading": _scope(summary)},
+        "repeats": _table_lines(tables.spread_table(summary, min(limit, _MAX_SPREAD_ROWS))),
+        "ranks": _table_lines(tables.rank_table(summary, min(limit, _MAX_RANK_ROWS))),
+        "headings": {
+            "repeats": [heading.capitalize() for heading in tables.SPREAD_HEADINGS],
+            "ranks": [column.title for column in columns_in(ShownIn.RANKS)],
+        },
+        "notes": {"tree": content.tree_note(summary), "heading": _scope_note(summary)},
+        "left_out": {
+            "rows": len(summary["rows"]) - len(rows),
+            "findings": len(summary["findings"]) - len(findings),
+            "samples": len(summary["samples"]) - len(samples),
+            "memory": len(summary["memory"]) - len(memory),
+        },
     }
-    data["left_out"] = {key: len(items) - len(data[key]) for key, items in whole.items()}  # type: ignore[arg-type]
+
+
+def _shown_columns(columns: list[Column], rows: list[dict[str, Any]]) -> list[Column]:
+    """Return the columns of the page's table in their order, without those that say nothing."""
+
+    def is_shown(column: Column) -> bool:
+        if column.key == "threads":
+            return any(row["threads"] > 1 for row in rows)
+        return column.key in _ALWAYS_SHOWN_KEYS or any(map(column.value, rows))
+
+    shown = reordered(filter(is_shown, columns), _ALWAYS_SHOWN_KEYS + _TIME_KEYS + _THROUGHPUT_KEYS)
+    return sorted(shown, key=_position_at_end)
+
+
+def _position_at_end(column: Column) -> int:
+    return _LAST_KEYS.index(column.key) if column.key in _LAST_KEYS else -1
+
+
+def _row_data(row: Row, columns: list[Column]) -> dict[str, Any]:
+    """Return all of a row's numbers, and the text of those `columns` that are not numbers."""
+    data: dict[str, Any] = {
+        key: value for key, value in row.items() if isinstance(value, int | float)
+    }
+    for column in columns:
+        value = column.value(row)
+        if value is not None and not column.unit.is_number:
+            data[column.key] = display_text(tables.format_value(value, column.unit))
+    data["mean_ns"] = mean_ns(row)
+    data["location"] = display_text(location_text(row["file"], row["line"]))
+    data["remarks"] = display_text(_remarks(row))
     return data
 
 
-def _scope(summary: SummaryData) -> str:
-    sentences = scope_sentences(summary)
-    if summary["narrowing"]:
-        sentences.append("The timeline and the plots of memory show the whole run.")
-    return shown(" ".join(sentences), LONGEST_MESSAGE)
-
-
-def _row(row: Row) -> dict[str, Any]:
-    figures = {key: value for key, value in row.items() if isinstance(value, int | float)}
-    place = shown(place_text(row["file"], row["line"]))
-    return (
-        figures
-        | shown_fields(row, "name", "kind", "space")
-        | {"place": place, "mean_ns": mean_ns(row), "remarks": _remarks(row)}
-    )
-
-
 def _remarks(row: Row) -> str:
-    remarks = ["implicit" * bool(row["implicit"]), "launch time only" * bool(row["launch_only"])]
+    """Return the details of a row that have no column of their own."""
+    remarks = []
+    if row["implicit"]:
+        remarks.append("implicit")
+    if row["launch_only"]:
+        remarks.append("launch time only")
     if row["src_space"] and row["dst_space"]:
         remarks.append(f"from {row['src_space']} to {row['dst_space']}")
     if row["grid"] and row["block"]:
         grid, block = ("x".join(map(str, shape)) for shape in (row["grid"], row["block"]))
-        remarks.append(f"{'mostly ' * bool(row['shapes_vary'])}grid {grid}, block {block}")
+        launch_shape = f"grid {grid}, block {block}"
+        remarks.append(f"mostly {launch_shape}" if row["shapes_vary"] else launch_shape)
     if row["device_ns"] is not None and (row["device_calls"] or 0) < row["calls"]:
         remarks.append(f"device time of {row['device_calls']:,} of the calls")
     if row["cached"]:
         remarks.append(f"{row['cached']:,} loaded from the cache")
-    return shown(", ".join(filter(None, remarks)))
+    return comma_separated(remarks)
 
 
-def _sample(sample: SampleGroup) -> dict[str, Any]:
-    title, worthy = content.sampled(sample)
+def _table_lines(table: tables.ValueTable) -> list[tuple[str, list[str]]]:
+    return [(display_text(line.name), line.cells) for line in table.lines]
+
+
+def _scope_note(summary: SummaryData) -> str:
+    sentences = scope_sentences(summary)
+    if summary["narrowing"]:
+        sentences.append("The timeline and the plots of memory show the whole run.")
+    return display_text(" ".join(sentences), MAX_MESSAGE_LENGTH)
+
+
+def _sample_data(group: SampleGroup) -> dict[str, Any]:
     functions = [
-        dict(one)
-        | {"name": shown(one["name"]), "file": shown(one["file"] or "")}
-        | {"place": shown(place_text(one["file"], one["line"]))}
-        | {"caller": shown(one["caller"] or "")}
-        for one in worthy[:_MOST_FUNCTIONS]
+        {
+            **function,
+            "name": display_text(function["name"]),
+            "file": display_text(function["file"] or ""),
+            "location": display_text(location_text(function["file"], function["line"])),
+            "caller": display_text(function["caller"] or ""),
+        }
+        for function in content.notable_functions(group)[:_MAX_FUNCTIONS]
     ]
-    return {**sample, "region": title, "functions": functions}
+    return {**group, "region": display_text(sample_title(group)), "functions": functions}
 
 
-def _memory(memory: Memory, overview: Overview) -> dict[str, Any]:
+def _memory_data(memory: Memory, overview: Overview) -> dict[str, Any]:
+    """Return one memory space, with `levels`: its peak live bytes in each step of `step_ns`."""
     step_ns, levels = overview.levels.get(memory["space"], (overview.length_ns, [0]))
     return {
-        "space": shown(memory["space"]),
+        "space": display_text(memory["space"]),
         "text": memory_text(memory, "at the end"),
         "peak_bytes": memory["peak_bytes"],
         "processes": memory["processes"],
         "at_peak": [
-            dict(block) | shown_fields(block, "name", "region") for block in memory["at_peak"]
+            dict(block) | display_fields(block, "name", "region") for block in memory["at_peak"]
         ],
         "allocated_bytes": memory["allocated_bytes"],
         "sites": [
-            dict(site) | shown_fields(site, "name", "region")
-            for site in memory["sites"][:_MOST_IN_A_LINE]
+            dict(site) | display_fields(site, "name", "region")
+            for site in memory["sites"][:_MAX_SITES]
         ],
         "step_ns": step_ns,
         "levels": levels,
@@ -107,17 +180,24 @@ def _memory(memory: Memory, overview: Overview) -> dict[str, Any]:
 
 
 def _about(summary: SummaryData) -> list[tuple[str, str]]:
-    meta, status = summary["meta"], summary["meta"]["exit_status"]
-    lines = {
+    """Return the label and the text of each line of "About this run"."""
+    meta = summary["meta"]
+    status = meta["exit_status"]
+    ending = "" if status is None else exit_status_text(status).removeprefix("ended by ")
+    items = {
         "Command": [command_text(meta["command"])],
-        "Ended with": [] if status is None else [ending_text(status).removeprefix("ended by ")],
+        "Ended with": [ending],
         "Hosts": meta["hosts"],
         "Versions": [f"{name} {version}" for name, version in meta["versions"].items()],
-        "Marks": [f"{shown(mark['name'], 40)} ({mark['count']:,})" for mark in summary["marks"]],
+        "Marks": [
+            f"{display_text(mark['name'], 40)} ({mark['count']:,})" for mark in summary["marks"]
+        ],
     }
-    return [(name, _listed(texts)) for name, texts in lines.items() if any(texts)]
+    return [(label, _bounded_list(texts)) for label, texts in items.items() if any(texts)]
 
 
-def _listed(texts: list[str]) -> str:
-    more = f", and {len(texts) - _MOST_IN_A_LINE:,} more" * (len(texts) > _MOST_IN_A_LINE)
-    return shown(", ".join(texts[:_MOST_IN_A_LINE]), LONGEST_MESSAGE) + more
+def _bounded_list(texts: list[str]) -> str:
+    text = display_text(", ".join(texts[:_MAX_LISTED]), MAX_MESSAGE_LENGTH)
+    if len(texts) > _MAX_LISTED:
+        text += f", and {len(texts) - _MAX_LISTED:,} more"
+    return text

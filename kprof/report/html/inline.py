@@ -1,22 +1,30 @@
-"""The summary as a fragment for notebooks: no script, no style sheet, and the host's colours."""
+"""The summary as an HTML fragment, for notebooks and for browsers without JavaScript.
+
+It has no script and no style sheet, and inherits the text colour, so it suits any notebook theme.
+"""
 
 from collections.abc import Iterable, Iterator
 from html import escape
 from typing import Any
 
 from kprof.analysis.names.shorten import shortened
-from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, mean_ns, ranked_ns
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Memory, Row, SummaryData, ranked_ns
 from kprof.common import units
+from kprof.report import tables
 from kprof.report.cells import with_cell_names
 from kprof.report.html import content
-from kprof.report.html.content import LONGEST_MESSAGE, shown
-from kprof.report.text.notes import rate_notes
-from kprof.report.text.ranks import HEADINGS, rank_title
-from kprof.report.text.repeats import scope_sentences
-from kprof.report.text.table import calls_text
-from kprof.report.words import block_text, memory_text
+from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
+from kprof.report.phrases import (
+    block_text,
+    comma_separated,
+    memory_text,
+    rates_text,
+    sample_title,
+    scope_sentences,
+)
+from kprof.report.tables import TOP_KERNELS, TOP_OTHERS, calls_text
 
-# Each can be read on white and on black.
+#: By a row's kind or a finding's severity. Each is legible on both white and black.
 _COLOURS = {
     **dict.fromkeys((*KERNEL_KINDS, "loop"), "#3fa66b"),
     "region": "#4a97dd",
@@ -28,23 +36,33 @@ _COLOURS = {
     "warning": "#c98200",
     "info": "#3f8fdc",
 }
-_CELL = "padding:2px 10px;border:0;white-space:nowrap;text-align:"
-_ROW = '<tr style="background:none">'
-_TABLES = {
-    "Top kernels": KERNEL_KINDS,
-    "Copies": ("copy",),
-    "Fences": ("fence",),
-    "Parallel loops": ("loop",),
-    "Compilation": ("compile",),
-    "Sections": ("section",),
-}
+_CELL_STYLE = "padding:2px 10px;border:0;white-space:nowrap"
+_LEFT = f"{_CELL_STYLE};text-align:left"
+_RIGHT = f"{_CELL_STYLE};text-align:right"
+_OPEN_ROW = '<tr style="background:none">'
+_OPEN_TABLE = (
+    '<table style="border-collapse:collapse;table-layout:auto;margin:0;border:0;'
+    'color:inherit;font:inherit">'
+)
+_OPEN_SCROLLER = '<div style="overflow-x:auto">'
+# The classes stop MathJax from reading a name with dollar signs as a formula.
+_OPEN_FRAGMENT = (
+    '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.4 system-ui,sans-serif">'
+)
+_MIN_TREE_NODES = 20
+_MAX_INDENT_LEVELS = 12
+_MAX_SITES = 3
+# In characters: a name in the first column, and a name inside a heading or a note.
+_NAME_LENGTH = 60
+_SHORT_NAME_LENGTH = 40
 
 
 class Display:
-    """A summary as IPython shows it: HTML in a notebook, and text in a terminal."""
+    """A summary for IPython to display: as HTML in a notebook, and as text in a terminal."""
 
     def __init__(self, summary: SummaryData, top: int | None = None) -> None:
-        self._summary, self._top = with_cell_names(summary), top
+        self._summary = with_cell_names(summary)
+        self._top = top
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from kprof.report.canvas import Canvas
@@ -55,157 +73,192 @@ class Display:
 
 
 def fragment(summary: SummaryData, top: int | None = None) -> str:
-    """`top` is the number of rows in each table."""
+    """Return the summary as HTML. `top` is the number of rows in each table."""
     summary = shortened(summary)
-    parts = [_heading(summary), '<div style="overflow-x:auto">']
-    plain = "table-layout:auto;margin:0;border:0;color:inherit;font:inherit"
-    parts.append(f'<table style="border-collapse:collapse;{plain}">')
-    parts += _tree(summary, max(top or 0, 20))
-    for title, kinds in _TABLES.items():
-        rows = [row for row in summary["rows"] if row["kind"] in kinds]
-        parts += _ranking(title, rows, summary["wall_ns"], top or (10 if "for" in kinds else 5))
-    parts += _samples(summary, top or 5)
-    parts += _ranks(summary, top or 10)
-    parts += _spread(summary, top or 5)
-    parts.append("</table></div>")
+    # These sections share one HTML table, so that their columns line up.
+    html = [_OPEN_FRAGMENT, _heading(summary), _OPEN_SCROLLER, _OPEN_TABLE]
+    html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
+    for title, kinds, default_limit in tables.RANKINGS:
+        if rows := [row for row in summary["rows"] if row["kind"] in kinds]:
+            html += _ranking(title, rows, summary["wall_ns"], top or default_limit)
+    html += _samples(summary, top or TOP_OTHERS)
+    html += _value_table(tables.rank_table(summary, top or TOP_KERNELS))
+    spread = tables.spread_table(summary, top or TOP_OTHERS)
+    html += _value_table(spread._replace(title="Over the repeats"))
+    html.append("</table></div>")
     if note := content.tree_note(summary):
-        parts.append(_paragraph("", note))
-    parts += _remarks(summary, top or 5)
-    # The classes keep MathJax from reading a name with dollar signs as a formula.
-    opening = (
-        '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.4 system-ui,sans-serif">'
-    )
-    return "\n".join([opening, *parts, "</div>"])
+        html.append(_paragraph("", note))
+    html += _extra_metrics(summary, top or TOP_KERNELS)
+    html += _memory(summary["memory"], top or TOP_OTHERS)
+    html += _marks(summary["marks"], top or TOP_OTHERS)
+    html += _findings(summary["findings"], top or TOP_OTHERS)
+    html.append("</div>")
+    return "\n".join(html)
 
 
 def _heading(summary: SummaryData) -> str:
-    facts = (
-        f"{escape(label)} <b{_tone('error') * is_bad}>{escape(value)}</b>"
-        for label, value, is_bad in content.facts(summary)
+    headlines = (
+        f"{escape(label)} {_bold(value, 'error' if is_error else '')}"
+        for label, value, is_error in content.headlines(summary)
     )
-    heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(facts)}</div>"
+    heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
     heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
     if not summary["complete"]:
         heading += _paragraph("This trace is incomplete:", "see the findings.", "error")
     return heading
 
 
-def _tree(summary: SummaryData, most: int) -> Iterator[str]:
-    yield _headings("Where the time went", "calls", "total", "self", "wall")
-    for depth, name, kind, calls, unfinished, total_ns, self_ns in content.branches(summary, most):
-        figures = (
-            "" if calls is None else calls_text(calls, unfinished),
-            units.duration(total_ns),
-            "" if self_ns is None else units.duration(self_ns),
+def _tree(summary: SummaryData, limit: int) -> Iterator[str]:
+    yield _heading_row("Where the time went", [*tables.TREE_HEADINGS, "wall"])
+    for line in content.tree_lines(summary, limit):
+        cells = (
+            "" if line.calls is None else calls_text(line.calls, line.unfinished),
+            units.duration(line.total_ns),
+            "" if line.self_ns is None else units.duration(line.self_ns),
         )
-        yield _line(name, kind, figures, total_ns, summary["wall_ns"], depth)
+        yield _time_row(line.name, line.kind, cells, line.total_ns, summary["wall_ns"], line.depth)
 
 
-def _ranking(title: str, rows: list[Row], wall_ns: int, most: int) -> Iterator[str]:
-    if rows:
-        yield _headings(title, "calls", "total", "mean", "wall")
-    for row in rows[:most]:
-        times = map(units.duration, (ranked_ns(row), mean_ns(row)))
-        figures = (calls_text(row["calls"], row["unfinished"]), *times)
-        notes = ["device time" * (row["device_ns"] is not None), rate_notes(row)]
-        if row["bytes"] is not None:
-            notes.append(units.size(row["bytes"]))
-        if row["allocated_bytes"]:
-            notes.append(f"allocates {units.size(row['allocated_bytes'])}")
-        note = ", ".join(filter(None, notes))
-        yield _line(row["name"], row["kind"], figures, ranked_ns(row), wall_ns, note=note)
-    if rest := rows[most:]:
-        calls, total_ns = units.count(sum(row["calls"] for row in rest)), sum(map(ranked_ns, rest))
-        figures = (calls, units.duration(total_ns), "")
-        yield _line(f"({len(rest):,} more)", "", figures, total_ns, wall_ns)
+def _ranking(title: str, rows: list[Row], wall_ns: int, limit: int) -> Iterator[str]:
+    """Yield the table rows for the first `limit` of `rows`, and one for all the others."""
+    columns = tables.main_columns()
+    yield _heading_row(title, [*(column.heading for column in columns), "wall"])
+    for row in rows[:limit]:
+        cells = tables.format_cells(row, columns)
+        yield _time_row(row["name"], row["kind"], cells, ranked_ns(row), wall_ns, note=_note(row))
+    if others := rows[limit:]:
+        total_ns = sum(map(ranked_ns, others))
+        cells = [units.count(sum(row["calls"] for row in others)), units.duration(total_ns), ""]
+        yield _time_row(f"({len(others):,} more)", "", cells, total_ns, wall_ns)
 
 
-def _samples(summary: SummaryData, most: int) -> Iterator[str]:
+def _note(row: Row) -> str:
+    """Return the details that follow a row's name."""
+    details = ["device time" if row["device_ns"] is not None else "", rates_text(row)]
+    if row["bytes"] is not None:
+        details.append(units.size(row["bytes"]))
+    if row["allocated_bytes"]:
+        details.append(f"allocates {units.size(row['allocated_bytes'])}")
+    return comma_separated(details)
+
+
+def _samples(summary: SummaryData, limit: int) -> Iterator[str]:
+    """Yield up to `limit` regions, and the samples outside spans, with `limit` functions each."""
     groups = summary["samples"]
-    for sample in groups[:most] + [one for one in groups[most:] if one["kind"] != "region"]:
-        title, functions = content.sampled(sample)
-        yield _headings(f"Sampled: {shown(title, 40)}", "", "total", "self", "wall")
-        for one in functions[:most]:
-            if one["self_ns"] * 100 >= sample["sampled_ns"]:
-                figures = ("", units.duration(one["total_ns"]), units.duration(one["self_ns"]))
-                note = f"called by {shown(one['caller'], 40)}" if one["caller"] else ""
-                yield _line(
-                    one["name"], "region", figures, one["self_ns"], summary["wall_ns"], 0, note
-                )
+    for group in groups[:limit] + [group for group in groups[limit:] if group["kind"] != "region"]:
+        title = display_text(sample_title(group), _SHORT_NAME_LENGTH)
+        yield _heading_row(f"Sampled: {title}", ["", "total", "self", "wall"])
+        for function in content.notable_functions(group)[:limit]:
+            self_ns, caller = function["self_ns"], function["caller"]
+            if self_ns * 100 < group["sampled_ns"]:  # under 1%
+                continue
+            cells = ("", units.duration(function["total_ns"]), units.duration(self_ns))
+            note = f"called by {display_text(caller, _SHORT_NAME_LENGTH)}" if caller else ""
+            yield _time_row(
+                function["name"], "region", cells, self_ns, summary["wall_ns"], note=note
+            )
 
 
-def _spread(summary: SummaryData, most: int) -> Iterator[str]:
-    if lines := content.spread(summary, most):
-        yield _headings("Over the repeats", "least", "median", "most", "spread")
-    yield from _plain_lines(lines)
+def _extra_metrics(summary: SummaryData, limit: int) -> Iterator[str]:
+    """Yield a separate table of the `ShownIn.EXTRA` columns, if any row has a value for one."""
+    if columns := tables.extra_columns(summary["rows"]):
+        table = tables.extra_table(summary, columns, limit)
+        if table.omitted:
+            table.lines.append(tables.TableLine(f"({table.omitted:,} more)", "", []))
+        yield _OPEN_SCROLLER + _OPEN_TABLE
+        yield from _value_table(table)
+        yield "</table></div>"
 
 
-def _ranks(summary: SummaryData, most: int) -> Iterator[str]:
-    if lines := content.over_ranks(summary, most):
-        yield _headings(rank_title(summary), *HEADINGS)
-    yield from _plain_lines(lines)
+def _value_table(table: tables.ValueTable) -> Iterator[str]:
+    if table.lines:
+        yield _heading_row(table.title, table.headings)
+    for line in table.lines:
+        name = escape(display_text(line.name, _NAME_LENGTH))
+        yield f'{_OPEN_ROW}<td style="{_LEFT}">{name}</td>{_value_cells(line.cells)}</tr>'
 
 
-def _plain_lines(lines: list[tuple[str, list[str]]]) -> Iterator[str]:
-    for name, figures in lines:
-        cells = "".join(f'<td style="{_CELL}right">{escape(text)}</td>' for text in figures)
-        yield f'{_ROW}<td style="{_CELL}left">{escape(shown(name, 60))}</td>{cells}</tr>'
-
-
-def _remarks(summary: SummaryData, most: int) -> Iterator[str]:
-    for memory in summary["memory"][:most]:
+def _memory(spaces: list[Memory], limit: int) -> Iterator[str]:
+    for memory in spaces[:limit]:
         yield _paragraph(f"{memory['space']} memory:", memory_text(memory, "at the end"))
-        for block in memory["at_peak"][:most]:
-            text = escape(shown(block_text(block)))
+        for block in memory["at_peak"][:limit]:
+            text = escape(display_text(block_text(block)))
             yield f'<div style="margin-left:16px;opacity:.7">{text}</div>'
-        if sites := memory["sites"][:3]:
-            texts = [
-                f"{shown(s['name'] or '(no name)', 60)} ({units.size(s['bytes'])})" for s in sites
-            ]
-            text = escape(f"Most was allocated by {', '.join(texts)}")
-            yield f'<div style="margin-left:16px">{text}</div>'
-    if marks := summary["marks"]:
-        texts = [f"{shown(mark['name'], 40)} ({mark['count']:,})" for mark in marks[:most]]
-        more = f", and {len(marks) - most:,} more" if len(marks) > most else ""
-        yield _paragraph("Marks:", ", ".join(texts) + more)
-    findings = summary["findings"]
-    for finding in findings[:most]:
+        if sites := memory["sites"][:_MAX_SITES]:
+            text = ", ".join(
+                f"{display_text(site['name'] or '(no name)', _NAME_LENGTH)} "
+                f"({units.size(site['bytes'])})"
+                for site in sites
+            )
+            yield f'<div style="margin-left:16px">Most was allocated by {escape(text)}</div>'
+
+
+def _marks(marks: list[Mark], limit: int) -> Iterator[str]:
+    if marks:
+        text = ", ".join(
+            f"{display_text(mark['name'], _SHORT_NAME_LENGTH)} ({mark['count']:,})"
+            for mark in marks[:limit]
+        )
+        if len(marks) > limit:
+            text += f", and {len(marks) - limit:,} more"
+        yield _paragraph("Marks:", text)
+
+
+def _findings(findings: list[Finding], limit: int) -> Iterator[str]:
+    for finding in findings[:limit]:
         yield _paragraph(f"{finding['code']}:", finding["message"], finding["severity"])
-    if len(findings) > most:
-        yield _paragraph("", f"({units.plural(len(findings) - most, 'more finding')})")
+    if len(findings) > limit:
+        yield _paragraph("", f"({units.plural(len(findings) - limit, 'more finding')})")
 
 
-def _tone(name: str) -> str:
-    return f' style="color:{_COLOURS[name]}"' if name in _COLOURS else ""
+def _bold(text: str, severity: str) -> str:
+    """Return `text` in bold, and in the colour of `severity` if it has one."""
+    style = f' style="color:{_COLOURS[severity]}"' if severity in _COLOURS else ""
+    return f"<b{style}>{escape(text)}</b>"
 
 
-def _paragraph(lead: str, text: str, tone: str = "") -> str:
-    lead, text = escape(shown(lead)), escape(shown(text, LONGEST_MESSAGE))
-    return f'<div style="margin-top:8px;max-width:60em"><b{_tone(tone)}>{lead}</b> {text}</div>'
+def _paragraph(label: str, text: str, severity: str = "") -> str:
+    """Return a paragraph of `text` that starts with a bold `label`."""
+    label = _bold(display_text(label), severity)
+    text = escape(display_text(text, MAX_MESSAGE_LENGTH))
+    return f'<div style="margin-top:8px;max-width:60em">{label} {text}</div>'
 
 
-def _headings(title: str, *figures: str) -> str:
+def _heading_row(title: str, headings: Iterable[str]) -> str:
     rule = "padding-top:10px;border-bottom:1px solid #8886"
-    cells = [f'<th style="{_CELL}left;{rule}">{escape(title)}</th>']
-    cells += [f'<th style="{_CELL}right;{rule};font-weight:400">{text}</th>' for text in figures]
-    return f'{_ROW}{"".join(cells)}<th style="{_CELL}left;{rule}"></th></tr>'
+    cells = [f'<th style="{_LEFT};{rule}">{escape(title)}</th>']
+    cells += [
+        f'<th style="{_RIGHT};{rule};font-weight:400">{escape(heading)}</th>'
+        for heading in headings
+    ]
+    return f'{_OPEN_ROW}{"".join(cells)}<th style="{_LEFT};{rule}"></th></tr>'
 
 
-def _line(
+def _value_cells(texts: Iterable[str]) -> str:
+    return "".join(f'<td style="{_RIGHT}">{escape(text)}</td>' for text in texts)
+
+
+def _time_row(
     name: str,
     kind: str,
-    figures: Iterable[str],
-    ns: int,
-    whole_ns: int,
+    cells: Iterable[str],
+    time_ns: int,
+    wall_ns: int,
     depth: int = 0,
     note: str = "",
 ) -> str:
-    share = ns / whole_ns if whole_ns else None
-    style = f"{_CELL}left;padding-left:{10 + 14 * min(depth, 12)}px{';opacity:.7' * (not kind)}"
-    note = note and f' <span style="opacity:.7;margin-left:6px">{escape(note)}</span>'
-    cells = [f'<td style="{style}">{escape(shown(name, 60))}{note}</td>']
-    texts = (*figures, units.percent(share))
-    cells += [f'<td style="{_CELL}right">{escape(text)}</td>' for text in texts]
-    bar = f"width:{min(share or 0, 1):.1%};height:9px;background:{_COLOURS.get(kind, '#999')}"
-    track = f'<div style="width:140px;background:#8882"><div style="{bar}"></div></div>'
-    return f'{_ROW}{"".join(cells)}<td style="{_CELL}left;vertical-align:middle">{track}</td></tr>'
+    """Return a table row: a name and note, `cells`, and `time_ns` as a share of the wall time."""
+    share = time_ns / wall_ns if wall_ns else None
+    name_style = f"{_LEFT};padding-left:{10 + 14 * min(depth, _MAX_INDENT_LEVELS)}px"
+    if not kind:
+        name_style += ";opacity:.7"
+    name = escape(display_text(name, _NAME_LENGTH))
+    if note:
+        name += f' <span style="opacity:.7;margin-left:6px">{escape(note)}</span>'
+    fill = f"width:{min(share or 0, 1):.1%};height:9px;background:{_COLOURS.get(kind, '#999')}"
+    bar = f'<div style="width:140px;background:#8882"><div style="{fill}"></div></div>'
+    return (
+        f'{_OPEN_ROW}<td style="{name_style}">{name}</td>'
+        f"{_value_cells([*cells, units.percent(share)])}"
+        f'<td style="{_LEFT};vertical-align:middle">{bar}</td></tr>'
+    )

@@ -1,4 +1,4 @@
-"""One HTML file that holds its script, its styles and its data."""
+"""The HTML report: one self-contained file with its script, its styles and its data."""
 
 import base64
 import hashlib
@@ -7,7 +7,6 @@ import zlib
 from html import escape
 from importlib import resources
 from string import Template
-from typing import Any
 
 from kprof._version import __version__
 from kprof.analysis.names.shorten import names_for, renamed
@@ -15,40 +14,60 @@ from kprof.analysis.schema import SummaryData
 from kprof.analysis.timeline.downsample import MOST_LANES, MOST_PIECES, Overview
 from kprof.report.atomic_write import belongs_to_a_trace, whole_file
 from kprof.report.cells import with_cell_names
-from kprof.report.html.content import LONGEST_MESSAGE, shown
+from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.html.data import summary_data
 from kprof.report.html.inline import fragment
 from kprof.report.html.timeline import timeline_data
-from kprof.report.words import command_text
+from kprof.report.phrases import command_text
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.reader import Advance
 from kprof.tracefile.read.run import Run
 
-# With the page's own 100 kB, these keep the file under 10 MB.
-SUMMARY_BYTES = 3_000_000
-TIMELINE_BYTES = 6_500_000
-MOST_ROWS = 20_000
-_SCRIPTS = "format plot lanes paint timeline controls tables sections main"
+# The limits on the two blocks of encoded data. With up to 100 kB of markup, script and styles, they
+# keep the file under 10 MB.
+MAX_SUMMARY_BYTES = 3_000_000
+MAX_TIMELINE_BYTES = 6_500_000
+MAX_ROWS = 20_000
+_MAX_TITLE_LENGTH = 160
+#: The files in assets/, which are concatenated in this order into one script.
+_SCRIPTS = (
+    "format",
+    "plot",
+    "lanes",
+    "paint",
+    "timeline",
+    "controls",
+    "tables",
+    "sections",
+    "main",
+)
 
 
 def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> bytes:
-    """Read the run for its timeline, and return the file, which is all ASCII."""
-    described, columns = _fitted(summary, run, Overview(run, advance, MOST_PIECES, MOST_LANES))
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
-    text = Template(_asset("page.html")).substitute(
+    """Return the page, in ASCII. This reads all of `run` again, for the timeline.
+
+    `advance` is called with the number of bytes read, to show progress.
+    """
+    overview = Overview(run, advance, MOST_PIECES, MOST_LANES)
+    encoded_summary, encoded_timeline = _encode_within_limits(summary, run, overview)
+    script = '"use strict";\n' + "\n".join(_read_asset(f"{name}.js") for name in _SCRIPTS)
+    title = display_text(command_text(summary["meta"]["command"]), _MAX_TITLE_LENGTH)
+    text = Template(_read_asset("page.html")).substitute(
         version=__version__,
-        title=escape(shown(command_text(summary["meta"]["command"]), 160) or "report"),
-        style=_asset("page.css"),
+        title=escape(title or "report"),
+        style=_read_asset("page.css"),
         fragment=fragment(summary),
-        summary=described,
-        timeline=columns,
+        summary=encoded_summary,
+        timeline=encoded_timeline,
         script=script,
+        # The page's Content Security Policy allows only the script that has this hash.
         script_hash="sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return text.encode("ascii", "xmlcharrefreplace")
 
 
 def write_page(summary: SummaryData, run: Run, path: str) -> None:
+    """Write the page to `path` atomically. Raise `TraceError` if `path` is part of a trace."""
     if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
     content = page(with_cell_names(summary), run)
@@ -56,39 +75,44 @@ def write_page(summary: SummaryData, run: Run, path: str) -> None:
         file.write(content)
 
 
-def _fitted(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, str]:
-    """How well the data compresses is known only by trying, so cut it until it fits."""
-    # The timeline of a narrowed report has names that its rows lack.
-    short = names_for([*summary["rows"], *(key._asdict() for key in overview.names)])
-    wholes = {name: shown(whole, LONGEST_MESSAGE) for whole, name in short.items()}
-    summary = renamed(summary, short)
-    most_rows, most_pieces, most_lanes = MOST_ROWS, MOST_PIECES, MOST_LANES
+def _encode_within_limits(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, str]:
+    """Return the encoded summary data and timeline columns, each reduced until it fits its limit.
+
+    The compressed size is only known by compressing, so this tries again with less until both fit.
+    """
+    # Include the timeline's names, since the rows of a filtered summary lack some of them.
+    short_names = names_for([*summary["rows"], *(key._asdict() for key in overview.names)])
+    full_names = {
+        short: display_text(full, MAX_MESSAGE_LENGTH) for full, short in short_names.items()
+    }
+    summary = renamed(summary, short_names)
+    max_rows, max_bars, max_lanes = MAX_ROWS, MOST_PIECES, MOST_LANES
     while True:
-        timeline, columns = timeline_data(run, overview, most_rows, short)
-        packed = _packed(columns)
-        if len(packed) > TIMELINE_BYTES:
-            most_pieces = min(most_pieces, timeline["pieces"]) * 3 // 4
+        timeline, columns = timeline_data(run, overview, max_rows, short_names)
+        encoded_timeline = _encode(columns)
+        if len(encoded_timeline) > MAX_TIMELINE_BYTES:
+            max_bars = min(max_bars, timeline["bars"]) * 3 // 4
         else:
-            data: dict[str, Any] = summary_data(summary, overview, most_rows) | {
-                "timeline": timeline
-            }
-            for row in data["rows"]:
-                row |= {"whole": wholes[row["name"]]} if row["name"] in wholes else {}
+            data = summary_data(summary, overview, max_rows)
             data["notes"]["timeline"] = timeline.pop("note")
-            described = _packed(
-                json.dumps(data, separators=(",", ":"), ensure_ascii=False).encode()
-            )
-            if len(described) <= SUMMARY_BYTES or most_rows == 1:
-                return described, packed
-            times = len(described) // SUMMARY_BYTES + 1
-            most_rows, most_lanes = max(most_rows // times, 1), most_lanes // times
-        overview.shrink(most_pieces, most_lanes)
+            data["timeline"] = timeline
+            for row in data["rows"]:
+                if row["name"] in full_names:
+                    row["whole"] = full_names[row["name"]]
+            text = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
+            encoded_summary = _encode(text.encode())
+            if len(encoded_summary) <= MAX_SUMMARY_BYTES or max_rows == 1:
+                return encoded_summary, encoded_timeline
+            excess_factor = len(encoded_summary) // MAX_SUMMARY_BYTES + 1
+            max_rows = max(max_rows // excess_factor, 1)
+            max_lanes //= excess_factor
+        overview.shrink(max_bars, max_lanes)
 
 
-def _packed(data: bytes) -> str:
-    """Base 64 has no character that means anything in HTML, whatever the names hold."""
+def _encode(data: bytes) -> str:
+    """Compress `data` and encode it in Base64, which has no character that is special in HTML."""
     return base64.b64encode(zlib.compress(data, 4)).decode()
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text("ascii")

@@ -1,4 +1,7 @@
-"""The timeline as the page's script reads it: a description, and packed columns."""
+"""The timeline in the form that the page's script reads: a JSON description and binary columns.
+
+A bar is one span or mark, or several that were merged. A lane is one depth of one track.
+"""
 
 from typing import Any
 
@@ -7,94 +10,116 @@ import numpy as np
 from kprof.analysis.names.shorten import renamed
 from kprof.analysis.timeline.downsample import EXACT, NO_PIECES, Line, Overview, Pieces
 from kprof.common import units
-from kprof.report.html.content import shown, shown_fields
+from kprof.report.html.content import display_fields, display_text
 from kprof.tracefile.read.batch import Column
 from kprof.tracefile.read.run import Process, Run
 
-_NAMES_A_ROW = 5  # a name on the timeline is much smaller than a row
+_NAMES_PER_ROW = 5  # a name takes far fewer bytes than a table row, so more of them fit
 
 
 def timeline_data(
-    run: Run, overview: Overview, most: int, short: dict[str, str]
+    run: Run, overview: Overview, max_rows: int, short_names: dict[str, str]
 ) -> tuple[dict[str, Any], bytes]:
-    """Return the description of the timeline, and its columns."""
-    lines = list(overview.lines())
-    lanes = [lane for line in lines for lane in line.lanes]
-    order = [np.arange(lane.start, lane.stop) for lane in lanes]
-    pieces = overview.pieces.take(np.concatenate(order)) if order else NO_PIECES
-    names, name_column, unnamed = _names(overview, pieces, most * _NAMES_A_ROW, short)
-    gaps = np.diff(pieces.start_ns, prepend=0)
-    firsts = np.cumsum([0] + [lane.stop - lane.start for lane in lanes])[:-1]
-    gaps[firsts] = pieces.start_ns[firsts]
-    is_block = pieces.spans > 1
+    """Return the timeline's description, and its columns, which have one value for each bar.
+
+    `max_rows` is the limit on the table's rows, which also bounds the number of names.
+    `short_names` maps long C++ names to their shortened forms.
+    """
+    tracks = list(overview.lines())
+    lanes = [lane for track in tracks for lane in track.lanes]
+    indices = [np.arange(lane.start, lane.stop) for lane in lanes]
+    bars = overview.pieces.take(np.concatenate(indices)) if indices else NO_PIECES
+    names, name_indices, omitted_names = _name_table(
+        overview, bars, max_rows * _NAMES_PER_ROW, short_names
+    )
+    # Each start is stored relative to the previous one in its lane, which compresses better.
+    start_deltas = np.diff(bars.start_ns, prepend=0)
+    lane_starts = np.cumsum([0] + [lane.stop - lane.start for lane in lanes])[:-1]
+    start_deltas[lane_starts] = bars.start_ns[lane_starts]
+    is_merged = bars.spans > 1
     columns = {
-        "start": gaps,
-        "length": pieces.end_ns - pieces.start_ns,
-        "count": pieces.spans,
-        "busy": pieces.busy_ns * is_block,
-        "name": name_column,
-        "flags": pieces.flags,
+        "start": start_deltas,
+        "length": bars.end_ns - bars.start_ns,
+        "count": bars.spans,
+        "busy": np.where(is_merged, bars.busy_ns, 0),  # for a single span, it equals the length
+        "name": name_indices,
+        "flags": bars.flags,
     }
-    planes = {key: (int(one.max(initial=0)).bit_length() + 7) // 8 for key, one in columns.items()}
+    byte_widths = {
+        key: (int(values.max(initial=0)).bit_length() + 7) // 8 for key, values in columns.items()
+    }
     description = {
         "end_ns": overview.length_ns,
-        "pieces": len(gaps),
-        "planes": planes,
-        "merged": bool(is_block.any()),
+        "bars": len(start_deltas),
+        "byte_widths": byte_widths,
+        "merged": bool(is_merged.any()),
         "names": names,
-        "tracks": [_track(run, line) for line in lines],
-        "note": _note(overview, pieces, sum(line.pooled for line in lines), unnamed),
+        "tracks": [_track_data(run, track) for track in tracks],
+        "note": _note(overview, bars, sum(track.pooled for track in tracks), omitted_names),
     }
-    # Bytes of equal weight resemble each other, so they compress best side by side.
+    # Each column is stored as the lowest byte of every value, then the next byte, and so on. Bytes
+    # of the same significance are similar, so this compresses better.
     packed = b"".join(
-        (columns[key] >> 8 * plane).astype(np.uint8).tobytes()
-        for key, count in planes.items()
-        for plane in range(count)
+        (columns[key] >> 8 * byte).astype(np.uint8).tobytes()
+        for key, width in byte_widths.items()
+        for byte in range(width)
     )
     return description, packed
 
 
-def _names(
-    overview: Overview, pieces: Pieces, most: int, short: dict[str, str]
+def _name_table(
+    overview: Overview, bars: Pieces, limit: int, short_names: dict[str, str]
 ) -> tuple[list[Any], Column, int]:
-    used, index = np.unique(pieces.name, return_inverse=True)
-    kept = np.sort(np.argsort(-np.bincount(index, pieces.busy_ns), kind="stable")[:most])
-    places = np.full(len(used), len(kept))
-    places[kept] = np.arange(len(kept))
-    keys = (overview.names[name]._asdict() for name in used[kept].tolist())
-    names = [shown_fields(key, "name", "kind", "space") for key in renamed(list(keys), short)]
+    """Return the `limit` names with most time, each bar's index in them, and the number omitted.
+
+    The list ends with a placeholder, for the bars whose names were left out.
+    """
+    used, index_in_used = np.unique(bars.name, return_inverse=True)
+    busy_ns = np.bincount(index_in_used, bars.busy_ns)
+    kept = np.sort(np.argsort(-busy_ns, kind="stable")[:limit])
+    index_in_kept = np.full(len(used), len(kept))
+    index_in_kept[kept] = np.arange(len(kept))
+    keys = [overview.names[name]._asdict() for name in used[kept].tolist()]
+    names = [display_fields(key, "name", "kind", "space") for key in renamed(keys, short_names)]
     names.append({"name": "(name left out)", "kind": "", "space": ""})
-    return names, places[index], len(used) - len(kept)
+    return names, index_in_kept[index_in_used], len(used) - len(kept)
 
 
-def _track(run: Run, line: Line) -> dict[str, Any]:
-    if line.process is None:
-        group, name = "Pooled, from every process", units.plural(line.pooled, f"more {line.kind}")
+def _track_data(run: Run, track: Line) -> dict[str, Any]:
+    """Return a track's heading ("group"), its name, and the number of bars in each of its lanes."""
+    if track.process is None:
+        group = "Pooled, from every process"
+        name = units.plural(track.pooled, f"more {track.kind}")
     else:
-        group, name = _process_name(run, run.processes[line.process]), shown(line.name, 80)
-    return {"group": group, "name": name, "lanes": [lane.stop - lane.start for lane in line.lanes]}
+        group = _process_name(run, run.processes[track.process])
+        name = display_text(track.name, 80)
+    return {"group": group, "name": name, "lanes": [lane.stop - lane.start for lane in track.lanes]}
 
 
 def _process_name(run: Run, process: Process) -> str:
     name = f"{'worker' if process.is_worker else 'process'} {process.header.pid}"
     if process.rank is not None:
         name = f"rank {process.rank}, {name}"
-    is_elsewhere = process.host != run.processes[0].host
-    return name + f" on {shown(process.host, 40)}" * is_elsewhere
+    if process.host != run.processes[0].host:
+        name += f" on {display_text(process.host, 40)}"
+    return name
 
 
-def _note(overview: Overview, pieces: Pieces, pooled: int, unnamed: int) -> str:
+def _note(overview: Overview, bars: Pieces, pooled_tracks: int, omitted_names: int) -> str:
+    """Say what was merged or left out to make the timeline fit, or return "" if nothing was."""
     notes = []
-    if overview.grain != EXACT and (merged := int(pieces.spans[pieces.spans > 1].sum())):
+    merged_spans = int(bars.spans[bars.spans > 1].sum())
+    if overview.grain != EXACT and merged_spans:
+        exception = ", except in the pooled tracks" if pooled_tracks else ""
         notes.append(
-            f"{merged:,} of the {int(pieces.spans.sum()):,} spans and marks are merged into "
-            f"striped blocks. Every span of {units.duration(1 << overview.grain)} or more "
-            f"{'outside the pools ' * bool(pooled)}is exact."
+            f"{merged_spans:,} of the {int(bars.spans.sum()):,} spans and marks are merged into "
+            f"striped blocks. Every span of {units.duration(1 << overview.grain)} or more is "
+            f"exact{exception}."
         )
-    if pooled:
-        notes.append(f"The {pooled:,} least busy tracks are pooled at the bottom.")
-    if unnamed:
-        notes.append(f"The {unnamed:,} names that took least time are left out.")
+    if pooled_tracks:
+        notes.append(f"The {pooled_tracks:,} least busy tracks are pooled at the bottom.")
+    if omitted_names:
+        notes.append(f"The {omitted_names:,} names that took least time are left out.")
     if notes:
-        notes.append("For every span of a stretch, use kprof export with --from and --to.")
+        notes.append("To see every span in an interval, use kprof export with --from and --to.")
     return " ".join(notes)

@@ -1,58 +1,72 @@
-"""The text report's account of memory."""
+"""The memory section of the text report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
-from kprof.report.canvas import WIDEST_NAME, Canvas
-from kprof.report.words import COLOURS, block_text, memory_text
+from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
+from kprof.report.phrases import COLOURS, block_text, memory_text
+from kprof.report.tables import name_with_action
 
-_FIGURE = 10
-_SITES = 3
+_VALUE_WIDTH = 10
+_MAX_SPACE_WIDTH = 24
+_MAX_SITES = 3  # listed under each row
 
 
 def draw_memory(summary: SummaryData, canvas: Canvas, limit: int) -> None:
-    if not (spaces := summary["memory"]):
+    """Draw each memory space with what was live at its peak, and the rows that allocated most."""
+    if not summary["memory"]:
         return
     canvas.add()
     canvas.add(("Memory", "bold"))
-    for memory in spaces:
-        lead = (f"{canvas.fit(memory['space'], 24)}: ", COLOURS["memory"])
-        canvas.paragraph(memory_text(memory, "at the end"), lead=lead, indent=2)
+    for memory in summary["memory"]:
+        prefix = (f"{canvas.fit(memory['space'], _MAX_SPACE_WIDTH)}: ", COLOURS["memory"])
+        canvas.paragraph(memory_text(memory, "at the end"), prefix=prefix, indent=2)
         for block in memory["at_peak"][:limit]:
             canvas.add(("  " + canvas.fit(block_text(block), canvas.width - 2), "dim"))
-    _allocators(summary, canvas, limit)
+    _draw_allocating_rows(summary, canvas, limit)
 
 
-def _allocators(summary: SummaryData, canvas: Canvas, limit: int) -> None:
-    width = min(canvas.width - 2 * _FIGURE, WIDEST_NAME)
-    sites: dict[str, Counter[str]] = {}
-    for site in (site for memory in summary["memory"] for site in memory["sites"]):
-        sites.setdefault(site["region"], Counter())[site["name"] or "(no name)"] += site["bytes"]
+def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw the rows that allocated the most bytes, each with its largest allocation sites."""
+    name_width = min(canvas.width - 2 * _VALUE_WIDTH, MAX_NAME_WIDTH)
+    site_bytes: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by region, then by site
+    for memory in summary["memory"]:
+        for site in memory["sites"]:
+            site_bytes[site["region"]][site["name"] or "(no name)"] += site["bytes"]
 
-    def line(name: str, size: int, calls: int, colour: str, region: str | None) -> None:
-        each = units.size(size // calls) if calls else ""
-        figures = f"{units.size(size):>{_FIGURE}}{each:>{_FIGURE}}".rstrip()
-        canvas.add((canvas.pad(name, width), colour), (figures, ""))
-        if region in sites:
-            largest = sites[region].most_common(_SITES)
-            parts = (f"{site} ({units.size(n)})" for site, n in largest if n * 100 >= largest[0][1])
-            canvas.add(("  " + canvas.fit(", ".join(parts), canvas.width - 2), "dim"))
+    def draw_line(name: str, size: int, calls: int, colour: str) -> None:
+        per_call = units.size(size // calls) if calls else ""
+        values = f"{units.size(size):>{_VALUE_WIDTH}}{per_call:>{_VALUE_WIDTH}}".rstrip()
+        canvas.add((canvas.pad(name, name_width), colour), (values, ""))
 
-    rows = sorted(filter(_bytes, summary["rows"]), key=lambda row: -_bytes(row))
+    def draw_sites(region: str) -> None:
+        if sites := site_bytes[region].most_common(_MAX_SITES):
+            _, largest = sites[0]
+            text = ", ".join(
+                f"{name} ({units.size(size)})"
+                for name, size in sites
+                if size * 100 >= largest  # leave out those under 1% of the largest
+            )
+            canvas.add(("  " + canvas.fit(text, canvas.width - 2), "dim"))
+
+    rows = sorted(filter(_allocated, summary["rows"]), key=_allocated, reverse=True)
     canvas.add()
-    headings = f"{'bytes':>{_FIGURE}}{'a call':>{_FIGURE}}"
-    canvas.add((canvas.pad("Allocated in", width), "bold"), (headings, "dim"))
+    headings = f"{'bytes':>{_VALUE_WIDTH}}{'a call':>{_VALUE_WIDTH}}"
+    canvas.add((canvas.pad("Allocated in", name_width), "bold"), (headings, "dim"))
     for row in rows[:limit]:
-        name = "compiling " * (row["kind"] == "compile") + row["name"]
+        name = name_with_action(row)
         calls = row["calls"] + row["unfinished"]
-        line(name, _bytes(row), calls, COLOURS.get(row["kind"], ""), name)
-    if rest := rows[limit:]:
-        line(f"({len(rest):,} more)", sum(map(_bytes, rest)), 0, "dim", None)
-    total = sum(memory["allocated_bytes"] for memory in summary["memory"])
-    if (outside := total - sum(map(_bytes, rows))) > 0:
-        line("(untracked)", outside, 0, "dim", "")
+        draw_line(name, _allocated(row), calls, COLOURS.get(row["kind"], ""))
+        draw_sites(name)
+    if others := rows[limit:]:
+        draw_line(f"({len(others):,} more)", sum(map(_allocated, others)), 0, "dim")
+    total_bytes = sum(memory["allocated_bytes"] for memory in summary["memory"])
+    untracked_bytes = total_bytes - sum(map(_allocated, rows))
+    if untracked_bytes > 0:
+        draw_line("(untracked)", untracked_bytes, 0, "dim")
+        draw_sites("")
 
 
-def _bytes(row: Row) -> int:
+def _allocated(row: Row) -> int:
     return row["allocated_bytes"] or 0

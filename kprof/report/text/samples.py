@@ -1,44 +1,52 @@
-"""The part of the text report that says which Python functions spent the time."""
+"""The section of the text report that lists the Python functions found by `--sample`."""
 
 from rich.cells import cell_len
 
 from kprof.analysis.schema import SampledFunction, SampleGroup
 from kprof.common import units
 from kprof.report.canvas import Canvas
-from kprof.report.words import COLOURS, place_text, sample_title
+from kprof.report.phrases import COLOURS, comma_separated, location_text, sample_title
 
-_WORTH_A_LINE = 0.02  # of its group, and of the longest group
+#: A function is omitted below this share of its group, and a group below this share of the longest.
+_MIN_SHARE = 0.02
+_TIME_WIDTH = 9
+_SHARE_WIDTH = 7
+_MAX_NAME_WIDTH = 84
 
 
 def draw_samples(groups: list[SampleGroup], canvas: Canvas, limit: int) -> None:
+    """Draw up to `limit` regions, and the samples outside spans, with `limit` functions each."""
     if not groups:
         return
-    width = min(canvas.width - 16, 84)
+    width = min(canvas.width - _TIME_WIDTH - _SHARE_WIDTH, _MAX_NAME_WIDTH)
     canvas.add()
-    title = canvas.pad("Python functions, outside kernels (sampled)", width)
-    canvas.add((title, "bold"), ("self".rjust(9) + "share".rjust(7), "dim"))
-    least_ns = groups[0]["sampled_ns"] * _WORTH_A_LINE
-    worthy = [group for group in groups if group["sampled_ns"] >= least_ns]
-    for group in worthy[:limit] + [g for g in worthy[limit:] if g["kind"] != "region"]:
-        name = sample_title(group)
-        colour = COLOURS.get(group["kind"], "")
-        canvas.add((canvas.pad(name, width), colour), (_time(group["sampled_ns"]), ""))
+    canvas.add(
+        (canvas.pad("Python functions, outside kernels (sampled)", width), "bold"),
+        ("self".rjust(_TIME_WIDTH) + "share".rjust(_SHARE_WIDTH), "dim"),
+    )
+    min_ns = groups[0]["sampled_ns"] * _MIN_SHARE
+    groups = [group for group in groups if group["sampled_ns"] >= min_ns]
+    for group in groups[:limit] + [group for group in groups[limit:] if group["kind"] != "region"]:
+        canvas.add(
+            (canvas.pad(sample_title(group), width), COLOURS.get(group["kind"], "")),
+            (_time_cell(group["sampled_ns"]), ""),
+        )
         for function in group["functions"][:limit]:
             share = function["self_ns"] / group["sampled_ns"]
-            if share < _WORTH_A_LINE:
+            if share < _MIN_SHARE:
                 break
-            name = canvas.fit(function["name"], width // 2)
+            name = f"  {canvas.fit(function['name'], width // 2)}  "
             canvas.add(
-                (f"  {name}  ", ""),
-                (canvas.pad(_origin(function), width - cell_len(name) - 4), "dim"),
-                (_time(function["self_ns"]) + units.percent(share).rjust(7), ""),
+                (name, ""),
+                (canvas.pad(_location_and_caller(function), width - cell_len(name)), "dim"),
+                (_time_cell(function["self_ns"]) + units.percent(share).rjust(_SHARE_WIDTH), ""),
             )
 
 
-def _origin(function: SampledFunction) -> str:
+def _location_and_caller(function: SampledFunction) -> str:
     caller = f"called by {function['caller']}" if function["caller"] else ""
-    return ", ".join(filter(None, [place_text(function["file"], function["line"]), caller]))
+    return comma_separated([location_text(function["file"], function["line"]), caller])
 
 
-def _time(ns: int) -> str:
-    return units.duration(ns).rjust(9)
+def _time_cell(ns: int) -> str:
+    return units.duration(ns).rjust(_TIME_WIDTH)

@@ -3,14 +3,18 @@
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.scaling import Curve, Scaling
 from kprof.common import units
-from kprof.report.canvas import WIDEST_NAME, Canvas
+from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 
 TOP_ROWS = 15
-_TOP_LIMITS = 3
-_TIME, _CELL, _SERIAL, _NARROWEST_NAME = 10, 13, 8, 26
+_TOP_SERIAL_PARTS = 3
+_TIME_WIDTH = 10
+_SPEEDUP_WIDTH = 13
+_SERIAL_WIDTH = 8
+_MIN_NAME_WIDTH = 26
 
 
 def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Canvas:
+    """Draw the speed-up of the program and of its `top` longest rows. Return `canvas`."""
     scaling = shortened(scaling)
     canvas.names = {row["name"] for row in scaling["rows"]}
     threads = scaling["threads"]
@@ -19,54 +23,66 @@ def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Ca
     if not scaling["complete"]:
         canvas.add(("Some runs lost events, so their times are too low.", "bold red"))
 
-    shown, hidden = scaling["rows"][: top or TOP_ROWS], scaling["rows"][top or TOP_ROWS :]
-    curves = [scaling["whole"], scaling["untracked"], scaling["tracked"], *shown]
-    at_once = max((canvas.width - _NARROWEST_NAME - _TIME - _SERIAL) // _CELL, 1)
-    for first in range(1, len(threads), at_once):
-        _table(canvas, threads, range(first, min(first + at_once, len(threads))), curves)
-    if hidden:
+    limit = top or TOP_ROWS
+    curves = [scaling["whole"], scaling["untracked"], scaling["tracked"], *scaling["rows"][:limit]]
+    # The thread counts are split over several tables if they do not fit side by side.
+    available = canvas.width - _MIN_NAME_WIDTH - _TIME_WIDTH - _SERIAL_WIDTH
+    per_table = max(available // _SPEEDUP_WIDTH, 1)
+    for first in range(1, len(threads), per_table):
+        _draw_table(canvas, threads, range(first, min(first + per_table, len(threads))), curves)
+    if hidden := scaling["rows"][limit:]:
         canvas.add((f"({len(hidden):,} more: use --top or --format json)", "dim"))
     canvas.add()
-    _verdict(scaling, canvas)
+    _draw_conclusion(scaling, canvas)
     return canvas
 
 
-def _table(canvas: Canvas, threads: list[int], columns: range, curves: list[Curve]) -> None:
-    width = min(canvas.width - _TIME - _SERIAL - _CELL * len(columns), WIDEST_NAME)
+def _draw_table(canvas: Canvas, threads: list[int], indices: range, curves: list[Curve]) -> None:
+    """Draw each curve's baseline time, and its speed-up at the `indices` of `threads`."""
+    values_width = _TIME_WIDTH + _SPEEDUP_WIDTH * len(indices) + _SERIAL_WIDTH
+    name_width = min(canvas.width - values_width, MAX_NAME_WIDTH)
 
-    def line(name: str, time: str, cells: list[str], serial: str, style: str) -> None:
-        figures = f"{time:>{_TIME}}" + "".join(f"{cell:>{_CELL}}" for cell in cells)
-        canvas.add((canvas.pad(name, width), style), (f"{figures}{serial:>{_SERIAL}}", ""))
+    def draw_line(name: str, time: str, speedups: list[str], serial: str, style: str) -> None:
+        values = time.rjust(_TIME_WIDTH)
+        values += "".join(speedup.rjust(_SPEEDUP_WIDTH) for speedup in speedups)
+        values += serial.rjust(_SERIAL_WIDTH)
+        canvas.add((canvas.pad(name, name_width), style), (values, ""))
 
     canvas.add()
-    headings = [units.plural(threads[column], "thread") for column in columns]
-    line("", units.plural(threads[0], "thread"), headings, "serial", "")
+    headings = [units.plural(threads[index], "thread") for index in indices]
+    draw_line("", units.plural(threads[0], "thread"), headings, "serial", "")
     for curve in curves:
-        cells = [_cell(curve["speedup"][column], curve["efficiency"][column]) for column in columns]
-        time, serial = units.duration(curve["elapsed_ns"][0]), units.percent(curve["serial_share"])
-        line(curve["name"], time, cells, serial, "green" if curve["kind"] else "bold")
+        draw_line(
+            curve["name"],
+            units.duration(curve["elapsed_ns"][0]),
+            [_speedup_text(curve["speedup"][i], curve["efficiency"][i]) for i in indices],
+            units.percent(curve["serial_share"]),
+            "green" if curve["kind"] else "bold",
+        )
 
 
-def _cell(speedup: float | None, efficiency: float | None) -> str:
+def _speedup_text(speedup: float | None, efficiency: float | None) -> str:
     return "-" if speedup is None or efficiency is None else f"{speedup:.2f}x {efficiency:4.0%}"
 
 
-def _verdict(scaling: Scaling, canvas: Canvas) -> None:
-    share = scaling["whole"]["serial_share"]
-    if not share:
+def _draw_conclusion(scaling: Scaling, canvas: Canvas) -> None:
+    """Say how much of the program is serial, and which parts."""
+    serial_share = scaling["whole"]["serial_share"]
+    if not serial_share:
         canvas.paragraph("No serial part shows at these thread counts.")
         return
-    parts = [
+    serial_parts = [
         f"{canvas.fit(limit['name'], 40)} {units.duration(limit['serial_ns'])}"
-        for limit in scaling["limits"][:_TOP_LIMITS]
+        for limit in scaling["limits"][:_TOP_SERIAL_PARTS]
     ]
     canvas.paragraph(
-        f"By Amdahl's law, {units.percent(share)} of the program is serial, so no number of "
-        f"threads makes it more than {1 / share:.2f}x as fast as on one. The largest serial "
-        f"parts: {', '.join(parts)}."
+        f"By Amdahl's law, {units.percent(serial_share)} of the program is serial, so no number of "
+        f"threads makes it more than {1 / serial_share:.2f}x as fast as on one. The largest serial "
+        f"parts: {', '.join(serial_parts)}."
     )
-    if (inside := scaling["tracked"]["serial_share"]) is not None:
-        text = f"Of the time in spans, {units.percent(inside)} is serial."
+    share_in_spans = scaling["tracked"]["serial_share"]
+    if share_in_spans is not None:
+        text = f"Of the time in spans, {units.percent(share_in_spans)} is serial."
         if scaling["repeats"] == 1:
-            text += " Start-up time varies from run to run; --repeat 3 gives steadier figures."
+            text += " Start-up time varies from run to run; --repeat 3 gives steadier results."
         canvas.paragraph(text)

@@ -1,164 +1,176 @@
-"""The text report."""
+"""The text report that `kprof run` and `kprof report` print."""
 
-from collections.abc import Callable
-
+from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
-from kprof.analysis.schema import (
-    KERNEL_KINDS,
-    Finding,
-    Row,
-    SummaryData,
-    mean_ns,
-    ranked_ns,
-)
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
+from kprof.report import tables
 from kprof.report.canvas import Canvas
-from kprof.report.text.memory import draw_memory
-from kprof.report.text.notes import (
-    compile_notes,
-    copy_notes,
-    device_notes,
-    fence_notes,
-    kernel_notes,
-    loop_notes,
-    rate_notes,
-)
-from kprof.report.text.ranks import draw_ranks
-from kprof.report.text.repeats import draw_spread, scope_sentences
-from kprof.report.text.samples import draw_samples
-from kprof.report.text.table import Table, calls_text
-from kprof.report.text.tree import draw_tree
-from kprof.report.words import (
-    ADDED_UP,
+from kprof.report.phrases import (
     COLOURS,
+    SUMMED_TIMES_NOTE,
     command_text,
-    ending_text,
-    is_added_up,
+    exit_status_text,
+    notable_overhead_ns,
+    scope_sentences,
+    tree_exceeds_wall_time,
     untracked_title,
 )
+from kprof.report.tables import TOP_KERNELS, TOP_OTHERS
+from kprof.report.text.memory import draw_memory
+from kprof.report.text.row_notes import row_notes
+from kprof.report.text.samples import draw_samples
+from kprof.report.text.table import TimeTable, draw_value_table, value_width
+from kprof.report.text.tree import draw_tree
 
-TOP_KERNELS = 10
-TOP_OTHERS = 5
 _SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
+_MIN_NAME_WIDTH = 24  # in the table of other metrics
+_MAX_MARK_WIDTH = 40
 
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
     "runs the program, and do not start Python with -I, -E or -S. "
-    "Nor did Kokkos load kprof: an old one may need KOKKOS_PROFILE_LIBRARY set, if "
-    "only to nothing."
+    "No Kokkos program loaded kprof either: an old Kokkos may need KOKKOS_PROFILE_LIBRARY to be "
+    "set, even to an empty value."
 )
 _NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
 _ONLY_PAUSED = "No events were recorded, and recording was paused: call kprof.resume()."
-_ADVICE = (
-    "To see where its time goes, name its parts:",
+_HOW_TO_ANNOTATE = (
+    "To see where its time goes, annotate it:",
     "",
     "    @kprof.kernel                  # on a function that is a compute loop",
-    '    with kprof.region("solve"):    # round a phase of the program',
+    '    with kprof.region("solve"):    # around a phase of the program',
     "",
-    "Or add --sample, which finds the Python functions that spent it.",
+    "Or add --sample, which finds the Python functions that take the time.",
 )
 
 
 def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) -> Canvas:
-    """Draw the report. `top` is the number of rows in each table."""
+    """Draw the report on `canvas`, and return it. `top` is the number of rows in each table."""
     summary = shortened(summary)
     rows = summary["rows"]
-    canvas.names = {item["name"] for item in rows} | {mark["name"] for mark in summary["marks"]}
-    _heading(summary, canvas)
+    canvas.names = {row["name"] for row in rows} | {mark["name"] for mark in summary["marks"]}
+    _draw_heading(summary, canvas)
     if rows or summary["samples"]:
-        _overview(summary, canvas)
+        _draw_overview(summary, canvas)
     elif not (summary["marks"] or summary["memory"]) and summary["complete"]:
-        _explain_emptiness(summary, canvas)
-
-    def table(title: str, kinds: tuple[str, ...], limit: int, notes: Callable[[Row], str]) -> None:
-        if chosen := [row for row in rows if row["kind"] in kinds]:
-            _ranking(Table(canvas, summary["wall_ns"], title, "mean"), chosen, top or limit, notes)
-
-    table("Top kernels", KERNEL_KINDS, TOP_KERNELS, kernel_notes)
-    table("Copies", ("copy",), TOP_OTHERS, copy_notes)
-    table("Fences", ("fence",), TOP_OTHERS, fence_notes)
-    table("Parallel loops", ("loop",), TOP_OTHERS, loop_notes)
-    table("Compilation", ("compile",), TOP_OTHERS, compile_notes)
-    table("Sections", ("section",), TOP_OTHERS, lambda row: "")
-    draw_ranks(summary, canvas, top or TOP_KERNELS)
-    draw_spread(summary, canvas, top or TOP_OTHERS)
+        _explain_empty_trace(summary, canvas)
+    for title, kinds, default_limit in tables.RANKINGS:
+        if ranked := [row for row in rows if row["kind"] in kinds]:
+            _draw_ranking(title, ranked, summary["wall_ns"], canvas, top or default_limit)
+    _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
+    _draw_ranks(summary, canvas, top or TOP_KERNELS)
+    draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
     draw_samples(summary["samples"], canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)
-    _marks(summary, canvas, top or TOP_OTHERS)
-    _findings(summary["findings"], canvas, top or TOP_OTHERS)
+    _draw_marks(summary, canvas, top or TOP_OTHERS)
+    _draw_findings(summary["findings"], canvas, top or TOP_OTHERS)
     return canvas
 
 
-def _heading(summary: SummaryData, canvas: Canvas) -> None:
+def draw_finding(finding: Finding, canvas: Canvas) -> None:
+    prefix = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
+    canvas.paragraph(finding["message"], prefix=prefix, indent=2)
+
+
+def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
+    """Draw the command, the wall time, and anything unusual about the run."""
     meta = summary["meta"]
-    command = canvas.fit(command_text(meta["command"]), canvas.width - 7)
+    command = canvas.fit(command_text(meta["command"]), canvas.width - len("kprof: "))
     canvas.add(("kprof: ", "bold"), (command, "bold"))
-    facts = [f"{units.duration(summary['wall_ns'])} wall"]
+    details = [f"{units.duration(summary['wall_ns'])} wall"]
     if summary["processes"] > 1:
-        facts.append(f"{summary['processes']:,} processes")
+        details.append(f"{summary['processes']:,} processes")
     if ranks := {process["rank"] for process in meta["processes"]} - {None}:
-        facts.append(units.plural(len(ranks), "rank"))
+        details.append(units.plural(len(ranks), "rank"))
     if meta["exit_status"]:
-        facts.append(ending_text(meta["exit_status"]))
-    if summary["overhead_ns"] and summary["overhead_ns"] * 1000 >= summary["wall_ns"]:
-        facts.append(f"kprof added about {units.duration(summary['overhead_ns'])}")
+        details.append(exit_status_text(meta["exit_status"]))
+    if overhead_ns := notable_overhead_ns(summary):
+        details.append(f"kprof added about {units.duration(overhead_ns)}")
     if summary["dropped_events"]:
-        facts.append(f"{summary['dropped_events']:,} events dropped")
-    canvas.paragraph(", ".join(facts))
+        details.append(f"{summary['dropped_events']:,} events dropped")
+    canvas.paragraph(", ".join(details))
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
     if not summary["complete"]:
         canvas.add(("This trace is incomplete: see the findings.", "bold red"))
 
 
-def _overview(summary: SummaryData, canvas: Canvas) -> None:
-    table = Table(canvas, summary["wall_ns"], "Where the time went", "self")
+def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
+    """Draw the call tree, followed by the time that is outside it."""
+    table = TimeTable(canvas, summary["wall_ns"], "Where the time went", tables.TREE_HEADINGS)
     roots = [node for node in summary["tree"] if node["kind"] != "compile"]
     if any(node["children"] or node["kind"] not in KERNEL_KINDS for node in roots):
-        draw_tree(canvas, table, roots)
-    elif roots:  # the table of kernels is about to list them
-        calls = calls_text(sum(n["calls"] for n in roots), sum(n["unfinished"] for n in roots))
-        table.row("(kernels)", calls, sum(node["total_ns"] for node in roots), colour="green")
-    if compiled := [row for row in summary["rows"] if row["kind"] == "compile"]:
-        calls = units.count(sum(row["calls"] for row in compiled))
-        table.row("(compilation)", calls, sum(row["self_ns"] for row in compiled), colour="yellow")
+        draw_tree(table, roots, canvas.glyphs)
+    elif roots:  # a flat list of kernels, which the next table would only repeat
+        calls = tables.calls_text(
+            sum(node["calls"] for node in roots), sum(node["unfinished"] for node in roots)
+        )
+        table.add_total("(kernels)", calls, sum(node["total_ns"] for node in roots), "green")
+    if compilations := [row for row in summary["rows"] if row["kind"] == "compile"]:
+        calls = units.count(sum(row["calls"] for row in compilations))
+        compile_ns = sum(row["self_ns"] for row in compilations)
+        table.add_total("(compilation)", calls, compile_ns, "yellow")
     if summary["paused_ns"]:
-        table.row("(paused)", "", summary["paused_ns"], colour="dim")
+        table.add_total("(paused)", "", summary["paused_ns"])
     if name := untracked_title(summary):
-        table.row(name, "", summary["untracked_ns"], colour="dim")
+        table.add_total(name, "", summary["untracked_ns"])
 
     if any(row["device_ns"] is not None for row in summary["rows"]):
-        table.note("These are the host's times; the device's are below.")
-    if is_added_up(summary):
-        table.note(ADDED_UP)
+        table.add_note("These are the host's times; the device's are below.")
+    if tree_exceeds_wall_time(summary):
+        table.add_note(SUMMED_TIMES_NOTE)
 
 
-def _ranking(table: Table, rows: list[Row], limit: int, notes: Callable[[Row], str]) -> None:
+def _draw_ranking(title: str, rows: list[Row], wall_ns: int, canvas: Canvas, limit: int) -> None:
+    """Draw a table of the first `limit` rows, and one line for all the others."""
+    columns = tables.main_columns()
+    table = TimeTable(canvas, wall_ns, title, [column.heading for column in columns])
     for row in rows[:limit]:
-        colour = COLOURS.get(row["kind"], "")
-        calls = calls_text(row["calls"], row["unfinished"])
-        table.row(row["name"], calls, ranked_ns(row), units.duration(mean_ns(row)), colour)
-        for note in filter(None, (notes(row), device_notes(row), rate_notes(row))):
-            table.note(note)
-    if rest := rows[limit:]:
-        calls = units.count(sum(row["calls"] for row in rest))
-        table.row(f"({len(rest):,} more)", calls, sum(map(ranked_ns, rest)), colour="dim")
+        cells = tables.format_cells(row, columns)
+        table.add_line(row["name"], cells, ranked_ns(row), COLOURS.get(row["kind"], ""))
+        for note in row_notes(row):
+            table.add_note(note)
+    if others := rows[limit:]:
+        calls = units.count(sum(row["calls"] for row in others))
+        table.add_total(f"({len(others):,} more)", calls, sum(map(ranked_ns, others)))
 
 
-def _marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
-    if marks := summary["marks"]:
-        shown = [f"{canvas.fit(mark['name'], 40)} ({mark['count']:,})" for mark in marks[:limit]]
-        more = f", and {len(marks) - limit:,} more" if len(marks) > limit else ""
-        canvas.add()
-        canvas.paragraph(", ".join(shown) + more, lead=("Marks: ", "bold"), indent=2)
+def _draw_extra_metrics(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw the `ShownIn.EXTRA` columns, in several tables if they do not fit side by side."""
+    groups: list[list[Column]] = []
+    remaining_width = 0
+    for column in tables.extra_columns(summary["rows"]):
+        width = value_width(column.heading) + 1  # a count can be one cell wider than other values
+        if width > remaining_width:
+            groups.append([])
+            remaining_width = canvas.width - _MIN_NAME_WIDTH
+        groups[-1].append(column)
+        remaining_width -= width
+    for columns in groups:
+        draw_value_table(tables.extra_table(summary, columns, limit), canvas)
 
 
-def draw_finding(finding: Finding, canvas: Canvas) -> None:
-    lead = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
-    canvas.paragraph(finding["message"], lead=lead, indent=2)
+def _draw_ranks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    draw_value_table(tables.rank_table(summary, limit), canvas)
+    rows = tables.rows_with_rank_statistics(summary)[:limit]
+    if any(row["device_ns"] is not None for row in rows):
+        canvas.add(("  These are the host's times.", "dim"))
 
 
-def _findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
+def _draw_marks(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    if not (marks := summary["marks"]):
+        return
+    text = ", ".join(
+        f"{canvas.fit(mark['name'], _MAX_MARK_WIDTH)} ({mark['count']:,})" for mark in marks[:limit]
+    )
+    if len(marks) > limit:
+        text += f", and {len(marks) - limit:,} more"
+    canvas.add()
+    canvas.paragraph(text, prefix=("Marks: ", "bold"), indent=2)
+
+
+def _draw_findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
     if not findings:
         return
     canvas.add()
@@ -169,7 +181,8 @@ def _findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
         canvas.add((f"({len(findings) - limit:,} more: use --top or --format json)", "dim"))
 
 
-def _explain_emptiness(summary: SummaryData, canvas: Canvas) -> None:
+def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
+    """Say why nothing was recorded, and what to do about it."""
     canvas.add()
     if not summary["processes"]:
         canvas.paragraph(_NO_PROCESS)
@@ -179,5 +192,5 @@ def _explain_emptiness(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph("No events were recorded before the program failed.")
     else:
         canvas.paragraph(_NO_EVENTS)
-        for line in _ADVICE:
+        for line in _HOW_TO_ANNOTATE:
             canvas.add((line, ""))

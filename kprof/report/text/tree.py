@@ -1,59 +1,46 @@
-"""The region tree of the text report, cut down to its longest branches."""
-
-import heapq
-import itertools
-import math
+"""The call tree of the text report, cut down to its longest nodes."""
 
 from kprof.analysis.schema import Node
 from kprof.common import units
-from kprof.report.canvas import Canvas
-from kprof.report.text.table import Table, calls_text
-from kprof.report.words import COLOURS
+from kprof.report.canvas import Glyphs
+from kprof.report.tables import longest_nodes
+from kprof.report.text.table import TimeTable
 
 MAX_NODES = 20
 MAX_DEPTH = 7
 
 
-def draw_tree(canvas: Canvas, table: Table, roots: list[Node]) -> None:
-    _draw(canvas, table, roots, longest_nodes(roots, MAX_NODES, MAX_DEPTH), None)
+def draw_tree(table: TimeTable, roots: list[Node], glyphs: Glyphs) -> None:
+    _draw_siblings(table, roots, longest_nodes(roots, MAX_NODES, MAX_DEPTH), glyphs, None)
 
 
-def longest_nodes(roots: list[Node], most: int, deepest: float = math.inf) -> set[int]:
-    """Return the ids of the nodes to show: the longest, each with its ancestors."""
-    order = itertools.count()
-    heap = sorted((-node["total_ns"], next(order), 1, node) for node in roots[:most])
-    shown: set[int] = set()
-    while heap and len(shown) < most:
-        _, _, depth, node = heapq.heappop(heap)
-        shown.add(id(node))
-        for child in node["children"][:most] if depth < deepest else ():
-            heapq.heappush(heap, (-child["total_ns"], next(order), depth + 1, child))
-    return shown
+def tree_guides(glyphs: Glyphs, indent: str | None, is_last: bool) -> tuple[str, str]:
+    """Return the lines to draw before a node's name, and the `indent` for its children.
+
+    `indent` is None for a root. `is_last` says whether the node is the last of its siblings.
+    """
+    if indent is None:
+        return "", ""
+    if is_last:
+        return indent + glyphs.last_branch, indent + "  "
+    return indent + glyphs.branch, indent + glyphs.trunk
 
 
-def _draw(
-    canvas: Canvas, table: Table, nodes: list[Node], shown: set[int], trunk: str | None
+def _draw_siblings(
+    table: TimeTable, nodes: list[Node], chosen_ids: set[int], glyphs: Glyphs, indent: str | None
 ) -> None:
-    glyphs = canvas.glyphs
-    visible = [node for node in nodes if id(node) in shown]
-    hidden = nodes[len(visible) :]
+    """Draw the chosen `nodes` with their descendants, and then one line for the other `nodes`."""
+    visible = [node for node in nodes if id(node) in chosen_ids]
+    hidden = nodes[len(visible) :]  # the nodes are sorted, longest first
     for node in visible:
-        last = node is visible[-1] and not hidden
-        table.row(
-            node["name"],
-            calls_text(node["calls"], node["unfinished"]),
-            node["total_ns"],
-            units.duration(node["self_ns"]),
-            COLOURS.get(node["kind"], ""),
-            "" if trunk is None else trunk + (glyphs.last_branch if last else glyphs.branch),
-        )
-        below = "" if trunk is None else trunk + ("  " if last else glyphs.trunk)
-        _draw(canvas, table, node["children"], shown, below)
+        guides, child_indent = tree_guides(glyphs, indent, node is visible[-1] and not hidden)
+        table.add_node(node, node["name"], guides)
+        _draw_siblings(table, node["children"], chosen_ids, glyphs, child_indent)
     if hidden:
-        table.row(
+        guides, _ = tree_guides(glyphs, indent, is_last=True)
+        table.add_total(
             f"({len(hidden):,} more)",
             units.count(sum(node["calls"] for node in hidden)),
             sum(node["total_ns"] for node in hidden),
-            colour="dim",
-            guides="" if trunk is None else trunk + glyphs.last_branch,
+            guides=guides,
         )

@@ -1,27 +1,34 @@
-// Numbers as kprof/common/units.py writes them, and elements whose text is never markup.
+// Formatting numbers, choosing colours and building elements.
+// The number formats must match kprof/common/units.py.
 
-function fixed(value, places) {
-  // Python rounds an exact tie to even, and toFixed rounds it up.
-  const isTie = (value * 2 ** (places + 1)) % 2 === 1;
-  const below = Math.floor(value * 10 ** places);
-  return (isTie && below % 2 === 0 ? below / 10 ** places : value).toFixed(places);
+/** Like toFixed, but an exact tie is rounded to even, as Python does. */
+function toFixedEven(value, decimals) {
+  const isTie = (value * 2 ** (decimals + 1)) % 2 === 1;
+  const roundedDown = Math.floor(value * 10 ** decimals);
+  return (isTie && roundedDown % 2 === 0 ? roundedDown / 10 ** decimals : value).toFixed(decimals);
 }
 
-const digits = (value) => fixed(value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0);
-const whole = (number) => number.toLocaleString("en-US");
-const plural = (number, one, many) => `${whole(number)} ${number === 1 ? one : many ?? `${one}s`}`;
+/** Three significant digits, for a value from 1 to 999. */
+function threeDigits(value) {
+  if (value < 9.995) return toFixedEven(value, 2);
+  return toFixedEven(value, value < 99.95 ? 1 : 0);
+}
 
+const withCommas = (number) => number.toLocaleString("en-US");
+const plural = (number, noun) => `${withCommas(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** The value in the largest of `units` that suits it. Each unit is 1000 times the one before. */
 function scaled(value, units) {
   let step = 0;
   for (; value >= 999.5 && step < units.length - 1; step++) value /= 1000;
-  return `${digits(value)} ${units[step]}`;
+  return `${threeDigits(value)} ${units[step]}`;
 }
 
 function duration(ns) {
   if (ns == null) return "-";
-  if (ns < 999.5) return ns ? `${fixed(ns, 0)} ns` : "0";
+  if (ns < 999.5) return ns ? `${toFixedEven(ns, 0)} ns` : "0";
   if (ns < 999.5e9) return scaled(ns, ["ns", "us", "ms", "s"]);
-  return ns < 6000e9 ? `${digits(ns / 60e9)} min` : `${digits(ns / 3600e9)} h`;
+  return ns < 6000e9 ? `${threeDigits(ns / 60e9)} min` : `${threeDigits(ns / 3600e9)} h`;
 }
 
 function size(bytes) {
@@ -29,28 +36,43 @@ function size(bytes) {
   return bytes < 1000 ? `${bytes} B` : scaled(bytes, ["B", "kB", "MB", "GB", "TB", "PB"]);
 }
 
+/** A rate such as GB/s, without its unit. */
 function rate(value) {
   if (value < 0.001) return "<0.001";
-  return value < 0.9995 ? value.toPrecision(3) : value < 99.95 ? digits(value) : whole(+fixed(value, 0));
+  if (value < 0.9995) return value.toPrecision(3);
+  return value < 99.95 ? threeDigits(value) : withCommas(Number(toFixedEven(value, 0)));
 }
 
 function percent(share) {
   if (share == null) return "-";
   if (share > 0 && share < 0.0005) return "<0.1%";
-  return `${fixed(share * 100, share < 9.9995 ? 1 : 0)}%`;
+  return `${toFixedEven(share * 100, share < 9.9995 ? 1 : 0)}%`;
 }
 
-/** A time since the start, with enough digits to tell it from one `step` later. */
-function moment(ns, step, reach = ns) {
-  const power = reach >= 1e9 ? 9 : reach >= 1e6 ? 6 : reach >= 1e3 ? 3 : 0;
-  const places = clamp(power - Math.floor(Math.log10(step) + 1e-9), 0, power);
-  return `${(ns / 10 ** power).toFixed(places)} ${["ns", "us", "ms", "s"][power / 3]}`;
+/**
+ * A time since the start of the run, with enough digits to tell it from one `stepNs` later.
+ * The unit is the one that suits `largestNs`, so that all the labels of a ruler share a unit.
+ */
+function timestamp(ns, stepNs, largestNs = ns) {
+  const exponent = [9, 6, 3].find((power) => largestNs >= 10 ** power) ?? 0;
+  const decimals = clamp(exponent - Math.floor(Math.log10(stepNs) + 1e-9), 0, exponent);
+  return `${(ns / 10 ** exponent).toFixed(decimals)} ${["ns", "us", "ms", "s"][exponent / 3]}`;
+}
+
+/** The number of finished calls, with a plus sign if some others did not finish. */
+function callsText(row) {
+  if (row.calls == null) return "";
+  return withCommas(row.calls) + (row.unfinished ? "+" : "");
 }
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const byId = (id) => document.getElementById(id);
-const callsText = (row) => (row.calls == null ? "" : whole(row.calls) + (row.unfinished ? "+" : ""));
 
+/**
+ * Create an element. An attribute whose value is a function becomes an event listener. Null
+ * attributes, and null or false children, are skipped. A string child is text and never markup, so
+ * names from the profiled program are safe to pass.
+ */
 function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes ?? {})) {
@@ -61,6 +83,7 @@ function el(tag, attributes, ...children) {
   return element;
 }
 
+// The hues, in degrees, that each kind of span can have.
 const KERNEL_HUES = [146, 84, 160, 118, 70];
 const HUES = {
   region: [208, 194, 222, 200],
@@ -74,33 +97,42 @@ const HUES = {
   section: [318, 296],
   mark: [24],
 };
+const GREY = [165, 172, 183];
 
-/** Red, green and blue. The kind sets the hue, and the name a shade of it. */
+const isKernel = (kind) => HUES[kind] === KERNEL_HUES;
+
+/** A row's colour as [red, green, blue]. Its kind gives the hues, and a hash of its name picks a shade. */
 function colourOf({ name, kind }) {
-  const hues = Object.hasOwn(HUES, kind) ? HUES[kind] : null;
-  if (!hues) return [165, 172, 183];
+  if (!Object.hasOwn(HUES, kind)) return GREY;
+  const hues = HUES[kind];
   let hash = 7;
   for (let i = 0; i < name.length; i++) hash = Math.imul(hash ^ name.charCodeAt(i), 16777619) >>> 0;
   const hue = hues[(hash >>> 4) % hues.length];
-  const light = 0.62 + ((hash >>> 12) % 3) * 0.055;
-  const reach = (hue > 60 && hue < 190 ? 0.42 : hue > 270 ? 0.5 : 0.72) * (1 - light);
+  const lightness = 0.62 + ((hash >>> 12) % 3) * 0.055;
+  let saturation = 0.72;
+  if (hue > 60 && hue < 190) saturation = 0.42; // greens
+  else if (hue > 270) saturation = 0.5; // magentas
+  // The standard conversion from HSL to RGB.
+  const amplitude = saturation * (1 - lightness);
   return [0, 8, 4].map((offset) => {
     const k = (offset + hue / 30) % 12;
-    return Math.round(255 * (light - reach * clamp(Math.min(k - 3, 9 - k), -1, 1)));
+    return Math.round(255 * (lightness - amplitude * clamp(Math.min(k - 3, 9 - k), -1, 1)));
   });
 }
 
-const paint = (row) => `background:rgb(${colourOf(row)})`;
-const swatch = (row) => el("i", { class: "swatch", style: paint(row) });
+const backgroundStyle = (row) => `background:rgb(${colourOf(row)})`;
+const swatch = (row) => el("i", { class: "swatch", style: backgroundStyle(row) });
 
+/** A table cell with a percentage, and a bar in the colour of `row`. */
 function shareCell(share, row) {
-  const fill = el("i", { style: `width:${clamp(share ?? 0, 0, 1) * 100}%;${paint(row)}` });
+  const fill = el("i", { style: `width:${clamp(share ?? 0, 0, 1) * 100}%;${backgroundStyle(row)}` });
   return el("td", { class: "share" }, el("span", null, percent(share)), el("b", null, fill));
 }
 
-/** Pointing at a time shows it exactly. */
-const timeCell = (ns) => el("td", { title: ns == null ? null : `${whole(ns)} ns` }, duration(ns));
+/** A table cell with a rounded duration, whose tooltip has the exact one. */
+const timeCell = (ns) => el("td", { title: ns == null ? null : `${withCommas(ns)} ns` }, duration(ns));
 
+/** A table with the given heading texts and `tr` elements. */
 function tableOf(headings, rows) {
   const head = el("tr", null, headings.map((text) => el("th", { scope: "col" }, text)));
   return el("table", null, el("thead", null, head), el("tbody", null, rows));

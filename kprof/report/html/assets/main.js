@@ -1,6 +1,7 @@
-// Unpacks what page.py put in the file, and fills the page.
+// The entry point: decodes the data that page.py embedded in the file, and fills in the page.
 
-async function unpack(id) {
+/** The bytes of a data block, which is compressed and then encoded in Base64. */
+async function decodeBlock(id) {
   const text = atob(byId(id).textContent);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
@@ -8,52 +9,41 @@ async function unpack(id) {
   return new Response(stream).arrayBuffer();
 }
 
-/** Each column comes as planes: the lowest byte of every number, then the next byte, and so on. */
-function columnsIn(buffer, { pieces, planes }) {
+/** The timeline's columns by name. Each is stored as the lowest byte of every value, then the next, and so on. */
+function decodeColumns(buffer, { bars: barCount, byte_widths: byteWidths }) {
   const bytes = new Uint8Array(buffer);
   const columns = {};
   let offset = 0;
-  for (const [name, count] of Object.entries(planes)) {
-    const column = (columns[name] = new Float64Array(pieces));
-    for (let plane = 0, worth = 1; plane < count; plane++, worth *= 256) {
-      for (let i = 0; i < pieces; i++) column[i] += bytes[offset++] * worth;
+  for (const [name, byteWidth] of Object.entries(byteWidths)) {
+    const column = new Float64Array(barCount);
+    for (let byte = 0, weight = 1; byte < byteWidth; byte++, weight *= 256) {
+      for (let i = 0; i < barCount; i++) column[i] += bytes[offset++] * weight;
     }
+    columns[name] = column;
   }
   return columns;
 }
 
-function followTheme(redraws) {
-  const dark = matchMedia("(prefers-color-scheme: dark)");
+/** Call the functions in `redraws` now, and whenever the theme or the window's size changes. */
+function keepCanvasesDrawn(redraws) {
+  const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement;
-  function redraw() {
+  function redrawAll() {
     readTheme();
-    for (const draw of redraws) draw();
+    for (const redraw of redraws) redraw();
   }
   byId("theme").onclick = () => {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : dark.matches;
+    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark.matches;
     root.dataset.theme = isDark ? "light" : "dark";
-    redraw();
+    redrawAll();
   };
-  dark.onchange = window.onresize = redraw;
-  redraw();
+  prefersDark.onchange = window.onresize = redrawAll;
+  redrawAll();
 }
 
-async function main() {
-  const data = JSON.parse(new TextDecoder().decode(await unpack("summary-data")));
-  const view = new Timeline(data, columnsIn(await unpack("timeline-data"), data.timeline));
-  const locate = steer(view);
-  const redraws = [() => view.draw()];
-  showHeading(data);
-  showFindings(data);
-  showTree(data, locate);
-  showTable(data, locate);
-  showSamples(data);
-  showMemory(data, redraws);
-  showFigures("ranks", ["Name", "Min", "Mean", "Max", "Slowest rank", "Imbalance"], data.ranks);
-  showFigures("repeats", ["Name", "Least", "Median", "Most", "Spread"], data.repeats);
-  showAbout(data);
-  for (const [id, text] of Object.entries(data.notes)) byId(`${id}-note`).textContent = text;
-  const contents = {
+/** Hide each section that has nothing to show, and its link in the navigation bar. */
+function hideEmptySections(data) {
+  const itemsBySection = {
     findings: data.findings,
     timeline: data.timeline.tracks,
     table: data.rows,
@@ -62,17 +52,36 @@ async function main() {
     ranks: data.ranks,
     repeats: data.repeats,
   };
-  for (const [id, items] of Object.entries(contents)) {
+  for (const [id, items] of Object.entries(itemsBySection)) {
     byId(id).hidden = document.querySelector(`nav a[href="#${id}"]`).hidden = !items.length;
   }
+}
+
+async function main() {
+  const data = JSON.parse(new TextDecoder().decode(await decodeBlock("summary-data")));
+  const view = new Timeline(data, decodeColumns(await decodeBlock("timeline-data"), data.timeline));
+  connectControls(view);
+  const locate = (row) => locateRow(view, row);
+  const redraws = [() => view.draw()];
+  showHeading(data);
+  showFindings(data);
+  showTree(data, locate);
+  showTable(data, locate);
+  showSamples(data);
+  showMemory(data, redraws);
+  showValueTable("ranks", data.headings.ranks, data.ranks);
+  showValueTable("repeats", data.headings.repeats, data.repeats);
+  showAbout(data);
+  for (const [id, text] of Object.entries(data.notes)) byId(`${id}-note`).textContent = text;
+  hideEmptySections(data);
   byId("report").hidden = false;
-  followTheme(redraws);
+  keepCanvasesDrawn(redraws);
   return { data, view };
 }
 
-const ready = main();
+const ready = main(); // the browser tests wait for this promise
 ready.catch((error) => {
   byId("failure").hidden = false;
   byId("failure").textContent =
-    `This report cannot be shown (${error}). The file may be cut short, or the browser too old.`;
+    `This report cannot be shown (${error}). The file may be truncated, or the browser too old.`;
 });

@@ -1,124 +1,170 @@
-// Painting lanes. Each is first a row of pixels, so a crowded one costs no more calls than a bare one.
+// Drawing the timeline's lanes and track names.
+//
+// Each lane is first reduced to one row of device pixels, which is then stretched to the lane's
+// height. So the number of canvas calls does not grow with the number of bars.
 
-const strip = document.createElement("canvas");
+const MIN_LABELLED_WIDTH = 30; // a bar narrower than this has no text
+const MIN_SEPARATED_WIDTH = 4; // a bar wider than this is followed by a gap of one pixel
+const DARK_TEXT = "#10151c";
+const DIMMED_ALPHA = 40;
 
-function drawLanes(pen, lanes, scale, top, height) {
-  const shown = lanes.lanes.filter(({ y }) => y + LANE > top && y < top + height);
+const pixelRowCanvas = document.createElement("canvas");
+let stripePattern = null;
+
+/** Draw the lanes that are visible in a window `height` tall, scrolled down to `top`. */
+function drawLanes(context, lanes, scale, top, height) {
+  const visible = lanes.lanes.filter(({ y }) => y + LANE_HEIGHT > top && y < top + height);
   const ratio = devicePixelRatio;
   const width = Math.round((scale.right - scale.left) * ratio);
-  if (!shown.length || width < 1) return;
-  const image = new ImageData(width, shown.length);
-  const rows = shown.map((lane, place) => {
-    const row = rowOf(lanes, lane, scale, width);
-    colourRow(lanes, row, image.data.subarray(place * width * 4));
-    return row;
+  if (!visible.length || width < 1) return;
+  const image = new ImageData(width, visible.length);
+  const pixelRows = visible.map((lane, index) => {
+    const pixelRow = rasteriseLane(lanes, lane, scale, width);
+    colourPixels(lanes, pixelRow, image.data.subarray(index * width * 4));
+    return pixelRow;
   });
-  [strip.width, strip.height] = [width, shown.length];
-  strip.getContext("2d").putImageData(image, 0, 0);
-  rows.forEach(({ isMerged, labels }, place) => {
-    const y = shown[place].y - top;
-    pen.drawImage(strip, 0, place, width, 1, scale.left, y, width / ratio, LANE - 1);
-    pen.fillStyle = stripes(pen);
-    for (let left = isMerged.indexOf(1), right; left >= 0; left = isMerged.indexOf(1, right)) {
-      right = isMerged.indexOf(0, left);
-      if (right - left > 2) pen.fillRect(scale.left + left / ratio, y, (right - left) / ratio, LANE - 1);
-    }
-    for (const { i, left, right } of labels) {
-      const isSolid = lanes.filled[i] > 0.7 * lanes.length[i];
-      pen.fillStyle = !lanes.isMatch(i) ? theme.dim : isSolid || lanes.matches ? "#10151c" : theme.text;
-      const room = (right - left) / ratio - 7;
-      const title = lanes.title(i, widthOf(pen, lanes.title(i)) > room);
-      writeWithin(pen, title, scale.left + left / ratio + 4, y + LANE / 2, room);
+  pixelRowCanvas.width = width;
+  pixelRowCanvas.height = visible.length;
+  pixelRowCanvas.getContext("2d").putImageData(image, 0, 0);
+  pixelRows.forEach(({ isMerged, labels }, index) => {
+    const y = visible[index].y - top;
+    context.drawImage(pixelRowCanvas, 0, index, width, 1, scale.left, y, width / ratio, LANE_HEIGHT - 1);
+    drawStripes(context, isMerged, scale.left, y);
+    for (const { bar, left, right } of labels) {
+      context.fillStyle = labelColour(lanes, bar);
+      const maxWidth = (right - left) / ratio - 7;
+      const title = lanes.title(bar, textWidth(context, lanes.title(bar)) > maxWidth);
+      drawTruncated(context, title, scale.left + left / ratio + 4, y + LANE_HEIGHT / 2, maxWidth);
     }
   });
 }
 
-/** For each pixel of a lane: how much of it spans cover, whose colour it takes, and if that is merged. */
-function rowOf(lanes, lane, scale, width) {
-  const { start, length, filled, weight, count } = lanes;
+/** Dark text on an opaque bar, and the theme's colours on one that lets the background through. */
+function labelColour(lanes, bar) {
+  if (lanes.isDimmed(bar)) return theme.dim;
+  const isOpaque = lanes.matches || lanes.covered[bar] > 0.7 * lanes.length[bar];
+  return isOpaque ? DARK_TEXT : theme.text;
+}
+
+/**
+ * Reduce a lane to `width` device pixels. Return:
+ *   coverage   for each pixel, the fraction of its time that spans cover
+ *   owner      for each pixel, the bar whose colour it takes, or -1
+ *   isMerged   for each pixel, 1 if it has a merged bar; a 0 follows the last pixel
+ *   labels     the bars that are wide enough for text, with their left and right pixels
+ */
+function rasteriseLane(lanes, lane, scale, width) {
+  const { start, length, covered, weight, count } = lanes;
   const { from, to } = scale;
-  const [stop, ratio, perNs] = [lane.stop, devicePixelRatio, width / (to - from)];
-  const [cover, heaviest] = [new Float32Array(width), new Float64Array(width)];
-  const [owner, isMerged, labels] = [new Int32Array(width).fill(-1), new Uint8Array(width + 1), []];
-  for (let i = lanes.firstFrom(lane, from); i < stop && start[i] <= to; ) {
-    const left = Math.max((start[i] - from) * perNs, 0);
-    const first = Math.min(Math.floor(left), width - 1);
-    const edge = from + (first + 1) / perNs;
-    if (start[i] >= from && start[i] + length[i] <= edge) {
-      // Most of a large trace passes through this loop: all that lies within one pixel.
-      let [best, ns, merged] = [i, 0, 0];
-      for (; i < stop && start[i] + length[i] <= edge; i++) {
-        ns += filled[i];
-        if (weight[i] > weight[best]) best = i;
-        if (count[i] > 1) merged = 1;
+  const { stop } = lane;
+  const ratio = devicePixelRatio;
+  const pixelsPerNs = width / (to - from);
+  const coverage = new Float32Array(width);
+  const owner = new Int32Array(width).fill(-1);
+  const ownerWeight = new Float64Array(width);
+  const isMerged = new Uint8Array(width + 1);
+  const labels = [];
+  let bar = lanes.firstBarFrom(lane, from);
+  while (bar < stop && start[bar] <= to) {
+    const left = Math.max((start[bar] - from) * pixelsPerNs, 0);
+    const firstPixel = Math.min(Math.floor(left), width - 1);
+    const pixelEndNs = from + (firstPixel + 1) / pixelsPerNs;
+    if (start[bar] >= from && start[bar] + length[bar] <= pixelEndNs) {
+      // The fast path, for most bars of a large trace: take all that lie within this one pixel.
+      let heaviest = bar;
+      let coveredNs = 0;
+      let anyMerged = 0;
+      for (; bar < stop && start[bar] + length[bar] <= pixelEndNs; bar++) {
+        coveredNs += covered[bar];
+        if (weight[bar] > weight[heaviest]) heaviest = bar;
+        if (count[bar] > 1) anyMerged = 1;
       }
-      cover[first] += ns * perNs;
-      isMerged[first] |= merged;
-      if (weight[best] > heaviest[first]) [heaviest[first], owner[first]] = [weight[best], best];
+      coverage[firstPixel] += coveredNs * pixelsPerNs;
+      isMerged[firstPixel] |= anyMerged;
+      if (weight[heaviest] > ownerWeight[firstPixel]) {
+        ownerWeight[firstPixel] = weight[heaviest];
+        owner[firstPixel] = heaviest;
+      }
       continue;
     }
-    let right = Math.min((start[i] + length[i] - from) * perNs, width);
-    if (right - left > 30 * ratio) labels.push({ i, left, right });
-    if (right - left > 4 * ratio && right < width) right -= 1; // a seam between neighbours
-    const [density, weightOfAll] = [filled[i] / length[i] || 0, weight[i] / (length[i] * perNs)];
-    for (let pixel = first; pixel < right; pixel++) {
-      const part = Math.min(right, pixel + 1) - Math.max(left, pixel);
-      cover[pixel] += part * density;
-      if (count[i] > 1) isMerged[pixel] = 1;
-      if (part * weightOfAll > heaviest[pixel]) {
-        heaviest[pixel] = part * weightOfAll;
-        owner[pixel] = i;
+    let right = Math.min((start[bar] + length[bar] - from) * pixelsPerNs, width);
+    if (right - left > MIN_LABELLED_WIDTH * ratio) labels.push({ bar, left, right });
+    if (right - left > MIN_SEPARATED_WIDTH * ratio && right < width) right -= 1;
+    const density = covered[bar] / length[bar] || 0;
+    const weightPerPixel = weight[bar] / (length[bar] * pixelsPerNs);
+    for (let pixel = firstPixel; pixel < right; pixel++) {
+      const overlap = Math.min(right, pixel + 1) - Math.max(left, pixel);
+      coverage[pixel] += overlap * density;
+      if (count[bar] > 1) isMerged[pixel] = 1;
+      if (overlap * weightPerPixel > ownerWeight[pixel]) {
+        ownerWeight[pixel] = overlap * weightPerPixel;
+        owner[pixel] = bar;
       }
     }
-    i++;
+    bar++;
   }
-  return { cover, owner, isMerged, labels };
+  return { coverage, owner, isMerged, labels };
 }
 
-function colourRow(lanes, { cover, owner }, pixels) {
-  let last = -1;
+/** Write the RGBA bytes of a rasterised lane into `pixels`. */
+function colourPixels(lanes, { coverage, owner }, pixels) {
+  let previousBar = -1;
   let colour;
-  let opacity;
+  let fixedAlpha; // null if the alpha depends on each pixel's coverage
   for (let pixel = 0; pixel < owner.length; pixel++) {
-    const i = owner[pixel];
-    if (i < 0) continue;
-    if (i !== last) {
-      last = i;
-      colour = lanes.colours[lanes.name[i]];
-      opacity = !lanes.isMatch(i) ? 40 : lanes.matches || !lanes.length[i] ? 255 : 0;
+    const bar = owner[pixel];
+    if (bar < 0) continue;
+    if (bar !== previousBar) {
+      previousBar = bar;
+      colour = lanes.colours[lanes.name[bar]];
+      if (lanes.isDimmed(bar)) fixedAlpha = DIMMED_ALPHA;
+      else if (lanes.matches || !lanes.length[bar]) fixedAlpha = 255; // highlighted, or a mark
+      else fixedAlpha = null;
     }
     pixels[pixel * 4] = colour[0];
     pixels[pixel * 4 + 1] = colour[1];
     pixels[pixel * 4 + 2] = colour[2];
-    pixels[pixel * 4 + 3] = opacity || 128 + 127 * Math.min(cover[pixel], 1); // never too faint to see
+    // At least half opaque, so that even the shortest span is visible.
+    pixels[pixel * 4 + 3] = fixedAlpha ?? 128 + 127 * Math.min(coverage[pixel], 1);
   }
 }
 
-function drawNames(pen, { groups, tracks }, scale, top, height) {
-  for (const { y, name } of groups) {
-    if (y + GROUP < top || y > top + height) continue;
-    pen.fillStyle = theme.band;
-    pen.fillRect(0, y - top, scale.right + 8, GROUP);
-    Object.assign(pen, { fillStyle: theme.text, font: `600 ${FONT}` });
-    writeWithin(pen, name, 10, y - top + GROUP / 2, scale.right - 20);
-  }
-  pen.font = FONT;
-  for (const { y, name, lanes } of tracks) {
-    const bottom = y + lanes.length * LANE - top;
-    if (bottom < 0 || y > top + height) continue;
-    pen.fillStyle = theme.line;
-    pen.fillRect(0, bottom + 2, scale.right + 8, 1);
-    pen.fillStyle = theme.dim;
-    writeWithin(pen, name, 10, clamp(0, y - top, bottom - LANE) + LANE / 2, scale.left - 14);
-  }
-}
-
-function stripes(pen) {
-  if (!stripes.pattern) {
+/** Draw diagonal stripes over each run of pixels that has merged bars, in a lane that starts at `x`, `y`. */
+function drawStripes(context, isMerged, x, y) {
+  if (!stripePattern) {
     const tile = Object.assign(document.createElement("canvas"), { width: 6, height: 6 });
-    const brush = Object.assign(tile.getContext("2d"), { fillStyle: "rgba(255, 255, 255, 0.42)" });
-    for (let step = 0; step < 6; step++) brush.fillRect(step, 5 - step, 1, 1);
-    stripes.pattern = pen.createPattern(tile, "repeat");
+    const tileContext = Object.assign(tile.getContext("2d"), { fillStyle: "rgba(255, 255, 255, 0.42)" });
+    for (let step = 0; step < 6; step++) tileContext.fillRect(step, 5 - step, 1, 1);
+    stripePattern = context.createPattern(tile, "repeat");
   }
-  return stripes.pattern;
+  context.fillStyle = stripePattern;
+  const ratio = devicePixelRatio;
+  let left = isMerged.indexOf(1);
+  while (left >= 0) {
+    const right = isMerged.indexOf(0, left);
+    if (right - left > 2) context.fillRect(x + left / ratio, y, (right - left) / ratio, LANE_HEIGHT - 1);
+    left = isMerged.indexOf(1, right);
+  }
+}
+
+/** Draw each process's heading, and each track's name and dividing line. */
+function drawTrackNames(context, { groups, tracks }, scale, top, height) {
+  for (const { y, name } of groups) {
+    if (y + GROUP_HEIGHT < top || y > top + height) continue;
+    context.fillStyle = theme.band;
+    context.fillRect(0, y - top, scale.right + 8, GROUP_HEIGHT);
+    Object.assign(context, { fillStyle: theme.text, font: `600 ${FONT}` });
+    drawTruncated(context, name, 10, y - top + GROUP_HEIGHT / 2, scale.right - 20);
+  }
+  context.font = FONT;
+  for (const { y, name, lanes } of tracks) {
+    const bottom = y + lanes.length * LANE_HEIGHT - top;
+    if (bottom < 0 || y > top + height) continue;
+    context.fillStyle = theme.line;
+    context.fillRect(0, bottom + 2, scale.right + 8, 1);
+    context.fillStyle = theme.dim;
+    // The name stays at the top of the window while the rest of its track scrolls past.
+    const nameY = clamp(0, y - top, bottom - LANE_HEIGHT);
+    drawTruncated(context, name, 10, nameY + LANE_HEIGHT / 2, scale.left - 14);
+  }
 }

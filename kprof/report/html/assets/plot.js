@@ -1,8 +1,9 @@
-// What the timeline and the memory plots share: a scale of time, its ruler, and levels of memory.
+// Canvas drawing that the timeline and the memory plots share: the time axis, live bytes, and text.
+// Positions and sizes are in CSS pixels.
 
-const RULER = 24;
+const RULER_HEIGHT = 24;
 const FONT = "11.5px system-ui, sans-serif";
-const theme = {};
+const theme = {}; // the current theme's colours, by the names of their CSS variables
 
 function readTheme() {
   const style = getComputedStyle(document.documentElement);
@@ -11,105 +12,116 @@ function readTheme() {
   }
 }
 
-/** The times from `from` to `to`, laid between two places on a canvas. */
-class Scale {
+/** Maps the times from `from` to `to`, in nanoseconds, to the x coordinates from `left` to `right`. */
+class TimeScale {
   constructor(from, to, left, right) {
-    Object.assign(this, { from, to, left, right, perNs: (right - left) / (to - from) });
+    Object.assign(this, { from, to, left, right, pixelsPerNs: (right - left) / (to - from) });
   }
 
   x(ns) {
-    return this.left + (ns - this.from) * this.perNs;
+    return this.left + (ns - this.from) * this.pixelsPerNs;
   }
 
   time(x) {
-    return this.from + (x - this.left) / this.perNs;
+    return this.from + (x - this.left) / this.pixelsPerNs;
   }
 
+  /** Round times for the ruler, about 100 pixels apart or more, and the step between them. */
   ticks() {
-    const least = Math.max(Math.min(100, (this.right - this.left) / 3) / this.perNs, 1);
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = [1, 2, 5, 10].map((factor) => factor * power).find((one) => one >= least);
+    const minStep = Math.max(Math.min(100, (this.right - this.left) / 3) / this.pixelsPerNs, 1);
+    const power = 10 ** Math.floor(Math.log10(minStep));
+    const step = [1, 2, 5, 10].map((factor) => factor * power).find((candidate) => candidate >= minStep);
     const times = [];
     for (let ns = Math.ceil(this.from / step) * step; ns <= this.to; ns += step) times.push(ns);
     return { step, times };
   }
 }
 
-/** Clear a canvas, and return a context that draws in CSS pixels at the screen's sharpness. */
-function penFor(canvas, height) {
+/** Size and clear a canvas. Return a context that takes CSS pixels and draws at the screen's resolution. */
+function resetCanvas(canvas, height) {
   canvas.style.height = `${height}px`;
   const ratio = devicePixelRatio;
-  const [across, down] = [canvas.clientWidth, height].map((length) => Math.round(length * ratio));
-  if (canvas.width !== across || canvas.height !== down) [canvas.width, canvas.height] = [across, down];
-  const pen = canvas.getContext("2d");
-  pen.setTransform(ratio, 0, 0, ratio, 0, 0);
-  pen.clearRect(0, 0, canvas.clientWidth + 1, height + 1);
-  Object.assign(pen, { font: FONT, textBaseline: "middle", imageSmoothingEnabled: false });
-  return pen;
+  const deviceWidth = Math.round(canvas.clientWidth * ratio);
+  const deviceHeight = Math.round(height * ratio);
+  if (canvas.width !== deviceWidth || canvas.height !== deviceHeight) {
+    canvas.width = deviceWidth;
+    canvas.height = deviceHeight;
+  }
+  const context = canvas.getContext("2d");
+  context.setTransform(ratio, 0, 0, ratio, 0, 0);
+  context.clearRect(0, 0, canvas.clientWidth + 1, height + 1);
+  Object.assign(context, { font: FONT, textBaseline: "middle", imageSmoothingEnabled: false });
+  return context;
 }
 
-function drawGrid(pen, scale, height) {
-  pen.fillStyle = theme.line;
-  for (const ns of scale.ticks().times) pen.fillRect(Math.round(scale.x(ns)), 0, 1, height);
+function drawGrid(context, scale, height) {
+  context.fillStyle = theme.line;
+  for (const ns of scale.ticks().times) context.fillRect(Math.round(scale.x(ns)), 0, 1, height);
 }
 
-function drawRuler(pen, scale, height) {
-  drawGrid(pen, scale, height);
+/** Draw the grid, with the time beside the top of each line. */
+function drawRuler(context, scale, height) {
+  drawGrid(context, scale, height);
   const { step, times } = scale.ticks();
-  pen.fillStyle = theme.dim;
+  context.fillStyle = theme.dim;
   for (const ns of times) {
-    const text = ns ? moment(ns, step, scale.to) : "0";
-    if (scale.x(ns) + 5 + pen.measureText(text).width < scale.right) {
-      pen.fillText(text, scale.x(ns) + 5, RULER / 2 + 1);
+    const text = ns ? timestamp(ns, step, scale.to) : "0";
+    if (scale.x(ns) + 5 + context.measureText(text).width < scale.right) {
+      context.fillText(text, scale.x(ns) + 5, RULER_HEIGHT / 2 + 1);
     }
   }
 }
 
-/** Each pixel shows the highest level that it covers, so no peak is lost between two. */
-function drawLevels(pen, scale, { levels, step_ns: step }, top, height) {
-  const highest = Math.max(...levels, 1);
-  const place = (x) => clamp(Math.floor(scale.time(x) / step), 0, levels.length - 1);
+/** Plot a memory space's live bytes. Each pixel shows the maximum that it covers, so no peak is lost. */
+function drawLiveBytes(context, scale, { levels, step_ns: stepNs }, top, height) {
+  const peak = Math.max(...levels, 1);
+  const indexAt = (x) => clamp(Math.floor(scale.time(x) / stepNs), 0, levels.length - 1);
   const outline = new Path2D();
-  let last = null;
+  let previousY = null;
   for (let x = scale.left; x < scale.right; x++) {
-    let level = 0;
-    for (let i = place(x), stop = place(x + 1); i <= stop; i++) level = Math.max(level, levels[i]);
-    const y = top + height * (1 - level / highest);
-    if (y === last) continue;
-    outline.lineTo(x, last ?? y);
-    outline.lineTo(x, (last = y));
+    let bytes = 0;
+    for (let i = indexAt(x), last = indexAt(x + 1); i <= last; i++) bytes = Math.max(bytes, levels[i]);
+    const y = top + height * (1 - bytes / peak);
+    if (y === previousY) continue;
+    outline.lineTo(x, previousY ?? y);
+    outline.lineTo(x, y);
+    previousY = y;
   }
-  outline.lineTo(scale.right, last);
-  pen.strokeStyle = pen.fillStyle = theme.memory;
-  pen.stroke(outline);
+  outline.lineTo(scale.right, previousY);
+  context.strokeStyle = context.fillStyle = theme.memory;
+  context.stroke(outline);
   outline.lineTo(scale.right, top + height);
   outline.lineTo(scale.left, top + height);
-  pen.globalAlpha = 0.25;
-  pen.fill(outline);
-  Object.assign(pen, { globalAlpha: 1, fillStyle: theme.dim, textAlign: "right" });
-  pen.fillText(size(highest), scale.left - 6, top + 3);
-  pen.fillText("0", scale.left - 6, top + height - 3);
-  pen.textAlign = "left";
+  context.globalAlpha = 0.25;
+  context.fill(outline);
+  Object.assign(context, { globalAlpha: 1, fillStyle: theme.dim, textAlign: "right" });
+  context.fillText(size(peak), scale.left - 6, top + 3);
+  context.fillText("0", scale.left - 6, top + height - 3);
+  context.textAlign = "left";
 }
 
-const widths = new Map();
+const MAX_CACHED_WIDTHS = 20000;
+const cachedWidths = new Map();
 
-/** Measuring text is slow, and one frame's texts are mostly those of the frame before. */
-function widthOf(pen, text) {
-  const key = pen.font + text;
-  if (widths.size > 20000) widths.clear();
-  if (!widths.has(key)) widths.set(key, pen.measureText(text).width);
-  return widths.get(key);
+/** The width of a text. It is cached, since measuring is slow and each frame has mostly the same texts. */
+function textWidth(context, text) {
+  const key = context.font + text;
+  if (cachedWidths.size > MAX_CACHED_WIDTHS) cachedWidths.clear();
+  if (!cachedWidths.has(key)) cachedWidths.set(key, context.measureText(text).width);
+  return cachedWidths.get(key);
 }
 
-/** Write as much of a text as fits. */
-function writeWithin(pen, text, x, y, room) {
-  let shown = text.slice(0, Math.ceil(room / 3));
-  let width = widthOf(pen, shown);
-  for (let kept = shown.length; width > room; width = widthOf(pen, shown)) {
-    kept = Math.min(Math.floor((kept * room) / width), kept - 1);
-    if (kept < 2) return;
-    shown = `${text.slice(0, kept).replace(/[\ud800-\udbff]$/, "")}\u2026`;
+/** Draw as much of a text as fits in `maxWidth`, or nothing if under two characters fit. */
+function drawTruncated(context, text, x, y, maxWidth) {
+  let truncated = text.slice(0, Math.ceil(maxWidth / 3)); // no character is narrower than about 3 pixels
+  let width = textWidth(context, truncated);
+  let length = truncated.length;
+  while (width > maxWidth) {
+    length = Math.min(Math.floor((length * maxWidth) / width), length - 1);
+    if (length < 2) return;
+    // Do not leave half of a surrogate pair before the ellipsis.
+    truncated = `${text.slice(0, length).replace(/[\ud800-\udbff]$/, "")}\u2026`;
+    width = textWidth(context, truncated);
   }
-  pen.fillText(shown, x, y);
+  context.fillText(truncated, x, y);
 }

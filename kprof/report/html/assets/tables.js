@@ -1,40 +1,56 @@
-// The tree, and the table of every row. Both put only some of their rows in the page at a time.
+// The call tree, and the sortable table of all rows. Both can be long, so they start with only
+// their first lines in the document, and have a button that adds more.
 
-const PAGE = 100;
+const INITIAL_TABLE_LINES = 100;
+const INITIAL_TREE_LINES = 200;
+const MORE_LINES = 500;
+const MAX_INDENT_LEVELS = 16;
 
+/** A row's name, as a button that calls `locate` to find the row in the timeline. */
 function nameButton(row, locate) {
   if (!row.kind) return el("span", { class: "dim" }, row.name);
   const attributes = { class: "link", title: row.whole ?? "Find it in the timeline", click: () => locate(row) };
   return el("button", attributes, swatch(row), row.name || "(no name)");
 }
 
-function showTree({ tree, summary }, locate) {
-  const body = byId("tree-rows");
-  const more = byId("tree-more");
-  const hasChildren = (index) => tree[index + 1]?.depth > tree[index].depth;
-  let limit = 2 * PAGE;
-  let open = new Set();
-  const isNotable = (node) => node.total_ns * 50 >= summary.wall_ns || tree.length <= 30;
-  tree.forEach((node, index) => node.depth < 6 && isNotable(node) && open.add(index));
+function updateMoreButton(button, remaining) {
+  button.hidden = remaining <= 0;
+  button.textContent = `Show more (${withCommas(remaining)} left)`;
+}
 
-  function line(node, index) {
-    const toggle = el("button", {
+/** Fill in the call tree. `tree` lists its nodes depth first, each with its depth. */
+function showTree({ tree, summary }, locate) {
+  const hasChildren = (index) => tree[index + 1]?.depth > tree[index].depth;
+  let limit = INITIAL_TREE_LINES;
+  // At first, expand the upper nodes that have 2% of the wall time, or in a small tree all of them.
+  let expanded = new Set();
+  tree.forEach((node, index) => {
+    if (node.depth < 6 && (node.total_ns * 50 >= summary.wall_ns || tree.length <= 30)) expanded.add(index);
+  });
+
+  function toggleButton(index) {
+    return el("button", {
       class: "toggle",
       id: `node-${index}`,
-      "aria-expanded": open.has(index),
-      "aria-label": `What is inside ${node.name}`,
+      "aria-expanded": expanded.has(index),
+      "aria-label": `What is inside ${tree[index].name}`,
       click() {
-        if (!open.delete(index)) open.add(index);
+        if (expanded.has(index)) expanded.delete(index);
+        else expanded.add(index);
         draw();
         byId(`node-${index}`).focus({ preventScroll: true });
       },
     });
-    const lead = hasChildren(index) ? toggle : el("span", { class: "toggle" });
-    const indent = `margin-left:${Math.min(node.depth, 16) * 16}px`;
+  }
+
+  function line(index) {
+    const node = tree[index];
+    const toggle = hasChildren(index) ? toggleButton(index) : el("span", { class: "toggle" });
+    const indent = `margin-left:${Math.min(node.depth, MAX_INDENT_LEVELS) * 16}px`;
     return el(
       "tr",
       null,
-      el("td", { class: "name" }, el("div", { style: indent }, lead, nameButton(node, locate))),
+      el("td", { class: "name" }, el("div", { style: indent }, toggle, nameButton(node, locate))),
       el("td", null, callsText(node)),
       timeCell(node.total_ns),
       node.self_ns == null ? el("td") : timeCell(node.self_ns),
@@ -43,102 +59,108 @@ function showTree({ tree, summary }, locate) {
   }
 
   function draw() {
-    const shown = [];
-    let deepest = Infinity;
+    const visible = [];
+    let collapsedDepth = Infinity; // the depth of the collapsed node whose descendants are being skipped
     tree.forEach((node, index) => {
-      if (node.depth > deepest) return;
-      deepest = open.has(index) ? Infinity : node.depth;
-      shown.push(index);
+      if (node.depth > collapsedDepth) return;
+      collapsedDepth = expanded.has(index) ? Infinity : node.depth;
+      visible.push(index);
     });
-    body.replaceChildren(...shown.slice(0, limit).map((index) => line(tree[index], index)));
-    more.hidden = shown.length <= limit;
-    more.textContent = `Show more (${whole(shown.length - limit)} left)`;
+    byId("tree-rows").replaceChildren(...visible.slice(0, limit).map(line));
+    updateMoreButton(byId("tree-more"), visible.length - limit);
   }
 
-  more.onclick = () => ((limit += 5 * PAGE), draw());
-  byId("tree-open").onclick = () => ((open = new Set(tree.keys())), draw());
-  byId("tree-close").onclick = () => (open.clear(), draw());
+  byId("tree-more").onclick = () => {
+    limit += MORE_LINES;
+    draw();
+  };
+  byId("tree-open").onclick = () => {
+    expanded = new Set(tree.keys());
+    draw();
+  };
+  byId("tree-close").onclick = () => {
+    expanded.clear();
+    draw();
+  };
   draw();
 }
 
-function columnsFor(rows) {
-  const text = (title, key) => ({ title, key, isText: true, cell: (row) => textCell(row[key]) });
-  const textCell = (value) => el("td", { class: "text dim" }, value);
-  const time = (title, key) => ({ title, key, cell: (row) => timeCell(row[key]) });
-  const figure = (title, key, write) => ({
-    title,
-    key,
-    cell: (row) => el("td", { title: row[key] }, row[key] == null ? "-" : write(row[key])),
-  });
-  const always = [
-    text("Kind", "kind"),
-    { title: "Calls", key: "calls", cell: (row) => el("td", null, callsText(row)) },
-    time("Total", "total_ns"),
-    time("Self", "self_ns"),
-    { title: "Of wall", key: "share", cell: (row) => shareCell(row.share, row) },
-  ];
-  const ifKnown = [
-    time("Device", "device_ns"),
-    time("Mean", "mean_ns"),
-    time("Median", "p50_ns"),
-    time("p99", "p99_ns"),
-    time("Max", "max_ns"),
-    time("Compiling", "compile_ns"),
-    time("Idle", "idle_ns"),
-    figure("Bytes", "bytes", size),
-    figure("GB/s", "gb_per_s", rate),
-    figure("GFLOP/s", "gflop_per_s", rate),
-    figure("Allocated", "allocated_bytes", size),
-    ...(rows.some((row) => row.threads > 1) ? [figure("Threads", "threads", whole)] : []),
-    text("Space", "space"),
-    text("Where", "place"),
-    text("Remarks", "remarks"),
-  ];
-  return [...always, ...ifKnown.filter(({ key }) => rows.some((row) => row[key]))];
+// By the units of kprof/analysis/columns.py. A column with any other unit arrives as text.
+const NUMBER_FORMATS = { time: duration, bytes: size, count: withCommas, fraction: percent, rate };
+
+const isTextColumn = ({ unit }) => !Object.hasOwn(NUMBER_FORMATS, unit);
+
+/** The cell of one row in one of the columns that the page's data lists. */
+function cellOf(row, column, locate) {
+  const value = row[column.key];
+  if (column.key === "name") return el("td", { class: "name" }, el("div", null, nameButton(row, locate)));
+  if (column.key === "calls") return el("td", null, callsText(row));
+  if (column.key === "share") return shareCell(value, row);
+  if (isTextColumn(column)) return el("td", { class: "text dim" }, value);
+  if (column.unit === "time") return timeCell(value);
+  return el("td", { title: value }, value == null ? "-" : NUMBER_FORMATS[column.unit](value));
 }
 
-function showTable({ rows, left_out: leftOut }, locate) {
-  const nameCell = (row) => el("td", { class: "name" }, el("div", null, nameButton(row, locate)));
-  const columns = [{ title: "Name", key: "name", isText: true, cell: nameCell }, ...columnsFor(rows)];
-  const [filter, kinds, more] = ["table-filter", "table-kind", "table-more"].map(byId);
-  let sorted = rows;
-  let limit = PAGE;
+/** A sorted copy of `rows`. Those with no value in the column go last, in either direction. */
+function sortedBy(rows, column, ascending) {
+  const compare = isTextColumn(column) ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+  return [...rows].sort((first, second) => {
+    const a = first[column.key];
+    const b = second[column.key];
+    if (a == null || b == null) return Number(a == null) - Number(b == null);
+    return ascending ? compare(a, b) : compare(b, a);
+  });
+}
 
+/** Fill in the table of all rows, and connect its controls for sorting and filtering. */
+function showTable({ columns, rows, left_out: leftOut }, locate) {
+  const filterInput = byId("table-filter");
+  const kindSelect = byId("table-kind");
+  let sorted = rows;
+  let limit = INITIAL_TABLE_LINES;
+
+  /** The first click sorts text up and numbers down. Another click reverses the order. */
   function sortBy(column, heading) {
-    const was = heading.getAttribute("aria-sort");
-    const ascending = was ? was === "descending" : Boolean(column.isText);
+    const previous = heading.getAttribute("aria-sort");
+    const ascending = previous ? previous === "descending" : isTextColumn(column);
     for (const other of headings) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-    const compare = column.isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
-    sorted = [...rows].sort(({ [column.key]: a }, { [column.key]: b }) =>
-      a == null || b == null ? (a == null) - (b == null) : compare(a, b) * (ascending ? 1 : -1),
-    );
+    sorted = sortedBy(rows, column, ascending);
     draw();
   }
 
   function draw() {
-    const wanted = filter.value.toLowerCase();
-    const matches = (row) => [row.name, row.whole ?? "", row.place].some((text) => text.toLowerCase().includes(wanted));
-    const found = sorted.filter((row) => (!kinds.value || row.kind === kinds.value) && matches(row));
-    const line = (row) => el("tr", null, columns.map((column) => column.cell(row)));
-    byId("table-rows").replaceChildren(...found.slice(0, limit).map(line));
+    const query = filterInput.value.toLowerCase();
+    const matches = (row) =>
+      (!kindSelect.value || row.kind === kindSelect.value) &&
+      [row.name, row.whole ?? "", row.location].some((text) => text.toLowerCase().includes(query));
+    const matching = sorted.filter(matches);
+    const line = (row) => el("tr", null, columns.map((column) => cellOf(row, column, locate)));
+    byId("table-rows").replaceChildren(...matching.slice(0, limit).map(line));
+    const total = plural(rows.length, "row");
     byId("table-count").textContent =
-      (found.length < rows.length ? `${whole(found.length)} of ` : "") + plural(rows.length, "row");
-    more.hidden = found.length <= limit;
-    more.textContent = `Show more (${whole(found.length - limit)} left)`;
+      matching.length < rows.length ? `${withCommas(matching.length)} of ${total}` : total;
+    updateMoreButton(byId("table-more"), matching.length - limit);
   }
 
   const headings = columns.map((column) => {
     const button = el("button", { class: "link", click: () => sortBy(column, heading) }, column.title);
-    const heading = el("th", { scope: "col", class: column.isText ? "text" : null }, button);
+    const heading = el("th", { scope: "col", class: isTextColumn(column) ? "text" : null }, button);
     return heading;
   });
   byId("table-head").append(...headings);
-  kinds.append(...[...new Set(rows.map((row) => row.kind))].sort().map((k) => el("option", null, k)));
-  filter.oninput = kinds.oninput = () => ((limit = PAGE), draw());
-  more.onclick = () => ((limit += 5 * PAGE), draw());
+  const kinds = [...new Set(rows.map((row) => row.kind))].sort();
+  kindSelect.append(...kinds.map((kind) => el("option", null, kind)));
+  filterInput.oninput = kindSelect.oninput = () => {
+    limit = INITIAL_TABLE_LINES;
+    draw();
+  };
+  byId("table-more").onclick = () => {
+    limit += MORE_LINES;
+    draw();
+  };
   if (rows.some((row) => (row.gb_per_s || row.gflop_per_s) && row.threads > 1)) {
-    byId("table-note").textContent = "The rate of a row that ran on several threads is for each thread.";
+    byId("table-note").textContent = "For a row that ran on several threads, the rates are per thread.";
   }
   noteLeftOut("table", leftOut.rows, "row");
   draw();

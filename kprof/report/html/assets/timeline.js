@@ -1,160 +1,196 @@
-// The timeline: which times it shows, what is selected, and what it says of a span.
+// The state of the timeline: the visible interval and the selected bar. lanes.js defines lanes and bars.
 
-const LEVELS = 54;
-const CLOSEST_NS = 20;
+const MEMORY_TRACK_HEIGHT = 54;
+const MAX_MEMORY_TRACKS = 3;
+const MIN_VISIBLE_NS = 20;
+const HIT_TOLERANCE = 3; // how many pixels from a bar the pointer may be
 
 class Timeline {
   constructor({ timeline, memory }, columns) {
     this.data = timeline;
-    this.spaces = memory.slice(0, 3);
+    this.spaces = memory.slice(0, MAX_MEMORY_TRACKS);
     this.lanes = new Lanes(timeline, columns);
-    this.selected = null; // a lane and a piece of it
-    [this.from, this.to] = [0, timeline.end_ns];
-    [this.scroller, this.canvas] = [byId("tracks"), byId("spans")];
+    this.selected = null; // or {lane, bar}
+    // The visible interval, in nanoseconds from the start of the run.
+    this.from = 0;
+    this.to = timeline.end_ns;
+    this.scroller = byId("tracks");
+    this.canvas = byId("spans");
+    this.frameRequest = 0;
     byId("tracks-height").style.height = `${this.lanes.height}px`;
     byId("levels").hidden = !this.spaces.length;
-    const kinds = new Set(timeline.names.map(({ kind }) => (HUES[kind] === KERNEL_HUES ? "for" : kind)));
-    const key = (kind) => el("span", null, swatch({ name: "", kind }), kind === "for" ? "kernel" : kind);
-    byId("legend").append(...[...kinds].filter(Boolean).sort().map(key));
-    if (timeline.merged) byId("legend").append(el("span", null, el("i", { class: "swatch merged" }), "merged"));
+    showLegend(timeline);
   }
 
   get scale() {
     const width = this.canvas.clientWidth;
-    return new Scale(this.from, this.to, width < 600 ? 96 : width < 1000 ? 140 : 176, Math.max(width - 8, 160));
+    let namesWidth = 176;
+    if (width < 600) namesWidth = 96;
+    else if (width < 1000) namesWidth = 140;
+    return new TimeScale(this.from, this.to, namesWidth, Math.max(width - 8, 160));
   }
 
-  /** Show `span` nanoseconds from a time, or as near to that as lies within the run. */
-  show(from, span) {
+  get visibleNs() {
+    return this.to - this.from;
+  }
+
+  /** Show the interval of `lengthNs` that starts at `from`, moved and shortened to lie within the run. */
+  show(from, lengthNs) {
     const end = this.data.end_ns;
-    span = clamp(span, Math.min(CLOSEST_NS, end), end);
-    this.from = clamp(from, 0, end - span);
-    this.to = this.from + span;
+    lengthNs = clamp(lengthNs, Math.min(MIN_VISIBLE_NS, end), end);
+    this.from = clamp(from, 0, end - lengthNs);
+    this.to = this.from + lengthNs;
     this.redraw();
   }
 
-  /** The time `fixedNs` stays where it is. */
-  zoom(factor, fixedNs = (this.from + this.to) / 2) {
-    const old = this.to - this.from;
-    const span = clamp(old * factor, CLOSEST_NS, this.data.end_ns);
-    this.show(fixedNs - ((fixedNs - this.from) * span) / old, span);
+  /** Multiply the visible interval's length by `factor`. The time `anchorNs` keeps its position. */
+  zoom(factor, anchorNs = (this.from + this.to) / 2) {
+    const lengthNs = clamp(this.visibleNs * factor, MIN_VISIBLE_NS, this.data.end_ns);
+    this.show(anchorNs - ((anchorNs - this.from) * lengthNs) / this.visibleNs, lengthNs);
   }
 
   pan(ns) {
-    this.show(this.from + ns, this.to - this.from);
+    this.show(this.from + ns, this.visibleNs);
   }
 
   zoomToSelected() {
     if (!this.selected) return;
-    const [start, length] = [this.lanes.start[this.selected.i], this.lanes.length[this.selected.i]];
-    const span = length ? Math.max(length * 1.2, CLOSEST_NS) : (this.to - this.from) / 10;
-    this.show(start + length / 2 - span / 2, span);
+    const start = this.lanes.start[this.selected.bar];
+    const length = this.lanes.length[this.selected.bar];
+    const lengthNs = length ? Math.max(length * 1.2, MIN_VISIBLE_NS) : this.visibleNs / 10;
+    this.show(start + length / 2 - lengthNs / 2, lengthNs);
   }
 
-  at(x, y) {
+  /** The {lane, bar} at a point of the canvas, or null. */
+  hitTest(x, y) {
     const { scale } = this;
     y += this.scroller.scrollTop;
-    const lane = this.lanes.lanes.find((one) => one.y <= y && y < one.y + LANE);
-    const i = lane && x >= scale.left ? this.lanes.pieceAt(lane, scale.time(x), 3 / scale.perNs) : -1;
-    return i < 0 ? null : { lane, i };
+    const lane = this.lanes.lanes.find((candidate) => candidate.y <= y && y < candidate.y + LANE_HEIGHT);
+    if (!lane || x < scale.left) return null;
+    const bar = this.lanes.barAt(lane, scale.time(x), HIT_TOLERANCE / scale.pixelsPerNs);
+    return bar < 0 ? null : { lane, bar };
   }
 
-  facts({ lane, i }) {
+  /** Lines of text about a bar, for its tooltip. The first is its title. */
+  describe({ lane, bar }) {
     const { lanes } = this;
-    const [length, flags, { name, kind, space }] = [lanes.length[i], lanes.flags[i], lanes.names[lanes.name[i]]];
-    const from = moment(lanes.start[i], Math.max(length / 100, 1));
-    const what = [HUES[kind] === KERNEL_HUES ? `kernel (${kind})` : kind, space].filter(Boolean).join(" on ");
-    const lines = [lanes.title(i)];
-    if (lanes.count[i] > 1) {
-      lines.push(`merged: ${duration(lanes.busy[i])} in all, within ${duration(length)} from ${from}`);
-      lines.push(flags & MIXED ? `the longest is ${name}` : what);
+    const length = lanes.length[bar];
+    const { name, kind, space } = lanes.names[lanes.name[bar]];
+    const start = timestamp(lanes.start[bar], Math.max(length / 100, 1));
+    const kindAndSpace = [isKernel(kind) ? `kernel (${kind})` : kind, space].filter(Boolean).join(" on ");
+    const lines = [lanes.title(bar)];
+    if (lanes.count[bar] > 1) {
+      lines.push(`merged: ${duration(lanes.busy[bar])} in all, within ${duration(length)} from ${start}`);
+      lines.push(lanes.flags[bar] & MIXED ? `the longest is ${name}` : kindAndSpace);
     } else {
-      lines.push(kind === "mark" || kind === "pause" ? `at ${from}` : `${duration(length)} from ${from}`, what);
+      const isInstant = kind === "mark" || kind === "pause";
+      lines.push(isInstant ? `at ${start}` : `${duration(length)} from ${start}`, kindAndSpace);
     }
-    if (flags & UNFINISHED) lines.push("unfinished: still open when the trace ends");
+    if (lanes.flags[bar] & UNFINISHED) lines.push("unfinished: still open when the trace ends");
     return [...lines.filter(Boolean), `${lane.track.name}, ${lane.track.group}`];
   }
 
-  select(found) {
-    this.selected = found;
-    const [title, ...lines] = found ? this.facts(found) : [];
-    byId("selected").replaceChildren(...(found ? [el("b", null, title), ` \u00b7 ${lines.join(" \u00b7 ")}`] : []));
+  /** Select a {lane, bar}, or with null, nothing. */
+  select(selection) {
+    this.selected = selection;
+    byId("selected").replaceChildren();
+    if (selection) {
+      const [title, ...details] = this.describe(selection);
+      byId("selected").append(el("b", null, title), ` \u00b7 ${details.join(" \u00b7 ")}`);
+    }
     this.redraw();
   }
 
-  /** Select a piece, and move just enough to see it. */
-  reveal(lane, i) {
+  /** Select a bar, and pan and scroll to it if it is not visible. */
+  reveal(lane, bar) {
     const { scroller, from, to } = this;
-    const [start, length] = [this.lanes.start[i], this.lanes.length[i]];
-    if (start >= to || start + length <= from) this.pan(start - from - (to - from) / 10);
-    scroller.scrollTop = clamp(scroller.scrollTop, lane.y + LANE + GAP - scroller.clientHeight, lane.y - GROUP);
-    this.select({ lane, i });
+    const start = this.lanes.start[bar];
+    if (start >= to || start + this.lanes.length[bar] <= from) this.pan(start - from - this.visibleNs / 10);
+    const minScroll = lane.y + LANE_HEIGHT + TRACK_GAP - scroller.clientHeight;
+    scroller.scrollTop = clamp(scroller.scrollTop, minScroll, lane.y - GROUP_HEIGHT);
+    this.select({ lane, bar });
   }
 
-  /** Move the selection along its lane, or to another lane. */
-  step(pieces, rows) {
+  /** Move the selection `barStep` bars along its lane, or `laneStep` lanes down. */
+  moveSelection(barStep, laneStep) {
     const { lanes } = this.lanes;
     if (!lanes.length) return;
-    const old = this.selected;
-    const lane = old
-      ? lanes[clamp(lanes.indexOf(old.lane) + rows, 0, lanes.length - 1)]
+    const previous = this.selected;
+    const lane = previous
+      ? lanes[clamp(lanes.indexOf(previous.lane) + laneStep, 0, lanes.length - 1)]
       : lanes.find(({ y }) => y >= this.scroller.scrollTop) ?? lanes[0];
-    const ns = Math.max(old ? this.lanes.start[old.i] + 1 : 0, this.from);
-    const i = lane === old?.lane ? old.i + pieces : this.lanes.firstFrom(lane, ns);
-    this.reveal(lane, clamp(i, lane.first, lane.stop - 1));
+    const ns = Math.max(previous ? this.lanes.start[previous.bar] + 1 : 0, this.from);
+    const bar = lane === previous?.lane ? previous.bar + barStep : this.lanes.firstBarFrom(lane, ns);
+    this.reveal(lane, clamp(bar, lane.first, lane.stop - 1));
   }
 
-  highlight(test) {
-    this.lanes.highlight(test);
+  highlight(predicate) {
+    this.lanes.highlight(predicate);
     this.redraw();
   }
 
-  /** Select the longest of the highlighted spans. Return whether there is one. */
+  /** Select the longest highlighted bar, preferring any single span to a merged bar. Return whether there is one. */
   selectLongest() {
     const { lanes } = this;
-    const weight = (i) => (lanes.count[i] > 1 ? -1 : lanes.length[i]);
-    let best = null;
+    const score = (bar) => (lanes.count[bar] > 1 ? -1 : lanes.length[bar]);
+    let longest = null;
     for (const lane of lanes.lanes) {
-      for (let i = lane.first; i < lane.stop; i++) {
-        if (lanes.isMatch(i) && (!best || weight(i) > weight(best.i))) best = { lane, i };
+      for (let bar = lane.first; bar < lane.stop; bar++) {
+        if (!lanes.isDimmed(bar) && (!longest || score(bar) > score(longest.bar))) longest = { lane, bar };
       }
     }
-    if (best) this.reveal(best.lane, best.i);
-    else byId("selected").textContent = "No span in the timeline has that name, unless in a merged block.";
-    return Boolean(best);
+    if (longest) this.reveal(longest.lane, longest.bar);
+    else byId("selected").textContent = "No span in the timeline has that name, unless it is in a merged block.";
+    return Boolean(longest);
   }
 
+  /** Draw in the next animation frame, once, however many times this is called before then. */
   redraw() {
-    this.frame ||= requestAnimationFrame(() => this.draw());
+    if (!this.frameRequest) this.frameRequest = requestAnimationFrame(() => this.draw());
   }
 
   draw() {
-    this.frame = 0;
-    const { scale, lanes, selected } = this;
+    this.frameRequest = 0;
+    const { scale, lanes, visibleNs } = this;
     const { scrollTop: top, clientHeight: height } = this.scroller;
-    drawRuler(penFor(byId("ruler"), RULER), scale, RULER);
-    const pen = penFor(this.canvas, height);
-    drawGrid(pen, scale, height);
-    drawNames(pen, lanes, scale, top, height);
-    drawLanes(pen, lanes, scale, top, height);
-    if (selected) {
-      const left = Math.max(scale.x(lanes.start[selected.i]), scale.left);
-      const right = Math.min(scale.x(lanes.start[selected.i] + lanes.length[selected.i]), scale.right);
-      Object.assign(pen, { strokeStyle: theme.text, lineWidth: 2 });
-      if (left <= right) pen.strokeRect(left, selected.lane.y - top, Math.max(right - left, 1), LANE - 1);
-    }
+    drawRuler(resetCanvas(byId("ruler"), RULER_HEIGHT), scale, RULER_HEIGHT);
+    const context = resetCanvas(this.canvas, height);
+    drawGrid(context, scale, height);
+    drawTrackNames(context, lanes, scale, top, height);
+    drawLanes(context, lanes, scale, top, height);
+    if (this.selected) this.outlineSelected(context, scale, top);
     this.drawMemory(scale);
-    const span = this.to - this.from;
     byId("window").textContent =
-      span < this.data.end_ns ? `${duration(span)} from ${moment(this.from, span / 100)}` : "the whole run";
+      visibleNs < this.data.end_ns
+        ? `${duration(visibleNs)} from ${timestamp(this.from, visibleNs / 100)}`
+        : "the whole run";
+  }
+
+  outlineSelected(context, scale, top) {
+    const { lane, bar } = this.selected;
+    const start = this.lanes.start[bar];
+    const left = Math.max(scale.x(start), scale.left);
+    const right = Math.min(scale.x(start + this.lanes.length[bar]), scale.right);
+    Object.assign(context, { strokeStyle: theme.text, lineWidth: 2 });
+    if (left <= right) context.strokeRect(left, lane.y - top, Math.max(right - left, 1), LANE_HEIGHT - 1);
   }
 
   drawMemory(scale) {
-    const pen = penFor(byId("levels"), this.spaces.length * LEVELS);
-    drawGrid(pen, scale, this.spaces.length * LEVELS);
-    this.spaces.forEach((space, row) => {
-      drawLevels(pen, scale, space, row * LEVELS + 7, LEVELS - 13);
-      writeWithin(pen, `${space.space} memory`, 10, (row + 0.5) * LEVELS, scale.left - 14);
+    const height = this.spaces.length * MEMORY_TRACK_HEIGHT;
+    const context = resetCanvas(byId("levels"), height);
+    drawGrid(context, scale, height);
+    this.spaces.forEach((space, index) => {
+      const top = index * MEMORY_TRACK_HEIGHT;
+      drawLiveBytes(context, scale, space, top + 7, MEMORY_TRACK_HEIGHT - 13);
+      drawTruncated(context, `${space.space} memory`, 10, top + MEMORY_TRACK_HEIGHT / 2, scale.left - 14);
     });
   }
+}
+
+/** List the colour of each kind of span in the timeline. All kinds of kernel share one entry. */
+function showLegend({ names, merged }) {
+  const kinds = new Set(names.map(({ kind }) => (isKernel(kind) ? "for" : kind)));
+  const entry = (kind) => el("span", null, swatch({ name: "", kind }), kind === "for" ? "kernel" : kind);
+  byId("legend").append(...[...kinds].filter(Boolean).sort().map(entry));
+  if (merged) byId("legend").append(el("span", null, el("i", { class: "swatch merged" }), "merged"));
 }

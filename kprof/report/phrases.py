@@ -1,0 +1,141 @@
+"""Phrases and colours that the text report, the HTML page and the live viewer share."""
+
+import os
+import shlex
+from collections.abc import Iterable
+
+from kprof.analysis.schema import (
+    KERNEL_KINDS,
+    Block,
+    Memory,
+    Narrowing,
+    Row,
+    SampleGroup,
+    SummaryData,
+)
+from kprof.common import units
+from kprof.common.text import short_path
+
+#: The terminal colour for each kind of row or event.
+COLOURS = {
+    **dict.fromkeys((*KERNEL_KINDS, "loop"), "green"),
+    "region": "cyan",
+    "fence": "red",
+    "copy": "bright_blue",
+    "memory": "bright_magenta",
+    "compile": "yellow",
+    "section": "magenta",
+    "mark": "bold",
+}
+
+SUMMED_TIMES_NOTE = "Times are added up over threads, tasks and processes."
+_SAMPLE_TITLES = {
+    "untracked": "(untracked)",
+    "background": "(other threads and workers, in no span)",
+}
+
+
+def comma_separated(texts: Iterable[str]) -> str:
+    """Join the texts that are not empty."""
+    return ", ".join(text for text in texts if text)
+
+
+def tree_exceeds_wall_time(summary: SummaryData) -> bool:
+    """Whether the tree's times add up to more than elapsed, which `SUMMED_TIMES_NOTE` explains."""
+    summed_ns = sum(node["total_ns"] for node in summary["tree"])
+    return summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01
+
+
+def notable_overhead_ns(summary: SummaryData) -> int:
+    """Return the overhead of recording if it is at least 0.1% of the wall time, and else 0."""
+    overhead_ns = summary["overhead_ns"] or 0
+    return overhead_ns if overhead_ns * 1000 >= summary["wall_ns"] else 0
+
+
+def untracked_title(summary: SummaryData) -> str | None:
+    """Return the name of the line for untracked time, or None with `--within`, which has none."""
+    if summary["narrowing"] and summary["narrowing"]["within"] is not None:
+        return None
+    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
+    return "(untracked, main process)" if has_workers else "(untracked)"
+
+
+def filter_sentence(narrowing: Narrowing) -> str:
+    """Describe the `--within` and `--skip-first` filter."""
+    region, skipped = narrowing["within"], narrowing["skip_first"]
+    calls = "call" if skipped == 1 else f"{skipped:,} calls"
+    if region is None:
+        return f"Without the first {calls} of each row."
+    return f'Within "{region}", without its first {calls}.' if skipped else f'Within "{region}".'
+
+
+def scope_sentences(summary: SummaryData) -> list[str]:
+    """Return sentences that say which repeat the summary describes, and how it was filtered."""
+    sentences = []
+    narrowing, repeats = summary["narrowing"], summary["repeats"]
+    for repeat in repeats:
+        if repeat["shown"]:
+            sentence = f"Figures are of one run: repeat {repeat['number']} of {len(repeats)}"
+            if repeat["exit_status"] == 0:
+                wall_time = "the whole run's wall time" if narrowing else "wall time"
+                sentence += f", the median by {wall_time}"
+            sentences.append(f"{sentence}.")
+    if narrowing:
+        sentences.append(f"{filter_sentence(narrowing)} Wall time and shares are of that part.")
+    return sentences
+
+
+def sample_title(group: SampleGroup) -> str:
+    return _SAMPLE_TITLES.get(group["kind"], group["region"] or "")
+
+
+def command_text(command: list[str]) -> str:
+    """Return a command as a shell would take it, without the program's folder."""
+    return shlex.join([os.path.basename(program) for program in command[:1]] + command[1:])
+
+
+def row_title(row: Row) -> str:
+    """Return a row's name, followed by its kind or space unless it is a kernel on the CPU."""
+    if row["kind"] not in (*KERNEL_KINDS, "loop"):
+        return f"{row['name']} ({row['kind']})"
+    if row["space"] not in ("Serial", "Threads"):
+        return f"{row['name']} ({row['space']})"
+    return row["name"]
+
+
+def rates_text(row: Row) -> str:
+    """Return a row's GB/s and GFLOP/s, or "" if it has neither."""
+    rates = ((row["gb_per_s"], "GB/s"), (row["gflop_per_s"], "GFLOP/s"))
+    text = ", ".join(units.rate(value, unit) for value, unit in rates if value)
+    if text and row["device_ns"] is not None:
+        return f"{text} on the device"
+    if text and row["threads"] > 1:
+        return f"{text} for each thread"
+    return text
+
+
+def exit_status_text(status: int) -> str:
+    return f"exit status {status}" if status >= 0 else f"ended by signal {-status}"
+
+
+def location_text(file: str | None, line: int | None) -> str:
+    """Return a source location as "file.py:12", without the parts that are unknown."""
+    path = short_path(file or "")
+    return f"{path}:{line}" if line else path
+
+
+def memory_text(memory: Memory, when: str) -> str:
+    """Describe one memory space. `when` says when its live bytes were counted, such as "now"."""
+    peak = f"peak {units.size(memory['peak_bytes'])}"
+    live = f"{units.size(memory['live_bytes'])} alive {when}"
+    if memory["processes"] > 1:
+        peak += " in one process"
+        live += " in all"
+    allocations = units.plural(memory["allocations"], "allocation")
+    return f"{peak}, {live}, {units.size(memory['allocated_bytes'])} in {allocations}"
+
+
+def block_text(block: Block) -> str:
+    """Describe memory that was live at the peak."""
+    origin = f", from {block['region']}" if block["region"] else ""
+    return f"{units.size(block['bytes']):>7} at the peak: {block['name'] or '(no name)'}{origin}"
