@@ -111,7 +111,10 @@ def cli(python):
 
 @pytest.fixture
 def run_main(capfd):
-    """Like `cli`, but in this process, which is much faster. For commands that only read."""
+    """Like `cli`, but in this process, which is much faster.
+
+    Not for a program that dies by a signal, since the launcher then kills its own process.
+    """
 
     def run(*args, env=None):
         capfd.readouterr()
