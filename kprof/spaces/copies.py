@@ -38,12 +38,11 @@ def copy(dst: View, src: Any, space: Space | None, site: tuple[str, int]) -> Non
         return copy(dst, on_host, None, site)
 
     destination = dst._block()
-    # A fill moves nothing between memory spaces, so its source is reported in the destination's.
-    source = (
-        src._block()
-        if len(views) > 1
-        else AllocDescriptor(destination.space, "Scalar", 0, destination.size)
-    )
+    if isinstance(src, View):
+        source = src._block()
+    else:
+        # A fill moves nothing between memory spaces, so its source is in the destination's.
+        source = AllocDescriptor(destination.space, "Scalar", 0, destination.size)
     copy_space = space
     if copy_space is None:
         copy_space = device_spaces[0] if device_spaces else _SERIAL
@@ -54,11 +53,12 @@ def copy(dst: View, src: Any, space: Space | None, site: tuple[str, int]) -> Non
 
         return transfers.copy(dst, src, copy_space, manager, site, blocking=space is None)
     with manager:
-        np.copyto(dst.array, src.array if len(views) > 1 else src)
+        np.copyto(dst.array, src.array if isinstance(src, View) else src)
     return None
 
 
 def _as_view(role: str, value: Any) -> View:
+    """Return `value` as a view. `role` is "src" or "dst", for the error message."""
     if isinstance(value, View):
         return value
     if isinstance(value, np.ndarray) or is_device_array(value):

@@ -42,9 +42,9 @@ class Component(NamedTuple):
     def identity(self) -> Any:
         """The value that the operation starts from."""
         if self.op in ("sum", "product"):
-            return self.accumulator.type(self.op == "product")
+            return self.accumulator.type(1 if self.op == "product" else 0)
         if self.dtype.kind == "b":
-            return self.accumulator.type(self.op == "min")
+            return self.accumulator.type(1 if self.op == "min" else 0)
         if self.accumulator.kind in "iu":
             limits = np.iinfo(self.accumulator)
             return self.accumulator.type(limits.max if self.op == "min" else limits.min)
@@ -58,8 +58,8 @@ class Component(NamedTuple):
 
     def combiner(self) -> Callable[[Any, Any], Any]:
         """Return a Python function, for numba to compile, that combines two accumulated values."""
-        scope: dict[str, Any] = {"work": self.accumulator.type}
-        exec(f"def combine(a, b): return work({_FORMULAS[self.op]})", scope)
+        scope: dict[str, Any] = {"cast": self.accumulator.type}
+        exec(f"def combine(a, b): return cast({_FORMULAS[self.op]})", scope)
         combine: Callable[[Any, Any], Any] = scope["combine"]
         return combine
 
@@ -86,12 +86,9 @@ def plan_components(
     if options.kind == "for":
         return []
     several = isinstance(returned, types.BaseTuple)
-    value_types = [
-        types.unliteral(value_type) for value_type in (returned if several else [returned])
-    ]
-    if not value_types or not all(
-        isinstance(value_type, types.Number | types.Boolean) for value_type in value_types
-    ):
+    value_types = list(map(types.unliteral, returned if several else [returned]))
+    all_numbers = all(isinstance(t, types.Number | types.Boolean) for t in value_types)
+    if not value_types or not all_numbers:
         hint = " on some paths" if isinstance(returned, types.Optional) else ""
         what = "None" if hint or returned == types.none else str(returned)
         raise Unsupported(
@@ -144,7 +141,7 @@ def _component(
         dtype = np.dtype(requested)
         if out is not None and out != dtype:
             raise Unsupported(
-                f"dtype is {dtype}, but out holds {out}. Give only one, or match them"
+                f"dtype is {dtype}, but out holds {out}. Leave out dtype=, or make them the same"
             )
     elif out is None:
         dtype = numpy_dtype

@@ -127,9 +127,9 @@ class Captures:
         bound: dict[str, Captured],
         fixed: bool,
     ) -> None:
-        """Add a Use for each captured value that `unit` or its nested functions load.
+        """Add a Use for each captured value that `info` or its nested functions load.
 
-        `free` names the closure variables of `function` that `unit` can see. `bound` has the values
+        `free` names the closure variables of `function` that `info` can see. `bound` has the values
         of the parameters that the caller does not pass.
         """
         code, ops = info.listing.code, info.listing.ops
@@ -175,7 +175,8 @@ class Captures:
 
     def _classify(self, info: FunctionInfo, index: int, captured: Captured, fixed: bool) -> Use:
         """Follow the lookups after the load at `index`, and classify the value that they reach."""
-        ops, end = info.listing.ops, index + 1
+        ops = info.listing.ops
+        end = index + 1
         while (lookup := _next_lookup(ops[end : end + 2], captured.value)) is not None:
             self._reader.require("type({it}) is {known}", captured, type(captured.value))
             path, length = lookup

@@ -53,7 +53,8 @@ def build(captures: Captures, target: CompileTarget) -> Any:
                 name += "'"
             scope[name] = constant
         if use.helper:
-            helpers[use.helper], scope[name] = name, use.helper
+            helpers[use.helper] = name
+            scope[name] = use.helper  # reserves the name until the helper is compiled
         extra = needed_data[use.helper] if use.helper else []
         loads = [Instruction("LOAD_FAST", 0, f"_kprof_{variable}") for variable in extra]
         return [Instruction("LOAD_GLOBAL", any(op.pushes_self for op in use.ops), name), *loads]
@@ -116,8 +117,9 @@ def _rewritten(
         start, end = positions[use.ops[0]], positions[use.ops[-1]]
         for op in listing.ops[start : end + 1]:
             op.name, op.arg = "NOP", 0
-        groups[start][0].name, groups[start][0].arg = first.name, first.arg
-        groups[start][0].value = first.value
+        # Overwrite the first instruction in place, since a jump may refer to it.
+        replaced = listing.ops[start]
+        replaced.name, replaced.arg, replaced.value = first.name, first.arg, first.value
         # A helper's extra arguments go after the slot for `self`, wherever that is filled.
         null_follows = (
             use.helper and not NULL_COMES_FIRST and listing.ops[end + 1].name == "PUSH_NULL"

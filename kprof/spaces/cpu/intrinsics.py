@@ -93,6 +93,7 @@ def _run_partitions(typing: Any, function: Any, team: Any, partitions: Any, valu
             )
             with inner.if_then(status.is_error, likely=False):
                 code = cgutils.gep(inner, data, 0, 1)
+                # Only the first thread to fail stores its exception.
                 exchange = inner.cmpxchg(code, _INT(0), status.code, "monotonic")
                 with inner.if_then(inner.extract_value(exchange, 1)):
                     inner.store(status.excinfoptr, cgutils.gep(inner, data, 0, 2))

@@ -159,10 +159,7 @@ class Kernel:
     def _launch(
         self, work: str | DeclaredWork, space: Cuda, site: tuple[str, int], *args: Any
     ) -> Any:
-        """Queue the kernels.
-
-        If the pattern returns a result, wait for it and copy it to the host.
-        """
+        """Queue the kernels. If there is a result to return, wait for it and copy it back."""
         options = self._signature.options
         components = self._sources.components
         stream = space._stream

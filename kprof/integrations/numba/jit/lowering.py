@@ -56,19 +56,19 @@ def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
         ]
         if site.action == "begin":
             slot = tokens.slot(site.serial)
-            values += [
-                _I64(-1)
-                if numba_type == types.none
-                else context.cast(builder, value, numba_type, types.int64)
-                for numba_type, value in typed_args[1:]
-            ]
+            for numba_type, value in typed_args[1:]:  # bytes and flops
+                if numba_type == types.none:
+                    values.append(_I64(-1))  # not declared
+                else:
+                    values.append(context.cast(builder, value, numba_type, types.int64))
             builder.store(_call_libkprof(builder, "begin", _I64, values), slot)
         elif site.action == "push":
-            token, slot = _call_libkprof(builder, "push", _I64, values), tokens.slot(None)
+            token = _call_libkprof(builder, "push", _I64, values)
+            # Keep only the first token: unwinding to it also ends every later push.
+            slot = tokens.slot(None)
             first_token = builder.load(slot)
-            builder.store(
-                builder.select(cgutils.is_null(builder, first_token), token, first_token), slot
-            )
+            is_first = cgutils.is_null(builder, first_token)
+            builder.store(builder.select(is_first, token, first_token), slot)
         else:
             _call_libkprof(builder, site.action, _VOID, values)
     return context.get_dummy_value()
@@ -87,7 +87,8 @@ class _TokenSlots:
         # Keyed by the serial number of a block's begin. The key None holds the token of the
         # function's first push.
         self._slots: dict[int | None, Any] = {}
-        self._plain_return, builder.ret = builder.ret, self._return
+        self._plain_return = builder.ret
+        builder.ret = self._return
 
     @classmethod
     def for_builder(cls, builder: Any) -> "_TokenSlots":
