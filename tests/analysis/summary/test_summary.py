@@ -1,3 +1,5 @@
+"""The summary's rows, tree and wall time, from recordings with a clock that the test advances."""
+
 import csv
 import io
 import json
@@ -12,14 +14,18 @@ from support.helpers import MS, recorded
 
 
 @pytest.mark.parametrize("depth", [0, 3])
-def test_a_10_ms_kernel_in_a_40_ms_run_is_25_percent_in_every_format(depth, clock, cli):
+def test_a_10_ms_kernel_in_a_40_ms_run_is_25_percent_in_every_format(depth, clock, run_main):
     @kprof.kernel("k")
     def kernel(n):
         return kernel(n - 1) if n else clock.advance(10)
 
     def nest(n):
         with kprof.region("outer"), kprof.region("inner"):
-            return nest(n - 1) if n else (clock.advance(5), kernel(depth))
+            if n:
+                nest(n - 1)
+            else:
+                clock.advance(5)
+                kernel(depth)
 
     with recorded("t") as result:
         nest(depth)
@@ -30,10 +36,10 @@ def test_a_10_ms_kernel_in_a_40_ms_run_is_25_percent_in_every_format(depth, cloc
     assert [result.row("inner")[key] for key in ("total_ns", "self_ns")] == [15 * MS, 5 * MS]
     assert (result["wall_ns"], result["untracked_ns"]) == (40 * MS, 25 * MS)
 
-    assert json.loads(cli("report", "t", "--format", "json").stdout) == result.data
-    table = csv.DictReader(io.StringIO(cli("report", "t", "--format", "csv").stdout))
+    assert json.loads(run_main("report", "t", "--format", "json").stdout) == result.data
+    table = csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout))
     assert {line["name"]: line["share"] for line in table}["k"] == "0.25"
-    lines = [line for line in cli("report", "t").stdout.splitlines() if line.startswith("k  ")]
+    lines = [line for line in run_main("report", "t").stdout.splitlines() if line.startswith("k  ")]
     assert len(lines) == 1
     assert " 25.0% " in lines[0]
 
@@ -99,7 +105,8 @@ def test_untracked_time_is_when_no_thread_is_in_a_span(clock):
         clock.advance(1)
         with kprof.kernel("k"):
             clock.advance(2)
-            (thread := threading.Thread(target=other)).start()
+            thread = threading.Thread(target=other)
+            thread.start()
             entered.wait()
             clock.advance(4)
         clock.advance(8)
@@ -110,7 +117,7 @@ def test_untracked_time_is_when_no_thread_is_in_a_span(clock):
     assert result.row("k")["per_thread_ns"] == [6 * MS, 12 * MS]
 
 
-def test_a_very_deep_tree_is_folded_but_its_rows_are_exact(clock, cli):
+def test_a_very_deep_tree_is_cut_but_its_rows_are_exact(clock, run_main):
     with recorded("t") as result:
         for level in range(3000):
             kprof.push_region(f"level {level}")
@@ -122,4 +129,4 @@ def test_a_very_deep_tree_is_folded_but_its_rows_are_exact(clock, cli):
         node, depth = node["children"][0], depth + 1
     assert (depth, node["self_ns"], node["total_ns"]) == (100, 2901 * MS, 2901 * MS)
     assert result.row("level 2990")["total_ns"] == 10 * MS
-    assert json.loads(cli("report", "t", "--format", "json").stdout)["complete"]
+    assert json.loads(run_main("report", "t", "--format", "json").stdout)["complete"]
