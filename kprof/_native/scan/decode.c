@@ -68,6 +68,7 @@ static bool add_text_start(const kp_slot *slots, size_t start, size_t length, si
 static Py_ssize_t read_records(const Py_buffer *in, field_columns *fields, remaining_work *remaining) {
     const kp_slot *restrict slots = in[SLOTS].buf;
     const uint8_t *restrict is_defined = in[IS_DEFINED].buf, *restrict is_timed = in[IS_TIMED].buf;
+    const uint8_t *is_known_tag = in[IS_KNOWN_TAG].buf;
     size_t label_count = (size_t)in[IS_DEFINED].len, count = fields->length, timed = 0;
     uint64_t *restrict heads = in[OUT].buf, *restrict contexts = heads + 2 * count;
     int64_t *restrict times = (int64_t *)heads + count, latest = INT64_MIN;
@@ -93,8 +94,10 @@ static Py_ssize_t read_records(const Py_buffer *in, field_columns *fields, remai
         for (; KP_RARE(length != 1); length--, next++) {
             if (!length || next == count || (uint8_t)slots[next].head != KP_FIELD) return -1;
             size_t tag = slots[next].head >> KP_REF_SHIFT;
-            bool is_known = tag < KP_TAG_COUNT && ((const uint8_t *)in[IS_KNOWN_TAG].buf)[tag];
-            if (is_known && !set_field(fields, tag, timed, slots[next].value)) return -1;
+            if (KP_RARE(tag >= KP_TAG_COUNT)) continue;
+            /* A tag that already has a column is known, unless that is the column of parents. */
+            if (tag != PARENT && fields->columns[tag]) fields->columns[tag][timed] = slots[next].value;
+            else if (is_known_tag[tag] && !set_field(fields, tag, timed, slots[next].value)) return -1;
         }
         heads[timed] = head;
         times[timed] = latest = Py_MAX(latest, (int64_t)value);

@@ -88,8 +88,6 @@ class Records(NamedTuple):
 
     def select(self, *kinds: int) -> Batch:
         """Return the records of the given kinds."""
-        if self.kinds.isdisjoint(kinds):
-            return self.batch[:0]
         return self.batch[has_kind(self.batch.kind, kinds)]
 
 

@@ -20,6 +20,7 @@ from kprof.tracefile.read.batch import PARENT, Batch, Column, has_kind
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process
 
+# findings/data_loss.py imports these from here.
 __all__ = ["FORCED", "NEVER_POPPED", "STRAY_POP", "UNFINISHED"]
 
 _NO_NODES = np.zeros(0, np.int64)
@@ -109,7 +110,7 @@ class FilePass:
         active = [each for each in file.totals.aggregators if each.wants(present, file)]
         need_nodes = {kind for each in active if each.needs_nodes for kind in each.kinds}
 
-        spans, orphans, nodes = self._pair(batch, kinds, nests, need_nodes)
+        spans, orphans, nodes = self._pair(batch, nests, present, need_nodes)
         if len(orphans):
             kinds[np.flatnonzero(nests)[orphans]] = 0  # an end with no begin closes nothing
         self.coverage.add(kinds, batch.time)
@@ -166,21 +167,21 @@ class FilePass:
             self._file.totals.recent.shift_ns = self.reader.process.shift_ns
 
     def _pair(
-        self, batch: Batch, kinds: Column, nests: Column, need_nodes: set[int]
+        self, batch: Batch, nests: Column, present: frozenset[int], need_nodes: set[int]
     ) -> tuple[PairedSpans | None, Column, Column]:
-        """Pair the begins and ends of a batch, which the mask `nests` selects.
+        """Pair the begins and ends, selected by `nests`, of a batch that has the kinds `present`.
 
         Return the spans that end, the indexes among the begins and ends of the ends that have no
         begin, and `Records.nodes` for the kinds in `need_nodes`.
         """
-        if not need_nodes and not nests.any():
+        if not need_nodes and present.isdisjoint(fmt.NESTING_KINDS):
             return None, _NO_NODES, _NO_NODES
         instants = None
         if need_nodes:
-            located = np.flatnonzero(has_kind(kinds, need_nodes))
+            located = np.flatnonzero(has_kind(batch.kind, need_nodes))
             instants = Instants(batch.track[located], nests.cumsum()[located] - nests[located])
         labels = self._file.labels
-        nesting = batch if nests.all() else batch[nests]
+        nesting = batch if present == fmt.NESTING_KINDS else batch[nests]
         paths = nesting.fields.get(PARENT)
         launching_nodes = None if paths is None else labels.nodes_of_paths(paths)
         paired = self.pairer.pair(nesting, labels.rows, launching_nodes, instants)

@@ -31,11 +31,15 @@ class SectionAggregator(Aggregator):
         sections = file.state(Sections, self.tree)
         if records.spans is not None:
             sections.note_compilations(records.spans)
-        if len(switches := records.select(fmt.SECTION_START, fmt.SECTION_STOP)):
+        if fmt.SECTION_START in records.kinds or fmt.SECTION_STOP in records.kinds:
+            switches = records.select(fmt.SECTION_START, fmt.SECTION_STOP)
             file.totals[SpanAggregator].add_spans(sections.add(switches, file.labels.rows), file)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
-        spans = file.state(Sections, self.tree).abandon(end.time_ns, file.labels.rows)
+        sections = file.state(Sections, self.tree)
+        if not len(sections.running):
+            return
+        spans = sections.abandon(end.time_ns, file.labels.rows)
         file.totals[SpanAggregator].add_spans(spans, file)
         if not end.running:
             file.totals[SpanAggregator].add_faults(spans, file, had_time_to_pop=False)

@@ -365,13 +365,16 @@ class _NativePairer(Pairer):
             len(tags),
             self._aggregate,
         )
-        self._carry_over(batch, still_open, still_open_counts, tags)
+        self._keep_open_spans(batch, still_open, still_open_counts, tags)
 
         # These are the members of the `span` structure, in order.
         columns = np.frombuffer(ended, np.int64).reshape(-1, scan.SPAN_WORDS).T.copy()
         head, time, context, end_flags, end_ns, row, node, total_ns, self_ns, *rest = columns
         compile_ns, is_self_call, launching_node, calls, min_ns, max_ns = rest
-        sums = np.frombuffer(ended_counts, np.int64).reshape(len(row), len(tags), scan.SUM_WORDS)
+        counters = {}
+        if tags:
+            sums = np.frombuffer(ended_counts, np.int64).reshape(-1, len(tags), scan.SUM_WORDS)
+            counters = {tag: CounterSums(*sums[:, index].T) for index, tag in enumerate(tags)}
         spans = PairedSpans(
             Batch(head, time, context, {}),
             end_flags.astype(np.uint8),
@@ -384,22 +387,24 @@ class _NativePairer(Pairer):
             is_self_call > 0,
             launching_node,
             Aggregated(calls, min_ns, max_ns),
-            {tag: CounterSums(*sums[:, index].T) for index, tag in enumerate(tags)},
+            counters,
         )
         return Paired(spans, np.frombuffer(orphans, np.int64), enclosing_nodes)
 
-    def _carry_over(self, batch: Batch, frames: bytes, counts: bytes, tags: list[int]) -> None:
+    def _keep_open_spans(self, batch: Batch, frames: bytes, counts: bytes, tags: list[int]) -> None:
         """Keep the spans that are open after `batch`, sorted as `Pairer` has them."""
         unsorted = np.frombuffer(frames, np.int64).reshape(-1, scan.FRAME_WORDS)
-        index, head, time, context, depth = unsorted.T[:5]  # the first members of `frame`
-        order = np.lexsort((context.astype(np.uint32), depth))
+        # The first members of `frame` are the index, head, time, context and depth.
+        order = np.lexsort((unsorted[:, 3].astype(np.uint32), unsorted[:, 4]))
         self._frames = unsorted[order]
+        index, head, time, context = self._frames.T[:4]
         fields = {}
         if EVENT_ID in batch.fields or EVENT_ID in self.open.fields:
             fields[EVENT_ID] = np.append(self.open.field(EVENT_ID), batch.field(EVENT_ID))[index]
-        self.open = Batch(head, time, context, fields)[order]
-        by_counter = np.frombuffer(counts, np.int64).reshape(len(order), len(tags), 2)
-        self._open_counts = {tag: by_counter[order, number] for number, tag in enumerate(tags)}
+        self.open = Batch(head, time, context, fields)
+        if tags:
+            by_counter = np.frombuffer(counts, np.int64).reshape(-1, len(tags), 2)
+            self._open_counts = {tag: by_counter[order, number] for number, tag in enumerate(tags)}
 
 
 def _words(column: Column) -> Column:

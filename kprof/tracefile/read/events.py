@@ -15,7 +15,7 @@ from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
 
-PIECE = 1024  # that are held as Python objects for each process
+PIECE = 1024  # the number of records that are held as Python objects for each process
 _FOLLOW_SECONDS = 0.1
 # Every process has records in memory at once, and a whole chunk of them takes several megabytes.
 # So with many processes, each reader holds only a limited number of slots.
