@@ -127,9 +127,7 @@ class _Extension:
     @needs_local_scope  # type: ignore[untyped-decorator]
     def cell_magic(self, line: str, cell: str | None, local_ns: dict[str, Any]) -> object:
         __tracebackhide__ = True
-        if (
-            cell is not None
-        ):  # not rewritten: called directly, as in a notebook exported to a script
+        if cell is not None:  # called directly, as in a notebook that was exported to a script
             return self._execute(line, cell, local_ns)
         cell_info = getattr(self._shell.displayhook.exec_result, "info", None)
         if not (self._runs and self._runs[-1][0] is cell_info):  # %%timeit repeats the first line

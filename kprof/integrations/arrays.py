@@ -178,9 +178,8 @@ def _hook_asyncio(asyncio: Any) -> None:
     The engine otherwise learns of a switch of tasks only at the new task's next annotation, and
     would charge an allocation just after an `await` to the wrong task.
     """
-    accelerator = sys.modules.get(
-        "_asyncio", asyncio
-    )  # libraries that patch asyncio leave it alone
+    # Prefer asyncio's C module, which libraries that patch asyncio leave alone.
+    accelerator = sys.modules.get("_asyncio", asyncio)
     running_loop = accelerator._get_running_loop
     current_task = getattr(accelerator, "current_task", None)
     if sys.version_info < (3, 12):  # there, `current_task` is written in Python

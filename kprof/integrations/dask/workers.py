@@ -165,9 +165,7 @@ class WorkerTable:
         offset = Offset(*map(int, upload["offset"])).relative_to(self.scheduler_offset)
         local_domain = host.clock_domain()
         if local_domain and upload["domain"] == local_domain and abs(offset.ns) <= offset.error_ns:
-            return _Process(
-                Offset(0, 0), local_domain
-            )  # the same clock, so the offset is exactly 0
+            return _Process(Offset(0, 0), local_domain)  # the same clock, so there is no offset
         return _Process(offset, f"measured {os.urandom(8).hex()}")
 
     def _start_copy(self, worker: _Worker, process: _Process, update: dict[str, Any]) -> FileCopy:

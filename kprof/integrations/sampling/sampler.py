@@ -121,9 +121,8 @@ class _ThreadSampler:
         the interval, every call would be sampled, and the program would hardly run.
         """
         with contextlib.suppress(RecursionError):
-            _check_stack_space(
-                _FRAMES_TO_SUBSCRIBE
-            )  # fail here, and not between the next two lines
+            # If the stack is nearly full, fail before unsubscribing and not after.
+            _check_stack_space(_FRAMES_TO_SUBSCRIBE)
             self._pyinstrument.unsubscribe(self._on_sample)
             self._subscribe()
 
