@@ -40,7 +40,7 @@ class ShownIn(Flag):
     #: The sortable table of the HTML page.
     PAGE = auto()
     #: Beside every row's name in the text report, the notebook and the live viewer. Their layouts
-    #: have room for today's columns only, so use `EXTRA` for a new one.
+    #: have no room for more, so use `EXTRA` for a new column.
     MAIN = auto()
     #: In the "Other metrics" table of the text report and the notebook, and after the main
     #: columns in the live viewer.

@@ -63,7 +63,7 @@ def describe(snapshot: Snapshot, canvas: Canvas) -> str:
 
 
 def _current_activity(snapshot: Snapshot, rows: list[Row], canvas: Canvas) -> list[str]:
-    """Describe the busiest rows of the last second, and the innermost span open the longest."""
+    """Describe the busiest rows of the last second, and the oldest of the innermost open spans."""
     clauses = []
     shares = sorted(((snapshot.rate(row).busy, row_title(row)) for row in rows), reverse=True)
     busiest = [

@@ -112,15 +112,15 @@ def extra_table(summary: SummaryData, columns: Sequence[Column], limit: int) -> 
         row for row in summary["rows"] if any(column.value(row) is not None for column in columns)
     ]
     lines = [
-        TableLine(name_with_action(row), row["kind"], format_cells(row, columns))
+        TableLine(distinct_name(row), row["kind"], format_cells(row, columns))
         for row in rows[:limit]
     ]
     headings = [column.heading for column in columns]
     return ValueTable("Other metrics", headings, lines, len(rows) - len(lines))
 
 
-def name_with_action(row: Row) -> str:
-    """Return a row's name, or for a compilation, which is named after its function, say so."""
+def distinct_name(row: Row) -> str:
+    """Return a row's name. A compilation has its function's name, so it gets "compiling" first."""
     return f"compiling {row['name']}" if row["kind"] == "compile" else row["name"]
 
 

@@ -8,6 +8,7 @@ import re
 import pytest
 
 import kprof
+from kprof.analysis.columns import COLUMNS, Column, Unit
 from kprof.analysis.summary.repeats import figures_of
 from kprof.live.views import KernelsView
 from kprof.report.canvas import Canvas
@@ -52,6 +53,16 @@ def test_the_text_report_splits_columns_that_do_not_fit(summary):
         "Other metrics CPU cycles",
         "Other metrics disk reads",
     ]
+
+
+def test_a_column_is_filled_from_the_sum_that_it_names_as_its_source(summary, run_main):
+    column = Column("new_copy_ns", "Copy of self", Unit.TIME, source="self_ns")
+    COLUMNS.append(column)
+    try:
+        report = run_main("report", "t", env={"COLUMNS": "100"}).stdout
+    finally:
+        COLUMNS.remove(column)
+    assert "plain - - - 10.0 ms" in words_of_lines(report)
 
 
 def test_columns_without_values_take_no_room(summary):

@@ -51,14 +51,20 @@ class TrimmedSample(NamedTuple):
     width: float  # the highest kept value minus the lowest
 
 
-def trimmed_sample(values: Sequence[float]) -> TrimmedSample:
+def trimmed_logs(values: Sequence[float]) -> list[float]:
+    """Return the sorted logarithms of `values`, without the highest quarter."""
     logs = sorted(math.log(max(value, 0.5)) for value in values)  # zero has no logarithm
-    kept = logs[: len(logs) - len(logs) // 4]
+    return logs[: len(logs) - len(logs) // 4]
+
+
+def trimmed_sample(values: Sequence[float]) -> TrimmedSample:
+    kept = trimmed_logs(values)
     count = len(kept)
     if count == 1:
         return TrimmedSample(kept[0], math.inf, 1, 0.0)
     # Yuen's estimate, from the winsorised sample: each trimmed value counts as the highest kept.
-    sum_of_squares = len(logs) * statistics.pvariance([min(log, kept[-1]) for log in logs])
+    winsorised = kept + [kept[-1]] * (len(values) - count)
+    sum_of_squares = len(values) * statistics.pvariance(winsorised)
     variance = sum_of_squares / (count * (count - 1))
     return TrimmedSample(statistics.fmean(kept), variance, count, kept[-1] - kept[0])
 
@@ -126,7 +132,7 @@ class MachineDrift(NamedTuple):
 
 
 class Shift(NamedTuple):
-    """A change, and the largest rise and fall that noise could explain. Both are positive."""
+    """A change, and the sizes of the largest rise and fall that noise could explain."""
 
     change: float
     max_rise: float

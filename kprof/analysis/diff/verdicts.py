@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from kprof.analysis.columns import Unit
 from kprof.analysis.diff.metrics import Metric
-from kprof.analysis.diff.significance import Shift, SignificanceTest, trimmed_sample
+from kprof.analysis.diff.significance import Shift, SignificanceTest, trimmed_logs
 from kprof.analysis.diff.values import RowValues
 from kprof.analysis.pairing.call_tree import RowKey
 
@@ -34,7 +34,7 @@ def typical_value(values: list[int], exact: bool) -> int:
     """Return one value for several runs: the median if `exact`, else a trimmed geometric mean."""
     if exact or min(values) == 0 or len(set(values)) == 1:
         return statistics.median_low(values)
-    return round(math.exp(trimmed_sample(values).mean))
+    return round(math.exp(statistics.fmean(trimmed_logs(values))))
 
 
 def compare_exact(key: RowKey, old: RowValues, new: RowValues, limit_percent: float) -> Change:

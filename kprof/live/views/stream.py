@@ -35,7 +35,7 @@ class StreamView(View):
         prefixes = process_prefixes(snapshot.run)
         for entry in self.visible_items(entries, height):
             event = entry.event
-            # An event prints as its class name, a colon, and its fields in brackets.
+            # An event prints as its class name, a colon, and its fields in braces.
             kind, _, fields = str(event).partition("Event: ")
             # An end event has no name, so add the name of the span that it closes.
             has_name = hasattr(event, "name") or "name = " in fields

@@ -64,7 +64,7 @@ class ThreadsView(View):
 
 
 def _likely_hangs_first(activity: Activity) -> int:
-    """Sort by the age of the innermost span. Threads in no span follow, the long-silent last."""
+    """Put the oldest innermost span first. Threads in no span follow, the latest active first."""
     return -activity.inside[-1].age_ns if activity.inside else activity.quiet_ns
 
 

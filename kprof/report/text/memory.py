@@ -6,7 +6,7 @@ from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 from kprof.report.phrases import COLOURS, block_text, memory_text
-from kprof.report.tables import name_with_action
+from kprof.report.tables import distinct_name
 
 _VALUE_WIDTH = 10
 _MAX_SPACE_WIDTH = 24
@@ -55,7 +55,7 @@ def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> N
     headings = f"{'bytes':>{_VALUE_WIDTH}}{'a call':>{_VALUE_WIDTH}}"
     canvas.add((canvas.pad("Allocated in", name_width), "bold"), (headings, "dim"))
     for row in rows[:limit]:
-        name = name_with_action(row)
+        name = distinct_name(row)
         calls = row["calls"] + row["unfinished"]
         draw_line(name, _allocated(row), calls, COLOURS.get(row["kind"], ""))
         draw_sites(name)
