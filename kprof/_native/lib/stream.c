@@ -145,13 +145,13 @@ void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record)
     }
 }
 
-void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool urgent) {
+void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool create_file) {
     key = kp_text_clip(key, KP_MAX_FILE_BYTES);
     value = kp_text_clip(value, KP_MAX_NAME_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
-        /* Only urgent metadata creates the file, so that a worker with no events leaves none. */
-        if (stream && (urgent || kp_sink_has_file(index)))
+        /* Most metadata creates no file, so that a worker with no events leaves none. */
+        if (stream && (create_file || kp_sink_has_file(index)))
             put_texts(index, stream, kp_head(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
     }
 }

@@ -84,6 +84,7 @@ class Recent:
         if is_long.any():
             counts = (last - first + 1)[is_long].clip(1, TICKS)
             span = np.repeat(np.flatnonzero(is_long), counts)
+            # Each span is repeated once for each of its ticks, counting back from its last.
             tick = last[span] - (np.arange(len(span)) - np.repeat(counts.cumsum() - counts, counts))
             overlap_ns = np.minimum(end[span], (tick + 1) * TICK_NS)
             overlap_ns -= np.maximum(start[span], tick * TICK_NS)
@@ -96,13 +97,13 @@ class Recent:
         if last_tick > self._latest_tick:
             self._latest_tick = last_tick
             for series in self._series.values():
-                series.drop_below(last_tick - TICKS << _ROW_BITS)
+                series.drop_below((last_tick - TICKS) << _ROW_BITS)
         # Older amounts are all put in one tick, which no window shows.
         first_tick = max(first_tick, self._latest_tick - TICKS)
         tick_count = max(last_tick - first_tick, 0) + 1
+        # Sum by dense keys first, for which `distinct` needs no sort.
         pairs, index = distinct(rows * tick_count + (ticks - first_tick).clip(0))
         sums = np.zeros(len(pairs), np.int64)
         np.add.at(sums, index, amounts)
-        self._series[name].add(
-            pairs % tick_count + first_tick << _ROW_BITS | pairs // tick_count, sums
-        )
+        pair_rows, pair_ticks = np.divmod(pairs, tick_count)
+        self._series[name].add((pair_ticks + first_tick) << _ROW_BITS | pair_rows, sums)

@@ -10,16 +10,19 @@ import pytest
 
 import kprof
 from kprof.analysis import columns
+from kprof.analysis.aggregate.file_pass import FilePass
 from kprof.analysis.aggregate.spans import SpanAggregator
+from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.columns import Column, Unit
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.nested import Pairer, fastest_pairer
 from kprof.analysis.parallel.map_reduce import read_files
-from kprof.analysis.summary.build import summarize
+from kprof.analysis.summary.build import build_summary, summarize
 from kprof.tracefile import c_header
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch
+from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import open_run
 from support.forged import MS, File, label
 from support.helpers import c_engine_only
@@ -110,6 +113,21 @@ def test_counters_are_merged_filtered_and_copied_like_times(counters):
     assert [ticks_by_row(live.picture().summary) for _ in range(2)] == [expected] * 2
     filtered = kprof.load("t").summary(within="step", skip_first=1).to_dict()
     assert ticks_by_row(filtered) == {"step": (20, 15), "k": (5, 5)}
+
+
+def test_a_snapshot_inside_a_span_leaves_its_counts_unchanged(counters):
+    write_trace(("a", 10, ("b", 3), ("b", 4)))
+    run, totals = open_run("t"), Totals()
+    file_pass = FilePass(Reader(run.processes[0]), totals, 0)
+    (batch,) = file_pass.reader.batches()
+    file_pass.add(batch[:3])  # up to the end of the first "b"
+    for _ in range(2):
+        copy = totals.copy()
+        snapshot = build_summary(run, copy, [file_pass.result_so_far(copy, None)])
+        assert ticks_by_row(snapshot) == {"a": (None, None), "b": (3, 3)}
+    file_pass.add(batch[3:])
+    summary = build_summary(run, totals, [file_pass.finish(None)])
+    assert ticks_by_row(summary) == {"a": (10, 3), "b": (7, 7)}
 
 
 def test_a_reader_that_does_not_know_a_counter_ignores_it(monkeypatch):

@@ -14,7 +14,7 @@ from support import forged
 
 
 @pytest.fixture
-def wait_for_helper(monkeypatch):
+def shards_returned(monkeypatch):
     """Make the caller wait until a helper has finished a shard.
 
     Return a list that says, for each shard that a helper took, whether a result came back.
@@ -37,22 +37,22 @@ def wait_for_helper(monkeypatch):
     return returned
 
 
-def test_helpers_give_the_same_summary_and_join_no_recording(wait_for_helper):
+def test_helpers_give_the_same_summary_and_join_no_recording(shards_returned):
     forged.varied("t", 3, 6)
     expected = summarize(open_run("t"), None, narrowing_of("a", 1))
     with kprof.record("outer", auto=False) as outer:
         summary = kprof.load("t").summary(within="a", skip_first=1, jobs=3)
     assert summary.to_dict() == expected
-    assert wait_for_helper and all(wait_for_helper)
+    assert shards_returned and all(shards_returned)
     assert outer.summary().to_dict()["processes"] == 1
 
 
-def test_the_shard_of_a_helper_that_dies_is_read_by_the_caller(wait_for_helper, monkeypatch):
+def test_the_shard_of_a_helper_that_dies_is_read_by_the_caller(shards_returned, monkeypatch):
     forged.varied("t", 3, 4)
     handshake = pickle.dumps(local.build())
     monkeypatch.setattr(local, "_START", f"import os; os.write(0, {handshake!r}); os.read(0, 1)")
     assert kprof.load("t").summary(jobs=2).to_dict() == summarize(open_run("t"))
-    assert wait_for_helper == [False]
+    assert shards_returned == [False]
 
 
 def test_a_script_with_no_main_guard_runs_once_and_is_never_forked(script, python):
