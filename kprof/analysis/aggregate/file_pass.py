@@ -7,7 +7,6 @@ import numpy as np
 
 from kprof.analysis.aggregate.aggregator import ByThread, FileContext, FileEnd, Records
 from kprof.analysis.aggregate.memory import memory_of
-from kprof.analysis.aggregate.spans import FORCED, NEVER_POPPED, STRAY_POP, UNFINISHED
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.intervals import Coverage
 from kprof.analysis.memory.leak_candidates import LeakCandidate, find_leak_candidates
@@ -19,9 +18,6 @@ from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.read.batch import PARENT, Batch, Column, has_kind
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process
-
-# findings/data_loss.py imports these from here.
-__all__ = ["FORCED", "NEVER_POPPED", "STRAY_POP", "UNFINISHED"]
 
 _NO_NODES = np.zeros(0, np.int64)
 

@@ -1,5 +1,6 @@
 """The mapping from one trace file's label ids to the rows and nodes of a call tree."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,7 +10,6 @@ from kprof.analysis.sums import grown
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Column
-from kprof.tracefile.read.decode import labels_after
 
 
 class LabelTable:
@@ -30,7 +30,10 @@ class LabelTable:
 
     def update(self) -> Mapping[int, Label]:
         """Add the labels that were defined since the last call, and return them by id, in order."""
-        new = dict(labels_after(self._labels, self._seen))
+        # Going backwards avoids walking over all the labels that are already known.
+        count = len(self._labels) - self._seen
+        newest_first = list(itertools.islice(reversed(self._labels.items()), count))
+        new = dict(reversed(newest_first))
         self._seen = len(self._labels)
         tree = self._tree
         for label_id, label in new.items():

@@ -1,7 +1,5 @@
 """Decoding a chunk's slots into a batch, and collecting the labels and metadata that it defines."""
 
-import itertools
-
 import numpy as np
 
 from kprof.tracefile import layout as fmt
@@ -128,14 +126,6 @@ class Decoder:
             if (has_tag := belongs & (tags == tag)).any():
                 batch.fields[tag] = column = batch.field(tag)
                 column[record[has_tag]] = values[fields[has_tag]]
-
-
-def labels_after(labels: dict[int, Label], seen: int) -> list[tuple[int, Label]]:
-    """Return the ids and labels that were defined after the first `seen`, in order.
-
-    The time that this takes does not depend on `seen`.
-    """
-    return list(itertools.islice(reversed(labels.items()), len(labels) - seen))[::-1]
 
 
 def carry_over(slots: Column) -> Column:
