@@ -27,7 +27,7 @@ def shortening(cold):
     def measure():
         short_names(NAMES)
         if cold:
-            cpp.read.cache_clear()
+            cpp.parse.cache_clear()
         start = time.perf_counter_ns()
         short_names(NAMES)
         return (time.perf_counter_ns() - start) / len(NAMES)

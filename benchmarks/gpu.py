@@ -84,8 +84,8 @@ def seconds_for_each(launch, space):
 def device_times(launch, space, head_start):
     """Return the median of kprof's device times, and of those between events of our own."""
     pairs = [(cuda.event(), cuda.event()) for _ in range(LAUNCHES)]
-    heard = []
-    with kprof.register(heard.append, DeviceTimeEvent):
+    received = []
+    with kprof.register(received.append, DeviceTimeEvent):
         for _ in range(10 * LAUNCHES):  # fill the queue, so that no event pair times the host
             head_start()
         for start, end in pairs:
@@ -93,7 +93,7 @@ def device_times(launch, space, head_start):
             launch()
             end.record(space.stream)
         space.fence()
-    ours = statistics.median(event.device_ns for event in heard[-LAUNCHES:])
+    ours = statistics.median(event.device_ns for event in received[-LAUNCHES:])
     return ours, statistics.median(start.elapsed_time(end) * 1e6 for start, end in pairs)
 
 

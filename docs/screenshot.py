@@ -18,25 +18,25 @@ DOCS = Path(__file__).resolve().parent
 class Still:
     error = None
 
-    def __init__(self, picture):
-        self.picture = picture
+    def __init__(self, snapshot):
+        self.snapshot = snapshot
 
 
-def picture_in_mid_run(trace):
+def snapshot_in_mid_run(trace):
     while True:
         time.sleep(0.1)
         try:
-            watch = LiveAnalysis(trace)
+            analysis = LiveAnalysis(trace)
         except TraceError:
             continue
-        watch.read()
-        picture = watch.picture()
-        if picture.ended or any(row["calls"] > 10_000 for row in picture.summary["rows"]):
-            return picture
+        analysis.read()
+        snapshot = analysis.snapshot()
+        if snapshot.ended or any(row["calls"] > 10_000 for row in snapshot.summary["rows"]):
+            return snapshot
 
 
-async def draw(picture):
-    async with Viewer(Still(picture)).run_test(size=(96, 21)) as pilot:
+async def draw(snapshot):
+    async with Viewer(Still(snapshot)).run_test(size=(96, 21)) as pilot:
         await pilot.pause()
         svg = pilot.app.export_screenshot(title="kprof run --live examples/heat.py", simplify=True)
     return re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)  # they are on the web
@@ -56,8 +56,8 @@ if __name__ == "__main__":
         ]
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         with subprocess.Popen(command, cwd=DOCS.parent, **quiet) as program:
-            picture = picture_in_mid_run(folder)
+            snapshot = snapshot_in_mid_run(folder)
             program.terminate()
     Path(sys.argv[1] if sys.argv[1:] else DOCS / "viewer.svg").write_text(
-        asyncio.run(draw(picture))
+        asyncio.run(draw(snapshot))
     )

@@ -31,12 +31,30 @@ class Recording:
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
-        options: RecordingOptions,
-        force: bool = False,
+        auto: bool,
+        force: bool,
+        max_size: int,
+        memory: bool = False,
+        sample: bool = False,
+        local_dir: str | os.PathLike[str] | None = None,
         client: Any = None,
+        **later_options: Any,
     ) -> None:
+        """The arguments are those of `record`. Callers rely on the order of the first eight.
+
+        Any option that is added to `record` arrives in `later_options`, and needs no change here.
+        """
         self._folder = None if path is None else os.path.abspath(os.fsdecode(path))
-        self._requested = options
+        self._requested = from_keywords(
+            {
+                "auto": auto,
+                "max_size": max_size,
+                "memory": memory,
+                "sample": sample,
+                "local_dir": local_dir,
+                **later_options,
+            }
+        )
         self._force = force
         self._client = client
         # Once started: the requested options, with the folder and the token filled in.
@@ -99,7 +117,7 @@ class Recording:
             if stage := staging.begin(claim.folder, claim.rank, options.local_dir):
                 claim.stage = stage
                 options = options._replace(stage=stage.path)
-            sinks.calibrate(options.place, options.memory)
+            sinks.calibrate(options.write_folder, options.memory)
             lifecycle.start(options, worker=False)
         except TraceError:
             claim.release()
@@ -177,8 +195,7 @@ def record(
         client: A Dask client whose workers are recorded too. If it is asynchronous, use
             `async with`.
     """
-    options = from_keywords(locals())  # takes the keywords that are in the table of options
-    return Recording(path, options, force, client)
+    return Recording(**locals())  # passes every argument on, by name
 
 
 def _remove_temporary_trace(path: str, owner_pid: int) -> None:

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kprof.analysis.filter.reader import narrowing_of
+from kprof.analysis.filter.reader import make_filter
 from kprof.analysis.findings import data_loss
-from kprof.analysis.parallel.choose import readers
+from kprof.analysis.parallel.choose import file_reader
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary.build import summarize
 from kprof.events import Event
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.read.batch import Column
-from kprof.tracefile.read.events import Timeline
+from kprof.tracefile.read.batch import IntArray
+from kprof.tracefile.read.events import EventStream
 from kprof.tracefile.read.run import Run, open_run
 
 _PathLike = str | os.PathLike[str]
@@ -43,13 +43,13 @@ class Summary:
         return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        from kprof.report.cells import with_cell_names
+        from kprof.report.notebook_cells import with_cell_names
 
         printer.text(str(Summary(with_cell_names(self._data))))
 
     def _repr_html_(self) -> str:
-        from kprof.report.cells import with_cell_names
         from kprof.report.html.inline import fragment
+        from kprof.report.notebook_cells import with_cell_names
 
         return fragment(with_cell_names(self._data))
 
@@ -94,22 +94,22 @@ class Trace:
         of the trace and the free cores. With a `scheduler` (an address, a scheduler file or a
         client), a Dask cluster reads them instead. The summary is the same in every case.
         """
-        narrowing = narrowing_of(within, skip_first)
+        narrowing = make_filter(within, skip_first)
         run = self._open()
-        with readers(jobs, scheduler) as read:
+        with file_reader(jobs, scheduler) as read:
             return Summary(summarize(run, None, narrowing, read))
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
         run = self._open()
-        timeline = Timeline(run)
+        timeline = EventStream(run)
         for entry in timeline:
             yield entry.event
         for loss in data_loss.losses(run, timeline.problems):
             if loss["code"] != "killed":  # a killed process loses no event that it had emitted
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
 
-    def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, Column]:
+    def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, IntArray]:
         """Return the spans as NumPy columns, which `pandas.DataFrame` takes as they are.
 
         Times are nanoseconds from the start of the run. The whole result is held in memory, so for

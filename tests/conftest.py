@@ -73,7 +73,7 @@ def clock():
 
 
 @pytest.fixture
-def heard():
+def received():
     """The events that a listener gets during the test."""
     events = []
     with kprof.register(events.append):

@@ -5,18 +5,23 @@ Unless stated otherwise, a column is a contiguous array of 64-bit words.
 
 from collections.abc import Callable
 
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 #: The sizes, in words, of the structures `frame`, `span` and `counter_sums` in `scan/pair.c`.
 FRAME_WORDS: int
 SPAN_WORDS: int
 SUM_WORDS: int
 
-def hash(words: Column, so_far: int, /) -> int:
+def hash(words: IntArray, so_far: int, /) -> int:
     """Return a chunk's hash after `words`, given the hash `so_far` of the words before them."""
 
 def decode(
-    slots: Column, is_defined: Column, is_timed: Column, is_known_tag: Column, out: Column, /
+    slots: IntArray,
+    is_defined: IntArray,
+    is_timed: IntArray,
+    is_known_tag: IntArray,
+    out: IntArray,
+    /,
 ) -> tuple[int, dict[int, bytearray], bytes, bool] | None:
     """Fill the three rows of `out` with the heads, times and contexts of the timed records.
 
@@ -26,13 +31,13 @@ def decode(
     not yet defined. Return None if the slots have anything unusual, which NumPy must then decode.
     """
 
-def merge(columns: tuple[Column, ...], width: int, out: Column, /) -> None:
+def merge(columns: tuple[IntArray, ...], width: int, out: IntArray, /) -> None:
     """Merge batches by time into the rows of `out`.
 
     `columns` has `width` columns for each batch in turn, and the first of each is its times.
     """
 
-def declare(heads: Column, amounts: Column, row_of_label: Column, sums: Column, /) -> None:
+def declare(heads: IntArray, amounts: IntArray, row_of_label: IntArray, sums: IntArray, /) -> None:
     """Add up the `amounts`, other than negative ones, of the begins among some records.
 
     `sums` has three words for each row: the number of such begins, and the sums of the low and of
@@ -40,7 +45,7 @@ def declare(heads: Column, amounts: Column, row_of_label: Column, sums: Column, 
     """
 
 def cover(
-    kinds: Column, times: Column, open_count: int, last_ns: int, paused: bool, /
+    kinds: IntArray, times: IntArray, open_count: int, last_ns: int, paused: bool, /
 ) -> tuple[int, int, int, int, bool]:
     """Return the time inside spans, the paused time, and the last three arguments' new values.
 
@@ -48,18 +53,18 @@ def cover(
     """
 
 def pair(
-    head: Column,
-    time: Column,
-    context: Column,
-    launching_nodes: Column,
-    frames: Column,
-    row_of_label: Column,
-    is_compile: Column,
-    instant_tracks: Column,
-    records_before: Column,
-    amounts: Column,
-    open_counts: Column,
-    enclosing_nodes: Column,
+    head: IntArray,
+    time: IntArray,
+    context: IntArray,
+    launching_nodes: IntArray,
+    frames: IntArray,
+    row_of_label: IntArray,
+    is_compile: IntArray,
+    instant_tracks: IntArray,
+    records_before: IntArray,
+    amounts: IntArray,
+    open_counts: IntArray,
+    enclosing_nodes: IntArray,
     node_of: Callable[[int, int], int],
     counter_count: int,
     aggregate: bool,

@@ -6,12 +6,12 @@ import numpy as np
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 _MIN_UNMERGED = 4096  # intervals that are worth a sort
 
 
-def running_sums(keys: Column, steps: Column) -> Column:
+def running_sums(keys: IntArray, steps: IntArray) -> IntArray:
     """Return, for each step, its sum with all the earlier steps that have the same key."""
     if not (keys != keys[:1]).any():
         return steps.cumsum()
@@ -32,10 +32,10 @@ class Union:
     def __init__(self) -> None:
         #: The total length of intervals that are known to overlap no other, and so are not stored.
         self.disjoint_ns = 0
-        self._arrays: list[Column] = []
+        self._arrays: list[IntArray] = []
         self._unmerged = 0  # the number of intervals added since the last `_coalesce`
 
-    def add(self, intervals: Column) -> None:
+    def add(self, intervals: IntArray) -> None:
         """Add an array that has a row of start and end for each interval."""
         if not len(intervals):
             return
@@ -88,7 +88,7 @@ class OpenIntervals:
         #: The intervals that have ended, on the trace's clock.
         self.union = Union()
 
-    def add(self, steps: Column, times: Column) -> None:
+    def add(self, steps: IntArray, times: IntArray) -> None:
         """Add the next records: `steps` is 1 where a span opens, and -1 where one closes."""
         open_counts = np.append(self._open_count, steps).cumsum()
         edges = times[np.diff(open_counts > 0)] + self._shift_ns
@@ -124,7 +124,7 @@ class Coverage:
         self._open_count = 0
         self.paused = paused  # whether the recording is paused now
 
-    def add(self, kinds: Column, times: Column) -> None:
+    def add(self, kinds: IntArray, times: IntArray) -> None:
         """Add the next records, in time order."""
         if not scan:
             self._add_with_numpy(kinds, times)
@@ -135,7 +135,7 @@ class Coverage:
         self.covered_ns += covered_ns
         self.paused_ns += paused_ns
 
-    def _add_with_numpy(self, kinds: Column, times: Column) -> None:
+    def _add_with_numpy(self, kinds: IntArray, times: IntArray) -> None:
         if times[0] < self.last_ns:  # in a growing file, a thread may publish a record late
             times = times.clip(self.last_ns)
         steps = _STEP[kinds]

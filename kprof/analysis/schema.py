@@ -246,7 +246,7 @@ def finding(code: str, severity: str, name: str, message: str, /, **data: Any) -
     return Finding(code=code, severity=severity, name=name, message=message, data=data)
 
 
-def gravest_first(item: Finding) -> int:
+def severity_order(item: Finding) -> int:
     """Return a sort key that puts errors first, then warnings, then information."""
     return ("error", "warning", "info").index(item["severity"])
 

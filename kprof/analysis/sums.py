@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 # A duration's histogram bucket is the top bits of its float32: the exponent and 6 bits of the
 # mantissa. The midpoint of a bucket is therefore within 0.8% of every duration in it.
@@ -14,7 +14,7 @@ _BUCKET_MASK = (1 << BUCKET_BITS) - 1
 _MIN_UNMERGED = 4096  # keys that are worth a sort
 
 
-def distinct(keys: Column) -> tuple[Column, Column]:
+def distinct_with_index(keys: IntArray) -> tuple[IntArray, IntArray]:
     """Return the sorted distinct keys, and each key's index among them."""
     low = int(keys.min())
     key_range = int(keys.max()) - low + 1
@@ -26,7 +26,7 @@ def distinct(keys: Column) -> tuple[Column, Column]:
     return np.flatnonzero(present) + low, (present.cumsum() - 1)[offsets]
 
 
-def grown(values: Column, size: int, fill: int = 0) -> Column:
+def padded_to(values: IntArray, size: int, fill: int = 0) -> IntArray:
     """Return `values`, padded with `fill` if necessary to have at least `size` entries.
 
     Padding at least doubles the length, so that growing by one entry at a time is cheap.
@@ -45,7 +45,7 @@ class KeyedSums:
         self._sums = [np.zeros(0, np.int64)]
         self._unmerged = 0
 
-    def add(self, keys: Column, amounts: Column | int) -> None:
+    def add(self, keys: IntArray, amounts: IntArray | int) -> None:
         """Add each amount to the sum of its key."""
         if not len(keys):
             return
@@ -62,7 +62,7 @@ class KeyedSums:
         other._keys, other._sums = [keys], [sums]
         return other
 
-    def merge(self, other: "KeyedSums", numbers: Column, bits: int = 0) -> None:
+    def merge(self, other: "KeyedSums", numbers: IntArray, bits: int = 0) -> None:
         """Add the sums of `other`, renumbering its keys.
 
         The part of each key above its lowest `bits` is a row or node, which `numbers` maps to the
@@ -81,7 +81,7 @@ class KeyedSums:
         keys, sums = self.result()
         return dict(zip(keys.tolist(), sums.tolist(), strict=True))
 
-    def result(self) -> tuple[Column, Column]:
+    def result(self) -> tuple[IntArray, IntArray]:
         """Return the sorted keys and their sums."""
         if self._unmerged:
             keys, sums = _sum_by(np.concatenate(self._keys), np.concatenate(self._sums))
@@ -89,20 +89,20 @@ class KeyedSums:
         return self._keys[0], self._sums[0]
 
 
-def _sum_by(keys: Column, amounts: Column | int) -> tuple[Column, Column]:
+def _sum_by(keys: IntArray, amounts: IntArray | int) -> tuple[IntArray, IntArray]:
     """Return the sorted distinct keys, and the sum of the amounts of each."""
-    keys, index = distinct(keys)
+    keys, index = distinct_with_index(keys)
     sums = np.zeros(len(keys), np.int64)
     np.add.at(sums, index, amounts)
     return keys, sums
 
 
-def bucket_keys(rows: Column, durations: Column) -> Column:
+def bucket_keys(rows: IntArray, durations: IntArray) -> IntArray:
     """Return the histogram key, `row << BUCKET_BITS | bucket`, of each duration in nanoseconds."""
     return rows << BUCKET_BITS | durations.astype(np.float32).view(np.int32) >> _DROPPED_BITS
 
 
-def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> Column:
+def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> IntArray:
     """Return each row's nearest-rank percentile. It is arbitrary for a row with no durations."""
     keys, counts = histogram.result()
     if not len(keys):
@@ -114,28 +114,28 @@ def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> Column:
     return _midpoints(buckets)
 
 
-def _midpoints(buckets: Column) -> Column:
+def _midpoints(buckets: IntArray) -> IntArray:
     """Return the duration, in nanoseconds, at the middle of each bucket."""
     midpoints = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
-    rounded: Column = np.rint(midpoints.view(np.float32)).astype(np.int64)
+    rounded: IntArray = np.rint(midpoints.view(np.float32)).astype(np.int64)
     return rounded
 
 
-def durations_of(histogram: KeyedSums, row: int) -> tuple[Column, Column]:
+def row_histogram(histogram: KeyedSums, row: int) -> tuple[IntArray, IntArray]:
     """Return the midpoints of one row's buckets, and how many calls each holds."""
     keys, counts = histogram.result()
     of_row = slice(*keys.searchsorted([row << BUCKET_BITS, row + 1 << BUCKET_BITS]))
     return _midpoints(keys[of_row] & _BUCKET_MASK), counts[of_row]
 
 
-def exact_sums(keys: Column, amounts: Column) -> Counter[int]:
+def exact_sums(keys: IntArray, amounts: IntArray) -> Counter[int]:
     """Return the sum of the amounts of each key, as a Python int.
 
     The low and the high 32 bits are summed separately, so that nothing overflows.
     """
     if not len(keys):
         return Counter()
-    keys, index = distinct(keys)
+    keys, index = distinct_with_index(keys)
     low, high = np.zeros((2, len(keys)), np.int64)
     np.add.at(low, index, amounts & 0xFFFFFFFF)
     np.add.at(high, index, amounts >> 32)

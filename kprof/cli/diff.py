@@ -112,17 +112,17 @@ def _write(comparison: "Comparison", arguments: argparse.Namespace) -> None:
 
 def _read_input(path: str, span_filter: "Narrowing | None") -> "DiffInput":
     """Read a trace, applying the filter, or a JSON summary, which must already have that filter."""
-    from kprof.analysis.diff.inputs import read_side, side_of
+    from kprof.analysis.diff.inputs import input_from_json, input_from_summary
 
     if os.path.isdir(path) or (os.path.isfile(path) and folder.has_magic(path)):
-        return side_of(path, read_summary([path], span_filter))
+        return input_from_summary(path, read_summary([path], span_filter))
     try:
         # Read it only once, because it may be a pipe, as from <(git show main:baseline.json).
         with open(path, "rb") as file:
             content = file.read(_HEAD_BYTES)
             if b"{" in content:
                 content += file.read()
-        saved = read_side(path, content)
+        saved = input_from_json(path, content)
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}; give a trace or a JSON summary"
         raise UsageError(message) from None
@@ -130,7 +130,7 @@ def _read_input(path: str, span_filter: "Narrowing | None") -> "DiffInput":
         wanted_flags = _as_flags(span_filter)
         raise UsageError(
             f"{path} was summarised with {_as_flags(saved.narrowing)}, and only a trace can be "
-            f"narrowed; save it again with `kprof report TRACE {wanted_flags} -o FILE.json`"
+            f"filtered; save it again with `kprof report TRACE {wanted_flags} -o FILE.json`"
         )
     return saved
 
@@ -157,5 +157,9 @@ def _percent(text: str) -> float:
 
 def _metric_name(text: str) -> str:
     """Accept a metric's key in the summary too, such as total_ns or peak_bytes."""
+    from kprof.analysis.diff.metrics import METRICS
+
     name = text.lower().replace("-", "_")
+    if name in METRICS:
+        return name
     return name.removesuffix("_ns").removesuffix("_time").removesuffix("_bytes")

@@ -68,9 +68,9 @@ def _why_no_library() -> str:
 def _installed_tools() -> Iterator[tuple[str, str]]:
     """List the tools' entry points. None is loaded, because a tool can run any code as it loads."""
     from kprof.common.text import visible
-    from kprof.listeners.plugins.find import installed
+    from kprof.listeners.plugins.find import installed_tools
 
-    entry_points = installed()
+    entry_points = installed_tools()
     if not entry_points:
         yield "tools", "none: kprof's own are missing, so reinstall it"
         return

@@ -52,12 +52,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from kprof.analysis.findings.data_loss import losses
     from kprof.report.text.events import event_lines
-    from kprof.tracefile.read.events import Timeline
+    from kprof.tracefile.read.events import EventStream
 
     traces = flags.select_repeats(arguments.traces, following=arguments.follow)
     types = tuple(_event_type(name) for names in arguments.type for name in names.split(","))
     matches_name = _name_matcher(arguments.name)
-    timeline = Timeline(open_run(*traces))
+    timeline = EventStream(open_run(*traces))
     output = escaping_stdout()
 
     def selected_groups() -> "Iterator[Iterator[Entry]]":
@@ -110,13 +110,13 @@ def _name_matcher(globs: list[str]) -> Callable[[str], bool]:
     A value matches as a pattern; as an exact name, so that one like a[i] needs no escaping; or as
     the shortened form of the name that a report shows.
     """
-    from kprof.analysis.names.shorten import may_mean
+    from kprof.analysis.names.shorten import could_be_shown_as
 
     pattern = re.compile("|".join(f"{fnmatch.translate(glob)}|{re.escape(glob)}" for glob in globs))
 
     @functools.lru_cache(maxsize=4096)
     def matches(name: str) -> bool:
-        return bool(pattern.fullmatch(name)) or any(may_mean(glob, name) for glob in globs)
+        return bool(pattern.fullmatch(name)) or any(could_be_shown_as(glob, name) for glob in globs)
 
     return matches
 
@@ -134,5 +134,7 @@ def _event_type(word: str) -> type:
     key = normalized(word)
     if word.strip() and key in classes:  # the key of the class Event is "", too
         return classes[key]
-    (nearest,) = difflib.get_close_matches(key, classes, n=1, cutoff=0)
-    raise UsageError(f"no event type is named {word!r}; did you mean {classes[nearest].__name__}?")
+    (most_similar_name,) = difflib.get_close_matches(key, classes, n=1, cutoff=0)
+    raise UsageError(
+        f"no event type is named {word!r}; did you mean {classes[most_similar_name].__name__}?"
+    )

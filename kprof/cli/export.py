@@ -23,8 +23,8 @@ from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.analysis.timeline.batches import Piece
-    from kprof.report.export.source import Source
+    from kprof.analysis.timeline.batches import TimelineBatch
+    from kprof.report.export.source import ExportSource
 
 # The file extensions of each format. The first is the usual one.
 _EXTENSIONS = {
@@ -105,9 +105,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from kprof.analysis.timeline.stream import SpanStream, window_of
     from kprof.common import units
-    from kprof.report.export.source import Source
+    from kprof.report.export.source import ExportSource
 
-    def has_content(batch: "Piece") -> bool:
+    def has_content(batch: "TimelineBatch") -> bool:
         tables: list[tuple[Any, ...]] = [batch.spans, batch.opened]
         if output_format in _FORMATS_WITH_MARKS_AND_MEMORY:
             tables += [batch.marks, batch.levels]
@@ -119,8 +119,10 @@ def execute(arguments: argparse.Namespace) -> int:
     total_bytes = sum(process.header.size for process in run.processes)
     if destination.is_terminal:
         total_bytes = 0  # so that no progress bar is drawn over the output
-    with progress_bar(total_bytes, "Exporting", _PROGRESS_BAR_MIN_BYTES) as advance:
-        source = Source(SpanStream(run, window_of(run, from_ns, to_ns), advance), scratch_folder)
+    with progress_bar(total_bytes, "Exporting", _PROGRESS_BAR_MIN_BYTES) as on_progress:
+        source = ExportSource(
+            SpanStream(run, window_of(run, from_ns, to_ns), on_progress), scratch_folder
+        )
         is_empty = not source.skip_to(has_content)
         if is_empty and (from_ns is not None or to_ns is not None):
             raise _empty_window_error(source, from_ns, to_ns)
@@ -158,11 +160,11 @@ def _join_with_or(words: Iterable[str]) -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def _load_encoder(output_format: str) -> "Callable[[Source], Iterator[bytes]]":
+def _load_encoder(output_format: str) -> "Callable[[ExportSource], Iterator[bytes]]":
     if output_format == "parquet":
         _check_pyarrow()
     module = importlib.import_module(f"kprof.report.export.{output_format}")
-    encode: Callable[[Source], Iterator[bytes]] = module.encode
+    encode: Callable[[ExportSource], Iterator[bytes]] = module.encode
     return encode
 
 
@@ -193,7 +195,9 @@ def _check_window(from_ns: int | None, to_ns: int | None) -> None:
         )
 
 
-def _empty_window_error(source: "Source", from_ns: int | None, to_ns: int | None) -> UsageError:
+def _empty_window_error(
+    source: "ExportSource", from_ns: int | None, to_ns: int | None
+) -> UsageError:
     start = _format_time(from_ns or 0)
     end = "its end" if to_ns is None else _format_time(to_ns)
     length = _format_time(source.stream.end_ns - source.stream.start_ns)

@@ -6,7 +6,7 @@ from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.common.units import plural
 from kprof.tracefile.directory import folder, host
-from kprof.tracefile.directory.staging import Stage
+from kprof.tracefile.directory.staging import StagingFolder
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.run import open_run
@@ -30,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
     stages = list(contents.stages)
     for repeat_folder in contents.repeats.values():
         stages += folder.scan(repeat_folder).stages
-    reachable = [stage for stage in stages if stage.is_in_reach]
+    reachable = [stage for stage in stages if stage.is_accessible]
     unreachable = [stage for stage in stages if stage not in reachable]
     if any(map(_is_being_recorded, reachable)):
         raise UsageError(f"{trace} is still being recorded; wait for the program to end")
@@ -40,14 +40,14 @@ def execute(arguments: argparse.Namespace) -> int:
     print_notice(f"gathered {plural(count, 'file')} on {this_host}")
     lost = [stage for stage in unreachable if stage.host == this_host]
     for stage in lost:
-        print_notice(stage.loss)
+        print_notice(stage.lost_message)
     other_hosts = sorted({stage.host for stage in unreachable} - {this_host})
     if other_hosts:
         print_notice(f"there are more on {', '.join(other_hosts)}; run this there too")
     return 1 if lost else 0
 
 
-def _is_being_recorded(stage: Stage) -> bool:
+def _is_being_recorded(stage: StagingFolder) -> bool:
     """Return whether a main process still writes to the staging folder.
 
     Workers do not count, because they can outlive the program.

@@ -13,7 +13,7 @@ from typing import BinaryIO, TextIO
 
 from kprof.cli.usage import UsageError
 from kprof.launcher import signals
-from kprof.report.atomic_write import belongs_to_a_trace, whole_file
+from kprof.report.atomic_write import atomic_file, belongs_to_a_trace
 
 _STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -68,7 +68,7 @@ class Destination:
                 with open(os.dup(self._descriptor), "wb") as stream:
                     yield stream
             else:
-                with _exit_cleanly_on_signals(), whole_file(self.path) as file:
+                with _exit_cleanly_on_signals(), atomic_file(self.path) as file:
                     yield file
 
     @contextlib.contextmanager

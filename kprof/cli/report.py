@@ -30,15 +30,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
     flags.add_top(parser)
     flags.add_filter(parser)
-    readers = parser.add_mutually_exclusive_group()
-    readers.add_argument(
+    file_reader = parser.add_mutually_exclusive_group()
+    file_reader.add_argument(
         "-j",
         "--jobs",
         type=flags.positive_int,
         metavar="N",
         help="read the trace with N processes (default: chosen from its size and the cores)",
     )
-    readers.add_argument(
+    file_reader.add_argument(
         "--scheduler", metavar="ADDRESS", help="read the trace on the Dask cluster at this address"
     )
 
@@ -113,16 +113,16 @@ def read_summary(
     run = open_run(*traces)
     needs_every_name = span_filter is not None and bool(span_filter["within"])
     if for_text and not needs_every_name:
-        run = run.with_most_labels(PRINTED_LABELS)
+        run = run.with_max_labels(PRINTED_LABELS)
     limit_blas_threads()
-    from kprof.analysis.parallel.choose import readers
+    from kprof.analysis.parallel.choose import file_reader
     from kprof.analysis.summary.build import summarize
 
     total_bytes = sum(process.header.size for process in run.processes)
     if run.series:
         total_bytes *= len(run.series.repeats)
-    with readers(jobs, scheduler) as read, progress_bar(total_bytes) as advance:
-        return summarize(run, advance, span_filter, read)
+    with file_reader(jobs, scheduler) as read, progress_bar(total_bytes) as on_progress:
+        return summarize(run, on_progress, span_filter, read)
 
 
 def _write(summary: "SummaryData", output_format: str, output: TextIO, top: int | None) -> None:
@@ -142,7 +142,7 @@ def _write_html(summary: "SummaryData", traces: list[str], destination: Destinat
 
     run = open_run(*traces)
     total_bytes = sum(process.header.size for process in run.processes)
-    with progress_bar(total_bytes, "Drawing the timeline") as advance:
-        content = page(summary, run, advance)
+    with progress_bar(total_bytes, "Drawing the timeline") as on_progress:
+        content = page(summary, run, on_progress)
     with destination.open() as file:
         file.write(content)

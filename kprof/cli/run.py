@@ -56,12 +56,12 @@ def _print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
     """Print the report to stderr, and say how to see it again. Remove a trace that is not kept."""
     import glob
 
-    from kprof.analysis.summary.headers_only import if_uneventful
+    from kprof.analysis.summary.headers_only import summary_from_headers
     from kprof.cli import report, terminal
     from kprof.tracefile.read.run import open_run
 
     # A trace without events is summarised without NumPy, whose import would take most of the time.
-    summary = if_uneventful(open_run(path))
+    summary = summary_from_headers(open_run(path))
     if summary is None:
         summary = report.read_summary([path], for_text=True)
     keep_trace = keep_empty_trace or not _is_empty(summary)

@@ -1,4 +1,4 @@
-"""Writing to the user's console, for the `kprof` command and the launcher."""
+"""Writing to the user's console, from the profiled program, the launcher or a command."""
 
 import contextlib
 import os
@@ -6,16 +6,21 @@ import sys
 from typing import TextIO
 
 
-def print_notice(message: str) -> None:
-    """Print one line to stderr, with `kprof:` before it. This never raises.
+def notify(message: str) -> None:
+    """Print a notice to stderr, with `kprof:` before it. This never raises.
 
-    Control characters are escaped, because the message may quote a path or a name from a trace.
+    It is not a Python warning, since the program's filters could turn that into an exception.
     """
+    with contextlib.suppress(Exception):  # stderr may be closed, replaced or None
+        sys.stderr.write(f"kprof: {message}\n")
+        sys.stderr.flush()
+
+
+def print_notice(message: str) -> None:
+    """Like `notify`, but escape control characters: the message may quote text from a trace."""
     from kprof.common.text import visible
 
-    with contextlib.suppress(Exception):  # stderr may be closed or None
-        sys.stderr.write(f"kprof: {visible(message)}\n")
-        sys.stderr.flush()
+    notify(visible(message))
 
 
 def is_terminal(stream: TextIO | None) -> bool:

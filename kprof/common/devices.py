@@ -11,14 +11,14 @@ HOST_INDEXES = frozenset(map(SPACES.index, HOST_SPACES))
 _DEVICE_SHIFT = 17
 _DEVICES = 1 << (SPACE_SHIFT - _DEVICE_SHIFT)
 #: The number of instance ids that one device has.
-INSTANCES = 1 << _DEVICE_SHIFT
+INSTANCES_PER_DEVICE = 1 << _DEVICE_SHIFT
 
 
 def device_id(space: str, device: int = 0, instance: int = 1) -> int:
     """Return the `dev_id` of an execution space. Instances count from 1; 0 means all of them."""
     if space not in SPACES:
         raise ValueError(f"unknown space {space!r}; use one of {', '.join(SPACES)}")
-    if not (0 <= device < _DEVICES and 0 <= instance < INSTANCES):
+    if not (0 <= device < _DEVICES and 0 <= instance < INSTANCES_PER_DEVICE):
         raise ValueError(
             f"device must be 0 to 127 and instance 0 to 131071, not {device} and {instance}"
         )
@@ -33,7 +33,7 @@ def space_name(dev_id: int) -> str:
 
 def device_and_instance(dev_id: int) -> tuple[int, int]:
     """Return the device number and the instance number in a `dev_id`."""
-    return (dev_id >> _DEVICE_SHIFT) % _DEVICES, dev_id % INSTANCES
+    return (dev_id >> _DEVICE_SHIFT) % _DEVICES, dev_id % INSTANCES_PER_DEVICE
 
 
 SERIAL = device_id("Serial")

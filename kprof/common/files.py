@@ -6,6 +6,6 @@ import os
 PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__))
 
 
-def private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     """An `opener` for `open`, which creates a file that only its owner can read or write."""
     return os.open(path, flags, 0o600)

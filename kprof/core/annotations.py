@@ -112,28 +112,28 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
     category = KERNEL_CATEGORIES.get(kind) if isinstance(kind, str) else None
     if category is None:
         raise ValueError(f"kind must be 'for', 'reduce' or 'scan', not {kind!r}")
-    bytes = _NOT_DECLARED if bytes is None else _amount("bytes", bytes)
-    flops = _NOT_DECLARED if flops is None else _amount("flops", flops)
+    bytes = _NOT_DECLARED if bytes is None else checked_amount("bytes", bytes)
+    flops = _NOT_DECLARED if flops is None else checked_amount("flops", flops)
     if isinstance(name, str):
         return Annotation(category, name, SERIAL, None, 0, bytes, flops)
     return _decorate_unnamed(_Unnamed(category, "", SERIAL, None, 0, bytes, flops), "kernel", name)
 
 
 if not TYPE_CHECKING:  # the C engine handles `region("name")` without a Python frame
-    region = engine.shortcut(region, region(""))
-    kernel = engine.shortcut(kernel, kernel(""))
+    region = engine.annotation_shortcut(region, region(""))
+    kernel = engine.annotation_shortcut(kernel, kernel(""))
 
 
 def fence(name: str = "kprof.fence") -> None:
     """Wait for every execution space in use. Emits a fence for the host, and one for each GPU."""
-    location = caller_site()
+    location = caller_location()
     with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_SERIAL_INSTANCES, *location):
         pass  # there is nothing to wait for: host kernels are synchronous
     for wait in device_fences:
         wait(name, *location)
 
 
-def caller_site() -> tuple[str, int]:
+def caller_location() -> tuple[str, int]:
     """Return the file and line from which the calling function was itself called."""
     frame = sys._getframe(1).f_back
     return (frame.f_code.co_filename, frame.f_lineno or 0) if frame else ("", 0)
@@ -148,7 +148,7 @@ def _decorate_unnamed(annotation: Annotation, function_name: str, argument: Any)
     return annotation(argument)
 
 
-def _amount(parameter: str, value: Any) -> int:
+def checked_amount(parameter: str, value: Any) -> int:
     """Return `value` as a count of bytes or flops, or raise an error that names `parameter`."""
     try:
         amount = round(value) if isinstance(value, float) else operator.index(value)

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 
 # An environment variable, so that child processes do not repeat the notice.
 _ANNOUNCED = "_KPROF_ENGINE_ANNOUNCED"

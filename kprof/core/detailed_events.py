@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kprof.core.pyengine.spans import Fields
 
 
-class Opened(NamedTuple):
+class OpenedSpan(NamedTuple):
     """A launch or a copy that has begun. Its device time can be added later."""
 
     span: engine.Span
@@ -44,7 +44,7 @@ class Opened(NamedTuple):
         engine.emit(fmt.DEVICE_TIME, span, fields, epoch, _builder(ev.DeviceTimeEvent, *values))
 
 
-class Detailed:
+class DetailedSpan:
     """A context manager for a span whose begin record has extra fields.
 
     The span's file must not be None, though it may be "". `build` makes the begin event for
@@ -56,8 +56,8 @@ class Detailed:
         self._fields = fields
         self._build = build
 
-    def __enter__(self) -> Opened:
-        return Opened(self.span, *engine.open_detailed(self.span, self._fields, self._build))
+    def __enter__(self) -> OpenedSpan:
+        return OpenedSpan(self.span, *engine.open_detailed(self.span, self._fields, self._build))
 
     def __exit__(self, *exception: object) -> None:
         self.span.__exit__(*exception)
@@ -65,11 +65,11 @@ class Detailed:
 
 def launching(
     span: engine.Span, grid: Sequence[int] | None = None, block: Sequence[int] | None = None
-) -> Detailed:
+) -> DetailedSpan:
     """Return the span of a GPU kernel's launch, with its grid and block shapes if known."""
     shapes = ((fmt.FIELD_GRID, grid), (fmt.FIELD_BLOCK, block))
     fields = tuple([(tag, fmt.pack_shape(shape)) for tag, shape in shapes if shape is not None])
-    return Detailed(span, fields, None)
+    return DetailedSpan(span, fields, None)
 
 
 def copying(
@@ -80,7 +80,7 @@ def copying(
     file: str,
     line: int,
     implicit: bool = False,
-) -> Detailed:
+) -> DetailedSpan:
     """Return the span of a copy of `src.size` bytes.
 
     `name` is the name of its row in the report. `implicit` marks a copy that the program did not
@@ -97,18 +97,18 @@ def copying(
     if dst.size != src.size:  # as in Kokkos, a copy has one size
         dst = attrs.evolve(dst, size=src.size)
     span = engine.Span(fmt.COPY, name, dev_id, file, line, src.size)
-    return Detailed(span, fields, _builder(ev.BeginDeepCopyEvent, dst, src))
+    return DetailedSpan(span, fields, _builder(ev.BeginDeepCopyEvent, dst, src))
 
 
-def allocated(block: ev.AllocDescriptor) -> int:
-    """Emit an allocation. Return a token, its epoch, to pass to `deallocated`."""
+def emit_allocation(block: ev.AllocDescriptor) -> int:
+    """Emit an allocation. Return a token, its epoch, to pass to `emit_deallocation`."""
     epoch = engine.live_epoch()
     _emit_block(fmt.ALLOCATE, ev.AllocateDataEvent, block, epoch)
     return epoch
 
 
-def deallocated(block: ev.AllocDescriptor, token: int) -> None:
-    """Emit a deallocation. `token` is what `allocated` returned for the block."""
+def emit_deallocation(block: ev.AllocDescriptor, token: int) -> None:
+    """Emit a deallocation. `token` is what `emit_allocation` returned for the block."""
     # During a pause it still goes to the sinks and listeners that got the allocation, or the block
     # would look leaked.
     _emit_block(fmt.DEALLOCATE, ev.DeallocateDataEvent, block, engine.live_epoch() or token)

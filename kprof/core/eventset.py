@@ -17,7 +17,7 @@ from kprof.events._catalog import SLOTS
 E = TypeVar("E", bound=ev.Event)
 Callback: TypeAlias = Callable[[E], object]
 Callbacks: TypeAlias = dict[type[ev.Event], Callback[Any]]
-Types: TypeAlias = tuple[type[ev.Event], ...]
+EventTypes: TypeAlias = tuple[type[ev.Event], ...]
 
 USER_DEFINED = ev.Event  # The key in `Callbacks` that stands for all user-defined event types.
 _SLOT_NAMES = tuple(SLOTS.values())
@@ -102,16 +102,16 @@ def get_callback_from_eventset(event_type: type[E], event_set: EventSet) -> Call
     return callback
 
 
-class Selective:
+class SelfFilteringListener:
     """A listener that does its own filtering by the types passed to `register`.
 
     Its matcher has state, and must see every event, including those that are then filtered out.
     """
 
-    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
+    def _on_events_lost(self, reason: str, cause: Exception | None = None) -> None:
         """Called when the listener has missed some events, with the reason."""
 
-    def _callbacks(self, types: Types) -> Callbacks:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
         """Return the callbacks to register. `types` is what the user asked for; () means all."""
         raise NotImplementedError
 
@@ -130,11 +130,11 @@ def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Call
     if methods or isinstance(listener, EventSet):
         wanted = _built_in_types(types)
         chosen = {event_type: methods[event_type] for event_type in wanted if event_type in methods}
-    elif isinstance(listener, Selective):
+    elif isinstance(listener, SelfFilteringListener):
         return listener._callbacks(types)
     elif callable(listener):
         check_callback("a listener", listener)
-        return for_types(listener, types)
+        return callbacks_for_function(listener, types)
     else:
         raise TypeError(_no_slot_message(listener))
     if not chosen:
@@ -146,7 +146,7 @@ def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Call
     return chosen
 
 
-def for_types(callback: Callback[Any], types: Types) -> Callbacks:
+def callbacks_for_function(callback: Callback[Any], types: EventTypes) -> Callbacks:
     """Return callbacks that pass one function the events of `types`, or all events if it is ()."""
 
     def call_if_wanted(event: ev.Event) -> None:
@@ -164,7 +164,7 @@ def callback_for(callbacks: Callbacks, event: ev.Event) -> Callback[Any] | None:
     return callbacks.get(type(event) if type(event) in SLOTS else USER_DEFINED)
 
 
-def checked_types(types: Iterable[type[ev.Event]]) -> Types:
+def checked_types(types: Iterable[type[ev.Event]]) -> EventTypes:
     """Return `types` as a tuple, or raise TypeError if one is not a valid event type."""
     types = tuple(types)
     for event_type in types:
@@ -192,7 +192,7 @@ def has_slots(listener: object) -> bool:
     return not set(dir(listener)).isdisjoint(_SLOT_NAMES)
 
 
-def _built_in_types(types: Types) -> list[type[ev.Event]]:
+def _built_in_types(types: EventTypes) -> list[type[ev.Event]]:
     """Return the built-in event types that are among `types` or derive from them; all for ()."""
     return [built_in for built_in in SLOTS if not types or issubclass(built_in, types)]
 

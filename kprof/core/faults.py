@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 
 #: An exception type to raise and not report, or () for none.
 Propagated: TypeAlias = type[BaseException] | tuple[()]

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from typing import SupportsIndex
 
 from kprof.common.devices import SERIAL
-from kprof.core.annotations import Annotation, _amount, caller_site
+from kprof.core.annotations import Annotation, caller_location, checked_amount
 from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
 
@@ -39,10 +39,12 @@ def copying(
                 f"kprof.copying needs a str for each label and space, not a {type(name).__name__}. "
                 "To have kprof copy an array, use kprof.deep_copy"
             )
-    size = _amount("bytes", bytes)
+    size = checked_amount("bytes", bytes)
     destination = AllocDescriptor(dst_space, dst, 0, size)
     source = AllocDescriptor(src_space, src, 0, size)
-    span = detailed_events.copying(f"{src} -> {dst}", destination, source, SERIAL, *caller_site())
+    span = detailed_events.copying(
+        f"{src} -> {dst}", destination, source, SERIAL, *caller_location()
+    )
     return _Copy(span)
 
 

@@ -7,20 +7,20 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.tracefile.directory import host
 
 #: The variable that lists Kokkos's tools, separated by semicolons.
-TOOLS = "KOKKOS_TOOLS_LIBS"
+TOOLS_VARIABLE = "KOKKOS_TOOLS_LIBS"
 #: Its earlier name. Old Kokkos reads only this; new Kokkos warns, and aborts if the two differ.
-OLD_TOOLS = "KOKKOS_PROFILE_LIBRARY"
+OLD_TOOLS_VARIABLE = "KOKKOS_PROFILE_LIBRARY"
 #: Lists the recordings for a child without Python. _native/lib/kokkos/standalone.c reads it.
 RECORDINGS = "_KPROF_NATIVE"
-#: Set by `kprof run` if the program chooses its own tool in a way that conflicts with `TOOLS`.
-HANDS_OFF = "_KPROF_NO_KOKKOS"
+#: Set by `kprof run` if the program's own choice of tool conflicts with `TOOLS_VARIABLE`.
+DISABLED_VARIABLE = "_KPROF_NO_KOKKOS"
 NO_ENGINE = "the Python engine cannot record Kokkos"
 
 _LIBRARY_NAME = "libkprof.so"
@@ -56,23 +56,27 @@ def is_kprof(tool: str) -> bool:
 
 def other_tools(environment: Mapping[str, str]) -> list[str]:
     """Return the paths of the tools, other than kprof, that `environment` tells Kokkos to load."""
-    tools = (environment.get(TOOLS) or environment.get(OLD_TOOLS, "")).split(";")
+    tools = (environment.get(TOOLS_VARIABLE) or environment.get(OLD_TOOLS_VARIABLE, "")).split(";")
     return [tool for tool in tools if tool and not is_kprof(tool)]
 
 
 def variables(environment: Mapping[str, str], old: bool = False) -> dict[str, str]:
     """Return the variables that make Kokkos load kprof, followed by the tools in `environment`.
 
-    `old` says that the program's Kokkos reads only `OLD_TOOLS`.
+    `old` says that the program's Kokkos reads only `OLD_TOOLS_VARIABLE`.
     """
     path = library()
-    if HANDS_OFF in environment or not path:
+    if DISABLED_VARIABLE in environment or not path:
         return {}
-    names = [TOOLS, OLD_TOOLS] if old or OLD_TOOLS in environment else [TOOLS]
+    names = (
+        [TOOLS_VARIABLE, OLD_TOOLS_VARIABLE]
+        if old or OLD_TOOLS_VARIABLE in environment
+        else [TOOLS_VARIABLE]
+    )
     return dict.fromkeys(names, ";".join([path, *other_tools(environment)]))
 
 
-def offer(user: str, wanted: bool) -> None:
+def set_wanted(user: str, wanted: bool) -> None:
     """Say whether `user` wants Kokkos's events. The variables stay set while any user does."""
     with _lock:
         if wanted:
@@ -116,7 +120,7 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH".
     """
     automatic = [options for options in recordings if options.auto]
-    offer("recordings", bool(automatic))
+    set_wanted("recordings", bool(automatic))
     fields: list[object] = [int(paused), *host.rank_and_size()]
     for options in automatic:
         paths = (f"{len(os.fsencode(path))}:{path}" for path in (options.folder, options.stage))
@@ -130,14 +134,19 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
 def notify_if_unrecorded() -> None:
     """Print a notice, once, if Kokkos has run in this process without loading kprof."""
     global _has_notified
-    if _has_notified or HANDS_OFF in os.environ or engine.kokkos_connected() or not _has_run():
+    if (
+        _has_notified
+        or DISABLED_VARIABLE in os.environ
+        or engine.kokkos_connected()
+        or not _has_run()
+    ):
         return
     _has_notified = True
     if path := library():
         notify(
             "Kokkos's kernels are not in this trace: it started before the recording, or with "
-            f"another tool. Use `kprof run`, or start Python with {TOOLS}={path} "
-            f"({OLD_TOOLS} for an old Kokkos)"
+            f"another tool. Use `kprof run`, or start Python with {TOOLS_VARIABLE}={path} "
+            f"({OLD_TOOLS_VARIABLE} for an old Kokkos)"
         )
     else:
         notify(f"{NO_ENGINE}, so its kernels are not in this trace; `kprof doctor` says more")

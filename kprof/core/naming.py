@@ -21,15 +21,15 @@ def default_name(function: Any) -> str:
         function = function.func
     named = function if hasattr(function, "__name__") else type(function)
     name = str(getattr(named, "__qualname__", named.__name__))
-    return qualified(getattr(named, "__module__", None), name)
+    return qualified_name(getattr(named, "__module__", None), name)
 
 
-def qualified(module: str | None, name: str) -> str:
+def qualified_name(module: str | None, name: str) -> str:
     """Return `module.name`, or only `name` if the module is the script or is unknown."""
     return f"{module}.{name}" if module and module not in _SCRIPT_MODULES else name
 
 
-def source_of(function: Any) -> tuple[str, int]:
+def source_location(function: Any) -> tuple[str, int]:
     """Return the file and first line of the function under any decorators, or ("", 0)."""
     location = ("", 0)
     for _ in range(_MAX_DECORATORS):

@@ -172,7 +172,7 @@ OPTIONS = (
         help="record under DIR on each host, and move the files into the trace at the end; "
         "auto (the default) does so if the trace is on a network file system, and off never does",
         front_ends=(CLI, RECORD),
-        parse=staging.choice,
+        parse=staging.resolve_local_dir,
         metavar="DIR",
     ),
 )
@@ -206,9 +206,9 @@ class RecordingOptions(NamedTuple):
         return self.folder, self.token
 
     @property
-    def place(self) -> str:
+    def write_folder(self) -> str:
         """The folder that this process writes to: the staging folder if it is on this host."""
-        return self.stage if staging.is_own(self.stage) else self.folder
+        return self.stage if staging.is_trusted(self.stage) else self.folder
 
 
 _POSITIONAL_FIELDS = RecordingOptions._fields[:8]
@@ -260,8 +260,16 @@ def from_flags(arguments: "argparse.Namespace", front_end: str) -> RecordingOpti
 
 
 def from_keywords(keywords: Mapping[str, Any]) -> RecordingOptions:
-    """Return the options chosen by the keywords of `record()`. Other entries are ignored."""
-    values = {option.name: option.parse(keywords[option.name]) for option in offered_by(RECORD)}
+    """Return the options chosen by the keywords of `record()`. The rest keep their defaults.
+
+    Raise TypeError for a keyword that is not an option of `record()`.
+    """
+    offered = {option.name: option for option in offered_by(RECORD)}
+    values: dict[str, Any] = {}
+    for name, value in keywords.items():
+        if name not in offered:
+            raise TypeError(f"{name!r} is not an option of kprof.record()")
+        values[name] = offered[name].parse(value)
     return RecordingOptions(**values)
 
 

@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
 from kprof.core import detailed_events, kokkos
 from kprof.core.backend import announce_fallback, engine
@@ -20,14 +21,13 @@ from kprof.core.eventset import (
     Callbacks,
     E,
     EventSet,
-    Selective,
+    SelfFilteringListener,
     callbacks_of,
     check_user_type,
     slot_of,
 )
 from kprof.core.faults import FaultReporter
-from kprof.core.notices import notify
-from kprof.core.stopping import settle
+from kprof.core.pending_events import flush_pending_events
 from kprof.events import Event
 from kprof.events._catalog import SLOTS
 from kprof.tracefile import layout
@@ -65,12 +65,12 @@ class Registration(Generic[L]):
 
     def unregister(self) -> None:
         """Stop delivery, then call the listener's `finalize()` if it has one. Safe to repeat."""
-        settle()
+        flush_pending_events()
         flush()
-        if self._withdraw():
+        if self._stop_without_finalize():
             self._reporter.finalize(self.listener)
 
-    def _narrow(self, wanted: Callbacks) -> None:
+    def _keep_only(self, wanted: Callbacks) -> None:
         """Stop delivering the types that are not in `wanted`.
 
         Unlike registering again, this keeps the listener's epoch, so it still gets the ends of the
@@ -83,7 +83,7 @@ class Registration(Generic[L]):
             }
             _update_routes()
 
-    def _withdraw(self) -> bool:
+    def _stop_without_finalize(self) -> bool:
         """Stop delivery without calling `finalize()`. Return False if it had stopped already."""
         with _lock:
             if _registered.pop(self, None) is None:
@@ -166,7 +166,7 @@ def set_callbacks(event_set: EventSet) -> None:
     if callbacks:
         announce_fallback()
     if _global_subscription:
-        settle()
+        flush_pending_events()
     flush()
     with _lock:
         # Keep the old epoch, so that a set that is changed inside a span still gets the span's end.
@@ -201,8 +201,8 @@ def flush() -> None:
             "Record a trace, which has no such limit, and replay it."
         )
         for registration in list(_registered):
-            if isinstance(registration.listener, Selective):
-                registration.listener._note_loss(reason)
+            if isinstance(registration.listener, SelfFilteringListener):
+                registration.listener._on_events_lost(reason)
         notify(f"listeners {reason}")
 
 
@@ -226,7 +226,7 @@ def _update_routes() -> None:
             routes[layout.CUSTOM * 256] = (Event, b"", user_entries)
         _user_events_wanted = bool(user_entries)
         engine.set_routes(routes, _on_error)
-        kokkos.offer("listeners", bool(routes))
+        kokkos.set_wanted("listeners", bool(routes))
 
 
 def _active_subscriptions() -> list[_Subscription]:
@@ -247,7 +247,7 @@ def _on_error(entry: list[Any], error: BaseException) -> None:
 def _stop_delivery() -> None:
     """At exit: deliver the last events, and finalize the listeners that this process registered."""
     global _exited
-    settle()
+    flush_pending_events()
     flush()
     with _lock:
         _exited = True

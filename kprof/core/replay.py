@@ -10,11 +10,11 @@ from kprof.events import Event
 class Replay:
     """Some listeners, and a way to play events to them.
 
-    A listener's exceptions are reported and not raised, except those of the type `passing`.
+    A listener's exceptions are reported and not raised, except those of the type `propagate`.
     """
 
-    def __init__(self, passing: Propagated = ()) -> None:
-        self._propagate = passing
+    def __init__(self, propagate: Propagated = ()) -> None:
+        self._propagate = propagate
         self._listeners: list[tuple[object, Callbacks, FaultReporter]] = []
 
     def add(self, listener: object, types: Iterable[type[Event]] = ()) -> None:

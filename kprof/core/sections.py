@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from kprof.core.annotations import caller_site
+from kprof.core.annotations import caller_location
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
@@ -16,7 +16,7 @@ class Section:
     """
 
     def __init__(self, name: str) -> None:
-        self._span = engine.Span(fmt.SECTION, checked_name("Section", name), 0, *caller_site())
+        self._span = engine.Span(fmt.SECTION, checked_name("Section", name), 0, *caller_location())
         self._id = engine.next_section_id()
         self._announced = 0  # sinks and listeners up to this epoch have had the create event
         self._running: tuple[int, int] | None = None  # while it runs: its start's epoch and time

@@ -54,7 +54,7 @@ def calibrate(folder: str, memory: bool = False) -> None:
 def start(options: RecordingOptions, worker: bool) -> None:
     """Open this process's trace file for a recording, or raise TraceError."""
     metadata = json.dumps(_header_metadata(options)).encode()
-    prefix = os.fsencode(host.file_prefix(options.place))
+    prefix = os.fsencode(host.file_prefix(options.write_folder))
     with lock:
         try:
             index = engine.open_sink(prefix, metadata, options.max_size, worker)
@@ -62,11 +62,13 @@ def start(options: RecordingOptions, worker: bool) -> None:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"
             else:
-                message = f"cannot write in {options.place}: {error.strerror}; choose another path"
+                message = (
+                    f"cannot write in {options.write_folder}: {error.strerror}; choose another path"
+                )
             raise TraceError(message) from None
         if options.memory:
             engine.watch_blocks(index, True)
-        engine.repeat_kokkos_notes()
+        engine.rewrite_kokkos_metadata()
         _sink_indices[options] = index
         _update_environment()
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from kprof.core.backend import engine
 
 # The C engine also reads this table directly; see `engine.set_task_table`.
-_tracks: WeakKeyDictionary[Any, engine.Track] = WeakKeyDictionary()
+task_tracks: WeakKeyDictionary[Any, engine.Track] = WeakKeyDictionary()
 
 
 def current_task_track(modules: dict[str, Any] = sys.modules) -> engine.Track | None:
@@ -23,9 +23,9 @@ def current_task_track(modules: dict[str, Any] = sys.modules) -> engine.Track | 
         task = None if loop is None else asyncio.current_task(loop)
         if task is None:
             return None
-        track = _tracks.get(task)
+        track = task_tracks.get(task)
         if track is None:
-            track = _tracks.setdefault(task, engine.Track())
+            track = task_tracks.setdefault(task, engine.Track())
         return track
     except (AttributeError, TypeError, RuntimeError):  # asyncio is half imported or torn down
         return None

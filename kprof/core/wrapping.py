@@ -9,7 +9,7 @@ from typing import Any
 
 from kprof.core.annotations import Annotation, device_wrappers
 from kprof.core.backend import engine
-from kprof.core.naming import default_name, source_of
+from kprof.core.naming import default_name, source_location
 from kprof.core.proxy import DispatcherProxy, Proxy, is_dispatcher
 
 # Python turns these into class or static methods automatically, but only if they are real
@@ -39,7 +39,7 @@ def wrap(annotation: Annotation, target: Any) -> Any:
         raise TypeError(f"kprof can annotate a function or a property, not {target!r}")
 
     span = annotation._for_function(
-        default_name(target), *source_of(target), id(target), _is_parallel(target)
+        default_name(target), *source_location(target), id(target), _is_parallel(target)
     )
     if inspect.isgeneratorfunction(target):
         return functools.wraps(target)(_wrap_generator(span, target))

@@ -4,13 +4,10 @@ A library is hooked only once the program has imported it.
 """
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kprof.core import annotations
 from kprof.core.backend import engine
-
-if TYPE_CHECKING:
-    from kprof.integrations.base import LibraryHooks
 
 
 def write_library_versions() -> None:
@@ -18,25 +15,6 @@ def write_library_versions() -> None:
     for name in ("numpy", "numba", "numba_cuda"):
         if version := getattr(sys.modules.get(name), "__version__", None):
             engine.write_meta(f"version:{name}", str(version))
-
-
-def attach() -> None:
-    """Install the hooks that `auto` stands for, without a recording, until `detach` is called."""
-    for source in _automatic_sources():
-        source.attach()
-
-
-def detach() -> None:
-    """Undo one call of `attach`."""
-    for source in reversed(_automatic_sources()):
-        source.detach()
-
-
-def _automatic_sources() -> "list[LibraryHooks]":
-    from kprof.integrations import cuda_source, dask
-    from kprof.integrations.numba import source as numba_source
-
-    return [numba_source.SOURCE, cuda_source.SOURCE, dask.SOURCE]
 
 
 def _fence_cuda(name: str, file: str, line: int) -> None:

@@ -6,11 +6,11 @@ from importlib.machinery import PathFinder
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
+from kprof.common.console import notify
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core import sinks, tasks
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations.base import ImportHooks, LibraryHooks
 
@@ -104,14 +104,14 @@ class ArraySource(LibraryHooks):
         _set_numpy_hook(False)
 
     def _hook_numpy(self, numpy: ModuleType) -> None:
-        engine.set_place_rules(_naming_rules(numpy))
+        engine.set_allocation_site_rules(_naming_rules(numpy))
         with sinks.lock:
             if not self.users:
                 return
             is_hooked = _set_numpy_hook(True)
             if is_hooked:
                 numpy.empty(1)  # a test allocation, in case a future NumPy bypasses the hook
-            if not (is_hooked and engine.heard_numpy()):
+            if not (is_hooked and engine.numpy_has_reported()):
                 _notify_once(
                     "NumPy's arrays are not recorded: kprof cannot hook the allocator of NumPy "
                     f"{numpy.__version__} here. It is known to work on 64-bit Linux, with 1.26 to "
@@ -188,4 +188,4 @@ def _hook_asyncio(asyncio: Any) -> None:
     if isinstance(running_loop, BuiltinFunctionType) and isinstance(
         current_task, BuiltinFunctionType
     ):
-        engine.set_task_table(running_loop, current_task, vars(tasks._tracks)["data"])
+        engine.set_task_table(running_loop, current_task, vars(tasks.task_tracks)["data"])

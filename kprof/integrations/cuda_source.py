@@ -41,12 +41,12 @@ class CudaSource(LibraryHooks):
             timing.finish()
 
     def _hook(self, cuda: ModuleType) -> None:
-        from kprof.integrations.cuda import compiling, hooks
+        from kprof.integrations.cuda import compilation, hooks
 
         with sinks.lock:
             if self.users:
                 self._is_hooked = True
-                hooks.attach(compiling.MAKERS)
+                hooks.attach(compilation.COMPILE_WRAPPERS)
         write_library_versions()
 
 

@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 
 _pending_actions: dict[str, Callable[[ModuleType], None]] = {}
 
@@ -34,7 +34,7 @@ def _run(action: Callable[[ModuleType], None], module: ModuleType) -> None:
     try:
         action(module)
     except Exception as error:
-        notify(f"cannot follow {module.__name__}, so it is not recorded: {error!r}")
+        notify(f"cannot instrument {module.__name__}, so it is not recorded: {error!r}")
 
 
 class _Finder:

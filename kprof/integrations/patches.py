@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 
 _ABSENT = object()  # the owner itself had no such attribute, though a base class may have one
 

@@ -100,7 +100,7 @@ def _save_end_time(claim: Claim) -> None:
         return
     from kprof.tracefile.read import liveness
 
-    while "pid" in manifest and liveness.exists(manifest["pid"], manifest["start_ns"]):
+    while "pid" in manifest and liveness.is_running(manifest["pid"], manifest["start_ns"]):
         time.sleep(_POLL_SECONDS)
     with contextlib.suppress(TraceError):
         if claim.reload():

@@ -52,17 +52,21 @@ def environment_for(command: Sequence[str]) -> dict[str, str]:
         print_notice(
             f"not adding kprof to Kokkos's tools: the program sets {usage.conflict} itself, and "
             "Kokkos aborts if it is given two tools that way. To use both, set "
-            f"{kokkos.TOOLS} to your tool before `kprof run` instead"
+            f"{kokkos.TOOLS_VARIABLE} to your tool before `kprof run` instead"
         )
-        return {kokkos.HANDS_OFF: "1"}
+        return {kokkos.DISABLED_VARIABLE: "1"}
     return kokkos.variables(os.environ, usage.is_old)
 
 
 def inspect_command(command: Sequence[str]) -> KokkosUsage:
     """Find out how a command uses Kokkos, by reading its files. The command is not run."""
     text, binaries = _read_command_files(command)
-    is_old = kokkos.OLD_TOOLS in os.environ or any(map(_has_old_kokkos, binaries))
-    settings = [kokkos.OLD_TOOLS, _OLD_FLAG, kokkos.TOOLS] if is_old else [kokkos.OLD_TOOLS]
+    is_old = kokkos.OLD_TOOLS_VARIABLE in os.environ or any(map(_has_old_kokkos, binaries))
+    settings = (
+        [kokkos.OLD_TOOLS_VARIABLE, _OLD_FLAG, kokkos.TOOLS_VARIABLE]
+        if is_old
+        else [kokkos.OLD_TOOLS_VARIABLE]
+    )
     conflict = next((setting for setting in settings if _is_set_in(text, setting)), "")
     return KokkosUsage(is_old, conflict)
 
@@ -124,8 +128,8 @@ def _has_old_kokkos(path: str, follow_libraries: bool = True) -> bool:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             end = _end_of_segments(data)
-            if data.find(kokkos.OLD_TOOLS.encode(), 0, end) >= 0:
-                return data.find(kokkos.TOOLS.encode(), 0, end) < 0
+            if data.find(kokkos.OLD_TOOLS_VARIABLE.encode(), 0, end) >= 0:
+                return data.find(kokkos.TOOLS_VARIABLE.encode(), 0, end) < 0
             if not follow_libraries or data.find(b"kokkoscore", 0, end) < 0:
                 return False
         listing = subprocess.run(

@@ -75,23 +75,25 @@ def report_if_last(claim: Claim, path: str, force: bool, report: Callable[[], No
     already be in its manifest. `path` is the trace as the user named it. With `force`, the files
     of an earlier job that no rank has replaced are removed before the report.
     """
-    job = ranks.standing(claim)
-    if job.is_over and ranks.take_report(claim, job, force):
+    job = ranks.job_state(claim)
+    if job.is_over and ranks.claim_report(claim, job, force):
         try:
             report()
             sys.stderr.flush()
         finally:
-            ranks.is_first(claim, "printed")  # leaves the marker that other ranks wait for below
+            ranks.create_marker(
+                claim, "printed"
+            )  # leaves the marker that other ranks wait for below
         return
 
     status = claim.manifest.get("exit_status")
     report_command = f"`kprof report {shlex.quote(path)}`"
-    if status and not job.is_over and ranks.is_first(claim, "failure"):
+    if status and not job.is_over and ranks.create_marker(claim, "failure"):
         cause = f"exit status {status}" if status > 0 else f"signal {-status}"
         print_notice(
             f"rank {claim.rank} ended with {cause}; if no report follows, use {report_command}"
         )
-    elif job.is_early and ranks.is_first(claim, "early"):
+    elif job.is_waiting_for_absent and ranks.create_marker(claim, "early"):
         print_notice(
             f"{job.absent:,} of the {claim.size:,} ranks have not started, and the last to "
             f"end will report; if they do not run kprof, use {report_command}"
@@ -100,5 +102,5 @@ def report_if_last(claim: Claim, path: str, force: bool, report: Callable[[], No
         # Open MPI waits a second between SIGTERM and SIGKILL, but stops waiting when any rank
         # exits. Staying alive gives the last rank that second in which to print the report.
         deadline = time.monotonic() + _REPORT_WAIT_SECONDS
-        while time.monotonic() < deadline and not ranks.has_happened(claim, "printed"):
+        while time.monotonic() < deadline and not ranks.has_marker(claim, "printed"):
             time.sleep(_POLL_SECONDS)

@@ -10,7 +10,7 @@ from kprof.core.backend import announce_fallback
 from kprof.core.options import RecordingOptions, to_environment
 from kprof.launcher import finalizer, kokkos, mpi, process
 from kprof.launcher.errors import LaunchError
-from kprof.runtime.startup import LAUNCHED
+from kprof.runtime.startup import LAUNCHED_VARIABLE
 from kprof.tracefile.directory import host, staging
 from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
@@ -57,8 +57,8 @@ def _program_environment(
         **to_environment(options),
         "PYTHONPATH": os.pathsep.join(python_path),
         "KPROF_OUTPUT": claim.folder,
-        LAUNCHED: "" if claim.rank is None else str(claim.rank),
-        staging.STAGE: claim.stage.path if claim.stage else "",
+        LAUNCHED_VARIABLE: "" if claim.rank is None else str(claim.rank),
+        staging.STAGING_VARIABLE: claim.stage.path if claim.stage else "",
     }
 
 

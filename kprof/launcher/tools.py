@@ -17,8 +17,8 @@ from kprof.common.console import print_notice
 from kprof.launcher import kokkos
 from kprof.launcher.errors import LaunchError
 from kprof.launcher.options import Program
-from kprof.listeners.plugins.find import Tool, ToolError, locate
-from kprof.runtime.startup import TOOLS
+from kprof.listeners.plugins.find import Tool, ToolError, locate_tool
+from kprof.runtime.startup import TOOLS_VARIABLE
 
 if TYPE_CHECKING:
     from kprof.events import Event
@@ -34,7 +34,7 @@ def find_tools(names: Sequence[str], script: str | None = None) -> list[Tool]:
     if script is not None:
         folders.insert(0, os.path.dirname(os.path.realpath(script)))
     try:
-        tools = [locate(name, folders) for name in names]
+        tools = [locate_tool(name, folders) for name in names]
     except ToolError as error:
         raise LaunchError(str(error)) from None
     return list({tool.libraries or tool.name: tool for tool in tools}.values())
@@ -64,7 +64,7 @@ def prepare(names: Sequence[str], tool_args: str | None, program: Program) -> di
         return {}
     _check_in_subprocess(tools, arguments)
     _chain_first_library(tools, tool_args, program)
-    return {TOOLS: json.dumps(tools), **arguments}
+    return {TOOLS_VARIABLE: json.dumps(tools), **arguments}
 
 
 def _check_in_subprocess(tools: Sequence[Tool], variables: dict[str, str]) -> None:
@@ -106,13 +106,13 @@ def _chain_first_library(tools: Sequence[Tool], tool_args: str | None, program: 
     from kprof.listeners.plugins import chain
 
     libraries = [tool.libraries for tool in tools if tool.libraries]
-    chain.leave(libraries)
+    chain.remove_from_chain(libraries)
     if not libraries or program.is_python:
         return
     usage = kokkos.inspect_command(program.command)
     if usage.conflict:
         return
-    chain.join(libraries[0])
+    chain.add_to_chain(libraries[0])
     if usage.is_old and tool_args is not None:
         print_notice(
             "an old Kokkos ignores --tool-args; give the program --kokkos-tools-args instead"
@@ -125,12 +125,12 @@ def replay(events: "Iterable[Event]", tools: Sequence[Tool]) -> bool:
     Return False if a tool failed while it handled the events.
     """
     from kprof.core.replay import Replay
-    from kprof.listeners.plugins.load import build, fetch
+    from kprof.listeners.plugins.load import build_listener, import_tool
 
-    player = Replay(passing=BrokenPipeError)
+    player = Replay(propagate=BrokenPipeError)
     for tool in tools:
         try:
-            player.add(build(tool, fetch(tool, sys.stdout), sys.stdout))
+            player.add(build_listener(tool, import_tool(tool, sys.stdout), sys.stdout))
         except (ToolError, TypeError) as error:
             raise LaunchError(str(error)) from None
     return player.play(events)
@@ -141,7 +141,7 @@ def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | N
 
     An error is printed, not raised, because the report must still follow.
     """
-    from kprof.tracefile.read.events import Timeline
+    from kprof.tracefile.read.events import EventStream
 
     # For each such process, by index: the library that it called directly, if any.
     called_library = {
@@ -163,7 +163,7 @@ def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | N
                 tools_by_missed.setdefault(missed, []).append(tool)
         with contextlib.redirect_stdout(sys.stderr):  # tools inside a program print to stderr too
             for missed, group in tools_by_missed.items():
-                timeline = Timeline(run._replace(processes=[run.processes[i] for i in missed]))
+                timeline = EventStream(run._replace(processes=[run.processes[i] for i in missed]))
                 replay((entry.event for entry in timeline), group)
     except LaunchError as error:
         print_notice(str(error))

@@ -4,21 +4,27 @@ import functools
 
 from kprof import events as ev
 from kprof.common.forks import fork_safe_lock
-from kprof.core.eventset import Callbacks, Selective, Types, checked_types, for_types
+from kprof.core.eventset import (
+    Callbacks,
+    EventTypes,
+    SelfFilteringListener,
+    callbacks_for_function,
+    checked_types,
+)
 from kprof.listeners._matchers import MatcherLike, as_matcher
 
-#: A reason for `_note_loss`. It completes the sentence "the recorder ...".
+#: A reason for `_on_events_lost`. It completes the sentence "the recorder ...".
 MATCHER_FAILED = "missed events, as a matcher failed"
 
 
-class MatchingListener(Selective):
+class Matching(SelfFilteringListener):
     """A listener that selects events by a matcher and by type. Subclasses define `_handle`.
 
     A matcher such as `in_region` depends on earlier events, so it is given every event, even if
     the listener was built or registered for only some types.
     """
 
-    def __init__(self, matcher: MatcherLike | None, types: Types = ()) -> None:
+    def __init__(self, matcher: MatcherLike | None, types: EventTypes = ()) -> None:
         # Reentrant, since a `__del__` method may emit an event while its thread reads the results.
         self._lock = fork_safe_lock()
         for value in types:
@@ -31,13 +37,13 @@ class MatchingListener(Selective):
         """Handle one event."""
         self._receive((), event)
 
-    def _receive(self, registered_types: Types, event: ev.Event) -> None:
+    def _receive(self, registered_types: EventTypes, event: ev.Event) -> None:
         """Test an event and pass it to `_handle`. Empty `registered_types` means all types."""
         with self._lock:
             try:
                 matches = self._predicate is None or self._predicate(event)
             except Exception as error:
-                self._note_loss(MATCHER_FAILED, error)
+                self._on_events_lost(MATCHER_FAILED, error)
                 raise
             self._handle(
                 event,
@@ -50,13 +56,13 @@ class MatchingListener(Selective):
         """Process an event, with the lock held. `matches` says whether it was selected."""
         raise NotImplementedError
 
-    def _required_types(self) -> Types:
+    def _required_types(self) -> EventTypes:
         """Return the event types that are needed when there is no matcher. Empty means all."""
         return ()
 
-    def _callbacks(self, types: Types) -> Callbacks:
-        if type(self).__call__ is not MatchingListener.__call__:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
+        if type(self).__call__ is not Matching.__call__:
             # A subclass that overrides `__call__` is treated like any other callable.
-            return for_types(self, types)
+            return callbacks_for_function(self, types)
         required = () if self._predicate else self._required_types()
-        return for_types(functools.partial(self._receive, types), required)
+        return callbacks_for_function(functools.partial(self._receive, types), required)

@@ -5,7 +5,14 @@ from typing import Any, Generic, TypeVar
 
 from kprof import events as ev
 from kprof.common.forks import fork_safe_lock
-from kprof.core.eventset import Callbacks, Selective, Types, callback_for, callbacks_of, for_types
+from kprof.core.eventset import (
+    Callbacks,
+    EventTypes,
+    SelfFilteringListener,
+    callback_for,
+    callbacks_for_function,
+    callbacks_of,
+)
 from kprof.listeners._base import MATCHER_FAILED
 from kprof.listeners._matchers import Matcher, MatcherLike, Predicate, as_matcher, of_type
 from kprof.listeners._pairs import KERNEL_BEGIN_TYPES, BoundedDict, EventNames, SectionKey
@@ -14,7 +21,7 @@ from kprof.listeners._scopes import paired
 L = TypeVar("L")
 
 
-class Filtered(Selective, Generic[L]):
+class Filtered(SelfFilteringListener, Generic[L]):
     """A listener that forwards the events that `matcher` matches to another listener.
 
     `filtered` and `every_nth` return one. Its attribute `listener` is the wrapped listener.
@@ -39,20 +46,20 @@ class Filtered(Selective, Generic[L]):
         if callable(finalize := getattr(self.listener, "finalize", None)):
             finalize()
 
-    def _callbacks(self, types: Types) -> Callbacks:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
         listener_callbacks = callbacks_of(self.listener, types)
-        return for_types(lambda event: self._forward(listener_callbacks, event), ())
+        return callbacks_for_function(lambda event: self._forward(listener_callbacks, event), ())
 
-    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
-        if isinstance(self.listener, Selective):
-            self.listener._note_loss(reason, cause)
+    def _on_events_lost(self, reason: str, cause: Exception | None = None) -> None:
+        if isinstance(self.listener, SelfFilteringListener):
+            self.listener._on_events_lost(reason, cause)
 
     def _forward(self, callbacks: Callbacks, event: ev.Event) -> None:
         with self._lock:
             try:
                 selected = self._select(event)
             except Exception as error:
-                self._note_loss(MATCHER_FAILED, error)
+                self._on_events_lost(MATCHER_FAILED, error)
                 raise
         for selected_event in selected:
             if (callback := callback_for(callbacks, selected_event)) is not None:

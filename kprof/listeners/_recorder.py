@@ -6,8 +6,8 @@ from typing import TextIO
 from kprof import events as ev
 from kprof.common.units import plural
 from kprof.core import registry
-from kprof.core.eventset import Types
-from kprof.listeners._base import MatchingListener
+from kprof.core.eventset import EventTypes
+from kprof.listeners._base import Matching
 from kprof.listeners._matchers import MatcherLike
 from kprof.listeners._output import (
     Indenter,
@@ -18,7 +18,7 @@ from kprof.listeners._output import (
 )
 
 
-class Recorder(MatchingListener):
+class Recorder(Matching):
     """A listener that keeps events in the list `events`. Print the recorder to list them.
 
     It keeps the events that are instances of one of `types` and that `matcher` matches. With
@@ -66,15 +66,15 @@ class Recorder(MatchingListener):
         if matches:
             self._events.append(event)
 
-    def _note_loss(self, reason: str, cause: Exception | None = None) -> None:
+    def _on_events_lost(self, reason: str, cause: Exception | None = None) -> None:
         if self._first_loss is None:
             self._first_loss = (reason, cause)
 
-    def _required_types(self) -> Types:
+    def _required_types(self) -> EventTypes:
         return self._types
 
 
-class Logger(MatchingListener):
+class Logger(Matching):
     """A listener that prints a line for each event as it arrives, indented by nesting depth.
 
     A line has the seconds since the first event, the process id, the track and the event. It

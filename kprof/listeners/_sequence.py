@@ -3,7 +3,7 @@
 from typing import Any, TextIO
 
 from kprof import events as ev
-from kprof.core.eventset import Types
+from kprof.core.eventset import EventTypes
 from kprof.listeners._matchers import MatcherLike, as_matcher
 from kprof.listeners._pairs import BoundedDict, Track, track_of
 from kprof.listeners._timers import OpenSpan, RegionTimer
@@ -52,7 +52,7 @@ class SequenceTimer(RegionTimer):
         # For each track that is partway through: its current step, and whether that is running.
         self._progress: BoundedDict[Track, tuple[int, bool]] = BoundedDict()
 
-    def _required_types(self) -> Types:
+    def _required_types(self) -> EventTypes:
         return ()  # the steps' matchers must get every event
 
     def _handle(self, event: Any, matches: bool) -> None:

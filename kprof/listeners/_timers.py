@@ -9,8 +9,8 @@ from typing import Any, TextIO, TypeAlias
 
 from kprof import events as ev
 from kprof.core import registry
-from kprof.core.eventset import Callbacks, Types
-from kprof.listeners._base import MatchingListener
+from kprof.core.eventset import Callbacks, EventTypes
+from kprof.listeners._base import Matching
 from kprof.listeners._matchers import MatcherLike
 from kprof.listeners._output import resolve_output, write_lines
 from kprof.listeners._pairs import (
@@ -61,7 +61,7 @@ _RecursionKey: TypeAlias = tuple[Accumulator, int, int]
 OpenSpan: TypeAlias = tuple[_RecursionKey, int, int]
 
 
-class Timer(MatchingListener):
+class Timer(Matching):
     """A listener that times kernels, fences, regions, copies, sections and compilations.
 
     With `matcher`, it times only the spans whose begin event matches. Read the results from
@@ -69,7 +69,7 @@ class Timer(MatchingListener):
     under `--tool`, it prints the table when it is finalized.
     """
 
-    _TIMED_TYPES: Types = (*_SPAN_KINDS, ev.DeviceTimeEvent)
+    _TIMED_TYPES: EventTypes = (*_SPAN_KINDS, ev.DeviceTimeEvent)
 
     def __init__(self, matcher: MatcherLike | None = None, *, file: TextIO | None = None) -> None:
         super().__init__(matcher, self._TIMED_TYPES)
@@ -142,14 +142,14 @@ class Timer(MatchingListener):
         with self._lock:
             return [to_timing([sums]) for sums in list(self._accumulators.values())]
 
-    def _required_types(self) -> Types:
+    def _required_types(self) -> EventTypes:
         # Compilations are subtracted from other spans, and only a create event names a section.
         begin_types = {*self._TIMED_TYPES, ev.BeginCompileEvent} - {ev.DeviceTimeEvent}
         if ev.StartProfileSectionEvent in begin_types:
             begin_types.add(ev.CreateProfileSectionEvent)
         return (*begin_types, *map(ev.paired_event, begin_types), ev.DeviceTimeEvent)
 
-    def _callbacks(self, types: Types) -> Callbacks:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
         """Use a fast path for kernels and regions, if there is no filter and no override."""
         callbacks = super()._callbacks(types)
         cls = type(self)

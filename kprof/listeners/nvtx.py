@@ -6,11 +6,11 @@ import threading
 from typing import Any, NamedTuple
 
 from kprof import events as ev
+from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
 from kprof.common.text import visible
 from kprof.core.backend import engine
-from kprof.core.eventset import Callbacks, Selective, Types, for_types
-from kprof.core.notices import notify
+from kprof.core.eventset import Callbacks, EventTypes, SelfFilteringListener, callbacks_for_function
 from kprof.core.tasks import current_task_track
 from kprof.listeners._pairs import END_TYPES, EventNames, OpenPairs
 
@@ -54,7 +54,7 @@ class _Range(NamedTuple):
     id: object  # the result of `start_range`
 
 
-class NvtxTool(Selective):
+class NvtxTool(SelfFilteringListener):
     """A listener that reports each span as an NVTX range, and each mark as an NVTX mark.
 
     `domain` is the NVTX domain's name, or None for the default domain. The `nvtx` package must be
@@ -108,8 +108,8 @@ class NvtxTool(Selective):
                 "late, as those of compiled code do; kprof's own report has them"
             )
 
-    def _callbacks(self, types: Types) -> Callbacks:
-        return for_types(self, types or _REQUIRED_TYPES)
+    def _callbacks(self, types: EventTypes) -> Callbacks:
+        return callbacks_for_function(self, types or _REQUIRED_TYPES)
 
     def _begin(self, event: ev.Event, name: str, thread: _ThreadState) -> None:
         """Open a range for a begin event, or report a mark."""
@@ -117,7 +117,7 @@ class NvtxTool(Selective):
         category, color = _STYLES[event_type]
         options = {"message": name, "color": color, "domain": self._domain, "category": category}
         nvtx_range = None
-        if engine.delivering_late():
+        if engine.is_delivering_queued():
             self._skipped_count += 1
         elif event_type is ev.ProfileEvent:
             self._import_nvtx().mark(**options)

@@ -25,7 +25,7 @@ _MIN_WIDTH = 20  # on a narrower screen, lines are drawn this wide and then crop
 class SnapshotSource(Protocol):
     """What the viewer needs of a `Feed`: the latest snapshot, and the error if reading failed."""
 
-    picture: Snapshot
+    snapshot: Snapshot
     error: Exception | None
 
 
@@ -95,10 +95,10 @@ class Viewer(App[Choice]):
         self._owns_program = owns_program
         self._encoding = encoding
         self._keep_going = keep_going
-        self.picture = source.picture
+        self.snapshot = source.snapshot
         self.paused = False
         self.views = [view() for view in VIEWS]
-        self.shown: View = self.views[0]  # the current tab
+        self.current_view: View = self.views[0]  # the current tab
         self._names_cache = SnapshotCache()
         self._page = Page(self._draw)
         self._input = Input(
@@ -117,19 +117,19 @@ class Viewer(App[Choice]):
         """Show the latest snapshot unless the display is paused, or exit if it is time to."""
         if self._source.error or not self._keep_going():
             self.exit("leave")
-        elif not self.paused and self.picture is not self._source.picture:
-            self.picture = self._source.picture
+        elif not self.paused and self.snapshot is not self._source.snapshot:
+            self.snapshot = self._source.snapshot
             self._page.refresh()
-        if not self._source.picture.running and isinstance(self.screen, QuitQuestion):
+        if not self._source.snapshot.running and isinstance(self.screen, QuitQuestion):
             self.screen.dismiss("stay")  # the program has ended, so there is nothing to ask
 
     def _draw(self, width: int, height: int) -> Canvas:
         screen = Canvas(max(width, _MIN_WIDTH), self._encoding)
         body = Canvas(screen.width, self._encoding)
-        body.names = self._names_cache.get(self.picture, _names_in)
+        body.names = self._names_cache.get(self.snapshot, _names_in)
         # The view is drawn first, because that sets the scroll position which the header shows.
-        self.shown.draw(self.picture, body, height - header.HEIGHT)
-        header.draw_header(self.picture, self.views, self.shown, self.paused, screen)
+        self.current_view.draw(self.snapshot, body, height - header.HEIGHT)
+        header.draw_header(self.snapshot, self.views, self.current_view, self.paused, screen)
         screen.lines += body.lines
         return screen
 
@@ -138,30 +138,30 @@ class Viewer(App[Choice]):
         if action == "suspend_process":
             # Suspending only the viewer would leave the shell still waiting for `kprof run`.
             return not self._owns_program
-        return None if action == "sort" and not self.shown.sorts else True
+        return None if action == "sort" and not self.current_view.sorts else True
 
     def action_show_view(self, index: int) -> None:
-        self.shown = self.views[index % len(self.views)]
+        self.current_view = self.views[index % len(self.views)]
         self.refresh_bindings()
         self._page.refresh()
 
     def action_switch_view(self, step: int) -> None:
-        self.action_show_view(self.views.index(self.shown) + step)
+        self.action_show_view(self.views.index(self.current_view) + step)
 
     def action_move(self, lines: int) -> None:
-        self.shown.move(lines)
+        self.current_view.move(lines)
         self._page.refresh()
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self._page.size.height - header.HEIGHT - 2, 1))
 
     def action_sort(self) -> None:
-        self.shown.next_sort()
+        self.current_view.next_sort()
         self._page.refresh()
 
     def action_toggle_regions(self) -> None:
-        if isinstance(self.shown, KernelsView):
-            self.shown.with_regions = not self.shown.with_regions
+        if isinstance(self.current_view, KernelsView):
+            self.current_view.with_regions = not self.current_view.with_regions
             self._page.refresh()
 
     def action_pause(self) -> None:
@@ -169,14 +169,14 @@ class Viewer(App[Choice]):
         self._page.refresh()
 
     def action_filter(self) -> None:
-        self._input.value = self.shown.filter
+        self._input.value = self.current_view.filter
         self._input.display = True
         # `Input.focus` takes effect later, so the next key could still go to the page.
         self.screen.set_focus(self._input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self._input.display:
-            self.shown.filter = event.value
+            self.current_view.filter = event.value
             self._page.refresh()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
@@ -186,7 +186,7 @@ class Viewer(App[Choice]):
         self._close_filter("")
 
     def _close_filter(self, text: str) -> None:
-        self.shown.filter = text
+        self.current_view.filter = text
         self._input.display = False
         self.screen.set_focus(self._page)
         self._page.refresh()
@@ -195,7 +195,7 @@ class Viewer(App[Choice]):
         self.push_screen(Help())
 
     async def action_quit(self) -> None:
-        if not (self._owns_program and self._source.picture.running):
+        if not (self._owns_program and self._source.snapshot.running):
             self.exit("leave")
         elif not isinstance(self.screen, QuitQuestion):
             self.push_screen(QuitQuestion(), self._on_quit_choice)

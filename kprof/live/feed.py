@@ -5,20 +5,20 @@ import time
 
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.live.names import with_short_names
+from kprof.live.short_names import with_short_names
 
 PERIOD_SECONDS = 0.2  # the usual time between snapshots
 
 
 class Feed:
-    """A context manager that keeps `picture` set to the latest snapshot of a trace.
+    """A context manager that keeps `snapshot` set to the latest snapshot of a trace.
 
     If reading fails, the thread stops and sets `error`.
     """
 
     def __init__(self, analysis: LiveAnalysis) -> None:
         self._analysis = analysis
-        self.picture: Snapshot = with_short_names(analysis.picture())
+        self.snapshot: Snapshot = with_short_names(analysis.snapshot())
         self.error: Exception | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -39,7 +39,7 @@ class Feed:
                 period = max(PERIOD_SECONDS, 3 * snapshot_seconds)
                 caught_up = self._analysis.read(period)
                 snapshot_started = time.monotonic()
-                self.picture = with_short_names(self._analysis.picture())
+                self.snapshot = with_short_names(self._analysis.snapshot())
                 snapshot_seconds = time.monotonic() - snapshot_started
                 if caught_up and self._analysis.done:
                     return

@@ -10,7 +10,7 @@ from kprof.analysis.schema import Row, ranked_ns
 from kprof.common import units
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
-from kprof.live.names import with_short_names
+from kprof.live.short_names import with_short_names
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import row_title
 
@@ -27,7 +27,7 @@ def print_lines(
     while keep_going():
         caught_up = analysis.read(interval_seconds)
         if analysis.ended or time.monotonic() >= deadline:
-            snapshot = with_short_names(analysis.picture())
+            snapshot = with_short_names(analysis.snapshot())
             # In one write, so that the program's own output cannot split the line.
             output.write(f"kprof: {describe(snapshot, canvas)}\n")
             if analysis.ended:
@@ -73,7 +73,9 @@ def _current_activity(snapshot: Snapshot, rows: list[Row], canvas: Canvas) -> li
     ]
     if busiest:
         clauses.append("last second: " + ", ".join(busiest))
-    if innermost := [activity.inside[-1] for activity in snapshot.activities if activity.inside]:
+    if innermost := [
+        activity.open_spans[-1] for activity in snapshot.activities if activity.open_spans
+    ]:
         label, age_ns = max(innermost, key=lambda span: span.age_ns)
         clauses.append(f"in {canvas.fit(label.name, _MAX_NAME_WIDTH)} for {units.duration(age_ns)}")
     return clauses

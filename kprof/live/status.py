@@ -37,7 +37,7 @@ def details(snapshot: Snapshot) -> list[Segment]:
         noun = "event" if snapshot.events == 1 else "events"
         segments.append((f"{units.count(snapshot.events)} {noun}", ""))
     else:
-        segments.append((f"{units.count(round(snapshot.events_a_second))} events/s", ""))
+        segments.append((f"{units.count(round(snapshot.events_per_second))} events/s", ""))
     if summary["processes"] > 1:
         segments.append((f"{summary['processes']:,} processes", ""))
     return segments

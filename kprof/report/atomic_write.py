@@ -29,12 +29,14 @@ def belongs_to_a_trace(path: str) -> bool:
     except TraceError:
         return False
     if name.endswith(".log"):
-        return any(path == folder.output_of(*manifest) for manifest in contents.manifests.items())
+        return any(
+            path == folder.output_path_of(*manifest) for manifest in contents.manifests.items()
+        )
     return bool(contents.manifests) or any(map(folder.has_magic, contents.files))
 
 
 @contextlib.contextmanager
-def whole_file(path: str) -> Iterator[BinaryIO]:
+def atomic_file(path: str) -> Iterator[BinaryIO]:
     """Yield a temporary file, which replaces `path` if the block ends without an exception.
 
     If `path` can be written but not replaced, the finished temporary file is copied into it. If it

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
-from kprof.analysis.names.shorten import mark
+from kprof.analysis.names.shorten import hash_suffix
 from kprof.common.text import visible
 
 Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
@@ -92,7 +92,7 @@ class Canvas:
         truncated = self._truncate(text, width)
         if truncated == text or text not in self.names:
             return truncated
-        suffix = mark(text)
+        suffix = hash_suffix(text)
         if width > 2 * len(suffix) and self._is_ambiguous(text, truncated, width):
             return self._truncate(text, width - len(suffix)) + suffix
         return truncated

@@ -75,7 +75,7 @@ def scope_sentences(summary: SummaryData) -> list[str]:
     narrowing, repeats = summary["narrowing"], summary["repeats"]
     for repeat in repeats:
         if repeat["shown"]:
-            sentence = f"Figures are of one run: repeat {repeat['number']} of {len(repeats)}"
+            sentence = f"Results are from one run: repeat {repeat['number']} of {len(repeats)}"
             if repeat["exit_status"] == 0:
                 wall_time = "the whole run's wall time" if narrowing else "wall time"
                 sentence += f", the median by {wall_time}"

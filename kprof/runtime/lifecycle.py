@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from kprof import integrations
+from kprof.common.console import notify
 from kprof.common.forks import after_fork
 from kprof.core import sinks
 from kprof.core.backend import announce_fallback
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations import pools
 from kprof.integrations.imports import when_imported
@@ -68,14 +68,14 @@ def started_here(options: RecordingOptions) -> bool:
     return running is not None and running.main_pid == os.getpid()
 
 
-def gather_at_exit(stage: staging.Stage) -> Callable[[], None]:
+def gather_at_exit(stage: staging.StagingFolder) -> Callable[[], None]:
     """Have a staging folder's files moved into the trace at exit. Return the callback for that."""
     callback = functools.partial(_gather, stage)
     sinks.after_exit.append(callback)
     return callback
 
 
-def _gather(stage: staging.Stage) -> None:
+def _gather(stage: staging.StagingFolder) -> None:
     try:
         stage.gather()
     except TraceError as error:

@@ -8,9 +8,9 @@ each source's module, so that module must not import the library that it instrum
 from contextlib import ExitStack
 from typing import Protocol
 
+from kprof.common.console import notify
 from kprof.common.forks import after_fork
 from kprof.core import sinks
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations import arrays, cuda_source, dask, sampling
 from kprof.integrations.numba import source as numba_source

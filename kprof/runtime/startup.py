@@ -6,16 +6,16 @@ The rest of kprof/runtime is imported only if there is something to record.
 import os
 import sys
 
+from kprof.common.console import notify
 from kprof.core import sinks
-from kprof.core.notices import notify
 from kprof.core.options import from_environment
 from kprof.tracefile.directory import folder, host, staging
 from kprof.tracefile.errors import TraceError
 
 #: Set by `kprof run`: the rank for which it claimed the trace, or "" if it is not a rank.
-LAUNCHED = "_KPROF_LAUNCHED"
+LAUNCHED_VARIABLE = "_KPROF_LAUNCHED"
 #: Set by `kprof run --tool`: a description of the tools to load.
-TOOLS = "_KPROF_TOOLS"
+TOOLS_VARIABLE = "_KPROF_TOOLS"
 
 
 def start_from_environment() -> None:
@@ -26,7 +26,9 @@ def start_from_environment() -> None:
     if _is_kprof_command():
         return
     try:
-        if tools := os.environ.get(TOOLS):  # first, so that the recording leaves out their loading
+        if tools := os.environ.get(
+            TOOLS_VARIABLE
+        ):  # first, so that the recording leaves out their loading
             _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
             _join_parent(description)
@@ -50,7 +52,7 @@ def _start_tools(description: str) -> None:
     from kprof.listeners.plugins import host as tool_host
 
     tool_host.start(description, worker=sinks.INHERITED in os.environ)
-    when_imported("multiprocessing.pool", tool_host.let_idle_workers_finish)
+    when_imported("multiprocessing.pool", tool_host.patch_pool_termination)
 
 
 def _join_parent(description: str) -> None:
@@ -68,15 +70,19 @@ def _start_recording(path: str) -> None:
     os.environ["KPROF_OUTPUT"] = path  # absolute, since workers may start in another directory
     options = from_environment(os.environ)
     rank = _claiming_rank(path)
-    stage_path = os.environ.get(staging.STAGE, "") if LAUNCHED in os.environ else ""
+    stage_path = (
+        os.environ.get(staging.STAGING_VARIABLE, "") if LAUNCHED_VARIABLE in os.environ else ""
+    )
     # With no launcher on this host, the process makes and gathers a staging folder itself.
-    if not staging.is_own(stage_path) and (stage := staging.begin(path, rank, options.local_dir)):
+    if not staging.is_trusted(stage_path) and (
+        stage := staging.begin(path, rank, options.local_dir)
+    ):
         stage_path = stage.path
         lifecycle.gather_at_exit(stage)
     options = options._replace(
         folder=path, claim=rank, token=lifecycle.new_token(), stage=stage_path
     )
-    sinks.calibrate(options.place, options.memory)
+    sinks.calibrate(options.write_folder, options.memory)
     if options.start_paused:
         sinks.pause()
     lifecycle.start(options, worker=False)
@@ -84,7 +90,7 @@ def _start_recording(path: str) -> None:
 
 def _claiming_rank(path: str) -> int | None:
     """Return the rank that claims the trace at `path`. Create its folder if no launcher has."""
-    launcher_rank = os.environ.get(LAUNCHED)
+    launcher_rank = os.environ.get(LAUNCHED_VARIABLE)
     if launcher_rank is not None and os.path.isdir(path):
         return int(launcher_rank) if launcher_rank else None
     rank, _ = host.rank_and_size()

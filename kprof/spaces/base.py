@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from kprof.core.annotations import caller_site
+from kprof.core.annotations import caller_location
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
 from kprof.tracefile import layout as fmt
@@ -26,7 +26,7 @@ class Space(ABC):
     def fence(self, name: str | None = None) -> None:
         """Wait for the work that is queued on this space, and record the wait as a fence."""
         name = f"{type(self).__name__}.fence" if name is None else checked_name("fence", name)
-        with engine.Span(fmt.FENCE, name, self.dev_id, *caller_site()):
+        with engine.Span(fmt.FENCE, name, self.dev_id, *caller_location()):
             self._wait()
 
     def _wait(self) -> None:

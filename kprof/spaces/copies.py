@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kprof.core import detailed_events
-from kprof.core.annotations import caller_site
+from kprof.core.annotations import caller_location
 from kprof.events import AllocDescriptor
 from kprof.spaces.base import Space, checked_space, memory_of
 from kprof.spaces.host import Serial
@@ -23,7 +23,7 @@ def deep_copy(dst: Any, src: Any, space: Space | None = None) -> None:
     """
     target = _as_view("dst", dst)
     source = src if np.isscalar(src) else _as_view("src", src)
-    copy(target, source, None if space is None else checked_space(space), caller_site())
+    copy(target, source, None if space is None else checked_space(space), caller_location())
 
 
 def copy(dst: View, src: Any, space: Space | None, site: tuple[str, int]) -> None:

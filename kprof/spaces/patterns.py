@@ -171,5 +171,7 @@ def _dtype_string(dtype: Any) -> str | None:
 teams.reset_after_fork(shortcuts_by_body.clear)
 if not TYPE_CHECKING:
     # The C engine tries the shortcuts itself for the simplest calls, which saves a Python frame.
-    parallel_for = engine.pattern(parallel_for, shortcuts_by_body, _FOR_OPTIONS, MISS)
-    parallel_reduce = engine.pattern(parallel_reduce, shortcuts_by_body, _SUM_OPTIONS, MISS)
+    parallel_for = engine.pattern_shortcut(parallel_for, shortcuts_by_body, _FOR_OPTIONS, MISS)
+    parallel_reduce = engine.pattern_shortcut(
+        parallel_reduce, shortcuts_by_body, _SUM_OPTIONS, MISS
+    )

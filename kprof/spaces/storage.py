@@ -81,7 +81,9 @@ class Storage:
             stream = cast("Cuda", self._space)._stream
             self._array, owner = memory.allocate(stream, self, zeroed)
         fields = self._block_fields()
-        token = detailed_events.allocated(AllocDescriptor(*fields)) if engine.live_epoch() else 0
+        token = (
+            detailed_events.emit_allocation(AllocDescriptor(*fields)) if engine.live_epoch() else 0
+        )
         # Track the memory's owner, since a slice of `array` can keep it alive after the view is
         # freed.
         weakref.finalize(owner, _record_deallocation, fields, token).atexit = False
@@ -211,4 +213,4 @@ class Storage:
 
 def _record_deallocation(fields: tuple[str, str, int, int], token: int) -> None:
     if token or engine.live_epoch():  # otherwise nothing is recording or listening
-        detailed_events.deallocated(AllocDescriptor(*fields), token)
+        detailed_events.emit_deallocation(AllocDescriptor(*fields), token)

@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kprof.core.annotations import caller_site
+from kprof.core.annotations import caller_location
 from kprof.spaces import layouts
 from kprof.spaces.base import Space, memory_of
 from kprof.spaces.cuda import Cuda
@@ -149,7 +149,7 @@ class View(Storage):
                 )
             host = self.mirror()
             copy = None  # one copy is enough
-            copies.copy(host, self, None, caller_site())
+            copies.copy(host, self, None, caller_location())
             array = host._array
         if copy is False and dtype is not None and np.dtype(dtype) != self._dtype:
             raise ValueError(f"view {self._label!r} holds {self._dtype}, so it must be copied")

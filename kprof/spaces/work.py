@@ -6,7 +6,7 @@ nothing has no extra cost.
 
 from typing import Any, NamedTuple, SupportsIndex
 
-from kprof.core.annotations import KERNEL_CATEGORIES, _amount
+from kprof.core.annotations import KERNEL_CATEGORIES, checked_amount
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
 
@@ -25,8 +25,8 @@ def declare_work(kind: str, name: object, bytes: Amount, flops: Amount) -> Any:
     """Check the name and amounts given to `parallel_<kind>`, and return them as a DeclaredWork."""
     return DeclaredWork(
         checked_name(f"parallel_{kind}", name),
-        -1 if bytes is None else _amount("bytes", bytes),
-        -1 if flops is None else _amount("flops", flops),
+        -1 if bytes is None else checked_amount("bytes", bytes),
+        -1 if flops is None else checked_amount("flops", flops),
     )
 
 

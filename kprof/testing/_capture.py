@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeAlias
 
 from kprof import events as ev
-from kprof import integrations
 from kprof.core import registry
+from kprof.core.options import RecordingOptions
 from kprof.listeners import MatcherLike, Recorder
+from kprof.runtime import sources
 
 
 class _Trace(Protocol):
@@ -30,8 +31,7 @@ def capture(
     recorder = Recorder(*types, matcher=matcher)
     with contextlib.ExitStack() as stack:
         if auto:
-            integrations.attach()
-            stack.callback(integrations.detach)
+            sources.start(stack, RecordingOptions(auto=True), worker=False, needs_open_file=False)
         registry.flush()  # so that events lost before the block do not count against the recorder
         yield stack.enter_context(registry.register(recorder))
 

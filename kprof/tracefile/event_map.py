@@ -29,7 +29,7 @@ EVENT_OF: dict[tuple[int, int], type[ev.Event]] = {
     **{(fmt.DEVICE_TIME, category): ev.DeviceTimeEvent for category in _DEVICE_CATEGORIES},
     (fmt.DUAL_VIEW_MODIFY, fmt.MEMORY): ev.DualViewModifyEvent,
     (fmt.DUAL_VIEW_SYNC, fmt.MEMORY): ev.DualViewSyncEvent,
-    (fmt.METADATA, fmt.FACT): ev.DeclareMetadataEvent,
+    (fmt.METADATA, fmt.METADATA_ITEM): ev.DeclareMetadataEvent,
 }
 #: For each event class, the indexes in `layout.EVENT_ATTRIBUTES` of those of its attributes that
 #: are listed there.

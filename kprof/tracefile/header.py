@@ -39,7 +39,7 @@ class Header(NamedTuple):
     meta: dict[str, Any]  # the JSON metadata, which never changes
 
 
-def typed(data: dict[str, Any], key: str, expected_type: type) -> Any:
+def get_typed(data: dict[str, Any], key: str, expected_type: type) -> Any:
     """Return `data[key]` from untrusted JSON, or None if it is missing or of another type.
 
     An int must be smaller than `MAX_TIME_NS` in magnitude. A list's items are converted to strings.
@@ -59,9 +59,9 @@ def describe_incomplete_copy(header: Header) -> str | None:
     """
     if not header.loss_causes & fmt.LOSS_UNSENT:
         return None
-    copy = typed(header.meta, "copy", dict) or {}
-    worker = typed(copy, "of", str) or "its worker"
-    if reason := typed(copy, "missing", str):
+    copy = get_typed(header.meta, "copy", dict) or {}
+    worker = get_typed(copy, "of", str) or "its worker"
+    if reason := get_typed(copy, "missing", str):
         return f"is a placeholder for {worker}, whose records are missing: {reason}"
     return f"lacks its last seconds, as {worker} was killed, was cut off, or had not ended"
 

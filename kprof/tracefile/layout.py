@@ -235,7 +235,7 @@ LOOP: Final = 9  # a parallel loop
 PATH: Final = 10  # a chain of open spans; see `Label.parent` and `Label.last_label`
 MEMORY: Final = 11  # a memory block; see `Label.memory_space`
 FRAME: Final = 12  # a sampled stack, named "NUMBER own|library FUNCTION"; see `Label.parent`
-FACT: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
+METADATA_ITEM: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
 #: The names of the categories up to LOOP, which are the kinds of a summary's rows.
 CATEGORY_NAMES: Final = (
     "region",
@@ -258,7 +258,7 @@ SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's 
 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
-METADATA_NOTE: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
+METADATA_KEY_PREFIX: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
 
 MAX_NAME_BYTES: Final = 32768
@@ -299,7 +299,7 @@ class Label(NamedTuple):
 
     @property
     def value(self) -> str:
-        """For a FACT, the value of the item of metadata."""
+        """For a METADATA_ITEM, the value of the item of metadata."""
         return self.file
 
     def overflowed(self) -> "Label":

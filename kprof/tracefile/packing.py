@@ -8,14 +8,14 @@ import zlib
 from kprof.tracefile import layout as fmt
 
 
-def whole_blocks(size: int) -> int:
+def round_up_to_block(size: int) -> int:
     """Round a size in bytes up to a multiple of the block size."""
     return (size + fmt.BLOCK - 1) // fmt.BLOCK * fmt.BLOCK
 
 
 def header_size(meta: bytes) -> int:
     """Return the size in bytes of a header whose JSON metadata is `meta`."""
-    return whole_blocks(fmt.META_OFFSET + len(meta))
+    return round_up_to_block(fmt.META_OFFSET + len(meta))
 
 
 def pack_header(meta: bytes, state: bytes, *identity: int) -> bytes:
@@ -43,7 +43,7 @@ def pack_chunk(size: int, number: int, stream: int, first_ns: int, *clocks: int)
     return fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(body)) + body
 
 
-def encode(text: str, limit: int) -> bytes:
+def encode_text(text: str, limit: int) -> bytes:
     """Return `text` as UTF-8, truncated to at most `limit` bytes at a character boundary."""
     data = text.encode("utf-8", "surrogatepass")
     if len(data) <= limit:

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kprof.common.files import private
+from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
     commit_word,
-    encode,
+    encode_text,
     hash_slots,
     header_size,
     pack_chunk,
@@ -22,7 +22,7 @@ from kprof.tracefile.packing import (
     pack_slot,
     pack_state,
     pack_texts,
-    whole_blocks,
+    round_up_to_block,
 )
 
 
@@ -82,7 +82,7 @@ class FileWriter:
         path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
         temporary_path = path + b".new"
         try:
-            with open(temporary_path, "x+b", opener=private) as file:
+            with open(temporary_path, "x+b", opener=open_private) as file:
                 file.write(head)
                 file.flush()
                 header = _map(file.fileno(), 0, fmt.META_OFFSET)
@@ -107,7 +107,7 @@ class FileWriter:
         """Write a META record, if the file exists."""
         if self._header is None:
             return  # a worker with no events leaves no file
-        texts = encode(key, fmt.MAX_FILE_BYTES), encode(value, fmt.MAX_NAME_BYTES)
+        texts = encode_text(key, fmt.MAX_FILE_BYTES), encode_text(value, fmt.MAX_NAME_BYTES)
         self._put_definition(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
 
     def drop(self, count: int, cause: int) -> None:
@@ -131,7 +131,10 @@ class FileWriter:
         for label_id, label in ((record.label_id, record.label), *record.mentioned):
             if label is None or label_id in self._defined_labels:
                 continue
-            texts = encode(label.name, fmt.MAX_NAME_BYTES), encode(label.file, fmt.MAX_FILE_BYTES)
+            texts = (
+                encode_text(label.name, fmt.MAX_NAME_BYTES),
+                encode_text(label.file, fmt.MAX_FILE_BYTES),
+            )
             value = label.dev_id | label.line << 32
             data = pack_texts(fmt.LABEL, label.category, label_id, value, *texts)
             if not self._put_definition(data, record.time_ns):
@@ -202,8 +205,8 @@ class FileWriter:
     def _grow(self, needed: int, time_ns: int) -> bool:
         """Start a chunk with at least `needed` free bytes. Return False at the size limit."""
         space_left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
-        size = min(whole_blocks(self._chunk_bytes // 4), fmt.MAX_CHUNK, space_left)
-        size = max(size, whole_blocks(fmt.CHUNK_HEADER_SIZE + needed))
+        size = min(round_up_to_block(self._chunk_bytes // 4), fmt.MAX_CHUNK, space_left)
+        size = max(size, round_up_to_block(fmt.CHUNK_HEADER_SIZE + needed))
         if size > space_left:
             return False
         with open(self._path, "r+b") as file:

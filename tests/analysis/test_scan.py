@@ -79,7 +79,7 @@ def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
         batch, valid_slots = decoder.decode(slots)
         fields = [batch.field(PARENT).clip(0), *map(batch.field, range(20))]
         columns = np.array([batch.head, batch.time, batch.context, *fields]).tolist()
-        return valid_slots, columns, decoder.labels, decoder.notes
+        return valid_slots, columns, decoder.labels, decoder.metadata
 
     def record(kind):
         if kind in (fmt.LABEL, fmt.META):  # the last label may be defined late, or never

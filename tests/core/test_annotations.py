@@ -19,24 +19,31 @@ from support.helpers import MS, kinds, next_line, recorded
         ("scan", ev.BeginParallelScanEvent),
     ],
 )
-def test_a_kernel_emits_the_begin_and_end_of_its_kind_with_a_new_id_each_time(heard, kind, begin):
+def test_a_kernel_emits_the_begin_and_end_of_its_kind_with_a_new_id_each_time(
+    received, kind, begin
+):
     for _ in range(2):
         with kprof.kernel("k", kind=kind):
             pass
-    first, second = heard[0].event_id, heard[2].event_id
+    first, second = received[0].event_id, received[2].event_id
     end = ev.paired_event(begin)
     serial = ev.device_id("Serial")
-    assert heard == [begin("k", serial, first), end(first), begin("k", serial, second), end(second)]
+    assert received == [
+        begin("k", serial, first),
+        end(first),
+        begin("k", serial, second),
+        end(second),
+    ]
     assert first != second
 
 
-def test_regions_marks_and_fences(heard):
+def test_regions_marks_and_fences(received):
     kprof.push_region("io")
     kprof.mark(name="read")
     kprof.fence("wait")
     kprof.pop_region()
-    fence = heard[2].event_id
-    assert heard == [
+    fence = received[2].event_id
+    assert received == [
         ev.PushRegionEvent("io"),
         ev.ProfileEvent("read"),
         ev.BeginFenceEvent("wait", ev.device_id("Serial", instance=0), fence),
@@ -111,7 +118,7 @@ def test_a_function_decorated_before_the_recording_is_recorded():
         assert result.calls == {"late": 1}
 
 
-def test_pause_silences_listeners_and_recording_and_one_resume_is_enough(heard, clock):
+def test_pause_silences_listeners_and_recording_and_one_resume_is_enough(received, clock):
     with recorded() as result:
         clock.advance(1)
         kprof.pause()
@@ -122,7 +129,7 @@ def test_pause_silences_listeners_and_recording_and_one_resume_is_enough(heard, 
         kprof.resume()
         with kprof.kernel("shown"):
             clock.advance(2)
-    assert kinds(heard) == ["BeginParallelFor", "EndParallelFor"]
+    assert kinds(received) == ["BeginParallelFor", "EndParallelFor"]
     assert (result.calls, result["marks"]) == ({"shown": 1}, [])
     assert [result[key] // MS for key in ("wall_ns", "paused_ns", "untracked_ns")] == [13, 10, 1]
 

@@ -31,17 +31,17 @@ def launch(name, grid=(4,), shape=(16, 8)):
         return opened
 
 
-def test_listeners_and_the_trace_get_the_same_events(heard, clock):
+def test_listeners_and_the_trace_get_the_same_events(received, clock):
     x, y = block("x", 80, 0x1000), block("y\n\ud800", 80, 0x2000, "Cuda")
     with recorded() as result:
-        token = detailed_events.allocated(x)
+        token = detailed_events.emit_allocation(x)
         with detailed_events.copying("x -> y", y, x, CUDA, "a.py", 1) as copy:
             clock.advance(1)
         kernel = launch("k")
         kernel.device_time(clock.ns, 7)
         copy.device_time(5, 6)
-        detailed_events.deallocated(x, token)
-    assert heard == [
+        detailed_events.emit_deallocation(x, token)
+    assert received == [
         ev.AllocateDataEvent(x),
         ev.BeginDeepCopyEvent(y, x),
         ev.EndDeepCopyEvent(),
@@ -51,21 +51,21 @@ def test_listeners_and_the_trace_get_the_same_events(heard, clock):
         ev.DeviceTimeEvent("x -> y", CUDA, 0, 5, 6),
         ev.DeallocateDataEvent(x),
     ]
-    assert list(map(attrs.astuple, result.trace.events())) == list(map(attrs.astuple, heard))
+    assert list(map(attrs.astuple, result.trace.events())) == list(map(attrs.astuple, received))
 
 
 def test_each_space_has_its_own_peak():
     a, b, c = block("a", 8 * MIB, 16), block("b", 4 * MIB, 32), block("c", 2 * MIB, 16)
     with recorded() as result:
         with kprof.region("set up"):
-            token = detailed_events.allocated(a)
+            token = detailed_events.emit_allocation(a)
             with kprof.kernel("fill"):
                 pass
-        detailed_events.allocated(b)
-        detailed_events.deallocated(a, token)
+        detailed_events.emit_allocation(b)
+        detailed_events.emit_deallocation(a, token)
         with kprof.region("solve"), kprof.kernel("step"):
-            detailed_events.allocated(c)
-            detailed_events.allocated(block("d", 16 * MIB, 16, "Cuda"))
+            detailed_events.emit_allocation(c)
+            detailed_events.emit_allocation(block("d", 16 * MIB, 16, "Cuda"))
     device, host = result["memory"]
     assert (device["space"], device["peak_bytes"]) == ("Cuda", 16 * MIB)
     assert host == {
@@ -92,26 +92,26 @@ def test_each_space_has_its_own_peak():
 
 def test_a_block_from_before_the_recording_never_makes_live_bytes_negative():
     old = block("old", 1000, 64)
-    token = detailed_events.allocated(old)
+    token = detailed_events.emit_allocation(old)
     with recorded() as result:
-        detailed_events.deallocated(old, token)
-        detailed_events.allocated(block("new", 10, 64))
+        detailed_events.emit_deallocation(old, token)
+        detailed_events.emit_allocation(block("new", 10, 64))
     (host,) = result["memory"]
     assert (host["peak_bytes"], host["live_bytes"], host["allocations"]) == (10, 10, 1)
 
 
 def test_a_block_freed_during_a_pause_is_not_reported_as_live():
     with recorded() as result:
-        token = detailed_events.allocated(block("x", 10, 64))
+        token = detailed_events.emit_allocation(block("x", 10, 64))
         kprof.pause()
-        detailed_events.deallocated(block("x", 10, 64), token)
+        detailed_events.emit_deallocation(block("x", 10, 64), token)
         kprof.resume()
     assert result["memory"][0]["live_bytes"] == 0
 
 
 def test_an_allocation_is_not_charged_to_another_threads_region():
     with recorded() as result, kprof.region("main"):
-        worker = threading.Thread(target=detailed_events.allocated, args=[block("x", 10, 64)])
+        worker = threading.Thread(target=detailed_events.emit_allocation, args=[block("x", 10, 64)])
         worker.start()
         worker.join()
     assert result["memory"][0]["at_peak"] == [{"name": "x", "region": "", "bytes": 10}]
@@ -134,10 +134,10 @@ def test_memory_totals_match_a_simple_model_with_the_smallest_batches(monkeypatc
                 kprof.pop_region()
             elif action == 2:
                 live_sizes.pop(address, None)
-                detailed_events.deallocated(block("b", size, address), 0)
+                detailed_events.emit_deallocation(block("b", size, address), 0)
             else:
                 live_sizes[address] = size
-                detailed_events.allocated(block("b", size, address))
+                detailed_events.emit_allocation(block("b", size, address))
                 if stack:
                     charged[stack[-1]] = charged.get(stack[-1], 0) + size
             live_totals.append(sum(live_sizes.values()))
@@ -192,6 +192,6 @@ def test_a_copy_row_has_its_bytes_source_and_destination():
 def test_allocations_past_the_size_limit_count_as_dropped():
     with recorded(max_size="16K") as result:
         for address in range(1000):
-            detailed_events.allocated(block("x", 1, address))
+            detailed_events.emit_allocation(block("x", 1, address))
     assert result["dropped_events"] > 0
     assert result["memory"][0]["allocations"] + result["dropped_events"] == 1000

@@ -16,7 +16,7 @@ from kprof.events import (
 from support.helpers import MS, c_engine_only, recorded
 
 
-def test_a_wait_is_a_fence_that_lasts_as_long_as_its_block(clock, heard):
+def test_a_wait_is_a_fence_that_lasts_as_long_as_its_block(clock, received):
     @kprof.waiting("reply")
     def receive():
         clock.advance(ms=2)
@@ -25,7 +25,7 @@ def test_a_wait_is_a_fence_that_lasts_as_long_as_its_block(clock, heard):
         with kprof.waiting("queue"):
             clock.advance(ms=5)
         receive()
-    begin, end = heard[1:3]
+    begin, end = received[1:3]
     assert (type(begin), begin.name) == (BeginFenceEvent, "queue")
     assert end == EndFenceEvent(begin.event_id) and space_name(begin.dev_id) == "Serial"
     times = [result.row(name, "fence")["total_ns"] for name in ("queue", "reply")]
@@ -33,14 +33,14 @@ def test_a_wait_is_a_fence_that_lasts_as_long_as_its_block(clock, heard):
     assert result.row("queue")["file"] == __file__
 
 
-def test_a_copy_has_its_labels_spaces_bytes_and_time(clock, heard):
+def test_a_copy_has_its_labels_spaces_bytes_and_time(clock, received):
     copy = kprof.copying("batch", "tensor", np.int64(4000), src_space="Cuda")
     with recorded() as result:
         for _ in range(2):
             with copy as nothing:
                 clock.advance(ms=1)
     blocks = AllocDescriptor("Host", "batch", 0, 4000), AllocDescriptor("Cuda", "tensor", 0, 4000)
-    assert heard == [BeginDeepCopyEvent(*blocks), EndDeepCopyEvent()] * 2 and nothing is None
+    assert received == [BeginDeepCopyEvent(*blocks), EndDeepCopyEvent()] * 2 and nothing is None
     row = result.row("tensor -> batch", "copy")
     assert (row["calls"], row["bytes"], row["total_ns"]) == (2, 8000, 2 * MS)
     assert (row["src_space"], row["dst_space"], row["file"]) == ("Cuda", "Host", __file__)
@@ -72,7 +72,7 @@ def test_use_in_compiled_code_is_an_error_that_says_to_annotate_from_python():
             pass
 
     for function in (waits, copies):
-        with pytest.raises(numba.core.errors.NumbaError, match="round the call, in Python"):
+        with pytest.raises(numba.core.errors.NumbaError, match="around the call, in Python"):
             numba.njit(function)()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import kprof
 from kprof import events as ev
-from kprof.core.kokkos import OLD_TOOLS, TOOLS, library, variables
+from kprof.core.kokkos import OLD_TOOLS_VARIABLE, TOOLS_VARIABLE, library, variables
 from kprof.tracefile import layout
 from support.fake_kokkos import CUDA, OPENMP, Kokkos
 from support.helpers import MS, c_engine_only, kinds, recorded
@@ -89,11 +89,11 @@ def test_listeners_and_replays_get_the_same_events(kokkos):
     assert str(received[6]) == 'DualViewSyncEvent: {name = "x", ptr = 0x1000, on_device = True}'
 
 
-def test_events_are_queued_until_pythons_next_event_and_keep_their_order(kokkos, heard):
+def test_events_are_queued_until_pythons_next_event_and_keep_their_order(kokkos, received):
     with kprof.region("outer"):
         kokkos.kernel("k")
-        assert kinds(heard) == ["PushRegion"]
-    assert kinds(heard) == ["PushRegion", "BeginParallelFor", "EndParallelFor", "PopRegion"]
+        assert kinds(received) == ["PushRegion"]
+    assert kinds(received) == ["PushRegion", "BeginParallelFor", "EndParallelFor", "PopRegion"]
 
 
 def test_copies_have_their_spaces_and_a_fill_stays_in_one_space(kokkos):
@@ -233,22 +233,22 @@ def test_each_thread_and_task_has_its_own_nesting(kokkos):
 
 
 def test_the_variables_are_set_only_while_there_is_a_recording_or_listener(monkeypatch):
-    monkeypatch.setenv(TOOLS, "/elsewhere/libkprof.so;theirs.so")
-    monkeypatch.delenv(OLD_TOOLS, raising=False)
+    monkeypatch.setenv(TOOLS_VARIABLE, "/elsewhere/libkprof.so;theirs.so")
+    monkeypatch.delenv(OLD_TOOLS_VARIABLE, raising=False)
     before = dict(os.environ)
     for start in (kprof.record, lambda: kprof.register(print)):
         with start():
-            assert os.environ[TOOLS] == f"{library()};theirs.so"
-            assert OLD_TOOLS not in os.environ
+            assert os.environ[TOOLS_VARIABLE] == f"{library()};theirs.so"
+            assert OLD_TOOLS_VARIABLE not in os.environ
         assert os.environ == before
     with kprof.record(auto=False):
-        assert os.environ[TOOLS] == before[TOOLS]
+        assert os.environ[TOOLS_VARIABLE] == before[TOOLS_VARIABLE]
     with kprof.record():
-        os.environ[TOOLS] = "the program's"
-    assert os.environ[TOOLS] == "the program's"
+        os.environ[TOOLS_VARIABLE] = "the program's"
+    assert os.environ[TOOLS_VARIABLE] == "the program's"
 
 
 def test_a_tool_in_the_old_variable_follows_kprof_in_both_variables():
     expected = f"{library()};old.so"
-    actual = variables({OLD_TOOLS: "old.so"})
-    assert actual == {TOOLS: expected, OLD_TOOLS: expected}
+    actual = variables({OLD_TOOLS_VARIABLE: "old.so"})
+    assert actual == {TOOLS_VARIABLE: expected, OLD_TOOLS_VARIABLE: expected}

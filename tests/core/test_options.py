@@ -114,8 +114,9 @@ def test_a_new_option_needs_only_an_entry_and_a_field(monkeypatch):
     options = from_command_line("--only a,b")
     assert options == extended(only=("a", "b"))
     assert table.from_environment(table.to_environment(options)) == options
-    keywords = kprof.record.__kwdefaults__ | {"only": ["a", "b"]}
-    assert table.from_keywords(keywords).only == ("a", "b")
+    assert table.from_keywords({"only": ["a", "b"]}) == options
+    recording = kprof.Recording(None, True, False, table.DEFAULT_MAX_SIZE, only=["a", "b"])
+    assert recording._requested.only == ("a", "b")
 
     positional, named = json.loads(json.dumps(table.encode_for_child(options)))
     assert (len(positional), named) == (8, {"only": ["a", "b"]})

@@ -88,13 +88,13 @@ def test_the_three_forms_of_listener():
     assert kinds(from_callable) == ["BeginFence", "Profile"]
 
 
-def test_events_have_their_time_process_and_track(heard, clock):
+def test_events_have_their_time_process_and_track(received, clock):
     kprof.mark("here")
     thread = threading.Thread(target=kprof.mark, args=["there"])
     thread.start()
     thread.join()
-    assert [(event.time_ns, event.pid) for event in heard] == [(clock.ns, os.getpid())] * 2
-    assert heard[0].track_id != heard[1].track_id
+    assert [(event.time_ns, event.pid) for event in received] == [(clock.ns, os.getpid())] * 2
+    assert received[0].track_id != received[1].track_id
 
 
 class Misspelt:
@@ -172,7 +172,7 @@ def test_a_listener_registered_inside_a_callback_gets_no_end_without_its_begin()
     assert late == [ev.ProfileEvent("inside")]
 
 
-def test_registering_from_many_threads_loses_no_event(heard):
+def test_registering_from_many_threads_loses_no_event(received):
     missed = []
 
     def register_repeatedly(name):
@@ -191,7 +191,7 @@ def test_registering_from_many_threads_loses_no_event(heard):
     for thread in threads:
         thread.join()
     sys.setswitchinterval(interval)
-    assert (missed, len(heard)) == ([], 600)
+    assert (missed, len(received)) == ([], 600)
 
 
 @pytest.mark.parametrize("error", [ValueError, SystemExit, StopIteration])
@@ -236,10 +236,10 @@ def test_a_signal_handlers_exception_inside_a_listener_reaches_the_program(on_si
     signal.signal(signal.SIGUSR1, previous)
 
 
-def test_events_that_a_listener_causes_are_recorded_but_not_delivered(heard):
+def test_events_that_a_listener_causes_are_recorded_but_not_delivered(received):
     with recorded() as result, kprof.register(lambda event: kprof.fence("mine")):
         kprof.mark("cause")
-    assert heard == [ev.ProfileEvent("cause")]
+    assert received == [ev.ProfileEvent("cause")]
     assert result.calls == {"mine": 1}
 
 

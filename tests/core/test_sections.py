@@ -31,12 +31,12 @@ def test_sections_overlap_each_other_and_regions(clock):
     assert (result.codes, result["untracked_ns"], result.shape) == ([], 1 * MS, {"r": {}})
 
 
-def test_a_sections_events_stay_paired_under_misuse(heard):
+def test_a_sections_events_stay_paired_under_misuse(received):
     section = kprof.Section("halo")
     for step in (section.stop, section.start, section.start, section.close, section.close):
         step()
     section_id = section.section_id
-    assert heard == [
+    assert received == [
         ev.CreateProfileSectionEvent("halo", section_id),
         ev.StartProfileSectionEvent(section_id),
         ev.StopProfileSectionEvent(section_id),
@@ -46,13 +46,13 @@ def test_a_sections_events_stay_paired_under_misuse(heard):
         section.start()
 
 
-def test_each_later_listener_and_recording_gets_one_create_event(heard):
+def test_each_later_listener_and_recording_gets_one_create_event(received):
     section = kprof.Section("old")
     late = []
     with recorded() as result, kprof.register(late.append), section:
         pass
     expected = ["CreateProfileSection", "StartProfileSection", "StopProfileSection"]
-    assert kinds(heard) == kinds(late) == kinds(result.trace.events()) == expected
+    assert kinds(received) == kinds(late) == kinds(result.trace.events()) == expected
 
 
 def test_a_section_left_running_is_unfinished(clock):

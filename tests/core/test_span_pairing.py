@@ -26,7 +26,7 @@ def start_threads(count, function):
     return threads
 
 
-def test_a_stray_pop_is_one_finding_with_its_location(heard):
+def test_a_stray_pop_is_one_finding_with_its_location(received):
     with recorded() as result:
         kprof.push_region("r")
         kprof.pop_region()
@@ -38,7 +38,7 @@ def test_a_stray_pop_is_one_finding_with_its_location(heard):
     assert (finding["code"], finding["data"]["file"]) == ("unbalanced", __file__)
     assert f"test_span_pairing.py:{line}" in finding["message"]
     assert result.calls == {"r": 1, "work": 5}
-    assert kinds(heard).count("PopRegion") == 1
+    assert kinds(received).count("PopRegion") == 1
 
 
 def test_a_pop_cannot_end_a_with_block(clock):
@@ -48,13 +48,13 @@ def test_a_pop_cannot_end_a_with_block(clock):
     assert (result.row("block")["total_ns"], result.codes) == (3 * MS, ["unbalanced"])
 
 
-def test_leaving_a_region_closes_what_is_open_inside_it(heard):
+def test_leaving_a_region_closes_what_is_open_inside_it(received):
     with recorded() as result:
         with kprof.region("outer"):
             line = next_line()
             kprof.push_region("forgotten")
         work()
-    assert kinds(heard)[:4] == ["PushRegion", "PushRegion", "PopRegion", "PopRegion"]
+    assert kinds(received)[:4] == ["PushRegion", "PushRegion", "PopRegion", "PopRegion"]
     assert result.shape == {"outer": {"forgotten": {}}, "work": {}}
     (finding,) = result["findings"]
     assert (finding["code"], finding["name"]) == ("unbalanced", "forgotten")

@@ -264,7 +264,7 @@ def test_the_event_loop_closes_an_abandoned_async_generator_once(caplog):
     assert (log, caplog.text) == (["closed"], "")
 
 
-def test_an_exception_closes_every_span_and_arrives_unchanged(heard):
+def test_an_exception_closes_every_span_and_arrives_unchanged(received):
     error = ValueError()
 
     @kprof.kernel("fails")
@@ -278,7 +278,7 @@ def test_an_exception_closes_every_span_and_arrives_unchanged(heard):
             pass
     assert caught.value is error
     assert error.__context__ is None
-    assert kinds(heard)[3:6] == ["EndParallelFor", "PopRegion", "PopRegion"]
+    assert kinds(received)[3:6] == ["EndParallelFor", "PopRegion", "PopRegion"]
     assert result.shape == {"outer": {"inner": {"fails": {}}}, "next": {}}
     assert (set(result.calls.values()), result.codes) == ({1}, [])
 

@@ -1,21 +1,86 @@
 """What a release has made public keeps working, and what it has stored still opens."""
 
+import importlib
 import json
+import pickle
 import re
 
 import pytest
 
 import kprof
+from kprof.core.backend import engine
 from support.helpers import REPOSITORY, c_engine_only
 from support.public_surface import LIST, surface, update, variables
 
 TESTS = str(REPOSITORY / "tests")
 STORED = sorted((REPOSITORY / "tests/stored").glob("*/*.json"))
 
+IS_C_ENGINE = engine.__name__ == "kprof._native._engine"
+ENGINE_MODULE = engine.__name__ if IS_C_ENGINE else "kprof.core.pyengine.spans"
+# The public classes and functions of commit bb8f7b4, by (public module, defining module).
+PICKLED_NAMES = {
+    ("kprof", "kprof.core.annotations"): "Annotation fence kernel region",
+    ("kprof", "kprof.core.eventset"): "EventSet get_callback_from_eventset",
+    ("kprof", "kprof.core.foreign"): "copying waiting",
+    ("kprof", ENGINE_MODULE): "mark pop_region push_region",
+    ("kprof", "kprof.core.registry"): """
+        Registration emit get_callback_setter get_callbacks register set_callbacks
+    """,
+    ("kprof", "kprof.core.sections"): "Section",
+    ("kprof", "kprof.core.sinks"): "pause resume",
+    ("kprof", "kprof.integrations.arrays"): "label",
+    ("kprof", "kprof.recording"): "Recording record",
+    ("kprof", "kprof.spaces"): "CompileError",
+    ("kprof", "kprof.spaces.atomics"): "atomic_add",
+    ("kprof", "kprof.spaces.base"): "Space",
+    ("kprof", "kprof.spaces.copies"): "deep_copy",
+    ("kprof", "kprof.spaces.cuda"): "Cuda",
+    ("kprof", "kprof.spaces.host"): "Serial Threads",
+    ("kprof", "kprof.spaces.patterns"): "parallel_for parallel_reduce parallel_scan",
+    ("kprof", "kprof.spaces.view"): "View",
+    ("kprof", "kprof.trace"): "Summary Trace load",
+    ("kprof", "kprof.tracefile.errors"): "TraceError",
+    ("kprof.events", "kprof.common.devices"): "device_id space_name",
+    ("kprof.events", "kprof.events._catalog"): "get_name paired_event",
+    ("kprof.events", "kprof.events._types"): """
+        AllocDescriptor AllocateDataEvent BeginCompileEvent BeginDeepCopyEvent BeginEvent
+        BeginFenceEvent BeginParallelForEvent BeginParallelReduceEvent BeginParallelScanEvent
+        CreateProfileSectionEvent DataEvent DeallocateDataEvent DeclareMetadataEvent
+        DestroyProfileSectionEvent DeviceTimeEvent DualViewEvent DualViewModifyEvent
+        DualViewSyncEvent EndCompileEvent EndDeepCopyEvent EndEvent EndFenceEvent
+        EndParallelForEvent EndParallelReduceEvent EndParallelScanEvent Event NamedEvent
+        PopRegionEvent ProfileEvent ProfileSectionManipulationEvent PushRegionEvent
+        StartProfileSectionEvent StopProfileSectionEvent
+    """,
+    ("kprof.listeners", "kprof.listeners._filters"): "Filtered every_nth filtered",
+    ("kprof.listeners", "kprof.listeners._matchers"): """
+        Matcher name_matches named of_type on_space where with_id
+    """,
+    ("kprof.listeners", "kprof.listeners._recorder"): "Logger Recorder",
+    ("kprof.listeners", "kprof.listeners._scopes"): "end_of in_region in_section paired",
+    ("kprof.listeners", "kprof.listeners._sequence"): "SequenceTimer",
+    ("kprof.listeners", "kprof.listeners._timers"): "KernelTimer RegionTimer Timer",
+    ("kprof.listeners", "kprof.listeners._timing"): "Timing",
+    ("kprof.listeners.kokkos", "kprof.listeners.kokkos"): "KokkosTool",
+    ("kprof.listeners.nvtx", "kprof.listeners.nvtx"): "NvtxTool",
+    ("kprof.testing", "kprof.testing._budget"): "assert_budget budget",
+    ("kprof.testing", "kprof.testing._capture"): "capture",
+    ("kprof.testing", "kprof.testing._sequence"): "assert_sequence",
+}
+
 
 def test_the_public_names_arguments_and_flags_are_those_listed():
     """A listed line may only gain optional arguments. `python tests/public_surface.py` adds new."""
     assert surface() == LIST.read_text().splitlines()
+
+
+@pytest.mark.parametrize(("public_module", "defining_module"), PICKLED_NAMES)
+def test_a_public_name_is_pickled_as_it_was_when_released(public_module, defining_module):
+    """Pickles hold a module and a qualified name, and reach numba's caches and other releases."""
+    for name in PICKLED_NAMES[public_module, defining_module].split():
+        value = getattr(importlib.import_module(public_module), name)
+        assert (value.__module__, value.__qualname__) == (defining_module, name)
+        assert pickle.loads(f"c{defining_module}\n{name}\n.".encode()) is value
 
 
 def test_updating_the_list_adds_lines_and_drops_none(tmp_path):

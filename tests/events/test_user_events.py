@@ -22,7 +22,9 @@ class Restart(ev.Event):
     pass
 
 
-def test_a_users_event_reaches_listeners_of_its_type_of_its_traits_and_of_all_events(clock, heard):
+def test_a_users_event_reaches_listeners_of_its_type_of_its_traits_and_of_all_events(
+    clock, received
+):
     residuals, named, marks = [], [], []
     recorder = kl.Recorder(Residual, matcher=kl.in_region("solve") & Residual(value=0.5))
     with (
@@ -39,13 +41,13 @@ def test_a_users_event_reaches_listeners_of_its_type_of_its_traits_and_of_all_ev
         kprof.pause()
         emit(Restart())
         kprof.resume()
-    assert kinds(heard) == ["PushRegion", "Residual", "Restart", "PopRegion"]
+    assert kinds(received) == ["PushRegion", "Residual", "Restart", "PopRegion"]
     assert (kinds(named), marks) == (["PushRegion", "Residual"], [])
     assert residuals == recorder.events == [Residual("r", 0.5)]
     assert (residuals[0].time_ns, residuals[0].pid, residuals[0].track_id) == (
         clock.ns,
         os.getpid(),
-        heard[0].track_id,
+        received[0].track_id,
     )
     assert kinds(result.trace.events()) == ["PushRegion", "PopRegion"]
 

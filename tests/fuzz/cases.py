@@ -101,7 +101,7 @@ def parts_of(folder):
         fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size
         fixed[48:56] = (10**18).to_bytes(8, "little")  # fix the wall-clock time
         parts += [HEADER + fixed[_HEADER_FIELDS], META + json.dumps(header.meta).encode()]
-        for chunk in ChunkList(path).more(header)[0]:
+        for chunk in ChunkList(path).new_chunks(header)[0]:
             slots = read_slots(path, chunk, 0, fmt.HASH_FACTOR).words.tobytes()
             parts.append(CHUNK + fmt.SLOT.pack(chunk.stream, chunk.first_ns) + slots)
     return parts

@@ -14,7 +14,7 @@ from fuzz import cases
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.cli import main
 from kprof.live import header, plain
-from kprof.live.names import with_short_names
+from kprof.live.short_names import with_short_names
 from kprof.live.views import VIEWS
 from kprof.report.canvas import Canvas
 from kprof.tracefile.read import accelerator
@@ -98,7 +98,7 @@ def filters(trace):
 def viewer(trace):
     analysis = LiveAnalysis(str(trace))
     analysis.read()
-    snapshot = with_short_names(analysis.picture())
+    snapshot = with_short_names(analysis.snapshot())
     views = [view() for view in VIEWS]
     plain.describe(snapshot, Canvas())
     for view in views:

@@ -39,7 +39,7 @@ def test_each_space_has_its_own_peak():
         del a
         with kprof.region("solve"), kprof.kernel("step"):
             c = block(2 * MIB)
-        detailed_events.allocated(ev.AllocDescriptor("Cuda", "d", b.ctypes.data, 16 * MIB))
+        detailed_events.emit_allocation(ev.AllocDescriptor("Cuda", "d", b.ctypes.data, 16 * MIB))
     assert [memory["peak_bytes"] for memory in result["memory"]] == [16 * MIB, 12 * MIB]
     assert totals(result) == (12 * MIB, b.nbytes + c.nbytes, 14 * MIB, 3)
     assert host_memory(result)["at_peak"] == [
@@ -307,19 +307,19 @@ def test_many_live_blocks_are_each_matched_with_their_release():
 
 
 @c_engine_only
-def test_listeners_and_replay_get_the_same_events(heard):
+def test_listeners_and_replay_get_the_same_events(received):
     with recorded(memory=True) as result, kprof.region("r"):
         line = next_line()
         array = np.empty(10)
         address = kprof.label(array, "u\ud800").ctypes.data
         del array
-    assert heard == [
+    assert received == [
         ev.PushRegionEvent("r"),
         ev.AllocateDataEvent(ev.AllocDescriptor("Host", f"{HERE}:{line}", address, 80)),
         ev.DeallocateDataEvent(ev.AllocDescriptor("Host", "u\ud800", address, 80)),
         ev.PopRegionEvent(),
     ]
-    assert list(map(attrs.astuple, result.trace.events())) == list(map(attrs.astuple, heard))
+    assert list(map(attrs.astuple, result.trace.events())) == list(map(attrs.astuple, received))
 
 
 @c_engine_only
@@ -360,7 +360,7 @@ def test_a_view_is_counted_once():
 
 @c_engine_only
 def test_a_numpy_that_reports_no_blocks_is_announced(monkeypatch, capsys):
-    monkeypatch.setattr(engine, "heard_numpy", lambda: False)
+    monkeypatch.setattr(engine, "numpy_has_reported", lambda: False)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # kprof marks the notice as shown there
     with recorded(memory=True):
         pass

@@ -21,9 +21,9 @@ def test_no_rank_reports_while_another_is_gathering(set_rank, monkeypatch):
     job_was_over = []
 
     def check_job(*_):
-        job_was_over.append(ranks.standing(quick).is_over)
+        job_was_over.append(ranks.job_state(quick).is_over)
 
-    monkeypatch.setattr(staging.Stage, "gather", check_job)
+    monkeypatch.setattr(staging.StagingFolder, "gather", check_job)
     monkeypatch.delattr(os, "fork")  # so that the finalizer's work is done in this process
     with finalizer.finalizing(slow, check_job):
         slow.update(end_ns=1)

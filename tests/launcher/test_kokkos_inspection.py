@@ -56,5 +56,5 @@ def test_neither_data_files_nor_debugging_data_are_searched(script, tmp_path):
 )
 def test_a_programs_own_choice_of_tool_is_noticed(script, monkeypatch, line, is_old, conflicts):
     if is_old:
-        monkeypatch.setenv(kokkos.OLD_TOOLS, "")
+        monkeypatch.setenv(kokkos.OLD_TOOLS_VARIABLE, "")
     assert bool(inspect_command(["sh", script(line, "job.sh")]).conflict) is conflicts

@@ -236,11 +236,11 @@ matchers = st.recursive(
 @settings(max_examples=settings().max_examples // 2)
 @given(programs, matchers, st.integers(1, 3))
 def test_every_end_has_its_begin_with_any_filter(program, matcher, n):
-    _, heard = play([("region", "b", "with", program)])
+    _, received = play([("region", "b", "with", program)])
     seen = []
     listener = kl.every_nth(kl.filtered(seen.append, matcher), n, ev.Event)
     stack, end_of = [], {}
-    for event in heard:
+    for event in received:
         listener(event)
         if isinstance(event, ev.BeginEvent | ev.PushRegionEvent | ev.BeginCompileEvent):
             stack.append(event)

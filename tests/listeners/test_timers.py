@@ -82,9 +82,9 @@ def test_launch_time_and_device_time_are_separate_live_and_in_a_replay(clock):
 @settings(max_examples=settings().max_examples // 2)
 @given(programs)
 def test_a_timer_agrees_with_the_report(program):
-    recording, heard = play(program)
+    recording, received = play(program)
     live, replayed = kl.Timer(), kl.Timer()
-    for event in heard:
+    for event in received:
         live(event)
     recording.trace().replay(replayed)
     assert live.timings == replayed.timings

@@ -151,7 +151,7 @@ async def test_a_resize_keeps_the_selection_in_sight(run_kernel):
 @async_test
 async def test_names_are_escaped_in_every_view(run_kernel):
     with kprof.region(AWKWARD_NAME), kprof.kernel(AWKWARD_NAME):
-        detailed_events.allocated(AllocDescriptor(AWKWARD_NAME, AWKWARD_NAME, 1, 10**9))
+        detailed_events.emit_allocation(AllocDescriptor(AWKWARD_NAME, AWKWARD_NAME, 1, 10**9))
         feed = ManualFeed()
     async with Viewer(feed).run_test(size=(200, 40)) as pilot:
         for key in "12345":

@@ -24,7 +24,7 @@ def test_the_stream_is_coloured_by_kind_and_indented_by_nesting(run_kernel):
     with kprof.region("outer"), kprof.kernel("k"):
         kprof.fence()
     canvas, view = Canvas(), StreamView()
-    view.draw(ManualFeed().picture, canvas, 6)
+    view.draw(ManualFeed().snapshot, canvas, 6)
     shown = [(len(line[1][0]), *line[2]) for line in canvas.lines]
     assert [(indent - shown[0][0], kind, colour) for indent, kind, colour in shown] == [
         (0, "PushRegion", "cyan"),
@@ -39,7 +39,7 @@ def test_the_stream_is_coloured_by_kind_and_indented_by_nesting(run_kernel):
 @pytest.mark.parametrize("view_class", VIEWS)
 def test_a_view_fits_any_size_and_encoding(run_kernel, view_class):
     with kprof.region(AWKWARD_NAME), kprof.kernel(AWKWARD_NAME):
-        snapshot = ManualFeed().picture
+        snapshot = ManualFeed().snapshot
     for width, height in ((20, 1), (33, 4), (80, 20), (250, 70)):
         for lines in (0, TO_THE_END, -3, -TO_THE_END):
             canvas, view = Canvas(width, "ascii"), view_class()
@@ -55,7 +55,7 @@ def test_all_of_the_output_can_be_paged_through(run_kernel):
     ending = "\x1b[1mbold\x1b[0m\ttab \x07\n10%\r50%\r" + "x" * 45 + "\nprompt: "
     Path("log").write_bytes(("\n".join(lines) + "\n" + ending).encode() + b"\xff")
     output = ("log", Path("log").stat().st_size)
-    snapshot = dataclasses.replace(ManualFeed().picture, output=output)
+    snapshot = dataclasses.replace(ManualFeed().snapshot, output=output)
     view = OutputView()
 
     def page(move=0):

@@ -104,7 +104,7 @@ def test_the_notebook_has_a_table_of_the_new_columns(summary):
 
 
 def test_the_viewer_shows_and_sorts_by_the_new_columns(summary):
-    snapshot, view = ManualFeed().picture, KernelsView()
+    snapshot, view = ManualFeed().snapshot, KernelsView()
 
     def draw(width):
         canvas = Canvas(width)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import os
 import stat
 import sys
@@ -22,6 +23,26 @@ def test_a_recording_can_be_read_while_it_runs_and_after():
     assert (Result("t").calls, Result("t")["complete"]) == ({"f": 1}, True)
     assert recording.path.samefile("t")
     assert "Where the time went" in str(recording.summary())
+
+
+def test_the_constructor_takes_the_arguments_that_it_was_released_with():
+    *named, _ = inspect.signature(kprof.Recording).parameters.values()
+    assert [str(p.replace(annotation=p.empty)) for p in named] == [
+        *("path", "auto", "force", "max_size"),
+        *("memory=False", "sample=False", "local_dir=None", "client=None"),
+    ]
+    with kprof.Recording("t", False, False, 1 << 20):
+        kprof.fence("first")
+    with kprof.Recording("t", False, True, 1 << 20, False, False, "off", None) as recording:
+        kprof.fence("second")
+    assert Result(recording).calls == {"second": 1}
+    assert (recording._options.auto, recording._options.max_size) == (False, 1 << 20)
+
+
+@pytest.mark.parametrize("name", ["memroy", "fence", "token"])
+def test_the_constructor_refuses_a_keyword_that_record_does_not_take(name):
+    with pytest.raises(TypeError, match=f"'{name}' is not an option"):
+        kprof.Recording("t", True, False, 1 << 20, **{name: True})
 
 
 def test_a_temporary_trace_lasts_as_long_as_something_can_read_it():

@@ -155,19 +155,19 @@ def test_clocks_are_aligned_by_measurement(client):
 def test_a_large_trace_is_copied_completely_and_a_viewer_follows_it(client):
     def seen(count):
         live.read()
-        return calls(live.picture().summary).get("axpy") == count
+        return calls(live.snapshot().summary).get("axpy") == count
 
     with kprof.record("t.kprof", client=client) as recording:
         live = LiveAnalysis("t.kprof")
         run_on(client, "a", spans=10)
         until(lambda: seen(10))
-        assert live.running and not losses(live.picture().summary)
+        assert live.running and not losses(live.snapshot().summary)
         run_on(client, "a", 2, spans=30_000)
         until(lambda: seen(60_010))
         run_on(client, "b", spans=5)
     assert seen(60_015) and live.done
-    assert live.picture().summary["rows"] == recording.summary().to_dict()["rows"]
-    assert live.picture().summary["complete"]
+    assert live.snapshot().summary["rows"] == recording.summary().to_dict()["rows"]
+    assert live.snapshot().summary["complete"]
 
 
 def test_a_late_worker_that_retires_at_once_loses_nothing(cluster, client, monkeypatch):

@@ -24,8 +24,8 @@ from kprof.live.feed import Feed
 analysis = LiveAnalysis("t")
 analysis.read()
 viewer = Viewer(Feed(analysis))
-for viewer.shown in viewer.views:
-    viewer.shown.move(10**6)
+for viewer.current_view in viewer.views:
+    viewer.current_view.move(10**6)
     print(viewer._draw(120, 40).plain())
 """
 

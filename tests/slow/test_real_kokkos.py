@@ -175,7 +175,7 @@ def test_cpp_regions_nest_under_pythons(built, cli, script):
 
 
 def test_pennylane_gives_the_counting_tools_counts(circuit, counter, python, cli):
-    alone = python(circuit, "plain", env={kokkos.TOOLS: counter})
+    alone = python(circuit, "plain", env={kokkos.TOOLS_VARIABLE: counter})
     expected = tool_counts(alone)
     assert sum(count for (kind, _), count in expected.items() if kind == "for") >= 210
     assert {"reduce", "fence", "freed", "metadata"} <= {kind for kind, _ in expected}
@@ -189,7 +189,7 @@ def test_pennylane_gives_the_counting_tools_counts(circuit, counter, python, cli
     assert result["meta"]["versions"]["kokkos"] == "5.1.0"
     assert TOOL_FENCE not in result.calls
 
-    chained = cli("run", "-o", "both", circuit, "plain", env={kokkos.TOOLS: counter})
+    chained = cli("run", "-o", "both", circuit, "plain", env={kokkos.TOOLS_VARIABLE: counter})
     assert tool_counts(chained) == kprof_counts(Result("both")) == expected
 
 
@@ -203,7 +203,9 @@ def test_a_program_that_chooses_its_own_tool_is_not_aborted(built, circuit, coun
 
 
 def test_the_fence_flag_gives_the_counts_of_a_tool_that_accepts_fences(circuit, python, cli):
-    expected = tool_counts(python(circuit, "plain", env={kokkos.TOOLS: build_counter(".")}))
+    expected = tool_counts(
+        python(circuit, "plain", env={kokkos.TOOLS_VARIABLE: build_counter(".")})
+    )
     cli("run", "-o", "t", "--fence", circuit, "plain")
     assert kprof_counts(Result("t")) == expected
     assert expected["fence", TOOL_FENCE] >= 420

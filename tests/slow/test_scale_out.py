@@ -181,7 +181,7 @@ def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide_trace):
         return [name for name in names if str(wide_trace) in name]
 
     async def pages():
-        feed = SimpleNamespace(error=None, watch=analysis, picture=analysis.picture())
+        feed = SimpleNamespace(error=None, watch=analysis, snapshot=analysis.snapshot())
         async with Viewer(feed).run_test(size=(100, 24)) as pilot:
             for key in "1234567":
                 pilot.app.poll()
@@ -193,6 +193,6 @@ def test_the_viewer_shows_every_process_with_no_file_open_or_mapped(wide_trace):
     analysis = LiveAnalysis(str(wide_trace))
     while not analysis.read(0.2):
         assert open_or_mapped_files() == []
-    summary = analysis.picture().summary
+    summary = analysis.snapshot().summary
     assert (summary["complete"], summary["rows"][0]["calls"]) == (True, 2 * FILES)
     asyncio.run(pages())

@@ -46,7 +46,7 @@ def jitted(i):
     return jitable(i) + SCALE
 
 
-def test_nothing_that_is_captured_goes_stale_or_compiles_again(heard, monkeypatch):
+def test_nothing_that_is_captured_goes_stale_or_compiles_again(received, monkeypatch):
     for step in range(1, 5):
         monkeypatch.setitem(globals(), "SCALE", step / 2)
         monkeypatch.setitem(globals(), "TABLE", np.array([step, 1.0]))
@@ -64,18 +64,18 @@ def test_nothing_that_is_captured_goes_stale_or_compiles_again(heard, monkeypatc
             assert parallel_reduce("all", 4, body) == expected
             array[0] += 1
             TABLE[0] += 1
-    assert compilations(heard) == ["all"]
+    assert compilations(received) == ["all"]
 
 
-def test_spaces_names_and_extents_share_one_compilation(heard):
+def test_spaces_names_and_extents_share_one_compilation(received):
     x = np.arange(10.0)
     for n, space in enumerate([kprof.Serial(), kprof.Threads(), kprof.Threads(1), None] * 2):
         for extent in (n, np.int64(n), np.int32(n), range(n), (n,), [range(n - 1, -1, -1)]):
             assert parallel_reduce(f"k{n}", extent, lambda i: x[i], space=space) == x[:n].sum()
-    assert compilations(heard) == ["k0"]
+    assert compilations(received) == ["k0"]
 
 
-def test_another_helper_or_type_compiles_once_each(heard):
+def test_another_helper_or_type_compiles_once_each(received):
     def run(function, value, dtype=None):
         return parallel_reduce("k", 4, lambda i: function(i) * value, dtype=dtype)
 
@@ -90,7 +90,7 @@ def test_another_helper_or_type_compiles_once_each(heard):
             (np.float64, 1.5),
             (np.float64, 12),
         ]
-    assert len(compilations(heard)) == 4
+    assert len(compilations(received)) == 4
 
 
 def test_an_integer_that_must_be_a_constant_is_one_and_is_not_stale():

@@ -33,10 +33,10 @@ def test_each_launch_declares_its_own_work(space):
     assert {row["space"] for row in rows} == {type(space).__name__}
 
 
-def test_a_wrong_amount_or_name_launches_nothing(heard):
+def test_a_wrong_amount_or_name_launches_nothing(received):
     x = np.arange(4)
     parallel_for("k", 4, element, x, bytes=1)
-    heard.clear()
+    received.clear()
     with pytest.raises(ValueError, match="bytes must be from 0"):
         parallel_for("k", 4, element, x, bytes=-1)
     with pytest.raises(TypeError, match="flops must be a number"):
@@ -44,4 +44,4 @@ def test_a_wrong_amount_or_name_launches_nothing(heard):
     for options in ({}, {"bytes": 1}):
         with pytest.raises(TypeError, match="needs a str for a name"):
             parallel_for(("k", 1, -1), 4, element, x, **options)
-    assert not heard
+    assert not received

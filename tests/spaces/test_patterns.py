@@ -16,9 +16,9 @@ from support.spaces_helpers import (  # noqa: F401
     SIMULATED,
     assert_same,
     contents,
+    fewer_examples,
     optimised_on_one_engine,
     results_on_one_engine,
-    some,
     space,
     unoptimised,
     view_of,
@@ -63,7 +63,7 @@ def visit_3(i, j, k, seen):
     seen[i + SIDE, j + SIDE, k + SIDE] += 1
 
 
-@some
+@fewer_examples
 @given(sizes, seeds)
 @example(0, 0)
 @example(1025, 0)
@@ -74,7 +74,7 @@ def test_for_gives_numpys_triad_at_any_size(space, n, seed):
     assert_same(contents(a), b + 0.5 * c)
 
 
-@some
+@fewer_examples
 @given(st.lists(ranges, min_size=1, max_size=3))
 @example([range(1), range(-SIDE, SIDE)])
 @example([range(3), range(0), range(3)])
@@ -106,7 +106,7 @@ def test_indices_have_64_bits(space):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.float32])
-@some
+@fewer_examples
 @given(n=sizes.filter(bool), seed=seeds)
 def test_reduce_has_numpys_value_and_dtype(space, dtype, n, seed):
     rng = np.random.default_rng(seed)
@@ -155,7 +155,7 @@ def test_dtype_sets_the_arithmetic(space):
         assert_same(result, x.sum(dtype=dtype))
 
 
-@some
+@fewer_examples
 @given(st.tuples(inner_ranges, inner_ranges), seeds)
 def test_reduce_covers_two_dimensions_and_complex_numbers(space, extent, seed):
     re, im = np.random.default_rng(seed).integers(-9, 9, (2, SIDE, SIDE))
@@ -175,7 +175,7 @@ def test_out_takes_the_results_in_one_view_or_several(space):
 
 
 @pytest.mark.parametrize("inclusive", [False, True])
-@some
+@fewer_examples
 @given(n=sizes, seed=seeds)
 @example(n=0, seed=0)
 @example(n=1, seed=0)
@@ -188,7 +188,7 @@ def test_scan_is_numpys_cumsum(space, inclusive, n, seed):
     assert_same(total, x.sum())
 
 
-@some
+@fewer_examples
 @given(st.tuples(inner_ranges, inner_ranges, inner_ranges), seeds)
 def test_a_scan_in_place_goes_in_c_order_and_leaves_the_rest(space, extent, seed):
     x = np.random.default_rng(seed).random((SIDE,) * 3)
@@ -260,16 +260,16 @@ def test_a_body_that_cannot_compile_gets_a_short_error_with_its_line(space):
     assert not contents(x).any()
 
 
-def test_each_pattern_and_fence_is_one_pair_of_events_on_its_space(space, heard):
+def test_each_pattern_and_fence_is_one_pair_of_events_on_its_space(space, received):
     x, y = View("x", 5, np.int8, space), View("y", 5, np.int64, space)
     a = View("a", 5, space=space)
-    heard.clear()
+    received.clear()
     parallel_for("for", 5, triad, a, a, a, 0.5)
     parallel_reduce("reduce", 5, element_four_times, x, op=ALL_OPS)
     parallel_scan("scan", 5, element, x, out=y)
     space.fence("fence")
-    begins = [event for event in heard if isinstance(event, kprof.events.BeginEvent)]
-    ends = [event for event in heard if isinstance(event, kprof.events.EndEvent)]
+    begins = [event for event in received if isinstance(event, kprof.events.BeginEvent)]
+    ends = [event for event in received if isinstance(event, kprof.events.EndEvent)]
     assert [event.event_id for event in begins] == [event.event_id for event in ends]
     assert {event.dev_id for event in begins} == {space.dev_id}
     waits = [event.name for event in begins if "wait" in event.name]

@@ -19,18 +19,18 @@ def element(i, x):
     return x[i]
 
 
-def test_each_space_has_its_own_dev_id(heard):
+def test_each_space_has_its_own_dev_id(received):
     spaces = [Serial(), Threads(), Threads(1)]
     for space in spaces:
         space.fence()
-    fences = [event for event in heard if isinstance(event, BeginFenceEvent)]
+    fences = [event for event in received if isinstance(event, BeginFenceEvent)]
     assert [event.name for event in fences] == ["Serial.fence", "Threads.fence", "Threads.fence"]
     assert [space_name(event.dev_id) for event in fences] == ["Serial", "Threads", "Threads"]
     assert len({event.dev_id for event in fences}) == len(set(spaces)) == 3
     assert (Serial.count(), Threads.count(), Threads()) == (1, 1, Threads())
 
 
-def test_the_default_space_is_that_of_the_views_and_else_threads(heard):
+def test_the_default_space_is_that_of_the_views_and_else_threads(received):
     plain = np.ones(3)
     serial, single = View("s", 3, space=Serial()), View("t", 3, space=Threads(1))
     launches = [(plain, None), (serial, None), (single, None), (View("any", 3), None)]
@@ -38,7 +38,7 @@ def test_the_default_space_is_that_of_the_views_and_else_threads(heard):
     for x, space in launches * 2:
         parallel_reduce("k", 3, element, x, space=space)
     expected = [Threads(), Serial(), Threads(1), Threads(), Threads(), Serial()] * 2
-    assert [e.dev_id for e in heard if isinstance(e, BeginEvent)] == [s.dev_id for s in expected]
+    assert [e.dev_id for e in received if isinstance(e, BeginEvent)] == [s.dev_id for s in expected]
 
 
 def test_reduce_and_scan_run_on_every_thread():
@@ -115,7 +115,7 @@ def test_an_exception_in_a_body_reaches_the_caller(space, failing_index):
         (lambda: kprof.atomic_add(np.ones(1), 0, 1), TypeError, "inside the body"),
     ],
 )
-def test_a_bad_launch_says_what_is_wrong(launch, error, message, heard):
+def test_a_bad_launch_says_what_is_wrong(launch, error, message, received):
     with pytest.raises(error, match=message):
         launch()
-    assert not any(isinstance(event, BeginEvent) for event in heard)
+    assert not any(isinstance(event, BeginEvent) for event in received)

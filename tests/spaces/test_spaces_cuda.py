@@ -16,7 +16,7 @@ from numba import types
 import kprof
 from kprof import View, deep_copy, parallel_for, parallel_reduce, parallel_scan
 from kprof.spaces.reductions import PatternOptions
-from support.cuda_helpers import profiled, rows
+from support.cuda_helpers import profiled, rows_of_kind
 from support.helpers import MS, REPOSITORY
 from support.ptx_helpers import array, pattern_ptx, ptx_of
 from support.spaces_helpers import assert_same, contents, view_of
@@ -157,7 +157,7 @@ def test_compiling_and_loading_are_one_row_outside_the_kernel(stub, gpu):
         parallel_for("new", 1000, body, gpu, np.True_, np.int8(3))
         parallel_for("new", 0, body, empty, False, np.int8(4))
         gpu.space.fence()
-    assert [(row["name"], row["calls"]) for row in rows(result, "compile")] == [("new", 1)]
+    assert [(row["name"], row["calls"]) for row in rows_of_kind(result, "compile")] == [("new", 1)]
     assert result.row("new")["compile_ns"] == 0 and result.row("new")["total_ns"] < MS
 
 
@@ -220,11 +220,11 @@ def test_a_copy_in_one_layout_is_one_transfer_of_exact_bytes(stub, gpu, layout, 
         with twin.map(write=False) as back:
             assert_same(back, host.array)
     assert stub.kernels == []
-    assert {(row["name"], row["bytes"]) for row in rows(result, "copy")} == {
+    assert {(row["name"], row["bytes"]) for row in rows_of_kind(result, "copy")} == {
         (name, host.nbytes)
         for name in ("host -> host_mirror", "host_mirror -> twin", "twin -> twin_mirror")
     }
-    assert all(row["device_ns"] for row in rows(result, "copy"))
+    assert all(row["device_ns"] for row in rows_of_kind(result, "copy"))
     (memory,) = (each for each in result["memory"] if each["space"] == "Cuda")
     assert (memory["allocations"], memory["allocated_bytes"]) == (2, 2 * host.nbytes)
 

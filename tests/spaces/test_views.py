@@ -12,7 +12,14 @@ import kprof
 from kprof import Serial, View, deep_copy
 from kprof.events import AllocateDataEvent, BeginDeepCopyEvent, DataEvent, DeallocateDataEvent
 from support.helpers import kinds, next_line, recorded
-from support.spaces_helpers import assert_same, contents, frozen_heap, some, space, view_of  # noqa: F401
+from support.spaces_helpers import (  # noqa: F401
+    assert_same,
+    contents,
+    fewer_examples,
+    frozen_heap,
+    space,
+    view_of,
+)
 
 # ruff: noqa: F811
 DTYPES = ["?", "i1", "f2", "f4", "f8", "c16"]
@@ -29,7 +36,7 @@ def copies(draw):
     return bits.astype(np.uint8).view(dtype).reshape(shape), orders
 
 
-@some
+@fewer_examples
 @given(copies())
 def test_every_bit_survives_any_chain_of_spaces_and_layouts(space, case):
     array, orders = case
@@ -72,11 +79,11 @@ def test_map_shows_a_queued_copy_into_another_layout_after_a_fence(space):
         assert array.transpose(0, 2, 3, 1).flags.c_contiguous
 
 
-def test_a_view_with_no_storage_maps_to_none_and_cannot_be_copied_or_launched(space, heard):
+def test_a_view_with_no_storage_maps_to_none_and_cannot_be_copied_or_launched(space, received):
     view = View("nothing", (2, 3, 4, 5), np.float32, space, allocate=False)
     with view.map() as array:
         assert array is None
-    assert heard == [] and view.mirror().array is None
+    assert received == [] and view.mirror().array is None
     with pytest.raises(ValueError, match="'nothing' has no storage"):
         deep_copy(view, 0)
     with pytest.raises(ValueError, match="'nothing' has no storage"):
@@ -108,10 +115,10 @@ def test_memory_is_reported_for_as_long_as_it_lives(space, frozen_heap):
     assert (block.space, block.name, block.size) == (space.memory, "field", 30)
 
 
-def test_a_copy_keeps_no_memory_alive(space, heard, frozen_heap):
+def test_a_copy_keeps_no_memory_alive(space, received, frozen_heap):
     gc.disable()
     try:
-        heard.clear()
+        received.clear()
         x, y = View("x", (2, 3), space=space), View("y", (2, 3), space=space, layout="F")
         deep_copy(x, 0)
         deep_copy(x, np.ones((2, 6))[:, ::2])
@@ -121,7 +128,7 @@ def test_a_copy_keeps_no_memory_alive(space, heard, frozen_heap):
         del x, y, array
         space.fence()
         made, freed = (
-            sorted(event.alloc.name for event in heard if isinstance(event, kind))
+            sorted(event.alloc.name for event in received if isinstance(event, kind))
             for kind in (AllocateDataEvent, DeallocateDataEvent)
         )
     finally:
@@ -129,11 +136,11 @@ def test_a_copy_keeps_no_memory_alive(space, heard, frozen_heap):
     assert freed == made and {"x", "y"} <= set(made)
 
 
-def test_wrap_shares_memory_and_allocates_nothing(space, heard):
+def test_wrap_shares_memory_and_allocates_nothing(space, received):
     owner = View("owner", (4, 6), space=space)
-    heard.clear()
+    received.clear()
     part = View.wrap("part", owner.array[1:3, ::2], space)
-    assert heard == []
+    assert received == []
     deep_copy(part, np.arange(6.0).reshape(2, 3))
     expected = np.zeros((4, 6))
     expected[1:3, ::2] = np.arange(6).reshape(2, 3)
@@ -162,7 +169,7 @@ def test_a_scalar_fills(space, dtype, value):
     assert contents(view).tobytes() == np.full((3, 2), value, dtype).tobytes()
 
 
-def test_a_wrong_copy_names_both_labels_and_writes_nothing(space, heard):
+def test_a_wrong_copy_names_both_labels_and_writes_nothing(space, received):
     dst = view_of(np.int8([1, 2, 3]), space, label="to")
     for src, error, message in [
         (View("from", 4, np.int8), ValueError, "shapes differ"),
@@ -176,7 +183,7 @@ def test_a_wrong_copy_names_both_labels_and_writes_nothing(space, heard):
             deep_copy(dst, value)
     with pytest.raises(TypeError, match="not a list"):
         deep_copy(dst, [4, 5, 6])
-    assert kinds(heard).count("BeginDeepCopy") == 1
+    assert kinds(received).count("BeginDeepCopy") == 1
     assert contents(dst).tolist() == [1, 2, 3]
 
 

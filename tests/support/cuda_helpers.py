@@ -15,7 +15,7 @@ SPIN, SCALE = "support.cuda_kernels.spin", "support.cuda_kernels.scale"
 quiet_numba = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 
 
-def bench(stub=None):
+def prepared_gpu(stub=None):
     """Return a namespace of numba.cuda, the compiled shared kernels, and a device array `x`."""
     from numba import cuda
 
@@ -43,5 +43,5 @@ def profiled(**options):
     result.times = [event for event in events if isinstance(event, DeviceTimeEvent)]
 
 
-def rows(result, kind):
+def rows_of_kind(result, kind):
     return [row for row in result["rows"] if row["kind"] == kind]

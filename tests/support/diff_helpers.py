@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kprof.analysis.diff.compare import compare
-from kprof.analysis.diff.inputs import side_of
+from kprof.analysis.diff.inputs import input_from_summary
 from support.helpers import MS
 
 #: Keys for `row` that give it ten calls, each with a device time.
@@ -46,7 +46,7 @@ def series(*runs, reference_ns=1000):
 
 def compared(old, new, metric="total", limit=10):
     """Return the comparison of two summaries, with a threshold of `limit` percent."""
-    return compare(side_of("old", old), side_of("new", new), metric, limit)
+    return compare(input_from_summary("old", old), input_from_summary("new", new), metric, limit)
 
 
 def verdict(old, new, metric="total", limit=10):

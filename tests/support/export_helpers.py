@@ -189,8 +189,8 @@ def launch(name, stream=1, device=0):
 def allocate(size, address, space="Host", name="block"):
     """Emit an allocation. Return a function that emits its deallocation."""
     block = ev.AllocDescriptor(space, name, address, size)
-    token = detailed_events.allocated(block)
-    return lambda: detailed_events.deallocated(block, token)
+    token = detailed_events.emit_allocation(block)
+    return lambda: detailed_events.emit_deallocation(block, token)
 
 
 def emit_tied_spans(clock):

@@ -114,7 +114,7 @@ def varied(folder, seed, processes, steps=25):
         worker = pick.random() < 0.3
         file = File(folder, 100 + number, start_ns, worker, rank=number % 3)
         file.writer.write_meta(fmt.KOKKOS_FENCING, "0")
-        file.writer.write_meta(f"{fmt.METADATA_NOTE}who", str(number))
+        file.writer.write_meta(f"{fmt.METADATA_KEY_PREFIX}who", str(number))
         _RandomProgram(file, pick).run(steps)
         file.end(pick.choice([fmt.EXITED] * 5 + [fmt.RUNNING]))
 

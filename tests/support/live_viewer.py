@@ -22,7 +22,7 @@ class ManualFeed:
 
     def read(self):
         self._analysis.read()
-        self.picture = self._analysis.picture()
+        self.snapshot = self._analysis.snapshot()
 
 
 @contextlib.contextmanager
@@ -37,6 +37,6 @@ def recording_a_solver(clock):
     with kprof.record("t", auto=False):
         with kprof.region("solve"):
             run_kernel("slow", 4, 500)
-            detailed_events.allocated(AllocDescriptor("Cuda", "u", 64, 8_000_000))
+            detailed_events.emit_allocation(AllocDescriptor("Cuda", "u", 64, 8_000_000))
             run_kernel("quick", 200, 5)
         yield run_kernel

@@ -34,7 +34,7 @@ def record_for_new_columns(path, clock):
 @contextlib.contextmanager
 def new_columns():
     """Add `NEW_COLUMNS` to the table, and `VALUES` to the rows of every summary that is built."""
-    add_rank_columns = ranks.add_to
+    add_rank_columns = ranks.add_rank_statistics
 
     def add_values(summary, run):
         add_rank_columns(summary, run)
@@ -46,7 +46,7 @@ def new_columns():
     try:
         with (
             mock.patch.dict(METRICS, metric_phrases()),
-            mock.patch.object(ranks, "add_to", add_values),
+            mock.patch.object(ranks, "add_rank_statistics", add_values),
         ):
             yield
     finally:

@@ -26,7 +26,7 @@ def record_awkward_names(path, clock):
         for name in FOR_PAGES:
             with kprof.region(name), kprof.Section(name):
                 kprof.mark(name)
-                detailed_events.allocated(ev.AllocDescriptor("Host", name, clock.ns, MIB))
+                detailed_events.emit_allocation(ev.AllocDescriptor("Host", name, clock.ns, MIB))
                 clock.advance(1)
         kprof.push_region("<b>never popped</b>\x1b")
 
@@ -48,10 +48,10 @@ def record_every_kind_of_track(path, clock):
             clock.advance(ms)
         with kprof.region("solve"):  # from 10 to 70 ms
             block = ev.AllocDescriptor("Host", "grid", 4096, 8 * MIB)
-            token = detailed_events.allocated(block)
+            token = detailed_events.emit_allocation(block)
             for ms in (5, 10, 15):
                 spend("axpy", ms, lambda name: kprof.kernel(name, bytes=10**7))
-            detailed_events.deallocated(block, token)
+            detailed_events.emit_deallocation(block, token)
             spend("dot", 20, kprof.kernel)
             clock.advance(10)
         kprof.mark("converged")

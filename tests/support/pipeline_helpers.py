@@ -65,12 +65,12 @@ def resize_graph(space, *sources, **options):
     return loads(dumps(Graph(operators, [Output("resize", device)], **options)))
 
 
-def from_files(space, **options):
+def file_graph(space, **options):
     """Return a graph that reads, decodes and resizes the files of the `photos` fixture."""
     return resize_graph(space, reader(), Decoder("images", "files"), **options)
 
 
-def from_input(space, device="cpu", no_copy=False):
+def input_graph(space, device="cpu", no_copy=False):
     """Return a graph that resizes what is fed to its external input "images"."""
     return resize_graph(space, ExternalInput("images", device=device, no_copy=no_copy))
 
@@ -117,7 +117,7 @@ def assert_samples(batch, expected):
         assert_same(actual, sample)
 
 
-def copies(events, dst=None):
+def deep_copies(events, dst=None):
     """Return (source label, source space, destination space, bytes) for each deep copy.
 
     With `dst`, return only the copies whose destination has that label.

@@ -33,7 +33,7 @@ def count_trace_files(folder):
 def read_snapshot(analysis):
     """Bring a `LiveAnalysis` up to date, and return its snapshot."""
     analysis.read()
-    return analysis.picture()
+    return analysis.snapshot()
 
 
 def row_of(snapshot, name):

@@ -19,7 +19,7 @@ SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 HOSTS = {"serial": kprof.Serial, "threads": kprof.Threads}
 # A decorator that runs a fraction of hypothesis's examples. The simulator gets the fewest, since it
 # takes about 100 ms for a launch that has barriers.
-some = settings(max_examples=max(settings().max_examples // (12 if SIMULATED else 3), 1))
+fewer_examples = settings(max_examples=max(settings().max_examples // (12 if SIMULATED else 3), 1))
 
 
 @pytest.fixture(
@@ -33,11 +33,11 @@ def space(request):
 
 @pytest.fixture(autouse=True)
 def results_on_one_engine(request):
-    """Import this to skip a module's tests on the Python engine, unless they take `heard`.
+    """Import this to skip a module's tests on the Python engine, unless they take `received`.
 
     The engine affects events, but not the results of kernels.
     """
-    if engine.NAME != "c" and not SIMULATED and "heard" not in request.fixturenames:
+    if engine.NAME != "c" and not SIMULATED and "received" not in request.fixturenames:
         pytest.skip("the same on both engines")
 
 

@@ -10,7 +10,7 @@ import pytest
 STARTUP_CALLS = ["init 0 20240906", "settings 1 1", "interface 1"]
 
 
-def compiled(source, library):
+def compile_library(source, library):
     """Compile a C file into the shared library `library`, and return that path."""
     if not (compiler := shutil.which(os.environ.get("CC", "cc"))):
         pytest.skip("there is no C compiler")
@@ -22,7 +22,7 @@ def compiled(source, library):
 def strict_library(tmp_path_factory):
     """The path of the compiled tool."""
     source = Path(__file__).with_suffix(".c")
-    return compiled(source, tmp_path_factory.mktemp("tool") / "libstrict.so")
+    return compile_library(source, tmp_path_factory.mktemp("tool") / "libstrict.so")
 
 
 def finished_logs():

@@ -139,12 +139,12 @@ def test_exact_allows_nothing_else():
 
 
 def work():
-    token = detailed_events.allocated(X)
+    token = detailed_events.emit_allocation(X)
     with kprof.region("solve"), detailed_events.copying("x -> y", Y, X, 1, "", 0):
         launch("a", "b")
     launch("c")
     kprof.fence()
-    detailed_events.deallocated(X, token)
+    detailed_events.emit_deallocation(X, token)
 
 
 USED = {"launches": 3, "copies": 1, "allocations": 1, "fences": 1}

@@ -12,7 +12,7 @@ import pytest
 
 import kprof
 from fuzz import cases, mutation, routes
-from kprof.analysis.aggregate.rolling import TICK_NS, Recent
+from kprof.analysis.aggregate.rolling import TICK_NS, RecentHistory
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.cli import main
@@ -70,8 +70,8 @@ def test_recursion_is_detected_across_any_number_of_levels():
 
 def test_spans_older_than_the_viewers_window_are_not_split_into_ticks():
     ends = np.arange(1, 1001) * 1000 * TICK_NS
-    with mock.patch.object(Recent, "_add", autospec=True) as add:
-        Recent().add_device_times(ends * 0, ends - 1000 * TICK_NS, ends * 0 + 1000 * TICK_NS)
+    with mock.patch.object(RecentHistory, "_add", autospec=True) as add:
+        RecentHistory().add_device_times(ends * 0, ends - 1000 * TICK_NS, ends * 0 + 1000 * TICK_NS)
     assert sum(len(call.args[2]) for call in add.call_args_list) < 2000
 
 
@@ -97,11 +97,11 @@ def test_scrolling_in_the_viewer_reads_only_the_visible_rows():
     analysis.read()
     viewer = Viewer(Feed(analysis))
     for table in ("rows", "tree"):
-        viewer.picture.summary[table] = list(map(Row, viewer.picture.summary[table]))
+        viewer.snapshot.summary[table] = list(map(Row, viewer.snapshot.summary[table]))
     for view in viewer.views[:2]:
-        viewer.shown = view
+        viewer.current_view = view
         before = viewer._draw(100, 30).plain()
         seen.clear()
-        viewer.shown.move(100)
+        viewer.current_view.move(100)
         assert viewer._draw(100, 30).plain() != before
         assert 0 < len(seen) < 30

@@ -36,7 +36,7 @@ def test_no_path_in_a_trace_makes_kprof_read_or_remove_a_file_outside_it(text):
     forge_untrusted_trace(text.format(cwd=os.getcwd()))
     os.mkdir("t/samples-")
     Path("mine.pyisession").touch()
-    assert (Result("t")["processes"], LiveAnalysis("t").picture().output) == (1, None)
+    assert (Result("t")["processes"], LiveAnalysis("t").snapshot().output) == (1, None)
     with kprof.record("t", force=True, auto=False):
         pass
     assert kept.exists() and os.path.exists("mine.pyisession")
@@ -47,7 +47,7 @@ def test_the_viewer_shows_output_only_from_a_regular_file_in_the_trace(make):
     name = "output-00000000.log"
     forge_untrusted_trace(name)
     make(f"t/{name}")
-    assert LiveAnalysis("t").picture().output is None
+    assert LiveAnalysis("t").snapshot().output is None
 
 
 @pytest.mark.parametrize("parent", ["", "{cwd}/", "/\ud800/"])

@@ -18,8 +18,8 @@ from support.spaces_helpers import (  # noqa: F401
     SIMULATED,
     assert_same,
     contents,
+    fewer_examples,
     results_on_one_engine,
-    some,
     space,
 )
 
@@ -35,16 +35,16 @@ def mask_of(array, space):
     ("dtype", "shape", "key"),
     [(np.float16, (128, 64), 1), (np.float32, (256, 33), 2), (bfloat16, (256, 33), 3)],
 )
-def test_tiling_then_one_kernel_gives_numpys_mask(space, heard, dtype, shape, key):
+def test_tiling_then_one_kernel_gives_numpys_mask(space, received, dtype, shape, key):
     choices = [np.inf, -np.inf, np.nan, 0.0, -0.0, 1.5, -65504.0]
     array = np.random.default_rng(key).choice(choices, shape).astype(dtype)
     x = Tensor.upload("x", array, space)
     tiling, name = tile(x), f"is_inf {array.dtype}"
     assert tiling.key == key and (tiling.blocks - 1) * tiling.length + tiling.tail == array.size
-    heard.clear()
+    received.clear()
     with recorded() as result:
         y = is_inf(x)
-    events = list(heard)
+    events = list(received)
     assert_same(contents(y.data), np.isinf(array))
 
     blocks = [event.alloc for event in events if isinstance(event, AllocateDataEvent)]
@@ -110,7 +110,7 @@ def test_the_mask_keeps_a_blocked_format(space):
 
 
 def test_blocks_are_aligned_and_cover_every_element_once(space):
-    @some
+    @fewer_examples
     @given(st.integers(0, 10_000) | st.integers(0, 1 << 40))
     def check(size):
         tiling = tile(Tensor.describe((size,), bfloat16, space))

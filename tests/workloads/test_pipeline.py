@@ -9,7 +9,7 @@ from numba import types
 import kprof
 from kprof.spaces.reductions import PatternOptions
 from kprof.workloads.pipeline import Pipeline, demo, images
-from support.pipeline_helpers import copies, from_files, photos  # noqa: F401
+from support.pipeline_helpers import deep_copies, file_graph, photos  # noqa: F401
 from support.ptx_helpers import array, pattern_ptx
 from support.spaces_helpers import unoptimised  # noqa: F401
 
@@ -33,14 +33,14 @@ def test_the_resize_kernel_compiles_to_ptx(stub, dtype):
 
 @pytest.mark.cuda
 def test_on_the_driver_a_batch_is_one_upload_and_is_finished_when_it_is_returned(
-    stub, photos, heard
+    stub, photos, received
 ):
     space = kprof.Cuda()
-    with Pipeline(from_files(space, depth=0, max_batch_size=2), space) as pipeline:
+    with Pipeline(file_graph(space, depth=0, max_batch_size=2), space) as pipeline:
         batch = next(pipeline)["resize"]
         assert len(stub.kernels) == 2
         assert stub.waits == ["cuStreamSynchronize"] * 2
         assert {work.stream for work in stub.kernels} == {int(space.stream)}
         batch.copy_samples([None, np.empty(batch.shapes[1], np.uint8)])
     size = photos[0].nbytes + photos[1].nbytes
-    assert copies(heard, "upload images") == [("images", "Host", "Cuda", size)]
+    assert deep_copies(received, "upload images") == [("images", "Host", "Cuda", size)]

@@ -27,11 +27,11 @@ from support.pipeline_helpers import (  # noqa: F401
     SIDE,
     assert_resized,
     assert_samples,
-    copies,
+    deep_copies,
     device_of,
-    from_files,
-    from_input,
+    file_graph,
     gpu,
+    input_graph,
     many_buffers,
     names,
     nbytes,
@@ -68,8 +68,8 @@ def test_outputs_have_their_names_in_order(space, photos):
 
 
 @pytest.mark.parametrize("changes", [{}, {"depth": 1, "max_batch_size": 3}], ids=["saved", "own"])
-def test_files_are_read_decoded_and_resized_in_order(space, photos, heard, changes):
-    graph = attrs.evolve(from_files(space), **changes)
+def test_files_are_read_decoded_and_resized_in_order(space, photos, received, changes):
+    graph = attrs.evolve(file_graph(space), **changes)
     size = graph.max_batch_size
     with Pipeline(graph, space) as pipeline:
         pipeline.prefetch()
@@ -78,19 +78,21 @@ def test_files_are_read_decoded_and_resized_in_order(space, photos, heard, chang
             assert_resized(next(pipeline), wanted)
     uploads = ["upload images"] if isinstance(space, kprof.Cuda) else []
     stages = ["files", "images", *uploads, "resize", "output resize"]
-    assert list(dict.fromkeys(names(heard, PushRegionEvent))) == stages
-    launches = [event for event in heard if isinstance(event, BeginParallelForEvent)]
+    assert list(dict.fromkeys(names(received, PushRegionEvent))) == stages
+    launches = [event for event in received if isinstance(event, BeginParallelForEvent)]
     assert {(event.name, event.dev_id) for event in launches} == {("resample", space.dev_id)}
-    assert copies(heard, "files")[0][3] == len(np.fromfile("photo 0.jpg", np.uint8))
-    assert copies(heard, "images")[0] == ("Pillow", "Host", "Host", photos[0].nbytes)
+    assert deep_copies(received, "files")[0][3] == len(np.fromfile("photo 0.jpg", np.uint8))
+    assert deep_copies(received, "images")[0] == ("Pillow", "Host", "Host", photos[0].nbytes)
 
 
-def test_a_mixed_decoder_needs_no_upload(gpu, photos, heard):
+def test_a_mixed_decoder_needs_no_upload(gpu, photos, received):
     graph = resize_graph(gpu, reader(), Decoder("images", "files", device="mixed"), depth=0)
     with Pipeline(attrs.evolve(graph, max_batch_size=2), gpu) as pipeline:
         assert_resized(next(pipeline), photos[:2])
-    assert "upload images" not in names(heard, PushRegionEvent)
-    assert copies(heard, "images") == [("Pillow", "Host", "Cuda", p.nbytes) for p in photos[:2]]
+    assert "upload images" not in names(received, PushRegionEvent)
+    assert deep_copies(received, "images") == [
+        ("Pillow", "Host", "Cuda", p.nbytes) for p in photos[:2]
+    ]
 
 
 def feed_and_check(space, data_space, buffers, counts=(BATCH,) * 3, device="cpu", **options):
@@ -105,7 +107,7 @@ def feed_and_check(space, data_space, buffers, counts=(BATCH,) * 3, device="cpu"
         for view in data if isinstance(data, list) else [data]:
             kprof.deep_copy(view, 0)
 
-    with Pipeline(from_input(space, device), space) as pipeline:
+    with Pipeline(input_graph(space, device), space) as pipeline:
         for number in range(DEPTH):
             feed(number)
         pipeline.prefetch()
@@ -115,88 +117,94 @@ def feed_and_check(space, data_space, buffers, counts=(BATCH,) * 3, device="cpu"
         assert_resized(next(pipeline), samples(DEPTH, counts[DEPTH]))
 
 
-def test_a_single_buffer_is_copied_in_one_transfer(space, heard):
+def test_a_single_buffer_is_copied_in_one_transfer(space, received):
     feed_and_check(space, space, one_buffer)
-    assert copies(heard, "images") == [("mine", space.memory, "Host", nbytes())] * 3
+    assert deep_copies(received, "images") == [("mine", space.memory, "Host", nbytes())] * 3
 
 
-def test_batches_may_vary_in_size(space, heard):
+def test_batches_may_vary_in_size(space, received):
     feed_and_check(space, space, one_buffer, counts=(6, 3, 12))
-    assert [copy[3] for copy in copies(heard, "images")] == [nbytes(6), nbytes(3), nbytes(12)]
+    assert [copy[3] for copy in deep_copies(received, "images")] == [
+        nbytes(6),
+        nbytes(3),
+        nbytes(12),
+    ]
 
 
-def test_separate_buffers_are_copied_one_by_one(space, heard):
+def test_separate_buffers_are_copied_one_by_one(space, received):
     feed_and_check(space, space, many_buffers)
-    assert [copy[3] for copy in copies(heard, "images")] == [s.nbytes for s in samples(0)] * 3
+    assert [copy[3] for copy in deep_copies(received, "images")] == [
+        s.nbytes for s in samples(0)
+    ] * 3
 
 
 @pytest.mark.parametrize("buffers", [one_buffer, many_buffers])
-def test_host_data_reaches_a_gpu_operator_in_one_upload(gpu, heard, buffers):
+def test_host_data_reaches_a_gpu_operator_in_one_upload(gpu, received, buffers):
     feed_and_check(gpu, HOST, buffers, counts=(3, 3, 3))
-    assert copies(heard, "upload images") == [("images", "Host", "Cuda", nbytes(3))] * 3
+    assert deep_copies(received, "upload images") == [("images", "Host", "Cuda", nbytes(3))] * 3
 
 
 @pytest.mark.parametrize("buffers", [one_buffer, many_buffers])
-def test_gpu_data_reaches_a_host_operator(gpu, heard, buffers):
+def test_gpu_data_reaches_a_host_operator(gpu, received, buffers):
     feed_and_check(HOST, gpu, buffers, counts=(3, 3, 3))
-    assert {copy[1:3] for copy in copies(heard, "images")} == {("Cuda", "Host")}
+    assert {copy[1:3] for copy in deep_copies(received, "images")} == {("Cuda", "Host")}
 
 
-def test_a_kernel_can_do_the_copying(space, heard):
+def test_a_kernel_can_do_the_copying(space, received):
     feed_and_check(space, space, one_buffer, (4, 4, 4), device_of(space), kernel=True)
-    assert names(heard, BeginParallelForEvent).count("copy") == 3
-    assert copies(heard, "images") == [("mine", space.memory, space.memory, nbytes(4))] * 3
+    assert names(received, BeginParallelForEvent).count("copy") == 3
+    assert deep_copies(received, "images") == [("mine", space.memory, space.memory, nbytes(4))] * 3
 
 
-def test_no_kernel_copies_between_memories(gpu, heard):
+def test_no_kernel_copies_between_memories(gpu, received):
     feed_and_check(gpu, HOST, one_buffer, (2, 2, 2), "gpu", kernel=True)
-    assert "copy" not in names(heard, BeginParallelForEvent)
+    assert "copy" not in names(received, BeginParallelForEvent)
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_no_copy_is_refused_across_devices(gpu, heard, device):
+def test_no_copy_is_refused_across_devices(gpu, received, device):
     data = one_buffer(samples(0, 2), gpu if device == "cpu" else HOST)
-    with Pipeline(from_input(gpu, device), gpu) as pipeline:
+    with Pipeline(input_graph(gpu, device), gpu) as pipeline:
         with pytest.raises(ValueError, match=r"must be copied\. Feed it with copy=True"):
             pipeline.feed("images", data, SHAPES[:2], copy=False)
-        assert copies(heard, "images") == []
+        assert deep_copies(received, "images") == []
         pipeline.feed("images", data, SHAPES[:2], copy=True)
         assert_resized(next(pipeline), samples(0, 2))
 
 
-def test_a_copy_can_be_forced(space, heard):
-    with Pipeline(from_input(space, device_of(space), no_copy=True), space) as pipeline:
+def test_a_copy_can_be_forced(space, received):
+    with Pipeline(input_graph(space, device_of(space), no_copy=True), space) as pipeline:
         for number in range(DEPTH):
             data = one_buffer(samples(number), space)
             pipeline.feed("images", data, SHAPES, copy=True)
             kprof.deep_copy(data, 0)
         for number in range(DEPTH):
             assert_resized(next(pipeline), samples(number))
-    assert len(copies(heard, "images")) == DEPTH
+    assert len(deep_copies(received, "images")) == DEPTH
 
 
 @pytest.mark.parametrize(
     ("no_copy", "copy", "buffers"), [(False, False, one_buffer), (True, None, many_buffers)]
 )
-def test_no_copy_input_emits_no_deep_copy(space, heard, no_copy, copy, buffers):
+def test_no_copy_input_emits_no_deep_copy(space, received, no_copy, copy, buffers):
     data = [buffers(samples(number), space) for number in range(DEPTH)]
-    heard.clear()
-    with Pipeline(from_input(space, device_of(space), no_copy), space) as pipeline:
+    received.clear()
+    with Pipeline(input_graph(space, device_of(space), no_copy), space) as pipeline:
         for each in data:
             pipeline.feed("images", each, SHAPES, copy=copy)
         next(pipeline)
         outputs = next(pipeline)
-        assert copies(heard) == [] and pipeline.metadata()["images"] == {"images": (0, 0)}
+        assert deep_copies(received) == [] and pipeline.metadata()["images"] == {"images": (0, 0)}
         assert_resized(outputs, samples(1))
 
 
-def test_metadata_has_each_stage_and_agrees_with_the_allocations(space, photos, heard):
-    with Pipeline(from_files(space, depth=0, max_batch_size=2), space) as pipeline:
+def test_metadata_has_each_stage_and_agrees_with_the_allocations(space, photos, received):
+    with Pipeline(file_graph(space, depth=0, max_batch_size=2), space) as pipeline:
         for _ in range(3):  # each batch needs a larger buffer than the one before
             next(pipeline)
         metadata = pipeline.metadata()
         live = {}  # with depth 0, each output has one buffer at a time
-        for event in (event for event in heard if isinstance(event, AllocateDataEvent)):
+        for event in (event for event in received if isinstance(event, AllocateDataEvent)):
             live[event.alloc.name] = event.alloc.size
     assert len(metadata) == (5 if isinstance(space, kprof.Cuda) else 4)
     usages = {name: usage for stage in metadata.values() for name, usage in stage.items()}
@@ -207,12 +215,12 @@ def test_metadata_has_each_stage_and_agrees_with_the_allocations(space, photos, 
 
 
 @pytest.mark.parametrize("kernel", [False, True])
-def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, heard, kernel):
-    with Pipeline(from_files(space, depth=0, max_batch_size=4), space) as pipeline:
+def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, received, kernel):
+    with Pipeline(file_graph(space, depth=0, max_batch_size=4), space) as pipeline:
         batch = next(pipeline)["resize"]
         each, expected = SIDE * SIDE * 3, np.stack(batch.arrays()).reshape(4, -1)
         whole, all_, halves = (View("to", (4, each), batch.dtype, space) for _ in range(3))
-        heard.clear()
+        received.clear()
         batch.copy_to(whole, kernel=kernel)
         batch.copy_samples(
             [all_.reinterpret(shape=each, start=i * each) for i in range(4)], kernel=kernel
@@ -221,8 +229,8 @@ def test_an_output_is_copied_whole_or_for_chosen_samples(space, photos, heard, k
         batch.copy_samples([rows[0], None, rows[2], None], kernel=kernel)
         assert_same(contents(halves), expected * np.uint8([[1], [0], [1], [0]]))
         batch.copy_samples([None, rows[1], None, rows[3]], kernel=kernel)
-    assert [copy[3] for copy in copies(heard, "to")] == [4 * each] + [each] * 8
-    assert names(heard, BeginParallelForEvent) == (["copy"] * 9 if kernel else [])
+    assert [copy[3] for copy in deep_copies(received, "to")] == [4 * each] + [each] * 8
+    assert names(received, BeginParallelForEvent) == (["copy"] * 9 if kernel else [])
     for view in (whole, all_, halves):
         assert_same(contents(view), expected)
 
@@ -261,12 +269,12 @@ def test_any_samples_pass_unchanged(space, data, kernel):
         assert_samples(next(pipeline)["in"], data)
 
 
-def test_an_output_gathers_scattered_samples(space, heard):
+def test_an_output_gathers_scattered_samples(space, received):
     with passthrough_pipeline(space, no_copy=True) as pipeline:
         pipeline.feed("in", many_buffers(samples(0, 3), space))
         batch = next(pipeline)["in"]
         assert_same(contents(batch.whole), contents(one_buffer(samples(0, 3), HOST)))
-    assert len(copies(heard, "output in")) == 3
+    assert len(deep_copies(received, "output in")) == 3
 
 
 @pytest.mark.parametrize(

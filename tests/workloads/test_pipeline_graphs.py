@@ -24,9 +24,9 @@ from kprof.workloads.pipeline import (
 from support.pipeline_helpers import (  # noqa: F401
     FILES,
     assert_samples,
-    copies,
+    deep_copies,
     device_of,
-    from_files,
+    file_graph,
     gpu,
     photos,
     reader,
@@ -52,7 +52,7 @@ def reloaded(graph):
 
 
 def test_only_a_complete_graph_is_loadable(space):
-    saved = dumps(from_files(space))  # its files do not exist, which must not matter
+    saved = dumps(file_graph(space))  # its files do not exist, which must not matter
     assert is_loadable(saved) and is_loadable(dumps(Graph()))
     others = [b"", b"Some words.", b"\xff\xfe\x00", b"[]", b"null", b"{}", b"[" * 10**5]
     for data in [*others, saved[:-1], pickle.dumps(Graph())]:
@@ -94,14 +94,14 @@ def test_backend_gives_each_operators_device():
         Pipeline(graph)
 
 
-def test_gpu_and_mixed_operators_put_their_outputs_on_the_gpu(gpu, heard):
+def test_gpu_and_mixed_operators_put_their_outputs_on_the_gpu(gpu, received):
     with Pipeline(reloaded(BACKENDS), gpu) as pipeline:
         for name in ("far", "near"):
             pipeline.feed(name, np.ones((1, 2)))
         for batch in next(pipeline).values():
             assert batch.device == "gpu"
             assert_samples(batch, np.ones((1, 2)))
-    assert copies(heard, "moved") == [("near", "Host", "Cuda", 16)]
+    assert deep_copies(received, "moved") == [("near", "Host", "Cuda", 16)]
 
 
 def test_inputs_are_listed_by_name_with_what_they_declare(space):

@@ -89,7 +89,7 @@ def test_a_slow_stage_shows_as_the_consumers_wait_under_its_name(space, photos, 
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, heard, depth):
+def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, received, depth):
     changed, idle, begun = threading.Condition(), set(), Counter()
 
     def on_event(event):
@@ -115,20 +115,22 @@ def test_prefetching_runs_in_the_background_to_its_depth_and_no_further(space, h
         for taken in range(depth + 5):
             assert wait_until_idle(taken + depth) == taken + depth
             next(pipeline)
-    assert set(names(heard, BeginFenceEvent)) - {DEVICE_FENCE} == {
+    assert set(names(received, BeginFenceEvent)) - {DEVICE_FENCE} == {
         "idle stage",
         "close the pipeline",
     }
-    assert sum(isinstance(e, AllocateDataEvent) and e.alloc.name == "u" for e in heard) == depth + 1
-    assert len({event.track_id for event in heard if isinstance(event, PushRegionEvent)}) == 2
+    assert (
+        sum(isinstance(e, AllocateDataEvent) and e.alloc.name == "u" for e in received) == depth + 1
+    )
+    assert len({event.track_id for event in received if isinstance(event, PushRegionEvent)}) == 2
 
 
-def test_with_depth_0_the_consumer_runs_the_stages(space, heard):
+def test_with_depth_0_the_consumer_runs_the_stages(space, received):
     with Pipeline(Graph([Uniform("u")], outputs_on(space, "u"), depth=0), space) as pipeline:
         next(pipeline)
         assert workers() == []
-    assert names(heard, PushRegionEvent) == ["u", "output u"]
-    assert names(heard, BeginFenceEvent) == ([DEVICE_FENCE] if space.memory == "Cuda" else [])
+    assert names(received, PushRegionEvent) == ["u", "output u"]
+    assert names(received, BeginFenceEvent) == ([DEVICE_FENCE] if space.memory == "Cuda" else [])
 
 
 @pytest.mark.parametrize("depth", [0, 2])

@@ -98,14 +98,14 @@ def test_every_pair_of_formats_converts_with_zeros_for_padding(space, origin, sh
         assert_same(contents(y.data), expected_storage(array, origin, target))
 
 
-def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, heard):
+def test_an_operator_allocates_then_launches_and_declares_its_bytes(space, received):
     array = numbered(2, 3, 4, 4, dtype=np.float16)
     x = Tensor.upload("x", array, space, NCHW)
     with recorded() as result:
         y = convert(x, "NC1HWC0")
     assert_same(contents(y.data), expected_storage(array, NCHW, NC1HWC0))
     assert_sequence(
-        heard,
+        received,
         PushRegionEvent("convert"),
         AllocateDataEvent(AllocDescriptor(space.memory, "convert.y", y.address, 1024)),
         BeginParallelForEvent("NCHW to NC1HWC0", space.dev_id),

@@ -62,7 +62,7 @@ def test_a_present_optional_input_comes_before_the_value_that_follows(space):
     assert context.input(2) is storage_shape
 
 
-def test_required_and_dynamic_tensors_keep_their_placement_and_address(space, heard):
+def test_required_and_dynamic_tensors_keep_their_placement_and_address(space, received):
     last = matrices(4, space).allocated("last")
     first, pair = images(space), [matrices(2, space), matrices(3, space)]
     context = InferContext([first, pair, [], last], [images(space)])
@@ -72,16 +72,16 @@ def test_required_and_dynamic_tensors_keep_their_placement_and_address(space, he
         assert context.dynamic_input_shape(1, instance) == (2 + instance, 2, 3, 8)
     assert context.optional_input_shape(2) is context.required_input(2) is None
     assert context.required_input(3) is last and context.required_input_shape(3) == (4, 2, 3, 8)
-    (block,) = [e.alloc for e in heard if isinstance(e, DataEvent) and e.alloc.name == "last"]
+    (block,) = [e.alloc for e in received if isinstance(e, DataEvent) and e.alloc.name == "last"]
     assert [tensor.address for tensor in context.inputs] == [None, None, None, block.ptr]
     assert (block.space, block.size, last.placement) == (space.memory, 384, space)
 
 
-def test_outputs_are_allocated_and_counted_by_their_storage_shapes(space, heard):
+def test_outputs_are_allocated_and_counted_by_their_storage_shapes(space, received):
     x = Tensor.describe((2, 3, 5, 5), HALF, space, NCHW)
     context = InferContext([x], [Tensor.describe(x.origin_shape, HALF, space, NCHW, NC1HWC0)])
     context.allocate(["padded"])
-    (block,) = [e.alloc for e in heard if isinstance(e, DataEvent) and e.alloc.name == "padded"]
+    (block,) = [e.alloc for e in received if isinstance(e, DataEvent) and e.alloc.name == "padded"]
     assert (block.size, block.ptr, context.bytes) == (1600, context.output(0).address, 1900)
 
 

@@ -11,7 +11,7 @@ import kprof
 from kprof.spaces.reductions import PatternOptions
 from kprof.workloads.is_inf import Key, is_inf, kernels, tile
 from kprof.workloads.shapes import Format, Tensor, concat, convert, scale
-from support.cuda_helpers import profiled, rows
+from support.cuda_helpers import profiled, rows_of_kind
 from support.ptx_helpers import array, pattern_ptx
 from support.spaces_helpers import assert_same, view_of
 
@@ -21,7 +21,9 @@ from support.spaces_helpers import assert_same, view_of
 def test_is_inf_compiles_to_integer_ptx(stub, key):
     bits = kernels.BITS[key]
     given = [array("boolean"), array("boolean", 2), array(bits[0].dtype.name), types.int64]
-    (ptx,) = pattern_ptx(PatternOptions("for"), 2, kernels.one_lane, [*given, *map(typeof, bits)])
+    (ptx,) = pattern_ptx(
+        PatternOptions("for"), 2, kernels.device_lane, [*given, *map(typeof, bits)]
+    )
     width = 8 * bits[0].itemsize
     assert re.search(rf"ld\.(global\.)?(nc\.)?[ub]{width}", ptx)
     assert re.search(r"st\.(global\.)?[ub]8", ptx) and not re.search(r"\.f(16|32|64)\b", ptx)
@@ -38,14 +40,14 @@ def test_each_operator_is_queued_with_its_bytes_and_no_wait(stub):
         mask = is_inf(short)
         space.fence()
     assert (y.storage_shape, mask.storage_shape) == ((16, 1, 16, 16), (256, 33))
-    assert {row["name"]: row["bytes"] for row in rows(result, "for")} == {
+    assert {row["name"]: row["bytes"] for row in rows_of_kind(result, "for")} == {
         "concat": 1536,
         "scale": 1536 + 48,
         "NCHW to FRACTAL_Z": 768 + 16384,
         "is_inf bfloat16": 3 * 256 * 33 + tile(short).workspace_bytes,
     }
-    assert all(row["device_calls"] == row["calls"] for row in rows(result, "for"))
-    assert [row["name"] for row in rows(result, "fence")] == ["Cuda.fence"]
+    assert all(row["device_calls"] == row["calls"] for row in rows_of_kind(result, "for"))
+    assert [row["name"] for row in rows_of_kind(result, "fence")] == ["Cuda.fence"]
 
 
 @pytest.mark.cuda

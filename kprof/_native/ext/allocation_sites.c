@@ -113,7 +113,7 @@ static uint32_t name_block(uint32_t fallback) {
     return label == USE_CALLER ? fallback : label;
 }
 
-PyObject *set_place_rules(PyObject *Py_UNUSED(module), PyObject *table) {
+PyObject *set_allocation_site_rules(PyObject *Py_UNUSED(module), PyObject *table) {
     if (!PyTuple_Check(table)) {
         PyErr_BadArgument();
         return NULL;

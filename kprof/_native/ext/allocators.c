@@ -47,7 +47,7 @@ PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
                         (uintptr_t)(watch ? track : PyTraceMalloc_Track)));
 }
 
-PyObject *heard_numpy(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+PyObject *numpy_has_reported(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyBool_FromLong(numpy_reported);
 }
 

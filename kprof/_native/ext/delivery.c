@@ -79,7 +79,7 @@ static PyObject *decode(kp_text text) {
 /* Whether this is a native event with more attributes than `build_event` can set. */
 static bool is_detailed(const kp_event *data) {
     return !data->name &&
-           (data->category == KP_MEMORY || data->category == KP_FACT || data->src_label);
+           (data->category == KP_MEMORY || data->category == KP_METADATA_ITEM || data->src_label);
 }
 
 /* Builds a native allocation, deallocation, copy, DualView or metadata event, in Python. */
@@ -171,7 +171,7 @@ static void drain(SavedError *interrupt) {
     draining_pid = 0;
 }
 
-PyObject *delivering_late(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+PyObject *is_delivering_queued(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyBool_FromLong(this_thread_draining);
 }
 

@@ -92,7 +92,7 @@ int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject 
 PyObject *set_routes(PyObject *module, PyObject *args);
 PyObject *set_native_event_builder(PyObject *module, PyObject *builder);
 PyObject *set_muted(PyObject *module, PyObject *muted);
-PyObject *delivering_late(PyObject *module, PyObject *unused);
+PyObject *is_delivering_queued(PyObject *module, PyObject *unused);
 PyObject *flush(PyObject *module, PyObject *unused);
 
 /* Whether the calling thread's events should go to listeners. */
@@ -146,8 +146,8 @@ PyObject *end_intercepts(PyObject *module, PyObject *unused);
 
 /* shortcuts.c */
 
-PyObject *shortcut(PyObject *module, PyObject *args);
-PyObject *pattern(PyObject *module, PyObject *args);
+PyObject *annotation_shortcut(PyObject *module, PyObject *args);
+PyObject *pattern_shortcut(PyObject *module, PyObject *args);
 PyObject *have_forms(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* redirect_import.c */
@@ -158,12 +158,12 @@ bool redirect_import(const void *inside, const char *name, uintptr_t function);
 
 /* allocation_sites.c */
 
-PyObject *set_place_rules(PyObject *module, PyObject *rules);
+PyObject *set_allocation_site_rules(PyObject *module, PyObject *rules);
 
 /* allocators.c */
 
 PyObject *watch_numpy(PyObject *module, PyObject *args);
-PyObject *heard_numpy(PyObject *module, PyObject *unused);
+PyObject *numpy_has_reported(PyObject *module, PyObject *unused);
 PyObject *watch_nrt(PyObject *module, PyObject *args);
 PyObject *rename_block(PyObject *module, PyObject *args);
 PyObject *emit_native_blocks(PyObject *module, PyObject *times);

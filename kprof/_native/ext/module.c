@@ -87,7 +87,7 @@ static PyObject *kokkos_connected(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
     return PyBool_FromLong(kprof_kokkos_connected());
 }
 
-static PyObject *repeat_kokkos_notes(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+static PyObject *rewrite_kokkos_metadata(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
     kprof_kokkos_repeat_notes();
     Py_RETURN_NONE;
 }
@@ -126,15 +126,15 @@ static PyMethodDef functions[] = {
     {"emit_section", emit_section, METH_VARARGS, NULL},
     {"open_detailed", open_detailed, METH_VARARGS, NULL},
     {"emit", emit, METH_VARARGS, NULL},
-    {"shortcut", shortcut, METH_VARARGS, NULL},
-    {"pattern", pattern, METH_VARARGS, NULL},
+    {"annotation_shortcut", annotation_shortcut, METH_VARARGS, NULL},
+    {"pattern_shortcut", pattern_shortcut, METH_VARARGS, NULL},
     {"have_forms", METHOD(have_forms), METH_FASTCALL, NULL},
     {"intercept", intercept, METH_VARARGS, NULL},
     {"end_intercepts", end_intercepts, METH_NOARGS, NULL},
     {"set_routes", set_routes, METH_VARARGS, NULL},
     {"set_task_finder", set_task_finder, METH_O, NULL},
     {"set_muted", set_muted, METH_O, NULL},
-    {"delivering_late", delivering_late, METH_NOARGS, NULL},
+    {"is_delivering_queued", is_delivering_queued, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"native_symbols", native_symbols, METH_NOARGS, NULL},
     {"watch_parallel_for", watch_parallel_for, METH_VARARGS, NULL},
@@ -145,10 +145,10 @@ static PyMethodDef functions[] = {
     {"watching_blocks", watching_blocks, METH_NOARGS, NULL},
     {"emit_native_blocks", emit_native_blocks, METH_O, NULL},
     {"watch_numpy", watch_numpy, METH_VARARGS, NULL},
-    {"heard_numpy", heard_numpy, METH_NOARGS, NULL},
+    {"numpy_has_reported", numpy_has_reported, METH_NOARGS, NULL},
     {"watch_nrt", watch_nrt, METH_VARARGS, NULL},
     {"rename_block", rename_block, METH_VARARGS, NULL},
-    {"set_place_rules", set_place_rules, METH_O, NULL},
+    {"set_allocation_site_rules", set_allocation_site_rules, METH_O, NULL},
     {"set_task_table", set_task_table, METH_VARARGS, NULL},
     {"set_native_event_builder", set_native_event_builder, METH_O, NULL},
     {"open_sink", open_sink, METH_VARARGS, NULL},
@@ -160,7 +160,7 @@ static PyMethodDef functions[] = {
     {"next_epoch", next_epoch, METH_NOARGS, NULL},
     {"next_section_id", next_section_id, METH_NOARGS, NULL},
     {"kokkos_connected", kokkos_connected, METH_NOARGS, NULL},
-    {"repeat_kokkos_notes", repeat_kokkos_notes, METH_NOARGS, NULL},
+    {"rewrite_kokkos_metadata", rewrite_kokkos_metadata, METH_NOARGS, NULL},
     {"now", now, METH_NOARGS, NULL},
     {"set_time", set_time, METH_O, NULL},
     {"clock_name", clock_name, METH_NOARGS, NULL},

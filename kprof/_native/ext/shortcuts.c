@@ -11,7 +11,7 @@ static PyObject *shortcut_call(PyObject *object, PyObject *const *args, size_t c
     return PyObject_Vectorcall(self->target, args, count, names);
 }
 
-PyObject *shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *annotation_shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function, *model;
     if (!PyArg_ParseTuple(args, "OO", &function, &model)) return NULL;
     PyObject *wrapper_args = PyTuple_Pack(3, function, model, function);
@@ -55,7 +55,7 @@ static PyObject *pattern_call(PyObject *object, PyObject *const *args, size_t co
     return PyErr_Occurred() ? NULL : PyObject_Vectorcall(self->target, args, count, names);
 }
 
-PyObject *pattern(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *pattern_shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function, *cache, *job, *miss;
     if (!PyArg_ParseTuple(args, "OO!OO", &function, &PyDict_Type, &cache, &job, &miss)) return NULL;
     PyObject *wrapper_args = Py_BuildValue("O(OOO)O", function, cache, job, miss, function);

@@ -161,7 +161,7 @@ static PyObject *span_exit(Span *self, PyObject *const *Py_UNUSED(args),
     return exit_span(self, 0);
 }
 
-static PyObject *span_leave(Span *self, PyObject *flags) {
+static PyObject *span_exit_with_flags(Span *self, PyObject *flags) {
     long value = PyLong_AsLong(flags);
     return value == -1 && PyErr_Occurred() ? NULL : exit_span(self, (uint8_t)value);
 }
@@ -169,7 +169,7 @@ static PyObject *span_leave(Span *self, PyObject *flags) {
 static PyMethodDef span_methods[] = {
     {"__enter__", METHOD(span_enter), METH_NOARGS, NULL},
     {"__exit__", METHOD(span_exit), METH_FASTCALL, NULL},
-    {"_leave", METHOD(span_leave), METH_O, NULL},
+    {"_exit_with_flags", METHOD(span_exit_with_flags), METH_O, NULL},
     {0},
 };
 

@@ -39,13 +39,14 @@ static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t
     kp_record record = {
         .kind = kind, .flags = KP_BEGIN_NATIVE,
         .label = block->label, .upto = block->epoch, .time_ns = time_ns,
-        .left_out = (uint8_t)~kprof_state.memory_sinks, .event_id = block->address,
+        .excluded_sinks = (uint8_t)~kprof_state.memory_sinks, .event_id = block->address,
         .fields = fields, .field_count = kind == KP_RENAME ? 1 : 2,
     };
     kp_track *track = kp_native_track(thread);
-    uint64_t records = thread->records;
+    uint64_t record_count = thread->record_count;
     kp_write(thread, track, &record);
-    thread->records = records; /* allocating must not make a parallel loop count as annotated */
+    /* Allocating must not make a parallel loop count as annotated. */
+    thread->record_count = record_count;
     if (!block->delivered || kind == KP_RENAME || !kprof_state.blocks_wanted) return;
     kp_event event = kp_event_of(&record, track, KP_MEMORY);
     event.size = block->size;

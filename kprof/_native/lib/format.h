@@ -64,7 +64,7 @@ enum {
     KP_LOOP = 9,
     KP_PATH = 10,
     KP_MEMORY = 11,
-    KP_FACT = 13,
+    KP_METADATA_ITEM = 13,
 
     /* Limits */
     KP_MAX_NAME_BYTES = 32768,

@@ -14,13 +14,13 @@ bool kp_grow_stack_or_drop(kp_track *track, uint64_t owner);
 uint64_t kp_reserve_event_ids(kp_thread *thread);
 
 /* Returns a slot's first word. `length` is the record's, in slots. `ref` is usually a label. */
-static inline uint64_t kp_head(unsigned kind, unsigned flags, size_t length, uint32_t ref) {
+static inline uint64_t kp_slot_head(unsigned kind, unsigned flags, size_t length, uint32_t ref) {
     return kind | (uint64_t)flags << KP_FLAGS_SHIFT | (uint64_t)length << KP_LENGTH_SHIFT |
            (uint64_t)ref << KP_REF_SHIFT;
 }
 
 /* Appends a slot, and adds it to the chunk's hash. The caller has made room for it. */
-static inline void kp_put(kp_stream *stream, uint64_t head, uint64_t value) {
+static inline void kp_append_slot(kp_stream *stream, uint64_t head, uint64_t value) {
     stream->hash = ((stream->hash + head) * KP_HASH_FACTOR + value) * KP_HASH_FACTOR;
     *stream->next++ = (kp_slot){head, value};
 }
@@ -60,9 +60,9 @@ KP_INLINE void kp_write_span(kp_thread *thread, const kp_track *track, const kp_
         kp_write(thread, track, &copy);
         return;
     }
-    thread->records++;
+    thread->record_count++;
     stream->next_id += numbered; /* 1 if the span used an event id, and without a branch */
-    kp_put(stream, kp_head(record->kind, record->flags, 1, record->label),
+    kp_append_slot(stream, kp_slot_head(record->kind, record->flags, 1, record->label),
            (uint64_t)record->time_ns);
     kp_commit(stream);
 }

@@ -34,7 +34,7 @@ struct kp_thread {
     kp_track track;
     uint64_t next_id, id_limit;    /* the range of event ids that the thread has reserved */
     uint64_t last_token;           /* the owner of its latest span from compiled code */
-    uint64_t records;              /* how many it has written; shows if a loop is annotated */
+    uint64_t record_count;         /* how many it has written; shows if a loop is annotated */
     bool muted;                    /* whether its events are kept from listeners */
     kp_track *(*task_track)(void); /* see kprof_thread_set_task */
 
@@ -119,7 +119,7 @@ void kp_sinks_after_fork(void);
 /* Writes a record to each sink that should get it. */
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
 /* Writes metadata. A worker's sink that has no file yet creates one only if `create_file`. */
-void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool create_file);
+void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool create_file);
 
 /* For native code. Each of these writes records, and queues their events for listeners. */
 

@@ -42,7 +42,7 @@ typedef struct {
 /* A record that is about to be written. */
 typedef struct {
     uint8_t kind, flags;
-    uint8_t left_out; /* a bit for each sink that must not get the record */
+    uint8_t excluded_sinks; /* a bit for each sink that must not get the record */
     uint32_t label;
     uint32_t after, upto; /* it goes to the watchers with after < since <= upto */
     int64_t time_ns;

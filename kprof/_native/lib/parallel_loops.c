@@ -111,7 +111,7 @@ static void run_chunk(char **args, size_t *dimensions, size_t *steps, void *data
     }
     thread->in_loop = true;
     thread->muted = loop->muted;
-    uint64_t records = thread->records;
+    uint64_t record_count = thread->record_count;
 
     int64_t start_ns = kp_clock_now(&thread->clock);
     loop->body(args, dimensions, steps, loop->data);
@@ -119,7 +119,7 @@ static void run_chunk(char **args, size_t *dimensions, size_t *steps, void *data
 
     while (!nested && thread->loop_track.depth)
         kp_native_end(thread, &thread->loop_track, KP_END_FORCED);
-    if (thread->records != records) loop->annotated = true;
+    if (thread->record_count != record_count) loop->annotated = true;
     /* A nested loop in the body may have overwritten these two. */
     thread->launch_serial = loop->serial;
     thread->worker_index = worker_index;

@@ -32,7 +32,7 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     size_t length = 1 + (total + KP_TEXT_PER_SLOT - 1) / KP_TEXT_PER_SLOT;
     if (!reserve(index, stream, length, time_ns)) return false;
 
-    kp_put(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
+    kp_append_slot(stream, head | (uint64_t)length << KP_LENGTH_SHIFT, value);
     size_t part = 0, offset = 0;
     for (size_t i = 1; i < length; i++) {
         kp_slot slot = {KP_TEXT, 0};
@@ -44,7 +44,7 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
             }
             bytes[n] = parts[part].bytes[offset++];
         }
-        kp_put(stream, slot.head, slot.value);
+        kp_append_slot(stream, slot.head, slot.value);
     }
     kp_commit(stream);
     return true;
@@ -64,7 +64,7 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     if (label->category == KP_PATH && !(need_label(index, stream, label->dev_id, time_ns) &&
                                         need_label(index, stream, label->line, time_ns)))
         return false;
-    if (!put_texts(index, stream, kp_head(KP_LABEL, label->category, 0, id),
+    if (!put_texts(index, stream, kp_slot_head(KP_LABEL, label->category, 0, id),
                    label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
         return false;
     if (id / 8 >= stream->defined_size) {
@@ -99,16 +99,18 @@ static inline bool append(int index, kp_stream *stream, uint64_t context, uint32
     if (KP_UNLIKELY(stream->context != context || stream->parent != parent)) {
         stream->context = context;
         stream->parent = parent;
-        kp_put(stream, kp_head(KP_CONTEXT, 0, 1, parent), context);
+        kp_append_slot(stream, kp_slot_head(KP_CONTEXT, 0, 1, parent), context);
     }
     if (record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED) {
         if (KP_UNLIKELY(stream->next_id != record->event_id))
-            kp_put(stream, kp_head(KP_NEXT_ID, 0, 1, 0), record->event_id);
+            kp_append_slot(stream, kp_slot_head(KP_NEXT_ID, 0, 1, 0), record->event_id);
         stream->next_id = record->event_id + 1;
     }
-    kp_put(stream, kp_head(record->kind, record->flags, length, label), (uint64_t)record->time_ns);
+    kp_append_slot(stream, kp_slot_head(record->kind, record->flags, length, label),
+                   (uint64_t)record->time_ns);
     for (unsigned i = 0; i < record->field_count; i++)
-        kp_put(stream, kp_head(KP_FIELD, 0, 0, record->fields[i].tag), record->fields[i].value);
+        kp_append_slot(stream, kp_slot_head(KP_FIELD, 0, 0, record->fields[i].tag),
+                       record->fields[i].value);
     kp_commit(stream);
     return true;
 }
@@ -134,8 +136,8 @@ static bool is_event(const kp_record *record) {
 
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record) {
     uint64_t context = kp_context(thread, track);
-    thread->records++;
-    uint32_t open = kp_watchers() & KP_WATCH_SINKS & ~(uint32_t)record->left_out;
+    thread->record_count++;
+    uint32_t open = kp_watchers() & KP_WATCH_SINKS & ~(uint32_t)record->excluded_sinks;
     for (; open; open &= open - 1) {
         int index = __builtin_ctz(open);
         kp_stream *stream = stream_for(thread, index, record->after, record->upto);
@@ -145,15 +147,18 @@ void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record)
     }
 }
 
-void kp_meta(kp_thread *thread, kp_text key, kp_text value, bool create_file) {
+void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool create_file) {
     key = kp_text_clip(key, KP_MAX_FILE_BYTES);
     value = kp_text_clip(value, KP_MAX_NAME_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = stream_for(thread, index, 0, UINT32_MAX);
         /* Most metadata creates no file, so that a worker with no events leaves none. */
         if (stream && (create_file || kp_sink_has_file(index)))
-            put_texts(index, stream, kp_head(KP_META, 0, 0, 0), 0, key, value, kprof_now(thread));
+            put_texts(index, stream, kp_slot_head(KP_META, 0, 0, 0), 0, key, value,
+                      kprof_now(thread));
     }
 }
 
-void kprof_meta(kp_thread *thread, kp_text key, kp_text value) { kp_meta(thread, key, value, false); }
+void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
+    kp_write_metadata(thread, key, value, false);
+}

@@ -18,7 +18,7 @@ from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Batch, Column, has_kind
+from kprof.tracefile.read.batch import Batch, IntArray, has_kind
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import span_costs
 
@@ -61,7 +61,7 @@ class Aggregator:
         aggregator for each snapshot, and then reads on.
         """
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         """Add the sums of `other`. `rows` and `nodes` map its numbers to those of this tree."""
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
@@ -84,7 +84,7 @@ class Records(NamedTuple):
     spans: PairedSpans | None
     #: For each record, the node of the innermost span that was open on its track just before it,
     #: or ROOT. Only the entries for the kinds of aggregators with `needs_nodes` are valid.
-    nodes: Column
+    nodes: IntArray
 
     def select(self, *kinds: int) -> Batch:
         """Return the records of the given kinds."""
@@ -112,7 +112,7 @@ class ByThread(NamedTuple):
     def copy(self) -> "ByThread":
         return ByThread(self.rows.copy(), self.workers.copy())
 
-    def renumbered(self, rows: Column, nodes: Column) -> "ByThread":
+    def renumbered(self, rows: IntArray, nodes: IntArray) -> "ByThread":
         """Return a copy for another tree, in which its rows and nodes have the given numbers."""
         result = ByThread(KeyedSums(), KeyedSums())
         result.rows.merge(self.rows, rows, THREAD_BITS)
@@ -142,17 +142,17 @@ class FileContext:
         state: _State = self._states[make]
         return state
 
-    def overhead_ns(self, begins: Batch) -> Column:
+    def overhead_ns(self, begins: Batch) -> IntArray:
         """Return what it cost to record a span from the origin of each begin or mark."""
         return self.span_costs.take((begins.flags & fmt.ORIGIN_MASK) >> fmt.ORIGIN_SHIFT)
 
-    def count_labels(self, label_ids: Column) -> Iterator[tuple[Label, int]]:
+    def count_labels(self, label_ids: IntArray) -> Iterator[tuple[Label, int]]:
         """Yield each distinct label among `label_ids`, and how often it occurs."""
         distinct_ids, counts = np.unique(label_ids, return_counts=True)
         for label_id, count in zip(distinct_ids.tolist(), counts.tolist(), strict=True):
             yield self.reader.labels[label_id], count
 
 
-def merge_by_row(sums: Counter[int], other: Counter[int], rows: Column) -> None:
+def merge_by_row(sums: Counter[int], other: Counter[int], rows: IntArray) -> None:
     """Add to `sums` the sums of another tree. `rows` maps that tree's rows to this one's."""
     sums.update({int(rows[row]): amount for row, amount in other.items()})

@@ -12,7 +12,7 @@ from kprof.analysis.schema import Row, SummaryData
 from kprof.common.devices import HOST_SPACES
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import Batch, Column, refs_of
+from kprof.tracefile.read.batch import Batch, IntArray, refs_of
 
 _TAGS = (fmt.FIELD_BYTES, fmt.FIELD_FLOPS)
 
@@ -35,7 +35,7 @@ class DeclaredWorkAggregator(Aggregator):
                 self._amounts[tag][row] += amount
                 self._span_counts[tag][row] += span_count
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         for tag in _TAGS:
             merge_by_row(self._amounts[tag], other._amounts[tag], rows)
             merge_by_row(self._span_counts[tag], other._span_counts[tag], rows)
@@ -66,7 +66,7 @@ def _working_ns(row: Row) -> int | None:
 
 
 def declarations(
-    batch: Batch, tag: int, row_of_label: Column, row_count: int
+    batch: Batch, tag: int, row_of_label: IntArray, row_count: int
 ) -> Iterator[tuple[int, int, int]]:
     """Yield each row with begins that have the field `tag`, their number, and the exact sum."""
     # The low and the high 32 bits are summed separately, so that neither sum overflows.
@@ -80,7 +80,7 @@ def declarations(
 
 
 def _add_up_with_numpy(
-    heads: Column, amounts: Column, row_of_label: Column, sums: Column, /
+    heads: IntArray, amounts: IntArray, row_of_label: IntArray, sums: IntArray, /
 ) -> None:
     """Do what `_scan.declare` does."""
     declaring = np.flatnonzero((amounts >= 0) & (heads.astype(np.uint8) == fmt.BEGIN))

@@ -11,7 +11,7 @@ from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 
 _COPY_TAGS = (fmt.FIELD_DST, fmt.FIELD_SRC)
 _SHAPE_TAGS = (fmt.FIELD_GRID, fmt.FIELD_BLOCK)
@@ -49,7 +49,7 @@ class DeviceAggregator(Aggregator):
         if fmt.DEVICE_TIME in records.kinds:
             self._add_times(records.select(fmt.DEVICE_TIME), file)
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         merge_by_row(self._device_ns, other._device_ns, rows)
         merge_by_row(self._device_calls, other._device_calls, rows)
         for (row, tag), counts in other._value_counts.items():

@@ -15,7 +15,7 @@ from kprof.analysis.pairing.call_tree import ROOT
 from kprof.analysis.pairing.nested import Instants, PairedSpans, fastest_pairer
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.read.batch import PARENT, Batch, Column, has_kind
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, has_kind
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process
 
@@ -32,9 +32,9 @@ class ProcessResult(NamedTuple):
     unrecorded_ns: int  # the time after its file stopped taking records, or after damage to it
     interrupted: bool  # its file ends inside a span that would have ended had the process lived
     by_thread: ByThread
-    piles: list[LeakCandidate]
-    native_blocks: int  # the number of blocks that NumPy and numba allocated
-    notes: dict[str, str]  # the metadata in its META records
+    leak_candidates: list[LeakCandidate]
+    array_allocations: int  # the number of blocks that NumPy and numba allocated
+    metadata: dict[str, str]  # the metadata in its META records
     damage: str | None  # what is wrong with its file, worded to follow the file's name
 
 
@@ -42,12 +42,12 @@ class Ending(NamedTuple):
     """How a process ended. Times are on its file's clock."""
 
     end_ns: int
-    seen_ns: int  # its file says what it did up to this time
+    recorded_until_ns: int  # its file says what it did up to this time
     interrupted: bool  # as in `ProcessResult`
     had_time_to_pop: bool  # it exited normally, so it should have popped every pushed region
 
 
-def ending_of(
+def find_ending(
     reader: Reader, still_open: Batch, last_ns: int, exit_ns: int | None, running: bool = False
 ) -> Ending:
     """Work out when and how the process of a file that has been read ended.
@@ -60,7 +60,9 @@ def ending_of(
     end_ns = header.start_ns if running and exit_ns is None else header.end_ns
     if header.ending == fmt.RUNNING and exit_ns is not None:
         end_ns = exit_ns - process.shift_ns
-    if reader.outlived:  # it ran on after the recording stopped, so it ends where that did
+    if (
+        reader.outlived_recording
+    ):  # it ran on after the recording stopped, so it ends where that did
         end_ns = max(end_ns, MAX_TIME_NS)
     end_ns = min(max(end_ns, last_ns, header.loss_ns, 0), process.until_ns)
     lost_the_end = bool(
@@ -70,9 +72,10 @@ def ending_of(
     in_scoped_span = bool((still_open.flags & fmt.BEGIN_PUSHED == 0).any())
     return Ending(
         end_ns=end_ns,
-        seen_ns=last_ns if lost_the_end else end_ns,
-        interrupted=in_scoped_span and not reader.outlived,
-        had_time_to_pop=header.ending == fmt.EXITED and not (lost_the_end or reader.outlived),
+        recorded_until_ns=last_ns if lost_the_end else end_ns,
+        interrupted=in_scoped_span and not reader.outlived_recording,
+        had_time_to_pop=header.ending == fmt.EXITED
+        and not (lost_the_end or reader.outlived_recording),
     )
 
 
@@ -117,18 +120,20 @@ class FilePass:
     def finish(self, exit_ns: int | None, running: bool = False) -> ProcessResult:
         """End the spans that are still open, and add the rest of the file's results to the totals.
 
-        `exit_ns` and `running` are as for `ending_of`.
+        `exit_ns` and `running` are as for `find_ending`.
         """
         file, coverage = self._file, self.coverage
         self._set_clock_shift()
-        ending = ending_of(self.reader, self.pairer.open, coverage.last_ns, exit_ns, running)
-        coverage.finish(ending.seen_ns)
+        ending = find_ending(self.reader, self.pairer.open, coverage.last_ns, exit_ns, running)
+        coverage.finish(ending.recorded_until_ns)
         abandoned = None
         if len(self.pairer.open):
             # Use a copy: the viewer shows this pairer's open spans, to say where the process is.
             pairer = copy.copy(self.pairer)
-            abandoned = pairer.pair(pairer.ends_at(ending.seen_ns), file.labels.rows).spans
-        end = FileEnd(ending.seen_ns, abandoned, ending.had_time_to_pop, running)
+            abandoned = pairer.pair(
+                pairer.ends_at(ending.recorded_until_ns), file.labels.rows
+            ).spans
+        end = FileEnd(ending.recorded_until_ns, abandoned, ending.had_time_to_pop, running)
         for aggregator in file.totals.aggregators:
             aggregator.finish(end, file)
         return ProcessResult(
@@ -136,12 +141,12 @@ class FilePass:
             ending.end_ns + self.reader.process.shift_ns,
             coverage.covered_ns,
             coverage.paused_ns,
-            ending.end_ns - ending.seen_ns,
+            ending.end_ns - ending.recorded_until_ns,
             ending.interrupted,
             file.by_thread,
             list(find_leak_candidates(self.memory, file.totals.tree)),
-            self.memory.native_blocks,
-            self.reader.notes,
+            self.memory.array_allocations,
+            self.reader.metadata,
             self.reader.damage,
         )
 
@@ -163,8 +168,8 @@ class FilePass:
             self._file.totals.recent.shift_ns = self.reader.process.shift_ns
 
     def _pair(
-        self, batch: Batch, nests: Column, present: frozenset[int], need_nodes: set[int]
-    ) -> tuple[PairedSpans | None, Column, Column]:
+        self, batch: Batch, nests: IntArray, present: frozenset[int], need_nodes: set[int]
+    ) -> tuple[PairedSpans | None, IntArray, IntArray]:
         """Pair the begins and ends, selected by `nests`, of a batch that has the kinds `present`.
 
         Return the spans that end, the indexes among the begins and ends of the ends that have no
@@ -188,7 +193,7 @@ class FilePass:
         return paired.spans, paired.orphans, nodes
 
 
-def _kinds_present(kinds: Column, nests: Column) -> frozenset[int]:
+def _kinds_present(kinds: IntArray, nests: IntArray) -> frozenset[int]:
     """Return `Records.kinds` for a batch, given the mask of its begins and ends."""
     if nests.all():  # the usual case, which needs no counting
         return fmt.NESTING_KINDS

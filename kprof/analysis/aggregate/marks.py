@@ -8,7 +8,7 @@ from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Mark, Row, SummaryData
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 
 class MarkAggregator(Aggregator):
@@ -28,7 +28,7 @@ class MarkAggregator(Aggregator):
         for label, count in file.count_labels(marks.label):
             self._counts[label.name] += count
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._counts.update(other._counts)
         self._overhead_ns += other._overhead_ns
 

@@ -18,7 +18,7 @@ from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import PARENT, Column, has_kind
+from kprof.tracefile.read.batch import PARENT, IntArray, has_kind
 
 
 def memory_of(file: FileContext) -> ProcessMemory:
@@ -54,7 +54,7 @@ class MemoryAggregator(Aggregator):
         self._spaces.add(memory_of(file), self.tree, file.process_index)
         self._tracked_arrays |= file.reader.process.header.meta.get("memory") is True
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._spaces.merge(other._spaces)
         merge_by_row(self._allocated_bytes, other._allocated_bytes, rows)
         self._tracked_arrays |= other._tracked_arrays

@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.sums import KeyedSums, distinct
-from kprof.tracefile.read.batch import Column
+from kprof.analysis.sums import KeyedSums, distinct_with_index
+from kprof.tracefile.read.batch import IntArray
 
 TICK_NS = 10**8
 TICKS = 600
 _ROW_BITS = 26  # a key is tick << _ROW_BITS | row
 
 
-class Window(NamedTuple):
+class RecentSeries(NamedTuple):
     """One series of amounts, as columns with an entry for each row and tick."""
 
-    row: Column
-    age: Column  # in ticks before the one that holds the present
-    amount: Column
+    row: IntArray
+    age: IntArray  # in ticks before the one that holds the present
+    amount: IntArray
 
     def sums(self, ticks: int) -> dict[int, int]:
         """Return each row's amount over the latest `ticks` ticks."""
@@ -37,7 +37,7 @@ class Window(NamedTuple):
         return [round(amount) for amount in sums[::-1].tolist()]
 
 
-class Recent:
+class RecentHistory:
     """The series "calls", "busy" (ns in spans), "device" (ns on a device) and "events".
 
     Only the latest TICKS ticks are kept. Events have no row, so they are all put in row 0.
@@ -49,32 +49,39 @@ class Recent:
         self._series = {name: KeyedSums() for name in ("calls", "busy", "device", "events")}
         self._latest_tick = -TICKS
 
-    def copy(self) -> "Recent":
+    def copy(self) -> "RecentHistory":
         other = copy.copy(self)
         other._series = {name: sums.copy() for name, sums in self._series.items()}
         return other
 
-    def add_events(self, times: Column) -> None:
+    def add_events(self, times: IntArray) -> None:
         if len(times):
             self._add("events", np.zeros_like(times), (times + self.shift_ns) // TICK_NS, 1)
 
     def add_spans(
-        self, rows: Column, start_ns: Column, end_ns: Column, busy_ns: Column, is_call: Column
+        self,
+        rows: IntArray,
+        start_ns: IntArray,
+        end_ns: IntArray,
+        busy_ns: IntArray,
+        is_call: IntArray,
     ) -> None:
         """Count each call in the tick in which it ended, and spread its time over its ticks."""
         self._add("calls", rows, (end_ns + self.shift_ns) // TICK_NS, is_call.astype(np.int64))
         self._spread("busy", rows, start_ns, end_ns, busy_ns)
 
-    def add_device_times(self, rows: Column, start_ns: Column, device_ns: Column) -> None:
+    def add_device_times(self, rows: IntArray, start_ns: IntArray, device_ns: IntArray) -> None:
         self._spread("device", rows, start_ns, start_ns + device_ns, device_ns)
 
-    def window(self, name: str, now_ns: int) -> Window:
+    def window(self, name: str, now_ns: int) -> RecentSeries:
         """Return the series called `name`, with ages counted back from `now_ns`."""
         keys, amounts = self._series[name].result()
         age = now_ns // TICK_NS - (keys >> _ROW_BITS)
-        return Window(keys & (1 << _ROW_BITS) - 1, age.clip(0), amounts)
+        return RecentSeries(keys & (1 << _ROW_BITS) - 1, age.clip(0), amounts)
 
-    def _spread(self, name: str, rows: Column, start: Column, end: Column, amounts: Column) -> None:
+    def _spread(
+        self, name: str, rows: IntArray, start: IntArray, end: IntArray, amounts: IntArray
+    ) -> None:
         """Divide each amount among the ticks that its span covers, in proportion to the overlap."""
         start, end = start + self.shift_ns, end + self.shift_ns
         first, last = start // TICK_NS, end // TICK_NS
@@ -91,7 +98,7 @@ class Recent:
             shares = amounts[span] * (overlap_ns / (end - start)[span])
             self._add(name, rows[span], tick, np.rint(shares).astype(np.int64))
 
-    def _add(self, name: str, rows: Column, ticks: Column, amounts: Column | int) -> None:
+    def _add(self, name: str, rows: IntArray, ticks: IntArray, amounts: IntArray | int) -> None:
         """Add amounts to the series called `name`, and drop the ticks that are now too old."""
         first_tick, last_tick = int(ticks.min()), int(ticks.max())
         if last_tick > self._latest_tick:
@@ -101,8 +108,8 @@ class Recent:
         # Older amounts are all put in one tick, which no window shows.
         first_tick = max(first_tick, self._latest_tick - TICKS)
         tick_count = max(last_tick - first_tick, 0) + 1
-        # Sum by dense keys first, for which `distinct` needs no sort.
-        pairs, index = distinct(rows * tick_count + (ticks - first_tick).clip(0))
+        # Sum by dense keys first, for which `distinct_with_index` needs no sort.
+        pairs, index = distinct_with_index(rows * tick_count + (ticks - first_tick).clip(0))
         sums = np.zeros(len(pairs), np.int64)
         np.add.at(sums, index, amounts)
         pair_rows, pair_ticks = np.divmod(pairs, tick_count)

@@ -17,7 +17,7 @@ from kprof.analysis.schema import Finding, Row, SampledFunction, SampleGroup, Su
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import PARENT, Batch, Column
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray
 
 MAX_FUNCTIONS = 50  # listed for each group
 _NODE_BITS = 32
@@ -74,7 +74,7 @@ class SampleAggregator(Aggregator):
                 continue
             thread, calls = stack[0], stack[1:]
             if node != ROOT:
-                label = self.tree.sources[self.tree.row_of[node]]
+                label = self.tree.source_labels[self.tree.row_of[node]]
                 if label.category == fmt.REGION and label.name not in compiled_regions:
                     self._groups["region", label.name].add(calls, sampled_ns)
             else:
@@ -82,7 +82,7 @@ class SampleAggregator(Aggregator):
                 is_main = thread.function.line and not file.reader.process.is_worker
                 self._groups["untracked" if is_main else "background", None].add(calls, sampled_ns)
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         for key, group in other._groups.items():
             self._groups[key].merge(group)
 
@@ -134,7 +134,7 @@ class _FileSamples:
     def has_samples(self) -> bool:
         return bool(self._last_sample_ns)
 
-    def add(self, batch: Batch, nodes: Column) -> None:
+    def add(self, batch: Batch, nodes: IntArray) -> None:
         """Add records. `nodes` has the node that was open on each one's track just before it."""
         kinds = batch.kind
         is_compiled = (kinds == fmt.BEGIN) & batch.is_native
@@ -146,7 +146,7 @@ class _FileSamples:
             if len(of_thread):
                 self._add_thread(batch[of_thread], nodes[of_thread])
 
-    def _add_thread(self, records: Batch, nodes: Column) -> None:
+    def _add_thread(self, records: Batch, nodes: IntArray) -> None:
         """Add one thread's begins, ends and samples."""
         thread, is_sample = int(records.thread[0]), records.kind == fmt.SAMPLE
         if thread not in self._last_sample_ns:

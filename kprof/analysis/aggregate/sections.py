@@ -18,7 +18,7 @@ from kprof.analysis.pairing.sections import Sections
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 
 class SectionAggregator(Aggregator):
@@ -30,7 +30,7 @@ class SectionAggregator(Aggregator):
     def add(self, records: Records, file: FileContext) -> None:
         sections = file.state(Sections, self.tree)
         if records.spans is not None:
-            sections.note_compilations(records.spans)
+            sections.add_compilations(records.spans)
         if fmt.SECTION_START in records.kinds or fmt.SECTION_STOP in records.kinds:
             switches = records.select(fmt.SECTION_START, fmt.SECTION_STOP)
             file.totals[SpanAggregator].add_spans(sections.add(switches, file.labels.rows), file)
@@ -69,7 +69,7 @@ class LoopAggregator(Aggregator):
             keys = file.labels.rows[workers.label] << THREAD_BITS | threads
             file.by_thread.rows.add(keys, workers.field(fmt.FIELD_BUSY).clip(0))
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._idle_ns.merge(other._idle_ns, rows)
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:

@@ -15,14 +15,14 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
-from kprof.analysis.aggregate.rolling import Recent
+from kprof.analysis.aggregate.rolling import RecentHistory
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree
 from kprof.analysis.pairing.nested import PairedSpans
 from kprof.analysis.schema import Row, SummaryData
-from kprof.analysis.sums import BUCKET_BITS, KeyedSums, bucket_keys, grown, percentiles
+from kprof.analysis.sums import BUCKET_BITS, KeyedSums, bucket_keys, padded_to, percentiles
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 # The ways in which a span can fail to pair: the keys of `SpanAggregator.faults`.
 STRAY_POP = "stray-pop"  # a pop had no pushed region to end
@@ -79,9 +79,9 @@ class SpanAggregator(Aggregator):
     def accumulate(
         self,
         spans: PairedSpans,
-        overhead_ns: Column,
+        overhead_ns: IntArray,
         by_thread: ByThread | None,
-        recent: Recent | None,
+        recent: RecentHistory | None,
     ) -> None:
         """Add spans to these sums, and to `by_thread` and `recent` if those are given.
 
@@ -143,7 +143,7 @@ class SpanAggregator(Aggregator):
         self._count_fault(NEVER_POPPED, labels[abandoned & forgotten], file)
         self._count_fault(UNFINISHED, labels[abandoned & ~forgotten], file)
 
-    def merge(self, other: Self, rows: Column, nodes: Column) -> None:
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         for name, amounts in other.by_node.items():
             self.node_sums(name)[nodes[: len(amounts)]] += amounts[: len(nodes)]
         count = min(len(rows), len(other.min_ns))
@@ -161,7 +161,10 @@ class SpanAggregator(Aggregator):
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         count = len(self.tree.rows)
-        shortest, longest = grown(self.min_ns, count)[:count], grown(self.max_ns, count)[:count]
+        shortest, longest = (
+            padded_to(self.min_ns, count)[:count],
+            padded_to(self.max_ns, count)[:count],
+        )
         p50, p99 = (percentiles(self.histogram, count, p).clip(shortest, longest) for p in (50, 99))
         durations = np.stack([shortest, longest, p50, p99], axis=1).tolist()
         overhead_ns, cached = (self._by_row(name).tolist() for name in ("overhead_ns", "cached"))
@@ -175,9 +178,9 @@ class SpanAggregator(Aggregator):
         if summary["overhead_ns"] is not None:
             summary["overhead_ns"] += int(self.by_node["overhead_ns"].sum())
 
-    def node_sums(self, name: str) -> Column:
+    def node_sums(self, name: str) -> IntArray:
         """Return the array of one sum, with an entry for every node that the tree now has."""
-        self.by_node[name] = grown(self.by_node[name], len(self.tree.row_of))
+        self.by_node[name] = padded_to(self.by_node[name], len(self.tree.row_of))
         return self.by_node[name]
 
     def row_sums(self) -> dict[str, Sequence[int | None]]:
@@ -216,7 +219,7 @@ class SpanAggregator(Aggregator):
                 busiest_ns[nodes] += np.maximum.reduceat(amounts, starts)
         self.by_node["self_ns"] = (self_ns - busiest_ns).clip(0)
 
-    def _by_row(self, name: str, inclusive: bool = False) -> Column:
+    def _by_row(self, name: str, inclusive: bool = False) -> IntArray:
         """Add up a sum over the nodes of each row.
 
         An `inclusive` sum covers nested spans, so a node that has an ancestor of the same row is
@@ -230,12 +233,12 @@ class SpanAggregator(Aggregator):
         np.add.at(by_row, np.array(self.tree.row_of[nodes], np.int64), amounts)
         return by_row
 
-    def _add_extremes(self, rows: Column, min_ns: Column, max_ns: Column) -> None:
-        self.min_ns = grown(self.min_ns, len(self.tree.rows), _NO_MINIMUM)
-        self.max_ns = grown(self.max_ns, len(self.tree.rows))
+    def _add_extremes(self, rows: IntArray, min_ns: IntArray, max_ns: IntArray) -> None:
+        self.min_ns = padded_to(self.min_ns, len(self.tree.rows), _NO_MINIMUM)
+        self.max_ns = padded_to(self.max_ns, len(self.tree.rows))
         np.minimum.at(self.min_ns, rows, min_ns)
         np.maximum.at(self.max_ns, rows, max_ns)
 
-    def _count_fault(self, fault: str, label_ids: Column, file: FileContext) -> None:
+    def _count_fault(self, fault: str, label_ids: IntArray, file: FileContext) -> None:
         for label, count in file.count_labels(label_ids):
             self.faults[fault, label] += count

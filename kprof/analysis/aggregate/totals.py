@@ -8,13 +8,13 @@ from kprof.analysis.aggregate.declared import DeclaredWorkAggregator
 from kprof.analysis.aggregate.devices import DeviceAggregator
 from kprof.analysis.aggregate.marks import MarkAggregator
 from kprof.analysis.aggregate.memory import MemoryAggregator
-from kprof.analysis.aggregate.rolling import Recent
+from kprof.analysis.aggregate.rolling import RecentHistory
 from kprof.analysis.aggregate.samples import SampleAggregator
 from kprof.analysis.aggregate.sections import LoopAggregator, SectionAggregator
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 #: The table of aggregators. They run in this order, so one may use what an earlier one contributed.
 AGGREGATORS: tuple[type[Aggregator], ...] = (
@@ -48,7 +48,7 @@ class Totals:
     `recent`, which only the live viewer passes, also collects the times of the last minute.
     """
 
-    def __init__(self, recent: Recent | None = None) -> None:
+    def __init__(self, recent: RecentHistory | None = None) -> None:
         self.recent = recent
         self.tree = CallTree()
         self._by_class = {cls: cls(self.tree) for cls in AGGREGATORS}
@@ -61,7 +61,7 @@ class Totals:
         """The aggregators, in the order of the table."""
         return list(self._by_class.values())
 
-    def merge(self, other: "Totals") -> tuple[Column, Column]:
+    def merge(self, other: "Totals") -> tuple[IntArray, IntArray]:
         """Add the totals of other files. Return the numbers that their rows and nodes have here."""
         rows, nodes = self.tree.merge(other.tree)
         for cls, aggregator in self._by_class.items():

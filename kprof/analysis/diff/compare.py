@@ -11,10 +11,10 @@ from kprof.analysis.diff.metrics import Metric, all_metrics
 from kprof.analysis.diff.significance import SignificanceTest, estimate_drift
 from kprof.analysis.diff.values import RowValues, collect_values
 from kprof.analysis.diff.verdicts import Change, compare_exact, compare_noisy, typical_value
-from kprof.analysis.filter.result import nearest
-from kprof.analysis.names.shorten import meant, short_names
+from kprof.analysis.filter.result import most_similar_name
+from kprof.analysis.names.shorten import resolve_name, short_names
 from kprof.analysis.pairing.call_tree import RowKey
-from kprof.analysis.schema import Finding, Narrowing, gravest_first
+from kprof.analysis.schema import Finding, Narrowing, severity_order
 from kprof.tracefile.errors import TraceError
 
 SCHEMA = 1  # the version of the JSON format
@@ -98,7 +98,7 @@ def compare(
         *warnings.about_inputs(old, new, metric, machine),
         *warnings.about_rows(pairs, metric),
     ]
-    findings.sort(key=gravest_first)
+    findings.sort(key=severity_order)
     return Comparison(
         schema=SCHEMA,
         verdict=_overall_verdict(changes, findings),
@@ -138,13 +138,13 @@ def _matching_names(names: set[str], patterns: Sequence[str], metric: Metric) ->
     selected: set[str] = set()
     for pattern in patterns:
         # A pattern is also tried as a literal name, since one like a[i] has glob characters.
-        matches = set(meant(pattern, names))
+        matches = set(resolve_name(pattern, names))
         for name in names:
             if any(fnmatch.fnmatchcase(form, pattern) for form in (name, short.get(name, name))):
                 matches.add(name)
         if not matches:
             noun = "row" if metric.column else "memory space"
-            closest = nearest(pattern, {short.get(name, name) for name in names})
+            closest = most_similar_name(pattern, {short.get(name, name) for name in names})
             raise TraceError(f'--only "{pattern}" matches no {noun}; did you mean "{closest}"?')
         selected |= matches
     return selected

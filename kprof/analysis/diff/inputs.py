@@ -56,7 +56,7 @@ class DiffInput(NamedTuple):
     missing_columns: set[str]  # the keys that none of its rows has, as in an older release's JSON
 
 
-def read_side(path: str, content: bytes) -> DiffInput:
+def input_from_json(path: str, content: bytes) -> DiffInput:
     """Parse the bytes of a saved summary. `path` is used in messages."""
     try:
         data = json.loads(content)  # detects UTF-8, UTF-16 and UTF-32, with or without a BOM
@@ -66,10 +66,10 @@ def read_side(path: str, content: bytes) -> DiffInput:
         raise TraceError(message) from None
     except (ValueError, RecursionError):
         raise TraceError(f"{path} is not a trace or a JSON summary; {_HOW_TO_SAVE}") from None
-    return side_of(path, data)
+    return input_from_summary(path, data)
 
 
-def side_of(path: str, data: object) -> DiffInput:
+def input_from_summary(path: str, data: object) -> DiffInput:
     """Validate a summary, and extract what a comparison needs. Raise `TraceError` if it is invalid.
 
     Keys that older releases did not write may be missing. `path` is used in messages.

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kprof.analysis.aggregate.file_pass import ProcessResult, ending_of
+from kprof.analysis.aggregate.file_pass import ProcessResult, find_ending
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.filter.selection import Positions, Selection, can_be_selected
 from kprof.analysis.intervals import Coverage, OpenIntervals
 from kprof.analysis.schema import Narrowing
 from kprof.common.devices import HOST_SPACES, space_name
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, concatenate, has_kind
-from kprof.tracefile.read.reader import Advance, Reader
+from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, concatenate, has_kind
+from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Process
 
 _SECTION_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_SECTION)
@@ -22,7 +22,7 @@ _LAUNCH_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LAUNCH)
 _ALWAYS_KEPT_KINDS = fmt.kinds_kept(fmt.KEEP_ALWAYS)
 
 
-def narrowing_of(within: str | None, skip_first: int) -> Narrowing | None:
+def make_filter(within: str | None, skip_first: int) -> Narrowing | None:
     """Check a user's arguments, and return their filter, or None if they would keep everything."""
     if within is not None and not isinstance(within, str):
         raise TypeError(f"within must be a region's name, not {within!r}")
@@ -62,9 +62,12 @@ class FilteringReader(Reader):
         self._pending_copies: defaultdict[int, deque[bool]] = defaultdict(deque)
 
     def batches(
-        self, size: int | None = None, advance: Advance | None = None, growing: bool = False
+        self,
+        size: int | None = None,
+        on_progress: ProgressCallback | None = None,
+        growing: bool = False,
     ) -> Iterator[Batch]:
-        for batch in super().batches(size, advance, growing):
+        for batch in super().batches(size, on_progress, growing):
             self._device_labels += [
                 label_id
                 for label_id, label in self._selection.update_labels().items()
@@ -83,10 +86,10 @@ class FilteringReader(Reader):
     ) -> tuple[ProcessResult, FilterResult]:
         """Return the pass's `result`, corrected for the dropped records, and the filter's."""
         coverage = self._coverage
-        ending = ending_of(self, self._selection.open, coverage.last_ns, exit_ns)
-        coverage.finish(ending.seen_ns)
-        self._kept.finish(ending.seen_ns)
-        self._covered.finish(ending.seen_ns)
+        ending = find_ending(self, self._selection.open, coverage.last_ns, exit_ns)
+        coverage.finish(ending.recorded_until_ns)
+        self._kept.finish(ending.recorded_until_ns)
+        self._covered.finish(ending.recorded_until_ns)
 
         filtered = FilterResult()
         filtered.kept = self._kept.union
@@ -104,13 +107,13 @@ class FilteringReader(Reader):
         )
         return result, filtered
 
-    def _choose_records(self, batch: Batch, positions: Positions) -> Column:
+    def _choose_records(self, batch: Batch, positions: Positions) -> IntArray:
         """Return the mask of the records to keep, by the rules in `layout.KINDS`.
 
         This also updates the intervals in which spans were open.
         """
         kinds, steps, kept_steps = batch.kind, positions.steps, positions.kept_steps
-        keep: Column = positions.in_kept_span.copy()
+        keep: IntArray = positions.in_kept_span.copy()
         starts, stops = kinds == fmt.SECTION_START, kinds == fmt.SECTION_STOP
         if self._has_within:
             # Keep a section only if it starts and stops in one call. A stop has its start's time.
@@ -138,7 +141,7 @@ class FilteringReader(Reader):
         self._coverage.add(kinds * ((kinds != fmt.END) | (steps < 0)), batch.time)
         return keep
 
-    def _match_stops_to_starts(self, switches: Batch, keep: Column) -> Column:
+    def _match_stops_to_starts(self, switches: Batch, keep: IntArray) -> IntArray:
         """Change `keep` so that a section's stop is kept if its start was, and return it."""
         kinds, sections = switches.kind.tolist(), switches.field(fmt.FIELD_SECTION).tolist()
         for index, (kind, section) in enumerate(zip(kinds, sections, strict=True)):
@@ -149,7 +152,7 @@ class FilteringReader(Reader):
                 self._kept_sections.add(section)
         return keep
 
-    def _match_device_times_to_launches(self, batch: Batch, keep: Column) -> None:
+    def _match_device_times_to_launches(self, batch: Batch, keep: IntArray) -> None:
         """Change `keep` so that a device time, which can come much later, follows its launch."""
         kinds, labels = batch.kind, batch.label
         begins = (kinds == fmt.BEGIN) & np.isin(labels, self._device_labels)

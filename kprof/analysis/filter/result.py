@@ -4,7 +4,7 @@ import difflib
 
 from kprof.analysis.filter.selection import can_be_selected
 from kprof.analysis.intervals import Union
-from kprof.analysis.names.shorten import meant, short_names
+from kprof.analysis.names.shorten import resolve_name, short_names
 from kprof.analysis.schema import Finding, Narrowing, finding
 from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
@@ -67,7 +67,7 @@ class FilterResult:
         if name is None or self.max_calls:
             return None
         names = {label.name for label in self.labels if can_be_selected(label)}
-        matches = meant(name, names)
+        matches = resolve_name(name, names)
         if len(matches) > 1:
             short = short_names(names)
             choices = " or ".join(
@@ -102,11 +102,15 @@ class FilterResult:
         names = {label.name for label in self.labels if can_be_selected(label)} - {name}
         short = short_names(names)
         names = {short.get(other, other) for other in names}
-        hint = f'did you mean "{nearest(name, names)}"?' if names else "it has no regions at all"
+        hint = (
+            f'did you mean "{most_similar_name(name, names)}"?'
+            if names
+            else "it has no regions at all"
+        )
         raise EmptySelectionError(f'{path} has no region or kernel named "{name}"; {hint}')
 
 
-def nearest(name: str, names: set[str]) -> str:
+def most_similar_name(name: str, names: set[str]) -> str:
     """Return the one of `names` that is most similar to `name`, with or without its module."""
 
     def similarity(other: str) -> float:

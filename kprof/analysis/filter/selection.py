@@ -15,10 +15,10 @@ from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.pairing.nested import pair_indexes
 from kprof.analysis.schema import Narrowing
-from kprof.analysis.sums import grown
+from kprof.analysis.sums import padded_to
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import PARENT, Batch, Column, concatenate
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate
 
 # An extra field of the open begins, which has one of the three values below.
 _STATE = -20
@@ -32,12 +32,14 @@ _FIRST_NEW_PATH = 2 * fmt.MAX_LABELS
 class Positions(NamedTuple):
     """Where each record of a batch lies among the spans."""
 
-    in_kept_span: Column  # it is inside a kept span, or is its begin or end
-    outside_spans: Column  # it is in no span at all
-    kept_since_ns: Column  # for a section's stop in a kept span, when the outermost such span began
-    steps: Column  # 1 at the begin of any span, -1 at its end, and 0 elsewhere
-    kept_steps: Column  # the same, for the spans that are selected or launched by a selected call
-    paths: Column  # for a loop's worker, the path from the selected call to the launch; else 0
+    in_kept_span: IntArray  # it is inside a kept span, or is its begin or end
+    outside_spans: IntArray  # it is in no span at all
+    kept_since_ns: (
+        IntArray  # for a section's stop in a kept span, when the outermost such span began
+    )
+    steps: IntArray  # 1 at the begin of any span, -1 at its end, and 0 elsewhere
+    kept_steps: IntArray  # the same, for the spans that are selected or launched by a selected call
+    paths: IntArray  # for a loop's worker, the path from the selected call to the launch; else 0
 
 
 def can_be_selected(label: Label) -> bool:
@@ -66,9 +68,9 @@ class Selection:
     def update_labels(self) -> Mapping[int, Label]:
         """Add the labels that the file has defined since the last call, and return them."""
         new = self._table.update()
-        self.calls = grown(self.calls, len(self._tree.rows))
+        self.calls = padded_to(self.calls, len(self._tree.rows))
         for label_id, label in new.items():
-            self._eligible = grown(self._eligible, label_id + 1)
+            self._eligible = padded_to(self._eligible, label_id + 1)
             if label.category == fmt.PATH:
                 last = (label.last_label,) if label.last_label in self.labels else ()
                 self._path_labels[label_id] = self._path_labels.get(label.parent, ()) + last
@@ -78,13 +80,13 @@ class Selection:
                 self._eligible[label_id] = can_be_selected(label) and has_name
         return new
 
-    def count_calls(self, labels: Column, is_call: Column) -> Column:
+    def count_calls(self, labels: IntArray, is_call: IntArray) -> IntArray:
         """Count the records that are marked in `is_call` as calls of their `labels`.
 
         Return, for each record, whether its label's calls so far outnumber those to be skipped.
         """
         groups = self._table.rows[labels] if self._within is None else np.zeros_like(labels)
-        calls_so_far: Column = self.calls[groups] + running_sums(groups, is_call.astype(np.int64))
+        calls_so_far: IntArray = self.calls[groups] + running_sums(groups, is_call.astype(np.int64))
         np.add.at(self.calls, groups[is_call], 1)
         return calls_so_far > self._skip
 
@@ -99,7 +101,7 @@ class Selection:
         begins, ends, closed = pair_indexes(records[nesting])
         begins, ends = nesting[begins], nesting[ends]
 
-        def steps_of(mask: Column) -> Column:
+        def steps_of(mask: IntArray) -> IntArray:
             """Return 1 at the begins that are in `mask`, -1 at their ends, and 0 elsewhere."""
             result, wanted = np.zeros(len(records), np.int64), mask[begins]
             result[begins[wanted]] = 1
@@ -136,14 +138,16 @@ class Selection:
         columns = (in_kept_span, outside_spans, kept_since_ns, steps, kept_steps, new_paths)
         return Positions(*(column[carried:] for column in columns))
 
-    def _paths_through_eligible(self, paths: Column) -> list[int]:
+    def _paths_through_eligible(self, paths: IntArray) -> list[int]:
         """Return those of the `paths` that include a span that could be selected."""
         used = np.unique(paths[paths > 0]).tolist()
         return [
             path for path in used if self._eligible[list(self._path_labels.get(path, ()))].any()
         ]
 
-    def _trim_paths(self, paths: Column, labels: Column, times: Column, steps: Column) -> Column:
+    def _trim_paths(
+        self, paths: IntArray, labels: IntArray, times: IntArray, steps: IntArray
+    ) -> IntArray:
         """Return each record's path from its outermost selected call down, or 0 if it has none.
 
         `steps` is 1 at the begins of the selected calls, and -1 at their ends.

@@ -75,10 +75,10 @@ def losses_after_pass(
     return losses(run, run.problems + damage, interrupted, running)
 
 
-def earlier_workers(results: Sequence[ProcessResult]) -> list[Finding]:
+def unrecorded_workers(results: Sequence[ProcessResult]) -> list[Finding]:
     """Return a finding if workers were not recorded because they started before `record()`."""
     counts = (
-        result.notes.get(f"earlier-workers:{result.process.header.meta.get('token')}", "")
+        result.metadata.get(f"earlier-workers:{result.process.header.meta.get('token')}", "")
         for result in results
     )
     count = sum(
@@ -107,7 +107,7 @@ def too_many_names(labels: Iterable[Label]) -> list[Finding]:
     return [finding("too-many-names", "warning", fmt.OVERFLOW_NAME, message)]
 
 
-def pairing(counts: Counter[tuple[str, Label]]) -> list[Finding]:
+def pairing_findings(counts: Counter[tuple[str, Label]]) -> list[Finding]:
     """Return findings for unbalanced and unfinished spans, counted by (fault, label)."""
     ranked = sorted(counts.items(), key=_worst_first)
     findings = [

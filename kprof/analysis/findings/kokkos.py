@@ -8,7 +8,7 @@ from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
 
 
-def annotate(summary: SummaryData, process_metadata: Sequence[Mapping[str, str]]) -> None:
+def add_kokkos_results(summary: SummaryData, process_metadata: Sequence[Mapping[str, str]]) -> None:
     """Add declared metadata, the Kokkos version and any `launch-only` finding to `summary`.
 
     `process_metadata` has the metadata records of each process, in the summary's process order.
@@ -16,8 +16,8 @@ def annotate(summary: SummaryData, process_metadata: Sequence[Mapping[str, str]]
     meta = summary["meta"]
     for metadata in process_metadata:
         for key, value in metadata.items():
-            if key.startswith(fmt.METADATA_NOTE):  # if processes disagree, the first one wins
-                meta["metadata"].setdefault(key.removeprefix(fmt.METADATA_NOTE), value)
+            if key.startswith(fmt.METADATA_KEY_PREFIX):  # if processes disagree, the first one wins
+                meta["metadata"].setdefault(key.removeprefix(fmt.METADATA_KEY_PREFIX), value)
     if version := meta["metadata"].get("Kokkos Version"):
         meta["versions"]["kokkos"] = version
 

@@ -10,7 +10,7 @@ from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.schema import Finding, Memory, SummaryData, finding
 from kprof.common.units import duration, percent, plural, size
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 _MS = 10**6
 _SECOND = 10**9
@@ -65,9 +65,9 @@ def overhead_ns(results: Sequence[ProcessResult]) -> int:
     """Estimate the time that recording NumPy's and numba's arrays added, over all processes."""
     total_ns = 0
     for result in results:
-        costs = typed(result.process.header.meta, "span_ns", dict) or {}
-        cost_ns = typed(costs, "array", int) or 0
-        total_ns += result.native_blocks * min(max(cost_ns, 0), _SECOND)  # it may be corrupt
+        costs = get_typed(result.process.header.meta, "span_ns", dict) or {}
+        cost_ns = get_typed(costs, "array", int) or 0
+        total_ns += result.array_allocations * min(max(cost_ns, 0), _SECOND)  # it may be corrupt
     return total_ns
 
 
@@ -78,7 +78,7 @@ def _high_overhead(summary: SummaryData, results: Sequence[ProcessResult]) -> It
     run_ns = sum(row["self_ns"] for row in rows) + summary["untracked_ns"]
     if cost_ns < _MIN_OVERHEAD_NS or cost_ns < _MIN_OVERHEAD_SHARE * run_ns:
         return
-    count = sum(result.native_blocks for result in results)
+    count = sum(result.array_allocations for result in results)
     message = (
         f"Recording {count:,} arrays added about {duration(cost_ns)}, so code that creates many "
         "small arrays looks slower than it is. The sizes are exact. For accurate times, run again "
@@ -159,14 +159,14 @@ def _find_leaks(summary: SummaryData, results: Sequence[ProcessResult]) -> list[
         begin_ns = header.start_ns + _IMPORTS_NS + compile_ns + result.paused_ns
         # A worker that never closed its file may have run for long after its last event.
         end_ns = trace_end_ns[process.trace] if header.ending == fmt.RUNNING else result.end_ns
-        for candidate in result.piles:
+        for candidate in result.leak_candidates:
             growth_ns = candidate.late_ns - candidate.early_ns
             after_growth_ns = end_ns - process.shift_ns - candidate.last_ns
             is_set_up = _SET_UP_RATIO * after_growth_ns >= growth_ns
             is_last_stage = candidate.early_ns - begin_ns > _LAST_STAGE_RATIO * growth_ns
             if is_set_up or is_last_stage:
                 continue
-            site = candidate.place
+            site = candidate.site
             so_far = leaks.get(site, Leak(site, 0, 0, 0))
             leaks[site] = Leak(
                 site,

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kprof.analysis.aggregate.file_pass import FilePass, ProcessResult
-from kprof.analysis.aggregate.rolling import Recent
+from kprof.analysis.aggregate.rolling import RecentHistory
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.analysis.live.threads import Present
+from kprof.analysis.live.threads import ProcessMonitor
 from kprof.analysis.memory.ledger import History
 from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
 from kprof.analysis.summary.build import build_summary
@@ -40,10 +40,10 @@ class LiveAnalysis:
     def _restart(self, *paths: str) -> None:
         """Forget everything that has been read, and follow `paths` from their beginning."""
         self._follower = Follower(*paths)
-        self._recent = Recent()
+        self._recent = RecentHistory()
         self._totals = Totals(self._recent)
         # The next three are by the path of a file.
-        self._trackers: dict[str, Present] = {}
+        self._trackers: dict[str, ProcessMonitor] = {}
         self._finished: dict[str, ProcessResult] = {}
         self._read_up_to_ns: dict[str, int | None] = {}  # on the trace's clock
         self._event_count = 0
@@ -95,8 +95,8 @@ class LiveAnalysis:
             growing = process.path in follower.growing
             began_ns = liveness.now_ns(process)
             tracker = self._tracker_of(process)
-            file_pass = tracker.reading
-            for batch in file_pass.reader.batches(advance=self._count_bytes, growing=growing):
+            file_pass = tracker.file_pass
+            for batch in file_pass.reader.batches(on_progress=self._count_bytes, growing=growing):
                 tracker.add(batch)
                 self._count_events(batch)
                 yield
@@ -105,13 +105,13 @@ class LiveAnalysis:
                 self._finished[process.path] = file_pass.finish(exits.get(process.path))
         self._ended = follower.ended
 
-    def _tracker_of(self, process: Process) -> Present:
+    def _tracker_of(self, process: Process) -> ProcessMonitor:
         """Return the tracker of a process's file, and give its reader the latest header."""
         if process.path not in self._trackers:
             file_pass = FilePass(Reader(process, with_ids=True), self._totals, len(self._trackers))
-            self._trackers[process.path] = Present(file_pass)
+            self._trackers[process.path] = ProcessMonitor(file_pass)
         tracker = self._trackers[process.path]
-        tracker.reading.reader.process = process
+        tracker.file_pass.reader.process = process
         return tracker
 
     def _count_bytes(self, size: int) -> None:
@@ -125,13 +125,13 @@ class LiveAnalysis:
         self._recent.add_events(batch.time[is_event])
         self._event_count += int(is_event.sum())
 
-    def picture(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         """Return a snapshot of all that has been read. Open spans count up to the present."""
         run, totals = self._follower.run, self._totals.copy()
         trackers = [self._tracker_of(process) for process in run.processes]
         running = {process.path for process in run.processes} - self._finished.keys()
         results = [
-            tracker.reading.result_so_far(totals, self._read_up_to_ns.get(process.path))
+            tracker.file_pass.result_so_far(totals, self._read_up_to_ns.get(process.path))
             if process.path in running
             else self._finished[process.path]
             for process, tracker in zip(run.processes, trackers, strict=True)
@@ -155,7 +155,7 @@ class LiveAnalysis:
         activities = []
         recording_paused = False
         for tracker, result in zip(trackers, results, strict=True):
-            file_pass = tracker.reading
+            file_pass = tracker.file_pass
             for space, ledger in file_pass.memory.spaces.items():
                 shifted = ledger.history.time_ns + result.process.shift_ns
                 histories[space].append(ledger.history._replace(time_ns=shifted))
@@ -192,7 +192,9 @@ def _launcher_now_ns(run: Run) -> int:
     if any(process.header.ending == fmt.RUNNING for process in run.processes):
         return 0
     local = [
-        launch for launch in run.launches if launch.end_ns is None and liveness.is_here(launch)
+        launch
+        for launch in run.launches
+        if launch.end_ns is None and liveness.is_on_this_host(launch)
     ]
     return max((time.monotonic_ns() + launch.shift_ns for launch in local), default=0)
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.aggregate.rolling import TICK_NS, Recent, Window
+from kprof.analysis.aggregate.rolling import TICK_NS, RecentHistory, RecentSeries
 from kprof.analysis.live.threads import Activity, Tail, latest_entries
 from kprof.analysis.memory.ledger import History
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import Row, SummaryData, mean_ns
-from kprof.analysis.sums import KeyedSums, durations_of
-from kprof.tracefile.read.batch import Column
+from kprof.analysis.sums import KeyedSums, row_histogram
+from kprof.tracefile.read.batch import IntArray
 from kprof.tracefile.read.events import Entry
 from kprof.tracefile.read.run import Run
 
@@ -44,17 +44,17 @@ class Snapshot:
     histories: dict[str, list[History]]  # of live bytes: by memory space, then by process
     output: tuple[str, int] | None  # the path and size of the program's saved output
     row_numbers: dict[RowKey, int]  # each row's index in `recent` and `histogram`
-    recent: Recent
+    recent: RecentHistory
     histogram: KeyedSums  # of the rows' durations
     tails: list[Tail]
 
     @cached_property
-    def stream(self) -> list[Entry]:
+    def latest_events(self) -> list[Entry]:
         """The latest events of all processes, oldest first."""
         return latest_entries(self.tails)
 
     @cached_property
-    def events_a_second(self) -> float:
+    def events_per_second(self) -> float:
         """The rate of events over the last second."""
         return self._last_second["events"].get(0, 0) * 1e9 / self._last_second_ns
 
@@ -86,12 +86,12 @@ class Snapshot:
         durations, counts = self.durations(row)
         return float(np.average(durations, weights=counts))
 
-    def durations(self, row: Row) -> tuple[Column, Column]:
+    def durations(self, row: Row) -> tuple[IntArray, IntArray]:
         """Return a row's histogram: each bucket's middle in nanoseconds, and its call count."""
-        return durations_of(self.histogram, self._row_number(row))
+        return row_histogram(self.histogram, self._row_number(row))
 
     @cached_property
-    def _windows(self) -> dict[str, Window]:
+    def _windows(self) -> dict[str, RecentSeries]:
         names = ("calls", "busy", "device", "events")
         return {name: self.recent.window(name, self.now_ns) for name in names}
 

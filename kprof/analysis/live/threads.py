@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.aggregate.file_pass import FilePass
-from kprof.analysis.sums import distinct
+from kprof.analysis.sums import distinct_with_index
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Batch, concatenate
@@ -30,8 +30,8 @@ class Activity(NamedTuple):
     process: Process
     thread: int
     task: int | None  # the task's track, or None for the thread itself
-    quiet_ns: int  # the time since the thread's last event
-    inside: list[OpenSpan]  # the open spans, outermost first
+    since_last_event_ns: int  # the time since the thread's last event
+    open_spans: list[OpenSpan]  # the open spans, outermost first
 
 
 class Tail(NamedTuple):
@@ -43,11 +43,11 @@ class Tail(NamedTuple):
     records: Batch
 
 
-class Present:
+class ProcessMonitor:
     """Feeds one file's batches to its `FilePass`, and remembers the process's latest activity."""
 
-    def __init__(self, reading: FilePass) -> None:
-        self.reading = reading
+    def __init__(self, file_pass: FilePass) -> None:
+        self.file_pass = file_pass
         self._last_ns: dict[int, int] = {}  # the time of each thread's last event
         # Each recent batch, paired with the begins of the spans that were open before it.
         self._recent_batches: deque[tuple[Batch, Batch]] = deque()
@@ -55,25 +55,25 @@ class Present:
 
     def add(self, batch: Batch) -> None:
         """Analyse the next batch of the file, and keep its latest records."""
-        threads, index = distinct(batch.thread)
+        threads, index = distinct_with_index(batch.thread)
         last_ns = np.zeros(len(threads), np.int64)
         np.maximum.at(last_ns, index, batch.time)
         self._last_ns.update(zip(threads.tolist(), last_ns.tolist(), strict=True))
         if len(batch) > MAX_LATEST_EVENTS:
-            self.reading.add(batch[:-MAX_LATEST_EVENTS])
+            self.file_pass.add(batch[:-MAX_LATEST_EVENTS])
             # Index with an array to get a copy. A slice would keep the whole batch in memory.
             batch = batch[np.arange(len(batch) - MAX_LATEST_EVENTS, len(batch))]
-        self._recent_batches.append((self.reading.pairer.open, batch))
+        self._recent_batches.append((self.file_pass.pairer.open, batch))
         self._recent_count += len(batch)
         while self._recent_count - len(self._recent_batches[0][1]) >= MAX_LATEST_EVENTS:
             self._recent_count -= len(self._recent_batches.popleft()[1])
-        self.reading.add(batch)
+        self.file_pass.add(batch)
 
     def tail(self) -> Tail | None:
         """Return the process's latest records, or None if it has none."""
         if not self._recent_batches:
             return None
-        reader = self.reading.reader
+        reader = self.file_pass.reader
         already_open, _ = self._recent_batches[0]
         records = concatenate([batch for _, batch in self._recent_batches])
         return Tail(reader.process, reader.labels, already_open, records)
@@ -83,8 +83,8 @@ class Present:
 
         With `with_idle`, also list the threads that have no open span.
         """
-        reader = self.reading.reader
-        begins = self.reading.pairer.open
+        reader = self.file_pass.reader
+        begins = self.file_pass.pairer.open
         now_ns -= reader.process.shift_ns
         stacks: defaultdict[tuple[int, int | None], list[OpenSpan]] = defaultdict(list)
         tasks: dict[int, int | None] = {}
@@ -105,9 +105,9 @@ class Present:
                 thread,
                 task,
                 max(now_ns - self._last_ns[thread], 0),
-                sorted(inside, key=lambda span: -span.age_ns),
+                sorted(open_spans, key=lambda span: -span.age_ns),
             )
-            for (thread, task), inside in stacks.items()
+            for (thread, task), open_spans in stacks.items()
         ]
 
 

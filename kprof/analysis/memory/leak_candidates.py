@@ -19,7 +19,7 @@ _MIN_BYTES = 10**6
 class LeakCandidate(NamedTuple):
     """The blocks of one site that were still allocated at the end. Times are the file's."""
 
-    place: tuple[str, str, str]  # the memory space, the blocks' name and the allocating span's name
+    site: tuple[str, str, str]  # the memory space, the blocks' name and the allocating span's name
     bytes: int
     blocks: int
     first_ns: int  # when the first and the last of the blocks were allocated
@@ -34,7 +34,7 @@ def find_leak_candidates(memory: ProcessMemory, tree: CallTree) -> Iterator[Leak
     for space, ledger in memory.spaces.items():
         if ledger.live_bytes < _MIN_BYTES:
             continue
-        live = ledger.alive.all()
+        live = ledger.live_blocks.all()
         order = np.argsort(live.site, kind="stable")
         sites, starts, counts = np.unique(live.site[order], return_index=True, return_counts=True)
         sizes = np.add.reduceat(live.size[order], starts)

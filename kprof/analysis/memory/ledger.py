@@ -7,11 +7,11 @@ import numpy as np
 
 from kprof.analysis.sums import exact_sums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 
 _HISTORY_POINTS = 1024  # about the most that a history keeps
 _NODE_BITS = 32
-_Ints = TypeVar("_Ints", int, Column)
+_Ints = TypeVar("_Ints", int, IntArray)
 
 
 def site_key(label: _Ints, node: _Ints) -> _Ints:
@@ -28,14 +28,14 @@ def split_site(site: _Ints) -> tuple[_Ints, _Ints]:
 class Blocks(NamedTuple):
     """Some memory blocks, as columns."""
 
-    address: Column
-    size: Column
-    label: Column  # its latest name
-    site: Column  # the `site_key`, with the label that it was allocated with
-    serial: Column  # the index of its allocation among all of the ledger's records
-    time_ns: Column  # of its allocation
+    address: IntArray
+    size: IntArray
+    label: IntArray  # its latest name
+    site: IntArray  # the `site_key`, with the label that it was allocated with
+    serial: IntArray  # the index of its allocation among all of the ledger's records
+    time_ns: IntArray  # of its allocation
 
-    def where(self, selection: Column) -> "Blocks":
+    def where(self, selection: IntArray) -> "Blocks":
         """Return the blocks that a mask or an array of indexes selects."""
         return Blocks(*(column[selection] for column in self))
 
@@ -55,9 +55,9 @@ class LiveBlocks:
     """
 
     def __init__(self) -> None:
-        self._runs: list[tuple[Blocks, Column]] = []  # each with a mask of the blocks that remain
+        self._runs: list[tuple[Blocks, IntArray]] = []  # each with a mask of the blocks that remain
 
-    def take(self, addresses: Column) -> Blocks:
+    def take(self, addresses: IntArray) -> Blocks:
         """Remove and return the blocks at these addresses, which must be distinct and sorted."""
         taken = []
         for run, remains in self._runs:
@@ -83,9 +83,9 @@ class LiveBlocks:
 class History(NamedTuple):
     """The live bytes over time. Each point stands for an interval that ends at its time."""
 
-    time_ns: Column
-    highest: Column  # the most live bytes in the interval
-    last: Column  # the live bytes at its end
+    time_ns: IntArray
+    highest: IntArray  # the most live bytes in the interval
+    last: IntArray  # the live bytes at its end
 
 
 class SiteTotals(NamedTuple):
@@ -106,7 +106,7 @@ class Ledger:
         empty = np.zeros(0, np.int64)
         self.peak_bytes = self.live_bytes = self.allocated_bytes = self.allocations = 0
         self.history = History(empty, empty, empty)
-        self.alive = LiveBlocks()
+        self.live_blocks = LiveBlocks()
         self.by_site: dict[int, SiteTotals] = {}
         self._record_count = 0
         # The blocks at the peak are not copied when it is reached, because a program that grows has
@@ -117,11 +117,11 @@ class Ledger:
 
     def at_peak(self) -> Blocks:
         """Return the blocks that were live when `peak_bytes` was first reached."""
-        live = self.alive.all()
+        live = self.live_blocks.all()
         self._freed_since_peak = [_concatenate(self._freed_since_peak)]
         return _concatenate([live.where(live.serial <= self._peak_serial), *self._freed_since_peak])
 
-    def add(self, batch: Batch, nodes: Column) -> Column:
+    def add(self, batch: Batch, nodes: IntArray) -> IntArray:
         """Add allocations, deallocations and renames, and return the live bytes after each.
 
         `nodes` has the node of the span that each record lies in.
@@ -135,7 +135,7 @@ class Ledger:
 
         # Treat the live blocks at the batch's addresses as allocations that come just before it.
         ordered = np.sort(addresses)
-        touched = self.alive.take(ordered[np.append(True, ordered[1:] != ordered[:-1])])
+        touched = self.live_blocks.take(ordered[np.append(True, ordered[1:] != ordered[:-1])])
         carried = len(touched.size)
         blocks = _concatenate([touched, new])
         kinds = np.append(np.full(carried, fmt.ALLOCATE), batch.kind)
@@ -145,7 +145,7 @@ class Ledger:
         allocated = blocks.size * is_allocation
         change = np.append(allocated, 0)
         change[freed_at] -= allocated
-        levels: Column = self.live_bytes + change[carried:-1].cumsum()
+        levels: IntArray = self.live_bytes + change[carried:-1].cumsum()
         self.live_bytes = int(levels[-1])
         highest = int(levels.argmax())
         if levels[highest] > self.peak_bytes:
@@ -158,7 +158,7 @@ class Ledger:
         )
         if (freed_since_peak := is_allocation & live_at_peak & ~remains).any():
             self._freed_since_peak.append(blocks.where(freed_since_peak))
-        self.alive.put(blocks.where(is_allocation & remains))
+        self.live_blocks.put(blocks.where(is_allocation & remains))
         self._count_allocations(new.where(is_allocation[carried:]))
         self._extend_history(batch.time, levels)
         return levels
@@ -176,7 +176,7 @@ class Ledger:
         self.allocations += len(blocks.size)
         self.allocated_bytes += sizes.total()
 
-    def _extend_history(self, times: Column, levels: Column) -> None:
+    def _extend_history(self, times: IntArray, levels: IntArray) -> None:
         """Append points, then merge them into intervals whose length is a power of two."""
         pairs = zip(self.history, (times, levels, levels), strict=True)
         time_ns, highest, last = map(np.concatenate, pairs)
@@ -187,7 +187,7 @@ class Ledger:
         self.history = History(time_ns[ends], np.maximum.reduceat(highest, starts), last[ends])
 
 
-def _rename_and_find_frees(blocks: Blocks, kinds: Column) -> Column:
+def _rename_and_find_frees(blocks: Blocks, kinds: IntArray) -> IntArray:
     """Apply the renames to `blocks.label`, and return the index at which each block is freed.
 
     `blocks` has an entry for each record, whose kind is in `kinds`. The index is the number of

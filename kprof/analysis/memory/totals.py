@@ -8,10 +8,10 @@ import numpy as np
 from kprof.analysis.memory.ledger import History, Ledger, site_key, split_site
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Block, Memory, Site
-from kprof.analysis.sums import distinct, exact_sums
+from kprof.analysis.sums import distinct_with_index, exact_sums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 
 # How many entries the summary lists for each memory space.
 MAX_BLOCKS_AT_PEAK = 20
@@ -27,12 +27,12 @@ class ProcessMemory:
         self._labels = labels
         self.spaces: defaultdict[str, Ledger] = defaultdict(Ledger)
         #: The number of blocks that NumPy and numba allocated.
-        self.native_blocks = 0
+        self.array_allocations = 0
 
-    def add(self, batch: Batch, nodes: Column) -> None:
+    def add(self, batch: Batch, nodes: IntArray) -> None:
         """Add allocations, deallocations and renames, each with the node of the span around it."""
-        self.native_blocks += int((batch.is_native & (batch.kind == fmt.ALLOCATE)).sum())
-        label_ids, index = distinct(batch.label)
+        self.array_allocations += int((batch.is_native & (batch.kind == fmt.ALLOCATE)).sum())
+        label_ids, index = distinct_with_index(batch.label)
         spaces = [self._labels[label_id].memory_space for label_id in label_ids.tolist()]
         for space in dict.fromkeys(spaces):
             in_space = np.array([other == space for other in spaces])[index]
@@ -44,7 +44,7 @@ class ProcessMemory:
         name, row = self._labels[label_id].name, tree.row_of[node]
         if row < 0:
             return name, ""
-        span_name = tree.sources[row].name
+        span_name = tree.source_labels[row].name
         return name, f"compiling {span_name}" if tree.is_compile[row] else span_name
 
 
@@ -142,7 +142,7 @@ def _largest(sizes: Counter[_SiteNames], limit: int) -> list[_SiteNames]:
     return sorted(sites, key=lambda names: (-sizes[names], names))[:limit]
 
 
-def levels_over_time(histories: Iterable[History], edges: Column) -> Column:
+def levels_over_time(histories: Iterable[History], edges: IntArray) -> IntArray:
     """Return the most live bytes in each interval between `edges`, summed over the histories."""
     total = np.zeros(len(edges) - 1, np.int64)
     for time_ns, highest, last in histories:

@@ -42,7 +42,7 @@ class ParsedName(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def read(name: str, is_native: bool = False) -> ParsedName | None:
+def parse(name: str, is_native: bool = False) -> ParsedName | None:
     """Parse `name`, or return None unless it is a mangled type, a template instance or a lambda.
 
     `is_native` says that native code emitted the name. Only then is a name such as "5Plain" taken

@@ -26,7 +26,7 @@ _NAME_KEYS = ("name", "region", "within")
 _KEYS_WITHOUT_NAMES = ("meta", "marks", "data", "functions", "old", "new")
 
 
-def mark(text: str) -> str:
+def hash_suffix(text: str) -> str:
     """Return a hash suffix such as " #1f3c", to tell apart texts that are displayed alike."""
     return f" #{zlib.crc32(text.encode(errors='surrogatepass')) & 0xFFFF:04x}"
 
@@ -37,12 +37,12 @@ def short_names(
     """Return {full name: short name}, for the names that change. No two are displayed alike.
 
     Names in `python` are known to come from Python, and never change. Names in `native` are known
-    to come from native code; see `cpp.read`.
+    to come from native code; see `cpp.parse`.
     """
     names = set(names)
     by_base: dict[str, dict[str, str]] = {}
     for name in names:
-        parsed = None if name in python else cpp.read(name, name in native)
+        parsed = None if name in python else cpp.parse(name, name in native)
         if parsed and (len(name) > _SHORT_ENOUGH or parsed.demangled != name):
             by_base.setdefault(parsed.short, {})[name] = parsed.demangled
     short = {
@@ -50,7 +50,7 @@ def short_names(
         for base, group in by_base.items()
         for name, hints in _hints(group).items()
     }
-    short |= {name: short[name] + mark(name) for name in _clashing(short, names)}
+    short |= {name: short[name] + hash_suffix(name) for name in _clashing(short, names)}
     # If even the hashes clash, fall back to the full names, which always differ.
     while clashing := _clashing(short, names):
         for name in clashing:
@@ -97,7 +97,7 @@ def _clashing(short: Mapping[str, str], names: Collection[str]) -> list[str]:
     return [name for name, shown in short.items() if counts[shown] > 1]
 
 
-def names_for(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+def short_names_for_rows(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     """Return `short_names` for a report's rows. Only a row that comes from Python has a file."""
     rows = list(rows)
     return short_names(
@@ -107,7 +107,7 @@ def names_for(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     )
 
 
-def renamed(data: _Data, short: Mapping[str, str]) -> _Data:
+def with_names_replaced(data: _Data, short: Mapping[str, str]) -> _Data:
     """Return a copy of a summary or comparison that uses the `short` names, in its findings too."""
     if not short:
         return data
@@ -138,10 +138,12 @@ def renamed(data: _Data, short: Mapping[str, str]) -> _Data:
 def shortened(data: _Data, *tables: str) -> _Data:
     """Return a report's data with short names. `tables` are the keys that hold its rows."""
     report: Any = data
-    return renamed(data, names_for(row for key in tables or ("rows",) for row in report[key]))
+    return with_names_replaced(
+        data, short_names_for_rows(row for key in tables or ("rows",) for row in report[key])
+    )
 
 
-def meant(shown: str, names: Collection[str]) -> list[str]:
+def resolve_name(shown: str, names: Collection[str]) -> list[str]:
     """Return the full names that a report could have displayed as `shown`, even if truncated.
 
     The hints that a name gets depend on the other names in its report, so accept any hints that
@@ -152,18 +154,18 @@ def meant(shown: str, names: Collection[str]) -> list[str]:
     short = short_names(names, native=names)
     if exact := [name for name in names if short.get(name) == shown]:
         return exact
-    return sorted(name for name in names if may_mean(shown, name, short.get(name)))
+    return sorted(name for name in names if could_be_shown_as(shown, name, short.get(name)))
 
 
-def may_mean(shown: str, name: str, short: str | None = None) -> bool:
+def could_be_shown_as(shown: str, name: str, short: str | None = None) -> bool:
     """Whether `name` could be displayed as `shown`. `short` is its short form, if that is known."""
     parts = _DISPLAYED.fullmatch(shown)
     assert parts is not None  # every part of the pattern is optional
-    parsed = cpp.read(name, True)
+    parsed = cpp.parse(name, True)
     if not short:
         short = parsed.short if parsed else name
     suffix = parts["mark"] or ""
-    if suffix and suffix not in (mark(name), mark(short)):
+    if suffix and suffix not in (hash_suffix(name), hash_suffix(short)):
         return False
     if truncated := re.fullmatch(r"(.*?)(?:…|\.\.\.)(.+)", shown.removesuffix(suffix), re.S):
         start, end = truncated.groups()

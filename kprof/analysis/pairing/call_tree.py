@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.sums import distinct, grown
+from kprof.analysis.sums import distinct_with_index, padded_to
 from kprof.common.devices import space_name
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 # Two nodes that have no row.
 ROOT = 0  # the parent of the outermost spans
@@ -40,7 +40,7 @@ class CallTree:
     def __init__(self) -> None:
         self.rows: dict[RowKey, int] = {}
         #: For each row, the label that gives its source location: the first of the first process.
-        self.sources: list[Label] = []
+        self.source_labels: list[Label] = []
         self._process_indexes: list[int] = []  # for each row, the process that its source is from
         self.is_compile = np.zeros(0, bool)  # by row
         self.parent_of = [ROOT, OUTSIDE]  # by node
@@ -57,9 +57,9 @@ class CallTree:
         """Return the number of a label's row, adding the row if it is new."""
         return self._row(row_key(label), label, process_index)
 
-    def merge(self, other: "CallTree") -> tuple[Column, Column]:
+    def merge(self, other: "CallTree") -> tuple[IntArray, IntArray]:
         """Add another tree's rows and nodes, and return the numbers that they have in this one."""
-        rows = list(map(self._row, other.rows, other.sources, other._process_indexes))
+        rows = list(map(self._row, other.rows, other.source_labels, other._process_indexes))
         nodes = [ROOT, OUTSIDE]
         for node in range(OUTSIDE + 1, len(other.row_of)):  # a parent comes before its children
             nodes.append(self.node(nodes[other.parent_of[node]], rows[other.row_of[node]]))
@@ -67,20 +67,20 @@ class CallTree:
 
     def _row(self, key: RowKey, label: Label, process_index: int) -> int:
         row = self.rows.setdefault(key, len(self.rows))
-        if row == len(self.sources):
-            self.sources.append(label)
+        if row == len(self.source_labels):
+            self.source_labels.append(label)
             self._process_indexes.append(process_index)
-            self.is_compile = grown(self.is_compile, row + 1)
+            self.is_compile = padded_to(self.is_compile, row + 1)
             self.is_compile[row] = label.category == fmt.COMPILE
         elif process_index < self._process_indexes[row]:
-            self.sources[row], self._process_indexes[row] = label, process_index
+            self.source_labels[row], self._process_indexes[row] = label, process_index
         return row
 
-    def nodes(self, parents: Column, rows: Column) -> Column:
+    def nodes(self, parents: IntArray, rows: IntArray) -> IntArray:
         """Return the node for each row under each parent node."""
         count = len(self.rows)
-        pairs, index = distinct(parents * count + rows)
-        nodes: Column = np.array([self.node(*divmod(pair, count)) for pair in pairs.tolist()])
+        pairs, index = distinct_with_index(parents * count + rows)
+        nodes: IntArray = np.array([self.node(*divmod(pair, count)) for pair in pairs.tolist()])
         return nodes.take(index)
 
     def node(self, parent: int, row: int) -> int:
@@ -92,7 +92,7 @@ class CallTree:
             self.parent_of.append(parent)
             self.row_of.append(row)
             self._depth_of.append(self._depth_of[parent] + 1)
-            self.is_recursive = grown(self.is_recursive, node + 1)
+            self.is_recursive = padded_to(self.is_recursive, node + 1)
             self.is_recursive[node] = self._has_ancestor(parent, row)
             self._rows_with_children.add(self.row_of[parent])
         return node

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
-from kprof.analysis.sums import grown
+from kprof.analysis.sums import padded_to
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 
 class LabelTable:
@@ -37,17 +37,17 @@ class LabelTable:
         self._seen = len(self._labels)
         tree = self._tree
         for label_id, label in new.items():
-            self.rows = grown(self.rows, label_id + 1)
+            self.rows = padded_to(self.rows, label_id + 1)
             if label.category == fmt.FRAME and tree.rows:
                 continue  # sampled stacks are many, and need no rows of their own
             self.rows[label_id] = tree.row(label, self._process_index)
             if label.category == fmt.PATH and label.last_label in self._labels:
-                self._path_nodes = grown(self._path_nodes, label_id + 2, ROOT)
+                self._path_nodes = padded_to(self._path_nodes, label_id + 2, ROOT)
                 parent = int(self._path_nodes.take(label.parent, mode="clip"))
                 row = tree.row(self._labels[label.last_label], self._process_index)
                 self._path_nodes[label_id] = tree.node(parent, row)
         return new
 
-    def nodes_of_paths(self, path_ids: Column) -> Column:
+    def nodes_of_paths(self, path_ids: IntArray) -> IntArray:
         """Return the node of each PATH label, or ROOT for an id that is not that of a path."""
         return self._path_nodes.take(path_ids, mode="clip")

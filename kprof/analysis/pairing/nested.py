@@ -14,7 +14,7 @@ import numpy as np
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import EVENT_ID, Batch, Column, concatenate
+from kprof.tracefile.read.batch import EVENT_ID, Batch, IntArray, concatenate
 
 # Extra fields for a timeline. If the caller numbers the records in the field ORDER, each begin is
 # given the number of its end in END_ORDER, and its depth in DEPTH.
@@ -29,9 +29,9 @@ class Aggregated(NamedTuple):
     The durations and counters of such an entry are sums, and its begin and end times are not valid.
     """
 
-    calls: Column
-    min_ns: Column  # all of an entry's durations are in the same histogram bucket as this one
-    max_ns: Column
+    calls: IntArray
+    min_ns: IntArray  # all of an entry's durations are in the same histogram bucket as this one
+    max_ns: IntArray
 
 
 class CounterSums(NamedTuple):
@@ -40,24 +40,26 @@ class CounterSums(NamedTuple):
     A span whose end does not carry the counter is taken to have counted only what its children did.
     """
 
-    total: Column  # without the compilation inside the span, unless it is a compilation itself
-    self_amount: Column  # without its children
-    spans: Column  # how many of the spans that the entry stands for carried the counter
+    total: IntArray  # without the compilation inside the span, unless it is a compilation itself
+    self_amount: IntArray  # without its children
+    spans: IntArray  # how many of the spans that the entry stands for carried the counter
 
 
 class PairedSpans(NamedTuple):
     """Spans that have ended, as columns."""
 
     begin: Batch
-    end_flags: Column
-    end_ns: Column
-    row: Column
-    node: Column
-    total_ns: Column  # without the compilation inside it, unless it is a compilation itself
-    self_ns: Column  # without its children
-    compile_ns: Column  # the compilation that `total_ns` leaves out
-    is_self_call: Column  # it was called directly by itself, so it has the same node as its parent
-    launching_node: Column  # for a loop worker's outermost span, the launching span's; else ROOT
+    end_flags: IntArray
+    end_ns: IntArray
+    row: IntArray
+    node: IntArray
+    total_ns: IntArray  # without the compilation inside it, unless it is a compilation itself
+    self_ns: IntArray  # without its children
+    compile_ns: IntArray  # the compilation that `total_ns` leaves out
+    is_self_call: (
+        IntArray  # it was called directly by itself, so it has the same node as its parent
+    )
+    launching_node: IntArray  # for a loop worker's outermost span, the launching span's; else ROOT
     aggregated: Aggregated | None = None
     counters: Mapping[int, CounterSums] = {}  # by tag, for the counters that the file has had
 
@@ -66,33 +68,33 @@ class Paired(NamedTuple):
     """The result of pairing one batch."""
 
     spans: PairedSpans  # those that end in the batch
-    orphans: Column  # the indexes in the batch of the ends that have no begin
-    enclosing_nodes: Column  # for each instant, the node of the innermost open span, or ROOT
+    orphans: IntArray  # the indexes in the batch of the ends that have no begin
+    enclosing_nodes: IntArray  # for each instant, the node of the innermost open span, or ROOT
 
 
 class Instants(NamedTuple):
     """Moments between a batch's records, at which to find the open span. They are in order."""
 
-    track: Column
-    records_before: Column  # how many of the batch's records come before each
+    track: IntArray
+    records_before: IntArray  # how many of the batch's records come before each
 
 
 class _Progress(NamedTuple):
     """What is known so far about some spans."""
 
-    node: Column
-    child_ns: Column  # the time of the children that have ended
-    compile_ns: Column  # the time of the compilations that have ended inside it
-    launching_node: Column
+    node: IntArray
+    child_ns: IntArray  # the time of the children that have ended
+    compile_ns: IntArray  # the time of the compilations that have ended inside it
+    launching_node: IntArray
 
 
 class _Matched(NamedTuple):
     """The spans among some records that are grouped by track. They are sorted by depth."""
 
-    begins: Column  # the index of each span's begin among the records
-    ends: Column  # the index of its end, which is valid only if it is closed
-    closed: Column  # whether the records include its end
-    parent: Column  # the index of its parent among these spans, or -1
+    begins: IntArray  # the index of each span's begin among the records
+    ends: IntArray  # the index of its end, which is valid only if it is closed
+    closed: IntArray  # whether the records include its end
+    parent: IntArray  # the index of its parent among these spans, or -1
 
 
 class Pairer:
@@ -112,13 +114,13 @@ class Pairer:
         self._progress = _Progress(_EMPTY, _EMPTY, _EMPTY, _EMPTY)
         # For each counter that has occurred, an array with a pair of sums for each open span. They
         # correspond to `_Progress.child_ns` and `_Progress.compile_ns`.
-        self._open_counts: dict[int, Column] = {}
+        self._open_counts: dict[int, IntArray] = {}
 
     def pair(
         self,
         batch: Batch,
-        row_of_label: Column,
-        launching_nodes: Column | None = None,
+        row_of_label: IntArray,
+        launching_nodes: IntArray | None = None,
         instants: Instants | None = None,
     ) -> Paired:
         """Pair the next batch, which must have only begins and ends.
@@ -194,7 +196,7 @@ class Pairer:
         head = np.full(count, fmt.END | fmt.END_ABANDONED << fmt.FLAGS_SHIFT)
         return Batch(head, np.full(count, time_ns), self.open.context, {})
 
-    def _counts_for(self, batch: Batch) -> dict[int, Column]:
+    def _counts_for(self, batch: Batch) -> dict[int, IntArray]:
         """Return a copy of `_open_counts`, with zeros for the counters that are new in `batch`."""
         counts = dict(self._open_counts)
         for tag in self._counters:
@@ -203,7 +205,12 @@ class Pairer:
         return counts
 
     def _assign_nodes(
-        self, node: Column, row: Column, parent: Column, depth: Column, launching_node: Column
+        self,
+        node: IntArray,
+        row: IntArray,
+        parent: IntArray,
+        depth: IntArray,
+        launching_node: IntArray,
     ) -> None:
         """Fill in `node` for the new spans, outermost first, since each depends on its parent's."""
         new = np.flatnonzero(node < 0)
@@ -214,14 +221,14 @@ class Pairer:
             node[level] = self._tree.nodes(parent_nodes, row[level])
 
 
-def pair_indexes(records: Batch) -> tuple[Column, Column, Column]:
+def pair_indexes(records: Batch) -> tuple[IntArray, IntArray, IntArray]:
     """Return the index of each span's begin, that of its end, and whether it has an end at all."""
     records, origin, depth, _ = _group_by_track(records)
     matched = _match(records.kind == fmt.BEGIN, depth)
     return origin[matched.begins], origin[matched.ends], matched.closed
 
 
-def _group_by_track(records: Batch) -> tuple[Batch, Column, Column, Column]:
+def _group_by_track(records: Batch) -> tuple[Batch, IntArray, IntArray, IntArray]:
     """Sort begins and ends by track, and drop the orphans, which are ends that have no begin.
 
     Return the sorted records, the original index of each, the depth of each one's span, and the
@@ -252,7 +259,7 @@ def _group_by_track(records: Batch) -> tuple[Batch, Column, Column, Column]:
     return records[kept], origin[kept], (open_count - minimum - is_begin)[kept], origin[~kept]
 
 
-def _match(is_begin: Column, depth: Column) -> _Matched:
+def _match(is_begin: IntArray, depth: IntArray) -> _Matched:
     """Match the begins and ends that `_group_by_track` returned."""
     fits_16_bits = depth.max(initial=0) < 1 << 16  # NumPy has a fast radix sort for 16 bits
     order = np.argsort(depth.astype(np.uint16) if fits_16_bits else depth, kind="stable")
@@ -266,7 +273,9 @@ def _match(is_begin: Column, depth: Column) -> _Matched:
     return _Matched(begins, ends, ~sorted_is_begin[positions + 1], parent)
 
 
-def _last_before(track: Column, index: Column, values: Column, instants: Instants) -> Column:
+def _last_before(
+    track: IntArray, index: IntArray, values: IntArray, instants: Instants
+) -> IntArray:
     """Return, for each instant, the value of the last record before it on its track, or ROOT.
 
     The records are grouped by `track`, and `index` has their positions in the batch.
@@ -277,7 +286,7 @@ def _last_before(track: Column, index: Column, values: Column, instants: Instant
     return np.where(same_track, np.append(values, ROOT)[last], ROOT)
 
 
-def _sum_inside(records: Batch, matched: _Matched, amounts: Column) -> Column:
+def _sum_inside(records: Batch, matched: _Matched, amounts: IntArray) -> IntArray:
     """Return, for each span, the sum of the `amounts` of the spans that have ended inside it."""
     begins, ends, closed, _ = matched
     running = np.zeros(len(records), np.int64)
@@ -285,17 +294,17 @@ def _sum_inside(records: Batch, matched: _Matched, amounts: Column) -> Column:
     running = running.cumsum()
     track = records.track
     last = np.where(closed, ends, np.searchsorted(track, track[begins], "right")) - 1
-    inside: Column = running[last] - running[begins]
+    inside: IntArray = running[last] - running[begins]
     return inside
 
 
 def _sum_counter(
     records: Batch,
     matched: _Matched,
-    depth: Column,
-    is_compile: Column,
-    amounts: Column,
-    counts: Column,
+    depth: IntArray,
+    is_compile: IntArray,
+    amounts: IntArray,
+    counts: IntArray,
 ) -> CounterSums:
     """Return one counter's sums for each span, which are valid for the spans that are closed.
 
@@ -340,8 +349,8 @@ class _NativePairer(Pairer):
     def pair(
         self,
         batch: Batch,
-        row_of_label: Column,
-        launching_nodes: Column | None = None,
+        row_of_label: IntArray,
+        launching_nodes: IntArray | None = None,
         instants: Instants | None = None,
     ) -> Paired:
         instants = instants or Instants(_EMPTY, _EMPTY)
@@ -407,5 +416,5 @@ class _NativePairer(Pairer):
             self._open_counts = {tag: by_counter[order, number] for number, tag in enumerate(tags)}
 
 
-def _words(column: Column) -> Column:
+def _words(column: IntArray) -> IntArray:
     return np.ascontiguousarray(column, np.int64)

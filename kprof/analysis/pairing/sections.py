@@ -8,7 +8,7 @@ import numpy as np
 from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, CallTree
 from kprof.analysis.pairing.nested import PairedSpans
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, Column, concatenate
+from kprof.tracefile.read.batch import Batch, IntArray, concatenate
 
 
 class Sections:
@@ -22,14 +22,14 @@ class Sections:
         # For each thread: the end time and the self time of each of its compilations.
         self._compilations: dict[int, list[tuple[int, int]]] = {}
 
-    def note_compilations(self, spans: PairedSpans) -> None:
+    def add_compilations(self, spans: PairedSpans) -> None:
         """Remember the compilations among some nested spans that have ended."""
         indexes = np.flatnonzero(self._tree.is_compile[spans.row])
         columns = (spans.begin[indexes].thread, spans.end_ns[indexes], spans.self_ns[indexes])
         for thread, end_ns, self_ns in zip(*(column.tolist() for column in columns), strict=True):
             self._compilations.setdefault(thread, []).append((end_ns, self_ns))
 
-    def add(self, batch: Batch, row_of_label: Column) -> PairedSpans:
+    def add(self, batch: Batch, row_of_label: IntArray) -> PairedSpans:
         """Add the starts and stops of sections, and return a span for each stop."""
         switches = concatenate([self.running, batch])
         _, from_end = np.unique(switches.field(fmt.FIELD_SECTION)[::-1], return_index=True)
@@ -37,19 +37,21 @@ class Sections:
         self.running = latest[latest.kind == fmt.SECTION_START]
         return self.finished(batch[batch.kind == fmt.SECTION_STOP], row_of_label)
 
-    def finished(self, stops: Batch, row_of_label: Column) -> PairedSpans:
+    def finished(self, stops: Batch, row_of_label: IntArray) -> PairedSpans:
         """Return a span for each record in `stops`, from its FIELD_STARTED to its own time."""
         started = stops.field(fmt.FIELD_STARTED)
         started = np.where(started < 0, stops.time, np.minimum(started, stops.time))
         begin = Batch(stops.head, started, stops.context, {})
         return self._spans(begin, stops.time, 0, row_of_label)
 
-    def abandon(self, end_ns: int, row_of_label: Column) -> PairedSpans:
+    def abandon(self, end_ns: int, row_of_label: IntArray) -> PairedSpans:
         """Return an abandoned span, up to `end_ns`, for each section that is running."""
         ends = np.full(len(self.running), end_ns)
         return self._spans(self.running, ends, fmt.END_ABANDONED, row_of_label)
 
-    def _spans(self, begin: Batch, end_ns: Column, flags: int, row_of_label: Column) -> PairedSpans:
+    def _spans(
+        self, begin: Batch, end_ns: IntArray, flags: int, row_of_label: IntArray
+    ) -> PairedSpans:
         count = len(begin)
         row = row_of_label[begin.label]
         node = self._tree.nodes(np.full(count, OUTSIDE), row) if count else row

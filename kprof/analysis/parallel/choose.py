@@ -4,12 +4,12 @@ import contextlib
 import numbers
 from collections.abc import Iterator, Sequence
 
-from kprof.analysis.parallel.map_reduce import PartialResult, Read, Task, read_files
-from kprof.tracefile.read.reader import Advance
+from kprof.analysis.parallel.map_reduce import PartialResult, ReadFiles, Task, read_files
+from kprof.tracefile.read.reader import ProgressCallback
 
 
 @contextlib.contextmanager
-def readers(jobs: int | None = None, scheduler: object = None) -> Iterator[Read]:
+def file_reader(jobs: int | None = None, scheduler: object = None) -> Iterator[ReadFiles]:
     """Yield a function that reads files with `jobs` processes, or through a Dask `scheduler`.
 
     With neither, the number of processes is chosen from the size of the trace and the free cores.
@@ -30,11 +30,11 @@ def readers(jobs: int | None = None, scheduler: object = None) -> Iterator[Read]
             yield read
         return
 
-    def read_locally(tasks: Sequence[Task], advance: Advance | None) -> PartialResult:
+    def read_locally(tasks: Sequence[Task], on_progress: ProgressCallback | None) -> PartialResult:
         if len(tasks) < 2:  # most traces have one file, so spare them the import below
-            return read_files(tasks, advance)
+            return read_files(tasks, on_progress)
         from kprof.analysis.parallel.local import read_on_cores
 
-        return read_on_cores(tasks, advance, jobs)
+        return read_on_cores(tasks, on_progress, jobs)
 
     yield read_locally

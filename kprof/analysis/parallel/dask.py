@@ -11,12 +11,18 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kprof.analysis.parallel.map_reduce import ClusterError, PartialResult, Read, Task, read_files
+from kprof.analysis.parallel.map_reduce import (
+    ClusterError,
+    PartialResult,
+    ReadFiles,
+    Task,
+    read_files,
+)
 from kprof.analysis.parallel.shards import build, split_into_shards
 from kprof.tracefile.errors import ReadError, TraceError
 from kprof.tracefile.header import read_header
 from kprof.tracefile.read.discover import identity_of, length_of
-from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.reader import ProgressCallback
 
 CONNECT_TIMEOUT_SECONDS = 10
 # How long to wait while there is no worker. An adaptive cluster starts some when it gets tasks.
@@ -48,7 +54,7 @@ _TASK_EXPRESSION = """(lambda find, load: (
 
 
 @contextlib.contextmanager
-def connected(scheduler: Any) -> Iterator[Read]:
+def connected(scheduler: Any) -> Iterator[ReadFiles]:
     """Connect to a Dask cluster, and yield a function that reads files on it.
 
     `scheduler` is an address, the path of a scheduler file, or a client. A client is left open.
@@ -64,7 +70,7 @@ def connected(scheduler: Any) -> Iterator[Read]:
             client = stack.enter_context(_connect(distributed, os.fsdecode(scheduler)))
         else:
             raise TypeError(f"scheduler must be an address or a Dask client, not {scheduler!r}")
-        yield lambda tasks, advance: _read_on_cluster(client, tasks, advance)
+        yield lambda tasks, on_progress: _read_on_cluster(client, tasks, on_progress)
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -84,7 +90,9 @@ def _connect(distributed: Any, address: str) -> Any:
         ) from None
 
 
-def _read_on_cluster(client: Any, tasks: Sequence[Task], advance: Advance | None) -> PartialResult:
+def _read_on_cluster(
+    client: Any, tasks: Sequence[Task], on_progress: ProgressCallback | None
+) -> PartialResult:
     """Submit the files in shards, and merge the results as they arrive."""
     result = PartialResult()
     pending: dict[Any, list[Task]] = {}
@@ -98,8 +106,8 @@ def _read_on_cluster(client: Any, tasks: Sequence[Task], advance: Advance | None
             shard = pending.pop(future)
             result.merge(_result_of(shard, *future.result()))
             future.release()
-            if advance:
-                advance(sum(task.process.header.size for task in shard))
+            if on_progress:
+                on_progress(sum(task.process.header.size for task in shard))
     except ClusterError:
         raise
     except Exception as error:
@@ -152,7 +160,7 @@ def serve(shard: bytes) -> tuple[str, Any]:
     files: list[tuple[Task, int]] = pickle.loads(shard)
     for task, length in files:
         if problem := _check_same_file(task, length):
-            return "unseen", (task.place, problem)
+            return "unseen", (task.process_index, problem)
     return "read", pickle.dumps(read_files([task for task, _ in files]))
 
 
@@ -176,7 +184,7 @@ def _result_of(shard: list[Task], outcome: str, value: Any, worker: str) -> Part
         return result
     if outcome == "unseen":
         index, problem = value
-        if any(task.place == index and _check_same_file(task, 0) for task in shard):
+        if any(task.process_index == index and _check_same_file(task, 0) for task in shard):
             return read_files(shard)  # the client has lost the file too, so report it as damage
         raise ClusterError(
             f"the Dask worker {worker} does not see the trace ({problem}); put it on a file system "

@@ -22,29 +22,29 @@ from pathlib import Path
 from kprof.analysis.parallel.map_reduce import PartialResult, Task, read_files
 from kprof.analysis.parallel.shards import build, cost_of, split_into_shards
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.reader import ProgressCallback
 
-MOST_BY_DEFAULT = 16  # processes; a login node has hundreds of cores, but other users need them
+MAX_DEFAULT_JOBS = 16  # processes; a login node has hundreds of cores, but other users need them
 # A helper must have this much to read: 1.5 times what could be read while it starts.
 _MIN_BYTES_PER_HELPER = (384 if scan else 48) << 20
 # A container may see all of a machine's cores, but be limited to the CPU time of a few. These files
 # hold that quota and its period, under cgroup v2 and v1.
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
-_CGROUP = "/sys/fs/cgroup"
-_LOAD = "/proc/loadavg"
+_CGROUP_FOLDER = "/sys/fs/cgroup"
+_LOADAVG_PATH = "/proc/loadavg"
 _SHARDS_PER_JOB = 16
 _PROGRESS_STEP_BYTES = 4 << 20  # a helper reports its progress after reading this many bytes
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_HELPER_CODE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 def read_on_cores(
-    tasks: Sequence[Task], advance: Advance | None, jobs: int | None
+    tasks: Sequence[Task], on_progress: ProgressCallback | None, jobs: int | None
 ) -> PartialResult:
     """Read the files with up to `jobs` processes, including this one. None chooses a number."""
-    jobs = min(jobs or jobs_that_pay(tasks), len(tasks), _max_jobs())
+    jobs = min(jobs or default_jobs(tasks), len(tasks), _max_jobs())
     if jobs < 2:
-        return read_files(tasks, advance)
-    work = _Work(split_into_shards(tasks, jobs * _SHARDS_PER_JOB), advance)
+        return read_files(tasks, on_progress)
+    work = _Work(split_into_shards(tasks, jobs * _SHARDS_PER_JOB), on_progress)
     with contextlib.ExitStack() as helpers:
         with contextlib.suppress(OSError, RuntimeError):  # out of processes or threads: use fewer
             for _ in range(jobs - 1):
@@ -52,15 +52,15 @@ def read_on_cores(
                 helpers.callback(helper.stop)
                 helper.start()
         while shard := work.take(wait=True):
-            work.finish(shard, read_files(shard, advance))
+            work.finish(shard, read_files(shard, on_progress))
     return work.result
 
 
-def jobs_that_pay(tasks: Sequence[Task]) -> int:
+def default_jobs(tasks: Sequence[Task]) -> int:
     """Return how many processes are worth starting for these files, including this one."""
     # A file is never split, so helpers can only take the files other than the largest.
     shareable = cost_of(tasks) - max((cost_of([task]) for task in tasks), default=0)
-    return min(1 + shareable // _MIN_BYTES_PER_HELPER, _free_cores(), MOST_BY_DEFAULT)
+    return min(1 + shareable // _MIN_BYTES_PER_HELPER, _free_cores(), MAX_DEFAULT_JOBS)
 
 
 def _free_cores() -> int:
@@ -68,14 +68,14 @@ def _free_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # with no limit, the quota is "max" or -1
-            words = " ".join(Path(_CGROUP, name).read_text() for name in names).split()
+            words = " ".join(Path(_CGROUP_FOLDER, name).read_text() for name in names).split()
             quota, period = map(int, words)
             if quota > 0 and period > 0:
                 cores = min(cores or 1, quota // period)
     # Use the number of tasks that are running now. The load average would still count the program
     # that has just been profiled.
     with contextlib.suppress(OSError, ValueError, IndexError):
-        others = int(Path(_LOAD).read_text().split()[3].partition("/")[0]) - 1
+        others = int(Path(_LOADAVG_PATH).read_text().split()[3].partition("/")[0]) - 1
         cores = min(cores or 1, (os.cpu_count() or 1) - others)
     return max(cores or 1, 1)
 
@@ -93,9 +93,9 @@ def _max_jobs() -> int:
 class _Work:
     """A thread-safe queue of unread shards, and the merged result of the finished ones."""
 
-    def __init__(self, shards: list[list[Task]], advance: Advance | None) -> None:
+    def __init__(self, shards: list[list[Task]], on_progress: ProgressCallback | None) -> None:
         self.result = PartialResult()
-        self.advance = advance
+        self.on_progress = on_progress
         self._waiting = deque(shards)
         self._unfinished = len(shards)  # waiting, or being read
         self._changed = threading.Condition()
@@ -142,7 +142,7 @@ class _Helper(threading.Thread):
         with helper_socket:
             helper_socket.settimeout(None)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, *map(str, sys.path)],
+                [sys.executable, "-P", "-c", _HELPER_CODE, *map(str, sys.path)],
                 stdin=helper_socket.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -160,8 +160,8 @@ class _Helper(threading.Thread):
             while shard := work.take():
                 self._socket.sendall(pickle.dumps(shard), getattr(socket, "MSG_NOSIGNAL", 0))
                 while isinstance(answer := pickle.load(answers), int):
-                    if work.advance:
-                        work.advance(answer)
+                    if work.on_progress:
+                        work.on_progress(answer)
                 work.finish(shard, answer)
         if shard:
             work.finish(shard, None)
@@ -188,7 +188,7 @@ def serve() -> None:
     def send(answer: object) -> None:
         caller.sendall(pickle.dumps(answer))
 
-    def advance(size: int) -> None:
+    def on_progress(size: int) -> None:
         nonlocal unreported
         unreported += size
         if unreported >= _PROGRESS_STEP_BYTES:
@@ -198,4 +198,4 @@ def serve() -> None:
     with socket.socket(fileno=0) as caller, caller.makefile("rb") as shards:
         send(build())
         while shards.peek(1):
-            send(read_files(pickle.load(shards), advance))
+            send(read_files(pickle.load(shards), on_progress))

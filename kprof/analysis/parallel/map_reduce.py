@@ -16,17 +16,17 @@ from kprof.analysis.filter.reader import FilteringReader
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.schema import Narrowing
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.read.reader import Advance, Reader
+from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Process, Run
 
 
 class Task(NamedTuple):
     """One file to read, with all that reading it needs to know about the rest of its run."""
 
-    place: int  # the index of the process in `run.processes`
+    process_index: int  # the index of the process in `run.processes`
     process: Process
     exit_ns: int | None  # when the launcher saw the process exit, if it did
-    narrowing: Narrowing | None  # the filter, if any
+    filter: Narrowing | None
     is_only_process: bool  # the run has no other
 
 
@@ -52,28 +52,30 @@ class ClusterError(TraceError):
 
 
 #: A function that reads files, whether in this process, on other cores, or on a cluster.
-Read = Callable[[Sequence[Task], Advance | None], PartialResult]
+ReadFiles = Callable[[Sequence[Task], ProgressCallback | None], PartialResult]
 
 
-def tasks_of(run: Run, narrowing: Narrowing | None) -> list[Task]:
+def tasks_of(run: Run, span_filter: Narrowing | None) -> list[Task]:
     """Return a task for each of a run's files."""
     exits = exit_times(run)
     return [
-        Task(index, process, exits.get(process.path), narrowing, len(run.processes) == 1)
+        Task(index, process, exits.get(process.path), span_filter, len(run.processes) == 1)
         for index, process in enumerate(run.processes)
     ]
 
 
-def read_files(tasks: Sequence[Task], advance: Advance | None = None) -> PartialResult:
-    """Read files one by one in this process. `advance` is told the number of bytes as they go."""
+def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = None) -> PartialResult:
+    """Read files one by one in this process. `on_progress` gets the bytes read at each step."""
     keep_freed_memory()
     merged = PartialResult()
-    for process_index, process, exit_ns, narrowing, is_only_process in tasks:
+    for process_index, process, exit_ns, span_filter, is_only_process in tasks:
         reader = (
-            FilteringReader(process, narrowing, is_only_process) if narrowing else Reader(process)
+            FilteringReader(process, span_filter, is_only_process)
+            if span_filter
+            else Reader(process)
         )
         file_pass = FilePass(reader, merged.totals, process_index)
-        for batch in reader.batches(advance=advance):
+        for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)
         if isinstance(reader, FilteringReader):

@@ -9,28 +9,28 @@ from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.findings import data_loss, kokkos, memory, speed
 from kprof.analysis.intervals import length_of_union
-from kprof.analysis.parallel.map_reduce import ClusterError, Read, read_files, tasks_of
-from kprof.analysis.schema import Narrowing, SummaryData, gravest_first
+from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
+from kprof.analysis.schema import Narrowing, SummaryData, severity_order
 from kprof.analysis.summary import ranks, repeats
-from kprof.analysis.summary.headers_only import outline
+from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Run, open_run
 
 
 def summarize(
     run: Run,
-    advance: Advance | None = None,
+    on_progress: ProgressCallback | None = None,
     narrowing: Narrowing | None = None,
-    read: Read = read_files,
+    read: ReadFiles = read_files,
 ) -> SummaryData:
     """Read each file of a run, and of its other repeats if it has any, and return the summary.
 
-    `advance` is called with the number of bytes as they are read. `narrowing` is the filter, if
+    `on_progress` is called with the number of bytes as they are read. `narrowing` is the filter, if
     any. `read` decides where the files are read: in this process, on other cores, or on a cluster.
     """
-    summary = _summarize_repeat(run, advance, narrowing, read, check_filter=True)
+    summary = _summarize_repeat(run, on_progress, narrowing, read, check_filter=True)
     if run.series is None:
         return summary
     narrowing = summary["narrowing"]  # with the full name, if `within` was a short one
@@ -39,28 +39,32 @@ def summarize(
         try:
             repeat_summary = summary
             if repeat is not run.series.shown:
-                other = open_run(repeat.path).with_most_labels(run.most_labels)
-                repeat_summary = _summarize_repeat(other, advance, narrowing, read, False)
-            metrics[repeat.number] = repeats.figures_of(repeat_summary, repeat.number)
+                other = open_run(repeat.path).with_max_labels(run.max_labels)
+                repeat_summary = _summarize_repeat(other, on_progress, narrowing, read, False)
+            metrics[repeat.number] = repeats.repeat_summary(repeat_summary, repeat.number)
         except ClusterError:
             raise
         except TraceError as error:
             problems.append(str(error))
-    return repeats.combine(run.series, summary, metrics, problems)
+    return repeats.add_repeats(run.series, summary, metrics, problems)
 
 
 def _summarize_repeat(
-    run: Run, advance: Advance | None, narrowing: Narrowing | None, read: Read, check_filter: bool
+    run: Run,
+    on_progress: ProgressCallback | None,
+    narrowing: Narrowing | None,
+    read: ReadFiles,
+    check_filter: bool,
 ) -> SummaryData:
     """Summarise one run without its other repeats.
 
     With `check_filter`, expand a short name in `within`, and raise an error if nothing is selected.
     """
-    merged = read(tasks_of(run, narrowing), advance)
+    merged = read(tasks_of(run, narrowing), on_progress)
     if narrowing and check_filter:
         if full_name := merged.filter_result.full_name(narrowing):
             narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
-            merged = read(tasks_of(run, narrowing), advance)
+            merged = read(tasks_of(run, narrowing), on_progress)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
     # Another process or machine that read a file may have known it by a different path.
     results = [
@@ -94,19 +98,19 @@ def build_summary(
         wall_ns, untracked_ns, paused_ns = filter_result.times(
             narrowing, wall_ns, untracked_ns, paused_ns
         )
-    metadata = [result.notes for result in results]
+    metadata = [result.metadata for result in results]
     losses = data_loss.losses_after_pass(run, results, running)
     spans = totals[SpanAggregator]
 
-    summary = outline(run, metadata, wall_ns)
+    summary = empty_summary(run, metadata, wall_ns)
     summary["complete"] = not losses
     summary["untracked_ns"] = untracked_ns
     summary["paused_ns"] = paused_ns
     summary["narrowing"] = narrowing
     summary["findings"] = [
         *losses,
-        *data_loss.earlier_workers(results),
-        *data_loss.pairing(spans.faults),
+        *data_loss.unrecorded_workers(results),
+        *data_loss.pairing_findings(spans.faults),
     ]
 
     by_thread = [result.by_thread for result in results]
@@ -117,9 +121,9 @@ def build_summary(
     summary["rows"] = sorted(rows.values(), key=row_order)
     summary["tree"] = build_tree(spans)
 
-    kokkos.annotate(summary, metadata)
-    ranks.add_to(summary, run)
-    summary["findings"] += data_loss.too_many_names(totals.tree.sources)
+    kokkos.add_kokkos_results(summary, metadata)
+    ranks.add_rank_statistics(summary, run)
+    summary["findings"] += data_loss.too_many_names(totals.tree.source_labels)
     summary["findings"] += speed.advise(summary)
     summary["findings"] += memory.advise(summary, results)
     # The overhead of tracking arrays is added only now, so that the advice on spans ignores it.
@@ -128,7 +132,7 @@ def build_summary(
     if narrowing and filter_result:
         summary["findings"] += filter_result.findings(narrowing)
     summary["findings"] += sampling_problems(metadata)
-    summary["findings"].sort(key=gravest_first)
+    summary["findings"].sort(key=severity_order)
     return summary
 
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from kprof.analysis.schema import SCHEMA, Meta, ProcessInfo, SummaryData
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 from kprof.tracefile.read.run import Run, span_costs
 
 
-def outline(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int) -> SummaryData:
+def empty_summary(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int) -> SummaryData:
     """Return the summary that the run would have if it had no events.
 
     `metadata` has the metadata of each process, in the order of `run.processes`.
@@ -39,7 +39,7 @@ def outline(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int) -> Su
     )
 
 
-def if_uneventful(run: Run) -> SummaryData | None:
+def summary_from_headers(run: Run) -> SummaryData | None:
     """Return the full summary if the headers are enough to build it, and otherwise None.
 
     They are enough when `kprof run` started one process, which wrote no records, lost none, and
@@ -56,7 +56,7 @@ def if_uneventful(run: Run) -> SummaryData | None:
         return None
     if launch.end_ns is None or not launch.start_ns <= process.start_ns <= launch.end_ns:
         return None
-    return outline(run, [{}], launch.end_ns - launch.start_ns)
+    return empty_summary(run, [{}], launch.end_ns - launch.start_ns)
 
 
 def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
@@ -64,13 +64,13 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
     versions: dict[str, str] = {}
     # In reverse, so that if processes report different versions, the first process's is kept.
     for process, process_metadata in reversed(list(zip(run.processes, metadata, strict=True))):
-        recorded = typed(process.header.meta, "versions", dict) or {}
+        recorded = get_typed(process.header.meta, "versions", dict) or {}
         versions |= {name: str(version) for name, version in recorded.items()}
         for key, value in process_metadata.items():
             if key.startswith("version:"):
                 versions[key.removeprefix("version:")] = value
     commands = [launch.command for launch in run.launches]
-    commands += [typed(process.header.meta, "command", list) or [] for process in run.processes]
+    commands += [get_typed(process.header.meta, "command", list) or [] for process in run.processes]
     statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]
     hosts = [process.host for process in run.processes] + [launch.host for launch in run.launches]
     return Meta(
@@ -85,7 +85,7 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
                 host=process.host,
                 rank=process.rank,
                 worker=process.is_worker,
-                engine=typed(process.header.meta, "engine", str),
+                engine=get_typed(process.header.meta, "engine", str),
             )
             for process in run.processes
         ],

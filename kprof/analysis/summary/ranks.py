@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from kprof.analysis.schema import Finding, Rank, Row, SummaryData, finding
 from kprof.common.units import duration, percent
 from kprof.tracefile.directory import staging
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 from kprof.tracefile.read.liveness import is_writing
 from kprof.tracefile.read.run import Run
 
@@ -23,7 +23,7 @@ _SELF_TIME_BONUS = 0.1  # see `_priority`
 _MAX_LISTED_RANGES = 8
 
 
-def add_to(summary: SummaryData, run: Run) -> None:
+def add_rank_statistics(summary: SummaryData, run: Run) -> None:
     """Fill in the summary's `ranks` and each row's rank columns, and add the findings on ranks."""
     processes = summary["meta"]["processes"]
     process_ranks = {
@@ -116,7 +116,7 @@ def _imbalance_findings(summary: SummaryData) -> Iterator[Finding]:
 def _missing_rank_findings(run: Run, ranks: list[int]) -> Iterator[Finding]:
     """Yield a finding if the job had more ranks than the sorted `ranks` that were recorded."""
     job_size = max(
-        (typed(process.header.meta, "ranks", int) or 0 for process in run.processes), default=0
+        (get_typed(process.header.meta, "ranks", int) or 0 for process in run.processes), default=0
     )
     present = [rank for rank in ranks if rank < job_size]
     if not present or len(present) == job_size:
@@ -143,7 +143,8 @@ def _not_gathered_findings(run: Run) -> Iterator[Finding]:
     staged = [
         process
         for process in run.processes
-        if staging.is_stage(os.path.dirname(process.path)) and not staging.is_stage(process.trace)
+        if staging.is_staging_folder(os.path.dirname(process.path))
+        and not staging.is_staging_folder(process.trace)
     ]
     if staged and not any(map(is_writing, staged)):
         message = (

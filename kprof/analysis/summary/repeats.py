@@ -11,10 +11,10 @@ from kprof.analysis.columns import repeat_columns
 from kprof.analysis.schema import Finding, Peak, RepeatRow, RepeatSummary, SummaryData, finding
 from kprof.common.units import plural
 from kprof.tracefile.directory.repeats import Series
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 
-def figures_of(summary: SummaryData, number: int = 1) -> RepeatSummary:
+def repeat_summary(summary: SummaryData, number: int = 1) -> RepeatSummary:
     """Return the short summary of repeat `number`, given its full summary."""
     columns = repeat_columns()
     return RepeatSummary(
@@ -37,7 +37,7 @@ def figures_of(summary: SummaryData, number: int = 1) -> RepeatSummary:
     )
 
 
-def combine(
+def add_repeats(
     series: Series,
     summary: SummaryData,
     repeat_summaries: Mapping[int, RepeatSummary],
@@ -53,8 +53,8 @@ def combine(
         if entry := repeat_summaries.get(repeat.number):
             entry["shown"] = repeat is series.shown
             entry["exit_status"] = repeat.exit_status
-            entry["reference_ns"] = typed(repeat.reference, "mean_ns", int)
-            entry["reference_min_ns"] = typed(repeat.reference, "min_ns", int)
+            entry["reference_ns"] = get_typed(repeat.reference, "mean_ns", int)
+            entry["reference_min_ns"] = get_typed(repeat.reference, "min_ns", int)
             repeats.append(entry)
     failed = next((repeat for repeat in repeats if repeat["exit_status"]), None)
     if failed:

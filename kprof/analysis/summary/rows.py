@@ -35,7 +35,7 @@ def build_rows(
         per_process_ns = [0] * len(processes)
         for index in range(start, end):
             per_process_ns[process_of[index]] += thread_ns[index]
-        label = tree.sources[number]
+        label = tree.source_labels[number]
         row: dict[str, Any] = empty_row | {
             "name": name,
             "kind": kind,

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
-_Columns = TypeVar("_Columns", bound=tuple[Column, ...])
+_Columns = TypeVar("_Columns", bound=tuple[IntArray, ...])
 
 
 class SpanLabel(NamedTuple):
@@ -30,42 +30,42 @@ class Window(NamedTuple):
 class TimelineSpans(NamedTuple):
     """Spans as NumPy columns."""
 
-    track: Column  # indexes into the stream's `tracks`
-    label: Column  # indexes into the stream's `labels`
-    thread: Column  # the number of the thread that emitted the span
-    depth: Column  # the number of spans that are open around it on its track
-    start_ns: Column
-    end_ns: Column
-    self_ns: Column  # its duration, less that of the spans inside it on its track
-    compile_ns: Column  # the time spent compiling inside it
-    unfinished: Column  # true if it never ended; `end_ns` is then the end of the recording
-    continued: Column  # true if another span counts this call, as with the steps of a generator
-    bytes: Column  # -1 if unknown
-    flops: Column  # -1 if unknown
+    track: IntArray  # indexes into the stream's `tracks`
+    label: IntArray  # indexes into the stream's `labels`
+    thread: IntArray  # the number of the thread that emitted the span
+    depth: IntArray  # the number of spans that are open around it on its track
+    start_ns: IntArray
+    end_ns: IntArray
+    self_ns: IntArray  # its duration, less that of the spans inside it on its track
+    compile_ns: IntArray  # the time spent compiling inside it
+    unfinished: IntArray  # true if it never ended; `end_ns` is then the end of the recording
+    continued: IntArray  # true if another span counts this call, as with the steps of a generator
+    bytes: IntArray  # -1 if unknown
+    flops: IntArray  # -1 if unknown
     # Sequence numbers. In this order, a track's begins, ends and marks nest correctly even where
     # their times are equal.
-    begin_order: Column  # -1 if an earlier batch had the begin in its `opened`
-    end_order: Column
+    begin_order: IntArray  # -1 if an earlier batch had the begin in its `opened`
+    end_order: IntArray
 
 
 class TimelineInstants(NamedTuple):
     """Marks, or the begins of spans, as NumPy columns. See `TimelineSpans` for their meaning."""
 
-    track: Column
-    label: Column
-    time_ns: Column
-    order: Column
+    track: IntArray
+    label: IntArray
+    time_ns: IntArray
+    order: IntArray
 
 
 class MemoryLevels(NamedTuple):
     """The live bytes in memory spaces after each change. Each space has its own track."""
 
-    track: Column
-    time_ns: Column
-    bytes: Column
+    track: IntArray
+    time_ns: IntArray
+    bytes: IntArray
 
 
-class Piece(NamedTuple):
+class TimelineBatch(NamedTuple):
     """One batch of one process's timeline. Any of its groups of columns may be empty."""
 
     process: int  # its index in `run.processes`

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kprof.analysis.aggregate.file_pass import Ending, ending_of
+from kprof.analysis.aggregate.file_pass import Ending, find_ending
 from kprof.analysis.pairing import nested
 from kprof.analysis.pairing.call_tree import CallTree, row_key
 from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.pairing.sections import Sections
-from kprof.analysis.sums import grown
+from kprof.analysis.sums import padded_to
 from kprof.analysis.timeline.batches import (
     NO_INSTANTS,
     NO_SPANS,
-    Piece,
     SpanLabel,
+    TimelineBatch,
     TimelineInstants,
     TimelineSpans,
     Window,
@@ -23,7 +23,7 @@ from kprof.analysis.timeline.batches import (
 from kprof.analysis.timeline.memory import MemoryLevelBuilder
 from kprof.analysis.timeline.tracks import Tracks, stream_name
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
@@ -62,7 +62,7 @@ class TimelineBuilder:
         self._first_unannounced = 0
         self._last_ns = reader.process.header.start_ns
 
-    def add(self, batch: Batch) -> Piece:
+    def add(self, batch: Batch) -> TimelineBatch:
         """Take the next batch of records, and return what it adds to the timeline."""
         self._learn_labels()
         self._last_ns = max(self._last_ns, int(batch.time[-1]))
@@ -83,17 +83,17 @@ class TimelineBuilder:
             span_tables += self._device_spans(device_times)
         return self._timeline_batch(span_tables, batch[~is_nested])
 
-    def finish(self, exit_ns: int | None) -> tuple[Piece, Ending]:
+    def finish(self, exit_ns: int | None) -> tuple[TimelineBatch, Ending]:
         """End the spans that are still open. Return those, and how the process ended.
 
         `exit_ns` is when its launcher saw it exit, if that is known.
         """
-        ending = ending_of(self._reader, self._pairer.open, self._last_ns, exit_ns)
-        self._last_ns = ending.seen_ns
-        ends = self._pairer.ends_at(ending.seen_ns)
+        ending = find_ending(self._reader, self._pairer.open, self._last_ns, exit_ns)
+        self._last_ns = ending.recorded_until_ns
+        ends = self._pairer.ends_at(ending.recorded_until_ns)
         self._add_sequence_numbers(ends)
         span_tables = [self._pair(ends)] if len(ends) else []
-        sections = self._sections.abandon(ending.seen_ns, self._labels.rows)
+        sections = self._sections.abandon(ending.recorded_until_ns, self._labels.rows)
         span_tables += self._lay_out_in_lanes(sections, "section")
         return self._timeline_batch(span_tables, ends[:0]), ending
 
@@ -101,7 +101,7 @@ class TimelineBuilder:
         batch.fields[nested.ORDER] = np.arange(len(batch)) + self._records_seen
         self._records_seen += len(batch)
 
-    def _timeline_batch(self, span_tables: list[TimelineSpans], others: Batch) -> Piece:
+    def _timeline_batch(self, span_tables: list[TimelineSpans], others: Batch) -> TimelineBatch:
         """Combine finished spans with newly open ones, and the marks and memory in `others`."""
         opened = NO_INSTANTS
         now_ns = self._last_ns + self._shift_ns
@@ -113,7 +113,7 @@ class TimelineBuilder:
             self._first_unannounced = self._records_seen
         spans = concatenate_columns(span_tables, NO_SPANS)
         levels = self._levels.add(others, now_ns)
-        return Piece(self._process_index, spans, opened, self._marks(others), levels)
+        return TimelineBatch(self._process_index, spans, opened, self._marks(others), levels)
 
     def _instants(self, records: Batch) -> TimelineInstants:
         labels = records.label
@@ -134,7 +134,7 @@ class TimelineBuilder:
                 marks.label[chosen] = self._label_index_of(SpanLabel(name, "pause", "", "", 0))
         return marks
 
-    def _overlaps_window(self, start_ns: Column, end_ns: Column) -> Column:
+    def _overlaps_window(self, start_ns: IntArray, end_ns: IntArray) -> IntArray:
         """Return which of the intervals, given in file time, overlap the window."""
         from_ns, to_ns = self._window
         return (end_ns + self._shift_ns >= from_ns) & (start_ns + self._shift_ns <= to_ns)
@@ -142,7 +142,7 @@ class TimelineBuilder:
     def _pair(self, begins_and_ends: Batch) -> TimelineSpans:
         """Pair begins with ends, and return the finished spans that overlap the window."""
         paired = self._pairer.pair(begins_and_ends, self._labels.rows).spans
-        self._sections.note_compilations(paired)
+        self._sections.add_compilations(paired)
         begin, spans = self._spans_in_window(paired)
         order = begin.field(nested.ORDER)
         return spans._replace(
@@ -227,7 +227,7 @@ class TimelineBuilder:
     def _learn_labels(self) -> None:
         """Add the labels that have been read since the last call to the stream's labels."""
         for label_id, label in self._labels.update().items():
-            self._label_indexes = grown(self._label_indexes, label_id + 1)
+            self._label_indexes = padded_to(self._label_indexes, label_id + 1)
             if label.category not in (fmt.PATH, fmt.MEMORY, fmt.FRAME):
                 span_label = SpanLabel(*row_key(label), label.file, label.line)
                 self._label_indexes[label_id] = self._label_index_of(span_label)

@@ -18,16 +18,16 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.pairing.call_tree import RowKey
-from kprof.analysis.sums import grown
-from kprof.analysis.timeline.batches import Piece, concatenate_columns
+from kprof.analysis.sums import padded_to
+from kprof.analysis.timeline.batches import TimelineBatch, concatenate_columns
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.analysis.timeline.tracks import TRACK_KINDS
-from kprof.tracefile.read.batch import Column
-from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.batch import IntArray
+from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Run
 
-MOST_PIECES = 500_000
-MOST_LANES = 20_000
+MAX_BARS = 500_000
+MAX_LANES = 20_000
 # Once spans have to be merged, too many lanes would leave too few bars for each to show anything.
 _MIN_BARS_PER_LANE = 200
 _DEPTH_BITS = 16
@@ -43,32 +43,32 @@ UNFINISHED = 1
 MIXED = 2  # its spans have different names
 
 
-class Pieces(NamedTuple):
+class Bars(NamedTuple):
     """The bars of the timeline, as NumPy columns. A bar is one span, or several merged."""
 
-    lane: Column  # negative in a pool, where spans overlap and are merged whatever their length
-    start_ns: Column  # from the start of the run
-    end_ns: Column
-    spans: Column  # the number of spans in the bar
-    busy_ns: Column  # the sum of their durations
-    longest_ns: Column  # the duration of the longest
-    name: Column  # the name of the longest, as an index into `Overview.names`
-    flags: Column
+    lane: IntArray  # negative in a pool, where spans overlap and are merged whatever their length
+    start_ns: IntArray  # from the start of the run
+    end_ns: IntArray
+    spans: IntArray  # the number of spans in the bar
+    busy_ns: IntArray  # the sum of their durations
+    longest_ns: IntArray  # the duration of the longest
+    name: IntArray  # the name of the longest, as an index into `Overview.names`
+    flags: IntArray
 
-    def take(self, index: Column | slice) -> "Pieces":
-        return Pieces(*(column[index] for column in self))
-
-
-NO_PIECES = Pieces(*[np.zeros(0, np.int64)] * len(Pieces._fields))
+    def take(self, index: IntArray | slice) -> "Bars":
+        return Bars(*(column[index] for column in self))
 
 
-def in_order(bars: Pieces) -> Pieces:
+NO_BARS = Bars(*[np.zeros(0, np.int64)] * len(Bars._fields))
+
+
+def sort_bars(bars: Bars) -> Bars:
     """Return the bars sorted by lane, and then by time."""
     # Sort by the end too, so that an empty span comes before a long one that begins with it.
     return bars.take(np.lexsort((bars.end_ns, bars.start_ns, bars.lane)))
 
 
-def merged(bars: Pieces, grain: int) -> Pieces:
+def merge_bars(bars: Bars, grain: int) -> Bars:
     """Merge adjacent bars at this grain. If the bars are sorted, nothing more can be merged."""
     if grain == EXACT:
         return bars
@@ -76,7 +76,7 @@ def merged(bars: Pieces, grain: int) -> Pieces:
     return _merge_runs(bars, same_lane & (_merge_distances(bars) >> grain == 0))
 
 
-def finest_grain(bars: Pieces, max_bars: int) -> int:
+def finest_grain(bars: Bars, max_bars: int) -> int:
     """Return the smallest grain that leaves at most `max_bars` of the sorted bars.
 
     If no grain does, return the smallest that leaves as few as possible.
@@ -89,7 +89,7 @@ def finest_grain(bars: Pieces, max_bars: int) -> int:
     return min(int((remaining > max(max_bars, remaining[-1])).sum()), _MAX_GRAIN)
 
 
-def _merge_overlaps_in_pools(bars: Pieces) -> Pieces:
+def _merge_overlaps_in_pools(bars: Bars) -> Bars:
     """Merge the bars that overlap in the pools' lanes. The bars must be sorted."""
     joins = np.zeros(max(len(bars.lane) - 1, 0), bool)
     for lane in np.unique(bars.lane[bars.lane < 0]).tolist():
@@ -99,18 +99,18 @@ def _merge_overlaps_in_pools(bars: Pieces) -> Pieces:
     return _merge_runs(bars, joins)
 
 
-def _merge_distances(bars: Pieces) -> Column:
+def _merge_distances(bars: Bars) -> IntArray:
     """For each two adjacent bars, return a number whose bit length is the grain to merge them.
 
     Two bars start in the same cell if their start times differ only in the lowest `grain` bits.
     They are shorter than a cell if their longest spans fit in that many bits.
     """
     longest = bars.longest_ns * (bars.lane >= 0)
-    distances: Column = (bars.start_ns[1:] ^ bars.start_ns[:-1]) | longest[1:] | longest[:-1]
+    distances: IntArray = (bars.start_ns[1:] ^ bars.start_ns[:-1]) | longest[1:] | longest[:-1]
     return distances
 
 
-def _merge_runs(bars: Pieces, joins: Column) -> Pieces:
+def _merge_runs(bars: Bars, joins: IntArray) -> Bars:
     """Merge runs of adjacent bars. `joins[i]` says whether bar `i + 1` merges with bar `i`."""
     if not joins.any():
         return bars
@@ -119,7 +119,7 @@ def _merge_runs(bars: Pieces, joins: Column) -> Pieces:
     sizes = np.diff(firsts, append=len(bars.lane))
     longest_indexes = np.flatnonzero(bars.longest_ns == np.repeat(longest, sizes))
     name_changes = np.append(False, joins & (bars.name[1:] != bars.name[:-1]))
-    return Pieces(
+    return Bars(
         bars.lane[firsts],
         np.minimum.reduceat(bars.start_ns, firsts),
         np.maximum.reduceat(bars.end_ns, firsts),
@@ -152,7 +152,7 @@ class _MemoryCurve:
             self._highest = _padded(self._highest.reshape(-1, 2).max(axis=1), -1)
             self.total = _padded(self.total.reshape(-1, 2).max(axis=1), 0)
 
-    def add(self, time_ns: Column, levels: Column) -> None:
+    def add(self, time_ns: IntArray, levels: IntArray) -> None:
         """Add levels of the current process. Times are sorted, and count from the run's start."""
         self.extend_to(int(time_ns.max()))
         steps = time_ns >> self.grain
@@ -173,7 +173,7 @@ class _MemoryCurve:
         self._highest, self._last = np.full((2, _MEMORY_STEPS), -1)
 
 
-def _padded(half: Column, value: int) -> Column:
+def _padded(half: IntArray, value: int) -> IntArray:
     """Double the length of `half`, by appending copies of `value`."""
     return np.append(half, np.full(len(half), value))
 
@@ -188,7 +188,7 @@ class _MemoryCurves:
         self._process = -1  # the index of the current process
         self._end_ns = 0  # the latest time known for it
 
-    def add(self, batch: Piece) -> None:
+    def add(self, batch: TimelineBatch) -> None:
         stream = self._stream
         levels = batch.levels
         if batch.process != self._process:
@@ -222,7 +222,7 @@ class _MemoryCurves:
         }
 
 
-class Line(NamedTuple):
+class DisplayTrack(NamedTuple):
     """A track to draw, or a pool of the tracks of one kind that did not fit."""
 
     process: int | None  # None for a pool
@@ -235,21 +235,21 @@ class Line(NamedTuple):
 class Overview:
     """A run's timeline, in at most about `max_bars` bars and `max_lanes` lanes.
 
-    Creating one reads the whole trace. `advance` is called with the number of bytes read.
+    Creating one reads the whole trace. `on_progress` is called with the number of bytes read.
     """
 
     def __init__(
         self,
         run: Run,
-        advance: Advance | None = None,
-        max_bars: int = MOST_PIECES,
-        max_lanes: int = MOST_LANES,
+        on_progress: ProgressCallback | None = None,
+        max_bars: int = MAX_BARS,
+        max_lanes: int = MAX_LANES,
     ) -> None:
         self.grain = EXACT
-        self._stream = stream = SpanStream(run, advance=advance)
+        self._stream = stream = SpanStream(run, on_progress=on_progress)
         self._max_bars = max_bars
         self._max_lanes = max_lanes
-        self._tables: list[Pieces] = []
+        self._tables: list[Bars] = []
         self._bar_count = 0
         self._names: dict[RowKey, int] = {}
         self._name_of_label = np.zeros(0, np.int64)  # indexes into `names`
@@ -272,22 +272,20 @@ class Overview:
             curves.add(batch)
         self.names = list(self._names)
         self.shrink(max_bars, max_lanes)
-        self.length_ns = max(
-            stream.end_ns - stream.start_ns, int(self.pieces.end_ns.max(initial=1))
-        )
+        self.length_ns = max(stream.end_ns - stream.start_ns, int(self.bars.end_ns.max(initial=1)))
         #: By memory space: the length of a step in ns, and the peak live bytes in each step.
         self.levels = curves.finish(self.length_ns)
 
     def shrink(self, max_bars: int, max_lanes: int) -> None:
-        """Merge and pool further, to meet lower limits. This sets `pieces`."""
+        """Merge and pool further, to meet lower limits. This sets `bars`."""
         self._max_bars = max_bars
         self._max_lanes = max_lanes
         self._compact()
-        self.pieces = _merge_overlaps_in_pools(self._tables[0])
+        self.bars = _merge_overlaps_in_pools(self._tables[0])
 
-    def lines(self) -> Iterator[Line]:
+    def display_tracks(self) -> Iterator[DisplayTrack]:
         """Yield the tracks, sorted by process and kind, and then the pools."""
-        lanes, firsts, sizes = np.unique(self.pieces.lane, return_index=True, return_counts=True)
+        lanes, firsts, sizes = np.unique(self.bars.lane, return_index=True, return_counts=True)
         slices: dict[int, list[slice]] = {}  # by track index or pool number
         for lane, first, size in zip(lanes.tolist(), firsts.tolist(), sizes.tolist(), strict=True):
             slices.setdefault(lane >> _DEPTH_BITS, []).append(slice(first, first + size))
@@ -299,25 +297,31 @@ class Overview:
 
         for index in sorted((index for index in slices if index >= 0), key=display_order):
             track = tracks[index]
-            yield Line(track.process, track.kind, track.name, 0, slices[index])
+            yield DisplayTrack(track.process, track.kind, track.name, 0, slices[index])
         for pool in sorted((index for index in slices if index < 0), reverse=True):
             track_count = int((self._pool_of_track == pool).sum())
-            yield Line(None, TRACK_KINDS[~pool], "", track_count, slices[pool])
+            yield DisplayTrack(None, TRACK_KINDS[~pool], "", track_count, slices[pool])
 
     def _learn_names(self) -> None:
         """Extend the look-up tables for the labels and tracks that are new in the stream."""
         labels = self._stream.labels
         seen = self._labels_seen
-        self._name_of_label = grown(self._name_of_label, len(labels))
+        self._name_of_label = padded_to(self._name_of_label, len(labels))
         self._name_of_label[seen : len(labels)] = [
             self._names.setdefault(RowKey(label.name, label.kind, label.space), len(self._names))
             for label in labels[seen:]
         ]
         self._labels_seen = len(labels)
-        self._pool_of_track = grown(self._pool_of_track, len(self._stream.tracks))
+        self._pool_of_track = padded_to(self._pool_of_track, len(self._stream.tracks))
 
     def _add(
-        self, track: Column, depth: Column, start: Column, end: Column, label: Column, flags: Column
+        self,
+        track: IntArray,
+        depth: IntArray,
+        start: IntArray,
+        end: IntArray,
+        label: IntArray,
+        flags: IntArray,
     ) -> None:
         """Add a bar for each span or mark, and compact all the bars if there are far too many."""
         if not len(track):
@@ -329,13 +333,13 @@ class Overview:
         length = end - start
         ones = np.ones(len(track), np.int64)
         names = self._name_of_label[label]
-        bars = Pieces(lane, start, end, ones, length, length, names, flags.astype(np.int64))
-        self._tables.append(merged(bars, self.grain))
+        bars = Bars(lane, start, end, ones, length, length, names, flags.astype(np.int64))
+        self._tables.append(merge_bars(bars, self.grain))
         self._bar_count += len(self._tables[-1].lane)
         if self._bar_count > self._max_bars * 3 // 2:
             self._compact()
 
-    def _apply_pools(self, lane: Column) -> Column:
+    def _apply_pools(self, lane: IntArray) -> IntArray:
         """Return the lane numbers, with those of pooled tracks replaced by their pools' lanes."""
         pool = self._pool_of_track[(lane >> _DEPTH_BITS).clip(0)] * (lane >= 0)
         if not pool.any():
@@ -345,19 +349,19 @@ class Overview:
 
     def _compact(self) -> None:
         """Combine all the bars into one sorted table, pooling and merging to meet the limits."""
-        bars = concatenate_columns(self._tables, NO_PIECES)
+        bars = concatenate_columns(self._tables, NO_BARS)
         self._tables = []
         max_lanes = self._max_lanes
         if self.grain != EXACT or len(bars.lane) > self._max_bars:
             max_lanes = min(max_lanes, self._max_bars // _MIN_BARS_PER_LANE)
         if self._pool_tracks(bars, max_lanes):
             bars = bars._replace(lane=self._apply_pools(bars.lane))
-        bars = in_order(bars)
+        bars = sort_bars(bars)
         self.grain = max(self.grain, finest_grain(bars, self._max_bars))
-        self._tables = [merged(bars, self.grain)]
+        self._tables = [merge_bars(bars, self.grain)]
         self._bar_count = len(self._tables[0].lane)
 
-    def _pool_tracks(self, bars: Pieces, max_lanes: int) -> bool:
+    def _pool_tracks(self, bars: Bars, max_lanes: int) -> bool:
         """If there are too many lanes, pool some tracks and return True.
 
         Tasks and sections are pooled before other kinds, and the least busy first. The pool for

@@ -6,7 +6,7 @@ from kprof.analysis.memory.ledger import Ledger
 from kprof.analysis.timeline.batches import NO_LEVELS, MemoryLevels, Window, concatenate_columns
 from kprof.analysis.timeline.tracks import Tracks
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
 
 
@@ -32,7 +32,7 @@ class MemoryLevelBuilder:
         records = batch[(batch.kind == fmt.ALLOCATE) | (batch.kind == fmt.DEALLOCATE)]
         label_ids, index = np.unique(records.label, return_inverse=True)
         spaces = [self._reader.labels[label_id].memory_space for label_id in label_ids.tolist()]
-        changes: list[tuple[str, Column, Column]] = []  # a space, times, and levels
+        changes: list[tuple[str, IntArray, IntArray]] = []  # a space, times, and levels
         for space in dict.fromkeys(spaces):
             in_space = records[np.array([other == space for other in spaces])[index]]
             ledger = self._ledgers.setdefault(space, Ledger())

@@ -22,10 +22,10 @@ from collections.abc import Iterator
 from kprof.analysis.findings import data_loss
 from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
 from kprof.analysis.schema import Finding
-from kprof.analysis.timeline.batches import Piece, SpanLabel, Window
+from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
 from kprof.analysis.timeline.tracks import Track, Tracks
-from kprof.tracefile.read.reader import Advance, Reader
+from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Run
 
 
@@ -38,15 +38,15 @@ def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
 class SpanStream:
     """One pass over a run's spans. With a `window`, it yields only those that overlap it, whole.
 
-    `advance` is called with the number of bytes read, to show progress.
+    `on_progress` is called with the number of bytes read, to show progress.
     """
 
     def __init__(
-        self, run: Run, window: Window | None = None, advance: Advance | None = None
+        self, run: Run, window: Window | None = None, on_progress: ProgressCallback | None = None
     ) -> None:
         self.run = run
         self.window = window or Window()
-        self._advance = advance
+        self._advance = on_progress
         #: These lists grow as the stream is read. They cover every batch that has been yielded.
         self.tracks: list[Track] = []
         self.labels: list[SpanLabel] = []
@@ -55,7 +55,7 @@ class SpanStream:
         #: The findings about lost events. They are set after the last batch.
         self.losses: list[Finding] = []
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[TimelineBatch]:
         keep_freed_memory()
         run = self.run
         exits = exit_times(run)
@@ -71,7 +71,7 @@ class SpanStream:
             reader = Reader(process)
             tracks = Tracks(self.tracks, index)
             builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
-            for records in reader.batches(advance=self._advance):
+            for records in reader.batches(on_progress=self._advance):
                 yield builder.add(records)
             last_batch, ending = builder.finish(exits.get(process.path))
             self.end_ns = max(self.end_ns, ending.end_ns + process.shift_ns)

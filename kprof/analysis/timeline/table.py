@@ -5,29 +5,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kprof.analysis.sums import distinct
+from kprof.analysis.sums import distinct_with_index
 from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, concatenate_columns
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 
 class TextColumn(NamedTuple):
     """A dictionary-encoded column of strings: row `i` holds `values[index_of_row[i]]`."""
 
     values: list[str | None]
-    index_of_row: Column
+    index_of_row: IntArray
 
 
 class NullableColumn(NamedTuple):
     """A column of integers, in which a negative value means unknown."""
 
-    values: Column
+    values: IntArray
 
 
 def table_of(
     stream: SpanStream, spans: TimelineSpans
-) -> dict[str, Column | TextColumn | NullableColumn]:
+) -> dict[str, IntArray | TextColumn | NullableColumn]:
     """Return the table's columns by name. Rows are sorted by start time, outermost span first."""
     order = np.lexsort((spans.depth, spans.start_ns))
     spans = TimelineSpans(*(column[order] for column in spans))
@@ -63,13 +63,13 @@ def table_of(
     }
 
 
-def read_table(stream: SpanStream) -> dict[str, Column]:
+def read_table(stream: SpanStream) -> dict[str, IntArray]:
     """Return all of a stream's spans as plain NumPy arrays."""
     spans = concatenate_columns([batch.spans for batch in stream], NO_SPANS)
     return {name: _to_numpy(column) for name, column in table_of(stream, spans).items()}
 
 
-def _to_numpy(column: Column | TextColumn | NullableColumn) -> Column:
+def _to_numpy(column: IntArray | TextColumn | NullableColumn) -> IntArray:
     """Return a plain array. Text becomes objects, and a nullable column becomes floats with NaN."""
     if isinstance(column, TextColumn):
         return np.array(column.values, object).take(column.index_of_row)
@@ -81,11 +81,11 @@ def _to_numpy(column: Column | TextColumn | NullableColumn) -> Column:
 class _Lookup:
     """Builds columns from the attributes of `items[indexes]`, visiting each distinct item once."""
 
-    def __init__(self, items: list[Any], indexes: Column) -> None:
-        used, self._index = distinct(indexes) if len(indexes) else (indexes, indexes)
+    def __init__(self, items: list[Any], indexes: IntArray) -> None:
+        used, self._index = distinct_with_index(indexes) if len(indexes) else (indexes, indexes)
         self._items = [items[index] for index in used.tolist()]
 
-    def numbers(self, get: Callable[[Any], int]) -> Column:
+    def numbers(self, get: Callable[[Any], int]) -> IntArray:
         return self._per_row(map(get, self._items))
 
     def texts(self, get: Callable[[Any], str | None]) -> TextColumn:
@@ -95,5 +95,5 @@ class _Lookup:
         index = self._per_row(codes.setdefault(text, len(codes)) for text in texts)
         return TextColumn(list(codes), index)
 
-    def _per_row(self, values: Iterable[int]) -> Column:
+    def _per_row(self, values: Iterable[int]) -> IntArray:
         return np.fromiter(values, np.int64, len(self._items)).take(self._index)

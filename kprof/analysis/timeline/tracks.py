@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.sums import distinct
+from kprof.analysis.sums import distinct_with_index
 from kprof.common.devices import device_and_instance, space_name
-from kprof.tracefile.read.batch import Batch, Column
+from kprof.tracefile.read.batch import Batch, IntArray
 
 #: The kinds of track, in display order. A "worker" track has one thread's share of parallel loops.
 TRACK_KINDS = ("thread", "worker", "task", "loop", "stream", "section", "memory")
@@ -55,14 +55,14 @@ class Tracks:
         self._tracks.append(Track(self._process, kind, unique_name, number))
         return len(self._tracks) - 1
 
-    def for_records(self, records: Batch, still_open: Batch) -> Column:
+    def for_records(self, records: Batch, still_open: Batch) -> IntArray:
         """Return the thread, worker or task track of each begin or mark, adding any that are new.
 
         `still_open` has the begins of the spans that are open now.
         """
         if not len(records):
             return np.zeros(0, np.int64)
-        track_ids, index = distinct(records.track.astype(np.int64))
+        track_ids, index = distinct_with_index(records.track.astype(np.int64))
         tracks = np.array([self._index_by_track_id.get(id, -1) for id in track_ids.tolist()])
         new = np.flatnonzero(tracks < 0)
         if new.size:
@@ -90,8 +90,8 @@ class Tracks:
         return self._index_by_track_id[track_id]
 
     def assign_lanes(
-        self, kind: str, name: str, number: int, starts: Column, ends: Column
-    ) -> Column:
+        self, kind: str, name: str, number: int, starts: IntArray, ends: IntArray
+    ) -> IntArray:
         """Return a track for each of some spans that may overlap, adding lanes as needed.
 
         A span goes on the first lane whenever that is free.

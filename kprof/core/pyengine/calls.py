@@ -1,7 +1,7 @@
 """Timing the calls of decorated functions and hooked methods.
 
-The C engine replaces some Python functions with faster equivalents. Here, `traced`, `shortcut` and
-`pattern` return the Python function unchanged.
+The C engine replaces some Python functions with faster equivalents. Here, `traced`,
+`annotation_shortcut` and `pattern_shortcut` return the Python function unchanged.
 """
 
 import functools
@@ -18,7 +18,7 @@ def traced(target: Callable[..., Any], span: Span, wrapper: Any, /) -> Any:
     return wrapper
 
 
-def shortcut(function: Callable[..., Span], model: Span, /) -> Any:
+def annotation_shortcut(function: Callable[..., Span], model: Span, /) -> Any:
     """Return the fastest equivalent of `function`, which is `region` or `kernel`.
 
     Called with only a name, `function` must return a span like `model` with that name.
@@ -26,7 +26,7 @@ def shortcut(function: Callable[..., Span], model: Span, /) -> Any:
     return function
 
 
-def pattern(function: Any, cache: dict[int, Any], job: object, miss: object, /) -> Any:
+def pattern_shortcut(function: Any, cache: dict[int, Any], job: object, miss: object, /) -> Any:
     """Return the fastest equivalent of `function`, which is `parallel_for` or `parallel_reduce`.
 
     `cache` maps the id of a body's code to its shortcuts. They are called in turn, with `job` and

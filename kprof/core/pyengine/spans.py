@@ -23,7 +23,7 @@ class Span:
     """A reusable context manager that records a span each time it is entered.
 
     If `file` is None, each entry takes the file and line of the calling code. `bytes` and `flops`
-    are negative if not declared. `callable_id` is the `id()` of the callable that it times, or 0.
+    are negative if not declared. `subject` is the `id()` of the callable that it times, or 0.
     """
 
     __slots__ = (
@@ -47,7 +47,7 @@ class Span:
         line: int = 0,
         bytes: int = -1,
         flops: int = -1,
-        callable_id: int = 0,
+        subject: int = 0,
         /,
     ) -> None:
         self._category = category
@@ -57,7 +57,7 @@ class Span:
         self._line = line
         self._bytes = bytes
         self._flops = flops
-        self._subject = callable_id  # not renamed, since pickles of a `Section` use this name
+        self._subject = subject  # keep this name: pickles of a `Section` use this name
         self._owner = next(owners)
 
     def __enter__(self) -> None:
@@ -67,7 +67,7 @@ class Span:
     def __exit__(self, *exception: object) -> None:
         close_span(self._owner, 0)
 
-    def _leave(self, flags: int) -> None:
+    def _exit_with_flags(self, flags: int) -> None:
         """Exit as `__exit__` does, with END_* flags on the end record."""
         close_span(self._owner, flags)
 

@@ -43,7 +43,7 @@ def emit_native_spans(count: int, /) -> None:
     """Emit spans as compiled code does, so that their cost can be measured."""
 
 
-def delivering_late() -> bool:
+def is_delivering_queued() -> bool:
     """Whether the event that this thread is delivering came from the queue, and so is late."""
     return False
 
@@ -66,7 +66,7 @@ def kokkos_connected() -> bool:
     return False
 
 
-def repeat_kokkos_notes() -> None:
+def rewrite_kokkos_metadata() -> None:
     """Write Kokkos's metadata again, for a recording that started after Kokkos did."""
 
 
@@ -91,7 +91,7 @@ def watch_numpy(extension: ModuleType, watch: bool, /) -> bool:
     return False
 
 
-def heard_numpy() -> bool:
+def numpy_has_reported() -> bool:
     """Whether NumPy has ever reported an allocation."""
     return False
 
@@ -108,7 +108,7 @@ def rename_block(address: int, name: str, /) -> None:
     """Rename the memory block that starts at this address, if its allocation was recorded."""
 
 
-def set_place_rules(rules: tuple[tuple[str, str | None, bool | None], ...], /) -> None:
+def set_allocation_site_rules(rules: tuple[tuple[str, str | None, bool | None], ...], /) -> None:
     """Set the rules that choose the line of Python after which a memory block is named.
 
     Each is (prefix of a file's path, function name or None for any, action), and the first that

@@ -27,7 +27,7 @@ class _TimedOnDevice(Operation):
 
     __slots__ = ()
 
-    def __enter__(self) -> detailed_events.Opened:
+    def __enter__(self) -> detailed_events.OpenedSpan:
         if engine.live_epoch():
             hooks.install_permanently()
         opened = super().__enter__()
@@ -45,8 +45,8 @@ def hooks_suppressed() -> AbstractContextManager[None]:
 
 
 def timed_on_device(
-    manager: AbstractContextManager[detailed_events.Opened], stream: Any
-) -> AbstractContextManager[detailed_events.Opened]:
+    manager: AbstractContextManager[detailed_events.OpenedSpan], stream: Any
+) -> AbstractContextManager[detailed_events.OpenedSpan]:
     """Enter `manager`, and report a device time for its span once the device has finished.
 
     `manager` comes from `detailed_events.launching` or `detailed_events.copying`. The device time

@@ -7,7 +7,7 @@ from typing import Any
 
 from kprof.core import detailed_events
 from kprof.core.backend import engine
-from kprof.core.naming import default_name, source_of
+from kprof.core.naming import default_name, source_location
 from kprof.integrations.cuda import adapter, event_pairs, memory, state, streams
 from kprof.integrations.cuda.operations import Operation
 from kprof.integrations.cuda.state import thread
@@ -84,7 +84,7 @@ def record_launch(
 @functools.lru_cache(maxsize=1024)
 def _launching(
     template: engine.Span, dev_id: int, grid: Shape, block: Shape
-) -> detailed_events.Detailed:
+) -> detailed_events.DetailedSpan:
     return detailed_events.launching(with_dev_id(template, dev_id), grid, block)
 
 
@@ -175,6 +175,6 @@ def _holds(value: Any, array: object) -> bool:
 
 def _template_for(function: Any) -> engine.Span:
     if (template := _templates.get(function)) is None:
-        template = engine.Span(fmt.FOR, default_name(function), 0, *source_of(function))
+        template = engine.Span(fmt.FOR, default_name(function), 0, *source_location(function))
         _templates[function] = template
     return template

@@ -11,7 +11,7 @@ from kprof.integrations.cuda import adapter, driver, state
 
 
 class _Allocation(NamedTuple):
-    """A live allocation. `token` is what `detailed_events.deallocated` needs back."""
+    """A live allocation. `token` is what `detailed_events.emit_deallocation` needs back."""
 
     block: AllocDescriptor
     token: int
@@ -49,7 +49,7 @@ def track(owner: object, space: str, address: int, size: int) -> None:
     if stale := _live.get(address):  # that memory was freed explicitly, while its owner was alive
         _release(stale)
     block = AllocDescriptor(space, name, address, size)
-    allocation = _Allocation(block, detailed_events.allocated(block), driver.current_device())
+    allocation = _Allocation(block, detailed_events.emit_allocation(block), driver.current_device())
     _live[address] = allocation
     weakref.finalize(owner, _release, allocation).atexit = False
     if len(_sorted_addresses) > 2 * len(_live) + _MIN_STALE_ADDRESSES:
@@ -82,4 +82,4 @@ def release_device(device: int) -> None:
 def _release(allocation: _Allocation) -> None:
     if _live.get(allocation.block.ptr) is allocation:
         _live.pop(allocation.block.ptr, None)
-        detailed_events.deallocated(allocation.block, allocation.token)
+        detailed_events.emit_deallocation(allocation.block, allocation.token)

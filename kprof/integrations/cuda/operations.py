@@ -19,13 +19,13 @@ class Operation:
 
     def __init__(
         self,
-        manager: AbstractContextManager[detailed_events.Opened],
+        manager: AbstractContextManager[detailed_events.OpenedSpan],
         stream: Any,
         with_copies: bool,
     ) -> None:
         self._manager, self._stream, self._with_copies = manager, stream, with_copies
 
-    def __enter__(self) -> detailed_events.Opened:
+    def __enter__(self) -> detailed_events.OpenedSpan:
         opened = self._manager.__enter__()
         self._outer = thread.timing
         self._timing = timing.DeviceTiming(opened, self._with_copies) if opened.epoch else None
@@ -45,6 +45,6 @@ class Operation:
                     device_timing.discarded |= exception[0] is not None or bool(state.missing_hooks)
                 device_timing.complete_one()
         if self._outer is None and exception[0] is None:
-            if waits.FORCED:
+            if waits.FENCE_AFTER_EACH_LAUNCH:
                 waits.force(self._stream)
             timing.collect_if_due()

@@ -5,8 +5,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
+from kprof.common.console import notify
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 
 if TYPE_CHECKING:
     from kprof.integrations.cuda.launches import Argument, Launch

@@ -9,11 +9,11 @@ import threading
 import weakref
 from typing import Any
 
-from kprof.common.devices import INSTANCES, device_id
+from kprof.common.devices import INSTANCES_PER_DEVICE, device_id
 from kprof.integrations.cuda import adapter, driver, state
 
 LEGACY, PER_THREAD = 1, 2  # the driver's handles for its two kinds of default stream
-_MAX_STREAMS = INSTANCES - 2
+_MAX_STREAMS = INSTANCES_PER_DEVICE - 2
 
 _dev_id = functools.lru_cache(maxsize=256)(device_id)
 _counter = itertools.count()

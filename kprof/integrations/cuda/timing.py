@@ -5,7 +5,7 @@ from collections import deque
 from time import sleep
 
 from kprof.common.forks import after_fork, fork_safe_lock
-from kprof.core import detailed_events, stopping
+from kprof.core import detailed_events, pending_events
 from kprof.core.backend import engine
 from kprof.integrations.cuda import driver
 from kprof.integrations.cuda.contexts import Context, EventPair, StreamQueue
@@ -38,7 +38,7 @@ class DeviceTiming:
         "with_copies",
     )
 
-    def __init__(self, opened: detailed_events.Opened, with_copies: bool) -> None:
+    def __init__(self, opened: detailed_events.OpenedSpan, with_copies: bool) -> None:
         self.opened, self.with_copies = opened, with_copies
         self.start_ns: int | None = None
         self.device_ns = 0
@@ -215,5 +215,5 @@ def _reset_after_fork() -> None:
     _ready.clear()
 
 
-stopping.before_stop.append(finish)
+pending_events.flush_callbacks.append(finish)
 after_fork(_reset_after_fork)

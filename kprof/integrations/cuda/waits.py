@@ -3,17 +3,17 @@
 These are the program's own `synchronize` calls, `kprof.fence`, and the waits that `--fence` adds.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from kprof.common.devices import device_id
 from kprof.core.backend import engine
+from kprof.core.options import fences_are_forced
 from kprof.integrations.cuda import adapter, driver, state, streams, timing
 from kprof.tracefile import layout as fmt
 
 _FORCED_NAME = "kprof --fence"
-FORCED = os.environ.get("KPROF_FENCE") == "1"  # whether to wait after each launch and copy
+FENCE_AFTER_EACH_LAUNCH = fences_are_forced()  # and after each copy
 
 
 def _record_wait(

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distributed import Client
 
+from kprof.common.console import notify
 from kprof.core import sinks
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations.dask import OUTBOX_PREFIX, tasks
 from kprof.integrations.patches import Patches

@@ -13,9 +13,9 @@ from typing import Any
 from distributed.comm import connect
 from distributed.core import send_recv
 
+from kprof.common.console import notify
 from kprof.core import sinks
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 from kprof.core.options import DASK_WORKERS, RecordingOptions, inherited_values
 from kprof.integrations.dask import clocks, remote
 from kprof.integrations.dask.uploader import PROTOCOL
@@ -235,8 +235,8 @@ def _unix_origin_ns(options: RecordingOptions) -> int:
     header of this process's trace file.
     """
     with contextlib.suppress(TraceError):
-        for path in folder.scan(options.place).files:
-            if path.startswith(f"{host.file_prefix(options.place)}-{os.getpid()}-"):
+        for path in folder.scan(options.write_folder).files:
+            if path.startswith(f"{host.file_prefix(options.write_folder)}-{os.getpid()}-"):
                 header = read_header(path)
                 return header.start_unix_ns - header.start_ns
     return time.time_ns() - engine.now()

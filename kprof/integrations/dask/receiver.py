@@ -10,7 +10,7 @@ import os
 import re
 from typing import Any, BinaryIO
 
-from kprof.common.files import private
+from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.packing import commit_word, header_size, pack_chunk, pack_header, pack_state
@@ -48,7 +48,7 @@ class FileCopy:
         )
         temporary = self.path + ".new"  # so that no reader finds half a header
         try:
-            with open(temporary, "xb", opener=private) as file:
+            with open(temporary, "xb", opener=open_private) as file:
                 file.write(header)
             os.rename(temporary, self.path)
         except OSError:

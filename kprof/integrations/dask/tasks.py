@@ -13,7 +13,7 @@ from distributed import worker
 
 from kprof.core import sinks
 from kprof.core.annotations import Annotation
-from kprof.core.naming import source_of
+from kprof.core.naming import source_location
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
@@ -24,7 +24,7 @@ _UNKNOWN_TASK = "Other"  # Dask's own name for a key that it cannot split
 
 _users = 0
 _patches = Patches()
-_source_of_runner = functools.lru_cache(maxsize=8)(source_of)
+_source_of_runner = functools.lru_cache(maxsize=8)(source_location)
 
 
 def attach() -> None:
@@ -59,7 +59,7 @@ def _region_for(describe: _Describe, args: tuple[Any, ...], runner: object) -> A
     name, file, line = _UNKNOWN_TASK, "", 0
     try:
         name, function = describe(*args)
-        file, line = source_of(function)
+        file, line = source_location(function)
     except Exception:  # the task must run even if Dask has changed, or the callable is unusual
         pass
     return _region(name, file, line) if file else _region(name, *_source_of_runner(runner))

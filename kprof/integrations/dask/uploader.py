@@ -81,11 +81,11 @@ class _FileReader:
         """
         header = read_header(self._path)
         has_ended = last or (
-            header.pid != os.getpid() and not liveness.exists(header.pid, MAX_TIME_NS)
+            header.pid != os.getpid() and not liveness.is_running(header.pid, MAX_TIME_NS)
         )
         if has_ended:  # the writer may have added more just before it ended
             header = read_header(self._path)
-        for chunk in self._chunks.more(header)[0]:
+        for chunk in self._chunks.new_chunks(header)[0]:
             self._cursors.append(_Cursor(self._chunks_found, chunk))
             self._chunks_found += 1
         chunks, room, is_valid = self._read_chunks(room)

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgpack
 
+from kprof.common.console import notify
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations.dask.clocks import Offset
 from kprof.integrations.dask.receiver import FileCopy

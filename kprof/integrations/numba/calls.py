@@ -18,7 +18,7 @@ from numba.stencils.stencil import StencilFunc
 
 from kprof.common.devices import SERIAL, THREADS
 from kprof.core.backend import engine
-from kprof.core.naming import qualified
+from kprof.core.naming import qualified_name
 from kprof.integrations.numba.identity import identify
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
@@ -128,4 +128,4 @@ def _intercept_existing_ufuncs() -> None:
                 type(referent).__name__ == "_UFuncCleaner" for referent in gc.get_referents(value)
             ):
                 file = str(members.get("__file__") or "")
-                _intercept(value, qualified(module_name, value.__name__), file, 0)
+                _intercept(value, qualified_name(module_name, value.__name__), file, 0)

@@ -88,7 +88,7 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
         yield lambda: setattr(compilation, "flags", 0)
     finally:
         _thread.stack.pop()
-        compilation.span._leave(compilation.flags)
+        compilation.span._exit_with_flags(compilation.flags)
 
 
 def _identify_always(owner: Any, *args: Any) -> Identity:
@@ -131,7 +131,7 @@ def with_compile_span(method: Method, get_identity: Method, flags: int) -> Metho
                 return method(owner, *args, **kwargs)
             finally:
                 _thread.stack.pop()
-                compilation.span._leave(compilation.flags)
+                compilation.span._exit_with_flags(compilation.flags)
         except BaseException as error:
             # numba shortens its tracebacks for the user, so remove this wrapper's frame too.
             if error.__traceback__ is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kprof.core.naming import default_name, source_of
+from kprof.core.naming import default_name, source_location
 
 # What numba calls the functions that it generates to reach into a jitclass from Python.
 _JITCLASS_WRAPPERS = ("method", "ctor")
@@ -34,7 +34,7 @@ def identify(owner: Any, args: Sequence[Any] = ()) -> Identity:
     if generated and (member := _jitclass_member(function, args)):
         return member
     internal = not module or module.partition(".")[0] in ("numba", "<dynamic>")
-    return Identity(default_name(function), *source_of(function), internal)
+    return Identity(default_name(function), *source_location(function), internal)
 
 
 def _jitclass_member(wrapper: Any, args: Sequence[Any]) -> Identity | None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from pyinstrument.stack_sampler import get_stack_sampler
 
+from kprof.common.console import notify
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 from kprof.core.options import RecordingOptions
 from kprof.integrations.sampling.session import SessionBuilder
 from kprof.integrations.sampling.stacks import StackTable, restart_interval

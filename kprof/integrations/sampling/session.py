@@ -10,8 +10,8 @@ from collections import defaultdict
 
 from pyinstrument.session import Session
 
-from kprof.common.files import private
-from kprof.core.notices import notify
+from kprof.common.console import notify
+from kprof.common.files import open_private
 from kprof.integrations.sampling.stacks import StackTable
 from kprof.tracefile import layout as fmt
 
@@ -56,7 +56,7 @@ class SessionBuilder:
             sys_prefixes=Session.current_sys_prefixes(),
         )
         try:
-            with open(self._path, "x", opener=private) as file:
+            with open(self._path, "x", opener=open_private) as file:
                 json.dump(session.to_json(), file)
         except OSError as error:
             with contextlib.suppress(OSError):

@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from kprof import events as ev
+from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
 from kprof.common.text import visible
 from kprof.common.units import plural
 from kprof.core.backend import engine
-from kprof.core.eventset import Callbacks, Selective, Types
-from kprof.core.notices import notify
+from kprof.core.eventset import Callbacks, EventTypes, SelfFilteringListener
+from kprof.core.options import fences_are_forced
 from kprof.listeners._pairs import BEGIN_TYPE_OF
 from kprof.listeners.kokkos._library import Library, encode_name
 from kprof.listeners.kokkos._resources import Allocations, Sections
@@ -42,7 +43,7 @@ _SECTION_TYPES = {
 }
 
 
-class KokkosTool(Selective):
+class KokkosTool(SelfFilteringListener):
     """A listener that loads and initializes a Kokkos Tools library, and sends events to it.
 
     `path` is the library's file, or a chain of files separated by ";" as in KOKKOS_TOOLS_LIBS.
@@ -69,7 +70,7 @@ class KokkosTool(Selective):
         self._finalized = False
         self._is_live: bool | None = None  # False in a replay, and None before the first event
         self._library = Library(paths, argv)
-        self._spans = SpanTranslator(self._library, os.environ.get("KPROF_FENCE") == "1")
+        self._spans = SpanTranslator(self._library, fences_are_forced())
         self._sections = Sections(self._library)
         self._handlers = self._make_handlers()
 
@@ -94,7 +95,7 @@ class KokkosTool(Selective):
         for warning in self._warnings():
             notify(f"{self.__qualname__} {warning}")
 
-    def _callbacks(self, types: Types) -> Callbacks:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
         if self._finalized:
             raise TypeError(f"{self.__qualname__} has been finalized; make a new KokkosTool")
 
@@ -128,7 +129,7 @@ class KokkosTool(Selective):
                 handler(event)
 
     def _begin_span(self, event: ev.Event) -> None:
-        self._spans.begin(event, not self._is_live or engine.delivering_late())
+        self._spans.begin(event, not self._is_live or engine.is_delivering_queued())
 
     def _make_handlers(self) -> dict[type[ev.Event], _Handler]:
         """Return a handler for each event type that the tool uses. kprof builds no other events."""

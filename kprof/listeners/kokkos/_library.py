@@ -16,7 +16,7 @@ from typing import Any
 
 from kprof.common.text import visible
 from kprof.core import annotations
-from kprof.core.kokkos import TOOLS
+from kprof.core.kokkos import TOOLS_VARIABLE
 
 INTERFACE_VERSION = 20240906
 _SPACE_NAME_SIZE = 64  # bytes, including the terminating NUL
@@ -196,14 +196,14 @@ def _uninitialized_file(path: str, temporary_copies: contextlib.ExitStack) -> st
 @contextlib.contextmanager
 def _chain_in_environment(files: Sequence[str]) -> Iterator[None]:
     """Set KOKKOS_TOOLS_LIBS for C code in this block. A filter reads it to find the next tool."""
-    os.putenv(TOOLS, ";".join(files))
+    os.putenv(TOOLS_VARIABLE, ";".join(files))
     try:
         yield
     finally:
-        if TOOLS in os.environ:
-            os.putenv(TOOLS, os.environ[TOOLS])
+        if TOOLS_VARIABLE in os.environ:
+            os.putenv(TOOLS_VARIABLE, os.environ[TOOLS_VARIABLE])
         else:
-            os.unsetenv(TOOLS)
+            os.unsetenv(TOOLS_VARIABLE)
 
 
 def _flush_c_stdout() -> None:

@@ -7,10 +7,10 @@ each of Kokkos's events twice.
 import os
 from collections.abc import Collection
 
-from kprof.core.kokkos import OLD_TOOLS, TOOLS, is_kprof, other_tools
+from kprof.core.kokkos import OLD_TOOLS_VARIABLE, TOOLS_VARIABLE, is_kprof, other_tools
 
 
-def leave(libraries: Collection[str]) -> None:
+def remove_from_chain(libraries: Collection[str]) -> None:
     """Stop Kokkos from loading libraries that kprof calls, in this process and its children.
 
     Each item of `libraries` is a chain of paths separated by ";". If Kokkos's chain has any of
@@ -24,16 +24,16 @@ def leave(libraries: Collection[str]) -> None:
         _replace_chain("")
 
 
-def join(libraries: str) -> None:
+def add_to_chain(libraries: str) -> None:
     """Make Kokkos load the chain `libraries`, unless the user has already given it other tools."""
     if not other_tools(os.environ):
-        os.environ.setdefault(TOOLS, os.environ.get(OLD_TOOLS, ""))
+        os.environ.setdefault(TOOLS_VARIABLE, os.environ.get(OLD_TOOLS_VARIABLE, ""))
         _replace_chain(libraries)
 
 
 def _replace_chain(libraries: str) -> None:
     """In each of Kokkos's two variables that is set, put `libraries` after kprof's own library."""
-    for variable in (TOOLS, OLD_TOOLS):
+    for variable in (TOOLS_VARIABLE, OLD_TOOLS_VARIABLE):
         if variable not in os.environ:
             continue
         entries = [entry for entry in os.environ[variable].split(";") if is_kprof(entry)]

@@ -11,7 +11,7 @@ import os
 import sys
 
 from kprof.listeners.plugins.find import Tool, ToolError
-from kprof.listeners.plugins.load import build, fetch
+from kprof.listeners.plugins.load import build_listener, import_tool
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
         for fields in json.loads(sys.argv[1]):
             tool = Tool(*fields)
             print(json.dumps(["trying", tool.name]), file=replies)
-            listeners.append(build(tool, fetch(tool, None), None))
+            listeners.append(build_listener(tool, import_tool(tool, None), None))
     except ToolError as error:
         message = str(error)
     print(json.dumps(["done", message]), file=replies)

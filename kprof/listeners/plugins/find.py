@@ -32,7 +32,7 @@ class Tool(NamedTuple):
     libraries: str = ""  # for a Kokkos tool: its paths, separated by ";" as in KOKKOS_TOOLS_LIBS
 
 
-def installed() -> dict[str, dict[str, str]]:
+def installed_tools() -> dict[str, dict[str, str]]:
     """Return the installed tools, as {entry point name: {"module:attribute": package name}}.
 
     Several packages may declare the same entry point name.
@@ -46,7 +46,7 @@ def installed() -> dict[str, dict[str, str]]:
     return tools
 
 
-def locate(name: str, folders: Sequence[str]) -> Tool:
+def locate_tool(name: str, folders: Sequence[str]) -> Tool:
     """Find the tool that `name` refers to, or raise `ToolError`.
 
     `name` is an entry point's name, "module:attribute", "file.py:attribute", or the path of a
@@ -105,7 +105,7 @@ def library_paths(names: str) -> list[str]:
 
 
 def _locate_entry_point(name: str) -> Tool:
-    tools = installed()
+    tools = installed_tools()
     packages = tools.get(name, {})  # by the "module:attribute" that each declares
     if len(packages) == 1:
         module, _, attribute = next(iter(packages)).partition(":")

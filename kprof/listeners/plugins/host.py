@@ -20,16 +20,16 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from kprof.common.console import notify
 from kprof.common.forks import after_fork
 from kprof.common.text import visible
 from kprof.core import registry
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, callback_for, callbacks_of
-from kprof.core.notices import notify
 from kprof.events import Event
 from kprof.listeners.plugins import chain
 from kprof.listeners.plugins.find import Tool, ToolError
-from kprof.listeners.plugins.load import build, fetch, is_factory
+from kprof.listeners.plugins.load import build_listener, import_tool, is_factory
 
 # The name by which the last task finds `finish` in a worker. A pool and its workers may run
 # different versions of kprof, and in the first release this was the module's real name. So it must
@@ -69,17 +69,17 @@ class _HostedTool:
     def __init__(self, tool: Tool, worker: bool) -> None:
         self.__qualname__ = visible(tool.name)  # names the tool in reports of its exceptions
         self._tool = tool
-        self._listener_or_factory = fetch(tool, sys.__stderr__)
+        self._listener_or_factory = import_tool(tool, sys.__stderr__)
         # The listeners from before each fork. Freeing one could flush the parent's files again.
         self._inherited_listeners: list[object] = []
         self._clear_listener()
         if not worker:
-            self._listener = build(tool, self._listener_or_factory, sys.__stderr__)
+            self._listener = build_listener(tool, self._listener_or_factory, sys.__stderr__)
         self.registration = registry.register(self if worker else self._listener)
 
     def reset_after_fork(self) -> None:
         """Stop using the inherited listener, which holds the parent's results."""
-        self.registration._withdraw()
+        self.registration._stop_without_finalize()
         self._inherited_listeners.append(self._listener)
         self._clear_listener()
         self.registration = registry.register(self)
@@ -89,7 +89,7 @@ class _HostedTool:
             with self._lock:
                 if self._callbacks is None:
                     self._callbacks = self._build_in_worker()
-                    self.registration._narrow(self._callbacks)
+                    self.registration._keep_only(self._callbacks)
         if callback := callback_for(self._callbacks, event):
             callback(event)
 
@@ -111,8 +111,8 @@ class _HostedTool:
         try:
             if self._inherited_listeners and not is_factory(source) and hasattr(source, "finalize"):
                 # The tool is an instance that holds the parent's results, so make a new one.
-                source = fetch(self._tool, sys.__stderr__, reload=True)
-            listener = build(self._tool, source, sys.__stderr__)
+                source = import_tool(self._tool, sys.__stderr__, reload=True)
+            listener = build_listener(self._tool, source, sys.__stderr__)
         except ToolError as error:
             _report_failure(error)
             return {}
@@ -140,7 +140,7 @@ def start(description: str, worker: bool) -> None:
     was_muted = engine.set_muted(True)
     try:
         tools = [Tool(*fields) for fields in json.loads(description)]
-        chain.leave([tool.libraries for tool in tools if tool.libraries])
+        chain.remove_from_chain([tool.libraries for tool in tools if tool.libraries])
         for tool in tools:
             try:
                 _hosted_tools.append(_HostedTool(tool, worker))
@@ -169,7 +169,7 @@ def _report_failure(error: ToolError) -> None:
     notify(visible(f"process {os.getpid()} keeps running, but {error}"))
 
 
-def let_idle_workers_finish(pool_module: ModuleType) -> None:
+def patch_pool_termination(pool_module: ModuleType) -> None:
     """Patch `multiprocessing.pool`, so that idle workers finalize their tools before being killed.
 
     This wraps `Pool._terminate_pool`, which runs on `terminate()`, at the end of a `with` block,

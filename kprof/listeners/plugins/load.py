@@ -17,7 +17,7 @@ from kprof.listeners._output import default_output
 from kprof.listeners.plugins.find import Tool, ToolError
 
 
-def fetch(tool: Tool, output: TextIO | None, reload: bool = False) -> object:
+def import_tool(tool: Tool, output: TextIO | None, reload: bool = False) -> object:
     """Import a tool and return the object that its name refers to: a listener, or a factory.
 
     Built-in listeners that the module creates will print to `output`. With `reload`, a module that
@@ -41,8 +41,8 @@ def fetch(tool: Tool, output: TextIO | None, reload: bool = False) -> object:
         return value
 
 
-def build(tool: Tool, listener_or_factory: object, output: TextIO | None) -> object:
-    """Return a valid listener, given the result of `fetch`. Any failure raises `ToolError`.
+def build_listener(tool: Tool, listener_or_factory: object, output: TextIO | None) -> object:
+    """Return a valid listener, given the result of `import_tool`. Any failure raises `ToolError`.
 
     Built-in listeners that a factory creates will print to `output`.
     """

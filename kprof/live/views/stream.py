@@ -23,7 +23,7 @@ class StreamView(View):
     def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
         entries = [
             entry
-            for entry in snapshot.stream
+            for entry in snapshot.latest_events
             if self.matches(entry.name, type(entry.event).__name__)
         ]
         if not entries:
@@ -47,5 +47,5 @@ class StreamView(View):
                 (canvas.clean(f" {fields[1:-1]}".rstrip()[:_MAX_TEXT_LENGTH]), ""),
                 (canvas.clean(closed_span[:_MAX_TEXT_LENGTH]), "dim"),
             )
-        if self.position and snapshot.events > len(snapshot.stream):
+        if self.position and snapshot.events > len(snapshot.latest_events):
             self.position += " latest"

@@ -33,13 +33,13 @@ class ThreadsView(View):
         lines = [
             (activity, depth)
             for activity in activities
-            for depth in (_HEADING_DEPTH, *range(len(activity.inside)))
+            for depth in (_HEADING_DEPTH, *range(len(activity.open_spans)))
         ]
         for activity, depth in self.visible_items(lines, height - 1):
             if depth == _HEADING_DEPTH:
                 _draw_thread(canvas, activity, prefixes)
             else:
-                _draw_span(canvas, activity.inside[depth], depth)
+                _draw_span(canvas, activity.open_spans[depth], depth)
 
     def _list_activities(self, snapshot: Snapshot, prefixes: dict[str, str]) -> list[Activity]:
         """Return the threads and tasks that match the filter, in the chosen order."""
@@ -47,7 +47,7 @@ class ThreadsView(View):
             activity
             for activity in snapshot.activities
             if self.matches(
-                _thread_name(activity, prefixes), *(span.label.name for span in activity.inside)
+                _thread_name(activity, prefixes), *(span.label.name for span in activity.open_spans)
             )
         ]
         process_indices = {path: index for index, path in enumerate(prefixes)}
@@ -65,7 +65,7 @@ class ThreadsView(View):
 
 def _likely_hangs_first(activity: Activity) -> int:
     """Put the oldest innermost span first. Threads in no span follow, the latest active first."""
-    return -activity.inside[-1].age_ns if activity.inside else activity.quiet_ns
+    return -activity.open_spans[-1].age_ns if activity.open_spans else activity.since_last_event_ns
 
 
 def _thread_name(activity: Activity, prefixes: dict[str, str]) -> str:
@@ -79,11 +79,11 @@ def _name_width(canvas: Canvas) -> int:
 
 def _draw_thread(canvas: Canvas, activity: Activity, prefixes: dict[str, str]) -> None:
     notes = []
-    if not activity.inside:
+    if not activity.open_spans:
         notes.append("in no span")
-    if activity.quiet_ns:
-        notes.append(f"last event {units.duration(activity.quiet_ns)} ago")
-    is_stuck = activity.inside and activity.quiet_ns >= _STUCK_NS
+    if activity.since_last_event_ns:
+        notes.append(f"last event {units.duration(activity.since_last_event_ns)} ago")
+    is_stuck = activity.open_spans and activity.since_last_event_ns >= _STUCK_NS
     canvas.add(
         (canvas.clean(_thread_name(activity, prefixes)), "bold"),
         (f"  {', '.join(notes)}", "yellow" if is_stuck else "dim"),

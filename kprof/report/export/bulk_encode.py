@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kprof.analysis.sums import distinct
-from kprof.tracefile.read.batch import Column
+from kprof.analysis.sums import distinct_with_index
+from kprof.tracefile.read.batch import IntArray
 
-Rows: TypeAlias = Column | slice  # selects some of the records
+Rows: TypeAlias = IntArray | slice  # selects some of the records
 ALL_ROWS = slice(None)
 
 _OUTPUT_BLOCK_BYTES = 1 << 19  # yielding this much at a time bounds memory, even with long names
@@ -30,8 +30,8 @@ def as_json(value: object) -> bytes:
 
 def encode_records(
     make_prefix: Callable[..., bytes],
-    keys: Sequence[Column],
-    suffixes: Sequence[tuple[Rows, Column]],
+    keys: Sequence[IntArray],
+    suffixes: Sequence[tuple[Rows, IntArray]],
 ) -> Iterator[bytes]:
     """Yield the bytes of one record for each row of the columns `keys`, in large blocks.
 
@@ -56,19 +56,19 @@ def encode_records(
         yield b"".join(block.ravel().tolist())
 
 
-def _group_rows(keys: Sequence[Column]) -> tuple[Column, Column]:
+def _group_rows(keys: Sequence[IntArray]) -> tuple[IntArray, IntArray]:
     """Group the rows that have equal keys. Return one row from each group, and each row's group."""
     group = np.zeros(len(keys[0]), np.int64)
     for column in keys:
         if (column != column[0]).any():
-            values, value_index = distinct(column)
-            _, group = distinct(group * len(values) + value_index)
+            values, value_index = distinct_with_index(column)
+            _, group = distinct_with_index(group * len(values) + value_index)
     examples = np.zeros(int(group.max()) + 1, np.int64)
     examples[group] = np.arange(len(group))
     return examples, group
 
 
-def join_columns(*parts: Column | bytes) -> Column:
+def join_columns(*parts: IntArray | bytes) -> IntArray:
     """Join byte matrices side by side. A `bytes` argument is repeated in every row."""
     count = next(len(part) for part in parts if not isinstance(part, bytes))
     return np.hstack(
@@ -81,7 +81,7 @@ def join_columns(*parts: Column | bytes) -> Column:
     )
 
 
-def decimals(numbers: Column, places: int = 0) -> Column:
+def decimals(numbers: IntArray, places: int = 0) -> IntArray:
     """Return a byte matrix of non-negative integers in decimal, padded on the left with spaces.
 
     With `places`, a decimal point is put before that many final digits.
@@ -101,7 +101,7 @@ def decimals(numbers: Column, places: int = 0) -> Column:
     return join_columns(digits[:, :-places], b".", digits[:, -places:]) if places else digits
 
 
-def varints(numbers: Column) -> Column:
+def varints(numbers: IntArray) -> IntArray:
     """Return a byte matrix of non-negative integers as protobuf varints, padded to one length."""
     width = max((int(numbers.max(initial=0)).bit_length() + 6) // 7, 1)
     result = np.empty((len(numbers), width), np.uint8)

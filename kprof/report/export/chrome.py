@@ -20,17 +20,17 @@ from kprof.report.export.source import (
     BEGIN,
     END,
     MARK,
-    Source,
+    ExportSource,
     display_name,
     group_by_arguments,
     span_events,
 )
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 _PHASES = {BEGIN: b'"B"', END: b'"E"', MARK: b'"i","s":"t"'}
 
 
-def encode(source: Source) -> Iterator[bytes]:
+def encode(source: ExportSource) -> Iterator[bytes]:
     """Yield the bytes of the JSON file."""
     stream = source.stream
     described = 0  # the number of tracks whose metadata has been written
@@ -84,15 +84,15 @@ def encode(source: Source) -> Iterator[bytes]:
     yield b'\n],"otherData":%s}\n' % as_json({"kprof": source.metadata()})
 
 
-def _args_columns(unfinished: bool, metrics: dict[str, Column]) -> list[Column | bytes]:
+def _args_columns(unfinished: bool, metrics: dict[str, IntArray]) -> list[IntArray | bytes]:
     """Return the parts of an event's "args" member, for `join_columns`, or none if it is empty."""
-    parts: list[Column | bytes] = [b",", b'"unfinished":true'] if unfinished else []
+    parts: list[IntArray | bytes] = [b",", b'"unfinished":true'] if unfinished else []
     for name, column in metrics.items():
         parts += [b",", as_json(name) + b":", decimals(column)]
     return [b',"args":{', *parts[1:], b"}"] if parts else []  # without the first comma
 
 
-def _track_metadata(source: Source, track_index: int) -> bytes:
+def _track_metadata(source: ExportSource, track_index: int) -> bytes:
     """Return the events that name a track and sort it. A memory counter needs none."""
     track = source.stream.tracks[track_index]
     if track.kind == "memory":

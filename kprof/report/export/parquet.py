@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from kprof.analysis.timeline.batches import NO_SPANS, TimelineSpans, concatenate_columns
 from kprof.analysis.timeline.table import NullableColumn, TextColumn, table_of
-from kprof.report.export.source import Source
-from kprof.tracefile.read.batch import Column
+from kprof.report.export.source import ExportSource
+from kprof.tracefile.read.batch import IntArray
 
 _MIN_ROWS_PER_GROUP = 1 << 16
 _TIME_COLUMNS = ("start_ns", "end_ns", "duration_ns", "self_ns")
@@ -41,7 +41,7 @@ class _OutputBuffer(io.RawIOBase):
         return b"".join(parts)
 
 
-def encode(source: Source) -> Iterator[bytes]:
+def encode(source: ExportSource) -> Iterator[bytes]:
     """Yield the bytes of the Parquet file."""
     schema = _table(source, NO_SPANS).schema
     output = _OutputBuffer()
@@ -62,7 +62,7 @@ def encode(source: Source) -> Iterator[bytes]:
     yield output.take()
 
 
-def _row_groups(source: Source) -> Iterator[TimelineSpans]:
+def _row_groups(source: ExportSource) -> Iterator[TimelineSpans]:
     """Yield the spans in tables that are large enough for a Parquet row group."""
     pending: list[TimelineSpans] = []
     count = 0
@@ -77,13 +77,13 @@ def _row_groups(source: Source) -> Iterator[TimelineSpans]:
         yield concatenate_columns(pending, NO_SPANS)
 
 
-def _table(source: Source, spans: TimelineSpans) -> Any:
+def _table(source: ExportSource, spans: TimelineSpans) -> Any:
     columns = table_of(source.stream, spans)
     arrays = [_to_arrow(column) for column in columns.values()]
     return pa.Table.from_arrays(arrays, list(columns))
 
 
-def _to_arrow(column: Column | TextColumn | NullableColumn) -> Any:
+def _to_arrow(column: IntArray | TextColumn | NullableColumn) -> Any:
     if isinstance(column, NullableColumn):
         return _numeric_array(column.values, column.values >= 0)
     if not isinstance(column, TextColumn):
@@ -98,7 +98,7 @@ def _to_arrow(column: Column | TextColumn | NullableColumn) -> Any:
     return pa.DictionaryArray.from_arrays(_numeric_array(column.index_of_row, is_valid), values)
 
 
-def _numeric_array(values: Column, is_valid: Column | None = None) -> Any:
+def _numeric_array(values: IntArray, is_valid: IntArray | None = None) -> Any:
     """Return `values` as an Arrow array, with nulls where `is_valid` is false.
 
     `pa.array` would do the same, but it imports pandas, which is slow and takes 50 MB.
@@ -108,5 +108,5 @@ def _numeric_array(values: Column, is_valid: Column | None = None) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def _bitmap(values: Column) -> Any:
+def _bitmap(values: IntArray) -> Any:
     return pa.py_buffer(np.packbits(values, bitorder="little"))

@@ -15,13 +15,13 @@ from kprof.report.export.source import (
     BEGIN,
     END,
     MARK,
-    Source,
+    ExportSource,
     SpanEvents,
     display_name,
     group_by_arguments,
     span_events,
 )
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 
 class _Trace:
@@ -97,7 +97,7 @@ class _InternedData:
 _LENGTH_DELIMITED = 2  # protobuf's wire type for strings and messages; that of a varint is 0
 
 
-def encode(source: Source) -> Iterator[bytes]:
+def encode(source: ExportSource) -> Iterator[bytes]:
     """Yield the bytes of the `Trace` message."""
     encoder = _Encoder(source)
     yield _packet(_field(_TracePacket.SEQUENCE_FLAGS, _TracePacket.STATE_CLEARED))
@@ -129,7 +129,7 @@ class _Encoder:
     iid), and events refer to that id.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ExportSource) -> None:
         self._stream = source.stream
         self._last_uuid = len(source.pids)  # process `i` has the uuid `i + 1`
         self._uuids: list[int] = []  # by track index
@@ -230,7 +230,7 @@ class _Encoder:
         return encode_records(prefix, [levels.track], [(ALL_ROWS, suffixes)])
 
 
-def _annotations(unfinished: bool, metrics: dict[str, Column]) -> Iterator[Column | bytes]:
+def _annotations(unfinished: bool, metrics: dict[str, IntArray]) -> Iterator[IntArray | bytes]:
     """Yield the parts of the events' debug annotations, for `join_columns`."""
     if unfinished:
         annotation = _field(_DebugAnnotation.NAME, "unfinished")

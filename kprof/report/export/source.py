@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.timeline.batches import Piece, SpanLabel, Window
+from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
 from kprof.report.export.bulk_encode import ALL_ROWS, Rows
-from kprof.tracefile.header import typed
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.header import get_typed
+from kprof.tracefile.read.batch import IntArray
 
 # The values of `SpanEvents.phase`.
 BEGIN = 0
@@ -24,17 +24,17 @@ MARK = 2
 class SpanEvents(NamedTuple):
     """Begins, ends and marks as columns, in nesting order. Times count from the run's start."""
 
-    time_ns: Column
-    phase: Column  # BEGIN, END or MARK
-    track: Column
-    label: Column
+    time_ns: IntArray
+    phase: IntArray  # BEGIN, END or MARK
+    track: IntArray
+    label: IntArray
     # Only an end has these. For a begin or a mark they are 0, -1 and -1.
-    unfinished: Column
-    bytes: Column
-    flops: Column
+    unfinished: IntArray
+    bytes: IntArray
+    flops: IntArray
 
 
-def span_events(batch: Piece, start_ns: int) -> SpanEvents:
+def span_events(batch: TimelineBatch, start_ns: int) -> SpanEvents:
     """Return a batch's spans and marks as separate events. `start_ns` is the run's start."""
     spans, opened, marks = batch.spans, batch.opened, batch.marks
     new = np.flatnonzero(spans.begin_order >= 0)  # an earlier batch had the begins of the others
@@ -42,7 +42,7 @@ def span_events(batch: Piece, start_ns: int) -> SpanEvents:
     order = order.argsort(kind="stable")
     counts = [len(spans.track), len(new) + len(opened.track), len(marks.track)]
 
-    def for_ends_only(column: Column, default: int) -> Column:
+    def for_ends_only(column: IntArray, default: int) -> IntArray:
         if (column == default).all():
             return np.full(len(order), default)
         return np.append(column, np.full(sum(counts[1:]), default))[order]
@@ -59,7 +59,7 @@ def span_events(batch: Piece, start_ns: int) -> SpanEvents:
     )
 
 
-def group_by_arguments(events: SpanEvents) -> Iterator[tuple[Rows, bool, dict[str, Column]]]:
+def group_by_arguments(events: SpanEvents) -> Iterator[tuple[Rows, bool, dict[str, IntArray]]]:
     """Group the events by which optional arguments they have, so that each group has one layout.
 
     Yields each group's rows, whether its spans are unfinished, and its metrics' values by name.
@@ -83,7 +83,7 @@ def display_name(label: SpanLabel) -> str:
     return visible(label.name) + (" (compiling)" if label.kind == "compile" else "")
 
 
-class Source:
+class ExportSource:
     """A stream of spans to export, with names and pids for its processes. Iterate it only once.
 
     In all text that it returns, control characters and lone surrogates are escaped.
@@ -107,15 +107,15 @@ class Source:
             self.pids.append(pid if is_usable else next(self.spare_pids))
             seen.add(pid)
 
-    def _count_spans(self) -> Iterator[Piece]:
+    def _count_spans(self) -> Iterator[TimelineBatch]:
         for batch in self.stream:
             self.spans += len(batch.spans.track)
             yield batch
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[TimelineBatch]:
         return self._batches
 
-    def skip_to(self, is_wanted: Callable[[Piece], bool]) -> bool:
+    def skip_to(self, is_wanted: Callable[[TimelineBatch], bool]) -> bool:
         """Discard batches until one `is_wanted`. Return whether there is such a batch."""
         for batch in self._batches:
             if is_wanted(batch):
@@ -133,7 +133,9 @@ class Source:
         """The profiled command line, or "" if it is unknown."""
         run = self.stream.run
         commands = [launch.command for launch in run.launches]
-        commands += [typed(process.header.meta, "command", list) or [] for process in run.processes]
+        commands += [
+            get_typed(process.header.meta, "command", list) or [] for process in run.processes
+        ]
         return visible(shlex.join(next(filter(None, commands), [])))
 
     @property

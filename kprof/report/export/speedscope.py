@@ -23,8 +23,8 @@ from kprof.report.export.bulk_encode import (
     encode_records,
     join_columns,
 )
-from kprof.report.export.source import END, MARK, Source, display_name, span_events
-from kprof.tracefile.read.batch import Column
+from kprof.report.export.source import END, MARK, ExportSource, display_name, span_events
+from kprof.tracefile.read.batch import IntArray
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 # An event in the temporary file. Its code is 2 * frame index for a begin, and 1 more for an end.
@@ -43,7 +43,7 @@ class _SpillFile:
         # Where each track's events are, as a flat array of (index of first event, count) pairs.
         self.extents: dict[int, array[int]] = {}
 
-    def add(self, tracks: Column, events: Column) -> None:
+    def add(self, tracks: IntArray, events: IntArray) -> None:
         """Append events, grouped by track. `tracks` has the track of each."""
         self._file.write(events[tracks.argsort(kind="stable")].data)
         distinct_tracks, counts = np.unique(tracks, return_counts=True)
@@ -51,7 +51,7 @@ class _SpillFile:
             self.extents.setdefault(track, array("q")).extend((self._count, count))
             self._count += count
 
-    def read(self, track: int) -> Iterator[Column]:
+    def read(self, track: int) -> Iterator[IntArray]:
         """Yield a track's events in order, in arrays of bounded size."""
         extents = self.extents[track]
         buffer = bytearray()
@@ -63,7 +63,7 @@ class _SpillFile:
                 buffer = bytearray()
 
 
-def encode(source: Source) -> Iterator[bytes]:
+def encode(source: ExportSource) -> Iterator[bytes]:
     """Yield the bytes of the JSON file. The format has no marks or counters."""
     stream = source.stream
     unfinished = Counter[int]()  # the number of unfinished spans, by track
@@ -118,7 +118,7 @@ def _open_object(members: Mapping[str, object]) -> bytes:
     return as_json(members).removesuffix(b"}")
 
 
-def _encode_events(events: Column) -> Iterator[bytes]:
+def _encode_events(events: IntArray) -> Iterator[bytes]:
     """Yield the JSON for an array of `_EVENT`, with a comma before each event."""
     if len(events) < _MIN_BULK_EVENTS:
         yield b"".join([b"%s%d}" % (_event_prefix(0, code), ns) for ns, code in events.tolist()])
@@ -139,12 +139,12 @@ def _frame(label: SpanLabel) -> dict[str, object]:
     return {"name": display_name(label)} | location
 
 
-def _display_order(source: Source, track_index: int) -> tuple[int, ...]:
+def _display_order(source: ExportSource, track_index: int) -> tuple[int, ...]:
     track = source.stream.tracks[track_index]
     return track.process, TRACK_KINDS.index(track.kind), track.number, track_index
 
 
-def _profile_name(source: Source, track_index: int, unfinished: int) -> str:
+def _profile_name(source: ExportSource, track_index: int, unfinished: int) -> str:
     track = source.stream.tracks[track_index]
     name = visible(track.name)
     if len(source.process_names) > 1:

@@ -11,9 +11,9 @@ from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Memory, Row, SummaryData, ranked_ns
 from kprof.common import units
 from kprof.report import tables
-from kprof.report.cells import with_cell_names
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
+from kprof.report.notebook_cells import with_cell_names
 from kprof.report.phrases import (
     block_text,
     comma_separated,

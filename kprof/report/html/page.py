@@ -9,18 +9,18 @@ from importlib import resources
 from string import Template
 
 from kprof._version import __version__
-from kprof.analysis.names.shorten import names_for, renamed
+from kprof.analysis.names.shorten import short_names_for_rows, with_names_replaced
 from kprof.analysis.schema import SummaryData
-from kprof.analysis.timeline.downsample import MOST_LANES, MOST_PIECES, Overview
-from kprof.report.atomic_write import belongs_to_a_trace, whole_file
-from kprof.report.cells import with_cell_names
+from kprof.analysis.timeline.downsample import MAX_BARS, MAX_LANES, Overview
+from kprof.report.atomic_write import atomic_file, belongs_to_a_trace
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.html.data import summary_data
 from kprof.report.html.inline import fragment
 from kprof.report.html.timeline import timeline_data
+from kprof.report.notebook_cells import with_cell_names
 from kprof.report.phrases import command_text
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.read.reader import Advance
+from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Run
 
 # The limits on the two blocks of encoded data. With up to 100 kB of markup, script and styles, they
@@ -43,12 +43,12 @@ _SCRIPTS = (
 )
 
 
-def page(summary: SummaryData, run: Run, advance: Advance | None = None) -> bytes:
+def page(summary: SummaryData, run: Run, on_progress: ProgressCallback | None = None) -> bytes:
     """Return the page, in ASCII. This reads all of `run` again, for the timeline.
 
-    `advance` is called with the number of bytes read, to show progress.
+    `on_progress` is called with the number of bytes read, to show progress.
     """
-    overview = Overview(run, advance, MOST_PIECES, MOST_LANES)
+    overview = Overview(run, on_progress, MAX_BARS, MAX_LANES)
     encoded_summary, encoded_timeline = _encode_within_limits(summary, run, overview)
     script = '"use strict";\n' + "\n".join(_read_asset(f"{name}.js") for name in _SCRIPTS)
     title = display_text(command_text(summary["meta"]["command"]), _MAX_TITLE_LENGTH)
@@ -71,7 +71,7 @@ def write_page(summary: SummaryData, run: Run, path: str) -> None:
     if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
     content = page(with_cell_names(summary), run)
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         file.write(content)
 
 
@@ -81,12 +81,14 @@ def _encode_within_limits(summary: SummaryData, run: Run, overview: Overview) ->
     The compressed size is only known by compressing, so this tries again with less until both fit.
     """
     # Include the timeline's names, since the rows of a filtered summary lack some of them.
-    short_names = names_for([*summary["rows"], *(key._asdict() for key in overview.names)])
+    short_names = short_names_for_rows(
+        [*summary["rows"], *(key._asdict() for key in overview.names)]
+    )
     full_names = {
         short: display_text(full, MAX_MESSAGE_LENGTH) for full, short in short_names.items()
     }
-    summary = renamed(summary, short_names)
-    max_rows, max_bars, max_lanes = MAX_ROWS, MOST_PIECES, MOST_LANES
+    summary = with_names_replaced(summary, short_names)
+    max_rows, max_bars, max_lanes = MAX_ROWS, MAX_BARS, MAX_LANES
     while True:
         timeline, columns = timeline_data(run, overview, max_rows, short_names)
         encoded_timeline = _encode(columns)
@@ -98,7 +100,7 @@ def _encode_within_limits(summary: SummaryData, run: Run, overview: Overview) ->
             data["timeline"] = timeline
             for row in data["rows"]:
                 if row["name"] in full_names:
-                    row["whole"] = full_names[row["name"]]
+                    row["full_name"] = full_names[row["name"]]
             text = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
             encoded_summary = _encode(text.encode())
             if len(encoded_summary) <= MAX_SUMMARY_BYTES or max_rows == 1:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kprof.analysis.names.shorten import renamed
-from kprof.analysis.timeline.downsample import EXACT, NO_PIECES, Line, Overview, Pieces
+from kprof.analysis.names.shorten import with_names_replaced
+from kprof.analysis.timeline.downsample import EXACT, NO_BARS, Bars, DisplayTrack, Overview
 from kprof.common import units
 from kprof.report.html.content import display_fields, display_text
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 from kprof.tracefile.read.run import Process, Run
 
 _NAMES_PER_ROW = 5  # a name takes far fewer bytes than a table row, so more of them fit
@@ -25,10 +25,10 @@ def timeline_data(
     `max_rows` is the limit on the table's rows, which also bounds the number of names.
     `short_names` maps long C++ names to their shortened forms.
     """
-    tracks = list(overview.lines())
+    tracks = list(overview.display_tracks())
     lanes = [lane for track in tracks for lane in track.lanes]
     indices = [np.arange(lane.start, lane.stop) for lane in lanes]
-    bars = overview.pieces.take(np.concatenate(indices)) if indices else NO_PIECES
+    bars = overview.bars.take(np.concatenate(indices)) if indices else NO_BARS
     names, name_indices, omitted_names = _name_table(
         overview, bars, max_rows * _NAMES_PER_ROW, short_names
     )
@@ -68,8 +68,8 @@ def timeline_data(
 
 
 def _name_table(
-    overview: Overview, bars: Pieces, limit: int, short_names: dict[str, str]
-) -> tuple[list[Any], Column, int]:
+    overview: Overview, bars: Bars, limit: int, short_names: dict[str, str]
+) -> tuple[list[Any], IntArray, int]:
     """Return the `limit` names with most time, each bar's index in them, and the number omitted.
 
     The list ends with a placeholder, for the bars whose names were left out.
@@ -80,12 +80,15 @@ def _name_table(
     index_in_kept = np.full(len(used), len(kept))
     index_in_kept[kept] = np.arange(len(kept))
     keys = [overview.names[name]._asdict() for name in used[kept].tolist()]
-    names = [display_fields(key, "name", "kind", "space") for key in renamed(keys, short_names)]
+    names = [
+        display_fields(key, "name", "kind", "space")
+        for key in with_names_replaced(keys, short_names)
+    ]
     names.append({"name": "(name left out)", "kind": "", "space": ""})
     return names, index_in_kept[index_in_used], len(used) - len(kept)
 
 
-def _track_data(run: Run, track: Line) -> dict[str, Any]:
+def _track_data(run: Run, track: DisplayTrack) -> dict[str, Any]:
     """Return a track's heading ("group"), its name, and the number of bars in each of its lanes."""
     if track.process is None:
         group = "Pooled, from every process"
@@ -105,7 +108,7 @@ def _process_name(run: Run, process: Process) -> str:
     return name
 
 
-def _note(overview: Overview, bars: Pieces, pooled_tracks: int, omitted_names: int) -> str:
+def _note(overview: Overview, bars: Bars, pooled_tracks: int, omitted_names: int) -> str:
     """Say what was merged or left out to make the timeline fit, or return "" if nothing was."""
     notes = []
     merged_spans = int(bars.spans[bars.spans > 1].sum())

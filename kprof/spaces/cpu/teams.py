@@ -14,8 +14,8 @@ import numba
 from llvmlite import binding
 from numba.np.ufunc import parallel
 
+from kprof.common.console import notify
 from kprof.common.forks import after_fork
-from kprof.core.notices import notify
 from kprof.spaces.base import Space
 from kprof.spaces.host import Threads
 

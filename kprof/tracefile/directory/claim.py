@@ -15,7 +15,7 @@ import json
 import os
 from typing import Any
 
-from kprof.common.files import private
+from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host, staging
 from kprof.tracefile.directory.folder import (
@@ -26,7 +26,7 @@ from kprof.tracefile.directory.folder import (
     claim_of,
     claims_in,
     is_manifest,
-    output_of,
+    output_path_of,
     prepare,
     read_manifest,
     remove,
@@ -35,25 +35,25 @@ from kprof.tracefile.directory.folder import (
     scan,
 )
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 
 class Claim:
     """One run's claim on a trace folder. The ranks of a job share a folder, with a claim each."""
 
     def __init__(
-        self, folder: str, force: bool, force_hint: str, repeats: int = 1, known: bool = False
+        self, folder: str, force: bool, force_hint: str, repeats: int = 1, trusted: bool = False
     ) -> None:
         """Claim `folder`, creating it if necessary. Raises `TraceError` if it cannot be used.
 
         With `force`, an earlier trace there is replaced. Without it, the error ends with
         `force_hint`, which tells the user how to ask for that. `repeats` is the number of repeats
-        that will be recorded. `known` means that the folder is certainly kprof's, so that other
+        that will be recorded. `trusted` means that the folder is certainly kprof's, so that other
         files in it are no reason to refuse it.
         """
         self.folder = os.path.abspath(folder)
         self.rank, self.size = host.rank_and_size()
-        self.stage: staging.Stage | None = None
+        self.stage: staging.StagingFolder | None = None
         name = "run.json" if self.rank is None else f"run-{self.rank}.json"
         self._path = os.path.join(self.folder, name)
         self.manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
@@ -64,7 +64,7 @@ class Claim:
                 self.manifest["fresh"] = True
                 self._write_manifest()
             else:
-                self._take_folder(folder, prepare(folder, known), force, repeats)
+                self._take_folder(folder, prepare(folder, trusted), force, repeats)
         except FileExistsError:
             message = f"{folder} already holds a trace; choose another path, or {force_hint}"
             raise TraceError(message) from None
@@ -85,7 +85,7 @@ class Claim:
         return False
 
     def _is_fresh(self, manifest: dict[str, Any]) -> bool:
-        return self.is_of_job(manifest) and bool(manifest.get("fresh"))
+        return self.is_same_job(manifest) and bool(manifest.get("fresh"))
 
     def _take_folder(self, folder: str, contents: Contents, force: bool, repeats: int) -> None:
         """Write the manifest, and remove the files that this run replaces.
@@ -100,14 +100,16 @@ class Claim:
         stale = [
             path for path, rank in claims.items() if contents.repeats or not self._is_peer(rank)
         ]
-        if not force and (stale or not all(map(self.is_of_job, manifests))):
+        if not force and (stale or not all(map(self.is_same_job, manifests))):
             raise FileExistsError
         if self.rank is not None:
             # If jobs have no ids, only the round tells this job's ranks from those it replaces.
             previous = contents.manifests.get(manifest_path)
-            if previous and self.is_of_job(previous):
-                self.manifest["round"] = (typed(previous, "round", int) or 0) + 1
-            fresh_ranks = {typed(peer, "claim", int) for peer in manifests if self._is_fresh(peer)}
+            if previous and self.is_same_job(previous):
+                self.manifest["round"] = (get_typed(previous, "round", int) or 0) + 1
+            fresh_ranks = {
+                get_typed(peer, "claim", int) for peer in manifests if self._is_fresh(peer)
+            }
             self.manifest["fresh"] = not stale and fresh_ranks.issuperset(claims.values())
         if force:
             # Check first, so that a refused run removes nothing.
@@ -126,7 +128,7 @@ class Claim:
             return False
         return rank != self.rank and (self.size is None or rank < self.size)
 
-    def is_of_job(self, manifest: dict[str, Any]) -> bool:
+    def is_same_job(self, manifest: dict[str, Any]) -> bool:
         """Whether `manifest` has the same job id and number of ranks as this claim."""
         return all(manifest.get(key) == self.manifest.get(key) for key in ("job", "ranks"))
 
@@ -164,7 +166,7 @@ class Claim:
         """Make the file for a copy of the program's output, and return its descriptor."""
         name = f"output-{os.urandom(4).hex()}.log"
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        descriptor = private(os.path.join(self.folder, name), flags)
+        descriptor = open_private(os.path.join(self.folder, name), flags)
         self.update(output=name)
         return descriptor
 
@@ -173,7 +175,7 @@ class Claim:
         with contextlib.suppress(OSError):
             if self.stage:
                 self.stage.discard()
-            if output := output_of(self._path, self.manifest):
+            if output := output_path_of(self._path, self.manifest):
                 os.unlink(output)
             os.unlink(self._path)
             if not any(map(is_manifest, os.listdir(self.folder))):
@@ -183,7 +185,7 @@ class Claim:
     def _write_manifest(self) -> None:
         """Replace the stored manifest atomically."""
         draft = self._path + ".new"
-        with open(draft, "x", opener=private) as file:
+        with open(draft, "x", opener=open_private) as file:
             try:
                 json.dump(self.manifest, file)
                 file.close()

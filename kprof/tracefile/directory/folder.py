@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import staging
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import NewerFormatError, read_header, typed
+from kprof.tracefile.header import NewerFormatError, get_typed, read_header
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
@@ -40,7 +40,7 @@ class Contents(NamedTuple):
     manifests: dict[str, dict[str, Any]]  # by path
     others: list[str]  # the names of all other entries, except hidden ones and drafts
     repeats: dict[int, str]  # the paths of the repeats' folders, by number
-    stages: tuple[staging.Stage, ...] = ()  # the staging folders that are not yet gathered
+    stages: tuple[staging.StagingFolder, ...] = ()  # the staging folders that are not yet gathered
 
 
 def scan(folder: str) -> Contents:
@@ -78,7 +78,7 @@ def scan(folder: str) -> Contents:
 
 def planned_repeats(contents: Contents) -> int:
     """Return the number of repeats that the manifests announce, or 0 for an ordinary trace."""
-    counts = (typed(manifest, "repeats", int) or 0 for manifest in contents.manifests.values())
+    counts = (get_typed(manifest, "repeats", int) or 0 for manifest in contents.manifests.values())
     return max(counts, default=0)
 
 
@@ -86,9 +86,9 @@ def is_manifest(name: str) -> bool:
     return bool(_MANIFEST.fullmatch(name))
 
 
-def output_of(path: str, manifest: dict[str, Any]) -> str | None:
+def output_path_of(path: str, manifest: dict[str, Any]) -> str | None:
     """Return the path of the program's saved output, if the manifest at `path` names one."""
-    name = typed(manifest, "output", str) or ""
+    name = get_typed(manifest, "output", str) or ""
     return os.path.join(os.path.dirname(path), name) if _OUTPUT.fullmatch(name) else None
 
 
@@ -98,10 +98,10 @@ def check_version(path: str, manifest: dict[str, Any]) -> None:
         raise NewerFormatError(path, manifest["kprof_format"])
 
 
-def prepare(folder: str, known: bool = False) -> Contents:
+def prepare(folder: str, trusted: bool = False) -> Contents:
     """Create `folder` if necessary, and return its contents.
 
-    Raises `TraceError` if the folder holds other files and no trace. `known` turns that check off,
+    Raises `TraceError` if the folder holds other files and no trace. `trusted` skips that check,
     for a folder that is certainly kprof's, where such files are what the user put beside an earlier
     trace.
     """
@@ -113,7 +113,7 @@ def prepare(folder: str, known: bool = False) -> Contents:
         raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
     contents = scan(folder)
     trace_files = [path for path in contents.files if has_magic(path)]
-    if not (known or trace_files or contents.manifests or contents.stages):
+    if not (trusted or trace_files or contents.manifests or contents.stages):
         foreign = contents.others + contents.files
         hidden = [name for name in os.listdir(folder) if name.startswith(".")]
         if foreign or any(not name.startswith(_HARMLESS_HIDDEN_PREFIXES) for name in hidden):
@@ -135,7 +135,7 @@ def remove_repeats(contents: Contents) -> None:
 def claims_in(contents: Contents) -> dict[str, int | None]:
     """Return the rank that created each trace file, manifest and pointer file, by path."""
     claims = {path: claim_of(path) for path in contents.files}
-    claims |= {path: typed(data, "claim", int) for path, data in contents.manifests.items()}
+    claims |= {path: get_typed(data, "claim", int) for path, data in contents.manifests.items()}
     return claims | {stage.pointer: stage.claim for stage in contents.stages}
 
 
@@ -144,8 +144,9 @@ def remove(paths: list[str], contents: Contents, keep: str = "") -> None:
 
     This also removes their saved output, their saved samples and their staging folders.
     """
-    outputs = (output_of(path, contents.manifests.get(path, {})) for path in paths)
-    # A copy of the trace may share these folders, so only `Stage.discard` removes files in them.
+    outputs = (output_path_of(path, contents.manifests.get(path, {})) for path in paths)
+    # A copy of the trace may share these folders, so only `StagingFolder.discard` removes files
+    # in them.
     staging_folders = {stage.path for stage in contents.stages}
     for path in [*filter(None, outputs), *filter(None, map(_samples_path_of, paths)), *paths]:
         with contextlib.suppress(FileNotFoundError):  # another rank removed it first
@@ -167,7 +168,7 @@ def remove_markers(folder: str, *prefixes: str) -> None:
 def _samples_path_of(path: str) -> str | None:
     """Return where the process that wrote this file would have saved its samples."""
     with contextlib.suppress(TraceError):
-        token = typed(read_header(path).meta, "token", str) or ""
+        token = get_typed(read_header(path).meta, "token", str) or ""
         if _TOKEN.fullmatch(token):
             return os.path.join(os.path.dirname(path), fmt.SESSION_NAME.format(token))
     return None
@@ -195,7 +196,7 @@ def has_magic(path: str) -> bool:
 def claim_of(path: str) -> int | None:
     """Return the rank under whose claim a trace file was written, or None if there is none."""
     try:
-        rank: int | None = typed(read_header(path).meta, "claim", int)
+        rank: int | None = get_typed(read_header(path).meta, "claim", int)
     except TraceError:
         return None
     return rank

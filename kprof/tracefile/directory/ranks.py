@@ -11,11 +11,11 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
-from kprof.common.files import private
+from kprof.common.files import open_private
 from kprof.tracefile.directory import folder, host
 from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 # A rank that has not started this long after the latest one is assumed not to run kprof.
 _START_TIMEOUT_NS = 30 * 10**9
@@ -26,17 +26,17 @@ class JobState(NamedTuple):
 
     running: bool = True  # whether a rank that has started is still running
     absent: int = 0  # the number of ranks that have not started
-    awaited: bool = False  # whether the absent ranks may still start
+    absent_may_start: bool = False  # whether the absent ranks may still start
     key: str = ""  # equal for all ranks that see the same set of ended ranks
 
     @property
     def is_over(self) -> bool:
-        return not (self.running or self.awaited)
+        return not (self.running or self.absent_may_start)
 
     @property
-    def is_early(self) -> bool:
+    def is_waiting_for_absent(self) -> bool:
         """Whether every rank that started has ended, but others may still start."""
-        return self.awaited and not self.running
+        return self.absent_may_start and not self.running
 
 
 def make_or_join(path: str, rank: int, size: int | None, program: str) -> None:
@@ -63,8 +63,8 @@ def make_or_join(path: str, rank: int, size: int | None, program: str) -> None:
             if not os.path.lexists(path):
                 raise
     has_run = os.path.lexists(os.path.join(path, f"run-{rank}.json"))
-    has_marker = os.path.exists(os.path.join(path, marker))
-    if has_run or not has_marker or (not job_id and _job_is_over(path)):
+    marker_exists = os.path.exists(os.path.join(path, marker))
+    if has_run or not marker_exists or (not job_id and _job_is_over(path)):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
 
 
@@ -82,7 +82,7 @@ def _job_is_over(path: str) -> bool:
     )
 
 
-def standing(claim: Claim) -> JobState:
+def job_state(claim: Claim) -> JobState:
     """Return the state of the job that `claim` belongs to.
 
     Call this only after the rank has written its end to its manifest. Then the last rank to call it
@@ -95,7 +95,7 @@ def standing(claim: Claim) -> JobState:
     peers: list[dict[str, Any]] = []
     for name in manifest_names:
         peer = folder.read_manifest(os.path.join(claim.folder, name))
-        if peer and claim.is_of_job(peer) and _round(peer) >= _round(claim.manifest):
+        if peer and claim.is_same_job(peer) and _round(peer) >= _round(claim.manifest):
             if peer.get("claim") != claim.rank and not _has_ended(peer):
                 return JobState()
             peers.append(peer)
@@ -104,11 +104,11 @@ def standing(claim: Claim) -> JobState:
     starts = sorted(map(_start_of, peers))
     absent = max((claim.size or 0) - len(peers), 0)
     # A lone rank waits for no others: either each rank has its own folder, or only one runs kprof.
-    awaited = bool(absent) and len(manifest_names) > 1 and _is_recent(starts[-1])
-    return JobState(False, absent, awaited, _digest(starts))
+    absent_may_start = bool(absent) and len(manifest_names) > 1 and _is_recent(starts[-1])
+    return JobState(False, absent, absent_may_start, _digest(starts))
 
 
-def is_first(claim: Claim, topic: str) -> bool:
+def create_marker(claim: Claim, topic: str) -> bool:
     """Return True to exactly one of the ranks that call this with the same `topic`."""
     try:
         _create_marker(_marker_path(claim, topic))
@@ -119,8 +119,8 @@ def is_first(claim: Claim, topic: str) -> bool:
     return True
 
 
-def has_happened(claim: Claim, topic: str) -> bool:
-    """Whether a rank has called `is_first` with this `topic`, or the folder has been removed."""
+def has_marker(claim: Claim, topic: str) -> bool:
+    """Whether a rank has called `create_marker` with this `topic`, or the folder is gone."""
     return os.path.exists(_marker_path(claim, topic)) or not os.path.isdir(claim.folder)
 
 
@@ -128,12 +128,12 @@ def _marker_path(claim: Claim, topic: str) -> str:
     return os.path.join(claim.folder, folder.REPORT_MARKER + topic)
 
 
-def take_report(claim: Claim, state: JobState, force: bool) -> bool:
+def claim_report(claim: Claim, state: JobState, force: bool) -> bool:
     """Return True to exactly one of the ranks that saw the job end. That rank prints the report.
 
     With `force`, it also removes the files of an earlier job that no rank of this job has replaced.
     """
-    if not is_first(claim, state.key):
+    if not create_marker(claim, state.key):
         return False
     if force and state.absent:
         with contextlib.suppress(OSError, TraceError):
@@ -141,7 +141,7 @@ def take_report(claim: Claim, state: JobState, force: bool) -> bool:
             old_ranks = {
                 manifest.get("claim")
                 for manifest in contents.manifests.values()
-                if not claim.is_of_job(manifest)
+                if not claim.is_same_job(manifest)
             }
             claims = folder.claims_in(contents)
             folder.remove([path for path, rank in claims.items() if rank in old_ranks], contents)
@@ -151,16 +151,17 @@ def take_report(claim: Claim, state: JobState, force: bool) -> bool:
 def problems(contents: folder.Contents) -> list[str]:
     """Describe what the manifests and pointer files show to be missing or out of place."""
     messages = [
-        f"the files that {stage.host} recorded in {stage.path} are not gathered; {stage.remedy}"
+        f"the files that {stage.host} recorded in {stage.path} are not gathered; "
+        f"{stage.gather_advice}"
         for stage in contents.stages
-        if not stage.is_in_reach and os.path.exists(stage.pointer)
+        if not stage.is_accessible and os.path.exists(stage.pointer)
     ]
     rank_manifests = [manifest for manifest in contents.manifests.values() if "job" in manifest]
     if len({repr((manifest["job"], manifest.get("ranks"))) for manifest in rank_manifests}) > 1:
         messages.append(
             "some ranks are from an earlier job, which this job has only partly replaced"
         )
-    expected = sum(typed(manifest, "own_files", int) or 0 for manifest in rank_manifests)
+    expected = sum(get_typed(manifest, "own_files", int) or 0 for manifest in rank_manifests)
     if expected > len(contents.files) and not messages:
         messages.append(f"only {len(contents.files)} of the ranks' {expected} files are there")
     return messages
@@ -176,11 +177,11 @@ def _is_recent(start_unix_ns: int) -> bool:
 
 
 def _start_of(manifest: dict[str, Any]) -> int:
-    return typed(manifest, "start_unix_ns", int) or 0
+    return get_typed(manifest, "start_unix_ns", int) or 0
 
 
 def _round(manifest: dict[str, Any]) -> int:
-    return typed(manifest, "round", int) or 0
+    return get_typed(manifest, "round", int) or 0
 
 
 def _digest(value: object) -> str:
@@ -189,4 +190,4 @@ def _digest(value: object) -> str:
 
 def _create_marker(path: str) -> None:
     """Create an empty file. Raises `FileExistsError` if it exists."""
-    os.close(private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+    os.close(open_private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))

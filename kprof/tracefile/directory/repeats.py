@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from kprof.tracefile.directory import folder
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 
 class Repeat(NamedTuple):
@@ -47,12 +47,12 @@ def _read_repeat(number: int, path: str) -> Repeat | None:
         return None
     manifest = next(iter(contents.manifests.values()), {})
     start_ns, end_ns, status = (
-        typed(manifest, key, int) for key in ("start_ns", "end_ns", "exit_status")
+        get_typed(manifest, key, int) for key in ("start_ns", "end_ns", "exit_status")
     )
     if manifest.get("interrupted") is True:  # it exited cleanly, but before it had finished
         status = None
     wall_ns = None if start_ns is None or end_ns is None else end_ns - start_ns
-    return Repeat(number, path, wall_ns, status, typed(manifest, "reference", dict) or {})
+    return Repeat(number, path, wall_ns, status, get_typed(manifest, "reference", dict) or {})
 
 
 def path_of(trace: str, number: int) -> str:

@@ -1,8 +1,8 @@
 """Recording into a staging folder on a local disk, and gathering the files afterwards.
 
 Memory-mapping a file on a network file system is slow or unsafe. So when the trace folder is on
-one, each host records into a staging folder (a `Stage`) on its own disk. "Gathering" moves those
-files into the trace when the program ends.
+one, each host records into a `StagingFolder` on its own disk. "Gathering" moves those files
+into the trace when the program ends.
 
 A pointer file in the trace, `local-TOKEN.json`, names the staging folder. It exists from before the
 first file is written until the last is gathered. With it, a reader on the same host finds the
@@ -17,15 +17,19 @@ import re
 import stat
 from typing import NamedTuple
 
-from kprof.common.files import private
+from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory.host import host_name
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import typed
+from kprof.tracefile.header import get_typed
 
 # Environment variables.
-CHOICE = "KPROF_LOCAL_DIR"  # the user's choice of where to stage; see `choice`
-STAGE = "_KPROF_STAGE"  # set by `kprof run` to the staging folder that it will gather, or to ""
+LOCAL_DIR_VARIABLE = (
+    "KPROF_LOCAL_DIR"  # the user's choice of where to stage; see `resolve_local_dir`
+)
+STAGING_VARIABLE = (
+    "_KPROF_STAGE"  # set by `kprof run` to the staging folder that it will gather, or to ""
+)
 
 DRAFT_PREFIX = ".gathering-"  # starts the name of a file while it is being copied into the trace
 _FOLDER_PREFIX = "kprof-local-"
@@ -74,7 +78,7 @@ def _local_scratch_folders() -> list[str]:
     return [os.path.abspath(path) for path in usable if not network_type(path)]
 
 
-class Stage(NamedTuple):
+class StagingFolder(NamedTuple):
     """A staging folder, as its pointer file describes it."""
 
     pointer: str  # the path of the pointer file, in the trace
@@ -86,7 +90,7 @@ class Stage(NamedTuple):
     def files(self) -> list[str]:
         """Return the paths of its trace files, or none if it cannot be read from here."""
         try:
-            return self._list_files() if self.is_in_reach else []
+            return self._list_files() if self.is_accessible else []
         except OSError:
             return []
 
@@ -96,17 +100,17 @@ class Stage(NamedTuple):
         return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
     @property
-    def is_in_reach(self) -> bool:
+    def is_accessible(self) -> bool:
         """Whether the folder exists on this host, can be trusted, and can be read."""
-        return is_own(self.path, self.pointer) and os.access(self.path, os.R_OK | os.X_OK)
+        return is_trusted(self.path, self.pointer) and os.access(self.path, os.R_OK | os.X_OK)
 
     @property
-    def loss(self) -> str:
+    def lost_message(self) -> str:
         """The message for a staging folder that has been deleted."""
         return f"{self.path} is gone from this host, and its events with it"
 
     @property
-    def remedy(self) -> str:
+    def gather_advice(self) -> str:
         """The advice on how to gather the files by hand."""
         import shlex
 
@@ -143,7 +147,7 @@ class Stage(NamedTuple):
         is_missing = isinstance(error, FileNotFoundError)
         has_pointer = os.path.exists(self.pointer)
         if is_missing and not os.path.lexists(self.path):
-            return self.loss if has_pointer else None
+            return self.lost_message if has_pointer else None
         if is_missing and not has_pointer:
             return (
                 f"{folder} was moved, removed or replaced, so the files stay in {self.path}; if it "
@@ -151,7 +155,7 @@ class Stage(NamedTuple):
             )
         return (
             f"cannot gather the files into {folder}: {error.strerror}. They stay in {self.path}; "
-            f"fix that, and {self.remedy}"
+            f"fix that, and {self.gather_advice}"
         )
 
     @property
@@ -163,34 +167,36 @@ class Stage(NamedTuple):
         import shutil
 
         folder = os.path.dirname(self.pointer)
-        is_in_reach = self.is_in_reach  # this needs the pointer file, which is about to go
+        is_accessible = self.is_accessible  # this needs the pointer file, which is about to go
         with contextlib.suppress(OSError):
             os.unlink(self.pointer)
             for name in os.listdir(folder):
                 if name.startswith(self._draft_prefix):  # left by a process killed while gathering
                     os.unlink(os.path.join(folder, name))
-        if is_in_reach and not os.path.exists(self.original_pointer):
+        if is_accessible and not os.path.exists(self.original_pointer):
             shutil.rmtree(self.path, ignore_errors=True)
 
 
-def choice(given: str | os.PathLike[str] | None) -> str:
+def resolve_local_dir(given: str | os.PathLike[str] | None) -> str:
     """Return where to stage: "auto", "off", or the absolute path of a folder.
 
     `given` is the `local_dir` option. Without it, the environment decides. A path object is always
     a folder, even if it is named "auto" or "off".
     """
-    text = os.fsdecode(given or os.environ.get(CHOICE) or "auto")
+    text = os.fsdecode(given or os.environ.get(LOCAL_DIR_VARIABLE) or "auto")
     is_keyword = text in ("auto", "off") and not isinstance(given, os.PathLike)
     return text if is_keyword else os.path.abspath(text)
 
 
-def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) -> Stage | None:
+def begin(
+    folder: str, claim: int | None, given: str | os.PathLike[str] | None
+) -> StagingFolder | None:
     """Create a staging folder for the trace `folder`, or return None to record there directly.
 
-    `claim` is this process's rank, and `given` is as for `choice`. Under "auto", only a trace on a
-    network file system is staged.
+    `claim` is this process's rank, and `given` is as for `resolve_local_dir`. Under "auto",
+    only a trace on a network file system is staged.
     """
-    chosen = choice(given)
+    chosen = resolve_local_dir(given)
     if chosen == "off" or (chosen == "auto" and not network_type(folder)):
         return None
     if chosen != "auto":
@@ -209,7 +215,7 @@ def begin(folder: str, claim: int | None, given: str | os.PathLike[str] | None) 
 
 def describe(folder: str) -> str:
     """Say where a trace in `folder` would be recorded, for `kprof doctor`."""
-    chosen = choice(None)
+    chosen = resolve_local_dir(None)
     fs_type = network_type(folder)
     if chosen == "auto":
         parents = _local_scratch_folders() if fs_type else []
@@ -219,12 +225,12 @@ def describe(folder: str) -> str:
     return f"on {fs_type or 'a local disk'}; traces are recorded {where}"
 
 
-def is_stage(folder: str) -> bool:
+def is_staging_folder(folder: str) -> bool:
     """Whether `folder` is named like a staging folder."""
     return os.path.basename(folder).startswith(_FOLDER_PREFIX)
 
 
-def is_own(stage: str, pointer: str = "") -> bool:
+def is_trusted(stage: str, pointer: str = "") -> bool:
     """Whether `stage` is a real folder that belongs to this user, or to the owner of `pointer`.
 
     The name alone proves nothing: on another host, or after a clean-up, anybody can create
@@ -240,36 +246,38 @@ def is_own(stage: str, pointer: str = "") -> bool:
         return False
 
 
-def read_pointer(pointer: str) -> Stage | None:
+def read_pointer(pointer: str) -> StagingFolder | None:
     """Return the staging folder that the file `pointer` names, if it is a valid pointer file."""
     match = _POINTER_NAME.fullmatch(os.path.basename(pointer))
     if not (match and os.path.isfile(pointer)):
         return None
     with contextlib.suppress(OSError, ValueError, RecursionError), open(pointer, "rb") as file:
         data = json.loads(file.read(_MAX_POINTER_BYTES))
-        path = typed(data, "path", str) if isinstance(data, dict) else None
+        path = get_typed(data, "path", str) if isinstance(data, dict) else None
         # Gathering deletes the folder, so accept only one whose name has this pointer's token.
         if not path or os.path.basename(path) != _FOLDER_PREFIX + match[1]:
             return None
         # A null byte would make every later use of the path raise ValueError.
         if os.path.isabs(path) and b"\0" not in os.fsencode(path):
-            host = typed(data, "host", str) or ""
-            original_pointer = typed(data, "note", str) or ""
-            return Stage(pointer, path, host, typed(data, "claim", int), original_pointer)
+            host = get_typed(data, "host", str) or ""
+            original_pointer = get_typed(data, "note", str) or ""
+            return StagingFolder(
+                pointer, path, host, get_typed(data, "claim", int), original_pointer
+            )
     return None
 
 
-def _create_stage(folder: str, claim: int | None, parent: str) -> Stage:
+def _create_stage(folder: str, claim: int | None, parent: str) -> StagingFolder:
     """Create a staging folder under `parent`, and its pointer file in the trace `folder`."""
     token = os.urandom(8).hex()
     pointer = os.path.join(folder, f"local-{token}.json")
     path = os.path.join(parent, _FOLDER_PREFIX + token)
-    stage = Stage(pointer, path, host_name(), claim, pointer)
+    stage = StagingFolder(pointer, path, host_name(), claim, pointer)
     os.mkdir(path, 0o700)
     try:
-        if not is_own(path):
+        if not is_trusted(path):
             raise OSError(errno.EPERM, "a folder made there belongs to another user")
-        with open(f"{pointer}.new", "x", opener=private) as file:
+        with open(f"{pointer}.new", "x", opener=open_private) as file:
             json.dump({"path": path, "host": stage.host, "claim": claim, "note": pointer}, file)
         os.replace(f"{pointer}.new", pointer)
     except OSError:
@@ -287,7 +295,7 @@ def _copy_atomically(path: str, folder: str, prefix: str) -> None:
 
     draft = os.path.join(folder, prefix + os.urandom(8).hex())
     try:
-        with open(path, "rb") as source, open(draft, "xb", opener=private) as copy:
+        with open(path, "rb") as source, open(draft, "xb", opener=open_private) as copy:
             shutil.copyfileobj(source, copy, 1 << 20)
             copy.flush()
             os.fsync(copy.fileno())  # an exceeded quota may be reported only now

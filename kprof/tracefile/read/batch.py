@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
 
-Column: TypeAlias = NDArray[Any]
+IntArray: TypeAlias = NDArray[Any]
 
 # The tags of fields that are not stored with a record: the reader derives them from earlier ones.
 EVENT_ID = -1  # of a numbered begin
@@ -25,54 +25,54 @@ class Batch:
     """
 
     def __init__(
-        self, head: Column, time: Column, context: Column, fields: dict[int, Column]
+        self, head: IntArray, time: IntArray, context: IntArray, fields: dict[int, IntArray]
     ) -> None:
         self.head, self.time, self.context, self.fields = head, time, context, fields
 
     def __len__(self) -> int:
         return len(self.head)
 
-    def __getitem__(self, index: slice | Column) -> "Batch":
+    def __getitem__(self, index: slice | IntArray) -> "Batch":
         fields = {tag: column[index] for tag, column in self.fields.items()}
         return Batch(self.head[index], self.time[index], self.context[index], fields)
 
     @property
-    def kind(self) -> Column:
+    def kind(self) -> IntArray:
         return self.head.astype(np.uint8)
 
     @property
-    def flags(self) -> Column:
+    def flags(self) -> IntArray:
         return (self.head >> fmt.FLAGS_SHIFT).astype(np.uint8)
 
     @property
-    def nests(self) -> Column:
+    def nests(self) -> IntArray:
         """Whether each record begins or ends a span."""
         return has_kind(self.kind, fmt.NESTING_KINDS)
 
     @property
-    def is_native(self) -> Column:
+    def is_native(self) -> IntArray:
         """Whether compiled code emitted each record. It is valid for begins, marks and blocks."""
-        native: Column = self.flags & fmt.ORIGIN_MASK == fmt.BEGIN_NATIVE
+        native: IntArray = self.flags & fmt.ORIGIN_MASK == fmt.BEGIN_NATIVE
         return native
 
     @property
-    def label(self) -> Column:
+    def label(self) -> IntArray:
         return refs_of(self.head)
 
     @property
-    def track(self) -> Column:
+    def track(self) -> IntArray:
         return self.context.astype(np.uint32)
 
     @property
-    def thread(self) -> Column:
+    def thread(self) -> IntArray:
         return (self.context >> 32) & 0xFFFFFFFF
 
-    def field(self, tag: int) -> Column:
+    def field(self, tag: int) -> IntArray:
         """Return a field's column, or a new one that is all -1 if no record has the field."""
         return self.fields[tag] if tag in self.fields else np.full(len(self), -1)
 
 
-def has_kind(kinds: Column, wanted: Collection[int]) -> Column:
+def has_kind(kinds: IntArray, wanted: Collection[int]) -> IntArray:
     """Return a mask of the `kinds` that are in `wanted`, such as `layout.NESTING_KINDS`."""
     # NumPy compares bytes so much faster than it indexes by them that this beats a lookup table.
     mask = np.zeros(len(kinds), bool)
@@ -81,7 +81,7 @@ def has_kind(kinds: Column, wanted: Collection[int]) -> Column:
     return mask
 
 
-def refs_of(heads: Column) -> Column:
+def refs_of(heads: IntArray) -> IntArray:
     """Return the reference in each head: a record's label, or a field's tag."""
     return (heads >> fmt.REF_SHIFT) & 0xFFFFFFFF
 

@@ -14,7 +14,7 @@ import numpy as np
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS, Header
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import Column
+from kprof.tracefile.read.batch import IntArray
 
 _READ_ATTEMPTS = 3
 
@@ -31,8 +31,10 @@ class Chunk(NamedTuple):
 class Slots(NamedTuple):
     """Consecutive slots from one chunk."""
 
-    words: Column  # one row of two 64-bit words for each slot
-    whole: bool  # False if published slots are missing, because the chunk is truncated or damaged
+    words: IntArray  # one row of two 64-bit words for each slot
+    is_complete: (
+        bool  # False if published slots are missing, because the chunk is truncated or damaged
+    )
     hashed: int  # the hash of the chunk's slots, from its first up to the last of these
 
 
@@ -45,7 +47,7 @@ class ChunkList:
         self._count = 0
         self._first_ns_by_stream: dict[int, int] = {}
 
-    def more(self, header: Header) -> tuple[list[Chunk], str | None]:
+    def new_chunks(self, header: Header) -> tuple[list[Chunk], str | None]:
         """Return the chunks that earlier calls have not, and a description of any damage."""
         chunks: list[Chunk] = []
         offset = self._offset or header.header_size
@@ -114,7 +116,7 @@ def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
     return Slots(np.zeros((0, 2), np.int64), False, hashed)
 
 
-def first_records(words: Column, count: int, hashed: int) -> Slots | None:
+def first_records(words: IntArray, count: int, hashed: int) -> Slots | None:
     """Return the whole records that start in the first `count` slots of `words`.
 
     Returns None if no record follows them. `hashed` is the hash of the slots before `words`.
@@ -126,7 +128,7 @@ def first_records(words: Column, count: int, hashed: int) -> Slots | None:
     return Slots(first, True, _hash(first.ravel(), hashed))
 
 
-def _hash(words: Column, hashed: int) -> int:
+def _hash(words: IntArray, hashed: int) -> int:
     """Compute the same as `packing.hash_slots`, as a dot product with powers of the hash factor."""
     count = len(words)
     if not count:
@@ -136,6 +138,6 @@ def _hash(words: Column, hashed: int) -> int:
 
 
 @functools.cache
-def _falling_powers(count: int) -> Column:
+def _falling_powers(count: int) -> IntArray:
     """Return the hash factor to the powers `count` down to 1, modulo 2**64."""
     return np.full(count, fmt.HASH_FACTOR, np.uint64).cumprod()[::-1].copy()

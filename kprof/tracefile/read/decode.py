@@ -6,7 +6,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, Column, has_kind, refs_of
+from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, has_kind, refs_of
 
 # This is more than a writer hands out. It bounds the size of the tables that are indexed by id.
 _MAX_LABEL_IDS = 1 << 22
@@ -25,7 +25,7 @@ class Decoder:
         #: The labels that have been defined so far, by id.
         self.labels: dict[int, Label] = {}
         #: The metadata of the META records so far.
-        self.notes: dict[str, str] = {}
+        self.metadata: dict[str, str] = {}
         self._with_ids = with_ids
         self._labels_left = max_labels or _MAX_LABEL_IDS
         self._overflowed: dict[Label, Label] = {}  # equal labels share one object, to save memory
@@ -35,7 +35,7 @@ class Decoder:
         self._is_known_tag = np.zeros(fmt.TAG_COUNT, bool)
         self._is_known_tag[self._tags] = True
 
-    def decode(self, slots: Column) -> tuple[Batch, int]:
+    def decode(self, slots: IntArray) -> tuple[Batch, int]:
         """Return the timed records, and the number of slots before the first damaged record.
 
         A time that is earlier than the one before it is raised to that one.
@@ -63,7 +63,7 @@ class Decoder:
         np.maximum.accumulate(batch.time, out=batch.time)
         return batch[:valid_records], valid_slots
 
-    def _decode_in_c(self, slots: Column) -> Batch | None:
+    def _decode_in_c(self, slots: IntArray) -> Batch | None:
         """Return the timed records, or None if the slots have something that needs NumPy."""
         columns = np.empty((3, len(slots)), np.int64)
         decoded = scan.decode(slots, self._is_defined, _IS_TIMED, self._is_known_tag, columns)
@@ -79,20 +79,20 @@ class Decoder:
             self._read_texts(slots, np.frombuffer(text_starts, np.int64))
         return None if has_undefined_label and self._lacks_label(batch).any() else batch
 
-    def _lacks_label(self, batch: Batch) -> Column:
+    def _lacks_label(self, batch: Batch) -> IntArray:
         """Return a mask of the records that need a label, but whose label is not defined."""
         is_defined = self._is_defined.take(batch.label, mode="clip")
-        lacks_label: Column = ~(is_defined | has_kind(batch.kind, _UNLABELLED_KINDS))
+        lacks_label: IntArray = ~(is_defined | has_kind(batch.kind, _UNLABELLED_KINDS))
         return lacks_label
 
-    def _read_texts(self, slots: Column, starts: Column) -> None:
+    def _read_texts(self, slots: IntArray, starts: IntArray) -> None:
         """Read the LABEL and META records that start at the slots with the indexes `starts`."""
         text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :]
         for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
             end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
             first, second = _split_texts(text[start + 1 : end].tobytes())
             if head & 0xFF == fmt.META:
-                self.notes[first] = second
+                self.metadata[first] = second
                 continue
             label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
             if not 0 <= label_id < _MAX_LABEL_IDS:
@@ -111,7 +111,7 @@ class Decoder:
             self._is_defined[label_id] = self.labels[label_id].category != fmt.PATH
 
     def _read_fields(
-        self, batch: Batch, timed: Column, heads: Column, kinds: Column, values: Column
+        self, batch: Batch, timed: IntArray, heads: IntArray, kinds: IntArray, values: IntArray
     ) -> None:
         """Add to `batch`, whose records start at the slots `timed`, a column for each field."""
         fields = np.flatnonzero(kinds == fmt.FIELD)
@@ -128,7 +128,7 @@ class Decoder:
                 column[record[has_tag]] = values[fields[has_tag]]
 
 
-def carry_over(slots: Column) -> Column:
+def carry_over(slots: IntArray) -> IntArray:
     """Return slots that restore the context and the next event id that are in force after `slots`.
 
     A reader that decodes a chunk in several steps puts them before the chunk's next slots.
@@ -144,28 +144,28 @@ def carry_over(slots: Column) -> Column:
     return np.concatenate(carried)
 
 
-def _event_ids(batch: Batch, timed: Column, kinds: Column, values: Column) -> Column:
+def _event_ids(batch: Batch, timed: IntArray, kinds: IntArray, values: IntArray) -> IntArray:
     """Return the event id of each numbered begin. They count up from the last NEXT_ID record."""
     is_numbered = np.zeros(len(kinds), np.int64)
     is_numbered[timed] = (batch.kind == fmt.BEGIN) & (batch.flags & fmt.BEGIN_NUMBERED > 0)
     numbered_before = is_numbered.cumsum() - is_numbered
     offsets = values[: len(kinds)] - numbered_before
     resets = np.flatnonzero(kinds == fmt.NEXT_ID)
-    event_ids: Column = _fill_forward(resets, offsets, timed) + numbered_before[timed]
+    event_ids: IntArray = _fill_forward(resets, offsets, timed) + numbered_before[timed]
     return event_ids
 
 
-def _first_true(mask: Column) -> int:
+def _first_true(mask: IntArray) -> int:
     """Return the index of the first true value, or the length if there is none."""
     index = int(mask.argmax()) if len(mask) else 0
     return index if len(mask) and mask[index] else len(mask)
 
 
-def _lengths(heads: Column) -> Column:
+def _lengths(heads: IntArray) -> IntArray:
     return (heads >> fmt.LENGTH_SHIFT) & 0xFFFF
 
 
-def _slots_of_whole_records(heads: Column, kinds: Column) -> int:
+def _slots_of_whole_records(heads: IntArray, kinds: IntArray) -> int:
     """Return the number of slots before the first record that is not as long as it claims."""
     starts = np.flatnonzero(fmt.starts_record(kinds))
     if not len(starts) or starts[0] != 0:
@@ -174,7 +174,7 @@ def _slots_of_whole_records(heads: Column, kinds: Column) -> int:
     return int(starts[broken]) if broken < len(starts) else len(kinds)
 
 
-def _fill_forward(setters: Column, values: Column, positions: Column) -> Column:
+def _fill_forward(setters: IntArray, values: IntArray, positions: IntArray) -> IntArray:
     """Return, for each index in `positions`, the value at the last of `setters` before it, or 0."""
     counts = np.diff(np.searchsorted(positions, setters), prepend=0, append=len(positions))
     return np.repeat(np.append(0, values[setters]), counts)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, ranks, staging
 from kprof.tracefile.directory.repeats import Series, read_series
-from kprof.tracefile.directory.staging import Stage
+from kprof.tracefile.directory.staging import StagingFolder
 from kprof.tracefile.errors import TraceError, WrongPathError
-from kprof.tracefile.header import Header, read_header, typed
+from kprof.tracefile.header import Header, get_typed, read_header
 
 
 class Inputs(NamedTuple):
@@ -22,7 +22,7 @@ class Inputs(NamedTuple):
     problems: list[str]  # messages about files that are missing or unreadable
     paths: tuple[str, ...]  # passing these to `find` selects the same files, and the same repeat
     series: Series | None = None
-    stages: tuple[Stage, ...] = ()  # the staging folders that are not yet gathered
+    stages: tuple[StagingFolder, ...] = ()  # the staging folders that are not yet gathered
 
 
 def find(paths: Sequence[str]) -> Inputs:
@@ -96,9 +96,9 @@ def _find_in_path(path: str) -> Inputs:
         elif name.endswith(fmt.SUFFIX):  # such as a link to a disk that is not there
             problems.append(f"cannot read {os.path.join(path, name)}: it leads to no file")
             file_count += 1
-    expected = max((typed(manifest, "files", int) or 0 for manifest in manifests), default=0)
+    expected = max((get_typed(manifest, "files", int) or 0 for manifest in manifests), default=0)
     problems += ranks.problems(contents)
-    if expected > file_count and all(stage.is_in_reach for stage in contents.stages):
+    if expected > file_count and all(stage.is_accessible for stage in contents.stages):
         problems.append(f"{path} has {file_count} of the {expected} files that were written")
     return Inputs(headers, contents.manifests, problems, (path,), stages=contents.stages)
 
@@ -136,8 +136,8 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs
         folder.check_version(path, manifest)
         return Inputs({}, {path: manifest}, [], (path,))
     if stage := staging.read_pointer(path):
-        raise TraceError(f"{path} refers to files that are not yet gathered; {stage.remedy}")
-    is_companion = folder.output_of(path, {"output": name}) or name.endswith(".pyisession")
+        raise TraceError(f"{path} refers to files that are not yet gathered; {stage.gather_advice}")
+    is_companion = folder.output_path_of(path, {"output": name}) or name.endswith(".pyisession")
     return Inputs({}, {}, [], (path,)) if is_companion else None
 
 
@@ -173,7 +173,7 @@ def _distinct_manifests(all_inputs: list[Inputs]) -> dict[str, dict[str, Any]]:
 
 def identity_of(header: Header) -> tuple[object, ...]:
     """Return a value that is unique to a recorded process, and is unchanged as its file grows."""
-    host_and_token = (typed(header.meta, key, str) for key in ("host", "token"))
+    host_and_token = (get_typed(header.meta, key, str) for key in ("host", "token"))
     return header.pid, header.start_ns, header.start_unix_ns, *host_and_token
 
 

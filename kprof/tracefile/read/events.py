@@ -15,12 +15,12 @@ from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
 
-PIECE = 1024  # the number of records that are held as Python objects for each process
+_RECORDS_AT_ONCE = 1024  # the number of records that are held as Python objects for each process
 _FOLLOW_SECONDS = 0.1
 # Every process has records in memory at once, and a whole chunk of them takes several megabytes.
 # So with many processes, each reader holds only a limited number of slots.
 _MANY_PROCESSES = 16
-_SIP = 4096
+_SLOTS_AT_ONCE = 4096
 # Added to a pid that another host or rank also has. It is above any real pid, so the last digits
 # of the sum are still the pid.
 _PID_STEP = 10**7
@@ -126,21 +126,21 @@ class EntryMaker:
 
 def _as_tuples(batch: Batch) -> Iterator[tuple[int, ...]]:
     """Yield each record's kind, flags, label, time, track, event id and section id."""
-    for start in range(0, len(batch), PIECE):
-        records = batch[start : start + PIECE]
+    for start in range(0, len(batch), _RECORDS_AT_ONCE):
+        records = batch[start : start + _RECORDS_AT_ONCE]
         ids = records.field(EVENT_ID), records.field(fmt.FIELD_SECTION)
         columns = (records.kind, records.flags, records.label, records.time, records.track, *ids)
         yield from zip(*(column.tolist() for column in columns), strict=True)
 
 
-class Timeline:
+class EventStream:
     """A run's events in time order. Each iteration yields those that no earlier one has."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         #: While the run is being followed, the paths of the files that are still being written.
         self.growing: set[str] = set()
-        # These two identify a file by `Process.home`, which does not change when it is gathered.
+        # These two identify a file by `Process.gathered_path`, which gathering does not change.
         self._readers: dict[str, tuple[Reader, EntryMaker]] = {}
         self._finished: set[str] = set()
         # For each pid, the host and rank of each process that has it.
@@ -156,7 +156,9 @@ class Timeline:
         ]
 
     def __iter__(self) -> Iterator[Entry]:
-        unread = (process for process in self.run.processes if process.home not in self._finished)
+        unread = (
+            process for process in self.run.processes if process.gathered_path not in self._finished
+        )
         streams = [self._entries(process, process.path in self.growing) for process in unread]
         return heapq.merge(*streams, key=lambda entry: entry.event.time_ns)
 
@@ -191,14 +193,14 @@ class Timeline:
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         """Yield the entries of one process that have not been yielded before."""
-        if process.home not in self._readers:
-            max_slots = _SIP if len(self.run.processes) > _MANY_PROCESSES else 0
-            reader = Reader(process, with_ids=True, sip=max_slots)
-            self._readers[process.home] = reader, EntryMaker(reader.labels)
-        reader, maker = self._readers[process.home]
+        if process.gathered_path not in self._readers:
+            max_slots = _SLOTS_AT_ONCE if len(self.run.processes) > _MANY_PROCESSES else 0
+            reader = Reader(process, with_ids=True, max_slots=max_slots)
+            self._readers[process.gathered_path] = reader, EntryMaker(reader.labels)
+        reader, maker = self._readers[process.gathered_path]
         reader.process = process
         pid = self._unique_pid(process)
-        for batch in reader.batches(PIECE, growing=growing):
+        for batch in reader.batches(_RECORDS_AT_ONCE, growing=growing):
             yield from maker.entries(process, batch, pid)
         if not growing:
-            self._finished.add(process.home)
+            self._finished.add(process.gathered_path)

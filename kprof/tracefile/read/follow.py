@@ -83,14 +83,14 @@ class Follower:
         except TraceError:
             raise removed from None
         paths = {process.path for process in run.processes}
-        gathered_paths = {process.home for process in run.processes}
+        gathered_paths = {process.gathered_path for process in run.processes}
         absent = [process for process in self.run.processes if process.path not in paths]
         if any(
-            process.home not in gathered_paths and not os.path.exists(process.path)
+            process.gathered_path not in gathered_paths and not os.path.exists(process.path)
             for process in absent
         ):
             raise removed
-        if any(process.home in gathered_paths for process in absent):
+        if any(process.gathered_path in gathered_paths for process in absent):
             raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
         return run
 
@@ -100,9 +100,9 @@ class Follower:
             return False
         if launch.host != host.host_name():
             return True
-        if not liveness.is_here(launch):
+        if not liveness.is_on_this_host(launch):
             return False
-        if liveness.exists(launch.pid, launch.start_ns - launch.shift_ns):
+        if liveness.is_running(launch.pid, launch.start_ns - launch.shift_ns):
             return True
         return not self._has_timed_out(launch.pid)  # the launcher may have been killed
 

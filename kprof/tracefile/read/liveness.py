@@ -5,7 +5,7 @@ import time
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host
-from kprof.tracefile.header import MAX_TIME_NS, typed
+from kprof.tracefile.header import MAX_TIME_NS, get_typed
 from kprof.tracefile.read.run import Launch, Process
 
 _START_SLACK_NS = 10**9  # a launcher reads the clock before it starts the program
@@ -16,25 +16,27 @@ def is_writing(process: Process) -> bool:
     header = process.header
     if header.ending == fmt.STOPPED or process.until_ns < MAX_TIME_NS:
         return False
-    if copy := typed(header.meta, "copy", dict):
+    if copy := get_typed(header.meta, "copy", dict):
         # This is a copy of a remote worker's file, so check the process that receives the data.
         expects_more = header.loss_causes & (fmt.LOSS_UNSENT | fmt.LOSS_CUT_OFF) == fmt.LOSS_UNSENT
         elsewhere = copy.get("host") != host.host_name()
-        return expects_more and (elsewhere or exists(typed(copy, "pid", int) or 0, MAX_TIME_NS))
+        return expects_more and (
+            elsewhere or is_running(get_typed(copy, "pid", int) or 0, MAX_TIME_NS)
+        )
     if process.host != host.host_name():
         return header.ending == fmt.RUNNING
-    domain = typed(header.meta, "clock_domain", str) or ""
+    domain = get_typed(header.meta, "clock_domain", str) or ""
     if domain.startswith("manual"):  # a test sets the clock, so the start time means nothing
-        return exists(header.pid, MAX_TIME_NS)
-    return domain == host.clock_domain() and exists(header.pid, header.start_ns)
+        return is_running(header.pid, MAX_TIME_NS)
+    return domain == host.clock_domain() and is_running(header.pid, header.start_ns)
 
 
-def is_here(launch: Launch) -> bool:
+def is_on_this_host(launch: Launch) -> bool:
     """Whether the launch was on this host, since its last boot."""
     return (launch.host, launch.clock_domain) == (host.host_name(), host.clock_domain())
 
 
-def exists(pid: int, since_ns: int) -> bool:
+def is_running(pid: int, since_ns: int) -> bool:
     """Whether the process that had `pid` at the monotonic time `since_ns` is still running.
 
     Pids are reused, so a process that started after that time does not count.

@@ -19,7 +19,7 @@ from kprof.tracefile.read.run import Process
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
 #: A progress callback. Its argument is the number of bytes read since its last call.
-Advance = Callable[[int], None]
+ProgressCallback = Callable[[int], None]
 _T = TypeVar("_T")
 
 
@@ -38,31 +38,34 @@ class _Cursor:
 class Reader:
     """Reads each record of one trace file once. A damaged stream ends where its damage starts."""
 
-    def __init__(self, process: Process, with_ids: bool = False, sip: int = 0) -> None:
+    def __init__(self, process: Process, with_ids: bool = False, max_slots: int = 0) -> None:
         """Prepare to read the file of `process`. With `with_ids`, batches include event ids.
 
-        If `sip` is not 0, read only about that many slots of a finished chunk at a time. That is
-        slower, but saves memory when many files are read at once.
+        If `max_slots` is not 0, read only about that many slots of a finished chunk at a time.
+        That is slower, but saves memory when many files are read at once.
         """
-        self._max_slots = sip
+        self._max_slots = max_slots
         #: To follow a growing file, replace this with one that has the current header.
         self.process = process
         self._chunks = ChunkList(process.path)
-        self._decoder = Decoder(with_ids, process.most_labels)
+        self._decoder = Decoder(with_ids, process.max_labels)
         self._cursors: list[_Cursor] = []  # of each stream's last chunk, which may still grow
         self._pending: list[Batch] = []  # read, but an unread chunk may have earlier records
         self._last_ns_by_stream: dict[int, int] = {}
         self._damaged_streams: set[int] = set()
         #: The labels and metadata read so far. They cover every batch that has been yielded.
         self.labels = self._decoder.labels
-        self.notes = self._decoder.notes
+        self.metadata = self._decoder.metadata
         #: The first damage found, written to follow the file's name in a sentence.
         self.damage: str | None = None
         #: Whether the file has records from after its recording stopped. Those are left out.
-        self.outlived = False
+        self.outlived_recording = False
 
     def batches(
-        self, size: int | None = None, advance: Advance | None = None, growing: bool = False
+        self,
+        size: int | None = None,
+        on_progress: ProgressCallback | None = None,
+        growing: bool = False,
     ) -> Iterator[Batch]:
         """Yield the records that have not been yielded yet, in batches of about `size` records.
 
@@ -72,11 +75,13 @@ class Reader:
         # but miss an earlier one, on another thread, that caused it. The earlier record was
         # published first, so a second pass is certain to find it.
         for _ in range(2 if growing else 1):
-            yield from self._read_pass(size or BATCH_SIZE, advance, growing)
+            yield from self._read_pass(size or BATCH_SIZE, on_progress, growing)
         if not growing:
             self.damage = self.damage or describe_incomplete_copy(self.process.header)
 
-    def _read_pass(self, size: int, advance: Advance | None, growing: bool) -> Iterator[Batch]:
+    def _read_pass(
+        self, size: int, on_progress: ProgressCallback | None, growing: bool
+    ) -> Iterator[Batch]:
         """Read every chunk that is new or may have grown, and yield what is in its final order."""
         # In a growing file, hold back records that are newer than all that the last pass saw.
         settled_ns = max(self._last_ns_by_stream.values(), default=0) if growing else MAX_TIME_NS
@@ -86,8 +91,8 @@ class Reader:
         self._cursors = list(last_of_stream.values())
         new_records = 0
         for next_index, cursor in enumerate(cursors, 1):
-            if advance and not cursor.count:
-                advance(cursor.chunk.size)
+            if on_progress and not cursor.count:
+                on_progress(cursor.chunk.size)
             may_grow = growing and last_of_stream[cursor.chunk.stream] is cursor
             if batch := self._read_chunk(cursor, may_grow):
                 self._pending.append(batch)
@@ -136,17 +141,19 @@ class Reader:
         try:
             return read()
         except FileNotFoundError:
-            self._chunks.path = self.process.home
+            self._chunks.path = self.process.gathered_path
             return read()
 
     def _new_chunks(self) -> list[Chunk]:
         """Return the chunks added since the last call, except those after the recording stopped."""
         try:
-            chunks, damage = self._retry_if_gathered(lambda: self._chunks.more(self.process.header))
+            chunks, damage = self._retry_if_gathered(
+                lambda: self._chunks.new_chunks(self.process.header)
+            )
         except OSError as error:
             chunks, damage = [], f"cannot be read ({error.strerror})"
         self.damage = self.damage or damage
-        self.outlived |= any(chunk.first_ns > self.process.until_ns for chunk in chunks)
+        self.outlived_recording |= any(chunk.first_ns > self.process.until_ns for chunk in chunks)
         return [chunk for chunk in chunks if chunk.first_ns <= self.process.until_ns]
 
     def _read_chunk(self, cursor: _Cursor, may_grow: bool) -> Batch | None:
@@ -155,22 +162,22 @@ class Reader:
         if chunk.stream in self._damaged_streams:
             return None
         try:
-            new_slots, whole, hashed = self._retry_if_gathered(
+            new_slots, is_complete, hashed = self._retry_if_gathered(
                 lambda: read_slots(self._chunks.path, chunk, cursor.count, cursor.hashed)
             )
         except OSError as error:
             self._mark_damaged(chunk, f"cannot be read ({error.strerror})")
             return None
-        if may_grow and not (whole and len(new_slots)):
+        if may_grow and not (is_complete and len(new_slots)):
             return None  # if the chunk is damaged, the read after the file is finished will say so
         if self._max_slots and not may_grow:
             first = first_records(new_slots, self._max_slots, cursor.hashed)
             if first is not None:
-                new_slots, whole, hashed = first
+                new_slots, is_complete, hashed = first
                 cursor.has_more = True
         slots = np.concatenate([cursor.carried, new_slots]) if len(cursor.carried) else new_slots
         batch, valid_slots = self._decoder.decode(slots)
-        if not whole or valid_slots < len(slots):
+        if not is_complete or valid_slots < len(slots):
             first_damaged = cursor.count + valid_slots - len(cursor.carried)
             offset = chunk.offset + fmt.CHUNK_HEADER_SIZE + first_damaged * fmt.SLOT.size
             self._mark_damaged(chunk, f"is damaged at byte {offset:,}")
@@ -185,7 +192,7 @@ class Reader:
                 batch.time[: batch.time.searchsorted(earliest_ns)] = earliest_ns
             self._last_ns_by_stream[chunk.stream] = int(batch.time[-1])
             if self._last_ns_by_stream[chunk.stream] > until_ns:
-                self.outlived = True
+                self.outlived_recording = True
                 return batch[: int(batch.time.searchsorted(until_ns, "right"))]
         return batch
 

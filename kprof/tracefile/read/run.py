@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder
 from kprof.tracefile.directory.repeats import Series
-from kprof.tracefile.header import MAX_TIME_NS, Header, typed
+from kprof.tracefile.header import MAX_TIME_NS, Header, get_typed
 from kprof.tracefile.read import discover
 
 
@@ -23,7 +23,7 @@ class Process(NamedTuple):
     shift_ns: int  # add this to a file time to get the trace time
     until_ns: int = MAX_TIME_NS  # in file time: when the recording that this worker joined stopped
     trace: str = ""  # the trace folder that the file is in, or will be gathered into
-    most_labels: int | None = None  # labels past this number are read as "(too many names)"
+    max_labels: int | None = None  # labels past this number are read as "(too many names)"
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -31,17 +31,17 @@ class Process(NamedTuple):
         return self.trace, self.host, self.header.pid
 
     @property
-    def home(self) -> str:
+    def gathered_path(self) -> str:
         """The file's path in its trace folder. Until it is gathered, this differs from `path`."""
         return os.path.join(self.trace, os.path.basename(self.path)) if self.trace else self.path
 
     @property
     def host(self) -> str:
-        return typed(self.header.meta, "host", str) or ""
+        return get_typed(self.header.meta, "host", str) or ""
 
     @property
     def rank(self) -> int | None:
-        rank: int | None = typed(self.header.meta, "rank", int)
+        rank: int | None = get_typed(self.header.meta, "rank", int)
         return rank
 
     @property
@@ -83,12 +83,12 @@ class Run(NamedTuple):
     problems: list[str]  # messages about files that are missing or unreadable
     paths: tuple[str, ...] = ("",)  # of the folders and files that were read
     series: Series | None = None  # all the repeats, if this run is the one shown for them
-    most_labels: int | None = None  # the limit on labels that each process has
+    max_labels: int | None = None  # the limit on labels that each process has
 
-    def with_most_labels(self, limit: int | None) -> "Run":
+    def with_max_labels(self, limit: int | None) -> "Run":
         """Return a copy that tells at most `limit` labels apart in each process."""
-        processes = [process._replace(most_labels=limit) for process in self.processes]
-        return self._replace(processes=processes, most_labels=limit)
+        processes = [process._replace(max_labels=limit) for process in self.processes]
+        return self._replace(processes=processes, max_labels=limit)
 
     @property
     def path(self) -> str:
@@ -146,7 +146,7 @@ def _limit_workers_to_recordings(processes: list[Process]) -> list[Process]:
     """
 
     def recording(process: Process) -> tuple[str | None, ...]:
-        return tuple(typed(process.header.meta, key, str) for key in ("token", "clock_domain"))
+        return tuple(get_typed(process.header.meta, key, str) for key in ("token", "clock_domain"))
 
     stop_times = {
         recording(process): process.header.end_ns
@@ -173,7 +173,7 @@ class _Clocks:
 
         `start_ns` and `start_unix_ns` are one moment, on that clock and on the wall clock.
         """
-        domain = typed(metadata, "clock_domain", str) or typed(metadata, "host", str) or ""
+        domain = get_typed(metadata, "clock_domain", str) or get_typed(metadata, "host", str) or ""
         origin = self._origins.setdefault(domain, start_unix_ns - start_ns)
         return origin - next(iter(self._origins.values()))
 
@@ -181,21 +181,21 @@ class _Clocks:
 def _read_launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch | None:
     """Return the launch in the manifest at `path`, or None if it records no start time."""
     start_ns, unix_ns, end_ns = (
-        typed(manifest, key, int) for key in ("start_ns", "start_unix_ns", "end_ns")
+        get_typed(manifest, key, int) for key in ("start_ns", "start_unix_ns", "end_ns")
     )
     if start_ns is None or unix_ns is None:
         return None
     shift = clocks.shift(manifest, start_ns, unix_ns)
     return Launch(
-        typed(manifest, "command", list) or [],
-        typed(manifest, "host", str) or "",
-        typed(manifest, "pid", int),
+        get_typed(manifest, "command", list) or [],
+        get_typed(manifest, "host", str) or "",
+        get_typed(manifest, "pid", int),
         start_ns + shift,
         None if end_ns is None else max(end_ns, start_ns) + shift,
-        typed(manifest, "exit_status", int),
-        typed(manifest, "clock_domain", str) or "",
+        get_typed(manifest, "exit_status", int),
+        get_typed(manifest, "clock_domain", str) or "",
         shift,
-        folder.output_of(path, manifest),
+        folder.output_path_of(path, manifest),
     )
 
 
@@ -205,6 +205,6 @@ def span_costs(process: Process) -> list[int] | None:
     Returns None if the process did not measure it. Each cost is limited to a second, in case the
     header is corrupt.
     """
-    measured = typed(process.header.meta, "span_ns", dict) or {}
-    costs = [typed(measured, origin, int) for origin in fmt.ORIGINS]
+    measured = get_typed(process.header.meta, "span_ns", dict) or {}
+    costs = [get_typed(measured, origin, int) for origin in fmt.ORIGINS]
     return None if None in costs else [min(max(cost, 0), 10**9) for cost in costs]

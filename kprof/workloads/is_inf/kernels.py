@@ -51,7 +51,7 @@ def host_block(
     flags[block, 0] = any_hit
 
 
-def one_lane(
+def device_lane(
     block: int,
     lane: int,
     y: Any,
@@ -88,7 +88,7 @@ def _describe(context: InferContext) -> list[Tensor]:
     if tiling.lanes == 1:
         launch = name, tiling.blocks, host_block
     else:
-        launch = name, (tiling.blocks, tiling.lanes), one_lane
+        launch = name, (tiling.blocks, tiling.lanes), device_lane
     traffic_bytes = sum(tensor.nbytes for tensor in (x, *outputs))
     scalars = tiling.length, *BITS[tiling.key]  # passing a tuple would make each launch slower
     context.plan = launch, scalars, traffic_bytes

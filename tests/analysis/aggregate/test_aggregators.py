@@ -61,7 +61,7 @@ def test_a_new_aggregator_is_run_merged_copied_and_summarised(monkeypatch):
     for summary in (
         kprof.load("t").summary().to_dict(),
         summarize(open_run("t"), read=read_separately),
-        live.picture().summary,
-        live.picture().summary,
+        live.snapshot().summary,
+        live.snapshot().summary,
     ):
         assert {row["name"]: row["syncs"] for row in summary["rows"]} == {"a": 3, "b": 2, "c": 1}

@@ -146,5 +146,5 @@ def test_both_inputs_get_the_same_filter(clock, diff):
     filtered = kprof.load("old").summary(within="step", skip_first=1).to_dict()
     assert "step 20.0 ms 20.0 ms" in diff(filtered, "new", *flags).text
     assert_one_line_error(diff(filtered, "new"), "--within step --skip-first 1")
-    assert_one_line_error(diff(single(row(1)), "new", *flags), "only a trace can be narrowed")
+    assert_one_line_error(diff(single(row(1)), "new", *flags), "only a trace can be filtered")
     assert_one_line_error(diff("old", "new", "--within", "stop"), 'mean "step"')

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kprof.analysis.diff.metrics import METRICS
+from kprof.cli.diff import _metric_name
 from support.diff_helpers import ON_DEVICE, compared, row, run_diff, series, single
 from support.helpers import MS, assert_one_line_error
 
@@ -72,3 +74,8 @@ def test_no_value_in_a_baseline_causes_a_traceback(diff, data, value):
     metric = data.draw(st.sampled_from(["total", "self", "p50", "device", "calls"]))
     done = diff(*data.draw(st.permutations([good, bad])), "--metric", metric)
     assert done.stdout or (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
+def test_a_metric_whose_name_ends_in_a_unit_can_be_chosen(monkeypatch):
+    monkeypatch.setitem(METRICS, "read_bytes", "bytes read")
+    assert [_metric_name(text) for text in ("read-bytes", "peak_bytes")] == ["read_bytes", "peak"]

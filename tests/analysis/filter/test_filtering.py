@@ -134,12 +134,12 @@ def test_memory_is_what_the_kept_spans_allocated_wherever_it_was_freed():
     sizes = (1000, 30, 4)
     big, brief, kept = (ev.AllocDescriptor("Host", str(n), 16 * n, n) for n in sizes)
     with recorded() as result:
-        token = detailed_events.allocated(big)
+        token = detailed_events.emit_allocation(big)
         with kprof.region("solve"):
-            detailed_events.deallocated(big, token)
-            detailed_events.allocated(brief)
-            detailed_events.allocated(kept)
-        detailed_events.deallocated(brief, token)
+            detailed_events.emit_deallocation(big, token)
+            detailed_events.emit_allocation(brief)
+            detailed_events.emit_allocation(kept)
+        detailed_events.emit_deallocation(brief, token)
     (memory,) = filtered(result, within="solve")["memory"]
     assert [memory[key] for key in ("peak_bytes", "live_bytes", "allocations")] == [34, 4, 2]
 

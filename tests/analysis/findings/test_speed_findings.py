@@ -95,7 +95,7 @@ def test_compile_heavy(compile_ms, run_ms, flags, is_reported, clock):
         span = compilation("f")
         span.__enter__()
         clock.advance(compile_ms)
-        span._leave(flags)
+        span._exit_with_flags(flags)
         clock.advance(run_ms)
     assert list(result.advice) == (["compile-heavy"] if is_reported else [])
     assert ("cache=True" in str(result.trace.summary())) == is_reported
@@ -106,7 +106,7 @@ def test_a_compilation_that_never_ended_is_heavy_too(clock):
         span = compilation("f")
         span.__enter__()
         clock.advance(500)
-    span._leave(0)
+    span._exit_with_flags(0)
     assert result.advice["compile-heavy"]["data"]["compile_ns"] == 500 * MS
 
 

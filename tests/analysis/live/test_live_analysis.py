@@ -52,7 +52,7 @@ def test_reading_at_random_moments_ends_with_the_reports_summary_and_events(
             elif action == 4:
                 (section.start if amount % 2 else section.stop)()
             elif action == 5:
-                detailed_events.allocated(AllocDescriptor("Host", "x", amount % 4, amount))
+                detailed_events.emit_allocation(AllocDescriptor("Host", "x", amount % 4, amount))
             else:
                 assert read_snapshot(analysis).summary["complete"]
     for _ in range(depth):
@@ -61,7 +61,7 @@ def test_reading_at_random_moments_ends_with_the_reports_summary_and_events(
     assert snapshot.summary == recording.summary().to_dict()
     assert (snapshot.ended, analysis.done, snapshot.events) == (True, True, len(events))
     # Events of two threads at the same instant have no defined order.
-    latest = [attrs.astuple(entry.event) for entry in snapshot.stream]
+    latest = [attrs.astuple(entry.event) for entry in snapshot.latest_events]
     assert len(latest) == min(len(events), 50)
     assert [event[0] for event in latest] == [event.time_ns for event in events[-50:]]
     assert set(latest) <= set(map(attrs.astuple, events))
@@ -80,7 +80,7 @@ def test_rates_for_the_last_second_use_event_times_and_include_open_spans(clock)
     assert (early["calls"], snapshot.rate(early)) == (50, (0, 0))
     assert snapshot.rate(late) == pytest.approx((100, 0.2))
     assert snapshot.rate(whole) == pytest.approx((0, 1))
-    assert snapshot.events_a_second == pytest.approx(201, abs=1)
+    assert snapshot.events_per_second == pytest.approx(201, abs=1)
     assert snapshot.busy_series(early, 4, 20) == pytest.approx([0.55, 1, 0.95, 0])
     assert (whole["unfinished"], snapshot.summary["findings"], snapshot.ended) == (1, [], False)
 
@@ -120,8 +120,8 @@ def test_each_thread_and_task_shows_its_open_spans_and_their_ages(clock):
         release.set()
         thread.join()
     open_spans = {
-        (activity.task is not None, activity.quiet_ns): [
-            (span.label.name, span.age_ns) for span in activity.inside
+        (activity.task is not None, activity.since_last_event_ns): [
+            (span.label.name, span.age_ns) for span in activity.open_spans
         ]
         for activity in snapshot.activities
     }
@@ -135,17 +135,17 @@ def test_a_finished_trace_that_is_still_being_read_is_not_shown_as_running():
     with kprof.record("t", auto=False):
         kprof.mark("only")
     analysis = LiveAnalysis("t")
-    before_reading = analysis.picture()
+    before_reading = analysis.snapshot()
     assert not analysis.read(-1)  # with no time allowed, it stops after one batch
-    for snapshot in (before_reading, analysis.picture()):
+    for snapshot in (before_reading, analysis.snapshot()):
         assert not (analysis.running or snapshot.running or snapshot.ended)
         assert status.state(snapshot)[0].startswith("reading")
     assert status.state(read_snapshot(analysis))[0] == "finished"
 
 
 def test_a_reused_pid_is_not_mistaken_for_the_program():
-    assert liveness.exists(os.getpid(), kprof.core.backend.engine.now())
-    assert not liveness.exists(os.getpid(), -(10**10))
+    assert liveness.is_running(os.getpid(), kprof.core.backend.engine.now())
+    assert not liveness.is_running(os.getpid(), -(10**10))
 
 
 def test_damage_in_the_chunk_being_written_is_reported_at_the_end():

@@ -39,6 +39,9 @@ def test_the_ledger_agrees_with_a_simple_model_however_records_are_batched(batch
         fields = {layout.FIELD_ADDRESS: addresses, layout.FIELD_BYTES: sizes}
         columns = Batch(kinds | names << layout.REF_SHIFT, names, names * 0, fields)
         assert ledger.add(columns, names * 0).tolist() == levels
-        for blocks, expected in ((ledger.at_peak(), at_peak), (ledger.alive.all(), alive.values())):
+        for blocks, expected in (
+            (ledger.at_peak(), at_peak),
+            (ledger.live_blocks.all(), alive.values()),
+        ):
             assert sorted(np.array([blocks.label, blocks.size]).T.tolist()) == sorted(expected)
     assert ledger.peak_bytes == peak

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import kprof
 from kprof.analysis.live.follow import LiveAnalysis
-from kprof.analysis.names.shorten import meant, short_names
+from kprof.analysis.names.shorten import resolve_name, short_names
 from kprof.cli import main
 from kprof.core.backend import engine
 from kprof.live import plain
@@ -93,7 +93,7 @@ def test_short_names_are_distinct_and_each_resolves_to_its_full_name(names):
     short = short_names(names)
     assert len({short.get(name, name) for name in names}) == len(names)
     for name in names:
-        assert meant(short.get(name, name), names) == [name]
+        assert resolve_name(short.get(name, name), names) == [name]
 
 
 def record(path, clock, names, ms=5):
@@ -137,7 +137,7 @@ def test_the_page_has_one_short_name_in_its_table_tree_and_timeline(clock):
     data = read_page("t.html")
     for entries in (data["rows"], data["tree"], data["timeline"]["names"]):
         assert {"Axpy", "apply1<hadamard>"} <= {entry["name"] for entry in entries}
-    assert {row.get("whole") for row in data["rows"]} == {AXPY, GATE, None}
+    assert {row.get("full_name") for row in data["rows"]} == {AXPY, GATE, None}
 
 
 def test_findings_quote_the_short_name(clock, command):
@@ -154,7 +154,7 @@ def test_every_view_of_the_viewer_has_short_names(clock):
     analysis = LiveAnalysis(record("t", clock, [GATE]))
     while not analysis.ended:
         analysis.read(1)
-    snapshot = Feed(analysis).picture
+    snapshot = Feed(analysis).snapshot
     seen = []
     for view in (kind() for kind in VIEWS):
         canvas = Canvas(120)

@@ -110,7 +110,7 @@ def test_counters_are_merged_filtered_and_copied_like_times(counters):
     assert ticks_by_row(summarize(open_run("t"), read=read_separately)) == expected
     live = LiveAnalysis("t")
     live.read()
-    assert [ticks_by_row(live.picture().summary) for _ in range(2)] == [expected] * 2
+    assert [ticks_by_row(live.snapshot().summary) for _ in range(2)] == [expected] * 2
     filtered = kprof.load("t").summary(within="step", skip_first=1).to_dict()
     assert ticks_by_row(filtered) == {"step": (20, 15), "k": (5, 5)}
 

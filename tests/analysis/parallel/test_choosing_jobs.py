@@ -26,28 +26,28 @@ def test_if_no_helper_can_start_the_caller_reads_alone(monkeypatch):
 
 def test_helpers_start_only_if_they_save_time(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
-    monkeypatch.setattr(local, "_CGROUP", os.curdir)
-    monkeypatch.setattr(local, "_LOAD", "load")
+    monkeypatch.setattr(local, "_CGROUP_FOLDER", os.curdir)
+    monkeypatch.setattr(local, "_LOADAVG_PATH", "load")
     monkeypatch.setattr(os, "cpu_count", lambda: 100)
     (task,) = map_reduce.tasks_of(open_run(str(forged.plain("t", 1)[0])), None)
 
     def jobs(*megabytes):
         headers = (task.process.header._replace(size=size << 20) for size in megabytes)
         processes = (task.process._replace(header=header) for header in headers)
-        return local.jobs_that_pay([task._replace(process=process) for process in processes])
+        return local.default_jobs([task._replace(process=process) for process in processes])
 
     assert jobs(1, 1, 1, 1) == jobs(4000, 1) == 1
     assert jobs(50, 50) == (1 if local.scan else 2)
-    assert (jobs(500, 500) > 1, jobs(*[100] * 64)) == (True, local.MOST_BY_DEFAULT)
+    assert (jobs(500, 500) > 1, jobs(*[100] * 64)) == (True, local.MAX_DEFAULT_JOBS)
     assert jobs(*[0] * 100) == 1 < jobs(*[0] * 1000)
     os.mkdir("cpu")
     for name, text, expected_jobs in [
         ("load", "0.00 0.00 0.00 500/900 1", 1),
         ("load", "0.00 0.00 0.00 96/900 1", 5),
-        ("load", "99.00 99.00 99.00 1/900 1", local.MOST_BY_DEFAULT),
-        ("cpu.max", "max 100000", local.MOST_BY_DEFAULT),
-        ("cpu/cpu.cfs_period_us", "100000", local.MOST_BY_DEFAULT),
-        ("cpu/cpu.cfs_quota_us", "-1", local.MOST_BY_DEFAULT),
+        ("load", "99.00 99.00 99.00 1/900 1", local.MAX_DEFAULT_JOBS),
+        ("cpu.max", "max 100000", local.MAX_DEFAULT_JOBS),
+        ("cpu/cpu.cfs_period_us", "100000", local.MAX_DEFAULT_JOBS),
+        ("cpu/cpu.cfs_quota_us", "-1", local.MAX_DEFAULT_JOBS),
         ("cpu/cpu.cfs_quota_us", "350000", 3),
         ("cpu.max", "50000 100000", 1),
     ]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import kprof
 from kprof.analysis.columns import COLUMNS
-from kprof.analysis.filter.reader import narrowing_of
+from kprof.analysis.filter.reader import make_filter
 from kprof.analysis.intervals import Union, length_of_union
 from kprof.analysis.parallel import map_reduce
 from kprof.analysis.summary.build import summarize
@@ -25,16 +25,16 @@ SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 10 + 2)
 
 
 def split_at_random(pick):
-    """Return a `Read` function that merges files in a random order, and pickles at each step."""
+    """Return a `ReadFiles` function that merges files in random order, pickling at each step."""
 
-    def read(tasks, advance):
+    def read(tasks, on_progress):
         if len(tasks) == 1:
             return pickle.loads(
                 pickle.dumps(map_reduce.read_files(pickle.loads(pickle.dumps(tasks))))
             )
         tasks, cut = pick.sample(tasks, len(tasks)), pick.randrange(1, len(tasks))
-        merged = read(tasks[:cut], advance)
-        merged.merge(read(tasks[cut:], advance))
+        merged = read(tasks[:cut], on_progress)
+        merged.merge(read(tasks[cut:], on_progress))
         return pickle.loads(pickle.dumps(merged))
 
     return read
@@ -46,7 +46,7 @@ def test_any_split_in_any_order_gives_the_same_json(seed):
     forged.varied("t", seed, pick.randint(2, 5))
     run, read = open_run("t"), split_at_random(pick)
     assert json.dumps(summarize(run, read=read)) == json.dumps(summarize(run))
-    narrowing = narrowing_of(*[("a", 0), ("a", 1), (None, 1)][seed % 3])
+    narrowing = make_filter(*[("a", 0), ("a", 1), (None, 1)][seed % 3])
     in_order = summarize(run, None, narrowing)
     assert json.dumps(summarize(run, None, narrowing, read)) == json.dumps(in_order)
 

@@ -12,9 +12,7 @@ def bars_of(spans):
     lane, gap, length, name = np.array(spans).T
     end = (gap + length).cumsum()
     ones = np.ones_like(lane)
-    return downsample.Pieces(
-        lane, end - length, end, ones, length, length, name, np.zeros_like(lane)
-    )
+    return downsample.Bars(lane, end - length, end, ones, length, length, name, np.zeros_like(lane))
 
 
 SIZES = st.integers(0, 9) | st.integers(0, 5000)
@@ -25,14 +23,14 @@ SPANS = st.lists(st.tuples(st.integers(0, 2), SIZES, SIZES, st.integers(0, 2)), 
 def test_merging_takes_the_finest_grain_that_fits_and_can_be_done_in_steps(
     spans, max_bars, first_grain
 ):
-    exact = downsample.in_order(bars_of(spans))
+    exact = downsample.sort_bars(bars_of(spans))
     grain = downsample.finest_grain(exact, max_bars)
-    once = downsample.merged(exact, grain)
+    once = downsample.merge_bars(exact, grain)
     assert len(once.lane) <= max_bars
-    assert grain == downsample.EXACT or len(downsample.merged(exact, grain - 1).lane) > max_bars
+    assert grain == downsample.EXACT or len(downsample.merge_bars(exact, grain - 1).lane) > max_bars
 
-    first = downsample.merged(bars_of(spans), min(first_grain, grain))
-    twice = downsample.merged(downsample.in_order(first), grain)
+    first = downsample.merge_bars(bars_of(spans), min(first_grain, grain))
+    twice = downsample.merge_bars(downsample.sort_bars(first), grain)
     assert all(map(np.array_equal, once._replace(name=0), twice._replace(name=0)))
 
     index = 0

@@ -108,7 +108,7 @@ def test_a_program_killed_with_its_launcher_is_seen_to_end(program, monkeypatch)
     while not analysis.done:
         snapshot = read_snapshot(analysis)
     assert [finding["code"] for finding in snapshot.summary["findings"]] == ["killed", "unfinished"]
-    assert [span.label.name for span in snapshot.activities[0].inside] == ["main"]
+    assert [span.label.name for span in snapshot.activities[0].open_spans] == ["main"]
 
 
 def test_a_trace_that_is_removed_keeps_its_last_snapshot(program):

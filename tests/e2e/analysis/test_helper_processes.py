@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import kprof
-from kprof.analysis.filter.reader import narrowing_of
+from kprof.analysis.filter.reader import make_filter
 from kprof.analysis.parallel import local
 from kprof.analysis.summary.build import summarize
 from kprof.tracefile.read.run import open_run
@@ -39,7 +39,7 @@ def shards_returned(monkeypatch):
 
 def test_helpers_give_the_same_summary_and_join_no_recording(shards_returned):
     forged.varied("t", 3, 6)
-    expected = summarize(open_run("t"), None, narrowing_of("a", 1))
+    expected = summarize(open_run("t"), None, make_filter("a", 1))
     with kprof.record("outer", auto=False) as outer:
         summary = kprof.load("t").summary(within="a", skip_first=1, jobs=3)
     assert summary.to_dict() == expected
@@ -50,7 +50,9 @@ def test_helpers_give_the_same_summary_and_join_no_recording(shards_returned):
 def test_the_shard_of_a_helper_that_dies_is_read_by_the_caller(shards_returned, monkeypatch):
     forged.varied("t", 3, 4)
     handshake = pickle.dumps(local.build())
-    monkeypatch.setattr(local, "_START", f"import os; os.write(0, {handshake!r}); os.read(0, 1)")
+    monkeypatch.setattr(
+        local, "_HELPER_CODE", f"import os; os.write(0, {handshake!r}); os.read(0, 1)"
+    )
     assert kprof.load("t").summary(jobs=2).to_dict() == summarize(open_run("t"))
     assert shards_returned == [False]
 

@@ -18,7 +18,8 @@ def test_processes_have_a_group_each_and_their_memory_ends_with_them(cli, script
         from kprof.core import detailed_events
         def hold(name, size):
             with kprof.region(name):
-                detailed_events.allocated(kprof.events.AllocDescriptor("Host", name, size, size))
+                block = kprof.events.AllocDescriptor("Host", name, size, size)
+                detailed_events.emit_allocation(block)
                 time.sleep(0.02)
         hold("main", 1000)
         worker = multiprocessing.get_context("fork").Process(target=hold, args=("worker", 50))

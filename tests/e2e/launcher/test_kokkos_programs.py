@@ -18,7 +18,7 @@ from kprof.tracefile.directory import host
 from kprof.tracefile.header import read_header
 from support.helpers import Result, c_engine_only, only_file
 from support.kokkos_helpers import IMPORT_FAKE_KOKKOS, build_counter, counts_in, native_command
-from support.strict_tool import compiled
+from support.strict_tool import compile_library
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def run_native(python):
     """Run a `native_command` as a job script would: with two variables, and no `kprof run`."""
 
     def run(source, *args, **variables):
-        variables = {kokkos.TOOLS: kokkos.library(), "KPROF_OUTPUT": "t", **variables}
+        variables = {kokkos.TOOLS_VARIABLE: kokkos.library(), "KPROF_OUTPUT": "t", **variables}
         return python(*native_command(source)[1:], *args, env=variables)
 
     return run
@@ -195,7 +195,7 @@ def test_the_users_tool_keeps_its_ids_settings_and_arguments(run_native, counter
         app.call("finalize_library")
     """
     chain = f"{kokkos.library()};{kokkos.library()};{counters[tool]}"
-    done = run_native(source, **{kokkos.TOOLS: chain})
+    done = run_native(source, **{kokkos.TOOLS_VARIABLE: chain})
     assert (done.returncode, done.stdout.split()[0]) == (0, str(tool == "fencing"))
     spans = {"for outer": 1, "reduce inner": 1, "fence last": 1, "section a": 1, "section b": 1}
     assert {" ".join(key): count for key, count in counts_in(done.stdout).items()} == spans | {
@@ -213,7 +213,7 @@ def test_the_users_tool_keeps_its_ids_settings_and_arguments(run_native, counter
 
 @c_engine_only
 def test_a_missing_next_tool_is_named(run_native):
-    done = run_native("app.kernel('a')", **{kokkos.TOOLS: f"{kokkos.library()};./gone.so"})
+    done = run_native("app.kernel('a')", **{kokkos.TOOLS_VARIABLE: f"{kokkos.library()};./gone.so"})
     assert "gone.so" in done.stderr
     assert Result("t").calls == {"a": 1}
 
@@ -260,7 +260,9 @@ def test_a_later_recording_gets_kernels_and_metadata_too(python):
 def test_nothing_is_counted_twice_if_kprof_is_imported_after_kokkos_starts(python):
     source = "app = Kokkos().initialize(); app.kernel('before'); import kprof; app.kernel('after')"
     python(
-        "-c", IMPORT_FAKE_KOKKOS + source, env={kokkos.TOOLS: kokkos.library(), "KPROF_OUTPUT": "t"}
+        "-c",
+        IMPORT_FAKE_KOKKOS + source,
+        env={kokkos.TOOLS_VARIABLE: kokkos.library(), "KPROF_OUTPUT": "t"},
     )
     assert (Result("t").calls, Result("t")["complete"]) == ({"before": 1, "after": 1}, True)
 
@@ -294,7 +296,7 @@ def test_tuning_calls_reach_the_next_tool_unchanged(run_native, script):
         }
         TOOL(end_context, n id, Value v) { printf("%zu %zu %s %p", id, v.type, v.value, v.info); }
     """
-    tuner = compiled(script(source, "tuner.c"), os.path.abspath("libtuner.so"))
+    tuner = compile_library(script(source, "tuner.c"), os.path.abspath("libtuner.so"))
     program = """
         class Value(c.Structure):
             _fields_ = ("type", c.c_size_t), ("value", c.c_char * 64), ("info", c.c_void_p)
@@ -308,5 +310,5 @@ def test_tuning_calls_reach_the_next_tool_unchanged(run_native, script):
         app.call("request_values", 3, 5, c.byref(Value(0, b"size")), 6, c.byref(value))
         app.call("end_context", 3, value)
     """
-    done = run_native(program, **{kokkos.TOOLS: f"{kokkos.library()};{tuner}"})
+    done = run_native(program, **{kokkos.TOOLS_VARIABLE: f"{kokkos.library()};{tuner}"})
     assert done.stdout == "in 1 a,out 2 b,begin 3,3 4 1,3 5 size 6,3 99 team 0x10"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from kprof.analysis.summary.headers_only import if_uneventful
+from kprof.analysis.summary.headers_only import summary_from_headers
 from kprof.tracefile.read.run import open_run
 from support.helpers import Result, assert_one_line_error
 
@@ -201,4 +201,4 @@ def test_kprofs_own_commands_ignore_kprof_output(script, python, cli):
 )
 def test_only_a_clean_run_without_events_skips_the_analysis(source, flags, skips, script, run_main):
     run_main("run", "-o", "t", *flags, script(source))
-    assert if_uneventful(open_run("t")) == (Result("t").data if skips else None)
+    assert summary_from_headers(open_run("t")) == (Result("t").data if skips else None)

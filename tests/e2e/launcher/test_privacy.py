@@ -74,7 +74,7 @@ def test_a_trace_started_by_kprof_output_is_private(script, python):
 
 @c_engine_only
 def test_the_trace_of_a_program_with_no_python_is_private(python):
-    variables = {kokkos.TOOLS: kokkos.library(), "KPROF_OUTPUT": "t"}
+    variables = {kokkos.TOOLS_VARIABLE: kokkos.library(), "KPROF_OUTPUT": "t"}
     assert python(*native_command("app.kernel('a')")[1:], env=variables).returncode == 0
     assert_private("t")
 

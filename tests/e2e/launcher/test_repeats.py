@@ -79,7 +79,7 @@ def test_every_view_shows_the_median_repeat(script, run_main, monkeypatch):
     assert list(result.trace.events()) == list(kprof.load("t/repeat-3").events())
 
     text = str(result.trace.summary())
-    assert "Figures are of one run: repeat 3 of 3, the median by wall time." in text
+    assert "Results are from one run: repeat 3 of 3, the median by wall time." in text
     assert "(wall) 10.0 s 20.0 s 30.0 s 200.0%" in " ".join(text.split())
     line, _ = csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout))
     assert (line["calls"], line["repeat"], line["repeats"]) == ("1", "3", "3")

@@ -7,7 +7,7 @@ from pathlib import Path
 import kprof
 from kprof.cli import main
 from kprof.tracefile.directory import staging
-from kprof.tracefile.read.events import Timeline
+from kprof.tracefile.read.events import EventStream
 from kprof.tracefile.read.run import open_run
 from support.helpers import Result, assert_one_line_error
 from support.mounts import fake_mounts
@@ -60,7 +60,12 @@ def test_the_files_are_gathered_though_kprof_is_killed_too(script, cli):
 def test_a_process_on_another_host_than_its_launcher_gathers_its_own_files(python):
     os.mkdir("t")
     Path("t/run.json").write_text('{"kprof_format": 1}')
-    env = {"KPROF_OUTPUT": "t", "_KPROF_LAUNCHED": "", staging.STAGE: "far", staging.CHOICE: "disk"}
+    env = {
+        "KPROF_OUTPUT": "t",
+        "_KPROF_LAUNCHED": "",
+        staging.STAGING_VARIABLE: "far",
+        staging.LOCAL_DIR_VARIABLE: "disk",
+    }
     code = "import glob, kprof; kprof.fence('f'); print(len(glob.glob('disk/*/*.kpt')))"
     assert python("-c", code, env=env).stdout == "1\n"
     assert (os.listdir("disk"), Result("t").calls, Result("t").codes) == ([], {"f": 1}, [])
@@ -122,7 +127,7 @@ def test_a_reader_misses_nothing_if_the_files_are_gathered_while_it_reads(
         stage.gather()
         return []
 
-    monkeypatch.setattr(staging.Stage, "files", gather_just_before_listing)
+    monkeypatch.setattr(staging.StagingFolder, "files", gather_just_before_listing)
     for run in (open_run("t"), early):
-        timeline = Timeline(run)
+        timeline = EventStream(run)
         assert ([entry.name for entry in timeline], timeline.problems) == (["f", "f"], [])

@@ -9,7 +9,7 @@ import kprof
 from kprof.listeners.kokkos import KokkosTool
 from support import strict_tool
 from support.helpers import assert_one_line_error
-from support.strict_tool import compiled, event_calls, finished_logs, logged_calls
+from support.strict_tool import compile_library, event_calls, finished_logs, logged_calls
 
 strict_library = strict_tool.strict_library
 PROGRAM = """
@@ -90,7 +90,7 @@ def test_a_forked_child_does_not_call_its_parents_tool(strict_library, script, p
 def test_a_bad_library_gives_a_one_line_error_before_the_program_starts(
     strict_library, script, run_main
 ):
-    compiled(script("int other;", "other.c"), "libother.so")
+    compile_library(script("int other;", "other.c"), "libother.so")
     script("not a library" * 9, "libtext.so")
     for flags, words in [
         (["--tool", "libother.so"], "exports no kokkosp_ function"),

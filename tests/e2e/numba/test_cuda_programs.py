@@ -6,7 +6,7 @@ import pytest
 
 from kprof.events import DataEvent
 from support import cuda_stub
-from support.cuda_helpers import SPIN, rows
+from support.cuda_helpers import SPIN, rows_of_kind
 from support.helpers import MS, Result, kinds
 
 pytestmark = pytest.mark.cuda
@@ -46,7 +46,9 @@ def test_the_driver_starts_only_when_the_program_starts_it_and_a_fork_leaves_it_
         import kprof.integrations.cuda.timing as timing
         timing.sleep = lambda seconds: stub.advance(seconds * 1e9)
     """)
-    assert [(row["space"], row["calls"]) for row in rows(result, "fence")] == [("Serial", 2)]
+    assert [(row["space"], row["calls"]) for row in rows_of_kind(result, "fence")] == [
+        ("Serial", 2)
+    ]
     assert result.row(SPIN)["device_ns"] == 7 * MS  # read at exit
 
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from kprof.events import BeginFenceEvent, BeginParallelForEvent, DataEvent, device_id
-from support.cuda_helpers import rows
+from support.cuda_helpers import rows_of_kind
 from support.helpers import Result, kinds
 from support.numba_helpers import SIMULATOR
 
@@ -82,7 +82,9 @@ def test_launches_have_their_shape_and_stream_and_no_device_time(run):
 
 
 def test_copies_have_exact_bytes_and_say_whether_they_were_implicit(run):
-    assert {row["name"]: (row["bytes"], row["implicit"]) for row in rows(run(), "copy")} == {
+    assert {
+        row["name"]: (row["bytes"], row["implicit"]) for row in rows_of_kind(run(), "copy")
+    } == {
         "copy to device at app.py:20": (32, False),
         "mine: x to device": (32, True),
         "copy on device at app.py:25": (32, False),

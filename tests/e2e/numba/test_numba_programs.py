@@ -28,7 +28,7 @@ def test_an_unsupported_numba_causes_a_notice_and_the_program_still_runs(script,
     script("VALUE = 1", "app/numba.py")
     done = cli("run", script("import numba; print(numba.VALUE)", "app/main.py"))
     assert (done.returncode, done.stdout) == (0, "1\n")
-    assert "cannot follow numba" in done.stderr
+    assert "cannot instrument numba" in done.stderr
 
     Patches().wrap(CPUDispatcher, "renamed", lambda method: method)
     assert "has no renamed" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import kprof
 from kprof.core.backend import engine
 from kprof.events import BeginFenceEvent, BeginParallelForEvent
 from kprof.integrations.cuda import stream_dev_id
-from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
+from support.cuda_helpers import SCALE, SPIN, prepared_gpu, profiled, quiet_numba, rows_of_kind
 from support.helpers import MS
 
 pytestmark = quiet_numba
@@ -23,7 +23,7 @@ pytestmark = quiet_numba
 )
 def gpu(request):
     driver = request.getfixturevalue(request.param)
-    return bench(driver if request.param == "stub" else None)
+    return prepared_gpu(driver if request.param == "stub" else None)
 
 
 def test_device_times_in_a_long_queue_are_steady_and_exclude_launching_and_waiting(gpu):
@@ -31,7 +31,7 @@ def test_device_times_in_a_long_queue_are_steady_and_exclude_launching_and_waiti
         for _ in range(3000):
             gpu.spin[1, 1](200_000, gpu.x)
         gpu.cuda.synchronize()
-    kernel, (wait,) = result.row(SPIN), rows(result, "fence")
+    kernel, (wait,) = result.row(SPIN), rows_of_kind(result, "fence")
     times = [event.device_ns for event in result.times]
     assert (kernel["calls"], kernel["device_calls"], kernel["space"]) == (3000, 3000, "Cuda")
     assert kernel["device_ns"] == sum(times)
@@ -67,14 +67,14 @@ def test_a_numpy_argument_shows_both_copies_as_implicit_with_exact_bytes(gpu):
     with profiled() as result:
         gpu.scale[782, 128](x, 2.0)
     keys = ("name", "bytes", "src_space", "dst_space", "implicit", "device_calls")
-    assert sorted([row[key] for key in keys] for row in rows(result, "copy")) == [
+    assert sorted([row[key] for key in keys] for row in rows_of_kind(result, "copy")) == [
         [f"{SCALE}: x to device", 800_008, "Host", "Cuda", True, 1],
         [f"{SCALE}: x to host", 800_008, "Cuda", "Host", True, 1],
     ]
     assert [f["name"] for f in result["findings"] if f["code"] == "implicit-copy"] == [SCALE]
     if gpu.stub:
         assert result.row(SCALE)["device_ns"] == 100_000
-        assert [row["device_ns"] for row in rows(result, "copy")] == [80_000] * 2
+        assert [row["device_ns"] for row in rows_of_kind(result, "copy")] == [80_000] * 2
     else:
         assert (x == 2).all()
 

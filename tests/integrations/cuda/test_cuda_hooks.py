@@ -22,7 +22,7 @@ from kprof.events import (
 )
 from kprof.integrations.cuda import hooks, stream_dev_id
 from kprof.integrations.cuda.streams import _default_handle
-from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
+from support.cuda_helpers import SCALE, SPIN, prepared_gpu, profiled, quiet_numba, rows_of_kind
 from support.helpers import MS, kinds, next_line
 
 pytestmark = [pytest.mark.cuda, quiet_numba]
@@ -31,7 +31,7 @@ THIS_FILE = os.path.basename(__file__)
 
 @pytest.fixture
 def gpu(stub):
-    return bench(stub)
+    return prepared_gpu(stub)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_explicit_copies_are_named_by_their_line_and_know_both_blocks(gpu):
         assert a[7] == 7
     assert (pinned == host[500:]).all()
     sites = [f"{THIS_FILE}:{line + i}" for i in range(6)]
-    copies = sorted(rows(result, "copy"), key=lambda row: row["line"])
+    copies = sorted(rows_of_kind(result, "copy"), key=lambda row: row["line"])
     assert [(r["name"], r["bytes"], r["device_ns"], r["implicit"]) for r in copies] == [
         (f"copy to device at {sites[0]}", 8000, 800, False),
         (f"copy on device at {sites[3]}", 4000, 400, False),
@@ -92,7 +92,7 @@ def test_a_buffer_given_straight_to_the_driver_is_still_copied(gpu):
     with profiled() as result:
         driver.cuMemcpyHtoD(device_pointer(target), (ctypes.c_double * 2)(3, 4), 16)
     assert list(target.copy_to_host()) == [3, 4]
-    assert [row["bytes"] for row in rows(result, "copy")] == [16]
+    assert [row["bytes"] for row in rows_of_kind(result, "copy")] == [16]
     assert events_of(result, BeginDeepCopyEvent)[0].dst.ptr == int(device_pointer(target))
 
 
@@ -102,7 +102,7 @@ def test_a_hint_saves_one_copy_and_the_device_array_lives_only_for_the_launch(
 ):
     with profiled() as result:
         gpu.scale[1, 128](getattr(gpu.cuda, hint)(np.ones(128)), 2.0)
-    assert [row["name"] for row in rows(result, "copy")] == [
+    assert [row["name"] for row in rows_of_kind(result, "copy")] == [
         f"{SCALE}: x {direction}" for direction in directions
     ]
     allocated, freed = events_of(result, DataEvent)
@@ -120,7 +120,7 @@ def test_mapped_and_managed_arguments_are_not_copied(gpu):
         gpu.scale[1, 128](gpu.cuda.managed_array(64), 2.0)
         with gpu.cuda.pinned(np.ones(32)):
             pass
-    assert rows(result, "copy") == []
+    assert rows_of_kind(result, "copy") == []
     assert [(e.alloc.space, e.alloc.size) for e in events_of(result, AllocateDataEvent)] == [
         ("CudaHostPinned", 1024),
         ("CudaUVM", 512),
@@ -173,7 +173,7 @@ def test_each_signature_and_each_callee_is_compiled_once(gpu):
             double[1, 1](cuda.device_array(2, dtype))
     assert result.calls == {"double": 4}
     assert [result.row(name, "compile")["calls"] for name in ("double", "twice")] == [2, 2]
-    assert len(rows(result, "compile")) == 2
+    assert len(rows_of_kind(result, "compile")) == 2
 
 
 @pytest.mark.parametrize("auto", [True, False])
@@ -186,9 +186,9 @@ def test_an_annotated_kernel_is_one_kernel_however_it_is_launched(unhooked, auto
         kernel.forall(128)(gpu.x, 2.0)
         kernel.specialize(gpu.x, 2.0)[1, 128](gpu.x, 2.0)
         kprof.kernel("mine", bytes=10)(gpu.scale[1, 128])(gpu.x, 2.0)
-    (row,) = rows(result, "for")
+    (row,) = rows_of_kind(result, "for")
     assert (row["name"], row["calls"], row["bytes"], row["device_ns"]) == ("mine", 5, 50, 500_000)
-    assert len(rows(result, "copy")) == 2 * auto
+    assert len(rows_of_kind(result, "copy")) == 2 * auto
     assert stream_dev_id(stream) in {time.dev_id for time in result.times}
 
 

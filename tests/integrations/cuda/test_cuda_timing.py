@@ -20,7 +20,7 @@ from kprof.integrations.cuda import (
     waits,
 )
 from kprof.tracefile import layout as fmt
-from support.cuda_helpers import SCALE, SPIN, bench, profiled, quiet_numba, rows
+from support.cuda_helpers import SCALE, SPIN, prepared_gpu, profiled, quiet_numba, rows_of_kind
 from support.cuda_stub.machine import ILLEGAL_ADDRESS
 from support.helpers import MS, kinds
 
@@ -30,7 +30,7 @@ SECOND = 1000 * MS
 
 @pytest.fixture
 def gpu(stub):
-    return bench(stub)
+    return prepared_gpu(stub)
 
 
 def launching(name, stream=0):
@@ -120,13 +120,13 @@ def test_drift_between_the_clocks_does_not_build_up(gpu, drift):
     assert np.abs(np.subtract(reported_intervals(result), true_intervals(gpu.stub))).max() < 150_000
 
 
-def test_a_slow_stream_does_not_hold_back_the_times_of_another(gpu, heard):
+def test_a_slow_stream_does_not_hold_back_the_times_of_another(gpu, received):
     slow, fast = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled():
         gpu.spin[1, 1, slow](SECOND, gpu.x)
         gpu.spin[1, 1, fast](MS, gpu.x)
         fast.synchronize()
-        assert [e.device_ns for e in heard if isinstance(e, DeviceTimeEvent)] == [MS]
+        assert [e.device_ns for e in received if isinstance(e, DeviceTimeEvent)] == [MS]
 
 
 def test_reading_too_early_neither_waits_nor_makes_numba_log_an_error(gpu, caplog):
@@ -161,7 +161,7 @@ def test_the_end_of_a_recording_waits_for_pending_times_with_no_fence(gpu):
     with profiled() as result:
         gpu.spin[1, 1](2 * SECOND, gpu.x)
     assert result.row(SPIN)["device_ns"] == 2 * SECOND
-    assert gpu.stub.waits == rows(result, "fence") == []
+    assert gpu.stub.waits == rows_of_kind(result, "fence") == []
 
 
 # With another thread holding the GIL, each driver call can be slow.
@@ -221,7 +221,7 @@ def test_every_spelling_of_the_default_stream_is_instance_one(gpu):
 def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
     gpu, forced, monkeypatch, capsys
 ):
-    monkeypatch.setattr(waits, "FORCED", forced)
+    monkeypatch.setattr(waits, "FENCE_AFTER_EACH_LAUNCH", forced)
     captured, other = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled() as result:
         gpu.spin[1, 1, other](MS, gpu.x)
@@ -350,7 +350,7 @@ def test_timed_on_device_sums_its_work_without_compilation_and_is_reported_once(
         gpu.x.copy_to_host(np.empty(128), stream)
         stream.synchronize()
     assert result.calls == {"both": 1} and result["memory"] == []
-    assert len(rows(result, "compile")) == auto
+    assert len(rows_of_kind(result, "compile")) == auto
     assert [(t.dev_id, t.device_ns) for t in result.times] == [(stream_dev_id(stream), 3000102)]
 
 

@@ -73,7 +73,7 @@ def test_two_types_give_two_compilations_six_runs_and_no_hidden_call(slow_compil
     assert result["meta"]["versions"]["numba"] == numba.__version__
 
 
-def test_a_callee_is_compiled_once_under_its_caller_and_has_no_kernel_row(slow_compiler, heard):
+def test_a_callee_is_compiled_once_under_its_caller_and_has_no_kernel_row(slow_compiler, received):
     @numba.njit
     def callee(x):
         return x + 1
@@ -86,11 +86,11 @@ def test_a_callee_is_compiled_once_under_its_caller_and_has_no_kernel_row(slow_c
         assert caller(1) == 4
     assert (result.calls, compilations(result)) == ({"caller": 1}, {"caller": 1, "callee": 1})
     assert_all_time_is_compilation(result)
-    assert kinds(heard) == [
+    assert kinds(received) == [
         *("BeginParallelFor", "BeginCompile", "BeginCompile"),
         *("EndCompile", "EndCompile", "EndParallelFor"),
     ]
-    assert heard == list(result.trace.events())
+    assert received == list(result.trace.events())
 
 
 def test_eager_signatures_and_cfuncs_are_compilation_too(slow_compiler):
@@ -258,7 +258,7 @@ def test_an_annotated_numba_function_counts_once_and_keeps_its_attributes():
     assert numba.njit(lambda x: f(x))(2) == 3
 
 
-def test_record_undoes_its_hooks_when_the_last_one_ends(heard):
+def test_record_undoes_its_hooks_when_the_last_one_ends(received):
     def methods():
         modules = [m for name, m in sys.modules.items() if name.startswith("numba.")]
         classes = {c for m in modules for c in vars(m).values() if isinstance(c, type)}
@@ -274,9 +274,9 @@ def test_record_undoes_its_hooks_when_the_last_one_ends(heard):
     assert outer.calls == {"<lambda>": 1}
     assert before.items() <= methods().items()
     assert "__call__" not in vars(CPUDispatcher)
-    heard.clear()
+    received.clear()
     f()
-    assert heard == []
+    assert received == []
 
 
 def test_threads_that_wait_for_one_compilation_do_not_each_count_as_one():

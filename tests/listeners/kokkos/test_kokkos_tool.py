@@ -18,7 +18,7 @@ from kprof.listeners import filtered
 from kprof.listeners.kokkos import KokkosTool, _stack
 from support import strict_tool
 from support.helpers import c_engine_only
-from support.strict_tool import compiled, finished_logs, logged_calls
+from support.strict_tool import compile_library, finished_logs, logged_calls
 
 strict_library = strict_tool.strict_library
 
@@ -203,10 +203,10 @@ def test_a_tool_that_asks_for_fences_gets_them_only_with_fence(
     strict_library, stub, forced, wanted, monkeypatch, capsys
 ):
     from kprof.integrations.cuda import waits
-    from support.cuda_helpers import SPIN, bench, profiled
+    from support.cuda_helpers import SPIN, prepared_gpu, profiled
 
-    gpu, kernel_had_ended = bench(stub), []
-    monkeypatch.setattr(waits, "FORCED", forced)
+    gpu, kernel_had_ended = prepared_gpu(stub), []
+    monkeypatch.setattr(waits, "FENCE_AFTER_EACH_LAUNCH", forced)
     monkeypatch.setenv("KPROF_FENCE", str(int(forced)))
     if not wanted:
         monkeypatch.setenv("STRICT_NO_FENCES", "1")
@@ -237,7 +237,7 @@ def test_a_filter_finds_the_next_tool_of_its_chain_each_time(strict_library, scr
         void kokkosp_profile_event(char *name) { NEXT("profile_event", char *)(name); }
         void kokkosp_finalize_library(void) { NEXT("finalize_library", void)(); }
     """
-    chain = f"{compiled(script(source, 'filter.c'), 'libfilter.so')};{strict_library}"
+    chain = f"{compile_library(script(source, 'filter.c'), 'libfilter.so')};{strict_library}"
     for _ in range(2):
         with kprof.register(KokkosTool(chain)), kprof.region("unseen"):
             kprof.mark("seen")

@@ -82,9 +82,9 @@ def test_the_memory_plot_follows_the_live_bytes_and_keeps_a_brief_peak(clock):
     with kprof.record("t", auto=False):
         for address, mib, held_ns, free_ms in ((1, 8, 30 * MS, 30), (2, 64, 1, 4000)):
             block = ev.AllocDescriptor("Host", "a", address, mib * MIB)
-            token = detailed_events.allocated(block)
+            token = detailed_events.emit_allocation(block)
             clock.advance(ns=held_ns)
-            detailed_events.deallocated(block, token)
+            detailed_events.emit_deallocation(block, token)
             clock.advance(free_ms)
     (memory,) = page_data()["memory"]
     levels = [memory["levels"][ms * MS // memory["step_ns"]] / MIB for ms in (15, 45, 60, 70, 4000)]
@@ -92,7 +92,7 @@ def test_the_memory_plot_follows_the_live_bytes_and_keeps_a_brief_peak(clock):
 
 
 def test_in_a_large_trace_counts_are_right_and_long_spans_exact(clock, monkeypatch):
-    monkeypatch.setattr(page, "MOST_PIECES", 400)
+    monkeypatch.setattr(page, "MAX_BARS", 400)
     origin = clock.ns
     long_spans = []
     with kprof.record("t", auto=False):
@@ -116,7 +116,7 @@ def test_in_a_large_trace_counts_are_right_and_long_spans_exact(clock, monkeypat
 
 
 def test_too_many_tracks_are_pooled_and_the_busiest_are_kept(clock, monkeypatch):
-    monkeypatch.setattr(page, "MOST_LANES", 10)
+    monkeypatch.setattr(page, "MAX_LANES", 10)
 
     async def request(number):
         with kprof.region("slow" if number == 123 else "request"):

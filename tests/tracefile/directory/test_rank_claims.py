@@ -42,11 +42,11 @@ def test_exactly_one_of_the_ranks_that_end_together_reports(set_rank):
         claims[-1].update(start_unix_ns=rank)
     for claim in claims[1:]:
         claim.update(end_ns=1)
-        assert not ranks.standing(claim).is_over
+        assert not ranks.job_state(claim).is_over
     claims[0].update(end_ns=1)
     with ThreadPoolExecutor(8) as pool:
         taken = pool.map(
-            lambda claim: ranks.take_report(claim, ranks.standing(claim), False), claims
+            lambda claim: ranks.claim_report(claim, ranks.job_state(claim), False), claims
         )
     assert sorted(taken) == [False] * 7 + [True]
 
@@ -74,9 +74,9 @@ def test_ranks_that_never_start_are_not_awaited_for_ever(set_rank):
         set_rank(rank, 3)
         claim = Claim("t", False, "")
         claim.update(start_unix_ns=1, end_ns=1)
-    assert ranks.standing(claim)[:3] == (False, 1, False)
+    assert ranks.job_state(claim)[:3] == (False, 1, False)
     claim.update(start_unix_ns=time.time_ns() + 10**12)
-    assert ranks.standing(claim).is_early
+    assert ranks.job_state(claim).is_waiting_for_absent
 
 
 def test_no_rank_of_a_larger_or_later_job_joins_an_old_trace(set_rank):
@@ -96,5 +96,5 @@ def test_a_trace_that_mixes_two_jobs_is_reported_and_force_removes_the_old_ranks
     assert "earlier job" in Result("t")["findings"][0]["message"]
     claim = Claim("t", True, "")
     claim.update(start_unix_ns=1, end_ns=1)
-    assert ranks.take_report(claim, ranks.standing(claim), force=True)
+    assert ranks.claim_report(claim, ranks.job_state(claim), force=True)
     assert [path.name for path in Path("t").glob("[!.]*")] == ["run-0.json"]

@@ -13,7 +13,7 @@ from kprof.analysis.live.follow import LiveAnalysis
 from kprof.cli import main
 from kprof.core import sinks
 from kprof.tracefile.directory import folder, staging
-from kprof.tracefile.read.events import Timeline
+from kprof.tracefile.read.events import EventStream
 from kprof.tracefile.read.run import open_run
 from support.helpers import Result
 from support.mounts import fake_mounts
@@ -70,10 +70,10 @@ def test_the_viewer_follows_a_run_through_its_gathering():
         kprof.fence("f")
         analysis = LiveAnalysis("t")
         analysis.read()
-        assert analysis.picture().summary["rows"][0]["calls"] == 1
+        assert analysis.snapshot().summary["rows"][0]["calls"] == 1
         kprof.fence("f")
     analysis.read()
-    snapshot = analysis.picture()
+    snapshot = analysis.snapshot()
     assert (snapshot.notice, snapshot.ended, snapshot.summary["rows"][0]["calls"]) == (
         None,
         True,
@@ -119,13 +119,16 @@ def test_a_link_or_another_users_folder_is_not_trusted_for_staging(monkeypatch):
     stage = staging.begin(os.path.abspath("t"), None, "disk")
     Path(stage.path, "a.kpt").touch()
     target = sinks.RecordingOptions("t", False, 0, None, "", stage=stage.path)
-    assert (target.place, len(stage.files())) == (stage.path, 1)
+    assert (target.write_folder, len(stage.files())) == (stage.path, 1)
     with monkeypatch.context() as patch:
         patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-        assert (target.place, len(stage.files())) == ("t", 1)  # the pointer file has the same owner
+        assert (target.write_folder, len(stage.files())) == (
+            "t",
+            1,
+        )  # the pointer file has the same owner
     os.rename(stage.path, "other")
     os.symlink(os.path.abspath("other"), stage.path)
-    assert (target.place, stage.files(), main(["gather", "t"]), count_trace_files("t")) == (
+    assert (target.write_folder, stage.files(), main(["gather", "t"]), count_trace_files("t")) == (
         "t",
         [],
         1,
@@ -143,7 +146,7 @@ def test_a_gathering_that_was_killed_leaves_no_hidden_copy():
 def test_followed_events_appear_once_each_across_a_gathering():
     with kprof.record("t", auto=False, local_dir="disk"):
         kprof.mark("before")
-        timeline = Timeline(open_run("t"))
+        timeline = EventStream(open_run("t"))
         batches = timeline.follow("t")
         names = [entry.name for entry in next(batches)]
         kprof.mark("after")

@@ -241,8 +241,8 @@ def test_reading_a_few_slots_at_a_time_gives_the_same_events(max_slots, clock, m
     trace = kprof.load("t", "threads")
     expected = [(type(event), attrs.astuple(event)) for event in trace.events()]
     monkeypatch.setattr(events, "_MANY_PROCESSES", 0)
-    monkeypatch.setattr(events, "_SIP", max_slots)
-    monkeypatch.setattr(events, "PIECE", 1)
+    monkeypatch.setattr(events, "_SLOTS_AT_ONCE", max_slots)
+    monkeypatch.setattr(events, "_RECORDS_AT_ONCE", 1)
     assert [(type(event), attrs.astuple(event)) for event in trace.events()] == expected
-    reader = Reader(open_run("threads").processes[0], sip=max_slots)
+    reader = Reader(open_run("threads").processes[0], max_slots=max_slots)
     assert max(map(len, reader.batches(1))) <= 3 * max_slots and not reader.damage

@@ -15,11 +15,11 @@ static metadata_entry *_Atomic entries;
 
 static void write_metadata(const kp_label *label) {
     kp_thread *thread = kp_current_thread();
-    if (thread) kp_meta(thread, label->name, label->file, true);
+    if (thread) kp_write_metadata(thread, label->name, label->file, true);
 }
 
 void kp_kokkos_metadata(kp_text key, kp_text value) {
-    uint32_t id = kprof_label(KP_FACT, 0, key, value, 0);
+    uint32_t id = kprof_label(KP_METADATA_ITEM, 0, key, value, 0);
     if (!id) return;
     const kp_label *label = kprof_label_get(id);
     pthread_mutex_lock(&kp_lock);
@@ -57,6 +57,6 @@ void kokkosp_declare_metadata(const char *key, const char *value) {
     kp_thread *thread = kp_recording_thread();
     if (!thread) return;
     kp_record record = {.kind = KP_METADATA, .upto = kp_live_epoch()};
-    record.label = kprof_label(KP_FACT, 0, text, kp_text_of(value), 0);
-    kp_native_emit(thread, &record, KP_FACT);
+    record.label = kprof_label(KP_METADATA_ITEM, 0, text, kp_text_of(value), 0);
+    kp_native_emit(thread, &record, KP_METADATA_ITEM);
 }

@@ -16,7 +16,7 @@ from kprof.common.devices import SERIAL, THREADS
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit.sites import Site, SiteType
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.packing import encode
+from kprof.tracefile.packing import encode_text
 
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 # A numba function returns 0 or -2 for success, and -3 if it is an exhausted generator.
@@ -166,7 +166,10 @@ def _site_data(context: Any, builder: Any, site: Site) -> Any:
     It holds the text of the name and the file. A label's id would be wrong in another process that
     loads this code from the cache.
     """
-    name, file = encode(site.name, fmt.MAX_NAME_BYTES), encode(site.file, fmt.MAX_FILE_BYTES)
+    name, file = (
+        encode_text(site.name, fmt.MAX_NAME_BYTES),
+        encode_text(site.file, fmt.MAX_FILE_BYTES),
+    )
     parallel = getattr(getattr(context, "auto_parallel", None), "enabled", False)
     if site.dev_id is not None:
         dev_id = site.dev_id

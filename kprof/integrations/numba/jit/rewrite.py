@@ -6,9 +6,9 @@ from typing import Any
 from numba.core import errors, ir, ir_utils
 from numba.core.registry import cpu_target
 
+from kprof.common.console import notify
 from kprof.core import annotations, foreign
 from kprof.core.backend import engine
-from kprof.core.notices import notify
 from kprof.core.sections import Section
 from kprof.core.wrapping import annotated_parts
 from kprof.integrations.numba.jit.ir_values import definition_of, erase_unused, is_call, value_of

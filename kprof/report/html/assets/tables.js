@@ -9,7 +9,7 @@ const MAX_INDENT_LEVELS = 16;
 /** A row's name, as a button that calls `locate` to find the row in the timeline. */
 function nameButton(row, locate) {
   if (!row.kind) return el("span", { class: "dim" }, row.name);
-  const attributes = { class: "link", title: row.whole ?? "Find it in the timeline", click: () => locate(row) };
+  const attributes = { class: "link", title: row.full_name ?? "Find it in the timeline", click: () => locate(row) };
   return el("button", attributes, swatch(row), row.name || "(no name)");
 }
 
@@ -133,7 +133,7 @@ function showTable({ columns, rows, left_out: leftOut }, locate) {
     const query = filterInput.value.toLowerCase();
     const matches = (row) =>
       (!kindSelect.value || row.kind === kindSelect.value) &&
-      [row.name, row.whole ?? "", row.location].some((text) => text.toLowerCase().includes(query));
+      [row.name, row.full_name ?? "", row.location].some((text) => text.toLowerCase().includes(query));
     const matching = sorted.filter(matches);
     const line = (row) => el("tr", null, columns.map((column) => cellOf(row, column, locate)));
     byId("table-rows").replaceChildren(...matching.slice(0, limit).map(line));

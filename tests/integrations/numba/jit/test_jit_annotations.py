@@ -361,21 +361,21 @@ def test_a_full_listener_queue_drops_whole_spans_with_a_notice_and_the_trace_is_
 
 
 @c_engine_only
-def test_native_events_that_a_listener_causes_are_not_delivered(heard):
+def test_native_events_that_a_listener_causes_are_not_delivered(received):
     callee(1)
     kprof.mark("flush")
-    heard.clear()
+    received.clear()
     with kprof.register(lambda event: callee(1)):
         kprof.mark("cause")
-    assert heard == [ev.ProfileEvent("cause")]
+    assert received == [ev.ProfileEvent("cause")]
 
 
 @c_engine_only
-def test_pause_silences_compiled_code(heard):
+def test_pause_silences_compiled_code(received):
     kprof.pause()
     with recorded() as result:
         njit(nested)(1)
-    assert (result["rows"], heard) == ([], [])
+    assert (result["rows"], received) == ([], [])
 
 
 @kprof.kernel("scaled", bytes=16)

@@ -20,7 +20,7 @@ def _identify_if_new_signature(dispatcher: Any, types: Any = None, *rest: Any) -
 
 
 #: For each role in `adapter.compile_points()`, a function that wraps the original method.
-MAKERS: dict[str, Callable[[Any], Any]] = {
+COMPILE_WRAPPERS: dict[str, Callable[[Any], Any]] = {
     # A kernel counts as compiled only if it adds an overload, and not if it only waits while
     # another thread compiles it.
     "kernel": partial(

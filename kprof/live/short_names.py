@@ -8,7 +8,7 @@ import attrs
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import OpenSpan, latest_entries
-from kprof.analysis.names.shorten import names_for, renamed
+from kprof.analysis.names.shorten import short_names_for_rows, with_names_replaced
 from kprof.events import NamedEvent
 from kprof.tracefile.read.events import Entry
 
@@ -32,7 +32,7 @@ class _ShortNamesSnapshot(Snapshot):
 
 def with_short_names(snapshot: Snapshot) -> Snapshot:
     """Return a copy of `snapshot` with its C++ names shortened, or itself if it has none."""
-    if not (short_names := names_for(snapshot.summary["rows"])):
+    if not (short_names := short_names_for_rows(snapshot.summary["rows"])):
         return snapshot
 
     def shorten(span: OpenSpan) -> OpenSpan:
@@ -40,9 +40,9 @@ def with_short_names(snapshot: Snapshot) -> Snapshot:
         return span._replace(label=span.label._replace(name=name))
 
     fields = {field.name: getattr(snapshot, field.name) for field in dataclasses.fields(snapshot)}
-    fields["summary"] = renamed(snapshot.summary, short_names)
+    fields["summary"] = with_names_replaced(snapshot.summary, short_names)
     fields["activities"] = [
-        activity._replace(inside=list(map(shorten, activity.inside)))
+        activity._replace(open_spans=list(map(shorten, activity.open_spans)))
         for activity in snapshot.activities
     ]
     fields["row_numbers"] = {

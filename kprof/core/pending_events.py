@@ -5,15 +5,15 @@ Recordings do the same through `flush` in kprof/runtime/sources.py, which this l
 
 from collections.abc import Callable
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 
 #: Each of these emits the events that one source has pending.
-before_stop: list[Callable[[], None]] = []
+flush_callbacks: list[Callable[[], None]] = []
 
 
-def settle() -> None:
-    """Call everything in `before_stop`. One callback's failure does not stop the rest."""
-    for callback in before_stop.copy():
+def flush_pending_events() -> None:
+    """Call everything in `flush_callbacks`. One callback's failure does not stop the rest."""
+    for callback in flush_callbacks.copy():
         try:
             callback()
         except Exception as error:
