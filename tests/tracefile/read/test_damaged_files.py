@@ -40,7 +40,7 @@ def test_a_file_cut_at_any_byte_gives_every_whole_event_and_a_warning(sample):
                 ends.append(offset + 16 * int.from_bytes(data[offset + 2 : offset + 4], "little"))
     assert len(ends) == len(events) == 203
 
-    header_end = data.index(b"}\0") + 1
+    header_end = data.index(b"}\0", layout.META_OFFSET) + 1
     Path("cut.kpt").write_bytes(data)
     near_chunk_starts = [edge + distance for edge in (4096, 8192) for distance in range(-40, 160)]
     sizes = {*range(0, len(data), 23), *near_chunk_starts, header_end - 1, header_end}
