@@ -20,7 +20,7 @@ class _ShortNamesSnapshot(Snapshot):
     short_names: Mapping[str, str]  # by full name
 
     @cached_property
-    def stream(self) -> list[Entry]:
+    def latest_events(self) -> list[Entry]:
         return list(map(self._shorten, latest_entries(self.tails)))
 
     def _shorten(self, entry: Entry) -> Entry:

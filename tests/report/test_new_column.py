@@ -9,7 +9,7 @@ import pytest
 
 import kprof
 from kprof.analysis.columns import COLUMNS, Column, Unit
-from kprof.analysis.summary.repeats import figures_of
+from kprof.analysis.summary.repeats import repeat_summary
 from kprof.live.views import KernelsView
 from kprof.report.canvas import Canvas
 from kprof.report.text.summary import draw_report
@@ -80,7 +80,7 @@ def test_csv_and_json_have_the_new_columns_last(summary, run_main):
 
 
 def test_each_repeat_keeps_the_new_columns(summary):
-    solve = figures_of(summary)["rows"][0]
+    solve = repeat_summary(summary)["rows"][0]
     assert list(solve)[-4:] == NEW_KEYS and solve["new_cpu_ns"] == 9 * MS
 
 
