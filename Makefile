@@ -9,21 +9,24 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch] kprof/_native/*/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
 TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
+# Build machines often set this, and then every worker of pytest compiles every test again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-cuda test-gpu fuzz lint bench clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
 
-test: $(VENV)/kprof.stamp $(VENV)/test.stamp
-	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto
-	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto
+# Each file runs in one worker, so that its shared fixtures are set up once.
+test: $(VENV)/test.stamp
+	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
+	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
-test-slow: $(VENV)/kprof.stamp $(VENV)/test.stamp $(VENV)/kokkos.stamp
+test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
-test-cuda: $(VENV)/kprof.stamp $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
+test-cuda: $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
 	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto -m cuda
 	KPROF_ENGINE=python $(TOOLKIT) $(BIN)/python -m pytest -q -n auto -m cuda
 
@@ -64,9 +67,9 @@ $(VENV)/kprof.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml
+$(VENV)/test.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 	$(INSTALL) --editable ".[test]"
-	touch $@
+	touch $@ $(VENV)/kprof.stamp
 
 # A real Kokkos program. Its extension module needs only NumPy.
 $(VENV)/kokkos.stamp: $(VENV)/pip.stamp

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -28,6 +29,10 @@ _PYTHON_SETTINGS = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
 def pytest_sessionstart():
+    # Idle threads of these pools spin, for about 0.1 s in each process that imports NumPy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    gc.set_threshold(50_000)  # numba and pytest make many objects, and few of them are garbage
     # A shell's background jobs and `nohup` ignore these, and so would the programs under test.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT):
@@ -36,6 +41,10 @@ def pytest_sessionstart():
     wanted = os.environ.get("KPROF_ENGINE")
     if wanted and wanted != engine.NAME:
         pytest.exit(f"KPROF_ENGINE={wanted}, but the {engine.NAME} engine is in use", 1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # later collections then skip everything that has been imported
 
 
 def pytest_report_header():
@@ -50,12 +59,12 @@ def clean_slate(tmp_path, monkeypatch):
     yield
     kprof.resume()
     kprof.set_callbacks(kprof.EventSet())
-    for _ in range(1000):  # a region left pushed would take another test's stray pop
+    for _ in range(1000):  # a region that a test left open would absorb a later test's stray pop
         kprof.pop_region()
 
 
 class Clock:
-    """kprof's clock, held still until a test moves it."""
+    """kprof's clock, stopped until a test advances it."""
 
     def __init__(self):
         self.ns = 10**9
