@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import pytest
 from numba.core.registry import CPUDispatcher
 
 from kprof.integrations.patches import Patches
 from support.helpers import REPOSITORY, Result, c_engine_only
 from support.numba_helpers import QUICK, run_here
-from support.spaces_helpers import unoptimised  # noqa: F401
 
 
 def test_numba_is_hooked_when_the_program_imports_it_and_not_with_no_auto(script, cli):
@@ -34,10 +32,10 @@ def test_an_unsupported_numba_causes_a_notice_and_the_program_still_runs(script,
     assert "has no renamed" in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_the_example_gives_the_same_answer_under_kprof(cli):
+    """LLVM's optimisations stay on, since kprof must not change the results of optimised code."""
     args = [REPOSITORY / "examples/heat.py", "--size", "40", "--steps", "2"]
-    plain, profiled = run_here(*args), cli("run", "-o", "t", *args, env=QUICK)
+    plain, profiled = run_here(*args), cli("run", "-o", "t", *args)
     assert profiled.stdout == plain.stdout != ""
     assert Result("t").shape["time steps"] == {
         "solve": {"apply_operator": {}, "axpy": {}, "dot": {}},

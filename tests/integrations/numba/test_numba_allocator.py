@@ -8,9 +8,9 @@ import kprof
 from kprof import events as ev
 from kprof.integrations.numba import allocator
 from support.helpers import c_engine_only, next_line, recorded
-from support.spaces_helpers import unoptimised  # noqa: F401
 
-pytestmark = [c_engine_only, pytest.mark.usefixtures("unoptimised")]
+# LLVM's optimisations stay on, since they can remove or move allocations.
+pytestmark = c_engine_only
 MAKE = f"{__name__}.make"
 
 
