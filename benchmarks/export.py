@@ -46,7 +46,7 @@ def run():
         contenders = {key: functools.partial(export, *key) for key in keys}
         seconds = medians(contenders | {"peer": viztracer_save}, ROUNDS)
 
-    def figures(key):
+    def measured(key):
         return (
             f"{seconds[key]:.2f} s, {sizes[key] / 1e6:.0f} MB file, {peaks[key] / 1e6:.0f} MB peak"
         )
@@ -55,8 +55,8 @@ def run():
         small, large = (form, "small"), (form, "large")
         yield Result(
             f"Export to {form}, 1 million spans",
-            figures(small),
-            f"viztracer saving as many: {figures('peer')}",
+            measured(small),
+            f"viztracer saving as many: {measured('peer')}",
             f"1/{seconds['peer'] / seconds[small]:.1f} of the time",
             "faster",
             seconds[small] < seconds["peer"],
@@ -64,7 +64,7 @@ def run():
         growth = peaks[large] / peaks[small]
         yield Result(
             f"Export to {form}, 10 million spans",
-            figures(large),
+            measured(large),
             "itself on 1 million",
             f"{growth:.2f}x the memory",
             "1.25x, 60 s",

@@ -86,9 +86,10 @@ class _Screen:
 def _once(pace, live, beacons=BEACONS):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.py").write_text(_PROGRAM)
-        command = [sys.executable, "-m", "kprof", "run", *["--live"] * live, "program.py"]
+        flags = ["--live"] if live else []
+        command = [sys.executable, "-m", "kprof", "run", *flags, "program.py"]
         screen = _Screen([*command, json.dumps(pace), str(beacons)], folder)
-        figures = {}
+        metrics = {}
         if live:
             screen.wait_for(b"Kernels")
             screen.press(b"2", b"No region")
@@ -98,14 +99,14 @@ def _once(pace, live, beacons=BEACONS):
             keys = [screen.press(b"s", word) for word in (b"by self", b"by calls", b"by name")]
             screen.wait_for(b"finished")
             screen.press(b"1", f"{pace[0] * beacons:,}".encode())  # no call was missed
-            figures = {"key": statistics.median(keys), "peak": screen.viewer_peak_bytes()}
+            metrics = {"key": statistics.median(keys), "peak": screen.viewer_peak_bytes()}
             os.write(screen.master, b"q")
         screen.wait_for(b"trace is saved")
         screen.process.wait()
         os.close(screen.master)
         result = json.loads(Path(folder, "result").read_text())
     lags = [at - result["opened"][number] for number, at in screen.beacons.items()]
-    return figures | {
+    return metrics | {
         "seconds": result["seconds"],
         "lag": statistics.median(lags),
         "worst": max(lags),

@@ -34,7 +34,5 @@ def run():
             }
             seconds = medians(turns, ROUNDS)
         ours, peer = (1e3 * (seconds[one] - seconds["plain"]) for one in ("kprof", "peer"))
-        figures = f"+{ours:.0f} ms", f"pyinstrument: +{peer:.0f} ms", f"{ours / peer:.2f}"
-        yield Result(
-            f"`kprof run` on {name}", *figures, *(() if source else ("+150 ms", ours < 150))
-        )
+        cells = f"+{ours:.0f} ms", f"pyinstrument: +{peer:.0f} ms", f"{ours / peer:.2f}"
+        yield Result(f"`kprof run` on {name}", *cells, *(() if source else ("+150 ms", ours < 150)))

@@ -26,9 +26,8 @@ def start_from_environment() -> None:
     if _is_kprof_command():
         return
     try:
-        if tools := os.environ.get(
-            TOOLS_VARIABLE
-        ):  # first, so that the recording leaves out their loading
+        # Tools come first, so that the recording leaves out the time that they take to load.
+        if tools := os.environ.get(TOOLS_VARIABLE):
             _start_tools(tools)
         if description := os.environ.get(sinks.INHERITED):
             _join_parent(description)
@@ -70,15 +69,15 @@ def _start_recording(path: str) -> None:
     os.environ["KPROF_OUTPUT"] = path  # absolute, since workers may start in another directory
     options = from_environment(os.environ)
     rank = _claiming_rank(path)
-    stage_path = (
-        os.environ.get(staging.STAGING_VARIABLE, "") if LAUNCHED_VARIABLE in os.environ else ""
-    )
-    # With no launcher on this host, the process makes and gathers a staging folder itself.
-    if not staging.is_trusted(stage_path) and (
-        stage := staging.begin(path, rank, options.local_dir)
-    ):
-        stage_path = stage.path
-        lifecycle.gather_at_exit(stage)
+    stage_path = ""
+    if LAUNCHED_VARIABLE in os.environ:
+        stage_path = os.environ.get(staging.STAGING_VARIABLE, "")
+    if not staging.is_trusted(stage_path):
+        # With no launcher on this host, the process makes and gathers a staging folder itself.
+        stage = staging.begin(path, rank, options.local_dir)
+        if stage:
+            stage_path = stage.path
+            lifecycle.gather_at_exit(stage)
     options = options._replace(
         folder=path, claim=rank, token=lifecycle.new_token(), stage=stage_path
     )

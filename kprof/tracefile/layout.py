@@ -18,8 +18,8 @@ SUFFIX: Final = ".kpt"
 PREAMBLE: Final = struct.Struct("<8sII")  # magic, version, CRC of IDENTITY and the JSON
 # Header size, JSON size, pid, parent's pid, flags, and the start as monotonic and as Unix time.
 IDENTITY: Final = struct.Struct("<IIIII4xqq8x")
-# File size, dropped events, time of the loss, its causes, ending and end time. The two times
-# then follow again, negated, so that a reader can detect damage to them.
+# File size, number of dropped events, time and causes (LOSS_*) of that loss, how the recording
+# ended, and when. The two times are then repeated, negated, so that a reader can detect damage.
 STATE: Final = struct.Struct("<QQqIIqqq")
 STATE_OFFSET: Final = PREAMBLE.size + IDENTITY.size
 META_OFFSET: Final = 128

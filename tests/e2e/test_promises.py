@@ -70,7 +70,7 @@ PICKLED_NAMES = {
 
 
 def test_the_public_names_arguments_and_flags_are_those_listed():
-    """A listed line may only gain optional arguments. `python tests/public_surface.py` adds new."""
+    """To add new names to the list, run `python tests/support/public_surface.py`."""
     assert surface() == LIST.read_text().splitlines()
 
 

@@ -1,3 +1,5 @@
+"""The helpers that most tests share: recording a block, and looking into its summary."""
+
 import contextlib
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from kprof.core.backend import engine
 from kprof.tracefile import layout, packing
 
 MS = 10**6
+#: The codes of the findings that give advice. Many depend on how fast this machine is.
 ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
 ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
 ADVICE += ("allocation-churn", "leak")
@@ -19,7 +22,7 @@ c_engine_only = pytest.mark.skipif(engine.NAME != "c", reason="only the C engine
 
 
 class Result:
-    """A summary, with short ways into it."""
+    """The summary of a recording or a trace, with shortcuts to its rows, findings and tree."""
 
     def __init__(self, source=None):
         if source is not None:
@@ -48,15 +51,19 @@ class Result:
 
     @property
     def codes(self):
-        """Those of the findings that do not depend on how fast this machine is."""
-        return [found["code"] for found in self["findings"] if found["code"] not in ADVICE]
+        """The codes of the findings that are not in `ADVICE`."""
+        return [finding["code"] for finding in self["findings"] if finding["code"] not in ADVICE]
 
     @property
     def advice(self):
-        return {found["code"]: found for found in self["findings"] if found["code"] in ADVICE}
+        return {
+            finding["code"]: finding for finding in self["findings"] if finding["code"] in ADVICE
+        }
 
     @property
     def shape(self):
+        """The call tree as nested dictionaries of names, without compilations."""
+
         def shape(nodes):
             kept = (node for node in nodes if node["kind"] != "compile")
             return {n["name"].split(".<locals>.")[-1]: shape(n["children"]) for n in kept}
@@ -94,7 +101,7 @@ def published_slots(path):
 
 
 def publish_slots(path, slots):
-    """Replace them, as a writer would have."""
+    """Replace the slots of a file's first chunk, and update its commit word to match."""
     with path.open("r+b") as file:
         file.seek(layout.BLOCK + layout.COMMIT_OFFSET)
         file.write(packing.commit_word(packing.hash_slots(slots), len(slots) // layout.SLOT.size))

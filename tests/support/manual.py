@@ -1,6 +1,7 @@
 """The docs as data: their code, their command lines, their links and their anchors."""
 
 import functools
+import itertools
 import re
 import shlex
 
@@ -19,9 +20,9 @@ def tokens(page):
 
 
 def blocks(page, *languages):
-    """An indented block has the language ""."""
-    found = (token for token in tokens(page) if token.type in ("fence", "code_block"))
-    return [token.content for token in found if token.info in languages]
+    """Return a page's code blocks in these languages. An indented block's language is empty."""
+    code = (token for token in tokens(page) if token.type in ("fence", "code_block"))
+    return [token.content for token in code if token.info in languages]
 
 
 def spans(page):
@@ -34,9 +35,9 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them from the headings."""
-    found = tokens(page)
-    titles = [found[at + 1].content for at, t in enumerate(found) if t.type == "heading_open"]
+    """Return the anchors that GitHub makes from a page's headings."""
+    pairs = itertools.pairwise(tokens(page))
+    titles = [following.content for token, following in pairs if token.type == "heading_open"]
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
@@ -45,8 +46,8 @@ def is_synopsis(text):
 
 
 def kprof_arguments(line):
-    """The words after each `kprof` that a line of shell runs."""
+    """Yield the arguments of each `kprof` command in a line of shell."""
     line = re.sub(r"<\(.*?\)", "pipe", re.sub(r"(^|\s)#.*", "", line))
-    for found in re.finditer(r"(?:^|[\s(])kprof +(?=[a-z-])", line):
-        words = re.split(r"\)| [|>]| 2>| &&|;", line[found.end() :])[0]
+    for match in re.finditer(r"(?:^|[\s(])kprof +(?=[a-z-])", line):
+        words = re.split(r"\)| [|>]| 2>| &&|;", line[match.end() :])[0]
         yield shlex.split(words)

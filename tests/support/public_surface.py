@@ -35,15 +35,15 @@ def plain_default(value):
 
 
 def arguments(function):
-    """As a caller sees them: without annotations, and with the defaults that are plain values."""
+    """Return a function's signature as text, without annotations or non-literal defaults."""
     try:
         given = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return ""
     plain = [
-        one.replace(annotation=one.empty, default=plain_default(one.default))
-        for one in given
-        if one.name != "self"
+        parameter.replace(annotation=parameter.empty, default=plain_default(parameter.default))
+        for parameter in given
+        if parameter.name != "self"
     ]
     return str(inspect.Signature(plain)).replace("Ellipsis", "")
 
@@ -63,12 +63,13 @@ def names():
                 method = getattr(value, member, None)
                 if inspect.isfunction(method) or inspect.ismethod(method):
                     yield f"{path}.{member}{arguments(method)}"
-                elif not (attrs.has(value) and member in attrs.fields_dict(value)):  # else above
+                elif not (attrs.has(value) and member in attrs.fields_dict(value)):
+                    # An attrs field is already listed, as an argument of its class.
                     yield f"{path}.{member}"
 
 
 def keywords():
-    """Those that a signature hides behind `**`."""
+    """Yield the public keyword arguments that signatures accept through `**`."""
     yield from (f"slot {name}" for name in attrs.fields_dict(EventSet))
     yield from (f"budget {name}" for name in Limits.__annotations__)
 
@@ -112,7 +113,7 @@ def surface():
 
 
 def update(path):
-    """Never drop a line: else whoever broke a promise could make its test pass unawares."""
+    """Add new lines to the list. Refuse to drop any, which would hide a broken promise."""
     lines = surface()
     if gone := sorted(set(path.read_text().splitlines()) - set(lines)):
         advice = "Restore these. If one has only gained optional arguments, delete its line first."

@@ -63,7 +63,7 @@ KP_INLINE void kp_write_span(kp_thread *thread, const kp_track *track, const kp_
     thread->record_count++;
     stream->next_id += numbered; /* 1 if the span used an event id, and without a branch */
     kp_append_slot(stream, kp_slot_head(record->kind, record->flags, 1, record->label),
-           (uint64_t)record->time_ns);
+                   (uint64_t)record->time_ns);
     kp_commit(stream);
 }
 

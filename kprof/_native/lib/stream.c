@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Makes sure that the stream has space for so many slots, starting a new chunk if necessary. */
+/* Makes sure that the stream has space for `slots` more slots, starting a new chunk if necessary. */
 static inline bool reserve(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (KP_UNLIKELY((uintptr_t)stream->end - (uintptr_t)stream->next < slots * sizeof(kp_slot))) {
         stream->context = stream->next_id = 0; /* a chunk must be readable without earlier ones */
@@ -121,7 +121,8 @@ static inline kp_stream *stream_for(kp_thread *thread, int index, uint32_t after
     uint32_t since = atomic_load_explicit(&kp_sink_since[index], memory_order_acquire);
     if (since <= after || since > upto) return NULL;
     kp_stream *stream = &thread->streams[index];
-    if (KP_UNLIKELY(stream->since != since)) { /* it is left over from an earlier sink, or from a fork */
+    if (KP_UNLIKELY(stream->since != since)) {
+        /* It is left over from an earlier sink, or from before a fork. */
         kp_stream_release(stream);
         stream->since = since;
     }

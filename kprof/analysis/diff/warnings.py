@@ -40,7 +40,7 @@ def about_inputs(
         if load.low * load.high > 0 and abs(slowdown) > _MIN_REPORTED_DRIFT:
             slower = new if slowdown > 0 else old
             message = (
-                f"kprof's reference loop took {math.expm1(abs(slowdown)):.0%} longer when "
+                f"A fixed reference loop took {math.expm1(abs(slowdown)):.0%} longer when "
                 f"{slower.path} was recorded, so the machine was slower or busier then. That is "
                 "counted as noise."
             )

@@ -48,7 +48,7 @@ class PartialResult:
 
 
 class ClusterError(TraceError):
-    """The cluster that was to read the files failed to. The trace itself may be sound."""
+    """The Dask cluster failed to read the files. The trace itself may be sound."""
 
 
 #: A function that reads files, whether in this process, on other cores, or on a cluster.

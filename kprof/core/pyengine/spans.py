@@ -57,7 +57,7 @@ class Span:
         self._line = line
         self._bytes = bytes
         self._flops = flops
-        self._subject = subject  # keep this name: pickles of a `Section` use this name
+        self._subject = subject  # keep this name: pickles of a `Section` use it
         self._owner = next(owners)
 
     def __enter__(self) -> None:

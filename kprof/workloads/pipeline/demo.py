@@ -20,7 +20,7 @@ def make_images(root: Path, count: int, side: int) -> None:
         height, width = random.integers(side * 3 // 4, side * 5 // 4, 2)
         gradient = np.linspace(0, 100 + 60 * (index % 2), width).astype(np.uint8)[:, None]
         pixels = gradient + random.integers(0, 64, (height, width, 3), np.uint8)
-        folder = root / ("dim", "bright")[index % 2]
+        folder = root / ("bright" if index % 2 else "dim")
         folder.mkdir(exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{index}.jpg", quality=90)
 
