@@ -43,6 +43,7 @@ class Source(Protocol):
         """Emit pending events, because a recording is about to stop or the process to exit.
 
         This is called even if no recording wanted the source: annotations can leave events pending.
+        It is not called when a listener is removed. For that, see kprof/core/pending_events.py.
         """
 
     def stop(self, options: RecordingOptions) -> None:
