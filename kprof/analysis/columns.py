@@ -3,10 +3,10 @@
 To add a per-row metric, add one entry at the end of `COLUMNS` and the same key at the end of
 `schema.Row`. For example:
 
-    Column("cpu_ns", "CPU", Unit.TIME, source="cpu_ns", metric="cpu", phrase="CPU time"),
+    Column("thread_ns", "Thread time", Unit.TIME, source="thread_time", metric="thread"),
 
 The metric then appears in JSON, CSV, the text report, the notebook, the HTML page, the live viewer
-and `kprof diff --metric cpu`. Its value may be None for any row, and the views that people read
+and `kprof diff --metric thread`. Its value may be None for any row, and the views that people read
 leave out a column that is None or zero in every row.
 """
 

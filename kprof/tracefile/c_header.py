@@ -41,6 +41,8 @@ _TEMPLATE = Template("""\
 
 #define KP_THREADS_DEV_ID $threads_dev_id
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
+#define KP_COUNTER_COUNT $counter_count
+#define KP_COUNTER_TAGS$counter_tags
 
 enum {
 $constants
@@ -103,6 +105,8 @@ def generate() -> str:
     return _TEMPLATE.substitute(
         threads_dev_id=f"0x{THREADS:08X}",
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
+        counter_count=len(fmt.COUNTERS),
+        counter_tags="".join(f" {counter.tag}," for counter in fmt.COUNTERS),
         constants="\n\n".join(_enum_lines(*group) for group in groups.items()),
         event_cases="\n".join(
             f"    case KP_{kind.name.upper()}:" for kind in fmt.KINDS if kind.event

@@ -14,6 +14,8 @@
 
 #define KP_THREADS_DEV_ID 0x06000001
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+#define KP_COUNTER_COUNT 0
+#define KP_COUNTER_TAGS
 
 enum {
     /* Files */

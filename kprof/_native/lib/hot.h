@@ -5,6 +5,8 @@
 
 #include "internal.h"
 
+#include "counters.h"
+
 #define KP_INLINE static inline __attribute__((always_inline))
 
 /* Makes room in a full stack of frames. If it cannot, it counts the span as dropped, and returns
@@ -98,6 +100,9 @@ KP_INLINE bool kp_begin(kp_thread *thread, kp_track *track, const kp_frame *fram
     record->after = 0;
     record->time_ns = kp_clock_now(&thread->clock);
     if (frame->label) kp_write_span(thread, track, record);
+#if KP_COUNTER_COUNT
+    kp_counters_begin(top);
+#endif
     return true;
 }
 
@@ -113,6 +118,10 @@ KP_INLINE void kp_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_reco
         .time_ns = kp_clock_now(&thread->clock),
         .event_id = top->event_id,
     };
+#if KP_COUNTER_COUNT
+    /* An abandoned span may be ended by another thread, whose counters are unrelated. */
+    if (!(flags & KP_END_ABANDONED)) kp_counters_end(thread, top, record);
+#endif
     if (top->label) kp_write_span(thread, track, record);
 }
 

@@ -45,6 +45,9 @@ struct kp_thread {
     uint32_t worker_index;          /* the thread's index among that launch's workers */
     uint32_t parents[KP_MAX_SINKS]; /* for each sink, the launching span's call path, as a label */
 
+#if KP_COUNTER_COUNT
+    kp_field counter_fields[KP_COUNTER_COUNT]; /* those of its latest end record */
+#endif
     kp_stream streams[KP_MAX_SINKS];
     kp_thread *next_idle; /* links the states of finished threads */
 

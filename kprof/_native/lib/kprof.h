@@ -62,6 +62,9 @@ typedef struct {
     uint8_t category;
     uint8_t origin; /* KP_BEGIN_CALL, KP_BEGIN_HOOK, KP_BEGIN_NATIVE, or 0 for a `with` block */
     bool delivered; /* whether the begin went to listeners, so that the end must too */
+#if KP_COUNTER_COUNT
+    int64_t counters[KP_COUNTER_COUNT]; /* their values at the begin; see counters.h */
+#endif
 } kp_frame;
 
 /* The stack of open spans of a thread or an asyncio task. */

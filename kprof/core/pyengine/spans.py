@@ -5,7 +5,7 @@ import sys
 from typing import TypeAlias
 
 from kprof.core.naming import checked_name
-from kprof.core.pyengine import sinks, state, tracks
+from kprof.core.pyengine import counters, sinks, state, tracks
 from kprof.core.pyengine.delivery import Builder, deliver, should_deliver
 from kprof.core.pyengine.sinks import InternedLabel
 from kprof.core.pyengine.tracks import Frame, Track
@@ -136,6 +136,7 @@ def open_span(
         delivered,
         context,
         track.unrecorded_pushes,
+        counters.read() if counters.READERS else None,
     )
     track.unrecorded_pushes = 0
     try:
@@ -230,8 +231,15 @@ def _end_top(track: Track, flags: int) -> None:
     frame = track.frames[-1]
     track.unrecorded_pushes = frame.unrecorded_pushes_below
     upto = frame.epoch if frame.label[0] else 0
+    fields = counters.fields_since(frame.counters) if frame.counters else ()
     time_ns = sinks.write(
-        fmt.END, flags, frame.label, tracks.context_of(track), upto, stack=track.frames
+        fmt.END,
+        flags,
+        frame.label,
+        tracks.context_of(track),
+        upto,
+        fields=fields,
+        stack=track.frames,
     )
     if frame.delivered and should_deliver():
         deliver(fmt.END, frame.category, time_ns, track, frame.epoch, event_id=frame.event_id)

@@ -25,6 +25,7 @@ class Frame:
     delivered: bool  # whether the begin went to listeners, so that the end must too
     context: int  # the begin's `context_of`, for use if the span is abandoned
     unrecorded_pushes_below: int  # the track's count at the begin, restored at the end
+    counters: dict[str, int] | None = None  # their values at the begin, if there are any counters
 
 
 class Track:
