@@ -47,8 +47,8 @@ RUNS = {
 }
 TESTED_APART = {
     "kprof-slowest/kprof_slowest.py": "slow/test_plugins.py",
-    "tutorial/fast.py": "test_tutorial.py",
-    "tutorial/slow.py": "test_tutorial.py",
+    "tutorial/fast.py": "e2e/test_tutorial.py",
+    "tutorial/slow.py": "e2e/test_tutorial.py",
 }
 
 
