@@ -61,6 +61,7 @@ def clean_slate(tmp_path, monkeypatch):
     kprof.set_callbacks(kprof.EventSet())
     for _ in range(1000):  # a region that a test left open would absorb a later test's stray pop
         kprof.pop_region()
+    gc.collect(1)  # or a later test's listener would see this test's views being freed
 
 
 class Clock:
