@@ -18,11 +18,14 @@ _CONSTANTS = {
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT",
     "Kinds of the slots that continue a record": "FIELD TEXT",
     "Flags of records": "BEGIN_PUSHED BEGIN_NUMBERED BEGIN_CALL BEGIN_HOOK BEGIN_NATIVE "
-    "END_FORCED END_ABANDONED DUAL_VIEW_ON_DEVICE",
+    "END_FORCED END_ABANDONED DUAL_VIEW_ON_DEVICE SAMPLE_WAITING SAMPLE_BORROWED "
+    "SAMPLE_MAIN_THREAD SAMPLE_TRUNCATED ATTACHMENT_SOURCE ATTACHMENT_OBJECT",
     "Categories of label": "REGION FOR REDUCE SCAN FENCE COPY COMPILE SECTION INSTANT LOOP PATH "
-    "MEMORY METADATA_ITEM",
+    "MEMORY FACT STACK PYTHON_FRAME FUNCTION NATIVE_FRAME MODULE",
+    "Flags of functions": "FUNCTION_OWN FUNCTION_IMPORTS",
     "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS",
 }
+_METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE")
 
 _TEMPLATE = Template("""\
 /* The constants and structures of trace format 1.
@@ -43,6 +46,9 @@ _TEMPLATE = Template("""\
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
 #define KP_COUNTER_COUNT $counter_count
 #define KP_COUNTER_TAGS$counter_tags
+
+/* Keys of metadata */
+$metadata_keys
 
 enum {
 $constants
@@ -107,6 +113,9 @@ def generate() -> str:
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
         counter_count=len(fmt.COUNTERS),
         counter_tags="".join(f" {counter.tag}," for counter in fmt.COUNTERS),
+        metadata_keys="\n".join(
+            f'#define KP_META_{name} "{getattr(fmt, name)}"' for name in _METADATA_KEYS
+        ),
         constants="\n\n".join(_enum_lines(*group) for group in groups.items()),
         event_cases="\n".join(
             f"    case KP_{kind.name.upper()}:" for kind in fmt.KINDS if kind.event

@@ -64,11 +64,12 @@ TAG_COUNT: Final = 256  # the tables of fields and counters use tags from 1 to b
 TEXT_PER_SLOT: Final = 15  # bytes
 TEXT_SIZES: Final = struct.Struct("<II")  # the sizes of the two strings that follow
 
-# The kinds of record. Each needs a line in KINDS. The first four define what later records mean.
+# The kinds of record. Each needs a line in KINDS. The first five define what later records mean.
 CONTEXT: Final = 1
 NEXT_ID: Final = 2
 LABEL: Final = 3
 META: Final = 4
+ATTACHMENT: Final = 5  # part of a file that is saved in the trace; the value is the part's offset
 BEGIN: Final = 16
 END: Final = 17
 MARK: Final = 18
@@ -90,6 +91,9 @@ CALLER: Final = 33  # written only so that the file defines the label of a sampl
 DUAL_VIEW_MODIFY: Final = 34
 DUAL_VIEW_SYNC: Final = 35
 METADATA: Final = 36
+# A sample from the line sampler. Its label is the Python STACK. Its context has the path of the
+# open spans, track 0, and the thread's id in the operating system.
+STACK_SAMPLE: Final = 37
 # The kind under which user-defined events reach listeners. It is never written to a file.
 CUSTOM: Final = 239
 # The kinds of the slots that continue a record. The format reserves the whole range for these.
@@ -125,6 +129,7 @@ KINDS: Final = (
     RecordKind(NEXT_ID, "next_id", timed=False),
     RecordKind(LABEL, "label", timed=False),
     RecordKind(META, "meta", timed=False),
+    RecordKind(ATTACHMENT, "attachment", timed=False),
     RecordKind(BEGIN, "begin", event=True, nests=True, keep=KEEP_WITH_SPAN),
     RecordKind(END, "end", event=True, nests=True, keep=KEEP_WITH_SPAN),
     RecordKind(MARK, "mark", event=True),
@@ -146,6 +151,7 @@ KINDS: Final = (
     RecordKind(DUAL_VIEW_MODIFY, "dual_view_modify", event=True),
     RecordKind(DUAL_VIEW_SYNC, "dual_view_sync", event=True),
     RecordKind(METADATA, "metadata", event=True),
+    RecordKind(STACK_SAMPLE, "stack_sample"),
 )
 TIMED_KINDS: Final = frozenset(kind.number for kind in KINDS if kind.timed)
 EVENT_KINDS: Final = frozenset(kind.number for kind in KINDS if kind.event)
@@ -169,6 +175,14 @@ END_CACHED: Final = 4  # the compilation was loaded from a cache
 END_CONTINUED: Final = 8  # the span adds time to its row, but no call
 # The flag of a DualView record.
 DUAL_VIEW_ON_DEVICE: Final = 1
+# The flags of a stack sample.
+SAMPLE_WAITING: Final = 1  # the thread was blocked, so the weight is wall time and not CPU time
+SAMPLE_BORROWED: Final = 2  # a pool's worker: the Python stack is that of the launching thread
+SAMPLE_MAIN_THREAD: Final = 4
+SAMPLE_TRUNCATED: Final = 8  # the outermost Python frames are missing
+# The flags of an attachment say what it is. Its texts are a name, and the bytes.
+ATTACHMENT_SOURCE: Final = 1  # a source file; the name is its path
+ATTACHMENT_OBJECT: Final = 2  # compiled code, as an ELF file; the reference is its MODULE label
 
 # The tags of fields. Each needs a line in FIELDS.
 FIELD_BYTES: Final = 1
@@ -186,6 +200,8 @@ FIELD_IMPLICIT: Final = 12  # present if the program did not ask for the copy it
 FIELD_GRID: Final = 13  # see `pack_shape`
 FIELD_BLOCK: Final = 14
 FIELD_LAUNCH: Final = 15  # the event id of the launch that a device time belongs to
+FIELD_WEIGHT: Final = 16  # the nanoseconds that a stack sample stands for
+FIELD_NATIVE_STACK: Final = 17  # a STACK: the native frames inside the innermost Python frame
 
 
 class Field(NamedTuple):
@@ -213,6 +229,8 @@ FIELDS: Final = (
     Field(FIELD_GRID, "grid"),
     Field(FIELD_BLOCK, "block"),
     Field(FIELD_LAUNCH, "launch"),
+    Field(FIELD_WEIGHT, "weight"),
+    Field(FIELD_NATIVE_STACK, "native_stack", holds_label=True),
 )
 
 #: The table of counters. A counter is a field of an END record that holds the amount, 0 or more,
@@ -235,7 +253,21 @@ LOOP: Final = 9  # a parallel loop
 PATH: Final = 10  # a chain of open spans; see `Label.parent` and `Label.last_label`
 MEMORY: Final = 11  # a memory block; see `Label.memory_space`
 FRAME: Final = 12  # a sampled stack, named "NUMBER own|library FUNCTION"; see `Label.parent`
-METADATA_ITEM: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
+FACT: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
+# The line sampler's labels. Each is defined after those that it refers to.
+STACK: Final = 14  # a chain of frames, like a PATH. With no `last_label`, it is the empty stack.
+PYTHON_FRAME: Final = 15  # `parent` is its FUNCTION, and `line` the line that was running
+FUNCTION: Final = 16  # a Python function: its qualified name, file, first line and `Label.flags`
+# `parent` is its MODULE, or 0 for unknown code. `offset` is the address in a library's file at
+# which the function starts (without unwinding tables, the instruction), or an instruction's offset
+# in the code section of a compiled object.
+NATIVE_FRAME: Final = 17
+# A library or an executable: `name` is its build id and `file` its path. A compiled object has
+# neither, and an ATTACHMENT holds it.
+MODULE: Final = 18
+# The flags of a FUNCTION.
+FUNCTION_OWN: Final = 1  # it is in one of the program's own files, and not in a library
+FUNCTION_IMPORTS: Final = 2  # it is part of Python's import system
 #: The names of the categories up to LOOP, which are the kinds of a summary's rows.
 CATEGORY_NAMES: Final = (
     "region",
@@ -258,7 +290,10 @@ SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's 
 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
-METADATA_KEY_PREFIX: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
+METADATA_NOTE: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
+SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler did not run, or stopped
+SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
+SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
 
 MAX_NAME_BYTES: Final = 32768
@@ -290,6 +325,16 @@ class Label(NamedTuple):
     @property
     def last_label(self) -> int:
         """For a PATH, the id of the label of its innermost span."""
+        return self.line
+
+    @property
+    def flags(self) -> int:
+        """For a FUNCTION, its FUNCTION_ flags."""
+        return self.dev_id
+
+    @property
+    def offset(self) -> int:
+        """For a NATIVE_FRAME, its position in its module."""
         return self.line
 
     @property

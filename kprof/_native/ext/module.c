@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "arrays.h"
+#include "sampler_module.h"
 
 #define UNUSED_MODULE PyObject *Py_UNUSED(module)
 
@@ -179,6 +180,7 @@ PyMODINIT_FUNC PyInit__engine(void) {
     PyObject *module = deliver_init() < 0 ? NULL : PyModule_Create(&definition);
     if (!module) return NULL;
     if (PyModule_AddStringConstant(module, "NAME", "c") < 0 ||
+        PyModule_AddFunctions(module, sampler_functions) < 0 ||
         PyModule_AddType(module, &SpanType) < 0 || PyModule_AddType(module, &TrackType) < 0 ||
         PyModule_AddType(module, &TracedType) < 0 || PyModule_AddType(module, &HookType) < 0)
         Py_CLEAR(module);

@@ -5,16 +5,6 @@
 
 enum { MAX_RUNTIME_NAME = 1024 }; /* code points in a name that is computed at run time */
 
-/* Encodes one code point. Returns the number of bytes written. */
-static size_t put_utf8(char *out, uint32_t code_point) {
-    static const uint8_t lead_bytes[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    size_t size = code_point < 0x80 ? 1 : code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;
-    for (size_t i = size - 1; i > 0; i--, code_point >>= 6)
-        out[i] = (char)(0x80 | (code_point & 0x3F));
-    out[0] = (char)(lead_bytes[size] | code_point);
-    return size;
-}
-
 /* Interns a site's label. The id is cached in the site, unless the name is computed at run time. */
 static __attribute__((noinline)) uint32_t intern_site(KP_SITE_ARGUMENTS) {
     char buffer[4 * MAX_RUNTIME_NAME];
@@ -25,7 +15,7 @@ static __attribute__((noinline)) uint32_t intern_site(KP_SITE_ARGUMENTS) {
         uint32_t code_point = width == 1   ? ((const uint8_t *)chars)[i]
                          : width == 2 ? ((const uint16_t *)chars)[i]
                                       : ((const uint32_t *)chars)[i];
-        name.size += put_utf8(buffer + name.size, code_point);
+        name.size += kprof_put_utf8(buffer + name.size, code_point);
     }
     uint32_t label = kprof_label((uint8_t)site->category, site->dev_id, name, file, site->line);
     if (!width) atomic_store_explicit(&site->label, label, memory_order_release);

@@ -17,6 +17,11 @@
 #define KP_COUNTER_COUNT 0
 #define KP_COUNTER_TAGS
 
+/* Keys of metadata */
+#define KP_META_SAMPLER_PROBLEM "sampler-problem"
+#define KP_META_SAMPLER_LOCKSTEP "sampler-lockstep"
+#define KP_META_SAMPLER_RATE "sampler-rate"
+
 enum {
     /* Files */
     KP_VERSION = 1,
@@ -52,6 +57,12 @@ enum {
     KP_END_FORCED = 1,
     KP_END_ABANDONED = 2,
     KP_DUAL_VIEW_ON_DEVICE = 1,
+    KP_SAMPLE_WAITING = 1,
+    KP_SAMPLE_BORROWED = 2,
+    KP_SAMPLE_MAIN_THREAD = 4,
+    KP_SAMPLE_TRUNCATED = 8,
+    KP_ATTACHMENT_SOURCE = 1,
+    KP_ATTACHMENT_OBJECT = 2,
 
     /* Categories of label */
     KP_REGION = 0,
@@ -66,7 +77,16 @@ enum {
     KP_LOOP = 9,
     KP_PATH = 10,
     KP_MEMORY = 11,
-    KP_METADATA_ITEM = 13,
+    KP_FACT = 13,
+    KP_STACK = 14,
+    KP_PYTHON_FRAME = 15,
+    KP_FUNCTION = 16,
+    KP_NATIVE_FRAME = 17,
+    KP_MODULE = 18,
+
+    /* Flags of functions */
+    KP_FUNCTION_OWN = 1,
+    KP_FUNCTION_IMPORTS = 2,
 
     /* Limits */
     KP_MAX_NAME_BYTES = 32768,
@@ -80,6 +100,7 @@ enum {
     KP_NEXT_ID = 2,
     KP_LABEL = 3,
     KP_META = 4,
+    KP_ATTACHMENT = 5,
     KP_BEGIN = 16,
     KP_END = 17,
     KP_MARK = 18,
@@ -101,6 +122,7 @@ enum {
     KP_DUAL_VIEW_MODIFY = 34,
     KP_DUAL_VIEW_SYNC = 35,
     KP_METADATA = 36,
+    KP_STACK_SAMPLE = 37,
 
     /* Tags of fields */
     KP_FIELD_BYTES = 1,
@@ -118,6 +140,8 @@ enum {
     KP_FIELD_GRID = 13,
     KP_FIELD_BLOCK = 14,
     KP_FIELD_LAUNCH = 15,
+    KP_FIELD_WEIGHT = 16,
+    KP_FIELD_NATIVE_STACK = 17,
 
     /* Tags of counters */
 };
@@ -146,7 +170,7 @@ static inline bool kp_kind_is_event(unsigned kind) {
 
 /* Returns whether the value of a field with this tag is a label. */
 static inline bool kp_field_holds_label(uint32_t tag) {
-    return tag == KP_FIELD_DST || tag == KP_FIELD_SRC;
+    return tag == KP_FIELD_DST || tag == KP_FIELD_SRC || tag == KP_FIELD_NATIVE_STACK;
 }
 
 typedef struct {

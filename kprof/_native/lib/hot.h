@@ -80,7 +80,7 @@ KP_INLINE bool kp_begin(kp_thread *thread, kp_track *track, const kp_frame *fram
         bool out_of_ids = thread->next_id == thread->id_limit;
         event_id = out_of_ids ? kp_reserve_event_ids(thread) : thread->next_id++;
     }
-    kp_frame *top = &track->frames[track->depth++];
+    kp_frame *top = &track->frames[track->depth];
     /* Copied member by member: the caller has just stored these separately, and one wide load of
      * them would stall the processor. */
     top->owner = frame->owner;
@@ -93,6 +93,8 @@ KP_INLINE bool kp_begin(kp_thread *thread, kp_track *track, const kp_frame *fram
     track->unrecorded_pushes = 0;
     record->upto = top->epoch = kp_live_epoch();
     record->event_id = top->event_id = event_id;
+    atomic_signal_fence(memory_order_release); /* the sampler must not see a half-filled frame */
+    track->depth++;
     record->kind = KP_BEGIN;
     record->flags = frame->origin | (frame->owner ? 0 : KP_BEGIN_PUSHED) |
                     (numbered ? KP_BEGIN_NUMBERED : 0);

@@ -34,13 +34,15 @@ struct kp_thread {
     kp_track track;
     uint64_t next_id, id_limit;    /* the range of event ids that the thread has reserved */
     uint64_t last_token;           /* the owner of its latest span from compiled code */
-    uint64_t record_count;         /* how many it has written; shows if a loop is annotated */
+    uint64_t records;              /* how many it has written; shows if a loop is annotated */
+    pid_t id;                      /* in the operating system; 0 once the thread has ended */
     bool muted;                    /* whether its events are kept from listeners */
     kp_track *(*task_track)(void); /* see kprof_thread_set_task */
 
     /* These apply while the thread is a worker of a parallel loop. */
     bool in_loop;
     kp_track loop_track;            /* holds the spans of the loop's body */
+    pid_t launching_thread_id;      /* in the operating system */
     uint64_t launch_serial;         /* identifies the launch of the loop */
     uint32_t worker_index;          /* the thread's index among that launch's workers */
     uint32_t parents[KP_MAX_SINKS]; /* for each sink, the launching span's call path, as a label */
@@ -49,6 +51,7 @@ struct kp_thread {
     kp_field counter_fields[KP_COUNTER_COUNT]; /* those of its latest end record */
 #endif
     kp_stream streams[KP_MAX_SINKS];
+    kp_thread *next;      /* links the states of all threads */
     kp_thread *next_idle; /* links the states of finished threads */
 
     /* These predict the label of the next Kokkos span; see kokkos/spans.c. */
@@ -58,6 +61,14 @@ struct kp_thread {
 
 /* The calling thread's state, or NULL if it has none yet. */
 extern _Thread_local kp_thread *kp_current KP_FAST_TLS;
+
+/* Whether the calling thread has a table of file descriptors apart from the program's. */
+extern _Thread_local bool kp_has_own_descriptors KP_FAST_TLS;
+
+/* Returns the calling thread's id in the operating system, or 0 where there is no sampler. */
+pid_t kp_thread_id(void);
+/* Returns the state of the thread with this id, or NULL if it has none. */
+kp_thread *kp_thread_with_id(pid_t id);
 
 static inline kp_thread *kp_current_thread(void) {
     return KP_UNLIKELY(!kp_current) ? kprof_thread() : kp_current;
@@ -107,6 +118,10 @@ void kp_blocks_clear_arrays(void);
 /* Returns the time now, adjusted if necessary to come after the block's allocation. */
 int64_t kp_time_after(kp_thread *thread, const kp_block *block);
 
+/* Returns the id of the label with these two numbers and no text, or 0 if there is none yet. */
+uint32_t kp_label_find(uint8_t category, uint32_t dev_id, uint32_t line);
+/* Returns a label's category, or UINT8_MAX if there is no label with this id. */
+uint8_t kp_label_category(uint32_t id);
 /* Shortens a text to at most `limit` bytes, without splitting a UTF-8 character. */
 kp_text kp_text_clip(kp_text text, size_t limit);
 
@@ -123,6 +138,10 @@ void kp_sinks_after_fork(void);
 void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record);
 /* Writes metadata. A worker's sink that has no file yet creates one only if `create_file`. */
 void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool create_file);
+
+/* Saves a file's bytes in the sinks whose bits are set. `type` is a KP_ATTACHMENT_*. */
+void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, kp_text name,
+               kp_text bytes, int64_t time_ns);
 
 /* For native code. Each of these writes records, and queues their events for listeners. */
 

@@ -155,6 +155,8 @@ KP_API uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_
                             uint32_t line);
 
 KP_API const kp_label *kprof_label_get(uint32_t id);
+/* Encodes one code point, for a label's text. Returns the number of bytes written, at most 4. */
+KP_API size_t kprof_put_utf8(char *out, uint32_t code_point);
 
 /* Opens a span on a track, and writes its begin. The caller sets the owner, callable_id, label,
  * category, origin and `delivered` of `frame`, and the fields of `record`; this fills in the rest

@@ -93,6 +93,30 @@ uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text fi
     return id;
 }
 
+uint32_t kp_label_find(uint8_t category, uint32_t dev_id, uint32_t line) {
+    kp_label key = {.category = category, .dev_id = dev_id, .line = line, .name = {"", 0}, .file = {"", 0}};
+    pthread_mutex_lock(&kp_lock);
+    uint32_t id = intern(key, 0);
+    pthread_mutex_unlock(&kp_lock);
+    return id;
+}
+
+uint8_t kp_label_category(uint32_t id) {
+    pthread_mutex_lock(&kp_lock);
+    uint8_t category = id && id <= count ? by_id[id]->category : UINT8_MAX;
+    pthread_mutex_unlock(&kp_lock);
+    return category;
+}
+
+size_t kprof_put_utf8(char *out, uint32_t code_point) {
+    static const uint8_t lead_bytes[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    size_t size = code_point < 0x80 ? 1 : code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;
+    for (size_t i = size - 1; i > 0; i--, code_point >>= 6)
+        out[i] = (char)(0x80 | (code_point & 0x3F));
+    out[0] = (char)(lead_bytes[size] | code_point);
+    return size;
+}
+
 const kp_label *kprof_label_get(uint32_t id) {
     pthread_mutex_lock(&kp_lock);
     const kp_label *label = by_id[id];

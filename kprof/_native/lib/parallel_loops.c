@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     kp_loop_body *body; /* with `data`, what numba asked the layer to run */
     void *data;
+    pid_t launching_thread_id;      /* in the operating system */
     uint64_t serial;                /* distinguishes this launch from all others */
     uint32_t parents[KP_MAX_SINKS]; /* for each sink, the launching span's call path, as a label */
     bool muted;                     /* the launching thread's setting, which workers inherit */
@@ -109,6 +110,8 @@ static void run_chunk(char **args, size_t *dimensions, size_t *steps, void *data
         if (!thread->loop_track.id) kprof_track_init(&thread->loop_track);
         memcpy(thread->parents, loop->parents, sizeof thread->parents);
     }
+    thread->launching_thread_id = loop->launching_thread_id;
+    atomic_signal_fence(memory_order_release); /* for the sampler, which reads all of these */
     thread->in_loop = true;
     thread->muted = loop->muted;
     uint64_t record_count = thread->record_count;
@@ -185,6 +188,7 @@ static void parallel_for(kp_loop_body *body, char **args, size_t *dimensions, si
     memset(workers, 0, sizeof workers);
     launch loop = {.body = body, .data = data, .worker_count = count, .workers = workers};
     loop.serial = ++last_serial;
+    loop.launching_thread_id = thread->in_loop ? thread->launching_thread_id : thread->id;
     loop.muted = thread->muted;
     kp_track *track = kp_native_track(thread);
     for (int index = 0; index < KP_MAX_SINKS; index++) {

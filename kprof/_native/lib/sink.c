@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "arrays.h"
+#include "sampler.h"
 
 typedef struct {
     /* The settings, from which a forked child creates a file of its own. */
@@ -224,6 +225,7 @@ void kprof_sink_set_ending(int index, uint32_t ending) {
 /* Other threads may be writing right now, so their chunks stay mapped. Each unmaps its own when it
  * exits, or when it writes to a later sink with this index. */
 void kprof_sink_close(int index) {
+    kprof_sampler_stop(index);
     kprof_sink_watch_blocks(index, false);
     pthread_mutex_lock(&kp_lock);
     atomic_fetch_and(&kprof_state.watchers, ~(1u << index));
@@ -267,7 +269,7 @@ static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_
     return size <= remaining ? size : 0;
 }
 
-static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
+static bool add_chunk(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (sink->failed) return false;
     if (!sink->header && !create_file(sink)) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
     uint64_t needed = round_to_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
@@ -309,6 +311,17 @@ static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t 
     stream->end = (kp_slot *)(map + page_offset + size);
     stream->written += size;
     return true;
+}
+
+/* The caller holds kp_lock. A thread with its own descriptors opens the file just for this. */
+static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
+    if (!kp_has_own_descriptors) return add_chunk(sink, stream, slots, time_ns);
+    int shared_fd = sink->header ? sink->fd : -1;
+    sink->fd = -1;
+    bool grown = add_chunk(sink, stream, slots, time_ns);
+    if (sink->header && owns_descriptor(sink)) close(sink->fd);
+    sink->fd = shared_fd;
+    return grown;
 }
 
 bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {

@@ -60,11 +60,12 @@ static inline bool need_label(int index, kp_stream *stream, uint32_t id, int64_t
 /* Writes a LABEL record, and sets the label's bit in `stream->defined`. */
 static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
     const kp_label *label = kprof_label_get(id);
-    /* A path refers to two other labels: the path above it, and its innermost span's. */
-    if (label->category == KP_PATH && !(need_label(index, stream, label->dev_id, time_ns) &&
-                                        need_label(index, stream, label->line, time_ns)))
-        return false;
-    if (!put_texts(index, stream, kp_slot_head(KP_LABEL, label->category, 0, id),
+    /* Some labels keep the ids of other labels in place of a device and a line. */
+    bool is_chain = label->category == KP_PATH || label->category == KP_STACK;
+    bool is_frame = label->category == KP_PYTHON_FRAME || label->category == KP_NATIVE_FRAME;
+    if ((is_chain || is_frame) && !need_label(index, stream, label->dev_id, time_ns)) return false;
+    if (is_chain && !need_label(index, stream, label->line, time_ns)) return false;
+    if (!put_texts(index, stream, kp_head(KP_LABEL, label->category, 0, id),
                    label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
         return false;
     if (id / 8 >= stream->defined_size) {
@@ -160,6 +161,19 @@ void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool creat
     }
 }
 
-void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
-    kp_write_metadata(thread, key, value, false);
+void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, kp_text name,
+               kp_text bytes, int64_t time_ns) {
+    enum { PART_SIZE = 60000 };
+    uint64_t head = kp_head(KP_ATTACHMENT, type, 0, label);
+    name = kp_text_clip(name, KP_MAX_FILE_BYTES);
+    for (int index = 0; index < KP_MAX_SINKS; index++) {
+        kp_stream *stream = sinks >> index & 1 ? stream_for(thread, index, 0, UINT32_MAX) : NULL;
+        for (size_t offset = 0; stream && offset < bytes.size; offset += PART_SIZE) {
+            size_t left = bytes.size - offset;
+            kp_text part = {bytes.bytes + offset, left < PART_SIZE ? left : PART_SIZE};
+            put_texts(index, stream, head, offset, name, part, time_ns);
+        }
+    }
 }
+
+void kprof_meta(kp_thread *thread, kp_text key, kp_text value) { kp_meta(thread, key, value, false); }

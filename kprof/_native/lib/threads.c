@@ -3,15 +3,36 @@
 
 #include <stdlib.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 kp_state kprof_state = {.epoch = 1};
 pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
 
 _Thread_local kp_thread *kp_current KP_FAST_TLS;
+_Thread_local bool kp_has_own_descriptors KP_FAST_TLS;
+static kp_thread *all_threads;
 static pthread_key_t exit_key; /* its destructor runs when a thread exits */
 /* The states of finished threads. A new thread reuses one, and continues its partly filled chunks,
  * so that many short-lived threads do not make a large file. */
 static kp_thread *idle_threads;
+
+pid_t kp_thread_id(void) {
+#ifdef __linux__
+    return (pid_t)syscall(SYS_gettid);
+#else
+    return 0;
+#endif
+}
+
+kp_thread *kp_thread_with_id(pid_t id) {
+    pthread_mutex_lock(&kp_lock);
+    kp_thread *thread = all_threads;
+    while (thread && thread->id != id) thread = thread->next;
+    pthread_mutex_unlock(&kp_lock);
+    return thread;
+}
 
 static void thread_exited(void *state) {
     kp_thread *thread = state;
@@ -24,6 +45,7 @@ static void thread_exited(void *state) {
     for (int index = 0; index < KP_MAX_SINKS; index++)
         if (thread->streams[index].since != kp_sink_since[index])
             kp_stream_release(&thread->streams[index]);
+    thread->id = 0;
     thread->next_idle = idle_threads;
     idle_threads = thread;
     pthread_mutex_unlock(&kp_lock);
@@ -34,8 +56,12 @@ static kp_thread *thread_started(void) {
     pthread_mutex_lock(&kp_lock);
     kp_thread *thread = idle_threads;
     if (thread) idle_threads = thread->next_idle;
+    if (!thread && (thread = calloc(1, sizeof *thread))) {
+        thread->next = all_threads;
+        all_threads = thread;
+    }
+    if (thread) thread->id = kp_thread_id();
     pthread_mutex_unlock(&kp_lock);
-    if (!thread) thread = calloc(1, sizeof *thread);
     if (!thread) return NULL;
     kprof_track_init(&thread->track);
     pthread_setspecific(exit_key, thread);
@@ -74,6 +100,8 @@ static void after_fork_in_parent(void) { pthread_mutex_unlock(&kp_lock); }
 
 static void after_fork_in_child(void) {
     kprof_state.pid = (uint32_t)getpid();
+    for (kp_thread *thread = all_threads; thread; thread = thread->next)
+        thread->id = thread == kp_current ? kp_thread_id() : 0;
     kp_sinks_after_fork();
     kp_queue_after_fork();
     pthread_mutex_unlock(&kp_lock);

@@ -1,0 +1,129 @@
+/* Taking one sample: the signal handler, and the collector's version of it for another thread. */
+#include "sampling.h"
+#if KP_HAS_SAMPLER
+
+#include <errno.h>
+
+static _Thread_local kp_sampled_thread *this_thread KP_FAST_TLS;
+
+/* Returns whether there were any frames. See `kp_interpreter.read_stack` for `stack_limit`. */
+static bool read_python_frames(kp_memory *memory, uintptr_t state, kp_sample *sample,
+                               uintptr_t *stack_limit) {
+    sample->python_count = 0;
+    if (!state) return false;
+    sample->python_count =
+        kp_python->read_stack(memory, state, sample->python, KP_MAX_PYTHON_FRAMES, stack_limit);
+    if (sample->python_count == KP_MAX_PYTHON_FRAMES) sample->flags |= KP_SAMPLE_TRUNCATED;
+    return sample->python_count;
+}
+
+/* Copies the spans that are open on a track. The track may be in the middle of growing its array
+ * of frames, or belong to another thread, so it is read as untrusted memory. */
+static void read_track(kp_memory *memory, const kp_track *address, kp_sample *sample) {
+    kp_track track;
+    if (!kprof_memory_read(memory, (uintptr_t)address, &track, sizeof track)) return;
+    for (uint32_t i = 0; i < track.depth && i < KP_MAX_SPANS; i++) {
+        kp_frame frame;
+        uintptr_t frame_address = (uintptr_t)track.frames + i * sizeof frame;
+        if (!kprof_memory_read(memory, frame_address, &frame, sizeof frame)) return;
+        sample->spans[i].label = frame.label;
+        sample->spans[i].epoch = frame.epoch;
+        sample->span_count++;
+    }
+}
+
+/* Copies a thread's open spans. Only the thread itself can tell which asyncio task it is in. */
+static void read_spans(kp_memory *memory, kp_thread *recorder, kp_sample *sample) {
+    bool in_loop = false;
+    sample->span_count = 0;
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++) sample->parents[sink] = 0;
+    if (!recorder) return;
+    kprof_memory_read(memory, (uintptr_t)&recorder->in_loop, &in_loop, sizeof in_loop);
+    if (in_loop) {
+        uintptr_t parents = (uintptr_t)recorder->parents;
+        kprof_memory_read(memory, parents, sample->parents, sizeof sample->parents);
+    }
+    const kp_track *track = in_loop ? &recorder->loop_track : &recorder->track;
+    read_track(memory, recorder == kp_current ? kp_native_track(recorder) : track, sample);
+}
+
+void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample) {
+    uintptr_t stack_limit;
+    sample->native_count = 0;
+    read_python_frames(memory, thread->python_state, sample, &stack_limit);
+    read_spans(memory, thread->recorder, sample);
+}
+
+static void note_caller(kp_sampled_thread *thread, const kp_sample *sample) {
+    for (unsigned i = 0; i < sample->native_count; i++)
+        if (sample->native[i].module) kp_module_at(sample->native[i].module)->last_caller = thread;
+}
+
+/* Returns the thread that a pool's worker is working for. numba's loops say which. For other pools,
+ * such as OpenBLAS's, it is the thread that last called the library that runs the pool. */
+static kp_sampled_thread *launching_thread(const kp_sample *sample) {
+    if (kp_current && kp_current->in_loop)
+        return kp_sampled_thread_with_id(kp_current->launching_thread_id);
+    /* Skip the outermost frames, which are the C library's start of the thread. */
+    uint32_t c_library = sample->native_count ? sample->native[sample->native_count - 1].module : 0;
+    for (unsigned i = sample->native_count; i--;) {
+        uint32_t module = sample->native[i].module;
+        kp_sampled_thread *caller = module ? kp_module_at(module)->last_caller : NULL;
+        if (module != c_library && caller && caller->id) return caller;
+    }
+    return kp_sampled_thread_with_id((pid_t)kprof_state.pid);
+}
+
+/* Gives a sample of a thread that runs no Python the line and spans of the thread it works for. */
+static void borrow_from_launcher(kp_sampled_thread *thread, kp_sample *sample) {
+    kp_sampled_thread *launcher = launching_thread(sample);
+    uintptr_t stack_limit;
+    if (!launcher || launcher == thread) return;
+    sample->flags |= KP_SAMPLE_BORROWED;
+    read_python_frames(&thread->memory, launcher->python_state, sample, &stack_limit);
+    bool has_spans = sample->span_count || (kp_current && kp_current->in_loop);
+    if (!has_spans) read_spans(&thread->memory, launcher->recorder, sample);
+}
+
+static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sample *sample) {
+    kp_memory *memory = &thread->memory;
+    uintptr_t stack_limit = 0;
+    kp_memory_reset(memory, thread->id);
+    thread->python_state = kp_python ? kp_python->current_state() : 0;
+    thread->recorder = kp_current;
+
+    sample->flags = 0;
+    bool runs_python = read_python_frames(memory, thread->python_state, sample, &stack_limit);
+    sample->native_count = kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
+    read_spans(memory, kp_current, sample);
+    if (runs_python) note_caller(thread, sample);
+    else borrow_from_launcher(thread, sample);
+}
+
+static void take_sample(const ucontext_t *context) {
+    pid_t id = kp_thread_id();
+    if (!this_thread || this_thread->id != id) this_thread = kp_sampled_thread_with_id(id);
+    kp_sampled_thread *thread = this_thread;
+    if (!thread) return;
+    /* If the queue is full, the next sample that fits also covers this one's time. */
+    if (thread->added - thread->taken == KP_QUEUE_LENGTH) return;
+
+    kp_sample *sample = &thread->queue[thread->added % KP_QUEUE_LENGTH];
+    int64_t cpu_ns = kp_system_ns(CLOCK_THREAD_CPUTIME_ID);
+    sample->weight_ns = cpu_ns - atomic_exchange(&thread->sampled_cpu_ns, cpu_ns);
+    sample->epoch = kp_live_epoch();
+    if (!sample->epoch || sample->weight_ns <= 0) return;
+    sample->time_ns = kp_now_without_thread();
+    capture(thread, context, sample);
+    thread->added++;
+}
+
+void kp_on_sample_signal(int number, siginfo_t *info, void *context) {
+    (void)number;
+    int saved_errno = errno;
+    bool is_from_sampler = info->si_code == SI_TIMER || info->si_code == POLL_IN;
+    if (is_from_sampler && kp_sample_sinks) take_sample(context);
+    errno = saved_errno;
+}
+
+#endif

@@ -1,0 +1,215 @@
+/* Turning samples into records, on the collector's thread.
+ *
+ * A stack is a label that names its caller's stack and its innermost frame, so a trace holds each
+ * distinct stack once. Python and native stacks are separate chains, which keeps their number down.
+ * The first sample of a source file or a compiled object also saves its bytes in the trace. */
+#include "sampling.h"
+#if KP_HAS_SAMPLER
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    /* Stacks share the table of labels with the program's names, and must leave room for those. */
+    MAX_STACK_LABELS = KP_MAX_LABELS / 2,
+    MAX_SOURCE_BYTES = 2 << 20,
+    SAVED_SOURCE_SLOTS = 1 << 12,
+    /* A worker with no events gets a file only once it has done this much work outside imports.
+     * Otherwise every idle helper process would be in the trace. */
+    MIN_WORKER_CPU_NS = 20000000,
+};
+
+static const kp_text no_text = {"", 0};
+static kp_thread writer;      /* the collector's streams. It takes no number from other threads. */
+static uint32_t saving_epoch; /* rises for each new sink, which needs its own copy of each file */
+static uint64_t saved_sources[SAVED_SOURCE_SLOTS]; /* hashes of paths */
+static int64_t latest_ns, unrecorded_cpu_ns;
+static uint32_t newest_label, stack_label_count;
+
+static kp_text text_of(const char *string) { return (kp_text){string, strlen(string)}; }
+
+void kp_records_begin_sink(void) {
+    saving_epoch++;
+    memset(saved_sources, 0, sizeof saved_sources);
+    latest_ns = unrecorded_cpu_ns = 0;
+}
+
+void kp_records_end_sink(int sink) { kp_stream_release(&writer.streams[sink]); }
+
+void kp_write_sampler_meta(const char *key, const char *value) {
+    kp_meta(&writer, text_of(key), text_of(value), false);
+}
+
+void kprof_sampler_save_source(kp_thread *thread, kp_text path, kp_text text) {
+    int64_t time_ns = thread == &writer ? latest_ns : kprof_now(thread);
+    if (text.size <= MAX_SOURCE_BYTES)
+        kp_attach(thread, kp_sample_sinks, KP_ATTACHMENT_SOURCE, 0, path, text, time_ns);
+}
+
+/* Returns whether this is the first time that the path is seen since the latest sink began. */
+static bool is_new_source(kp_text path) {
+    uint64_t hash = 1;
+    for (size_t i = 0; i < path.size; i++) hash = (hash + (uint8_t)path.bytes[i]) * KP_HASH_FACTOR;
+    for (size_t probe = 0; probe < SAVED_SOURCE_SLOTS; probe++) {
+        uint64_t *slot = &saved_sources[((hash >> 32) + probe) % SAVED_SOURCE_SLOTS];
+        if (*slot == hash) return false;
+        if (*slot) continue;
+        *slot = hash;
+        return true;
+    }
+    return false;
+}
+
+static void save_source_file(kp_text path) {
+    char name[KP_MAX_FILE_BYTES + 1];
+    struct stat status;
+    if (!is_new_source(path)) return;
+    memcpy(name, path.bytes, path.size);
+    name[path.size] = '\0';
+    /* Opening a pipe, such as /dev/stdin, would take input from the program. */
+    if (stat(name, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > MAX_SOURCE_BYTES)
+        return;
+    int file = open(name, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    char *text = malloc((size_t)status.st_size + 1);
+    ssize_t size = text ? read(file, text, (size_t)status.st_size) : -1;
+    if (size > 0) kprof_sampler_save_source(&writer, path, (kp_text){text, (size_t)size});
+    free(text);
+    close(file);
+}
+
+/* Returns the label that consists of two numbers, or 0 if it is new and there is no more room. */
+static uint32_t pair_label(uint8_t category, uint32_t first, uint32_t second) {
+    if (stack_label_count >= MAX_STACK_LABELS) return kp_label_find(category, first, second);
+    uint32_t label = kprof_label(category, first, no_text, no_text, second);
+    if (label > newest_label) {
+        newest_label = label;
+        stack_label_count++;
+    }
+    return label;
+}
+
+uint32_t kp_python_frame_label(kp_memory *memory, kp_python_frame frame) {
+    uint32_t line, function = kp_python->describe(memory, frame, &line);
+    return function ? pair_label(KP_PYTHON_FRAME, function, line) : 0;
+}
+
+static uint32_t native_frame_label(kp_native_frame frame) {
+    if (!frame.module) return pair_label(KP_NATIVE_FRAME, 0, 0);
+    kp_module *module = kp_module_at(frame.module);
+    /* A compiled object has no path, so its number keeps its label distinct. */
+    uint32_t label = module->path ? kprof_label(KP_MODULE, 0, text_of(module->build_id), text_of(module->path), 0)
+                                  : kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
+    if (label && !module->path && module->saved_epoch != saving_epoch) {
+        module->saved_epoch = saving_epoch;
+        kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, label, no_text, module->object, latest_ns);
+    }
+    return label ? pair_label(KP_NATIVE_FRAME, label, frame.offset) : 0;
+}
+
+/* Builds a stack from frame labels, given innermost first. Without room for a new label, the stack
+ * ends at its deepest known frame. */
+static uint32_t stack_label(const uint32_t *frames, unsigned count) {
+    uint32_t stack = 0;
+    while (count--) {
+        if (!frames[count]) continue;
+        uint32_t deeper = pair_label(KP_STACK, stack, frames[count]);
+        if (!deeper) break;
+        stack = deeper;
+    }
+    return stack;
+}
+
+static const kp_label *function_of(uint32_t frame_label) {
+    return kprof_label_get(kprof_label_get(frame_label)->dev_id);
+}
+
+/* Returns the call path of the sample's open spans, as far as a sink saw them begin. */
+static uint32_t span_path(const kp_sample *sample, int sink) {
+    uint32_t path = kp_label_category(sample->parents[sink]) == KP_PATH ? sample->parents[sink] : 0;
+    for (unsigned i = 0; i < sample->span_count; i++) {
+        uint32_t label = sample->spans[i].label;
+        /* Another thread's spans can change while they are read, so check that this is one. */
+        if (kp_label_category(label) <= KP_COMPILE && sample->spans[i].epoch >= kp_sink_since[sink])
+            path = kprof_label(KP_PATH, path, no_text, no_text, label);
+    }
+    return path;
+}
+
+/* Returns whether a sample is worth writing, which makes a worker create its file. */
+static bool is_worth_a_file(const kp_sample *sample, const uint32_t *frames) {
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
+        if (kp_sample_sinks >> sink & 1 && kp_sink_has_file(sink)) return true;
+    if (sample->flags & (KP_SAMPLE_WAITING | KP_SAMPLE_BORROWED)) return false;
+    for (unsigned i = 0; i < sample->python_count; i++)
+        if (frames[i] && function_of(frames[i])->dev_id & KP_FUNCTION_IMPORTS) return false;
+    unrecorded_cpu_ns += sample->weight_ns;
+    return unrecorded_cpu_ns >= MIN_WORKER_CPU_NS;
+}
+
+void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_sample *sample) {
+    uint32_t frames[KP_MAX_PYTHON_FRAMES];
+    for (unsigned i = 0; i < sample->python_count; i++) {
+        bool repeats = i && memcmp(&sample->python[i], &sample->python[i - 1], sizeof *sample->python) == 0;
+        frames[i] = repeats ? frames[i - 1] : kp_python_frame_label(memory, sample->python[i]);
+    }
+    if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
+        thread->lockstep.latest_label = frames[0];
+    if (!is_worth_a_file(sample, frames)) return;
+    /* A stream must be in time order, and a wait is written later than it was last seen. */
+    if (sample->time_ns > latest_ns) latest_ns = sample->time_ns;
+    for (unsigned i = 0; i < sample->python_count; i++) {
+        const kp_label *function = frames[i] ? function_of(frames[i]) : NULL;
+        if (function && function->dev_id & KP_FUNCTION_OWN) save_source_file(function->file);
+    }
+    uint32_t python_stack = stack_label(frames, sample->python_count);
+    for (unsigned i = 0; i < sample->native_count; i++) frames[i] = native_frame_label(sample->native[i]);
+    uint32_t native_stack = stack_label(frames, sample->native_count);
+
+    kp_field fields[] = {
+        {KP_FIELD_WEIGHT, (uint64_t)sample->weight_ns},
+        {KP_FIELD_NATIVE_STACK, native_stack},
+    };
+    kp_record record = {
+        .kind = KP_STACK_SAMPLE,
+        .flags = sample->flags | (thread->id == (pid_t)kprof_state.pid ? KP_SAMPLE_MAIN_THREAD : 0),
+        .left_out = (uint8_t)~kp_sample_sinks,
+        .label = python_stack ? python_stack : kprof_label(KP_STACK, 0, no_text, no_text, 0),
+        .upto = sample->epoch,
+        .time_ns = latest_ns,
+        .field_count = native_stack ? 2 : 1,
+        .fields = fields,
+    };
+    /* Written as a loop's worker writes its records: under a call path, on no track of spans. */
+    writer.track.id = (uint32_t)thread->id;
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
+        writer.parents[sink] = kp_sample_sinks >> sink & 1 ? span_path(sample, sink) : 0;
+    if (record.label) kp_write(&writer, &writer.loop_track, &record);
+}
+
+static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
+    return &thread->queue[thread->taken % KP_QUEUE_LENGTH];
+}
+
+void kp_write_queued_samples(kp_memory *memory) {
+    kp_memory_reset(memory, memory->thread_id);
+    /* Leave later samples for the next round, or a fast enough program would never let it end. */
+    int64_t until_ns = kp_now_without_thread();
+    for (;;) {
+        kp_sampled_thread *earliest = NULL;
+        for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next)
+            if (thread->id && thread->taken != thread->added &&
+                (!earliest || oldest_sample(thread)->time_ns < oldest_sample(earliest)->time_ns))
+                earliest = thread;
+        if (!earliest) return;
+        bool is_late = oldest_sample(earliest)->time_ns > until_ns;
+        kp_write_sample(memory, earliest, oldest_sample(earliest));
+        earliest->taken++;
+        if (is_late) return;
+    }
+}
+
+#endif
