@@ -291,7 +291,7 @@ SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
 METADATA_NOTE: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
-SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler did not run, or stopped
+SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler could not run
 SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
 SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel

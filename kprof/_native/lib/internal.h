@@ -131,6 +131,8 @@ bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns);
  * `cause` is a KP_LOSS_* flag, or 0. */
 void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
 bool kp_sink_has_file(int index);
+bool kp_sink_has_records(int index);
+bool kp_sink_is_workers(int index);
 /* In a forked child: makes each sink a worker's, which will create a file of its own. */
 void kp_sinks_after_fork(void);
 

@@ -359,3 +359,12 @@ bool kp_sink_has_file(int index) {
     pthread_mutex_unlock(&kp_lock);
     return has_file;
 }
+
+bool kp_sink_has_records(int index) {
+    pthread_mutex_lock(&kp_lock);
+    bool has_records = sinks[index].chunk_count > 0;
+    pthread_mutex_unlock(&kp_lock);
+    return has_records;
+}
+
+bool kp_sink_is_workers(int index) { return sinks[index].flags & KP_FILE_WORKER; }

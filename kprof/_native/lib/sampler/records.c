@@ -17,16 +17,30 @@ enum {
     MAX_STACK_LABELS = KP_MAX_LABELS / 2,
     MAX_SOURCE_BYTES = 2 << 20,
     SAVED_SOURCE_SLOTS = 1 << 12,
-    /* A worker with no events gets a file only once it has done this much work outside imports.
-     * Otherwise every idle helper process would be in the trace. */
-    MIN_WORKER_CPU_NS = 20000000,
+    MIN_WEIGHT_NS = 30000000, /* see is_worth_writing */
+    MAX_HELD_SAMPLES = 4096,
 };
+
+/* A sample whose stacks and spans have been turned into labels. */
+typedef struct {
+    int64_t time_ns, weight_ns;
+    uint32_t epoch, python_stack, native_stack, paths[KP_MAX_SINKS];
+    pid_t thread_id;
+    uint8_t flags;
+} labelled_sample;
+
+/* The samples that are held back, and the weight of all samples so far. */
+static struct {
+    unsigned count;
+    int64_t total_ns, work_ns; /* work is CPU time outside imports */
+    labelled_sample samples[MAX_HELD_SAMPLES];
+} held;
 
 static const kp_text no_text = {"", 0};
 static kp_thread writer;      /* the collector's streams. It takes no number from other threads. */
 static uint32_t saving_epoch; /* rises for each new sink, which needs its own copy of each file */
 static uint64_t saved_sources[SAVED_SOURCE_SLOTS]; /* hashes of paths */
-static int64_t latest_ns, unrecorded_cpu_ns;
+static int64_t latest_ns;
 static uint32_t newest_label, stack_label_count;
 
 static kp_text text_of(const char *string) { return (kp_text){string, strlen(string)}; }
@@ -34,7 +48,8 @@ static kp_text text_of(const char *string) { return (kp_text){string, strlen(str
 void kp_records_begin_sink(void) {
     saving_epoch++;
     memset(saved_sources, 0, sizeof saved_sources);
-    latest_ns = unrecorded_cpu_ns = 0;
+    latest_ns = held.total_ns = held.work_ns = 0;
+    held.count = 0;
 }
 
 void kp_records_end_sink(int sink) { kp_stream_release(&writer.streams[sink]); }
@@ -103,10 +118,6 @@ static uint32_t native_frame_label(kp_native_frame frame) {
     /* A compiled object has no path, so its number keeps its label distinct. */
     uint32_t label = module->path ? kprof_label(KP_MODULE, 0, text_of(module->build_id), text_of(module->path), 0)
                                   : kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
-    if (label && !module->path && module->saved_epoch != saving_epoch) {
-        module->saved_epoch = saving_epoch;
-        kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, label, no_text, module->object, latest_ns);
-    }
     return label ? pair_label(KP_NATIVE_FRAME, label, frame.offset) : 0;
 }
 
@@ -139,55 +150,94 @@ static uint32_t span_path(const kp_sample *sample, int sink) {
     return path;
 }
 
-/* Returns whether a sample is worth writing, which makes a worker create its file. */
-static bool is_worth_a_file(const kp_sample *sample, const uint32_t *frames) {
-    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
-        if (kp_sample_sinks >> sink & 1 && kp_sink_has_file(sink)) return true;
-    if (sample->flags & (KP_SAMPLE_WAITING | KP_SAMPLE_BORROWED)) return false;
-    for (unsigned i = 0; i < sample->python_count; i++)
-        if (frames[i] && function_of(frames[i])->dev_id & KP_FUNCTION_IMPORTS) return false;
-    unrecorded_cpu_ns += sample->weight_ns;
-    return unrecorded_cpu_ns >= MIN_WORKER_CPU_NS;
+/* Saves the source files and compiled objects of a stack's frames, if that is not done yet. */
+static void save_files_of(uint32_t stack) {
+    while (stack && kprof_label_get(stack)->line) {
+        const kp_label *link = kprof_label_get(stack), *frame = kprof_label_get(link->line);
+        stack = link->dev_id;
+        if (!frame->dev_id) continue;
+        const kp_label *owner = kprof_label_get(frame->dev_id);
+        if (owner->category == KP_FUNCTION && owner->dev_id & KP_FUNCTION_OWN)
+            save_source_file(owner->file);
+        kp_module *object = owner->category == KP_MODULE && owner->line ? kp_module_at(owner->line) : NULL;
+        if (object && object->saved_epoch != saving_epoch) {
+            object->saved_epoch = saving_epoch;
+            kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, owner->id, no_text,
+                      object->object, latest_ns);
+        }
+    }
 }
 
-void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_sample *sample) {
-    uint32_t frames[KP_MAX_PYTHON_FRAMES];
-    for (unsigned i = 0; i < sample->python_count; i++) {
-        bool repeats = i && memcmp(&sample->python[i], &sample->python[i - 1], sizeof *sample->python) == 0;
-        frames[i] = repeats ? frames[i - 1] : kp_python_frame_label(memory, sample->python[i]);
-    }
-    if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
-        thread->lockstep.latest_label = frames[0];
-    if (!is_worth_a_file(sample, frames)) return;
+static void write_record(const labelled_sample *sample) {
     /* A stream must be in time order, and a wait is written later than it was last seen. */
     if (sample->time_ns > latest_ns) latest_ns = sample->time_ns;
-    for (unsigned i = 0; i < sample->python_count; i++) {
-        const kp_label *function = frames[i] ? function_of(frames[i]) : NULL;
-        if (function && function->dev_id & KP_FUNCTION_OWN) save_source_file(function->file);
-    }
-    uint32_t python_stack = stack_label(frames, sample->python_count);
-    for (unsigned i = 0; i < sample->native_count; i++) frames[i] = native_frame_label(sample->native[i]);
-    uint32_t native_stack = stack_label(frames, sample->native_count);
-
+    save_files_of(sample->python_stack);
+    save_files_of(sample->native_stack);
     kp_field fields[] = {
         {KP_FIELD_WEIGHT, (uint64_t)sample->weight_ns},
-        {KP_FIELD_NATIVE_STACK, native_stack},
+        {KP_FIELD_NATIVE_STACK, sample->native_stack},
     };
     kp_record record = {
         .kind = KP_STACK_SAMPLE,
-        .flags = sample->flags | (thread->id == (pid_t)kprof_state.pid ? KP_SAMPLE_MAIN_THREAD : 0),
+        .flags = sample->flags,
         .left_out = (uint8_t)~kp_sample_sinks,
-        .label = python_stack ? python_stack : kprof_label(KP_STACK, 0, no_text, no_text, 0),
+        .label = sample->python_stack ? sample->python_stack : kprof_label(KP_STACK, 0, no_text, no_text, 0),
         .upto = sample->epoch,
         .time_ns = latest_ns,
-        .field_count = native_stack ? 2 : 1,
+        .field_count = sample->native_stack ? 2 : 1,
         .fields = fields,
     };
     /* Written as a loop's worker writes its records: under a call path, on no track of spans. */
-    writer.track.id = (uint32_t)thread->id;
-    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
-        writer.parents[sink] = kp_sample_sinks >> sink & 1 ? span_path(sample, sink) : 0;
+    writer.track.id = (uint32_t)sample->thread_id;
+    memcpy(writer.parents, sample->paths, sizeof writer.parents);
     if (record.label) kp_write(&writer, &writer.loop_track, &record);
+}
+
+/* Returns whether samples should be written yet. They are held back while a process has no other
+ * records and has done almost nothing. So an empty script leaves an empty trace, and an idle
+ * helper process, which only imports and waits, leaves no file. */
+static bool is_worth_writing(void) {
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++) {
+        if (!(kp_sample_sinks >> sink & 1)) continue;
+        int64_t weight_ns = kp_sink_is_workers(sink) ? held.work_ns : held.total_ns;
+        if (weight_ns >= MIN_WEIGHT_NS || kp_sink_has_records(sink)) return true;
+    }
+    return false;
+}
+
+static void write_held_samples(void) {
+    if (!held.count || !is_worth_writing()) return;
+    for (unsigned i = 0; i < held.count; i++) write_record(&held.samples[i]);
+    held.count = 0;
+}
+
+void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_sample *sample) {
+    labelled_sample labelled = {
+        .time_ns = sample->time_ns,
+        .weight_ns = sample->weight_ns,
+        .epoch = sample->epoch,
+        .thread_id = thread->id,
+        .flags = sample->flags | (thread->id == (pid_t)kprof_state.pid ? KP_SAMPLE_MAIN_THREAD : 0),
+    };
+    bool is_work = !(sample->flags & (KP_SAMPLE_WAITING | KP_SAMPLE_BORROWED));
+    uint32_t frames[KP_MAX_PYTHON_FRAMES];
+    for (unsigned i = 0; i < sample->python_count; i++) {
+        frames[i] = kp_python_frame_label(memory, sample->python[i]);
+        if (frames[i] && function_of(frames[i])->dev_id & KP_FUNCTION_IMPORTS) is_work = false;
+    }
+    if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
+        thread->lockstep.latest_label = frames[0];
+    labelled.python_stack = stack_label(frames, sample->python_count);
+    for (unsigned i = 0; i < sample->native_count; i++) frames[i] = native_frame_label(sample->native[i]);
+    labelled.native_stack = stack_label(frames, sample->native_count);
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
+        if (kp_sample_sinks >> sink & 1) labelled.paths[sink] = span_path(sample, sink);
+
+    held.total_ns += sample->weight_ns;
+    if (is_work) held.work_ns += sample->weight_ns;
+    write_held_samples();
+    if (is_worth_writing()) write_record(&labelled);
+    else if (held.count < MAX_HELD_SAMPLES) held.samples[held.count++] = labelled;
 }
 
 static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
@@ -196,6 +246,7 @@ static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
 
 void kp_write_queued_samples(kp_memory *memory) {
     kp_memory_reset(memory, memory->thread_id);
+    write_held_samples();
     /* Leave later samples for the next round, or a fast enough program would never let it end. */
     int64_t until_ns = kp_now_without_thread();
     for (;;) {
