@@ -44,6 +44,11 @@ _SYMBOL = np.dtype(
 _TYPE_FUNCTION = 2
 _BINDING_LOCAL = 0
 
+# OpenBLAS has some 300 static functions of this one name, and often nothing else on a worker's
+# stack says which routine it is running. The public function of the same source file follows each.
+_BLAS_WORKER = "inner_thread"
+_BLAS_DRIVER = re.compile(r"[sdcz][a-z0-9]+_thread_[A-Za-z]{2}")
+
 
 def find_symbols(
     path: str, build_id: str, addresses: Collection[int], unchanged_since_ns: int | None = None
@@ -176,8 +181,21 @@ class _ElfFile:
             nearby = slice(max(index + 1 - _MAX_ALIASES, 0), index + 1)
             is_alias = (starts[nearby] == starts[index]) & (sizes[nearby] == sizes[index])
             names[index] = self._public_name(symbols[functions[nearby][is_alias]], strings)
+            if names[index] == _BLAS_WORKER:
+                following = symbols[functions[index + 1 : index + 3]]
+                names[index] = self._qualified_blas_worker(following, strings)
         pairs = zip(addresses, containing, strict=True)
         return {address: name for address, index in pairs if (name := names[index])}
+
+    def _qualified_blas_worker(self, following: NDArray[np.void], strings: Any) -> str:
+        """Return a name such as "dgemm_thread_nn::inner_thread", given the next two symbols."""
+        for index in range(len(following)):
+            name = self._public_name(following[index : index + 1], strings) or ""
+            if _BLAS_DRIVER.fullmatch(name):
+                return f"{name}::{_BLAS_WORKER}"
+            if not name.startswith("gemm_driver"):  # the only function that may come between
+                break
+        return _BLAS_WORKER
 
     def _public_name(self, aliases: NDArray[np.void], strings: Any) -> str | None:
         """Choose among the symbols of one function: `malloc`, rather than `__libc_malloc`."""
