@@ -1,0 +1,138 @@
+"""Resolves addresses in numba's compiled code to Python functions and source lines."""
+
+import contextlib
+import functools
+from typing import NamedTuple
+
+from kprof.analysis.symbols.line_tables import LineTables, SourceFrame
+from kprof.analysis.symbols.numba_names import NUMBA, RUNTIME, USER, describe_symbol
+from kprof.analysis.symbols.object_file import ObjectFile, Symbol
+from kprof.common.compiled_code import (
+    ARRAY_EXPRESSION_NAME,
+    NUMBA_PREFIX,
+    OUTLINED_PREFIX,
+    USER_PREFIX,
+)
+
+__all__ = ["NUMBA", "RUNTIME", "USER", "CompiledFrame", "CompiledObject"]
+
+_MAX_WRAPPERS = 4  # between a function and the body of its parallel loop
+
+
+class CompiledFrame(NamedTuple):
+    """A compiled function, and the line that it is running."""
+
+    #: The Python qualified name, such as "Grid.step". For a parallel loop's body, an array
+    #: expression or a wrapper, it is the function that this came from.
+    function: str
+    file: str  # "" if unknown
+    first_line: int  # of the function, as in `co_firstlineno`; 0 if unknown
+    line: int  # 0 if unknown
+    role: str  # USER, NUMBA or RUNTIME
+
+
+class CompiledObject:
+    """An ELF object that numba compiled. Offsets count from the start of its code.
+
+    The bytes are untrusted, and no method raises: a damaged object gives no frames, or frames
+    without lines. Nothing is parsed until it is needed.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._frames: dict[int, list[CompiledFrame]] = {}
+        self._symbol_frames: dict[Symbol, CompiledFrame] = {}
+
+    @functools.cached_property
+    def _file(self) -> ObjectFile | None:
+        with contextlib.suppress(Exception):
+            return ObjectFile(self._data)
+        return None
+
+    @functools.cached_property
+    def _tables(self) -> LineTables | None:
+        if self._file and self.has_lines:
+            with contextlib.suppress(Exception):
+                return LineTables(self._file)
+        return None
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether the object has line tables. Some of its functions may still have none."""
+        return self._file is not None and self._file.has_section(".debug_info")
+
+    def frames_at(self, offset: int) -> list[CompiledFrame]:
+        """Return the frames at `offset`, innermost first, each caller with the line of its call.
+
+        Code without line tables has one frame, with no file or line. An offset that is in no
+        function has none.
+        """
+        if offset not in self._frames:
+            self._frames[offset] = self._frames_from_tables(offset) or self._frame_from_symbol(
+                offset
+            )
+        return list(self._frames[offset])
+
+    def callee_at(self, offset: int) -> str | None:
+        """Return the external function that the call ending at `offset + 1` calls, or None.
+
+        It is a function of a library, such as `pow`, or of numba's runtime, such as `NRT_decref`.
+        """
+        with contextlib.suppress(Exception):
+            if self._file and (symbol := self._file.call_target(offset + 1)):
+                name = self._file.name_of(symbol)
+                is_external = symbol.section == 0 and not name.startswith(".")
+                if name and (is_external or describe_symbol(name).role == RUNTIME):
+                    return name
+        return None
+
+    def _frames_from_tables(self, offset: int) -> list[CompiledFrame]:
+        try:
+            sources = self._tables.frames_at(offset) if self._tables else []
+        except Exception:
+            return []
+        frames: list[CompiledFrame] = []
+        outlined = None  # the previous frame, if numba moved it out of its caller
+        for source in sources:
+            if source.name.startswith(ARRAY_EXPRESSION_NAME):
+                continue  # under `debug=True` it claims line 1, and its caller has the true line
+            frame = self._compiled_frame(source, offset)
+            if outlined and outlined[:3] == frame[:3]:  # one call of one function, not two
+                frames[-1] = frame._replace(line=outlined.line or frame.line)
+            else:
+                frames.append(frame)
+            outlined = frames[-1] if source.linkage_name.startswith(OUTLINED_PREFIX) else None
+        return frames
+
+    def _compiled_frame(self, source: SourceFrame, offset: int) -> CompiledFrame:
+        name = source.name
+        if source.linkage_name.startswith((USER_PREFIX, OUTLINED_PREFIX)):
+            role = USER
+        elif source.linkage_name.startswith(NUMBA_PREFIX):
+            role = NUMBA
+            if not source.first_line:  # a wrapper, which is named by its symbol
+                return CompiledFrame(describe_symbol(name).function, "", 0, 0, role)
+        else:  # numba's own debug information, from `debug=True`
+            described = describe_symbol(source.linkage_name)
+            role = described.role
+            if described.is_outlined:
+                name = next(iter(self._frame_from_symbol(offset)), described).function
+        return CompiledFrame(name, source.file, source.first_line, source.line, role)
+
+    def _frame_from_symbol(self, offset: int) -> list[CompiledFrame]:
+        with contextlib.suppress(Exception):
+            if self._file and (symbol := self._file.function_at(offset)):
+                if symbol not in self._symbol_frames:
+                    self._symbol_frames[symbol] = _describe_function(self._file, symbol)
+                return [self._symbol_frames[symbol]]
+        return []
+
+
+def _describe_function(file: ObjectFile, symbol: Symbol) -> CompiledFrame:
+    """Describe a function from its symbol. A generated one is named for the function using it."""
+    own = origin = describe_symbol(file.name_of(symbol))
+    for _ in range(_MAX_WRAPPERS):
+        if not origin.is_outlined or (user := file.first_user_of(symbol)) is None:
+            break
+        symbol, origin = user, describe_symbol(file.name_of(user))
+    return CompiledFrame(origin.function, "", 0, 0, own.role)

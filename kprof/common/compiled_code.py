@@ -1,0 +1,17 @@
+"""What kprof's line tables say about a compiled function, for both their writer and their reader.
+
+Each function's DWARF linkage name is one of these prefixes, followed by a serial number.
+"""
+
+#: A function of the program, or of a library other than numba.
+USER_PREFIX = "kprof.user."
+#: One of numba's implementations or wrappers, or a kernel that kprof generated.
+NUMBA_PREFIX = "kprof.numba."
+#: A parallel loop's body or an array expression, which numba moved out of a user's function. It
+#: has the name of that function.
+OUTLINED_PREFIX = "kprof.outlined."
+
+#: How the names start that numba gives to the functions that it generates.
+PARALLEL_LOOP_NAME = "__numba_parfor_gufunc_"
+ARRAY_EXPRESSION_NAME = "__numba_array_expr_"
+STENCIL_NAME = "__numba_stencil_"
