@@ -1,6 +1,11 @@
 """What kprof's line tables say about a compiled function, for both their writer and their reader.
 
 Each function's DWARF linkage name is one of these prefixes, followed by a serial number.
+
+If the function calls mathematical functions such as `exp`, a space and a JSON object follow. For
+each of those it lists the function's calls, and each call is a list of frames, innermost first:
+`[name, prefix, file, first line, line]`. This is needed because numba puts a loop of one iteration
+around a scalar `np.exp(x)`, and LLVM drops the line of any call that it moves out of a loop.
 """
 
 #: A function of the program, or of a library other than numba.

@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 
 from kprof.analysis.symbols.line_tables import LineTables, SourceFrame
+from kprof.analysis.symbols.math_calls import corrected_frames
 from kprof.analysis.symbols.numba_names import NUMBA, RUNTIME, USER, describe_symbol
 from kprof.analysis.symbols.object_file import ObjectFile, Symbol
 from kprof.common.compiled_code import (
@@ -91,6 +92,9 @@ class CompiledObject:
             sources = self._tables.frames_at(offset) if self._tables else []
         except Exception:
             return []
+        if self._tables and sources and (callee := self.callee_at(offset)):
+            with contextlib.suppress(Exception):
+                sources = corrected_frames(sources, callee, self._tables.lines_around(offset))
         frames: list[CompiledFrame] = []
         outlined = None  # the previous frame, if numba moved it out of its caller
         for source in sources:

@@ -15,6 +15,7 @@ from kprof.analysis.symbols.object_file import ObjectFile
 _MAX_DWARF_VERSION = 4  # what numba writes
 _RANGE = struct.Struct("<QQ")
 _BASE_ADDRESS_MARKER = 2**64 - 1
+_NEARBY_ROWS = (0, -1, 1, -2, 2, -3, 3)
 _SCOPE_TAGS = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine")
 
 Ranges = list[tuple[int, int]]
@@ -82,6 +83,15 @@ class LineTables:
             frames.append(SourceFrame(name, linkage_name, file, first_line, line))
             file_number, line = _number(entry, "DW_AT_call_file"), _number(entry, "DW_AT_call_line")
         return frames
+
+    def lines_around(self, address: int) -> list[int]:
+        """Return the lines of the nearest rows to an address that `frames_at` has resolved.
+
+        The address's own row comes first, then the previous, the next, and so on outwards.
+        """
+        rows = self._rows[self._unit_at(address).cu_offset]
+        index = bisect.bisect_left(rows, (address + 1,)) - 1
+        return [rows[index + step][2] for step in _NEARBY_ROWS if 0 <= index + step < len(rows)]
 
     def _unit_at(self, address: int) -> Any:
         """Return the compilation unit that has the code at `address`, or None."""

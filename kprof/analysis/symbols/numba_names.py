@@ -43,6 +43,8 @@ def describe_symbol(symbol: str) -> SymbolName:
     is_python_wrapper = len(parts) > 2 and parts[0] == "cpython"
     if is_python_wrapper:
         del parts[0]
+    if parts[-1:] == ["next"] and "generator_28" in symbol:
+        del parts[-1]  # a generator's body is a function of its own
     if not parts:
         return SymbolName(symbol, NUMBA)
     # LLVM inlines a ufunc's kernel into the loop that wraps it, so that loop is the kernel's code.

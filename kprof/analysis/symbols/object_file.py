@@ -146,12 +146,13 @@ class ObjectFile:
         function = self.function_at(end - 1)
         if function is None or end < 5:
             return None
-        count = bisect.bisect_left(self._code_relocations, (end,))
-        earlier = self._code_relocations[:count]
-        if earlier and earlier[-1].offset == end - 4 and self.code[end - 5] == _DIRECT_CALL:
-            return self._symbols[earlier[-1].symbol]
-        if not _INDIRECT_CALL.fullmatch(self.code, end - 2, end):
+        is_indirect = _INDIRECT_CALL.fullmatch(self.code, end - 2, end)
+        if not is_indirect and self.code[end - 5] != _DIRECT_CALL:
             return None
+        earlier = self._code_relocations[: bisect.bisect_left(self._code_relocations, (end,))]
+        if not is_indirect:
+            is_relocated = earlier and earlier[-1].offset == end - 4
+            return self._symbols[earlier[-1].symbol] if is_relocated else None
         is_high_register = self.code[end - 3] == 0x41  # the REX.B prefix selects r8 to r15
         register = (self.code[end - 1] & 7) + 8 * is_high_register
         movabs = bytes([0x48 + is_high_register, 0xB8 + register % 8])
