@@ -134,12 +134,20 @@ static bool search_for_caller(walk *state, uintptr_t start, uintptr_t bp) {
     return false;
 }
 
+/* Returns whether the walk ended at a call in compiled code that has no tables. numba makes none
+ * for a function that cannot throw, unless it has line tables. */
+static bool ended_in_compiled_caller(walk *state) {
+    if (state->count < 2 || !is_return_address(state, state->last.pc)) return false;
+    const kp_unwind_rule *rule = rule_for(state, state->last.pc - 1);
+    return rule && rule->cfa_register < 0 && !kp_module_at(rule->function.module)->path;
+}
+
 /* Completes a walk that the tables alone could not. If that fails too, keeps the first frames. */
 static void recover(walk *state, registers innermost) {
     const kp_unwind_rule *rule = rule_for(state, innermost.pc);
     bool claims_no_frame = !rule || rule->cfa_register < 0 ||
                            (rule->cfa_register == KP_DWARF_RSP && rule->cfa_offset == WORD);
-    if (!claims_no_frame) { /* an outer frame is at fault, such as numba code without tables */
+    if (!claims_no_frame || ended_in_compiled_caller(state)) { /* an outer frame is at fault */
         search_for_caller(state, state->last.sp, state->last.bp);
         return;
     }
