@@ -20,3 +20,6 @@ OUTLINED_PREFIX = "kprof.outlined."
 PARALLEL_LOOP_NAME = "__numba_parfor_gufunc_"
 ARRAY_EXPRESSION_NAME = "__numba_array_expr_"
 STENCIL_NAME = "__numba_stencil_"
+
+#: This may follow an object file, with the name of the function that its generated code came from.
+ORIGIN_MARKER = b"\0kprof.origin\0"

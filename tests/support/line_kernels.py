@@ -144,7 +144,7 @@ def stencil():
 
     @njit
     def apply(a):
-        return smooth(a)
+        return smooth(a)  # line: stencil call
 
     return apply(np.arange(5.0))
 

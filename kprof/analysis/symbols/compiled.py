@@ -11,6 +11,7 @@ from kprof.analysis.symbols.object_file import ObjectFile, Symbol
 from kprof.common.compiled_code import (
     ARRAY_EXPRESSION_NAME,
     NUMBA_PREFIX,
+    ORIGIN_MARKER,
     OUTLINED_PREFIX,
     USER_PREFIX,
 )
@@ -127,16 +128,18 @@ class CompiledObject:
         with contextlib.suppress(Exception):
             if self._file and (symbol := self._file.function_at(offset)):
                 if symbol not in self._symbol_frames:
-                    self._symbol_frames[symbol] = _describe_function(self._file, symbol)
+                    self._symbol_frames[symbol] = self._describe(self._file, symbol)
                 return [self._symbol_frames[symbol]]
         return []
 
-
-def _describe_function(file: ObjectFile, symbol: Symbol) -> CompiledFrame:
-    """Describe a function from its symbol. A generated one is named for the function using it."""
-    own = origin = describe_symbol(file.name_of(symbol))
-    for _ in range(_MAX_WRAPPERS):
-        if not origin.is_outlined or (user := file.first_user_of(symbol)) is None:
-            break
-        symbol, origin = user, describe_symbol(file.name_of(user))
-    return CompiledFrame(origin.function, "", 0, 0, own.role)
+    def _describe(self, file: ObjectFile, symbol: Symbol) -> CompiledFrame:
+        """Describe a function from its symbol. A generated one is named for the one using it."""
+        own = origin = describe_symbol(file.name_of(symbol))
+        for _ in range(_MAX_WRAPPERS):
+            if not origin.is_outlined or (user := file.first_user_of(symbol)) is None:
+                break
+            symbol, origin = user, describe_symbol(file.name_of(user))
+        name = origin.function
+        if origin.is_outlined and ORIGIN_MARKER in self._data:
+            name = self._data.rpartition(ORIGIN_MARKER)[2][:1024].decode(errors="replace")
+        return CompiledFrame(name, "", 0, 0, own.role)

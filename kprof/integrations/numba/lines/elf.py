@@ -97,7 +97,7 @@ class LoadedObject:
     def unwind_entries(self) -> bytes:
         """Return a packed `kp_unwind_entry` for each function with unwind tables, in order.
 
-        A function that cannot throw has its tables in .debug_frame, and only if it has line tables.
+        If no function can throw, the tables are in .debug_frame, which comes with line tables.
         """
         entries = {}
         for name in (".debug_frame", ".eh_frame"):

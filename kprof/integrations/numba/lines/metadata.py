@@ -1,7 +1,7 @@
 """Writes the LLVM metadata from which LLVM makes a module's line tables."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -90,13 +90,13 @@ def calls_in(function: Any) -> Iterator[Any]:
         yield from (each for each in block.instructions if isinstance(each, ir.CallInstr))
 
 
-def list_math_calls(scope: Any, calls: Iterable[Any]) -> None:
+def list_math_calls(scope: Any, function: Any) -> None:
     """Append the positions of a function's calls of `exp` and the like to its linkage name.
 
     kprof/common/compiled_code.py has the format and the reason.
     """
     positions: dict[str, list[Any]] = {}
-    for call in calls:
+    for call in calls_in(function):
         returns_float = isinstance(call.type, ir.FloatType | ir.DoubleType)
         if returns_float and isinstance(call.callee, ir.Function):
             name = call.callee.name
@@ -125,10 +125,18 @@ def has_debug_info(module: Any) -> bool:
     return _UNITS in module.namedmetadata
 
 
-def locate_calls(calls: Iterable[Any], location: Any) -> None:
-    """Give `location` to each call that has none. LLVM requires that of calls it could inline."""
-    for call in calls:
-        call.metadata.setdefault("dbg", location)
+def locate_calls(function: Any, default: Any) -> None:
+    """Give each call that has no location that of the instruction before it, or else `default`.
+
+    LLVM requires one on any call that it could inline. numba gives none to the calls that release
+    a variable, which follow its last use.
+    """
+    for block in function.blocks:
+        location = default
+        for instruction in block.instructions:
+            location = instruction.metadata.get("dbg", location)
+            if isinstance(instruction, ir.CallInstr):
+                instruction.metadata["dbg"] = location
 
 
 def remove_debug_info(module: Any) -> None:

@@ -16,6 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from kprof.common.compiled_code import ORIGIN_MARKER
 from kprof.core.backend import engine
 from kprof.integrations.numba.lines import sources
 from kprof.integrations.numba.lines.elf import LoadedObject
@@ -26,6 +27,8 @@ Method = Callable[..., Any]
 
 # The most time to spend on generating objects again, each time a recording starts.
 _REGENERATION_SECONDS = 2.0
+# How the names of numba's libraries start, for the functions and wrappers that it generates.
+_GENERATED = ("__numba_", "<numba.")
 
 _seen_modules: weakref.WeakSet[Any] = weakref.WeakSet()  # llvmlite's, one for each library
 _registered_addresses: set[int] = set()
@@ -155,24 +158,43 @@ def _earlier_objects(codegen: Any) -> Iterator[bytes]:
 
     modules = [module for module in codegen._engine._ee._modules if module not in _seen_modules]
     _seen_modules.update(modules)
+    libraries = [library for module in modules if (library := _library_of(module))]
+    origins = _origins(libraries)
     discarded = []
-    has_cached = False
-    for module in modules:
-        library = getattr(module, "_CPUCodeLibrary__library", None)
-        with contextlib.suppress(ReferenceError):  # the library is gone, with its function
-            if library is None:
-                continue
-            if data := getattr(library, "_compiled_object", None):
-                yield data
-            elif library._disable_inspection:
-                has_cached = True
-            else:
-                discarded.append(module)
-    if has_cached:
+    for library in libraries:
+        if data := getattr(library, "_compiled_object", None):
+            yield data + origins.get(library, b"")
+        elif not library._disable_inspection:  # which is set if it came from the cache
+            discarded.append(library)
+    if any(library._disable_inspection for library in libraries):
         yield from cached_objects()
     # numba keeps no object for its runtime, or for the wrappers of ufuncs and parallel loops. LLVM
     # can generate these again. One that comes out differently fails the comparison with memory.
     deadline = time.monotonic() + _REGENERATION_SECONDS
-    for module in discarded:
+    for library in discarded:
         if time.monotonic() < deadline:
-            yield codegen._tm.emit_object(module.clone())
+            yield codegen._tm.emit_object(library._final_module.clone()) + origins.get(library, b"")
+
+
+def _library_of(module: Any) -> Any:
+    """Return the library that owns an LLVM module, or None if it was freed with its function."""
+    try:
+        return module._CPUCodeLibrary__library.finalize.__self__  # the attribute is a weak proxy
+    except (AttributeError, ReferenceError):
+        return None
+
+
+def _origins(libraries: list[Any]) -> dict[Any, bytes]:
+    """Return what to append to the object of each library that numba generated for a function.
+
+    The symbols in a parallel loop's own object do not say which function has the loop.
+    """
+    origins: dict[Any, bytes] = {}
+    pending = [(each, each.name) for each in libraries if not each.name.startswith(_GENERATED)]
+    while pending:
+        library, name = pending.pop()
+        for linked in library._linking_libraries:
+            if linked.name.startswith(_GENERATED) and linked not in origins:
+                origins[linked] = ORIGIN_MARKER + name.encode(errors="replace")
+                pending.append((linked, name))
+    return origins

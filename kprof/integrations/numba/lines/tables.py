@@ -122,9 +122,8 @@ class _LineBuilder(DummyDIBuilder):  # type: ignore[misc]
         self._source.position = self._start
         with reporting_failure():
             if self._scope is not None:
-                calls = list(metadata.calls_in(self._function))
-                metadata.locate_calls(calls, self._location((0, ())))
-                metadata.list_math_calls(self._scope, calls)
+                metadata.locate_calls(self._function, self._location((0, ())))
+                metadata.list_math_calls(self._scope, self._function)
 
     def _location(self, position: Position) -> Any:
         if position not in self._locations:
@@ -241,7 +240,7 @@ def _describe_wrappers(module: Any) -> None:
         if _thread.stack and compiled_code.PARALLEL_LOOP_NAME in name:
             name = _thread.stack[-1].function[0]
         scope = tables.add_function((name, "", 0), compiled_code.NUMBA_PREFIX)
-        metadata.locate_calls(metadata.calls_in(function), tables.location(scope, 0))
+        metadata.locate_calls(function, tables.location(scope, 0))
         function.set_metadata("dbg", scope)
 
 
