@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kprof.core import sinks
 from kprof.core.backend import engine
-from kprof.core.options import DEFAULT_MAX_SIZE, RecordingOptions, from_keywords
+from kprof.core.options import DEFAULT_MAX_SIZE, DEFAULT_RATE, RecordingOptions, from_keywords
 from kprof.integrations import dask, pools
 from kprof.runtime import lifecycle
 from kprof.tracefile.directory import folder, staging
@@ -175,6 +175,9 @@ def record(
     auto: bool = True,
     memory: bool = False,
     sample: bool = False,
+    lines: bool = False,
+    rate: int = DEFAULT_RATE,
+    recompile: bool = False,
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
     local_dir: str | os.PathLike[str] | None = None,
@@ -187,6 +190,9 @@ def record(
         auto: Also record calls into numba, its compilations, Kokkos's kernels and Dask's tasks.
         memory: Record the arrays that NumPy and numba allocate.
         sample: Sample Python's call stack, to find the functions that take the time.
+        lines: Sample the lines of Python and compiled code, as `kprof run` does by default.
+        rate: The samples of lines for each second of a thread's CPU time.
+        recompile: Compile numba's cached functions again, into a separate cache, for their lines.
         force: Replace an earlier trace at `path`.
         max_size: The size limit for each process's trace file, in bytes or as text such as "500M".
             Events past the limit are counted, but not kept.

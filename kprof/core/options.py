@@ -31,6 +31,8 @@ RECORD = "record"  # `kprof.record()`
 CHILD_PROCESSES = "child processes"  # subprocesses, and workers of multiprocessing and executors
 DASK_WORKERS = "Dask workers"  # those that send their records through the scheduler
 
+DEFAULT_RATE = 250  # _native/lib/sampler.h has the same two rates
+_MAX_RATE = 10_000
 DEFAULT_MAX_SIZE = 4 << 30
 _MIN_SIZE = 16 << 10
 _MAX_SIZE = 1 << 62
@@ -56,12 +58,22 @@ def parse_size(size: int | str) -> int:
     return count
 
 
+def parse_rate(rate: int | str) -> int:
+    """Return a sampling rate in hertz, or raise ValueError."""
+    text = str(rate).strip()
+    if not (text.isdecimal() and 1 <= int(text) <= _MAX_RATE):
+        raise ValueError(
+            f"{rate!r} is not a sampling rate; give a whole number of hertz, from 1 to {_MAX_RATE}"
+        )
+    return int(text)
+
+
 class Option(NamedTuple):
     """One entry of `OPTIONS`. An option whose default is a bool is a switch, and takes no value."""
 
     #: The field of `RecordingOptions`, and the keyword of `record()`.
     name: str
-    #: The command-line flag. A switch's flag selects the opposite of the default.
+    #: The command-line flag. A switch's flag turns it off if it starts with `--no-`, and else on.
     flag: str
     #: The environment variable. A switch's is "1" for on and "0" for off.
     variable: str
@@ -129,6 +141,37 @@ OPTIONS = (
         help="sample Python's call stack, to find the functions that take the time",
         front_ends=(CLI, MAGIC, RECORD),
         inherited_by=(CHILD_PROCESSES,),
+    ),
+    # This is on for the commands and the magics, whose flag turns it off, and otherwise off.
+    Option(
+        name="lines",
+        flag="--no-lines",
+        variable="KPROF_LINES",
+        default=False,
+        help="do not sample the lines of Python and compiled code that take the time",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
+        always_exported=True,
+    ),
+    Option(
+        name="rate",
+        flag="--rate",
+        variable="KPROF_RATE",
+        default=DEFAULT_RATE,
+        help=f"samples of lines for each second of a thread's CPU time (default: {DEFAULT_RATE})",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
+        parse=parse_rate,
+        metavar="HZ",
+    ),
+    Option(
+        name="recompile",
+        flag="--recompile",
+        variable="KPROF_RECOMPILE",
+        default=False,
+        help="compile numba's cached functions again, into a separate cache, to see their lines",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
     ),
     # Workers are sent whether their parent is paused now, which matters more than how it started.
     Option(
@@ -199,6 +242,9 @@ class RecordingOptions(NamedTuple):
     start_paused: bool = False
     fence: bool = False
     local_dir: str | None = None  # "auto", "off" or a path; None defers to KPROF_LOCAL_DIR
+    lines: bool = False
+    rate: int = DEFAULT_RATE  # hertz
+    recompile: bool = False
 
     @property
     def id(self) -> tuple[str, str]:
@@ -229,12 +275,11 @@ def add_flags(
     for option in offered_by(front_end):
         details: dict[str, Any]
         if option.is_switch:
-            details = {"action": "store_false" if option.default else "store_true"}
+            details = {"action": "store_false" if option.flag.startswith("--no-") else "store_true"}
         else:
-            details = {"type": _flag_parser(option, error_type), "metavar": option.metavar}
-        parser.add_argument(
-            option.flag, dest=option.name, default=option.default, help=option.help, **details
-        )
+            parse = _flag_parser(option, error_type)
+            details = {"type": parse, "metavar": option.metavar, "default": option.default}
+        parser.add_argument(option.flag, dest=option.name, help=option.help, **details)
 
 
 def _flag_parser(option: Option, error_type: type[Exception]) -> Callable[[str], Any]:
@@ -251,7 +296,10 @@ def _flag_parser(option: Option, error_type: type[Exception]) -> Callable[[str],
 
 def flag_values(arguments: "argparse.Namespace", front_end: str) -> dict[str, Any]:
     """Return, by option name, the parsed values of the flags that `add_flags` added."""
-    return {option.name: getattr(arguments, option.name) for option in offered_by(front_end)}
+    values = {option.name: getattr(arguments, option.name) for option in offered_by(front_end)}
+    if not values["auto"]:  # `--no-auto` asks for annotations only
+        values["lines"] = False
+    return values
 
 
 def from_flags(arguments: "argparse.Namespace", front_end: str) -> RecordingOptions:

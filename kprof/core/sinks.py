@@ -85,6 +85,8 @@ def _header_metadata(options: RecordingOptions) -> dict[str, object]:
         "command": sys.orig_argv,
         "engine": engine.NAME,
         "memory": options.memory and engine.NAME == "c",
+        "lines": options.lines,
+        "sample": options.sample,
         "span_ns": {} if is_manual_clock else _span_ns,
         "clock": engine.clock_name(),
         "clock_domain": f"manual {os.getpid()}" if is_manual_clock else host.clock_domain(),
@@ -106,6 +108,11 @@ def stop(options: RecordingOptions) -> None:
 def open_recordings() -> list[RecordingOptions]:
     """Return the recordings that this process is writing to, oldest first."""
     return list(_sink_indices)
+
+
+def index_of(options: RecordingOptions) -> int:
+    """Return the engine's index of a recording's sink."""
+    return _sink_indices[options]
 
 
 def pause() -> None:

@@ -8,21 +8,26 @@ from typing import Any
 
 from kprof.common.console import notify
 
-_pending_actions: dict[str, Callable[[ModuleType], None]] = {}
+Action = Callable[[ModuleType], None]
+
+_pending_actions: dict[str, dict[object, Action]] = {}  # by the module's name, and then by owner
 
 
-def when_imported(name: str, action: Callable[[ModuleType], None] | None) -> None:
+def when_imported(name: str, action: Action | None, owner: object = None) -> None:
     """Call `action` with the module `name`: now if it is loaded, or else once it is imported.
 
-    A module has at most one pending action, which this replaces. None only cancels it.
+    Each `owner` has at most one pending action for a module, which this replaces. None only
+    cancels it.
     """
-    _pending_actions.pop(name, None)
-    if action is not None:
-        module = sys.modules.get(name)
-        if module is None:
-            _pending_actions[name] = action
-        else:
-            _run(action, module)
+    actions = _pending_actions.pop(name, {})
+    actions.pop(owner, None)
+    module = sys.modules.get(name)
+    if action is not None and module is None:
+        actions[owner] = action
+    if actions:
+        _pending_actions[name] = actions
+    if action is not None and module is not None:
+        _run(action, module)
     # The finder is installed only while some action is pending.
     if bool(_pending_actions) != (_finder in sys.meta_path):
         # A new list, since another thread's import may be iterating over the old one.
@@ -30,7 +35,7 @@ def when_imported(name: str, action: Callable[[ModuleType], None] | None) -> Non
         sys.meta_path = [_finder, *others] if _pending_actions else others
 
 
-def _run(action: Callable[[ModuleType], None], module: ModuleType) -> None:
+def _run(action: Action, module: ModuleType) -> None:
     try:
         action(module)
     except Exception as error:
@@ -74,8 +79,8 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        if action := _pending_actions.get(self._spec.name):
-            when_imported(self._spec.name, None)
+        for owner, action in list(_pending_actions.get(self._spec.name, {}).items()):
+            when_imported(self._spec.name, None, owner)
             _run(action, module)
 
 

@@ -14,6 +14,7 @@ from kprof.core.options import CLI, MAGIC, OPTIONS, RECORD, RecordingOptions, pa
 from support.helpers import REPOSITORY
 
 ALL_FLAGS = "--no-auto --memory --sample --start-paused --fence --max-size 1M --local-dir /disk"
+ALL_FLAGS += " --no-lines --rate 997 --recompile"
 ALL_CHANGED = RecordingOptions(
     auto=False,
     memory=True,
@@ -22,6 +23,8 @@ ALL_CHANGED = RecordingOptions(
     fence=True,
     max_size=1 << 20,
     local_dir="/disk",
+    rate=997,
+    recompile=True,
 )
 
 
@@ -61,7 +64,9 @@ def test_the_c_library_reads_its_options_from_the_tables_variables():
     assert read_in_c == {option.variable for option in OPTIONS if option.name in expected}
 
 
-@pytest.mark.parametrize(("flags", "options"), [("", RecordingOptions()), (ALL_FLAGS, ALL_CHANGED)])
+@pytest.mark.parametrize(
+    ("flags", "options"), [("", RecordingOptions(lines=True)), (ALL_FLAGS, ALL_CHANGED)]
+)
 def test_flags_reach_the_program_through_the_environment(flags, options):
     assert from_command_line(flags) == options
     assert table.from_environment(table.to_environment(options)) == options
@@ -70,6 +75,7 @@ def test_flags_reach_the_program_through_the_environment(flags, options):
 def test_without_flags_the_launcher_overrides_only_some_of_the_users_variables():
     assert table.to_environment(RecordingOptions()) == {
         "KPROF_AUTO": "1",
+        "KPROF_LINES": "0",
         "KPROF_START_PAUSED": "0",
         "KPROF_FENCE": "0",
         "KPROF_MAX_SIZE": "4294967296",

@@ -28,11 +28,6 @@ static PyObject *suspend_sampler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     Py_RETURN_NONE;
 }
 
-static PyObject *resume_sampler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    kprof_sampler_resume();
-    Py_RETURN_NONE;
-}
-
 /* Whether Python code is running below the frame that called `os.fork()`, during that call. */
 static bool is_inside_fork(PyFrameObject *forking_frame, int fork_instruction) {
     PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
@@ -59,7 +54,10 @@ static int resume_if_fork_returned(void *fork) {
 static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyFrameObject *frame = PyEval_GetFrame();
     /* Only the main thread runs pending calls. If another one forks, Python warns in any case. */
-    if (!kprof_sampler_is_on() || !frame || syscall(SYS_gettid) != getpid()) return resume_sampler(NULL, NULL);
+    if (!kprof_sampler_is_on() || !frame || syscall(SYS_gettid) != getpid()) {
+        kprof_sampler_resume();
+        Py_RETURN_NONE;
+    }
     PyObject *fork = Py_BuildValue("Oi", frame, PyFrame_GetLasti(frame));
     if (!fork || Py_AddPendingCall(resume_if_fork_returned, fork) != 0) {
         Py_XDECREF(fork);
@@ -101,7 +99,6 @@ PyMethodDef sampler_functions[] = {
     {"start_sampler", start_sampler, METH_VARARGS, NULL},
     {"stop_sampler", stop_sampler, METH_VARARGS, NULL},
     {"suspend_sampler", suspend_sampler, METH_NOARGS, NULL},
-    {"resume_sampler", resume_sampler, METH_NOARGS, NULL},
     {"resume_sampler_after_fork", resume_sampler_after_fork, METH_NOARGS, NULL},
     {"set_own_files", set_own_files, METH_VARARGS, NULL},
     {"add_compiled_object", add_compiled_object, METH_VARARGS, NULL},

@@ -1,7 +1,7 @@
 """The functions that only the C engine can implement. Their docstrings say what it does.
 
-They serve compiled code, Kokkos, and the allocators of NumPy and numba. None of those can call
-Python, so on the Python engine the functions do nothing, or next to nothing.
+They serve compiled code, Kokkos, the sampler, and the allocators of NumPy and numba. None of
+those can call Python, so on the Python engine the functions do next to nothing.
 """
 
 import itertools
@@ -129,3 +129,43 @@ def set_task_table(
 
 def set_native_event_builder(build: Callable[..., Any], /) -> None:
     """Set the function that builds native events; see `_native_event` in `detailed_events.py`."""
+
+
+# The line sampler. The C engine has these only on the systems that its sampler supports.
+
+
+def start_sampler(sink: int, rate: int, /) -> str | None:
+    """Start writing samples to a sink, at `rate` hertz. Return None, or why that is impossible."""
+    return "the sampler needs the C engine"
+
+
+def stop_sampler(sink: int, /) -> None:
+    """Write the samples that are waiting, and write no more to this sink."""
+
+
+def suspend_sampler() -> None:
+    """End the sampler's own thread, because the process is about to fork."""
+
+
+def resume_sampler_after_fork() -> None:
+    """Restart the sampler's thread, as soon as the running call of `os.fork()` has returned."""
+
+
+def set_own_files(prefix: bytes, is_own: bool, /) -> bool:
+    """Say whether the files whose paths start with `prefix` are the program's own.
+
+    Return False if there is no room for another rule.
+    """
+    return False
+
+
+def add_compiled_object(data: bytes, address: int, size: int, entries: bytes, /) -> bool:
+    """Register the ELF object whose code, of `size` bytes, is loaded at `address`.
+
+    `entries` are packed `kp_unwind_entry` structures. Return False if there is no room.
+    """
+    return False
+
+
+def save_source(path: bytes, text: bytes, /) -> None:
+    """Save a source file's text in each trace file that gets samples."""
