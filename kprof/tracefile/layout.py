@@ -253,7 +253,7 @@ LOOP: Final = 9  # a parallel loop
 PATH: Final = 10  # a chain of open spans; see `Label.parent` and `Label.last_label`
 MEMORY: Final = 11  # a memory block; see `Label.memory_space`
 FRAME: Final = 12  # a sampled stack, named "NUMBER own|library FUNCTION"; see `Label.parent`
-FACT: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
+METADATA_ITEM: Final = 13  # an item of metadata, whose name is the key; see `Label.value`
 # The line sampler's labels. Each is defined after those that it refers to.
 STACK: Final = 14  # a chain of frames, like a PATH. With no `last_label`, it is the empty stack.
 PYTHON_FRAME: Final = 15  # `parent` is its FUNCTION, and `line` the line that was running
@@ -290,7 +290,7 @@ SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's 
 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
-METADATA_NOTE: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
+METADATA_KEY_PREFIX: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
 SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler could not run
 SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
 SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach

@@ -77,7 +77,7 @@ enum {
     KP_LOOP = 9,
     KP_PATH = 10,
     KP_MEMORY = 11,
-    KP_FACT = 13,
+    KP_METADATA_ITEM = 13,
     KP_STACK = 14,
     KP_PYTHON_FRAME = 15,
     KP_FUNCTION = 16,

@@ -34,7 +34,7 @@ struct kp_thread {
     kp_track track;
     uint64_t next_id, id_limit;    /* the range of event ids that the thread has reserved */
     uint64_t last_token;           /* the owner of its latest span from compiled code */
-    uint64_t records;              /* how many it has written; shows if a loop is annotated */
+    uint64_t record_count;         /* how many it has written; shows if a loop is annotated */
     pid_t id;                      /* in the operating system; 0 once the thread has ended */
     bool muted;                    /* whether its events are kept from listeners */
     kp_track *(*task_track)(void); /* see kprof_thread_set_task */

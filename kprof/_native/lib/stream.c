@@ -65,7 +65,7 @@ static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time
     bool is_frame = label->category == KP_PYTHON_FRAME || label->category == KP_NATIVE_FRAME;
     if ((is_chain || is_frame) && !need_label(index, stream, label->dev_id, time_ns)) return false;
     if (is_chain && !need_label(index, stream, label->line, time_ns)) return false;
-    if (!put_texts(index, stream, kp_head(KP_LABEL, label->category, 0, id),
+    if (!put_texts(index, stream, kp_slot_head(KP_LABEL, label->category, 0, id),
                    label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
         return false;
     if (id / 8 >= stream->defined_size) {
@@ -164,7 +164,7 @@ void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool creat
 void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, kp_text name,
                kp_text bytes, int64_t time_ns) {
     enum { PART_SIZE = 60000 };
-    uint64_t head = kp_head(KP_ATTACHMENT, type, 0, label);
+    uint64_t head = kp_slot_head(KP_ATTACHMENT, type, 0, label);
     name = kp_text_clip(name, KP_MAX_FILE_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         kp_stream *stream = sinks >> index & 1 ? stream_for(thread, index, 0, UINT32_MAX) : NULL;
@@ -176,4 +176,6 @@ void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, 
     }
 }
 
-void kprof_meta(kp_thread *thread, kp_text key, kp_text value) { kp_meta(thread, key, value, false); }
+void kprof_meta(kp_thread *thread, kp_text key, kp_text value) {
+    kp_write_metadata(thread, key, value, false);
+}

@@ -107,7 +107,7 @@ def _kokkos_functor(scopes: list[str]) -> str:
 
 def _functor_name(type_name: str) -> str:
     """Name a functor's or a lambda's type, as kprof names an unlabelled kernel of that type."""
-    parsed = cpp.read(type_name)
+    parsed = cpp.parse(type_name)
     return parsed.short if parsed else _scope_name(_split(type_name, "::")[-1]) or type_name
 
 

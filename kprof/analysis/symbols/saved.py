@@ -16,7 +16,7 @@ import time
 from typing import BinaryIO, TypeAlias
 
 from kprof.analysis.symbols.elf import is_valid_symbol
-from kprof.common.files import private
+from kprof.common.files import open_private
 
 FILE_NAME = "library-symbols.json"
 DRAFT_NAME = f"{FILE_NAME}.new"
@@ -96,7 +96,7 @@ def _create_draft(draft: str) -> BinaryIO:
     last_seen = None
     while time.monotonic() - started < _GIVE_UP_AFTER_SECONDS:
         with contextlib.suppress(FileExistsError):
-            return open(draft, "xb", opener=private)
+            return open(draft, "xb", opener=open_private)
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(draft)
             if (status.st_ino, status.st_ctime_ns) != last_seen:

@@ -55,7 +55,7 @@ void kp_records_begin_sink(void) {
 void kp_records_end_sink(int sink) { kp_stream_release(&writer.streams[sink]); }
 
 void kp_write_sampler_meta(const char *key, const char *value) {
-    kp_meta(&writer, text_of(key), text_of(value), false);
+    kp_write_metadata(&writer, text_of(key), text_of(value), false);
 }
 
 void kprof_sampler_save_source(kp_thread *thread, kp_text path, kp_text text) {
@@ -180,7 +180,7 @@ static void write_record(const labelled_sample *sample) {
     kp_record record = {
         .kind = KP_STACK_SAMPLE,
         .flags = sample->flags,
-        .left_out = (uint8_t)~kp_sample_sinks,
+        .excluded_sinks = (uint8_t)~kp_sample_sinks,
         .label = sample->python_stack ? sample->python_stack : kprof_label(KP_STACK, 0, no_text, no_text, 0),
         .upto = sample->epoch,
         .time_ns = latest_ns,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from kprof.core.notices import notify
+from kprof.common.console import notify
 from kprof.integrations.patches import Patches
 
 _has_reported = False
