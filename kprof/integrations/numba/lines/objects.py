@@ -28,7 +28,7 @@ Method = Callable[..., Any]
 # The most time to spend on generating objects again, each time a recording starts.
 _REGENERATION_SECONDS = 2.0
 # How the names of numba's libraries start, for the functions and wrappers that it generates.
-_GENERATED = ("__numba_", "<numba.")
+_GENERATED = ("__numba_", "<numba.", "parallelgufuncwrapper")
 
 _seen_modules: weakref.WeakSet[Any] = weakref.WeakSet()  # llvmlite's, one for each library
 _registered_addresses: set[int] = set()
