@@ -101,7 +101,7 @@ def _register(codegen: Any, data: bytes) -> None:
     address = _load_address(codegen, loaded)
     if address is not None:
         _registered_addresses.add(address)
-        engine.add_compiled_object(data, address, len(loaded.code), loaded.unwind_entries())  # type: ignore[attr-defined, unused-ignore]
+        engine.add_compiled_object(data, address, len(loaded.code), loaded.unwind_entries())
         for path in loaded.source_files():
             sources.save(path)
 

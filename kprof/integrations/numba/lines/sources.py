@@ -26,13 +26,13 @@ def save(path: str) -> None:
     """Save a file in the running recordings, unless it is internal or they have this text."""
     if not is_internal_file(path) and (text := _read(path)) and _texts.get(path) != text:
         _texts[path] = text
-        engine.save_source(os.fsencode(path), text)  # type: ignore[attr-defined, unused-ignore]
+        engine.save_source(os.fsencode(path), text)
 
 
 def save_all() -> None:
     """Save each file that `save` has seen, for a new recording."""
     for path, text in list(_texts.items()):
-        engine.save_source(os.fsencode(path), text)  # type: ignore[attr-defined, unused-ignore]
+        engine.save_source(os.fsencode(path), text)
 
 
 def _read(path: str) -> bytes:
