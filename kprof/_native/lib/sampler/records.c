@@ -32,7 +32,7 @@ typedef struct {
 /* The samples that are held back, and the weight of all samples so far. */
 static struct {
     unsigned count;
-    int64_t total_ns, work_ns; /* work is CPU time outside imports */
+    int64_t total_ns, work_ns; /* work is CPU time outside imports and compilation */
     labelled_sample samples[MAX_HELD_SAMPLES];
 } held;
 
@@ -211,6 +211,22 @@ static void write_held_samples(void) {
     held.count = 0;
 }
 
+/* If the sample is of an import or a compilation, returns the index of the frame that started it,
+ * and otherwise -1. The frames inside that are not kept: they are many, and seldom the same twice.
+ * The program's own code does not count as an import, even while it is being imported. */
+static int outermost_setup_frame(const kp_sample *sample, const uint32_t *frames) {
+    bool is_compiling = false;
+    for (unsigned i = 0; i < sample->span_count; i++)
+        is_compiling |= kp_label_category(sample->spans[i].label) == KP_COMPILE;
+    int outermost = -1;
+    for (unsigned i = 0; i < sample->python_count; i++) {
+        uint32_t flags = frames[i] ? function_of(frames[i])->dev_id : 0;
+        if (flags & KP_FUNCTION_OWN) break;
+        if (is_compiling || flags & KP_FUNCTION_IMPORTS) outermost = (int)i;
+    }
+    return outermost;
+}
+
 void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_sample *sample) {
     labelled_sample labelled = {
         .time_ns = sample->time_ns,
@@ -219,17 +235,21 @@ void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_samp
         .thread_id = thread->id,
         .flags = sample->flags | (thread->id == (pid_t)kprof_state.pid ? KP_SAMPLE_MAIN_THREAD : 0),
     };
-    bool is_work = !(sample->flags & (KP_SAMPLE_WAITING | KP_SAMPLE_BORROWED));
     uint32_t frames[KP_MAX_PYTHON_FRAMES];
-    for (unsigned i = 0; i < sample->python_count; i++) {
+    for (unsigned i = 0; i < sample->python_count; i++)
         frames[i] = kp_python_frame_label(memory, sample->python[i]);
-        if (frames[i] && function_of(frames[i])->dev_id & KP_FUNCTION_IMPORTS) is_work = false;
-    }
     if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
         thread->lockstep.latest_label = frames[0];
-    labelled.python_stack = stack_label(frames, sample->python_count);
-    for (unsigned i = 0; i < sample->native_count; i++) frames[i] = native_frame_label(sample->native[i]);
-    labelled.native_stack = stack_label(frames, sample->native_count);
+
+    int setup_frame = outermost_setup_frame(sample, frames);
+    unsigned first = setup_frame < 0 ? 0 : (unsigned)setup_frame;
+    labelled.python_stack = stack_label(frames + first, sample->python_count - first);
+    if (setup_frame < 0) {
+        for (unsigned i = 0; i < sample->native_count; i++)
+            frames[i] = native_frame_label(sample->native[i]);
+        labelled.native_stack = stack_label(frames, sample->native_count);
+    }
+    bool is_work = setup_frame < 0 && !(sample->flags & (KP_SAMPLE_WAITING | KP_SAMPLE_BORROWED));
     for (int sink = 0; sink < KP_MAX_SINKS; sink++)
         if (kp_sample_sinks >> sink & 1) labelled.paths[sink] = span_path(sample, sink);
 
