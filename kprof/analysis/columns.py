@@ -143,6 +143,16 @@ COLUMNS = [
     Column("rank_max_ns", "Max", Unit.TIME, views=_RANKS),
     Column("slowest_rank", "Slowest rank", Unit.TEXT, views=_RANKS, short_title="Slowest"),
     Column("imbalance", "Imbalance", Unit.FRACTION, views=_RANKS),
+    # Nearly every run has this, so as an EXTRA it would add a second table to every text report.
+    Column(
+        "cpu_ns",
+        "CPU (sampled)",
+        Unit.TIME,
+        views=_PAGE,
+        metric="cpu",
+        phrase="CPU time",
+        hint="record with `kprof run`, and without `--no-lines`",
+    ),
 ]
 
 

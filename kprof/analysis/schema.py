@@ -57,6 +57,7 @@ class Row(TypedDict):
     rank_max_ns: NotRequired[int | None]
     slowest_rank: NotRequired[int | None]
     imbalance: NotRequired[float | None]
+    cpu_ns: int | None
 
 
 class Node(TypedDict):
@@ -130,6 +131,73 @@ class SampleGroup(TypedDict):
     functions: list[SampledFunction]
 
 
+class NativeTime(TypedDict):
+    """The part of a line's self time that went to one native function, or library function."""
+
+    name: str
+    library: str  # "" if it is unknown
+    ns: int
+
+
+class RowTime(TypedDict):
+    """The part of a line's or a function's self time in which one row was the innermost span."""
+
+    name: str
+    kind: str
+    space: str
+    self_ns: int
+
+
+class Line(TypedDict):
+    """The sampled time of one line of the program's own files, or of compiled code.
+
+    `self_ns` and `total_ns` are CPU time, summed over threads. `waiting_ns` is time off the CPU.
+    """
+
+    file: str
+    line: int
+    function: str
+    compiled: bool
+    self_ns: int  # with the libraries that it calls, but without other lines
+    total_ns: int
+    waiting_ns: int
+    native: list[NativeTime]  # longest first
+    source: str | None  # the line's text with its indentation, if the trace has the file
+    samples: int  # the number of CPU samples that `self_ns` rests on
+    uncertain: bool  # there are too few of those
+    rows: list[RowTime]  # longest first
+
+
+class Function(TypedDict):
+    """The sampled time of one Python, compiled or native function. Times are as in `Line`."""
+
+    name: str
+    file: str | None
+    line: int | None  # its first line
+    compiled: bool
+    self_ns: int
+    total_ns: int
+    waiting_ns: int
+    library: str | None  # None for the program's own Python code, and for compiled code
+    has_lines: bool  # False for compiled code without line tables, and for a library's function
+    samples: int
+    uncertain: bool
+    rows: list[RowTime]
+
+
+class Sampling(TypedDict):
+    """The totals of the line sampler. The five times that follow `cpu_ns` add up to it."""
+
+    samples: int  # the number of CPU samples
+    cpu_ns: int
+    lines_ns: int  # in the program's own code or in compiled code, with the libraries they call
+    compile_ns: int
+    import_ns: int
+    idle_ns: int  # a pool's workers were spinning
+    other_ns: int  # no line of the program was running
+    waiting_ns: int  # the time for which lines of the program were off the CPU
+
+
 class Finding(TypedDict):
     """An error, a warning or a piece of advice. Programs should use `code` and `data`."""
 
@@ -193,6 +261,7 @@ class RepeatRow(TypedDict):
     p50_ns: int | None
     device_ns: int | None
     device_calls: int | None
+    cpu_ns: int | None
 
 
 class Peak(TypedDict):
@@ -239,6 +308,9 @@ class SummaryData(TypedDict):
     narrowing: Narrowing | None
     repeats: list[RepeatSummary]
     ranks: NotRequired[list[Rank]]  # added by summary/ranks.py
+    lines: list[Line]  # longest self time first
+    functions: list[Function]  # longest self time first
+    sampling: Sampling | None  # None if no process was sampled
 
 
 def finding(code: str, severity: str, name: str, message: str, /, **data: Any) -> Finding:

@@ -36,6 +36,9 @@ def empty_summary(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int)
         narrowing=None,
         repeats=[],
         ranks=[],
+        lines=[],
+        functions=[],
+        sampling=None,
     )
 
 
