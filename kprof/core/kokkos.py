@@ -117,7 +117,9 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     """Update the environment for Kokkos, here and in children, to match the open recordings.
 
     `RECORDINGS` gets "PAUSED RANK SIZE", and then "MAX_SIZE CLAIM TOKEN FOLDER STAGE" for each
-    recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH".
+    recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH". Last come the
+    word "rates" and each recording's sampling rate, or 0 if it has no lines. Versions without the
+    sampler stop reading at that word.
     """
     automatic = [options for options in recordings if options.auto]
     set_wanted("recordings", bool(automatic))
@@ -125,6 +127,8 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     for options in automatic:
         paths = (f"{len(os.fsencode(path))}:{path}" for path in (options.folder, options.stage))
         fields += [options.max_size, options.claim, options.token, *paths]
+    if any(options.lines for options in automatic):
+        fields += ["rates", *(options.rate if options.lines else 0 for options in automatic)]
     text = " ".join("-1" if field is None else str(field) for field in fields)
     with _lock:
         if _users:

@@ -132,7 +132,7 @@ void kp_kokkos_metadata(kp_text key, kp_text value);
 
 /* Starts the recordings that the environment asks for. */
 void kp_standalone_start(void);
-/* Marks them as ended, with KP_STOPPED or KP_EXITED, but leaves their files open. */
+/* Stops sampling, and marks them as ended with KP_STOPPED or KP_EXITED. Their files stay open. */
 void kp_standalone_end(uint32_t ending);
 /* Marks them as stopped, and closes their files. */
 void kp_standalone_close(void);
@@ -147,6 +147,7 @@ typedef struct {
     long long claim;   /* the rank that claimed the folder, or negative for none */
     const char *token; /* distinguishes two recordings to one folder */
     int64_t span_ns;   /* the overhead of one span, or negative if it is unknown */
+    unsigned rate;     /* of the sampler, in hertz, or 0 if the recording has no samples */
 } kp_recording;
 
 /* Returns a file header's JSON, which the caller must free, or NULL if memory ran out. */

@@ -129,6 +129,7 @@ char *kp_header_json(const kp_recording *recording) {
     put_number(out, "rank", kp_current_job().rank);
     put_number(out, "ranks", kp_current_job().size);
     put_number(out, "claim", recording->claim);
+    fprintf(out, ", \"lines\": %s, \"sample\": false", recording->rate ? "true" : "false");
     put_command(out);
     if (kp_next_tool_path) { /* so that `kprof run --tool` does not replay these events to it */
         fputs(", \"next_tool\": ", out);

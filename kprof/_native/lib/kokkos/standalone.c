@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sampler.h"
+
 #define MIN_SIZE_LIMIT (16 << 10)
 #define DEFAULT_SIZE_LIMIT (UINT64_C(4) << 30)
 
@@ -89,6 +91,15 @@ static void make_token(char token[9]) {
     snprintf(token, 9, "%08x", (unsigned)(nonce * KP_HASH_FACTOR >> 32));
 }
 
+/* Starts writing samples to a sink, or writes in the trace why that is impossible. Without Python,
+ * a sample has only the native frames and the open spans. */
+static void start_sampler(int sink, unsigned rate) {
+    const char *problem = kprof_sampler_start(sink, rate);
+    kp_thread *thread = problem ? kp_current_thread() : NULL;
+    if (thread)
+        kp_write_metadata(thread, kp_text_of(KP_META_SAMPLER_PROBLEM), kp_text_of(problem), true);
+}
+
 /* Opens a sink in `folder`, or prints why it cannot. */
 static void start_recording(const char *folder, uint64_t max_size, const kp_recording *recording,
                             bool worker) {
@@ -98,8 +109,12 @@ static void start_recording(const char *folder, uint64_t max_size, const kp_reco
     if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
         sink = kprof_sink_open(prefix, kp_text_of(meta), max_size, worker);
     free(meta);
-    if (sink >= 0) standalone_sinks |= 1u << sink;
-    else KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
+    if (sink < 0) {
+        KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
+        return;
+    }
+    standalone_sinks |= 1u << sink;
+    if (recording->rate) start_sampler(sink, recording->rate);
 }
 
 /* Returns the folder to write in: the launcher's staging folder if it exists and belongs to this
@@ -120,9 +135,42 @@ static const char *read_path(const char *text, char path[KP_MAX_PATH]) {
     return end + size;
 }
 
+/* One of the recordings of a Python parent process. */
+typedef struct {
+    unsigned long long max_size;
+    long long claim;
+    char token[64], folder[KP_MAX_PATH], staging[KP_MAX_PATH];
+} parent_recording;
+
+/* Reads " MAX_SIZE CLAIM TOKEN LENGTH:FOLDER LENGTH:STAGING_FOLDER". Returns the text that follows,
+ * or NULL if the text does not start with that. */
+static const char *read_recording(const char *text, parent_recording *out) {
+    int consumed;
+    if (sscanf(text, "%llu %lld %63s%n", &out->max_size, &out->claim, out->token, &consumed) != 3)
+        return NULL;
+    text = read_path(text + consumed, out->folder);
+    return text ? read_path(text, out->staging) : NULL;
+}
+
+/* Returns the text of the sampling rates that follow a list of recordings. It is empty if there are
+ * none, as when the parent runs a version of kprof without the sampler. */
+static const char *find_rates(const char *list, parent_recording *scratch) {
+    static const char keyword[] = " rates";
+    for (const char *rest; (rest = read_recording(list, scratch));) list = rest;
+    return strncmp(list, keyword, strlen(keyword)) == 0 ? list + strlen(keyword) : "";
+}
+
+/* Reads the next number from `*rates`, and moves past it. Returns 0 if it is missing or invalid. */
+static unsigned next_rate(const char **rates) {
+    char *end;
+    unsigned long rate = strtoul(*rates, &end, 10);
+    *rates = end;
+    return rate <= KP_MAX_RATE ? (unsigned)rate : 0;
+}
+
 /* Joins the recordings of a Python parent process. `list` is the value of _KPROF_NATIVE, which
- * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", and then for each recording "MAX_SIZE CLAIM
- * TOKEN LENGTH:FOLDER LENGTH:STAGING_FOLDER". Returns whether the folder `output` is among them. */
+ * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", the recordings, the word "rates", and each
+ * recording's sampling rate. Returns whether the folder `output` is among the recordings. */
 static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     int paused, consumed;
     kp_job parent_job;
@@ -133,19 +181,24 @@ static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     /* A process whose rank differs from its parent's is a rank of a job, and not a worker. */
     bool is_rank = job.rank >= 0 && job.size >= 0 && memcmp(&job, &parent_job, sizeof job);
     bool has_output = false;
-    unsigned long long max_size;
-    char token[64], folder[KP_MAX_PATH], staging[KP_MAX_PATH];
-    kp_recording recording = {.token = token, .span_ns = span_ns};
+    parent_recording parent;
     list += consumed;
-    while (sscanf(list, "%llu %lld %63s%n", &max_size, &recording.claim, token, &consumed) == 3) {
-        list = read_path(list + consumed, folder);
-        if (list) list = read_path(list, staging);
-        if (!list) break;
-        if (is_rank) make_token(token);
-        start_recording(output_folder(folder, staging), max_size, &recording, !is_rank);
-        has_output |= output && strcmp(output, folder) == 0;
+    const char *rates = find_rates(list, &parent);
+    while ((list = read_recording(list, &parent))) {
+        if (is_rank) make_token(parent.token);
+        kp_recording recording = {parent.claim, parent.token, span_ns, next_rate(&rates)};
+        const char *folder = output_folder(parent.folder, parent.staging);
+        start_recording(folder, parent.max_size, &recording, !is_rank);
+        has_output |= output && strcmp(output, parent.folder) == 0;
     }
     return has_output;
+}
+
+/* Returns the sampling rate that KPROF_RATE asks for, or -1 if it is not valid. */
+static long long rate_from_environment(void) {
+    const char *text = getenv("KPROF_RATE");
+    long long rate = text && *text ? kp_env_number("KPROF_RATE") : KP_DEFAULT_RATE;
+    return rate >= 1 && rate <= KP_MAX_RATE ? rate : -1;
 }
 
 /* Starts the recording that KPROF_OUTPUT asks for. */
@@ -157,6 +210,12 @@ static void start_output(const char *output, int64_t span_ns) {
                          limit);
         return;
     }
+    long long rate = kp_env_number("KPROF_LINES") == 1 ? rate_from_environment() : 0;
+    if (rate < 0) {
+        KP_NOT_RECORDING("KPROF_RATE is '%s'; give a whole number from 1 to %d",
+                         getenv("KPROF_RATE"), KP_MAX_RATE);
+        return;
+    }
     bool launched = getenv("_KPROF_LAUNCHED") != NULL; /* by `kprof run` */
     char token[16];
     char *folder = kp_prepare_folder(output, launched);
@@ -165,7 +224,7 @@ static void start_output(const char *output, int64_t span_ns) {
     long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
     if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
     start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
-                    &(kp_recording){claim, token, span_ns}, false);
+                    &(kp_recording){claim, token, span_ns, (unsigned)rate}, false);
     free(folder);
 }
 
@@ -187,8 +246,10 @@ void kp_standalone_start(void) {
 }
 
 void kp_standalone_end(uint32_t ending) {
-    for (uint32_t remaining = standalone_sinks; remaining; remaining &= remaining - 1)
+    for (uint32_t remaining = standalone_sinks; remaining; remaining &= remaining - 1) {
+        kprof_sampler_stop(__builtin_ctz(remaining));
         kprof_sink_set_ending(__builtin_ctz(remaining), ending);
+    }
 }
 
 void kp_standalone_close(void) {

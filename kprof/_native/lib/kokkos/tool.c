@@ -93,6 +93,8 @@ void kokkosp_print_help(char *program) {
     puts("kprof takes no arguments. It reads these variables:\n"
          "  KPROF_OUTPUT=FOLDER    where to record; read it with `kprof report FOLDER`\n"
          "  KPROF_FENCE=1          wait for the device around each kernel and region\n"
+         "  KPROF_LINES=1          sample the native functions that run under each kernel\n"
+         "  KPROF_RATE=HZ          samples for each second of a thread's CPU time (default: 250)\n"
          "  KPROF_MAX_SIZE=SIZE    the limit for each process's file (default: 4GiB)\n"
          "  KPROF_START_PAUSED=1   wait for Kokkos::Profiling::markEvent(\"kprof.resume\")");
     fflush(stdout);
