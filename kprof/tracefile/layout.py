@@ -201,7 +201,9 @@ FIELD_GRID: Final = 13  # see `pack_shape`
 FIELD_BLOCK: Final = 14
 FIELD_LAUNCH: Final = 15  # the event id of the launch that a device time belongs to
 FIELD_WEIGHT: Final = 16  # the nanoseconds that a stack sample stands for
-FIELD_NATIVE_STACK: Final = 17  # a STACK: the native frames inside the innermost Python frame
+# A STACK. In a sample, the native frames inside the innermost Python frame. In an allocation, the
+# innermost calls in compiled code that led to it.
+FIELD_NATIVE_STACK: Final = 17
 
 
 class Field(NamedTuple):

@@ -1,5 +1,5 @@
 /* Recording the allocation and release of NumPy's and numba's arrays. None of it needs the GIL. */
-#include "internal.h"
+#include "hot.h"
 
 #include "arrays.h"
 
@@ -33,14 +33,19 @@ static uint32_t fallback_label(bool compiled) {
 
 /* Writes a block's KP_ALLOCATE, KP_DEALLOCATE or KP_RENAME record, and queues its event. The record
  * has the epoch of the allocation, so it goes only to the watchers that got the allocation, and it
- * does so even during a pause. */
-static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t time_ns) {
-    kp_field fields[] = {{KP_FIELD_ADDRESS, block->address}, {KP_FIELD_BYTES, block->size}};
+ * does so even during a pause. `callers` is the stack of an allocation in compiled code, or 0. */
+static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t time_ns,
+                 uint32_t callers) {
+    kp_field fields[] = {
+        {KP_FIELD_ADDRESS, block->address},
+        {KP_FIELD_BYTES, block->size},
+        {KP_FIELD_NATIVE_STACK, callers},
+    };
     kp_record record = {
         .kind = kind, .flags = KP_BEGIN_NATIVE,
         .label = block->label, .upto = block->epoch, .time_ns = time_ns,
         .excluded_sinks = (uint8_t)~kprof_state.memory_sinks, .event_id = block->address,
-        .fields = fields, .field_count = kind == KP_RENAME ? 1 : 2,
+        .fields = fields, .field_count = kind == KP_RENAME ? 1 : callers ? 3 : 2,
     };
     kp_track *track = kp_native_track(thread);
     uint64_t record_count = thread->record_count;
@@ -70,7 +75,8 @@ int64_t kp_time_after(kp_thread *thread, const kp_block *block) {
     return now_ns;
 }
 
-void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
+/* `frame` is the frame address of the allocator that compiled code has called, or NULL. */
+static void record_allocation(uintptr_t address, uint64_t size, bool compiled, const void *frame) {
     uint32_t epoch = kp_watching_blocks() && address ? kp_live_epoch() : 0;
     kp_thread *thread = epoch ? kp_current_thread() : NULL;
     if (!thread) return;
@@ -81,12 +87,17 @@ void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
     /* The launching thread of a parallel loop has Python frames and the other workers do not.
      * Ignore them, so that all the loop's arrays get the same name. */
     if (name_block && !thread->in_loop) block.label = name_block(block.label);
+    uint32_t callers = frame && block.label ? kp_compiled_callers(thread, frame) : 0;
     block.delivered = kprof_state.blocks_wanted && !thread->muted;
     block.time_ns = kp_clock_now(&thread->clock);
     if (!block.label || !kp_blocks_add(KP_ARRAY_BLOCKS, &block, &replaced)) return;
     /* NumPy 1 reports no release when it resizes a block in place. */
-    if (replaced.address) emit(thread, KP_DEALLOCATE, &replaced, block.time_ns);
-    emit(thread, KP_ALLOCATE, &block, block.time_ns);
+    if (replaced.address) emit(thread, KP_DEALLOCATE, &replaced, block.time_ns, 0);
+    emit(thread, KP_ALLOCATE, &block, block.time_ns, callers);
+}
+
+void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
+    record_allocation(address, size, compiled, NULL);
 }
 
 void kprof_block_freed(uintptr_t address) {
@@ -94,7 +105,7 @@ void kprof_block_freed(uintptr_t address) {
     if (!kp_watching_blocks() || !address || !kp_blocks_remove(KP_ARRAY_BLOCKS, address, &block))
         return;
     kp_thread *thread = kp_current_thread();
-    if (thread) emit(thread, KP_DEALLOCATE, &block, kp_time_after(thread, &block));
+    if (thread) emit(thread, KP_DEALLOCATE, &block, kp_time_after(thread, &block), 0);
 }
 
 void kprof_block_rename(uintptr_t address, kp_text name) {
@@ -102,7 +113,7 @@ void kprof_block_rename(uintptr_t address, kp_text name) {
     kp_thread *thread = kp_watching_blocks() && address ? kp_current_thread() : NULL;
     uint32_t label = thread ? host_label(name) : 0;
     if (label && kp_blocks_rename_array(address, label, &block))
-        emit(thread, KP_RENAME, &block, kp_time_after(thread, &block));
+        emit(thread, KP_RENAME, &block, kp_time_after(thread, &block), 0);
 }
 
 /* The rest of this file wraps the allocators that numba's runtime (NRT) uses for arrays. Its
@@ -135,15 +146,16 @@ static void destroy_checking(void *data, size_t size, void *info) {
 
 /* Allocates with numba's allocator, records the block, and installs a destructor that records its
  * release. A block is left alone unless it looks as expected: it has the size that was asked for,
- * and has a destructor only if `checking`. */
-static inline void *allocate(bool checking, size_t size, unsigned align) {
+ * and has a destructor only if `checking`. This must be inlined, so that its frame is the one that
+ * compiled code called. */
+KP_INLINE void *allocate(bool checking, size_t size, unsigned align) {
     meminfo *block = originals[checking](size, align);
     if (!kp_watching_blocks() || !block || block->size != size) return block;
     bool has_destructor = block->destroy != NULL;
     if (has_destructor != checking) return block;
     if (checking) checking_destructor = block->destroy;
     block->destroy = checking ? destroy_checking : destroy_plain;
-    kprof_block_allocated((uintptr_t)block->data, size, true);
+    record_allocation((uintptr_t)block->data, size, true, __builtin_frame_address(0));
     return block;
 }
 

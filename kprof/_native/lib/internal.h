@@ -50,6 +50,8 @@ struct kp_thread {
 #if KP_COUNTER_COUNT
     kp_field counter_fields[KP_COUNTER_COUNT]; /* those of its latest end record */
 #endif
+    struct kp_caller_cache *callers; /* see sampler/compiled_callers.c; NULL until it is needed */
+
     kp_stream streams[KP_MAX_SINKS];
     kp_thread *next;      /* links the states of all threads */
     kp_thread *next_idle; /* links the states of finished threads */
@@ -144,6 +146,11 @@ void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool creat
 /* Saves a file's bytes in the sinks whose bits are set. `type` is a KP_ATTACHMENT_*. */
 void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, kp_text name,
                kp_text bytes, int64_t time_ns);
+
+/* Returns a STACK label for the calls in compiled code that led to the calling function, and saves
+ * their objects in the trace. `frame` is that function's frame address. Returns 0 if the sampler
+ * is off, or does not know the caller. */
+uint32_t kp_compiled_callers(kp_thread *thread, const void *frame);
 
 /* For native code. Each of these writes records, and queues their events for listeners. */
 

@@ -36,9 +36,9 @@ static struct {
     labelled_sample samples[MAX_HELD_SAMPLES];
 } held;
 
+_Atomic uint32_t kp_saving_epoch;
 static const kp_text no_text = {"", 0};
 static kp_thread writer;      /* the collector's streams. It takes no number from other threads. */
-static uint32_t saving_epoch; /* rises for each new sink, which needs its own copy of each file */
 static uint64_t saved_sources[SAVED_SOURCE_SLOTS]; /* hashes of paths */
 static int64_t latest_ns;
 static uint32_t newest_label, stack_label_count;
@@ -46,7 +46,7 @@ static uint32_t newest_label, stack_label_count;
 static kp_text text_of(const char *string) { return (kp_text){string, strlen(string)}; }
 
 void kp_records_begin_sink(void) {
-    saving_epoch++;
+    kp_saving_epoch++;
     memset(saved_sources, 0, sizeof saved_sources);
     latest_ns = held.total_ns = held.work_ns = 0;
     held.count = 0;
@@ -160,8 +160,7 @@ static void save_files_of(uint32_t stack) {
         if (owner->category == KP_FUNCTION && owner->dev_id & KP_FUNCTION_OWN)
             save_source_file(owner->file);
         kp_module *object = owner->category == KP_MODULE && owner->line ? kp_module_at(owner->line) : NULL;
-        if (object && object->saved_epoch != saving_epoch) {
-            object->saved_epoch = saving_epoch;
+        if (object && atomic_exchange(&object->saved_epoch, kp_saving_epoch) != kp_saving_epoch) {
             kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, owner->id, no_text,
                       object->object, latest_ns);
         }

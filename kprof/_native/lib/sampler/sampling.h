@@ -51,9 +51,9 @@ typedef struct {
     kp_unwind_entry *entries;
     size_t entry_count;
 
-    /* Only the collector uses these. */
-    bool listed;          /* whether the latest listing of libraries had it */
-    uint32_t saved_epoch; /* when the object was last saved in the trace */
+    _Atomic uint32_t saved_epoch; /* the `kp_saving_epoch` at which it was last saved */
+
+    bool listed; /* whether the collector's latest listing of libraries had it */
 } kp_module;
 
 /* A frame of machine code. `module` is an index plus 1, or 0 for unknown code. `offset` is that of
@@ -186,6 +186,8 @@ void kp_observe_threads(kp_memory *memory);
 void kp_flush_waiting(kp_memory *memory, kp_sampled_thread *thread);
 
 /* records.c */
+/* Rises for each new sink, which needs its own copy of each source file and compiled object. */
+extern _Atomic uint32_t kp_saving_epoch;
 /* Writes the queued samples of all threads, in time order. */
 void kp_write_queued_samples(kp_memory *memory);
 void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_sample *sample);
