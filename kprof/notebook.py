@@ -19,6 +19,7 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
 from kprof.core.options import MAGIC, add_flags, flag_values
+from kprof.integrations import cells
 from kprof.recording import Recording, record
 from kprof.report.html.inline import Display
 from kprof.tracefile.errors import TraceError
@@ -178,6 +179,7 @@ class _Extension:
         expression = shell.compile(ast.fix_missing_locations(ast.Expression(last)), file, "eval")
         run = self._start(line)
         try:
+            cells.save(file)
             exec(statements, shell.user_global_ns, local_ns)
             return eval(expression, shell.user_global_ns, local_ns)
         finally:

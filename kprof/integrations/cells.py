@@ -1,0 +1,128 @@
+"""The sources for `lines` in IPython and Jupyter, where the program is made of cells.
+
+The sampler saves a source file by reading it from disk, but a cell's text is only in `linecache`.
+So this saves each cell whose code could be sampled, in this process or in a worker that gets it by
+pickle: the cells that run during the recording, and the earlier ones that may have defined code.
+They are saved before they are sampled, so a kernel that is killed still leaves them in the trace.
+"""
+
+import contextlib
+import functools
+import linecache
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from kprof.core import sinks
+from kprof.core.backend import engine
+from kprof.core.options import RecordingOptions
+from kprof.integrations.base import BaseSource
+from kprof.integrations.patches import Patches
+
+# A cell without these words defines no function or generator expression that could run later.
+_MAY_DEFINE_CODE = re.compile(r"\b(def|lambda|for)\b")
+_SHELL_PACKAGES = ("IPython", "ipykernel", "ipykernel_launcher")
+_SHELL_COMMANDS = ("ipython", "ipython3")
+
+
+def save(name: str) -> None:
+    """Save the cell whose file name is `name` in each recording that has lines."""
+    if _can_sample() and (text := _text_of(name)):
+        engine.save_source(os.fsencode(name), text.encode(errors="replace"))
+
+
+class ShellFilesSource(BaseSource):
+    """Tells the sampler, before it starts, that IPython is not the program."""
+
+    def wanted(self, options: RecordingOptions) -> bool:
+        return options.lines and _can_sample() and _running_shell() is not None
+
+    def start(self, options: RecordingOptions, worker: bool) -> None:
+        for prefix in _shell_files():
+            engine.set_own_files(os.fsencode(prefix), False)
+
+    def stop(self, options: RecordingOptions) -> None:
+        pass
+
+
+class CellsSource(BaseSource):
+    """Saves the text of cells, once the sampler has started."""
+
+    needs_open_file = True
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._patches = Patches()
+
+    def wanted(self, options: RecordingOptions) -> bool:
+        return options.lines and _can_sample() and _running_shell() is not None
+
+    def start(self, options: RecordingOptions, worker: bool) -> None:
+        compiler = _running_shell().compile
+        running = {frame.f_code.co_filename for frame in _running_frames()}
+        for name in list(getattr(compiler, "_filename_map", ())):  # every cell so far
+            if name in running or _MAY_DEFINE_CODE.search(_text_of(name)):
+                save(name)
+        with sinks.lock:
+            self._users += 1
+            if self._users == 1:
+                self._patches.wrap(type(compiler), "cache", _saving_each_cell)
+
+    def stop(self, options: RecordingOptions) -> None:
+        with sinks.lock:
+            self._users -= 1
+            if self._users == 0:
+                self._patches.undo()
+
+
+def _can_sample() -> bool:
+    return engine.NAME == "c" and hasattr(engine, "save_source")
+
+
+def _running_shell() -> Any:
+    """Return the IPython shell, or None if there is none. This never imports IPython."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython() if get_ipython else None
+
+
+def _shell_files() -> Iterator[str]:
+    """Yield the folders and files of IPython itself, which need not be in `site-packages`."""
+    for module in filter(None, map(sys.modules.get, _SHELL_PACKAGES)):
+        for folder in getattr(module, "__path__", ()):
+            yield os.path.join(folder, "")
+    for frame in _running_frames():
+        if os.path.basename(frame.f_code.co_filename) in _SHELL_COMMANDS:
+            yield frame.f_code.co_filename
+
+
+def _running_frames() -> Iterator[FrameType]:
+    """Yield the Python frames of all threads."""
+    for innermost in sys._current_frames().values():
+        frame: FrameType | None = innermost
+        while frame is not None:
+            yield frame
+            frame = frame.f_back
+
+
+def _text_of(name: str) -> str:
+    return "".join(linecache.getlines(name))
+
+
+def _saving_each_cell(cache: Callable[..., str]) -> Callable[..., str]:
+    """Wrap the method that gives a new cell its file name and puts its text in `linecache`."""
+
+    @functools.wraps(cache)
+    def cache_and_save(*args: Any, **kwargs: Any) -> str:
+        name = cache(*args, **kwargs)
+        with contextlib.suppress(Exception):  # the cell must run even if IPython has changed
+            save(name)
+        return name
+
+    return cache_and_save
+
+
+SHELL_FILES_SOURCE = ShellFilesSource()
+SOURCE = CellsSource()
