@@ -22,7 +22,8 @@ def belongs_to_a_trace(path: str) -> bool:
     if os.path.isfile(path) and folder.has_magic(path):
         return True
     is_session = fnmatch.fnmatchcase(name, fmt.SESSION_NAME.format("*"))
-    if not (folder.is_manifest(name) or is_session or name.endswith((fmt.SUFFIX, ".log"))):
+    is_companion = is_session or name in (fmt.SYMBOLS_NAME, fmt.SYMBOLS_DRAFT_NAME)
+    if not (folder.is_manifest(name) or is_companion or name.endswith((fmt.SUFFIX, ".log"))):
         return False
     try:
         contents = folder.scan(parent)

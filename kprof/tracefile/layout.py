@@ -289,6 +289,8 @@ EVENT_ATTRIBUTES: Final = ("time_ns", "pid", "track_id", "name", "dev_id", "even
 
 SAMPLE_INTERVAL_NS: Final = 10**6
 SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's token
+SYMBOLS_NAME: Final = "library-symbols.json"  # the symbols of the sampled library functions
+SYMBOLS_DRAFT_NAME: Final = f"{SYMBOLS_NAME}.new"
 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing

@@ -17,9 +17,8 @@ from typing import BinaryIO, TypeAlias
 
 from kprof.analysis.symbols.elf import is_valid_symbol
 from kprof.common.files import open_private
+from kprof.tracefile.layout import SYMBOLS_DRAFT_NAME, SYMBOLS_NAME
 
-FILE_NAME = "library-symbols.json"
-DRAFT_NAME = f"{FILE_NAME}.new"
 _VERSION = 1
 _MAX_BYTES = 1 << 26
 _ABANDONED_AFTER_SECONDS = 5.0  # a draft is written in milliseconds
@@ -32,7 +31,7 @@ Symbols: TypeAlias = dict[tuple[str, int], str | None]
 
 def read(folder: str) -> Symbols:
     """Return the symbols saved in `folder`. There are none if the file is missing or damaged."""
-    path = os.path.join(folder, FILE_NAME)
+    path = os.path.join(folder, SYMBOLS_NAME)
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return {}
@@ -65,14 +64,14 @@ def add(folder: str, symbols: Symbols) -> None:
     already_saved = read(folder)
     if merge(already_saved, symbols) == already_saved:
         return
-    draft = os.path.join(folder, DRAFT_NAME)
+    draft = os.path.join(folder, SYMBOLS_DRAFT_NAME)
     with _create_draft(draft) as file:
         try:
             file.write(_encode(merge(read(folder), symbols)))
             file.flush()
             os.fsync(file.fileno())  # an exceeded quota may be reported only now
             if _is_named(file, draft):
-                os.replace(draft, os.path.join(folder, FILE_NAME))
+                os.replace(draft, os.path.join(folder, SYMBOLS_NAME))
         finally:
             if _is_named(file, draft):
                 os.unlink(draft)

@@ -32,6 +32,7 @@ from kprof.tracefile.directory.folder import (
     remove,
     remove_markers,
     remove_repeats,
+    remove_symbols,
     scan,
 )
 from kprof.tracefile.errors import TraceError
@@ -121,6 +122,9 @@ class Claim:
         # Write before removing, so that a peer never sees a folder that does not look like a trace.
         self._write_manifest()
         remove(stale, contents, keep=manifest_path)
+        # The ranks share one file of symbols, so a rank that only joins its job leaves that alone.
+        if force and (stale or self.rank is None):
+            remove_symbols(self.folder)
 
     def _is_peer(self, rank: int | None) -> bool:
         """Whether `rank` is one of the other ranks of this job."""
@@ -180,6 +184,7 @@ class Claim:
             os.unlink(self._path)
             if not any(map(is_manifest, os.listdir(self.folder))):
                 remove_markers(self.folder, JOB_MARKER, REPORT_MARKER)
+                remove_symbols(self.folder)
             os.rmdir(self.folder)
 
     def _write_manifest(self) -> None:

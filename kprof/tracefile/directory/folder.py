@@ -17,6 +17,7 @@ from kprof.tracefile.header import NewerFormatError, get_typed, read_header
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
+_SYMBOL_FILES = (fmt.SYMBOLS_NAME, fmt.SYMBOLS_DRAFT_NAME)
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 _TOKEN = re.compile(r"[0-9A-Za-z]{1,64}")
 REPEAT_NAME = re.compile(r"repeat-([1-9][0-9]{0,8})")
@@ -38,7 +39,7 @@ class Contents(NamedTuple):
 
     files: list[str]  # the paths of the trace files, including those in accessible staging folders
     manifests: dict[str, dict[str, Any]]  # by path
-    others: list[str]  # the names of all other entries, except hidden ones and drafts
+    others: list[str]  # the names of all other entries, except hidden ones, drafts and symbols
     repeats: dict[int, str]  # the paths of the repeats' folders, by number
     stages: tuple[staging.StagingFolder, ...] = ()  # the staging folders that are not yet gathered
 
@@ -53,7 +54,7 @@ def scan(folder: str) -> Contents:
     stages = []
     for name in names:
         path = os.path.join(folder, name)
-        if name.startswith(".") or _DRAFT.fullmatch(name):
+        if name.startswith(".") or _DRAFT.fullmatch(name) or name in _SYMBOL_FILES:
             continue
         repeat = REPEAT_NAME.fullmatch(name)
         if repeat and os.path.isdir(path) and not os.path.islink(path):
@@ -128,8 +129,16 @@ def remove_repeats(contents: Contents) -> None:
             repeat = scan(path)
             pointers = (stage.pointer for stage in repeat.stages)
             remove([*filter(has_magic, repeat.files), *repeat.manifests, *pointers], repeat)
+        remove_symbols(path)
         with contextlib.suppress(OSError):
             os.rmdir(path)
+
+
+def remove_symbols(folder: str) -> None:
+    """Remove the library symbols that are saved in `folder`, and any draft of them."""
+    for name in _SYMBOL_FILES:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(folder, name))
 
 
 def claims_in(contents: Contents) -> dict[str, int | None]:

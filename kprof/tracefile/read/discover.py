@@ -122,7 +122,7 @@ def _describe_skipped(error: TraceError) -> str:
 
 
 def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs | None:
-    """Handle a manifest, pointer file, saved output or saved samples. Otherwise return None.
+    """Handle a manifest, pointer file, or saved output, samples or symbols. Otherwise return None.
 
     A shell pattern such as `run.kprof/*` passes these along with the trace files.
     """
@@ -137,7 +137,11 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs
         return Inputs({}, {path: manifest}, [], (path,))
     if stage := staging.read_pointer(path):
         raise TraceError(f"{path} refers to files that are not yet gathered; {stage.gather_advice}")
-    is_companion = folder.output_path_of(path, {"output": name}) or name.endswith(".pyisession")
+    is_companion = (
+        folder.output_path_of(path, {"output": name})
+        or name.endswith(".pyisession")
+        or name in (fmt.SYMBOLS_NAME, fmt.SYMBOLS_DRAFT_NAME)
+    )
     return Inputs({}, {}, [], (path,)) if is_companion else None
 
 

@@ -10,6 +10,7 @@ import pytest
 import kprof
 from kprof.analysis.symbols import elf, libraries, saved
 from kprof.analysis.symbols.libraries import LibraryFrame, LibrarySymbols
+from kprof.tracefile.layout import SYMBOLS_DRAFT_NAME, SYMBOLS_NAME
 from support.forged_library import BUILD_ID, Symbol, write_library
 
 
@@ -37,8 +38,8 @@ def test_saved_symbols_outlive_their_library(folder, frame):
     assert resolve(folder, frame, save=True) == ["f"]
     os.unlink(frame.path)
     assert resolve(folder, frame, frame._replace(offset=9)) == ["f", None]
-    assert os.listdir(folder) == [saved.FILE_NAME]
-    assert stat.S_IMODE((folder / saved.FILE_NAME).stat().st_mode) == 0o600
+    assert os.listdir(folder) == [SYMBOLS_NAME]
+    assert stat.S_IMODE((folder / SYMBOLS_NAME).stat().st_mode) == 0o600
 
 
 def test_saved_symbols_come_before_the_disk(folder, frame, tmp_path):
@@ -95,13 +96,13 @@ DAMAGED += [file_with({BUILD_ID: symbols}) for symbols in ({"x": "g"}, {"8": 1},
 
 @pytest.mark.parametrize("text", DAMAGED, ids=range(len(DAMAGED)))
 def test_a_damaged_file_is_ignored_and_replaced(folder, frame, text):
-    (folder / saved.FILE_NAME).write_text(text)
+    (folder / SYMBOLS_NAME).write_text(text)
     assert resolve(folder, frame, save=True) == ["f"]
     assert saved.read(str(folder)) == {(BUILD_ID, 8): "f"}
 
 
 def test_a_fifo_in_place_of_the_file_does_not_block(folder, frame):
-    os.mkfifo(folder / saved.FILE_NAME)
+    os.mkfifo(folder / SYMBOLS_NAME)
     assert resolve(folder, frame) == ["f"]
 
 
@@ -119,11 +120,11 @@ def test_concurrent_saves_lose_nothing(folder):
     with ThreadPoolExecutor(len(parts)) as pool:
         list(pool.map(lambda part: saved.add(str(folder), part), parts))
     assert saved.read(str(folder)) == {key: name for part in parts for key, name in part.items()}
-    assert os.listdir(folder) == [saved.FILE_NAME]
+    assert os.listdir(folder) == [SYMBOLS_NAME]
 
 
 def test_the_draft_of_a_killed_process_is_removed(folder, frame, monkeypatch):
     monkeypatch.setattr(saved, "_ABANDONED_AFTER_SECONDS", 0)
-    (folder / saved.DRAFT_NAME).write_text("{")
+    (folder / SYMBOLS_DRAFT_NAME).write_text("{")
     resolve(folder, frame, save=True)
-    assert os.listdir(folder) == [saved.FILE_NAME]
+    assert os.listdir(folder) == [SYMBOLS_NAME]
