@@ -135,11 +135,14 @@ class Trace:
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
         return table
 
-    def write_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report of `kprof report --format html`: one file, with a timeline."""
+    def write_html(self, path: str | os.PathLike[str], *, source: bool = False) -> None:
+        """Write the report of `kprof report --format html`: one file, with a timeline.
+
+        It holds no source code, unless `source` is true: then it has that of the hottest lines.
+        """
         from kprof.report.html.page import write_page
 
-        write_page(self.summary()._data, self._open(), os.fsdecode(path))
+        write_page(self.summary()._data, self._open(), os.fsdecode(path), source)
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Deliver the events to `listener` as `kprof.register` would, then finalize it."""

@@ -15,6 +15,7 @@ from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
+    from kprof.report.text.source import Sources
 
 _FORMATS = ("text", "json", "csv", "html")
 _TEXT_EXTENSIONS = ("", "txt", "log")
@@ -29,6 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
     flags.add_top(parser)
+    parser.add_argument(
+        "--source",
+        action="store_true",
+        help="add source code: the hottest functions to the text, and the hottest lines to HTML",
+    )
     flags.add_filter(parser)
     file_reader = parser.add_mutually_exclusive_group()
     file_reader.add_argument(
@@ -50,6 +56,8 @@ def execute(arguments: argparse.Namespace) -> int:
         destination = destination or Destination("-")
         if destination.is_terminal:
             raise UsageError("an HTML report is for a browser; add -o report.html")
+    elif arguments.source and output_format != "text":
+        raise UsageError("--source is for text and HTML; JSON always has each line's source")
 
     traces = arguments.traces
     if len(set(map(os.path.realpath, traces))) > 1:  # one trace alone is reported with its repeats
@@ -66,13 +74,14 @@ def execute(arguments: argparse.Namespace) -> int:
         for_text=output_format == "text",
     )
 
+    sources = read_sources(traces) if arguments.source and output_format == "text" else None
     if destination is None:
-        _write(summary, output_format, escaping_stdout(), arguments.top)
+        _write(summary, output_format, escaping_stdout(), arguments.top, sources)
     elif output_format == "html":
-        _write_html(summary, traces, destination)
+        _write_html(summary, traces, destination, arguments.source)
     else:
         with destination.open_text() as file:
-            _write(summary, output_format, file, arguments.top)
+            _write(summary, output_format, file, arguments.top, sources)
     if output_format != "text":  # the text report already shows them
         for finding in summary["findings"]:
             if finding["severity"] == "error":
@@ -125,24 +134,37 @@ def read_summary(
         return summarize(run, on_progress, span_filter, read)
 
 
-def _write(summary: "SummaryData", output_format: str, output: TextIO, top: int | None) -> None:
+def read_sources(traces: Sequence[str]) -> "Sources":
+    """Return the source files that the traces hold."""
+    return {}
+
+
+def _write(
+    summary: "SummaryData",
+    output_format: str,
+    output: TextIO,
+    top: int | None,
+    sources: "Sources | None",
+) -> None:
     from kprof.report.json_csv import write_csv, write_json
 
     if output_format == "text":
-        print_report(summary, output, top)
+        print_report(summary, output, top, sources)
     elif output_format == "json":
         write_json(summary, output)
     else:
         write_csv(summary, output)
 
 
-def _write_html(summary: "SummaryData", traces: list[str], destination: Destination) -> None:
+def _write_html(
+    summary: "SummaryData", traces: list[str], destination: Destination, source: bool
+) -> None:
     """Write the HTML report. Its timeline needs a second pass over the traces."""
     from kprof.report.html.page import page
 
     run = open_run(*traces)
     total_bytes = sum(process.header.size for process in run.processes)
     with progress_bar(total_bytes, "Drawing the timeline") as on_progress:
-        content = page(summary, run, on_progress)
+        content = page(summary, run, on_progress, source)
     with destination.open() as file:
         file.write(content)

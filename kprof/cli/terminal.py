@@ -12,6 +12,7 @@ from kprof.common.console import is_terminal
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
     from kprof.report.canvas import Canvas
+    from kprof.report.text.source import Sources
 
 # The width of a report, in characters.
 _MIN_WIDTH = 60
@@ -20,11 +21,24 @@ _MAX_WIDTH = 120
 _PROGRESS_BAR_MIN_BYTES = 256 << 20  # a smaller trace is read before a bar could be seen
 
 
-def print_report(summary: "SummaryData", output: TextIO, top: int | None = None) -> None:
-    """Print the text report, with `top` rows in each table."""
+def print_report(
+    summary: "SummaryData", output: TextIO, top: int | None = None, sources: "Sources | None" = None
+) -> None:
+    """Print the text report, with `top` rows in each table.
+
+    With the trace's `sources`, the annotated source of the hottest functions follows it.
+    """
     from kprof.report.text.summary import draw_report
 
-    print_canvas(lambda canvas: draw_report(summary, canvas, top), output)
+    def draw(canvas: "Canvas") -> "Canvas":
+        draw_report(summary, canvas, top)
+        if sources is not None:
+            from kprof.report.text.source import draw_source_section
+
+            draw_source_section(summary, sources, canvas, top)
+        return canvas
+
+    print_canvas(draw, output)
 
 
 def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:

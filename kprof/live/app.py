@@ -13,7 +13,7 @@ from textual.widgets import Footer, Input
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Help, QuitQuestion
-from kprof.live.views import VIEWS, KernelsView, View
+from kprof.live.views import VIEWS, KernelsView, LinesView, View
 from kprof.live.views.view import TO_THE_END, SnapshotCache
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import row_title
@@ -36,6 +36,7 @@ class Page(Widget, can_focus=True):
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "app.show_lines", "Lines"),
         Binding("s", "app.sort", "Sort"),
         Binding("slash", "app.filter", "Filter"),
         Binding("p,space", "app.pause", "Pause", key_display="p"),
@@ -138,12 +139,21 @@ class Viewer(App[Choice]):
         if action == "suspend_process":
             # Suspending only the viewer would leave the shell still waiting for `kprof run`.
             return not self._owns_program
+        if action == "show_lines":
+            return isinstance(self.current_view, KernelsView)
         return None if action == "sort" and not self.current_view.sorts else True
 
     def action_show_view(self, index: int) -> None:
         self.current_view = self.views[index % len(self.views)]
         self.refresh_bindings()
         self._page.refresh()
+
+    def action_show_lines(self) -> None:
+        """Open the Lines view, filtered to the row that is selected in the Kernels view."""
+        if isinstance(self.current_view, KernelsView) and (row := self.current_view.selected_row):
+            (lines,) = (view for view in self.views if isinstance(view, LinesView))
+            lines.show_row(row)
+            self.action_show_view(self.views.index(lines))
 
     def action_switch_view(self, step: int) -> None:
         self.action_show_view(self.views.index(self.current_view) + step)

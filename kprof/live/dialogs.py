@@ -16,8 +16,9 @@ Help, QuitQuestion { align: center middle; }
 Help Static, QuitQuestion Static { width: 76; max-width: 100%; padding: 1 2; background: $panel; }
 """
 _HELP = """\
-[b]1[/] to [b]7[/], [b]Tab[/], [b]Left[/], [b]Right[/]   choose a view
+[b]1[/] to [b]8[/], [b]Tab[/], [b]Left[/], [b]Right[/]   choose a view
 [b]Up[/], [b]Down[/], [b]PgUp[/], [b]PgDn[/]       select or scroll; also [b]Home[/] and [b]End[/]
+[b]Enter[/]   show the lines of the selected kernel
 [b]s[/]   sort by the next column
 [b]/[/]   filter this view by a part of a name; [b]Esc[/] clears it
 [b]r[/]   list regions among the kernels
@@ -29,6 +30,7 @@ _HELP = """\
 A sparkline shows that share over time, scaled to its own maximum.
 The histogram has durations on a logarithmic axis.
 In Threads, a hung thread is listed first, with its source location.
+In Lines, [b]self[/] is CPU time with the libraries that a line calls.
 
 [dim]Any key closes this."""
 _QUESTION = """\

@@ -51,12 +51,18 @@ def _draw_status(snapshot: Snapshot, view: View, canvas: Canvas) -> None:
 
 
 def _draw_tabs(snapshot: Snapshot, views: Sequence[View], current: View, canvas: Canvas) -> None:
-    tabs = []
+    labels = []
     for number, view in enumerate(views, 1):
         label = str(number)
         if view is current or canvas.width >= _MIN_WIDTH_FOR_ALL_TITLES:
             label += f" {view.title}"
             if isinstance(view, FindingsView) and snapshot.summary["findings"]:
                 label += f" ({len(snapshot.summary['findings'])})"
-        tabs.append((f" {label} ", "bold reverse" if view is current else ""))
+        labels.append(label)
+    # Where the tabs would not fit, neighbours share the space between them.
+    end = " " if sum(len(label) + 2 for label in labels) <= canvas.width else ""
+    tabs = []
+    for view, label in zip(views, labels, strict=True):
+        style = "bold reverse" if view is current else ""
+        tabs += [(" ", style if end else ""), (label + end, style)]
     canvas.add(*tabs)

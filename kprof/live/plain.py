@@ -11,6 +11,7 @@ from kprof.common import units
 from kprof.live import status
 from kprof.live.feed import PERIOD_SECONDS
 from kprof.live.short_names import with_short_names
+from kprof.report import hot_lines
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import row_title
 
@@ -43,7 +44,7 @@ def print_lines(
 
 
 def describe(snapshot: Snapshot, canvas: Canvas) -> str:
-    """Return one line: the run's status, and its busiest rows. `canvas` only fits the names."""
+    """Return one line: the run's status, busiest rows and hottest line. `canvas` fits names."""
     clauses = [", ".join(text for text, _ in (status.state(snapshot), *status.details(snapshot)))]
     rows = snapshot.summary["rows"]
     canvas.names = set(map(row_title, rows))
@@ -59,6 +60,12 @@ def describe(snapshot: Snapshot, canvas: Canvas) -> str:
         clauses.append("longest: " + ", ".join(longest))
     elif not snapshot.ended and snapshot.progress is None:
         clauses += _current_activity(snapshot, rows, canvas)
+    if not snapshot.notice and (spots := hot_lines.hot_spots(snapshot.summary)):
+        spot = spots[0]
+        share = hot_lines.share_text(snapshot.summary, spot.self_ns, spot.uncertain)
+        location = canvas.fit_location(spot.location or spot.function, _MAX_NAME_WIDTH)
+        time = f"waited {units.duration(spot.waiting_ns)}" if spot.waits else share
+        clauses.append(f"hottest line: {location} {time}")
     return "; ".join(clauses)
 
 

@@ -1,7 +1,8 @@
 """A buffer of styled lines for a terminal, with helpers that fit any text to a width.
 
 Widths are in terminal cells, of which a character can take two. Text that comes from the profiled
-program must pass through `clean`, `fit`, `pad` or `paragraph`, which escape control characters.
+program must pass through `clean`, `pad`, `paragraph` or a `fit` method: they escape control
+characters.
 """
 
 import codecs
@@ -10,7 +11,7 @@ import textwrap
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from kprof.analysis.names.shorten import hash_suffix
 from kprof.common.text import visible
@@ -18,6 +19,7 @@ from kprof.common.text import visible
 Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
 
 MAX_NAME_WIDTH = 64  # of the first column of a table
+TAB_WIDTH = 4  # in source code
 
 _QUOTED = re.compile(r'"[^"]*"')
 _MAX_QUOTED_LENGTH = 240  # a longer quoted name in a paragraph is abbreviated
@@ -134,6 +136,35 @@ class Canvas:
         while cell_len(head) + cell_len(tail) > available:
             tail = tail[1:]
         return head + self.glyphs.ellipsis + tail
+
+    def fit_source(self, text: str, width: int) -> str:
+        """Return a line of source code, cleaned and cut at its end to at most `width` cells."""
+        # Characters can have no width, so their number needs a limit of its own.
+        max_length = 4 * max(width, 0)
+        shown = self.clean(text[:max_length].expandtabs(TAB_WIDTH))
+        if len(text) <= max_length and cell_len(shown) <= width:
+            return shown
+        if width < len(self.glyphs.ellipsis):
+            return ""
+        shown = set_cell_size(shown, width - len(self.glyphs.ellipsis))
+        return shown.rstrip() + self.glyphs.ellipsis
+
+    def fit_location(self, location: str, width: int) -> str:
+        """Fit a location such as "heat.py:22" to `width` cells, but never cut its line number."""
+        file, colon, line = location.rpartition(":")
+        if not (colon and line.isdecimal()):
+            return self.fit(location, width)
+        return f"{self.fit(file, width - len(colon + line))}:{line}"
+
+    def fit_details(self, text: str, width: int) -> str:
+        """Fit a comma-separated list to `width` cells, by dropping whole items from its end.
+
+        If even the first item is too wide, it is cut at its end.
+        """
+        text = self.clean(text)
+        while cell_len(text) > width and ", " in text:
+            text = text.rpartition(", ")[0]
+        return self.fit_source(text, width)
 
     def pad(self, text: str, width: int) -> str:
         """Return `fit(text, width)`, padded with spaces to exactly `width` cells."""

@@ -8,8 +8,9 @@ from typing import Any
 
 from kprof.analysis.schema import SummaryData
 
-_CELL_FILE = re.compile(r"(?<![\w.-])\d+\.py\b")  # ipykernel names a cell's file by its hash
-_KEYS_WITH_FILE_NAMES = ("rows", "memory", "samples", "findings")
+# ipykernel names a cell's file by its hash. IPython in a terminal uses the second form.
+_CELL_FILE = re.compile(r"(?<![\w.-])\d+\.py\b|<ipython-input-\d+-\w+>")
+_KEYS_WITH_FILE_NAMES = ("rows", "memory", "samples", "findings", "lines", "functions")
 
 
 def with_cell_names(summary: SummaryData) -> SummaryData:
@@ -21,7 +22,7 @@ def with_cell_names(summary: SummaryData) -> SummaryData:
         if isinstance(value, str):
             return _CELL_FILE.sub(lambda match: names.get(match[0], match[0]), value)
         if isinstance(value, dict):
-            return {key: renamed(item) for key, item in value.items()}
+            return {key: item if key == "source" else renamed(item) for key, item in value.items()}
         return list(map(renamed, value)) if isinstance(value, list) else value
 
     untyped: Any = summary

@@ -2,6 +2,7 @@
 
 from kprof.live.views.findings import FindingsView
 from kprof.live.views.kernels import KernelsView
+from kprof.live.views.lines import LinesView
 from kprof.live.views.memory import MemoryView
 from kprof.live.views.output import OutputView
 from kprof.live.views.stream import StreamView
@@ -9,7 +10,7 @@ from kprof.live.views.threads import ThreadsView
 from kprof.live.views.tree import TreeView
 from kprof.live.views.view import View
 
-__all__ = ["VIEWS", "FindingsView", "KernelsView", "View"]
+__all__ = ["VIEWS", "FindingsView", "KernelsView", "LinesView", "View"]
 
 VIEWS: tuple[type[View], ...] = (
     KernelsView,
@@ -19,4 +20,5 @@ VIEWS: tuple[type[View], ...] = (
     MemoryView,
     FindingsView,
     OutputView,
+    LinesView,
 )

@@ -53,6 +53,11 @@ class KernelsView(View):
         self._selected_key: tuple[str, str, str] | None = None
         self._rows: list[Row] = []
 
+    @property
+    def selected_row(self) -> Row | None:
+        """The row under the cursor, or None if no row is listed."""
+        return self._rows[self._cursor] if self._rows else None
+
     def move(self, lines: int) -> None:
         if self._rows:
             self._cursor = min(max(self._cursor + lines, 0), len(self._rows) - 1)

@@ -3,12 +3,14 @@
 All text that comes from the profiled program passes through `display_text`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
+from kprof.report import hot_lines
+from kprof.report.canvas import TAB_WIDTH
 from kprof.report.phrases import (
     SUMMED_TIMES_NOTE,
     exit_status_text,
@@ -41,6 +43,20 @@ class TreeLine(NamedTuple):
     unfinished: int
     total_ns: int
     self_ns: int | None
+
+
+class HotLine(NamedTuple):
+    """One of the hottest lines, with its text ready to display."""
+
+    location: str
+    function: str
+    source: str  # "" if it is unknown, or was left out
+    details: str
+    self_ns: int
+    total_ns: int
+    waiting_ns: int
+    share: float  # of the sampled CPU time
+    share_text: str
 
 
 def display_text(value: object, max_length: int = MAX_NAME_LENGTH) -> str:
@@ -103,12 +119,41 @@ def tree_note(summary: SummaryData) -> str:
     if tree_exceeds_wall_time(summary):
         notes.append(SUMMED_TIMES_NOTE)
     is_empty = not (summary["rows"] or summary["marks"] or summary["memory"] or summary["samples"])
+    is_empty = is_empty and not (summary["lines"] or summary["functions"])
     if is_empty and summary["meta"]["exit_status"]:
         notes.append("No events were recorded before the program failed.")
     elif is_empty and summary["complete"]:
         notes.append(
             "No events were recorded. To see where the time goes, annotate the program with "
             "@kprof.kernel and kprof.region, or add --sample."
+        )
+    return " ".join(notes)
+
+
+def hot_line(summary: SummaryData, spot: hot_lines.HotSpot) -> HotLine:
+    file, colon, number = spot.location.rpartition(":")
+    return HotLine(
+        location=display_text(file) + colon + display_text(number),
+        function=display_text(spot.function),
+        source=display_text((spot.source or "")[: MAX_NAME_LENGTH + 1].expandtabs(TAB_WIDTH)),
+        details=display_text(hot_lines.details_text(spot)),
+        self_ns=spot.self_ns,
+        total_ns=spot.total_ns,
+        waiting_ns=spot.waiting_ns,
+        share=spot.self_ns / (hot_lines.sampled_cpu_ns(summary) or 1),
+        share_text=hot_lines.share_text(summary, spot.self_ns, spot.uncertain),
+    )
+
+
+def lines_note(summary: SummaryData, shown: Sequence[hot_lines.HotSpot]) -> str:
+    """Return the note under a table of the lines `shown`."""
+    notes = [hot_lines.shares_sentence(summary)]
+    if any(spot.uncertain for spot in shown):
+        notes.append(hot_lines.UNCERTAIN_NOTE)
+    if summary["lines"] and all(line["source"] is None for line in summary["lines"]):
+        notes.append(
+            "This report holds no source code. To include what the trace has of these lines, "
+            "use kprof report --source, or write_html(path, source=True)."
         )
     return " ".join(notes)
 

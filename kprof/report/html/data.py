@@ -5,7 +5,7 @@ from typing import Any
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
-from kprof.report import tables
+from kprof.report import hot_lines, tables
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
@@ -19,6 +19,7 @@ from kprof.report.phrases import (
 )
 
 _MAX_FINDINGS = 500
+_MAX_LINES = 200
 _MAX_SAMPLE_GROUPS = 200
 _MAX_FUNCTIONS = 30  # in each group of samples
 _MAX_SPACES = 16
@@ -53,6 +54,8 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
     memory = [
         _memory_data(space, overview) for space in summary["memory"][: min(limit, _MAX_SPACES)]
     ]
+    all_spots = hot_lines.hot_spots(summary)
+    spots = all_spots[: min(limit, _MAX_LINES)]
     return {
         "summary": {"wall_ns": summary["wall_ns"], "complete": summary["complete"]},
         "headlines": content.headlines(summary),
@@ -63,6 +66,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         ],
         "rows": rows,
         "findings": findings,
+        "lines": [content.hot_line(summary, spot)._asdict() for spot in spots],
         "samples": samples,
         "memory": memory,
         "about": _about(summary),
@@ -72,10 +76,15 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
             "repeats": [heading.capitalize() for heading in tables.SPREAD_HEADINGS],
             "ranks": [column.title for column in columns_in(ShownIn.RANKS)],
         },
-        "notes": {"tree": content.tree_note(summary), "heading": _scope_note(summary)},
+        "notes": {
+            "tree": content.tree_note(summary),
+            "heading": _scope_note(summary),
+            "lines": content.lines_note(summary, spots) if spots else "",
+        },
         "left_out": {
             "rows": len(summary["rows"]) - len(rows),
             "findings": len(summary["findings"]) - len(findings),
+            "lines": len(all_spots) - len(spots),
             "samples": len(summary["samples"]) - len(samples),
             "memory": len(summary["memory"]) - len(memory),
         },

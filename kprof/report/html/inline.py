@@ -10,7 +10,7 @@ from typing import Any
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Memory, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import tables
+from kprof.report import hot_lines, tables
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.notebook_cells import with_cell_names
@@ -39,6 +39,7 @@ _COLOURS = {
 _CELL_STYLE = "padding:2px 10px;border:0;white-space:nowrap"
 _LEFT = f"{_CELL_STYLE};text-align:left"
 _RIGHT = f"{_CELL_STYLE};text-align:right"
+_CODE_STYLE = "white-space:pre;background:none;color:inherit;padding:0"
 _OPEN_ROW = '<tr style="background:none">'
 _OPEN_TABLE = (
     '<table style="border-collapse:collapse;table-layout:auto;margin:0;border:0;'
@@ -77,7 +78,8 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     summary = shortened(summary)
     # These sections share one HTML table, so that their columns line up.
     html = [_OPEN_FRAGMENT, _heading(summary), _OPEN_SCROLLER, _OPEN_TABLE]
-    html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
+    if summary["rows"] or not summary["lines"]:  # or it would only say that all is untracked
+        html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
     for title, kinds, default_limit in tables.RANKINGS:
         if rows := [row for row in summary["rows"] if row["kind"] in kinds]:
             html += _ranking(title, rows, summary["wall_ns"], top or default_limit)
@@ -91,6 +93,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     html += _extra_metrics(summary, top or TOP_KERNELS)
     html += _memory(summary["memory"], top or TOP_OTHERS)
     html += _marks(summary["marks"], top or TOP_OTHERS)
+    html += _hottest_lines(summary, top)
     html += _findings(summary["findings"], top or TOP_OTHERS)
     html.append("</div>")
     return "\n".join(html)
@@ -157,6 +160,31 @@ def _samples(summary: SummaryData, limit: int) -> Iterator[str]:
             yield _time_row(
                 function["name"], "region", cells, self_ns, summary["wall_ns"], note=note
             )
+
+
+def _hottest_lines(summary: SummaryData, top: int | None) -> Iterator[str]:
+    """Yield a separate table of the hottest lines, and the note that explains it."""
+    spots = hot_lines.hottest(summary, hot_lines.hot_spots(summary), top)
+    if not spots:
+        if not summary["samples"] and (sentence := hot_lines.python_engine_sentence(summary)):
+            yield _paragraph("", sentence)
+        return
+    yield _OPEN_SCROLLER + _OPEN_TABLE
+    yield _heading_row(hot_lines.title(summary), ["self", "share"])
+    for spot in spots:
+        line = content.hot_line(summary, spot)
+        code = escape(f"in {line.function}")
+        if line.source:
+            code = f'<code style="{_CODE_STYLE}">{escape(line.source)}</code>'
+        if line.details:
+            code += f'<div style="opacity:.7">{escape(line.details)}</div>'
+        cells = _value_cells([units.duration(line.self_ns), line.share_text])
+        yield (
+            f'{_OPEN_ROW}<td style="{_LEFT}">{escape(line.location)}</td>{cells}'
+            f'<td style="{_LEFT}">{code}</td></tr>'
+        )
+    yield "</table></div>"
+    yield _paragraph("", content.lines_note(summary, spots))
 
 
 def _extra_metrics(summary: SummaryData, limit: int) -> Iterator[str]:

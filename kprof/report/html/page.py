@@ -43,11 +43,19 @@ _SCRIPTS = (
 )
 
 
-def page(summary: SummaryData, run: Run, on_progress: ProgressCallback | None = None) -> bytes:
+def page(
+    summary: SummaryData,
+    run: Run,
+    on_progress: ProgressCallback | None = None,
+    source: bool = False,
+) -> bytes:
     """Return the page, in ASCII. This reads all of `run` again, for the timeline.
 
-    `on_progress` is called with the number of bytes read, to show progress.
+    `on_progress` is called with the number of bytes read, to show progress. The page holds the text
+    of the hottest lines only if `source` is true.
     """
+    if not source:
+        summary = summary | {"lines": [line | {"source": None} for line in summary["lines"]]}
     overview = Overview(run, on_progress, MAX_BARS, MAX_LANES)
     encoded_summary, encoded_timeline = _encode_within_limits(summary, run, overview)
     script = '"use strict";\n' + "\n".join(_read_asset(f"{name}.js") for name in _SCRIPTS)
@@ -66,11 +74,11 @@ def page(summary: SummaryData, run: Run, on_progress: ProgressCallback | None = 
     return text.encode("ascii", "xmlcharrefreplace")
 
 
-def write_page(summary: SummaryData, run: Run, path: str) -> None:
+def write_page(summary: SummaryData, run: Run, path: str, source: bool = False) -> None:
     """Write the page to `path` atomically. Raise `TraceError` if `path` is part of a trace."""
     if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
-    content = page(with_cell_names(summary), run)
+    content = page(with_cell_names(summary), run, source=source)
     with atomic_file(path) as file:
         file.write(content)
 

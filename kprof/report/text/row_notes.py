@@ -17,6 +17,14 @@ def row_notes(row: Row) -> list[str]:
     return [note for note in notes if note]
 
 
+def loop_note(loop: Row, kernel: Row) -> str:
+    """Describe a parallel loop in one line under `kernel`, or return "" if it is another's."""
+    name = loop["name"].removeprefix(f"{kernel['name']}: ")
+    if name == loop["name"]:
+        return ""
+    return f"{name}: {units.duration(loop['total_ns'])}, {_describe_loop(loop)}"
+
+
 def _location(row: Row) -> str:
     """Return the row's source location, or "" if its name already ends with it."""
     location = location_text(row["file"], row["line"])

@@ -1,10 +1,12 @@
 """The text report that `kprof run` and `kprof report` print."""
 
+from collections.abc import Collection
+
 from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import tables
+from kprof.report import hot_lines, tables
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
@@ -17,8 +19,9 @@ from kprof.report.phrases import (
     untracked_title,
 )
 from kprof.report.tables import TOP_KERNELS, TOP_OTHERS
+from kprof.report.text.lines import draw_hottest_lines
 from kprof.report.text.memory import draw_memory
-from kprof.report.text.row_notes import row_notes
+from kprof.report.text.row_notes import loop_note, row_notes
 from kprof.report.text.samples import draw_samples
 from kprof.report.text.table import TimeTable, draw_value_table, value_width
 from kprof.report.text.tree import draw_tree
@@ -51,19 +54,27 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     rows = summary["rows"]
     canvas.names = {row["name"] for row in rows} | {mark["name"] for mark in summary["marks"]}
     _draw_heading(summary, canvas)
+    has_lines = bool(hot_lines.hot_spots(summary))
     if rows or summary["samples"]:
         _draw_overview(summary, canvas)
-    elif not (summary["marks"] or summary["memory"]) and summary["complete"]:
+    elif not (summary["marks"] or summary["memory"] or has_lines) and summary["complete"]:
         _explain_empty_trace(summary, canvas)
+    # The hottest lines need room, so tables that repeat the kernels' notes go, unless --top asks.
+    merged_kinds = _kinds_shown_under_kernels(rows) if has_lines and not top else set()
     for title, kinds, default_limit in tables.RANKINGS:
-        if ranked := [row for row in rows if row["kind"] in kinds]:
-            _draw_ranking(title, ranked, summary["wall_ns"], canvas, top or default_limit)
+        if merged_kinds.isdisjoint(kinds) and (ranked := _rows_of(kinds, rows)):
+            loops = _rows_of(merged_kinds & {"loop"}, rows)
+            _draw_ranking(title, ranked, summary, canvas, top or default_limit, loops)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
     draw_samples(summary["samples"], canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)
     _draw_marks(summary, canvas, top or TOP_OTHERS)
+    draw_hottest_lines(summary, canvas, top)
+    if not summary["samples"] and (sentence := hot_lines.python_engine_sentence(summary)):
+        canvas.add()
+        canvas.paragraph(sentence)
     _draw_findings(summary["findings"], canvas, top or TOP_OTHERS)
     return canvas
 
@@ -122,15 +133,43 @@ def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
         table.add_note(SUMMED_TIMES_NOTE)
 
 
-def _draw_ranking(title: str, rows: list[Row], wall_ns: int, canvas: Canvas, limit: int) -> None:
-    """Draw a table of the first `limit` rows, and one line for all the others."""
+def _rows_of(kinds: Collection[str], rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row["kind"] in kinds]
+
+
+def _kinds_shown_under_kernels(rows: list[Row]) -> set[str]:
+    """Return those of "compile" and "loop" whose every row can be a note under a top kernel."""
+    kernels = _rows_of(KERNEL_KINDS, rows)[:TOP_KERNELS]
+    compiled = {kernel["name"] for kernel in kernels if kernel["compile_ns"]}
+    kinds = set()
+    if all(row["name"] in compiled and not row["cached"] for row in _rows_of(["compile"], rows)):
+        kinds.add("compile")
+    loops = _rows_of(["loop"], rows)
+    if len(loops) <= TOP_OTHERS and all(
+        any(loop_note(loop, kernel) for kernel in kernels) for loop in loops
+    ):
+        kinds.add("loop")
+    return kinds
+
+
+def _draw_ranking(
+    title: str, rows: list[Row], summary: SummaryData, canvas: Canvas, limit: int, loops: list[Row]
+) -> None:
+    """Draw a table of the first `limit` rows, and one line for all the others.
+
+    Each of the parallel `loops` becomes a note under its kernel.
+    """
     columns = tables.main_columns()
-    table = TimeTable(canvas, wall_ns, title, [column.heading for column in columns])
+    table = TimeTable(canvas, summary["wall_ns"], title, [column.heading for column in columns])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
         table.add_line(row["name"], cells, ranked_ns(row), COLOURS.get(row["kind"], ""))
         for note in row_notes(row):
             table.add_note(note)
+        if row["kind"] in KERNEL_KINDS:
+            notes = [loop_note(loop, row) for loop in loops]
+            for note in filter(None, [*notes, hot_lines.native_functions_text(summary, row)]):
+                table.add_details(note)
     if others := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in others))
         table.add_total(f"({len(others):,} more)", calls, sum(map(ranked_ns, others)))
@@ -190,6 +229,10 @@ def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph(_ONLY_PAUSED)
     elif summary["meta"]["exit_status"]:
         canvas.paragraph("No events were recorded before the program failed.")
+    elif summary["sampling"]:
+        canvas.paragraph(f"{_NO_EVENTS} {hot_lines.no_lines_sentence(summary)}")
+        if summary["sampling"]["cpu_ns"]:
+            canvas.paragraph(hot_lines.shares_sentence(summary))
     else:
         canvas.paragraph(_NO_EVENTS)
         for line in _HOW_TO_ANNOTATE:

@@ -60,6 +60,10 @@ class TimeTable:
     def add_note(self, text: str) -> None:
         self._canvas.add(("  " + self._canvas.fit(text, self._canvas.width - 2), "dim"))
 
+    def add_details(self, text: str) -> None:
+        """Add a note that is a comma-separated list, with as many of its items as fit."""
+        self._canvas.add(("  " + self._canvas.fit_details(text, self._canvas.width - 2), "dim"))
+
 
 def draw_value_table(table: ValueTable, canvas: Canvas, coloured: bool = True) -> None:
     """Draw a table, unless it is empty. With `coloured`, names have the colour of their kind."""

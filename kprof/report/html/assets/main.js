@@ -45,6 +45,7 @@ function keepCanvasesDrawn(redraws) {
 function hideEmptySections(data) {
   const itemsBySection = {
     findings: data.findings,
+    lines: data.lines,
     timeline: data.timeline.tracks,
     table: data.rows,
     samples: data.samples,
@@ -65,6 +66,7 @@ async function main() {
   const redraws = [() => view.draw()];
   showHeading(data);
   showFindings(data);
+  showLines(data);
   showTree(data, locate);
   showTable(data, locate);
   showSamples(data);

@@ -1,6 +1,7 @@
-// The simpler sections of the page: the heading, findings, samples, memory, ranks and repeats.
+// The simpler sections of the page: the heading, findings, lines, samples, memory, ranks and repeats.
 
 const INITIAL_FINDINGS = 5;
+const INITIAL_HOT_LINES = 8;
 const INITIAL_OPEN_SAMPLE_GROUPS = 3;
 const MEMORY_PLOT_HEIGHT = 170;
 
@@ -29,6 +30,41 @@ function noteLeftOut(sectionId, count, noun) {
   if (!count) return;
   const text = `${plural(count, `more ${noun}`)} would not fit in this file. --format json has them all.`;
   byId(sectionId).append(el("p", { class: "note" }, text));
+}
+
+/** Fill in the table of the hottest lines. It starts with a few, and has a button for the rest. */
+function showLines({ lines, left_out: leftOut }) {
+  const hasWaiting = lines.some((line) => line.waiting_ns);
+
+  function tableRow(line) {
+    const share = shareCell(line.share, { name: "", kind: "for" });
+    share.firstChild.textContent = line.share_text; // it has the mark for an uncertain share
+    return el(
+      "tr",
+      null,
+      el(
+        "td",
+        { class: "name" },
+        el("div", null, line.location, el("small", null, line.function)),
+        line.source ? el("div", { title: line.source }, el("code", null, line.source)) : null,
+        line.details ? el("div", { class: "dim", title: line.details }, line.details) : null,
+      ),
+      timeCell(line.self_ns),
+      timeCell(line.total_ns || null),
+      hasWaiting ? timeCell(line.waiting_ns) : null,
+      share,
+    );
+  }
+
+  function draw(count) {
+    const headings = ["Line", "Self", "Total", ...(hasWaiting ? ["Waiting"] : []), "Self, of CPU time"];
+    byId("lines-table").replaceChildren(tableOf(headings, lines.slice(0, count).map(tableRow)));
+    updateMoreButton(byId("lines-more"), lines.length - count);
+  }
+
+  byId("lines-more").onclick = () => draw(lines.length);
+  draw(INITIAL_HOT_LINES);
+  noteLeftOut("lines", leftOut.lines, "line");
 }
 
 function showSamples({ samples, left_out: leftOut }) {

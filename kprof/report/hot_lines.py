@@ -1,0 +1,228 @@
+"""The hottest lines, as the text report, the HTML page, the notebook and the live viewer list them.
+
+This module chooses and describes the lines. The layout is left to each view, which must also
+escape the text: file names, function names and source code come from the profiled program.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from kprof.analysis.schema import Function, Line, NativeTime, Row, RowTime, SummaryData
+from kprof.common import units
+from kprof.report.phrases import comma_separated, location_text
+
+#: The default number of lines in a table of the hottest lines.
+TOP_LINES = 5
+UNCERTAIN_MARK = "~"
+UNCERTAIN_NOTE = f"{UNCERTAIN_MARK} is uncertain: too few samples."
+RECOMPILE_HINT = "no line tables; if it is cached, add --recompile"
+
+_MAX_NATIVE_NAMES = 3
+_MIN_NATIVE_SHARE = 0.1  # of the self time, for a native function to be named
+_MIN_WAITING_SHARE = 0.1  # of a line's own time or of the wall time, for waiting to be mentioned
+_MIN_SHARE = 0.01  # of the CPU time, for a line to be in a default table
+
+
+class HotSpot(NamedTuple):
+    """A sampled line, or a whole function if its lines are unknown. Times are as in `Line`."""
+
+    location: str  # such as "heat.py:22", or the library of a native function
+    function: str
+    source: str | None  # without its indentation
+    self_ns: int
+    total_ns: int
+    waiting_ns: int
+    uncertain: bool
+    native: Sequence[NativeTime]
+    rows: Sequence[RowTime]
+    lacks_line_tables: bool = False
+
+    @property
+    def code(self) -> str:
+        """The line's source, or if that is unknown, the name of its function."""
+        return self.source or f"in {self.function}"
+
+    @property
+    def waits(self) -> bool:
+        """Whether waiting is a notable part of what it did."""
+        return self.waiting_ns > (self.self_ns + self.waiting_ns) * _MIN_WAITING_SHARE
+
+
+def hot_spots(summary: SummaryData) -> list[HotSpot]:
+    """Return every sampled line, and every compiled function without lines, costliest first.
+
+    A program that has neither, such as one in C++, gets its functions instead.
+    """
+    spots = [line_spot(line) for line in summary["lines"]]
+    spots += [_function_spot(item) for item in summary["functions"] if lacks_line_tables(item)]
+    spots = spots or [_function_spot(item) for item in summary["functions"]]
+    spots = [spot for spot in spots if spot.self_ns or spot.waiting_ns]
+    return sorted(spots, key=lambda spot: -cost_ns(summary, spot.self_ns, spot.waiting_ns))
+
+
+def cost_ns(summary: SummaryData, self_ns: int, waiting_ns: int) -> int:
+    """Return the time by which a line or a function is ranked.
+
+    Waiting counts only up to the wall time that CPU time does not explain. Otherwise an idle
+    thread, or one that waits for busy workers, would rank above the lines that do the work.
+    """
+    return self_ns + min(waiting_ns, max(summary["wall_ns"] - sampled_cpu_ns(summary), 0))
+
+
+def hottest(summary: SummaryData, spots: Sequence[HotSpot], top: int | None) -> list[HotSpot]:
+    """Return the first `top` of `spots`, or by default the few that matter.
+
+    The default leaves out those under 1%, and adds the longest wait if it is notable.
+    """
+    if top or not spots:
+        return list(spots[:top])
+    min_ns = sampled_cpu_ns(summary) * _MIN_SHARE
+    chosen = [
+        spot
+        for spot in spots[:TOP_LINES]
+        if spot is spots[0] or cost_ns(summary, spot.self_ns, spot.waiting_ns) >= min_ns
+    ]
+    longest_wait = max(spots, key=lambda spot: spot.waiting_ns)
+    is_notable = longest_wait.waiting_ns > summary["wall_ns"] * _MIN_WAITING_SHARE
+    return [*chosen, longest_wait] if is_notable and longest_wait not in chosen else chosen
+
+
+def lacks_line_tables(function: Function) -> bool:
+    """Whether it is compiled code whose lines are unknown, as is usual for cached code."""
+    return function["compiled"] and not function["has_lines"] and function["library"] is None
+
+
+def line_spot(line: Line) -> HotSpot:
+    return HotSpot(
+        location=location_text(line["file"], line["line"]),
+        function=line["function"],
+        source=(line["source"] or "").strip() or None,
+        self_ns=line["self_ns"],
+        total_ns=line["total_ns"],
+        waiting_ns=line["waiting_ns"],
+        uncertain=line["uncertain"] and line["self_ns"] > 0,
+        native=line["native"],
+        rows=line["rows"],
+    )
+
+
+def _function_spot(function: Function) -> HotSpot:
+    return HotSpot(
+        location=location_text(function["file"], function["line"]) or function["library"] or "",
+        function=function["name"],
+        source=None,
+        self_ns=function["self_ns"],
+        total_ns=function["total_ns"],
+        waiting_ns=function["waiting_ns"],
+        uncertain=function["uncertain"] and function["self_ns"] > 0,
+        native=(),
+        rows=function["rows"],
+        lacks_line_tables=lacks_line_tables(function),
+    )
+
+
+def sampled_cpu_ns(summary: SummaryData) -> int:
+    """Return the CPU time of all samples, which is what every line's share is a share of."""
+    return summary["sampling"]["cpu_ns"] if summary["sampling"] else 0
+
+
+def time_in_row(times: Iterable[RowTime], row: Row) -> int:
+    """Return the part of a line's or function's `rows` that is in `row`, or its parallel loops."""
+    loop_prefix = f"{row['name']}: "
+    return sum(
+        time["self_ns"]
+        for time in times
+        if (time["name"], time["kind"], time["space"]) == (row["name"], row["kind"], row["space"])
+        or (time["kind"] == "loop" and time["name"].startswith(loop_prefix))
+    )
+
+
+# Phrases
+
+
+def title(summary: SummaryData) -> str:
+    """Return the title of the table of `hot_spots`."""
+    has_only_functions = summary["functions"] and not summary["lines"]
+    return "Hottest functions" if has_only_functions else "Hottest lines"
+
+
+def share_text(summary: SummaryData, ns: int, uncertain: bool = False) -> str:
+    """Return `ns` as a share of the sampled CPU time, such as "~1.2%", or "" if it is 0."""
+    if not ns or not (cpu_ns := sampled_cpu_ns(summary)):
+        return ""
+    return (UNCERTAIN_MARK if uncertain else "") + units.percent(ns / cpu_ns)
+
+
+def shares_sentence(summary: SummaryData) -> str:
+    """Say what the shares are shares of, and account for all of that time, largest part first."""
+    sampling = summary["sampling"]
+    if not sampling or not sampling["cpu_ns"]:
+        return "No CPU time was sampled."
+    parts = {
+        "the program's code": sampling["lines_ns"],
+        "compilation": sampling["compile_ns"],
+        "imports": sampling["import_ns"],
+        "idle workers": sampling["idle_ns"],
+        "other code": sampling["other_ns"],
+    }
+    shares = ", ".join(
+        f"{name} {share_text(summary, ns)}"
+        for name, ns in sorted(parts.items(), key=lambda part: -part[1])
+        if ns
+    )
+    cpu_time = units.duration(sampling["cpu_ns"])
+    return f"Shares are of {cpu_time} of CPU time, sampled in all threads: {shares}."
+
+
+def details_text(spot: HotSpot) -> str:
+    """Say where a line's time went: to waiting, and to which native functions."""
+    waiting = f"waited {units.duration(spot.waiting_ns)}" if spot.waits else ""
+    hint = RECOMPILE_HINT if spot.lacks_line_tables else ""
+    return comma_separated([waiting, native_text(spot.native, spot.self_ns), hint])
+
+
+def native_text(native: Sequence[NativeTime], self_ns: int) -> str:
+    """Name the largest of `native`, with their shares of `self_ns`: "93% dgemm (OpenBLAS)"."""
+    return comma_separated(
+        f"{item['ns'] / self_ns:.0%} {item['name']}"
+        + (f" ({item['library']})" if item["library"] not in ("", item["name"]) else "")
+        for item in native[:_MAX_NATIVE_NAMES]
+        if self_ns and item["ns"] >= self_ns * _MIN_NATIVE_SHARE
+    )
+
+
+def native_functions_text(summary: SummaryData, row: Row) -> str:
+    """Name the native functions that ran in a kernel without lines, as in C++, or return ""."""
+    if row["file"] or any(time_in_row(line["rows"], row) for line in summary["lines"]):
+        return ""
+    native = [
+        NativeTime(name=function["name"], library=function["library"] or "", ns=ns)
+        for function in summary["functions"]
+        if (ns := time_in_row(function["rows"], row))
+    ]
+    native.sort(key=lambda item: -item["ns"])
+    return native_text(native, sum(item["ns"] for item in native))
+
+
+def no_lines_sentence(summary: SummaryData) -> str:
+    """Say why a summary has no `hot_spots`, and what to do about it."""
+    if summary["sampling"] is None:
+        return python_engine_sentence(summary) or (
+            "This trace has no samples of lines. Record with `kprof run`, without --no-lines or "
+            "--no-auto, or with record(lines=True)."
+        )
+    scope = "this part" if summary["narrowing"] else "the program"
+    return (
+        f"No sample fell on a line of {scope}. It may be too short: give it more work, or raise "
+        "--rate."
+    )
+
+
+def python_engine_sentence(summary: SummaryData) -> str:
+    """Return one line if lines were wanted but the Python engine ran the program, or else ""."""
+    if summary["sampling"] is None and any(
+        process["engine"] == "python" and process.get("lines")
+        for process in summary["meta"]["processes"]
+    ):
+        return "The Python engine cannot sample lines. Add --sample to sample functions."
+    return ""

@@ -1,0 +1,129 @@
+"""The hottest lines in the text report, the notebook's fragment and the HTML page."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+from rich.cells import cell_len
+
+import kprof
+from kprof.report.canvas import Canvas
+from kprof.report.html.inline import Display, fragment
+from kprof.report.html.page import write_page
+from kprof.report.text.summary import draw_report
+from kprof.tracefile.read.run import open_run
+from support import forged
+from support.cli_helpers import record_solver
+from support.pages import read_page
+from support.sampled_summary import MS, function, line, with_samples
+
+
+@pytest.fixture
+def no_events():
+    forged.File("t", 1).end()
+    return kprof.load("t").summary().to_dict()
+
+
+@pytest.fixture
+def solver(clock):
+    record_solver(clock)
+    return kprof.load("t").summary().to_dict()
+
+
+def report(summary, width=80, top=None, encoding="utf-8"):
+    return draw_report(summary, Canvas(width, encoding), top).plain()
+
+
+def test_a_program_without_events_gets_its_lines_with_the_largest_cause_first(no_events):
+    assert report(with_samples(no_events)).splitlines()[3:] == [
+        "Hottest lines. Shares are of 2.00 s of CPU time, sampled in all threads: the",
+        "program's code 70.0%, imports 20.0%, compilation 10.0%. ~ is uncertain: too few",
+        "samples.",
+        "  50.0%   1.00 s  model.py:6   c = a @ b  90% dgemm (OpenBLAS)",
+        "         waiting  model.py:7   time.sleep(0.1)  waited 700 ms",
+        "  19.0%   380 ms  model.py:15  total += x * x",
+        "  ~1.0%  20.0 ms  model.py:14  for x in c.flat:",
+    ]
+
+
+def test_waiting_while_other_threads_work_comes_after_their_lines(no_events):
+    summary = with_samples(no_events) | {"wall_ns": 1000 * MS}
+    assert "model.py:7 " in report(summary).splitlines()[-1]
+
+
+def test_a_sampled_program_that_was_too_short_says_so(no_events):
+    text = " ".join(report(with_samples(no_events, [], [])).split())
+    assert "No sample fell on a line" in text and "imports 20.0%" in text
+
+
+def test_cached_code_is_listed_by_function_and_points_to_recompile(no_events):
+    cached = function("norm", 11, 900, compiled=True, has_lines=False)
+    text = report(with_samples(no_events, [line(6, "Solver.step", 500)], [cached]), 120)
+    first, second = text.splitlines()[-2:]
+    assert "45.0%" in first and "in norm" in first and "--recompile" in first
+    assert "c = a @ b" in second
+
+
+def test_a_kernel_without_lines_has_its_native_functions_under_it(solver):
+    solver["rows"] = [row | {"file": None, "line": None} for row in solver["rows"]]
+    native = {"file": None, "line": None, "has_lines": False}
+    functions = [
+        function("Axpy::operator()", 0, 750, "a[i]", library="app", **native),
+        function("pow", 0, 250, "a[i]", library="libm", **native),
+    ]
+    text = report(with_samples(solver, [], functions))
+    assert "\n  75% Axpy::operator() (app), 25% pow (libm)\n" in text.rpartition("\na[i] ")[2]
+    assert "Hottest functions" in text
+
+
+def test_tables_that_repeat_the_kernels_are_merged_unless_top_is_given(solver):
+    kernel = next(row for row in solver["rows"] if row["name"] == "dot")
+    kernel["compile_ns"] = 7 * MS
+    loop = {"name": "dot: loop at line 3", "kind": "loop", "per_thread_ns": [MS, 2 * MS]}
+    solver["rows"] += [kernel | {"kind": "compile"}, kernel | loop]
+    merged = report(with_samples(solver), 120)
+    assert "Compilation " not in merged and "Parallel loops" not in merged
+    assert "+7.00 ms compiling" in merged and "loop at line 3: 60.0 ms, 2 workers busy" in merged
+    for text in (report(with_samples(solver), top=3), report(solver)):
+        assert "Compilation " in text and "Parallel loops" in text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_awkward_text_stays_text_and_no_number_is_cut(no_events, width, encoding):
+    native = [{"name": "f\x1b[2J<a, b>" * 50, "library": "求" * 99, "ns": 900 * MS}]
+    lines = [
+        line(
+            1234567, "f", 1000, file="求解\n" * 99, source="\tx\x1b[31m\t求" * 9999, native=native
+        ),
+        line(2, "g", 400, source="e" + "\u0301" * 9999),
+    ]
+    text = report(with_samples(no_events, lines), width, encoding=encoding)
+    assert max(map(cell_len, text.splitlines())) <= width and len(text) < 2000
+    assert ":1234567  x\\x1b[31m" in text and "50.0%   1.00 s" in text and "90% f" in text
+    assert "\x1b" not in text and "\t" not in text and text.encode(encoding)
+
+
+def test_the_fragment_has_escaped_source_and_names_cells(no_events, monkeypatch):
+    path = "/tmp/ipykernel_1/123.py"
+    compiler = SimpleNamespace(format_code_name=lambda name: name == path and ("Cell", "In[5]"))
+    ipython = SimpleNamespace(get_ipython=lambda: SimpleNamespace(compile=compiler))
+    monkeypatch.setitem(sys.modules, "IPython", ipython)
+    monkeypatch.setitem(sys.modules["linecache"].cache, path, (0, None, [], path))
+    summary = with_samples(no_events, [line(3, "f", 900, file=path, source="<b>('123.py')")])
+    bundle = Display(summary)._repr_mimebundle_()
+    assert "In[5]:3  <b>('123.py')" in bundle["text/plain"]
+    assert ">In[5]:3<" in bundle["text/html"] and "&lt;b&gt;(&#x27;123.py" in bundle["text/html"]
+    assert "No events" not in fragment(summary)
+
+
+@pytest.mark.parametrize("source", [False, True])
+def test_the_page_holds_source_code_only_if_asked(solver, tmp_path, source):
+    path = tmp_path / "r.html"
+    write_page(with_samples(solver), open_run("t"), str(path), source)
+    data = read_page(path)
+    assert data["lines"][0]["location"] == "model.py:6" and data["lines"][0]["share"] == 0.5
+    for text in (str(data), path.read_text()):  # the script's data, and the no-script fragment
+        assert "model.py:6" in text and "dgemm" in text
+        assert ("a @ b" in text) == source
+        assert ("kprof report --source" in text) != source
