@@ -120,12 +120,17 @@ class Coverage:
     def __init__(self, start_ns: int, paused: bool) -> None:
         self.covered_ns = 0
         self.paused_ns = 0  # the time that was paused, and in no span
-        self.last_ns = start_ns  # the time of the latest record
+        self.last_ns = start_ns  # the time of the latest record other than a stack sample
         self._open_count = 0
         self.paused = paused  # whether the recording is paused now
 
     def add(self, kinds: IntArray, times: IntArray) -> None:
-        """Add the next records, in time order."""
+        """Add the next records, in time order. Stack samples have no effect."""
+        if len(kinds) and kinds[-1] == fmt.STACK_SAMPLE:  # it must not become the latest record
+            others = np.flatnonzero(kinds != fmt.STACK_SAMPLE)
+            if not len(others):
+                return
+            kinds, times = kinds[: others[-1] + 1], times[: others[-1] + 1]
         if not scan:
             self._add_with_numpy(kinds, times)
             return

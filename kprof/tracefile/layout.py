@@ -267,6 +267,7 @@ NATIVE_FRAME: Final = 17
 # A library or an executable: `name` is its build id and `file` its path. A compiled object has
 # neither, and an ATTACHMENT holds it.
 MODULE: Final = 18
+SAMPLER_CATEGORIES: Final = frozenset({STACK, PYTHON_FRAME, FUNCTION, NATIVE_FRAME, MODULE})
 # The flags of a FUNCTION.
 FUNCTION_OWN: Final = 1  # it is in one of the program's own files, and not in a library
 FUNCTION_IMPORTS: Final = 2  # it is part of Python's import system

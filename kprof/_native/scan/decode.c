@@ -28,7 +28,7 @@ typedef struct {
 
 /* The work that is left for Python to do. */
 typedef struct {
-    kp_list text_starts;      /* the indexes of the slots at which LABEL and META records start */
+    kp_list text_starts;      /* the indexes of the slots at which records that hold texts start */
     bool has_undefined_label; /* a record uses a label that was not defined before these slots */
 } remaining_work;
 
@@ -77,7 +77,7 @@ static Py_ssize_t read_records(const Py_buffer *in, field_columns *fields, remai
         uint64_t head = slots[next].head, ref = head >> KP_REF_SHIFT, value = slots[next++].value;
         unsigned kind = (uint8_t)head, length = (uint16_t)(head >> KP_LENGTH_SHIFT);
         if (KP_RARE(!is_timed[kind])) {
-            if (kind == KP_LABEL || kind == KP_META) {
+            if (kind == KP_LABEL || kind == KP_META || kind == KP_ATTACHMENT) {
                 if (!add_text_start(slots, next - 1, length, count, &remaining->text_starts)) return -1;
                 next += length - 1;
             } else if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) {

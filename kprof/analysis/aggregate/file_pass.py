@@ -53,8 +53,8 @@ def find_ending(
     """Work out when and how the process of a file that has been read ended.
 
     `still_open` has the begins of the spans with no end, and `last_ns` is the time of the last
-    record. `exit_ns` is when the launcher saw the process exit, on the trace's clock. For a process
-    that is still `running`, it is the present time instead.
+    record other than a stack sample. `exit_ns` is when the launcher saw the process exit, on the
+    trace's clock. For a process that is still `running`, it is the present time instead.
     """
     process, header = reader.process, reader.process.header
     end_ns = header.start_ns if running and exit_ns is None else header.end_ns
@@ -64,6 +64,10 @@ def find_ending(
         reader.outlived_recording
     ):  # it ran on after the recording stopped, so it ends where that did
         end_ns = max(end_ns, MAX_TIME_NS)
+    # A process that was killed ran at least until its last sample. Pools kill idle workers, though,
+    # and a worker's waiting must not lengthen the run.
+    if header.ending == fmt.RUNNING and (len(still_open) or not process.is_worker):
+        end_ns = max(end_ns, reader.last_sample_ns or 0)
     end_ns = min(max(end_ns, last_ns, header.loss_ns, 0), process.until_ns)
     lost_the_end = bool(
         reader.damage or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)

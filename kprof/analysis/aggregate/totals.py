@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 from kprof.analysis.aggregate.aggregator import Aggregator
 from kprof.analysis.aggregate.declared import DeclaredWorkAggregator
 from kprof.analysis.aggregate.devices import DeviceAggregator
+from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.marks import MarkAggregator
 from kprof.analysis.aggregate.memory import MemoryAggregator
 from kprof.analysis.aggregate.rolling import RecentHistory
@@ -26,6 +27,7 @@ AGGREGATORS: tuple[type[Aggregator], ...] = (
     DeclaredWorkAggregator,  # its rates need the device times
     MemoryAggregator,
     SampleAggregator,
+    LineAggregator,
 )
 
 #: The timed kinds of record that deliberately have no aggregator, with the reasons.

@@ -78,8 +78,10 @@ class FilteringReader(Reader):
             if PARENT in batch.fields:
                 batch.fields[PARENT] = positions.paths
             # End the batch with a record that has no effect, to say how far the file has been read.
-            last = Batch(np.array([fmt.RESUME]), batch.time[-1:], batch.context[-1:], {})
-            yield concatenate([batch[keep], last])
+            last = batch[np.flatnonzero(batch.kind != fmt.STACK_SAMPLE)[-1:]]
+            last = Batch(np.full(len(last), fmt.RESUME), last.time, last.context, {})
+            if kept := concatenate([batch[keep], last]):
+                yield kept
 
     def finish(
         self, result: ProcessResult, exit_ns: int | None

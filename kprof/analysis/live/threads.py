@@ -55,6 +55,11 @@ class ProcessMonitor:
 
     def add(self, batch: Batch) -> None:
         """Analyse the next batch of the file, and keep its latest records."""
+        is_sample = batch.kind == fmt.STACK_SAMPLE
+        if is_sample.any():  # samples are not events, and number their threads differently
+            self.file_pass.add(batch[is_sample])
+            if not (batch := batch[~is_sample]):
+                return
         threads, index = distinct_with_index(batch.thread)
         last_ns = np.zeros(len(threads), np.int64)
         np.maximum.at(last_ns, index, batch.time)

@@ -11,6 +11,9 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import IntArray
 
+# The line sampler's labels name no spans, so they all share this one's row, which stays empty.
+_SAMPLER_LABEL = Label(fmt.STACK, 0, "", "", 0)
+
 
 class LabelTable:
     """Gives each of a file's labels a row in `tree`, and each of its paths a node.
@@ -40,6 +43,8 @@ class LabelTable:
             self.rows = padded_to(self.rows, label_id + 1)
             if label.category == fmt.FRAME and tree.rows:
                 continue  # sampled stacks are many, and need no rows of their own
+            if label.category in fmt.SAMPLER_CATEGORIES:
+                label = _SAMPLER_LABEL
             self.rows[label_id] = tree.row(label, self._process_index)
             if label.category == fmt.PATH and label.last_label in self._labels:
                 self._path_nodes = padded_to(self._path_nodes, label_id + 2, ROOT)

@@ -8,7 +8,7 @@ import numpy as np
 from kprof.analysis import columns
 from kprof.analysis.aggregate.aggregator import THREAD_BITS, ByThread
 from kprof.analysis.aggregate.spans import SpanAggregator
-from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, RowKey
+from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, CallTree, RowKey
 from kprof.analysis.schema import Node, Row, ranked_ns
 
 MAX_TREE_DEPTH = 100  # JSON readers and writers are recursive, and fail on much deeper trees
@@ -102,7 +102,7 @@ def build_tree(spans: SpanAggregator) -> list[Node]:
     root = _empty_node(RowKey("", "", ""))
     entry_and_depth = {ROOT: (root, 0)}  # by node number
     entries: dict[tuple[int, int], Node] = {}  # by the id of the parent's entry, and the row
-    for node in range(OUTSIDE + 1, len(tree.row_of)):  # a parent comes before its children
+    for node in _nodes_with_spans(tree, sums):  # a parent comes before its children
         row = tree.row_of[node]
         parent, depth = entry_and_depth.get(tree.parent_of[node], (root, MAX_TREE_DEPTH))
         if keys[row].kind == "compile" and parent["kind"] != "compile":
@@ -122,6 +122,18 @@ def build_tree(spans: SpanAggregator) -> list[Node]:
     for entry in (root, *entries.values()):
         entry["children"].sort(key=_node_order)
     return root["children"]
+
+
+def _nodes_with_spans(tree: CallTree, sums: Mapping[str, Sequence[int]]) -> list[int]:
+    """Return, in order, the nodes that have spans, and their ancestors.
+
+    A sample's call path can add a node that no span has, as when the two were read at once.
+    """
+    used: set[int] = set()
+    for node in reversed(range(OUTSIDE + 1, len(tree.row_of))):
+        if node in used or any(sums[name][node] for name in ("calls", "unfinished", "total_ns")):
+            used.update((node, tree.parent_of[node]))
+    return sorted(used - {ROOT, OUTSIDE})
 
 
 def _empty_node(key: RowKey) -> Node:

@@ -26,6 +26,12 @@ class LibraryFrame(NamedTuple):
     offset: int  # an address in the library's ELF file
 
 
+def save_symbols(trace_folder: str, symbols: saved.Symbols) -> None:
+    """Add `symbols` to those saved in `trace_folder`, unless that cannot be written."""
+    with contextlib.suppress(OSError, ValueError):
+        saved.add(trace_folder, symbols)
+
+
 class LibrarySymbols:
     """The symbols of a run's library frames.
 
@@ -63,9 +69,11 @@ class LibrarySymbols:
         This never raises: a trace that cannot be written, such as a read-only one, stays as it is.
         A library that could not be read is left out, so that a host that has it can add it later.
         """
-        symbols = {key: self._known[key] for key in self._asked_for if key in self._known}
-        with contextlib.suppress(OSError, ValueError):
-            saved.add(trace_folder, symbols)
+        save_symbols(trace_folder, self.needed())
+
+    def needed(self) -> saved.Symbols:
+        """Return the symbols that have been asked for, except in libraries that were unreadable."""
+        return {key: self._known[key] for key in self._asked_for if key in self._known}
 
     def _read_library(self, path: str, build_id: str, offsets: list[int]) -> None:
         # With no build id and no hash in its name, the only proof that a file is the one that was

@@ -1,4 +1,4 @@
-"""Decoding a chunk's slots into a batch, and collecting the labels and metadata that it defines."""
+"""Decoding a chunk's slots into a batch, and collecting its labels, metadata and attachments."""
 
 import numpy as np
 
@@ -6,11 +6,15 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.accelerator import scan
+from kprof.tracefile.read.attachments import Attachments
 from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, has_kind, refs_of
 
 # This is more than a writer hands out. It bounds the size of the tables that are indexed by id.
 _MAX_LABEL_IDS = 1 << 22
 _IS_TIMED = np.isin(np.arange(fmt.KIND_COUNT), list(fmt.TIMED_KINDS))
+_TEXT_KINDS = (fmt.LABEL, fmt.META, fmt.ATTACHMENT)
+# Labels of these categories are not the program's names, so `max_labels` does not count them.
+_UNCOUNTED_CATEGORIES = fmt.SAMPLER_CATEGORIES | {fmt.PATH, fmt.FRAME}
 _UNLABELLED_KINDS = [kind.number for kind in fmt.KINDS if not kind.has_label]
 
 
@@ -26,6 +30,8 @@ class Decoder:
         self.labels: dict[int, Label] = {}
         #: The metadata of the META records so far.
         self.metadata: dict[str, str] = {}
+        #: The files in the ATTACHMENT records so far.
+        self.attachments = Attachments()
         self._with_ids = with_ids
         self._labels_left = max_labels or _MAX_LABEL_IDS
         self._overflowed: dict[Label, Label] = {}  # equal labels share one object, to save memory
@@ -46,7 +52,7 @@ class Decoder:
         kinds = heads.astype(np.uint8)
         valid_slots = _slots_of_whole_records(heads, kinds)
         heads, kinds = heads[:valid_slots], kinds[:valid_slots]
-        self._read_texts(slots, np.flatnonzero((kinds == fmt.LABEL) | (kinds == fmt.META)))
+        self._read_texts(slots, np.flatnonzero(has_kind(kinds, _TEXT_KINDS)))
 
         timed = np.flatnonzero(_IS_TIMED[kinds])
         contexts = np.flatnonzero(kinds == fmt.CONTEXT)
@@ -86,19 +92,23 @@ class Decoder:
         return lacks_label
 
     def _read_texts(self, slots: IntArray, starts: IntArray) -> None:
-        """Read the LABEL and META records that start at the slots with the indexes `starts`."""
+        """Read the records of `_TEXT_KINDS` that start at the slots with the indexes `starts`."""
         text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :]
         for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
             end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
-            first, second = _split_texts(text[start + 1 : end].tobytes())
+            first_bytes, second_bytes = _split_texts(text[start + 1 : end].tobytes())
+            label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
+            if head & 0xFF == fmt.ATTACHMENT:
+                self.attachments.add(category, label_id, _to_str(first_bytes), value, second_bytes)
+                continue
+            first, second = _to_str(first_bytes), _to_str(second_bytes)
             if head & 0xFF == fmt.META:
                 self.metadata[first] = second
                 continue
-            label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
             if not 0 <= label_id < _MAX_LABEL_IDS:
                 continue
             label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
-            if category not in (fmt.PATH, fmt.FRAME):
+            if category not in _UNCOUNTED_CATEGORIES:
                 if label_id not in self.labels:
                     self._labels_left -= 1
                 if self._labels_left < 0:
@@ -180,11 +190,11 @@ def _fill_forward(setters: IntArray, values: IntArray, positions: IntArray) -> I
     return np.repeat(np.append(0, values[setters]), counts)
 
 
-def _split_texts(text: bytes) -> tuple[str, str]:
+def _split_texts(text: bytes) -> tuple[bytes, bytes]:
     """Return the two strings in the joined bytes of a record's text slots."""
     first_size, second_size = fmt.TEXT_SIZES.unpack_from(text.ljust(fmt.TEXT_SIZES.size, b"\0"))
     body = text[fmt.TEXT_SIZES.size :]
-    return _to_str(body[:first_size]), _to_str(body[first_size : first_size + second_size])
+    return body[:first_size], body[first_size : first_size + second_size]
 
 
 def _to_str(data: bytes) -> str:

@@ -56,6 +56,10 @@ class Reader:
         #: The labels and metadata read so far. They cover every batch that has been yielded.
         self.labels = self._decoder.labels
         self.metadata = self._decoder.metadata
+        #: The source files and compiled objects read so far.
+        self.attachments = self._decoder.attachments
+        #: The time of the latest stack sample read so far, or None if there was none.
+        self.last_sample_ns: int | None = None
         #: The first damage found, written to follow the file's name in a sentence.
         self.damage: str | None = None
         #: Whether the file has records from after its recording stopped. Those are left out.
@@ -193,7 +197,11 @@ class Reader:
             self._last_ns_by_stream[chunk.stream] = int(batch.time[-1])
             if self._last_ns_by_stream[chunk.stream] > until_ns:
                 self.outlived_recording = True
-                return batch[: int(batch.time.searchsorted(until_ns, "right"))]
+                batch = batch[: int(batch.time.searchsorted(until_ns, "right"))]
+        if fmt.FIELD_WEIGHT in batch.fields:
+            sample_times = batch.time[batch.kind == fmt.STACK_SAMPLE]
+            if len(sample_times):
+                self.last_sample_ns = max(self.last_sample_ns or 0, int(sample_times[-1]))
         return batch
 
     def _mark_damaged(self, chunk: Chunk, damage: str) -> None:

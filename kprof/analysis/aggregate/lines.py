@@ -1,0 +1,133 @@
+"""The aggregator of the line sampler's samples: `lines`, `functions`, `sampling` and `cpu_ns`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from kprof.analysis.aggregate.aggregator import (
+    THREAD_BITS,
+    Aggregator,
+    FileContext,
+    FileEnd,
+    Records,
+)
+from kprof.analysis.lines.profile import LineProfile
+from kprof.analysis.pairing.call_tree import CallTree, RowKey
+from kprof.analysis.schema import Row, Sampling, SummaryData
+from kprof.analysis.sums import KeyedSums
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.read.batch import PARENT, IntArray
+from kprof.tracefile.read.reader import Reader
+
+if TYPE_CHECKING:
+    from kprof.analysis.lines.file_samples import FileSamples
+    from kprof.analysis.symbols.libraries import LibrarySymbols
+    from kprof.analysis.symbols.saved import Symbols
+
+#: A sample records the spans that nest, so it cannot tell whether it is in one of these.
+_UNSAMPLED_KINDS = ("section", "loop")
+
+
+class _FileState:
+    samples: "FileSamples | None" = None  # until the file's first sample
+
+
+class LineAggregator(Aggregator):
+    """Adds up samples by line, by function and by row."""
+
+    kinds = frozenset({fmt.STACK_SAMPLE})
+
+    def __init__(self, tree: CallTree) -> None:
+        super().__init__(tree)
+        self._profile = LineProfile()
+        self._has_samples = False  # in any file, even if a filter dropped them all
+        self._unsampled_rows = KeyedSums()  # its keys are the rows that ran without the sampler
+        # By file and line: the start time of the first process that saved the text, and that text.
+        self._texts: dict[tuple[str, int], tuple[int, str]] = {}
+        # These two are by trace folder: the symbols that were needed, and a cache to look them up.
+        self._needed_symbols: dict[str, Symbols] = {}
+        self._libraries: dict[str, LibrarySymbols] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_libraries": {}}
+
+    def add(self, records: Records, file: FileContext) -> None:
+        state = file.state(_FileState)
+        if state.samples is None:
+            # These are slow to import, and a trace without samples does not need them.
+            from kprof.analysis.lines.file_samples import FileSamples
+            from kprof.analysis.symbols.libraries import LibrarySymbols
+
+            trace = file.reader.process.trace
+            if trace not in self._libraries:
+                self._libraries[trace] = LibrarySymbols([trace] if trace else [])
+            state.samples = FileSamples(file.reader, self.tree, self._libraries[trace])
+        samples = records.select(fmt.STACK_SAMPLE)
+        state.samples.add(samples, file.labels.nodes_of_paths(samples.field(PARENT)))
+
+    def finish(self, end: FileEnd, file: FileContext) -> None:
+        process = file.reader.process
+        self._has_samples |= file.reader.last_sample_ns is not None
+        if not _was_sampled_throughout(file.reader):
+            keys, _ = file.by_thread.rows.result()
+            self._unsampled_rows.add(keys >> THREAD_BITS, 1)
+        samples = file.state(_FileState).samples
+        if samples is None:
+            return
+        profile = samples.profile()
+        self._profile.merge(profile)
+        for path, line, _ in profile.line_keys:
+            if (text := samples.text_of(path, line)) is not None:
+                self._add_text((path, line), (process.start_ns, text))
+        if process.trace in self._libraries:  # the live viewer's copies save no symbols
+            self._needed_symbols[process.trace] = self._libraries[process.trace].needed()
+
+    def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
+        self._profile.merge(other._profile)
+        self._has_samples |= other._has_samples
+        self._unsampled_rows.merge(other._unsampled_rows, rows)
+        for key, text in other._texts.items():
+            self._add_text(key, text)
+        for trace, symbols in other._needed_symbols.items():
+            found = {key: symbol for key, symbol in symbols.items() if symbol}
+            self._needed_symbols[trace] = symbols | self._needed_symbols.get(trace, {}) | found
+
+    def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
+        if not self._has_samples:
+            return
+        profile, totals = self._profile, self._profile.totals
+        summary["lines"] = profile.lines({key: text for key, (_, text) in self._texts.items()})
+        summary["functions"] = profile.functions()
+        summary["sampling"] = Sampling(
+            samples=totals["samples"],
+            cpu_ns=totals["cpu_ns"],
+            lines_ns=totals["lines_ns"],
+            compile_ns=totals["compile_ns"],
+            import_ns=totals["import_ns"],
+            idle_ns=totals["idle_ns"],
+            other_ns=totals["other_ns"],
+            waiting_ns=totals["waiting_ns"],
+        )
+        unsampled_rows = self._unsampled_rows.as_dict()
+        for number, row in rows.items():
+            if number not in unsampled_rows and row["kind"] not in _UNSAMPLED_KINDS:
+                row["cpu_ns"] = profile.cpu_by_row[RowKey(row["name"], row["kind"], row["space"])]
+
+    def save_symbols(self) -> None:
+        """Save the library symbols that the samples needed in their trace folders, if possible."""
+        if self._needed_symbols:
+            from kprof.analysis.symbols.libraries import save_symbols
+
+            for trace in filter(None, self._needed_symbols):
+                save_symbols(trace, self._needed_symbols[trace])
+
+    def _add_text(self, key: tuple[str, int], text: tuple[int, str]) -> None:
+        self._texts[key] = min(text, self._texts.get(key, text))
+
+
+def _was_sampled_throughout(reader: Reader) -> bool:
+    """Whether the sampler ran all through a file's process, which may be too short for a sample."""
+    if fmt.SAMPLER_PROBLEM in reader.metadata:
+        return False
+    meta = reader.process.header.meta
+    was_started = meta.get("lines") is True and meta.get("engine") == "c"
+    return was_started or reader.last_sample_ns is not None

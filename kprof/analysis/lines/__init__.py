@@ -1,0 +1,1 @@
+"""From the line sampler's stacks to source lines, functions and their times."""

@@ -1,0 +1,55 @@
+"""The frames of a sampled stack, and which library and library function they belong to."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# In order: an installed package, kprof run from a checkout, and the standard library.
+_LIBRARY_PATTERNS = (
+    r".*/(?:site|dist)-packages/([^/.]+)",
+    r".*/(kprof)/",
+    r".*/python3[^/]*/([^/.]+)",
+    r"<frozen ([^.>]+)",
+)
+
+
+class Frame(NamedTuple):
+    """One call in a sampled stack: of a Python, compiled or native function."""
+
+    function: str  # its qualified name
+    file: str  # "" for a native function, and for compiled code without line tables
+    first_line: int  # of the function; 0 if unknown
+    line: int  # the line that was running; 0 if unknown
+    compiled: bool  # numba compiled it
+    own: bool  # it is in one of the program's own files
+    library: str  # such as "sklearn" or "OpenBLAS"; "" for the program's own code, or if unknown
+
+    @property
+    def is_program(self) -> bool:
+        """Whether its lines are reported: it is the program's own code, or compiled code."""
+        return self.own or self.compiled
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def library_of(path: str) -> str:
+    """Return the package or standard module that a library's Python file is in, or else ""."""
+    matches = (re.match(pattern, path) for pattern in _LIBRARY_PATTERNS)
+    return next((match[1] for match in matches if match), "")
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file is part of an installed package."""
+    return "/site-packages/" in path or "/dist-packages/" in path
+
+
+def entry_point(calls: Sequence[Frame]) -> Frame:
+    """Return the function that the program asked for, given library frames, outermost first.
+
+    That is the first one that is not a decorator's wrapper. A wrapper is a local function,
+    generated code, or one of kprof's.
+    """
+    for frame in calls:
+        if "<locals>" not in frame.function and frame.library not in ("", "kprof"):
+            return frame
+    return calls[0]

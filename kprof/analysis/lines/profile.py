@@ -1,0 +1,217 @@
+"""The sampled time of each line and function, and the rules by which a sample is attributed.
+
+A sample's self time goes to its innermost frame of the program: one in the program's own files,
+or in compiled code. Time in a library therefore counts for the line that called the library.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from kprof.analysis.lines.frames import Frame, entry_point
+from kprof.analysis.pairing.call_tree import RowKey
+from kprof.analysis.schema import Function, Line, NativeTime, RowTime
+
+#: With fewer samples than this, the standard error of a self time is over 30%.
+MIN_CERTAIN_SAMPLES = 10
+# The most entries that a summary lists.
+MAX_LINES = 10_000
+MAX_FUNCTIONS = 5_000
+MAX_PARTS = 20  # of one entry's `native`, and of its `rows`
+
+_Key = TypeVar("_Key", "LineKey", Frame)
+
+
+class LineKey(NamedTuple):
+    file: str
+    line: int
+    compiled: bool
+
+
+class Attribution(NamedTuple):
+    """What the samples of one stack count for. A function is a frame whose `line` is 0."""
+
+    lines: dict[LineKey, Frame]  # every line on the stack, with a frame that is on that line
+    functions: set[Frame]  # every function that gets total time
+    line: LineKey | None  # gets the self time; None if the innermost frame of the program has none
+    function: Frame | None  # the innermost function of the program, which gets the self time
+    library_function: Frame | None  # where that time went, if it left the program
+
+
+def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
+    """Attribute a stack, given its `frames` outermost first. `native`, if any, is the last."""
+    if not any(frame.is_program for frame in frames):
+        innermost = _function_of(frames[-1]) if frames else None
+        return Attribution({}, set(map(_function_of, frames)), None, None, innermost)
+    lines: dict[LineKey, Frame] = {}
+    functions = set()
+    line = function = library_function = None
+    callers = frames[:-1] if native else frames
+    for is_program, group in itertools.groupby(callers, lambda frame: frame.is_program):
+        if is_program:
+            for frame in group:
+                function, library_function = _function_of(frame), None
+                functions.add(function)
+                line = None
+                if frame.file and frame.line:
+                    line = LineKey(frame.file, frame.line, frame.compiled)
+                    lines.setdefault(line, function)
+        elif function:  # of the frames in a library, only the one that the program called is listed
+            library_function = _function_of(entry_point(list(group)))
+            functions.add(library_function)
+    if native:
+        functions.add(native)
+    return Attribution(lines, functions, line, function, native or library_function)
+
+
+def _function_of(frame: Frame) -> Frame:
+    function, file, first_line, _, compiled, own, library = frame
+    return Frame(function, file, first_line, 0, compiled, own, library)
+
+
+class _Times:
+    """The sums of one line or function, in nanoseconds."""
+
+    def __init__(self) -> None:
+        self.self_ns = self.total_ns = self.waiting_ns = self.samples = 0
+        self.by_row: dict[RowKey, int] = {}  # of the self time
+        self.by_library_function: dict[tuple[str, str], int] = {}  # by name and library
+
+    def add_self_time(self, cpu_ns: int, samples: int, row: RowKey | None) -> None:
+        self.self_ns += cpu_ns
+        self.samples += samples
+        if row:
+            self.by_row[row] = self.by_row.get(row, 0) + cpu_ns
+
+    def add_library_time(self, name: tuple[str, str], cpu_ns: int) -> None:
+        self.by_library_function[name] = self.by_library_function.get(name, 0) + cpu_ns
+
+    def merge(self, other: "_Times") -> None:
+        self.add_self_time(other.self_ns, other.samples, None)
+        self.total_ns += other.total_ns
+        self.waiting_ns += other.waiting_ns
+        for row, cpu_ns in other.by_row.items():
+            self.by_row[row] = self.by_row.get(row, 0) + cpu_ns
+        for name, cpu_ns in other.by_library_function.items():
+            self.add_library_time(name, cpu_ns)
+
+    def rows(self) -> list[RowTime]:
+        ranked = sorted(self.by_row.items(), key=lambda item: (-item[1], item[0]))
+        return [
+            RowTime(name=row.name, kind=row.kind, space=row.space, self_ns=cpu_ns)
+            for row, cpu_ns in ranked[:MAX_PARTS]
+        ]
+
+    def native(self) -> list[NativeTime]:
+        ranked = sorted(self.by_library_function.items(), key=lambda item: (-item[1], item[0]))
+        return [
+            NativeTime(name=name, library=library, ns=cpu_ns)
+            for (name, library), cpu_ns in ranked[:MAX_PARTS]
+        ]
+
+
+class LineProfile:
+    """The sums of some samples. Merging is exact, and its order does not matter."""
+
+    def __init__(self) -> None:
+        #: The sums that have the names of the keys of `schema.Sampling`.
+        self.totals: Counter[str] = Counter()
+        #: The CPU time of each row, with that of the spans inside it.
+        self.cpu_by_row: Counter[RowKey] = Counter()
+        self._lines: defaultdict[LineKey, _Times] = defaultdict(_Times)
+        self._functions: defaultdict[Frame, _Times] = defaultdict(_Times)
+        # The first line and the name of the function that each line is in. A line with a lambda or
+        # a comprehension is in several, and the outermost, which sorts first, is kept.
+        self._function_at: dict[LineKey, tuple[int, str]] = {}
+
+    @property
+    def line_keys(self) -> Iterable[LineKey]:
+        """The lines that have any time."""
+        return self._lines.keys()
+
+    def add_cpu_time(self, to: Attribution, cpu_ns: int, samples: int, row: RowKey | None) -> None:
+        """Add a number of `samples` of one stack. `row` is that of the innermost open span."""
+        for line, function in to.lines.items():
+            self._lines[line].total_ns += cpu_ns
+            self._note_function(line, (function.first_line, function.function))
+        for function in to.functions:
+            self._functions[function].total_ns += cpu_ns
+        for function in filter(None, (to.function, to.library_function)):
+            self._functions[function].add_self_time(cpu_ns, samples, row)
+        if to.line:
+            times = self._lines[to.line]
+            times.add_self_time(cpu_ns, samples, row)
+            if called := to.library_function:
+                times.add_library_time((called.function, called.library), cpu_ns)
+
+    def add_waiting_time(self, to: Attribution, waiting_ns: int) -> None:
+        """Add time for which a thread was off the CPU."""
+        for function in filter(None, (to.function, to.library_function)):
+            self._functions[function].waiting_ns += waiting_ns
+        if to.line:
+            function = to.lines[to.line]
+            self._lines[to.line].waiting_ns += waiting_ns
+            self._note_function(to.line, (function.first_line, function.function))
+
+    def merge(self, other: "LineProfile") -> None:
+        self.totals.update(other.totals)
+        self.cpu_by_row.update(other.cpu_by_row)
+        for line, times in other._lines.items():
+            self._lines[line].merge(times)
+            self._note_function(line, other._function_at[line])
+        for function, times in other._functions.items():
+            self._functions[function].merge(times)
+
+    def lines(self, texts: dict[tuple[str, int], str]) -> list[Line]:
+        """Return the summary's `lines`. `texts` has their source, by file and line."""
+        return [
+            Line(
+                file=key.file,
+                line=key.line,
+                function=self._function_at[key][1],
+                compiled=key.compiled,
+                self_ns=times.self_ns,
+                total_ns=times.total_ns,
+                waiting_ns=times.waiting_ns,
+                native=times.native(),
+                source=texts.get((key.file, key.line)),
+                samples=times.samples,
+                uncertain=times.samples < MIN_CERTAIN_SAMPLES,
+                rows=times.rows(),
+            )
+            for key, times in _longest(self._lines, MAX_LINES)
+        ]
+
+    def functions(self) -> list[Function]:
+        """Return the summary's `functions`."""
+        return [
+            Function(
+                name=frame.function,
+                file=frame.file or None,
+                line=frame.first_line or None,
+                compiled=frame.compiled,
+                self_ns=times.self_ns,
+                total_ns=times.total_ns,
+                waiting_ns=times.waiting_ns,
+                library=None if frame.is_program else frame.library,
+                has_lines=frame.is_program and bool(frame.file),
+                samples=times.samples,
+                uncertain=times.samples < MIN_CERTAIN_SAMPLES,
+                rows=times.rows(),
+            )
+            for frame, times in _longest(self._functions, MAX_FUNCTIONS)
+        ]
+
+    def _note_function(self, line: LineKey, function: tuple[int, str]) -> None:
+        self._function_at[line] = min(function, self._function_at.get(line, function))
+
+
+def _longest(entries: dict[_Key, _Times], limit: int) -> list[tuple[_Key, _Times]]:
+    """Return the `limit` entries with the most time of any kind, longest self time first."""
+    items = list(entries.items())
+    if len(items) > limit:
+        items.sort(key=lambda item: (-item[1].total_ns - item[1].waiting_ns, item[0]))
+        del items[limit:]
+    items.sort(key=lambda item: (-item[1].self_ns, -item[1].waiting_ns, -item[1].total_ns, item[0]))
+    return items
