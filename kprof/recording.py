@@ -56,11 +56,12 @@ class Recording:
             }
         )
         self._force = force
+        self._is_temporary = path is None
         self._client = client
         # Once started: the requested options, with the folder and the token filled in.
         self._options: RecordingOptions | None = None
-        # Moves the staging folder's files into the trace, if there is such a folder.
-        self._gather: Callable[[], None] | None = None
+        # What remains to do once it stops: gathering the staged files, and finishing the trace.
+        self._after_stop: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         if self._client is not None:
@@ -124,7 +125,11 @@ class Recording:
             raise
         self._options = options
         if stage:
-            self._gather = lifecycle.gather_at_exit(stage)
+            self._after_stop.append(lifecycle.gather_at_exit(stage))
+        # A temporary trace is read on this machine, so it needs no saved symbols.
+        needs_finishing = options.sample or not self._is_temporary
+        if needs_finishing and (finish := lifecycle.finish_at_exit(options)):
+            self._after_stop.append(finish)
         # Workers of a `multiprocessing.Pool` that is already running cannot join. The summary
         # turns this count into the finding `unrecorded-workers`.
         unrecorded = pools.count_unreachable_workers() - dask.count_local_workers(self._client)
@@ -133,13 +138,14 @@ class Recording:
         return options
 
     def _stop(self) -> None:
-        """Stop recording in this process, and gather the files. It is safe to call this twice."""
+        """Stop recording in this process, and complete the trace. It is safe to call this twice."""
         if self._options in sinks.open_recordings():
             lifecycle.stop(self._options)
-        # A forked child must not gather, and its `after_exit` has been cleared.
-        if self._gather and self._gather in sinks.after_exit:
-            self._gather()
-            sinks.after_exit.remove(self._gather)
+        for callback in self._after_stop:
+            # A forked child must leave these to its parent, and its `after_exit` has been cleared.
+            if callback in sinks.after_exit:
+                callback()
+                sinks.after_exit.remove(callback)
 
     @property
     def path(self) -> "Path":

@@ -1,7 +1,9 @@
-"""kprof gather: collect the files that a killed run left on this host."""
+"""kprof gather: collect the files that a killed run left on this host, and finish the trace."""
 
 import argparse
+import contextlib
 
+from kprof.cli.report import limit_blas_threads
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.common.units import plural
@@ -17,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "With --local-dir, or on a network file system, each host records to its own disk, and "
         "the files are moved into the trace when the run ends. If a kill prevented that, run this "
-        "command on each host."
+        "command on each host. It also saves the names of the sampled library functions in the "
+        "trace, so that other machines can show them."
     )
 
 
@@ -38,6 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
     this_host = host.host_name()
     count = sum(stage.gather() for stage in reachable)
     print_notice(f"gathered {plural(count, 'file')} on {this_host}")
+    _finish(trace)
     lost = [stage for stage in unreachable if stage.host == this_host]
     for stage in lost:
         print_notice(stage.lost_message)
@@ -45,6 +49,15 @@ def execute(arguments: argparse.Namespace) -> int:
     if other_hosts:
         print_notice(f"there are more on {', '.join(other_hosts)}; run this there too")
     return 1 if lost else 0
+
+
+def _finish(trace: str) -> None:
+    """Save the trace's symbols and pyinstrument sessions, which a killed run has not done."""
+    limit_blas_threads()
+    from kprof.report.finish import finish_trace
+
+    with contextlib.suppress(TraceError):  # the files may all be on other hosts, or lost
+        finish_trace(trace)
 
 
 def _is_being_recorded(stage: StagingFolder) -> bool:

@@ -112,12 +112,14 @@ def read_summary(
     jobs: int | None = None,
     scheduler: str | None = None,
     for_text: bool = False,
+    finish: bool = False,
 ) -> "SummaryData":
     """Summarise the traces as one run, with a progress bar if they are large.
 
     `jobs` and `scheduler` are as for the flags of those names. `for_text` limits the number of
     distinct names that get a row, since the text report shows few rows, and a million rows would
-    take minutes and gigabytes.
+    take minutes and gigabytes. With `finish`, the same pass also finishes the traces, as
+    kprof/report/finish.py describes.
     """
     run = open_run(*traces)
     needs_every_name = span_filter is not None and bool(span_filter["within"])
@@ -126,12 +128,13 @@ def read_summary(
     limit_blas_threads()
     from kprof.analysis.parallel.choose import file_reader
     from kprof.analysis.summary.build import summarize
+    from kprof.report.finish import finishing
 
     total_bytes = sum(process.header.size for process in run.processes)
     if run.series:
         total_bytes *= len(run.series.repeats)
     with file_reader(jobs, scheduler) as read, progress_bar(total_bytes) as on_progress:
-        return summarize(run, on_progress, span_filter, read)
+        return summarize(run, on_progress, span_filter, finishing(read) if finish else read)
 
 
 def read_sources(traces: Sequence[str]) -> "Sources":

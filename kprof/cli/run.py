@@ -63,7 +63,7 @@ def _print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
     # A trace without events is summarised without NumPy, whose import would take most of the time.
     summary = summary_from_headers(open_run(path))
     if summary is None:
-        summary = report.read_summary([path], for_text=True)
+        summary = report.read_summary([path], for_text=True, finish=True)
     keep_trace = keep_empty_trace or not _is_empty(summary)
     if not keep_trace:
         supervisor.discard_trace(claim)
@@ -86,6 +86,8 @@ def _is_empty(summary: "SummaryData") -> bool:
         summary["rows"]
         or summary["marks"]
         or summary["samples"]
+        or summary["lines"]
+        or summary["functions"]
         or summary["memory"]
         or summary["findings"]
     )

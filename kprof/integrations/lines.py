@@ -1,4 +1,4 @@
-"""The source for `lines`: the C engine's sampler, and numba's line tables for it.
+"""The source for `lines` and `sample`: the C engine's sampler, and numba's line tables for it.
 
 The sampler itself is in _native/lib/sampler/. This module starts and stops it, tells it which
 files are the program's own, and keeps its thread out of the way of `os.fork()`.
@@ -25,40 +25,47 @@ _TYPED_CODE = ("<stdin>", "<python-input-", "<ipython-input-")
 
 
 class LinesSource(BaseSource):
-    """Runs the sampler while any recording wants lines."""
+    """Runs the sampler while any recording wants lines, or samples of Python's stack."""
 
     needs_open_file = True
 
     def __init__(self) -> None:
         #: The recordings that the sampler is writing to.
         self.recordings: list[RecordingOptions] = []
+        #: Why the sampler could not run for the recording that started last, or None if it could.
+        self.latest_problem: str | None = None
         self._patches = Patches()
         self._is_set_up = False
 
     def wanted(self, options: RecordingOptions) -> bool:
-        return options.lines and engine.NAME == "c"
+        return (options.lines or options.sample) and engine.NAME == "c"
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
-        if problem := self._start_sampler(options, worker):
-            engine.write_meta(fmt.SAMPLER_PROBLEM, problem)
+        self.latest_problem = unsupported_reason() or self._start_sampler(options, worker)
+        if self.latest_problem:
+            if options.lines:  # `sample` has a fallback
+                engine.write_meta(fmt.SAMPLER_PROBLEM, self.latest_problem)
             return
         self.recordings.append(options)
-        when_imported("numba", self._hook_numba, owner=self)
+        if options.lines:
+            when_imported("numba", self._hook_numba, owner=self)
 
     def stop(self, options: RecordingOptions) -> None:
         if options not in self.recordings:
             return
         self.recordings.remove(options)
         engine.stop_sampler(sinks.index_of(options))
-        if not self.recordings:
+        if not self._wants_line_tables():
             when_imported("numba", None, owner=self)
             with sinks.lock:
                 self._patches.undo()
 
+    def _wants_line_tables(self) -> bool:
+        """`sample` alone shows only Python functions, so it leaves numba as it is."""
+        return any(options.lines for options in self.recordings)
+
     def _start_sampler(self, options: RecordingOptions, worker: bool) -> str | None:
         """Return None, or the reason why the sampler cannot run."""
-        if not hasattr(engine, "start_sampler"):
-            return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.14 with a GIL"
         if not self._is_set_up:
             self._is_set_up = True
             _describe_own_files(worker)
@@ -81,8 +88,17 @@ class LinesSource(BaseSource):
         with sinks.lock:
             if self._patches:
                 lines.save_sources()
-            elif self.recordings:
+            elif self._wants_line_tables():
                 lines.install(self._patches, any(options.recompile for options in self.recordings))
+
+
+def unsupported_reason() -> str | None:
+    """Return why this engine has no sampler, or None if it has one."""
+    if engine.NAME != "c":
+        return "kprof's own sampler needs the C engine"
+    if not hasattr(engine, "start_sampler"):
+        return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.14 with a GIL"
+    return None
 
 
 def _resume_in_child() -> None:

@@ -14,7 +14,7 @@ from kprof.core.backend import announce_fallback
 from kprof.core.options import RecordingOptions
 from kprof.integrations import pools
 from kprof.integrations.imports import when_imported
-from kprof.runtime import sources
+from kprof.runtime import finisher, sources
 from kprof.tracefile.directory import staging
 from kprof.tracefile.errors import TraceError
 
@@ -71,6 +71,18 @@ def started_here(options: RecordingOptions) -> bool:
 def gather_at_exit(stage: staging.StagingFolder) -> Callable[[], None]:
     """Have a staging folder's files moved into the trace at exit. Return the callback for that."""
     callback = functools.partial(_gather, stage)
+    sinks.after_exit.append(callback)
+    return callback
+
+
+def finish_at_exit(options: RecordingOptions) -> Callable[[], None] | None:
+    """Have a running recording's trace finished at exit, if it is sampled. Return that callback.
+
+    Call this after `gather_at_exit`, since the files must be in the trace by then.
+    """
+    if not finisher.is_needed(options):
+        return None
+    callback = functools.partial(finisher.finish, options)
     sinks.after_exit.append(callback)
     return callback
 

@@ -85,6 +85,8 @@ def _start_recording(path: str) -> None:
     if options.start_paused:
         sinks.pause()
     lifecycle.start(options, worker=False)
+    if LAUNCHED_VARIABLE not in os.environ:  # `kprof run` finishes the trace itself
+        lifecycle.finish_at_exit(options)
 
 
 def _claiming_rank(path: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Sampling, with kprof's manual clock as pyinstrument's timer, so that the times are exact."""
+"""The fallback hook, with kprof's manual clock as pyinstrument's timer, so that times are exact."""
 
 import functools
 import itertools
@@ -13,9 +13,15 @@ from pyinstrument.low_level import stat_profile
 
 import kprof
 from kprof.core.backend import engine
+from kprof.integrations import lines
 from kprof.integrations.sampling import stacks
 from kprof.tracefile.read import reader
 from support.helpers import MS, recorded
+
+
+@pytest.fixture(autouse=True)
+def without_the_line_sampler(monkeypatch):
+    monkeypatch.setattr(lines.SOURCE, "_start_sampler", lambda *_: "this system forbids it")
 
 
 @pytest.fixture
@@ -123,6 +129,23 @@ def test_a_librarys_time_counts_for_the_entry_point_that_the_program_called(run_
     assert first["file"] == json.__file__
     assert re.search(r"json/__init__.py:\d+, called by decode", str(result.trace.summary()))
     assert {(f["name"], f["self_ns"], f["total_ns"]) for f in others} >= {("decode", 0, 7 * MS)}
+
+
+def test_a_librarys_function_is_named_for_itself_and_not_for_its_wrapper(run_until):
+    library = {"run_until": run_until}
+    source = "def fit(): run_until(7_000_000)\ndef wrapper(): fit()"
+    exec(compile(source, "/lib/site-packages/learn/base.py", "exec"), library)
+    with recorded(sample=True) as result:
+        library["wrapper"]()
+    assert self_ms(result) == {"untracked": {"fit": 7}}
+
+
+def test_one_line_says_why_the_hook_is_used(capsys):
+    with recorded(sample=True):
+        pass
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert "sampling with pyinstrument" in notice
+    assert notice.endswith("this system forbids it" if engine.NAME == "c" else "the C engine")
 
 
 def test_a_package_from_another_environment_is_a_library_too(run_until):

@@ -1,17 +1,23 @@
-"""The aggregator of sampled stacks, which divides each sample's time among the open spans.
+"""The aggregator of the summary's `samples`: the Python functions in each region, by wall time.
 
+It reads the files of processes that were recorded with `sample`. Normally those have the line
+sampler's samples, each with its weight and its open spans; wall_stacks.py adds them up.
+
+The samples of pyinstrument's hook, which is the fallback, are divided among the spans here.
 pyinstrument takes a sample at the first call or return after the sample falls due. The stack
 therefore did not change between those two moments, however many regions began and ended in that
 time, and each of those regions gets the part of it for which it was the innermost.
 """
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, FileEnd, Records
+from kprof.analysis.aggregate.wall_stacks import CallStacks, WallStacks
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.analysis.schema import Finding, Row, SampledFunction, SampleGroup, SummaryData, finding
 from kprof.analysis.sums import KeyedSums
@@ -22,6 +28,8 @@ from kprof.tracefile.read.batch import PARENT, Batch, IntArray
 MAX_FUNCTIONS = 50  # listed for each group
 _NODE_BITS = 32
 _MAX_DIGITS = 12  # that are read of a frame's number
+# The usual names of the function with which a decorator replaces the one that it decorates.
+_WRAPPER_NAME = re.compile(r"(\w*_)?(wrapper|wrapped|inner|decorated|decorator)(_\w*)?")
 
 
 class _Function(NamedTuple):
@@ -33,9 +41,18 @@ class _Function(NamedTuple):
 class _Frame(NamedTuple):
     """The innermost frame of a sampled stack."""
 
-    caller: int  # the number of the calling frame, or 0
+    caller: int  # for the hook's samples, the number of the calling frame; otherwise 0
     function: _Function
     is_user_code: bool  # rather than a library's
+
+
+class _SampledStack(NamedTuple):
+    """The time that one stack took in one span."""
+
+    calls: list[_Frame]  # outermost first
+    span: Label | None  # the innermost span that was open
+    is_main_thread: bool
+    sampled_ns: int
 
 
 _IMPORTS = _Function("(imports)", "", 0)
@@ -44,47 +61,64 @@ _IMPORTS = _Function("(imports)", "", 0)
 class SampleAggregator(Aggregator):
     """Breaks down by function each region's self time, and the time outside all spans."""
 
-    kinds = fmt.NESTING_KINDS | {fmt.SAMPLE}
+    kinds = fmt.NESTING_KINDS | {fmt.SAMPLE, fmt.STACK_SAMPLE}
     needs_nodes = True
 
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
         # By the kind of group, and for a region, its name.
         self._groups: defaultdict[tuple[str, str | None], _Group] = defaultdict(_Group)
+        #: The whole stacks of each main process that the line sampler sampled, by process index.
+        self.call_stacks: dict[int, CallStacks] = {}
 
     def wants(self, kinds: frozenset[int], file: FileContext) -> bool:
-        # Finding the node of every begin and end is slow, so wait for the file's first sample.
+        if file.reader.process.header.meta.get("sample") is True:
+            return not self.kinds.isdisjoint(kinds)
+        # Older versions do not say in the header whether they sample. Finding the node of every
+        # begin and end is slow, so wait for the file's first sample.
         return fmt.SAMPLE in kinds or file.state(_FileSamples).has_samples
 
     def add(self, records: Records, file: FileContext) -> None:
         file.state(_FileSamples).add(records.batch, records.nodes)
+        if fmt.STACK_SAMPLE in records.kinds:
+            file.state(WallStacks, file.reader.labels).add(records.select(fmt.STACK_SAMPLE))
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         samples, labels = file.state(_FileSamples), file.reader.labels
-        times = samples.times.as_dict()
-        if not times:
-            return
-        frames = dict(filter(None, map(_parse_frame, labels.values())))
+        is_worker = file.reader.process.is_worker
+        if samples.has_samples:
+            stacks = self._stacks_from_hook(samples, labels)
+        else:
+            wall_stacks = file.state(WallStacks, labels)
+            stacks = _stacks_from_sampler(wall_stacks)
+            if not (is_worker or end.running) and (whole := wall_stacks.call_stacks()).wall_ns:
+                self.call_stacks[file.process_index] = whole
         compiled_regions = {labels[label_id].name for label_id in samples.compiled_labels}
-        for key, sampled_ns in times.items():
+        for calls, span, is_main_thread, sampled_ns in stacks:
+            if span is None:
+                kind = "untracked" if is_main_thread and not is_worker else "background"
+                self._groups[kind, None].add(calls, sampled_ns)
+            elif span.category == fmt.REGION and span.name not in compiled_regions:
+                self._groups["region", span.name].add(calls, sampled_ns)
+
+    def _stacks_from_hook(
+        self, samples: "_FileSamples", labels: Mapping[int, Label]
+    ) -> Iterator[_SampledStack]:
+        frames = dict(filter(None, map(_parse_frame, labels.values())))
+        for key, sampled_ns in samples.times.as_dict().items():
             label_id, node = divmod(key, 1 << _NODE_BITS)
             parsed = _parse_frame(labels[label_id])
             stack = _stack_of(parsed[0], frames) if parsed else []
             if not stack:
                 continue
-            thread, calls = stack[0], stack[1:]
-            if node != ROOT:
-                label = self.tree.source_labels[self.tree.row_of[node]]
-                if label.category == fmt.REGION and label.name not in compiled_regions:
-                    self._groups["region", label.name].add(calls, sampled_ns)
-            else:
-                # Of the frames that stand for threads, only the main thread's has a line.
-                is_main = thread.function.line and not file.reader.process.is_worker
-                self._groups["untracked" if is_main else "background", None].add(calls, sampled_ns)
+            span = None if node == ROOT else self.tree.source_labels[self.tree.row_of[node]]
+            # The first frame stands for the thread, and only the main thread's has a line.
+            yield _SampledStack(stack[1:], span, bool(stack[0].function.line), sampled_ns)
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         for key, group in other._groups.items():
             self._groups[key].merge(group)
+        self.call_stacks |= other.call_stacks
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         # A filter keeps every sample, so those outside all spans would include its dropped spans.
@@ -97,6 +131,28 @@ class SampleAggregator(Aggregator):
             if kind == "region" or not regions_only
         ]
         summary["samples"] = sorted(groups, key=_group_order)
+
+
+def _stacks_from_sampler(wall_stacks: WallStacks) -> Iterator[_SampledStack]:
+    for functions, span, is_main_thread, wall_ns in wall_stacks:
+        calls = [
+            _Frame(
+                0,
+                # As pyinstrument does, name a function with its class but not its outer function.
+                _Function(label.name.rpartition("<locals>.")[2], label.file, label.line),
+                bool(label.flags & fmt.FUNCTION_OWN),
+            )
+            for label in functions
+        ]
+        yield _SampledStack(calls, span, is_main_thread, wall_ns)
+
+
+def _entry_point(library_calls: list[_Function]) -> _Function:
+    """Return the function that the user's code called, which may be inside decorators' wrappers."""
+    for function in library_calls:
+        if not _WRAPPER_NAME.fullmatch(function.name.rpartition(".")[2]):
+            return function
+    return library_calls[0]
 
 
 def _group_order(group: SampleGroup) -> tuple[bool, int, str, str]:
@@ -117,7 +173,7 @@ def sampling_problems(metadata: Iterable[Mapping[str, str]]) -> list[Finding]:
 
 
 class _FileSamples:
-    """The sampled time of one file, by stack and by node."""
+    """The time that the hook sampled in one file, by stack and by node."""
 
     def __init__(self) -> None:
         #: Nanoseconds. The key is `label << _NODE_BITS | node`, with the label of the stack.
@@ -199,7 +255,7 @@ class _Group:
         if library_calls and library_calls[0].file.startswith("<frozen importlib"):
             path.append(_IMPORTS)
         elif user_depths and library_calls:
-            path.append(library_calls[0])
+            path.append(_entry_point(library_calls))
         elif library_calls:  # the program is an installed package, run with -m
             path = library_calls
         if path:

@@ -1,4 +1,6 @@
-"""The source for `sample`: samples of Python's call stack, which pyinstrument takes.
+"""The fallback for `sample`: pyinstrument's profile hook, where the line sampler cannot run.
+
+Normally the line sampler (kprof/integrations/lines.py) takes the samples, and nothing here runs.
 
 sampler.py    takes the samples, on each thread
 stacks.py     writes them to the trace
@@ -7,12 +9,17 @@ session.py    saves them in pyinstrument's own format too
 
 from importlib import import_module
 
+from kprof.common.console import notify
 from kprof.core.options import RecordingOptions
+from kprof.integrations import lines
 from kprof.integrations.base import BaseSource
 
 
 class SamplingSource(BaseSource):
-    """Runs the sampler. pyinstrument is imported only when a recording wants samples."""
+    """Runs the hook for recordings that the line sampler's source, which starts first, has failed.
+
+    pyinstrument is imported only then.
+    """
 
     needs_open_file = True
 
@@ -23,18 +30,25 @@ class SamplingSource(BaseSource):
         return options.sample
 
     def prepare(self) -> None:
-        import_module("kprof.integrations.sampling.sampler")
+        if lines.unsupported_reason():
+            import_module("kprof.integrations.sampling.sampler")
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
+        if options in lines.SOURCE.recordings:
+            return
         from kprof.integrations.sampling import sampler
 
+        if not worker:
+            reason = lines.unsupported_reason() or lines.SOURCE.latest_problem
+            notify(f"sampling with pyinstrument, which slows Python calls, as {reason}")
         self._has_started = True
         sampler.start(options, worker)
 
     def stop(self, options: RecordingOptions) -> None:
-        from kprof.integrations.sampling import sampler
+        if self._has_started:
+            from kprof.integrations.sampling import sampler
 
-        sampler.stop(options)
+            sampler.stop(options)
 
     def after_fork(self) -> None:
         if self._has_started:

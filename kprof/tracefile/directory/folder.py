@@ -177,10 +177,14 @@ def remove_markers(folder: str, *prefixes: str) -> None:
 def _samples_path_of(path: str) -> str | None:
     """Return where the process that wrote this file would have saved its samples."""
     with contextlib.suppress(TraceError):
-        token = get_typed(read_header(path).meta, "token", str) or ""
-        if _TOKEN.fullmatch(token):
-            return os.path.join(os.path.dirname(path), fmt.SESSION_NAME.format(token))
+        return session_path(os.path.dirname(path), get_typed(read_header(path).meta, "token", str))
     return None
+
+
+def session_path(folder: str, token: str | None) -> str | None:
+    """Return the path of a recording's pyinstrument session, or None if `token` is not valid."""
+    is_valid = _TOKEN.fullmatch(token or "")
+    return os.path.join(folder, fmt.SESSION_NAME.format(token)) if is_valid else None
 
 
 def read_manifest(path: str) -> dict[str, Any] | None:

@@ -1,7 +1,8 @@
-"""`kprof run --sample`, on a real clock."""
+"""`kprof run --sample` with the fallback hook, on a real clock."""
 
 from pathlib import Path
 
+import pytest
 from pyinstrument.session import Session
 
 from support.helpers import MS, Result
@@ -23,6 +24,17 @@ PROGRAM = """
             worker.join()
         doze()
 """
+
+
+@pytest.fixture(autouse=True)
+def without_the_line_sampler(tmp_path, monkeypatch):
+    """Make every Python process take the sampler's signal before kprof starts."""
+    site = tmp_path / "site"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import signal; signal.signal(signal.SIGURG, lambda *_: None)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=":")
 
 
 def has_samples_of_doze(result):
@@ -61,4 +73,5 @@ def test_a_forked_child_leaves_the_saving_of_the_session_to_its_parent(script, p
         print(len(glob.glob("t/*.pyisession")))
     """)
     done = python(name)
-    assert (done.stdout, done.stderr) == ("0\n1\n", "")
+    (notice,) = done.stderr.splitlines()
+    assert done.stdout == "0\n1\n" and "sampling with pyinstrument" in notice

@@ -1,0 +1,87 @@
+"""Finishing a trace after its run: saving what needs this machine, or a pass over the samples.
+
+Two kinds of file are added to the trace's folder. The symbols of the sampled library functions let
+the trace stand alone, and a recording with `sample` also gets a pyinstrument session.
+
+`kprof run` does this during the pass for its report. A program that records itself starts
+`python -m kprof.report.finish TRACE [RANK]`; see kprof/runtime/finisher.py.
+"""
+
+import glob
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kprof.common.console import print_notice
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.directory import folder, host
+from kprof.tracefile.header import get_typed
+from kprof.tracefile.read.reader import ProgressCallback
+from kprof.tracefile.read.run import Process, open_run
+
+if TYPE_CHECKING:
+    from kprof.analysis.parallel.map_reduce import PartialResult, ReadFiles, Task
+
+
+def finishing(read: "ReadFiles") -> "ReadFiles":
+    """Return a function that reads files as `read` does, and also finishes their traces."""
+
+    def read_and_finish(
+        tasks: "Sequence[Task]", on_progress: ProgressCallback | None
+    ) -> "PartialResult":
+        from kprof.analysis.aggregate.lines import LineAggregator
+
+        merged = read(tasks, on_progress)
+        merged.totals[LineAggregator].save_symbols()
+        _save_sessions(merged)
+        return merged
+
+    return read_and_finish
+
+
+def finish_trace(*paths: str) -> None:
+    """Finish a trace, given its folder or some of its files, in a pass of its own.
+
+    Every repeat is finished. Raises `TraceError` if there is nothing to read.
+    """
+    run = open_run(*paths)
+    repeats = [open_run(repeat.path) for repeat in run.series.repeats] if run.series else [run]
+    for repeat in repeats:
+        if sampled := list(filter(_may_have_samples, repeat.processes)):
+            from kprof.analysis.parallel.map_reduce import read_files, tasks_of
+
+            finishing(read_files)(tasks_of(repeat._replace(processes=sampled), None), None)
+
+
+def _may_have_samples(process: Process) -> bool:
+    meta = process.header.meta
+    return bool(meta.get("lines") or meta.get("sample")) and meta.get("engine") != "python"
+
+
+def _save_sessions(merged: "PartialResult") -> None:
+    from kprof.analysis.aggregate.samples import SampleAggregator
+
+    for process_index, stacks in merged.totals[SampleAggregator].call_stacks.items():
+        from kprof.report.export.session import save_session
+
+        result = merged.results[process_index]
+        token = get_typed(result.process.header.meta, "token", str)
+        if path := folder.session_path(result.process.trace, token):
+            try:
+                save_session(path, stacks, result)
+            except OSError as error:
+                print_notice(f"cannot save {path}: {error.strerror}; the trace has the samples")
+
+
+def _main(trace: str, rank: str | None = None) -> None:
+    """Finish a trace. A rank reads only its own files, so that a job reads each file once."""
+    if rank is None:
+        finish_trace(trace)
+        return
+    host_files = glob.glob(f"{glob.escape(host.file_prefix(trace))}-*{fmt.SUFFIX}")
+    if own_files := [path for path in host_files if folder.claim_of(path) == int(rank)]:
+        finish_trace(*own_files)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
