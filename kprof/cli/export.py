@@ -24,6 +24,7 @@ from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.timeline.batches import TimelineBatch
+    from kprof.analysis.timeline.samples import SampledStacks
     from kprof.report.export.source import ExportSource
 
 # The file extensions of each format. The first is the usual one.
@@ -35,6 +36,7 @@ _EXTENSIONS = {
 }
 _BINARY_FORMATS = ("perfetto", "parquet")
 _FORMATS_WITH_MARKS_AND_MEMORY = ("perfetto", "chrome")
+_FORMATS_WITH_SAMPLES = ("perfetto", "speedscope")
 _UNIT_NS = {
     "ns": 1,
     "us": 10**3,
@@ -81,9 +83,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="leave out what began after this time",
     )
+    parser.add_argument(
+        "--within",
+        metavar="REGION",
+        help="keep only the samples from inside this region or kernel; all spans are still kept",
+    )
     parser.epilog = (
         "Write a time like 1.5s or 200ms. Times count from the run's start, as in `kprof events`. "
-        "A span that crosses --from or --to is kept whole."
+        "A span that crosses --from or --to is kept whole. The perfetto and speedscope formats "
+        "also have the sampled stacks."
     )
 
 
@@ -99,20 +107,28 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError(f"Parquet is compressed already; take the .gz off {path}")
     if output_format in _BINARY_FORMATS and destination.is_terminal:
         raise UsageError(f"the {output_format} format is binary; give -o a file, or use a pipe")
+    has_samples = output_format in _FORMATS_WITH_SAMPLES
+    if arguments.within is not None and not has_samples:
+        raise UsageError(
+            f"--within chooses samples, and the {output_format} format has none; "
+            f"use {_join_with_or(_FORMATS_WITH_SAMPLES)}"
+        )
     run = open_run(*traces)
     limit_blas_threads()
     encode = _load_encoder(output_format)
 
+    from kprof.analysis.timeline.samples import SampledStacks
     from kprof.analysis.timeline.stream import SpanStream, window_of
     from kprof.common import units
     from kprof.report.export.source import ExportSource
 
     def has_content(batch: "TimelineBatch") -> bool:
-        tables: list[tuple[Any, ...]] = [batch.spans, batch.opened]
+        tables: list[tuple[Any, ...]] = [batch.spans, batch.opened, batch.samples]
         if output_format in _FORMATS_WITH_MARKS_AND_MEMORY:
             tables += [batch.marks, batch.levels]
         return any(len(table[0]) for table in tables)
 
+    sampled = SampledStacks(run, arguments.within) if has_samples else None
     scratch_folder = None  # the system's temporary folder
     if destination.folder and os.access(destination.folder, os.W_OK):
         scratch_folder = destination.folder
@@ -121,7 +137,7 @@ def execute(arguments: argparse.Namespace) -> int:
         total_bytes = 0  # so that no progress bar is drawn over the output
     with progress_bar(total_bytes, "Exporting", _PROGRESS_BAR_MIN_BYTES) as on_progress:
         source = ExportSource(
-            SpanStream(run, window_of(run, from_ns, to_ns), on_progress), scratch_folder
+            SpanStream(run, window_of(run, from_ns, to_ns), on_progress, sampled), scratch_folder
         )
         is_empty = not source.skip_to(has_content)
         if is_empty and (from_ns is not None or to_ns is not None):
@@ -129,11 +145,15 @@ def execute(arguments: argparse.Namespace) -> int:
         with destination.open() as file:
             chunks = encode(source)
             written_bytes = sum(map(file.write, _gzipped(chunks) if compress else chunks))
+            if sampled and sampled.within is not None and not source.samples:
+                raise _no_samples_error(sampled)  # inside the block, so that no file is left
     if is_empty:
         print_notice("the trace has no spans")
     elif destination.folder and is_terminal(sys.stderr):
-        spans = units.plural(source.spans, "span")
-        print_notice(f"wrote {spans} to {path} ({units.size(written_bytes)})")
+        contents = units.plural(source.spans, "span")
+        if source.samples:
+            contents += f" and {units.plural(source.samples, 'sample')}"
+        print_notice(f"wrote {contents} to {path} ({units.size(written_bytes)})")
     for message in source.losses:
         print_notice(message)
     return 0
@@ -203,6 +223,15 @@ def _empty_window_error(
     length = _format_time(source.stream.end_ns - source.stream.start_ns)
     message = f"nothing to export from {start} to {end} of a run of {length}"
     return UsageError(". ".join([f"{message}; choose another --from or --to", *source.losses]))
+
+
+def _no_samples_error(sampled: "SampledStacks") -> UsageError:
+    import difflib
+
+    message = f"there are no samples to export from inside {sampled.within!r}"
+    if names := difflib.get_close_matches(sampled.within or "", sampled.span_names, cutoff=0):
+        message += f"; there are some from inside {', '.join(map(repr, names))}"
+    return UsageError(message)
 
 
 def _parse_time(text: str) -> int:

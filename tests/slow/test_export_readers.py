@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 import kprof
+from kprof.cli import main
 from support.awkward import FOR_EXPORTS
 from support.export_helpers import Slice, allocate, emit_tied_spans, exported, launch
+from support.forged_samples import typical
 from support.helpers import MS, SUPPORT, only_file, recorded
 
 pytestmark = [
@@ -113,6 +115,26 @@ def test_the_trace_processor_finds_what_was_exported_and_reports_no_error(
     assert (set(args), notices) == (expected, [(parsed.notice,)])
 
 
+def test_the_trace_processor_finds_the_sampled_stacks(perfetto_ui):
+    typical("t")
+    typical("t", pid=101, worker=True)  # its thread has the same id
+    assert main(["export", "t", "-o", "out.pftrace"]) == 0
+    leaves, waits, errors = query_trace(
+        perfetto_ui,
+        "out.pftrace",
+        """SELECT pid, frame.name, depth, count(*) AS samples FROM perf_sample
+           JOIN thread USING (utid) JOIN process USING (upid)
+           JOIN stack_profile_callsite AS site ON site.id = callsite_id
+           JOIN stack_profile_frame AS frame ON frame.id = frame_id GROUP BY 1, 2, 3""",
+        "SELECT name FROM slice WHERE name GLOB 'waiting*' AND dur > 0",
+        "SELECT name, value FROM stats WHERE value AND severity != 'info'",
+    )
+    assert errors == [] and waits == [("waiting in <module> (app.py:8)",)] * 2
+    for pid in (100, 101):
+        assert sum(row[3] for row in leaves if row[0] == pid) == 125
+        assert {(pid, "dgemm (OpenBLAS)", 2, 50), (pid, "cached (compiled)", 2, 15)} < set(leaves)
+
+
 def test_speedscope_files_follow_its_schema(everything):
     import jsonschema
 
@@ -120,8 +142,9 @@ def test_speedscope_files_follow_its_schema(everything):
     schema = json.loads(next(Path("node_modules").rglob("file-format-schema.json")).read_text())
     with recorded("empty"):
         pass
-    for trace in ("empty", "t"):
-        exported("speedscope", trace=trace)
+    typical("sampled")
+    for trace in ("empty", "sampled", "t"):
+        assert main(["export", trace, "--format", "speedscope", "-o", "out"]) == 0
         document = json.loads(Path("out").read_bytes())
         jsonschema.validate(document, schema)
     document["profiles"][0]["events"][0]["type"] = "X"

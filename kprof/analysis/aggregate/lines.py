@@ -66,7 +66,7 @@ class LineAggregator(Aggregator):
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         process = file.reader.process
-        self._has_samples |= file.reader.last_sample_ns is not None
+        self._has_samples |= file.reader.last_sample_ns is not None and _wants_lines(file.reader)
         if not _was_sampled_throughout(file.reader):
             keys, _ = file.by_thread.rows.result()
             self._unsampled_rows.add(keys >> THREAD_BITS, 1)
@@ -74,10 +74,11 @@ class LineAggregator(Aggregator):
         if samples is None:
             return
         profile = samples.profile()
-        self._profile.merge(profile)
-        for path, line, _ in profile.line_keys:
-            if (text := samples.text_of(path, line)) is not None:
-                self._add_text((path, line), (process.start_ns, text))
+        if _wants_lines(file.reader):
+            self._profile.merge(profile)
+            for path, line, _ in profile.line_keys:
+                if (text := samples.text_of(path, line)) is not None:
+                    self._add_text((path, line), (process.start_ns, text))
         if process.trace in self._libraries:  # the live viewer's copies save no symbols
             self._needed_symbols[process.trace] = self._libraries[process.trace].needed()
 
@@ -124,9 +125,14 @@ class LineAggregator(Aggregator):
         self._texts[key] = min(text, self._texts.get(key, text))
 
 
+def _wants_lines(reader: Reader) -> bool:
+    """Whether a file's lines are reported. With `sample` alone, its samples are not for that."""
+    return reader.process.header.meta.get("lines") is not False
+
+
 def _was_sampled_throughout(reader: Reader) -> bool:
     """Whether the sampler ran all through a file's process, which may be too short for a sample."""
-    if fmt.SAMPLER_PROBLEM in reader.metadata:
+    if fmt.SAMPLER_PROBLEM in reader.metadata or not _wants_lines(reader):
         return False
     meta = reader.process.header.meta
     was_started = meta.get("lines") is True and meta.get("engine") == "c"

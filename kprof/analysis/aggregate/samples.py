@@ -44,6 +44,7 @@ class _Frame(NamedTuple):
     caller: int  # for the hook's samples, the number of the calling frame; otherwise 0
     function: _Function
     is_user_code: bool  # rather than a library's
+    is_local: bool = False  # it is defined inside a function; the hook does not say
 
 
 class _SampledStack(NamedTuple):
@@ -141,18 +142,20 @@ def _stacks_from_sampler(wall_stacks: WallStacks) -> Iterator[_SampledStack]:
                 # As pyinstrument does, name a function with its class but not its outer function.
                 _Function(label.name.rpartition("<locals>.")[2], label.file, label.line),
                 bool(label.flags & fmt.FUNCTION_OWN),
+                "<locals>" in label.name,
             )
             for label in functions
         ]
         yield _SampledStack(calls, span, is_main_thread, wall_ns)
 
 
-def _entry_point(library_calls: list[_Function]) -> _Function:
+def _entry_point(library_frames: list[_Frame]) -> _Function:
     """Return the function that the user's code called, which may be inside decorators' wrappers."""
-    for function in library_calls:
-        if not _WRAPPER_NAME.fullmatch(function.name.rpartition(".")[2]):
+    for _, function, _, is_local in library_frames:
+        is_generated = function.file.startswith(("<string>", "<decorator-gen"))
+        if not (is_local or is_generated or _WRAPPER_NAME.fullmatch(function.name)):
             return function
-    return library_calls[0]
+    return library_frames[0].function
 
 
 def _group_order(group: SampleGroup) -> tuple[bool, int, str, str]:
@@ -255,7 +258,7 @@ class _Group:
         if library_calls and library_calls[0].file.startswith("<frozen importlib"):
             path.append(_IMPORTS)
         elif user_depths and library_calls:
-            path.append(_entry_point(library_calls))
+            path.append(_entry_point(stack[library_depth:]))
         elif library_calls:  # the program is an installed package, run with -m
             path = library_calls
         if path:

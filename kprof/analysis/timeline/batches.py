@@ -65,6 +65,30 @@ class MemoryLevels(NamedTuple):
     bytes: IntArray
 
 
+class SampleFrame(NamedTuple):
+    """One frame of a sampled stack: a line of Python or compiled code, or a native function."""
+
+    function: str
+    file: str  # the source file; "" if unknown, as for a native function
+    line: int  # 0 if unknown
+    library: str  # of a native function; otherwise ""
+    compiled: bool  # numba compiled it
+
+
+class TimelineSamples(NamedTuple):
+    """The line sampler's samples as NumPy columns, in time order."""
+
+    thread: IntArray  # the thread's id in the operating system
+    time_ns: IntArray  # the end of the time that the sample stands for
+    weight_ns: IntArray  # CPU time, or wall time if the thread was waiting
+    waiting: IntArray  # true if the thread was blocked
+    stack: IntArray  # indexes into `SampledStacks.stacks`
+
+
+_EMPTY = np.zeros(0, np.int64)
+NO_SAMPLES = TimelineSamples(_EMPTY, _EMPTY, _EMPTY, np.zeros(0, bool), _EMPTY)
+
+
 class TimelineBatch(NamedTuple):
     """One batch of one process's timeline. Any of its groups of columns may be empty."""
 
@@ -73,9 +97,9 @@ class TimelineBatch(NamedTuple):
     opened: TimelineInstants  # the begins of spans that end in a later batch
     marks: TimelineInstants
     levels: MemoryLevels
+    samples: TimelineSamples = NO_SAMPLES  # only if the stream was asked for them
 
 
-_EMPTY = np.zeros(0, np.int64)
 NO_SPANS = TimelineSpans(*[_EMPTY] * len(TimelineSpans._fields))._replace(
     unfinished=np.zeros(0, bool), continued=np.zeros(0, bool)
 )

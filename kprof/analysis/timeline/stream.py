@@ -7,6 +7,7 @@
         stream.tracks[spans.track[0]]  # Track(process=0, kind="thread", name="thread 1", number=1)
         stream.labels[spans.label[0]]  # SpanLabel(name, kind, space, file, line)
         batch.marks, batch.levels      # marks, and the live bytes in each memory space
+    batch.samples                  # only if the stream was given a `SampledStacks`
     stream.end_ns, stream.losses       # known after the last batch
 
 Processes are read one after another. Each span appears once, in the batch in which it ends. So at
@@ -24,6 +25,7 @@ from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
 from kprof.analysis.schema import Finding
 from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
+from kprof.analysis.timeline.samples import SampledStacks
 from kprof.analysis.timeline.tracks import Track, Tracks
 from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Run
@@ -38,14 +40,20 @@ def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
 class SpanStream:
     """One pass over a run's spans. With a `window`, it yields only those that overlap it, whole.
 
-    `on_progress` is called with the number of bytes read, to show progress.
+    `on_progress` is called with the number of bytes read, to show progress. With `sampled`, the
+    batches also have the line sampler's samples, whose stacks are added to that object.
     """
 
     def __init__(
-        self, run: Run, window: Window | None = None, on_progress: ProgressCallback | None = None
+        self,
+        run: Run,
+        window: Window | None = None,
+        on_progress: ProgressCallback | None = None,
+        sampled: SampledStacks | None = None,
     ) -> None:
         self.run = run
         self.window = window or Window()
+        self.sampled = sampled
         self._advance = on_progress
         #: These lists grow as the stream is read. They cover every batch that has been yielded.
         self.tracks: list[Track] = []
@@ -71,8 +79,10 @@ class SpanStream:
             reader = Reader(process)
             tracks = Tracks(self.tracks, index)
             builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
+            sample_reader = self.sampled and self.sampled.reader_of(reader, self.window)
             for records in reader.batches(on_progress=self._advance):
-                yield builder.add(records)
+                batch = builder.add(records)
+                yield batch._replace(samples=sample_reader.add(records)) if sample_reader else batch
             last_batch, ending = builder.finish(exits.get(process.path))
             self.end_ns = max(self.end_ns, ending.end_ns + process.shift_ns)
             yield last_batch

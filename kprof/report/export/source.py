@@ -1,6 +1,7 @@
 """The input of every export format: a stream of spans, with names and metadata for the run."""
 
 import itertools
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
+from kprof.analysis.timeline.batches import SampleFrame, SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.text import visible
 from kprof.report.export.bulk_encode import ALL_ROWS, Rows
@@ -83,6 +84,18 @@ def display_name(label: SpanLabel) -> str:
     return visible(label.name) + (" (compiling)" if label.kind == "compile" else "")
 
 
+def frame_name(frame: SampleFrame) -> str:
+    """Return the name to export for a sampled frame, such as "step (heat.py:42, compiled)".
+
+    Viewers show only names in their flame graphs, so the name has the line or the library too.
+    """
+    location = os.path.basename(frame.file) + (
+        f":{frame.line}" if frame.file and frame.line else ""
+    )
+    details = ", ".join(filter(None, [location, frame.library, "compiled" * frame.compiled]))
+    return visible(f"{frame.function} ({details})" if details else frame.function)
+
+
 class ExportSource:
     """A stream of spans to export, with names and pids for its processes. Iterate it only once.
 
@@ -93,6 +106,7 @@ class ExportSource:
         self.stream = stream
         self.scratch = scratch  # the folder for temporary files
         self.spans = 0  # the number read so far
+        self.samples = 0  # the same
         self._batches = self._count_spans()
         run = stream.run
         self.process_names = [self._process_name(index) for index in range(len(run.processes))]
@@ -110,6 +124,7 @@ class ExportSource:
     def _count_spans(self) -> Iterator[TimelineBatch]:
         for batch in self.stream:
             self.spans += len(batch.spans.track)
+            self.samples += len(batch.samples.stack)
             yield batch
 
     def __iter__(self) -> Iterator[TimelineBatch]:
@@ -159,6 +174,11 @@ class ExportSource:
             "from_ns": from_ns,
             "to_ns": to_ns,
         }
+
+    def thread_name(self, process_index: int, thread_id: int) -> str:
+        """Return the name of a sampled thread, given its id in the operating system."""
+        is_main = thread_id == self.stream.run.processes[process_index].header.pid
+        return "the main thread" if is_main else f"tid {thread_id}"
 
     def _process_name(self, index: int) -> str:
         process = self.stream.run.processes[index]

@@ -1,19 +1,23 @@
-"""Exporting to speedscope's JSON format, with an "evented" profile for each track.
+"""Exporting to speedscope's JSON format.
+
+Each track of spans is an "evented" profile, and each sampled thread is a "sampled" profile.
 
 The format needs each profile's events together, but a trace interleaves its tracks. So the events
 are first written to one temporary file in binary, and then read back track by track.
+Samples go through a second file in the same way.
 """
 
+import functools
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO
 
 import numpy as np
 
 from kprof._version import __version__
-from kprof.analysis.timeline.batches import SpanLabel
+from kprof.analysis.timeline.batches import SampleFrame, SpanLabel, TimelineBatch
 from kprof.analysis.timeline.tracks import TRACK_KINDS
 from kprof.common.text import visible
 from kprof.report.export.bulk_encode import (
@@ -23,22 +27,34 @@ from kprof.report.export.bulk_encode import (
     encode_records,
     join_columns,
 )
-from kprof.report.export.source import END, MARK, ExportSource, display_name, span_events
+from kprof.report.export.source import (
+    END,
+    MARK,
+    ExportSource,
+    display_name,
+    frame_name,
+    span_events,
+)
 from kprof.tracefile.read.batch import IntArray
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 # An event in the temporary file. Its code is 2 * frame index for a begin, and 1 more for an end.
 _EVENT = np.dtype([("time_ns", "i8"), ("code", "i4")])
+# A sample in the temporary file. Its code is 2 * stack index, and 1 more if the thread was waiting.
+_SAMPLE = np.dtype([("weight_ns", "i8"), ("code", "i4")])
+_WAITING_FRAME = {"name": "(waiting)"}
 _EVENTS_PER_READ = 1 << 16
+_SAMPLES_PER_BLOCK = 1 << 10  # of output; a deep stack takes a kilobyte or more
 # For fewer events, plain Python is faster than NumPy. That matters with many short asyncio tasks.
 _MIN_BULK_EVENTS = 256
 
 
 class _SpillFile:
-    """A temporary file of events, which can be read back one track at a time."""
+    """A temporary file of events or samples, which can be read back one track at a time."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], dtype: np.dtype[np.void]) -> None:
         self._file = file
+        self._dtype = dtype
         self._count = 0
         # Where each track's events are, as a flat array of (index of first event, count) pairs.
         self.extents: dict[int, array[int]] = {}
@@ -56,11 +72,89 @@ class _SpillFile:
         extents = self.extents[track]
         buffer = bytearray()
         for first, count in zip(extents[::2], extents[1::2], strict=True):
-            self._file.seek(first * _EVENT.itemsize)
-            buffer += self._file.read(count * _EVENT.itemsize)
-            if len(buffer) >= _EVENTS_PER_READ * _EVENT.itemsize or first == extents[-2]:
-                yield np.frombuffer(buffer, _EVENT)
+            self._file.seek(first * self._dtype.itemsize)
+            buffer += self._file.read(count * self._dtype.itemsize)
+            if len(buffer) >= _EVENTS_PER_READ * self._dtype.itemsize or first == extents[-2]:
+                yield np.frombuffer(buffer, self._dtype)
                 buffer = bytearray()
+
+
+class _SampledProfiles:
+    """Collects the samples of each thread in a temporary file, and then encodes their profiles."""
+
+    def __init__(self, source: ExportSource, file: IO[bytes]) -> None:
+        self._source = source
+        sampled = source.stream.sampled
+        self._frames, self._stacks = (sampled.frames, sampled.stacks) if sampled else ([], [])
+        # A profile's key is `process index << 32 | thread id`.
+        self._spill = _SpillFile(file, _SAMPLE)
+        self._total_ns = Counter[int]()
+        self._cpu_ns = Counter[int]()
+
+    def __bool__(self) -> bool:
+        return bool(self._total_ns)
+
+    def add(self, batch: TimelineBatch) -> None:
+        samples = batch.samples
+        if not len(samples.stack):
+            return
+        packed = np.empty(len(samples.stack), _SAMPLE)
+        packed["weight_ns"] = samples.weight_ns
+        packed["code"] = 2 * samples.stack + samples.waiting
+        keys = batch.process << 32 | samples.thread
+        self._spill.add(keys, packed)
+        for key in np.unique(keys).tolist():
+            self._total_ns[key] += sum(samples.weight_ns[keys == key].tolist())
+            self._cpu_ns[key] += sum(samples.weight_ns[(keys == key) & ~samples.waiting].tolist())
+
+    def frames(self) -> list[Mapping[str, object]]:
+        """Return the frames that the profiles refer to. The last stands for waiting."""
+        return [*map(_sampled_frame, self._frames), _WAITING_FRAME] if self else []
+
+    def encode(self, first_frame: int, warning: str, is_first: bool) -> Iterator[bytes]:
+        """Yield the profiles, the busiest thread's first.
+
+        `first_frame` is the index of the first of `frames()` among the file's frames. `warning`
+        goes before each name, and `is_first` says that no other profile comes before these.
+        """
+
+        @functools.lru_cache(maxsize=1 << 12)
+        def stack_json(code: int) -> bytes:
+            frames = [*self._stacks[code >> 1], *[len(self._frames)] * (code & 1)]
+            return b",\n" + as_json([first_frame + frame for frame in frames])
+
+        for key in sorted(self._total_ns, key=lambda key: (-self._cpu_ns[key], key)):
+            profile = {
+                "type": "sampled",
+                "unit": "nanoseconds",
+                "name": warning + self._name(key),
+                "startValue": 0,
+                "endValue": self._total_ns[key],
+            }
+            yield (b"\n" if is_first else b",\n") + _open_object(profile)
+            is_first = False
+            yield from self._array(b"samples", key, "code", stack_json)
+            yield from self._array(b"weights", key, "weight_ns", b",%d".__mod__)
+            yield b"}"
+
+    def _array(
+        self, name: bytes, key: int, column: str, encode_item: Callable[[int], bytes]
+    ) -> Iterator[bytes]:
+        """Yield a profile's member `name`. `encode_item` returns a comma, and then one item."""
+        blocks = (
+            b"".join(map(encode_item, packed[column][start : start + _SAMPLES_PER_BLOCK].tolist()))
+            for packed in self._spill.read(key)
+            for start in range(0, len(packed), _SAMPLES_PER_BLOCK)
+        )
+        yield b',"%s":[' % name + next(blocks).removeprefix(b",")
+        yield from blocks
+        yield b"]"
+
+    def _name(self, key: int) -> str:
+        process, thread = divmod(key, 1 << 32)
+        name = f"samples of {self._source.thread_name(process, thread)}"
+        process_names = self._source.process_names
+        return f"{process_names[process]}: {name}" if len(process_names) > 1 else name
 
 
 def encode(source: ExportSource) -> Iterator[bytes]:
@@ -69,9 +163,14 @@ def encode(source: ExportSource) -> Iterator[bytes]:
     unfinished = Counter[int]()  # the number of unfinished spans, by track
     frames: dict[SpanLabel, int] = {}
     first_ns = last_ns = source.first_ns
-    with tempfile.TemporaryFile(dir=source.scratch) as file:
-        spill = _SpillFile(file)
+    with (
+        tempfile.TemporaryFile(dir=source.scratch) as event_file,
+        tempfile.TemporaryFile(dir=source.scratch) as sample_file,
+    ):
+        spill = _SpillFile(event_file, _EVENT)
+        sampled_profiles = _SampledProfiles(source, sample_file)
         for batch in source:
+            sampled_profiles.add(batch)
             events = span_events(batch, stream.start_ns)
             kept = events.phase != MARK
             if not kept.any():
@@ -95,7 +194,7 @@ def encode(source: ExportSource) -> Iterator[bytes]:
             "$schema": _SCHEMA,
             "exporter": f"kprof@{__version__}",
             "name": warning + " ".join([*source.losses, source.command or "kprof"]),
-            "shared": {"frames": list(map(_frame, frames))},
+            "shared": {"frames": [*map(_frame, frames), *sampled_profiles.frames()]},
         }
         yield _open_object(header) + b',"profiles":['
         profile = {"type": "evented", "unit": "nanoseconds"}
@@ -108,7 +207,8 @@ def encode(source: ExportSource) -> Iterator[bytes]:
             yield b',"events":[' + next(filter(None, blocks)).removeprefix(b",")
             yield from blocks
             yield b"]}"
-        if not tracks:  # the viewer refuses a file without a profile
+        yield from sampled_profiles.encode(len(frames), warning, is_first=not tracks)
+        if not (tracks or sampled_profiles):  # the viewer refuses a file without a profile
             yield as_json(profile | limits | {"name": warning + "no spans", "events": []})
         yield b"]}\n"
 
@@ -137,6 +237,11 @@ def _event_prefix(_width: int, code: int) -> bytes:
 def _frame(label: SpanLabel) -> dict[str, object]:
     location = {"file": visible(label.file), "line": label.line} if label.file else {}
     return {"name": display_name(label)} | location
+
+
+def _sampled_frame(frame: SampleFrame) -> dict[str, object]:
+    members = {"name": frame_name(frame), "file": visible(frame.file), "line": frame.line}
+    return {key: value for key, value in members.items() if value or key == "name"}
 
 
 def _display_order(source: ExportSource, track_index: int) -> tuple[int, ...]:
