@@ -23,7 +23,7 @@ from kprof.tracefile.read.batch import PARENT, IntArray, has_kind
 
 def memory_of(file: FileContext) -> ProcessMemory:
     """Return the ledgers of a file's memory spaces."""
-    return file.state(ProcessMemory, file.reader.labels)
+    return file.state(ProcessMemory, file.reader)
 
 
 class MemoryAggregator(Aggregator):

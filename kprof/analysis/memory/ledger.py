@@ -121,12 +121,14 @@ class Ledger:
         self._freed_since_peak = [_concatenate(self._freed_since_peak)]
         return _concatenate([live.where(live.serial <= self._peak_serial), *self._freed_since_peak])
 
-    def add(self, batch: Batch, nodes: IntArray) -> IntArray:
+    def add(self, batch: Batch, nodes: IntArray, labels: IntArray | None = None) -> IntArray:
         """Add allocations, deallocations and renames, and return the live bytes after each.
 
-        `nodes` has the node of the span that each record lies in.
+        `nodes` has the node of the span that each record lies in. `labels`, if given, replaces the
+        records' own labels as the ids of the blocks' names.
         """
-        addresses, labels = batch.field(fmt.FIELD_ADDRESS), batch.label
+        addresses = batch.field(fmt.FIELD_ADDRESS)
+        labels = batch.label if labels is None else labels
         # The extra serial number at the end stands for "after this batch".
         serials = self._record_count + np.arange(len(batch) + 1)
         self._record_count += len(batch)

@@ -1,17 +1,18 @@
 """The summary's account of memory: each space's peak, and where its blocks were allocated."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
+from kprof.analysis.memory.block_names import BlockNames
 from kprof.analysis.memory.ledger import History, Ledger, site_key, split_site
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.sums import distinct_with_index, exact_sums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import Batch, IntArray
+from kprof.tracefile.read.reader import Reader
 
 # How many entries the summary lists for each memory space.
 MAX_BLOCKS_AT_PEAK = 20
@@ -21,10 +22,11 @@ _SiteNames = tuple[str, str]  # the name of a site's blocks, and that of the all
 
 
 class ProcessMemory:
-    """The ledgers of one process, by memory space. `labels` are those of its file."""
+    """The ledgers of one process, by memory space. `reader` reads its file."""
 
-    def __init__(self, labels: Mapping[int, Label]) -> None:
-        self._labels = labels
+    def __init__(self, reader: Reader) -> None:
+        self._labels = reader.labels
+        self._names = BlockNames(reader)
         self.spaces: defaultdict[str, Ledger] = defaultdict(Ledger)
         #: The number of blocks that NumPy and numba allocated.
         self.array_allocations = 0
@@ -34,14 +36,15 @@ class ProcessMemory:
         self.array_allocations += int((batch.is_native & (batch.kind == fmt.ALLOCATE)).sum())
         label_ids, index = distinct_with_index(batch.label)
         spaces = [self._labels[label_id].memory_space for label_id in label_ids.tolist()]
+        name_ids = self._names.ids_of(batch)
         for space in dict.fromkeys(spaces):
             in_space = np.array([other == space for other in spaces])[index]
-            self.spaces[space].add(batch[in_space], nodes[in_space])
+            self.spaces[space].add(batch[in_space], nodes[in_space], name_ids[in_space])
 
     def site_names(self, site: int, tree: CallTree) -> _SiteNames:
         """Return the name of a site's blocks, and that of the span that allocated them, or ""."""
-        label_id, node = split_site(site)
-        name, row = self._labels[label_id].name, tree.row_of[node]
+        name_id, node = split_site(site)
+        name, row = self._names.name(name_id), tree.row_of[node]
         if row < 0:
             return name, ""
         span_name = tree.source_labels[row].name
