@@ -11,7 +11,7 @@ from kprof.cli.terminal import escaping_stdout, print_report, progress_bar
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.tracefile.layout import PRINTED_LABELS
-from kprof.tracefile.read.run import open_run
+from kprof.tracefile.read.run import Run, open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
@@ -134,12 +134,32 @@ def read_summary(
     if run.series:
         total_bytes *= len(run.series.repeats)
     with file_reader(jobs, scheduler) as read, progress_bar(total_bytes) as on_progress:
-        return summarize(run, on_progress, span_filter, finishing(read) if finish else read)
+        summary = summarize(run, on_progress, span_filter, finishing(read) if finish else read)
+    if for_text:
+        _note_python_engine(summary, run)
+    return summary
+
+
+def _note_python_engine(summary: "SummaryData", run: Run) -> None:
+    """Add a finding if the run asked for lines, but the Python engine recorded it."""
+    from kprof.analysis.schema import finding
+    from kprof.report.hot_lines import PYTHON_ENGINE_NOTE
+
+    headers = (process.header.meta for process in run.processes)
+    was_refused = any(
+        meta.get("lines") is True and meta.get("engine") == "python" and not meta.get("sample")
+        for meta in headers
+    )
+    # The report of a trace without events says this in its own explanation.
+    if was_refused and (summary["rows"] or summary["marks"] or summary["memory"]):
+        summary["findings"].append(finding("not-sampled", "info", "", PYTHON_ENGINE_NOTE))
 
 
 def read_sources(traces: Sequence[str]) -> "Sources":
     """Return the source files that the traces hold."""
-    return {}
+    from kprof.analysis.lines.sources import saved_sources
+
+    return saved_sources(open_run(*traces))
 
 
 def _write(

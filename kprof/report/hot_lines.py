@@ -4,10 +4,19 @@ This module chooses and describes the lines. The layout is left to each view, wh
 escape the text: file names, function names and source code come from the profiled program.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kprof.analysis.schema import Function, Line, NativeTime, Row, RowTime, SummaryData
+from kprof.analysis.schema import (
+    KERNEL_KINDS,
+    Function,
+    Line,
+    NativeTime,
+    Row,
+    RowTime,
+    SummaryData,
+)
 from kprof.common import units
 from kprof.report.phrases import comma_separated, location_text
 
@@ -15,7 +24,8 @@ from kprof.report.phrases import comma_separated, location_text
 TOP_LINES = 5
 UNCERTAIN_MARK = "~"
 UNCERTAIN_NOTE = f"{UNCERTAIN_MARK} is uncertain: too few samples."
-RECOMPILE_HINT = "no line tables; if it is cached, add --recompile"
+RECOMPILE_HINT = "no line numbers; try --recompile"
+PYTHON_ENGINE_NOTE = "The Python engine cannot sample lines. Add --sample for functions."
 
 _MAX_NATIVE_NAMES = 3
 _MIN_NATIVE_SHARE = 0.1  # of the self time, for a native function to be named
@@ -53,9 +63,9 @@ def hot_spots(summary: SummaryData) -> list[HotSpot]:
 
     A program that has neither, such as one in C++, gets its functions instead.
     """
-    spots = [line_spot(line) for line in summary["lines"]]
-    spots += [_function_spot(item) for item in summary["functions"] if lacks_line_tables(item)]
-    spots = spots or [_function_spot(item) for item in summary["functions"]]
+    spots = list(map(_line_spot, all_lines(summary)))
+    spots += map(_function_spot, functions_without_line_tables(summary))
+    spots = spots or list(map(_function_spot, summary["functions"]))
     spots = [spot for spot in spots if spot.self_ns or spot.waiting_ns]
     return sorted(spots, key=lambda spot: -cost_ns(summary, spot.self_ns, spot.waiting_ns))
 
@@ -92,10 +102,80 @@ def lacks_line_tables(function: Function) -> bool:
     return function["compiled"] and not function["has_lines"] and function["library"] is None
 
 
-def line_spot(line: Line) -> HotSpot:
+def functions_without_line_tables(summary: SummaryData) -> list[Function]:
+    """Return the compiled functions whose lines are unknown.
+
+    Their code does not name a file, so each takes the location of the one kernel with its name.
+    """
+    functions = list(filter(lacks_line_tables, summary["functions"]))
+    places: defaultdict[str, set[tuple[str, int | None]]] = defaultdict(set)
+    for row in summary["rows"] if functions else ():
+        if row["file"] and row["kind"] in KERNEL_KINDS:
+            places[row["name"]].add((row["file"], row["line"]))
+    for index, function in enumerate(functions):
+        if not function["file"] and len(places[function["name"]]) == 1:
+            ((file, line),) = places[function["name"]]
+            functions[index] = function | {"file": file, "line": line}
+    return functions
+
+
+def all_lines(summary: SummaryData) -> list[Line]:
+    """Return the summary's lines, and a line 0 for each compiled function's time on no line.
+
+    The optimiser merges instructions from different lines, and those have no line number.
+    """
+    lines: defaultdict[tuple[str, str], list[Line]] = defaultdict(list)
+    for line in summary["lines"]:
+        if line["compiled"]:
+            lines[line["file"], line["function"]].append(line)
+    functions: defaultdict[tuple[str, str], list[Function]] = defaultdict(list)
+    for function in summary["functions"]:
+        # A lambda's lines are listed under the function around it.
+        if function["compiled"] and function["has_lines"] and not function["name"].endswith(">"):
+            functions[function["file"] or "", function["name"]].append(function)
+    remainders = (_remainder(functions[key], lines[key]) for key in functions)
+    return summary["lines"] + [line for line in remainders if line["self_ns"] > 0]
+
+
+def _remainder(functions: list[Function], lines: list[Line]) -> Line:
+    """Return the self time of `functions`, which share a file and a name, less that of `lines`."""
+    # This loads NumPy, which the report of an empty trace must not wait for.
+    from kprof.analysis.lines.profile import MIN_CERTAIN_SAMPLES
+
+    self_ns = sum(item["self_ns"] for item in functions) - sum(item["self_ns"] for item in lines)
+    samples = sum(item["samples"] for item in functions) - sum(item["samples"] for item in lines)
+    by_row = _times_by_row(functions) - _times_by_row(lines)
+    return Line(
+        file=functions[0]["file"] or "",
+        line=0,
+        function=functions[0]["name"],
+        compiled=True,
+        self_ns=self_ns,
+        total_ns=self_ns,
+        waiting_ns=0,
+        native=[],
+        source=None,
+        samples=samples,
+        uncertain=samples < MIN_CERTAIN_SAMPLES,
+        rows=[
+            RowTime(name=name, kind=kind, space=space, self_ns=ns)
+            for (name, kind, space), ns in by_row.most_common()
+        ],
+    )
+
+
+def _times_by_row(items: Iterable[Line | Function]) -> Counter[tuple[str, str, str]]:
+    times: Counter[tuple[str, str, str]] = Counter()
+    for item in items:
+        for row in item["rows"]:
+            times[row["name"], row["kind"], row["space"]] += row["self_ns"]
+    return times
+
+
+def _line_spot(line: Line) -> HotSpot:
     return HotSpot(
         location=location_text(line["file"], line["line"]),
-        function=line["function"],
+        function=line["function"] + ("" if line["line"] else ", on no single line"),
         source=(line["source"] or "").strip() or None,
         self_ns=line["self_ns"],
         total_ns=line["total_ns"],
@@ -198,7 +278,7 @@ def native_functions_text(summary: SummaryData, row: Row) -> str:
     native = [
         NativeTime(name=function["name"], library=function["library"] or "", ns=ns)
         for function in summary["functions"]
-        if (ns := time_in_row(function["rows"], row))
+        if function["library"] is not None and (ns := time_in_row(function["rows"], row))
     ]
     native.sort(key=lambda item: -item["ns"])
     return native_text(native, sum(item["ns"] for item in native))
@@ -207,9 +287,11 @@ def native_functions_text(summary: SummaryData, row: Row) -> str:
 def no_lines_sentence(summary: SummaryData) -> str:
     """Say why a summary has no `hot_spots`, and what to do about it."""
     if summary["sampling"] is None:
-        return python_engine_sentence(summary) or (
+        if used_python_engine(summary):
+            return f"This trace has no samples of lines. {PYTHON_ENGINE_NOTE}"
+        return (
             "This trace has no samples of lines. Record with `kprof run`, without --no-lines or "
-            "--no-auto, or with record(lines=True)."
+            "--no-auto, or with record(lines=True). If you did, the program was too short."
         )
     scope = "this part" if summary["narrowing"] else "the program"
     return (
@@ -218,11 +300,6 @@ def no_lines_sentence(summary: SummaryData) -> str:
     )
 
 
-def python_engine_sentence(summary: SummaryData) -> str:
-    """Return one line if lines were wanted but the Python engine ran the program, or else ""."""
-    if summary["sampling"] is None and any(
-        process["engine"] == "python" and process.get("lines")
-        for process in summary["meta"]["processes"]
-    ):
-        return "The Python engine cannot sample lines. Add --sample to sample functions."
-    return ""
+def used_python_engine(summary: SummaryData) -> bool:
+    """Whether the Python engine, which has no line sampler, recorded any process."""
+    return any(process["engine"] == "python" for process in summary["meta"]["processes"])

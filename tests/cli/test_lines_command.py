@@ -5,7 +5,9 @@ from rich.cells import cell_len
 
 import kprof
 from kprof.cli import lines, report
+from support import forged
 from support.cli_helpers import record_solver
+from support.forged_samples import typical
 from support.helpers import assert_one_line_error
 from support.sampled_summary import PATH, SOURCE, function, line, with_samples
 
@@ -82,9 +84,10 @@ def test_a_miss_suggests_the_nearest_names(sampled, run_main, target, nearest):
     assert_one_line_error(run_main("lines", "t", target), target, f"names are {nearest}")
 
 
-def test_a_trace_without_samples_says_what_to_do(sampled, run_main):
-    assert_one_line_error(run_main("lines", "t"), "no samples", "record(lines=True)")
-    assert "no samples" in run_main("report", "t", "--source").stdout
+def test_a_trace_without_samples_says_what_to_do(run_main):
+    forged.File("old", 1, engine="c").end()
+    assert_one_line_error(run_main("lines", "old"), "no samples", "record(lines=True)")
+    assert "no samples" in run_main("report", "old", "--source").stdout
 
 
 @pytest.mark.parametrize("source", [None, ["def f(\x00\t'''\x1b[2J" + "求" * 999] * 7])
@@ -93,6 +96,12 @@ def test_missing_or_awkward_source_still_gives_the_times(sampled, run_main, sour
     text = run_main("lines", "t").stdout
     assert "19.0%   19.0%    15" in text and ("does not have the source" in text) == (not source)
     assert max(map(cell_len, text.splitlines())) <= 80 and not {"\x1b", "\t", "\0"} & set(text)
+
+
+def test_a_long_sampled_line_is_wrapped(sampled, run_main):
+    text = "y = " + "+".join(f"x{number}" for number in range(30))
+    sampled([line(1, "<module>", 500)], [function("<module>", 1, 500)], source=[text])
+    assert "".join(text.split()) in "".join(run_main("lines", "t").stdout.split())
 
 
 def test_cached_code_points_to_recompile(sampled, run_main):
@@ -107,3 +116,21 @@ def test_the_source_flag_appends_the_annotated_source(sampled, run_main):
     plain, annotated = run_main("report", "t").stdout, run_main("report", "t", "--source").stdout
     assert annotated.startswith(plain) and "def norm(c):" in annotated.removeprefix(plain)
     assert_one_line_error(run_main("report", "t", "--source", "--format", "csv"), "--source")
+
+
+def test_a_trace_alone_gives_its_source_and_within_narrows_it(run_main):
+    typical("t")
+    whole, part = (run_main("lines", "t", *flags).stdout for flags in ([], ["--within", "solve"]))
+    assert "40.0%   40.0%     3      b = a @ a" in whole and "100% dgemm (OpenBLAS)" in whole
+    assert "KMeans().fit(data)" in whole and "--recompile" in whole
+    assert 'Within "solve"' in part and "b = a @ a" in part and "KMeans" not in part
+
+
+@pytest.mark.parametrize("lines_wanted", [True, False])
+def test_the_python_engine_points_to_sample_if_lines_were_wanted(run_main, lines_wanted):
+    file = forged.File("t", 1, engine="python", lines=lines_wanted)
+    file.span(forged.label("solve"), 1000)
+    file.end()
+    notes = [text for text in run_main("report", "t").stdout.splitlines() if "--sample" in text]
+    assert len(notes) == lines_wanted
+    assert_one_line_error(run_main("lines", "t"), "Python engine", "--sample")

@@ -38,9 +38,9 @@ def test_a_program_without_events_gets_its_lines_with_the_largest_cause_first(no
     assert report(with_samples(no_events)).splitlines()[3:] == [
         "Hottest lines. Shares are of 2.00 s of CPU time, sampled in all threads: the",
         "program's code 70.0%, imports 20.0%, compilation 10.0%. ~ is uncertain: too few",
-        "samples.",
+        "samples. `kprof lines` shows more.",
         "  50.0%   1.00 s  model.py:6   c = a @ b  90% dgemm (OpenBLAS)",
-        "         waiting  model.py:7   time.sleep(0.1)  waited 700 ms",
+        "waiting   700 ms  model.py:7   time.sleep(0.1)",
         "  19.0%   380 ms  model.py:15  total += x * x",
         "  ~1.0%  20.0 ms  model.py:14  for x in c.flat:",
     ]
@@ -62,6 +62,12 @@ def test_cached_code_is_listed_by_function_and_points_to_recompile(no_events):
     first, second = text.splitlines()[-2:]
     assert "45.0%" in first and "in norm" in first and "--recompile" in first
     assert "c = a @ b" in second
+
+
+def test_compiled_time_on_no_line_is_listed_under_its_function(no_events):
+    lines = [line(15, "norm", 100, compiled=True)]
+    summary = with_samples(no_events, lines, [function("norm", 11, 900, compiled=True)])
+    assert "40.0%   800 ms  model.py     in norm, on no single line" in report(summary)
 
 
 def test_a_kernel_without_lines_has_its_native_functions_under_it(solver):
@@ -110,7 +116,7 @@ def test_the_fragment_has_escaped_source_and_names_cells(no_events, monkeypatch)
     ipython = SimpleNamespace(get_ipython=lambda: SimpleNamespace(compile=compiler))
     monkeypatch.setitem(sys.modules, "IPython", ipython)
     monkeypatch.setitem(sys.modules["linecache"].cache, path, (0, None, [], path))
-    summary = with_samples(no_events, [line(3, "f", 900, file=path, source="<b>('123.py')")])
+    summary = with_samples(no_events, [line(3, "f", 900, file=path, source="<b>('123.py')")], [])
     bundle = Display(summary)._repr_mimebundle_()
     assert "In[5]:3  <b>('123.py')" in bundle["text/plain"]
     assert ">In[5]:3<" in bundle["text/html"] and "&lt;b&gt;(&#x27;123.py" in bundle["text/html"]

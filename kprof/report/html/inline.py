@@ -166,8 +166,6 @@ def _hottest_lines(summary: SummaryData, top: int | None) -> Iterator[str]:
     """Yield a separate table of the hottest lines, and the note that explains it."""
     spots = hot_lines.hottest(summary, hot_lines.hot_spots(summary), top)
     if not spots:
-        if not summary["samples"] and (sentence := hot_lines.python_engine_sentence(summary)):
-            yield _paragraph("", sentence)
         return
     yield _OPEN_SCROLLER + _OPEN_TABLE
     yield _heading_row(hot_lines.title(summary), ["self", "share"])

@@ -23,12 +23,16 @@ def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) ->
     sentences = [hot_lines.shares_sentence(summary)]
     if any(spot.uncertain for spot in shown):
         sentences.append(hot_lines.UNCERTAIN_NOTE)
+    if summary["lines"]:
+        sentences.append("`kprof lines` shows more.")
     canvas.add()
     canvas.paragraph(" ".join(sentences), "dim", (f"{hot_lines.title(summary)}. ", "bold"))
     width = location_width(shown, canvas)
     for spot in shown:
         share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
-        time = units.duration(spot.self_ns) if spot.self_ns else "waiting"
+        time = units.duration(spot.self_ns or spot.waiting_ns)
+        if not spot.self_ns:  # it only waited, which its numbers then say
+            share, spot = "waiting", spot._replace(waiting_ns=0)
         numbers = share.rjust(_SHARE_WIDTH) + time.rjust(_TIME_WIDTH)
         _draw_spot(spot, numbers, width, canvas)
 

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from rich.cells import chop_cells
+
 from kprof.analysis.schema import Function, Line, SummaryData
 from kprof.common import units
 from kprof.common.text import short_path
@@ -22,8 +24,10 @@ _MAX_WHOLE_LINES = 25  # a longer function is shown in part, unless it was asked
 _CONTEXT_LINES = 2  # before and after each hot line of a function that is shown in part
 _MIN_SHARE = 0.01  # of the CPU time for a function to be shown, and of a function's for a line
 _HOT_SHARE = 0.05  # of the CPU time, for a line to be highlighted
+_MAX_WRAPPED_LINES = 3  # for a long line of source that was sampled; others are cut at one
 _SHARE_WIDTH = 7
 _TIME_WIDTH = 9
+_MIN_SOURCE_WIDTH = 10
 
 
 class Listing(NamedTuple):
@@ -57,20 +61,25 @@ def listings_of(summary: SummaryData) -> list[Listing]:
     functions: defaultdict[tuple[str | None, str], list[Function]] = defaultdict(list)
     for function in summary["functions"]:
         functions[function["file"], function["name"]].append(function)
-    listings = {
-        id(function): Listing(function["name"], function["file"], [], function)
-        for function in summary["functions"]
-    }
+    entries = [item for item in summary["functions"] if not hot_lines.lacks_line_tables(item)]
+    entries += hot_lines.functions_without_line_tables(summary)
+    listings = {id(item): Listing(item["name"], item["file"], [], item) for item in entries}
     without_entry: dict[tuple[str, str], Listing] = {}
-    for line in summary["lines"]:
+    for line in hot_lines.all_lines(summary):
         key = line["file"], line["function"]
         if owner := _function_of(line, functions[key]):
             listing = listings[id(owner)]
         else:
             listing = without_entry.setdefault(key, Listing(key[1], key[0], [], None))
         listing.lines.append(line)
+    # A lambda or a comprehension has no listing if its lines are in that of the function around it.
+    kept = [
+        item
+        for item in listings.values()
+        if item.lines or not (item.function and item.function["has_lines"])
+    ]
     return sorted(
-        [*listings.values(), *without_entry.values()],
+        [*kept, *without_entry.values()],
         key=lambda item: (
             item.is_library,
             -hot_lines.cost_ns(summary, item.self_ns, item.waiting_ns),
@@ -98,6 +107,9 @@ class SourcePrinter:
         self._summary = summary
         self._sources = sources
         self._canvas = canvas
+        self._lines: defaultdict[tuple[str, int], list[Line]] = defaultdict(list)  # by location
+        for line in summary["lines"]:
+            self._lines[line["file"], line["line"]].append(line)
 
     def draw_heading(self) -> None:
         """Draw the filter, and say what the columns mean."""
@@ -136,13 +148,15 @@ class SourcePrinter:
             numbers = self._line_numbers(listing, self._sources.get(listing.file, ()), whole)
             self._draw_lines(listing.file, numbers, listing.lines)
         elif listing.function and hot_lines.lacks_line_tables(listing.function):
-            self._note(f"It has {hot_lines.RECOMPILE_HINT}.")
+            self._note(
+                "Its compiled code has no line numbers. If it is cached, run with --recompile."
+            )
         elif listing.is_library:
             self._note("The trace has no lines for libraries and native code.")
 
     def draw_file(self, file: str) -> None:
         """Draw a whole file, and then those of its functions whose lines are unknown."""
-        lines = [line for line in self._summary["lines"] if line["file"] == file]
+        lines = [line for line in hot_lines.all_lines(self._summary) if line["file"] == file]
         self._canvas.add()
         self._canvas.add((self._canvas.fit(file, self._canvas.width), "bold"))
         numbers = {*range(1, len(self._sources.get(file, ())) + 1)}
@@ -176,7 +190,9 @@ class SourcePrinter:
         sampled = {line["line"] for line in listing.lines}
         first = listing.function["line"] if listing.function else None
         extent = _extent(listing.name, first, text)
-        if not text or (extent and (whole or len(extent) <= _MAX_WHOLE_LINES)):
+        # A module's lines include those of its functions, which have listings of their own.
+        is_short = len(extent) <= _MAX_WHOLE_LINES and listing.name != "<module>"
+        if not text or (extent and (whole or is_short)):
             return sorted(sampled.union(extent))
         min_ns = 0 if whole else (listing.self_ns + listing.waiting_ns) * _MIN_SHARE
         hot = {
@@ -195,13 +211,16 @@ class SourcePrinter:
         return sorted(numbers | {n + 1 for n in context if n + 2 in context})
 
     def _draw_lines(self, file: str, numbers: Sequence[int], lines: Sequence[Line]) -> None:
-        """Draw the lines of `file` that have the `numbers`, with the times of `lines`."""
+        """Draw the lines of `file` that have the `numbers`.
+
+        Line 0 stands for those of `lines` that have no number, and is drawn last.
+        """
         canvas = self._canvas
-        by_number: defaultdict[int, list[Line]] = defaultdict(list)
-        for line in lines:
-            by_number[line["line"]].append(line)
+        numbers = sorted(numbers, key=lambda number: number == 0)
+        by_number = {number: self._lines[file, number] for number in numbers}
+        by_number[0] = [line for line in lines if not line["line"]]
         texts = self._dedented_texts(file, numbers)
-        has_waiting = any(line["waiting_ns"] for line in lines)
+        has_waiting = any(line["waiting_ns"] for entries in by_number.values() for line in entries)
         number_width = max(len(str(max(numbers))), len("line")) + 2
 
         def margin(own: str, total: str, waiting: str, number: str) -> str:
@@ -211,21 +230,35 @@ class SourcePrinter:
 
         canvas.add((margin("self", "total", "waiting", "line").rstrip(), "dim"))
         for index, number in enumerate(numbers):
-            if index and numbers[index - 1] not in (0, number - 1):
+            if index and number and numbers[index - 1] != number - 1:
                 canvas.add((margin("", "", "", canvas.glyphs.ellipsis).rstrip(), "dim"))
             entries = by_number[number]
             times = margin(*self._time_cells(entries), str(number or "-"))
-            text = texts[number] if number else "(code that has no line)"
-            text_width = canvas.width - len(times)
-            style = self._style(entries)
-            canvas.add((times, style), (canvas.fit_source(text, text_width), style))
-            indent = min(len(text) - len(text.lstrip()) + 2, text_width // 4)
-            for line in entries:
-                if native := hot_lines.native_text(line["native"], line["self_ns"]):
-                    native = canvas.fit_details(native, text_width - indent)
-                    canvas.add((" " * (len(times) + indent) + native, "magenta"))
+            text = texts[number] if number else "(compiled code on no single line)"
+            self._draw_line(times, text, entries)
         if file not in self._sources:
             self._note(f"The trace does not have the source of {short_path(file)}.")
+
+    def _draw_line(self, margin: str, text: str, entries: Sequence[Line]) -> None:
+        """Draw a line of source after `margin`, and the native functions of its `entries`."""
+        canvas, style = self._canvas, self._style(entries)
+        width = max(canvas.width - len(margin), _MIN_SOURCE_WIDTH)
+        indent = min(len(text) - len(text.lstrip()) + 2, width // 4)
+        padding = " " * (len(margin) + indent)
+        first, *others = chop_cells(canvas.fit_source(text, width * _MAX_WRAPPED_LINES), width) or [
+            ""
+        ]
+        if not entries or not others:
+            canvas.add((margin, style), (canvas.fit_source(text, width), style))
+        else:
+            canvas.add((margin, style), (first, style))
+            rest = canvas.fit_source("".join(others), (width - indent) * (_MAX_WRAPPED_LINES - 1))
+            for part in chop_cells(rest, width - indent):
+                canvas.add((padding + part, style))
+        for line in entries:
+            native = hot_lines.native_text(line["native"], line["self_ns"])
+            if native and not line["uncertain"]:
+                canvas.add((padding + canvas.fit_details(native, width - indent), "magenta"))
 
     def _dedented_texts(self, file: str, numbers: Iterable[int]) -> dict[int, str]:
         """Return the text of each numbered line, without the indentation that they all share."""

@@ -72,9 +72,6 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     draw_memory(summary, canvas, top or TOP_OTHERS)
     _draw_marks(summary, canvas, top or TOP_OTHERS)
     draw_hottest_lines(summary, canvas, top)
-    if not summary["samples"] and (sentence := hot_lines.python_engine_sentence(summary)):
-        canvas.add()
-        canvas.paragraph(sentence)
     _draw_findings(summary["findings"], canvas, top or TOP_OTHERS)
     return canvas
 
@@ -235,5 +232,7 @@ def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
             canvas.paragraph(hot_lines.shares_sentence(summary))
     else:
         canvas.paragraph(_NO_EVENTS)
+        if hot_lines.used_python_engine(summary):
+            canvas.paragraph(hot_lines.PYTHON_ENGINE_NOTE)
         for line in _HOW_TO_ANNOTATE:
             canvas.add((line, ""))
