@@ -11,6 +11,7 @@ from kprof.common import units
 from support.awkward import FOR_PAGES
 from support.browser import Browser, find_chromium
 from support.export_helpers import allocate
+from support.forged_samples import typical
 from support.helpers import MS
 from support.new_columns import new_columns, record_for_new_columns
 from support.pages import record_awkward_names, record_every_kind_of_track
@@ -311,3 +312,15 @@ def test_very_many_names_and_tracks_fit_too(show, clock):
     assert "more sections" in page(
         "view.hitTest(600, view.canvas.clientHeight - 15).lane.track.name"
     )
+
+
+@pytest.mark.parametrize("source", [False, True])
+def test_the_hottest_lines_have_their_source_only_if_asked(chromium, source):
+    typical("t")
+    kprof.load("t").write_html("r.html", source=source)
+    chromium.open("r.html")
+    hottest = cells(chromium, "#lines tbody")[0]
+    assert hottest[0].startswith("app.py:3solve") and hottest[0].endswith("dgemm (OpenBLAS)")
+    assert hottest[-1] == "40.0%" and ("b = a @ a" in hottest[0]) == source
+    assert ("--source" in text(chromium, "lines-note")) != source
+    assert chromium.errors == []

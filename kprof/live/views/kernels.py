@@ -68,7 +68,10 @@ class KernelsView(View):
         rows, extra_columns = self._cache.get(snapshot, self._list_rows, *settings)
         self._rows = rows
         if not rows:
-            self.draw_empty(canvas, "No numba function has been called, and no annotation reached.")
+            message = "No numba function has been called, and no annotation reached."
+            if snapshot.summary["lines"]:
+                message += " The Lines view shows where the time goes."
+            self.draw_empty(canvas, message)
             return
         self._follow_selection()
         selected = rows[self._cursor]

@@ -84,8 +84,8 @@ class LinesView(View):
         return sorted(spots, key=_SORT_KEYS[self.sort])
 
     def _draw_reason_for_no_lines(self, snapshot: Snapshot, canvas: Canvas) -> None:
-        message = "No line has been sampled so far."
-        if snapshot.ended or snapshot.summary["sampling"] is None:
+        message = "No line has been sampled so far. Sampling needs `kprof run` or lines=True."
+        if snapshot.ended:
             message = hot_lines.no_lines_sentence(snapshot.summary)
         if snapshot.summary["sampling"] is None:  # clearing the filter would not help
             self.filter = ""

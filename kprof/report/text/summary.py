@@ -43,9 +43,8 @@ _HOW_TO_ANNOTATE = (
     "",
     "    @kprof.kernel                  # on a function that is a compute loop",
     '    with kprof.region("solve"):    # around a phase of the program',
-    "",
-    "Or add --sample, which finds the Python functions that take the time.",
 )
+_HOW_TO_SAMPLE = "Or add --sample, which finds the Python functions that take the time."
 
 
 def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) -> Canvas:
@@ -232,7 +231,10 @@ def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
             canvas.paragraph(hot_lines.shares_sentence(summary))
     else:
         canvas.paragraph(_NO_EVENTS)
-        if hot_lines.used_python_engine(summary):
-            canvas.paragraph(hot_lines.PYTHON_ENGINE_NOTE)
         for line in _HOW_TO_ANNOTATE:
             canvas.add((line, ""))
+        canvas.add()
+        if hot_lines.used_python_engine(summary):
+            canvas.paragraph(hot_lines.PYTHON_ENGINE_NOTE)
+        else:
+            canvas.add((_HOW_TO_SAMPLE, ""))

@@ -50,7 +50,7 @@ function showLines({ lines, left_out: leftOut }) {
         line.details ? el("div", { class: "dim", title: line.details }, line.details) : null,
       ),
       timeCell(line.self_ns),
-      timeCell(line.total_ns || null),
+      timeCell(line.total_ns),
       hasWaiting ? timeCell(line.waiting_ns) : null,
       share,
     );
