@@ -5,19 +5,15 @@ Clients of every version call `kprof._dask_worker.join`, so that name must stay.
 
 import os
 import shutil
-import sys
 import tempfile
 from typing import Any
 
 from kprof.core import sinks
-from kprof.core.backend import engine
 from kprof.core.options import DASK_WORKERS, RecordingOptions, with_inherited_values
 from kprof.integrations.dask import OUTBOX_PREFIX, tasks
 from kprof.integrations.dask.uploader import PROTOCOL, Outbox, Uploader, UploadState
 from kprof.runtime import lifecycle
 from kprof.tracefile.directory import host, staging
-
-_DASK_COMMANDS = ("dask", "dask-worker", "dask-cuda-worker")
 
 _recordings: dict[str, "_JoinedRecording"] = {}  # by the name of the relay
 _paused_by_client = False  # whether this module, and not the program, paused the process
@@ -70,7 +66,6 @@ class _JoinedRecording:
         options = with_inherited_values(options, settings, DASK_WORKERS)
         options = options._replace(folder=tempfile.mkdtemp(prefix=OUTBOX_PREFIX, dir=directory))
         self._outbox_options = options
-        _mark_dask_command_as_library()
         try:
             sinks.calibrate(options.folder, options.memory)
             lifecycle.start(options, worker=True)
@@ -108,17 +103,6 @@ class _JoinedRecording:
     def remove_outbox(self) -> None:
         if self._outbox_options:
             shutil.rmtree(self._outbox_options.folder, ignore_errors=True)
-
-
-def _mark_dask_command_as_library() -> None:
-    """Tell the sampler that the script of a command such as `dask worker` is not the program.
-
-    It is outside `site-packages`, so its one line would otherwise get all of the worker's own time.
-    """
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    can_sample = engine.NAME == "c" and hasattr(engine, "set_own_files")
-    if can_sample and os.path.basename(script) in _DASK_COMMANDS:
-        engine.set_own_files(os.fsencode(script), False)
 
 
 def _set_paused_by_client(paused: bool) -> None:

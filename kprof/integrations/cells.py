@@ -1,4 +1,4 @@
-"""The sources for `lines` in IPython and Jupyter, where the program is made of cells.
+"""The source for `lines` in IPython and Jupyter, where the program is made of cells.
 
 The sampler saves a source file by reading it from disk, but a cell's text is only in `linecache`.
 So this saves each cell whose code could be sampled, in this process or in a worker that gets it by
@@ -24,28 +24,12 @@ from kprof.integrations.patches import Patches
 
 # A cell without these words defines no function or generator expression that could run later.
 _MAY_DEFINE_CODE = re.compile(r"\b(def|lambda|for)\b")
-_SHELL_PACKAGES = ("IPython", "ipykernel", "ipykernel_launcher")
-_SHELL_COMMANDS = ("ipython", "ipython3")
 
 
 def save(name: str) -> None:
     """Save the cell whose file name is `name` in each recording that has lines."""
     if _can_sample() and (text := _text_of(name)):
         engine.save_source(os.fsencode(name), text.encode(errors="replace"))
-
-
-class ShellFilesSource(BaseSource):
-    """Tells the sampler, before it starts, that IPython is not the program."""
-
-    def wanted(self, options: RecordingOptions) -> bool:
-        return options.lines and _can_sample() and _running_shell() is not None
-
-    def start(self, options: RecordingOptions, worker: bool) -> None:
-        for prefix in _shell_files():
-            engine.set_own_files(os.fsencode(prefix), False)
-
-    def stop(self, options: RecordingOptions) -> None:
-        pass
 
 
 class CellsSource(BaseSource):
@@ -62,7 +46,7 @@ class CellsSource(BaseSource):
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
         compiler = _running_shell().compile
-        running = {frame.f_code.co_filename for frame in _running_frames()}
+        running = {frame.f_code.co_filename for frame in running_frames()}
         for name in list(getattr(compiler, "_filename_map", ())):  # every cell so far
             if name in running or _MAY_DEFINE_CODE.search(_text_of(name)):
                 save(name)
@@ -88,17 +72,7 @@ def _running_shell() -> Any:
     return get_ipython() if get_ipython else None
 
 
-def _shell_files() -> Iterator[str]:
-    """Yield the folders and files of IPython itself, which need not be in `site-packages`."""
-    for module in filter(None, map(sys.modules.get, _SHELL_PACKAGES)):
-        for folder in getattr(module, "__path__", ()):
-            yield os.path.join(folder, "")
-    for frame in _running_frames():
-        if os.path.basename(frame.f_code.co_filename) in _SHELL_COMMANDS:
-            yield frame.f_code.co_filename
-
-
-def _running_frames() -> Iterator[FrameType]:
+def running_frames() -> Iterator[FrameType]:
     """Yield the Python frames of all threads."""
     for innermost in sys._current_frames().values():
         frame: FrameType | None = innermost
@@ -124,5 +98,4 @@ def _saving_each_cell(cache: Callable[..., str]) -> Callable[..., str]:
     return cache_and_save
 
 
-SHELL_FILES_SOURCE = ShellFilesSource()
 SOURCE = CellsSource()

@@ -33,3 +33,8 @@ def line_marked(summary, mark):
 def row_names(entry):
     """Return the names of the rows under which a line or a function ran, the longest first."""
     return [row["name"] for row in entry["rows"]]
+
+
+def hottest_line_of(summary, function):
+    """Return the summary's entry for the line of `function` that has the most self time."""
+    return next(line for line in summary["lines"] if line["function"] == function)

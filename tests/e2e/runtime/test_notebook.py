@@ -10,7 +10,8 @@ import pytest
 from jupyter_client import KernelManager
 
 import kprof
-from support.helpers import c_engine_only
+from support.helpers import Result, c_engine_only
+from support.line_helpers import SPIN, line_marked, needs_sampler
 
 TIMEOUT_SECONDS = 120
 
@@ -301,3 +302,46 @@ def test_kprof_does_not_import_ipython(python):
     code = "with kprof.record(auto=False) as r: pass\nr.summary()._repr_html_()"
     done = python("-c", f"import sys, kprof\n{code}\nprint('IPython' in sys.modules)")
     assert done.stdout == "False\n"
+
+
+BUSY_LINE = "end = time.thread_time() + 0.06\nwhile time.thread_time() < end: pass  # busy\n"
+
+
+@needs_sampler
+@pytest.mark.parametrize(
+    ("cells", "mark"),
+    [
+        ([f"%%kprof -q -o TRACE\n\n{BUSY_LINE}"], "busy"),
+        ([SPIN, "%%kprof -q -o TRACE\nspin(0.06)"], "spin"),
+        ([SPIN, "%kprof -q -o TRACE spin(0.06)  # statement"], "statement"),
+        ([SPIN, "with kprof.record('TRACE', lines=True):\n    spin(0.06)  # call"], "call"),
+        (
+            ["run = kprof.record('TRACE', lines=True).__enter__()", BUSY_LINE, "run.__exit__()"],
+            "busy",
+        ),
+    ],
+    ids=["cell", "earlier cell", "statement", "record", "record across cells"],
+)
+def test_sampled_cells_are_saved_as_the_programs_own(cells, mark, kernel, tmp_path):
+    folder = tmp_path / "t"
+    kernel("password = 'not for the trace'")
+    for cell in cells:
+        assert kernel(cell.replace("TRACE", str(folder))).status == "ok"
+    result = Result(folder)
+    assert line_marked(result, mark)["total_ns"] > 0
+    assert all("/ipykernel_" in line["file"] and line["source"] for line in result["lines"])
+    assert not any(b"password" in path.read_bytes() for path in folder.glob("*.kpt"))
+
+
+@needs_sampler
+def test_the_ipython_command_is_not_the_programs_own(script, python, tmp_path):
+    command = script("import IPython\nIPython.start_ipython()\n", "ipython")
+    statement = "sum(range(10**7))  # call"  # far more CPU time than lies between two samples
+    cells = f"%load_ext kprof\n%kprof -q -o t {statement}"
+    done = python(
+        command, "--HistoryManager.enabled=False", "-c", cells, env={"IPYTHONDIR": str(tmp_path)}
+    )
+    assert done.returncode == 0, done.stdout
+    result = Result("t")
+    assert line_marked(result, "call")["self_ns"] > 0
+    assert all(line["file"].startswith("<ipython-input-") for line in result["lines"])
