@@ -1,15 +1,18 @@
 """Lines from Dask workers that share no files with the client, and so upload their traces."""
 
+import subprocess
 import textwrap
 
 import pytest
 
 from kprof.tracefile.read.run import open_run
 from support.dask_helpers import Cluster, losses
-from support.helpers import Result
+from support.helpers import REPOSITORY, Result
 from support.line_helpers import SPIN, hottest_line_of, line_marked, needs_sampler, row_names
 
 pytestmark = [pytest.mark.slow, needs_sampler]
+
+RELEASE = "bb8f7b4"  # the last one without the sampler
 
 CLIENT = """
 import os, sys
@@ -92,3 +95,25 @@ def test_time_in_a_library_that_is_missing_here_stays_on_its_line(run_task, tmp_
     line = hottest_line_of(run_task(source), "task")
     assert "distant" in line["native"][0]["library"]
     assert line["native"][0]["ns"] > 0.15e9
+
+
+def test_a_worker_without_the_sampler_has_its_task_but_no_lines(script, python, tmp_path):
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "kprof"], cwd=REPOSITORY, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip(f"this checkout does not have commit {RELEASE}")
+    released = tmp_path / "released"
+    released.mkdir()
+    subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+    cluster = Cluster(tmp_path)
+    try:
+        cluster.add("old", PYTHONPATH=str(released), KPROF_ENGINE="python")
+        done = python(script(f"{SPIN}\ntask = spin\n{CLIENT}"), cluster.address)
+    finally:
+        cluster.close()
+    assert done.returncode == 0 and "kprof:" not in done.stderr, done.stderr
+    result = Result("t")
+    assert (result["complete"], result.calls) == (True, {"spin": 1})
+    assert result.row("spin")["cpu_ns"] is None
+    assert "spin" not in {line["function"] for line in result["lines"]}
