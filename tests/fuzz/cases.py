@@ -11,11 +11,12 @@ import zlib
 from pathlib import Path
 
 import kprof
+from kprof.analysis.symbols import saved as saved_symbols
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
 from kprof.tracefile.read.chunks import ChunkList, read_slots
-from support import forged
+from support import forged, forged_samples
 
 SEPARATOR = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state
@@ -25,6 +26,7 @@ DAMAGE = b"D"  # an offset, then bytes to overwrite the file with, or none to tr
 MANIFEST = b"M"
 REPEAT = b"R"  # what follows goes into the next repeat's folder
 SUMMARY = b"S"  # a saved JSON summary, for `kprof diff`
+SYMBOLS = b"Y"  # the saved symbols of libraries
 _HEADER_FIELDS = slice(fmt.PREAMBLE.size + 8, fmt.META_OFFSET)
 _STORED = Path(__file__).parent.parent / "stored"
 
@@ -48,6 +50,8 @@ def write(case, root):
             repeats += 1
             folder = root / "t" / f"repeat-{repeats}"
             folder.mkdir()
+        elif tag == SYMBOLS:
+            (folder / saved_symbols.FILE_NAME).write_bytes(body)
         elif tag == SUMMARY:
             (root / "saved.json").write_bytes(body)
     for path, parts in files:
@@ -96,6 +100,7 @@ def _chunk_bytes(number, body):
 def parts_of(folder):
     """Return the parts that `write` turns into the same trace."""
     parts = [MANIFEST + path.read_bytes() for path in sorted(folder.glob("run*.json"))]
+    parts += [SYMBOLS + path.read_bytes() for path in folder.glob(saved_symbols.FILE_NAME)]
     for path in sorted(folder.glob("*.kpt"), key=lambda path: read_header(path).pid):
         header, fixed = read_header(path), bytearray(path.read_bytes()[: fmt.META_OFFSET])
         fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size
@@ -116,6 +121,10 @@ def seeds():
     rank = run | {"job": "a", "ranks": 2, "round": 0, "own_files": 1}
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
+        for write_samples in (forged_samples.typical, forged_samples.tangled, _compiled_samples):
+            folder = root / write_samples.__name__
+            write_samples(folder)
+            traces.append([_manifest(run), *parts_of(folder)])
         for seed in range(8):
             forged.varied(root / str(seed), seed, 1 + seed % 2, steps=15)
             manifests = [rank | {"claim": n, "pid": 100 + n} for n in (0, 1)] if seed % 2 else [run]
@@ -125,6 +134,18 @@ def seeds():
         write(b"\0" + SEPARATOR.join(traces[-1]), root)
         saved = SUMMARY + json.dumps(kprof.load(root / "t").summary().to_dict()).encode()
     return [SEPARATOR.join(parts) for parts in [*traces, [*traces[-1], saved]]]
+
+
+def _compiled_samples(folder):
+    """Write samples all over a real compiled object, which has line tables."""
+    file = forged_samples.SampledFile(folder)
+    data = forged_samples.object_with_lines()
+    frame = file.compiled(data)
+    for _ in range(2):
+        with file.region("a"):
+            for offset in range(0, 200, 25):
+                file.sample([forged_samples.own("main", 1)], [frame._replace(line=offset)])
+    file.end()
 
 
 def _manifest(data):

@@ -15,6 +15,9 @@ _KEYS = ["copy", "of", "missing", "error_ns", "native", "rank", "ranks", "token"
 _KEYS += ["repeats", "interrupted", "output", "files", "versions", "engine", "command", "within"]
 _TEXTS = [b"", b"\xff\n\x1b", b"<a<b>>::c(", b"1 own a", b"2 own a", b"-1 own", b"\xc2\xb2 own a"]
 _TEXTS += [b"99999999999999999999 own a", b"metadata:", b"kokkos-fencing", b"N4Test1AILi3EEE"]
+_TEXTS += [b"sampler-problem", b"sampler-rate", b"sampler-lockstep", b"250 997", b"app.py"]
+_TEXTS += [b"# coding: rot13\n\xff"]
+_UNTIMED_KINDS = (fmt.CONTEXT, fmt.META, fmt.ATTACHMENT)
 
 
 def mutate(case, seed, mutate_bytes=None):
@@ -66,9 +69,9 @@ def _mutate_records(rng, body):
     roll = rng.randrange(10)
     slot = rng.randrange(0, len(record), fmt.SLOT.size)
     if roll == 0:  # change the kind
-        record[0] = rng.choice([fmt.CONTEXT, fmt.META, *range(fmt.BEGIN, fmt.METADATA + 2)])
-    elif roll == 1:  # the flags
-        record[1] = rng.randrange(16)
+        record[0] = rng.choice([*_UNTIMED_KINDS, *range(fmt.BEGIN, fmt.STACK_SAMPLE + 2)])
+    elif roll == 1:  # the flags, which for a label are its category
+        record[1] = rng.randrange(fmt.MODULE + 2)
     elif roll == 2:  # a slot's reference
         record[slot + 4 : slot + 8] = _random_number(rng, 4)
     elif roll == 3:  # a slot's value
@@ -80,11 +83,17 @@ def _mutate_records(rng, body):
         records.insert(rng.randint(1, len(records)), record * rng.choice([1, 1, 5]))
     elif roll == 6:
         record.clear()
-    elif record[0] in (fmt.LABEL, fmt.META):
+    elif record[0] == fmt.ATTACHMENT and roll < 9:  # some bytes of a saved file
+        for position in rng.choices(range(len(record)), k=rng.choice([1, 4, 32])):
+            if position > fmt.SLOT.size and position % fmt.SLOT.size:
+                record[position] = rng.choice([0, 1, 0xFF, rng.randrange(256)])
+    elif record[0] in (fmt.LABEL, fmt.META, fmt.ATTACHMENT):
         ref, value = (int.from_bytes(part, "little") for part in (record[4:8], record[8:16]))
         record[:] = pack_texts(record[0], record[1], ref, value, *rng.choices(_TEXTS, k=2))
     else:  # add a field
-        record += pack_slot(fmt.FIELD, 0, 0, rng.randrange(17), 0)[:8] + _random_number(rng, 8)
+        record += pack_slot(fmt.FIELD, 0, 0, rng.randrange(len(fmt.FIELDS) + 2), 0)[
+            :8
+        ] + _random_number(rng, 8)
         record[2:4] = (len(record) // fmt.SLOT.size).to_bytes(2, "little")
     return b"".join(records)
 

@@ -74,6 +74,10 @@ def pages(trace):
     command("report", trace, "-j1", "--format", "csv")
 
 
+def lines(trace):
+    command("lines", trace)
+
+
 def events(trace):
     command("events", trace)
     with warnings.catch_warnings():
@@ -112,8 +116,9 @@ def diff(trace):
     saved = trace.with_name("saved.json")
     old = saved if saved.exists() else trace
     command("diff", old, trace)
+    command("diff", old, trace, "--metric", "cpu")
     command("diff", trace, old, "--metric", "p50", "--only", "*", "--format", "json")
 
 
 # `summary` is listed twice, so that it is chosen more often.
-ROUTES = (summary, pages, events, exports, summary, filters, viewer, diff)
+ROUTES = (summary, pages, events, exports, summary, filters, viewer, diff, lines)

@@ -10,6 +10,7 @@
 """
 
 import contextlib
+import functools
 import struct
 import zlib
 
@@ -72,6 +73,21 @@ def object_without_lines(function):
     header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQIHHHHHH", *fields)
     table = b"".join(struct.pack("<IIQQQQIIQQ", *section) for section in sections)
     return header + b"\x90" * 64 + symbols + names + table
+
+
+@functools.cache
+def object_with_lines():
+    """Return the ELF object of a small function, `triple`, that numba compiles with line tables."""
+    import numba
+
+    from support import compiled_objects
+
+    def triple(x):
+        return 3 * x
+
+    with compiled_objects.installed() as engine:
+        numba.njit("float64(float64)")(triple)
+    return next(each.data for each in engine.objects if b"triple" in each.data)
 
 
 class SampledFile(File):
@@ -211,4 +227,31 @@ def typical(folder, pid=100, **meta):
     fit = library("KMeans.fit", "sklearn/cluster/_kmeans.py")
     file.sample([own("<module>", 7), wrapper, fit], count=5)
     file.wait([own("<module>", 8)], 200 * MS)
+    return file.end()
+
+
+def tangled(folder):
+    """Write 7 samples whose labels form cycles, are missing, or are of the wrong category."""
+    file = SampledFile(folder)
+    frame = file.define(file._python_frame(own("main", 2)))
+    file.source("app.py", b"# coding: unknown\nx = '\xff'\n")
+    missing, region = 4000, file.define(label("a"))
+
+    def link(category, parent, item):
+        return file.define(Label(category, parent, "", "", item))
+
+    def next_id():
+        return len(file._label_ids) + 1
+
+    stack = link(fmt.STACK, 0, frame)
+    file.raw_sample(link(fmt.STACK, next_id(), frame))  # its own caller
+    cycle = link(fmt.STACK, link(fmt.STACK, next_id() + 1, frame), frame)
+    file.raw_sample(cycle, cycle, link(fmt.PATH, next_id(), region))
+    file.raw_sample(link(fmt.STACK, missing, frame), missing, missing)
+    file.raw_sample(stack, link(fmt.STACK, 0, link(fmt.NATIVE_FRAME, missing, 5)), region)
+    file.raw_sample(stack, link(fmt.STACK, 0, file.define(file.compiled(b"not an object"))))
+    file.raw_sample(link(fmt.STACK, region, link(fmt.PYTHON_FRAME, region, 1)), 2**63 - 1)
+    file.raw_sample(region, frame)
+    for weight_ns in (0, 2**62, 2**64 - 1):  # these do not count
+        file.raw_sample(stack, weight_ns=weight_ns)
     return file.end()

@@ -36,6 +36,7 @@ _SHORT_CALL_NS = 10**6  # most calls shorter than this are not preempted, even o
 _MIN_CALLS = 5  # for the median and the fastest call to be meaningful
 _MIN_RUNS = 5  # for `_ASSUMED_FOR_FASTEST` to apply
 _MIN_UNTRACKED_NS = 20 * 10**6  # less untracked time than this says nothing about drift
+_SAMPLE_NS = 4 * 10**6  # the CPU time that one sample stands for at the default rate
 _MAX_DEGREES_OF_FREEDOM = 200  # beyond this, Student's t hardly changes
 
 
@@ -195,6 +196,17 @@ class SignificanceTest:
             # changed. A busy machine has the same effect.
             return self._shift(old, new, max(assumed, _ASSUMED_FOR_TAILS), self._machine.load)
         return shift
+
+    def sampled_times(self, old: list[int], new: list[int]) -> Shift:
+        """Test times that are estimated from samples, allowing for the error of sampling too."""
+        shift = self.total_times(old, new, None)
+        # A number of samples is at worst Poisson, so its square root has a variance of 1/4.
+        root = math.sqrt(math.exp(trimmed_sample(old).mean) / _SAMPLE_NS)
+        deviation = math.sqrt(1 / len(old) + 1 / len(new)) / 2
+        error = statistics.NormalDist().inv_cdf(1 - self._risk) * deviation / root
+        max_rise = 2 * math.log1p(error)
+        max_fall = -2 * math.log1p(-error) if error < 1 else math.inf
+        return Shift(shift.change, max(shift.max_rise, max_rise), max(shift.max_fall, max_fall))
 
     def device_times(self, old: list[int], new: list[int], calls: int) -> Shift:
         """Test device times. No drift is allowed for, since the reference loop runs on the CPU."""

@@ -82,6 +82,8 @@ def compare_noisy(
         shift = test.counts(old.values, new.values)
     elif metric.name == "device":
         shift = test.device_times(old.values, new.values, min(row["calls"] for row in rows))
+    elif metric.name == "cpu":
+        shift = test.sampled_times(old.values, new.values)
     elif metric.name == "p50" and median and repeated:
         shift = median
     else:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kprof.analysis.schema import Finding, SummaryData, finding
+from kprof.common.units import duration
 from kprof.tracefile import layout as fmt
 
 # Code without line tables is worth a finding once it has this much of the lines' CPU time.
@@ -63,13 +64,12 @@ def _code_without_lines(summary: SummaryData) -> Iterator[Finding]:
     if not sampling or sum(each["samples"] for each in functions) < _MIN_SAMPLES_WITHOUT_LINES:
         return
     cpu_ns = sum(function["self_ns"] for function in functions)
-    share = cpu_ns / sampling["lines_ns"]
-    if share < _MIN_SHARE_WITHOUT_LINES:
+    if cpu_ns < _MIN_SHARE_WITHOUT_LINES * sampling["lines_ns"]:
         return
     names = [function["name"] for function in functions]
     which = f'"{names[0]}"' + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
     message = (
-        f"{share:.0%} of the program's CPU time is in compiled code that has no line numbers "
+        f"{duration(cpu_ns)} of CPU time is in compiled code that has no line numbers "
         f"({which}). Run with --recompile to get the lines of code that numba loaded from its "
         "cache. Code that was compiled before the recording must be defined again."
     )

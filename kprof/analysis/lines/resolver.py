@@ -21,6 +21,9 @@ _MAX_PYTHON_FRAMES = 1024  # this and the next two are more than the sampler rec
 _MAX_NATIVE_FRAMES = 256
 _MAX_SPANS = 256
 _FRAMES_FOR_A_NAME = 16  # how many of a native caller's own callers can affect its name
+# Cython makes code objects, but never runs them. A frame can seem to be in one if it took the
+# address of a module's code, which is freed as soon as the import ends.
+_CYTHON_SUFFIXES = (".pyx", ".pxd", ".pxi")
 
 
 class Activity(enum.Enum):
@@ -145,7 +148,11 @@ class StackResolver:
         if label not in self._python_frames:
             self._python_frames[label] = None
             function = self._label(label.parent, fmt.FUNCTION)
-            if function and label.category == fmt.PYTHON_FRAME:
+            if (
+                function
+                and label.category == fmt.PYTHON_FRAME
+                and not function.file.endswith(_CYTHON_SUFFIXES)
+            ):
                 own = bool(function.flags & fmt.FUNCTION_OWN)
                 library = "" if own else library_of(function.file)
                 frame = Frame(
