@@ -11,7 +11,6 @@ import zlib
 from pathlib import Path
 
 import kprof
-from kprof.analysis.symbols import saved as saved_symbols
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
@@ -51,7 +50,7 @@ def write(case, root):
             folder = root / "t" / f"repeat-{repeats}"
             folder.mkdir()
         elif tag == SYMBOLS:
-            (folder / saved_symbols.FILE_NAME).write_bytes(body)
+            (folder / fmt.SYMBOLS_NAME).write_bytes(body)
         elif tag == SUMMARY:
             (root / "saved.json").write_bytes(body)
     for path, parts in files:
@@ -100,7 +99,7 @@ def _chunk_bytes(number, body):
 def parts_of(folder):
     """Return the parts that `write` turns into the same trace."""
     parts = [MANIFEST + path.read_bytes() for path in sorted(folder.glob("run*.json"))]
-    parts += [SYMBOLS + path.read_bytes() for path in folder.glob(saved_symbols.FILE_NAME)]
+    parts += [SYMBOLS + path.read_bytes() for path in folder.glob(fmt.SYMBOLS_NAME)]
     for path in sorted(folder.glob("*.kpt"), key=lambda path: read_header(path).pid):
         header, fixed = read_header(path), bytearray(path.read_bytes()[: fmt.META_OFFSET])
         fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size

@@ -108,7 +108,8 @@ class LiveAnalysis:
     def _tracker_of(self, process: Process) -> ProcessMonitor:
         """Return the tracker of a process's file, and give its reader the latest header."""
         if process.path not in self._trackers:
-            file_pass = FilePass(Reader(process, with_ids=True), self._totals, len(self._trackers))
+            reader = Reader(process, with_ids=True, samples_apart=True)
+            file_pass = FilePass(reader, self._totals, len(self._trackers))
             self._trackers[process.path] = ProcessMonitor(file_pass)
         tracker = self._trackers[process.path]
         tracker.file_pass.reader.process = process

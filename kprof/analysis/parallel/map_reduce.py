@@ -72,7 +72,7 @@ def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = Non
         reader = (
             FilteringReader(process, span_filter, is_only_process)
             if span_filter
-            else Reader(process)
+            else Reader(process, samples_apart=True)
         )
         file_pass = FilePass(reader, merged.totals, process_index)
         for batch in reader.batches(on_progress=on_progress):

@@ -194,7 +194,7 @@ def test_a_killed_programs_span_runs_on_to_its_last_sample():
     file = SampledFile("t")
     file.put(fmt.BEGIN, label("step"))
     file.sample([MAIN], count=10, spans=[label("step")])
-    file.end(fmt.RUNNING)
+    file.writer.close()
     summary = summary_of()
     assert summary["rows"][0]["total_ns"] == summary["wall_ns"] == 38 * MS
 
@@ -275,5 +275,5 @@ def test_diff_takes_a_few_samples_more_or_less_for_noise():
     for old, new in ((0, 4), (4, 0), (40, 80)):
         assert verdict(of(old), of(new), "cpu") == "unsure"
     assert verdict(of(4, repeats=5), of(8, repeats=5), "cpu") == "unsure"
-    assert verdict(of(400, repeats=5), of(600, repeats=5), "cpu") == "worse"
-    assert verdict(of(1000), of(3000), "cpu") == "worse"
+    assert verdict(of(400, repeats=5), of(600, repeats=5), "cpu") == "regressed"
+    assert verdict(of(1000), of(3000), "cpu") == "regressed"

@@ -85,7 +85,7 @@ def test_compiled_code_has_its_own_line_under_its_python_caller():
 def test_a_summary_can_save_the_symbols_that_it_needed(monkeypatch):
     typical("t")
     expected, symbols = summarize(open_run("t")), saved.read("t")
-    os.remove(f"t/{saved.FILE_NAME}")
+    os.remove(f"t/{fmt.SYMBOLS_NAME}")
 
     def find_symbols(path, build_id, offsets, unchanged_since_ns):
         return {offset: symbols[build_id, offset] for offset in offsets}
@@ -103,6 +103,17 @@ def test_attachments_are_joined_and_the_first_copy_is_kept():
     file.attach(9, 0, "b.py", b"a type from a later release")
     file.end()
     assert saved_sources(open_run("t")) == {"a.py": ["first", "second"]}
+
+
+def test_samples_are_the_same_when_they_are_read_apart_from_events():
+    file = SampledFile("t")
+    with file.region("a"):
+        file.sample([own("main", 3)], count=500)  # enough to fill chunks of their own
+    file.end()
+    (process,) = open_run("t").processes
+    merged, apart = (list(Reader(process, samples_apart=flag).batches()) for flag in (False, True))
+    assert len(apart) > len(merged)
+    assert sorted(concatenate(apart).time) == concatenate(merged).time.tolist()
 
 
 def test_attachments_are_bounded(monkeypatch):
