@@ -13,6 +13,7 @@ from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
+from kprof.integrations import signal_guard
 from kprof.integrations.base import BaseSource
 from kprof.integrations.imports import when_imported
 from kprof.integrations.patches import Patches
@@ -35,6 +36,7 @@ class LinesSource(BaseSource):
         #: Why the sampler could not run for the recording that started last, or None if it could.
         self.latest_problem: str | None = None
         self._patches = Patches()
+        self._signal_patches = Patches()
         self._is_set_up = False
 
     def wanted(self, options: RecordingOptions) -> bool:
@@ -47,6 +49,8 @@ class LinesSource(BaseSource):
                 engine.write_meta(fmt.SAMPLER_PROBLEM, self.latest_problem)
             return
         self.recordings.append(options)
+        if not self._signal_patches:
+            signal_guard.install(self._signal_patches)
         if options.lines:
             when_imported("numba", self._hook_numba, owner=self)
 
@@ -59,6 +63,8 @@ class LinesSource(BaseSource):
             when_imported("numba", None, owner=self)
             with sinks.lock:
                 self._patches.undo()
+        if not self.recordings:
+            self._signal_patches.undo()
 
     def _wants_line_tables(self) -> bool:
         """`sample` alone shows only Python functions, so it leaves numba as it is."""

@@ -51,7 +51,8 @@ static bool is_entry_frame(const _PyInterpreterFrame *frame) {
 static kp_python_frame position_of(const _PyInterpreterFrame *frame) {
 #if PY_VERSION_HEX >= 0x030E0000
     enum { TAG_BITS = 3 };
-    return (kp_python_frame){frame->f_executable.bits & ~(uintptr_t)TAG_BITS, (uintptr_t)frame->instr_ptr};
+    uintptr_t code = frame->f_executable.bits & ~(uintptr_t)TAG_BITS;
+    return (kp_python_frame){code, (uintptr_t)frame->instr_ptr};
 #elif PY_VERSION_HEX >= 0x030D0000
     return (kp_python_frame){(uintptr_t)frame->f_executable, (uintptr_t)frame->instr_ptr};
 #else
@@ -112,7 +113,7 @@ static bool starts_with(const char *text, const char *prefix) {
 }
 
 /* Returns the KP_FUNCTION_* flags for the functions of a file. The longest matching rule decides
- * whether the file is the program's own. Without one, it is, unless it is an installed package's. */
+ * whether the file is the program's own. Without one, it is, unless it is installed. */
 static uint32_t file_flags(const char *path) {
     if (starts_with(path, "<frozen importlib")) return KP_FUNCTION_IMPORTS;
     bool is_installed = strstr(path, "/site-packages/") || strstr(path, "/dist-packages/");
@@ -138,7 +139,8 @@ static bool read_string(kp_memory *memory, const PyObject *address, char *out, b
         (uintptr_t)address + (header.state.ascii ? sizeof header : sizeof(PyCompactUnicodeObject));
     for (Py_ssize_t i = 0; i < header.length && i < MAX_NAME_LENGTH; i++) {
         uint32_t character = 0;
-        if (!kprof_memory_read(memory, characters + (size_t)i * width, &character, width)) return false;
+        if (!kprof_memory_read(memory, characters + (size_t)i * width, &character, width))
+            return false;
         if (is_path && character >= 0xDC80 && character <= 0xDCFF) *out++ = (char)character;
         else out += kprof_put_utf8(out, character);
     }
@@ -188,16 +190,19 @@ static void decode_lines(const uint8_t *next, const uint8_t *end, function_entry
             }
             while (next < end && !(*next & STARTS_ENTRY)) next++;
         }
-        for (; length && index < function->instruction_count; length--) function->lines[index++] = line;
+        for (; length && index < function->instruction_count; length--)
+            function->lines[index++] = line;
     }
 }
 
 static bool read_lines(kp_memory *memory, const PyCodeObject *code, function_entry *function) {
     PyVarObject header;
-    if (!READ(memory, code->co_linetable, header) || Py_TYPE(&header) != &PyBytes_Type) return false;
+    if (!READ(memory, code->co_linetable, header) || Py_TYPE(&header) != &PyBytes_Type)
+        return false;
     size_t size = (size_t)header.ob_size;
     function->instruction_count = (size_t)code->ob_base.ob_size;
-    if (size > MAX_LINE_TABLE_BYTES || function->instruction_count > MAX_LINE_TABLE_BYTES) return false;
+    if (size > MAX_LINE_TABLE_BYTES || function->instruction_count > MAX_LINE_TABLE_BYTES)
+        return false;
     uintptr_t bytes = (uintptr_t)code->co_linetable + offsetof(PyBytesObject, ob_sval);
     uint8_t *table = malloc(size + 1);
     function->lines = malloc((function->instruction_count + 1) * sizeof *function->lines);
@@ -207,7 +212,8 @@ static bool read_lines(kp_memory *memory, const PyCodeObject *code, function_ent
     return succeeded;
 }
 
-static uint32_t read_function(kp_memory *memory, const PyCodeObject *code, function_entry *function) {
+static uint32_t read_function(kp_memory *memory, const PyCodeObject *code,
+                              function_entry *function) {
     char name[4 * MAX_NAME_LENGTH + 1], path[4 * MAX_NAME_LENGTH + 1];
     if (!read_string(memory, code->co_qualname, name, false) ||
         !read_string(memory, code->co_filename, path, true) || !read_lines(memory, code, function))

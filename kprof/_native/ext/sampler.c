@@ -5,6 +5,15 @@
 
 #include <sys/syscall.h>
 
+/* These wait for the sampler's thread, and release the GIL to do so. That thread can be waiting for
+ * the dynamic loader's lock, whose holder may need the GIL, as threadpoolctl's callback does. */
+
+static void without_gil(void (*function)(void)) {
+    Py_BEGIN_ALLOW_THREADS
+    function();
+    Py_END_ALLOW_THREADS
+}
+
 static PyObject *start_sampler(PyObject *Py_UNUSED(module), PyObject *args) {
     int sink;
     unsigned rate;
@@ -13,18 +22,30 @@ static PyObject *start_sampler(PyObject *Py_UNUSED(module), PyObject *args) {
     static bool has_interpreter;
     if (!has_interpreter) kprof_sampler_set_interpreter(&python_interpreter);
     has_interpreter = true;
-    return Py_BuildValue("z", kprof_sampler_start(sink, rate));
+    const char *problem;
+    Py_BEGIN_ALLOW_THREADS
+    problem = kprof_sampler_start(sink, rate);
+    Py_END_ALLOW_THREADS
+    return Py_BuildValue("z", problem);
 }
 
 static PyObject *stop_sampler(PyObject *Py_UNUSED(module), PyObject *args) {
     int sink;
     if (!PyArg_ParseTuple(args, "i", &sink)) return NULL;
-    if (sink >= 0 && sink < KP_MAX_SINKS) kprof_sampler_stop(sink);
+    if (sink < 0 || sink >= KP_MAX_SINKS) Py_RETURN_NONE;
+    Py_BEGIN_ALLOW_THREADS
+    kprof_sampler_stop(sink);
+    Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
 
 static PyObject *suspend_sampler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    kprof_sampler_suspend();
+    without_gil(kprof_sampler_suspend);
+    Py_RETURN_NONE;
+}
+
+static PyObject *resume_sampler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    without_gil(kprof_sampler_resume);
     Py_RETURN_NONE;
 }
 
@@ -45,24 +66,25 @@ static int resume_if_fork_returned(void *fork) {
     if (is_inside_fork(frame, instruction) && Py_AddPendingCall(resume_if_fork_returned, fork) == 0)
         return 0;
     Py_DECREF(fork);
-    kprof_sampler_resume();
+    without_gil(kprof_sampler_resume);
     return 0;
 }
 
 /* `os.fork()` warns if the process has several threads, and some versions count them after the
  * fork's callbacks have run. So the sampler's thread restarts only once the call has returned. */
-static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module),
+                                           PyObject *Py_UNUSED(unused)) {
     PyFrameObject *frame = PyEval_GetFrame();
     /* Only the main thread runs pending calls. If another one forks, Python warns in any case. */
     if (!kprof_sampler_is_on() || !frame || syscall(SYS_gettid) != getpid()) {
-        kprof_sampler_resume();
+        without_gil(kprof_sampler_resume);
         Py_RETURN_NONE;
     }
     PyObject *fork = Py_BuildValue("Oi", frame, PyFrame_GetLasti(frame));
     if (!fork || Py_AddPendingCall(resume_if_fork_returned, fork) != 0) {
         Py_XDECREF(fork);
         PyErr_Clear();
-        kprof_sampler_resume();
+        without_gil(kprof_sampler_resume);
     }
     Py_RETURN_NONE;
 }
@@ -78,7 +100,8 @@ static PyObject *add_compiled_object(PyObject *Py_UNUSED(module), PyObject *args
     const char *object, *entries;
     Py_ssize_t object_size, entries_size;
     unsigned long long address, size;
-    if (!PyArg_ParseTuple(args, "y#KKy#", &object, &object_size, &address, &size, &entries, &entries_size))
+    if (!PyArg_ParseTuple(args, "y#KKy#", &object, &object_size, &address, &size, &entries,
+                          &entries_size))
         return NULL;
     return PyBool_FromLong(kprof_sampler_add_object(
         (kp_text){object, (size_t)object_size}, (uintptr_t)address, (size_t)size,
@@ -91,7 +114,8 @@ static PyObject *save_source(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y#y#", &path, &path_size, &text, &text_size)) return NULL;
     kp_thread *thread = kprof_thread();
     if (!thread) return PyErr_NoMemory();
-    kprof_sampler_save_source(thread, (kp_text){path, (size_t)path_size}, (kp_text){text, (size_t)text_size});
+    kprof_sampler_save_source(thread, (kp_text){path, (size_t)path_size},
+                              (kp_text){text, (size_t)text_size});
     Py_RETURN_NONE;
 }
 
@@ -99,6 +123,7 @@ PyMethodDef sampler_functions[] = {
     {"start_sampler", start_sampler, METH_VARARGS, NULL},
     {"stop_sampler", stop_sampler, METH_VARARGS, NULL},
     {"suspend_sampler", suspend_sampler, METH_NOARGS, NULL},
+    {"resume_sampler", resume_sampler, METH_NOARGS, NULL},
     {"resume_sampler_after_fork", resume_sampler_after_fork, METH_NOARGS, NULL},
     {"set_own_files", set_own_files, METH_VARARGS, NULL},
     {"add_compiled_object", add_compiled_object, METH_VARARGS, NULL},

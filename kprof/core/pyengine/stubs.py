@@ -144,7 +144,11 @@ def stop_sampler(sink: int, /) -> None:
 
 
 def suspend_sampler() -> None:
-    """End the sampler's own thread, because the process is about to fork."""
+    """End the sampler's own thread and its timers, as before a fork. Calls nest."""
+
+
+def resume_sampler() -> None:
+    """Undo one call of `suspend_sampler`."""
 
 
 def resume_sampler_after_fork() -> None:

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-static _Thread_local kp_sampled_thread *this_thread KP_FAST_TLS;
+enum { MAX_REST_NS = 2000000 };
 
 /* Returns whether there were any frames. See `kp_interpreter.read_stack` for `stack_limit`. */
 static bool read_python_frames(kp_memory *memory, uintptr_t state, kp_sample *sample,
@@ -32,9 +32,20 @@ static void read_track(kp_memory *memory, const kp_track *address, kp_sample *sa
     }
 }
 
-/* Copies a thread's open spans. Only the thread itself can tell which asyncio task it is in. */
+/* Copies the calling thread's open spans. Only it can tell which asyncio task it is in. */
+static void read_own_spans(kp_memory *memory, kp_sample *sample) {
+    kp_thread *recorder = kp_current;
+    sample->span_count = 0;
+    for (int sink = 0; sink < KP_MAX_SINKS; sink++)
+        sample->parents[sink] = recorder && recorder->in_loop ? recorder->parents[sink] : 0;
+    if (!recorder) return;
+    const kp_track *track = kp_native_track(recorder);
+    if (track != &recorder->track || track->depth) read_track(memory, track, sample);
+}
+
+/* Copies the open spans of another thread, which may be changing them. */
 static void read_spans(kp_memory *memory, kp_thread *recorder, kp_sample *sample) {
-    bool in_loop = false;
+    uint8_t in_loop = 0;
     sample->span_count = 0;
     for (int sink = 0; sink < KP_MAX_SINKS; sink++) sample->parents[sink] = 0;
     if (!recorder) return;
@@ -43,8 +54,7 @@ static void read_spans(kp_memory *memory, kp_thread *recorder, kp_sample *sample
         uintptr_t parents = (uintptr_t)recorder->parents;
         kprof_memory_read(memory, parents, sample->parents, sizeof sample->parents);
     }
-    const kp_track *track = in_loop ? &recorder->loop_track : &recorder->track;
-    read_track(memory, recorder == kp_current ? kp_native_track(recorder) : track, sample);
+    read_track(memory, in_loop ? &recorder->loop_track : &recorder->track, sample);
 }
 
 void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample) {
@@ -94,17 +104,14 @@ static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sam
 
     sample->flags = 0;
     bool runs_python = read_python_frames(memory, thread->python_state, sample, &stack_limit);
-    sample->native_count = kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
-    read_spans(memory, kp_current, sample);
+    sample->native_count =
+        kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
+    read_own_spans(memory, sample);
     if (runs_python) note_caller(thread, sample);
     else borrow_from_launcher(thread, sample);
 }
 
-static void take_sample(const ucontext_t *context) {
-    pid_t id = kp_thread_id();
-    if (!this_thread || this_thread->id != id) this_thread = kp_sampled_thread_with_id(id);
-    kp_sampled_thread *thread = this_thread;
-    if (!thread) return;
+static void take_sample(kp_sampled_thread *thread, const ucontext_t *context) {
     /* If the queue is full, the next sample that fits also covers this one's time. */
     if (thread->added - thread->taken == KP_QUEUE_LENGTH) return;
 
@@ -118,12 +125,52 @@ static void take_sample(const ucontext_t *context) {
     thread->added++;
 }
 
-void kp_on_sample_signal(int number, siginfo_t *info, void *context) {
+/* After a sample, the program runs for at least as long as the sample took. Otherwise a deep stack
+ * at a high rate would leave it no time at all. A skipped sample's time goes to the next. */
+static void take_sample_if_rested(const ucontext_t *context) {
+    kp_sampled_thread *thread = kp_sampled_thread_with_id(kp_thread_id());
+    int64_t start_ns = kp_system_ns(CLOCK_MONOTONIC);
+    if (!thread || start_ns < thread->resting_until_ns) return;
+    take_sample(thread, context);
+    int64_t end_ns = kp_system_ns(CLOCK_MONOTONIC), taken_ns = end_ns - start_ns;
+    thread->resting_until_ns = end_ns + (taken_ns < MAX_REST_NS ? taken_ns : MAX_REST_NS);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context) {
     (void)number;
     int saved_errno = errno;
     bool is_from_sampler = info->si_code == SI_TIMER || info->si_code == POLL_IN;
-    if (is_from_sampler && kp_sample_sinks) take_sample(context);
+    if (is_from_sampler && kp_sample_sinks) take_sample_if_rested(context);
     errno = saved_errno;
+}
+
+static bool handler_is_installed(void) {
+    struct sigaction action;
+    return sigaction(KP_SAMPLE_SIGNAL, NULL, &action) == 0 && action.sa_sigaction == on_signal;
+}
+
+bool kp_handler_install(bool *was_missing) {
+    struct sigaction action;
+    sigaction(KP_SAMPLE_SIGNAL, NULL, &action);
+    *was_missing = action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN;
+    if (!*was_missing) return action.sa_sigaction == on_signal;
+    action.sa_sigaction = on_signal;
+    action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+    /* The program's handlers must not run inside this one: both might not fit on the stack. */
+    sigfillset(&action.sa_mask);
+    return sigaction(KP_SAMPLE_SIGNAL, &action, NULL) == 0;
+}
+
+void kp_handler_remove(void) {
+    if (handler_is_installed()) signal(KP_SAMPLE_SIGNAL, SIG_DFL);
+}
+
+/* Setting the action to one that ignores the signal discards it, even where it is blocked. */
+void kp_discard_pending_signals(void) {
+    struct sigaction previous;
+    if (!handler_is_installed()) return;
+    sigaction(KP_SAMPLE_SIGNAL, &(struct sigaction){.sa_handler = SIG_DFL}, &previous);
+    sigaction(KP_SAMPLE_SIGNAL, &previous, NULL);
 }
 
 #endif

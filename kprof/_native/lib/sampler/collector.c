@@ -14,6 +14,9 @@ enum { MEAN_ROUND_NS = 10000000, COLLECTOR_STACK_BYTES = 512 << 10 };
 enum { SYSCALL_CLOSE_RANGE = 436, CLOSE_RANGE_UNSHARE_FLAG = 2 };
 /* The values of `collector_state`. */
 enum { STARTING, RUNNING, STOPPING };
+/* The values of `loader_state`. */
+enum { OUTSIDE_LOADER, INSIDE_LOADER, ABANDONED };
+enum { PATIENCE_SECONDS = 1 }; /* how long the program waits for a collector that may be stuck */
 
 const kp_interpreter *kp_python;
 _Atomic uint32_t kp_sample_sinks;
@@ -23,36 +26,43 @@ static pthread_mutex_t control_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Held during each round, so that a fork never copies a lock that the collector holds. */
 static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t collector;
-static pid_t collector_id; /* 0 if there is no such thread */
-static _Atomic int collector_state;
+static bool has_collector;
+static _Atomic pid_t collector_id;
+static _Atomic int collector_state, loader_state;
 static unsigned wanted_rate, suspensions;
 static bool is_first_round; /* since the sampler started, or the process forked */
 
-static void set_state(int state) {
-    collector_state = state;
-    syscall(SYS_futex, &collector_state, FUTEX_WAKE_PRIVATE, 1);
-}
+static void wake_waiter(void) { syscall(SYS_futex, &collector_state, FUTEX_WAKE_PRIVATE, 1); }
 
-/* Sleeps while the collector's state is `state`, for at most `timeout` if that is not NULL. */
+/* Sleeps while the collector's state is `state`, for at most `timeout`. */
 static void wait_while(int state, const struct timespec *timeout) {
     syscall(SYS_futex, &collector_state, FUTEX_WAIT_PRIVATE, state, timeout);
 }
 
-static bool handler_is_ours(void) {
-    struct sigaction action;
-    sigaction(KP_SAMPLE_SIGNAL, NULL, &action);
-    return action.sa_sigaction == kp_on_sample_signal;
+/* Returns the time at which the program stops waiting for the collector. */
+static struct timespec deadline(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    time.tv_sec += PATIENCE_SECONDS;
+    return time;
 }
 
-/* Installs the handler, unless the program has its own. Returns whether it is installed. */
-static bool install_handler(void) {
-    struct sigaction action;
-    sigaction(KP_SAMPLE_SIGNAL, NULL, &action);
-    if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) return handler_is_ours();
-    action.sa_sigaction = kp_on_sample_signal;
-    action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-    sigemptyset(&action.sa_mask);
-    return sigaction(KP_SAMPLE_SIGNAL, &action, NULL) == 0;
+/* Lists the libraries, which takes a lock of the dynamic loader's. That lock may never be free: a
+ * fork can copy it while another thread holds it, or its holder can be waiting for the thread that
+ * waits for the collector. The program then abandons the collector, and this returns false. */
+static bool refresh_modules(void) {
+    loader_state = INSIDE_LOADER;
+    kp_modules_refresh();
+    return atomic_compare_exchange_strong(&loader_state, &(int){INSIDE_LOADER}, OUTSIDE_LOADER);
+}
+
+/* The program may have reset its signal handlers, or set its own. Returns false if it set one. */
+static bool keep_handler(void) {
+    bool was_missing, is_installed = kp_handler_install(&was_missing);
+    if (was_missing || !is_installed) kp_timers_stop_all(); /* see kp_discard_pending_signals */
+    if (!is_installed)
+        kp_write_sampler_meta(KP_META_SAMPLER_PROBLEM, "the program set a handler for SIGURG");
+    return is_installed;
 }
 
 /* Gives the calling thread an empty table of file descriptors. The program then cannot close the
@@ -76,21 +86,29 @@ static struct timespec next_round(unsigned rate) {
 
 /* Does one round's work. Returns false if the collector should end by itself. */
 static bool run_round(kp_memory *memory) {
-    kp_modules_refresh();
+    if (!refresh_modules()) return false;
     kp_write_queued_samples(memory);
     kp_observe_threads(memory);
-    if (!install_handler()) { /* the program may have reset its handlers, or set its own */
-        kp_write_sampler_meta(KP_META_SAMPLER_PROBLEM, "the program set a handler for SIGURG");
-        return false;
-    }
     /* A process ends with its last thread, so the collector must not outlive the others. */
-    return kp_timers_refresh(false) > 0;
+    return keep_handler() && kp_timers_refresh(false) > 0;
 }
 
 static void write_rate(unsigned rate) {
     char text[32];
     snprintf(text, sizeof text, "%u %u", rate, wanted_rate);
     kp_write_sampler_meta(KP_META_SAMPLER_RATE, text);
+}
+
+/* Stops the timers, and writes the samples that are left. */
+static void finish(kp_memory *memory) {
+    kp_timers_stop_all();
+    kp_discard_pending_signals();
+    if (!refresh_modules()) return;
+    kp_write_queued_samples(memory);
+    for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next) {
+        if (thread->id) kp_flush_waiting(memory, thread);
+        thread->blocks_signal = false; /* the next collector looks again */
+    }
 }
 
 static void *collect(void *unused) {
@@ -102,24 +120,23 @@ static void *collect(void *unused) {
 
     pthread_mutex_lock(&round_lock);
     unsigned rate = kp_timers_open(wanted_rate, kp_has_own_descriptors);
-    kp_modules_refresh();
-    kp_timers_refresh(is_first_round);
-    is_first_round = false;
-    set_state(RUNNING);
-    if (wanted_rate > KP_DEFAULT_RATE && rate < wanted_rate) write_rate(rate);
+    bool continues = refresh_modules() && keep_handler();
+    if (continues) {
+        kp_timers_refresh(is_first_round);
+        is_first_round = false;
+        if (wanted_rate > KP_DEFAULT_RATE && rate < wanted_rate) write_rate(rate);
+    }
+    atomic_compare_exchange_strong(&collector_state, &(int){STARTING}, RUNNING);
+    wake_waiter();
 
-    for (bool continues = true; continues && collector_state == RUNNING;) {
+    while (continues && collector_state == RUNNING) {
         struct timespec timeout = next_round(rate);
         pthread_mutex_unlock(&round_lock);
         wait_while(RUNNING, &timeout);
         pthread_mutex_lock(&round_lock);
         if (collector_state == RUNNING) continues = run_round(&memory);
     }
-    kp_timers_close();
-    kp_modules_refresh();
-    kp_write_queued_samples(&memory);
-    for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next)
-        if (thread->id) kp_flush_waiting(&memory, thread);
+    if (loader_state != ABANDONED) finish(&memory);
     pthread_mutex_unlock(&round_lock);
     return unused;
 }
@@ -128,8 +145,10 @@ static void *collect(void *unused) {
 static bool start_collector(void) {
     pthread_attr_t attributes;
     sigset_t all_signals, signals;
+    if (loader_state == ABANDONED) return false;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, COLLECTOR_STACK_BYTES);
+    pthread_mutex_lock(&round_lock); /* it must not look at this thread's mask just yet */
     /* It inherits this mask, so that it never takes a signal that is meant for the program. */
     sigfillset(&all_signals);
     pthread_sigmask(SIG_SETMASK, &all_signals, &signals);
@@ -138,39 +157,79 @@ static bool start_collector(void) {
     /* Large thread-local variables count against the stack's size. */
     if (error == EINVAL) error = pthread_create(&collector, NULL, collect, NULL);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    pthread_mutex_unlock(&round_lock);
     pthread_attr_destroy(&attributes);
-    while (!error && collector_state == STARTING) wait_while(STARTING, NULL);
+    has_collector = !error;
+    int64_t until_ns = kp_system_ns(CLOCK_MONOTONIC) + PATIENCE_SECONDS * 1000000000L;
+    while (!error && collector_state == STARTING && kp_system_ns(CLOCK_MONOTONIC) < until_ns)
+        wait_while(STARTING, &(struct timespec){.tv_sec = PATIENCE_SECONDS});
     return !error;
 }
 
+/* Waits for the collector to end. Returns false if it had to be abandoned; see refresh_modules. */
+static bool join_collector(void) {
+    for (;;) {
+        struct timespec until = deadline();
+        if (pthread_timedjoin_np(collector, NULL, &until) != ETIMEDOUT) return true;
+        /* One that only lacks a core, or is stopped with the whole process, is not asleep. */
+        if (kp_scheduler_state(collector_id) == 'S' &&
+            atomic_compare_exchange_strong(&loader_state, &(int){INSIDE_LOADER}, ABANDONED))
+            break;
+    }
+    pthread_detach(collector);
+    for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next)
+        thread->perf_event = -1; /* that is the collector's descriptor, and not this thread's */
+    kp_timers_stop_all();
+    kp_thread *thread = kprof_thread();
+    static const char key[] = KP_META_SAMPLER_PROBLEM, why[] = "the dynamic loader stayed locked";
+    if (thread) kprof_meta(thread, (kp_text){key, sizeof key - 1}, (kp_text){why, sizeof why - 1});
+    return false;
+}
+
 static void end_collector(void) {
-    if (!collector_id) return;
-    set_state(STOPPING);
-    pthread_join(collector, NULL);
+    if (!has_collector) return;
+    has_collector = false;
+    collector_state = STOPPING;
+    wake_waiter();
+    if (!join_collector()) return;
     /* The kernel counts the thread for a moment longer, and Python would warn of it at a fork. */
     for (int i = 0; i < 1000 && syscall(SYS_tgkill, getpid(), collector_id, 0) == 0; i++)
         nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-    collector_id = 0;
+}
+
+/* Whether the calling thread's fork got each lock. */
+static _Thread_local bool fork_has_control_lock, fork_has_round_lock;
+
+/* Takes a lock, unless the collector is stuck in the loader. Returns whether it did. */
+static bool lock_for_fork(pthread_mutex_t *lock) {
+    while (loader_state != ABANDONED) {
+        struct timespec until = deadline();
+        if (pthread_mutex_timedlock(lock, &until) == 0) return true;
+        if (loader_state == INSIDE_LOADER && kp_scheduler_state(collector_id) == 'S') break;
+    }
+    return false;
 }
 
 static void before_fork(void) {
-    pthread_mutex_lock(&control_lock);
-    pthread_mutex_lock(&round_lock);
+    fork_has_control_lock = lock_for_fork(&control_lock);
+    fork_has_round_lock = lock_for_fork(&round_lock);
 }
 
 static void after_fork_in_parent(void) {
-    pthread_mutex_unlock(&round_lock);
-    pthread_mutex_unlock(&control_lock);
+    if (fork_has_round_lock) pthread_mutex_unlock(&round_lock);
+    if (fork_has_control_lock) pthread_mutex_unlock(&control_lock);
 }
 
 /* The child has no timers and no collector, and its sinks will have new files. */
 static void after_fork_in_child(void) {
-    collector_id = 0;
+    has_collector = false;
     suspensions = 1;
     is_first_round = true;
     kp_timers_forget_threads();
-    kp_records_begin_sink();
+    kp_records_begin_sink(true);
     after_fork_in_parent();
+    if (!fork_has_control_lock) pthread_mutex_init(&control_lock, NULL);
+    if (!fork_has_round_lock) loader_state = ABANDONED; /* the loader's lock is held here too */
 }
 
 /* This comes after the recorder's own, so that `round_lock` is taken before `kp_lock`. */
@@ -181,6 +240,8 @@ static void register_fork_handlers(void) {
 static const char *check_system(void) {
     static kp_memory memory;
     unsigned copy;
+    bool was_missing;
+    if (loader_state == ABANDONED) return "the dynamic loader stayed locked";
     kp_memory_reset(&memory, kp_thread_id());
     if (!kprof_memory_read(&memory, (uintptr_t)&wanted_rate, &copy, sizeof copy))
         return "this system forbids process_vm_readv";
@@ -188,7 +249,7 @@ static const char *check_system(void) {
     char path[48];
     snprintf(path, sizeof path, "/proc/self/task/%d", (int)memory.thread_id);
     if (access(path, F_OK) != 0) return "/proc does not list this process's threads";
-    return install_handler() ? NULL : "the program has a handler for SIGURG";
+    return kp_handler_install(&was_missing) ? NULL : "the program has a handler for SIGURG";
 }
 
 void kprof_sampler_set_interpreter(const kp_interpreter *interpreter) { kp_python = interpreter; }
@@ -206,9 +267,8 @@ const char *kprof_sampler_start(int sink, unsigned rate) {
             wanted_rate = rate < 1 ? 1 : rate > KP_MAX_RATE ? KP_MAX_RATE : rate;
             is_first_round = true;
             suspensions = 0;
-            kp_timers_forget_threads();
         }
-        kp_records_begin_sink();
+        kp_records_begin_sink(!kp_sample_sinks);
         kp_sample_sinks |= 1u << sink;
         if (!suspensions && !start_collector()) {
             problem = "no thread could be started";
@@ -226,7 +286,7 @@ void kprof_sampler_stop(int sink) {
         kp_sample_sinks &= ~(1u << sink);
         kp_records_end_sink(sink);
         if (kp_sample_sinks && !suspensions) start_collector();
-        if (!kp_sample_sinks && handler_is_ours()) signal(KP_SAMPLE_SIGNAL, SIG_DFL);
+        if (!kp_sample_sinks) kp_handler_remove();
     }
     pthread_mutex_unlock(&control_lock);
 }
@@ -241,7 +301,7 @@ void kprof_sampler_suspend(void) {
 void kprof_sampler_resume(void) {
     pthread_mutex_lock(&control_lock);
     if (suspensions) suspensions--;
-    if (kp_sample_sinks && !suspensions && !collector_id) start_collector();
+    if (kp_sample_sinks && !suspensions && !has_collector) start_collector();
     pthread_mutex_unlock(&control_lock);
 }
 

@@ -143,7 +143,8 @@ uint32_t kp_compiled_callers(kp_thread *thread, const void *frame) {
         calls[count++] = call;
         hash = ((hash ^ hash >> 32) + call->return_address) * KP_HASH_FACTOR;
         if (call->cfa_register < 0) break;
-        uintptr_t cfa = (call->cfa_register == KP_DWARF_RSP ? sp : bp) + (uintptr_t)call->cfa_offset;
+        uintptr_t base = call->cfa_register == KP_DWARF_RSP ? sp : bp;
+        uintptr_t cfa = base + (uintptr_t)call->cfa_offset;
         if (cfa <= sp) break;
         if (call->rbp_location == KP_RBP_AT_CFA) bp = stack_word(cfa + (uintptr_t)call->rbp_offset);
         sp = cfa;

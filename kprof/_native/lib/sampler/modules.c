@@ -87,6 +87,7 @@ static kp_module *known_library(const kp_module *wanted) {
     for (uint32_t number = module_count; number; number--) {
         kp_module *module = kp_module_at(number);
         if (module->path && module->start == wanted->start && module->end == wanted->end &&
+            module->name_hash == wanted->name_hash &&
             strcmp(module->build_id, wanted->build_id) == 0)
             return module;
     }
@@ -96,6 +97,7 @@ static kp_module *known_library(const kp_module *wanted) {
 static int list_library(struct dl_phdr_info *library, size_t size, void *unused) {
     (void)size, (void)unused;
     kp_module found = {.base = library->dlpi_addr, .loaded = true, .listed = true};
+    found.name_hash = kp_hash_text(library->dlpi_name, strlen(library->dlpi_name));
     read_segments(library, &found);
     kp_module *module = known_library(&found);
     if (module) {

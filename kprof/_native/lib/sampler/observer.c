@@ -3,7 +3,6 @@
 #include "sampling.h"
 #if KP_HAS_SAMPLER
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { MS = 1000000 };
@@ -21,7 +20,8 @@ static void set_python_state(pid_t id, uintptr_t state) {
 }
 
 /* Captures a thread's Python frames and spans, even if its timer has never fired. */
-static void capture(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample, uint8_t flags) {
+static void capture(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample,
+                    uint8_t flags) {
     kp_memory_reset(memory, memory->thread_id);
     if (kp_python && !has_listed_python_threads) kp_python->list_threads(memory, set_python_state);
     has_listed_python_threads = true;
@@ -32,21 +32,6 @@ static void capture(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sam
     kp_capture_other_thread(memory, thread, sample);
 }
 
-/* Returns the scheduler's letter for a thread's state: R if it runs or waits for a core. */
-static char scheduler_state(pid_t id) {
-    char text[128];
-    if (!kp_read_thread_file(id, "stat", text, sizeof text)) return 'X';
-    const char *name_end = strrchr(text, ')');
-    return name_end && name_end[1] ? name_end[2] : 'X';
-}
-
-static bool blocks_signal(pid_t id) {
-    static const char field[] = "\nSigBlk:";
-    char text[8192];
-    const char *line = kp_read_thread_file(id, "status", text, sizeof text) ? strstr(text, field) : NULL;
-    return line && strtoull(line + strlen(field), NULL, 16) >> (KP_SAMPLE_SIGNAL - 1) & 1;
-}
-
 void kp_flush_waiting(kp_memory *memory, kp_sampled_thread *thread) {
     kp_sample *sample = &thread->waiting_sample;
     sample->weight_ns = thread->unwritten_wait_ns;
@@ -54,28 +39,43 @@ void kp_flush_waiting(kp_memory *memory, kp_sampled_thread *thread) {
     if (sample->weight_ns) kp_write_sample(memory, thread, sample);
 }
 
+/* Returns how much of the time that a thread has been blocked is in no sample yet. The wall clock,
+ * less the time on a core or waiting for one, is a clock that runs only while it is blocked. */
+static int64_t uncharged_wait_ns(const kp_sampled_thread *thread) {
+    int64_t blocked_ns =
+        thread->observed_ns - thread->observed_cpu_ns - kp_run_queue_ns(thread->id);
+    return blocked_ns > thread->charged_until_ns ? blocked_ns - thread->charged_until_ns : 0;
+}
+
 /* A thread that is blocked at a random moment is charged the whole round, which is right on
- * average. One that has not run since it was last found blocked still has the same stack. */
+ * average. On a busy machine the moment is not random, as the collector gets a core just when the
+ * thread gives it up. So a thread is never charged more than it has really been blocked.
+ *
+ * A thread that has not run since it was last found blocked still has the same stack. */
 static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_t round_ns,
                             int64_t used_ns) {
+    int64_t wait_ns = round_ns;
     kp_sample *sample = &thread->waiting_sample;
     if (used_ns || !thread->is_waiting) {
         kp_flush_waiting(memory, thread);
         thread->waited_ns = 0;
         thread->is_waiting = false;
         if (used_ns >= round_ns - round_ns / 100) return;
-        char state = scheduler_state(thread->id);
+        char state = kp_scheduler_state(thread->id);
         thread->has_ended = state == 'Z';
         if (state != 'S' && state != 'D') return;
         capture(memory, thread, sample, KP_SAMPLE_WAITING);
         if (kp_cpu_ns(thread->id) != thread->observed_cpu_ns) return; /* it woke up meanwhile */
         thread->is_waiting = true;
+        int64_t uncharged_ns = uncharged_wait_ns(thread);
+        if (wait_ns > uncharged_ns) wait_ns = uncharged_ns;
     }
+    thread->charged_until_ns += wait_ns;
     sample->epoch = kp_live_epoch();
     if (!sample->epoch || !sample->python_count) return; /* paused, or an idle pool's worker */
     sample->time_ns = kp_now_without_thread();
-    thread->waited_ns += round_ns;
-    thread->unwritten_wait_ns += round_ns;
+    thread->waited_ns += wait_ns;
+    thread->unwritten_wait_ns += wait_ns;
     int64_t unwritten_ns = thread->unwritten_wait_ns;
     if (unwritten_ns >= MAX_WAIT_RECORD_NS ||
         (unwritten_ns >= MIN_WAIT_RECORD_NS && unwritten_ns >= thread->waited_ns / 4))
@@ -87,9 +87,12 @@ static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_
 static void observe_signal_mask(kp_memory *memory, kp_sampled_thread *thread, int64_t cpu_ns) {
     static kp_sample sample;
     if (!thread->blocks_signal && cpu_ns - thread->sampled_cpu_ns < MAX_UNSAMPLED_NS) return;
-    thread->blocks_signal = blocks_signal(thread->id);
+    thread->blocks_signal = kp_blocks_signal(thread->id);
     if (!thread->blocks_signal) return;
-    kp_timer_stop(thread);
+    if (thread->timer >= 0 || thread->perf_event >= 0) {
+        kp_timers_stop_all(); /* the other threads get new ones at the end of this round */
+        kp_discard_pending_signals();
+    }
     capture(memory, thread, &sample, 0);
     sample.weight_ns = cpu_ns - atomic_exchange(&thread->sampled_cpu_ns, cpu_ns);
     if (sample.epoch && sample.weight_ns > 0) kp_write_sample(memory, thread, &sample);
@@ -106,7 +109,8 @@ static uint32_t probe_line(kp_memory *memory, kp_sampled_thread *thread) {
     uintptr_t stack_limit;
     for (unsigned i = 0; i < PROBE_READS; i++) {
         kp_memory_reset(memory, memory->thread_id);
-        if (!kp_python->read_stack(memory, thread->python_state, &frames[i], 1, &stack_limit)) return 0;
+        if (!kp_python->read_stack(memory, thread->python_state, &frames[i], 1, &stack_limit))
+            return 0;
         if (frames[i].code != frames[0].code) return 0;
     }
     uint32_t label = kp_python_frame_label(memory, frames[0]);
@@ -138,7 +142,8 @@ void kp_observe_threads(kp_memory *memory) {
     for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next) {
         if (!thread->id || thread->has_ended) continue;
         int64_t now_ns = kp_system_ns(CLOCK_MONOTONIC), cpu_ns = kp_cpu_ns(thread->id);
-        if (cpu_ns < 0) {
+        if (cpu_ns < 0) { /* it has ended */
+            thread->observed_cpu_ns = -1;
             kp_flush_waiting(memory, thread);
             continue;
         }

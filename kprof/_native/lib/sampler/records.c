@@ -45,9 +45,10 @@ static uint32_t newest_label, stack_label_count;
 
 static kp_text text_of(const char *string) { return (kp_text){string, strlen(string)}; }
 
-void kp_records_begin_sink(void) {
+void kp_records_begin_sink(bool is_only) {
     kp_saving_epoch++;
     memset(saved_sources, 0, sizeof saved_sources);
+    if (!is_only) return;
     latest_ns = held.total_ns = held.work_ns = 0;
     held.count = 0;
 }
@@ -66,8 +67,7 @@ void kprof_sampler_save_source(kp_thread *thread, kp_text path, kp_text text) {
 
 /* Returns whether this is the first time that the path is seen since the latest sink began. */
 static bool is_new_source(kp_text path) {
-    uint64_t hash = 1;
-    for (size_t i = 0; i < path.size; i++) hash = (hash + (uint8_t)path.bytes[i]) * KP_HASH_FACTOR;
+    uint64_t hash = kp_hash_text(path.bytes, path.size);
     for (size_t probe = 0; probe < SAVED_SOURCE_SLOTS; probe++) {
         uint64_t *slot = &saved_sources[((hash >> 32) + probe) % SAVED_SOURCE_SLOTS];
         if (*slot == hash) return false;
@@ -115,10 +115,12 @@ uint32_t kp_python_frame_label(kp_memory *memory, kp_python_frame frame) {
 static uint32_t native_frame_label(kp_native_frame frame) {
     if (!frame.module) return pair_label(KP_NATIVE_FRAME, 0, 0);
     kp_module *module = kp_module_at(frame.module);
-    /* A compiled object has no path, so its number keeps its label distinct. */
-    uint32_t label = module->path ? kprof_label(KP_MODULE, 0, text_of(module->build_id), text_of(module->path), 0)
-                                  : kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
-    return label ? pair_label(KP_NATIVE_FRAME, label, frame.offset) : 0;
+    if (!module->label && module->path)
+        module->label =
+            kprof_label(KP_MODULE, 0, text_of(module->build_id), text_of(module->path), 0);
+    else if (!module->label) /* a compiled object has no path, so its number keeps it distinct */
+        module->label = kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
+    return module->label ? pair_label(KP_NATIVE_FRAME, module->label, frame.offset) : 0;
 }
 
 /* Builds a stack from frame labels, given innermost first. Without room for a new label, the stack
@@ -159,7 +161,8 @@ static void save_files_of(uint32_t stack) {
         const kp_label *owner = kprof_label_get(frame->dev_id);
         if (owner->category == KP_FUNCTION && owner->dev_id & KP_FUNCTION_OWN)
             save_source_file(owner->file);
-        kp_module *object = owner->category == KP_MODULE && owner->line ? kp_module_at(owner->line) : NULL;
+        bool is_compiled = owner->category == KP_MODULE && owner->line;
+        kp_module *object = is_compiled ? kp_module_at(owner->line) : NULL;
         if (object && atomic_exchange(&object->saved_epoch, kp_saving_epoch) != kp_saving_epoch) {
             kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, owner->id, no_text,
                       object->object, latest_ns);
@@ -180,12 +183,13 @@ static void write_record(const labelled_sample *sample) {
         .kind = KP_STACK_SAMPLE,
         .flags = sample->flags,
         .excluded_sinks = (uint8_t)~kp_sample_sinks,
-        .label = sample->python_stack ? sample->python_stack : kprof_label(KP_STACK, 0, no_text, no_text, 0),
+        .label = sample->python_stack,
         .upto = sample->epoch,
         .time_ns = latest_ns,
         .field_count = sample->native_stack ? 2 : 1,
         .fields = fields,
     };
+    if (!record.label) record.label = kprof_label(KP_STACK, 0, no_text, no_text, 0); /* empty */
     /* Written as a loop's worker writes its records: under a call path, on no track of spans. */
     writer.track.id = (uint32_t)sample->thread_id;
     memcpy(writer.parents, sample->paths, sizeof writer.parents);

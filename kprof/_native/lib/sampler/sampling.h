@@ -7,7 +7,7 @@
  *
  * One background thread, the collector, wakes about every 10 ms (collector.c). It turns the queued
  * samples into records (records.c), finds new threads and libraries (modules.c), and samples the
- * threads that are blocked, which no CPU timer would reach (observer.c). */
+ * threads that are blocked, which no CPU timer would reach (observer.c, procfs.c). */
 #ifndef KPROF_SAMPLING_H
 #define KPROF_SAMPLING_H
 
@@ -45,6 +45,7 @@ typedef struct {
     /* For a library or the executable: */
     uintptr_t eh_frame_header;
     char *path;
+    uint64_t name_hash; /* of the name under which it was loaded */
     char build_id[65]; /* in hexadecimal; empty if it has none */
     /* For a compiled object: */
     kp_text object;
@@ -53,7 +54,9 @@ typedef struct {
 
     _Atomic uint32_t saved_epoch; /* the `kp_saving_epoch` at which it was last saved */
 
-    bool listed; /* whether the collector's latest listing of libraries had it */
+    /* Only the collector uses these. */
+    bool listed;    /* whether the latest listing of libraries had it */
+    uint32_t label; /* 0 until a sample needs it */
 } kp_module;
 
 /* A frame of machine code. `module` is an index plus 1, or 0 for unknown code. `offset` is that of
@@ -113,7 +116,8 @@ struct kp_sampled_thread {
     bool blocks_signal;
     int64_t observed_ns, observed_cpu_ns; /* the clocks at the latest observation */
     bool is_waiting;
-    int64_t waited_ns, unwritten_wait_ns;
+    int64_t waited_ns, unwritten_wait_ns; /* of the current wait */
+    int64_t charged_until_ns; /* see `uncharged_wait_ns` in observer.c */
     kp_sample waiting_sample;
     struct { /* how often the timer and the collector saw each line; see observer.c */
         uint32_t timer[KP_LOCKSTEP_BUCKETS], probed[KP_LOCKSTEP_BUCKETS], probes;
@@ -121,6 +125,7 @@ struct kp_sampled_thread {
     } lockstep;
 
     /* Only the handler uses these. */
+    int64_t resting_until_ns; /* it takes no sample before this time */
     kp_memory memory;
     kp_unwinder unwinder;
     kp_sample queue[KP_QUEUE_LENGTH];
@@ -129,6 +134,13 @@ struct kp_sampled_thread {
 /* collector.c */
 extern const kp_interpreter *kp_python;  /* NULL in a program without Python */
 extern _Atomic uint32_t kp_sample_sinks; /* a bit for each sink that gets samples */
+
+/* Returns a hash of a text that is never 0. */
+static inline uint64_t kp_hash_text(const char *bytes, size_t size) {
+    uint64_t hash = 1;
+    for (size_t i = 0; i < size; i++) hash = (hash + (uint8_t)bytes[i]) * KP_HASH_FACTOR;
+    return hash | 1;
+}
 
 /* memory.c */
 /* Discards the cached pages. */
@@ -163,19 +175,33 @@ kp_sampled_thread *kp_sampled_thread_with_id(pid_t id);
 int64_t kp_cpu_ns(pid_t id);
 /* Chooses between CPU timers and perf events. Returns the rate that they can reach. */
 unsigned kp_timers_open(unsigned rate, bool can_use_perf);
-/* Starts timers for new threads, and forgets those that have ended. With `from_now`, a new
- * thread's earlier CPU time is not sampled. Returns the number of threads that are alive. */
+/* Starts timers for new threads, and forgets those that have ended. With `from_now`, no thread's
+ * earlier time is sampled. Returns the number of threads that are alive. */
 unsigned kp_timers_refresh(bool from_now);
-void kp_timer_start(kp_sampled_thread *thread);
 void kp_timer_stop(kp_sampled_thread *thread);
-void kp_timers_close(void);
-/* Forgets every thread, after the sampler has stopped or the process has forked. */
+void kp_timers_stop_all(void);
+/* Forgets every thread, in a forked child. */
 void kp_timers_forget_threads(void);
-/* Reads one of a thread's files in /proc. Returns false if it has ended. */
-bool kp_read_thread_file(pid_t id, const char *name, char *text, size_t capacity);
+
+/* procfs.c */
+/* Returns the scheduler's letter for a thread's state: R if it runs or waits for a core. */
+char kp_scheduler_state(pid_t id);
+/* Returns whether a thread blocks the sampler's signal, or may be waiting for it. */
+bool kp_blocks_signal(pid_t id);
+/* Returns how long a thread has waited for a core, or 0 if the kernel does not say. */
+int64_t kp_run_queue_ns(pid_t id);
+/* Returns how many threads the process has, or 0 if that is unknown. */
+unsigned kp_thread_count(void);
 
 /* capture.c */
-void kp_on_sample_signal(int number, siginfo_t *info, void *context);
+/* Installs the signal handler, unless the program has its own. Returns whether it is installed.
+ * `was_missing` receives whether it had to be installed. */
+bool kp_handler_install(bool *was_missing);
+/* Gives the signal its default action again, unless the program has set another. */
+void kp_handler_remove(void);
+/* Discards the signal wherever it is pending. Stop all timers first: on older kernels, one whose
+ * signal is discarded never fires again. */
+void kp_discard_pending_signals(void);
 /* Fills in a sample with the Python frames and open spans of a thread other than the caller. */
 void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample);
 
@@ -195,8 +221,9 @@ void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_samp
 uint32_t kp_python_frame_label(kp_memory *memory, kp_python_frame frame);
 /* Writes metadata from the collector, in the sinks that get samples. */
 void kp_write_sampler_meta(const char *key, const char *value);
-/* Makes the next samples save their sources and objects again, since a sink is new. */
-void kp_records_begin_sink(void);
+/* Makes the next samples save their sources and objects again, since a sink is new. `is_only`
+ * says that no other sink gets samples. */
+void kp_records_begin_sink(bool is_only);
 /* Unmaps the collector's chunk of a sink. */
 void kp_records_end_sink(int sink);
 
