@@ -1,4 +1,8 @@
-"""The C code on Arm and under the sanitizers. KPROF_STRESS_SECONDS lengthens the stress."""
+"""The C code on Arm and under the sanitizers.
+
+KPROF_STRESS_SECONDS lengthens the stress of the engine, and KPROF_STRESS_SAMPLES that of the
+line sampler.
+"""
 
 import json
 import os
@@ -8,11 +12,19 @@ import sys
 import pytest
 
 from support.helpers import REPOSITORY, SUPPORT, Result
-from support.native_build import BUILDS, SANITIZER_RUNTIMES, python_environment, run_program
+from support.native_build import (
+    BUILDS,
+    SANITIZER_RUNTIMES,
+    python_environment,
+    run_program,
+    sampler_library,
+)
+from support.raw_samples import needs_sampler
 
 pytestmark = pytest.mark.slow
 
 SECONDS = float(os.environ.get("KPROF_STRESS_SECONDS", 3))
+SAMPLES = int(os.environ.get("KPROF_STRESS_SAMPLES", 20_000))
 #: Deliberate bugs that a sanitizer must catch: {its message: (build, Python code)}.
 DELIBERATE_BUGS = {
     "heap-buffer-overflow": (
@@ -45,7 +57,8 @@ def run_python(build, *arguments):
         runner = []
     settings = [f"{name}={value}" for name, value in variables.items()]
     command = [*runner, "env", *settings, sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=SECONDS + 900)
+    timeout = SECONDS + SAMPLES / 500 + 900
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout)
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -75,6 +88,20 @@ def test_the_engine_under_stress_loses_no_span(build):
     assert whole.calls["coroutine"] == 10 * runs["tasks"]
     assert whole.calls["child"] == runs["fork"]
     assert whole["dropped_events"] == 0
+
+
+@needs_sampler
+@pytest.mark.parametrize("build", ["c", *SANITIZER_RUNTIMES])
+def test_the_sampler_under_stress_harms_nothing(build):
+    # A sanitizer slows everything, and ThreadSanitizer also delays and merges signals.
+    samples = SAMPLES if build == "c" else SAMPLES // 5
+    done = run_python(build, SUPPORT / "sampler_stress.py", samples, sampler_library())
+    assert (done.returncode, done.stderr) == (0, "")
+
+    counts = json.loads(done.stdout)
+    assert counts["samples"] >= samples * counts["rate"] / 10_000
+    assert counts["wrong_lines"] == 0
+    assert counts["cut_short"] < counts["samples"] / 10
 
 
 @pytest.mark.parametrize("message", DELIBERATE_BUGS)

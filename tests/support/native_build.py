@@ -107,3 +107,13 @@ def python_environment(build):
         "PYTHONPATH": f"{package.parent}:{REPOSITORY / 'tests'}",
         "KPROF_ENGINE": "c",
     }
+
+
+@functools.cache
+def sampler_library():
+    """Compile sampler_library.cpp, and return the path of the shared library."""
+    if not shutil.which("c++"):
+        pytest.skip("needs c++")
+    source, path = Path(__file__).with_name("sampler_library.cpp"), scratch_folder() / "libtest.so"
+    subprocess.run(["c++", "-O2", "-shared", "-fPIC", "-pthread", source, "-o", path], check=True)
+    return str(path)
