@@ -54,8 +54,9 @@ def finish_trace(*paths: str) -> None:
 
 
 def _may_have_samples(process: Process) -> bool:
-    meta = process.header.meta
-    return bool(meta.get("lines") or meta.get("sample")) and meta.get("engine") != "python"
+    header, meta = process.header, process.header.meta
+    was_sampled = bool(meta.get("lines") or meta.get("sample")) and meta.get("engine") != "python"
+    return was_sampled and header.size > header.header_size
 
 
 def _save_sessions(merged: "PartialResult") -> None:

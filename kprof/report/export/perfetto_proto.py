@@ -55,7 +55,6 @@ class TrackEvent:
     NAME = 23
     COUNTER_VALUE = 30
     SOURCE_LOCATION_IID = 34
-    CALLSTACK_IID = 56
     # Values of TYPE.
     SLICE_BEGIN = 1
     SLICE_END = 2
@@ -66,6 +65,7 @@ class TrackEvent:
 class DebugAnnotation:
     BOOL_VALUE = 2
     INT_VALUE = 4
+    STRING_VALUE = 6
     NAME = 10
 
 

@@ -2,7 +2,7 @@
 
 A CPU sample becomes a `PerfSample`, of which Perfetto draws flame graphs. Those count samples and
 have no weights, so a sample that stands for several sampling periods is repeated. Time off the CPU
-becomes a slice on its thread's track, with the stack attached.
+becomes a slice on its thread's track, with the stack as an argument.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,6 +13,7 @@ from kprof.analysis.timeline.batches import SampleFrame, TimelineBatch
 from kprof.common.text import visible
 from kprof.report.export.perfetto_proto import (
     Callstack,
+    DebugAnnotation,
     Frame,
     InternedData,
     Mapping,
@@ -111,7 +112,7 @@ class _Sequence:
         ):
             if thread_id not in self._threads:
                 yield self._add_thread(thread_id)
-            if stack not in self._stack_iids:
+            if not is_waiting and stack not in self._stack_iids:
                 yield self._add_stack(stack)
             thread = self._threads[thread_id]
             # Waiting is an estimate, so it can appear to begin before the previous sample.
@@ -152,10 +153,13 @@ class _Sequence:
     def _waiting_slice(
         self, thread: _Thread, stack: int, start_ns: int, end_ns: int
     ) -> Iterator[bytes]:
-        innermost = self._sampled.frames[self._sampled.stacks[stack][-1]]
+        # An event can refer to an interned stack, but older viewers report that as an error.
+        names = [frame_name(self._sampled.frames[frame]) for frame in self._sampled.stacks[stack]]
+        annotation = encode_field(DebugAnnotation.NAME, "stack")
+        annotation += encode_field(DebugAnnotation.STRING_VALUE, " > ".join(names))
         begin = encode_field(TrackEvent.TYPE, TrackEvent.SLICE_BEGIN)
-        begin += encode_field(TrackEvent.NAME, f"waiting in {frame_name(innermost)}")
-        begin += encode_field(TrackEvent.CALLSTACK_IID, self._stack_iids[stack])
+        begin += encode_field(TrackEvent.NAME, f"waiting in {names[-1]}")
+        begin += encode_field(TrackEvent.DEBUG_ANNOTATION, annotation)
         end = encode_field(TrackEvent.TYPE, TrackEvent.SLICE_END)
         track = encode_field(TrackEvent.TRACK_UUID, thread.track_uuid)
         for time_ns, event in ((start_ns, begin), (end_ns, end)):

@@ -14,7 +14,7 @@ from kprof.common.files import open_private
 from kprof.common.text import visible
 from kprof.tracefile.directory.staging import DRAFT_PREFIX
 from kprof.tracefile.header import get_typed
-from kprof.tracefile.layout import FUNCTION_IMPORTS
+from kprof.tracefile.layout import FUNCTION_IMPORTS, FUNCTION_OWN
 
 _NS_PER_SECOND = 1e9
 
@@ -31,6 +31,12 @@ def save_session(path: str, stacks: CallStacks, result: ProcessResult) -> None:
         for (is_main_thread, functions), wall_ns in stacks.wall_ns.items()
     )
     mean_interval = sum(seconds for _, seconds in records) / stacks.sample_count
+    own_folders = {
+        os.path.dirname(function.file)
+        for _, functions in stacks.wall_ns
+        for function in functions
+        if function.flags & FUNCTION_OWN
+    }
     session = Session(
         frame_records=records,
         start_time=header.start_unix_ns / _NS_PER_SECOND,
@@ -42,7 +48,7 @@ def save_session(path: str, stacks: CallStacks, result: ProcessResult) -> None:
         target_description=f"Program: {visible(shlex.join(command))}",
         cpu_time=stacks.cpu_ns / _NS_PER_SECOND,
         # pyinstrument shortens paths that start with these, and folds the frames of libraries.
-        sys_path=[os.getcwd(), *map(str, sys.path)],
+        sys_path=[*sorted(map(visible, filter(None, own_folders))), *map(str, sys.path)],
         sys_prefixes=Session.current_sys_prefixes(),
     )
     draft = os.path.join(os.path.dirname(path), DRAFT_PREFIX + os.urandom(8).hex())

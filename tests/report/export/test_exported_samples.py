@@ -74,7 +74,7 @@ def read_perfetto(data):
         elif packet.track_event.type == TrackEvent.TYPE_SLICE_BEGIN:
             waiting = packet
         elif packet.track_event.type == TrackEvent.TYPE_SLICE_END:
-            name = name_of(waiting.track_event.callstack_iid) + " > (waiting)"
+            name = waiting.track_event.debug_annotations[0].string_value + " > (waiting)"
             stacks[name] += (packet.timestamp - waiting.timestamp) / MS
     return stacks, locations
 
@@ -158,10 +158,13 @@ def test_events_and_the_other_formats_ignore_samples(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("format_name", ["speedscope", "perfetto"])
 def test_memory_does_not_grow_with_the_number_of_samples(format_name, monkeypatch):
+    # With small buffers, a short trace is enough to fill them.
     monkeypatch.setattr(reader, "BATCH_SIZE", 1000)
+    monkeypatch.setattr(fmt, "MAX_CHUNK", 1 << 14)
+    monkeypatch.setattr("kprof.report.export.speedscope._EVENTS_PER_READ", 1000)
     monkeypatch.setattr("kprof.analysis.timeline.stream.keep_freed_memory", lambda: None)
     peaks = []
-    for count in (1, 100_000, 300_000):  # the first only imports the modules
+    for count in (1, 5_000, 25_000):  # the first only imports the modules
         file = SampledFile(f"t{count}")
         file.sample([own("<module>", 1), own("f", 2)], count=count)
         file.end()
