@@ -19,21 +19,21 @@ class MarkAggregator(Aggregator):
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
         self._counts: Counter[str] = Counter()
-        self._overhead_ns = 0
+        self._span_costs_ns = 0  # the overhead that as many spans would have
 
     def add(self, records: Records, file: FileContext) -> None:
         marks = records.select(fmt.MARK)
-        # A mark is one record, so it costs half as much as a span.
-        self._overhead_ns += int(file.overhead_ns(marks).sum()) // 2
+        self._span_costs_ns += int(file.overhead_ns(marks).sum())
         for label, count in file.count_labels(marks.label):
             self._counts[label.name] += count
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._counts.update(other._counts)
-        self._overhead_ns += other._overhead_ns
+        self._span_costs_ns += other._span_costs_ns
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         names = sorted(self._counts, key=lambda name: (-self._counts[name], name))
         summary["marks"] = [Mark(name=name, count=self._counts[name]) for name in names]
         if summary["overhead_ns"] is not None:
-            summary["overhead_ns"] += self._overhead_ns
+            # A mark is one record, so it costs half as much as a span.
+            summary["overhead_ns"] += self._span_costs_ns // 2

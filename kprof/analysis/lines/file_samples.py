@@ -17,7 +17,7 @@ from kprof.tracefile.read.reader import Reader
 
 _MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_PENDING = 100_000  # groups of samples that may wait to be resolved
-_MAX_CACHED_STACKS = 100_000
+_MAX_CACHED_STACKS = 20_000  # a full cache is emptied
 _MAX_SPANS = 256  # in a call path; more than the sampler records
 _MAX_LINE_LENGTH = 1000  # characters of a line's text that the summary keeps
 _LABEL_BITS = 31

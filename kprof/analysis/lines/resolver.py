@@ -20,6 +20,7 @@ from kprof.tracefile.read.reader import Reader
 _MAX_PYTHON_FRAMES = 1024  # this and the next two are more than the sampler records
 _MAX_NATIVE_FRAMES = 256
 _MAX_SPANS = 256
+_MAX_CACHED_STACKS = 20_000  # of each kind; a full cache is emptied
 _FRAMES_FOR_A_NAME = 16  # how many of a native caller's own callers can affect its name
 # Cython makes code objects, but never runs them. A frame can seem to be in one if it took the
 # address of a module's code, which is freed as soon as the import ends.
@@ -127,6 +128,8 @@ class StackResolver:
     def _python_stack(self, stack: int) -> tuple[tuple[Frame, ...], bool]:
         """Return a Python stack's frames, outermost first, and whether it is in an import."""
         if stack not in self._python_stacks:
+            if len(self._python_stacks) >= _MAX_CACHED_STACKS:
+                self._python_stacks.clear()
             frames, is_importing, is_inside_own_code = [], False, True
             for label in self._chain(stack, fmt.STACK, _MAX_PYTHON_FRAMES):
                 if not (resolved := self._python_frame(label)):
@@ -167,6 +170,8 @@ class StackResolver:
 
     def _native_stack(self, stack: int) -> _NativeStack:
         if stack not in self._native_stacks:
+            if len(self._native_stacks) >= _MAX_CACHED_STACKS:
+                self._native_stacks.clear()
             labels = self._native_labels(stack)
             symbols = self._symbols_of(labels)
             name = name_stack(symbols, self._called_by_compiled_code(labels, symbols))
