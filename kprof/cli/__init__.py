@@ -39,7 +39,7 @@ _COMMANDS = (
 _EXAMPLES = """\
 examples:
   kprof run script.py                        run a script, and print the report
-  kprof lines script.kprof                   print its source, with the time of each line
+  kprof lines script.kprof                   print its annotated source
   kprof report script.kprof -o report.html   report that run, with a timeline
   kprof COMMAND --help                       list a command's options"""
 _INTERRUPTED_STATUS = 128 + signal.SIGINT

@@ -46,11 +46,12 @@ class HotSpot(NamedTuple):
     native: Sequence[NativeTime]
     rows: Sequence[RowTime]
     lacks_line_tables: bool = False
+    is_library: bool = False  # it is a library's function, or a native one
 
     @property
     def code(self) -> str:
         """The line's source, or if that is unknown, the name of its function."""
-        return self.source or f"in {self.function}"
+        return self.source or (self.function if self.is_library else f"in {self.function}")
 
     @property
     def waits(self) -> bool:
@@ -198,6 +199,7 @@ def _function_spot(function: Function) -> HotSpot:
         native=(),
         rows=function["rows"],
         lacks_line_tables=lacks_line_tables(function),
+        is_library=function["library"] is not None,
     )
 
 
@@ -251,7 +253,9 @@ def shares_sentence(summary: SummaryData) -> str:
         if ns
     )
     cpu_time = units.duration(sampling["cpu_ns"])
-    return f"Shares are of {cpu_time} of CPU time, sampled in all threads: {shares}."
+    sentence = f"Shares are of {cpu_time} of CPU time, sampled in all threads"
+    has_no_parts = sampling["other_ns"] == sampling["cpu_ns"]  # as in a C++ program
+    return f"{sentence}." if has_no_parts else f"{sentence}: {shares}."
 
 
 def details_text(spot: HotSpot) -> str:

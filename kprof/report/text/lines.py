@@ -23,10 +23,9 @@ def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) ->
     sentences = [hot_lines.shares_sentence(summary)]
     if any(spot.uncertain for spot in shown):
         sentences.append(hot_lines.UNCERTAIN_NOTE)
-    if summary["lines"]:
-        sentences.append("`kprof lines` shows more.")
+    title = hot_lines.title(summary) + (" (more: `kprof lines`)" if summary["lines"] else "")
     canvas.add()
-    canvas.paragraph(" ".join(sentences), "dim", (f"{hot_lines.title(summary)}. ", "bold"))
+    canvas.paragraph(" ".join(sentences), "dim", (f"{title}. ", "bold"))
     width = location_width(shown, canvas)
     for spot in shown:
         share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
