@@ -28,7 +28,7 @@ GROUPS = [
     "live",
     "listeners",
     "connector",
-    "sampling",
+    "lines",
     "regressions",
     "release",
 ]

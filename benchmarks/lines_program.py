@@ -1,0 +1,126 @@
+"""The code that benchmarks/lines.py samples. It does not import kprof, so any profiler can run it.
+
+    lines_program.py speed OUTPUT      writes the seconds of one call of each workload, as JSON
+    lines_program.py compile OUTPUT    writes the compile time and a hash of the machine code
+
+The comments that end some lines are how the benchmark finds those lines.
+"""
+
+import builtins
+import hashlib
+import io
+import json
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from numba import njit, prange
+
+TIMED_SECONDS = 0.4
+MATRIX = np.random.default_rng(0).random((500, 500))
+profile = getattr(builtins, "profile", lambda function: function)  # kernprof defines it
+
+
+@profile
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def three_loops(first, second, third):
+    x = 1.0
+    for _ in range(first):  # loop 1
+        x = x * 0.999 + 0.5  # loop 1
+    for _ in range(second):  # loop 2
+        x = x * 0.999 + 0.5  # loop 2
+    for _ in range(third):  # loop 3
+        x = x * 0.999 + 0.5  # loop 3
+    return x
+
+
+compiled_loops = njit(cache=True)(three_loops)
+
+
+@njit(cache=True, parallel=True)
+def parallel_loops(first, second, third):
+    results = np.ones(16)
+    for i in prange(results.size):
+        x = results[i]
+        for _ in range(first):  # loop 1
+            x = x * 0.999 + 0.5  # loop 1
+        for _ in range(second):  # loop 2
+            x = x * 0.999 + 0.5  # loop 2
+        for _ in range(third):  # loop 3
+            x = x * 0.999 + 0.5  # loop 3
+        results[i] = x
+    return results
+
+
+@njit(cache=True)
+def calls_libm(count):
+    total = 0.0
+    for i in range(count):
+        x = np.sin(i * 0.1)  # library call
+        y = math.exp(x)  # library call
+        total += y**1.3  # library call
+    return total
+
+
+@njit(cache=True)
+def calls_blas(matrix):
+    return matrix @ matrix  # library call
+
+
+@profile
+def numba_loop():
+    compiled_loops(4_000_000, 0, 0)
+
+
+@profile
+def matrix_product():
+    return MATRIX @ MATRIX
+
+
+WORKLOADS = {
+    "call-heavy Python": lambda: fibonacci(23),
+    "a numba loop": numba_loop,
+    "a matrix product": matrix_product,
+}
+
+
+def seconds_per_call(workload, seconds):
+    """Call `workload` for about `seconds`, and return the mean wall time of a call."""
+    calls, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        workload()
+        calls += 1
+    return elapsed / calls
+
+
+def measure_speed():
+    for workload in WORKLOADS.values():
+        workload()
+    return {name: seconds_per_call(workload, TIMED_SECONDS) for name, workload in WORKLOADS.items()}
+
+
+def measure_compilation():
+    from elftools.elf.constants import SH_FLAGS
+    from elftools.elf.elffile import ELFFile
+
+    njit(lambda: 0)()  # numba's own start-up is not compile time
+    start = time.perf_counter()
+    compiled_loops(1, 1, 1), parallel_loops(1, 1, 1), calls_libm(1), calls_blas(MATRIX)
+    seconds = time.perf_counter() - start
+    code = hashlib.sha256()
+    for function in (compiled_loops, parallel_loops, calls_libm, calls_blas):
+        (overload,) = function.overloads.values()
+        for section in ELFFile(io.BytesIO(overload.library._get_compiled_object())).iter_sections():
+            if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
+                code.update(section.data())
+    return {"seconds": seconds, "code": code.hexdigest()}
+
+
+if __name__ == "__main__":
+    measure = {"speed": measure_speed, "compile": measure_compilation}[sys.argv[1]]
+    Path(sys.argv[2]).write_text(json.dumps(measure()))
