@@ -86,6 +86,9 @@ static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module),
         PyErr_Clear();
         without_gil(kprof_sampler_resume);
     }
+    /* From Python 3.13, a process that was forked from a thread other than the main one notices a
+     * pending call only when it takes the GIL. */
+    PyEval_RestoreThread(PyEval_SaveThread());
     Py_RETURN_NONE;
 }
 
