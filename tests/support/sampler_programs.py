@@ -18,12 +18,14 @@ import sys
 import threading
 import time
 import warnings
+from pathlib import Path
 
 import kprof
 
 NAME, TRACE = sys.argv[1:3]
 RATE, SCALE = map(int, sys.argv[3:5])
 CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+CORES = sorted(os.sched_getaffinity(0))
 libc = ctypes.CDLL(None)
 
 
@@ -334,17 +336,28 @@ def uses_a_signal_stack():
     expect_zero(library().spin_with_signal_stack(50 * SCALE))
 
 
+def separate_from_the_sampler():
+    """The sampler's thread can look at a running thread only from another core."""
+    for thread_id in map(int, os.listdir("/proc/self/task")):
+        os.sched_setaffinity(thread_id, CORES[:1] if thread_id == os.getpid() else CORES[-1:])
+
+
 def keeps_in_step_with_the_tick():
     """Each tick falls in the long part of the loop, so the timer never sees the short part."""
     spin_until = library().spin_until_phase
-    for _ in range(600 * SCALE):
+    separate_from_the_sampler()
+    start, cpu_start = time.monotonic(), time.thread_time()
+    while time.monotonic() < start + 2.5 * SCALE:
         spin_until(30)
         spin_until(70)
+    share = (time.thread_time() - cpu_start) / (time.monotonic() - start)
+    Path("share-of-a-core").write_text(str(share if len(CORES) > 1 else 0))
 
 
 def keeps_out_of_step():
     spin = library().spin_microseconds
-    for number in range(600):
+    separate_from_the_sampler()
+    for number in range(800):
         spin(1000 + number * 7919 % 2000)
         spin(500 + number * 104729 % 1500)
 
