@@ -112,6 +112,12 @@ def _repeat_for(cpu_seconds, function):
         function()
 
 
+def _cpu_seconds_of(function, *args):
+    start = time.process_time()
+    function(*args)
+    return time.process_time() - start
+
+
 def _sampled_lines(function):
     """Return the summary of 1,000 samples of `function`, and its lines by their comments."""
     function()
@@ -132,7 +138,7 @@ def _shares(program):
     ]:
         counts = count * np.array([1, 2, 4])
         alone = {
-            f"loop {number}": functools.partial(seconds_of, loops, *only.tolist())
+            f"loop {number}": functools.partial(_cpu_seconds_of, loops, *only.tolist())
             for number, only in enumerate(np.diag(counts), 1)
         }
         timed = medians(alone, 31)
