@@ -111,7 +111,7 @@ def sample_program(name, until, *, rate=250, status=0, arguments=()):
         command = [sys.executable, "-W", "error", "-W", "always::DeprecationWarning", PROGRAMS]
         command += [name, trace, str(rate), str(scale), *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert (done.returncode, done.stdout, done.stderr) == (status, "", "")
+        assert (done.returncode, done.stdout, done.stderr) == (status, "", ""), done
         sampled = read_samples(trace)
         if until(sampled):
             return sampled

@@ -96,7 +96,9 @@ def is_idle_pool(frames: Sequence[NativeFrame]) -> bool:
     `frames` is the whole stack, innermost first, with any frames of compiled code. The thread that
     launched a loop is never idle in this sense, even while it waits for the workers.
     """
-    stack = list(itertools.starmap(_frame, frames))
+    # The sampler puts the launcher's compiled frames, which have no path, outside a worker's own.
+    outermost_first = itertools.dropwhile(lambda frame: not frame[1], reversed(frames))
+    stack = list(itertools.starmap(_frame, outermost_first))[::-1]
     # A worker's stack starts in libc, where a Python thread's starts in the interpreter.
     if not stack or stack[-1].library.role is not Role.RUNTIME:
         return False

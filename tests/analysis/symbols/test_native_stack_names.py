@@ -87,6 +87,8 @@ def test_stacks(frames, called, expected):
         ([("__kmp_fork_barrier", "/usr/lib/libomp.so.5"), *THREAD_START], True),
         ([("sched_yield", LIBC), (None, "/usr/lib/libtbb.so.12"), *THREAD_START], True),
         ([(None, OPENBLAS), *THREAD_START], False),
+        ([("blas_thread_server", OPENBLAS), *THREAD_START, COMPILED], True),
+        ([("dgemm_kernel_HASWELL", OPENBLAS), *THREAD_START, COMPILED], False),
         ([COMPILED, (None, "/usr/lib/libgomp.so.1"), *THREAD_START], False),
         ([("memset", LIBC), (None, "/usr/lib/libgomp.so.1"), *THREAD_START], False),
         ([(None, "/usr/lib/libgomp.so.1")], False),

@@ -64,35 +64,75 @@ void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sa
     read_spans(memory, thread->recorder, sample);
 }
 
+/* Tells each library on a sample's stack who called it, in case it has a thread pool. */
 static void note_caller(kp_sampled_thread *thread, const kp_sample *sample) {
-    for (unsigned i = 0; i < sample->native_count; i++)
-        if (sample->native[i].module) kp_module_at(sample->native[i].module)->last_caller = thread;
+    uint64_t compiled[KP_MAX_NATIVE_FRAMES]; /* those outside frame `i`, outermost first */
+    unsigned count = 0;
+    for (unsigned i = sample->native_count; i--;) {
+        kp_native_frame frame = sample->native[i];
+        if (!frame.module) continue;
+        kp_module *module = kp_module_at(frame.module);
+        if (!module->path) {
+            compiled[count++] = (uint64_t)frame.module << 32 | frame.offset;
+            continue;
+        }
+        if (i && sample->native[i - 1].module == frame.module) continue; /* once is enough */
+        module->last_caller = thread;
+        module->caller_instruction = sample->python[0].instruction;
+        for (unsigned depth = 0; depth <= count && depth < KP_MAX_BORROWED_FRAMES; depth++)
+            module->caller_frames[depth] = depth < count ? compiled[count - 1 - depth] : 0;
+    }
 }
 
-/* Returns the thread that a pool's worker is working for. numba's loops say which. For other pools,
- * such as OpenBLAS's, it is the thread that last called the library that runs the pool. */
-static kp_sampled_thread *launching_thread(const kp_sample *sample) {
-    if (kp_current && kp_current->in_loop)
-        return kp_sampled_thread_with_id(kp_current->launching_thread_id);
+/* Returns the library whose thread pool a sample is from, such as OpenBLAS, or NULL. */
+static const kp_module *pool_library(const kp_sample *sample) {
     /* Skip the outermost frames, which are the C library's start of the thread. */
     uint32_t c_library = sample->native_count ? sample->native[sample->native_count - 1].module : 0;
     for (unsigned i = sample->native_count; i--;) {
-        uint32_t module = sample->native[i].module;
-        kp_sampled_thread *caller = module ? kp_module_at(module)->last_caller : NULL;
-        if (module != c_library && caller && caller->id) return caller;
+        uint32_t number = sample->native[i].module;
+        kp_sampled_thread *caller = number ? kp_module_at(number)->last_caller : NULL;
+        if (number != c_library && caller && caller->id) return kp_module_at(number);
     }
-    return kp_sampled_thread_with_id((pid_t)kprof_state.pid);
+    return NULL;
 }
 
-/* Gives a sample of a thread that runs no Python the line and spans of the thread it works for. */
+/* Adds the compiled frames from which a pool's library was last seen being called, outside the
+ * worker's own. They count only while the launcher is still in the same call from Python. */
+static void borrow_compiled_frames(const kp_module *pool, kp_sample *sample) {
+    if (!sample->python_count || sample->python[0].instruction != pool->caller_instruction) return;
+    for (unsigned depth = 0; depth < KP_MAX_BORROWED_FRAMES; depth++) {
+        uint64_t frame = pool->caller_frames[depth];
+        if (!frame || sample->native_count == KP_MAX_NATIVE_FRAMES) return;
+        sample->native[sample->native_count++] =
+            (kp_native_frame){(uint32_t)(frame >> 32), (uint32_t)frame};
+    }
+}
+
+static bool has_compiled_frames(const kp_sample *sample) {
+    for (unsigned i = 0; i < sample->native_count; i++)
+        if (sample->native[i].module && !kp_module_at(sample->native[i].module)->path) return true;
+    return false;
+}
+
+/* Returns whether a sample's innermost frame is in this module. */
+static bool is_running_in(const kp_sample *sample, const kp_module *module) {
+    return sample->native[0].module && kp_module_at(sample->native[0].module) == module;
+}
+
+/* Gives a sample of a thread that runs no Python the line and spans of the thread it works for.
+ * numba's loops say which that is. For other pools, it is the last to call the pool's library. */
 static void borrow_from_launcher(kp_sampled_thread *thread, kp_sample *sample) {
-    kp_sampled_thread *launcher = launching_thread(sample);
+    bool in_loop = kp_current && kp_current->in_loop;
+    const kp_module *pool = in_loop ? NULL : pool_library(sample);
+    pid_t id = in_loop ? kp_current->launching_thread_id : (pid_t)kprof_state.pid;
+    kp_sampled_thread *launcher = pool ? pool->last_caller : kp_sampled_thread_with_id(id);
     uintptr_t stack_limit;
     if (!launcher || launcher == thread) return;
     sample->flags |= KP_SAMPLE_BORROWED;
     read_python_frames(&thread->memory, launcher->python_state, sample, &stack_limit);
-    bool has_spans = sample->span_count || (kp_current && kp_current->in_loop);
-    if (!has_spans) read_spans(&thread->memory, launcher->recorder, sample);
+    if (!sample->span_count && !in_loop) read_spans(&thread->memory, launcher->recorder, sample);
+    if (pool && is_running_in(sample, pool) && !has_compiled_frames(sample))
+        borrow_compiled_frames(pool, sample);
 }
 
 static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sample *sample) {

@@ -25,6 +25,7 @@
 enum {
     KP_MAX_PYTHON_FRAMES = 256, /* a deeper stack keeps its innermost frames */
     KP_MAX_NATIVE_FRAMES = 64,
+    KP_MAX_BORROWED_FRAMES = 8, /* compiled frames that a pool's worker takes from its launcher */
     KP_MAX_SPANS = 256, /* deeper spans are left out, as they are for a parallel loop's workers */
     KP_QUEUE_LENGTH = 32,
     KP_CACHED_RULES = 512,
@@ -41,6 +42,10 @@ typedef struct {
     /* The thread that was last sampled in this module with Python frames below it. If the module
      * has a thread pool, the pool is probably working for that thread. */
     kp_sampled_thread *_Atomic last_caller;
+    /* That thread's Python instruction then, and the compiled frames that led to this module,
+     * innermost first. Each is a `kp_native_frame` as `module << 32 | offset`; 0 ends them. */
+    _Atomic uintptr_t caller_instruction;
+    _Atomic uint64_t caller_frames[KP_MAX_BORROWED_FRAMES];
 
     /* For a library or the executable: */
     uintptr_t eh_frame_header;
