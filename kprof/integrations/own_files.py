@@ -10,13 +10,12 @@ import os
 import sys
 from collections.abc import Iterator
 
+from kprof.common.files import PICKLED_FILE
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
 from kprof.integrations.base import BaseSource
 from kprof.integrations.cells import running_frames
 
-#: What newer versions of cloudpickle, which Dask and joblib use, put in place of a file's name.
-_PICKLED_FILE = "<dynamic-code>"
 _RUNNER_PACKAGES = ("IPython", "ipykernel")  # these need not be in `site-packages` either
 _RUNNER_COMMANDS = ("ipython", "ipython3", "dask", "dask-worker", "dask-cuda-worker")
 
@@ -28,7 +27,7 @@ class OwnFilesSource(BaseSource):
         return options.lines and engine.NAME == "c" and hasattr(engine, "set_own_files")
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
-        engine.set_own_files(os.fsencode(_PICKLED_FILE), True)
+        engine.set_own_files(os.fsencode(PICKLED_FILE), True)
         for prefix in _runner_files():
             engine.set_own_files(os.fsencode(prefix), False)
 

@@ -10,7 +10,7 @@ import pytest
 from support import mpi_helpers
 from support.dask_helpers import LOCAL
 from support.helpers import Result
-from support.line_helpers import SPIN, hottest_line_of, line_marked, needs_sampler, row_names
+from support.line_helpers import SPIN, line_marked, needs_sampler, row_names
 
 pytestmark = [pytest.mark.slow, needs_sampler]
 mpirun = mpi_helpers.mpirun  # a fixture
@@ -66,7 +66,7 @@ def program(workers, in_recording=False):
 
 def assert_both_calls_were_sampled(done):
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
-    line = hottest_line_of(Result("t"), "spin")
+    line = line_marked(Result("t"), "spin")
     assert 1.2 * SPIN_NS < line["self_ns"] < 2.5 * SPIN_NS  # the weights are CPU time
 
 

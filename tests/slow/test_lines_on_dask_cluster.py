@@ -53,11 +53,23 @@ def run_task(cluster, script, python):
     return run
 
 
-def test_a_pickled_task_has_lines(run_task):
+def test_a_pickled_task_has_lines_and_source(run_task):
     line = hottest_line_of(run_task(f"{SPIN}\ntask = spin\n"), "spin")
-    assert line["line"] == 5
+    assert line["file"].endswith("script.py") and line["source"].endswith("# spin")
     assert line["self_ns"] > 0.1e9
     assert row_names(line) == ["spin"]
+
+
+def test_the_client_supplies_source_that_the_worker_cannot_read(run_task):
+    # As in a notebook, the file's name means nothing on the worker.
+    source = f"""
+        import IPython
+        shell = IPython.InteractiveShell.instance(user_ns={{}})
+        shell.history_manager.enabled = False
+        shell.run_cell({SPIN!r})
+        task = shell.user_ns["spin"]
+    """
+    assert line_marked(run_task(source), "spin")["file"].startswith("<ipython-input-")
 
 
 def test_compiled_code_arrives_with_its_lines(run_task):

@@ -10,7 +10,9 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
+from kprof.analysis.lines import pickled
 from kprof.analysis.lines.profile import LineProfile
+from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
 from kprof.analysis.schema import Row, Sampling, SummaryData
 from kprof.analysis.sums import KeyedSums
@@ -43,6 +45,9 @@ class LineAggregator(Aggregator):
         self._unsampled_rows = KeyedSums()  # its keys are the rows that ran without the sampler
         # By file and line: the start time of the first process that saved the text, and that text.
         self._texts: dict[tuple[str, int], tuple[int, str]] = {}
+        # By path: the start time of the first process that saved the file, the file's position
+        # among that process's, and its bytes. A worker may run code that only its client saved.
+        self._sources: dict[str, tuple[int, int, bytes]] = {}
         # These two are by trace folder: the symbols that were needed, and a cache to look them up.
         self._needed_symbols: dict[str, Symbols] = {}
         self._libraries: dict[str, LibrarySymbols] = {}
@@ -70,6 +75,8 @@ class LineAggregator(Aggregator):
         if not _was_sampled_throughout(file.reader):
             keys, _ = file.by_thread.rows.result()
             self._unsampled_rows.add(keys >> THREAD_BITS, 1)
+        for position, (path, data) in enumerate(file.reader.attachments.sources.items()):
+            self._add_source(path, (process.start_ns, position, bytes(data)))
         samples = file.state(_FileState).samples
         if samples is None:
             return
@@ -88,6 +95,8 @@ class LineAggregator(Aggregator):
         self._unsampled_rows.merge(other._unsampled_rows, rows)
         for key, text in other._texts.items():
             self._add_text(key, text)
+        for path, source in other._sources.items():
+            self._add_source(path, source)
         for trace, symbols in other._needed_symbols.items():
             found = {key: symbol for key, symbol in symbols.items() if symbol}
             self._needed_symbols[trace] = symbols | self._needed_symbols.get(trace, {}) | found
@@ -95,8 +104,9 @@ class LineAggregator(Aggregator):
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         if not self._has_samples:
             return
-        profile, totals = self._profile, self._profile.totals
-        summary["lines"] = profile.lines({key: text for key, (_, text) in self._texts.items()})
+        profile, texts = self._profile_and_texts()
+        totals = profile.totals
+        summary["lines"] = profile.lines(texts)
         summary["functions"] = profile.functions()
         summary["sampling"] = Sampling(
             samples=totals["samples"],
@@ -120,6 +130,28 @@ class LineAggregator(Aggregator):
 
             for trace in filter(None, self._needed_symbols):
                 save_symbols(trace, self._needed_symbols[trace])
+
+    def _profile_and_texts(self) -> tuple[LineProfile, dict[tuple[str, int], str]]:
+        """Return the profile and its lines' texts, using other processes' sources for any gaps."""
+        profile, texts = self._profile, {key: text for key, (_, text) in self._texts.items()}
+        missing = {key.file for key in profile.line_keys if (key.file, key.line) not in texts}
+        placeholders = set(filter(pickled.is_placeholder, missing))
+        sources = {
+            path: source_lines(data)
+            for path, (*_, data) in sorted(self._sources.items(), key=lambda item: item[::-1])
+            if placeholders or path in missing
+        }
+        if placeholders:
+            found = {each: pickled.find_file(each, sources) for each in placeholders}
+            profile = LineProfile()
+            profile.merge(self._profile, {each: path for each, path in found.items() if path})
+        for path, line, _ in profile.line_keys:
+            if 0 < line <= len(sources.get(path, ())):
+                texts.setdefault((path, line), sources[path][line - 1][:MAX_LINE_LENGTH])
+        return profile, texts
+
+    def _add_source(self, path: str, source: tuple[int, int, bytes]) -> None:
+        self._sources[path] = min(source, self._sources.get(path, source))
 
     def _add_text(self, key: tuple[str, int], text: tuple[int, str]) -> None:
         self._texts[key] = min(text, self._texts.get(key, text))

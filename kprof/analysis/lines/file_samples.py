@@ -7,7 +7,7 @@ import numpy as np
 
 from kprof.analysis.lines.profile import Attribution, LineProfile, attribute
 from kprof.analysis.lines.resolver import Activity, StackResolver
-from kprof.analysis.lines.sources import source_lines
+from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey, row_key
 from kprof.analysis.sums import distinct_with_index, exact_sums
 from kprof.analysis.symbols.libraries import LibrarySymbols
@@ -19,7 +19,6 @@ _MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_PENDING = 100_000  # groups of samples that may wait to be resolved
 _MAX_CACHED_STACKS = 20_000  # a full cache is emptied
 _MAX_SPANS = 256  # in a call path; more than the sampler records
-_MAX_LINE_LENGTH = 1000  # characters of a line's text that the summary keeps
 _LABEL_BITS = 31
 
 
@@ -93,7 +92,7 @@ class FileSamples:
         size, lines = self._sources.get(path, (0, []))
         if size != len(data):  # in a growing trace, more of the file may have been read since
             _, lines = self._sources[path] = len(data), source_lines(data)
-        return lines[line - 1][:_MAX_LINE_LENGTH] if 0 < line <= len(lines) else None
+        return lines[line - 1][:MAX_LINE_LENGTH] if 0 < line <= len(lines) else None
 
     def _add_group(self, group: _Group, weight_ns: int, samples: int) -> None:
         profile, spans = self._profile, self._open_spans(group.node)

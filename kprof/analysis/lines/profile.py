@@ -6,7 +6,7 @@ or in compiled code. Time in a library therefore counts for the line that called
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from kprof.analysis.lines.frames import Frame, entry_point
@@ -154,13 +154,19 @@ class LineProfile:
             self._lines[to.line].waiting_ns += waiting_ns
             self._note_function(to.line, (function.first_line, function.function))
 
-    def merge(self, other: "LineProfile") -> None:
+    def merge(self, other: "LineProfile", new_paths: Mapping[str, str] | None = None) -> None:
+        """Add the sums of `other`. `new_paths` has replacements for some of its files' paths."""
         self.totals.update(other.totals)
         self.cpu_by_row.update(other.cpu_by_row)
         for line, times in other._lines.items():
+            function_at = other._function_at[line]
+            if new_paths and line.file in new_paths:
+                line = line._replace(file=new_paths[line.file])
             self._lines[line].merge(times)
-            self._note_function(line, other._function_at[line])
+            self._note_function(line, function_at)
         for function, times in other._functions.items():
+            if new_paths and function.file in new_paths:
+                function = function._replace(file=new_paths[function.file])
             self._functions[function].merge(times)
 
     def lines(self, texts: dict[tuple[str, int], str]) -> list[Line]:

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kprof.analysis.lines import pickled
 from kprof.analysis.lines.frames import Frame, is_installed, library_of
 from kprof.analysis.symbols.compiled import USER, CompiledObject
 from kprof.analysis.symbols.libraries import LibraryFrame, LibrarySymbols
@@ -158,9 +159,8 @@ class StackResolver:
             ):
                 own = bool(function.flags & fmt.FUNCTION_OWN)
                 library = "" if own else library_of(function.file)
-                frame = Frame(
-                    function.name, function.file, function.line, label.line, False, own, library
-                )
+                file = pickled.file_of(function.file, function.name, function.line)
+                frame = Frame(function.name, file, function.line, label.line, False, own, library)
                 self._python_frames[label] = frame, bool(function.flags & fmt.FUNCTION_IMPORTS)
         return self._python_frames[label]
 

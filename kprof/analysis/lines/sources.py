@@ -7,6 +7,8 @@ import re
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Run
 
+MAX_LINE_LENGTH = 1000  # characters of a line's text that the summary keeps
+
 
 def source_lines(data: bytes | bytearray) -> list[str]:
     """Return the lines of a Python source file, without their ends. The first is line 1.
