@@ -1,4 +1,4 @@
-"""kprof gather: collect the files that a killed run left on this host, and finish the trace."""
+"""kprof gather: collect a killed run's files from this host, and finish its trace."""
 
 import argparse
 import contextlib

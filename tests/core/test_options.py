@@ -60,7 +60,7 @@ def test_each_flag_and_variable_is_documented():
 def test_the_c_library_reads_its_options_from_the_tables_variables():
     text = "".join(path.read_text() for path in (REPOSITORY / "kprof/_native/lib").rglob("*.c"))
     read_in_c = set(re.findall(r'\("(KPROF_\w+)"\)', text)) - {"KPROF_OUTPUT", "KPROF_CLOCK"}
-    expected = ("start_paused", "fence", "max_size")
+    expected = ("start_paused", "fence", "max_size", "lines", "rate")
     assert read_in_c == {option.variable for option in OPTIONS if option.name in expected}
 
 
@@ -117,7 +117,7 @@ def test_a_new_option_needs_only_an_entry_and_a_field(monkeypatch):
     monkeypatch.setattr(table, "OPTIONS", (*OPTIONS, only))
     monkeypatch.setattr(table, "RecordingOptions", extended)
 
-    options = from_command_line("--only a,b")
+    options = from_command_line("--no-lines --only a,b")
     assert options == extended(only=("a", "b"))
     assert table.from_environment(table.to_environment(options)) == options
     assert table.from_keywords({"only": ["a", "b"]}) == options
@@ -125,7 +125,7 @@ def test_a_new_option_needs_only_an_entry_and_a_field(monkeypatch):
     assert recording._requested.only == ("a", "b")
 
     positional, named = json.loads(json.dumps(table.encode_for_child(options)))
-    assert (len(positional), named) == (8, {"only": ["a", "b"]})
+    assert (len(positional), named["only"]) == (8, ["a", "b"])
     assert table.decode_for_child(positional, named) == options
     assert table.decode_for_child(positional, {}) == extended()
 

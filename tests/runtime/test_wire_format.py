@@ -26,6 +26,8 @@ RELEASED_INVITATION = (
     "__import__('importlib.util').util.find_spec('kprof') and "
     "__import__('kprof.recording').recording._accept({description!r})"
 )
+#: The options that are sent by name, which the release ignores.
+LATER_OPTIONS = {"lines": False, "rate": 250, "recompile": False}
 RELEASED_DASK_SETTINGS = {
     "folder": "/runs/t",
     "auto": False,
@@ -58,7 +60,8 @@ def test_a_description_has_all_that_a_released_worker_reads(monkeypatch):
     sinks.read_description(RELEASED_DESCRIPTION)
     with_local_options = OPTIONS._replace(start_paused=True, fence=True, local_dir="/disk")
     monkeypatch.setattr(sinks, "open_recordings", lambda: [with_local_options])
-    assert json.loads(sinks.describe()) == json.loads(RELEASED_DESCRIPTION) | {"options": [{}]}
+    expected = json.loads(RELEASED_DESCRIPTION) | {"options": [LATER_OPTIONS]}
+    assert json.loads(sinks.describe()) == expected
     assert sinks.INHERITED == "_KPROF_INHERITED"
 
 
@@ -97,7 +100,7 @@ def test_an_option_that_is_not_inherited_does_not_make_a_forked_worker_join_agai
 
 def test_dask_settings_are_those_that_a_released_worker_reads():
     settings = collector.worker_settings(OPTIONS)
-    assert settings == RELEASED_DASK_SETTINGS | {"machine": settings["machine"]}
+    assert settings == RELEASED_DASK_SETTINGS | LATER_OPTIONS | {"machine": settings["machine"]}
     assert [type(value) for value in settings["machine"]] == [str, str]
 
 

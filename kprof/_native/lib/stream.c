@@ -29,6 +29,9 @@ static bool put_texts(int index, kp_stream *stream, uint64_t head, uint64_t valu
     uint32_t sizes[2] = {(uint32_t)first.size, (uint32_t)second.size};
     kp_text parts[3] = {{(const char *)sizes, sizeof sizes}, first, second};
     size_t total = sizeof sizes + first.size + second.size;
+    /* The sampler defines many labels that have no text. A reader takes missing texts as empty. */
+    bool is_samplers = (uint8_t)head == KP_LABEL && (uint8_t)(head >> KP_FLAGS_SHIFT) >= KP_STACK;
+    if (is_samplers && !first.size && !second.size) total = 0;
     size_t length = 1 + (total + KP_TEXT_PER_SLOT - 1) / KP_TEXT_PER_SLOT;
     if (!reserve(index, stream, length, time_ns)) return false;
 
