@@ -137,11 +137,12 @@ def _shares(program):
         ("`prange`", program.parallel_loops, 100_000),
     ]:
         counts = count * np.array([1, 2, 4])
+        # Timed at 50 times the length: other threads' CPU time advances only at the kernel's tick.
         alone = {
             f"loop {number}": functools.partial(_cpu_seconds_of, loops, *only.tolist())
-            for number, only in enumerate(np.diag(counts), 1)
+            for number, only in enumerate(np.diag(50 * counts), 1)
         }
-        timed = medians(alone, 31)
+        timed = medians(alone, 7)
 
         def call(loops=loops, counts=counts):
             """Calls differ in length, so that they cannot run in step with the sampler."""
