@@ -68,7 +68,7 @@ def spin():
 
 
 def detailed():
-    """It starts its own recording, so that no sample is of an import, which has a path."""
+    """It starts its own recording, so that Kokkos is loaded before that."""
     from kprof.common.devices import device_id
     from kprof.core import detailed_events
     from kprof.core.kokkos import library
@@ -99,5 +99,23 @@ def detailed():
         launch.device_time(0, 1000)
 
 
+@numba.njit
+def waves(count):
+    total = 0.0
+    for i in range(count):
+        total += np.sin(i)
+    return total
+
+
+def lines():
+    """Samples of Python, compiled code, a library and a wait."""
+    with kprof.region("sampled"):
+        spin()
+        waves(10**7)
+        np.sort(np.random.default_rng(0).random(10**7))
+        time.sleep(0.1)
+
+
 CASES = {"everything": everything, "killed": killed, "details": detailed, "repeats": spin}
+CASES["lines"] = lines
 CASES[sys.argv[1]]()

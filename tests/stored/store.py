@@ -9,12 +9,44 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+
 import kprof
+from kprof.tracefile import layout, packing
+from kprof.tracefile.header import read_header
+from kprof.tracefile.read.chunks import ChunkList
 
 # By a relative name, so that the trace holds no path.
 PROGRAM = "exec(compile(open('program.py').read(), 'program.py', 'exec'))"
+FLAGS = {"everything": [], "killed": [], "repeats": ["--repeat", "2"], "details": None, "lines": []}
+# Samples name the libraries of the machine that recorded them.
+LOCAL_FOLDERS = [Path(module.__file__).parents[1] for module in (numba, kprof)] + [sys.base_prefix]
 
-FLAGS = {"everything": [], "killed": [], "repeats": ["--repeat", "2"], "details": None}
+
+def without_local_folders(data):
+    """Replace each local folder with a placeholder of the same length, so that no offset moves."""
+    for folder in map(os.fsencode, LOCAL_FOLDERS):
+        data = data.replace(folder, b"/".ljust(len(folder), b"x"))
+    return data
+
+
+def remove_local_folders(path):
+    """Rewrite the texts of a trace file, and then the hash of each chunk."""
+    data = bytearray(path.read_bytes())
+    chunks, _ = ChunkList(str(path)).new_chunks(read_header(str(path)))
+    for chunk in chunks:
+        commit = chunk.offset + layout.COMMIT_OFFSET
+        count = int.from_bytes(data[commit : commit + 8], "little") & layout.COUNT_MASK
+        start = chunk.offset + layout.CHUNK_HEADER_SIZE
+        end = start + count * layout.SLOT.size
+        slots = [slot for slot in range(start, end, layout.SLOT.size) if data[slot] == layout.TEXT]
+        positions = [slot + 1 + offset for slot in slots for offset in range(layout.TEXT_PER_SLOT)]
+        text = without_local_folders(bytes(data[position] for position in positions))
+        for position, byte in zip(positions, text, strict=True):
+            data[position] = byte
+        data[commit : commit + 8] = packing.commit_word(packing.hash_slots(data[start:end]), count)
+    path.write_bytes(data)
+
 
 for case, flags in FLAGS.items():
     trace = Path(sys.argv[1], case).resolve()
@@ -28,12 +60,11 @@ for case, flags in FLAGS.items():
     subprocess.run(command, cwd=Path(__file__).parent, env=env, check=case != "killed")
     for session in trace.glob("*.pyisession"):  # pyinstrument's, with the paths of this Python
         session.unlink()
+    for path in trace.rglob("*.kpt"):
+        remove_local_folders(path)
+    for path in trace.rglob(layout.SYMBOLS_NAME):
+        path.write_bytes(without_local_folders(path.read_bytes()))
     loaded = kprof.load(trace)
     events = [f"{e.time_ns} {e.pid} {e.track_id} {e}" for e in loaded.events()]
     read = {"summary": loaded.summary().to_dict(), "events": events}
     trace.with_suffix(".json").write_text(json.dumps(read, indent=0) + "\n")
-    stored = b"".join(path.read_bytes() for path in trace.rglob("*.kpt")).replace(b"\xff", b"")
-    if any(
-        os.fsencode(path) in stored for path in (Path(kprof.__file__).parents[1], sys.base_prefix)
-    ):
-        sys.exit(f"{trace} has a path, from a sample that fell badly; remove the folder and retry")
