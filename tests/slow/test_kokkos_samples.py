@@ -72,6 +72,17 @@ def test_every_rank_is_sampled(app, mpirun, cli):
     assert result.row("smooth")["cpu_ns"] > 0.45e9  # each rank uses 0.3 s
 
 
+def test_openmp_workers_count_for_a_kernel_that_a_second_thread_launched():
+    library = Path(kokkos.library())
+    flags = ["-fopenmp", "-pthread", f"-Wl,-rpath,{library.parent}", "-o", "app"]
+    subprocess.run(["cc", *flags, SUPPORT / "second_thread_app.c", library], check=True)
+    variables = {"KPROF_OUTPUT": "t", "KPROF_LINES": "1"}
+    subprocess.run(["./app"], env=os.environ | variables, check=True)
+    result = Result("t")
+    assert result.row("axpy")["cpu_ns"] > 0.6e9  # each of three threads uses 0.3 s
+    assert result.row("join")["cpu_ns"] < 0.3e9
+
+
 def test_openmp_workers_count_for_the_launching_kernel_and_line(script, cli):
     if not any(Path(folder, "pennylane_lightning").is_dir() for folder in sys.path):
         pytest.skip("needs `pip install --no-deps pennylane-lightning-kokkos`")

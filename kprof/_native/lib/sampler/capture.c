@@ -78,7 +78,7 @@ static void note_caller(kp_sampled_thread *thread, const kp_sample *sample) {
         }
         if (i && sample->native[i - 1].module == frame.module) continue; /* once is enough */
         module->last_caller = thread;
-        module->caller_instruction = sample->python[0].instruction;
+        module->caller_instruction = sample->python_count ? sample->python[0].instruction : 0;
         for (unsigned depth = 0; depth <= count && depth < KP_MAX_BORROWED_FRAMES; depth++)
             module->caller_frames[depth] = depth < count ? compiled[count - 1 - depth] : 0;
     }
@@ -147,8 +147,11 @@ static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sam
     sample->native_count =
         kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
     read_own_spans(memory, sample);
-    if (runs_python) note_caller(thread, sample);
-    else borrow_from_launcher(thread, sample);
+    /* Without Python, a thread works for itself if it has a span open, or is the main thread. */
+    bool is_launcher =
+        kp_python ? runs_python : sample->span_count || thread->id == (pid_t)kprof_state.pid;
+    if (!is_launcher) borrow_from_launcher(thread, sample);
+    else if (runs_python || sample->span_count) note_caller(thread, sample);
 }
 
 static void take_sample(kp_sampled_thread *thread, const ucontext_t *context) {
