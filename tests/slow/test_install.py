@@ -26,6 +26,67 @@ print(chain.P[12].round(6), path.mean().round(10))
 for size in (1000, 2000, 4000):
     print(round(qe.gini_coefficient(np.exp(path[:size])), 10))
 """
+# One statement on each line, so that `TIME_EACH_LINE` can run them one by one.
+SCIKIT_LEARN = """\
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.preprocessing import StandardScaler
+rng = np.random.default_rng(0)
+table = pd.DataFrame(rng.normal(size=(20_000, 10))).add_prefix("x")
+table["shop"] = rng.integers(50, size=len(table))
+table["usual"] = table.groupby("shop")["x0"].transform("mean")
+bought = table.apply(lambda row: row["x0"] + row["x1"] > row["usual"], axis=1)
+features = StandardScaler().fit_transform(table)
+model = RandomForestClassifier(40, random_state=0).fit(features, bought)
+print(model.score(features[:2000], bought[:2000]))
+"""
+# Prints the CPU seconds of each line of script.py, other than its imports, by line number.
+TIME_EACH_LINE = """
+import json, time
+names, seconds = {}, {}
+for number, line in enumerate(open("script.py"), 1):
+    start = time.process_time()
+    exec(line, names)
+    if not line.startswith(("import ", "from ")):
+        seconds[number] = time.process_time() - start
+print(json.dumps(seconds))
+"""
+# `lcp_lemke` and all that it calls have cache=True.
+LEMKE = """
+import numpy as np
+from quantecon.optimize import lcp_lemke
+
+rng = np.random.default_rng(0)
+A = rng.normal(size=(600, 600))
+M, q = A + 60 * np.eye(600), rng.normal(size=600)
+for _ in range(15):
+    result = lcp_lemke(M, q)
+print(result.success, result.num_iter)
+"""
+ELIMINATION = "tableau[i, j] -= pivot_row_buf[j] * multiplier"
+# Prints the share of `lcp_lemke`'s CPU time that the loop of ELIMINATION takes. Pivoting on the
+# same element again runs all of `_pivoting` but that loop, since every multiplier is then zero.
+TIME_ELIMINATION = """
+import time
+from quantecon.optimize.pivoting import _pivoting
+exec(open("script.py").read())
+
+def seconds(function, *arguments):
+    start = time.thread_time()
+    function(*arguments)
+    return time.thread_time() - start
+
+def share():
+    tableau = np.hstack([M, np.eye(600), np.ones((600, 2))])
+    loop = 0
+    for i in range(result.num_iter):
+        loop += seconds(_pivoting, tableau, i, i) - seconds(_pivoting, tableau, i, i)
+    return loop / seconds(lcp_lemke, M, q)
+
+_pivoting(np.eye(2), 0, 0)
+print(np.median([share() for _ in range(5)]))
+"""
 NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
 # Generated files that a developer's checkout holds, and that a distribution must leave out.
 GENERATED_FILES = (
@@ -79,8 +140,40 @@ def calls(summary, kind):
     return {row["name"]: row["calls"] for row in summary["rows"] if row["kind"] == kind}
 
 
-def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source):
-    run("env/bin/pip", "install", "build", "quantecon")
+def hottest_line(*flags, env=None):
+    """Run script.py under the installed kprof. Return the first entry of its hottest lines."""
+    command = ("env/bin/kprof", "run", *flags, "script.py")
+    report = run(*command, env={"COLUMNS": "200"} | (env or {})).stderr
+    return re.search(r"^Hottest .*?^( *(?:[\d.]+%|waiting) +\d[^\n]*)", report, re.M | re.S)[1]
+
+
+def check_the_hottest_line_of_scikit_learn_and_pandas():
+    Path("script.py").write_text(SCIKIT_LEARN)
+    seconds = json.loads(run("env/bin/python", "-c", TIME_EACH_LINE).stdout.splitlines()[-1])
+    first, second, *_ = sorted(seconds, key=seconds.get, reverse=True)
+    assert seconds[first] > 3 * seconds[second]
+    assert f"script.py:{first}  {SCIKIT_LEARN.splitlines()[int(first) - 1]}" in hottest_line()
+
+
+def check_the_hottest_line_in_quantecons_compiled_code():
+    Path("script.py").write_text(LEMKE)
+    ordinary, profiled = ({"NUMBA_CACHE_DIR": os.path.abspath(name)} for name in ("one", "two"))
+    assert (
+        float(run("env/bin/python", "-c", TIME_ELIMINATION, env=ordinary).stdout.split()[-1]) > 0.6
+    )
+
+    for _ in ("compiles", "loads the cache that it wrote"):
+        line = hottest_line(env=profiled)
+        assert "pivoting.py:" in line and ELIMINATION in line
+    # An ordinary run's cache has no line tables.
+    line = hottest_line(env=ordinary)
+    assert "in _pivoting" in line and "--recompile" in line
+    assert ELIMINATION in hottest_line("--recompile", env=ordinary)
+
+
+def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engine(source):
+    """This is one test, since building its environment takes most of the time."""
+    run("env/bin/pip", "install", "build", "quantecon", "scikit-learn", "pandas")
     run("env/bin/python", "-m", "build", "--outdir", "dist", source)
     (wheel,) = Path("dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -108,6 +201,9 @@ def test_a_wheel_built_from_the_sdist_profiles_quantecon_on_the_c_engine(source)
         definition = Path(row["file"]).read_text().splitlines()[row["line"] - 1 :][:2]
         assert f"def {name}(" in definition[1]
         assert name[-14:] in done.stderr
+
+    check_the_hottest_line_of_scikit_learn_and_pandas()
+    check_the_hottest_line_in_quantecons_compiled_code()
 
 
 def test_the_sdist_has_the_whole_tree_and_no_generated_files_and_installs_the_c_engine(source):
