@@ -104,6 +104,17 @@ def test_a_long_sampled_line_is_wrapped(sampled, run_main):
     assert "".join(text.split()) in "".join(run_main("lines", "t").stdout.split())
 
 
+def test_a_modules_listing_has_no_lines_of_its_functions(sampled, run_main):
+    source = ["def spin():", "    work()", "", "prepare()", "spin()"]
+    sampled(
+        [line(2, "spin", 900), line(4, "<module>", 500)],
+        [function("spin", 1, 900), function("<module>", 1, 500)],
+        source=source,
+    )
+    spin, module = run_main("lines", "t").stdout.split("<module>: ")
+    assert "work()" in spin and "prepare()" in module and "work()" not in module
+
+
 def test_cached_code_points_to_recompile(sampled, run_main):
     sampled([], [function("norm", 11, 900, compiled=True, has_lines=False)])
     for target in ([], ["norm"], ["model.py"]):

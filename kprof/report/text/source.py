@@ -206,9 +206,27 @@ class SourcePrinter:
             for number in range(line - _CONTEXT_LINES, line + _CONTEXT_LINES + 1)
             if number in (extent or range(1, len(text) + 1))
         }
+        if listing.name == "<module>":
+            context -= self._lines_of_functions(listing.file, context, text)
         numbers = hot | context
         # A single line takes no more room than the ellipsis that would replace it.
         return sorted(numbers | {n + 1 for n in context if n + 2 in context})
+
+    def _lines_of_functions(
+        self, file: str | None, numbers: Iterable[int], text: Sequence[str]
+    ) -> set[int]:
+        """Return those of the line `numbers` that are inside a sampled function of `file`."""
+        names = {
+            function["line"]: function["name"]
+            for function in self._summary["functions"]
+            if function["file"] == file and function["line"] and "<" not in function["name"]
+        }
+        inside = set()
+        for number in numbers:
+            first = max((line for line in names if line <= number), default=None)
+            if first and number in _extent(names[first], first, text):
+                inside.add(number)
+        return inside
 
     def _draw_lines(self, file: str, numbers: Sequence[int], lines: Sequence[Line]) -> None:
         """Draw the lines of `file` that have the `numbers`.
