@@ -190,7 +190,9 @@ class Sampling(TypedDict):
 
     samples: int  # the number of CPU samples
     cpu_ns: int
-    lines_ns: int  # in the program's own code or in compiled code, with the libraries they call
+    # In the program's own code or in compiled code, with the libraries that they call. In a
+    # process without Python, all work counts as the program's own.
+    lines_ns: int
     compile_ns: int
     import_ns: int
     idle_ns: int  # a pool's workers were spinning
@@ -216,6 +218,7 @@ class ProcessInfo(TypedDict):
     rank: int | None
     worker: bool
     engine: str | None
+    lines: bool  # whether its recording asked for samples of lines
 
 
 class Rank(TypedDict):

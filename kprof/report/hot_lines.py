@@ -26,10 +26,17 @@ UNCERTAIN_MARK = "~"
 UNCERTAIN_NOTE = f"{UNCERTAIN_MARK} is uncertain: too few samples."
 RECOMPILE_HINT = "no line numbers; try --recompile"
 PYTHON_ENGINE_NOTE = "The Python engine cannot sample lines. Add --sample for functions."
+_HOW_TO_SAMPLE_FUNCTIONS = "Add --sample to find the Python functions that take the time."
+_HOW_TO_SAMPLE_LINES = (
+    "To find the lines that take the time, use `kprof run` without --no-lines or --no-auto, or "
+    "record(lines=True)."
+)
+_TOO_SHORT = "The program was too short to sample its lines: give it more work."
 
 _MAX_NATIVE_NAMES = 3
 _MIN_NATIVE_SHARE = 0.1  # of the self time, for a native function to be named
 _MIN_WAITING_SHARE = 0.1  # of a line's own time or of the wall time, for waiting to be mentioned
+_MAX_IDLE_CPU_SHARE = 0.1  # of the wall time, for a program to count as mostly idle
 _MIN_SHARE = 0.01  # of the CPU time, for a line to be in a default table
 
 
@@ -72,12 +79,30 @@ def hot_spots(summary: SummaryData) -> list[HotSpot]:
 
 
 def cost_ns(summary: SummaryData, self_ns: int, waiting_ns: int) -> int:
-    """Return the time by which a line or a function is ranked.
+    """Return the time by which a line or a function is ranked: its CPU time or its waiting.
 
     Waiting counts only up to the wall time that CPU time does not explain. Otherwise an idle
     thread, or one that waits for busy workers, would rank above the lines that do the work.
+    On busy cores, workers take much longer than their CPU time. So if the program has worker
+    processes or parallel loops, waiting counts only if it hardly used the CPU.
     """
-    return self_ns + min(waiting_ns, max(summary["wall_ns"] - sampled_cpu_ns(summary), 0))
+    if waiting_ns <= self_ns:
+        return self_ns
+    is_mostly_idle = sampled_cpu_ns(summary) < summary["wall_ns"] * _MAX_IDLE_CPU_SHARE
+    if not is_mostly_idle and _has_workers(summary):
+        return self_ns
+    return max(self_ns, min(waiting_ns, summary["wall_ns"] - sampled_cpu_ns(summary)))
+
+
+def _has_workers(summary: SummaryData) -> bool:
+    return summary["processes"] > 1 or any(row["kind"] == "loop" for row in summary["rows"])
+
+
+def is_listed_for_waiting(summary: SummaryData, spot: HotSpot) -> bool:
+    """Whether a line owes its place in a table to its waiting, and not to its CPU time."""
+    if cost_ns(summary, spot.self_ns, spot.waiting_ns) > spot.self_ns:
+        return True
+    return spot.waiting_ns > spot.self_ns and spot.self_ns <= sampled_cpu_ns(summary) * _MIN_SHARE
 
 
 def hottest(summary: SummaryData, spots: Sequence[HotSpot], top: int | None) -> list[HotSpot]:
@@ -254,7 +279,7 @@ def shares_sentence(summary: SummaryData) -> str:
     )
     cpu_time = units.duration(sampling["cpu_ns"])
     sentence = f"Shares are of {cpu_time} of CPU time, sampled in all threads"
-    has_no_parts = sampling["other_ns"] == sampling["cpu_ns"]  # as in a C++ program
+    has_no_parts = sampling["other_ns"] == sampling["cpu_ns"]
     return f"{sentence}." if has_no_parts else f"{sentence}: {shares}."
 
 
@@ -291,12 +316,8 @@ def native_functions_text(summary: SummaryData, row: Row) -> str:
 def no_lines_sentence(summary: SummaryData) -> str:
     """Say why a summary has no `hot_spots`, and what to do about it."""
     if summary["sampling"] is None:
-        if used_python_engine(summary):
-            return f"This trace has no samples of lines. {PYTHON_ENGINE_NOTE}"
-        return (
-            "This trace has no samples of lines. Record with `kprof run`, without --no-lines or "
-            "--no-auto, or with record(lines=True). If you did, the program was too short."
-        )
+        advice = PYTHON_ENGINE_NOTE if _used_python_engine(summary) else sampling_advice(summary)
+        return f"This trace has no samples of lines. {advice}"
     scope = "this part" if summary["narrowing"] else "the program"
     return (
         f"No sample fell on a line of {scope}. It may be too short: give it more work, or raise "
@@ -304,6 +325,16 @@ def no_lines_sentence(summary: SummaryData) -> str:
     )
 
 
-def used_python_engine(summary: SummaryData) -> bool:
+def sampling_advice(summary: SummaryData) -> str:
+    """Say how to get samples of a program whose summary has none."""
+    wanted_lines = any(process.get("lines") for process in summary["meta"]["processes"])
+    if _used_python_engine(summary):
+        return PYTHON_ENGINE_NOTE if wanted_lines else _HOW_TO_SAMPLE_FUNCTIONS
+    if any(finding["code"] == "not-sampled" for finding in summary["findings"]):
+        return "The sampler could not run: the report's findings say why."
+    return _TOO_SHORT if wanted_lines else _HOW_TO_SAMPLE_LINES
+
+
+def _used_python_engine(summary: SummaryData) -> bool:
     """Whether the Python engine, which has no line sampler, recorded any process."""
     return any(process["engine"] == "python" for process in summary["meta"]["processes"])

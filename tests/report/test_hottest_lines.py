@@ -51,6 +51,39 @@ def test_waiting_while_other_threads_work_comes_after_their_lines(no_events):
     assert "model.py:7 " in report(summary).splitlines()[-1]
 
 
+@pytest.mark.parametrize(("wall_ms", "position"), [(6000, -1), (60_000, -4)])
+def test_waiting_for_workers_comes_last_unless_they_hardly_ran(no_events, wall_ms, position):
+    summary = with_samples(no_events) | {"wall_ns": wall_ms * MS, "processes": 3}
+    summary["lines"][3]["waiting_ns"] = (wall_ms - 500) * MS
+    assert "model.py:7 " in report(summary).splitlines()[position]
+
+
+def test_a_line_that_is_ranked_by_its_waiting_shows_that_time(no_events):
+    lines = [line(6, "Solver.step", 660), line(7, "Solver.step", 40, waiting_ns=900 * MS)]
+    assert report(with_samples(no_events, lines, [])).splitlines()[-2:] == [
+        "waiting   900 ms  model.py:7  time.sleep(0.1)  also 2.0% of the CPU time",
+        "  33.0%   660 ms  model.py:6  c = a @ b",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("engine", "lines", "advice"),
+    [
+        ("c", True, "too short"),
+        ("c", False, "without --no-lines"),
+        ("python", True, "cannot sample lines"),
+        ("python", False, "--sample to find"),
+    ],
+)
+def test_an_empty_trace_gets_only_the_advice_that_applies(engine, lines, advice, tmp_path):
+    forged.File("t", 1, engine=engine, lines=lines).end()
+    summary = kprof.load("t").summary().to_dict()
+    write_page(summary, open_run("t"), str(tmp_path / "r.html"))
+    phrases = ("too short", "without --no-lines", "cannot sample lines", "--sample to find")
+    for text in (report(summary, 500), read_page(tmp_path / "r.html")["notes"]["tree"]):
+        assert [phrase for phrase in phrases if phrase in text] == [advice]
+
+
 def test_a_sampled_program_that_was_too_short_says_so(no_events):
     text = " ".join(report(with_samples(no_events, [], [])).split())
     assert "No sample fell on a line" in text and "imports 20.0%" in text

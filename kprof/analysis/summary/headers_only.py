@@ -89,6 +89,7 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
                 rank=process.rank,
                 worker=process.is_worker,
                 engine=get_typed(process.header.meta, "engine", str),
+                lines=process.header.meta.get("lines") is True,
             )
             for process in run.processes
         ],

@@ -123,9 +123,10 @@ def tree_note(summary: SummaryData) -> str:
     if is_empty and summary["meta"]["exit_status"]:
         notes.append("No events were recorded before the program failed.")
     elif is_empty and summary["complete"]:
+        advice = hot_lines.no_lines_sentence if summary["sampling"] else hot_lines.sampling_advice
         notes.append(
-            "No events were recorded. To see where the time goes, annotate the program with "
-            "@kprof.kernel and kprof.region, or add --sample."
+            f"No events were recorded. {advice(summary)} To time the program's parts exactly, "
+            "annotate it with @kprof.kernel and kprof.region."
         )
     return " ".join(notes)
 

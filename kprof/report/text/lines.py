@@ -29,17 +29,18 @@ def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) ->
     width = location_width(shown, canvas)
     for spot in shown:
         share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
-        time = units.duration(spot.self_ns or spot.waiting_ns)
-        if not spot.self_ns:  # it only waited, which its numbers then say
-            share, spot = "waiting", spot._replace(waiting_ns=0)
+        time, details = units.duration(spot.self_ns), hot_lines.details_text(spot)
+        if hot_lines.is_listed_for_waiting(summary, spot):
+            details = f"also {share} of the CPU time" if share and not spot.uncertain else ""
+            share, time = "waiting", units.duration(spot.waiting_ns)
         numbers = share.rjust(_SHARE_WIDTH) + time.rjust(_TIME_WIDTH)
-        _draw_spot(spot, numbers, width, canvas)
+        _draw_spot(spot, numbers, details, width, canvas)
 
 
-def _draw_spot(spot: HotSpot, numbers: str, width: int, canvas: Canvas) -> None:
-    """Draw a line's `numbers`, location and source. Its details follow, below it if need be."""
+def _draw_spot(spot: HotSpot, numbers: str, details: str, width: int, canvas: Canvas) -> None:
+    """Draw a line's `numbers`, location and source. Its `details` follow, below it if need be."""
     segments = spot_segments(spot, numbers, width, canvas)
-    details = canvas.clean(hot_lines.details_text(spot))
+    details = canvas.clean(details)
     used = sum(cell_len(text) for text, _ in segments)
     if used + cell_len(_GAP + details) <= canvas.width or not details:
         canvas.add(*segments, (_GAP + details if details else "", "dim"))

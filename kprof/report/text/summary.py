@@ -39,12 +39,11 @@ _NO_PROCESS = (
 _NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
 _ONLY_PAUSED = "No events were recorded, and recording was paused: call kprof.resume()."
 _HOW_TO_ANNOTATE = (
-    "To see where its time goes, annotate it:",
+    "To time its parts exactly, annotate it:",
     "",
     "    @kprof.kernel                  # on a function that is a compute loop",
     '    with kprof.region("solve"):    # around a phase of the program',
 )
-_HOW_TO_SAMPLE = "Or add --sample, which finds the Python functions that take the time."
 
 
 def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) -> Canvas:
@@ -230,11 +229,6 @@ def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
         if summary["sampling"]["cpu_ns"]:
             canvas.paragraph(hot_lines.shares_sentence(summary))
     else:
-        canvas.paragraph(_NO_EVENTS)
+        canvas.paragraph(f"{_NO_EVENTS} {hot_lines.sampling_advice(summary)}")
         for line in _HOW_TO_ANNOTATE:
             canvas.add((line, ""))
-        canvas.add()
-        if hot_lines.used_python_engine(summary):
-            canvas.paragraph(hot_lines.PYTHON_ENGINE_NOTE)
-        else:
-            canvas.add((_HOW_TO_SAMPLE, ""))
