@@ -49,6 +49,8 @@ class FileSamples:
         self._reader, self._tree = reader, tree
         self._resolver = StackResolver(reader, symbols)
         self._profile = LineProfile()
+        # Without Python, as in a C++ program, all of a process's work is the program's.
+        self._is_native = bool(reader.process.header.meta.get("native"))
         self._pending_ns: Counter[_Group] = Counter()
         self._pending_samples: Counter[_Group] = Counter()
         self._attributions: dict[tuple[int, int], tuple[Activity, Attribution]] = {}  # by stacks
@@ -108,7 +110,7 @@ class FileSamples:
             return
         part = f"{activity.value}_ns"
         if work:
-            part = "lines_ns" if work.function else "other_ns"
+            part = "lines_ns" if work.function or self._is_native else "other_ns"
             profile.add_cpu_time(work, weight_ns, samples, spans.innermost)
         profile.totals.update({"samples": samples, "cpu_ns": weight_ns, part: weight_ns})
         if activity is not Activity.IDLE:

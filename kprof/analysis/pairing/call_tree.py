@@ -39,9 +39,10 @@ class CallTree:
 
     def __init__(self) -> None:
         self.rows: dict[RowKey, int] = {}
-        #: For each row, the label that gives its source location: the first of the first process.
+        #: For each row, the label that gives its source location: the first process's lowest id.
+        #: The order of definitions would not do, since the sampler's stream defines labels too.
         self.source_labels: list[Label] = []
-        self._process_indexes: list[int] = []  # for each row, the process that its source is from
+        self._origins: list[tuple[int, int]] = []  # the process index and id of each such label
         self.is_compile = np.zeros(0, bool)  # by row
         self.parent_of = [ROOT, OUTSIDE]  # by node
         self.row_of = [-1, -1]  # by node
@@ -53,27 +54,27 @@ class CallTree:
         # node, and the ancestor above those levels.
         self._strides: dict[int, tuple[set[int], int]] = {}
 
-    def row(self, label: Label, process_index: int = 0) -> int:
+    def row(self, label: Label, process_index: int = 0, label_id: int = 0) -> int:
         """Return the number of a label's row, adding the row if it is new."""
-        return self._row(row_key(label), label, process_index)
+        return self._row(row_key(label), label, (process_index, label_id))
 
     def merge(self, other: "CallTree") -> tuple[IntArray, IntArray]:
         """Add another tree's rows and nodes, and return the numbers that they have in this one."""
-        rows = list(map(self._row, other.rows, other.source_labels, other._process_indexes))
+        rows = list(map(self._row, other.rows, other.source_labels, other._origins))
         nodes = [ROOT, OUTSIDE]
         for node in range(OUTSIDE + 1, len(other.row_of)):  # a parent comes before its children
             nodes.append(self.node(nodes[other.parent_of[node]], rows[other.row_of[node]]))
         return np.array(rows, np.int64), np.array(nodes, np.int64)
 
-    def _row(self, key: RowKey, label: Label, process_index: int) -> int:
+    def _row(self, key: RowKey, label: Label, origin: tuple[int, int]) -> int:
         row = self.rows.setdefault(key, len(self.rows))
         if row == len(self.source_labels):
             self.source_labels.append(label)
-            self._process_indexes.append(process_index)
+            self._origins.append(origin)
             self.is_compile = padded_to(self.is_compile, row + 1)
             self.is_compile[row] = label.category == fmt.COMPILE
-        elif process_index < self._process_indexes[row]:
-            self.source_labels[row], self._process_indexes[row] = label, process_index
+        elif origin < self._origins[row]:
+            self.source_labels[row], self._origins[row] = label, origin
         return row
 
     def nodes(self, parents: IntArray, rows: IntArray) -> IntArray:

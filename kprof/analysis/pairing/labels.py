@@ -45,11 +45,12 @@ class LabelTable:
                 continue  # sampled stacks are many, and need no rows of their own
             if label.category in fmt.SAMPLER_CATEGORIES:
                 label = _SAMPLER_LABEL
-            self.rows[label_id] = tree.row(label, self._process_index)
+            self.rows[label_id] = tree.row(label, self._process_index, label_id)
             if label.category == fmt.PATH and label.last_label in self._labels:
                 self._path_nodes = padded_to(self._path_nodes, label_id + 2, ROOT)
                 parent = int(self._path_nodes.take(label.parent, mode="clip"))
-                row = tree.row(self._labels[label.last_label], self._process_index)
+                span = self._labels[label.last_label]
+                row = tree.row(span, self._process_index, label.last_label)
                 self._path_nodes[label_id] = tree.node(parent, row)
         return new
 

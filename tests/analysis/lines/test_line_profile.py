@@ -129,7 +129,7 @@ def test_a_thread_or_forked_worker_that_waits_for_work_is_not_reported():
 
 
 def test_a_native_program_has_functions_with_their_rows_and_callers():
-    file = SampledFile("t")
+    file = SampledFile("t", native=True)
     with file.region("axpy", fmt.FOR):
         file.sample([], [native("main", "/bin/app"), native("step", "/bin/app")], count=2)
     file.end()
@@ -138,7 +138,7 @@ def test_a_native_program_has_functions_with_their_rows_and_callers():
     assert (step["name"], step["library"], step["self_ns"]) == ("step", "app", 8 * MS)
     assert [each["name"] for each in step["rows"]] == ["axpy"]
     assert (main["name"], main["self_ns"], main["total_ns"]) == ("main", 0, 8 * MS)
-    assert (summary["lines"], summary["sampling"]["other_ns"]) == ([], 8 * MS)
+    assert (summary["lines"], summary["sampling"]["lines_ns"]) == ([], 8 * MS)
 
 
 def test_a_row_that_ran_in_an_unsampled_process_has_no_cpu_time():
@@ -277,3 +277,22 @@ def test_diff_takes_a_few_samples_more_or_less_for_noise():
     assert verdict(of(4, repeats=5), of(8, repeats=5), "cpu") == "unsure"
     assert verdict(of(400, repeats=5), of(600, repeats=5), "cpu") == "regressed"
     assert verdict(of(1000), of(3000), "cpu") == "regressed"
+
+
+def test_in_python_a_stack_with_no_code_of_the_program_is_other_code():
+    file = SampledFile("t")
+    file.sample([], [native("step", "/lib/libsim.so")], count=2)
+    file.end()
+    sampling = summary_of()["sampling"]
+    assert (sampling["lines_ns"], sampling["other_ns"]) == (0, 2 * SAMPLE_NS)
+
+
+def test_a_row_keeps_its_first_line_if_a_sample_defines_a_later_one_first():
+    file = SampledFile("t")
+    first, later = label("step", line=3), label("step", line=9)
+    file.id(first)
+    file.sample([MAIN], spans=[later])
+    file.span(first, MS)
+    file.span(later, MS)
+    file.end()
+    assert [each["line"] for each in summarize(open_run("t"))["rows"]] == [3]
