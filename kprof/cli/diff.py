@@ -26,10 +26,11 @@ _HEAD_BYTES = 4096  # enough to see that a huge file is not JSON, without readin
 
 def configure(parser: argparse.ArgumentParser) -> None:
     limit_blas_threads()
-    from kprof.analysis.diff.metrics import METRICS
+    from kprof.analysis.diff.metrics import metric_phrases
 
+    phrases = metric_phrases()
     metrics = ", ".join(
-        name if name == phrase else f"{name} ({phrase})" for name, phrase in METRICS.items()
+        name if name == phrase else f"{name} ({phrase})" for name, phrase in phrases.items()
     )
     add = parser.add_argument
     add(
@@ -47,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--metric",
         type=_metric_name,
-        choices=tuple(METRICS),
+        choices=tuple(phrases),
         default=_DEFAULT_METRIC,
         metavar="METRIC",
         help=f"what to compare: {metrics}; the default is {_DEFAULT_METRIC}".replace("%", "%%"),
@@ -157,9 +158,9 @@ def _percent(text: str) -> float:
 
 def _metric_name(text: str) -> str:
     """Accept a metric's key in the summary too, such as total_ns or peak_bytes."""
-    from kprof.analysis.diff.metrics import METRICS
+    from kprof.analysis.diff.metrics import metric_phrases
 
     name = text.lower().replace("-", "_")
-    if name in METRICS:
+    if name in metric_phrases():
         return name
     return name.removesuffix("_ns").removesuffix("_time").removesuffix("_bytes")

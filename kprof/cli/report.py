@@ -42,7 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=flags.positive_int,
         metavar="N",
-        help="read the trace with N processes (default: chosen from its size and the cores)",
+        help="read the trace with N processes (default: chosen from the trace's size and the "
+        "number of cores)",
     )
     file_reader.add_argument(
         "--scheduler", metavar="ADDRESS", help="read the trace on the Dask cluster at this address"

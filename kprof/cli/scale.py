@@ -68,7 +68,7 @@ def execute(arguments: argparse.Namespace) -> int:
         threads = plural(count, "thread")
         print_notice(f"run {number} of {len(schedule)}, with {threads}")
         with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
-            claim = Claim(folder, False, "")
+            claim = Claim(folder, force=False, force_hint="")
             variables = dict.fromkeys(_THREAD_VARIABLES, str(count))
             status = record_run(command, claim, options, variables, ProgramHooks(_STDOUT_TO_STDERR))
             if status == 0:

@@ -66,7 +66,7 @@ def record_repeats(
             if stdin_offset is not None:
                 os.lseek(0, stdin_offset, os.SEEK_SET)
             folder = repeats.path_of(claim.folder, number)
-            repeat_claim = Claim(folder, False, "remove it", trusted=True)
+            repeat_claim = Claim(folder, force=False, force_hint="remove it", trusted=True)
             try:
                 status = record_run(command, repeat_claim, options.recording, extra_variables, stop)
             except LaunchError:

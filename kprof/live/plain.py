@@ -80,9 +80,8 @@ def _current_activity(snapshot: Snapshot, rows: list[Row], canvas: Canvas) -> li
     ]
     if busiest:
         clauses.append("last second: " + ", ".join(busiest))
-    if innermost := [
-        activity.open_spans[-1] for activity in snapshot.activities if activity.open_spans
-    ]:
+    innermost = [activity.open_spans[-1] for activity in snapshot.activities if activity.open_spans]
+    if innermost:
         label, age_ns = max(innermost, key=lambda span: span.age_ns)
         clauses.append(f"in {canvas.fit(label.name, _MAX_NAME_WIDTH)} for {units.duration(age_ns)}")
     return clauses

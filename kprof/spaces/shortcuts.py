@@ -79,7 +79,7 @@ def add_shortcut(
     for name, value in zip(names, values, strict=True):
         if isinstance(value, View):
             if space is None:  # then the views choose the space
-                tests.append(f"{name}._vote == {value._vote}")
+                tests.append(f"{name}._chosen_dev_id == {value._chosen_dev_id}")
             unwrap_views.append(f"{name}_array = {name}._on_host")
             passed.append(f"{name}_array")
         else:

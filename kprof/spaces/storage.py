@@ -24,7 +24,7 @@ class Storage:
 
     - `_chosen` is the space that the user gave, or None. A launch with no `space=` runs there.
     - `_space` is where the memory is: `_chosen`, or else a default.
-    - `_vote` is the `dev_id` of `_chosen`, or None. Shortcuts compare it.
+    - `_chosen_dev_id` is the `dev_id` of `_chosen`, or None. Shortcuts compare it.
     - `_on_host` is `_array` if that is in host memory, and NO_HOST_ARRAY otherwise.
     """
 
@@ -32,13 +32,13 @@ class Storage:
         "__weakref__",
         "_array",
         "_chosen",
+        "_chosen_dev_id",
         "_dtype",
         "_label",
         "_on_host",
         "_order",
         "_shape",
         "_space",
-        "_vote",
     )
 
     def _describe(self, label: str, shape: Any, dtype: Any, space: Any, layout: Any) -> None:
@@ -50,7 +50,7 @@ class Storage:
         self._shape = layouts.checked_shape(label, shape)
         self._order = layouts.checked_order(label, layout, len(self._shape))
         self._chosen = None if space is None else checked_space(space)
-        self._vote = None if self._chosen is None else self._chosen.dev_id
+        self._chosen_dev_id = None if self._chosen is None else self._chosen.dev_id
         self._space = DEFAULT_SPACE if self._chosen is None else self._chosen
         self._array: Any = None
         self._on_host: Any = NO_HOST_ARRAY
@@ -94,7 +94,7 @@ class Storage:
         self._label = other._label
         self._space = other._space
         self._chosen = other._chosen
-        self._vote = other._vote
+        self._chosen_dev_id = other._chosen_dev_id
         self._dtype = other._dtype
         self._array = None
         self._on_host = NO_HOST_ARRAY

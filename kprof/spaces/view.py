@@ -80,7 +80,7 @@ class View(Storage):
                 "Make a View there, and deep_copy into it"
             )
         view._chosen = space
-        view._vote = None if space is None else space.dev_id
+        view._chosen_dev_id = None if space is None else space.dev_id
         view._array = array
         view._on_host = NO_HOST_ARRAY if on_device else array
         return view

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kprof.analysis.diff.metrics import METRICS
+from kprof.analysis.diff.metrics import metric_phrases
 from kprof.cli import _COMMANDS
 from kprof.core import options
 
@@ -24,4 +24,4 @@ def test_a_new_recording_option_gets_a_flag(command, run_main, monkeypatch):
 def test_the_help_of_diff_lists_every_metric(run_main):
     text = " ".join(run_main("diff", "--help").stdout.split())
     listed = text.partition("what to compare:")[2].partition("; the default")[0]
-    assert [name for name in METRICS if f" {name}" not in listed] == []
+    assert [name for name in metric_phrases() if f" {name}" not in listed] == []

@@ -4,8 +4,7 @@ import contextlib
 from unittest import mock
 
 import kprof
-from kprof.analysis.columns import COLUMNS, Column, Unit
-from kprof.analysis.diff.metrics import METRICS, metric_phrases
+from kprof.analysis.columns import COLUMNS, Column, ShownIn, Unit
 from kprof.analysis.summary import ranks
 from support.helpers import MS
 
@@ -42,12 +41,12 @@ def new_columns():
             values = VALUES.get(row["name"], {})
             row.update({column.key: values.get(column.key) for column in NEW_COLUMNS})
 
+    real_columns = COLUMNS.copy()
+    # The tests expect theirs to be the only extra columns, whatever real ones have been added.
+    COLUMNS[:] = [each._replace(views=each.views & ~ShownIn.EXTRA) for each in COLUMNS]
     COLUMNS.extend(NEW_COLUMNS)
     try:
-        with (
-            mock.patch.dict(METRICS, metric_phrases()),
-            mock.patch.object(ranks, "add_rank_statistics", add_values),
-        ):
+        with mock.patch.object(ranks, "add_rank_statistics", add_values):
             yield
     finally:
-        del COLUMNS[-len(NEW_COLUMNS) :]
+        COLUMNS[:] = real_columns

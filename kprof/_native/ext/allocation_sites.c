@@ -6,6 +6,10 @@
 
 #include "arrays.h"
 
+#if PY_VERSION_HEX < 0x030D0000 /* it became public in Python 3.13 */
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
 enum { SITE_COUNT = 1024, MAX_FRAMES = 32 };
 /* Special values in place of a label: do not record the block, or look at the calling frame. */
 #define LEAVE_OUT 0
@@ -94,7 +98,7 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
 static uint32_t name_block(uint32_t fallback) {
     /* Frames can be read only with the GIL. In Python 3.11 this call returns the state of whichever
      * thread holds it, so check that the state is this thread's. */
-    PyThreadState *state = _PyThreadState_UncheckedGet();
+    PyThreadState *state = PyThreadState_GetUnchecked();
     if (!state || state != PyGILState_GetThisThreadState()) return fallback;
 
     SavedError saved;

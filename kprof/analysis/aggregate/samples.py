@@ -60,7 +60,7 @@ _IMPORTS = _Function("(imports)", "", 0)
 
 
 class SampleAggregator(Aggregator):
-    """Breaks down by function each region's self time, and the time outside all spans."""
+    """Breaks each region's self time, and the time outside all spans, down by function."""
 
     kinds = fmt.NESTING_KINDS | {fmt.SAMPLE, fmt.STACK_SAMPLE}
     needs_nodes = True

@@ -133,7 +133,7 @@ class SpanAggregator(Aggregator):
         self.histogram.add(bucket_keys(row, min_ns), calls)
 
     def add_faults(self, spans: PairedSpans, file: FileContext, had_time_to_pop: bool) -> None:
-        """Count the spans that were ended for the program, rather than by it."""
+        """Count the spans that kprof had to end, by the cause."""
         if not spans.end_flags.any():
             return
         labels = spans.begin.label

@@ -1,4 +1,8 @@
-"""The table of aggregators, and `Totals`, which holds one of each."""
+"""The table of aggregators, and `Totals`, which holds one of each.
+
+An aggregator may add a top-level key to the summary. JSON then has it, but no other view draws it
+until that view is given code for it.
+"""
 
 import copy
 from typing import TypeVar, cast

@@ -53,6 +53,3 @@ def all_metrics() -> dict[str, Metric]:
 def metric_phrases() -> dict[str, str]:
     """Return what each metric is called in a sentence, by its name."""
     return {name: metric.phrase for name, metric in all_metrics().items()}
-
-
-METRICS = metric_phrases()

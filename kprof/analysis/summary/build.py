@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
-from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
@@ -25,15 +24,13 @@ def summarize(
     on_progress: ProgressCallback | None = None,
     narrowing: Narrowing | None = None,
     read: ReadFiles = read_files,
-    save_symbols: bool = False,
 ) -> SummaryData:
     """Read each file of a run, and of its other repeats if it has any, and return the summary.
 
     `on_progress` is called with the number of bytes as they are read. `narrowing` is the filter, if
     any. `read` decides where the files are read: in this process, on other cores, or on a cluster.
-    With `save_symbols`, the library symbols that the samples needed are saved in the trace.
     """
-    summary = _summarize_repeat(run, on_progress, narrowing, read, save_symbols, check_filter=True)
+    summary = _summarize_repeat(run, on_progress, narrowing, read, check_filter=True)
     if run.series is None:
         return summary
     narrowing = summary["narrowing"]  # with the full name, if `within` was a short one
@@ -44,7 +41,7 @@ def summarize(
             if repeat is not run.series.shown:
                 other = open_run(repeat.path).with_max_labels(run.max_labels)
                 repeat_summary = _summarize_repeat(
-                    other, on_progress, narrowing, read, save_symbols, check_filter=False
+                    other, on_progress, narrowing, read, check_filter=False
                 )
             metrics[repeat.number] = repeats.repeat_summary(repeat_summary, repeat.number)
         except ClusterError:
@@ -59,7 +56,6 @@ def _summarize_repeat(
     on_progress: ProgressCallback | None,
     narrowing: Narrowing | None,
     read: ReadFiles,
-    save_symbols: bool,
     check_filter: bool,
 ) -> SummaryData:
     """Summarise one run without its other repeats.
@@ -72,8 +68,6 @@ def _summarize_repeat(
             narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
             merged = read(tasks_of(run, narrowing), on_progress)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
-    if save_symbols:
-        merged.totals[LineAggregator].save_symbols()
     # Another process or machine that read a file may have known it by a different path.
     results = [
         merged.results[index]._replace(process=process)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kprof.analysis.diff.metrics import METRICS
+from kprof.analysis.diff import metrics
 from kprof.cli.diff import _metric_name
 from support.diff_helpers import ON_DEVICE, compared, row, run_diff, series, single
 from support.helpers import MS, assert_one_line_error
@@ -77,5 +77,5 @@ def test_no_value_in_a_baseline_causes_a_traceback(diff, data, value):
 
 
 def test_a_metric_whose_name_ends_in_a_unit_can_be_chosen(monkeypatch):
-    monkeypatch.setitem(METRICS, "read_bytes", "bytes read")
+    monkeypatch.setattr(metrics, "metric_phrases", lambda: {"read_bytes": "bytes read"})
     assert [_metric_name(text) for text in ("read-bytes", "peak_bytes")] == ["read_bytes", "peak"]

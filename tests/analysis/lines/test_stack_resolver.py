@@ -7,9 +7,11 @@ import pytest
 from kprof.analysis.lines.frames import library_of
 from kprof.analysis.lines.resolver import Activity, StackResolver
 from kprof.analysis.lines.sources import saved_sources, source_lines
+from kprof.analysis.parallel.map_reduce import read_files
 from kprof.analysis.summary.build import summarize
 from kprof.analysis.symbols import elf, saved
 from kprof.analysis.symbols.compiled import USER, CompiledObject
+from kprof.report.finish import finishing
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read import attachments
 from kprof.tracefile.read.batch import PARENT, concatenate
@@ -92,7 +94,7 @@ def test_a_summary_can_save_the_symbols_that_it_needed(monkeypatch):
 
     monkeypatch.setattr(elf, "find_symbols", find_symbols)
     assert (summarize(open_run("t")), saved.read("t")) == (expected, {})
-    summarize(open_run("t"), save_symbols=True)
+    summarize(open_run("t"), read=finishing(read_files))
     assert saved.read("t") == symbols
 
 
