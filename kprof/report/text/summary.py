@@ -92,7 +92,7 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
     if meta["exit_status"]:
         details.append(exit_status_text(meta["exit_status"]))
     if overhead_ns := notable_overhead_ns(summary):
-        details.append(f"kprof added about {units.duration(overhead_ns)}")
+        details.append(f"recording events added about {units.duration(overhead_ns)}")
     if summary["dropped_events"]:
         details.append(f"{summary['dropped_events']:,} events dropped")
     canvas.paragraph(", ".join(details))
