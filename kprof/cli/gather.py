@@ -1,4 +1,4 @@
-"""kprof gather: collect a killed run's files from this host, and finish its trace."""
+"""kprof gather: collect a killed run's files, and finish its trace."""
 
 import argparse
 import contextlib

@@ -287,7 +287,8 @@ def details_text(spot: HotSpot) -> str:
     """Say where a line's time went: to waiting, and to which native functions."""
     waiting = f"waited {units.duration(spot.waiting_ns)}" if spot.waits else ""
     hint = RECOMPILE_HINT if spot.lacks_line_tables else ""
-    return comma_separated([waiting, native_text(spot.native, spot.self_ns), hint])
+    native = "" if spot.uncertain else native_text(spot.native, spot.self_ns)
+    return comma_separated([waiting, native, hint])
 
 
 def native_text(native: Sequence[NativeTime], self_ns: int) -> str:

@@ -84,6 +84,12 @@ def test_an_empty_trace_gets_only_the_advice_that_applies(engine, lines, advice,
         assert [phrase for phrase in phrases if phrase in text] == [advice]
 
 
+def test_a_line_with_too_few_samples_names_no_native_function(no_events):
+    native = [{"name": "dgemm", "library": "OpenBLAS", "ns": 20 * MS}]
+    text = report(with_samples(no_events, [line(6, "Solver.step", 30, native=native)], []))
+    assert "c = a @ b" in text and "dgemm" not in text
+
+
 def test_a_sampled_program_that_was_too_short_says_so(no_events):
     text = " ".join(report(with_samples(no_events, [], [])).split())
     assert "No sample fell on a line" in text and "imports 20.0%" in text
