@@ -40,7 +40,8 @@ def test_an_example_in_the_docs_runs(code, script, python):
         done = python("-m", "pytest", "-qp", "no:cacheprovider", script(code, "test_it.py"))
     else:
         done = python(script(code))
-    complaints = [line for line in done.stderr.splitlines() if "on the Python engine" not in line]
+    notices = "on the Python engine|sampling with pyinstrument"
+    complaints = [line for line in done.stderr.splitlines() if not re.search(notices, line)]
     assert (done.returncode, complaints) == (0, []), done.stdout
 
 
