@@ -22,7 +22,7 @@ test: $(VENV)/test.stamp
 	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
-test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/tbb.stamp
+test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
@@ -76,9 +76,9 @@ $(VENV)/kokkos.stamp: $(VENV)/pip.stamp
 	$(INSTALL) --no-deps pennylane-lightning-kokkos==0.45.0
 	touch $@
 
-# numba's third threading layer, which one test of the sampler selects.
-$(VENV)/tbb.stamp: $(VENV)/pip.stamp
-	$(INSTALL) "tbb; platform_machine == 'x86_64'"
+# For the sampler's tests: numba calls BLAS through SciPy, and TBB is its third threading layer.
+$(VENV)/numba-extras.stamp: $(VENV)/pip.stamp
+	$(INSTALL) scipy "tbb; platform_machine == 'x86_64'"
 	touch $@
 
 $(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
