@@ -21,7 +21,7 @@ PROGRAM = """
         kprof.fence("f")
         os._exit(0)
     os.wait()
-    time.sleep(0.02)
+    time.sleep(0.3)  # long enough to be sampled on a busy machine
     print("done")
 """
 
