@@ -208,6 +208,9 @@ class Finding(TypedDict):
     name: str
     message: str
     data: dict[str, Any]
+    file: str | None  # the place in the source to look at, if there is one
+    line: int | None
+    saving_ns: int | None  # the most wall time that its advice could save; None if not about speed
 
 
 class ProcessInfo(TypedDict):
@@ -316,14 +319,46 @@ class SummaryData(TypedDict):
     sampling: Sampling | None  # None if no process was sampled
 
 
-def finding(code: str, severity: str, name: str, message: str, /, **data: Any) -> Finding:
+def finding(
+    code: str,
+    severity: str,
+    name: str,
+    message: str,
+    /,
+    *,
+    file: str | None = None,
+    line: int | None = None,
+    saving_ns: int | None = None,
+    **data: Any,
+) -> Finding:
     """Return a finding. `name` is the row that it concerns, or "" for the whole run."""
-    return Finding(code=code, severity=severity, name=name, message=message, data=data)
+    return Finding(
+        code=code,
+        severity=severity,
+        name=name,
+        message=message,
+        data=data,
+        file=file,
+        line=line,
+        saving_ns=saving_ns,
+    )
 
 
 def severity_order(item: Finding) -> int:
     """Return a sort key that puts errors first, then warnings, then information."""
     return ("error", "warning", "info").index(item["severity"])
+
+
+def finding_order(item: Finding) -> tuple[int, int, int]:
+    """Return the sort key of a summary's findings.
+
+    First come the errors and warnings that say that the report is incomplete or may mislead. Then
+    come the findings about speed, largest saving first whatever their severity, and then the rest.
+    """
+    if item["saving_ns"] is not None:
+        return 1, -item["saving_ns"], severity_order(item)
+    is_about_report = item["severity"] != "info" and item["code"] != "leak"
+    return 0 if is_about_report else 2, 0, severity_order(item)
 
 
 def ranked_ns(row: Row) -> int:

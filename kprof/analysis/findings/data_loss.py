@@ -135,9 +135,11 @@ def _pairing_finding(fault: str, label: Label, count: int) -> Finding:
         times=f" ({count:,} times)" if count > 1 else "",
         add_pop=_ADD_POP_IN_KOKKOS if is_native else _ADD_POP_IN_PYTHON,
     )
-    data = {"cause": fault, "file": label.file or None, "line": label.line or None}
+    file, line = label.file or None, label.line or None
     severity = "info" if fault == UNFINISHED else "warning"
-    return finding(code, severity, label.name, message, **data, count=count)
+    result = finding(code, severity, label.name, message, file=file, line=line)
+    result["data"] = {"cause": fault, "file": file, "line": line, "count": count}
+    return result
 
 
 def _worst_first(item: tuple[tuple[str, Label], int]) -> tuple[bool, int, str, Label]:

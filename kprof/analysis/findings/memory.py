@@ -4,7 +4,7 @@ docs/guides/memory.md lists the thresholds.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.schema import Finding, Memory, SummaryData, finding
@@ -113,7 +113,7 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
         f"{_describe_self_time(largest['region'], summary)}"
         f"{_HOST_CHURN_ADVICE if memory['space'] == 'Host' else _DEVICE_CHURN_ADVICE}"
     )
-    data = {
+    data: dict[str, Any] = {
         "space": memory["space"],
         "allocated_bytes": allocated,
         "peak_bytes": peak,
@@ -186,7 +186,7 @@ def _leak_finding(leak: Leak) -> Finding:
         "list, dict or cache that keeps each one. A slice also keeps its whole base array alive, "
         "so keep a copy of just the part that you need."
     )
-    data = {
+    data: dict[str, Any] = {
         "space": space,
         "site": name,
         "bytes": leak.bytes,

@@ -82,9 +82,9 @@ def _imbalance(rows: list[Row]) -> Iterator[Finding]:
             "so reorder them to mix cheap and costly ones. If all iterations cost the same, there "
             "were too few of them to divide evenly, or the cores were busy."
         )
-        yield finding(
-            "imbalance", "warning", row["name"], message, idle_ns=idle_ns, saving_ns=saving_ns
-        )
+        result = finding("imbalance", "warning", row["name"], message, saving_ns=saving_ns)
+        result["data"] = {"idle_ns": idle_ns, "saving_ns": saving_ns}
+        yield result
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.findings import data_loss, kokkos, memory, sampler, speed
 from kprof.analysis.intervals import length_of_union
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
-from kprof.analysis.schema import Narrowing, SummaryData, severity_order
+from kprof.analysis.schema import Narrowing, SummaryData, finding_order
 from kprof.analysis.summary import ranks, repeats
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
@@ -135,7 +135,7 @@ def build_summary(
         summary["findings"] += filter_result.findings(narrowing)
     summary["findings"] += sampling_problems(metadata)
     summary["findings"] += sampler.advise(summary, metadata)
-    summary["findings"].sort(key=severity_order)
+    summary["findings"].sort(key=finding_order)
     return summary
 
 

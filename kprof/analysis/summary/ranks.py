@@ -100,15 +100,10 @@ def _imbalance_findings(summary: SummaryData) -> Iterator[Finding]:
             f"balancing the load could save about {duration(_saving_ns(row))}. If this rank is "
             "only waiting for the others there, look at what they do beforehand."
         )
-        yield finding(
-            "imbalance",
-            "warning",
-            row["name"],
-            message,
-            rank=rank,
-            imbalance=row["imbalance"],
-            saving_ns=_saving_ns(row),
-        )
+        saving_ns = _saving_ns(row)
+        result = finding("imbalance", "warning", row["name"], message, saving_ns=saving_ns)
+        result["data"] = {"rank": rank, "imbalance": row["imbalance"], "saving_ns": saving_ns}
+        yield result
         if len(reported_indices) == _MAX_IMBALANCE_FINDINGS:
             return
 
