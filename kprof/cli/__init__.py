@@ -16,6 +16,7 @@ import signal
 import sys
 from collections.abc import Collection, Sequence
 from importlib import import_module
+from typing import TextIO
 
 from kprof._version import __version__
 from kprof.cli.usage import ERROR_STATUS, Parser, UsageError
@@ -68,8 +69,32 @@ def _parser(names: Sequence[str], configured: Collection[str] = _COMMANDS) -> Pa
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. By default the arguments are the process's own."""
-    owns_process = argv is None
-    words = sys.argv[1:] if argv is None else argv
+    if argv is not None:
+        return _run_command(argv, owns_process=False)
+    # Python sets a closed stream to None. The descriptor stays closed for the profiled program.
+    sys.stdout = sys.stdout or _null_stream(os.O_RDONLY)  # so that writing a result is an error
+    sys.stderr = sys.stderr or _null_stream(os.O_WRONLY)
+    try:
+        return _run_command(sys.argv[1:], owns_process=True)
+    finally:
+        _flush_or_discard(sys.stdout)
+        _flush_or_discard(sys.stderr)
+
+
+def _null_stream(flags: int) -> TextIO:
+    """Open the null device. It takes the lowest free descriptor, and no child inherits it."""
+    return open(os.open(os.devnull, flags), "w", errors="backslashreplace")
+
+
+def _flush_or_discard(stream: TextIO) -> None:
+    """Leave nothing for Python to flush at exit, where a failure would make the exit status 120."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _run_command(words: Sequence[str], owns_process: bool) -> int:
     first_word = words[0] if words else ""
     if owns_process:
         gc.set_threshold(100_000)  # building a summary makes many objects, and few cycles
@@ -84,8 +109,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command is None:
             raise UsageError("give a command, as in `kprof run script.py`; see `kprof --help`")
         status: int = arguments.execute(arguments)
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
         return status
     except (UsageError, LaunchError, TraceError) as error:
         print_notice(str(error))
@@ -95,8 +119,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED_STATUS
     except OSError as error:
-        # Python flushes stdout once more as it exits, and would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):  # a reader such as `head` has read all it wants
             return 0
         print_notice(f"cannot write the output: {error.strerror}")

@@ -67,8 +67,6 @@ def _print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
     keep_trace = keep_empty_trace or not _is_empty(summary)
     if not keep_trace:
         supervisor.discard_trace(claim)
-    if sys.stderr is None:
-        return
     print(file=sys.stderr)
     terminal.print_report(summary, sys.stderr)
     if not keep_trace:

@@ -1,11 +1,13 @@
 """Text output of the built-in listeners: which file it goes to, and how events are listed."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TextIO
 
 from kprof import events as ev
+from kprof.common.console import write_now
 from kprof.common.text import visible
 from kprof.listeners._pairs import (
     BEGIN_TYPE_OF,
@@ -49,8 +51,12 @@ def write_lines(file: TextIO, text: str) -> None:
     It makes a single call, so that lines from other threads and processes are not interleaved.
     """
     encoding = getattr(file, "encoding", None) or "utf-8"
-    file.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    file.flush()
+    line = text.encode(encoding, "backslashreplace").decode(encoding) + "\n"
+    if file in (sys.stderr, sys.stdout, sys.__stderr__):
+        write_now(file, line)  # so that a failure does not change the program's exit status
+    else:
+        file.write(line)
+        file.flush()
 
 
 def format_event(event: ev.Event) -> str:

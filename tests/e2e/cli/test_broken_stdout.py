@@ -20,6 +20,10 @@ def test_a_full_disk_is_a_one_line_error(solver, cli):
     assert_one_line_error(done, "No space left")
 
 
+def test_a_closed_stdout_is_a_one_line_error(solver, cli):
+    assert_one_line_error(cli("report", "t", preexec_fn=lambda: os.close(1)), "cannot write")
+
+
 @pytest.mark.parametrize("args", [["report"], ["report", "--format", "json"], ["events"]])
 def test_a_closed_pipe_is_no_error(args, solver, cli):
     read_end, write_end = os.pipe()
