@@ -123,6 +123,8 @@ class Recording:
         except TraceError:
             claim.release()
             raise
+        finally:
+            claim.unlock()  # from here on, this process's open trace file shows that it is running
         self._options = options
         if stage:
             self._after_stop.append(lifecycle.gather_at_exit(stage))

@@ -73,6 +73,8 @@ def record_repeats(
                 if number == 1:
                     claim.release()
                 raise
+            finally:
+                repeat_claim.unlock()
             if status:
                 return status
             if stop.signal_number:

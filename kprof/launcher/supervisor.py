@@ -48,21 +48,24 @@ def profile_program(
     if path is None:
         path = default_trace_path(program.name, options.force)
     claim = Claim(path, options.force, "add --force to replace it", options.repeats)
-    finish = functools.partial(_finish_safely, claim, path, options, report)
-    if options.repeats > 1:
-        status = repeat.record_repeats(program.command, claim, options, tool_variables)
-        finish()
-    else:
-        hooks = _choose_hooks(program, options, claim, path, preload)
-        record = functools.partial(
-            record_run, program.command, claim, options.recording, tool_variables, hooks
-        )
-        if claim.rank is not None and claim.size != 1:
-            # An MPI launcher kills every rank as soon as one fails, but not the finalizer process.
-            status = record(report=finish)
-        else:
-            status = record()
+    try:
+        finish = functools.partial(_finish_safely, claim, path, options, report)
+        if options.repeats > 1:
+            status = repeat.record_repeats(program.command, claim, options, tool_variables)
             finish()
+        else:
+            hooks = _choose_hooks(program, options, claim, path, preload)
+            record = functools.partial(
+                record_run, program.command, claim, options.recording, tool_variables, hooks
+            )
+            if claim.rank is not None and claim.size != 1:
+                # An MPI launcher kills every rank as soon as one fails, but not the finalizer.
+                status = record(report=finish)
+            else:
+                status = record()
+                finish()
+    finally:
+        claim.unlock()
     return process.propagate_status(status)
 
 

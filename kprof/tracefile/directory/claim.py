@@ -10,6 +10,7 @@ A run claims a folder by writing its manifest there. These keys of the manifest 
 """
 
 import contextlib
+import errno
 import glob
 import json
 import os
@@ -25,6 +26,7 @@ from kprof.tracefile.directory.folder import (
     Contents,
     claim_of,
     claims_in,
+    create,
     is_manifest,
     output_path_of,
     prepare,
@@ -35,6 +37,7 @@ from kprof.tracefile.directory.folder import (
     remove_symbols,
     scan,
 )
+from kprof.tracefile.directory.in_use import FolderLock, running_pids
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import get_typed
 
@@ -51,6 +54,9 @@ class Claim:
         `force_hint`, which tells the user how to ask for that. `repeats` is the number of repeats
         that will be recorded. `trusted` means that the folder is certainly kprof's, so that other
         files in it are no reason to refuse it.
+
+        The trace of a run that is in progress is never replaced. Until `unlock` or `release` is
+        called, this run counts as in progress even if none of its processes is recording.
         """
         self.folder = os.path.abspath(folder)
         self.rank, self.size = host.rank_and_size()
@@ -60,12 +66,23 @@ class Claim:
         self.manifest: dict[str, Any] = {"kprof_format": fmt.VERSION, "claim": self.rank}
         if self.rank is not None:
             self.manifest |= {"ranks": self.size, "job": host.job_id(), "round": 0}
+        create(folder)
         try:
-            if self._peer_found_folder_fresh():
-                self.manifest["fresh"] = True
-                self._write_manifest()
-            else:
-                self._take_folder(folder, prepare(folder, trusted), force, repeats)
+            self._lock = FolderLock(folder, shared=self.rank is not None)
+            try:
+                if self._peer_found_folder_fresh():
+                    self.manifest["fresh"] = True
+                    self._write_manifest()
+                else:
+                    self._take_folder(folder, prepare(folder, trusted), force, repeats)
+            except BaseException:
+                self.unlock()
+                raise
+        except BlockingIOError:
+            contents = scan(folder)
+            raise _in_use_error(
+                folder, next(running_pids(contents, claims_in(contents)), None)
+            ) from None
         except FileExistsError:
             message = f"{folder} already holds a trace; choose another path, or {force_hint}"
             raise TraceError(message) from None
@@ -101,6 +118,9 @@ class Claim:
         stale = [
             path for path, rank in claims.items() if contents.repeats or not self._is_peer(rank)
         ]
+        earlier = [*stale, *self._files_of_other_jobs(contents, claims)]
+        if pid := next(running_pids(contents, earlier), None):
+            raise _in_use_error(folder, pid)
         if not force and (stale or not all(map(self.is_same_job, manifests))):
             raise FileExistsError
         if self.rank is not None:
@@ -120,11 +140,32 @@ class Claim:
         if manifest_path not in stale and os.path.lexists(manifest_path):
             raise FileExistsError
         # Write before removing, so that a peer never sees a folder that does not look like a trace.
-        self._write_manifest()
+        try:
+            self._write_manifest()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not (force and earlier):
+                raise
+            # The earlier trace may be what fills the disk, so this time remove it first.
+            # Other ranks' manifests stay, since this job's ranks may just have replaced them.
+            removable = [
+                path for path in earlier if path in stale or path not in contents.manifests
+            ]
+            remove(removable, contents, keep=manifest_path)
+            remove_symbols(self.folder)
+            self._write_manifest()
         remove(stale, contents, keep=manifest_path)
         # The ranks share one file of symbols, so a rank that only joins its job leaves that alone.
         if force and (stale or self.rank is None):
             remove_symbols(self.folder)
+
+    def _files_of_other_jobs(self, contents: Contents, claims: dict[str, int | None]) -> list[str]:
+        """Return the paths in `claims` whose rank has a manifest that is not from this job."""
+        ranks = {
+            get_typed(manifest, "claim", int)
+            for manifest in contents.manifests.values()
+            if not self.is_same_job(manifest)
+        }
+        return [path for path, rank in claims.items() if rank in ranks]
 
     def _is_peer(self, rank: int | None) -> bool:
         """Whether `rank` is one of the other ranks of this job."""
@@ -174,6 +215,10 @@ class Claim:
         self.update(output=name)
         return descriptor
 
+    def unlock(self) -> None:
+        """Let `force` replace this trace as soon as none of its main processes is running."""
+        self._lock.release()
+
     def release(self) -> None:
         """Remove the manifest, output and staging folder, and then the folder if it is empty."""
         with contextlib.suppress(OSError):
@@ -186,6 +231,7 @@ class Claim:
                 remove_markers(self.folder, JOB_MARKER, REPORT_MARKER)
                 remove_symbols(self.folder)
             os.rmdir(self.folder)
+        self.unlock()
 
     def _write_manifest(self) -> None:
         """Replace the stored manifest atomically."""
@@ -198,6 +244,13 @@ class Claim:
             except BaseException:
                 os.unlink(draft)
                 raise
+
+
+def _in_use_error(folder: str, pid: int | None) -> TraceError:
+    process = f" (pid {pid})" if pid else ""
+    return TraceError(
+        f"another run{process} is still using {folder}; wait for it to end, or choose another path"
+    )
 
 
 def _check_names_are_free(

@@ -99,6 +99,16 @@ def check_version(path: str, manifest: dict[str, Any]) -> None:
         raise NewerFormatError(path, manifest["kprof_format"])
 
 
+def create(folder: str) -> None:
+    """Create `folder` unless it exists. Raises `TraceError` if that is not possible."""
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise TraceError(f"{folder} exists and is not a trace folder; choose another path")
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+    except OSError as error:
+        raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
+
+
 def prepare(folder: str, trusted: bool = False) -> Contents:
     """Create `folder` if necessary, and return its contents.
 
@@ -106,12 +116,7 @@ def prepare(folder: str, trusted: bool = False) -> Contents:
     for a folder that is certainly kprof's, where such files are what the user put beside an earlier
     trace.
     """
-    if os.path.lexists(folder) and not os.path.isdir(folder):
-        raise TraceError(f"{folder} exists and is not a trace folder; choose another path")
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
-    except OSError as error:
-        raise TraceError(f"cannot create {folder}: {error.strerror}; choose another path") from None
+    create(folder)
     contents = scan(folder)
     trace_files = [path for path in contents.files if has_magic(path)]
     if not (trusted or trace_files or contents.manifests or contents.stages):
