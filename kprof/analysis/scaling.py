@@ -8,6 +8,9 @@ from kprof.analysis.schema import Row, SummaryData
 
 SCHEMA = 1
 
+_MIN_SLOWDOWN = 1.2  # a smaller ratio between two times is taken as noise
+_MIN_SLOWDOWN_SHARE = 0.05  # of the program's time; a row that adds less is not listed
+
 _Key = tuple[str, str, str]  # a row's name, kind and space
 _TimesByThreads = dict[int, list[int]]  # for each thread count, one time in ns from each run
 
@@ -26,6 +29,7 @@ class Curve(TypedDict):
     speedup: list[float | None]
     efficiency: list[float | None]
     serial_share: float | None  # the serial fraction in Amdahl's law, from 0 to 1
+    slower_on: list[int]  # the thread counts that took clearly longer than a smaller count
 
 
 class Limit(TypedDict):
@@ -34,6 +38,17 @@ class Limit(TypedDict):
     name: str
     kind: str
     serial_ns: int
+
+
+class Slowdown(TypedDict):
+    """A row whose self time is longer on `threads` threads than on `fewer_threads`."""
+
+    name: str
+    kind: str
+    threads: int
+    elapsed_ns: int
+    fewer_threads: int
+    fewer_threads_ns: int
 
 
 class Scaling(TypedDict):
@@ -49,6 +64,7 @@ class Scaling(TypedDict):
     untracked: Curve
     rows: list[Curve]
     limits: list[Limit]
+    slowdowns: list[Slowdown]  # the largest loss first
 
 
 def compare(runs: Mapping[int, Sequence[SummaryData]]) -> Scaling:
@@ -89,17 +105,19 @@ def compare(runs: Mapping[int, Sequence[SummaryData]]) -> Scaling:
         for (name, kind, space), times in self_times.items()
         if kind not in ("loop", "section")
     ]
+    whole_curve = curve(("(whole program)", "", ""), whole)
     return Scaling(
         schema=SCHEMA,
         complete=all(summary["complete"] for summary in summaries),
         command=summaries[0]["meta"]["command"],
         threads=threads,
         repeats=len(runs[threads[0]]),
-        whole=curve(("(whole program)", "", ""), whole),
+        whole=whole_curve,
         tracked=curve(("(in spans)", "", ""), tracked),
         untracked=untracked_curve,
         rows=rows,
         limits=_limits(threads, [untracked_curve, *self_curves]),
+        slowdowns=_slowdowns(threads, whole_curve, [untracked_curve, *self_curves]),
     )
 
 
@@ -136,20 +154,43 @@ def _curve(key: _Key, threads: list[int], times: list[int | None]) -> Curve:
         speedup=speedups,
         efficiency=efficiencies,
         serial_share=serial_ns / total_ns if total_ns else None,
+        slower_on=_slower_counts(threads, times),
     )
+
+
+def _known_times(threads: list[int], times: list[int | None]) -> dict[int, int]:
+    return {count: time for count, time in zip(threads, times, strict=True) if time is not None}
+
+
+def _slower_counts(threads: list[int], times: list[int | None]) -> list[int]:
+    """Return the thread counts whose time is clearly above that of a smaller count."""
+    known = _known_times(threads, times)
+    return [
+        count
+        for count, time in known.items()
+        if any(time > _MIN_SLOWDOWN * known[fewer] > 0 for fewer in known if fewer < count)
+    ]
 
 
 def _fit_amdahl(threads: list[int], times: list[int | None]) -> tuple[float, float] | None:
     """Fit time = serial + parallel / threads by least squares, and return (serial, parallel).
 
-    Returns None if fewer than two times are known. A time that does not fall is all serial.
+    Returns None if fewer than two times are known. Amdahl's law cannot explain a slowdown, so those
+    counts are left out. A time that does not fall is all serial. The serial part is never more than
+    the time on the fewest threads.
     """
-    points = [(1 / n, time) for n, time in zip(threads, times, strict=True) if time is not None]
-    if len(points) < 2:
+    known = _known_times(threads, times)
+    if len(known) < 2:
         return None
-    inverses, known_times = zip(*points, strict=True)
-    parallel, serial = statistics.linear_regression(inverses, known_times)
-    return (statistics.fmean(known_times), 0.0) if parallel <= 0 else (max(serial, 0.0), parallel)
+    for count in _slower_counts(threads, times):
+        del known[count]
+    fitted = list(known.values())
+    parallel = serial = 0.0
+    if len(fitted) > 1:
+        parallel, serial = statistics.linear_regression([1 / count for count in known], fitted)
+    if parallel <= 0:
+        return min(statistics.fmean(fitted), fitted[0]), 0.0
+    return min(max(serial, 0.0), fitted[0]), parallel
 
 
 def _limits(threads: list[int], curves: list[Curve]) -> list[Limit]:
@@ -161,3 +202,36 @@ def _limits(threads: list[int], curves: list[Curve]) -> list[Limit]:
         if fit and round(fit[0])
     ]
     return sorted(limits, key=lambda limit: (-limit["serial_ns"], limit["name"]))
+
+
+def worst_slowdown(threads: list[int], curve: Curve) -> Slowdown | None:
+    """Compare the longest of a curve's `slower_on` counts with the fastest smaller count."""
+    if not curve["slower_on"]:
+        return None
+    known = _known_times(threads, curve["elapsed_ns"])
+    slowest = max(curve["slower_on"], key=known.__getitem__)
+    fastest = min((n for n in known if n < slowest and known[n]), key=known.__getitem__)
+    return Slowdown(
+        name=curve["name"],
+        kind=curve["kind"],
+        threads=slowest,
+        elapsed_ns=known[slowest],
+        fewer_threads=fastest,
+        fewer_threads_ns=known[fastest],
+    )
+
+
+def _slowdowns(threads: list[int], whole: Curve, curves: list[Curve]) -> list[Slowdown]:
+    """Return the slowdowns that add a notable share of the program's time, the largest first."""
+    whole_ns = _known_times(threads, whole["elapsed_ns"])
+
+    def added_ns(slowdown: Slowdown) -> int:
+        return slowdown["elapsed_ns"] - slowdown["fewer_threads_ns"]
+
+    slowdowns = [
+        slowdown
+        for curve in curves
+        if (slowdown := worst_slowdown(threads, curve))
+        and added_ns(slowdown) >= _MIN_SLOWDOWN_SHARE * whole_ns[slowdown["threads"]]
+    ]
+    return sorted(slowdowns, key=lambda slowdown: (-added_ns(slowdown), slowdown["name"]))

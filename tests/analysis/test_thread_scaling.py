@@ -81,3 +81,39 @@ def test_a_workers_compilation_is_left_out_of_its_waiting_parent(summary_with):
     for (summary,) in runs.values():
         summary["untracked_ns"] = summary["wall_ns"]
     assert compare(runs)["whole"]["elapsed_ns"] == [1000 * MS, 600 * MS]
+
+
+def scaling_of(clock, ms_by_threads):
+    """Compare runs of 50 ms untracked and a kernel, which takes the given time on each count."""
+    runs = {}
+    for threads, ms in ms_by_threads.items():
+        with recorded() as result:
+            clock.advance(50)
+            with kprof.kernel("work"):
+                clock.advance(ms)
+        runs[threads] = [result.data]
+    scaling = compare(runs)
+    return scaling, " ".join(draw_scaling(scaling, Canvas()).plain().split())
+
+
+def test_a_slowdown_is_called_one_and_is_no_serial_part(clock):
+    scaling, text = scaling_of(clock, {1: 10, 2: 1000})
+    serial_ns = {limit["name"]: limit["serial_ns"] for limit in scaling["limits"]}
+    assert serial_ns == {"(untracked)": 50 * MS, "work": 10 * MS}
+    assert [slowdown["name"] for slowdown in scaling["slowdowns"]] == ["work"]
+    assert "work is 100.0x slower on 2 threads than on 1 (1.00 s against 10.0 ms)" in text
+    assert "The program is 17.5x slower on 2 threads" in text
+    assert "work 10.0 ms 0.01x 0% slower" in text and "Amdahl" not in text
+
+
+def test_a_slowdown_at_the_largest_count_does_not_hide_the_scaling_below_it(clock):
+    scaling, text = scaling_of(clock, {1: 800, 2: 400, 4: 200, 8: 700})
+    assert scaling["rows"][0]["slower_on"] == [8]
+    assert scaling["whole"]["serial_share"] == pytest.approx(50 / 850)
+    assert "work is 3.5x slower on 8 threads than on 4" in text and "Amdahl" in text
+
+
+def test_noise_is_no_slowdown_and_does_not_lengthen_the_serial_part(clock):
+    scaling, text = scaling_of(clock, {1: 100, 2: 110})
+    assert scaling["limits"][0]["serial_ns"] == 100 * MS
+    assert scaling["slowdowns"] == [] and "slower" not in text

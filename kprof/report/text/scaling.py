@@ -1,12 +1,13 @@
 """The text of `kprof scale`."""
 
 from kprof.analysis.names.shorten import shortened
-from kprof.analysis.scaling import Curve, Scaling
+from kprof.analysis.scaling import Curve, Scaling, Slowdown, worst_slowdown
 from kprof.common import units
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 
 TOP_ROWS = 15
 _TOP_SERIAL_PARTS = 3
+_TOP_SLOWDOWNS = 3
 _TIME_WIDTH = 10
 _SPEEDUP_WIDTH = 13
 _SERIAL_WIDTH = 8
@@ -33,7 +34,9 @@ def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Ca
     if hidden := scaling["rows"][limit:]:
         canvas.add((f"({len(hidden):,} more: use --top or --format json)", "dim"))
     canvas.add()
-    _draw_conclusion(scaling, canvas)
+    _draw_slowdowns(scaling, canvas)
+    if not _is_only_slower(scaling["whole"]):
+        _draw_conclusion(scaling, canvas)
     return canvas
 
 
@@ -56,13 +59,45 @@ def _draw_table(canvas: Canvas, threads: list[int], indices: range, curves: list
             curve["name"],
             units.duration(curve["elapsed_ns"][0]),
             [_speedup_text(curve["speedup"][i], curve["efficiency"][i]) for i in indices],
-            units.percent(curve["serial_share"]),
+            "slower" if _is_only_slower(curve) else units.percent(curve["serial_share"]),
             "green" if curve["kind"] else "bold",
         )
 
 
 def _speedup_text(speedup: float | None, efficiency: float | None) -> str:
     return "-" if speedup is None or efficiency is None else f"{speedup:.2f}x {efficiency:4.0%}"
+
+
+def _is_only_slower(curve: Curve) -> bool:
+    """Whether every larger thread count is a slowdown, which leaves Amdahl's law nothing to fit."""
+    known_times = sum(time is not None for time in curve["elapsed_ns"])
+    return 0 < len(curve["slower_on"]) == known_times - 1
+
+
+def _draw_slowdowns(scaling: Scaling, canvas: Canvas) -> None:
+    """Say whether more threads made the program or its rows slower."""
+
+    def describe(name: str, slowdown: Slowdown) -> str:
+        slow_ns, fast_ns = slowdown["elapsed_ns"], slowdown["fewer_threads_ns"]
+        return (
+            f"{name} is {slow_ns / fast_ns:,.1f}x slower on {slowdown['threads']:,} threads than "
+            f"on {slowdown['fewer_threads']:,} ({units.duration(slow_ns)} against "
+            f"{units.duration(fast_ns)})."
+        )
+
+    sentences = [
+        describe(canvas.fit(slowdown["name"], 40), slowdown)
+        for slowdown in scaling["slowdowns"][:_TOP_SLOWDOWNS]
+    ]
+    if whole := worst_slowdown(scaling["threads"], scaling["whole"]):
+        sentences.insert(0, describe("The program", whole))
+    for sentence in sentences:
+        canvas.paragraph(sentence, "yellow")
+    if sentences:
+        canvas.paragraph(
+            "More threads are slower if they have too few free cores, or if a loop is too short "
+            "to repay its launch. `kprof run` with that many threads shows which."
+        )
 
 
 def _draw_conclusion(scaling: Scaling, canvas: Canvas) -> None:
