@@ -9,7 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MEAN_ROUND_NS = 10000000, COLLECTOR_STACK_BYTES = 512 << 10 };
+/* The mean time between rounds: usually, and while the program keeps all its cores busy. */
+enum { MEAN_ROUND_NS = 10000000, MEAN_BUSY_ROUND_NS = 32000000 };
+enum { COLLECTOR_STACK_BYTES = 512 << 10 };
 /* These are missing from older headers. */
 enum { SYSCALL_CLOSE_RANGE = 436, CLOSE_RANGE_UNSHARE_FLAG = 2 };
 /* The values of `collector_state`. */
@@ -75,11 +77,28 @@ static bool separate_descriptors(void) {
     return true;
 }
 
-/* Returns the time until the next round. It is random, so that no paced loop can keep in step. */
+/* Returns whether the program's threads used every core that they may, since the previous call. */
+static bool cores_were_full(void) {
+    static int64_t previous_ns, previous_cpu_ns;
+    int64_t now_ns = kp_system_ns(CLOCK_MONOTONIC), cpu_ns = 0;
+    for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next)
+        if (thread->id && thread->observed_cpu_ns > 0) cpu_ns += thread->observed_cpu_ns;
+    int64_t elapsed_ns = now_ns - previous_ns, used_ns = cpu_ns - previous_cpu_ns;
+    previous_ns = now_ns;
+    previous_cpu_ns = cpu_ns;
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0) return false;
+    return used_ns > elapsed_ns * CPU_COUNT(&cores) - elapsed_ns / 4;
+}
+
+/* Returns the time until the next round. It is random, so that no paced loop can keep in step.
+ * With no core free, a round stops one of the program's threads, and in a parallel loop the others
+ * then wait for that one. So rounds are rarer then. */
 static struct timespec next_round(unsigned rate) {
     static uint64_t random = 1;
     long queue_ns = 1000000000L / rate * KP_QUEUE_LENGTH / 4;
-    long mean_ns = queue_ns < MEAN_ROUND_NS ? queue_ns : MEAN_ROUND_NS;
+    long mean_ns = cores_were_full() ? MEAN_BUSY_ROUND_NS : MEAN_ROUND_NS;
+    if (mean_ns > queue_ns) mean_ns = queue_ns;
     random = random * KP_HASH_FACTOR + 1;
     return (struct timespec){.tv_nsec = mean_ns / 2 + (long)(random >> 32) % mean_ns};
 }
