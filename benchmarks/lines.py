@@ -26,6 +26,7 @@ RATE = 250  # kprof's default, which the other samplers are given too
 ROUNDS = 5  # of whole processes
 PAIRS, PAIR_SECONDS = 41, 0.1  # of sampled and unsampled runs in this process
 SAMPLED_SECONDS = 1000 / RATE  # of CPU time, for 1,000 samples
+SHARE_TRIALS = 5  # one trial's error is mostly chance
 KPROF = [sys.executable, "-m", "kprof"]
 
 
@@ -130,6 +131,10 @@ def _sampled_lines(function):
     return summary, lines
 
 
+def _percentages(amounts):
+    return 100 * np.array(amounts) / sum(amounts)
+
+
 def _shares(program):
     for name, loops, count in [
         ("Python", program.three_loops, 20_000),
@@ -148,19 +153,20 @@ def _shares(program):
             """Calls differ in length, so that they cannot run in step with the sampler."""
             loops(*(counts * random.uniform(0.5, 1.5)).astype(int).tolist())
 
-        _, lines = _sampled_lines(call)
-        sampled = {loop: sum(line["self_ns"] for line in lines[loop]) for loop in timed}
-        ours, true = (
-            100 * np.array([*one.values()]) / sum(one.values()) for one in (sampled, timed)
-        )
-        error = np.abs(ours - true).max()
+        trials = []
+        for _ in range(SHARE_TRIALS):
+            _, lines = _sampled_lines(call)
+            sampled = [sum(line["self_ns"] for line in lines[loop]) for loop in timed]
+            trials.append(_percentages(sampled))
+        true = _percentages(list(timed.values()))
+        errors = np.abs(np.array(trials) - true).max(axis=1)
         yield Result(
-            f"shares of three loops in {name}, from 1,000 samples",
-            ", ".join(f"{share:.1f}%" for share in ours),
+            f"shares of three loops in {name}, in {SHARE_TRIALS} trials of 1,000 samples",
+            "mean: " + ", ".join(f"{share:.1f}%" for share in np.mean(trials, axis=0)),
             "timed: " + ", ".join(f"{share:.1f}%" for share in true),
-            f"{error:.1f} points",
+            f"median {np.median(errors):.1f} points, worst {errors.max():.1f}",
             "2 points",
-            bool(error <= 2),
+            bool(np.median(errors) <= 2),
         )
 
 
@@ -246,12 +252,19 @@ def _trace_growth(program):
                 # A stack is saved only once, so the first seconds cost more than later ones.
                 _repeat_for(SAMPLED_SECONDS / 2, function)
                 (path,) = trace.glob("*.kpt")
-                early = len(path.read_bytes().rstrip(b"\0"))
-                _repeat_for(SAMPLED_SECONDS, function)
-                growth = (len(path.read_bytes().rstrip(b"\0")) - early) / SAMPLED_SECONDS / 1e3
-        first = f"{early / 1e3:.0f} kB in the first {SAMPLED_SECONDS / 2:.0f} s"
-        measure = f"growth of the trace for each CPU second of {name}"
-        yield Result(measure, f"{growth:.1f} kB", "", first, "20 kB", growth <= 20)
+                sizes_kb = [len(path.read_bytes().rstrip(b"\0")) / 1e3]
+                for _ in range(2):
+                    _repeat_for(SAMPLED_SECONDS, function)
+                    sizes_kb.append(len(path.read_bytes().rstrip(b"\0")) / 1e3)
+        growth, later_growth = np.diff(sizes_kb) / SAMPLED_SECONDS
+        yield Result(
+            f"growth of the trace for each CPU second of {name}",
+            f"{growth:.1f} kB, then {later_growth:.1f} kB",
+            "",
+            f"{sizes_kb[0]:.0f} kB in the first {SAMPLED_SECONDS / 2:.0f} s",
+            "20 kB",
+            bool(growth <= 20),
+        )
 
 
 def _load_program(folder):
