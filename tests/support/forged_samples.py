@@ -148,6 +148,8 @@ class SampledFile(File):
     def raw_sample(self, stack, native_stack=0, path=0, flags=0, weight_ns=SAMPLE_NS):
         """Write a sample, given the ids of its labels, which need not make sense."""
         fields = {fmt.FIELD_WEIGHT: weight_ns, fmt.FIELD_NATIVE_STACK: native_stack}
+        if weight_ns is None:
+            del fields[fmt.FIELD_WEIGHT]
         data = pack_slot(fmt.CONTEXT, 0, 1, path, _THREAD_ID << 32)
         data += pack_slot(fmt.STACK_SAMPLE, flags, 1 + len(fields), stack, self.ns)
         data += b"".join(pack_slot(fmt.FIELD, 0, 0, *field) for field in fields.items())

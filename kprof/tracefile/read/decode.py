@@ -47,6 +47,7 @@ class Decoder:
         A time that is earlier than the one before it is raised to that one.
         """
         if scan and not self._with_ids and (batch := self._decode_in_c(slots)) is not None:
+            _unpack_weights(batch)
             return batch, len(slots)
         heads, values = slots[:, 0].copy(), slots[:, 1]
         kinds = heads.astype(np.uint8)
@@ -60,6 +61,7 @@ class Decoder:
         if refs_of(heads[contexts]).any():
             batch.fields[PARENT] = _fill_forward(contexts, refs_of(heads), timed)
         self._read_fields(batch, timed, heads, kinds, values)
+        _unpack_weights(batch)
         if self._with_ids:
             batch.fields[EVENT_ID] = _event_ids(batch, timed, kinds, values)
 
@@ -152,6 +154,16 @@ def carry_over(slots: IntArray) -> IntArray:
         ids_used = np.count_nonzero(is_numbered & (kinds[since_reset] == fmt.BEGIN))
         carried.append(slots[resets[-1:]] + np.array([0, ids_used]))
     return np.concatenate(carried)
+
+
+def _unpack_weights(batch: Batch) -> None:
+    """Move the weights in the high 32 bits of FIELD_NATIVE_STACK to the column of FIELD_WEIGHT."""
+    stacks = batch.fields.get(fmt.FIELD_NATIVE_STACK)
+    if stacks is None or not (is_packed := stacks >> 32 > 0).any():
+        return
+    weights = batch.field(fmt.FIELD_WEIGHT)
+    batch.fields[fmt.FIELD_WEIGHT] = np.where(is_packed, stacks >> 32, weights)
+    batch.fields[fmt.FIELD_NATIVE_STACK] = np.where(is_packed, stacks & 0xFFFFFFFF, stacks)
 
 
 def _event_ids(batch: Batch, timed: IntArray, kinds: IntArray, values: IntArray) -> IntArray:

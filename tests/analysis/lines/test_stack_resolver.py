@@ -144,3 +144,15 @@ def test_a_library_is_named_for_its_package_or_standard_module():
     paths = ["/v/lib/python3.11/site-packages/sklearn/base.py", "/usr/lib/python3.12/json/tool.py"]
     paths += ["/usr/lib/python3/dist-packages/six.py", "<frozen posixpath>", "<string>"]
     assert list(map(library_of, paths)) == ["sklearn", "json", "six", "posixpath", ""]
+
+
+def test_a_weight_is_read_from_either_of_its_places():
+    file = SampledFile("t")
+    stack = file.define(fmt.Label(fmt.STACK, 0, "", "", 0))
+    file.raw_sample(stack, 7, weight_ns=5 * 10**9)
+    file.raw_sample(stack, (2**31 - 1) << 32 | 8, weight_ns=None)
+    file.raw_sample(stack, 4000 << 32 | 9, weight_ns=None)
+    file.end()
+    samples = concatenate(list(Reader(open_run("t").processes[0]).batches()))
+    assert samples.field(fmt.FIELD_WEIGHT).tolist() == [5 * 10**9, 2**31 - 1, 4000]
+    assert samples.field(fmt.FIELD_NATIVE_STACK).tolist() == [7, 8, 9]

@@ -179,6 +179,9 @@ static void write_record(const labelled_sample *sample) {
         {KP_FIELD_WEIGHT, (uint64_t)sample->weight_ns},
         {KP_FIELD_NATIVE_STACK, sample->native_stack},
     };
+    /* A weight that fits goes in the high half of the stack's field, which saves a slot. */
+    bool is_packed = sample->native_stack && sample->weight_ns <= INT32_MAX;
+    if (is_packed) fields[0] = (kp_field){fields[1].tag, fields[0].value << 32 | fields[1].value};
     kp_record record = {
         .kind = KP_STACK_SAMPLE,
         .flags = sample->flags,
@@ -186,7 +189,7 @@ static void write_record(const labelled_sample *sample) {
         .label = sample->python_stack,
         .upto = sample->epoch,
         .time_ns = latest_ns,
-        .field_count = sample->native_stack ? 2 : 1,
+        .field_count = sample->native_stack && !is_packed ? 2 : 1,
         .fields = fields,
     };
     if (!record.label) record.label = kprof_label(KP_STACK, 0, no_text, no_text, 0); /* empty */
