@@ -6,13 +6,17 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.harness import Result, medians, run_python
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.writer import FileWriter, Record
 
 FILES = 1000
 SPANS = 2000  # in each file
 ROUNDS = 3
 USUAL_LIMIT = 1024
+NAMED_WORKERS = 10_000
 
 _RECORD = """
 import os, sys, kprof
@@ -63,6 +67,48 @@ def most_open(*args):
     most, opened = map(int, done.stderr.split()[-2:])
     assert opened >= FILES
     return most
+
+
+def forge_named_workers(folder, workers):
+    """Write the trace of workers that each run one region, which has a name of its own."""
+    os.mkdir(folder)
+    for pid in range(1, workers + 1):
+        writer = FileWriter(os.fsencode(folder / "node"), b"{}", 1 << 20, fmt.FILE_WORKER, int)
+        with mock.patch("os.getpid", return_value=pid):
+            writer.create()
+        label = fmt.Label(fmt.REGION, 0, f"job {pid}", "jobs.py", 1)
+        for kind, ns in ((fmt.BEGIN, 0), (fmt.END, 1000)):
+            writer.write(Record(kind, 0, 1, label, ns, 1 << 32 | 1, 0, (), ()))
+        writer.close()
+    return folder
+
+
+def named_workers():
+    """Compare the memory of a report on twice as many workers, and so twice as many rows."""
+    with tempfile.TemporaryDirectory() as scratch:
+        half = forge_named_workers(Path(scratch, "half"), NAMED_WORKERS // 2)
+        whole = forge_named_workers(Path(scratch, "whole"), NAMED_WORKERS)
+        for name, output_format in (("text", "text"), ("JSON", "json")):
+            command = (
+                "-m",
+                "kprof",
+                "report",
+                "-j",
+                1,
+                "--format",
+                output_format,
+                "-o",
+                os.devnull,
+            )
+            (_, half_peak), (_, peak) = (run_python(*command, trace) for trace in (half, whole))
+            yield Result(
+                f"memory of a {name} report, {NAMED_WORKERS:,} workers with a name each",
+                f"{peak / 1e6:.0f} MB",
+                f"itself on {NAMED_WORKERS // 2:,}: {half_peak / 1e6:.0f} MB",
+                f"{peak / half_peak:.1f}x",
+                "2x",
+                peak <= 2 * half_peak,
+            )
 
 
 def run():
@@ -138,3 +184,4 @@ def run():
         "within it",
         descriptors <= USUAL_LIMIT,
     )
+    yield from named_workers()

@@ -3,6 +3,7 @@
 docs/reference/summary.md explains each key. Keys that end in `_ns` are whole nanoseconds.
 """
 
+from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 SCHEMA = 1  # the version of the JSON format
@@ -32,7 +33,7 @@ class Row(TypedDict):
     p99_ns: int | None
     threads: int
     per_thread_ns: list[int]
-    per_process_ns: list[int]
+    per_process_ns: Sequence[int]  # a `SparseList`, until the summary is written or copied
     idle_ns: int | None
     overhead_ns: int | None
     cached: int | None
@@ -51,7 +52,7 @@ class Row(TypedDict):
     gflop_per_s: float | None
     launch_only: bool | None
     # summary/ranks.py adds these six to every row after the rows have been built.
-    per_rank_ns: NotRequired[list[int]]
+    per_rank_ns: NotRequired[Sequence[int]]  # likewise a `SparseList`
     rank_min_ns: NotRequired[int | None]
     rank_mean_ns: NotRequired[int | None]
     rank_max_ns: NotRequired[int | None]

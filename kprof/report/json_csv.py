@@ -7,6 +7,7 @@ from typing import TextIO
 
 from kprof.analysis.columns import ShownIn, columns_in
 from kprof.analysis.schema import SummaryData
+from kprof.analysis.sparse import SparseList
 from kprof.common.text import visible
 
 #: CSV columns that describe the whole run, by the row column that they follow. They are repeated on
@@ -16,19 +17,29 @@ _RUN_COLUMNS_AFTER = {
     "device_ns": ("wall_ns", "complete", "dropped_events"),
     "gflop_per_s": ("within", "skip_first", "repeat", "repeats"),
 }
+_ENCODER = json.JSONEncoder(default=SparseList.to_list)
 
 
 def write_json(summary: Mapping[str, object], output: TextIO) -> None:
-    """Write ASCII JSON, with one line for each row, so that a stored summary diffs well."""
-    members = []
-    for key, value in summary.items():
+    """Write ASCII JSON, with one line for each row, so that a stored summary diffs well.
+
+    It is written a line at a time, since the text can be far larger than the summary.
+    """
+    output.write("{")
+    for position, (key, value) in enumerate(summary.items()):
+        output.write(f"{',' if position else ''}\n {_json_text(key)}: ")
         if isinstance(value, list) and value:
-            text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+            for index, item in enumerate(value):
+                output.write(f"{',' if index else '['}\n  {_json_text(item)}")
+            output.write("\n ]")
         else:
-            text = json.dumps(value)
-        members.append(f" {json.dumps(key)}: {text}")
+            output.write(_json_text(value))
+    output.write("\n}\n")
+
+
+def _json_text(value: object) -> str:
     # "<" can only occur inside strings. Escaping it makes the text safe in an HTML script element.
-    output.write("{\n" + ",\n".join(members).replace("<", "\\u003c") + "\n}\n")
+    return _ENCODER.encode(value).replace("<", "\\u003c")
 
 
 def write_csv(summary: SummaryData, output: TextIO) -> None:

@@ -59,7 +59,8 @@ class DiffInput(NamedTuple):
 def input_from_json(path: str, content: bytes) -> DiffInput:
     """Parse the bytes of a saved summary. `path` is used in messages."""
     try:
-        data = json.loads(content)  # detects UTF-8, UTF-16 and UTF-32, with or without a BOM
+        # This detects UTF-8, UTF-16 and UTF-32, with or without a BOM.
+        data = json.loads(content, object_hook=_without_long_lists)
     except json.JSONDecodeError as error:
         reason = f"{error.msg}: line {error.lineno}" if content.strip() else "it is empty"
         message = f"{path} is not a trace or a JSON summary ({reason}); {_HOW_TO_SAVE}"
@@ -67,6 +68,13 @@ def input_from_json(path: str, content: bytes) -> DiffInput:
     except (ValueError, RecursionError):
         raise TraceError(f"{path} is not a trace or a JSON summary; {_HOW_TO_SAVE}") from None
     return input_from_summary(path, data)
+
+
+def _without_long_lists(item: dict[str, Any]) -> dict[str, Any]:
+    """Drop a row's times by process and by rank as it is parsed. No comparison uses them."""
+    item.pop("per_process_ns", None)
+    item.pop("per_rank_ns", None)
+    return item
 
 
 def input_from_summary(path: str, data: object) -> DiffInput:

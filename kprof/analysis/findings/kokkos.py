@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kprof.analysis.schema import KERNEL_KINDS, Row, SummaryData, finding
+from kprof.analysis.sparse import nonzero
 from kprof.common.devices import HOST_SPACES
 from kprof.common.units import plural
 from kprof.tracefile import layout as fmt
@@ -47,8 +48,7 @@ def _mark_launch_only(row: Row, fencing: Sequence[str | None]) -> None:
     """
     if row["kind"] not in KERNEL_KINDS or row["file"] is not None or row["device_ns"] is not None:
         return
-    by_process = zip(fencing, row["per_process_ns"], strict=True)
     # Use the settings of the processes that ran the kernel, or of all if it took no time.
-    settings = {setting for setting, time_ns in by_process if time_ns} or set(fencing)
+    settings = {fencing[index] for index in nonzero(row["per_process_ns"])} or set(fencing)
     if settings != {None}:
         row["launch_only"] = "0" in settings and row["space"] not in HOST_SPACES

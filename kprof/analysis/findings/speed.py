@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kprof.analysis.findings.transfers import implicit_copies, repeated_copies
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, finding
+from kprof.analysis.sparse import nonzero
 from kprof.common.units import duration, percent
 from kprof.tracefile.layout import OVERFLOW_NAME
 
@@ -93,7 +94,7 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
     # Processes compile at the same time, so compare their average with the wall time.
-    processes = sum(map(any, zip(*(row["per_process_ns"] for row in rows), strict=True)))
+    processes = len({index for row in rows for index in nonzero(row["per_process_ns"])})
     if compile_ns < max(_MIN_COMPILE_NS, _MIN_COMPILE_SHARE * summary["wall_ns"] * processes):
         return
     message = (
@@ -108,7 +109,7 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each function that was compiled several times in each process."""
     for row in rows:
         times = row["calls"] - (row["cached"] or 0)
-        processes = max(sum(map(bool, row["per_process_ns"])), 1)
+        processes = max(len(nonzero(row["per_process_ns"])), 1)
         if row["kind"] == "compile" and times >= _MIN_COMPILATIONS * processes:
             message = (
                 f'"{row["name"]}" was compiled {times:,} times, in {duration(row["total_ns"])}. '

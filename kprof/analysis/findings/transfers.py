@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, finding
+from kprof.analysis.sparse import nonzero
 from kprof.common.units import duration, plural, size
 
 _MIN_COPIES = 10  # in each process, for a copy to count as repeated
@@ -34,7 +35,7 @@ def repeated_copies(rows: list[Row]) -> Iterator[Finding]:
     kernel_ns = sum(row["device_ns"] or 0 for row in rows if row["kind"] in KERNEL_KINDS)
     copies = (row for row in rows if row["kind"] == "copy" and not row["implicit"])
     for row in sorted(copies, key=lambda row: -(row["bytes"] or 0)):
-        processes = max(sum(map(bool, row["per_process_ns"])), 1)
+        processes = max(len(nonzero(row["per_process_ns"])), 1)
         if row["calls"] < _MIN_COPIES * processes or row["src_space"] == row["dst_space"]:
             continue
         cost, data = _describe_cost([row])

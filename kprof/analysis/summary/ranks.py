@@ -4,10 +4,11 @@ A worker process counts as part of the rank that started it.
 """
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kprof.analysis.schema import Finding, Rank, Row, SummaryData, finding
+from kprof.analysis.sparse import SparseList, nonzero
 from kprof.common.units import duration, percent
 from kprof.tracefile.directory import staging
 from kprof.tracefile.header import get_typed
@@ -40,25 +41,30 @@ def add_rank_statistics(summary: SummaryData, run: Run) -> None:
     ]
     rank_indices = {rank: index for index, rank in enumerate(ranks)}
     for row in summary["rows"]:
-        rank_times, process_times = [0] * len(ranks), row["per_process_ns"]
-        for process_index, rank in process_ranks.items():
-            rank_times[rank_indices[rank]] += process_times[process_index]
-        _fill_rank_columns(row, ranks, rank_times)
+        rank_times: defaultdict[int, int] = defaultdict(int)
+        for process_index, time_ns in nonzero(row["per_process_ns"]).items():
+            if process_index in process_ranks:
+                rank_times[rank_indices[process_ranks[process_index]]] += time_ns
+        _fill_rank_columns(row, ranks, SparseList(len(ranks), rank_times))
     summary["findings"] += _missing_rank_findings(run, ranks)
     summary["findings"] += _not_gathered_findings(run)
     summary["findings"] += _imbalance_findings(summary)
 
 
-def _fill_rank_columns(row: Row, ranks: list[int], times: list[int]) -> None:
+def _fill_rank_columns(row: Row, ranks: list[int], times: SparseList) -> None:
     """Set a row's rank columns from `times`, its nanoseconds in each of `ranks`."""
-    comparable = len(times) > 1 and any(times)
-    longest = max(times, default=0)
     row["per_rank_ns"] = times
-    row["rank_min_ns"] = min(times) if comparable else None
-    row["rank_mean_ns"] = sum(times) // len(times) if comparable else None
-    row["rank_max_ns"] = longest if comparable else None
-    row["slowest_rank"] = ranks[times.index(longest)] if comparable else None
-    row["imbalance"] = (longest * len(times) - sum(times)) / sum(times) if comparable else None
+    row["rank_min_ns"] = row["rank_mean_ns"] = row["rank_max_ns"] = None
+    row["slowest_rank"] = row["imbalance"] = None
+    active = nonzero(times)  # by the index of each rank that spent any time in the row
+    if len(ranks) < 2 or not active:
+        return
+    total_ns, longest_ns = sum(active.values()), max(active.values())
+    row["rank_min_ns"] = min(active.values()) if len(active) == len(ranks) else 0
+    row["rank_mean_ns"] = total_ns // len(ranks)
+    row["rank_max_ns"] = longest_ns
+    row["slowest_rank"] = min(ranks[index] for index in active if active[index] == longest_ns)
+    row["imbalance"] = (longest_ns * len(ranks) - total_ns) / total_ns
 
 
 def _saving_ns(row: Row) -> int:
@@ -91,9 +97,10 @@ def _imbalance_findings(summary: SummaryData) -> Iterator[Finding]:
         times, rank = row["per_rank_ns"], row["slowest_rank"]
         # Skip the effects of an imbalance that is already reported: that rank is also the slowest
         # in the enclosing regions, and the fastest where the other ranks wait for it.
-        if any(times[index] in (min(times), max(times)) for index in reported_indices):
+        extremes = row["rank_min_ns"], row["rank_max_ns"]
+        if any(times[index] in extremes for index in reported_indices):
             continue
-        reported_indices.append(times.index(max(times)))
+        reported_indices.append(times.index(row["rank_max_ns"]))
         message = (
             f'Rank {rank} spent {duration(row["rank_max_ns"])} in "{row["name"]}", '
             f"{percent(row['imbalance'])} over the mean of {duration(row['rank_mean_ns'])}; "

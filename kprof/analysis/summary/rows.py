@@ -1,5 +1,6 @@
 """Building the summary's rows and call tree from the sums of the spans."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from kprof.analysis.aggregate.aggregator import THREAD_BITS, ByThread
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, CallTree, RowKey
 from kprof.analysis.schema import Node, Row, ranked_ns
+from kprof.analysis.sparse import SparseList
 
 MAX_TREE_DEPTH = 100  # JSON readers and writers are recursive, and fail on much deeper trees
 
@@ -32,7 +34,7 @@ def build_rows(
         start, end = edges[number : number + 2]
         if start == end:
             continue  # no span used this name
-        per_process_ns = [0] * len(processes)
+        per_process_ns: defaultdict[int, int] = defaultdict(int)
         for index in range(start, end):
             per_process_ns[process_of[index]] += thread_ns[index]
         label = tree.source_labels[number]
@@ -44,7 +46,7 @@ def build_rows(
             "line": label.line or None,
             "threads": end - start,
             "per_thread_ns": thread_ns[start:end],
-            "per_process_ns": per_process_ns,
+            "per_process_ns": SparseList(len(processes), per_process_ns),
         }
         for key, sums in sourced.items():
             row[key] = sums[number]

@@ -216,7 +216,8 @@ def test_files_merge_exactly_and_the_live_viewer_agrees():
 
     summary = summary_of()
     assert (summary["lines"][0]["samples"], summary["lines"][0]["source"]) == (107, "    b = a @ a")
-    assert json.dumps(summarize(open_run("t"), read=read_backwards)) == json.dumps(summary)
+    backwards = summarize(open_run("t"), read=read_backwards)
+    assert json.dumps(backwards, default=list) == json.dumps(summary, default=list)
     analysis = LiveAnalysis("t")
     analysis.read()
     assert analysis.snapshot().summary == analysis.snapshot().summary == summary

@@ -24,6 +24,10 @@ from support.forged import MS, File, label
 SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 10 + 2)
 
 
+def to_json(summary):
+    return json.dumps(summary, default=list)
+
+
 def split_at_random(pick):
     """Return a `ReadFiles` function that merges files in random order, pickling at each step."""
 
@@ -45,10 +49,10 @@ def test_any_split_in_any_order_gives_the_same_json(seed):
     pick = random.Random(seed)
     forged.varied("t", seed, pick.randint(2, 5))
     run, read = open_run("t"), split_at_random(pick)
-    assert json.dumps(summarize(run, read=read)) == json.dumps(summarize(run))
+    assert to_json(summarize(run, read=read)) == to_json(summarize(run))
     narrowing = make_filter(*[("a", 0), ("a", 1), (None, 1)][seed % 3])
     in_order = summarize(run, None, narrowing)
-    assert json.dumps(summarize(run, None, narrowing, read)) == json.dumps(in_order)
+    assert to_json(summarize(run, None, narrowing, read)) == to_json(in_order)
 
 
 def test_the_random_traces_have_every_metric_and_a_run_is_the_sum_of_its_files():
