@@ -7,10 +7,12 @@ from types import ModuleType
 from typing import Any
 
 from kprof.common.console import notify
+from kprof.common.forks import fork_safe_lock
 
 Action = Callable[[ModuleType], None]
 
 _pending_actions: dict[str, dict[object, Action]] = {}  # by the module's name, and then by owner
+_lock = fork_safe_lock()  # for changes to the pending actions; never held while one runs
 
 
 def when_imported(name: str, action: Action | None, owner: object = None) -> None:
@@ -19,20 +21,23 @@ def when_imported(name: str, action: Action | None, owner: object = None) -> Non
     Each `owner` has at most one pending action for a module, which this replaces. None only
     cancels it.
     """
-    actions = _pending_actions.pop(name, {})
-    actions.pop(owner, None)
-    module = sys.modules.get(name)
-    if action is not None and module is None:
-        actions[owner] = action
-    if actions:
-        _pending_actions[name] = actions
+    with _lock:
+        module = sys.modules.get(name)
+        actions = _pending_actions.get(name, {}).copy()
+        actions.pop(owner, None)
+        if action is not None and module is None:
+            actions[owner] = action
+        if actions:
+            _pending_actions[name] = actions
+        else:
+            _pending_actions.pop(name, None)
+        # The finder is installed only while some action is pending.
+        if bool(_pending_actions) != (_finder in sys.meta_path):
+            # A new list, since another thread's import may be iterating over the old one.
+            others = [finder for finder in sys.meta_path if finder is not _finder]
+            sys.meta_path = [_finder, *others] if _pending_actions else others
     if action is not None and module is not None:
         _run(action, module)
-    # The finder is installed only while some action is pending.
-    if bool(_pending_actions) != (_finder in sys.meta_path):
-        # A new list, since another thread's import may be iterating over the old one.
-        others = [finder for finder in sys.meta_path if finder is not _finder]
-        sys.meta_path = [_finder, *others] if _pending_actions else others
 
 
 def _run(action: Action, module: ModuleType) -> None:

@@ -48,9 +48,10 @@ class LinesSource(BaseSource):
             if options.lines:  # `sample` has a fallback
                 engine.write_meta(fmt.SAMPLER_PROBLEM, self.latest_problem)
             return
-        self.recordings.append(options)
-        if not self._signal_patches:
-            signal_guard.install(self._signal_patches)
+        with sinks.lock:
+            self.recordings.append(options)
+            if not self._signal_patches:
+                signal_guard.install(self._signal_patches)
         if options.lines:
             when_imported("numba", self._hook_numba, owner=self)
 
@@ -59,28 +60,29 @@ class LinesSource(BaseSource):
             return
         self.recordings.remove(options)
         engine.stop_sampler(sinks.index_of(options))
-        if not self._wants_line_tables():
-            when_imported("numba", None, owner=self)
-            with sinks.lock:
+        with sinks.lock:
+            if not self._wants_line_tables():
+                when_imported("numba", None, owner=self)
                 self._patches.undo()
-        if not self.recordings:
-            self._signal_patches.undo()
+            if not self.recordings:
+                self._signal_patches.undo()
 
     def _wants_line_tables(self) -> bool:
         """`sample` alone shows only Python functions, so it leaves numba as it is."""
-        return any(options.lines for options in self.recordings)
+        return any(options.lines for options in self.recordings.copy())
 
     def _start_sampler(self, options: RecordingOptions, worker: bool) -> str | None:
         """Return None, or the reason why the sampler cannot run."""
-        if not self._is_set_up:
-            self._is_set_up = True
-            _describe_own_files(worker)
-            os.register_at_fork(
-                before=engine.suspend_sampler,
-                after_in_parent=engine.resume_sampler_after_fork,
-                after_in_child=_resume_in_child,
-            )
-            sinks.before_exit.append(self._stop_at_exit)
+        with sinks.lock:
+            if not self._is_set_up:
+                self._is_set_up = True
+                _describe_own_files(worker)
+                os.register_at_fork(
+                    before=engine.suspend_sampler,
+                    after_in_parent=engine.resume_sampler_after_fork,
+                    after_in_child=_resume_in_child,
+                )
+                sinks.before_exit.append(self._stop_at_exit)
         return engine.start_sampler(sinks.index_of(options), options.rate)
 
     def _stop_at_exit(self) -> None:
@@ -103,7 +105,7 @@ def unsupported_reason() -> str | None:
     if engine.NAME != "c":
         return "kprof's own sampler needs the C engine"
     if not hasattr(engine, "start_sampler"):
-        return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.14 with a GIL"
+        return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.14"
     return None
 
 

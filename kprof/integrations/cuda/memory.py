@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kprof.common.forks import fork_safe_lock
 from kprof.core import detailed_events
 from kprof.events import AllocDescriptor
 from kprof.integrations.cuda import adapter, driver, state
@@ -22,6 +23,7 @@ _live: dict[int, _Allocation] = {}  # by address
 # The addresses in `_live`, sorted. A finalizer can run at any moment, even during a search, so it
 # does not remove its address. `track` clears out the stale ones.
 _sorted_addresses: list[int] = []
+_sorting_lock = fork_safe_lock()  # two insertions at once could leave the list out of order
 _MIN_STALE_ADDRESSES = 64  # fewer are not worth clearing out
 
 
@@ -52,10 +54,11 @@ def track(owner: object, space: str, address: int, size: int) -> None:
     allocation = _Allocation(block, detailed_events.emit_allocation(block), driver.current_device())
     _live[address] = allocation
     weakref.finalize(owner, _release, allocation).atexit = False
-    if len(_sorted_addresses) > 2 * len(_live) + _MIN_STALE_ADDRESSES:
-        _sorted_addresses = sorted(_live.copy())
-    else:
-        bisect.insort(_sorted_addresses, address)
+    with _sorting_lock:
+        if len(_sorted_addresses) > 2 * len(_live) + _MIN_STALE_ADDRESSES:
+            _sorted_addresses = sorted(_live.copy())
+        else:
+            bisect.insort(_sorted_addresses, address)
 
 
 def describe(address: int, size: int, space: str) -> AllocDescriptor:

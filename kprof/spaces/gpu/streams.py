@@ -54,7 +54,8 @@ class Stream:
 
         The user cannot fence a space that has been freed, so its work has to come first.
         """
-        self._queued += 1
+        with _lock:
+            self._queued += 1
         if SIMULATED:
             return
         for other in tuple(_idle_streams):
