@@ -7,18 +7,22 @@ stacks.py     writes them to the trace
 session.py    saves them in pyinstrument's own format too
 """
 
+import sys
 from importlib import import_module
 
 from kprof.common.console import notify
+from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
 from kprof.integrations import lines
 from kprof.integrations.base import BaseSource
+from kprof.tracefile import layout as fmt
 
 
 class SamplingSource(BaseSource):
     """Runs the hook for recordings that the line sampler's source, which starts first, has failed.
 
-    pyinstrument is imported only then.
+    pyinstrument is imported only then, and never on free-threaded Python, where importing it would
+    turn the GIL on.
     """
 
     needs_open_file = True
@@ -30,16 +34,22 @@ class SamplingSource(BaseSource):
         return options.sample
 
     def prepare(self) -> None:
-        if lines.unsupported_reason():
+        if lines.unsupported_reason() and _has_gil():
             import_module("kprof.integrations.sampling.sampler")
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
         if options in lines.SOURCE.recordings:
             return
+        reason = lines.unsupported_reason() or lines.SOURCE.latest_problem
+        if not _has_gil():
+            problem = f"{reason}, and pyinstrument's would turn the GIL on"
+            engine.write_meta(fmt.SAMPLING_PROBLEM, problem)
+            if not worker:
+                notify(f"samples are missing, as {problem}. To allow that, set PYTHON_GIL=1.")
+            return
         from kprof.integrations.sampling import sampler
 
         if not worker:
-            reason = lines.unsupported_reason() or lines.SOURCE.latest_problem
             notify(f"sampling with pyinstrument, which slows Python calls, as {reason}")
         self._has_started = True
         sampler.start(options, worker)
@@ -55,6 +65,10 @@ class SamplingSource(BaseSource):
             from kprof.integrations.sampling import sampler
 
             sampler.drop_sessions()
+
+
+def _has_gil() -> bool:
+    return sys.version_info < (3, 13) or sys._is_gil_enabled()
 
 
 SOURCE = SamplingSource()

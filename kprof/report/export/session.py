@@ -1,12 +1,14 @@
-"""Saving a process's Python stacks as a pyinstrument session, which `pyinstrument --load` opens."""
+"""Saving a process's Python stacks as a pyinstrument session, which `pyinstrument --load` opens.
+
+The file is the JSON of pyinstrument's `Session`. That class is not used here, since importing
+pyinstrument turns the GIL on in free-threaded Python.
+"""
 
 import contextlib
 import json
 import os
 import shlex
 import sys
-
-from pyinstrument.session import Session
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.aggregate.wall_stacks import CallStacks, FunctionStack
@@ -37,24 +39,24 @@ def save_session(path: str, stacks: CallStacks, result: ProcessResult) -> None:
         for function in functions
         if function.flags & FUNCTION_OWN
     }
-    session = Session(
-        frame_records=records,
-        start_time=header.start_unix_ns / _NS_PER_SECOND,
-        duration=(result.end_ns - result.process.start_ns) / _NS_PER_SECOND,
-        min_interval=mean_interval,
-        max_interval=mean_interval,
-        sample_count=stacks.sample_count,
-        start_call_stack=[""],  # matches no frame; pyinstrument 5.0 fails on an empty list
-        target_description=f"Program: {visible(shlex.join(command))}",
-        cpu_time=stacks.cpu_ns / _NS_PER_SECOND,
+    session = {
+        "frame_records": records,
+        "start_time": header.start_unix_ns / _NS_PER_SECOND,
+        "duration": (result.end_ns - result.process.start_ns) / _NS_PER_SECOND,
+        "min_interval": mean_interval,
+        "max_interval": mean_interval,
+        "sample_count": stacks.sample_count,
+        "start_call_stack": [""],  # matches no frame; pyinstrument 5.0 fails on an empty list
+        "target_description": f"Program: {visible(shlex.join(command))}",
+        "cpu_time": stacks.cpu_ns / _NS_PER_SECOND,
         # pyinstrument shortens paths that start with these, and folds the frames of libraries.
-        sys_path=[*sorted(map(visible, filter(None, own_folders))), *map(str, sys.path)],
-        sys_prefixes=Session.current_sys_prefixes(),
-    )
+        "sys_path": [*sorted(map(visible, filter(None, own_folders))), *map(str, sys.path)],
+        "sys_prefixes": [sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix],
+    }
     draft = os.path.join(os.path.dirname(path), DRAFT_PREFIX + os.urandom(8).hex())
     try:
         with open(draft, "x", opener=open_private) as file:
-            json.dump(session.to_json(), file)
+            json.dump(session, file)
         os.replace(draft, path)
     finally:
         with contextlib.suppress(OSError):
