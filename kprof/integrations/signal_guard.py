@@ -7,16 +7,16 @@ any timer.
 """
 
 import functools
-import sys
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 from kprof.core.backend import engine
 from kprof.integrations.patches import Patches
 
-# The C module that `signal` calls. It is always loaded, and patching it also covers the functions
-# that a program has imported from `signal` already.
-_signal = sys.modules["_signal"]
+# The C module that `signal` calls. Patching it also covers the functions that a program has
+# imported from `signal` already.
+_signal = import_module("_signal")
 
 
 def install(patches: Patches) -> None:

@@ -61,8 +61,10 @@ def _unload_shadowed_modules(modules_before):  # type: (set[str]) -> None
 def _start_kprof():  # type: () -> None
     modules_before = set(sys.modules)
     try:
-        __import__("kprof")
-        _unload_shadowed_modules(modules_before)
+        # A subinterpreter runs this file too, but its process is being recorded already.
+        if getattr(__import__("_thread"), "_is_main_interpreter", lambda: True)():
+            __import__("kprof")
+            _unload_shadowed_modules(modules_before)
     except Exception:
         pass
 
