@@ -101,8 +101,12 @@ class Trace:
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
+        return self._events(with_edges=False)
+
+    def _events(self, with_edges: bool) -> Iterator[Any]:
         run = self._open()
         timeline = EventStream(run)
+        timeline.with_edges = with_edges
         for entry in timeline:
             yield entry.event
         for loss in data_loss.losses(run, timeline.problems):
@@ -145,12 +149,12 @@ class Trace:
         write_page(self.summary()._data, self._open(), os.fsdecode(path), source)
 
     def replay(self, listener: object, *types: type[Event]) -> None:
-        """Deliver the events to `listener` as `kprof.register` would, then finalize it."""
+        """Give `listener` the events and spans that `kprof.register` would, then finalize it."""
         from kprof.core.replay import Replay
 
         player = Replay()
         player.add(listener, types)
-        player.play(self.events())
+        player.play(self._events(player.wants_edges))
 
     def __repr__(self) -> str:
         paths = [str(self.path), *self._paths[1:]]

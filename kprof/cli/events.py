@@ -13,11 +13,11 @@ from kprof.cli import flags
 from kprof.cli.terminal import escaping_stdout, is_broken_pipe
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
+from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
-    from kprof.events import Event
-    from kprof.tracefile.read.events import Entry
+    from kprof.tracefile.read.events import Entry, EventStream
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from kprof.analysis.findings.data_loss import losses
+    from kprof.events._edges import SpanEdge
     from kprof.report.text.events import event_lines
     from kprof.tracefile.read.events import EventStream
 
@@ -60,24 +61,38 @@ def execute(arguments: argparse.Namespace) -> int:
     timeline = EventStream(open_run(*traces))
     output = escaping_stdout()
 
+    last_passed = False  # whether the latest event passed the filters
+
+    def select(entry: "Entry") -> "Entry | None":
+        """Return the entry if it passes the filters.
+
+        A tool that takes whole spans needs every edge. An edge comes just after its event, and is
+        marked as selected if that event passed.
+        """
+        nonlocal last_passed
+        if type(entry.event) is SpanEdge:
+            passed = last_passed
+            if entry.category == fmt.LOOP:  # it has no event
+                passed = not types and (not arguments.name or matches_name(entry.name))
+            return entry if passed else entry._replace(event=entry.event._replace(selected=False))
+        last_passed = (not types or isinstance(entry.event, types)) and (
+            not arguments.name or matches_name(entry.name)
+        )
+        return entry if last_passed else None
+
     def selected_groups() -> "Iterator[Iterator[Entry]]":
         """Yield the entries that pass the filters: all at once, or, with --follow, as they come."""
         groups = timeline.follow(*traces) if arguments.follow else [timeline]
         for entries in groups:
-            yield (
-                entry
-                for entry in entries
-                if (not types or isinstance(entry.event, types))
-                and (not arguments.name or matches_name(entry.name))
-            )
+            yield filter(None, map(select, entries))
             output.flush()
             if arguments.follow and is_broken_pipe(output):
                 raise BrokenPipeError
 
     status = 0
     if arguments.tool:
-        events = (entry.event for entries in selected_groups() for entry in entries)
-        status = _replay_to_tools(events, arguments)
+        selected = (entry for entries in selected_groups() for entry in entries)
+        status = _replay_to_tools(timeline, selected, arguments)
         output.flush()
     else:
         printed_any = False
@@ -95,13 +110,15 @@ def execute(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _replay_to_tools(events: "Iterable[Event]", arguments: argparse.Namespace) -> int:
+def _replay_to_tools(
+    stream: "EventStream", entries: "Iterable[Entry]", arguments: argparse.Namespace
+) -> int:
     """Return the exit status, which is 1 if a tool failed."""
     from kprof.launcher import tools
 
     chosen = tools.find_tools(arguments.tool)
     os.environ.update(tools.argument_variables(chosen, arguments.tool_args))
-    return 0 if tools.replay(events, chosen) else 1
+    return 0 if tools.replay(stream, entries, chosen) else 1
 
 
 def _name_matcher(globs: list[str]) -> Callable[[str], bool]:

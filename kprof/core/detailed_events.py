@@ -48,7 +48,8 @@ class DetailedSpan:
     """A context manager for a span whose begin record has extra fields.
 
     The span's file must not be None, though it may be "". `build` makes the begin event for
-    listeners; with None they get the usual event for the span's category.
+    listeners; with None they get the usual event for the span's category. The C engine passes it
+    on in place of the span's name, so it must have that name as its attribute `span_name`.
     """
 
     def __init__(self, span: engine.Span, fields: "Fields", build: "Builder | None") -> None:
@@ -97,7 +98,9 @@ def copying(
     if dst.size != src.size:  # as in Kokkos, a copy has one size
         dst = attrs.evolve(dst, size=src.size)
     span = engine.Span(fmt.COPY, name, dev_id, file, line, src.size)
-    return DetailedSpan(span, fields, _builder(ev.BeginDeepCopyEvent, dst, src))
+    build: Any = _builder(ev.BeginDeepCopyEvent, dst, src)
+    build.span_name = name
+    return DetailedSpan(span, fields, build)
 
 
 def emit_allocation(block: ev.AllocDescriptor) -> int:

@@ -1,10 +1,12 @@
 """`EventSet`, and the code that turns any listener into a callback for each event type.
 
 A slot is the name of the callback for one event type, such as `begin_parallel_for`. It is a field
-of `EventSet`, or a method of a listener object.
+of `EventSet`, or a method of a listener object. A listener object may also have the method
+`on_span`, which gets whole spans.
 """
 
 import difflib
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -12,21 +14,30 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import attrs
 
 from kprof import events as ev
+from kprof.common.console import notify
 from kprof.events._catalog import SLOTS
+from kprof.events._edges import SpanEdge
+from kprof.tracefile import layout as fmt
+from kprof.tracefile.event_map import EVENT_OF
 
 E = TypeVar("E", bound=ev.Event)
 Callback: TypeAlias = Callable[[E], object]
-Callbacks: TypeAlias = dict[type[ev.Event], Callback[Any]]
+Callbacks: TypeAlias = dict[type, Callback[Any]]
 EventTypes: TypeAlias = tuple[type[ev.Event], ...]
 
 USER_DEFINED = ev.Event  # The key in `Callbacks` that stands for all user-defined event types.
+SPAN_EDGES = SpanEdge  # The key in `Callbacks` for the edges from which whole spans are made.
 _SLOT_NAMES = tuple(SLOTS.values())
+_OWN_KEYS = frozenset([*SLOTS, SPAN_EDGES])  # the types that are keys in `Callbacks` themselves
+_SPAN_METHOD = "on_span"
+_EDGE_KINDS = (fmt.BEGIN, fmt.END, fmt.SECTION_START, fmt.SECTION_STOP)
 
 
 def check_callback(slot: str, callback: object) -> None:
     """Raise TypeError unless `callback` can be called with one event. `slot` is for the message."""
+    argument = "span" if slot == _SPAN_METHOD else "event"
     if not callable(callback):
-        raise TypeError(f"{slot} must be a function that takes the event, not {callback!r}")
+        raise TypeError(f"{slot} must be a function that takes the {argument}, not {callback!r}")
     if inspect.isfunction(callback) or inspect.ismethod(callback):
         if inspect.iscoroutinefunction(callback) or inspect.isgeneratorfunction(callback):
             raise TypeError(
@@ -35,7 +46,7 @@ def check_callback(slot: str, callback: object) -> None:
         try:
             inspect.signature(callback, follow_wrapped=False).bind(None)
         except TypeError as error:
-            raise TypeError(f"{slot} must take one argument, the event: {error}") from None
+            raise TypeError(f"{slot} must take one argument, the {argument}: {error}") from None
 
 
 def _nearest_slot(name: str, cutoff: float = 0.0) -> str | None:
@@ -127,23 +138,72 @@ def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Call
     if not isinstance(listener, EventSet):
         _refuse_misspelt_slots(listener)
     methods = _slot_methods(listener)
+    takes_events = bool(methods) or callable(listener)
+    spans = _span_callbacks(listener, types, takes_events)
     if methods or isinstance(listener, EventSet):
         wanted = _built_in_types(types)
         chosen = {event_type: methods[event_type] for event_type in wanted if event_type in methods}
     elif isinstance(listener, SelfFilteringListener):
-        return listener._callbacks(types)
+        return listener._callbacks(types) | spans
     elif callable(listener):
         check_callback("a listener", listener)
-        return callbacks_for_function(listener, types)
+        return callbacks_for_function(listener, types) | spans
+    elif spans:
+        return spans
+    elif _has_span_method(listener):
+        raise TypeError(
+            f"this listener would get no span, since {types[0].__name__} neither begins nor ends "
+            "one; register it with no types, or with one such as BeginEvent"
+        )
     else:
         raise TypeError(_no_slot_message(listener))
-    if not chosen:
+    if not (chosen or spans):
         if wanted:
             fix = f"give it a callback such as {SLOTS[wanted[0]]}"
         else:
             fix = f"{types[0].__name__} has no slot, so register a function for it"
         raise TypeError(f"this listener would get no event; {fix}")
-    return chosen
+    return chosen | spans
+
+
+def _has_span_method(listener: object) -> bool:
+    # `dir` leaves out what a catch-all `__getattr__` would supply.
+    return _SPAN_METHOD in dir(listener) and getattr(listener, _SPAN_METHOD) is not None
+
+
+def _span_callbacks(listener: object, types: EventTypes, takes_events: bool) -> Callbacks:
+    """Return the callback that feeds the listener's `on_span`, if it has one and `types` allow.
+
+    A listener that `takes_events` may have a helper of that name with other arguments, since the
+    name once meant nothing to kprof. That gets a notice, and not an error.
+    """
+    if not _has_span_method(listener):
+        return {}
+    on_span = getattr(listener, _SPAN_METHOD)
+    try:
+        check_callback(_SPAN_METHOD, on_span)
+    except TypeError as error:
+        if not takes_events:
+            raise
+        if callable(on_span):
+            _notify_once(f"the listener {type(listener).__qualname__} gets no spans, as {error}")
+        return {}
+    categories = {
+        category
+        for (kind, category), event_type in EVENT_OF.items()
+        if kind in _EDGE_KINDS and (not types or issubclass(event_type, types))
+    }
+    if not categories:
+        return {}
+    if not types:
+        categories.add(fmt.LOOP)  # it has no events
+
+    from kprof.core.finished_spans import SpanAssembler
+
+    return {SPAN_EDGES: SpanAssembler(on_span, categories).add}
+
+
+_notify_once = functools.cache(notify)
 
 
 def callbacks_for_function(callback: Callback[Any], types: EventTypes) -> Callbacks:
@@ -159,9 +219,9 @@ def callbacks_for_function(callback: Callback[Any], types: EventTypes) -> Callba
     return callbacks
 
 
-def callback_for(callbacks: Callbacks, event: ev.Event) -> Callback[Any] | None:
-    """Return the callback for an event's type, if there is one."""
-    return callbacks.get(type(event) if type(event) in SLOTS else USER_DEFINED)
+def callback_for(callbacks: Callbacks, event: ev.Event | SpanEdge) -> Callback[Any] | None:
+    """Return the callback for an event's type, or for an edge, if there is one."""
+    return callbacks.get(type(event) if type(event) in _OWN_KEYS else USER_DEFINED)
 
 
 def checked_types(types: Iterable[type[ev.Event]]) -> EventTypes:
@@ -188,8 +248,8 @@ def check_user_type(event_type: type[ev.Event]) -> None:
 
 
 def has_slots(listener: object) -> bool:
-    """Whether an object has any attribute that is named after a slot."""
-    return not set(dir(listener)).isdisjoint(_SLOT_NAMES)
+    """Whether an object has any attribute that is named after a slot, or `on_span`."""
+    return not set(dir(listener)).isdisjoint([*_SLOT_NAMES, _SPAN_METHOD])
 
 
 def _built_in_types(types: EventTypes) -> list[type[ev.Event]]:
@@ -232,6 +292,9 @@ def _no_slot_message(listener: object) -> str:
     """Return the error message for an object that is not a listener, with a likely fix."""
     message = f"{listener!r} is not a listener: it is not callable, and has no slot method"
     for name in _method_names(listener):
-        if slot := _nearest_slot(name, cutoff=0.6):
+        for slot in difflib.get_close_matches(name.lower(), [*_SLOT_NAMES, _SPAN_METHOD], 1, 0.6):
             return f"{message}. It has {name!r}; did you mean {slot!r}?"
-    return f"{message}, such as 'begin_parallel_for'. Pass a function or a kprof.EventSet"
+    return (
+        f"{message}, such as 'begin_parallel_for', nor 'on_span'. "
+        "Pass a function or a kprof.EventSet"
+    )

@@ -13,9 +13,10 @@ from typing import Any, Generic, TypeVar
 
 from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
-from kprof.core import detailed_events, kokkos
+from kprof.core import detailed_events, kokkos, tasks
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import (
+    SPAN_EDGES,
     USER_DEFINED,
     Callback,
     Callbacks,
@@ -34,6 +35,8 @@ from kprof.tracefile import layout
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
 
 L = TypeVar("L")
+
+_EDGE_ROUTE = 0  # as in pyengine/delivery.py
 
 
 class _Subscription:
@@ -111,9 +114,11 @@ _user_events_wanted = False
 def register(listener: L, *types: type[Event]) -> Registration[L]:
     """Deliver events to `listener`, until the result's `unregister()`.
 
-    A listener is an `EventSet`, an object with methods named like its slots, or a callable.
-    If `types` are given, it gets only events of those types, which may be traits. It gets a span's
-    end only if it got the begin.
+    A listener is an object with the method `on_span(span)`, which gets each finished span, or with
+    methods named like the slots of `EventSet`, which get events. It may also be an `EventSet`, or
+    a callable. If `types` are given, it gets only events of those types, which may be traits, and
+    the spans that those begin or end. It gets a span, or its end, only if it was registered at the
+    begin.
     """
     registration = Registration(listener, callbacks_of(listener, types))
     announce_fallback()
@@ -224,9 +229,15 @@ def _update_routes() -> None:
         )
         if user_entries:
             routes[layout.CUSTOM * 256] = (Event, b"", user_entries)
+        edge_entries = tuple(
+            s.entries[SPAN_EDGES] for s in subscriptions if SPAN_EDGES in s.entries
+        )
+        if edge_entries:
+            routes[_EDGE_ROUTE] = (SPAN_EDGES, b"", edge_entries)
         _user_events_wanted = bool(user_entries)
         engine.set_routes(routes, _on_error)
         kokkos.set_wanted("listeners", bool(routes))
+        tasks.set_wanted("listeners", bool(routes))
 
 
 def _active_subscriptions() -> list[_Subscription]:

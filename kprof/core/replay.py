@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from kprof.core.eventset import Callbacks, callback_for, callbacks_of
+from kprof.core.eventset import SPAN_EDGES, Callbacks, callback_for, callbacks_of
 from kprof.core.faults import FaultReporter, Propagated
 from kprof.events import Event
+from kprof.events._edges import SpanEdge
 
 
 class Replay:
@@ -24,7 +25,12 @@ class Replay:
         reporter = FaultReporter(listener, self._propagate)
         self._listeners.append((listener, callbacks_of(listener, types), reporter))
 
-    def play(self, events: Iterable[Event]) -> bool:
+    @property
+    def wants_edges(self) -> bool:
+        """Whether a listener takes whole spans, so that `play` needs the edges among the events."""
+        return any(SPAN_EDGES in callbacks for _, callbacks, _ in self._listeners)
+
+    def play(self, events: Iterable[Event | SpanEdge]) -> bool:
         """Deliver the events, then finalize the listeners. Return True if none of them raised."""
         try:
             for event in events:

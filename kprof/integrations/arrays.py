@@ -3,12 +3,12 @@
 import os
 import sys
 from importlib.machinery import PathFinder
-from types import BuiltinFunctionType, ModuleType
+from types import ModuleType
 from typing import Any, TypeVar
 
 from kprof.common.console import notify
 from kprof.common.files import PACKAGE_DIRECTORY
-from kprof.core import sinks, tasks
+from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.naming import checked_name
 from kprof.core.options import RecordingOptions
@@ -98,7 +98,7 @@ class ArraySource(LibraryHooks):
     def import_hooks(self) -> ImportHooks:
         if engine.NAME != "c":
             return {}
-        return {"numpy": self._hook_numpy, _NUMBA_RUNTIME: _hook_numba, "asyncio": _hook_asyncio}
+        return {"numpy": self._hook_numpy, _NUMBA_RUNTIME: _hook_numba}
 
     def unhook(self) -> None:
         _set_numpy_hook(False)
@@ -170,22 +170,3 @@ def _hook_numba(runtime: ModuleType) -> None:
 
     if allocator.install() and runtime.rtsys._init:
         notify("the arrays of functions that numba has already compiled are not recorded")
-
-
-def _hook_asyncio(asyncio: Any) -> None:
-    """Let the allocator hook find the running asyncio task.
-
-    The engine otherwise learns of a switch of tasks only at the new task's next annotation, and
-    would charge an allocation just after an `await` to the wrong task.
-    """
-    # Prefer asyncio's C module, which libraries that patch asyncio leave alone.
-    accelerator = sys.modules.get("_asyncio", asyncio)
-    running_loop = accelerator._get_running_loop
-    current_task = getattr(accelerator, "current_task", None)
-    if sys.version_info < (3, 12):  # there, `current_task` is written in Python
-        current_task = asyncio.tasks._current_tasks.get
-    # Both are called inside an allocator, where no Python code may run.
-    if isinstance(running_loop, BuiltinFunctionType) and isinstance(
-        current_task, BuiltinFunctionType
-    ):
-        engine.set_task_table(running_loop, current_task, vars(tasks.task_tracks)["data"])

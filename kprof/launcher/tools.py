@@ -21,7 +21,7 @@ from kprof.listeners.plugins.find import Tool, ToolError, locate_tool
 from kprof.runtime.startup import TOOLS_VARIABLE
 
 if TYPE_CHECKING:
-    from kprof.events import Event
+    from kprof.tracefile.read.events import Entry, EventStream
     from kprof.tracefile.read.run import Run
 
 
@@ -119,10 +119,11 @@ def _chain_first_library(tools: Sequence[Tool], tool_args: str | None, program: 
         )
 
 
-def replay(events: "Iterable[Event]", tools: Sequence[Tool]) -> bool:
-    """Load the tools in this process, pass them the events, and finalize them.
+def replay(stream: "EventStream", entries: "Iterable[Entry]", tools: Sequence[Tool]) -> bool:
+    """Load the tools in this process, pass them the events of `entries`, and finalize them.
 
-    Return False if a tool failed while it handled the events.
+    `entries` come from `stream`, which has not started yet. Return False if a tool failed while
+    it handled the events.
     """
     from kprof.core.replay import Replay
     from kprof.listeners.plugins.load import build_listener, import_tool
@@ -133,7 +134,8 @@ def replay(events: "Iterable[Event]", tools: Sequence[Tool]) -> bool:
             player.add(build_listener(tool, import_tool(tool, sys.stdout), sys.stdout))
         except (ToolError, TypeError) as error:
             raise LaunchError(str(error)) from None
-    return player.play(events)
+    stream.with_edges = player.wants_edges
+    return player.play(entry.event for entry in entries)
 
 
 def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | None) -> None:
@@ -164,6 +166,6 @@ def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | N
         with contextlib.redirect_stdout(sys.stderr):  # tools inside a program print to stderr too
             for missed, group in tools_by_missed.items():
                 timeline = EventStream(run._replace(processes=[run.processes[i] for i in missed]))
-                replay((entry.event for entry in timeline), group)
+                replay(timeline, timeline, group)
     except LaunchError as error:
         print_notice(str(error))

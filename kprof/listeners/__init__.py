@@ -3,6 +3,8 @@
 Listeners: `Recorder` keeps events, `Logger` prints them, and `Timer`, `KernelTimer`, `RegionTimer`
 and `SequenceTimer` time spans. Pass one to `kprof.register`, or to a trace's `replay`.
 
+A listener of your own that has the method `on_span` is called with a `Span` for each finished span.
+
 Matchers: `named`, `name_matches`, `of_type`, `on_space`, `with_id` and `where` test the event
 itself. `in_region`, `in_section`, `paired` and `end_of` depend on the events before it.
 
@@ -10,6 +12,7 @@ itself. `in_region`, `in_section`, `paired` and `end_of` depend on the events be
 `nvtx` forward events to Kokkos Tools libraries and to NVIDIA's Nsight tools.
 """
 
+from kprof.core.finished_spans import Span
 from kprof.listeners._filters import Filtered, every_nth, filtered
 from kprof.listeners._matchers import (
     Matcher,
@@ -36,6 +39,7 @@ __all__ = [
     "Recorder",
     "RegionTimer",
     "SequenceTimer",
+    "Span",
     "Timer",
     "Timing",
     "end_of",

@@ -4,8 +4,10 @@ import operator
 from typing import Any, Generic, TypeVar
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.common.forks import fork_safe_lock
 from kprof.core.eventset import (
+    SPAN_EDGES,
     Callbacks,
     EventTypes,
     SelfFilteringListener,
@@ -13,10 +15,12 @@ from kprof.core.eventset import (
     callbacks_for_function,
     callbacks_of,
 )
+from kprof.events._edges import SpanEdge
 from kprof.listeners._base import MATCHER_FAILED
 from kprof.listeners._matchers import Matcher, MatcherLike, Predicate, as_matcher, of_type
-from kprof.listeners._pairs import KERNEL_BEGIN_TYPES, BoundedDict, EventNames, SectionKey
+from kprof.listeners._pairs import KERNEL_BEGIN_TYPES, EventNames, SectionKey, Track
 from kprof.listeners._scopes import paired
+from kprof.tracefile import layout as fmt
 
 L = TypeVar("L")
 
@@ -48,19 +52,46 @@ class Filtered(SelfFilteringListener, Generic[L]):
 
     def _callbacks(self, types: EventTypes) -> Callbacks:
         listener_callbacks = callbacks_of(self.listener, types)
-        return callbacks_for_function(lambda event: self._forward(listener_callbacks, event), ())
+        if SPAN_EDGES not in listener_callbacks:
+            return callbacks_for_function(
+                lambda event: self._forward(listener_callbacks, event), ()
+            )
+
+        # The listener needs every edge, to know each span's path and compilation. An edge comes
+        # just after its event, so it is selected if the last event on its track was forwarded.
+        forwarded: BoundedDict[Track, bool] = BoundedDict()
+
+        def forward_event(event: ev.Event) -> None:
+            self._forward(listener_callbacks, event, forwarded)
+
+        def forward_edge(edge: SpanEdge) -> None:
+            with self._lock:
+                selected = forwarded.pop((edge.pid, edge.track_id), False)
+            if not selected or edge.category == fmt.LOOP:  # a loop has no event to match
+                edge = edge._replace(selected=False)
+            listener_callbacks[SPAN_EDGES](edge)
+
+        return callbacks_for_function(forward_event, ()) | {SPAN_EDGES: forward_edge}
 
     def _on_events_lost(self, reason: str, cause: Exception | None = None) -> None:
         if isinstance(self.listener, SelfFilteringListener):
             self.listener._on_events_lost(reason, cause)
 
-    def _forward(self, callbacks: Callbacks, event: ev.Event) -> None:
+    def _forward(
+        self,
+        callbacks: Callbacks,
+        event: ev.Event,
+        forwarded: BoundedDict[Track, bool] | None = None,
+    ) -> None:
+        """Pass on an event if it is selected, and store in `forwarded` whether it was."""
         with self._lock:
             try:
                 selected = self._select(event)
             except Exception as error:
                 self._on_events_lost(MATCHER_FAILED, error)
                 raise
+            if forwarded is not None:
+                forwarded.put((event.pid, event.track_id), bool(selected))
         for selected_event in selected:
             if (callback := callback_for(callbacks, selected_event)) is not None:
                 callback(selected_event)
@@ -90,7 +121,8 @@ def filtered(listener: L, matcher: MatcherLike) -> Filtered[L]:
     """Wrap `listener` so that it gets only the events that `matcher` matches.
 
     `listener` is anything that `kprof.register` accepts. An end event, or a kernel's device time,
-    is forwarded if and only if its begin event was. Register the result in place of `listener`.
+    is forwarded if and only if its begin event was, and so is a whole span for `on_span`. Register
+    the result in place of `listener`.
     """
     return Filtered(listener, as_matcher(matcher))
 

@@ -7,13 +7,13 @@ from contextvars import ContextVar
 from typing import TextIO
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.common.console import write_now
 from kprof.common.text import visible
 from kprof.listeners._pairs import (
     BEGIN_TYPE_OF,
     END_TYPES,
     NESTING_BEGIN_TYPES,
-    BoundedDict,
     Track,
     track_of,
 )

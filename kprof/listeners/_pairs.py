@@ -4,13 +4,12 @@ An end completes a begin, a deallocation completes an allocation, and a device t
 kernel's launch. Here "begin" and "end" cover all the pairs of `kprof.events.paired_event`.
 """
 
-from itertools import islice
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
 
-K = TypeVar("K")
 T = TypeVar("T")
 Track: TypeAlias = tuple[int, int]  # (pid, track_id)
 SectionKey: TypeAlias = tuple[int, int]  # (pid, section_id)
@@ -41,26 +40,6 @@ END_TYPES = frozenset(BEGIN_TYPE_OF) - BEGIN_TYPES
 _PAIRED_BY_EVENT_ID = frozenset([*KERNEL_BEGIN_TYPES, ev.BeginFenceEvent])
 #: The ends for which `EventNames` has nothing to return and nothing to update.
 _UNNAMED_END_TYPES = END_TYPES - {ev.DeallocateDataEvent, ev.DestroyProfileSectionEvent}
-
-MAX_ENTRIES = 100_000
-
-
-class BoundedDict(dict[K, T]):
-    """A dict whose `put` evicts the oldest entries once there are more than `MAX_ENTRIES`.
-
-    No event says that a thread or task has died inside a span, or that a device time will never
-    arrive. Without a limit, the state kept for those would grow for as long as the program runs.
-    """
-
-    def put(self, key: K, value: T) -> T:
-        """Store `value` under `key`, and return it."""
-        self[key] = value
-        if len(self) > MAX_ENTRIES:
-            # Evict a batch. Finding a dict's first key scans past the deleted entries, so evicting
-            # one at a time would take quadratic time.
-            for oldest in list(islice(self, MAX_ENTRIES // 16 + 1)):
-                del self[oldest]
-        return value
 
 
 def track_of(event: ev.Event) -> Track:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.listeners._matchers import Matcher, MatcherLike, Predicate, as_matcher
 from kprof.listeners._pairs import (
     BEGIN_TYPES,
     END_TYPES,
-    BoundedDict,
     OpenPairs,
     PendingLaunches,
     SectionKey,

@@ -3,9 +3,10 @@
 from typing import Any, TextIO
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.core.eventset import EventTypes
 from kprof.listeners._matchers import MatcherLike, as_matcher
-from kprof.listeners._pairs import BoundedDict, Track, track_of
+from kprof.listeners._pairs import Track, track_of
 from kprof.listeners._timers import OpenSpan, RegionTimer
 from kprof.listeners._timing import Accumulator, Timing
 

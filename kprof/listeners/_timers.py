@@ -8,6 +8,7 @@ import os
 from typing import Any, TextIO, TypeAlias
 
 from kprof import events as ev
+from kprof.common.bounded import BoundedDict
 from kprof.core import registry
 from kprof.core.eventset import Callbacks, EventTypes
 from kprof.listeners._base import Matching
@@ -15,7 +16,6 @@ from kprof.listeners._matchers import MatcherLike
 from kprof.listeners._output import resolve_output, write_lines
 from kprof.listeners._pairs import (
     KERNEL_BEGIN_TYPES,
-    BoundedDict,
     EventNames,
     OpenPairs,
     PendingLaunches,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kprof import integrations
 from kprof.common.console import notify
 from kprof.common.forks import after_fork
-from kprof.core import sinks
+from kprof.core import sinks, tasks
 from kprof.core.backend import announce_fallback
 from kprof.core.options import RecordingOptions
 from kprof.integrations import pools
@@ -46,6 +46,8 @@ def start(options: RecordingOptions, worker: bool) -> None:
     with ExitStack() as stack:  # its callbacks run from the last to the first
         sources.start(stack, options, worker, needs_open_file=False)
         stack.callback(_stop_inviting_if_idle)
+        stack.callback(lambda: tasks.set_wanted("recordings", bool(sinks.open_recordings())))
+        tasks.set_wanted("recordings", True)
         sinks.start(options, worker)
         stack.callback(sinks.stop, options)
         stack.callback(sources.flush, needs_open_file=False)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import kprof
 from kprof import events as ev
 from kprof import listeners as kl
-from kprof.listeners import _pairs
+from kprof.common import bounded
 from support.helpers import kinds
 from support.programs import play, programs
 
@@ -266,7 +266,7 @@ def test_every_end_has_its_begin_with_any_filter(program, matcher, n):
 def test_memory_is_bounded_even_if_spans_never_end_and_device_times_never_arrive(
     monkeypatch, abandoned
 ):
-    monkeypatch.setattr(_pairs, "MAX_ENTRIES", 20 if abandoned else 10**6)
+    monkeypatch.setattr(bounded, "MAX_ENTRIES", 20 if abandoned else 10**6)
     everything = kl.paired(SOLVE | kl.in_section("halo") | ev.Event)
     listeners = [kl.every_nth(kl.filtered(kl.Timer(), everything), 1), kl.SequenceTimer("solve")]
 

@@ -95,7 +95,7 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
 }
 
 /* The kp_block_namer: walks up the Python stack to the first frame that the rules accept. */
-static uint32_t name_block(uint32_t fallback) {
+static uint32_t name_block(uint32_t fallback, uint32_t *track_id) {
     /* Frames can be read only with the GIL. In Python 3.11 this call returns the state of whichever
      * thread holds it, so check that the state is this thread's. */
     PyThreadState *state = PyThreadState_GetUnchecked();
@@ -104,7 +104,7 @@ static uint32_t name_block(uint32_t fallback) {
     SavedError saved;
     PyErr_Fetch(&saved.type, &saved.value, &saved.traceback);
     int gc_was_enabled = PyGC_Disable();
-    refresh_task_track(state);
+    *track_id = indexed_track_id(state);
     uint32_t label = USE_CALLER;
     PyFrameObject *frame = PyThreadState_GetFrame(state);
     for (int depth = 1; frame; depth++) {

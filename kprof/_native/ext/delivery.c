@@ -4,6 +4,8 @@
 /* The order of EVENT_ATTRIBUTES in kprof/tracefile/layout.py. */
 enum { TIME_NS, PID, TRACK_ID, NAME, DEV_ID, EVENT_ID, SECTION_ID, ATTRIBUTE_COUNT };
 
+enum { EDGE_KIND = 0 }; /* the kind in the key of the route for edges; no record has it */
+
 static PyObject *attribute_names[ATTRIBUTE_COUNT];
 /* The listeners for each type of event, as `Routes` in kprof/core/pyengine/delivery.py describes:
  * {kind * 256 + category: (event class, indexes of its attributes, ([since, callback], ...))} */
@@ -40,6 +42,7 @@ PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
     routes = Py_NewRef(table);
     kprof_state.blocks_wanted =
         route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
+    kprof_state.edges_wanted = route_of(EDGE_KIND, 0);
     if (PyDict_GET_SIZE(table)) atomic_fetch_or(&kprof_state.watchers, KP_WATCH_LISTENERS);
     else atomic_fetch_and(&kprof_state.watchers, ~(uint32_t)KP_WATCH_LISTENERS);
     Py_XDECREF(old); /* last: freeing a listener can run any code */
@@ -95,6 +98,24 @@ static PyObject *build_detailed(PyObject *route, const kp_event *data, PyObject 
                                  data->track);
 }
 
+/* Builds the `SpanEdge` of a begin or an end. `name` is as for `build_event`. */
+static PyObject *build_edge(PyObject *route, const kp_event *data, PyObject *name,
+                            uint32_t dev_id) {
+    if (is_detailed(data)) { /* a native copy */
+        const kp_label *label = kprof_label_get(data->copy_label);
+        dev_id = label->dev_id;
+        name = decode(label->name);
+    } else if (name == Py_None || PyUnicode_Check(name)) {
+        name = name == Py_None ? PyUnicode_New(0, 0) : Py_NewRef(name);
+    } else {
+        name = PyObject_GetAttrString(name, "span_name");
+    }
+    return PyObject_CallFunction(PyTuple_GET_ITEM(route, 0), "iiiNIKLIIII", data->kind,
+                                 data->category, data->flags, name, dev_id,
+                                 (unsigned long long)data->event_id, (long long)data->time_ns,
+                                 kprof_state.pid, data->track, data->thread, data->launch);
+}
+
 /* Passes the current exception to `on_error`, which reports a listener's own error and re-raises an
  * interrupt. The first interrupt is saved in `interrupt`. */
 static void handle_error(PyObject *entry, SavedError *interrupt) {
@@ -120,9 +141,12 @@ static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
     return decode(label->name);
 }
 
-/* Calls each listener with `after < since <= upto`. The event is built only if there is one. */
-static void call_listeners(const kp_event *data, SavedError *interrupt) {
-    PyObject *route = Py_XNewRef(route_of(data->kind, data->category));
+/* Calls each listener with `after < since <= upto` that wants this event or, with `as_edge`, its
+ * edge. The object is built only if there is such a listener. */
+static inline __attribute__((always_inline)) void call_route(const kp_event *data, bool as_edge,
+                                                             SavedError *interrupt) {
+    PyObject *route =
+        Py_XNewRef(as_edge ? route_of(EDGE_KIND, 0) : route_of(data->kind, data->category));
     uint64_t numbers[ATTRIBUTE_COUNT] = {
         [TIME_NS] = (uint64_t)data->time_ns, [PID] = kprof_state.pid,
         [TRACK_ID] = data->track,            [DEV_ID] = data->dev_id,
@@ -137,8 +161,9 @@ static void call_listeners(const kp_event *data, SavedError *interrupt) {
         if (since <= data->after || since > data->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
         if (!event)
-            event = is_detailed(data) ? build_detailed(route, data, name)
-                                      : build_event(route, numbers, name);
+            event = as_edge             ? build_edge(route, data, name, (uint32_t)numbers[DEV_ID])
+                    : is_detailed(data) ? build_detailed(route, data, name)
+                                        : build_event(route, numbers, name);
         PyObject *result = event ? PyObject_CallOneArg(callback, event) : NULL;
         if (result) Py_DECREF(result);
         else handle_error(entry, interrupt);
@@ -147,6 +172,14 @@ static void call_listeners(const kp_event *data, SavedError *interrupt) {
     Py_XDECREF(event);
     Py_XDECREF(name);
     Py_XDECREF(route);
+}
+
+static void call_listeners(const kp_event *data, SavedError *interrupt) {
+    call_route(data, false, interrupt);
+    if (KP_UNLIKELY(kprof_state.edges_wanted) &&
+        (data->kind == KP_BEGIN || data->kind == KP_END || data->kind == KP_SECTION_START ||
+         data->kind == KP_SECTION_STOP))
+        call_route(data, true, interrupt);
 }
 
 /* One thread at a time drains the queue, which keeps the events in order. While it does, this is
@@ -188,6 +221,8 @@ int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject 
     kp_event event = kp_event_of(record, caller->track, category);
     event.name = name;
     event.dev_id = dev_id;
+    if (KP_UNLIKELY(kprof_state.edges_wanted))
+        event.thread = kprof_thread_track(caller->thread)->id;
     bool other_draining = draining_pid == kprof_state.pid;
     /* While another thread is draining the queue, this event must wait behind the queued ones. */
     if (KP_UNLIKELY(other_draining) && kprof_enqueue(&event)) {

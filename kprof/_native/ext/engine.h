@@ -17,11 +17,19 @@
 /* The thread and the track on which the calling Python code runs. */
 typedef struct {
     kp_thread *thread;
-    kp_track *track; /* the running asyncio task's, or else the thread's; NULL if unknown */
+    kp_track *track; /* the running task's, or else the thread's; NULL if unknown */
     /* From the PyThreadState. `track` is valid for as long as these two do not change. */
     uint64_t state_id, context_version;
     bool *muted; /* see kprof_thread_muted */
 } Caller;
+
+/* `engine.Track`: the track of a task. kprof/core/tasks.py says what counts as one. */
+typedef struct Track {
+    PyObject_HEAD
+    kp_track track;
+    _Atomic uintptr_t key;      /* in task_index.c, or 0 if the track is not there */
+    struct Track *_Atomic next; /* in its bucket of that index */
+} Track;
 
 /* `engine.Span`: a reusable context manager that records a span each time it is entered. */
 typedef struct {
@@ -54,9 +62,9 @@ static inline bool caller_is_valid(const Caller *caller, const PyThreadState *st
            caller->state_id == state->id;
 }
 
-/* Returns the calling code's thread and track, or NULL with an exception. Every step of an asyncio
- * task enters the task's contextvars context, which increments `context_ver`. So the task is looked
- * up once for each step, and not for each event. */
+/* Returns the calling code's thread and track, or NULL with an exception. `context_ver` goes up at
+ * every step of an asyncio or trio task, and at every switch of greenlets. So the task is looked up
+ * once for each step, and not for each event. */
 static inline Caller *current_caller(void) {
     PyThreadState *state = PyThreadState_Get();
     if (KP_UNLIKELY(!caller_is_valid(&cached_caller, state))) return refresh_caller(state);
@@ -64,10 +72,16 @@ static inline Caller *current_caller(void) {
 }
 
 PyObject *set_task_finder(PyObject *module, PyObject *finder);
-PyObject *set_task_table(PyObject *module, PyObject *args);
-/* Like refresh_caller, but runs no Python code, so it is safe inside an allocator. It does nothing
- * unless the running task has a track already. */
-void refresh_task_track(PyThreadState *state);
+PyObject *switch_track(PyObject *module, PyObject *track);
+
+/* task_index.c */
+
+/* Notes that `track` is that of the task that the calling thread is running. NULL means none. */
+void index_running_track(Track *track, const PyThreadState *state);
+void unindex_track(Track *track);
+/* Returns the id of the running task's track if `cached_caller` is out of date, and otherwise 0.
+ * It runs no Python code, so it is safe inside an allocator. */
+uint32_t indexed_track_id(const PyThreadState *state);
 
 /* labels.c. The functions that return a label never raise; they return 0 on failure. */
 

@@ -12,6 +12,8 @@
 #include <internal/pycore_interpframe_structs.h>
 #endif
 
+#include "task_index.h"
+
 enum { MAX_THREADS = 1 << 14, MAX_LINE_TABLE_BYTES = 1 << 22, MAX_NAME_LENGTH = 1000 };
 enum { CACHED_FUNCTIONS = 2048, MAX_PREFIXES = 64 };
 
@@ -253,6 +255,8 @@ static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *lin
     return function->label;
 }
 
-const kp_interpreter python_interpreter = {current_state, read_stack, list_threads, describe};
+const kp_interpreter python_interpreter = {
+    current_state, read_stack, list_threads, describe, read_indexed_track,
+};
 
 #endif

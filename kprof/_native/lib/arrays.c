@@ -34,8 +34,8 @@ static uint32_t fallback_label(bool compiled) {
 /* Writes a block's KP_ALLOCATE, KP_DEALLOCATE or KP_RENAME record, and queues its event. The record
  * has the epoch of the allocation, so it goes only to the watchers that got the allocation, and it
  * does so even during a pause. `callers` is the stack of an allocation in compiled code, or 0. */
-static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t time_ns,
-                 uint32_t callers) {
+static void emit(kp_thread *thread, const kp_track *track, uint8_t kind, const kp_block *block,
+                 int64_t time_ns, uint32_t callers) {
     kp_field fields[] = {
         {KP_FIELD_ADDRESS, block->address},
         {KP_FIELD_BYTES, block->size},
@@ -47,7 +47,6 @@ static void emit(kp_thread *thread, uint8_t kind, const kp_block *block, int64_t
         .excluded_sinks = (uint8_t)~kprof_state.memory_sinks, .event_id = block->address,
         .fields = fields, .field_count = kind == KP_RENAME ? 1 : callers ? 3 : 2,
     };
-    kp_track *track = kp_native_track(thread);
     uint64_t record_count = thread->record_count;
     kp_write(thread, track, &record);
     /* Allocating must not make a parallel loop count as annotated. */
@@ -86,14 +85,16 @@ static void record_allocation(uintptr_t address, uint64_t size, bool compiled, c
     kp_block_namer *name_block = namer;
     /* The launching thread of a parallel loop has Python frames and the other workers do not.
      * Ignore them, so that all the loop's arrays get the same name. */
-    if (name_block && !thread->in_loop) block.label = name_block(block.label);
+    uint32_t task_id = 0;
+    if (name_block && !thread->in_loop) block.label = name_block(block.label, &task_id);
+    const kp_track *track = task_id ? &(kp_track){.id = task_id} : kp_native_track(thread);
     uint32_t callers = frame && block.label ? kp_compiled_callers(thread, frame) : 0;
     block.delivered = kprof_state.blocks_wanted && !thread->muted;
     block.time_ns = kp_clock_now(&thread->clock);
     if (!block.label || !kp_blocks_add(KP_ARRAY_BLOCKS, &block, &replaced)) return;
     /* NumPy 1 reports no release when it resizes a block in place. */
-    if (replaced.address) emit(thread, KP_DEALLOCATE, &replaced, block.time_ns, 0);
-    emit(thread, KP_ALLOCATE, &block, block.time_ns, callers);
+    if (replaced.address) emit(thread, track, KP_DEALLOCATE, &replaced, block.time_ns, 0);
+    emit(thread, track, KP_ALLOCATE, &block, block.time_ns, callers);
 }
 
 void kprof_block_allocated(uintptr_t address, uint64_t size, bool compiled) {
@@ -105,7 +106,8 @@ void kprof_block_freed(uintptr_t address) {
     if (!kp_watching_blocks() || !address || !kp_blocks_remove(KP_ARRAY_BLOCKS, address, &block))
         return;
     kp_thread *thread = kp_current_thread();
-    if (thread) emit(thread, KP_DEALLOCATE, &block, kp_time_after(thread, &block), 0);
+    if (!thread) return;
+    emit(thread, kp_native_track(thread), KP_DEALLOCATE, &block, kp_time_after(thread, &block), 0);
 }
 
 void kprof_block_rename(uintptr_t address, kp_text name) {
@@ -113,7 +115,7 @@ void kprof_block_rename(uintptr_t address, kp_text name) {
     kp_thread *thread = kp_watching_blocks() && address ? kp_current_thread() : NULL;
     uint32_t label = thread ? host_label(name) : 0;
     if (label && kp_blocks_rename_array(address, label, &block))
-        emit(thread, KP_RENAME, &block, kp_time_after(thread, &block), 0);
+        emit(thread, kp_native_track(thread), KP_RENAME, &block, kp_time_after(thread, &block), 0);
 }
 
 /* The rest of this file wraps the allocators that numba's runtime (NRT) uses for arrays. Its

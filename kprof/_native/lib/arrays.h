@@ -9,8 +9,9 @@
 
 /* Returns the label for a block that this thread is allocating, or 0 to leave the block out. It is
  * called inside an allocator, with or without the GIL. `fallback` is the label to return if the
- * allocating line is unknown. */
-typedef uint32_t kp_block_namer(uint32_t fallback);
+ * allocating line is unknown. If the thread has switched to a task that libkprof does not know of
+ * yet, this also stores the id of the task's track. */
+typedef uint32_t kp_block_namer(uint32_t fallback, uint32_t *track_id);
 
 /* Whether any sink records arrays. */
 static inline bool kp_watching_blocks(void) {

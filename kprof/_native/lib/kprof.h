@@ -67,7 +67,7 @@ typedef struct {
 #endif
 } kp_frame;
 
-/* The stack of open spans of a thread or an asyncio task. */
+/* The stack of open spans of a thread or a task. */
 typedef struct {
     kp_frame *frames;
     uint32_t id, depth, capacity;
@@ -94,7 +94,13 @@ typedef struct {
      * code, whose name and `dev_id` are those of its label. */
     void *name;
     uint64_t src_address; /* with `src_label`, the source of a native copy */
-    uint32_t label, src_label, dev_id, track, after, upto;
+    union {
+        uint32_t dev_id;     /* of an event from Python */
+        uint32_t copy_label; /* of a native copy, whose `label` is that of its destination */
+    };
+    uint32_t label, src_label, track, after, upto;
+    /* These two are set only while `edges_wanted`; see SpanEdge in kprof/events/_edges.py. */
+    uint32_t thread, launch;
     uint8_t kind, category, flags;
 } kp_event;
 
@@ -110,6 +116,7 @@ typedef struct {
     _Atomic uint32_t memory_sinks; /* a bit for each sink that records NumPy and numba arrays */
     _Atomic bool paused;
     _Atomic bool blocks_wanted; /* whether a listener wants allocations or deallocations */
+    _Atomic bool edges_wanted;  /* whether a listener has `on_span` */
     uint32_t pid;
     /* The length of the listeners' queue. It changes often, so it has its own cache line. */
     _Alignas(64) _Atomic uint32_t queued;
@@ -143,8 +150,8 @@ KP_API kp_thread *kprof_thread(void);
 KP_API kp_track *kprof_thread_track(kp_thread *thread);
 /* Returns the thread's mute flag. While that is true, listeners get none of the thread's events. */
 KP_API bool *kprof_thread_muted(kp_thread *thread);
-/* Sets the function with which native code finds the running asyncio task's track. Pass NULL if the
- * thread is not running a task. */
+/* Sets the function with which native code finds the running task's track. Pass NULL if the thread
+ * is not running a task. */
 KP_API void kprof_thread_set_task(kp_thread *thread, kp_track *(*task_track)(void));
 KP_API void kprof_track_init(kp_track *track);
 /* Ends the track's open spans as abandoned, and frees its frames. */

@@ -13,6 +13,14 @@ static kp_event *ring;  /* allocated at first use; `kprof_state.queued` is its l
 static uint32_t first;  /* the index of the oldest event */
 static uint64_t missed; /* the native events that did not fit */
 
+/* Adds what whole spans need to an event of the calling thread: where it happened. */
+static void add_thread_and_launch(kp_event *event) {
+    const kp_thread *thread = kp_current;
+    if (!thread) return;
+    event->thread = thread->track.id;
+    if (event->track == thread->loop_track.id) event->launch = (uint32_t)thread->launch_serial;
+}
+
 bool kprof_enqueue(const kp_event *event) {
     uint32_t limit = event->kind == KP_END ? CAPACITY : CAPACITY - RESERVED_FOR_ENDS;
     if (event->kind == KP_DEALLOCATE || event->kind == KP_SECTION_STOP ||
@@ -22,7 +30,9 @@ bool kprof_enqueue(const kp_event *event) {
     if (!ring) ring = malloc(CAPACITY * sizeof *ring);
     bool fits = ring && kprof_state.queued < limit;
     if (fits) {
-        ring[(first + kprof_state.queued++) % CAPACITY] = *event;
+        kp_event *entry = &ring[(first + kprof_state.queued++) % CAPACITY];
+        *entry = *event;
+        if (KP_UNLIKELY(kprof_state.edges_wanted)) add_thread_and_launch(entry);
     } else if (!event->name) { /* an event from Python is not lost: the caller delivers it */
         /* Losing the first event of a pair loses the second too. */
         missed += event->kind == KP_BEGIN || event->kind == KP_ALLOCATE ? 2 : 1;

@@ -131,9 +131,9 @@ static void run_chunk(char **args, size_t *dimensions, size_t *steps, void *data
 }
 
 /* Writes a finished loop's KP_LOOP_END record, and a KP_LOOP_WORKER record for each worker. On
- * entry, `record` has the time at which the loop started. */
-static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, kp_record record) {
-    int64_t started_ns = record.time_ns;
+ * entry, `record` has the time at which the loop ended. */
+static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, kp_record record,
+                       int64_t started_ns) {
     int64_t max_busy_ns = 0, total_busy_ns = 0;
     for (uint32_t i = 0; i < loop->worker_count; i++) {
         total_busy_ns += loop->workers[i].busy_ns;
@@ -142,7 +142,6 @@ static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, k
     int64_t idle_ns = max_busy_ns * loop->worker_count - total_busy_ns;
     kp_field fields[2] = {{KP_FIELD_STARTED, (uint64_t)started_ns},
                           {KP_FIELD_IDLE, (uint64_t)idle_ns}};
-    record.time_ns = kp_clock_now(&thread->clock);
     record.label = loop_label((uintptr_t)loop->body, track);
     record.fields = fields;
     record.field_count = 2;
@@ -155,6 +154,19 @@ static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, k
         fields[1] = (kp_field){KP_FIELD_BUSY, (uint64_t)loop->workers[i].busy_ns};
         kp_write(thread, track, &record);
     }
+}
+
+/* Queues the begin or the end of a loop for listeners that take whole spans, and returns whether it
+ * fitted. Other listeners get no event for a loop. `record` has the time and the epoch. */
+static bool queue_edge(const kp_track *track, const launch *loop, kp_record record, uint8_t kind) {
+    record.kind = kind;
+    record.event_id = (uint32_t)loop->serial;
+    if (kind == KP_BEGIN && !(record.label = loop_label((uintptr_t)loop->body, track)))
+        return false;
+    /* A loop that is not recorded is no span, although its workers' spans are. */
+    if (kind == KP_END && !all_loops && !loop->annotated) record.flags = KP_END_ABANDONED;
+    kp_event event = kp_event_of(&record, track, KP_LOOP);
+    return kprof_enqueue(&event);
 }
 
 static void release_pool(void) { atomic_flag_clear(&pool_busy); }
@@ -197,10 +209,14 @@ static void parallel_for(kp_loop_body *body, char **args, size_t *dimensions, si
         if (since) loop.parents[index] = extend_path(track, outer_path, since);
     }
     kp_record record = {.kind = KP_LOOP_END, .upto = kp_live_epoch()};
-    record.time_ns = kp_clock_now(&thread->clock);
+    int64_t started_ns = record.time_ns = kp_clock_now(&thread->clock);
+    bool delivered = KP_UNLIKELY(kprof_state.edges_wanted) && record.upto && !thread->muted &&
+                     queue_edge(track, &loop, record, KP_BEGIN);
     run_loop(run_chunk, args, dimensions, steps, &loop, inner_ndim, array_count, threads);
-    if (kp_watchers() & KP_WATCH_SINKS && (all_loops || loop.annotated))
-        write_loop(thread, track, &loop, record);
+    bool is_written = kp_watchers() & KP_WATCH_SINKS && (all_loops || loop.annotated);
+    if (is_written || delivered) record.time_ns = kp_clock_now(&thread->clock);
+    if (delivered) queue_edge(track, &loop, record, KP_END);
+    if (is_written) write_loop(thread, track, &loop, record, started_ns);
 }
 
 kp_parallel_for *kprof_watch_parallel_for(kp_parallel_for *layer, kp_thread_number *exclusive) {

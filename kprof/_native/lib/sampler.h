@@ -52,6 +52,9 @@ typedef struct {
     void (*list_threads)(kp_memory *memory, kp_thread_visitor *visit);
     /* Returns the label of a frame's function and stores its line, or returns 0. */
     uint32_t (*describe)(kp_memory *memory, kp_python_frame frame, uint32_t *line);
+    /* Returns the address of the `kp_track` of the task that a thread is running, or 0 if it knows
+     * of none. It runs in a signal handler. */
+    uintptr_t (*task_track)(kp_memory *memory, uintptr_t state);
 } kp_interpreter;
 
 /* One function of a compiled object: where it is, and where its unwinding instructions are. */

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.sums import distinct_with_index, padded_to
-from kprof.common.devices import space_name
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.event_map import row_key_of
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import IntArray
 
@@ -29,9 +29,7 @@ class RowKey(NamedTuple):
 
 def row_key(label: Label) -> RowKey:
     """Return the key of the row that a label's spans belong to."""
-    has_space = fmt.is_numbered(label.category) or label.category in (fmt.LOOP, fmt.COPY)
-    space = space_name(label.dev_id) if has_space else ""
-    return RowKey(label.name, fmt.category_name(label.category), space)
+    return RowKey(*row_key_of(label.category, label.name, label.dev_id))
 
 
 class CallTree:

@@ -18,6 +18,10 @@ Routes: TypeAlias = dict[int, tuple[type, bytes, tuple[Entry, ...]]]
 Builder: TypeAlias = Callable[[int, int, int], object]
 ErrorHandler: TypeAlias = Callable[[Entry, BaseException], None]
 
+#: The key in `Routes` for the edges from which whole spans are made; see kprof/events/_edges.py.
+EDGE_ROUTE = 0
+
+edges_wanted = False  # whether any listener takes whole spans
 _routes: Routes = {}
 _on_error: ErrorHandler
 
@@ -28,10 +32,11 @@ def set_routes(routes: Routes, on_error: ErrorHandler) -> None:
     `on_error` is called with the entry and the exception when a callback raises. It reports a
     listener's own error, and re-raises an interrupt, such as Ctrl-C, that the program must see.
     """
-    global _routes, _on_error
+    global _routes, _on_error, edges_wanted
     _on_error = on_error
     _routes = routes
     state.listening = bool(routes)
+    edges_wanted = EDGE_ROUTE in routes
 
 
 def set_muted(muted: bool, /) -> bool:
@@ -92,3 +97,21 @@ def deliver(
         thread.muted = False
     if interrupt is not None:
         raise interrupt
+
+
+def deliver_edge(
+    kind: int,
+    category: int,
+    time_ns: int,
+    track: Track,
+    upto: int,
+    name: str = "",
+    dev_id: int = 0,
+    event_id: int = 0,
+    flags: int = 0,
+) -> None:
+    """Deliver a `SpanEdge`, as `deliver` does an event."""
+    route = _routes.get(EDGE_ROUTE)
+    if route is not None:
+        values = (kind, category, flags, name, dev_id, event_id)
+        deliver(0, 0, time_ns, track, upto, lambda *at: route[0](*values, *at, thread.track.id))

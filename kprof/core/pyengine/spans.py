@@ -5,8 +5,8 @@ import sys
 from typing import TypeAlias
 
 from kprof.core.naming import checked_name
-from kprof.core.pyengine import counters, sinks, state, tracks
-from kprof.core.pyengine.delivery import Builder, deliver, should_deliver
+from kprof.core.pyengine import counters, delivery, sinks, state, tracks
+from kprof.core.pyengine.delivery import Builder, deliver, deliver_edge, should_deliver
 from kprof.core.pyengine.sinks import InternedLabel
 from kprof.core.pyengine.tracks import Frame, Track
 from kprof.tracefile import layout as fmt
@@ -147,9 +147,16 @@ def open_span(
         )  # fmt: skip
         if delivered:
             name_or_builder = span._name if build is None else build
-            deliver(
-                fmt.BEGIN, category, time_ns, track, epoch, name_or_builder, span._dev_id, event_id
-            )
+            dev_id = span._dev_id
+            try:
+                deliver(
+                    fmt.BEGIN, category, time_ns, track, epoch, name_or_builder, dev_id, event_id
+                )
+            finally:
+                if delivery.edges_wanted:
+                    deliver_edge(
+                        fmt.BEGIN, category, time_ns, track, epoch, span._name, dev_id, event_id
+                    )
     except BaseException:
         # An interrupt came after the begin. The caller will not end the span, so end it here.
         if owner and any(other is frame for other in track.frames):
@@ -242,7 +249,14 @@ def _end_top(track: Track, flags: int) -> None:
         stack=track.frames,
     )
     if frame.delivered and should_deliver():
-        deliver(fmt.END, frame.category, time_ns, track, frame.epoch, event_id=frame.event_id)
+        try:
+            deliver(fmt.END, frame.category, time_ns, track, frame.epoch, "", 0, frame.event_id)
+        finally:
+            if delivery.edges_wanted:
+                deliver_edge(
+                    fmt.END, frame.category, time_ns, track, frame.epoch,
+                    event_id=frame.event_id, flags=flags,
+                )  # fmt: skip
 
 
 def push_region(name: str) -> None:
@@ -297,6 +311,8 @@ def emit_section(
     time_ns = sinks.write(kind, 0, label, context, upto if label[0] else 0, 0, fields, after)
     if should_deliver():
         deliver(kind, span._category, time_ns, track, upto, span._name, 0, section_id, after)
+        if delivery.edges_wanted and kind in (fmt.SECTION_START, fmt.SECTION_STOP):
+            deliver_edge(kind, span._category, time_ns, track, upto, span._name, 0, section_id)
     return time_ns
 
 

@@ -117,13 +117,11 @@ def set_allocation_site_rules(rules: tuple[tuple[str, str | None, bool | None], 
     """
 
 
-def set_task_table(
-    running_loop: Callable[[], Any], task_of: Callable[[Any], Any], tracks: dict[Any, Any], /
-) -> None:
-    """Tell the engine how to find the running task's track without running Python code.
+def switch_track(track: object, /) -> None:
+    """Say that this thread starts a step of the task with this track. None says that it ended.
 
-    `running_loop` and `task_of` must be written in C, since they are called inside an allocator.
-    `tracks` maps a weak reference to each task to its track.
+    The C engine caches each thread's track, and needs this for a scheduler whose tasks share one
+    `contextvars` context.
     """
 
 

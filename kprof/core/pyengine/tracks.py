@@ -29,7 +29,7 @@ class Frame:
 
 
 class Track:
-    """The stack of open spans of a thread or an asyncio task."""
+    """The stack of open spans of a thread or a task."""
 
     __slots__ = ("frames", "id", "too_deep_spans", "unrecorded_pushes")
 

@@ -25,8 +25,17 @@ from kprof.common.forks import after_fork
 from kprof.common.text import visible
 from kprof.core import registry
 from kprof.core.backend import engine
-from kprof.core.eventset import Callbacks, callback_for, callbacks_of
+from kprof.core.eventset import (
+    SPAN_EDGES,
+    Callbacks,
+    EventTypes,
+    SelfFilteringListener,
+    callback_for,
+    callbacks_for_function,
+    callbacks_of,
+)
 from kprof.events import Event
+from kprof.events._edges import SpanEdge
 from kprof.listeners.plugins import chain
 from kprof.listeners.plugins.find import Tool, ToolError
 from kprof.listeners.plugins.load import build_listener, import_tool, is_factory
@@ -53,7 +62,7 @@ _hosted_tools: list["_HostedTool"] = []
 _a_worker_timed_out = False  # once this is set, no later pool waits for its workers
 
 
-class _HostedTool:
+class _HostedTool(SelfFilteringListener):
     """One tool in this process.
 
     The main process builds the tool's listener at once, and registers it. A worker registers this
@@ -63,7 +72,7 @@ class _HostedTool:
     """
 
     _listener: object  # None if this process has none of its own
-    _callbacks: Callbacks | None  # in a worker, the listener's callbacks after the first event
+    _handlers: Callbacks | None  # in a worker, the listener's callbacks after the first event
     _lock: threading.Lock
 
     def __init__(self, tool: Tool, worker: bool) -> None:
@@ -84,13 +93,16 @@ class _HostedTool:
         self._clear_listener()
         self.registration = registry.register(self)
 
-    def __call__(self, event: Event) -> None:
-        if self._callbacks is None:
+    def _callbacks(self, types: EventTypes) -> Callbacks:
+        return callbacks_for_function(self, types) | {SPAN_EDGES: self}
+
+    def __call__(self, event: Event | SpanEdge) -> None:
+        if self._handlers is None:
             with self._lock:
-                if self._callbacks is None:
-                    self._callbacks = self._build_in_worker()
-                    self.registration._keep_only(self._callbacks)
-        if callback := callback_for(self._callbacks, event):
+                if self._handlers is None:
+                    self._handlers = self._build_in_worker()
+                    self.registration._keep_only(self._handlers)
+        if callback := callback_for(self._handlers, event):
             callback(event)
 
     def finalize(self) -> None:
@@ -102,7 +114,7 @@ class _HostedTool:
         return self._listener is None or hasattr(self._listener, "finalize")
 
     def _clear_listener(self) -> None:
-        self._listener = self._callbacks = None
+        self._listener = self._handlers = None
         self._lock = threading.Lock()
 
     def _build_in_worker(self) -> Callbacks:

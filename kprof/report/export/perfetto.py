@@ -90,7 +90,7 @@ class _Encoder:
             if track.kind == "task":  # there can be thousands, so put them in a collapsible group
                 if track.process not in self._task_group_uuids:
                     self._task_group_uuids[track.process] = group = self.new_uuid()
-                    yield _track_packet(group, _parent_and_name(parent, "asyncio tasks") + fields)
+                    yield _track_packet(group, _parent_and_name(parent, "tasks") + fields)
                 parent = self._task_group_uuids[track.process]
             elif track.kind == "memory":
                 unit = encode_field(CounterDescriptor.UNIT, CounterDescriptor.SIZE_BYTES)

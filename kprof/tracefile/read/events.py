@@ -11,6 +11,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import EVENT_ID, Batch
+from kprof.tracefile.read.edges import EdgeMaker
 from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
@@ -43,7 +44,7 @@ _HAS_OTHER_ATTRIBUTES = frozenset(
 class Entry(NamedTuple):
     """An event, with what a listing of events shows beside it."""
 
-    event: ev.Event
+    event: Any  # an event or, if the stream was asked for those too, a `SpanEdge`
     process: Process
     depth: int  # the number of spans that are open around it on its track
     name: str  # for an end, the name of the span that it ends
@@ -64,8 +65,13 @@ class EntryMaker:
             for _, _, _, _, track, event_id, _ in _as_tuples(already_open):
                 self._open_ids[track].append(event_id)
 
-    def entries(self, process: Process, batch: Batch, pid: int | None = None) -> Iterator[Entry]:
-        """Yield an entry for each event in a batch. `pid`, if given, replaces the process's own."""
+    def entries(
+        self, process: Process, batch: Batch, pid: int | None = None, edges: EdgeMaker | None = None
+    ) -> Iterator[Entry]:
+        """Yield an entry for each event in a batch. `pid`, if given, replaces the process's own.
+
+        With `edges`, each record's edges follow its event.
+        """
         pid = process.header.pid if pid is None else pid
         for index, record in enumerate(_as_tuples(batch)):
             kind, flags, label_id, time_ns, track, event_id, section_id = record
@@ -79,10 +85,8 @@ class EntryMaker:
                 stack.append(event_id)
             elif not stack:
                 del self._open_ids[track]
-            if not fmt.is_event(kind, flags):
-                continue
-            label = self._labels[label_id]
-            if event_type := EVENT_OF.get((kind, label.category)):
+            label = self._labels[label_id] if fmt.is_event(kind, flags) else None
+            if label is not None and (event_type := EVENT_OF.get((kind, label.category))):
                 time_ns += process.shift_ns
                 values = (time_ns, pid, track, label.name, label.dev_id, event_id, section_id)
                 attributes: dict[str, Any] = {
@@ -91,6 +95,9 @@ class EntryMaker:
                 if event_type in _HAS_OTHER_ATTRIBUTES:
                     attributes |= self._other_attributes(kind, label, batch, index, process)
                 yield Entry(event_type(**attributes), process, depth, label.name, label.category)
+            if edges is not None:
+                for edge in edges.edges_of(record, event_id, batch, index, process.shift_ns):
+                    yield Entry(edge, process, depth, edge.name, edge.category)
 
     def _other_attributes(
         self, kind: int, label: Label, batch: Batch, index: int, process: Process
@@ -140,8 +147,10 @@ class EventStream:
         self.run = run
         #: While the run is being followed, the paths of the files that are still being written.
         self.growing: set[str] = set()
+        #: Set this before the first iteration to get the edges of spans among the events.
+        self.with_edges = False
         # These two identify a file by `Process.gathered_path`, which gathering does not change.
-        self._readers: dict[str, tuple[Reader, EntryMaker]] = {}
+        self._readers: dict[str, tuple[Reader, EntryMaker, EdgeMaker | None]] = {}
         self._finished: set[str] = set()
         # For each pid, the host and rank of each process that has it.
         self._pid_owners: dict[int, list[tuple[str, int | None]]] = {}
@@ -151,7 +160,7 @@ class EventStream:
         """What is wrong with the run's files. It is complete once every event has been read."""
         return self.run.problems + [
             f"{reader.process.path} {reader.damage}"
-            for reader, _ in self._readers.values()
+            for reader, _, _ in self._readers.values()
             if reader.damage
         ]
 
@@ -193,14 +202,17 @@ class EventStream:
 
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         """Yield the entries of one process that have not been yielded before."""
+        pid = self._unique_pid(process)
         if process.gathered_path not in self._readers:
             max_slots = _SLOTS_AT_ONCE if len(self.run.processes) > _MANY_PROCESSES else 0
             reader = Reader(process, with_ids=True, max_slots=max_slots)
-            self._readers[process.gathered_path] = reader, EntryMaker(reader.labels)
-        reader, maker = self._readers[process.gathered_path]
+            edges = EdgeMaker(reader.labels, pid) if self.with_edges else None
+            self._readers[process.gathered_path] = reader, EntryMaker(reader.labels), edges
+        reader, maker, edges = self._readers[process.gathered_path]
         reader.process = process
-        pid = self._unique_pid(process)
         for batch in reader.batches(_RECORDS_AT_ONCE, growing=growing):
-            yield from maker.entries(process, batch, pid)
+            yield from maker.entries(process, batch, pid, edges)
         if not growing:
             self._finished.add(process.gathered_path)
+            for edge in edges.abandon_open_spans() if edges else ():
+                yield Entry(edge, process, 0, edge.name, edge.category)

@@ -121,6 +121,7 @@ void kokkosp_begin_deep_copy(kp_space dst_space, const char *dst_name, const voi
         track->too_deep_spans--; /* undo the count: the copy's end finds no frame, and is ignored */
     } else if (record.upto && kp_should_deliver(thread)) {
         kp_event event = kp_event_of(&record, track, KP_COPY);
+        event.copy_label = frame.label;
         event.label = dst_label;
         event.event_id = (uintptr_t)dst;
         event.size = size;

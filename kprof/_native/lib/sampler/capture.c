@@ -32,19 +32,30 @@ static void read_track(kp_memory *memory, const kp_track *address, kp_sample *sa
     }
 }
 
-/* Copies the calling thread's open spans. Only it can tell which asyncio task it is in. */
-static void read_own_spans(kp_memory *memory, kp_sample *sample) {
+/* Copies the open spans of the task that is running in the interpreter's `state`. Returns false if
+ * there is no such task, or if it has no open span. */
+static bool read_task_spans(kp_memory *memory, uintptr_t state, kp_sample *sample) {
+    uintptr_t track = state ? kp_python->task_track(memory, state) : 0;
+    if (track) read_track(memory, (const kp_track *)track, sample);
+    return sample->span_count;
+}
+
+/* Copies the calling thread's open spans. */
+static void read_own_spans(kp_memory *memory, uintptr_t state, kp_sample *sample) {
     kp_thread *recorder = kp_current;
     sample->span_count = 0;
     for (int sink = 0; sink < KP_MAX_SINKS; sink++)
         sample->parents[sink] = recorder && recorder->in_loop ? recorder->parents[sink] : 0;
     if (!recorder) return;
     const kp_track *track = kp_native_track(recorder);
+    /* The engine learns of a switch of tasks only at the new task's next event. */
+    if (track == &recorder->track && read_task_spans(memory, state, sample)) return;
     if (track != &recorder->track || track->depth) read_track(memory, track, sample);
 }
 
 /* Copies the open spans of another thread, which may be changing them. */
-static void read_spans(kp_memory *memory, kp_thread *recorder, kp_sample *sample) {
+static void read_spans(kp_memory *memory, const kp_sampled_thread *thread, kp_sample *sample) {
+    kp_thread *recorder = thread->recorder;
     uint8_t in_loop = 0;
     sample->span_count = 0;
     for (int sink = 0; sink < KP_MAX_SINKS; sink++) sample->parents[sink] = 0;
@@ -53,6 +64,8 @@ static void read_spans(kp_memory *memory, kp_thread *recorder, kp_sample *sample
     if (in_loop) {
         uintptr_t parents = (uintptr_t)recorder->parents;
         kprof_memory_read(memory, parents, sample->parents, sizeof sample->parents);
+    } else if (read_task_spans(memory, thread->python_state, sample)) {
+        return;
     }
     read_track(memory, in_loop ? &recorder->loop_track : &recorder->track, sample);
 }
@@ -61,7 +74,7 @@ void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sa
     uintptr_t stack_limit;
     sample->native_count = 0;
     read_python_frames(memory, thread->python_state, sample, &stack_limit);
-    read_spans(memory, thread->recorder, sample);
+    read_spans(memory, thread, sample);
 }
 
 /* Tells each library on a sample's stack who called it, in case it has a thread pool. */
@@ -130,7 +143,7 @@ static void borrow_from_launcher(kp_sampled_thread *thread, kp_sample *sample) {
     if (!launcher || launcher == thread) return;
     sample->flags |= KP_SAMPLE_BORROWED;
     read_python_frames(&thread->memory, launcher->python_state, sample, &stack_limit);
-    if (!sample->span_count && !in_loop) read_spans(&thread->memory, launcher->recorder, sample);
+    if (!sample->span_count && !in_loop) read_spans(&thread->memory, launcher, sample);
     if (pool && is_running_in(sample, pool) && !has_compiled_frames(sample))
         borrow_compiled_frames(pool, sample);
 }
@@ -146,7 +159,7 @@ static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sam
     bool runs_python = read_python_frames(memory, thread->python_state, sample, &stack_limit);
     sample->native_count =
         kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
-    read_own_spans(memory, sample);
+    read_own_spans(memory, thread->python_state, sample);
     /* Without Python, a thread works for itself if it has a span open, or is the main thread. */
     bool is_launcher =
         kp_python ? runs_python : sample->span_count || thread->id == (pid_t)kprof_state.pid;
