@@ -12,7 +12,7 @@ from textual.widgets import Footer, Input
 
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live import dialogs, header
-from kprof.live.dialogs import Choice, Help, QuitQuestion
+from kprof.live.dialogs import Choice, Dialog, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, LinesView, View
 from kprof.live.views.view import TO_THE_END, SnapshotCache
 from kprof.report.canvas import Canvas
@@ -182,7 +182,7 @@ class Viewer(App[Choice]):
         self._input.value = self.current_view.filter
         self._input.display = True
         # `Input.focus` takes effect later, so the next key could still go to the page.
-        self.screen.set_focus(self._input)
+        self._page.screen.set_focus(self._input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self._input.display:
@@ -198,11 +198,12 @@ class Viewer(App[Choice]):
     def _close_filter(self, text: str) -> None:
         self.current_view.filter = text
         self._input.display = False
-        self.screen.set_focus(self._page)
+        self._page.screen.set_focus(self._page)
         self._page.refresh()
 
     def action_help(self) -> None:
-        self.push_screen(Help())
+        if not isinstance(self.screen, Dialog):
+            self.push_screen(Help())
 
     async def action_quit(self) -> None:
         if not (self._owns_program and self._source.snapshot.running):

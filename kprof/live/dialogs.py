@@ -42,7 +42,16 @@ _QUESTION = """\
 [b]Esc[/]   stay"""
 
 
-class Help(ModalScreen[None]):
+class Dialog(ModalScreen[Choice]):
+    """A screen that covers the page until a key closes it."""
+
+    def action_close(self, choice: Choice) -> None:
+        """Close it. Keys that arrive together are all queued for it, and only the first counts."""
+        if self.app.screen is self:
+            self.dismiss(choice)
+
+
+class Help(Dialog):
     """Explains the keys and the columns. Any key closes it."""
 
     def compose(self) -> ComposeResult:
@@ -50,16 +59,16 @@ class Help(ModalScreen[None]):
 
     def on_key(self, event: Key) -> None:
         event.stop()
-        self.dismiss()
+        self.action_close("stay")
 
 
-class QuitQuestion(ModalScreen[Choice]):
+class QuitQuestion(Dialog):
     """Asks what should happen to the running program when the viewer quits."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q,enter", "dismiss('leave')"),
-        Binding("i,ctrl+c", "dismiss('interrupt')"),
-        Binding("escape", "dismiss('stay')"),
+        Binding("q,enter", "close('leave')"),
+        Binding("i,ctrl+c", "close('interrupt')"),
+        Binding("escape", "close('stay')"),
     ]
 
     def compose(self) -> ComposeResult:
