@@ -12,6 +12,7 @@ from kprof.cli import flags
 from kprof.common.console import print_notice
 from kprof.launcher import supervisor
 from kprof.launcher.options import Program
+from kprof.tracefile.directory import host
 from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.layout import SESSION_NAME
 
@@ -44,7 +45,12 @@ def run_and_report(program: Program, arguments: argparse.Namespace) -> int:
     """Profile a program with the flags of `flags.add_launch_options`. Return its exit status."""
     options = flags.launch_options_of(arguments)
     report = functools.partial(_print_report, keep_empty_trace=options.output is not None)
-    return supervisor.profile_program(program, options, report, _preload_report)
+    status = supervisor.profile_program(program, options, report, _preload_report)
+    if status and not host.rank_and_size()[0]:  # of a job's ranks, only the first
+        from kprof.launcher.environments import explain_failure
+
+        explain_failure(program)
+    return status
 
 
 def _preload_report() -> None:

@@ -11,6 +11,7 @@ from kprof.cli.terminal import escaping_stdout, print_canvas
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.common.units import plural
+from kprof.launcher.environments import explain_failure
 from kprof.launcher.process import ProgramHooks, propagate_status
 from kprof.launcher.record import record_run
 from kprof.tracefile.directory.claim import Claim
@@ -54,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     cores = _available_cores()
     thread_counts = _thread_counts(arguments.threads, cores)
-    command = flags.program_of(arguments).command
+    program = flags.program_of(arguments)
     options = flags.recording_options_of(arguments)
     if thread_counts[-1] > cores:
         print_notice(
@@ -70,11 +71,15 @@ def execute(arguments: argparse.Namespace) -> int:
         with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
             claim = Claim(folder, force=False, force_hint="")
             variables = dict.fromkeys(_THREAD_VARIABLES, str(count))
-            status = record_run(command, claim, options, variables, ProgramHooks(_STDOUT_TO_STDERR))
+            status = record_run(
+                program.command, claim, options, variables, ProgramHooks(_STDOUT_TO_STDERR)
+            )
             if status == 0:
                 summaries[count].append(read_summary([folder]))
         if status != 0:
             print_notice(f"the program failed with {threads}, so nothing is compared")
+            if status > 0:
+                explain_failure(program)
             return propagate_status(status)
 
     from kprof.analysis.scaling import compare
