@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from kprof.common.console import notify
 from kprof.common.forks import fork_safe_lock
-from kprof.core import detailed_events, kokkos, tasks
+from kprof.core import detailed_events, kokkos, sinks, tasks
 from kprof.core.backend import announce_fallback, engine
 from kprof.core.eventset import (
     SPAN_EDGES,
@@ -42,14 +42,27 @@ _EDGE_ROUTE = 0  # as in pyengine/delivery.py
 class _Subscription:
     """A listener's callbacks as the engine takes them: [since, callback, reporter] for each type.
 
-    `since` is the epoch at which the listener was added; see `pyengine/state.py`.
+    `since` is the epoch at which the listener was added, or 0 while it gets nothing; see
+    `pyengine/state.py`.
     """
 
-    def __init__(self, callbacks: Callbacks, reporter: FaultReporter, since: int) -> None:
+    def __init__(self, callbacks: Callbacks, reporter: FaultReporter, since: int = 0) -> None:
         self.since = since
         self.entries = {
             event_type: [since, callback, reporter] for event_type, callback in callbacks.items()
         }
+
+    def start(self) -> None:
+        """Start delivery, at a new epoch. The engine must have the routes already.
+
+        The epoch advances last. Otherwise another thread could begin a span in it too early for the
+        listener, which would then get only the end.
+        """
+        with sinks.lock:  # opening a sink also advances the epoch
+            self.since = engine.next_epoch() + 1
+            for entry in list(self.entries.values()):
+                entry[0] = self.since
+            engine.next_epoch()
 
     def cancel(self) -> None:
         """Stop delivery at once, even if an event is being delivered."""
@@ -64,7 +77,7 @@ class Registration(Generic[L]):
         self.listener = listener
         self._pid = os.getpid()
         self._reporter = FaultReporter(listener)
-        self._subscription = _Subscription(callbacks, self._reporter, engine.next_epoch())
+        self._subscription = _Subscription(callbacks, self._reporter)
 
     def unregister(self) -> None:
         """Stop delivery, then call the listener's `finalize()` if it has one. Safe to repeat."""
@@ -125,6 +138,7 @@ def register(listener: L, *types: type[Event]) -> Registration[L]:
     with _lock:
         _registered[registration] = registration._subscription
         _update_routes()
+    registration._subscription.start()
     return registration
 
 
@@ -175,7 +189,7 @@ def set_callbacks(event_set: EventSet) -> None:
     flush()
     with _lock:
         # Keep the old epoch, so that a set that is changed inside a span still gets the span's end.
-        since = _global_subscription.since if _global_subscription else engine.next_epoch()
+        since = _global_subscription.since if _global_subscription else 0
         if _global_subscription:
             _global_subscription.cancel()
         _global_subscription = (
@@ -183,6 +197,8 @@ def set_callbacks(event_set: EventSet) -> None:
         )
         _global_set = event_set
         _update_routes()
+        if _global_subscription and not since:
+            _global_subscription.start()
 
 
 def get_callback_setter(event_type: type[E]) -> Callable[[Callback[E] | None], None]:
