@@ -4,6 +4,8 @@
  * Python code: no garbage collection, no finalizer and no signal handler. */
 #include "engine.h"
 
+#include <sched.h>
+
 #include "arrays.h"
 
 #if PY_VERSION_HEX < 0x030D0000 /* it became public in Python 3.13 */
@@ -11,6 +13,7 @@
 #endif
 
 enum { SITE_COUNT = 1024, MAX_FRAMES = 32 };
+enum { NO_OFFSET = INT_MIN }; /* marks a cache entry that was made under earlier rules */
 /* Special values in place of a label: do not record the block, or look at the calling frame. */
 #define LEAVE_OUT 0
 #define USE_CALLER UINT32_MAX
@@ -19,27 +22,33 @@ enum { SITE_COUNT = 1024, MAX_FRAMES = 32 };
  * first rule that matches a frame applies. The action True names the block after the frame's line,
  * False leaves the block out, and None looks at the calling frame. If no rule matches, the action
  * is True. */
-static PyObject *rules;
+static Global rules;
+static ATOMIC_WITHOUT_GIL uint32_t rules_version; /* goes up after each change of the rules */
 
 /* A cache of the labels of recent sites. An entry does not hold the code object, since freeing that
  * can run callbacks. It holds the strings and bytes that determine the label. The code's address
  * alone would not do: in a notebook cell, the next statement reuses it. */
 static struct AllocationSite {
-    PyObject *file, *function, *line_table;
-    int first_line;
-    int offset; /* of the allocating instruction */
-    uint32_t label;
+    PyObject *ATOMIC_WITHOUT_GIL file, *ATOMIC_WITHOUT_GIL function, *ATOMIC_WITHOUT_GIL line_table;
+    ATOMIC_WITHOUT_GIL int first_line;
+    ATOMIC_WITHOUT_GIL int offset; /* of the allocating instruction */
+    ATOMIC_WITHOUT_GIL uint32_t label;
 } sites[SITE_COUNT];
+static SeqLock site_locks[SITE_COUNT];
 
-/* Returns the action of the first rule that matches the code, as a borrowed reference. */
+/* Returns the action of the first rule that matches the code: Py_True, Py_False or Py_None. */
 static PyObject *action_for(const PyCodeObject *code) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
-        PyObject **rule = &PyTuple_GET_ITEM(PyTuple_GET_ITEM(rules, i), 0);
+    PyObject *table = global_acquire(&rules), *action = Py_True;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(table); i++) {
+        PyObject **rule = &PyTuple_GET_ITEM(PyTuple_GET_ITEM(table, i), 0);
         if (PyUnicode_Tailmatch(code->co_filename, rule[0], 0, PY_SSIZE_T_MAX, -1) == 1 &&
-            (rule[1] == Py_None || PyUnicode_Compare(code->co_name, rule[1]) == 0))
-            return rule[2];
+            (rule[1] == Py_None || PyUnicode_Compare(code->co_name, rule[1]) == 0)) {
+            action = rule[2];
+            break;
+        }
     }
-    return Py_True;
+    global_release(table);
+    return action;
 }
 
 /* Returns the index at which a file's short name starts. An installed file keeps its package, since
@@ -75,35 +84,46 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
     PyCodeObject *code = PyFrame_GetCode(frame);
     Py_DECREF(code); /* the frame keeps it alive */
     int offset = PyFrame_GetLasti(frame);
-    struct AllocationSite *site =
-        &sites[((uintptr_t)code / 16 + (uintptr_t)offset / 2) % SITE_COUNT];
+    size_t index = ((uintptr_t)code / 16 + (uintptr_t)offset / 2) % SITE_COUNT;
+    struct AllocationSite *site = &sites[index];
+    SeqLock *lock = &site_locks[index];
+    uint32_t version = seqlock_version(lock);
     if (site->line_table == code->co_linetable && site->offset == offset &&
         site->file == code->co_filename && site->function == code->co_qualname &&
-        site->first_line == code->co_firstlineno)
-        return site->label;
+        site->first_line == code->co_firstlineno) {
+        uint32_t cached_label = site->label;
+        if (seqlock_unchanged(lock, version)) return cached_label;
+    }
 
+    uint32_t used_rules = rules_version;
     PyObject *action = action_for(code);
-    site->label = action == Py_False ? LEAVE_OUT : USE_CALLER;
-    if (action == Py_True)
-        site->label = label_of_line(code->co_filename, PyFrame_GetLineNumber(frame));
-    site->offset = offset;
+    uint32_t label = action == Py_False ? LEAVE_OUT : USE_CALLER;
+    if (action == Py_True) label = label_of_line(code->co_filename, PyFrame_GetLineNumber(frame));
+    if (!seqlock_try_lock(lock)) return label;
+    PyObject *old[] = {site->file, site->function, site->line_table};
+    site->file = Py_NewRef(code->co_filename);
+    site->function = Py_NewRef(code->co_qualname);
+    site->line_table = Py_NewRef(code->co_linetable);
     site->first_line = code->co_firstlineno;
-    Py_XSETREF(site->file, Py_NewRef(code->co_filename));
-    Py_XSETREF(site->function, Py_NewRef(code->co_qualname));
-    Py_XSETREF(site->line_table, Py_NewRef(code->co_linetable));
-    return site->label;
+    site->offset = used_rules == rules_version ? offset : NO_OFFSET;
+    site->label = label;
+    seqlock_unlock(lock);
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(old); i++) Py_XDECREF(old[i]);
+    return label;
 }
 
 /* The kp_block_namer: walks up the Python stack to the first frame that the rules accept. */
 static uint32_t name_block(uint32_t fallback, uint32_t *track_id) {
-    /* Frames can be read only with the GIL. In Python 3.11 this call returns the state of whichever
-     * thread holds it, so check that the state is this thread's. */
+    /* Frames can be read only while the thread is attached to the interpreter. In Python 3.11 this
+     * call returns the state of whichever thread holds the GIL, so check that it is this one's. */
     PyThreadState *state = PyThreadState_GetUnchecked();
     if (!state || state != PyGILState_GetThisThreadState()) return fallback;
 
     SavedError saved;
     PyErr_Fetch(&saved.type, &saved.value, &saved.traceback);
-    int gc_was_enabled = PyGC_Disable();
+    /* Only in Python 3.11 can creating an object start a garbage collection. Later versions must
+     * leave the switch alone: without a GIL, other threads would see it change. */
+    bool gc_was_enabled = PY_VERSION_HEX < 0x030C0000 && PyGC_Disable();
     *track_id = indexed_track_id(state);
     uint32_t label = USE_CALLER;
     PyFrameObject *frame = PyThreadState_GetFrame(state);
@@ -127,8 +147,13 @@ PyObject *set_allocation_site_rules(PyObject *Py_UNUSED(module), PyObject *table
         PyObject *prefix, *function, *action;
         if (!PyArg_ParseTuple(rule, "UOO", &prefix, &function, &action)) return NULL;
     }
-    Py_XSETREF(rules, Py_NewRef(table));
-    for (int i = 0; i < SITE_COUNT; i++) Py_CLEAR(sites[i].line_table);
+    if (global_set(&rules, table) < 0) return NULL;
+    rules_version++;
+    for (int i = 0; i < SITE_COUNT; i++) {
+        while (!seqlock_try_lock(&site_locks[i])) sched_yield();
+        sites[i].offset = NO_OFFSET;
+        seqlock_unlock(&site_locks[i]);
+    }
     kprof_set_block_namer(name_block);
     Py_RETURN_NONE;
 }

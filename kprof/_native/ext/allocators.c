@@ -33,6 +33,7 @@ static int untrack(unsigned domain, uintptr_t address) {
     return result == NOT_TRACING ? 0 : result;
 }
 
+/* The caller holds `sinks.lock`, so two threads never change a page's protection at once. */
 PyObject *watch_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *numpy;
     int watch;
@@ -55,7 +56,9 @@ PyObject *watch_nrt(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long address;
     int checking;
     if (!PyArg_ParseTuple(args, "Kp", &address, &checking)) return NULL;
+    lock_setup();
     kp_nrt_allocator *wrapper = kprof_watch_nrt((kp_nrt_allocator *)(uintptr_t)address, checking);
+    unlock_setup();
     return PyLong_FromUnsignedLongLong((uintptr_t)wrapper);
 }
 

@@ -37,7 +37,7 @@ PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *type);
 /* Returns a new reference to `table[id(object)]`, or NULL. A missing key sets no exception. */
 static inline PyObject *lookup_by_address(PyObject *table, PyObject *object) {
     PyObject *key = PyLong_FromVoidPtr(object);
-    PyObject *value = key ? Py_XNewRef(PyDict_GetItem(table, key)) : NULL;
+    PyObject *value = key ? dict_item(table, key) : NULL;
     Py_XDECREF(key);
     return value;
 }

@@ -21,8 +21,10 @@ PyObject *native_symbols(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
 PyObject *watch_parallel_for(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long original, exclusive;
     if (!PyArg_ParseTuple(args, "KK", &original, &exclusive)) return NULL;
+    lock_setup();
     kp_parallel_for *wrapper = kprof_watch_parallel_for((kp_parallel_for *)(uintptr_t)original,
                                                         (kp_thread_number *)(uintptr_t)exclusive);
+    unlock_setup();
     return PyLong_FromUnsignedLongLong(ADDRESS(wrapper));
 }
 

@@ -9,9 +9,9 @@ enum { EDGE_KIND = 0 }; /* the kind in the key of the route for edges; no record
 static PyObject *attribute_names[ATTRIBUTE_COUNT];
 /* The listeners for each type of event, as `Routes` in kprof/core/pyengine/delivery.py describes:
  * {kind * 256 + category: (event class, indexes of its attributes, ([since, callback], ...))} */
-static PyObject *routes;
-static PyObject *on_error;             /* called with a listener's entry and its exception */
-static PyObject *native_event_builder; /* `_native_event` in kprof/core/detailed_events.py */
+static Global routes;
+static Global on_error;             /* called with a listener's entry and its exception */
+static Global native_event_builder; /* `_native_event` in kprof/core/detailed_events.py */
 
 int deliver_init(void) {
     static const char *names[] = {"time_ns", "pid",      "track_id",  "name",
@@ -22,27 +22,38 @@ int deliver_init(void) {
 }
 
 PyObject *set_native_event_builder(PyObject *Py_UNUSED(module), PyObject *builder) {
-    Py_XSETREF(native_event_builder, Py_NewRef(builder));
-    Py_RETURN_NONE;
+    return global_set(&native_event_builder, builder) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-/* Returns a borrowed reference to the route for a type of event, or NULL if it has no listener. */
+/* Returns a new reference to the route for a type of event, or NULL if it has no listener. */
 static PyObject *route_of(uint8_t kind, uint8_t category) {
     PyObject *key = PyLong_FromLong(kind * 256 + category);
-    PyObject *route = key ? PyDict_GetItem(routes, key) : NULL;
+    PyObject *table = global_acquire(&routes);
+    PyObject *route = key && table ? dict_item(table, key) : NULL;
+    global_release(table);
     Py_XDECREF(key);
     return route;
 }
 
+static bool has_route(uint8_t kind, uint8_t category) {
+    PyObject *route = route_of(kind, category);
+    bool exists = route != NULL;
+    Py_XDECREF(route);
+    return exists;
+}
+
+/* The caller holds the registry's lock, so two threads never run this at once. */
 PyObject *set_routes(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *table, *handler;
     if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &table, &handler)) return NULL;
-    Py_XSETREF(on_error, Py_NewRef(handler));
-    PyObject *old = routes;
-    routes = Py_NewRef(table);
+    PyObject *old = global_get(&routes);
+    if (global_set(&on_error, handler) < 0 || global_set(&routes, table) < 0) {
+        Py_XDECREF(old);
+        return NULL;
+    }
     kprof_state.blocks_wanted =
-        route_of(KP_ALLOCATE, KP_MEMORY) || route_of(KP_DEALLOCATE, KP_MEMORY);
-    kprof_state.edges_wanted = route_of(EDGE_KIND, 0);
+        has_route(KP_ALLOCATE, KP_MEMORY) || has_route(KP_DEALLOCATE, KP_MEMORY);
+    kprof_state.edges_wanted = has_route(EDGE_KIND, 0);
     if (PyDict_GET_SIZE(table)) atomic_fetch_or(&kprof_state.watchers, KP_WATCH_LISTENERS);
     else atomic_fetch_and(&kprof_state.watchers, ~(uint32_t)KP_WATCH_LISTENERS);
     Py_XDECREF(old); /* last: freeing a listener can run any code */
@@ -91,11 +102,14 @@ static PyObject *build_detailed(PyObject *route, const kp_event *data, PyObject 
     PyObject *source = src ? Py_BuildValue("NNK", decode(src->file), decode(src->name),
                                            (unsigned long long)data->src_address)
                            : Py_NewRef(Py_None);
-    return PyObject_CallFunction(native_event_builder, "ONOKKNILII", PyTuple_GET_ITEM(route, 0),
-                                 decode(kprof_label_get(data->label)->file), name,
-                                 (unsigned long long)data->event_id, (unsigned long long)data->size,
-                                 source, data->flags, (long long)data->time_ns, kprof_state.pid,
-                                 data->track);
+    PyObject *builder = global_get(&native_event_builder);
+    PyObject *event = PyObject_CallFunction(
+        builder, "ONOKKNILII", PyTuple_GET_ITEM(route, 0),
+        decode(kprof_label_get(data->label)->file), name, (unsigned long long)data->event_id,
+        (unsigned long long)data->size, source, data->flags, (long long)data->time_ns,
+        kprof_state.pid, data->track);
+    Py_XDECREF(builder);
+    return event;
 }
 
 /* Builds the `SpanEdge` of a begin or an end. `name` is as for `build_event`. */
@@ -123,7 +137,9 @@ static void handle_error(PyObject *entry, SavedError *interrupt) {
     PyErr_Fetch(&error.type, &error.value, &error.traceback);
     PyErr_NormalizeException(&error.type, &error.value, &error.traceback);
     if (error.traceback) PyException_SetTraceback(error.value, error.traceback);
-    PyObject *result = PyObject_CallFunctionObjArgs(on_error, entry, error.value, NULL);
+    PyObject *handler = global_get(&on_error);
+    PyObject *result = PyObject_CallFunctionObjArgs(handler, entry, error.value, NULL);
+    Py_XDECREF(handler);
     Py_XDECREF(error.type);
     Py_XDECREF(error.value);
     Py_XDECREF(error.traceback);
@@ -145,8 +161,7 @@ static PyObject *name_of(const kp_event *event, uint64_t *dev_id) {
  * edge. The object is built only if there is such a listener. */
 static inline __attribute__((always_inline)) void call_route(const kp_event *data, bool as_edge,
                                                              SavedError *interrupt) {
-    PyObject *route =
-        Py_XNewRef(as_edge ? route_of(EDGE_KIND, 0) : route_of(data->kind, data->category));
+    PyObject *route = as_edge ? route_of(EDGE_KIND, 0) : route_of(data->kind, data->category);
     uint64_t numbers[ATTRIBUTE_COUNT] = {
         [TIME_NS] = (uint64_t)data->time_ns, [PID] = kprof_state.pid,
         [TRACK_ID] = data->track,            [DEV_ID] = data->dev_id,
@@ -157,7 +172,7 @@ static inline __attribute__((always_inline)) void call_route(const kp_event *dat
     if (!name) PyErr_Clear(); /* there is no route, or memory ran out: skip the event */
     for (Py_ssize_t i = 0; name && i < PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, 2)); i++) {
         PyObject *entry = PyTuple_GET_ITEM(PyTuple_GET_ITEM(route, 2), i);
-        unsigned long since = PyLong_AsUnsignedLong(PyList_GET_ITEM(entry, 0));
+        unsigned long since = list_number(entry, 0); /* the only item that ever changes */
         if (since <= data->after || since > data->upto) continue;
         PyObject *callback = Py_NewRef(PyList_GET_ITEM(entry, 1));
         if (!event)
@@ -185,23 +200,50 @@ static void call_listeners(const kp_event *data, SavedError *interrupt) {
 /* One thread at a time drains the queue, which keeps the events in order. While it does, this is
  * the process id, and otherwise 0. It is not a flag, so that a forked child does not wait for a
  * thread that exists only in its parent. */
-static uint32_t draining_pid;
+static _Atomic uint32_t draining_pid;
 static _Thread_local bool this_thread_draining;
 
-/* Delivers the queued events. Other threads can fill the queue faster than listeners empty it, so
- * this stops after the events that are queued now and a limited number of later ones. */
-static void drain(SavedError *interrupt) {
+static inline bool is_draining(void) { return draining_pid == kprof_state.pid; }
+
+/* Makes this the thread that drains the queue, and returns true, unless another thread is. */
+static bool start_draining(void) {
+    return atomic_exchange(&draining_pid, kprof_state.pid) != kprof_state.pid;
+}
+
+/* Delivers the queued events and returns true, unless another thread is doing so. Other threads can
+ * fill the queue faster than listeners empty it, so this stops after the events that are queued now
+ * and a limited number of later ones. */
+static bool drain(SavedError *interrupt) {
     enum { MAX_LATER_EVENTS = 1024 };
-    draining_pid = kprof_state.pid;
+    if (!start_draining()) return false;
+    uint32_t remaining = kprof_state.queued + MAX_LATER_EVENTS;
     this_thread_draining = true;
-    kp_event event;
-    uint32_t limit = kprof_state.queued + MAX_LATER_EVENTS;
-    for (uint32_t remaining = limit; remaining && kprof_dequeue(&event); remaining--) {
-        call_listeners(&event, interrupt);
-        Py_XDECREF((PyObject *)event.name);
-    }
+    do {
+        for (kp_event event; remaining && kprof_dequeue(&event); remaining--) {
+            call_listeners(&event, interrupt);
+            Py_XDECREF((PyObject *)event.name);
+        }
+        draining_pid = 0;
+        /* Another thread may have queued an event just before that, and left it to this one. */
+    } while (remaining && kprof_state.queued && start_draining());
     this_thread_draining = false;
-    draining_pid = 0;
+    return true;
+}
+
+/* Delivers an event after those that are queued. If another thread is draining the queue, the event
+ * joins them. */
+static void deliver_after_queued(const kp_event *event, SavedError *interrupt) {
+    if (drain(interrupt)) {
+        call_listeners(event, interrupt);
+        return;
+    }
+    Py_INCREF((PyObject *)event->name); /* first, since the other thread may release it at once */
+    if (kprof_enqueue(event)) {
+        if (!is_draining()) drain(interrupt); /* that thread has finished in the meantime */
+        return;
+    }
+    Py_DECREF((PyObject *)event->name);
+    call_listeners(event, interrupt);
 }
 
 PyObject *is_delivering_queued(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -223,16 +265,12 @@ int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject 
     event.dev_id = dev_id;
     if (KP_UNLIKELY(kprof_state.edges_wanted))
         event.thread = kprof_thread_track(caller->thread)->id;
-    bool other_draining = draining_pid == kprof_state.pid;
-    /* While another thread is draining the queue, this event must wait behind the queued ones. */
-    if (KP_UNLIKELY(other_draining) && kprof_enqueue(&event)) {
-        Py_INCREF(name);
-        return 0;
-    }
     SavedError interrupt = {0};
     *caller->muted = true;
-    if (KP_UNLIKELY(kprof_state.queued) && !other_draining) drain(&interrupt);
-    call_listeners(&event, &interrupt);
+    /* The length is read first: if another thread has just taken this thread's previous event from
+     * the queue, it is then seen to be draining until it has delivered that event. */
+    if (KP_UNLIKELY(kprof_state.queued || is_draining())) deliver_after_queued(&event, &interrupt);
+    else call_listeners(&event, &interrupt);
     return finish_delivery(caller, &interrupt);
 }
 
@@ -240,16 +278,15 @@ PyObject *flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     Caller *caller = current_caller();
     if (!caller) return NULL;
     if (*caller->muted) return PyLong_FromLong(0);
+    SavedError interrupt = {0};
+    *caller->muted = true;
     /* Wait for another thread to finish draining, but for only about 2 s: it may be waiting for a
      * lock that the caller holds. */
-    for (int tries = 0; draining_pid == kprof_state.pid && tries < 2000; tries++) {
+    for (int tries = 0; !drain(&interrupt) && tries < 2000; tries++) {
         Py_BEGIN_ALLOW_THREADS
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
         Py_END_ALLOW_THREADS
     }
-    SavedError interrupt = {0};
-    *caller->muted = true;
-    if (kprof_state.queued && draining_pid != kprof_state.pid) drain(&interrupt);
     if (finish_delivery(caller, &interrupt) < 0) return NULL;
     return PyLong_FromUnsignedLongLong(kprof_take_missed());
 }

@@ -9,6 +9,7 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include "free_threading.h"
 #include "kprof.h"
 
 /* Casts a function for a method table. Going through void (*)(void) avoids a compiler warning. */
@@ -41,8 +42,9 @@ typedef struct {
     long long bytes, flops;         /* negative if not declared */
     unsigned long long callable_id; /* the id() of the callable that the span times, or 0 */
     uint64_t owner;                 /* the token that matches its exits with its entries */
-    uint32_t label;                 /* cached; stays 0 if `file` is None */
-    bool ever_opened;               /* if false, an exit has nothing to close */
+    /* Only these two change while the span is in use, which may be on several threads at once. */
+    ATOMIC_WITHOUT_GIL uint32_t label;   /* cached; stays 0 if `file` is None */
+    ATOMIC_WITHOUT_GIL bool ever_opened; /* if false, an exit has nothing to close */
 } Span;
 
 /* An exception that has been fetched, so that other Python code can run before it is restored. */
@@ -117,8 +119,21 @@ static inline bool should_deliver(const Caller *caller) {
 /* spans.c */
 
 extern PyTypeObject SpanType;
-extern uint64_t last_owner; /* guarded by the GIL */
+/* new_owner returns a token that no other span of this process has. */
+#ifdef Py_GIL_DISABLED
+/* Each thread reserves a range of tokens at a time, so that threads seldom share a counter. */
+enum { OWNERS_PER_RANGE = 1 << 16 };
+extern _Atomic uint64_t reserved_owners;
+extern _Thread_local uint64_t last_owner KP_FAST_TLS;
+static inline uint64_t new_owner(void) {
+    if (KP_UNLIKELY(last_owner % OWNERS_PER_RANGE == 0))
+        last_owner = atomic_fetch_add(&reserved_owners, OWNERS_PER_RANGE);
+    return ++last_owner;
+}
+#else
+extern uint64_t last_owner;
 static inline uint64_t new_owner(void) { return ++last_owner; }
+#endif
 /* Returns a span with this name, and the type, category and device of `model`. */
 PyObject *span_like(Span *model, PyObject *name);
 /* Begins a span, which close_span ends by its `owner`. Returns -1 with an exception on failure. */

@@ -6,11 +6,12 @@ enum { SITE_COUNT = 512 };
 /* A cache of the labels of recent call sites. An entry keeps references to its objects, so their
  * addresses cannot be reused while it exists. */
 static struct Site {
-    PyObject *name, *code;
-    int offset; /* of the calling instruction in `code` */
-    uint32_t dev_id, label;
-    uint8_t category;
+    PyObject *ATOMIC_WITHOUT_GIL name, *ATOMIC_WITHOUT_GIL code;
+    ATOMIC_WITHOUT_GIL int offset; /* of the calling instruction in `code` */
+    ATOMIC_WITHOUT_GIL uint32_t dev_id, label;
+    ATOMIC_WITHOUT_GIL uint8_t category;
 } sites[SITE_COUNT];
+static SeqLock site_locks[SITE_COUNT];
 
 PyObject *encode_text(PyObject *string, kp_text *text) {
     Py_ssize_t size;
@@ -48,18 +49,33 @@ uint32_t caller_label(PyObject *name, uint8_t category, uint32_t dev_id) {
     int offset = PyFrame_GetLasti(frame);
     uintptr_t hash = ((uintptr_t)name ^ (uintptr_t)code) / 16 + (uintptr_t)offset;
     struct Site *site = &sites[hash % SITE_COUNT];
+    SeqLock *lock = &site_locks[hash % SITE_COUNT];
+    uint32_t version = seqlock_version(lock);
     if (site->name == name && site->code == (PyObject *)code && site->offset == offset &&
         site->category == category && site->dev_id == dev_id) {
-        Py_DECREF(code);
-        return site->label;
+        uint32_t cached_label = site->label;
+        if (seqlock_unchanged(lock, version)) {
+            Py_DECREF(code);
+            return cached_label;
+        }
     }
     int line = PyFrame_GetLineNumber(frame);
     uint32_t label = intern(name, category, dev_id, code->co_filename, line > 0 ? line : 0);
+    if (!seqlock_try_lock(lock)) {
+        Py_DECREF(code);
+        return label;
+    }
+    PyObject *old_name = site->name, *old_code = site->code;
+    site->name = Py_NewRef(name);
+    site->code = (PyObject *)code;
+    site->offset = offset;
+    site->dev_id = dev_id;
+    site->category = category;
+    site->label = label;
+    seqlock_unlock(lock);
     /* Release the old entry's objects last, since freeing them can run any code. */
-    struct Site old = *site;
-    *site = (struct Site){Py_NewRef(name), (PyObject *)code, offset, dev_id, label, category};
-    Py_XDECREF(old.name);
-    Py_XDECREF(old.code);
+    Py_XDECREF(old_name);
+    Py_XDECREF(old_code);
     return label;
 }
 

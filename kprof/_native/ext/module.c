@@ -8,6 +8,10 @@
 
 #define UNUSED_MODULE PyObject *Py_UNUSED(module)
 
+#ifdef Py_GIL_DISABLED
+PyMutex setup_mutex;
+#endif
+
 static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     const char *prefix, *meta;
     Py_ssize_t meta_size;
@@ -169,6 +173,8 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+/* libkprof's state belongs to the whole process, so the module has single-phase initialisation, and
+ * Python refuses to load it in an isolated subinterpreter. */
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "kprof._native._engine",
@@ -179,6 +185,9 @@ static struct PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__engine(void) {
     PyObject *module = deliver_init() < 0 ? NULL : PyModule_Create(&definition);
     if (!module) return NULL;
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     if (PyModule_AddStringConstant(module, "NAME", "c") < 0 ||
         PyModule_AddFunctions(module, sampler_functions) < 0 ||
         PyModule_AddType(module, &SpanType) < 0 || PyModule_AddType(module, &TrackType) < 0 ||

@@ -50,10 +50,41 @@ static bool is_entry_frame(const _PyInterpreterFrame *frame) {
 #endif
 }
 
+#ifdef Py_GIL_DISABLED
+/* Without a GIL, each thread runs its own copy of a function's bytecode, and a frame's instruction
+ * points into that copy. Its index is kept in the unused top bits of the code object's address, so
+ * that the signal handler need not look the copy up. */
+enum { COPY_INDEX_SHIFT = 48 };
+
+static uintptr_t code_address(kp_python_frame frame) {
+    return frame.code & (((uintptr_t)1 << COPY_INDEX_SHIFT) - 1);
+}
+
+/* Returns the address of the first instruction of the bytecode that the frame runs, or 0. */
+static uintptr_t bytecode_address(kp_memory *memory, kp_python_frame frame,
+                                  const PyCodeObject *code) {
+    size_t index = frame.code >> COPY_INDEX_SHIFT;
+    if (!index) return code_address(frame) + offsetof(PyCodeObject, co_code_adaptive);
+    uintptr_t copies = (uintptr_t)code->co_tlbc + offsetof(_PyCodeArray, entries), address = 0;
+    READ(memory, copies + index * sizeof address, address);
+    return address;
+}
+#else
+static uintptr_t code_address(kp_python_frame frame) { return frame.code; }
+
+static uintptr_t bytecode_address(kp_memory *Py_UNUSED(memory), kp_python_frame frame,
+                                  const PyCodeObject *Py_UNUSED(code)) {
+    return frame.code + offsetof(PyCodeObject, co_code_adaptive);
+}
+#endif
+
 static kp_python_frame position_of(const _PyInterpreterFrame *frame) {
 #if PY_VERSION_HEX >= 0x030E0000
     enum { TAG_BITS = 3 };
     uintptr_t code = frame->f_executable.bits & ~(uintptr_t)TAG_BITS;
+#ifdef Py_GIL_DISABLED
+    code |= (uintptr_t)frame->tlbc_index << COPY_INDEX_SHIFT;
+#endif
     return (kp_python_frame){code, (uintptr_t)frame->instr_ptr};
 #elif PY_VERSION_HEX >= 0x030D0000
     return (kp_python_frame){(uintptr_t)frame->f_executable, (uintptr_t)frame->instr_ptr};
@@ -227,17 +258,18 @@ static uint32_t read_function(kp_memory *memory, const PyCodeObject *code,
 static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *line) {
     enum { INSTRUCTION_SIZE = 2, HEADER_SIZE = offsetof(PyCodeObject, co_code_adaptive) };
     PyCodeObject code;
-    if (!kprof_memory_read(memory, frame.code, &code, HEADER_SIZE)) return 0;
+    uintptr_t address = code_address(frame);
+    if (!kprof_memory_read(memory, address, &code, HEADER_SIZE)) return 0;
     if (Py_TYPE(&code) != &PyCode_Type) return 0;
 
-    function_entry *function = &functions[(frame.code * KP_HASH_FACTOR >> 32) % CACHED_FUNCTIONS];
-    if (function->address != frame.code || function->qualname != code.co_qualname ||
+    function_entry *function = &functions[(address * KP_HASH_FACTOR >> 32) % CACHED_FUNCTIONS];
+    if (function->address != address || function->qualname != code.co_qualname ||
         function->filename != code.co_filename || function->linetable != code.co_linetable ||
         function->first_line != code.co_firstlineno ||
         function->instruction_count != (size_t)code.ob_base.ob_size) {
         free(function->lines);
         *function = (function_entry){
-            .address = frame.code,
+            .address = address,
             .qualname = code.co_qualname,
             .filename = code.co_filename,
             .linetable = code.co_linetable,
@@ -247,7 +279,7 @@ static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *lin
     }
     if (!function->label) return 0;
 
-    uintptr_t offset = frame.instruction - (frame.code + HEADER_SIZE);
+    uintptr_t offset = frame.instruction - bytecode_address(memory, frame, &code);
     bool has_not_started = offset == (uintptr_t)-INSTRUCTION_SIZE; /* before Python 3.13 */
     size_t index = has_not_started ? 0 : offset / INSTRUCTION_SIZE;
     if (index >= function->instruction_count) return 0; /* the address holds other code by now */

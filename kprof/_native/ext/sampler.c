@@ -20,8 +20,10 @@ static PyObject *start_sampler(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "iI", &sink, &rate)) return NULL;
     if (sink < 0 || sink >= KP_MAX_SINKS) return PyErr_Format(PyExc_ValueError, "no such sink");
     static bool has_interpreter;
+    lock_setup();
     if (!has_interpreter) kprof_sampler_set_interpreter(&python_interpreter);
     has_interpreter = true;
+    unlock_setup();
     const char *problem;
     Py_BEGIN_ALLOW_THREADS
     problem = kprof_sampler_start(sink, rate);
@@ -96,7 +98,10 @@ static PyObject *set_own_files(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *prefix;
     int is_own;
     if (!PyArg_ParseTuple(args, "yp", &prefix, &is_own)) return NULL;
-    return PyBool_FromLong(add_file_rule(prefix, is_own));
+    lock_setup();
+    bool added = add_file_rule(prefix, is_own);
+    unlock_setup();
+    return PyBool_FromLong(added);
 }
 
 static PyObject *add_compiled_object(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -2,13 +2,12 @@
 #ifndef KPROF_SAMPLER_MODULE_H
 #define KPROF_SAMPLER_MODULE_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+#include "free_threading.h"
 #include "sampler.h"
 
 /* python_frames.c knows the frames of these versions. */
-#if KP_HAS_SAMPLER && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
+#if KP_HAS_SAMPLER && PY_VERSION_HEX < 0x030F0000 && \
+    (PY_VERSION_HEX >= 0x030E0000 || !defined(Py_GIL_DISABLED))
 #define KP_CAN_SAMPLE_PYTHON 1
 #else
 #define KP_CAN_SAMPLE_PYTHON 0
@@ -17,7 +16,7 @@
 /* python_frames.c */
 extern const kp_interpreter python_interpreter;
 /* Says whether the files whose paths start with `prefix` are the program's own. Returns false if
- * there is no room for the rule. */
+ * there is no room for the rule. The caller holds the setup lock. */
 bool add_file_rule(const char *prefix, bool is_own);
 
 /* sampler.c. These are added to the module. */

@@ -1,7 +1,19 @@
 /* Python's interface to spans: the `Span` context manager, pushed regions, marks and sections. */
 #include "engine.h"
 
+#ifdef Py_GIL_DISABLED
+_Atomic uint64_t reserved_owners;
+_Thread_local uint64_t last_owner KP_FAST_TLS;
+
+/* Threads that share a span must not all keep writing to it. */
+static inline void set_ever_opened(Span *span) {
+    if (!span->ever_opened) atomic_store_explicit(&span->ever_opened, true, memory_order_relaxed);
+}
+#else
 uint64_t last_owner;
+
+static inline void set_ever_opened(Span *span) { span->ever_opened = true; }
+#endif
 
 /* Moves the current exception into `saved`. An exception that was there becomes its __context__. */
 static void save_error(SavedError *saved) {
@@ -79,7 +91,7 @@ int open_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin) {
 }
 
 int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder) {
-    span->ever_opened = true;
+    set_ever_opened(span);
     return begin_span(caller, span, span->owner, 0, record, name_or_builder);
 }
 
@@ -99,16 +111,29 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     return (PyObject *)self;
 }
 
-/* Returns a span to reuse. Creating and freeing one is a fifth of the cost of a `with` block, so a
- * small pool is kept, and a span is reused once only the pool refers to it. */
-static Span *pooled_span(PyTypeObject *type) {
-    static Span *pool[8];
-    for (size_t index = 0; index < Py_ARRAY_LENGTH(pool) && pool[index]; index++)
-        if (Py_REFCNT(pool[index]) == 1 && Py_TYPE(pool[index]) == type)
-            return (Span *)Py_NewRef(pool[index]);
+static Span *allocate_span(PyTypeObject *type) {
     Span *span = (Span *)type->tp_alloc(type, 0);
+    if (span) span->file = Py_NewRef(Py_None);
+    return span;
+}
+
+/* Returns a span that has no file and no label, and has never been opened. */
+static Span *blank_span(PyTypeObject *type) {
+#ifdef Py_GIL_DISABLED
+    return allocate_span(type); /* each thread has its own heap, and a pool would be shared */
+#else
+    /* Creating and freeing a span is a fifth of the cost of a `with` block, so a small pool is
+     * kept, and a span is reused once only the pool refers to it. */
+    static Span *pool[8];
+    for (size_t index = 0; index < Py_ARRAY_LENGTH(pool) && pool[index]; index++) {
+        Span *unused = pool[index];
+        if (Py_REFCNT(unused) != 1 || Py_TYPE(unused) != type) continue;
+        unused->label = 0;
+        unused->ever_opened = false;
+        return (Span *)Py_NewRef(unused);
+    }
+    Span *span = allocate_span(type);
     if (!span) return NULL;
-    span->file = Py_NewRef(Py_None);
     /* Replace the pool's entries in rotation, since the program may keep some spans for ever. */
     static size_t next_index;
     Span *old = pool[next_index];
@@ -116,14 +141,13 @@ static Span *pooled_span(PyTypeObject *type) {
     next_index = (next_index + 1) % Py_ARRAY_LENGTH(pool);
     Py_XDECREF(old);
     return span;
+#endif
 }
 
 PyObject *span_like(Span *model, PyObject *name) {
-    Span *self = pooled_span(Py_TYPE(model));
+    Span *self = blank_span(Py_TYPE(model));
     if (!self) return NULL;
     Py_XSETREF(self->name, Py_NewRef(name));
-    self->label = 0;
-    self->ever_opened = false;
     self->category = model->category;
     self->dev_id = model->dev_id;
     self->bytes = self->flops = -1;
@@ -146,7 +170,7 @@ static PyObject *span_enter(Span *self, PyObject *Py_UNUSED(unused)) {
                               span_label(self), self->category);
         else if (open_span(caller, self, self->owner, 0) < 0)
             return NULL;
-        self->ever_opened = true;
+        set_ever_opened(self);
     }
     Py_RETURN_NONE;
 }

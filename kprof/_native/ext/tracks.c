@@ -2,7 +2,7 @@
 #include "engine.h"
 
 /* A Python function that returns the running task's Track, or None. */
-static PyObject *task_finder;
+static Global task_finder;
 _Thread_local Caller cached_caller KP_FAST_TLS;
 
 static PyObject *track_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
@@ -29,8 +29,7 @@ PyTypeObject TrackType = {
 };
 
 PyObject *set_task_finder(PyObject *Py_UNUSED(module), PyObject *finder) {
-    Py_XSETREF(task_finder, Py_NewRef(finder));
-    Py_RETURN_NONE;
+    return global_set(&task_finder, finder) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 /* Returns the cached track if it is still valid, and otherwise NULL. This is for native code, which
@@ -58,8 +57,10 @@ static Caller *cache_track(Track *task, const PyThreadState *state) {
 Caller *refresh_caller(PyThreadState *state) {
     /* Every thread's version starts at 1. While it stays there, the thread has switched to no task
      * except through switch_track. */
-    if (!task_finder || state->context_ver == 1) return cache_track(NULL, state);
-    PyObject *found = PyObject_CallNoArgs(task_finder);
+    PyObject *finder = state->context_ver == 1 ? NULL : global_get(&task_finder);
+    if (!finder) return cache_track(NULL, state);
+    PyObject *found = PyObject_CallNoArgs(finder);
+    Py_DECREF(finder);
     if (!found) return NULL;
     Caller *caller = cache_track(Py_IS_TYPE(found, &TrackType) ? (Track *)found : NULL, state);
     Py_DECREF(found); /* the finder keeps a task's track alive for as long as the task */

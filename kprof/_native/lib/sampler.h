@@ -31,7 +31,8 @@ typedef struct {
 /* Copies `size` bytes from `address`. Returns false if any of them cannot be read. */
 KP_API bool kprof_memory_read(kp_memory *memory, uintptr_t address, void *out, size_t size);
 
-/* A frame of the interpreter, as two addresses that may no longer be valid. */
+/* A frame of the interpreter, as two addresses that may no longer be valid. Only the functions of
+ * `kp_interpreter` look inside them, and may keep more in their unused bits. */
 typedef struct {
     uintptr_t code, instruction;
 } kp_python_frame;

@@ -32,7 +32,14 @@ static int add_constants(PyObject *module) {
     return PyModule_AddIntConstant(module, "SUM_WORDS", (long)kp_sum_words);
 }
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)add_constants}, {0}};
+/* The module has no state: each call works only on its arguments. */
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, (void *)add_constants},
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "_scan", .m_methods = functions, .m_slots = slots};
