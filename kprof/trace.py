@@ -21,6 +21,8 @@ from kprof.tracefile.read.events import EventStream
 from kprof.tracefile.read.run import Run, open_run
 
 _PathLike = str | os.PathLike[str]
+# The findings about an incomplete trace that still has every event that was emitted.
+_LOSES_NO_EVENT = ("killed", "still-running")
 
 
 class Summary:
@@ -110,7 +112,7 @@ class Trace:
         for entry in timeline:
             yield entry.event
         for loss in data_loss.losses(run, timeline.problems):
-            if loss["code"] != "killed":  # a killed process loses no event that it had emitted
+            if loss["code"] not in _LOSES_NO_EVENT:
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
 
     def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, IntArray]:
@@ -135,7 +137,7 @@ class Trace:
         stream = SpanStream(run, window_of(run, *limits))
         table = read_table(stream)
         for loss in stream.losses:
-            if loss["code"] != "killed":  # the `unfinished` column already shows this
+            if loss["code"] not in _LOSES_NO_EVENT:  # the `unfinished` column already shows this
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
         return table
 

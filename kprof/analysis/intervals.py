@@ -112,6 +112,8 @@ class OpenIntervals:
 _STEP = np.zeros(fmt.KIND_COUNT, np.int64)
 _STEP[[fmt.BEGIN, fmt.SECTION_START]] = 1
 _STEP[[fmt.END, fmt.SECTION_STOP]] = -1
+_SECTION_STEP = np.zeros(fmt.KIND_COUNT, np.int64)
+_SECTION_STEP[[fmt.SECTION_START, fmt.SECTION_STOP]] = 1, -1
 
 
 class Coverage:
@@ -119,9 +121,11 @@ class Coverage:
 
     def __init__(self, start_ns: int, paused: bool) -> None:
         self.covered_ns = 0
+        self.section_only_ns = 0  # the part of `covered_ns` in which only sections were open
         self.paused_ns = 0  # the time that was paused, and in no span
         self.last_ns = start_ns  # the time of the latest record other than a stack sample
         self._open_count = 0
+        self._open_sections = 0  # the part of `_open_count` that is sections
         self.paused = paused  # whether the recording is paused now
 
     def add(self, kinds: IntArray, times: IntArray) -> None:
@@ -131,6 +135,8 @@ class Coverage:
             if not len(others):
                 return
             kinds, times = kinds[: others[-1] + 1], times[: others[-1] + 1]
+        if self._open_sections or (kinds == fmt.SECTION_START).any():
+            self._add_section_only_time(kinds, times)
         if not scan:
             self._add_with_numpy(kinds, times)
             return
@@ -139,6 +145,15 @@ class Coverage:
         )
         self.covered_ns += covered_ns
         self.paused_ns += paused_ns
+
+    def _add_section_only_time(self, kinds: IntArray, times: IntArray) -> None:
+        """Update `section_only_ns`. Call this before the other sums have taken the records."""
+        open_spans = np.append(self._open_count, _STEP[kinds]).cumsum()
+        open_sections = np.append(self._open_sections, _SECTION_STEP[kinds]).cumsum()
+        only_sections = (open_sections > 0) & (open_sections >= open_spans)
+        gaps = np.diff(times.clip(self.last_ns), prepend=self.last_ns)
+        self.section_only_ns += int(gaps.dot(only_sections[:-1] & (open_spans[:-1] > 0)))
+        self._open_sections = int(open_sections[-1])
 
     def _add_with_numpy(self, kinds: IntArray, times: IntArray) -> None:
         if times[0] < self.last_ns:  # in a growing file, a thread may publish a record late

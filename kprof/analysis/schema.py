@@ -104,7 +104,7 @@ class Memory(TypedDict):
 
     space: str
     peak_bytes: int
-    live_bytes: int
+    live_bytes: int | None  # None if a process's later records are missing
     allocated_bytes: int
     allocations: int
     processes: int
@@ -318,6 +318,10 @@ class SummaryData(TypedDict):
     lines: list[Line]  # longest self time first
     functions: list[Function]  # longest self time first
     sampling: Sampling | None  # None if no process was sampled
+    running: bool
+    unrecorded_ns: int
+    section_only_ns: int
+    overlap_ns: int
 
 
 def finding(

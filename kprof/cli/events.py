@@ -54,6 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from kprof.events._edges import SpanEdge
     from kprof.report.text.events import event_lines
     from kprof.tracefile.read.events import EventStream
+    from kprof.tracefile.read.present import as_of_now
 
     traces = flags.select_repeats(arguments.traces, following=arguments.follow)
     types = tuple(_event_type(name) for names in arguments.type for name in names.split(","))
@@ -105,7 +106,7 @@ def execute(arguments: argparse.Namespace) -> int:
             print_notice(
                 "no event matches the filters" if is_filtered else "the trace has no events"
             )
-    for loss in losses(timeline.run, timeline.problems, running=timeline.growing):
+    for loss in losses(as_of_now(timeline.run), timeline.problems, running=timeline.growing):
         print_notice(loss["message"])
     return status
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 def duration(ns: int | float | None) -> str:
     """Format nanoseconds with three significant digits and a unit, or None as "-".
 
-    The result has at most 8 characters for any duration up to a year.
+    The result has at most 8 characters for any duration up to a year, besides a minus sign.
     """
     if ns is None:
         return "-"
+    if ns < 0:
+        return f"-{duration(-ns)}"
     if ns < 999.5:
         return f"{ns:.0f} ns" if ns else "0"
     if ns < 999.5e9:
@@ -33,7 +35,7 @@ def percent(share: float | None) -> str:
         return "-"
     if 0 < share < 0.0005:
         return "<0.1%"
-    return f"{share:.1%}" if share < 9.9995 else f"{share:.0%}"
+    return f"{share:.1%}" if -0.9995 < share < 9.9995 else f"{share:.0%}"
 
 
 def rate(value: float, unit: str) -> str:

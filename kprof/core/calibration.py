@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable
 
 from kprof.common.devices import SERIAL
@@ -119,7 +118,7 @@ def _median_ns_per_call(rounds: dict[str, Callable[[], None]]) -> dict[str, int]
     durations: dict[str, list[int]] = {name: [] for name in rounds}
     for _ in range(_ROUNDS):
         for name, run_round in rounds.items():
-            start_ns = time.perf_counter_ns()
+            start_ns = engine.now()  # the program may have replaced the clocks of `time`
             run_round()
-            durations[name].append(time.perf_counter_ns() - start_ns)
+            durations[name].append(engine.now() - start_ns)
     return {name: sorted(ns)[_ROUNDS // 2] // _CALLS_PER_ROUND for name, ns in durations.items()}

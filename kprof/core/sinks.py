@@ -34,6 +34,7 @@ before_exit: list[Callable[[], None]] = []
 after_exit: list[Callable[[], None]] = []
 
 _sink_indices: dict[RecordingOptions, int] = {}  # the engine's index of each recording's sink
+_main_processes: dict[str, str] = {}  # by token: the `_identity` of the recording's main process
 _paused = False
 _span_ns: dict[str, int] = {}  # the overhead of each kind of span; workers inherit it
 
@@ -44,8 +45,10 @@ def calibrate(folder: str, memory: bool = False) -> None:
     With `memory`, also measure the overhead of recording an array. A measurement is skipped if a
     running recording would receive its events.
     """
+    if engine.clock_name() == "manual":
+        return
     with lock:
-        if not (_span_ns or _sink_indices or engine.clock_name() == "manual"):
+        if not (_span_ns or _sink_indices):
             _span_ns.update(calibration.measure_spans(folder))
         if memory and _span_ns and "array" not in _span_ns and not engine.watching_blocks():
             _span_ns.update(calibration.measure_arrays(folder))
@@ -70,6 +73,8 @@ def start(options: RecordingOptions, worker: bool) -> None:
             engine.watch_blocks(index, True)
         engine.rewrite_kokkos_metadata()
         _sink_indices[options] = index
+        if not worker:
+            _main_processes[options.token] = _identity()
         _update_environment()
 
 
@@ -100,6 +105,7 @@ def stop(options: RecordingOptions) -> None:
         kokkos.notify_if_unrecorded()
     with lock:
         index = _sink_indices.pop(options)
+        _main_processes.pop(options.token, None)
         engine.set_ending(index, fmt.STOPPED)
         engine.close_sink(index)
         _update_environment()
@@ -145,16 +151,30 @@ def describe() -> str:
 
     Other versions of kprof read it, so keys may be added but never changed. "targets" has each
     recording's positional fields, and "options" has, in the same order, its other options by name.
+    "main", if present, identifies the main process of each recording, by its token.
     """
     encoded = [encode_for_child(options) for options in open_recordings()]
-    description = {
+    description: dict[str, object] = {
         "paused": _paused,
         "span_ns": _span_ns,
         "rank": host.rank_and_size(),
         "targets": [positional for positional, _ in encoded],
         "options": [named for _, named in encoded],
     }
+    if _main_processes:
+        description["main"] = _main_processes
     return json.dumps(description)
+
+
+def tokens_from_before_exec(description: str) -> set[str]:
+    """Return the tokens of the described recordings that this very process started before exec."""
+    main_processes = json.loads(description).get("main", {})
+    return {token for token, identity in main_processes.items() if identity == _identity()}
+
+
+def _identity() -> str:
+    """Return a name for this process that exec does not change."""
+    return f"{host.host_name()} {os.getppid()} {os.getpid()}"
 
 
 def read_description(description: str) -> tuple[list[RecordingOptions], bool]:

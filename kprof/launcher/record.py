@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core.backend import announce_fallback
 from kprof.core.options import RecordingOptions, to_environment
-from kprof.launcher import finalizer, kokkos, mpi, process
+from kprof.launcher import finalizer, kokkos, leftovers, mpi, process
 from kprof.launcher.errors import LaunchError
+from kprof.launcher.heartbeat import Heartbeat
 from kprof.runtime.startup import LAUNCHED_VARIABLE
 from kprof.tracefile.directory import host, staging
 from kprof.tracefile.directory.claim import Claim
@@ -72,17 +73,25 @@ def _run_and_update_manifest(
         "start_ns": time.monotonic_ns(),
         "start_unix_ns": time.time_ns(),
     }
+    heartbeat = Heartbeat(claim)
+
+    def on_start(pid: int) -> None:
+        claim.update(pid=pid, **start_fields)
+        heartbeat.start()
+
     try:
         status = process.run(
-            mpi.export_variables(command, environment),
-            environment,
-            lambda pid: claim.update(pid=pid, **start_fields),
-            hooks,
+            mpi.export_variables(command, environment), environment, on_start, hooks
         )
     except OSError as error:
         claim.release()
         raise LaunchError(f"cannot run {command[0]}: {error.strerror}") from None
-    end_ns = time.monotonic_ns()
+    finally:
+        end_ns = time.monotonic_ns()
+        heartbeat.stop()
     with contextlib.suppress(TraceError):  # the program removed its trace; the report will say so
         claim.update(end_ns=end_ns, exit_status=status, **claim.count_files())
+    if pids := leftovers.still_running(environment):
+        # Gathering removes the staging folder, so nothing that they record later is kept.
+        claim.update(**{"cut_off" if claim.stage else "left_running": pids})
     return status

@@ -19,7 +19,12 @@ def state(snapshot: Snapshot) -> Segment:
             return exit_status_text(exit_status), "bold red"
         if _has_finding(snapshot, "killed"):
             return "killed", "bold red"
+        if snapshot.summary["running"]:
+            return "finished, but its workers still run", "bold yellow"
         return "finished", "bold"
+    if unrecorded_ns := snapshot.summary["unrecorded_ns"]:
+        stopped = elapsed_text(snapshot.summary["wall_ns"] - unrecorded_ns)
+        return f"running, not recorded since {stopped}", "bold red"
     if snapshot.recording_paused:
         return "running, not recording", "bold yellow"
     return "running", "bold green"

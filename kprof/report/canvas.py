@@ -173,8 +173,8 @@ class Canvas:
 
     def bar(self, share: float | None, width: int) -> str:
         """Return a horizontal bar that is `width` cells long when `share` is 1."""
-        fills = self.glyphs.bar
-        full_cells, remainder = divmod(round(min(share or 0, 1) * width * len(fills)), len(fills))
+        fills, share = self.glyphs.bar, min(max(share or 0, 0), 1)
+        full_cells, remainder = divmod(round(share * width * len(fills)), len(fills))
         return fills[-1] * full_cells + (fills[remainder - 1] if remainder else "")
 
     def bar_chart(self, values: Sequence[float], height: int, full_scale: float = 0) -> list[str]:

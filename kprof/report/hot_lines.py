@@ -267,7 +267,7 @@ def shares_sentence(summary: SummaryData) -> str:
         return "No CPU time was sampled."
     parts = {
         "the program's code": sampling["lines_ns"],
-        "compilation": sampling["compile_ns"],
+        "the compiler": sampling["compile_ns"],
         "imports": sampling["import_ns"],
         "idle workers": sampling["idle_ns"],
         "other code": sampling["other_ns"],

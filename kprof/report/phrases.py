@@ -28,9 +28,8 @@ COLOURS = {
     "mark": "bold",
 }
 
-SUMMED_TIMES_NOTE = "Times are added up over threads, tasks and processes."
 _SAMPLE_TITLES = {
-    "untracked": "(untracked)",
+    "untracked": "(main thread, in no span)",
     "background": "(other threads and workers, in no span)",
 }
 
@@ -40,24 +39,10 @@ def comma_separated(texts: Iterable[str]) -> str:
     return ", ".join(text for text in texts if text)
 
 
-def tree_exceeds_wall_time(summary: SummaryData) -> bool:
-    """Whether the tree's times add up to more than elapsed, which `SUMMED_TIMES_NOTE` explains."""
-    summed_ns = sum(node["total_ns"] for node in summary["tree"])
-    return summed_ns > (summary["wall_ns"] - summary["untracked_ns"]) * 1.01
-
-
 def notable_overhead_ns(summary: SummaryData) -> int:
     """Return the overhead of recording if it is at least 0.1% of the wall time, and else 0."""
     overhead_ns = summary["overhead_ns"] or 0
     return overhead_ns if overhead_ns * 1000 >= summary["wall_ns"] else 0
-
-
-def untracked_title(summary: SummaryData) -> str | None:
-    """Return the name of the line for untracked time, or None with `--within`, which has none."""
-    if summary["narrowing"] and summary["narrowing"]["within"] is not None:
-        return None
-    has_workers = any(process["worker"] for process in summary["meta"]["processes"])
-    return "(untracked, main process)" if has_workers else "(untracked)"
 
 
 def filter_sentence(narrowing: Narrowing) -> str:
@@ -124,12 +109,20 @@ def location_text(file: str | None, line: int | None) -> str:
     return f"{path}:{line}" if line else path
 
 
-def memory_text(memory: Memory, when: str) -> str:
-    """Describe one memory space. `when` says when its live bytes were counted, such as "now"."""
+def memory_text(memory: Memory, running: bool) -> str:
+    """Describe one memory space. `running` says whether the program is still running."""
     peak = f"peak {units.size(memory['peak_bytes'])}"
-    live = f"{units.size(memory['live_bytes'])} alive {when}"
     if memory["processes"] > 1:
         peak += " in one process"
+    when = "now" if running else "at the end"
+    if memory["live_bytes"] is None:
+        return (
+            f"{peak} and {units.size(memory['allocated_bytes'])} in "
+            f"{units.plural(memory['allocations'], 'allocation')} before recording stopped; what "
+            f"is alive {when} is unknown"
+        )
+    live = f"{units.size(memory['live_bytes'])} alive {when}"
+    if memory["processes"] > 1:
         live += " in all"
     allocations = units.plural(memory["allocations"], "allocation")
     return f"{peak}, {live}, {units.size(memory['allocated_bytes'])} in {allocations}"

@@ -124,6 +124,11 @@ def distinct_name(row: Row) -> str:
     return f"compiling {row['name']}" if row["kind"] == "compile" else row["name"]
 
 
+def summed_ns(rows: Sequence[Row]) -> int:
+    """Return the time of several rows. A compilation that another includes counts only once."""
+    return sum(row["self_ns"] if row["kind"] == "compile" else ranked_ns(row) for row in rows)
+
+
 def rows_with_rank_statistics(summary: SummaryData) -> list[Row]:
     """Return the rows of the table of ranks, ordered by the time of each one's slowest rank."""
     rows = [

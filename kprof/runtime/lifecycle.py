@@ -101,6 +101,7 @@ def join(description: str, as_rank: bool = False) -> None:
 
     With `as_rank`, this process is one of a job's main processes and not a worker. It then gets
     tokens of its own, which keep its samples and its workers apart from those of other ranks.
+    After an exec, the "parent" is this same process, which stays the main process if it was.
     """
     global _joined_description
     _joined_description = description
@@ -113,9 +114,10 @@ def join(description: str, as_rank: bool = False) -> None:
             stop(options)
     sinks.set_paused(paused)
     open_ids = {options.id for options in sinks.open_recordings()}
+    own_tokens = sinks.tokens_from_before_exec(description)
     for options in wanted:
         if options.id not in open_ids:
-            start(options, worker=not as_rank)
+            start(options, worker=not (as_rank or options.token in own_tokens))
 
 
 class _Invitation:

@@ -8,7 +8,7 @@ import sys
 
 from kprof.common.console import notify
 from kprof.core import sinks
-from kprof.core.options import from_environment
+from kprof.core.options import RecordingOptions, from_environment
 from kprof.tracefile.directory import folder, host, staging
 from kprof.tracefile.errors import TraceError
 
@@ -50,7 +50,9 @@ def _start_tools(description: str) -> None:
     from kprof.integrations.imports import when_imported
     from kprof.listeners.plugins import host as tool_host
 
-    tool_host.start(description, worker=sinks.INHERITED in os.environ)
+    inherited = os.environ.get(sinks.INHERITED)
+    is_worker = inherited is not None and not sinks.tokens_from_before_exec(inherited or "{}")
+    tool_host.start(description, worker=is_worker)
     when_imported("multiprocessing.pool", tool_host.patch_pool_termination)
 
 
@@ -58,6 +60,22 @@ def _join_parent(description: str) -> None:
     from kprof.runtime import lifecycle
 
     lifecycle.join(description, as_rank=sinks.is_new_rank(description))
+    for options in sinks.open_recordings():
+        if options.token in sinks.tokens_from_before_exec(description):
+            _restore_exit_tasks(options)
+
+
+def _restore_exit_tasks(options: RecordingOptions) -> None:
+    """After an exec: gather and finish the trace at exit, unless the launcher will."""
+    from kprof.runtime import lifecycle
+
+    is_launched = LAUNCHED_VARIABLE in os.environ and options.folder == os.getenv("KPROF_OUTPUT")
+    if options.stage and not (is_launched and options.stage == os.getenv(staging.STAGING_VARIABLE)):
+        for stage in folder.scan(options.folder).stages:
+            if stage.path == options.stage:
+                lifecycle.gather_at_exit(stage)
+    if not is_launched:
+        lifecycle.finish_at_exit(options)
 
 
 def _start_recording(path: str) -> None:

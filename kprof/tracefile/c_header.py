@@ -13,7 +13,7 @@ HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
 #: The constants of layout.py that C needs besides those in its tables, under their headings.
 _CONSTANTS = {
     "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
-    "STOPPED EXITED",
+    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED",
     "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT",
     "Kinds of the slots that continue a record": "FIELD TEXT",
@@ -78,7 +78,8 @@ typedef struct {
     uint64_t size, dropped;
     int64_t loss_ns;
     uint32_t loss_causes, ending;
-    int64_t end_ns, minus_loss_ns, minus_end_ns, unused2;
+    int64_t end_ns, minus_loss_ns, minus_end_ns;
+    uint64_t heartbeat; /* only the launcher writes it */
 } kp_file_header;
 
 typedef struct {

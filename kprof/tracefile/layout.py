@@ -22,6 +22,8 @@ IDENTITY: Final = struct.Struct("<IIIII4xqq8x")
 # ended, and when. The two times are then repeated, negated, so that a reader can detect damage.
 STATE: Final = struct.Struct("<QQqIIqqq")
 STATE_OFFSET: Final = PREAMBLE.size + IDENTITY.size
+# Eight bytes that only the launcher writes: the last time at which it saw the process running.
+HEARTBEAT_OFFSET: Final = STATE_OFFSET + STATE.size
 META_OFFSET: Final = 128
 
 # The flags of a file.
@@ -35,6 +37,9 @@ LOSS_TOO_DEEP: Final = 4
 # These two occur only in the local copy of a file that is written on another machine.
 LOSS_UNSENT: Final = 8  # the end of the file has not arrived
 LOSS_CUT_OFF: Final = 16  # the end of the file is no longer expected to arrive
+# The file is full, but the threads' own chunks have had room for all their timed records so far.
+LOSS_ONLY_SAMPLES: Final = 32
+LOSS_ERRNO_SHIFT: Final = 16  # with LOSS_WRITE_FAILED, the bits from here up hold the errno
 
 # How the recording of a file ended.
 RUNNING: Final = 0  # it has not ended, or the process died without saying so

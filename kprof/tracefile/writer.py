@@ -4,13 +4,16 @@ It writes a single stream for all threads, and is not thread-safe: its caller ho
 """
 
 import contextlib
+import errno
 import os
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kprof.common import clock as system_clock
+from kprof.common.console import notify
 from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
     commit_word,
@@ -61,7 +64,7 @@ class FileWriter:
     ) -> None:
         self.prefix, self.meta, self.max_size = prefix, meta, max_size
         self._flags, self._clock = flags, clock
-        self._start = (clock(), time.time_ns())
+        self._start = (clock(), system_clock.unix_ns())
         self._path = b""
         self._header: memoryview | None = None
         self._chunk: memoryview | None = None
@@ -79,7 +82,7 @@ class FileWriter:
         size = header_size(self.meta)
         identity = (os.getpid(), os.getppid(), self._flags)
         head = pack_header(self.meta, self._state(size), *identity, *self._start)
-        path = b"%s-%d-%x%s" % (self.prefix, os.getpid(), time.time_ns(), fmt.SUFFIX.encode())
+        path = self._new_path()
         temporary_path = path + b".new"
         try:
             with open(temporary_path, "x+b", opener=open_private) as file:
@@ -125,6 +128,11 @@ class FileWriter:
         """Release the mappings. Nothing more is written."""
         self._failed, self._end = True, self._next
         self._chunk = self._header = None
+
+    def _new_path(self, tag: bytes = b"") -> bytes:
+        """Return an unused path for a file of this process, with `tag` before its suffix."""
+        nonce = system_clock.unix_ns()
+        return b"%s-%d-%x%s%s" % (self.prefix, os.getpid(), nonce, tag, fmt.SUFFIX.encode())
 
     def _define_labels(self, record: Record) -> bool:
         """Write the record's labels that the file lacks. Return whether there was space."""
@@ -192,15 +200,31 @@ class FileWriter:
                 self.create()
             if self._grow(size, time_ns):
                 return True
-            cause = fmt.LOSS_SIZE_LIMIT
+            error_number = 0
+        except MemoryError:
+            error_number = errno.ENOMEM
         except OSError as error:
             if error.errno is None:  # a signal handler raised it, as with a TimeoutError
                 raise
-            cause = fmt.LOSS_WRITE_FAILED
+            error_number = error.errno
+        self._fail(error_number, time_ns)
+        return False
+
+    def _fail(self, error_number: int, time_ns: int) -> None:
+        """Stop writing, and say why. `error_number` is an errno, or 0 at the size limit."""
         # Stop for good. If a later, smaller record were written, the file would have a gap.
         self._failed, self._end, self._loss_ns = True, self._next, time_ns
-        self.drop(0, cause)
-        return False
+        cause = fmt.LOSS_WRITE_FAILED if error_number else fmt.LOSS_SIZE_LIMIT
+        self.drop(0, cause | error_number << fmt.LOSS_ERRNO_SHIFT)
+        # Nobody reads a trace that has been deleted, or the file that measures kprof's overhead.
+        if error_number == errno.ENOENT or self.meta == b"{}":
+            return
+        if self._header is None:
+            # An empty file needs no disk space and no descriptor. Its name tells readers the rest.
+            with contextlib.suppress(OSError, AttributeError):
+                os.mknod(self._new_path(b".errno-%d" % error_number))
+        reason = describe_full_file(self._loss_causes)
+        notify(f"process {os.getpid()} is not recorded from here on: {reason}")
 
     def _grow(self, needed: int, time_ns: int) -> bool:
         """Start a chunk with at least `needed` free bytes. Return False at the size limit."""
@@ -215,7 +239,9 @@ class FileWriter:
             file.write(bytes(size))
             file.flush()
             chunk = _map(file.fileno(), self._size, size)
-        header = pack_chunk(size, self._chunk_count, 1, time_ns, self._clock(), time.time_ns())
+        header = pack_chunk(
+            size, self._chunk_count, 1, time_ns, self._clock(), system_clock.unix_ns()
+        )
         header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
 
         chunk[: fmt.CHUNK_HEADER_SIZE] = header

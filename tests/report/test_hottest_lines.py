@@ -37,8 +37,8 @@ def report(summary, width=80, top=None, encoding="utf-8"):
 def test_a_program_without_events_gets_its_lines_with_the_largest_cause_first(no_events):
     assert report(with_samples(no_events)).splitlines()[3:] == [
         "Hottest lines (more: `kprof lines`). Shares are of 2.00 s of CPU time, sampled",
-        "in all threads: the program's code 70.0%, imports 20.0%, compilation 10.0%. ~ is",
-        "uncertain: too few samples.",
+        "in all threads: the program's code 70.0%, imports 20.0%, the compiler 10.0%. ~",
+        "is uncertain: too few samples.",
         "  50.0%   1.00 s  model.py:6   c = a @ b  90% dgemm (OpenBLAS)",
         "waiting   700 ms  model.py:7   time.sleep(0.1)",
         "  19.0%   380 ms  model.py:15  total += x * x",

@@ -30,6 +30,8 @@ enum {
     KP_LOSS_SIZE_LIMIT = 1,
     KP_LOSS_WRITE_FAILED = 2,
     KP_LOSS_TOO_DEEP = 4,
+    KP_LOSS_ONLY_SAMPLES = 32,
+    KP_LOSS_ERRNO_SHIFT = 16,
     KP_STOPPED = 1,
     KP_EXITED = 2,
 
@@ -182,7 +184,8 @@ typedef struct {
     uint64_t size, dropped;
     int64_t loss_ns;
     uint32_t loss_causes, ending;
-    int64_t end_ns, minus_loss_ns, minus_end_ns, unused2;
+    int64_t end_ns, minus_loss_ns, minus_end_ns;
+    uint64_t heartbeat; /* only the launcher writes it */
 } kp_file_header;
 
 typedef struct {

@@ -4,6 +4,7 @@
 
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include "clock.h"
 #include "kprof.h"
@@ -132,6 +133,12 @@ bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns);
 /* Counts lost events in the header, if the sink is still the one that opened at epoch `since`.
  * `cause` is a KP_LOSS_* flag, or 0. */
 void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
+/* Notes that a timed record other than a sample did not fit in the sink's file. The header keeps
+ * the time of the first, and counts those that are events. */
+void kp_sink_drop_record(int index, uint32_t since, bool is_event, int64_t time_ns);
+/* Says on stderr that this process's file can take no more. `error` is an errno, or 0 at the size
+ * limit. `expected` identifies stderr. Returns false if the calling thread cannot reach stderr. */
+bool kp_notify_full(int error, const struct stat *expected);
 bool kp_sink_has_file(int index);
 bool kp_sink_has_records(int index);
 bool kp_sink_is_workers(int index);

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t max_size;
     uint32_t flags; /* KP_FILE_* */
     int64_t start_ns, start_unix_ns;
+    struct stat stderr_identity; /* of descriptor 2 when the sink was opened */
 
     /* This process's file. */
     char path[4200];
@@ -32,6 +33,8 @@ typedef struct {
     uint64_t size;
     uint32_t chunk_count, stream_count;
     bool failed; /* the file could not grow, so later records are dropped */
+    int error;   /* why it could not: an errno, or 0 at the size limit */
+    bool needs_notice; /* the user has not yet been told of that */
 } kp_sink;
 
 _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
@@ -56,8 +59,9 @@ static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
     for (size_t done = 0; done < size;) {
         ssize_t written =
             pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (written == 0) errno = ENOSPC;
         if (written > 0) done += (size_t)written;
-        else if (written == 0 || errno != EINTR) return false;
+        else if (errno != EINTR) return false;
     }
     return true;
 }
@@ -100,8 +104,10 @@ static int open_private(const char *path, int flags) {
 static bool recover_descriptor(kp_sink *sink) {
     if (owns_descriptor(sink)) return true;
     sink->fd = open_private(sink->path, 0);
+    if (sink->fd < 0) return false;
     if (owns_descriptor(sink)) return true;
-    if (sink->fd >= 0) close(sink->fd);
+    close(sink->fd);
+    errno = ENOENT; /* another file has taken its place */
     return false;
 }
 
@@ -160,7 +166,7 @@ static void close_file(kp_sink *sink) {
     }
     sink->header = NULL;
     sink->size = sink->chunk_count = sink->stream_count = 0;
-    sink->failed = false;
+    sink->failed = sink->needs_notice = false;
 }
 
 /* Sets the header's flags and start times. */
@@ -193,6 +199,7 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
     sink->meta = strndup(meta.bytes, meta.size);
     sink->meta_size = sink->meta ? strlen(sink->meta) : 0;
     sink->max_size = max_size;
+    if (fstat(STDERR_FILENO, &sink->stderr_identity) != 0) sink->stderr_identity.st_mode = 0;
     stamp_start(sink, worker);
     if (!sink->prefix || !sink->meta || (!worker && !create_file(sink))) {
         int cause = errno;
@@ -245,15 +252,51 @@ void kp_sinks_after_fork(void) {
     }
 }
 
-/* Stops the file from growing, and writes in its header when and why. Always returns false. */
-static bool fail(kp_sink *sink, uint32_t cause, int64_t time_ns) {
+static void set_loss_time(kp_file_header *header, int64_t time_ns) {
+    header->loss_ns = time_ns;
+    header->minus_loss_ns = -time_ns;
+}
+
+/* Leaves an empty file in place of one that could not be created. That needs no disk space and no
+ * descriptor, and its name tells readers the pid and the errno. */
+static void leave_failure_marker(const kp_sink *sink) {
+    char path[sizeof sink->path];
+    unsigned long long nonce = (unsigned long long)kp_system_ns(CLOCK_REALTIME);
+    snprintf(path, sizeof path, "%s-%d-%llx.errno-%d.kpt", sink->prefix, (int)getpid(), nonce,
+             sink->error);
+    mknod(path, S_IFREG | 0600, 0);
+}
+
+/* Stops the file from growing, and writes in its header when and why. `error` is an errno, or 0 at
+ * the size limit. Always returns false. */
+static bool fail(kp_sink *sink, int error, int64_t time_ns) {
     sink->failed = true;
+    sink->error = error;
+    /* Nobody reads a trace that has been deleted, or the file that measures kprof's overhead. */
+    sink->needs_notice = error != ENOENT && strcmp(sink->meta, "{}") != 0;
     if (sink->header) {
-        sink->header->loss_ns = time_ns;
-        sink->header->minus_loss_ns = -time_ns;
-        sink->header->loss_causes |= cause;
+        set_loss_time(sink->header, time_ns);
+        sink->header->loss_causes |= (error ? KP_LOSS_WRITE_FAILED : KP_LOSS_SIZE_LIMIT) |
+                                     KP_LOSS_ONLY_SAMPLES | (uint32_t)error << KP_LOSS_ERRNO_SHIFT;
+    } else if (sink->needs_notice) {
+        leave_failure_marker(sink);
     }
     return false;
+}
+
+/* Tells the user, once, that a sink has failed. Writing can block, so it is done without kp_lock. */
+static void notify_if_failed(int index, uint32_t since) {
+    kp_sink *sink = &sinks[index];
+    pthread_mutex_lock(&kp_lock);
+    bool is_due = kp_sink_since[index] == since && sink->needs_notice;
+    int error = sink->error;
+    struct stat stderr_identity = sink->stderr_identity;
+    if (is_due) sink->needs_notice = false;
+    pthread_mutex_unlock(&kp_lock);
+    if (!is_due || kp_notify_full(error, &stderr_identity)) return;
+    pthread_mutex_lock(&kp_lock);
+    if (kp_sink_since[index] == since) sink->needs_notice = true; /* for the next thread */
+    pthread_mutex_unlock(&kp_lock);
 }
 
 /* Returns the size of a stream's next chunk, at least `needed`, or 0 if the size limit leaves no
@@ -271,18 +314,17 @@ static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_
 
 static bool add_chunk(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
     if (sink->failed) return false;
-    if (!sink->header && !create_file(sink)) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+    if (!sink->header && !create_file(sink)) return fail(sink, errno, time_ns);
     uint64_t needed = round_to_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
     uint64_t size = chunk_size(sink, stream, needed);
-    if (!size) return fail(sink, KP_LOSS_SIZE_LIMIT, time_ns);
-    if (!recover_descriptor(sink) || !extend(sink, size))
-        return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+    if (!size) return fail(sink, 0, time_ns);
+    if (!recover_descriptor(sink) || !extend(sink, size)) return fail(sink, errno, time_ns);
 
     /* A mapping must start at a page boundary, and a page can be larger than a KP_BLOCK. */
     uint64_t page_offset = sink->size % (uint64_t)sysconf(_SC_PAGESIZE);
     char *map = mmap(NULL, page_offset + size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd,
                      (off_t)(sink->size - page_offset));
-    if (map == MAP_FAILED) return fail(sink, KP_LOSS_WRITE_FAILED, time_ns);
+    if (map == MAP_FAILED) return fail(sink, errno, time_ns);
 
     if (!stream->number) stream->number = ++sink->stream_count;
     kp_chunk_header *chunk = (kp_chunk_header *)(map + page_offset);
@@ -331,7 +373,9 @@ bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     pthread_mutex_lock(&kp_lock);
     bool grown = kp_sink_since[index] == stream->since &&
                  grow_locked(&sinks[index], stream, slots, time_ns);
+    bool needs_notice = sinks[index].needs_notice;
     pthread_mutex_unlock(&kp_lock);
+    if (needs_notice) notify_if_failed(index, stream->since);
     /* After a failure, leave no free slots: a smaller record must not follow a lost one. */
     if (!grown) stream->end = stream->next;
     else if (old_map) munmap(old_map, old_size);
@@ -349,6 +393,18 @@ void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause) {
     if (header && kp_sink_since[index] == since) {
         header->dropped += count;
         header->loss_causes |= cause;
+    }
+    pthread_mutex_unlock(&kp_lock);
+}
+
+void kp_sink_drop_record(int index, uint32_t since, bool is_event, int64_t time_ns) {
+    pthread_mutex_lock(&kp_lock);
+    kp_file_header *header = sinks[index].header;
+    if (header && kp_sink_since[index] == since) {
+        /* The sampler may have found the file full long before any thread's own chunk was. */
+        if (header->loss_causes & KP_LOSS_ONLY_SAMPLES) set_loss_time(header, time_ns);
+        header->loss_causes &= ~(uint32_t)KP_LOSS_ONLY_SAMPLES;
+        header->dropped += is_event;
     }
     pthread_mutex_unlock(&kp_lock);
 }

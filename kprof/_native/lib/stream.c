@@ -147,8 +147,9 @@ void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record)
         int index = __builtin_ctz(open);
         kp_stream *stream = stream_for(thread, index, record->after, record->upto);
         uint32_t parent = track == &thread->loop_track ? thread->parents[index] : 0;
-        if (stream && KP_UNLIKELY(!append(index, stream, context, parent, record)))
-            kp_sink_drop(index, stream->since, is_event(record), 0);
+        if (stream && KP_UNLIKELY(!append(index, stream, context, parent, record)) &&
+            record->kind != KP_STACK_SAMPLE)
+            kp_sink_drop_record(index, stream->since, is_event(record), record->time_ns);
     }
 }
 

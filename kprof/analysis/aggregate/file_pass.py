@@ -28,6 +28,7 @@ class ProcessResult(NamedTuple):
     process: Process
     end_ns: int
     covered_ns: int  # the time inside at least one span
+    section_only_ns: int  # the part of that in which only sections were open
     paused_ns: int
     unrecorded_ns: int  # the time after its file stopped taking records, or after damage to it
     interrupted: bool  # its file ends inside a span that would have ended had the process lived
@@ -42,7 +43,8 @@ class Ending(NamedTuple):
     """How a process ended. Times are on its file's clock."""
 
     end_ns: int
-    recorded_until_ns: int  # its file says what it did up to this time
+    recorded_until_ns: int  # its file says all that it did up to this time
+    open_until_ns: IntArray  # for each span with no end, the last time at which it is known open
     interrupted: bool  # as in `ProcessResult`
     had_time_to_pop: bool  # it exited normally, so it should have popped every pushed region
 
@@ -53,34 +55,47 @@ def find_ending(
     """Work out when and how the process of a file that has been read ended.
 
     `still_open` has the begins of the spans with no end, and `last_ns` is the time of the last
-    record other than a stack sample. `exit_ns` is when the launcher saw the process exit, on the
-    trace's clock. For a process that is still `running`, it is the present time instead.
+    record other than a stack sample. `exit_ns` is as `run.exit_times` gives it, on the
+    trace's clock. For a snapshot of a file that is still `running`, it is the present time instead.
     """
     process, header = reader.process, reader.process.header
     end_ns = header.start_ns if running and exit_ns is None else header.end_ns
     if header.ending == fmt.RUNNING and exit_ns is not None:
         end_ns = exit_ns - process.shift_ns
-    if (
-        reader.outlived_recording
-    ):  # it ran on after the recording stopped, so it ends where that did
-        end_ns = max(end_ns, MAX_TIME_NS)
-    # A process that was killed ran at least until its last sample. Pools kill idle workers, though,
-    # and a worker's waiting must not lengthen the run.
+    is_cut = reader.outlived_recording or (process.running and process.until_ns < MAX_TIME_NS)
+    if is_cut:  # it ran on past the time up to which its file is read
+        end_ns = process.until_ns
+    # A process that was killed ran at least until its last sample, and its last heartbeat. Pools
+    # kill idle workers, though, and a worker's waiting must not lengthen the run.
     if header.ending == fmt.RUNNING and (len(still_open) or not process.is_worker):
         end_ns = max(end_ns, reader.last_sample_ns or 0)
-    end_ns = min(max(end_ns, last_ns, header.loss_ns, 0), process.until_ns)
-    lost_the_end = bool(
-        reader.damage or header.loss_causes & (fmt.LOSS_SIZE_LIMIT | fmt.LOSS_WRITE_FAILED)
+        if exit_ns is None and not running:
+            end_ns = max(end_ns, header.heartbeat_ns or 0)
+    late_ns = reader.last_ns_after_loss
+    end_ns = min(max(end_ns, last_ns, header.loss_ns, 0, *late_ns.values()), process.until_ns)
+
+    recorded_until_ns = last_ns if reader.damage else end_ns
+    if header.lost_from_ns is not None:
+        recorded_until_ns = min(recorded_until_ns, header.lost_from_ns)
+    open_until_ns = np.array(
+        [late_ns.get(track, 0) for track in still_open.track.tolist()], np.int64
     )
+    lost_the_end = bool(reader.damage) or header.lost_from_ns is not None
     # A `with` block or a decorated call always ends its span, unless the process dies inside it.
     in_scoped_span = bool((still_open.flags & fmt.BEGIN_PUSHED == 0).any())
     return Ending(
         end_ns=end_ns,
-        recorded_until_ns=last_ns if lost_the_end else end_ns,
-        interrupted=in_scoped_span and not reader.outlived_recording,
-        had_time_to_pop=header.ending == fmt.EXITED
-        and not (lost_the_end or reader.outlived_recording),
+        recorded_until_ns=recorded_until_ns,
+        open_until_ns=open_until_ns.clip(recorded_until_ns),
+        interrupted=in_scoped_span and not is_cut,
+        had_time_to_pop=header.ending == fmt.EXITED and not (lost_the_end or is_cut),
     )
+
+
+def until_loss(times: IntArray, reader: Reader) -> IntArray:
+    """Limit times to when the file began to drop events. All later time counts as unrecorded."""
+    lost_from_ns = reader.process.header.lost_from_ns
+    return times if lost_from_ns is None else times.clip(max=lost_from_ns)
 
 
 class FilePass:
@@ -116,7 +131,7 @@ class FilePass:
         spans, orphans, nodes = self._pair(batch, nests, present, need_nodes)
         if len(orphans):
             kinds[np.flatnonzero(nests)[orphans]] = 0  # an end with no begin closes nothing
-        self.coverage.add(kinds, batch.time)
+        self.coverage.add(kinds, until_loss(batch.time, self.reader))
         records = Records(batch, present, spans, nodes)
         for aggregator in active:
             aggregator.add(records, file)
@@ -134,9 +149,8 @@ class FilePass:
         if len(self.pairer.open):
             # Use a copy: the viewer shows this pairer's open spans, to say where the process is.
             pairer = copy.copy(self.pairer)
-            abandoned = pairer.pair(
-                pairer.ends_at(ending.recorded_until_ns), file.labels.rows
-            ).spans
+            abandoned = pairer.pair(pairer.ends_at(ending.open_until_ns), file.labels.rows).spans
+        running = running or self.reader.process.running
         end = FileEnd(ending.recorded_until_ns, abandoned, ending.had_time_to_pop, running)
         for aggregator in file.totals.aggregators:
             aggregator.finish(end, file)
@@ -144,6 +158,7 @@ class FilePass:
             self.reader.process,
             ending.end_ns + self.reader.process.shift_ns,
             coverage.covered_ns,
+            coverage.section_only_ns,
             coverage.paused_ns,
             ending.end_ns - ending.recorded_until_ns,
             ending.interrupted,

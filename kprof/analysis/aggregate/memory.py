@@ -51,7 +51,8 @@ class MemoryAggregator(Aggregator):
             self._allocated_bytes[self.tree.row_of[node]] += max(size, 0)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
-        self._spaces.add(memory_of(file), self.tree, file.process_index)
+        is_cut = bool(file.reader.damage) or file.reader.process.header.lost_from_ns is not None
+        self._spaces.add(memory_of(file), self.tree, file.process_index, is_cut)
         self._tracked_arrays |= file.reader.process.header.meta.get("memory") is True
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kprof.analysis.aggregate.file_pass import ProcessResult, find_ending
+from kprof.analysis.aggregate.file_pass import ProcessResult, find_ending, until_loss
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.filter.selection import Positions, Selection, can_be_selected
 from kprof.analysis.intervals import Coverage, OpenIntervals
@@ -137,10 +137,11 @@ class FilteringReader(Reader):
             kept_steps = kept_steps + (starts & keep) - (stops & keep)
         keep |= has_kind(kinds, _ALWAYS_KEPT_KINDS)
         self._match_device_times_to_launches(batch, keep)
-        self._kept.add(kept_steps, batch.time)
-        self._covered.add(steps, batch.time)
+        times = until_loss(batch.time, self)
+        self._kept.add(kept_steps, times)
+        self._covered.add(steps, times)
         # An end with no begin closes nothing, so its kind is replaced by 0.
-        self._coverage.add(kinds * ((kinds != fmt.END) | (steps < 0)), batch.time)
+        self._coverage.add(kinds * ((kinds != fmt.END) | (steps < 0)), times)
         return keep
 
     def _match_stops_to_starts(self, switches: Batch, keep: IntArray) -> IntArray:

@@ -40,16 +40,6 @@ class FilterResult:
         self.max_calls = max(self.max_calls, other.max_calls)
         self.labels |= other.labels
 
-    def times(
-        self, narrowing: Narrowing, wall_ns: int, untracked_ns: int, paused_ns: int
-    ) -> tuple[int, int, int]:
-        """Return the wall, untracked and paused times after filtering, given the whole run's."""
-        kept_ns = self.kept.length_ns()
-        if narrowing["within"] is not None:
-            return kept_ns, 0, 0
-        outside_ns = max(wall_ns - self.covered.length_ns(), 0)
-        return kept_ns + outside_ns, min(untracked_ns, outside_ns), min(paused_ns, outside_ns)
-
     def findings(self, narrowing: Narrowing) -> list[Finding]:
         """Return a finding if `within` left out spans that ran at the same time as its region."""
         name, count = narrowing["within"], self.concurrent_spans

@@ -9,9 +9,13 @@ from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.aggregate.spans import FORCED, NEVER_POPPED, STRAY_POP, UNFINISHED
 from kprof.analysis.schema import Finding, finding
 from kprof.common.text import short_path
+from kprof.common.units import duration
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.directory.host import host_name
+from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.run import Process, Run
+from kprof.tracefile.read.liveness import is_on_this_host
+from kprof.tracefile.read.run import Process, Run, exit_times, name_pids
 
 MAX_PAIRING_FINDINGS = 100
 
@@ -40,11 +44,8 @@ _ADD_POP_IN_PYTHON = "Add kprof.pop_region(), or use `with kprof.region(...)`."
 _ADD_POP_IN_KOKKOS = "Add Kokkos::Profiling::popRegion()."
 _SPAN_NOUNS = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
 _MAX_COUNT_DIGITS = 9  # a longer count in a file's metadata is taken to be corrupt
-_DROP_CAUSES = {
-    fmt.LOSS_SIZE_LIMIT: "the size limit was reached; raise --max-size, or annotate fewer spans",
-    fmt.LOSS_WRITE_FAILED: "the file could not grow; free some disk space, or record elsewhere",
-    fmt.LOSS_TOO_DEEP: f"spans were nested over {fmt.MAX_DEPTH:,} deep; look for a missing pop",
-}
+_TOO_DEEP = f"spans were nested over {fmt.MAX_DEPTH:,} deep; look for a missing pop"
+_MAX_DAMAGE_FINDINGS = 20
 
 
 def losses(
@@ -56,14 +57,19 @@ def losses(
     """Return a finding for each reason why the trace is incomplete.
 
     `damage` has messages about unreadable files. `interrupted` has the processes whose files end
-    inside an open span. `running` has the paths of files that are still being written, whose
-    processes must not be reported as killed.
+    inside an open span. `running` has the paths of files that are being followed, and have not
+    been read to their end. Their processes are not reported as killed, and nor are those that `run`
+    marks as running.
     """
+    if len(damage) > _MAX_DAMAGE_FINDINGS:
+        omitted = len(damage) - _MAX_DAMAGE_FINDINGS
+        damage = [*damage[:_MAX_DAMAGE_FINDINGS], f"Other files have problems too ({omitted:,})"]
     damaged = (
         _loss("damaged", f"{problem}. Everything that could be read is shown.", problem=problem)
         for problem in damage
     )
-    return [*_killed_processes(run, interrupted, running), *_dropped_events(run), *damaged]
+    killed = _killed_processes(run, interrupted, running)
+    return [*_still_running(run), *killed, *_dropped_events(run), *damaged]
 
 
 def losses_after_pass(
@@ -148,6 +154,23 @@ def _worst_first(item: tuple[tuple[str, Label], int]) -> tuple[bool, int, str, L
     return fault == UNFINISHED, -count, fault, label
 
 
+def _still_running(run: Run) -> Iterator[Finding]:
+    """Yield one finding if the program, or anything that it started, has not ended."""
+    if not run.running:
+        return
+    pids = [launch.pid for launch in run.launches if launch.running and launch.pid]
+    pids += [each.header.pid for each in run.processes if each.running and not each.is_worker]
+    if pids:
+        message = "The program is still running ({}), so times are counted up to now."
+    else:
+        message = "The program has ended, but left {} running."
+    pids += [process.header.pid for process in run.processes if process.running]
+    pids += [pid for launch in run.launches for pid in launch.left_running]
+    pids = list(dict.fromkeys(pids))
+    message = f"{message.format(name_pids(pids))} Run `kprof report` later to see the whole run."
+    yield _loss("still-running", message, pids=pids)
+
+
 def _killed_processes(
     run: Run, interrupted: Sequence[Process], running: Collection[str]
 ) -> Iterator[Finding]:
@@ -161,7 +184,7 @@ def _killed_processes(
         key: process
         for key, process in last_files.items()
         if process.header.ending == fmt.RUNNING
-        and process.path not in running
+        and not (process.running or process.path in running)
         and (
             not process.is_worker
             or (process.path in interrupted_paths and not process.header.dropped)
@@ -188,13 +211,54 @@ def _killed_processes(
             hosts=[launch.host],
         )
     if unclosed:
-        pids = [process.header.pid for process in unclosed.values()]
-        first = _process_name(run, next(iter(unclosed.values())))
-        who = f"{first} was" if len(pids) == 1 else f"{len(pids)} processes were"
-        message = f"{who} killed, or had not ended. The trace has every event recorded so far."
-        yield _loss(
-            "killed", message, pids=pids, hosts=[process.host for process in unclosed.values()]
+        yield _unclosed_finding(run, list(unclosed.values()))
+    elif not running:
+        yield from _killed_commands(run, last_files)
+
+
+def _unclosed_finding(run: Run, processes: list[Process]) -> Finding:
+    """Return the finding for killed processes whose exit status no launcher has recorded."""
+    is_one = len(processes) == 1
+    who = (
+        f"{_process_name(run, processes[0])} was" if is_one else f"{len(processes)} processes were"
+    )
+    exits = exit_times(run)
+    watched = {launch.key[:2] for launch in run.launches}  # each trace and host with a launcher
+    if all(
+        each.header.heartbeat_ns or exits[each.path] or each.key[:2] in watched
+        for each in processes
+    ):
+        until = "the moment when `kprof run` last saw the program running"
+    else:
+        until = (
+            "the last record, and how long the program ran after that is unknown. Under "
+            "`kprof run`, a kill is timed to within a second"
         )
+    is_elsewhere = any(each.host != host_name() and not exits[each.path] for each in processes)
+    doubt = ", or had not ended on another host" if is_elsewhere else ""
+    return _loss(
+        "killed",
+        f"{who} killed{doubt}. No event is lost. Times are counted up to {until}.",
+        pids=[process.header.pid for process in processes],
+        hosts=[process.host for process in processes],
+    )
+
+
+def _killed_commands(run: Run, keys_with_files: Collection[object]) -> Iterator[Finding]:
+    """Yield a finding if a command with no file, such as a shell, was killed with its launcher."""
+    killed = [
+        launch
+        for launch in run.launches
+        if launch.pid and launch.end_ns is None and not launch.running
+        if launch.key not in keys_with_files and is_on_this_host(launch)
+    ]
+    if killed:
+        message = (
+            "The program was killed, and so was `kprof run`. No event is lost. Times are counted "
+            "up to the moment when it last saw the program running."
+        )
+        pids, hosts = [launch.pid for launch in killed], [launch.host for launch in killed]
+        yield _loss("killed", message, pids=pids, hosts=hosts)
 
 
 def _process_name(run: Run, process: Process) -> str:
@@ -205,17 +269,31 @@ def _process_name(run: Run, process: Process) -> str:
 
 
 def _dropped_events(run: Run) -> Iterator[Finding]:
-    """Yield one finding if any process dropped events, naming every cause."""
-    dropped = sum(process.header.dropped for process in run.processes)
+    """Yield one finding if any process dropped events or samples, naming every cause."""
+    headers = [process.header for process in run.processes]
+    dropped = sum(header.dropped for header in headers)
+    full = [process for process in run.processes if process.header.is_full]
+    if not (dropped or full):
+        return
+    causes = sorted({describe_full_file(process.header.loss_causes) for process in full})
+    if any(header.loss_causes & fmt.LOSS_TOO_DEEP for header in headers):
+        causes.append(_TOO_DEEP)
+    reasons = ". Also, ".join(causes) or "the cause is unknown"
+    stopped = [process for process in full if process.header.lost_from_ns is not None]
     if dropped:
-        causes = [
-            text
-            for cause, text in _DROP_CAUSES.items()
-            if any(process.header.loss_causes & cause for process in run.processes)
-        ]
-        reasons = ". Also, ".join(causes) or "the cause is unknown"
         message = f"{dropped:,} events were dropped, so counts and times are too low: {reasons}."
-        yield _loss("dropped", message, count=dropped)
+    else:
+        message = f"No event was dropped, but other records, such as samples, were: {reasons}."
+    stopped_ns = None
+    if full := stopped or full:
+        first = min(full, key=lambda process: process.header.loss_ns + process.shift_ns)
+        start_ns = min([run.start_ns, *(launch.start_ns for launch in run.launches)])
+        stopped_ns = first.header.loss_ns + first.shift_ns - start_ns
+        message += f" {'Recording' if stopped else 'Sampling'} stopped at {duration(stopped_ns)}"
+        if len({process.key for process in run.processes}) > 1:
+            message += f" in process {first.header.pid}"
+        message += f", and later in {len(full) - 1:,} more." if len(full) > 1 else "."
+    yield _loss("dropped", message, count=dropped, stopped_ns=stopped_ns)
 
 
 def _signal_name(number: int) -> str:

@@ -92,14 +92,15 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
     allocated = memory["allocated_bytes"]
     peak = memory["peak_bytes"]
     count = memory["allocations"]
-    running_ns = summary["wall_ns"] - summary["paused_ns"]
+    running_ns = summary["wall_ns"] - summary["paused_ns"] - summary["unrecorded_ns"]
+    live = peak * memory["processes"] if memory["live_bytes"] is None else memory["live_bytes"]
     min_freed = max(
         _MIN_CHURN_BYTES,
         # The peak is that of one process, whereas the bytes freed are summed over all of them.
         _MIN_CHURN_TIMES_PEAK * peak * memory["processes"],
         _MIN_CHURN_BYTES_PER_SECOND * running_ns // _SECOND,
     )
-    if allocated - memory["live_bytes"] < min_freed or count < _MIN_CHURN_ALLOCATIONS:
+    if allocated - live < min_freed or count < _MIN_CHURN_ALLOCATIONS:
         return None
     largest = memory["sites"][0]
     sources = (

@@ -14,15 +14,16 @@ from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import ProcessMonitor
 from kprof.analysis.memory.ledger import History
-from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
+from kprof.analysis.parallel.map_reduce import keep_freed_memory
 from kprof.analysis.summary.build import build_summary
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.batch import Batch, has_kind
 from kprof.tracefile.read.follow import Follower, GatheredError
+from kprof.tracefile.read.present import still_left_running
 from kprof.tracefile.read.reader import Reader
-from kprof.tracefile.read.run import Process, Run
+from kprof.tracefile.read.run import Process, Run, exit_times
 
 # A busy program is always a little ahead of the analysis, so a smaller backlog is not shown.
 _MIN_BACKLOG_BYTES = 32 << 20
@@ -149,8 +150,10 @@ class LiveAnalysis:
         now_ns = max([*starts, *ends], default=0)
         if not (self._ended or is_behind or self._error):
             now_ns = max(now_ns, _launcher_now_ns(run))
-            launches = [launch._replace(end_ns=launch.end_ns or now_ns) for launch in run.launches]
+            launches = [launch._replace(last_seen_ns=now_ns) for launch in run.launches]
             run = run._replace(launches=launches)
+        elif is_behind:  # the heartbeat is ahead of what has been read
+            run = run._replace(launches=[each._replace(last_seen_ns=0) for each in run.launches])
 
         histories: defaultdict[str, list[History]] = defaultdict(list)
         activities = []
@@ -163,10 +166,13 @@ class LiveAnalysis:
             activities += tracker.activities(result.end_ns, result.process.path in running)
             if file_pass.coverage.paused and not file_pass.reader.process.is_worker:
                 recording_paused = True
+        summary = build_summary(self._with_liveness(run), totals, results, running)
+        if not self._ended:  # the viewer's header says so, and it will show the rest as it comes
+            summary["findings"] = [f for f in summary["findings"] if f["code"] != "still-running"]
         assert totals.recent is not None
         return Snapshot(
             run=run,
-            summary=build_summary(run, totals, results, running),
+            summary=summary,
             running=self.running,
             ended=self._ended,
             recording_paused=recording_paused,
@@ -182,6 +188,20 @@ class LiveAnalysis:
             recent=totals.recent,
             histogram=totals[SpanAggregator].histogram,
             tails=[tail for tracker in trackers if (tail := tracker.tail())],
+        )
+
+    def _with_liveness(self, run: Run) -> Run:
+        """Return `run` with the processes and launches that are still running marked as such."""
+        growing = self._follower.growing
+        return run._replace(
+            processes=[each._replace(running=each.path in growing) for each in run.processes],
+            launches=[
+                launch._replace(
+                    running=self.running and launch.end_ns is None,
+                    left_running=still_left_running(launch),
+                )
+                for launch in run.launches
+            ],
         )
 
 

@@ -89,6 +89,8 @@ class ProcessMonitor:
         With `with_idle`, also list the threads that have no open span.
         """
         reader = self.file_pass.reader
+        if reader.process.header.lost_from_ns is not None:
+            return []  # its open spans may have ended long ago, and would look like a hang
         begins = self.file_pass.pairer.open
         now_ns -= reader.process.shift_ns
         stacks: defaultdict[tuple[int, int | None], list[OpenSpan]] = defaultdict(list)

@@ -82,7 +82,7 @@ class _SpaceTotals:
         return Memory(
             space=space,
             peak_bytes=self.peak[0],
-            live_bytes=self.sums["live"],
+            live_bytes=None if self.sums["cut short"] else self.sums["live"],
             allocated_bytes=self.sums["allocated"],
             allocations=self.sums["allocations"],
             processes=self.sums["processes"],
@@ -97,8 +97,11 @@ class MemoryTotals:
     def __init__(self) -> None:
         self._spaces: defaultdict[str, _SpaceTotals] = defaultdict(_SpaceTotals)
 
-    def add(self, process: ProcessMemory, tree: CallTree, process_index: int) -> None:
-        """Add the ledgers of a process whose file has been read."""
+    def add(self, process: ProcessMemory, tree: CallTree, process_index: int, is_cut: bool) -> None:
+        """Add the ledgers of a process whose file has been read.
+
+        `is_cut` says that its later records are missing, so it may have freed any of its blocks.
+        """
         for space, ledger in process.spaces.items():
             if not ledger.allocations:
                 continue
@@ -111,6 +114,7 @@ class MemoryTotals:
                 allocations=ledger.allocations,
                 processes=1,
             )
+            totals.sums["cut short"] += is_cut
             for site, allocated in ledger.by_site.items():
                 names = process.site_names(site, tree)
                 totals.site_bytes[names] += allocated.bytes

@@ -190,11 +190,11 @@ class Pairer:
             enclosing_nodes = _last_before(records.track, origin - carried, open_after, instants)
         return Paired(spans._replace(counters=counters), orphans - carried, enclosing_nodes)
 
-    def ends_at(self, time_ns: int) -> Batch:
-        """Return end records that abandon every open span at `time_ns`."""
+    def ends_at(self, times_ns: IntArray) -> Batch:
+        """Return end records that abandon every open span, each at its own time in `times_ns`."""
         count = len(self.open)
         head = np.full(count, fmt.END | fmt.END_ABANDONED << fmt.FLAGS_SHIFT)
-        return Batch(head, np.full(count, time_ns), self.open.context, {})
+        return Batch(head, np.full(count, times_ns), self.open.context, {})
 
     def _counts_for(self, batch: Batch) -> dict[int, IntArray]:
         """Return a copy of `_open_counts`, with zeros for the counters that are new in `batch`."""

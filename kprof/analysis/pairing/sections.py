@@ -46,7 +46,7 @@ class Sections:
 
     def abandon(self, end_ns: int, row_of_label: IntArray) -> PairedSpans:
         """Return an abandoned span, up to `end_ns`, for each section that is running."""
-        ends = np.full(len(self.running), end_ns)
+        ends = self.running.time.clip(end_ns)
         return self._spans(self.running, ends, fmt.END_ABANDONED, row_of_label)
 
     def _spans(

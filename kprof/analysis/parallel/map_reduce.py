@@ -17,7 +17,7 @@ from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.schema import Narrowing
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.reader import ProgressCallback, Reader
-from kprof.tracefile.read.run import Process, Run
+from kprof.tracefile.read.run import Process, Run, exit_times
 
 
 class Task(NamedTuple):
@@ -25,7 +25,7 @@ class Task(NamedTuple):
 
     process_index: int  # the index of the process in `run.processes`
     process: Process
-    exit_ns: int | None  # when the launcher saw the process exit, if it did
+    exit_ns: int | None  # see `exit_times`
     filter: Narrowing | None
     is_only_process: bool  # the run has no other
 
@@ -92,10 +92,3 @@ def keep_freed_memory() -> None:
     the system, and faulting them in again takes half of the analysis's time.
     """
     np.empty(16 << 20, np.uint8)
-
-
-def exit_times(run: Run) -> dict[str, int | None]:
-    """Return when the launcher saw each process exit, by the path of the process's last file."""
-    exits = {launch.key: launch.end_ns for launch in run.launches}
-    last_paths = {process.key: process.path for process in run.processes}
-    return {path: exits.get(key) for key, path in last_paths.items()}

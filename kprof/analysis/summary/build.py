@@ -8,13 +8,13 @@ from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.findings import data_loss, kokkos, memory, sampler, speed
-from kprof.analysis.intervals import length_of_union
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
 from kprof.analysis.schema import Narrowing, SummaryData, finding_order
-from kprof.analysis.summary import ranks, repeats
+from kprof.analysis.summary import execs, ranks, repeats, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
 from kprof.tracefile.errors import TraceError
+from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Run, open_run
 
@@ -62,17 +62,14 @@ def _summarize_repeat(
 
     With `check_filter`, expand a short name in `within`, and raise an error if nothing is selected.
     """
+    run = as_of_now(run)
     merged = read(tasks_of(run, narrowing), on_progress)
     if narrowing and check_filter:
         if full_name := merged.filter_result.full_name(narrowing):
             narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
             merged = read(tasks_of(run, narrowing), on_progress)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
-    # Another process or machine that read a file may have known it by a different path.
-    results = [
-        merged.results[index]._replace(process=process)
-        for index, process in enumerate(run.processes)
-    ]
+    results = [merged.results[index] for index in range(len(run.processes))]
     return build_summary(
         run, merged.totals, results, narrowing=narrowing, filter_result=merged.filter_result
     )
@@ -88,26 +85,30 @@ def build_summary(
 ) -> SummaryData:
     """Build the summary from what the passes over a run's files found. This consumes `totals`.
 
-    `results` has an entry for each of `run.processes`. `running` has the paths of the files whose
-    processes are known to be alive. `filter_result` is needed if there is a `narrowing`.
+    `results` has an entry for each of `run.processes`. `running` has the paths of the files that
+    have not been read to their end. `filter_result` is needed if there is a `narrowing`.
     """
-    intervals = [(launch.start_ns, launch.end_ns) for launch in run.launches]
-    finished = [(start_ns, end_ns) for start_ns, end_ns in intervals if end_ns is not None]
-    wall_ns = length_of_union(finished + [_interval(result) for result in results])
-    accounted_ns, paused_ns = _accounted_time(results)
-    untracked_ns = max(wall_ns - accounted_ns, 0)
-    if narrowing and filter_result:
-        wall_ns, untracked_ns, paused_ns = filter_result.times(
-            narrowing, wall_ns, untracked_ns, paused_ns
-        )
-    metadata = [result.metadata for result in results]
+    # Another process or machine that read a file may have known it by a different path.
+    results = [
+        result._replace(process=process)
+        for result, process in zip(results, run.processes, strict=True)
+    ]
     losses = data_loss.losses_after_pass(run, results, running)
+    results = execs.one_per_process(results)
+    run = run._replace(processes=[result.process for result in results])
+    wall = wall_time.of_run(run, results)
+    if narrowing and filter_result:
+        wall = wall_time.filtered(wall, results, narrowing, filter_result)
+    wall_ns = wall.wall_ns
+    metadata = [result.metadata for result in results]
     spans = totals[SpanAggregator]
 
     summary = empty_summary(run, metadata, wall_ns)
     summary["complete"] = not losses
-    summary["untracked_ns"] = untracked_ns
-    summary["paused_ns"] = paused_ns
+    summary["untracked_ns"] = wall.untracked_ns
+    summary["paused_ns"] = wall.paused_ns
+    summary["unrecorded_ns"] = wall.unrecorded_ns
+    summary["section_only_ns"] = wall.section_only_ns
     summary["narrowing"] = narrowing
     summary["findings"] = [
         *losses,
@@ -122,6 +123,7 @@ def build_summary(
         aggregator.contribute(summary, rows)
     summary["rows"] = sorted(rows.values(), key=row_order)
     summary["tree"] = build_tree(spans)
+    summary["overlap_ns"] = wall_time.overlap_ns(wall, spans, rows)
 
     kokkos.add_kokkos_results(summary, metadata)
     ranks.add_rank_statistics(summary, run)
@@ -137,28 +139,3 @@ def build_summary(
     summary["findings"] += sampler.advise(summary, metadata)
     summary["findings"].sort(key=finding_order)
     return summary
-
-
-def _interval(result: ProcessResult) -> tuple[int, int]:
-    return result.process.start_ns, result.end_ns
-
-
-def _accounted_time(results: Sequence[ProcessResult]) -> tuple[int, int]:
-    """Return the wall time that is not untracked, and how much of that was paused.
-
-    Workers are left out, and so is a process that only started the ranks of an MPI job. Where the
-    remaining processes overlap in time, as ranks do, the result is their mean.
-    """
-    counted = [result for result in results if not result.process.is_worker]
-    if not counted:
-        counted = list(results)
-    if any(result.process.rank is not None for result in counted):
-        counted = [result for result in counted if result.process.rank is not None]
-    intervals = [_interval(result) for result in counted]
-    union_ns = length_of_union(intervals)
-    summed_ns = sum(end_ns - start_ns for start_ns, end_ns in intervals)
-    if not summed_ns:
-        return 0, 0
-    paused_ns = sum(result.paused_ns for result in counted)
-    unpaused_ns = sum(result.covered_ns + result.unrecorded_ns for result in counted)
-    return (paused_ns + unpaused_ns) * union_ns // summed_ns, paused_ns * union_ns // summed_ns

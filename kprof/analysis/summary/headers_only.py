@@ -39,6 +39,10 @@ def empty_summary(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int)
         lines=[],
         functions=[],
         sampling=None,
+        running=run.running,
+        unrecorded_ns=0,
+        section_only_ns=0,
+        overlap_ns=0,
     )
 
 
@@ -56,6 +60,8 @@ def summary_from_headers(run: Run) -> SummaryData | None:
     if header.size > header.header_size or header.flags or header.dropped or header.loss_causes:
         return None
     if header.ending != fmt.EXITED or launch.exit_status != 0 or process.rank is not None:
+        return None
+    if launch.left_running:
         return None
     if launch.end_ns is None or not launch.start_ns <= process.start_ns <= launch.end_ns:
         return None

@@ -89,8 +89,8 @@ class TimelineBuilder:
         `exit_ns` is when its launcher saw it exit, if that is known.
         """
         ending = find_ending(self._reader, self._pairer.open, self._last_ns, exit_ns)
-        self._last_ns = ending.recorded_until_ns
-        ends = self._pairer.ends_at(ending.recorded_until_ns)
+        self._last_ns = int(ending.open_until_ns.max(initial=ending.recorded_until_ns))
+        ends = self._pairer.ends_at(ending.open_until_ns)
         self._add_sequence_numbers(ends)
         span_tables = [self._pair(ends)] if len(ends) else []
         sections = self._sections.abandon(ending.recorded_until_ns, self._labels.rows)

@@ -21,14 +21,15 @@ a thread's track, and its execution, on a stream's track.
 from collections.abc import Iterator
 
 from kprof.analysis.findings import data_loss
-from kprof.analysis.parallel.map_reduce import exit_times, keep_freed_memory
+from kprof.analysis.parallel.map_reduce import keep_freed_memory
 from kprof.analysis.schema import Finding
 from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
 from kprof.analysis.timeline.samples import SampledStacks
 from kprof.analysis.timeline.tracks import Track, Tracks
+from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback, Reader
-from kprof.tracefile.read.run import Run
+from kprof.tracefile.read.run import Run, exit_times
 
 
 def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
@@ -51,7 +52,7 @@ class SpanStream:
         on_progress: ProgressCallback | None = None,
         sampled: SampledStacks | None = None,
     ) -> None:
-        self.run = run
+        self.run = as_of_now(run)
         self.window = window or Window()
         self.sampled = sampled
         self._advance = on_progress

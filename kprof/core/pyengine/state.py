@@ -9,7 +9,7 @@ watchers that got the begin. Starting, stopping, pausing or forking inside a spa
 gives a watcher an end without its begin.
 """
 
-import time
+from kprof.common.clock import monotonic_ns
 
 ALWAYS = 0xFFFFFFFF  # an `upto` that reaches every watcher
 
@@ -35,7 +35,7 @@ def live_epoch() -> int:
 
 def now() -> int:
     """Return the time of an event that happens now, in nanoseconds."""
-    return time.monotonic_ns() if _manual_ns is None else _manual_ns
+    return monotonic_ns() if _manual_ns is None else _manual_ns
 
 
 def set_time(ns: int | None) -> None:

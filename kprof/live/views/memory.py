@@ -39,8 +39,7 @@ class MemoryView(View):
 def _draw_space(snapshot: Snapshot, memory: Memory, canvas: Canvas, chart_height: int) -> None:
     """Draw one memory space: its totals, its chart, and what was live at its peak."""
     prefix = (f"{canvas.fit(memory['space'], 24)}: ", "bold")
-    when = "at the end" if snapshot.ended else "now"
-    canvas.paragraph(memory_text(memory, when), prefix=prefix, indent=2)
+    canvas.paragraph(memory_text(memory, not snapshot.ended), prefix=prefix, indent=2)
 
     chart_width = max(canvas.width - _AXIS_WIDTH, 2)
     elapsed_ns = snapshot.now_ns - snapshot.start_ns

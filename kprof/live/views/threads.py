@@ -23,7 +23,9 @@ class ThreadsView(View):
         prefixes = process_prefixes(snapshot.run)
         activities = self._list_activities(snapshot, prefixes)
         if not activities:
-            if snapshot.ended:
+            if any(each.header.lost_from_ns is not None for each in snapshot.run.processes):
+                self.draw_empty(canvas, "Recording has stopped, so what is open is unknown.")
+            elif snapshot.ended:
                 self.draw_empty(canvas, "Nothing was open at the end.")
             else:
                 self.draw_empty(canvas, "No thread has had an event.")

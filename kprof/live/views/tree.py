@@ -8,6 +8,7 @@ from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Node
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas, Glyphs
+from kprof.report.overview import Part, parts_outside_tree
 from kprof.report.tables import TREE_HEADINGS
 from kprof.report.text.table import TimeTable
 from kprof.report.text.tree import tree_guides
@@ -35,18 +36,18 @@ class TreeView(View):
         table = TimeTable(canvas, summary["wall_ns"], "", TREE_HEADINGS)
         del canvas.lines[0]  # the blank line that precedes each table in a report
         for guides, node in self.visible_items(lines, height - 1):
-            if node is None:
-                table.add_total("(untracked)", "", summary["untracked_ns"])
+            if isinstance(node, Part):
+                table.add_total(node.name, "", node.ns)
             else:
                 suffix = " (compile)" if node["kind"] == "compile" else ""
                 table.add_node(node, node["name"] + suffix, guides[-_MAX_GUIDES_WIDTH:])
 
-    def _list_lines(self, glyphs: Glyphs, snapshot: Snapshot) -> list[tuple[str, Node | None]]:
-        """Return the guides and the node of each line. None stands for the untracked time."""
+    def _list_lines(self, glyphs: Glyphs, snapshot: Snapshot) -> list[tuple[str, Node | Part]]:
+        """Return the guides and the node of each line, and then the time outside the tree."""
         roots = snapshot.summary["tree"]
-        lines: list[tuple[str, Node | None]] = [*self._walk(roots, None, glyphs, not self.filter)]
+        lines: list[tuple[str, Node | Part]] = [*self._walk(roots, None, glyphs, not self.filter)]
         if lines and not self.filter:
-            lines.append(("", None))
+            lines += [("", part) for part in parts_outside_tree(snapshot.summary)]
         return lines
 
     def _walk(

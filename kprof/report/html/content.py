@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
-from kprof.report import hot_lines
+from kprof.report import hot_lines, overview
 from kprof.report.canvas import TAB_WIDTH
 from kprof.report.phrases import (
-    SUMMED_TIMES_NOTE,
     exit_status_text,
     notable_overhead_ns,
-    tree_exceeds_wall_time,
-    untracked_title,
 )
 from kprof.report.tables import longest_nodes
 
@@ -75,10 +72,15 @@ def headlines(summary: SummaryData) -> list[Headline]:
     wall_ns, rows = summary["wall_ns"], summary["rows"]
     wall_label = "Time of this part" if summary["narrowing"] else "Wall time"
     items = [Headline(wall_label, units.duration(wall_ns))]
-    if wall_ns and untracked_title(summary):
+    if summary["running"]:
+        items.append(Headline("Status", "still running"))
+    if wall_ns and summary["unrecorded_ns"]:
+        share = units.percent(summary["unrecorded_ns"] / wall_ns)
+        items.append(Headline("Not recorded", share, is_error=True))
+    if wall_ns and overview.untracked_title(summary):
         items.append(Headline("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
     items.append(Headline("Calls", f"{sum(row['calls'] for row in rows):,}"))
-    if compile_ns := sum(row["self_ns"] for row in rows if row["kind"] == "compile"):
+    if compile_ns := overview.compilation_ns(summary):
         items.append(Headline("Compiling", units.duration(compile_ns)))
     for memory in summary["memory"][:_MAX_HEADLINE_SPACES]:
         space = display_text(memory["space"], 24)
@@ -98,17 +100,12 @@ def headlines(summary: SummaryData) -> list[Headline]:
 
 def tree_lines(summary: SummaryData, limit: int) -> list[TreeLine]:
     """Return up to `limit` of the longest nodes, depth first, then the time outside the tree."""
-    roots = [node for node in summary["tree"] if node["kind"] != "compile"]
-    lines = list(_walk(roots, longest_nodes(roots, limit)))
-    if compilations := [row for row in summary["rows"] if row["kind"] == "compile"]:
-        calls = sum(row["calls"] for row in compilations)
-        compile_ns = sum(row["self_ns"] for row in compilations)
-        lines.append(_total_line("(compilation)", compile_ns, calls))
-    if summary["paused_ns"]:
-        lines.append(_total_line("(paused)", summary["paused_ns"]))
-    if name := untracked_title(summary):
-        lines.append(_total_line(name, summary["untracked_ns"]))
-    return lines
+    roots = overview.roots(summary)
+    parts = overview.compilation_parts(summary) + overview.parts_outside_tree(summary)
+    return [
+        *_walk(roots, longest_nodes(roots, limit)),
+        *(TreeLine(0, part.name, "", part.calls, part.unfinished, part.ns, None) for part in parts),
+    ]
 
 
 def tree_note(summary: SummaryData) -> str:
@@ -116,8 +113,8 @@ def tree_note(summary: SummaryData) -> str:
     notes = []
     if any(row["device_ns"] is not None for row in summary["rows"]):
         notes.append("These are the host's times; the device's are in the table.")
-    if tree_exceeds_wall_time(summary):
-        notes.append(SUMMED_TIMES_NOTE)
+    if overview.has_overlap(summary):
+        notes.append(overview.OVERLAP_NOTE)
     is_empty = not (summary["rows"] or summary["marks"] or summary["memory"] or summary["samples"])
     is_empty = is_empty and not (summary["lines"] or summary["functions"])
     if is_empty and summary["meta"]["exit_status"]:
@@ -168,7 +165,7 @@ def notable_functions(group: SampleGroup) -> list[SampledFunction]:
     ]
 
 
-def _total_line(name: str, total_ns: int, calls: int | None = None, depth: int = 0) -> TreeLine:
+def _total_line(name: str, total_ns: int, calls: int, depth: int) -> TreeLine:
     return TreeLine(
         depth, name, kind="", calls=calls, unfinished=0, total_ns=total_ns, self_ns=None
     )

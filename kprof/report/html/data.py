@@ -52,7 +52,8 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
     ]
     samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))
     memory = [
-        _memory_data(space, overview) for space in summary["memory"][: min(limit, _MAX_SPACES)]
+        _memory_data(space, overview, summary["running"])
+        for space in summary["memory"][: min(limit, _MAX_SPACES)]
     ]
     all_spots = hot_lines.hot_spots(summary)
     spots = all_spots[: min(limit, _MAX_LINES)]
@@ -167,12 +168,12 @@ def _sample_data(group: SampleGroup) -> dict[str, Any]:
     return {**group, "region": display_text(sample_title(group)), "functions": functions}
 
 
-def _memory_data(memory: Memory, overview: Overview) -> dict[str, Any]:
+def _memory_data(memory: Memory, overview: Overview, running: bool) -> dict[str, Any]:
     """Return one memory space, with `levels`: its peak live bytes in each step of `step_ns`."""
     step_ns, levels = overview.levels.get(memory["space"], (overview.length_ns, [0]))
     return {
         "space": display_text(memory["space"]),
-        "text": memory_text(memory, "at the end"),
+        "text": memory_text(memory, running),
         "peak_bytes": memory["peak_bytes"],
         "processes": memory["processes"],
         "at_peak": [

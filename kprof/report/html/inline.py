@@ -8,7 +8,7 @@ from html import escape
 from typing import Any
 
 from kprof.analysis.names.shorten import shortened
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Memory, Row, SummaryData, ranked_ns
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Row, SummaryData, ranked_ns
 from kprof.common import units
 from kprof.report import hot_lines, tables
 from kprof.report.html import content
@@ -78,7 +78,8 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     summary = shortened(summary)
     # These sections share one HTML table, so that their columns line up.
     html = [_OPEN_FRAGMENT, _heading(summary), _OPEN_SCROLLER, _OPEN_TABLE]
-    if summary["rows"] or not summary["lines"]:  # or it would only say that all is untracked
+    # Otherwise the tree would only say that all is untracked.
+    if summary["rows"] or summary["unrecorded_ns"] or not summary["lines"]:
         html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
     for title, kinds, default_limit in tables.RANKINGS:
         if rows := [row for row in summary["rows"] if row["kind"] in kinds]:
@@ -91,7 +92,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     if note := content.tree_note(summary):
         html.append(_paragraph("", note))
     html += _extra_metrics(summary, top or TOP_KERNELS)
-    html += _memory(summary["memory"], top or TOP_OTHERS)
+    html += _memory(summary, top or TOP_OTHERS)
     html += _marks(summary["marks"], top or TOP_OTHERS)
     html += _hottest_lines(summary, top)
     html += _findings(summary["findings"], top or TOP_OTHERS)
@@ -106,7 +107,7 @@ def _heading(summary: SummaryData) -> str:
     )
     heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
     heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
-    if not summary["complete"]:
+    if not (summary["complete"] or summary["running"]):
         heading += _paragraph("This trace is incomplete:", "see the findings.", "error")
     return heading
 
@@ -128,9 +129,10 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, limit: int) -> Iterator[
     yield _heading_row(title, [*(column.heading for column in columns), "wall"])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
-        yield _time_row(row["name"], row["kind"], cells, ranked_ns(row), wall_ns, note=_note(row))
+        name = tables.distinct_name(row)
+        yield _time_row(name, row["kind"], cells, ranked_ns(row), wall_ns, note=_note(row))
     if others := rows[limit:]:
-        total_ns = sum(map(ranked_ns, others))
+        total_ns = tables.summed_ns(others)
         cells = [units.count(sum(row["calls"] for row in others)), units.duration(total_ns), ""]
         yield _time_row(f"({len(others):,} more)", "", cells, total_ns, wall_ns)
 
@@ -204,9 +206,9 @@ def _value_table(table: tables.ValueTable) -> Iterator[str]:
         yield f'{_OPEN_ROW}<td style="{_LEFT}">{name}</td>{_value_cells(line.cells)}</tr>'
 
 
-def _memory(spaces: list[Memory], limit: int) -> Iterator[str]:
-    for memory in spaces[:limit]:
-        yield _paragraph(f"{memory['space']} memory:", memory_text(memory, "at the end"))
+def _memory(summary: SummaryData, limit: int) -> Iterator[str]:
+    for memory in summary["memory"][:limit]:
+        yield _paragraph(f"{memory['space']} memory:", memory_text(memory, summary["running"]))
         for block in memory["at_peak"][:limit]:
             text = escape(display_text(block_text(block)))
             yield f'<div style="margin-left:16px;opacity:.7">{text}</div>'
@@ -281,7 +283,9 @@ def _time_row(
     name = escape(display_text(name, _NAME_LENGTH))
     if note:
         name += f' <span style="opacity:.7;margin-left:6px">{escape(note)}</span>'
-    fill = f"width:{min(share or 0, 1):.1%};height:9px;background:{_COLOURS.get(kind, '#999')}"
+    fill = (
+        f"width:{min(max(share or 0, 0), 1):.1%};height:9px;background:{_COLOURS.get(kind, '#999')}"
+    )
     bar = f'<div style="width:140px;background:#8882"><div style="{fill}"></div></div>'
     return (
         f'{_OPEN_ROW}<td style="{name_style}">{name}</td>'

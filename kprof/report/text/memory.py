@@ -21,7 +21,7 @@ def draw_memory(summary: SummaryData, canvas: Canvas, limit: int) -> None:
     canvas.add(("Memory", "bold"))
     for memory in summary["memory"]:
         prefix = (f"{canvas.fit(memory['space'], _MAX_SPACE_WIDTH)}: ", COLOURS["memory"])
-        canvas.paragraph(memory_text(memory, "at the end"), prefix=prefix, indent=2)
+        canvas.paragraph(memory_text(memory, summary["running"]), prefix=prefix, indent=2)
         for block in memory["at_peak"][:limit]:
             canvas.add(("  " + canvas.fit(block_text(block), canvas.width - 2), "dim"))
     _draw_allocating_rows(summary, canvas, limit)
@@ -64,7 +64,7 @@ def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> N
     total_bytes = sum(memory["allocated_bytes"] for memory in summary["memory"])
     untracked_bytes = total_bytes - sum(map(_allocated, rows))
     if untracked_bytes > 0:
-        draw_line("(untracked)", untracked_bytes, 0, "dim")
+        draw_line("(in no span)", untracked_bytes, 0, "dim")
         draw_sites("")
 
 

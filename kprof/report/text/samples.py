@@ -27,8 +27,10 @@ def draw_samples(groups: list[SampleGroup], canvas: Canvas, limit: int) -> None:
     min_ns = groups[0]["sampled_ns"] * _MIN_SHARE
     groups = [group for group in groups if group["sampled_ns"] >= min_ns]
     for group in groups[:limit] + [group for group in groups[limit:] if group["kind"] != "region"]:
+        # This is only the part of a region's time that is in Python, so it is not the row's name.
+        title = f"in {group['region']}" if group["kind"] == "region" else sample_title(group)
         canvas.add(
-            (canvas.pad(sample_title(group), width), COLOURS.get(group["kind"], "")),
+            (canvas.pad(title, width), COLOURS.get(group["kind"], "")),
             (_time_cell(group["sampled_ns"]), ""),
         )
         for function in group["functions"][:limit]:

@@ -6,17 +6,14 @@ from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import hot_lines, tables
+from kprof.report import hot_lines, overview, tables
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
-    SUMMED_TIMES_NOTE,
     command_text,
     exit_status_text,
     notable_overhead_ns,
     scope_sentences,
-    tree_exceeds_wall_time,
-    untracked_title,
 )
 from kprof.report.tables import TOP_KERNELS, TOP_OTHERS
 from kprof.report.text.lines import draw_hottest_lines
@@ -53,7 +50,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     canvas.names = {row["name"] for row in rows} | {mark["name"] for mark in summary["marks"]}
     _draw_heading(summary, canvas)
     has_lines = bool(hot_lines.hot_spots(summary))
-    if rows or summary["samples"]:
+    if rows or summary["samples"] or summary["unrecorded_ns"]:
         _draw_overview(summary, canvas)
     elif not (summary["marks"] or summary["memory"] or has_lines) and summary["complete"]:
         _explain_empty_trace(summary, canvas)
@@ -98,14 +95,16 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
     canvas.paragraph(", ".join(details))
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
-    if not summary["complete"]:
+    if summary["running"]:
+        canvas.add(("This run is still going: the report is up to now.", "bold yellow"))
+    elif not summary["complete"]:
         canvas.add(("This trace is incomplete: see the findings.", "bold red"))
 
 
 def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
     """Draw the call tree, followed by the time that is outside it."""
     table = TimeTable(canvas, summary["wall_ns"], "Where the time went", tables.TREE_HEADINGS)
-    roots = [node for node in summary["tree"] if node["kind"] != "compile"]
+    roots = overview.roots(summary)
     if any(node["children"] or node["kind"] not in KERNEL_KINDS for node in roots):
         draw_tree(table, roots, canvas.glyphs)
     elif roots:  # a flat list of kernels, which the next table would only repeat
@@ -113,19 +112,16 @@ def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
             sum(node["calls"] for node in roots), sum(node["unfinished"] for node in roots)
         )
         table.add_total("(kernels)", calls, sum(node["total_ns"] for node in roots), "green")
-    if compilations := [row for row in summary["rows"] if row["kind"] == "compile"]:
-        calls = units.count(sum(row["calls"] for row in compilations))
-        compile_ns = sum(row["self_ns"] for row in compilations)
-        table.add_total("(compilation)", calls, compile_ns, "yellow")
-    if summary["paused_ns"]:
-        table.add_total("(paused)", "", summary["paused_ns"])
-    if name := untracked_title(summary):
-        table.add_total(name, "", summary["untracked_ns"])
+    for part in overview.compilation_parts(summary):
+        calls = "" if part.calls is None else tables.calls_text(part.calls, part.unfinished)
+        table.add_total(part.name, calls, part.ns, "yellow")
+    for part in overview.parts_outside_tree(summary):
+        table.add_total(part.name, "", part.ns)
 
     if any(row["device_ns"] is not None for row in summary["rows"]):
         table.add_note("These are the host's times; the device's are below.")
-    if tree_exceeds_wall_time(summary):
-        table.add_note(SUMMED_TIMES_NOTE)
+    if overview.has_overlap(summary):
+        table.add_note(overview.OVERLAP_NOTE)
 
 
 def _rows_of(kinds: Collection[str], rows: list[Row]) -> list[Row]:
@@ -158,7 +154,8 @@ def _draw_ranking(
     table = TimeTable(canvas, summary["wall_ns"], title, [column.heading for column in columns])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
-        table.add_line(row["name"], cells, ranked_ns(row), COLOURS.get(row["kind"], ""))
+        colour = COLOURS.get(row["kind"], "")
+        table.add_line(tables.distinct_name(row), cells, ranked_ns(row), colour)
         for note in row_notes(row):
             table.add_note(note)
         if row["kind"] in KERNEL_KINDS:
@@ -167,7 +164,7 @@ def _draw_ranking(
                 table.add_details(note)
     if others := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in others))
-        table.add_total(f"({len(others):,} more)", calls, sum(map(ranked_ns, others)))
+        table.add_total(f"({len(others):,} more)", calls, tables.summed_ns(others))
 
 
 def _draw_extra_metrics(summary: SummaryData, canvas: Canvas, limit: int) -> None:

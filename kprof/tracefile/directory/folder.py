@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import staging
 from kprof.tracefile.errors import TraceError
-from kprof.tracefile.header import NewerFormatError, get_typed, read_header
+from kprof.tracefile.header import NewerFormatError, describe_failure_marker, get_typed, read_header
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
@@ -203,10 +203,11 @@ def read_manifest(path: str) -> dict[str, Any] | None:
 
 
 def has_magic(path: str) -> bool:
-    """Whether the file starts with a trace file's magic number."""
+    """Whether the file starts with a trace file's magic number, or stands for one not created."""
     try:
         with open(path, "rb") as file:
-            return file.read(len(fmt.MAGIC)) == fmt.MAGIC
+            start = file.read(len(fmt.MAGIC))
+        return start == fmt.MAGIC if start else bool(describe_failure_marker(path))
     except OSError:
         return False
 

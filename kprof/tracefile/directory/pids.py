@@ -20,7 +20,8 @@ def is_running(pid: int, since_ns: int) -> bool:
     except (OSError, IndexError):
         return _pid_is_in_use(pid)  # /proc may hide other users' processes
     # /proc counts from boot, including time in suspend, which the monotonic clock leaves out.
-    suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
+    boot_ns, now_ns = map(time.clock_gettime_ns, (time.CLOCK_BOOTTIME, time.CLOCK_MONOTONIC))
+    suspended_ns = boot_ns - now_ns
     started_ns = start_ticks * 10**9 // os.sysconf("SC_CLK_TCK") - suspended_ns
     # A process whose main thread has exited shows as a zombie while its other threads still run.
     is_alive = state not in b"ZX" or threads > 1

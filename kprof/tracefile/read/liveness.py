@@ -1,7 +1,6 @@
 """Finding out whether a recorded process is still running, and what time its clock shows."""
 
-import time
-
+from kprof.common import clock
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host
 from kprof.tracefile.directory.pids import is_running as is_running
@@ -40,5 +39,5 @@ def now_ns(process: Process) -> int | None:
     if header.meta.get("clock") == "manual":
         return None
     if process.host == host.host_name() and "copy" not in header.meta:
-        return time.monotonic_ns() + process.shift_ns
-    return process.start_ns + time.time_ns() - header.start_unix_ns
+        return clock.monotonic_ns() + process.shift_ns
+    return process.start_ns + clock.unix_ns() - header.start_unix_ns

@@ -74,6 +74,9 @@ class Reader:
         self.damage: str | None = None
         #: Whether the file has records from after its recording stopped. Those are left out.
         self.outlived_recording = False
+        #: After a thread finds the file full, the others can still fill their own chunks. This has
+        #: the time of the last such record on each track.
+        self.last_ns_after_loss: dict[int, int] = {}
 
     def batches(
         self,
@@ -90,7 +93,7 @@ class Reader:
         # published first, so a second pass is certain to find it.
         for _ in range(2 if growing else 1):
             yield from self._read_pass(size or BATCH_SIZE, on_progress, growing)
-        if not growing:
+        if not (growing or self.process.running):
             self.damage = self.damage or describe_incomplete_copy(self.process.header)
 
     def _read_pass(
@@ -211,6 +214,13 @@ class Reader:
             if self._last_ns_by_stream[chunk.stream] > until_ns:
                 self.outlived_recording = True
                 batch = batch[: int(batch.time.searchsorted(until_ns, "right"))]
+        lost_from_ns = self.process.header.lost_from_ns
+        if lost_from_ns is not None and len(batch) and batch.time[-1] > lost_from_ns:
+            late = batch[(batch.time > lost_from_ns) & (batch.kind != fmt.STACK_SAMPLE)]
+            for track, time_ns in dict(
+                zip(late.track.tolist(), late.time.tolist(), strict=True)
+            ).items():
+                self.last_ns_after_loss[track] = max(self.last_ns_after_loss.get(track, 0), time_ns)
         if fmt.FIELD_WEIGHT in batch.fields:
             sample_times = batch.time[batch.kind == fmt.STACK_SAMPLE]
             if len(sample_times):

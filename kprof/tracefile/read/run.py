@@ -6,6 +6,7 @@ gives "trace time", which is comparable across hosts.
 
 import functools
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
@@ -14,6 +15,8 @@ from kprof.tracefile.directory.repeats import Series
 from kprof.tracefile.header import MAX_TIME_NS, Header, get_typed
 from kprof.tracefile.read import discover
 
+_MAX_LISTED_PIDS = 3
+
 
 class Process(NamedTuple):
     """One recorded process, which is to say one trace file."""
@@ -21,9 +24,13 @@ class Process(NamedTuple):
     path: str
     header: Header
     shift_ns: int  # add this to a file time to get the trace time
-    until_ns: int = MAX_TIME_NS  # in file time: when the recording that this worker joined stopped
+    # In file time; later records are left out. It is when the recording that this worker joined
+    # stopped or, for a process that is `running`, the present.
+    until_ns: int = MAX_TIME_NS
     trace: str = ""  # the trace folder that the file is in, or will be gathered into
     max_labels: int | None = None  # labels past this number are read as "(too many names)"
+    follows_exec: bool = False  # the previous file with its `key` is of the same main process
+    running: bool = False  # it is known to be still running; `present.as_of_now` sets this
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -68,6 +75,11 @@ class Launch(NamedTuple):
     shift_ns: int  # what was added to the manifest's times
     output: str | None  # the path of the copy of what the program wrote to the terminal
     trace: str = ""
+    start_unix_ns: int = 0  # the same moment as `start_ns`, on the wall clock
+    # The last time at which the program is known to have been running, for want of an `end_ns`.
+    last_seen_ns: int = 0
+    left_running: tuple[int, ...] = ()  # the pids of Python processes that outlived the program
+    running: bool = False  # it is known to be still running; `present.as_of_now` sets this
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -101,6 +113,13 @@ class Run(NamedTuple):
         """When the first process began, which is 0 in listings and exports."""
         return min((process.start_ns for process in self.processes), default=0)
 
+    @property
+    def running(self) -> bool:
+        """Whether any part of it is still running. Valid after `present.as_of_now`."""
+        return any(process.running for process in self.processes) or any(
+            launch.running or launch.left_running for launch in self.launches
+        )
+
 
 def open_run(*paths: str) -> Run:
     """Read the headers and manifests of trace folders or trace files, as one run.
@@ -130,12 +149,67 @@ def open_run(*paths: str) -> Run:
         if (launch := _read_launch(path, manifest, clocks))
     ]
     return Run(
-        _limit_workers_to_recordings(processes),
-        launches,
-        inputs.problems,
+        _limit_workers_to_recordings(_mark_execs(processes)),
+        _with_heartbeats(launches, processes),
+        [*inputs.problems, *filter(None, map(_describe_cut_off, inputs.manifests.values()))],
         inputs.paths,
         inputs.series,
     )
+
+
+def _mark_execs(processes: list[Process]) -> list[Process]:
+    """Set `follows_exec`. A program that a main process execs is no worker, whatever it says."""
+    unclosed_main_files = set()
+    marked = []
+    for process in processes:
+        header = process.header
+        token = get_typed(header.meta, "token", str)
+        if (process.key, token) in unclosed_main_files:
+            header = header._replace(flags=header.flags & ~fmt.FILE_WORKER)
+            process = process._replace(header=header, follows_exec=True)
+        if token and not process.is_worker and header.ending == fmt.RUNNING:
+            unclosed_main_files.add((process.key, token))
+        marked.append(process)
+    return marked
+
+
+def _with_heartbeats(launches: list[Launch], processes: list[Process]) -> list[Launch]:
+    """Move each launch's `last_seen_ns` up to the last heartbeat in a file of its program."""
+    latest: dict[object, int] = {}  # by the key of a process, and by its trace and host alone
+    for process in processes:
+        if process.header.heartbeat_ns is not None:
+            time_ns = process.header.heartbeat_ns + process.shift_ns
+            for key in (process.key, process.key[:2]):
+                latest[key] = max(latest.get(key, time_ns), time_ns)
+    # A command such as a shell has no file itself, but its launcher stamps those of its children.
+    seen = (latest.get(launch.key, latest.get(launch.key[:2])) for launch in launches)
+    return [
+        launch._replace(last_seen_ns=max(launch.last_seen_ns, time_ns)) if time_ns else launch
+        for launch, time_ns in zip(launches, seen, strict=True)
+    ]
+
+
+def _pids_in(manifest: dict[str, Any], key: str) -> tuple[int, ...]:
+    pids = manifest.get(key)
+    return tuple(pid for pid in pids if type(pid) is int) if isinstance(pids, list) else ()
+
+
+def _describe_cut_off(manifest: dict[str, Any]) -> str | None:
+    """Describe the processes that were still running when their staging folder was removed."""
+    if not (pids := _pids_in(manifest, "cut_off")):
+        return None
+    return (
+        f"The later events of {name_pids(pids)} are missing, because the program ended first, and "
+        "its files were gathered then; record with --local-dir off"
+    )
+
+
+def name_pids(pids: Sequence[int]) -> str:
+    """Return "process 12", or "processes 12, 13, 14 and 5 more"."""
+    listed = ", ".join(map(str, pids[:_MAX_LISTED_PIDS]))
+    if len(pids) > _MAX_LISTED_PIDS:
+        listed += f" and {len(pids) - _MAX_LISTED_PIDS:,} more"
+    return f"process {listed}" if len(pids) == 1 else f"processes {listed}"
 
 
 def _limit_workers_to_recordings(processes: list[Process]) -> list[Process]:
@@ -196,7 +270,32 @@ def _read_launch(path: str, manifest: dict[str, Any], clocks: _Clocks) -> Launch
         get_typed(manifest, "clock_domain", str) or "",
         shift,
         folder.output_path_of(path, manifest),
+        start_unix_ns=unix_ns,
+        last_seen_ns=max(get_typed(manifest, "heartbeat_ns", int) or 0, start_ns) + shift,
+        left_running=_pids_in(manifest, "left_running"),
     )
+
+
+def exit_times(run: Run) -> dict[str, int | None]:
+    """Return when each file's process ended, by path, as far as the rest of the run shows that.
+
+    That is when its launcher saw it exit, or when exec replaced its program. A main process on
+    another host has no heartbeat, and is taken to have been killed together with the launcher.
+    """
+    exits = {launch.key: launch.end_ns for launch in run.launches}
+    launch_hosts = {launch.key[:2] for launch in run.launches}
+    killed_ns = {
+        launch.trace: launch.last_seen_ns
+        for launch in run.launches
+        if launch.end_ns is None and not launch.running
+    }
+    times: dict[str, int | None] = {}
+    for process in reversed(run.processes):
+        times[process.path] = exits.get(process.key)
+        if not process.is_worker and process.key[:2] not in launch_hosts:
+            times[process.path] = times[process.path] or killed_ns.get(process.trace)
+        exits[process.key] = process.start_ns if process.follows_exec else None
+    return times
 
 
 def span_costs(process: Process) -> list[int] | None:

@@ -127,7 +127,7 @@ def test_dropped_deallocations_are_not_reported_as_a_leak(clock):
     with recorded(memory=True, max_size="16K") as result:
         run_steps(clock, 300, lambda: kept.append(block(100_000)))
         kept.clear()
-    assert result["memory"][0]["live_bytes"] > MB
+    assert result["memory"][0]["live_bytes"] is None
     assert "dropped" in result.codes and "leak" not in result.advice
 
 

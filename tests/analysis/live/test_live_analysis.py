@@ -54,7 +54,7 @@ def test_reading_at_random_moments_ends_with_the_reports_summary_and_events(
             elif action == 5:
                 detailed_events.emit_allocation(AllocDescriptor("Host", "x", amount % 4, amount))
             else:
-                assert read_snapshot(analysis).summary["complete"]
+                assert_running_and_sound(read_snapshot(analysis).summary)
     for _ in range(depth):
         kprof.pop_region()
     snapshot, events = read_snapshot(analysis), list(recording.trace().events())
@@ -65,6 +65,11 @@ def test_reading_at_random_moments_ends_with_the_reports_summary_and_events(
     assert len(latest) == min(len(events), 50)
     assert [event[0] for event in latest] == [event.time_ns for event in events[-50:]]
     assert set(latest) <= set(map(attrs.astuple, events))
+
+
+def assert_running_and_sound(summary):
+    errors = [finding for finding in summary["findings"] if finding["severity"] == "error"]
+    assert (summary["running"], errors) == (True, [])
 
 
 def test_rates_for_the_last_second_use_event_times_and_include_open_spans(clock):
@@ -158,7 +163,7 @@ def test_damage_in_the_chunk_being_written_is_reported_at_the_end():
         with only_file("t").open("r+b") as file:
             file.seek(data.rindex(b"broken"))
             file.write(b"B")
-        assert read_snapshot(analysis).summary["complete"]
+        assert_running_and_sound(read_snapshot(analysis).summary)
     summary = read_snapshot(analysis).summary
     assert [finding["code"] for finding in summary["findings"]] == ["damaged"]
     assert summary["marks"] == [{"name": "whole", "count": 1}]

@@ -50,7 +50,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
     assert set(result.data) == {
         *("schema", "complete", "wall_ns", "untracked_ns", "paused_ns", "overhead_ns"),
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
-        "samples",
+        *("samples", "running", "unrecorded_ns", "section_only_ns", "overlap_ns"),
         *("narrowing", "repeats", "ranks", "lines", "functions", "sampling"),
     }
     assert set(result["meta"]) == {

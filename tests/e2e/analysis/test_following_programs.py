@@ -79,7 +79,7 @@ def test_totals_stay_exact_beside_busy_threads_and_new_workers(script):
         analysis = LiveAnalysis("t")
         while not analysis.done:
             snapshot = read_snapshot(analysis)
-            assert snapshot.summary["complete"], snapshot.summary["findings"]
+            assert all(found["severity"] != "error" for found in snapshot.summary["findings"])
         process.communicate()
     assert (row_of(snapshot, "inner")["calls"], snapshot.summary["processes"]) == (15_000, 4)
     assert snapshot.summary == Result("t").data

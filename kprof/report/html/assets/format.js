@@ -26,6 +26,7 @@ function scaled(value, units) {
 
 function duration(ns) {
   if (ns == null) return "-";
+  if (ns < 0) return `-${duration(-ns)}`;
   if (ns < 999.5) return ns ? `${toFixedEven(ns, 0)} ns` : "0";
   if (ns < 999.5e9) return scaled(ns, ["ns", "us", "ms", "s"]);
   return ns < 6000e9 ? `${threeDigits(ns / 60e9)} min` : `${threeDigits(ns / 3600e9)} h`;
@@ -46,7 +47,7 @@ function rate(value) {
 function percent(share) {
   if (share == null) return "-";
   if (share > 0 && share < 0.0005) return "<0.1%";
-  return `${toFixedEven(share * 100, share < 9.9995 ? 1 : 0)}%`;
+  return `${toFixedEven(share * 100, share > -0.9995 && share < 9.9995 ? 1 : 0)}%`;
 }
 
 /**
