@@ -99,31 +99,52 @@ def test_kprof_jit_0_removes_annotations_from_the_code_so_loops_fuse_again(scrip
     assert python(name, env=QUICK | {"KPROF_JIT": "0"}).stdout == "1 False\n1 False\n"
 
 
-def test_cached_code_loads_before_kprof_is_imported_and_is_an_import_error_without_kprof(
-    script, python
-):
-    script(
-        "import numba, kprof\n@numba.njit\ndef inner():\n    kprof.mark('m')\n    return 5",
-        "lib.py",
-    )
-    name = script("""
-        import numba, sys
-        if sys.argv[1] == "compile":
-            from lib import inner
-        elif sys.argv[1] == "as if uninstalled":
-            sys.modules["kprof"] = None
+HELPERS = """
+    import numba
+    {kprof}import kprof
 
-        @numba.njit(cache=True)
-        def f(): return inner()
+    {kprof}@kprof.kernel
+    @numba.njit
+    def above(x): return x + 1
 
-        print("kprof" in sys.modules, f())
-    """)
-    compiled = python(name, "compile", env=NO_SPINNING)
-    assert (compiled.returncode, compiled.stdout) == (0, "True 5\n")
-    assert python(name, "load", env=NO_SPINNING).stdout == "False 5\n"
-    without = python(name, "as if uninstalled", env=NO_SPINNING)
-    assert without.returncode == 1  # an exception, and not a crash
-    assert "ModuleNotFoundError" in without.stderr.splitlines()[-1]
+    @numba.njit
+    def inside(x):
+        {kprof}kprof.mark("m")
+        return x * 2
+"""
+CALLERS = """
+    import sys
+    if sys.argv[1] == "uninstalled":
+        sys.modules["kprof"] = None
+    import numba
+    from helpers import above, inside
+
+    @numba.njit(cache=True)
+    def f(x): return above(inside(x))
+
+    @numba.njit(cache=True)
+    def in_object_mode(x):
+        with numba.objmode(y="int64"):
+            y = above(x)
+        return y
+
+    @numba.njit(cache=True)
+    def outer(x): return f(x) + 1
+
+    functions = [globals()[name] for name in sys.argv[2:]]
+    print([(function(2), len(function.stats.cache_hits)) for function in functions])
+"""
+
+
+def test_a_cached_caller_runs_after_its_callees_annotations_and_kprof_are_removed(script, python):
+    name = script(CALLERS)
+    script(HELPERS.format(kprof=""), "helpers.py")
+    assert python(name, "", "f", "in_object_mode", env=NO_SPINNING).stdout == "[(5, 0), (3, 0)]\n"
+    script(HELPERS.format(kprof="# "), "helpers.py")
+    # `outer` gets kprof's calls from the cached code of `f`, in a process that has no kprof.
+    done = python(name, "uninstalled", "f", "in_object_mode", "outer", env=NO_SPINNING)
+    assert done.stdout == "[(5, 1), (3, 1), (6, 0)]\n"
+    assert python(name, "uninstalled", "outer", env=NO_SPINNING).stdout == "[(6, 1)]\n"
 
 
 def test_a_module_compiled_ahead_of_time_needs_no_kprof(script, python):

@@ -7,13 +7,23 @@ recording. They change nothing in a function that does not use kprof.
 An annotation passes through these modules in turn:
 
 - `frontend` hooks the step in which numba turns bytecode into IR.
+- `decorators` finds the bare function, if numba was given the wrapper of a kprof decorator.
 - `with_blocks` replaces kprof's `with` blocks in the bytecode by plain calls.
 - `rewrite` replaces each use of kprof in the IR by a call of a `sites.Site`.
 - `lowering` generates the machine code for that call.
 - `symbols` binds the names in that code to libkprof.
+
+Beside these, `loop_lifting` keeps loops in object mode as fast as they are without annotations,
+`cfuncs` annotates a cfunc, and `without_kprof` lets cached code load once kprof is uninstalled.
 """
 
 import os
+
+#: The symbols of libkprof that compiled code refers to. _native/lib/compiled.h declares them.
+SYMBOLS = tuple(
+    f"kprof_v1_{name}"
+    for name in ("enabled", "watchers", "begin", "end", "push", "unwind", "pop", "mark")
+)
 
 
 def is_enabled() -> bool:

@@ -10,16 +10,23 @@ from numba.core.interpreter import Interpreter
 from numba.core.typing.typeof import typeof_impl
 from numba.extending import type_callable
 
-from kprof.core import annotations, wrapping
+from kprof.core import annotations, foreign
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
-from kprof.integrations.numba.jit import lowering, with_blocks
+from kprof.integrations.numba.jit import (
+    decorators,
+    loop_lifting,
+    lowering,
+    with_blocks,
+    without_kprof,
+)
 from kprof.integrations.numba.jit.rewrite import Rewriter, enter
 from kprof.integrations.patches import Patches
 
-_IN_A_BLOCK = 'use it only as `with kprof.{}("name"):`, or as a decorator above @njit'
+_IN_A_BLOCK = 'use it only as `with kprof.{}("name"):`, or as a decorator'
 _BY_NAME = "call it by its name, and do not pass it or choose it at run time"
 _IN_OBJMODE = "call it from Python, or in a `with numba.objmode():` block"
+_AROUND_THE_CALL = "put it around the call, in Python"
 _INSTEAD_OF_SECTION = 'write `with kprof.region("name"):`, or start the Section from Python'
 # If one of these is still in the IR after rewriting, the error gives this advice.
 _ADVICE: list[tuple[Any, str]] = [
@@ -31,6 +38,8 @@ _ADVICE: list[tuple[Any, str]] = [
     (annotations.fence, _IN_OBJMODE),
     (pause, _IN_OBJMODE),
     (resume, _IN_OBJMODE),
+    (foreign.waiting, _AROUND_THE_CALL),
+    (foreign.copying, _AROUND_THE_CALL),
     (Section, _INSTEAD_OF_SECTION),
 ]
 _SECTION_ERROR = f"a kprof.Section cannot be used in compiled code: {_INSTEAD_OF_SECTION}"
@@ -39,6 +48,9 @@ _SECTION_ERROR = f"a kprof.Section cannot be used in compiled code: {_INSTEAD_OF
 def install(enabled: bool) -> None:
     """Hook numba's front end. Unless `enabled`, annotations are accepted but compile to nothing."""
     lowering.install()
+    decorators.install()
+    loop_lifting.install()
+    without_kprof.install()
     setattr(TraceRunner, f"op_{with_blocks.OPNAME}", with_blocks.trace_entry)
     setattr(Interpreter, f"op_{with_blocks.OPNAME}", _interpret_entry)
     Patches().wrap(Interpreter, "interpret", lambda original: _rewriting(original, enabled))
@@ -53,43 +65,39 @@ def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[
 
     @functools.wraps(interpret)
     def interpret_and_rewrite(interpreter: Any, bytecode: Any) -> Any:
-        code = bytecode.func_id.code
-        if (code.co_filename, code.co_name) == (wrapping.__file__, "annotated"):
-            raise errors.TypingError(
-                f"{bytecode.func_id.func_qualname} has a kprof decorator below numba's. Swap them: "
-                "put @kprof.region or @kprof.kernel first, above @njit. If that cannot be done, "
-                'as in a jitclass, write `with kprof.region("name"):` in its body'
-            )
-        if offsets := _find_kprof_blocks(interpret, bytecode):
-            bytecode = with_blocks.without_blocks(bytecode, offsets)
+        bytecode, spans = decorators.unwrap(bytecode)
+        if blocks := _find_kprof_blocks(interpret, bytecode):
+            bytecode = with_blocks.without_blocks(bytecode, blocks)
+            interpreter.kprof_is_section = blocks
         func_ir = interpret(interpreter, bytecode)
-        Rewriter(func_ir, enabled).run()
+        Rewriter(func_ir, enabled).run(spans)
         return func_ir
 
     return interpret_and_rewrite
 
 
-def _find_kprof_blocks(interpret: Callable[[Any, Any], Any], bytecode: Any) -> list[int]:
-    """Return the bytecode offsets of kprof's `with` blocks.
+def _find_kprof_blocks(interpret: Callable[[Any, Any], Any], bytecode: Any) -> dict[int, bool]:
+    """Return the bytecode offset of each of kprof's `with` blocks, and whether it is a Section's.
 
     Only the IR shows what a block's context manager is. So this builds a trial IR, in which every
     block is treated as kprof's.
     """
     all_blocks = with_blocks.find_blocks(bytecode)
     if not all_blocks:
-        return []
+        return {}
     trial = Interpreter(bytecode.func_id)
     managers: dict[int, Any] = {}
     trial.kprof_managers = managers
     try:
         func_ir = interpret(trial, with_blocks.without_blocks(bytecode, all_blocks))
     except Exception:  # numba will report the same error when it interprets the function again
-        return []
+        return {}
     rewriter = Rewriter(func_ir, enabled=False)
-    for manager in managers.values():
-        if rewriter.is_section(manager):
-            raise errors.TypingError(_SECTION_ERROR, loc=manager.loc)
-    return [offset for offset, manager in managers.items() if rewriter.is_annotation(manager)]
+    return {
+        offset: rewriter.is_section(manager)
+        for offset, manager in managers.items()
+        if rewriter.is_annotation(manager) or rewriter.needs_python(manager)
+    }
 
 
 def _interpret_entry(
@@ -110,13 +118,15 @@ def _interpret_entry(
     self.store(
         ir.Expr.call(self.get(function), [variable, self.get(handler)], (), self.loc), exit_function
     )
-    self.store(ir.Const(None, self.loc), result)
+    # Of kprof's context managers, only a Section gives a value to `with ... as name`: itself.
+    is_section = getattr(self, "kprof_is_section", {}).get(instruction.offset)
+    self.store(variable if is_section else ir.Const(None, self.loc), result)
 
 
 def _failing_typer(message: str, context: Any) -> Callable[..., None]:
     """Return a typing function for numba that always fails with `message`."""
 
-    def typer(name: Any = None, kind: Any = None, bytes: Any = None, flops: Any = None) -> None:
+    def typer(*args: Any, **kwargs: Any) -> None:
         _raise_typing_error(message)
 
     return typer

@@ -12,15 +12,19 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_constant
 
+from kprof.common.console import notify
 from kprof.common.devices import SERIAL, THREADS
-from kprof.integrations.numba import jit
+from kprof.core.backend import engine
 from kprof.integrations.numba.jit.sites import Site, SiteType
+from kprof.integrations.numba.jit.without_kprof import SYMBOL_BINDER
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.packing import encode_text
 
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 # A numba function returns 0 or -2 for success, and -3 if it is an exhausted generator.
 _SUCCESS_CODES = (0, -2, -3)
+
+_warned_of_python_engine = False
 
 
 def install() -> None:
@@ -35,11 +39,12 @@ def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
     site: Site = sig.args[0].site
     if context.aot_mode:  # a module from numba.pycc must load without kprof
         return context.get_dummy_value()
-    # numba pickles these constants into its cache. Loading the code where kprof is not installed
-    # then raises ImportError, where the missing symbols would crash the process.
+    if engine.NAME == "python":
+        warn_of_python_engine()
+    # numba pickles these constants into its cache, and unpickles them before it loads the code.
     constants = context.environment.consts
-    if not any(constant is jit.init for constant in constants):
-        constants.append(jit.init)
+    if not any(constant is SYMBOL_BINDER for constant in constants):
+        constants.append(SYMBOL_BINDER)
     tokens = _TokenSlots.for_builder(builder)
     if site.begin is not None:
         builder.call(_closing_function(builder.module, "end"), [tokens.slot(site.begin.serial)])
@@ -72,6 +77,26 @@ def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
         else:
             _call_libkprof(builder, site.action, _VOID, values)
     return context.get_dummy_value()
+
+
+def emit_begin(context: Any, builder: Any, site: Site, bytes: int, flops: int) -> None:
+    """Emit the begin of a span that lasts until the function returns."""
+    with builder.if_then(_is_set(builder, "watchers"), likely=False):
+        values = [
+            _site_data(context, builder, site),
+            *_runtime_name(context, builder, types.none, None),
+            *(_I64(bytes), _I64(flops)),
+        ]
+        slot = _TokenSlots.for_builder(builder).slot(site.serial)
+        builder.store(_call_libkprof(builder, "begin", _I64, values), slot)
+
+
+def warn_of_python_engine() -> None:
+    """Tell the user, once, that compiled annotations cannot work on this engine."""
+    global _warned_of_python_engine
+    if not _warned_of_python_engine:
+        _warned_of_python_engine = True
+        notify("annotations inside compiled code do nothing on the Python engine")
 
 
 class _TokenSlots:

@@ -6,9 +6,7 @@ from typing import Any
 from numba.core import errors, ir, ir_utils
 from numba.core.registry import cpu_target
 
-from kprof.common.console import notify
 from kprof.core import annotations, foreign
-from kprof.core.backend import engine
 from kprof.core.sections import Section
 from kprof.core.wrapping import annotated_parts
 from kprof.integrations.numba.jit.ir_values import definition_of, erase_unused, is_call, value_of
@@ -20,8 +18,8 @@ _CALL_ANNOTATIONS: list[tuple[object, Action, int]] = [
     (annotations.pop_region, "pop", fmt.REGION),
     (annotations.mark, "mark", fmt.INSTANT),
 ]
-
-_warned_of_python_engine = False
+_NEEDS_PYTHON = "this `with` block of kprof's cannot be compiled: put it around the call, in Python"
+_REWRITTEN = "_kprof_rewritten"  # an attribute of a function's IR
 
 
 def enter(manager: object, handler: int | None) -> None:
@@ -32,6 +30,18 @@ def enter(manager: object, handler: int | None) -> None:
     raise AssertionError("a block was left unrewritten")
 
 
+def was_rewritten(func_ir: Any) -> bool:
+    """Whether a function's IR had any annotation."""
+    return hasattr(func_ir, _REWRITTEN)
+
+
+def site_for(span: Any) -> Site:
+    """Return a site that begins a decorated function's `span`."""
+    site = Site("begin", span._category, span._name, span._file, span._line)
+    site.dev_id = span._dev_id
+    return site
+
+
 class Rewriter:
     """Rewrites one function's IR in place. Unless `enabled`, it only removes the annotations."""
 
@@ -40,8 +50,9 @@ class Rewriter:
         # The expressions that load kprof's objects. numba has no type for those, so they are erased
         # once nothing uses them.
         self._lookups: list[Any] = []
-        # The site that ends each block, by the id of the expression that enters the block.
-        self._exits: dict[int, Site] = {}
+        # The site that ends each block and the variable with its begin's result, by the id of the
+        # expression that enters the block.
+        self._exits: dict[int, tuple[Site, Any]] = {}
         # The label of the `except` block around each `with` block, and the site that ends it.
         self._handlers: list[tuple[int, Site]] = []
 
@@ -49,9 +60,6 @@ class Rewriter:
         """Whether the IR variable `manager` holds a `kprof.region` or a `kprof.kernel`."""
         if is_call(definition := definition_of(self._ir, manager)):
             function = value_of(self._ir, definition.func)
-            if function is foreign.waiting or function is foreign.copying:
-                advice = "cannot be compiled: put it around the call, in Python"
-                raise _error(f"kprof.{function.__name__} {advice}", definition.loc)
             return function is annotations.region or function is annotations.kernel
         return issubclass(type(value_of(self._ir, manager)), annotations.Annotation)
 
@@ -61,8 +69,18 @@ class Rewriter:
         value = value_of(self._ir, definition.func if is_call(definition) else manager)
         return value is Section or type(value) is Section
 
-    def run(self) -> None:
-        """Rewrite the function. IR that does not use kprof is left untouched."""
+    def needs_python(self, manager: Any) -> bool:
+        """Whether `manager` is one of kprof's context managers that only object mode can enter."""
+        definition = definition_of(self._ir, manager)
+        function = value_of(self._ir, definition.func) if is_call(definition) else None
+        is_foreign = function is foreign.waiting or function is foreign.copying
+        return is_foreign or self.is_section(manager)
+
+    def run(self, spans: list[Any]) -> None:
+        """Rewrite the function. IR that does not use kprof is left untouched.
+
+        `spans` are those of kprof decorators below numba's, to put around the function's body.
+        """
         blocks = [block for _, block in sorted(self._ir.blocks.items())]
         replaced: dict[int, list[Any]] = {}
         for expand in (self._expand_use, self._expand_exit):
@@ -70,10 +88,13 @@ class Rewriter:
                 for statement in block.find_insts(ir.Assign):
                     if is_call(statement.value) and (new := expand(block.scope, statement)):
                         replaced[id(statement)] = new
-        if not replaced:
+        if not replaced and not spans:
             return
+        setattr(self._ir, _REWRITTEN, True)
         for block in blocks:
             block.body = [new for old in block.body for new in replaced.get(id(old), [old])]
+        for span in reversed(spans):
+            self._wrap_body(blocks, span)
         # An exception skips a block's exit, so its handler ends the span. Inner blocks are later in
         # this list, so their ends are inserted ahead of the outer ones.
         for label, site in self._handlers:
@@ -82,16 +103,34 @@ class Rewriter:
         erase_unused(self._ir, filter(None, self._lookups))
         self._ir._definitions = ir_utils.build_definitions(self._ir.blocks)
 
+    def _wrap_body(self, blocks: list[Any], span: Any) -> None:
+        """Begin `span` after the function has taken its arguments, and end it at each return."""
+        first, site = blocks[0], site_for(span)
+        site.dev_id = None  # it depends on numba's options, which the decorator did not see
+        begin_result = first.scope.make_temp(first.loc)
+        start = self._ir.arg_count  # the block starts with an assignment for each argument
+        amounts = [None, span._bytes, span._flops]
+        first.body[start:start] = self._emit(first.scope, site, amounts, first.loc, begin_result)
+        for block in blocks:
+            if isinstance(block.terminator, ir.Return):
+                # numba expects the statement before a return to be the cast of its value.
+                loc = block.terminator.loc
+                block.body[-2:-2] = self._emit(block.scope, site.end(), [begin_result], loc)
+
     def _expand_use(self, scope: Any, statement: Any) -> list[Any] | None:
         """Return the statements that replace a call, or None if the call does not involve kprof."""
         call, loc = statement.value, statement.loc
         function = value_of(self._ir, call.func)
         if function is enter:
             site, arguments = self._block_site(call.args[0], loc)
-            self._exits[id(call)] = site.end()
+            # The statement's own target is on Python's stack, which is copied into every loop. In
+            # object mode, an open span there would stop numba from compiling the loop.
+            begin_result = scope.make_temp(loc)
+            self._exits[id(call)] = site.end(), begin_result
             self._handlers.append((value_of(self._ir, call.args[1]), site.end()))
             self._erase_later(call.func)
-            return self._emit(scope, site, arguments, loc, statement.target)
+            begin = self._emit(scope, site, arguments, loc, begin_result)
+            return [*begin, ir.Assign(ir.Const(None, loc), statement.target, loc)]
         for annotation_function, action, category in _CALL_ANNOTATIONS:
             if function is annotation_function:
                 name, name_variable = self._name(self._bind(annotation_function, call).get("name"))
@@ -104,28 +143,27 @@ class Rewriter:
 
     def _expand_exit(self, scope: Any, statement: Any) -> list[Any] | None:
         """Return the statements that replace the `__exit__` call of a kprof block, or None."""
-        begin_result = statement.value.func
-        site = self._exits.get(id(definition_of(self._ir, begin_result)))
-        return (
-            self._emit(scope, site, [begin_result], statement.loc, statement.target)
-            if site
-            else None
-        )
+        entry = id(definition_of(self._ir, statement.value.func))
+        if entry not in self._exits:
+            return None
+        site, begin_result = self._exits[entry]
+        return self._emit(scope, site, [begin_result], statement.loc, statement.target)
 
     def _expand_annotated_call(
         self, scope: Any, statement: Any, span: Any, target: Any
     ) -> list[Any]:
         """Return statements that call `target`, a decorated function, inside its `span`."""
         call, loc = statement.value, statement.loc
-        site = Site("begin", span._category, span._name, span._file, span._line)
-        site.dev_id = span._dev_id
+        site = site_for(span)
         self._erase_later(call.func)
         inner, begin_result = scope.make_temp(loc), scope.make_temp(loc)
         direct = ir.Expr.call(inner, call.args, call.kws, loc, call.vararg, call.varkwarg)
-        # numba detects recursion only through a global. Other calls use a constant, because object
-        # mode would look a global up by name, and get the decorated function.
-        recursive = getattr(target, "is_compiling", False)
-        value = ir.Global(target.__name__, target, loc) if recursive else ir.Const(target, loc)
+        if isinstance(lookup := definition_of(self._ir, call.func), ir.Global):
+            value, site.wraps_call = ir.Global(lookup.name, target, loc), True
+        elif getattr(target, "is_compiling", False):
+            value = ir.Global(target.__name__, target, loc)  # numba needs one to detect recursion
+        else:
+            value = ir.Const(target, loc)
         return [
             ir.Assign(value, inner, loc),
             *self._emit(scope, site, [None, span._bytes, span._flops], loc, begin_result),
@@ -135,6 +173,8 @@ class Rewriter:
 
     def _block_site(self, manager: Any, loc: Any) -> tuple[Site, list[Any]]:
         """Return the site that begins a `with` block, and its name, bytes and flops arguments."""
+        if self.needs_python(manager):
+            return Site("enter", 0, _NEEDS_PYTHON, loc.filename, loc.line), [manager]
         self._erase_later(manager)
         if is_call(definition := definition_of(self._ir, manager)):
             function = value_of(self._ir, definition.func)
@@ -199,7 +239,6 @@ class Rewriter:
         if not self._enabled:
             assign(ir.Const(None, loc), result)
             return statements
-        _warn_if_python_engine()
         function = assign(ir.Const(site, loc))
         values = [a if isinstance(a, ir.Var) else assign(ir.Const(a, loc)) for a in arguments]
         assign(ir.Expr.call(function, values, (), loc), result)
@@ -222,11 +261,3 @@ def _numba_can_call(function: Any) -> bool:
 def _error(message: str, loc: Any) -> Exception:
     error: Exception = errors.TypingError(message, loc=loc)
     return error
-
-
-def _warn_if_python_engine() -> None:
-    """Tell the user, once, if compiled annotations cannot work on this engine."""
-    global _warned_of_python_engine
-    if engine.NAME == "python" and not _warned_of_python_engine:
-        _warned_of_python_engine = True
-        notify("annotations inside compiled code do nothing on the Python engine")

@@ -4,7 +4,12 @@ numba's caches hold pickles of these objects. Do not rename this module, its cla
 attributes.
 """
 
+import functools
 import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from numba.core import errors, types
@@ -13,9 +18,10 @@ from numba.core.typing.typeof import typeof_impl
 
 from kprof.common.devices import SERIAL
 from kprof.core.annotations import Annotation, mark, pop_region, push_region
+from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 
-Action = Literal["begin", "end", "push", "pop", "mark"]
+Action = Literal["begin", "end", "push", "pop", "mark", "enter"]
 
 _serials = itertools.count()
 
@@ -26,7 +32,14 @@ class Site:
     It is called as `site(name, bytes, flops)`, with None for an argument that is constant or not
     given. An end is called with the result of its begin. In nopython mode, `lowering` compiles the
     call. In object mode, Python runs `__call__`, which uses the ordinary annotations.
+
+    The action "enter" works only in object mode. It is called with a context manager that cannot
+    be compiled, such as a `Section`, and its name is the error for nopython mode.
     """
+
+    #: Whether it begins or ends a call of a decorated function that is a global variable. Object
+    #: mode looks the variable up at each call, and gets a function that times itself.
+    wraps_call = False
 
     def __init__(
         self, action: Action, category: int, name: str, file: str, line: int, begin: Any = None
@@ -40,39 +53,65 @@ class Site:
 
     def end(self) -> "Site":
         """Return a site that ends the block that this one begins."""
-        return Site("end", self.category, self.name, self.file, self.line, self)
+        site = Site("end", self.category, self.name, self.file, self.line, self)
+        site.wraps_call = self.wraps_call
+        return site
 
     def __call__(self, first: Any = None, *amounts: Any) -> "_Open | None":
         if self.action == "end":
             if first is not None:
                 first.close()
             return None
+        if self.action == "enter":
+            return _Open(first)
         name = self.name if first is None else first
         if self.action == "begin":
+            if self.wraps_call or not engine.live_epoch():
+                return None
             declared = (-1 if amount is None else int(amount) for amount in amounts)
             dev_id = 0 if self.category == fmt.REGION else SERIAL
             return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *declared))
+        call = _caller_at(self.file, self.line)
         if self.action == "pop":
-            pop_region()
-        elif self.action == "push":
-            push_region(name)
+            call(pop_region)
         else:
-            mark(name)
+            call(push_region if self.action == "push" else mark, name)
         return None
 
 
-class _Open:
-    """An open span in object mode.
+@functools.cache
+def _caller_at(file: str, line: int) -> Callable[..., None]:
+    """Return a function that calls its first argument with the rest, from this file and line.
 
-    After an exception, numba releases the function's variables, and `__del__` ends the span.
+    An event is located at its caller's frame, and a function in object mode has no frame.
+    """
+    call = lambda function, *arguments: function(*arguments)  # noqa: E731
+    call.__code__ = call.__code__.replace(co_filename=file, co_firstlineno=line)
+    return call
+
+
+class _Open:
+    """A `with` block that is open in object mode.
+
+    After an exception, numba releases the function's variables, and `__del__` ends the block.
+    Each block refers to the one around it, so that they end from the innermost outwards.
     """
 
-    def __init__(self, span: Annotation) -> None:
-        self._span = span
-        span.__enter__()
+    _thread = threading.local()  # `innermost` is a weak reference to the thread's last open block
+    _manager: AbstractContextManager[Any] | None = None
+
+    def __init__(self, manager: AbstractContextManager[Any]) -> None:
+        manager.__enter__()
+        self._manager = manager
+        self._outer = getattr(self._thread, "innermost", lambda: None)()
+        self._thread.innermost = weakref.ref(self)
 
     def close(self) -> None:
-        self._span.__exit__()  # a second call does nothing
+        manager, self._manager = self._manager, None
+        if manager is not None:
+            outer, self._outer = self._outer, None
+            self._thread.innermost = weakref.ref(outer) if outer else lambda: None
+            manager.__exit__(None, None, None)
 
     __del__ = close
 
@@ -86,6 +125,8 @@ class SiteType(types.Dummy, types.Callable):  # type: ignore[misc]
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: Any) -> Any:
         """Check the types of a call's arguments, and return its signature."""
+        if self.site.action == "enter":
+            raise errors.TypingError(self.site.name)
         args = tuple(map(types.unliteral, args))
         if self.site.action != "end" and args:
             name, *amounts = args

@@ -11,9 +11,9 @@ from numba.np.ufunc import parallel
 
 from kprof.core.backend import engine
 from kprof.integrations.numba import allocator
+from kprof.integrations.numba.jit import SYMBOLS
 from kprof.integrations.patches import Patches
 
-_SYMBOL_SUFFIXES = ("enabled", "watchers", "begin", "end", "push", "unwind", "pop", "mark")
 _PARALLEL_FOR = "numba_parallel_for"
 _zero = ctypes.c_uint32(0)
 
@@ -25,7 +25,7 @@ def register(enabled: bool) -> None:
     nothing.
     """
     addresses = engine.native_symbols() if enabled else {}
-    for symbol in (f"kprof_v1_{name}" for name in _SYMBOL_SUFFIXES):
+    for symbol in SYMBOLS:
         # Every call is guarded by one of the two flags, "enabled" and "watchers". So binding the
         # symbols to a zero switches annotations off, even in cached code.
         binding.add_symbol(symbol, addresses.get(symbol) or ctypes.addressof(_zero))

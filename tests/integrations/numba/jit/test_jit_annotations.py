@@ -448,6 +448,11 @@ def kind_from_a_variable(kind="for"):
         pass
 
 
+def waits():
+    with kprof.waiting("w"):
+        pass
+
+
 def section():
     with kprof.Section("s"):
         pass
@@ -466,7 +471,8 @@ def section():
         (lambda: kprof.pause(), "objmode"),
         (lambda: kprof.mark(), r"kprof.mark\(\): missing"),
         (lambda: kprof.mark(*("a",)), "write its arguments out"),
-        (kprof.kernel(lambda: 1), "put @kprof.region or @kprof.kernel first, above @njit"),
+        (waits, "put it around the call, in Python"),
+        (kprof.kernel(lambda: (yield)), "put @kprof.region or @kprof.kernel first"),
     ],
 )
 def test_what_cannot_be_compiled_says_what_to_write(function, advice):
