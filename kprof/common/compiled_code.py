@@ -21,5 +21,11 @@ PARALLEL_LOOP_NAME = "__numba_parfor_gufunc_"
 ARRAY_EXPRESSION_NAME = "__numba_array_expr_"
 STENCIL_NAME = "__numba_stencil_"
 
-#: This may follow an object file, with the name of the function that its generated code came from.
+#: This may follow an object file that has no line tables, with a JSON object that gives the
+#: `[file, first line]` of its functions by their symbols.
+LOCATIONS_MARKER = b"\0kprof.locations\0"
+#: This may come last after an object file, with the name of the function that its code came from.
 ORIGIN_MARKER = b"\0kprof.origin\0"
+
+#: The name of the compilation span in which numba starts its compiler, once in each process.
+NUMBA_STARTUP = "numba start-up"

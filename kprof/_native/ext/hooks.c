@@ -2,16 +2,16 @@
 #include "calls.h"
 
 /* Makes a call, inside `span` unless that is None. It records no span if an annotation is timing
- * this same callable already, or if numba's compiler made the call. */
-static PyObject *auto_timed_call(PyObject *span, PyObject *timed_object, vectorcallfunc call,
-                                 PyObject *callable, PyObject *const *args, size_t count,
-                                 PyObject *names) {
+ * the span's callable already, or if numba's compiler made the call. */
+static PyObject *auto_timed_call(PyObject *span, vectorcallfunc call, PyObject *callable,
+                                 PyObject *const *args, size_t count, PyObject *names) {
     if (!PyObject_TypeCheck(span, &SpanType)) return call(callable, args, count, names);
     Caller *caller = current_caller();
     if (!caller) return NULL;
     if (caller->track->depth) {
         const kp_frame *top = &caller->track->frames[caller->track->depth - 1];
-        if (top->callable_id == (uintptr_t)timed_object || top->category == KP_COMPILE)
+        uintptr_t callable_id = ((Span *)span)->callable_id;
+        if ((top->callable_id == callable_id && callable_id) || top->category == KP_COMPILE)
             return call(callable, args, count, names);
     }
     return timed_call(caller, (Span *)span, KP_BEGIN_HOOK, call, callable, args, count, names);
@@ -24,8 +24,7 @@ static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count
     PyObject *span = lookup_by_address(self->spans, args[0]);
     if (!span && !PyErr_Occurred()) span = PyObject_Vectorcall(self->helper, args, count, NULL);
     if (!span) return NULL;
-    PyObject *result =
-        auto_timed_call(span, args[0], PyObject_Vectorcall, self->target, args, count, names);
+    PyObject *result = auto_timed_call(span, PyObject_Vectorcall, self->target, args, count, names);
     Py_DECREF(span);
     return result;
 }
@@ -64,8 +63,8 @@ static PyObject *intercepted_call(PyObject *object, PyObject *const *args, size_
                                   PyObject *names) {
     PyObject *entry = lookup_by_address(intercepted, object);
     if (!entry) return PyErr_NoMemory();
-    PyObject *result = auto_timed_call(PyTuple_GET_ITEM(entry, 1), object,
-                                       original_vectorcall(entry), object, args, count, names);
+    PyObject *result = auto_timed_call(PyTuple_GET_ITEM(entry, 1), original_vectorcall(entry),
+                                       object, args, count, names);
     Py_DECREF(entry);
     return result;
 }

@@ -64,7 +64,7 @@ def hook(
         span = None
         if state.recording or state.listening:
             span = spans[id(self)] if id(self) in spans else find_span(self, *args)
-        if span is None or _needs_no_span(self):
+        if span is None or _needs_no_span(span):
             return method(self, *args, **kwargs)
         owner = next(owners)
         open_hooked_call(span, owner)
@@ -76,12 +76,12 @@ def hook(
     return hooked
 
 
-def _needs_no_span(function: object) -> bool:
-    """Whether an annotation is timing this callable already, or numba's compiler is calling it."""
+def _needs_no_span(span: Span) -> bool:
+    """Whether an annotation is timing the span's callable, or numba's compiler is calling it."""
     frames = tracks.current().frames
     if not frames:
         return False
-    return frames[-1].callable_id == id(function) or frames[-1].category == fmt.COMPILE
+    return frames[-1].callable_id == span._subject != 0 or frames[-1].category == fmt.COMPILE
 
 
 def intercept(function: object, span: Span, /) -> None:

@@ -1,11 +1,12 @@
 """Records compilation, and loading from numba's cache, as spans.
 
-numba's `numba:compile` event is not enough: it leaves out ufuncs, cache loads, and the set-up
-before the first compilation, all of which would then count as a kernel's run time.
+numba's `numba:compile` event is not enough: it leaves out ufuncs and cache loads, which would then
+count as a kernel's run time. `startup` records the set-up before the first compilation.
 """
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,7 @@ from numba.stencils.stencil import StencilFunc
 
 from kprof.core.backend import engine
 from kprof.integrations.numba.identity import Identity, identify
+from kprof.integrations.numba.startup import start_numba
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
@@ -48,21 +50,30 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+_installed: set[Patches] = set()  # empty unless a recording has patched numba
 
 
 def install(patches: Patches) -> None:
     """Patch each numba method that can compile. `patches.undo()` restores them."""
 
     def hook(owner: type, method: str, get_identity: Method, flags: int = 0) -> None:
+        def start_and_identify(*args: Any) -> Any:
+            if identity := get_identity(*args):
+                start_numba()  # before the function's own span begins
+            return identity
+
         patches.wrap(
-            owner, method, lambda original: with_compile_span(original, get_identity, flags)
+            owner, method, lambda original: with_compile_span(original, start_and_identify, flags)
         )
 
+    _installed.add(patches)
+    patches.on_undo(lambda: _installed.discard(patches))
     # These count as a compilation only if they add an overload. A thread may instead wait while
     # another thread compiles: that time is recorded, but not as a second compilation.
     hook(CPUDispatcher, "_compile_for_args", _identify_call, fmt.END_CONTINUED)
     hook(CPUDispatcher, "compile", _identify_if_new_signature, fmt.END_CONTINUED)
-    patches.wrap(CPUDispatcher, "add_overload", counting_overloads)
+    for dispatcher in (CPUDispatcher, LiftedLoop):
+        patches.wrap(dispatcher, "add_overload", counting_overloads)
     hook(StencilFunc, "_stencil_wrapper", _identify_always)
     hook(DUFunc, "_compile_for_argtys", _identify_always)
     hook(CFunc, "compile", _identify_always)
@@ -81,6 +92,9 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
     This is for code that kprof generates. The block calls the yielded function if it really
     compiles. If it only waits for another thread, its time is recorded but no call is counted.
     """
+    # A kernel for a GPU does not need numba's CPU compiler, which must then not be started.
+    if _installed and "numba.cuda" not in sys.modules:
+        start_numba()
     compilation = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
     compilation.span.__enter__()
     try:
@@ -153,7 +167,7 @@ def _new_compilation(
         return None
     if _thread.stack and (
         identity.internal
-        or identity == _thread.stack[-1].identity
+        or identity[:3] == _thread.stack[-1].identity[:3]  # the name, file and line
         or owner is _thread.stack[-1].owner
     ):
         return None  # its time counts towards the compilation that caused it

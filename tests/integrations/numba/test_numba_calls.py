@@ -37,7 +37,7 @@ def slow_compiler(clock):
 
 def compilations(result):
     """Return the number of compilations of each function."""
-    rows = [row for row in result["rows"] if row["kind"] == "compile"]
+    rows = [row for row in result["rows"] if row["kind"] == "compile" and row["calls"]]
     return {row["name"].split(".<locals>.")[-1]: row["calls"] for row in rows}
 
 
