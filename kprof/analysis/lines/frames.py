@@ -18,12 +18,13 @@ class Frame(NamedTuple):
     """One call in a sampled stack: of a Python, compiled or native function."""
 
     function: str  # its qualified name
-    file: str  # "" for a native function, and for compiled code without line tables
+    file: str  # "" for a native function, and for some compiled code without line tables
     first_line: int  # of the function; 0 if unknown
     line: int  # the line that was running; 0 if unknown
     compiled: bool  # numba compiled it
     own: bool  # it is in one of the program's own files
     library: str  # such as "sklearn" or "OpenBLAS"; "" for the program's own code, or if unknown
+    lacks_line_tables: bool = False  # it is compiled, and its lines are unknown
 
     @property
     def is_program(self) -> bool:

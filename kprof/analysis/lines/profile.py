@@ -66,8 +66,8 @@ def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
 
 
 def _function_of(frame: Frame) -> Frame:
-    function, file, first_line, _, compiled, own, library = frame
-    return Frame(function, file, first_line, 0, compiled, own, library)
+    function, file, first_line, _, *rest = frame
+    return Frame._make((function, file, first_line, 0, *rest))
 
 
 class _Times:
@@ -201,7 +201,7 @@ class LineProfile:
                 total_ns=times.total_ns,
                 waiting_ns=times.waiting_ns,
                 library=None if frame.is_program else frame.library,
-                has_lines=frame.is_program and bool(frame.file),
+                has_lines=frame.is_program and bool(frame.file) and not frame.lacks_line_tables,
                 samples=times.samples,
                 uncertain=times.samples < MIN_CERTAIN_SAMPLES,
                 rows=times.rows(),

@@ -226,13 +226,15 @@ class StackResolver:
     def _compiled_frames(self, label: Label) -> list[Frame]:
         compiled = self._object(label)
         frames = []
-        for function, file, first_line, line, role in (
+        for function, file, first_line, line, role, has_line_tables in (
             reversed(compiled.frames_at(label.offset)) if compiled else ()
         ):
             if role == USER:
                 library = library_of(file) if is_installed(file) else ""
                 own = bool(file) and not library
-                frames.append(Frame(function, file, first_line, line, True, own, library))
+                frames.append(
+                    Frame(function, file, first_line, line, True, own, library, not has_line_tables)
+                )
         return frames
 
     def _library_frame(self, label: Label) -> LibraryFrame | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from typing import NamedTuple
 
 from kprof.analysis.symbols.line_tables import LineTables, SourceFrame
@@ -10,6 +11,7 @@ from kprof.analysis.symbols.numba_names import NUMBA, RUNTIME, USER, describe_sy
 from kprof.analysis.symbols.object_file import ObjectFile, Symbol
 from kprof.common.compiled_code import (
     ARRAY_EXPRESSION_NAME,
+    LOCATIONS_MARKER,
     NUMBA_PREFIX,
     ORIGIN_MARKER,
     OUTLINED_PREFIX,
@@ -31,6 +33,7 @@ class CompiledFrame(NamedTuple):
     first_line: int  # of the function, as in `co_firstlineno`; 0 if unknown
     line: int  # 0 if unknown
     role: str  # USER, NUMBA or RUNTIME
+    has_line_tables: bool = True
 
 
 class CompiledObject:
@@ -58,6 +61,19 @@ class CompiledObject:
                 return LineTables(self._file)
         return None
 
+    @functools.cached_property
+    def _locations(self) -> dict[str, tuple[str, int]]:
+        """The file and first line of some functions without line tables, by their symbols."""
+        with contextlib.suppress(Exception):
+            _, marker, rest = self._data.rpartition(LOCATIONS_MARKER)
+            entries = json.loads(rest.partition(b"\0")[0]) if marker else {}
+            return {
+                symbol: (file, line)
+                for symbol, (file, line) in entries.items()
+                if type(file) is str and type(line) is int and 0 <= line < 1 << 32
+            }
+        return {}
+
     @property
     def has_lines(self) -> bool:
         """Whether the object has line tables. Some of its functions may still have none."""
@@ -66,8 +82,8 @@ class CompiledObject:
     def frames_at(self, offset: int) -> list[CompiledFrame]:
         """Return the frames at `offset`, innermost first, each caller with the line of its call.
 
-        Code without line tables has one frame, with no file or line. An offset that is in no
-        function has none.
+        Code without line tables has one frame, with no line, and perhaps no file. An offset that is
+        in no function has none.
         """
         if offset not in self._frames:
             self._frames[offset] = self._frames_from_tables(offset) or self._frame_from_symbol(
@@ -142,4 +158,5 @@ class CompiledObject:
         name = origin.function
         if origin.is_outlined and ORIGIN_MARKER in self._data:
             name = self._data.rpartition(ORIGIN_MARKER)[2][:1024].decode(errors="replace")
-        return CompiledFrame(name, "", 0, 0, own.role)
+        path, first_line = self._locations.get(file.name_of(symbol), ("", 0))
+        return CompiledFrame(name, path, first_line, 0, own.role, has_line_tables=False)

@@ -58,6 +58,15 @@ def describe_symbol(symbol: str) -> SymbolName:
     return SymbolName(_qualified_name(parts), NUMBA if is_internal else USER)
 
 
+def dotted_name(symbol: str) -> str:
+    """Return the `module.qualname` of the function that a symbol stands for or wraps, or ""."""
+    wrapper = _WRAPPER_PREFIX.match(symbol)
+    parts = _name_parts(symbol[wrapper.end() :] if wrapper else symbol)
+    if parts[-1:] == ["next"] and "generator_28" in symbol:
+        del parts[-1]
+    return ".".join(parts)
+
+
 def _name_parts(symbol: str) -> list[str]:
     """Return the parts of a mangled symbol's dotted name, or nothing if it is not mangled."""
     if not symbol.startswith("_Z"):

@@ -61,6 +61,7 @@ class LoadedObject:
         code_sizes = [each.size if each.flags & _SHF_EXECINSTR else 0 for each in self._sections]
         self._code_index = code_sizes.index(max(code_sizes))
         self.code = self._contents(self._code_index) if max(code_sizes) else b""
+        self.has_line_tables = ".debug_line" in self._indexes
         symbols = self._contents(self._indexes[".symtab"]) if self.code else b""
         self._symbols = list(map(_Symbol._make, _SYMBOL.iter_unpack(symbols)))
 
@@ -128,7 +129,7 @@ class LoadedObject:
 
     def source_files(self) -> set[str]:
         """Return the paths in the headers of the object's DWARF 4 line tables."""
-        if ".debug_line" not in self._indexes:
+        if not self.has_line_tables:
             return set()
         tables = self._contents(self._indexes[".debug_line"])
         paths: set[str] = set()

@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 
 from kprof.common.compiled_code import ORIGIN_MARKER
 from kprof.core.backend import engine
-from kprof.integrations.numba.lines import sources
+from kprof.integrations.numba.lines import locations, sources
 from kprof.integrations.numba.lines.elf import LoadedObject
 from kprof.integrations.numba.lines.failures import reporting_failure, wrap
 from kprof.integrations.patches import Patches
@@ -101,6 +101,8 @@ def _register(codegen: Any, data: bytes) -> None:
     address = _load_address(codegen, loaded)
     if address is not None:
         _registered_addresses.add(address)
+        if not loaded.has_line_tables:
+            data = locations.with_locations(data, loaded)
         engine.add_compiled_object(data, address, len(loaded.code), loaded.unwind_entries())
         for path in loaded.source_files():
             sources.save(path)
