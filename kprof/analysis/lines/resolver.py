@@ -224,16 +224,17 @@ class StackResolver:
         return tuple(frames)
 
     def _compiled_frames(self, label: Label) -> list[Frame]:
-        compiled = self._object(label)
+        if (compiled := self._object(label)) is None:
+            return []
         frames = []
-        for function, file, first_line, line, role, has_line_tables in (
-            reversed(compiled.frames_at(label.offset)) if compiled else ()
-        ):
+        for function, file, first_line, line, role in reversed(compiled.frames_at(label.offset)):
             if role == USER:
+                if lacks_tables := not file:
+                    file, first_line = compiled.definition_at(label.offset)
                 library = library_of(file) if is_installed(file) else ""
                 own = bool(file) and not library
                 frames.append(
-                    Frame(function, file, first_line, line, True, own, library, not has_line_tables)
+                    Frame(function, file, first_line, line, True, own, library, lacks_tables)
                 )
         return frames
 

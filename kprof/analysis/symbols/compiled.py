@@ -33,7 +33,6 @@ class CompiledFrame(NamedTuple):
     first_line: int  # of the function, as in `co_firstlineno`; 0 if unknown
     line: int  # 0 if unknown
     role: str  # USER, NUMBA or RUNTIME
-    has_line_tables: bool = True
 
 
 class CompiledObject:
@@ -82,14 +81,24 @@ class CompiledObject:
     def frames_at(self, offset: int) -> list[CompiledFrame]:
         """Return the frames at `offset`, innermost first, each caller with the line of its call.
 
-        Code without line tables has one frame, with no line, and perhaps no file. An offset that is
-        in no function has none.
+        Code without line tables has one frame, with no file or line. An offset that is in no
+        function has none.
         """
         if offset not in self._frames:
             self._frames[offset] = self._frames_from_tables(offset) or self._frame_from_symbol(
                 offset
             )
         return list(self._frames[offset])
+
+    def definition_at(self, offset: int) -> tuple[str, int]:
+        """Return the file and first line of the function at `offset`, or ("", 0) if unknown.
+
+        This is for code without line tables.
+        """
+        with contextlib.suppress(Exception):
+            if self._locations and self._file and (symbol := self._file.function_at(offset)):
+                return self._locations[self._file.name_of(_origin_of(self._file, symbol))]
+        return "", 0
 
     def callee_at(self, offset: int) -> str | None:
         """Return the external function that the call ending at `offset + 1` calls, or None.
@@ -150,13 +159,18 @@ class CompiledObject:
 
     def _describe(self, file: ObjectFile, symbol: Symbol) -> CompiledFrame:
         """Describe a function from its symbol. A generated one is named for the one using it."""
-        own = origin = describe_symbol(file.name_of(symbol))
-        for _ in range(_MAX_WRAPPERS):
-            if not origin.is_outlined or (user := file.first_user_of(symbol)) is None:
-                break
-            symbol, origin = user, describe_symbol(file.name_of(user))
+        origin = describe_symbol(file.name_of(_origin_of(file, symbol)))
         name = origin.function
         if origin.is_outlined and ORIGIN_MARKER in self._data:
             name = self._data.rpartition(ORIGIN_MARKER)[2][:1024].decode(errors="replace")
-        path, first_line = self._locations.get(file.name_of(symbol), ("", 0))
-        return CompiledFrame(name, path, first_line, 0, own.role, has_line_tables=False)
+        return CompiledFrame(name, "", 0, 0, describe_symbol(file.name_of(symbol)).role)
+
+
+def _origin_of(file: ObjectFile, symbol: Symbol) -> Symbol:
+    """Return the function that numba generated `symbol` from, or else `symbol` itself."""
+    for _ in range(_MAX_WRAPPERS):
+        is_outlined = describe_symbol(file.name_of(symbol)).is_outlined
+        if not is_outlined or (user := file.first_user_of(symbol)) is None:
+            break
+        symbol = user
+    return symbol

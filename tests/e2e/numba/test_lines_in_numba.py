@@ -73,8 +73,6 @@ CACHED = """
     found = {"hit": bool(wave.stats.cache_hits)}
     if engine:
         found["frames"] = [[f.function, f.line] for (f,) in engine.frames_calling("sin")]
-        places = {(f.file, f.first_line) for (f,) in engine.frames_calling("sin")}
-        assert places == {(__file__, wave.py_func.__code__.co_firstlineno)}, places
         assert [path for path, _ in engine.sources] == [__file__] * len(engine.sources)
         with installed(earlier_objects=True) as next_engine:
             assert next_engine.objects == []

@@ -124,4 +124,5 @@ def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
         assert (row["space"], row["file"], row["compile_ns"]) == (space.title(), str(CG_EXAMPLE), 0)
         assert row["name"] in source[row["line"] - 1] and row["device_ns"] is None
     compiled = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "compile"}
+    compiled.pop("numba start-up", None)  # which a GPU does not need
     assert compiled == dict.fromkeys(["norm", "apply", "descend", "turn"], 1)

@@ -20,6 +20,12 @@ from support.spaces_helpers import unoptimised  # noqa: F401
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
+@pytest.fixture(autouse=True)
+def started_numba():
+    """Keep numba's start-up out of whichever test runs first."""
+    CPUDispatcher.targetdescr.target_context.refresh()
+
+
 @pytest.fixture
 def slow_compiler(clock):
     """Make each of numba's compiler passes take a millisecond, and all else take no time."""
@@ -37,7 +43,7 @@ def slow_compiler(clock):
 
 def compilations(result):
     """Return the number of compilations of each function."""
-    rows = [row for row in result["rows"] if row["kind"] == "compile" and row["calls"]]
+    rows = [row for row in result["rows"] if row["kind"] == "compile"]
     return {row["name"].split(".<locals>.")[-1]: row["calls"] for row in rows}
 
 
