@@ -12,14 +12,17 @@ LIBRARY = """
 
     @numba.njit(cache=True)
     def caller(n):
-        return callee(n) + 1
+        total = float(callee(n))
+        for _ in range(n**4):
+            total = total * 0.999 + 0.5
+        return total
 """
 PROGRAM = """
     import sys, time, library
 
     library.caller(1)
     start = time.thread_time()
-    while sys.argv[1:] and time.thread_time() < start + 0.2:  # long enough for several samples
+    while sys.argv[1:] and time.thread_time() < start + 0.3:  # long enough for samples in both
         library.caller(25)
 """
 

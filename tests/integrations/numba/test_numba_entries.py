@@ -47,8 +47,12 @@ def test_each_member_of_a_jitclass_before_and_after_its_box_is_made():
         square.area = 16
         assert (square.side, type(square).area.__doc__) == (4, "The side squared.")
     assert first.calls == {
-        "Square.__init__": 1, "Square.side.setter": 1, "Square.corners": 2,
-        "Square.area": 1, "Square.area.setter": 1, "Square.__len__": 1,
+        "Square.__init__": 1,
+        "Square.side.setter": 1,
+        "Square.corners": 2,
+        "Square.area": 1,
+        "Square.area.setter": 1,
+        "Square.__len__": 1,
     }
     places = [first.row(f"Square.{name}", "for") for name in ("area", "area.setter", "corners")]
     assert [(row["file"], row["line"] - line) for row in places] == [
