@@ -6,10 +6,12 @@ replays a whole trace in the same way.
 """
 
 import contextlib
+import glob
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -62,37 +64,60 @@ def prepare(names: Sequence[str], tool_args: str | None, program: Program) -> di
     arguments = argument_variables(tools, tool_args)
     if not tools:
         return {}
-    _check_in_subprocess(tools, arguments)
+    _check(tools, arguments)
     _chain_first_library(tools, tool_args, program)
     return {TOOLS_VARIABLE: json.dumps(tools), **arguments}
 
 
-def _check_in_subprocess(tools: Sequence[Tool], variables: dict[str, str]) -> None:
-    """Load the tools in another process, since one may crash. Raise `LaunchError` if one fails."""
-    command = [sys.executable, "-P", "-m", "kprof.listeners.plugins.check", json.dumps(tools)]
-    current_name = tools[0].name
+def _check(tools: Sequence[Tool], variables: dict[str, str]) -> None:
+    """Give the tools a trial start, which leaves no file behind. Raise `LaunchError` if one fails.
+
+    Many tools create their output file as they start, so the trial is in a temporary folder.
+    """
+    try:
+        with tempfile.TemporaryDirectory(
+            prefix="kprof-tool-", ignore_cleanup_errors=True
+        ) as folder:
+            _check_in_subprocess(tools, variables, folder)
+    except (LaunchError, OSError):  # a tool may need to read a file in the current folder
+        _check_in_subprocess(tools, variables, os.curdir)
+
+
+def _check_in_subprocess(tools: Sequence[Tool], variables: dict[str, str], folder: str) -> None:
+    """Load the tools in another process, since one may crash. It works in `folder`."""
+    from kprof.listeners.plugins.check import is_named_after
+
+    command = [sys.executable, "-P", "-m", "kprof.listeners.plugins.check"]
+    earlier_files = set(glob.glob("*", root_dir=folder))
     with subprocess.Popen(
-        command,
+        [*command, json.dumps(tools), folder],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | variables,
     ) as checker:
-        assert checker.stdout is not None
-        # Stop at "done", because a process that a tool has started may keep the pipe open.
-        for line in checker.stdout:
-            if not line.startswith(b'["'):  # a tool printed this line
-                continue
-            step, text = json.loads(line)
-            if step == "trying":
-                current_name = text
-            elif step == "done" and text:
-                raise LaunchError(text)
-            elif step == "done":
-                return
-    raise LaunchError(
-        f"the tool {current_name} ended its process as it loaded (status {checker.returncode})"
-    )
+        error = _read_outcome(checker, tools[0].name)
+    for name in set(glob.glob("*", root_dir=folder)) - earlier_files:
+        if is_named_after(name, checker.pid):  # other new files may be another program's
+            with contextlib.suppress(OSError):
+                os.remove(os.path.join(folder, name))
+    if error:
+        raise LaunchError(error)
+
+
+def _read_outcome(checker: "subprocess.Popen[bytes]", current_name: str) -> str:
+    """Return the error that the checking process reports, or "" if the tools loaded."""
+    assert checker.stdout is not None
+    # Stop at "done", because a process that a tool has started may keep the pipe open.
+    for line in checker.stdout:
+        if not line.startswith(b'["'):  # a tool printed this line
+            continue
+        step, text = json.loads(line)
+        if step == "trying":
+            current_name = text
+        elif step == "done":
+            return str(text)
+    return f"the tool {current_name} ended its process as it loaded (status {checker.wait()})"
 
 
 def _chain_first_library(tools: Sequence[Tool], tool_args: str | None, program: Program) -> None:
