@@ -52,7 +52,7 @@ static inline PyObject *timed_call(Caller *caller, Span *span, uint8_t origin, v
     if (plain)
         kprof_begin_plain(caller->thread, track, owner, span->callable_id, span->label,
                           span->category | (unsigned)origin << 8);
-    else if (open_span(caller, span, owner, origin) < 0)
+    else if (open_call_span(caller, span, owner, &(Call){callable, args, count, names, origin}) < 0)
         return NULL;
     PyObject *result = call(callable, args, count, names);
     /* Take the fast path if this span is still the innermost on the track, as it nearly always

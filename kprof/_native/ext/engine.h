@@ -138,6 +138,17 @@ static inline uint64_t new_owner(void) { return ++last_owner; }
 PyObject *span_like(Span *model, PyObject *name);
 /* Begins a span, which close_span ends by its `owner`. Returns -1 with an exception on failure. */
 int open_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin);
+/* A call that is about to be made, in the form of a vectorcall. */
+typedef struct {
+    PyObject *callable;
+    PyObject *const *args;
+    size_t count;
+    PyObject *names;
+    uint8_t origin; /* with KP_BEGIN_HOOK, the first argument is the object that is being called */
+} Call;
+/* Like open_span, and lets listeners see the call through `current_call`. */
+int open_call_span(Caller *caller, Span *span, uint64_t owner, const Call *call);
+PyObject *current_call(PyObject *module, PyObject *unused);
 /* Begins a span whose record has its fields set already. */
 int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder);
 /* Ends the innermost span with this owner, and first any spans that are open inside it. An

@@ -139,6 +139,7 @@ static PyMethodDef functions[] = {
     {"set_routes", set_routes, METH_VARARGS, NULL},
     {"set_task_finder", set_task_finder, METH_O, NULL},
     {"switch_track", switch_track, METH_O, NULL},
+    {"current_call", current_call, METH_NOARGS, NULL},
     {"set_muted", set_muted, METH_O, NULL},
     {"is_delivering_queued", is_delivering_queued, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},

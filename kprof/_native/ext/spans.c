@@ -90,6 +90,35 @@ int open_span(Caller *caller, Span *span, uint64_t owner, uint8_t origin) {
     return begin_span(caller, span, owner, origin, &record, span->name);
 }
 
+/* The call whose begin this thread is delivering, if any. */
+static _Thread_local const Call *beginning_call KP_FAST_TLS;
+
+int open_call_span(Caller *caller, Span *span, uint64_t owner, const Call *call) {
+    beginning_call = call;
+    int result = open_span(caller, span, owner, call->origin);
+    beginning_call = NULL;
+    return result;
+}
+
+PyObject *current_call(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    const Call *call = beginning_call;
+    if (!call) Py_RETURN_NONE;
+    Py_ssize_t count = PyVectorcall_NARGS(call->count);
+    Py_ssize_t first = call->origin == KP_BEGIN_HOOK && count;
+    PyObject *args = PyTuple_New(count - first);
+    PyObject *keywords = args ? PyDict_New() : NULL;
+    for (Py_ssize_t i = first; keywords && i < count; i++)
+        PyTuple_SET_ITEM(args, i - first, Py_NewRef(call->args[i]));
+    for (Py_ssize_t i = 0; keywords && call->names && i < PyTuple_GET_SIZE(call->names); i++)
+        if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(call->names, i), call->args[count + i]) < 0)
+            Py_CLEAR(keywords);
+    PyObject *callable = first ? call->args[0] : call->callable;
+    PyObject *result = keywords ? PyTuple_Pack(3, callable, args, keywords) : NULL;
+    Py_XDECREF(args);
+    Py_XDECREF(keywords);
+    return result;
+}
+
 int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder) {
     set_ever_opened(span);
     return begin_span(caller, span, span->owner, 0, record, name_or_builder);

@@ -17,6 +17,7 @@ from kprof.core.pyengine.delivery import set_muted, set_routes
 from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
 from kprof.core.pyengine.spans import (
     Span,
+    current_call,
     emit,
     emit_section,
     mark,
@@ -68,6 +69,7 @@ __all__ = [
     "annotation_shortcut",
     "clock_name",
     "close_sink",
+    "current_call",
     "emit",
     "emit_native_blocks",
     "emit_native_spans",

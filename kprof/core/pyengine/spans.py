@@ -2,7 +2,8 @@
 
 import itertools
 import sys
-from typing import TypeAlias
+from types import FrameType
+from typing import Any, TypeAlias
 
 from kprof.core.naming import checked_name
 from kprof.core.pyengine import counters, delivery, sinks, state, tracks
@@ -17,6 +18,7 @@ owners = itertools.count(1)
 _event_ids = itertools.count(1)
 # The owner of a span that could not be closed. It is closed along with the enclosing span.
 _NO_OWNER = -1
+_WRAPPERS = ("hook.<locals>.hooked", "Proxy.__call__")  # those that `current_call` understands
 
 
 class Span:
@@ -163,6 +165,22 @@ def open_span(
             close_span(owner, 0)
         raise
     return event_id, epoch
+
+
+def current_call() -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """For a listener: return the callable, args and kwargs of the call whose begin it is getting.
+
+    That works for a hooked call, and for a call of an annotated numba function. Otherwise the
+    result may be None. Here it is read from the wrapper's frame, so that other calls pay nothing.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not open_span.__code__:
+        frame = frame.f_back
+    wrapper = frame and frame.f_back and frame.f_back.f_back
+    if not wrapper or wrapper.f_code.co_qualname not in _WRAPPERS:
+        return None
+    variables = wrapper.f_locals
+    return variables["self"], variables["args"], variables["kwargs"]
 
 
 def open_detailed(span: Span, fields: Fields, build: Builder | None, /) -> tuple[int, int]:

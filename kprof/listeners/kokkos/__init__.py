@@ -1,8 +1,9 @@
 """`KokkosTool`, which sends kprof's events to a library that was written for Kokkos Tools.
 
 Such a library expects the calls that Kokkos makes from one thread, and may abort on anything else.
-`_library` loads it. `_spans` turns begin and end events into its calls, and `_stack` orders those
-so that they nest. `_resources` handles sections and allocations.
+`_library` loads it. `_spans` turns begin and end events into its calls, `_compilation` keeps
+compilation outside kernels, and `_stack` orders the calls so that they nest. `_resources` handles
+sections and allocations.
 """
 
 import functools
@@ -19,22 +20,18 @@ from kprof.common.units import plural
 from kprof.core.backend import engine
 from kprof.core.eventset import Callbacks, EventTypes, SelfFilteringListener
 from kprof.core.options import fences_are_forced
-from kprof.listeners._pairs import BEGIN_TYPE_OF
+from kprof.listeners._pairs import BEGIN_TYPE_OF, KERNEL_BEGIN_TYPES
 from kprof.listeners.kokkos._library import Library, encode_name
 from kprof.listeners.kokkos._resources import Allocations, Sections
-from kprof.listeners.kokkos._spans import (
-    KERNEL_KINDS,
-    MAX_DEPTH,
-    SPAN_KINDS,
-    SpanTranslator,
-    entry_points,
-)
+from kprof.listeners.kokkos._spans import MAX_DEPTH, SPAN_KINDS, SpanTranslator, entry_points
+from kprof.listeners.kokkos._stack import KERNEL_KINDS
 from kprof.listeners.plugins.find import library_paths
 
 __all__ = ["KokkosTool"]
 
 _Handler: TypeAlias = Callable[[Any], None]
 
+_SPAN_TYPES = frozenset([*SPAN_KINDS, *map(ev.paired_event, SPAN_KINDS)])
 _SECTION_TYPES = {
     "create": ev.CreateProfileSectionEvent,
     "start": ev.StartProfileSectionEvent,
@@ -52,7 +49,8 @@ class KokkosTool(SelfFilteringListener):
 
     The library reads its own clock, so its times are right only for spans that are delivered as
     they happen. They are wrong for spans in compiled code, for spans that overlap on several
-    threads, and in a replay. Its counts are still right in those cases.
+    threads, and in a replay. Its counts are still right in those cases. It gets compilation as a
+    region outside the kernel that caused it.
     """
 
     def __init__(self, path: str | os.PathLike[str], args: Sequence[str] | None = None) -> None:
@@ -89,7 +87,7 @@ class KokkosTool(SelfFilteringListener):
             if self._finalized or self._pid != os.getpid():
                 return
             self._finalized = True
-            self._spans.stack.close()
+            self._spans.mover.close()
             self._sections.close()
             self._library.finalize()
         for warning in self._warnings():
@@ -111,6 +109,9 @@ class KokkosTool(SelfFilteringListener):
             for event_type in self._handlers
             if not types or issubclass(event_type, types)
         }
+        self._spans.shows_compilations = ev.BeginCompileEvent in selected_groups
+        if not selected_groups.isdisjoint(KERNEL_BEGIN_TYPES):
+            selected_groups.add(ev.BeginCompileEvent)  # to keep compilation out of the kernels
         return {
             event_type: functools.partial(self._receive, handler)
             for event_type, handler in self._handlers.items()
@@ -126,6 +127,8 @@ class KokkosTool(SelfFilteringListener):
                 engine.set_muted(self._is_live)
             # A forked child inherits the tool with the parent's open spans, and must not call it.
             if not self._finalized and (event.pid == self._pid or not self._is_live):
+                if type(event) not in _SPAN_TYPES:
+                    self._spans.mover.release()
                 handler(event)
 
     def _begin_span(self, event: ev.Event) -> None:
@@ -139,7 +142,8 @@ class KokkosTool(SelfFilteringListener):
         for begin_type, kind in SPAN_KINDS.items():
             # With `--fence`, a GPU kernel ends when its fence does, so fences are needed too.
             ends_kernels = kind == "fence" and uses_kernels and self._spans.waits_for_fences
-            if defines(*entry_points(kind)) or ends_kernels:
+            interrupts_kernels = begin_type is ev.BeginCompileEvent and uses_kernels
+            if defines(*entry_points(kind)) or ends_kernels or interrupts_kernels:
                 handlers[begin_type] = self._begin_span
                 handlers[ev.paired_event(begin_type)] = self._spans.end
         if defines(*(f"{verb}_profile_section" for verb in _SECTION_TYPES)):
@@ -181,6 +185,11 @@ class KokkosTool(SelfFilteringListener):
             warnings.append(
                 f"got {plural(spans.stack.late_count, 'span')} late, from compiled code or from "
                 "threads that overlap. Its counts are right, but for times see kprof's own report"
+            )
+        if spans.mover.split_count:
+            warnings.append(
+                f"counted {plural(spans.mover.split_count, 'call')} too many: a kernel that "
+                "compiles midway is ended and begun again, to keep compilation out of its time"
             )
         if spans.unfenced_launch_count and self._library.wants_fencing:
             warnings.append(

@@ -1,7 +1,8 @@
 """Translating begin and end events into spans that a Kokkos tool accepts.
 
 A tool expects each end to match the innermost begin, at most one open kernel, and a limited depth.
-This module enforces those rules within each track. `_stack.py` then merges the tracks.
+This module enforces those rules within each track. `_compilation.py` then moves compilations out of
+kernels, and `_stack.py` merges the tracks.
 """
 
 import itertools
@@ -12,11 +13,12 @@ from typing import Any
 from kprof import events as ev
 from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
 from kprof.listeners._pairs import BEGIN_TYPE_OF, Track
+from kprof.listeners.kokkos._compilation import CompilationMover
 from kprof.listeners.kokkos._library import Library, encode_name, space_handle
-from kprof.listeners.kokkos._stack import Begin, ToolCalls, ToolStack
+from kprof.listeners.kokkos._prediction import CompilationPredictor
+from kprof.listeners.kokkos._stack import KERNEL_KINDS, Begin, ToolCalls, ToolStack
 
 MAX_DEPTH = 500  # simple-kernel-timer has an array of 512 regions, and does not check its bounds
-KERNEL_KINDS = ("parallel_for", "parallel_reduce", "parallel_scan")
 #: The kind of Kokkos span that each type of begin event becomes.
 SPAN_KINDS: dict[type[ev.Event], str] = {
     ev.BeginParallelForEvent: "parallel_for",
@@ -60,6 +62,10 @@ class SpanTranslator:
         self.waits_for_fences = forced_fences and library.wants_fencing
         self._uses_regions = library.defines(*entry_points("region"))
         self.stack = ToolStack(self._make_calls)
+        self.mover = CompilationMover(self.stack)
+        self._predictor = CompilationPredictor()
+        #: If false, compilations are kept out of kernels but the tool gets no region for them.
+        self.shows_compilations = True
         self._serials = itertools.count(1)
         self._open_spans: dict[Track, list[_OpenSpan]] = {}
         # The serial number of a track's GPU launch that has ended, and whose fence comes next.
@@ -80,7 +86,7 @@ class SpanTranslator:
                 # The fence takes the kernel's serial number, so its end will end the kernel.
                 open_spans.append(_OpenSpan(key, launch_serial, in_kernel, False))
                 return
-            self.stack.add(track, launch_serial)  # no fence came, so end the kernel now
+            self.mover.end(track, launch_serial)  # no fence came, so end the kernel now
         if len(open_spans) >= MAX_DEPTH:
             self.too_deep_count += 1
             open_spans.append(_OpenSpan(key, 0, in_kernel, False))
@@ -106,14 +112,16 @@ class SpanTranslator:
                     self.unfenced_launch_count += 1
         serial = next(self._serials)
         open_spans.append(_OpenSpan(key, serial, in_kernel or is_kernel, ends_at_fence))
-        self.stack.add(track, Begin(serial, kind, args, is_late))
+        is_awaited = self._predictor.predict() if is_kernel and not is_late else None
+        step = Begin(serial, kind, args, is_late, begin_type is ev.BeginCompileEvent)
+        self.mover.begin(track, step, is_awaited)
 
     def end(self, event: ev.Event) -> None:
         """Handle an end event. One whose begin is not open is ignored."""
         track = (event.pid, event.track_id)
         key = (BEGIN_TYPE_OF[type(event)], getattr(event, "event_id", 0))
         if launch_serial := self._awaiting_fence.pop(track, 0):
-            self.stack.add(track, launch_serial)  # no fence came, so end the kernel now
+            self.mover.end(track, launch_serial)  # no fence came, so end the kernel now
         open_spans = self._open_spans.get(track, [])
         depth = len(open_spans) - 1
         while depth >= 0 and open_spans[depth].key != key:
@@ -127,11 +135,13 @@ class SpanTranslator:
         if span.ends_at_fence:
             self._awaiting_fence[track] = span.serial
         elif span.serial:
-            self.stack.add(track, span.serial)
+            self.mover.end(track, span.serial)
 
     def _make_calls(self, step: Begin) -> ToolCalls:
         """Return the calls that begin and end a span. ctypes values cannot be kept in a `Begin`."""
         begin, end = self._functions[step.kind]
+        if step.is_compilation and not self.shows_compilations:
+            return tuple, (), tuple, ()  # calls that do nothing
         if step.kind == "region":
             return begin, step.args, end, ()
         if step.kind == "deep_copy":

@@ -17,6 +17,7 @@ from typing import IO, Any, TypeAlias
 
 from kprof.listeners._pairs import Track
 
+KERNEL_KINDS = ("parallel_for", "parallel_reduce", "parallel_scan")
 #: When this many steps are queued in memory, they are moved to a temporary file.
 MAX_STEPS_IN_MEMORY = 50_000
 
@@ -29,6 +30,7 @@ class Begin:
     kind: str
     args: tuple[Any, ...]
     is_late: bool  # whether its event was delivered after it happened
+    is_compilation: bool
 
 
 #: A span's begin, or its end. An end is represented by its begin's serial number.

@@ -59,7 +59,7 @@ def test_every_type_reaches_its_entry_point_with_the_tools_own_ids(strict_librar
         *("fact KOKKOS_VERSION=5.1.0", "section halo", "start 900"),
         "allocate CudaUVM x 0x10 1099511627776",
         *("copy Cuda to 0x20 <- Host from 0x30 8", "fence wait @2000000", "end fence", "end copy"),
-        *("for a @1000001", "region compiling f", "end region", "end for"),
+        *("region compiling f", "end region", "for a @1000001", "end for"),
         *("scan é @1", "end scan", "modify d 0x40 1", "sync d 0x50 0"),
         *("deallocate CudaUVM x 0x10 1099511627776", "stop 900", "destroy 900"),
     ]
