@@ -153,6 +153,9 @@ COLUMNS = [
         phrase="CPU time",
         hint="record with `kprof run`, and without `--no-lines`",
     ),
+    Column("launch_ns", "Launch and join", Unit.TIME, views=_PAGE),
+    Column("imbalance_ns", "Loop imbalance", Unit.TIME, views=_PAGE),
+    Column("preempted_ns", "Preempted", Unit.TIME, views=_PAGE),
 ]
 
 

@@ -59,6 +59,9 @@ class Row(TypedDict):
     slowest_rank: NotRequired[int | None]
     imbalance: NotRequired[float | None]
     cpu_ns: int | None
+    launch_ns: int | None
+    imbalance_ns: int | None
+    preempted_ns: int | None
 
 
 class Node(TypedDict):
@@ -215,7 +218,7 @@ class Finding(TypedDict):
 
 
 class ProcessInfo(TypedDict):
-    """What identifies one recorded process."""
+    """What identifies one recorded process, and the resources that it used while recorded."""
 
     pid: int
     host: str
@@ -223,6 +226,12 @@ class ProcessInfo(TypedDict):
     worker: bool
     engine: str | None
     lines: bool  # whether its recording asked for samples of lines
+    start_ns: int  # after the start of the run's first process
+    wall_ns: int
+    cpu_ns: int | None
+    cpu_wait_ns: int | None  # in which a thread could run but had no core, summed over threads
+    max_rss_bytes: int | None
+    lower_bounds: list[str]  # those of the last three keys whose true value may be higher
 
 
 class Rank(TypedDict):
@@ -369,6 +378,12 @@ def finding_order(item: Finding) -> tuple[int, int, int]:
 def ranked_ns(row: Row) -> int:
     """Return the time by which rows are ranked: device time if the row has it, else total time."""
     return row["total_ns"] if row["device_ns"] is None else row["device_ns"]
+
+
+def loop_work_ns(row: Row) -> int:
+    """Return the part of a parallel loop's elapsed time in which the mean worker was working."""
+    lost_ns = (row["launch_ns"] or 0) + (row["imbalance_ns"] or 0) + (row["preempted_ns"] or 0)
+    return max(row["total_ns"] - lost_ns, 0)
 
 
 def mean_ns(row: Row) -> float | None:

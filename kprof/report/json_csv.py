@@ -9,6 +9,7 @@ from kprof.analysis.columns import ShownIn, columns_in
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.sparse import SparseList
 from kprof.common.text import visible
+from kprof.report.usage import usage_totals
 
 #: CSV columns that describe the whole run, by the row column that they follow. They are repeated on
 #: every line, so that lines from an incomplete or filtered run can always be recognised. Their
@@ -16,6 +17,7 @@ from kprof.common.text import visible
 _RUN_COLUMNS_AFTER = {
     "device_ns": ("wall_ns", "complete", "dropped_events"),
     "gflop_per_s": ("within", "skip_first", "repeat", "repeats"),
+    "preempted_ns": ("run_cpu_ns", "cpu_wait_ns", "max_rss_bytes"),
 }
 _ENCODER = json.JSONEncoder(default=SparseList.to_list)
 
@@ -58,6 +60,7 @@ def write_csv(summary: SummaryData, output: TextIO) -> None:
 def _run_values(summary: SummaryData) -> dict[str, object]:
     """Return the value of each column in `_RUN_COLUMNS_AFTER`."""
     narrowing, repeats = summary["narrowing"], summary["repeats"]
+    cpu, wait, memory = usage_totals(summary["meta"]["processes"])
     return {
         "wall_ns": summary["wall_ns"],
         "complete": summary["complete"],
@@ -66,6 +69,9 @@ def _run_values(summary: SummaryData) -> dict[str, object]:
         "skip_first": narrowing["skip_first"] if narrowing else 0,
         "repeat": next((repeat["number"] for repeat in repeats if repeat["shown"]), 1),
         "repeats": len(repeats) or 1,
+        "run_cpu_ns": cpu.value,
+        "cpu_wait_ns": wait.value,
+        "max_rss_bytes": memory.value,
     }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from kprof.analysis.schema import (
     KERNEL_KINDS,
     Block,
+    Finding,
     Memory,
     Narrowing,
     Row,
@@ -107,6 +108,35 @@ def location_text(file: str | None, line: int | None) -> str:
     """Return a source location as "file.py:12", without the parts that are unknown."""
     path = short_path(file or "")
     return f"{path}:{line}" if line else path
+
+
+def finding_text(finding: Finding) -> str:
+    """Return a finding's message, followed by its place and its saving if it has them."""
+    text = finding["message"]
+    place = location_text(finding["file"], finding["line"])
+    notes = [place if place not in text else ""]
+    if finding["saving_ns"]:
+        notes.append(f"could save up to {units.duration(finding['saving_ns'])}")
+    return f"{text} ({comma_separated(notes)})" if any(notes) else text
+
+
+def loop_split_text(row: Row) -> str:
+    """Say how much of a parallel loop's elapsed time its workers were idle, and why."""
+    total_ns = row["total_ns"]
+    if not total_ns or row["launch_ns"] is None:
+        return ""
+    parts = {
+        "imbalance": row["imbalance_ns"] or 0,
+        "preempted": row["preempted_ns"] or 0,
+        "launching and joining": row["launch_ns"],
+    }
+    causes = comma_separated(
+        f"{units.percent(ns / total_ns)} {cause}"
+        for cause, ns in sorted(parts.items(), key=lambda part: -part[1])
+        if ns * 1000 >= total_ns
+    )
+    idle = f"{units.percent(sum(parts.values()) / total_ns)} idle"
+    return f"{idle}: {causes}" if causes else idle
 
 
 def memory_text(memory: Memory, running: bool) -> str:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in
-from kprof.analysis.schema import KERNEL_KINDS, Node, Row, SummaryData, mean_ns, ranked_ns
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, mean_ns, ranked_ns
 from kprof.analysis.summary.repeats import successful_repeats
 from kprof.common import units
+from kprof.report import usage
 
 # The default number of rows in a table of kernels, and in other tables.
 TOP_KERNELS = 10
@@ -148,6 +149,24 @@ def rank_table(summary: SummaryData, limit: int) -> ValueTable:
     headings = [column.heading for column in columns]
     title = f"Over {len(summary['ranks']):,} ranks"
     return ValueTable(title, headings, lines, len(rows) - len(lines))
+
+
+def process_table(summary: SummaryData, limit: int) -> ValueTable:
+    """Return the resource usage of up to `limit` processes, if there are several."""
+    processes = usage.busiest_processes(summary) if summary["processes"] > 1 else []
+    lines = [
+        TableLine(usage.process_title(process), "", usage.usage_cells(process))
+        for process in processes[:limit]
+    ]
+    return ValueTable(
+        "Processes", ("CPU", "core wait", "peak RSS"), lines, len(processes) - len(lines)
+    )
+
+
+def shown_findings(findings: Sequence[Finding], limit: int) -> list[Finding]:
+    """Return the first `limit` findings, and always the one that could save the most time."""
+    best = next((finding for finding in findings if finding["saving_ns"]), None)
+    return [each for index, each in enumerate(findings) if index < limit or each is best]
 
 
 def spread_table(summary: SummaryData, limit: int) -> ValueTable:

@@ -82,6 +82,14 @@ typedef struct {
     uint64_t heartbeat; /* only the launcher writes it */
 } kp_file_header;
 
+/* The last bytes of a file's header. kprof/tracefile/usage.py explains the fields. */
+typedef struct {
+    int64_t time_ns, cpu_ns, wait_ns, delay_ns, busy_threads, max_rss_bytes, max_rss_bound_bytes;
+    int64_t machine_cores, quota_millicores, throttled_ns;
+    uint8_t affinity[$affinity_bytes];
+    uint64_t crc;
+} kp_usage;
+
 typedef struct {
     char magic[4];
     uint32_t crc, size, number, stream, unused0;
@@ -94,6 +102,7 @@ typedef struct {
 } kp_slot;
 
 _Static_assert(sizeof(kp_file_header) == $file_header_size, "file header layout");
+_Static_assert(sizeof(kp_usage) == $usage_size, "usage layout");
 _Static_assert(sizeof(kp_chunk_header) == $chunk_header_size, "chunk header layout");
 
 #endif
@@ -125,6 +134,8 @@ def generate() -> str:
             f"tag == KP_FIELD_{field.name.upper()}" for field in fmt.FIELDS if field.holds_label
         ),
         file_header_size=fmt.META_OFFSET,
+        affinity_bytes=fmt.AFFINITY_BYTES,
+        usage_size=fmt.USAGE_SIZE,
         chunk_header_size=fmt.CHUNK_HEADER_SIZE,
     )
 

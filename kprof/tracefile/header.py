@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import ReadError, TraceError, WrongPathError
+from kprof.tracefile.usage import Usage, unpack_usage
 
 MAX_TIME_NS = 1 << 62  # all valid times are below this, so adding two cannot overflow an int64
 _MAX_META_BYTES = 1 << 24
@@ -54,6 +55,7 @@ class Header(NamedTuple):
     meta: dict[str, Any]  # the JSON metadata, which never changes
     # The last time at which the launcher saw the process running, or None if it never did.
     heartbeat_ns: int | None = None
+    usage: Usage | None = None  # None if it was never measured
 
     @property
     def is_full(self) -> bool:
@@ -139,6 +141,8 @@ def read_header(path: str) -> Header:
             _check_preamble(path, fixed)
             header_size, meta_size, *identity = fmt.IDENTITY.unpack_from(fixed, fmt.PREAMBLE.size)
             meta_json = file.read(min(meta_size, _MAX_META_BYTES))
+            file.seek(max(header_size - fmt.USAGE_SIZE, 0))
+            usage = unpack_usage(file.read(fmt.USAGE_SIZE))
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
 
@@ -166,6 +170,7 @@ def read_header(path: str) -> Header:
         header_size, pid, ppid, flags, start_ns, start_unix_ns,
         size, dropped, loss_ns, causes, ending, end_ns, meta,
         _unpack_heartbeat(start_ns, fixed[fmt.HEARTBEAT_OFFSET :]),
+        usage,
     )  # fmt: skip
 
 

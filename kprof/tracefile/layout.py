@@ -25,6 +25,11 @@ STATE_OFFSET: Final = PREAMBLE.size + IDENTITY.size
 # Eight bytes that only the launcher writes: the last time at which it saw the process running.
 HEARTBEAT_OFFSET: Final = STATE_OFFSET + STATE.size
 META_OFFSET: Final = 128
+# The header's last USAGE_SIZE bytes are also updated in place. They hold the process's resource
+# usage (see `usage.Usage`), and then its CRC in 8 bytes.
+AFFINITY_BYTES: Final = 128
+USAGE: Final = struct.Struct(f"<10q{AFFINITY_BYTES}s")
+USAGE_SIZE: Final = USAGE.size + 8
 
 # The flags of a file.
 FILE_WORKER: Final = 1  # the process joined a recording that another process started
@@ -209,6 +214,7 @@ FIELD_WEIGHT: Final = 16  # the nanoseconds that a stack sample stands for
 # A STACK. In a sample, the native frames inside the innermost Python frame. In an allocation, the
 # innermost calls in compiled code that led to it.
 FIELD_NATIVE_STACK: Final = 17
+FIELD_PREEMPTED: Final = 18  # the part of a worker's busy time in which it had lost its core
 
 
 class Field(NamedTuple):
@@ -238,6 +244,7 @@ FIELDS: Final = (
     Field(FIELD_LAUNCH, "launch"),
     Field(FIELD_WEIGHT, "weight"),
     Field(FIELD_NATIVE_STACK, "native_stack", holds_label=True),
+    Field(FIELD_PREEMPTED, "preempted"),
 )
 
 #: The table of counters. A counter is a field of an END record that holds the amount, 0 or more,

@@ -27,6 +27,7 @@ from kprof.tracefile.packing import (
     pack_texts,
     round_up_to_block,
 )
+from kprof.tracefile.usage import Usage, pack_usage
 
 
 class Record(NamedTuple):
@@ -76,6 +77,7 @@ class FileWriter:
         self._defined_labels: set[int] = set()
         self._last_record: Record | None = None
         self._failed = False
+        self.has_grown = False  # set at each new chunk, for the caller to clear
 
     def create(self) -> None:
         """Create the file. It gets its name once it has a header, so no reader finds it empty."""
@@ -88,7 +90,7 @@ class FileWriter:
             with open(temporary_path, "x+b", opener=open_private) as file:
                 file.write(head)
                 file.flush()
-                header = _map(file.fileno(), 0, fmt.META_OFFSET)
+                header = _map(file.fileno(), 0, size)
             os.rename(temporary_path, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -118,6 +120,16 @@ class FileWriter:
         self._dropped += count
         self._loss_causes |= cause
         self._store_state()
+
+    @property
+    def takes_usage(self) -> bool:
+        """Whether the file exists, and its recording has not ended."""
+        return self._header is not None and self._ending == fmt.RUNNING
+
+    def write_usage(self, usage: Usage) -> None:
+        """Store the process's resource usage in the header, if the file exists."""
+        if self._header is not None:
+            self._header[-fmt.USAGE_SIZE :] = pack_usage(usage)
 
     def set_ending(self, ending: int) -> None:
         """Record in the header that the recording has now STOPPED, or the process EXITED."""
@@ -249,6 +261,7 @@ class FileWriter:
         self._hash = fmt.HASH_FACTOR
         self._context = self._next_id = 0
         self._chunk_count += 1
+        self.has_grown = True
         self._size += size
         self._chunk_bytes += size
         self._store_state()

@@ -182,6 +182,7 @@ class _RandomProgram:
         fields = {fmt.FIELD_STARTED: start_ns, fmt.FIELD_IDLE: self.random_ns()}
         self.file.put(fmt.LOOP_END, name, 0, fields)
         fields = {fmt.FIELD_THREAD: _FIRST_WORKER_THREAD, fmt.FIELD_BUSY: MS}
+        fields[fmt.FIELD_PREEMPTED] = MS // 4
         self.file.put(fmt.LOOP_WORKER, name, 0, fields)
 
     def allocate_or_free(self):

@@ -14,7 +14,7 @@ MS = 10**6
 #: The codes of the findings that give advice. Many depend on how fast this machine is.
 ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
 ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
-ADVICE += ("allocation-churn", "leak")
+ADVICE += ("allocation-churn", "leak", "launch-heavy", "short-of-cores")
 REPOSITORY = Path(__file__).parents[2]
 TESTS = REPOSITORY / "tests"
 SUPPORT = TESTS / "support"

@@ -144,6 +144,7 @@ enum {
     KP_FIELD_LAUNCH = 15,
     KP_FIELD_WEIGHT = 16,
     KP_FIELD_NATIVE_STACK = 17,
+    KP_FIELD_PREEMPTED = 18,
 
     /* Tags of counters */
 };
@@ -188,6 +189,14 @@ typedef struct {
     uint64_t heartbeat; /* only the launcher writes it */
 } kp_file_header;
 
+/* The last bytes of a file's header. kprof/tracefile/usage.py explains the fields. */
+typedef struct {
+    int64_t time_ns, cpu_ns, wait_ns, delay_ns, busy_threads, max_rss_bytes, max_rss_bound_bytes;
+    int64_t machine_cores, quota_millicores, throttled_ns;
+    uint8_t affinity[128];
+    uint64_t crc;
+} kp_usage;
+
 typedef struct {
     char magic[4];
     uint32_t crc, size, number, stream, unused0;
@@ -200,6 +209,7 @@ typedef struct {
 } kp_slot;
 
 _Static_assert(sizeof(kp_file_header) == 128, "file header layout");
+_Static_assert(sizeof(kp_usage) == 216, "usage layout");
 _Static_assert(sizeof(kp_chunk_header) == 64, "chunk header layout");
 
 #endif

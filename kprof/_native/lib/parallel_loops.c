@@ -7,8 +7,12 @@
 #include <string.h>
 
 #include "compiled.h"
+#include "usage.h"
 
 enum { BUCKETS = 256, MAX_WORKERS = 1024, MAX_PATH_DEPTH = 256 };
+/* Reading the scheduler takes system calls. A worker does so before a chunk only if its last reading
+ * is this old, and after it only if the chunk took this long. So short loops pay almost nothing. */
+enum { MIN_PREEMPTION_NS = 500000 };
 
 /* An entry in the hash table from the address of a loop's body to its label. */
 typedef struct named_loop {
@@ -20,6 +24,8 @@ typedef struct named_loop {
 /* One thread's share of a launch. */
 typedef struct {
     _Atomic int64_t busy_ns; /* time spent in the loop's body */
+    /* The part of that in which the thread had lost its core. */
+    _Atomic int64_t preempted_ns;
     _Atomic uint32_t thread; /* the id of the thread's track, or 0 if no thread has this entry */
 } worker;
 
@@ -38,6 +44,7 @@ typedef struct {
 } launch;
 
 static kp_parallel_for *original; /* the threading layer's own function */
+static _Thread_local kp_scheduler_reading latest_reading KP_FAST_TLS;
 static named_loop *named_loops[BUCKETS];
 static _Atomic bool all_loops; /* whether loops with no annotation inside are recorded */
 /* These two are used only with a layer that can run one loop at a time. */
@@ -117,8 +124,18 @@ static void run_chunk(char **args, size_t *dimensions, size_t *steps, void *data
     uint64_t record_count = thread->record_count;
 
     int64_t start_ns = kp_clock_now(&thread->clock);
+    if (start_ns - latest_reading.time_ns >= MIN_PREEMPTION_NS) {
+        latest_reading = kp_read_scheduler(start_ns);
+        start_ns = kp_clock_now(&thread->clock);
+    }
+    kp_scheduler_reading before = latest_reading;
     loop->body(args, dimensions, steps, loop->data);
-    loop->workers[worker_index].busy_ns += kp_clock_now(&thread->clock) - start_ns;
+    int64_t end_ns = kp_clock_now(&thread->clock);
+    loop->workers[worker_index].busy_ns += end_ns - start_ns;
+    if (end_ns - start_ns >= MIN_PREEMPTION_NS) {
+        latest_reading = kp_read_scheduler(end_ns);
+        loop->workers[worker_index].preempted_ns += kp_preempted_ns(before, latest_reading);
+    }
 
     while (!nested && thread->loop_track.depth)
         kp_native_end(thread, &thread->loop_track, KP_END_FORCED);
@@ -140,7 +157,7 @@ static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, k
         if (loop->workers[i].busy_ns > max_busy_ns) max_busy_ns = loop->workers[i].busy_ns;
     }
     int64_t idle_ns = max_busy_ns * loop->worker_count - total_busy_ns;
-    kp_field fields[2] = {{KP_FIELD_STARTED, (uint64_t)started_ns},
+    kp_field fields[3] = {{KP_FIELD_STARTED, (uint64_t)started_ns},
                           {KP_FIELD_IDLE, (uint64_t)idle_ns}};
     record.label = loop_label((uintptr_t)loop->body, track);
     record.fields = fields;
@@ -152,6 +169,8 @@ static void write_loop(kp_thread *thread, kp_track *track, const launch *loop, k
     for (uint32_t i = 0; i < loop->worker_count && loop->workers[i].thread; i++) {
         fields[0] = (kp_field){KP_FIELD_THREAD, loop->workers[i].thread};
         fields[1] = (kp_field){KP_FIELD_BUSY, (uint64_t)loop->workers[i].busy_ns};
+        fields[2] = (kp_field){KP_FIELD_PREEMPTED, (uint64_t)loop->workers[i].preempted_ns};
+        record.field_count = fields[2].value ? 3 : 2;
         kp_write(thread, track, &record);
     }
 }

@@ -14,6 +14,7 @@
 
 #include "arrays.h"
 #include "sampler.h"
+#include "usage.h"
 
 typedef struct {
     /* The settings, from which a forked child creates a file of its own. */
@@ -30,6 +31,7 @@ typedef struct {
     int fd;
     struct stat identity;   /* its device and inode, to check that `fd` still refers to it */
     kp_file_header *header; /* mapped from the file; NULL until the file exists */
+    uint32_t header_size;
     uint64_t size;
     uint32_t chunk_count, stream_count;
     bool failed; /* the file could not grow, so later records are dropped */
@@ -115,7 +117,8 @@ static bool write_header(kp_sink *sink) {
     kp_file_header header = {
         .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
         .version = KP_VERSION,
-        .header_size = (uint32_t)round_to_blocks(sizeof header + sink->meta_size),
+        .header_size = 
+            (uint32_t)round_to_blocks(sizeof header + sink->meta_size + sizeof(kp_usage)),
         .meta_size = (uint32_t)sink->meta_size,
         .pid = (uint32_t)getpid(),
         .ppid = (uint32_t)getppid(),
@@ -131,9 +134,10 @@ static bool write_header(kp_sink *sink) {
         !write_at(sink->fd, sink->meta, sink->meta_size, sizeof header) ||
         !write_at(sink->fd, &header, sizeof header, 0))
         return false;
-    void *map = mmap(NULL, sizeof header, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd, 0);
+    void *map = mmap(NULL, header.size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd, 0);
     if (map == MAP_FAILED) return false;
     sink->header = map;
+    sink->header_size = header.header_size;
     sink->size = header.size;
     return true;
 }
@@ -151,7 +155,7 @@ static bool create_file(kp_sink *sink) {
         rename(temporary_path, sink->path) == 0)
         return true;
     int cause = errno;
-    if (sink->header) munmap(sink->header, sizeof *sink->header);
+    if (sink->header) munmap(sink->header, sink->header_size);
     sink->header = NULL;
     close(sink->fd);
     unlink(temporary_path);
@@ -161,7 +165,7 @@ static bool create_file(kp_sink *sink) {
 
 static void close_file(kp_sink *sink) {
     if (sink->header) {
-        munmap(sink->header, sizeof *sink->header);
+        munmap(sink->header, sink->header_size);
         if (owns_descriptor(sink)) close(sink->fd);
     }
     sink->header = NULL;
@@ -215,10 +219,28 @@ int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool wo
     pthread_mutex_lock(&kp_lock);
     int result = open_locked(prefix, meta, max_size, worker);
     pthread_mutex_unlock(&kp_lock);
+    if (result >= 0) kp_usage_start(result);
     return result;
 }
 
+bool kp_sink_is_running(int index) {
+    pthread_mutex_lock(&kp_lock);
+    bool is_running = sinks[index].header && !sinks[index].header->ending;
+    pthread_mutex_unlock(&kp_lock);
+    return is_running;
+}
+
+void kp_sink_write_usage(int index, kp_usage usage) {
+    const kp_sink *sink = &sinks[index];
+    usage.crc = checksum(0, &usage, offsetof(kp_usage, crc));
+    pthread_mutex_lock(&kp_lock);
+    if (sink->header)
+        memcpy((char *)sink->header + sink->header_size - sizeof usage, &usage, sizeof usage);
+    pthread_mutex_unlock(&kp_lock);
+}
+
 void kprof_sink_set_ending(int index, uint32_t ending) {
+    kprof_usage_update(true);
     pthread_mutex_lock(&kp_lock);
     kp_file_header *header = sinks[index].header;
     if (header) {
@@ -233,6 +255,7 @@ void kprof_sink_set_ending(int index, uint32_t ending) {
  * exits, or when it writes to a later sink with this index. */
 void kprof_sink_close(int index) {
     kprof_sampler_stop(index);
+    kp_usage_stop(index);
     kprof_sink_watch_blocks(index, false);
     pthread_mutex_lock(&kp_lock);
     atomic_fetch_and(&kprof_state.watchers, ~(1u << index));
@@ -244,6 +267,7 @@ void kprof_sink_close(int index) {
 }
 
 void kp_sinks_after_fork(void) {
+    kp_usage_after_fork();
     for (int index = 0; index < KP_MAX_SINKS; index++) {
         if (!kp_sink_since[index]) continue;
         close_file(&sinks[index]);
@@ -383,6 +407,7 @@ bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     /* One call is cheaper than a fault for each page. Older kernels refuse it, harmlessly. */
     if (grown) madvise(stream->map, stream->map_size, MADV_POPULATE_WRITE);
 #endif
+    if (grown) kprof_usage_update(false);
     errno = saved_errno;
     return grown;
 }

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #endif
 
+#include "usage.h"
+
 kp_state kprof_state = {.epoch = 1};
 pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -36,6 +38,7 @@ kp_thread *kp_thread_with_id(pid_t id) {
 
 static void thread_exited(void *state) {
     kp_thread *thread = state;
+    kprof_usage_end_thread();
     kprof_track_finish(thread, &thread->track);
     kprof_track_finish(thread, &thread->loop_track);
     thread->task_track = NULL;

@@ -11,11 +11,12 @@ from kprof.analysis.aggregate.aggregator import Aggregator
 from kprof.analysis.aggregate.declared import DeclaredWorkAggregator
 from kprof.analysis.aggregate.devices import DeviceAggregator
 from kprof.analysis.aggregate.lines import LineAggregator
+from kprof.analysis.aggregate.loops import LoopAggregator
 from kprof.analysis.aggregate.marks import MarkAggregator
 from kprof.analysis.aggregate.memory import MemoryAggregator
 from kprof.analysis.aggregate.rolling import RecentHistory
 from kprof.analysis.aggregate.samples import SampleAggregator
-from kprof.analysis.aggregate.sections import LoopAggregator, SectionAggregator
+from kprof.analysis.aggregate.sections import SectionAggregator
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.tracefile import layout as fmt

@@ -47,6 +47,7 @@ class DiffInput(NamedTuple):
     complete: bool
     exit_status: int | None
     errors: list[str]  # the messages of its error findings, which say why it is incomplete
+    short_of_cores: bool  # whether it has that finding
     command: list[str]
     hosts: list[str]
     processes: int
@@ -168,6 +169,10 @@ def _parse_summary(path: str, summary: _JsonObject) -> DiffInput:
             for finding in summary.children("findings")
             if finding.get("severity", str, "") == "error"
         ],
+        short_of_cores=any(
+            finding.get("code", str, "") == "short-of-cores"
+            for finding in summary.children("findings")
+        ),
         command=list(map(str, meta.get("command", list, []))),
         hosts=list(map(str, meta.get("hosts", list, []))),
         processes=summary.get("processes", int, 1),

@@ -33,6 +33,13 @@ def about_inputs(
         if before != after and before and after:
             message = f"The runs differ in their {condition}: {before} before, and {after} now."
             yield finding(f"different-{condition}", "warning", "", message)
+    starved = [side.path for side in (old, new) if side.short_of_cores]
+    if starved and metric.depends_on_machine_load:
+        message = (
+            f"Threads waited long for a core in {' and in '.join(starved)}, which inflates the "
+            "times. Record again with free cores, or use --metric cpu."
+        )
+        yield finding("short-of-cores", "warning", "", message)
     if machine.measured and metric.depends_on_machine_load:
         # Report only drift that is certain: both of its bounds are beyond the threshold.
         load = machine.load

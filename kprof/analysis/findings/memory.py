@@ -3,10 +3,12 @@
 docs/guides/memory.md lists the thresholds.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
+from kprof.analysis.findings.savings import processes_wall_ns, row_wall_ns
 from kprof.analysis.schema import Finding, Memory, SummaryData, finding
 from kprof.common.units import duration, percent, plural, size
 from kprof.tracefile import layout as fmt
@@ -24,6 +26,10 @@ _MIN_CHURN_ALLOCATIONS = 100
 _MIN_CHURN_BYTES = 100 * _MB
 _MIN_CHURN_TIMES_PEAK = 10
 _MIN_CHURN_BYTES_PER_SECOND = 10 * _MB
+# The most that an allocation is taken to cost, with its page faults and one pass over its bytes.
+_MAX_NS_PER_BYTE = 1
+_MAX_HOST_ALLOCATION_NS = 1000
+_MAX_DEVICE_ALLOCATION_NS = _MS
 
 # Memory that grew for a time T is no leak if it stopped growing T / 4 or more before the end (it
 # was set-up), or started more than 30 T after the beginning (it is the output of a last stage).
@@ -58,7 +64,8 @@ def advise(summary: SummaryData, results: Sequence[ProcessResult]) -> list[Findi
     """Return all the findings about memory."""
     churn = [_churn(memory, summary) for memory in summary["memory"]]
     leaks = _find_leaks(summary, results)[:_MAX_LEAKS]
-    return [*filter(None, churn), *map(_leak_finding, leaks), *_high_overhead(summary, results)]
+    leak_findings = [_leak_finding(leak, summary) for leak in leaks]
+    return [*filter(None, churn), *leak_findings, *_high_overhead(summary, results)]
 
 
 def overhead_ns(results: Sequence[ProcessResult]) -> int:
@@ -84,7 +91,17 @@ def _high_overhead(summary: SummaryData, results: Sequence[ProcessResult]) -> It
         "small arrays looks slower than it is. The sizes are exact. For accurate times, run again "
         "without --memory."
     )
-    yield finding("high-overhead", "warning", "", message, overhead_ns=cost_ns, allocations=count)
+    by_process = {index: result.array_allocations for index, result in enumerate(results)}
+    saving_ns = processes_wall_ns(summary, by_process, cost_ns)
+    yield finding(
+        "high-overhead",
+        "warning",
+        "",
+        message,
+        saving_ns=saving_ns,
+        overhead_ns=cost_ns,
+        allocations=count,
+    )
 
 
 def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
@@ -122,7 +139,54 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
         "site": largest["name"],
     }
     name = largest["region"] or largest["name"]
-    return finding("allocation-churn", "warning", name, message, **data)
+    file, line = _locate(largest["name"], largest["region"], summary)
+    saving_ns = _churn_saving_ns(memory, summary)
+    return finding(
+        "allocation-churn",
+        "warning",
+        name,
+        message,
+        file=file,
+        line=line,
+        saving_ns=saving_ns,
+        **data,
+    )
+
+
+def _churn_saving_ns(memory: Memory, summary: SummaryData) -> int:
+    """Return an upper bound on the wall time of a space's allocations, which are not timed.
+
+    They took no longer than the spans that made them, nor than so many bytes plausibly take.
+    """
+    is_host = memory["space"] == "Host"
+    each_ns = _MAX_HOST_ALLOCATION_NS if is_host else _MAX_DEVICE_ALLOCATION_NS
+    cost_ns = memory["allocations"] * each_ns + memory["allocated_bytes"] * _MAX_NS_PER_BYTE
+    rows = [row for row in summary["rows"] if row["allocated_bytes"]]
+    spans_ns = sum(row_wall_ns(summary, row, row["self_ns"]) for row in rows)
+    if any(not site["region"] for site in memory["sites"]):
+        spans_ns += summary["untracked_ns"]
+    if rows:
+        cost_ns = row_wall_ns(
+            summary, max(rows, key=lambda row: row["allocated_bytes"] or 0), cost_ns
+        )
+    else:
+        cost_ns //= max(memory["processes"], 1)
+    return min(spans_ns, cost_ns)
+
+
+def _locate(name: str, region: str, summary: SummaryData) -> tuple[str | None, int | None]:
+    """Return the file and line of an allocation site, or else those of its region.
+
+    An unlabelled array is named like "solver.py:12". The file's full path is used if it is known.
+    """
+    if match := re.fullmatch(r"(.+):([0-9]{1,9})", name):
+        files = [row["file"] for row in summary["rows"]] + [
+            line["file"] for line in summary["lines"]
+        ]
+        paths = (file for file in files if file and file.endswith(f"/{match[1]}"))
+        return next(paths, match[1]), int(match[2])
+    row = next((row for row in summary["rows"] if row["name"] == region), None)
+    return (row["file"], row["line"]) if row else (None, None)
 
 
 def _describe_self_time(region: str, summary: SummaryData) -> str:
@@ -178,7 +242,7 @@ def _find_leaks(summary: SummaryData, results: Sequence[ProcessResult]) -> list[
     return sorted(leaks.values(), key=lambda leak: (-leak.bytes, leak.site))
 
 
-def _leak_finding(leak: Leak) -> Finding:
+def _leak_finding(leak: Leak, summary: SummaryData) -> Finding:
     space, name, region = leak.site
     message = (
         f"{plural(leak.blocks, 'block')} from {_describe_site(name, region)} accumulated over "
@@ -194,4 +258,5 @@ def _leak_finding(leak: Leak) -> Finding:
         "blocks": leak.blocks,
         "growing_ns": leak.growing_ns,
     }
-    return finding("leak", "warning", region or name, message, **data)
+    file, line = _locate(name, region, summary)
+    return finding("leak", "warning", region or name, message, file=file, line=line, **data)

@@ -1,11 +1,14 @@
 """Findings about speed. docs/reference/summary.md lists the thresholds."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from kprof.analysis.findings import loops
+from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_wall_ns
 from kprof.analysis.findings.transfers import implicit_copies, repeated_copies
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, finding
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
 from kprof.analysis.sparse import nonzero
-from kprof.common.units import duration, percent
+from kprof.common.units import duration
 from kprof.tracefile.layout import OVERFLOW_NAME
 
 _MS = 10**6
@@ -14,8 +17,6 @@ _MAX_FINDINGS_PER_CODE = 3
 _MIN_OVERHEAD_NS = _MS
 _MIN_OVERHEAD_SHARE = 0.05  # of the time in spans
 _MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as its source
-_MIN_IDLE_NS = 10 * _MS
-_MIN_IDLE_SHARE = 0.2  # of the workers' time
 _MIN_COMPILE_NS = 100 * _MS
 _MIN_COMPILE_SHARE = 0.25  # of the wall time
 _MIN_COMPILATIONS = 3  # of one function, in each process
@@ -24,20 +25,22 @@ _TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
 
 
 def advise(summary: SummaryData) -> list[Finding]:
-    """Return the findings about speed, at most a few of each code."""
+    """Return the findings about speed, at most a few of each code: those that save the most."""
     # The overflow row adds up many unrelated names, so advice about it would be wrong.
     rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]
     checks = [
         _high_overhead(summary),
-        _imbalance(sorted(rows, key=lambda row: -(row["idle_ns"] or 0))),
+        loops.imbalance(summary, rows),
+        loops.launch_heavy(summary, rows),
         _launch_only(summary),
-        implicit_copies(rows),
-        repeated_copies(rows),
+        implicit_copies(summary, rows),
+        repeated_copies(summary, rows),
         _compile_heavy(summary),
-        _recompiled(rows),
-        _tiny_kernels(sorted(rows, key=lambda row: -row["calls"])),
+        _recompiled(summary, rows),
+        _tiny_kernels(summary, rows),
     ]
-    return [result for check in checks for result in list(check)[:_MAX_FINDINGS_PER_CODE]]
+    ranked = (sorted(check, key=lambda item: -(item["saving_ns"] or 0)) for check in checks)
+    return [result for results in ranked for result in results[:_MAX_FINDINGS_PER_CODE]]
 
 
 def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
@@ -63,29 +66,10 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
         f"{duration(timed_ns)} in all spans, so short spans look longer than they are. {source}, "
         "or use kprof.pause()."
     )
-    yield finding("high-overhead", "warning", worst["name"], message, overhead_ns=overhead_ns)
-
-
-def _imbalance(rows: list[Row]) -> Iterator[Finding]:
-    """Yield a finding for each parallel loop whose workers waited long for the slowest one."""
-    for row in rows:
-        idle_ns = row["idle_ns"] or 0
-        share = idle_ns / max(idle_ns + sum(row["per_thread_ns"]), 1)
-        if idle_ns < _MIN_IDLE_NS or share < _MIN_IDLE_SHARE:
-            continue
-        # On a busy machine, most of a loop's time is spent waiting for a core, and balancing the
-        # work would not save that. So limit the estimate by the time that the workers were idle.
-        saving_ns = min(round(row["total_ns"] * share), idle_ns // 2)
-        message = (
-            f'In "{row["name"]}", workers lost {duration(idle_ns)} ({percent(share)} of their '
-            "time) waiting for the slowest worker. Balancing the work could save about "
-            f"{duration(saving_ns)}. numba gives each worker one contiguous range of iterations, "
-            "so reorder them to mix cheap and costly ones. If all iterations cost the same, there "
-            "were too few of them to divide evenly, or the cores were busy."
-        )
-        result = finding("imbalance", "warning", row["name"], message, saving_ns=saving_ns)
-        result["data"] = {"idle_ns": idle_ns, "saving_ns": saving_ns}
-        yield result
+    saving_ns = row_wall_ns(summary, worst, overhead_ns)
+    yield row_finding(
+        "high-overhead", "warning", worst, message, saving_ns, overhead_ns=overhead_ns
+    )
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
@@ -93,19 +77,21 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
-    # Processes compile at the same time, so compare their average with the wall time.
-    processes = len({index for row in rows for index in nonzero(row["per_process_ns"])})
-    if compile_ns < max(_MIN_COMPILE_NS, _MIN_COMPILE_SHARE * summary["wall_ns"] * processes):
+    by_process: Counter[int] = Counter()
+    for row in rows:
+        by_process.update(nonzero(row["per_process_ns"]))
+    saving_ns = processes_wall_ns(summary, by_process, compile_ns)
+    if compile_ns < _MIN_COMPILE_NS or saving_ns < _MIN_COMPILE_SHARE * summary["wall_ns"]:
         return
     message = (
         f'Compiling took {duration(compile_ns)}, and "{rows[0]["name"]}" took the longest. With '
         "cache=True on an @njit function, only the first run compiles it. Where you cannot set "
         "that, as in a library or for kprof.parallel_for, profile a longer run."
     )
-    yield finding("compile-heavy", "info", rows[0]["name"], message, compile_ns=compile_ns)
+    yield row_finding("compile-heavy", "info", rows[0], message, saving_ns, compile_ns=compile_ns)
 
 
-def _recompiled(rows: list[Row]) -> Iterator[Finding]:
+def _recompiled(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each function that was compiled several times in each process."""
     for row in rows:
         times = row["calls"] - (row["cached"] or 0)
@@ -119,10 +105,12 @@ def _recompiled(rows: list[Row]) -> Iterator[Finding]:
                 "before the call. An @njit function's .signatures lists the types that it was "
                 "compiled for."
             )
-            yield finding("recompiled", "info", row["name"], message, count=times)
+            # Each process would still compile it once.
+            saving_ns = row_wall_ns(summary, row, row["total_ns"] * (1 - processes / times))
+            yield row_finding("recompiled", "info", row, message, saving_ns, count=times)
 
 
-def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
+def _tiny_kernels(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each kernel that is called often and does very little each time."""
     for row in rows:
         if row["launch_only"]:
@@ -138,8 +126,15 @@ def _tiny_kernels(rows: list[Row]) -> Iterator[Finding]:
                 "short a kernel costs about as much as its work. Give each call more work, or make "
                 "the loop around it one kernel."
             )
-            yield finding(
-                "tiny-kernels", "info", row["name"], message, calls=row["calls"], p50_ns=median_ns
+            saving_ns = row_wall_ns(summary, row, row["total_ns"])
+            yield row_finding(
+                "tiny-kernels",
+                "info",
+                row,
+                message,
+                saving_ns,
+                calls=row["calls"],
+                p50_ns=median_ns,
             )
 
 
@@ -170,6 +165,6 @@ def _launch_only(summary: SummaryData) -> Iterator[Finding]:
                 "out the device's work. Put @kprof.kernel above @cuda.jit instead, or use "
                 "`kprof run --fence`."
             )
-            yield finding(
-                "launch-only", "warning", row["name"], message, launches=launched[0]["name"]
+            yield row_finding(
+                "launch-only", "warning", row, message, None, launches=launched[0]["name"]
             )

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, finding
+from kprof.analysis.findings.savings import row_finding, row_wall_ns
+from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
 from kprof.analysis.sparse import nonzero
 from kprof.common.units import duration, plural, size
 
@@ -11,7 +12,7 @@ _MIN_COPIES = 10  # in each process, for a copy to count as repeated
 _MIN_SHARE = 0.05  # of the kernels' device time; copies that take less are not reported
 
 
-def implicit_copies(rows: list[Row]) -> Iterator[Finding]:
+def implicit_copies(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each CUDA kernel whose host arguments numba copied, largest first."""
     by_kernel: dict[str, list[Row]] = {}
     for row in rows:
@@ -27,10 +28,13 @@ def implicit_copies(rows: list[Row]) -> Iterator[Finding]:
             "cuda.to_device, and pass the device array. Or, if the kernel only reads an array, "
             "wrap it in cuda.In; if it only writes the array, wrap it in cuda.Out."
         )
-        yield finding("implicit-copy", "warning", kernel, message, **data)
+        saving_ns = row_wall_ns(summary, copies[0], data["device_ns"] or data["total_ns"])
+        result = row_finding("implicit-copy", "warning", copies[0], message, saving_ns, **data)
+        result["name"] = kernel
+        yield result
 
 
-def repeated_copies(rows: list[Row]) -> Iterator[Finding]:
+def repeated_copies(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each explicit copy between spaces that is made often, largest first."""
     kernel_ns = sum(row["device_ns"] or 0 for row in rows if row["kind"] in KERNEL_KINDS)
     copies = (row for row in rows if row["kind"] == "copy" and not row["implicit"])
@@ -47,7 +51,10 @@ def repeated_copies(rows: list[Row]) -> Iterator[Finding]:
             "loop. If not, keep it on the device between steps, or move it in fewer, larger "
             "copies from pinned memory, on a separate stream."
         )
-        yield finding("repeated-copy", "info", row["name"], message, **data)
+        # Each process would still copy the data once.
+        avoidable_ns = (data["device_ns"] or data["total_ns"]) * (1 - processes / row["calls"])
+        saving_ns = row_wall_ns(summary, row, avoidable_ns)
+        yield row_finding("repeated-copy", "info", row, message, saving_ns, **data)
 
 
 def _total_bytes(copies: list[Row]) -> int:

@@ -7,7 +7,7 @@ from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.findings import data_loss, kokkos, memory, sampler, speed
+from kprof.analysis.findings import cores, data_loss, kokkos, memory, sampler, savings, speed
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
 from kprof.analysis.schema import Narrowing, SummaryData, finding_order
 from kprof.analysis.summary import execs, ranks, repeats, wall_time
@@ -97,13 +97,14 @@ def build_summary(
     results = execs.one_per_process(results)
     run = run._replace(processes=[result.process for result in results])
     wall = wall_time.of_run(run, results)
+    run_ns = wall.wall_ns
     if narrowing and filter_result:
         wall = wall_time.filtered(wall, results, narrowing, filter_result)
     wall_ns = wall.wall_ns
     metadata = [result.metadata for result in results]
     spans = totals[SpanAggregator]
 
-    summary = empty_summary(run, metadata, wall_ns)
+    summary = empty_summary(run, metadata, [result.end_ns for result in results], wall_ns)
     summary["complete"] = not losses
     summary["untracked_ns"] = wall.untracked_ns
     summary["paused_ns"] = wall.paused_ns
@@ -128,6 +129,7 @@ def build_summary(
     kokkos.add_kokkos_results(summary, metadata)
     ranks.add_rank_statistics(summary, run)
     summary["findings"] += data_loss.too_many_names(totals.tree.source_labels)
+    summary["findings"] += cores.advise(summary, run.processes, run_ns)
     summary["findings"] += speed.advise(summary)
     summary["findings"] += memory.advise(summary, results)
     # The overhead of tracking arrays is added only now, so that the advice on spans ignores it.
@@ -137,5 +139,6 @@ def build_summary(
         summary["findings"] += filter_result.findings(narrowing)
     summary["findings"] += sampling_problems(metadata)
     summary["findings"] += sampler.advise(summary, metadata)
+    savings.limit_to_wall_time(summary)
     summary["findings"].sort(key=finding_order)
     return summary

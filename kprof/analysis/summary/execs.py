@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
+from kprof.tracefile.usage import UNKNOWN, Usage
 
 
 def one_per_process(results: Sequence[ProcessResult]) -> list[ProcessResult]:
@@ -29,6 +30,7 @@ def _merge(before: ProcessResult, after: ProcessResult) -> ProcessResult:
         start_ns=first.start_ns,
         start_unix_ns=first.start_unix_ns,
         dropped=first.dropped + last.dropped,
+        usage=_add_usage(first.usage, last.usage),
     )
     return after._replace(
         process=after.process._replace(header=header),
@@ -39,4 +41,19 @@ def _merge(before: ProcessResult, after: ProcessResult) -> ProcessResult:
         by_thread=by_thread,
         array_allocations=before.array_allocations + after.array_allocations,
         metadata=before.metadata | after.metadata,
+    )
+
+
+def _add_usage(before: Usage | None, after: Usage | None) -> Usage | None:
+    """Return the usage of both programs, or of the one whose usage is known."""
+    if before is None or after is None:
+        return after or before
+    knows_wait = UNKNOWN not in (before.wait_ns, after.wait_ns)
+    return after._replace(
+        cpu_ns=before.cpu_ns + after.cpu_ns,
+        wait_ns=before.wait_ns + after.wait_ns if knows_wait else UNKNOWN,
+        delay_ns=before.delay_ns + after.delay_ns,
+        throttled_ns=before.throttled_ns + after.throttled_ns,
+        max_rss_bytes=max(before.max_rss_bytes, after.max_rss_bytes),
+        max_rss_bound_bytes=max(before.max_rss_bound_bytes, after.max_rss_bound_bytes),
     )

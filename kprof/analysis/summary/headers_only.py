@@ -5,16 +5,21 @@ This module does not import NumPy, so that `kprof run` can report on an empty tr
 
 from collections.abc import Mapping, Sequence
 
-from kprof.analysis.schema import SCHEMA, Meta, ProcessInfo, SummaryData
+from kprof.analysis.findings import cores
+from kprof.analysis.schema import SCHEMA, Meta, SummaryData
+from kprof.analysis.summary.processes import process_info
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import get_typed
 from kprof.tracefile.read.run import Run, span_costs
 
 
-def empty_summary(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int) -> SummaryData:
+def empty_summary(
+    run: Run, metadata: Sequence[Mapping[str, str]], ends_ns: Sequence[int], wall_ns: int
+) -> SummaryData:
     """Return the summary that the run would have if it had no events.
 
-    `metadata` has the metadata of each process, in the order of `run.processes`.
+    `metadata` and `ends_ns` have each process's metadata and end time, in the order
+    of `run.processes`.
     """
     calibrated = bool(run.processes) and all(map(span_costs, run.processes))
     return SummaryData(
@@ -26,7 +31,7 @@ def empty_summary(run: Run, metadata: Sequence[Mapping[str, str]], wall_ns: int)
         overhead_ns=0 if calibrated else None,
         processes=len(run.processes),
         dropped_events=sum(process.header.dropped for process in run.processes),
-        meta=_build_meta(run, metadata),
+        meta=_build_meta(run, metadata, ends_ns),
         rows=[],
         tree=[],
         marks=[],
@@ -65,10 +70,13 @@ def summary_from_headers(run: Run) -> SummaryData | None:
         return None
     if launch.end_ns is None or not launch.start_ns <= process.start_ns <= launch.end_ns:
         return None
-    return empty_summary(run, [{}], launch.end_ns - launch.start_ns)
+    wall_ns = launch.end_ns - launch.start_ns
+    summary = empty_summary(run, [{}], [header.end_ns + process.shift_ns], wall_ns)
+    summary["findings"] += cores.advise(summary, run.processes, wall_ns)
+    return summary
 
 
-def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
+def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]], ends_ns: Sequence[int]) -> Meta:
     """Return the summary's `meta`: the command, its exit status, hosts, versions and processes."""
     versions: dict[str, str] = {}
     # In reverse, so that if processes report different versions, the first process's is kept.
@@ -82,6 +90,7 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
     commands += [get_typed(process.header.meta, "command", list) or [] for process in run.processes]
     statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]
     hosts = [process.host for process in run.processes] + [launch.host for launch in run.launches]
+    run_start_ns = run.start_ns
     return Meta(
         command=commands[0] if commands else [],
         exit_status=next((status for status in statuses if status), 0) if statuses else None,
@@ -89,14 +98,7 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]]) -> Meta:
         versions=versions,
         metadata={},
         processes=[
-            ProcessInfo(
-                pid=process.header.pid,
-                host=process.host,
-                rank=process.rank,
-                worker=process.is_worker,
-                engine=get_typed(process.header.meta, "engine", str),
-                lines=process.header.meta.get("lines") is True,
-            )
-            for process in run.processes
+            process_info(process, run_start_ns, end_ns)
+            for process, end_ns in zip(run.processes, ends_ns, strict=True)
         ],
     )

@@ -7,6 +7,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from kprof.analysis.findings.savings import row_finding, row_wall_ns
 from kprof.analysis.schema import Finding, Rank, Row, SummaryData, finding
 from kprof.analysis.sparse import SparseList, nonzero
 from kprof.common.units import duration, percent
@@ -103,12 +104,15 @@ def _imbalance_findings(summary: SummaryData) -> Iterator[Finding]:
         reported_indices.append(times.index(row["rank_max_ns"]))
         message = (
             f'Rank {rank} spent {duration(row["rank_max_ns"])} in "{row["name"]}", '
-            f"{percent(row['imbalance'])} over the mean of {duration(row['rank_mean_ns'])}; "
-            f"balancing the load could save about {duration(_saving_ns(row))}. If this rank is "
-            "only waiting for the others there, look at what they do beforehand."
+            f"{percent(row['imbalance'])} over the mean of {duration(row['rank_mean_ns'])}. "
+            "Balance the load. If this rank is only waiting for the others there, look at what "
+            "they do beforehand."
         )
         saving_ns = _saving_ns(row)
-        result = finding("imbalance", "warning", row["name"], message, saving_ns=saving_ns)
+        # A rank's time is summed over its threads and its workers.
+        elapsed_share = row_wall_ns(summary, row, row["total_ns"]) / (row["rank_max_ns"] or 1)
+        wall_saving_ns = round(saving_ns * min(elapsed_share, 1))
+        result = row_finding("imbalance", "warning", row, message, wall_saving_ns)
         result["data"] = {"rank": rank, "imbalance": row["imbalance"], "saving_ns": saving_ns}
         yield result
         if len(reported_indices) == _MAX_IMBALANCE_FINDINGS:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from kprof.common.forks import after_fork
 from kprof.core.pyengine import state
+from kprof.core.pyengine.usage import Meter
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.writer import FileWriter, Record
@@ -31,6 +32,8 @@ _label_ids = itertools.count(1)
 # can emit in the middle of a write, and its records must wait for that write to finish.
 _waiting: deque[tuple[Record, int, int]] = deque()
 _writing = False
+_meter = Meter()
+_measuring = False
 
 
 def intern(label: Label) -> tuple[int, Label]:
@@ -92,6 +95,9 @@ def _write_waiting() -> None:
         for since, file in _sinks.values():
             if after < since <= upto:
                 file.write(record)
+                if file.has_grown:
+                    file.has_grown = False
+                    update_usage(False)
         del _waiting[0]
 
 
@@ -119,6 +125,32 @@ def write_meta(key: str, value: str) -> None:
             file.write_meta(key, value)
 
 
+def update_usage(even_if_recent: bool) -> None:
+    """Measure the process's resource usage if that is due, and write it in each file."""
+    global _measuring
+    if not (_sinks and (even_if_recent or _meter.is_due()) and _may_lock()):
+        return
+    with _lock:
+        files = {index: file for index, (_, file) in _sinks.items() if file.takes_usage}
+        if _measuring or state.clock_name() == "manual" or not (files or even_if_recent):
+            return  # a worker's measurement stays due until it has a file
+        try:
+            _measuring = True  # a signal handler or a finalizer can emit in the meantime
+            _meter.measure()
+            for index, file in files.items():
+                file.write_usage(_meter.share_of(index))
+        finally:
+            _measuring = False
+
+
+def end_thread_usage() -> None:
+    """Read the calling thread's times for the last time. The kernel discards them as it ends."""
+    if _sinks and _may_lock():
+        with _lock:
+            if _meter.end_thread():
+                update_usage(True)
+
+
 def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
     """Open a sink whose file is `prefix-PID-NONCE.kpt`, and return its index.
 
@@ -130,6 +162,7 @@ def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
         if not free_indexes:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
         file = _new_file(prefix, meta, max_size, worker)
+        _meter.start(free_indexes[0])
         if not worker:
             file.create()
         _set_sinks({**_sinks, free_indexes[0]: (state.next_epoch(), file)})
@@ -141,6 +174,7 @@ def set_ending(index: int, ending: int) -> None:
     with _lock:
         if not _writing:
             _write_waiting()  # an interrupt may have left records waiting
+        update_usage(True)
         _sinks[index][1].set_ending(ending)
 
 
@@ -168,14 +202,15 @@ def _follow_fork() -> None:
 
     Every write calls this too, since a finalizer can emit before the fork handlers have run.
     """
-    global _pid, _lock, _writing
+    global _pid, _lock, _writing, _meter, _measuring
     if _pid == os.getpid():
         return
     # The calls come first, so that no signal handler runs between the assignments.
-    pid, lock = os.getpid(), threading.RLock()
+    pid, lock, meter = os.getpid(), threading.RLock(), Meter()
     _pid = pid
     _lock = lock
-    _writing = False
+    _meter = meter
+    _writing = _measuring = False
     _waiting.clear()
     inherited = {index: file for index, (_, file) in _sinks.items()}
     _set_sinks(

@@ -14,6 +14,7 @@ from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.packing import commit_word, header_size, pack_chunk, pack_header, pack_state
+from kprof.tracefile.usage import unpack_usage
 
 _MAX_METADATA_BYTES = 1 << 22
 _MAX_HOST_LENGTH = 64
@@ -33,7 +34,7 @@ class FileCopy:
         text = json.dumps(metadata).encode()
         if len(text) > _MAX_METADATA_BYTES or max(pid, ppid, flags) >= _UINT32_END:
             raise ValueError("a header is out of range")
-        self._size = header_size(text)
+        self._size = self._header_size = header_size(text)
         self._max_size = max_size + self._size
         self._chunks: list[tuple[int, int]] = []  # the offset and size of each
         self._state = [0, self._start_ns, 0, fmt.RUNNING, self._start_ns]  # as in an update
@@ -81,6 +82,8 @@ class FileCopy:
                 _write_at(file, offset + start, data)
                 commit = commit_word(running_hash, earlier_slots + new_slots)
                 _write_at(file, offset + fmt.COMMIT_OFFSET, commit)
+            if unpack_usage(usage := update.get("usage", b"")):
+                _write_at(file, self._header_size - fmt.USAGE_SIZE, usage)
             self._state = [dropped, loss_ns, causes, ending, end_ns]
             self._transfer_loss = 0 if update["whole"] else fmt.LOSS_UNSENT
             _write_at(file, fmt.STATE_OFFSET, self._packed_state())

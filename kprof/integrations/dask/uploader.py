@@ -16,6 +16,7 @@ An update has what is new in one file:
     file        the file's number within the process
     state       the header's dropped count, loss time, loss causes, ending and end time
     chunks      for each: its number, size, stream, first time, slots already sent, new slots, hash
+    usage       the header's resource usage, as bytes; optional, since older versions lack it
     whole       whether the file has now been sent to its end
     identity    first update only: the pid, parent's pid, flags, and start on both clocks
     meta        first update only: the header's metadata, as JSON
@@ -40,6 +41,7 @@ from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, read_header
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.chunks import Chunk, ChunkList, read_slots
+from kprof.tracefile.usage import pack_usage
 
 PROTOCOL = 1
 UPLOAD_BYTES = 1 << 20  # an upload ends with the chunk that takes it past this
@@ -95,6 +97,8 @@ class _FileReader:
         if not (chunks or self.is_done or state != self._sent_state):
             return None, room
         update = {"file": self._number, "state": state, "chunks": chunks, "whole": self.is_done}
+        if header.usage:
+            update["usage"] = pack_usage(header.usage)
         if self._sent_state is None:
             start = [header.start_ns, header.start_unix_ns]
             update["identity"] = [header.pid, header.ppid, header.flags, *start]

@@ -4,6 +4,7 @@ from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import Activity, OpenSpan
 from kprof.common import units
 from kprof.live.views.view import View
+from kprof.report import usage
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 from kprof.report.phrases import COLOURS, comma_separated, location_text
 from kprof.report.text.events import process_prefixes
@@ -20,6 +21,9 @@ class ThreadsView(View):
     sorts = ("time inside", "thread")
 
     def draw(self, snapshot: Snapshot, canvas: Canvas, height: int) -> None:
+        if usage_text := usage.run_usage_text(snapshot.summary):
+            canvas.add((canvas.fit(usage_text, canvas.width), "dim"))
+            height -= 1
         prefixes = process_prefixes(snapshot.run)
         activities = self._list_activities(snapshot, prefixes)
         if not activities:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import units
 from kprof.common.text import visible
-from kprof.report import hot_lines, overview
+from kprof.report import hot_lines, overview, usage
 from kprof.report.canvas import TAB_WIDTH
 from kprof.report.phrases import (
     exit_status_text,
@@ -79,6 +79,11 @@ def headlines(summary: SummaryData) -> list[Headline]:
         items.append(Headline("Not recorded", share, is_error=True))
     if wall_ns and overview.untracked_title(summary):
         items.append(Headline("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
+    whole_run = ", whole run" if summary["narrowing"] else ""
+    labels = ("CPU time", "Waiting for a core", "Peak RSS")
+    for label, figure in zip(labels, usage.usage_totals(summary["meta"]["processes"]), strict=True):
+        if figure.text:
+            items.append(Headline(label + whole_run, figure.text))
     items.append(Headline("Calls", f"{sum(row['calls'] for row in rows):,}"))
     if compile_ns := overview.compilation_ns(summary):
         items.append(Headline("Compiling", units.duration(compile_ns)))

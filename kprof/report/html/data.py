@@ -5,14 +5,16 @@ from typing import Any
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
-from kprof.report import hot_lines, tables
+from kprof.report import hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
     comma_separated,
     command_text,
     exit_status_text,
+    finding_text,
     location_text,
+    loop_split_text,
     memory_text,
     sample_title,
     scope_sentences,
@@ -36,7 +38,8 @@ _DERIVED_COLUMNS = (
 )
 # The order of the page's table. A column that is in none of these goes before `_LAST_KEYS`.
 _ALWAYS_SHOWN_KEYS = ("name", "kind", "calls", "total_ns", "self_ns", "share")
-_TIME_KEYS = ("device_ns", "mean_ns", "p50_ns", "p99_ns", "max_ns", "compile_ns", "idle_ns")
+_TIME_KEYS = ("device_ns", "mean_ns", "p50_ns", "p99_ns", "max_ns", "compile_ns")
+_LOOP_KEYS = ("launch_ns", "imbalance_ns", "preempted_ns", "idle_ns")
 _THROUGHPUT_KEYS = ("bytes", "gb_per_s", "gflop_per_s", "allocated_bytes")
 _LAST_KEYS = ("threads", "space", "location", "remarks")
 
@@ -47,7 +50,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
     rows = [_row_data(row, columns) for row in summary["rows"][:limit]]
     findings = [
         display_fields(finding, "code", "severity")
-        | {"message": display_text(finding["message"], MAX_MESSAGE_LENGTH)}
+        | {"message": display_text(finding_text(finding), MAX_MESSAGE_LENGTH)}
         for finding in summary["findings"][: min(limit, _MAX_FINDINGS)]
     ]
     samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))
@@ -100,7 +103,8 @@ def _shown_columns(columns: list[Column], rows: list[dict[str, Any]]) -> list[Co
             return any(row["threads"] > 1 for row in rows)
         return column.key in _ALWAYS_SHOWN_KEYS or any(map(column.value, rows))
 
-    shown = reordered(filter(is_shown, columns), _ALWAYS_SHOWN_KEYS + _TIME_KEYS + _THROUGHPUT_KEYS)
+    first_keys = _ALWAYS_SHOWN_KEYS + _TIME_KEYS + _LOOP_KEYS + _THROUGHPUT_KEYS
+    shown = reordered(filter(is_shown, columns), first_keys)
     return sorted(shown, key=_position_at_end)
 
 
@@ -125,7 +129,7 @@ def _row_data(row: Row, columns: list[Column]) -> dict[str, Any]:
 
 def _remarks(row: Row) -> str:
     """Return the details of a row that have no column of their own."""
-    remarks = []
+    remarks = [loop_split_text(row)]
     if row["implicit"]:
         remarks.append("implicit")
     if row["launch_only"]:
@@ -148,7 +152,7 @@ def _table_lines(table: tables.ValueTable) -> list[tuple[str, list[str]]]:
 
 
 def _scope_note(summary: SummaryData) -> str:
-    sentences = scope_sentences(summary)
+    sentences = [*filter(None, [usage.shortage_sentence(summary)]), *scope_sentences(summary)]
     if summary["narrowing"]:
         sentences.append("The timeline and the plots of memory show the whole run.")
     return display_text(" ".join(sentences), MAX_MESSAGE_LENGTH)
@@ -198,6 +202,10 @@ def _about(summary: SummaryData) -> list[tuple[str, str]]:
         "Command": [command_text(meta["command"])],
         "Ended with": [ending],
         "Hosts": meta["hosts"],
+        "Processes": [
+            f"{usage.process_title(process)} ({usage.usage_text([process])})"
+            for process in usage.busiest_processes(summary)
+        ],
         "Versions": [f"{name} {version}" for name, version in meta["versions"].items()],
         "Marks": [
             f"{display_text(mark['name'], 40)} ({mark['count']:,})" for mark in summary["marks"]

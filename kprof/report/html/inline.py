@@ -10,13 +10,15 @@ from typing import Any
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import hot_lines, tables
+from kprof.report import hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.notebook_cells import with_cell_names
 from kprof.report.phrases import (
     block_text,
     comma_separated,
+    finding_text,
+    loop_split_text,
     memory_text,
     rates_text,
     sample_title,
@@ -88,6 +90,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     html += _value_table(tables.rank_table(summary, top or TOP_KERNELS))
     spread = tables.spread_table(summary, top or TOP_OTHERS)
     html += _value_table(spread._replace(title="Over the repeats"))
+    html += _value_table(tables.process_table(summary, top or TOP_OTHERS))
     html.append("</table></div>")
     if note := content.tree_note(summary):
         html.append(_paragraph("", note))
@@ -107,6 +110,8 @@ def _heading(summary: SummaryData) -> str:
     )
     heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
     heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
+    if shortage := usage.shortage_sentence(summary):
+        heading += _paragraph("", shortage)
     if not (summary["complete"] or summary["running"]):
         heading += _paragraph("This trace is incomplete:", "see the findings.", "error")
     return heading
@@ -140,6 +145,7 @@ def _ranking(title: str, rows: list[Row], wall_ns: int, limit: int) -> Iterator[
 def _note(row: Row) -> str:
     """Return the details that follow a row's name."""
     details = ["device time" if row["device_ns"] is not None else "", rates_text(row)]
+    details.append(loop_split_text(row))
     if row["bytes"] is not None:
         details.append(units.size(row["bytes"]))
     if row["allocated_bytes"]:
@@ -233,10 +239,11 @@ def _marks(marks: list[Mark], limit: int) -> Iterator[str]:
 
 
 def _findings(findings: list[Finding], limit: int) -> Iterator[str]:
-    for finding in findings[:limit]:
-        yield _paragraph(f"{finding['code']}:", finding["message"], finding["severity"])
-    if len(findings) > limit:
-        yield _paragraph("", f"({units.plural(len(findings) - limit, 'more finding')})")
+    shown = tables.shown_findings(findings, limit)
+    for finding in shown:
+        yield _paragraph(f"{finding['code']}:", finding_text(finding), finding["severity"])
+    if len(findings) > len(shown):
+        yield _paragraph("", f"({units.plural(len(findings) - len(shown), 'more finding')})")
 
 
 def _bold(text: str, severity: str) -> str:

@@ -6,12 +6,13 @@ from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import hot_lines, overview, tables
+from kprof.report import hot_lines, overview, tables, usage
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
     command_text,
     exit_status_text,
+    finding_text,
     notable_overhead_ns,
     scope_sentences,
 )
@@ -63,6 +64,8 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
+    if top:
+        draw_value_table(tables.process_table(summary, top), canvas, coloured=False)
     draw_samples(summary["samples"], canvas, top or TOP_OTHERS)
     draw_memory(summary, canvas, top or TOP_OTHERS)
     _draw_marks(summary, canvas, top or TOP_OTHERS)
@@ -73,7 +76,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
 
 def draw_finding(finding: Finding, canvas: Canvas) -> None:
     prefix = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
-    canvas.paragraph(finding["message"], prefix=prefix, indent=2)
+    canvas.paragraph(finding_text(finding), prefix=prefix, indent=2)
 
 
 def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
@@ -93,6 +96,10 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
     if summary["dropped_events"]:
         details.append(f"{summary['dropped_events']:,} events dropped")
     canvas.paragraph(", ".join(details))
+    if usage_text := usage.run_usage_text(summary):
+        canvas.paragraph(usage_text)
+    if shortage := usage.shortage_sentence(summary):
+        canvas.paragraph(shortage, "yellow")
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
     if summary["running"]:
@@ -206,10 +213,11 @@ def _draw_findings(findings: list[Finding], canvas: Canvas, limit: int) -> None:
         return
     canvas.add()
     canvas.add(("Findings", "bold"))
-    for finding in findings[:limit]:
+    shown = tables.shown_findings(findings, limit)
+    for finding in shown:
         draw_finding(finding, canvas)
-    if len(findings) > limit:
-        canvas.add((f"({len(findings) - limit:,} more: use --top or --format json)", "dim"))
+    if len(findings) > len(shown):
+        canvas.add((f"({len(findings) - len(shown):,} more: use --top or --format json)", "dim"))
 
 
 def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:

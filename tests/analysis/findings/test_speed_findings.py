@@ -125,22 +125,8 @@ def test_compiling_once_in_each_process_is_not_recompiling(clock):
         repeat(compilation("f"), 4, clock, MS)
     assert [finding["code"] for finding in advise(result.data)] == ["recompiled"]
     result.row("f", "compile")["per_process_ns"] = [MS] * 4
+    result["meta"]["processes"] *= 4
     assert advise(result.data) == []
-
-
-@pytest.mark.parametrize(
-    ("busy_ms", "is_reported"),
-    [((100, 300), True), ((280, 300), False), ((1, 3), False), ((300,), False)],
-)
-def test_imbalance(busy_ms, is_reported, clock):
-    with recorded() as result:
-        repeat(kprof.region("loop"), 1, clock, max(busy_ms) * MS)
-    idle_ns = (max(busy_ms) * len(busy_ms) - sum(busy_ms)) * MS
-    result.row("loop").update(
-        kind="loop", per_thread_ns=[ms * MS for ms in busy_ms], idle_ns=idle_ns
-    )
-    codes = [finding["code"] for finding in advise(result.data)]
-    assert codes == (["imbalance"] if is_reported else [])
 
 
 def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock):
@@ -149,11 +135,3 @@ def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock)
             repeat(kprof.region(f"step {number}"), 100, clock, 10)
     message = result.advice["high-overhead"]["message"]
     assert "No single name" in message and "step" not in message
-
-
-def test_the_saving_for_a_loop_on_busy_cores_is_limited_by_its_idle_time(clock):
-    with recorded() as result:
-        repeat(kprof.region("loop"), 1, clock, 7000 * MS)
-    result.row("loop").update(kind="loop", per_thread_ns=[40 * MS, 100 * MS], idle_ns=60 * MS)
-    (finding,) = advise(result.data)
-    assert finding["data"]["saving_ns"] == 30 * MS

@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "usage.h"
+
 /* The mean time between rounds: usually, and while the program keeps all its cores busy. */
 enum { MEAN_ROUND_NS = 10000000, MEAN_BUSY_ROUND_NS = 32000000 };
 enum { COLLECTOR_STACK_BYTES = 512 << 10 };
@@ -108,6 +110,7 @@ static bool run_round(kp_memory *memory) {
     if (!refresh_modules()) return false;
     kp_write_queued_samples(memory);
     kp_observe_threads(memory);
+    kprof_usage_update(false);
     /* A process ends with its last thread, so the collector must not outlive the others. */
     return keep_handler() && kp_timers_refresh(false) > 0;
 }
