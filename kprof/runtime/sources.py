@@ -12,7 +12,7 @@ from kprof.common.console import notify
 from kprof.common.forks import after_fork
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
-from kprof.integrations import arrays, cells, cuda_source, dask, lines, own_files, sampling
+from kprof.integrations import arrays, cells, cuda_source, dask, lines, own_files, sampling, usage
 from kprof.integrations.numba import source as numba_source
 
 
@@ -63,6 +63,7 @@ SOURCES: list[Source] = [
     lines.SOURCE,
     cells.SOURCE,
     sampling.SOURCE,
+    usage.SOURCE,
 ]
 
 

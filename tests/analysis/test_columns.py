@@ -1,5 +1,6 @@
 """The table of a row's columns agrees with the `Row` type."""
 
+from collections.abc import Sequence
 from types import NoneType, UnionType
 from typing import get_args, get_origin, get_type_hints
 
@@ -14,7 +15,7 @@ TYPES_OF_UNITS = {
     Unit.RATE: {float},
     Unit.TEXT: {str, int},
     Unit.BOOLEAN: {bool},
-    Unit.LIST: {list[int]},
+    Unit.LIST: {list[int], Sequence[int]},
 }
 
 

@@ -5,6 +5,7 @@
 
 #include "arrays.h"
 #include "sampler_module.h"
+#include "usage.h"
 
 #define UNUSED_MODULE PyObject *Py_UNUSED(module)
 
@@ -39,6 +40,16 @@ static PyObject *set_ending(UNUSED_MODULE, PyObject *args) {
     unsigned int ending;
     if (!PyArg_ParseTuple(args, "O&I", sink_index, &index, &ending)) return NULL;
     kprof_sink_set_ending(index, ending);
+    Py_RETURN_NONE;
+}
+
+static PyObject *update_usage(UNUSED_MODULE, PyObject *even_if_recent) {
+    kprof_usage_update(even_if_recent == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *end_thread_usage(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
+    kprof_usage_end_thread();
     Py_RETURN_NONE;
 }
 
@@ -159,6 +170,8 @@ static PyMethodDef functions[] = {
     {"set_native_event_builder", set_native_event_builder, METH_O, NULL},
     {"open_sink", open_sink, METH_VARARGS, NULL},
     {"set_ending", set_ending, METH_VARARGS, NULL},
+    {"update_usage", update_usage, METH_O, NULL},
+    {"end_thread_usage", end_thread_usage, METH_NOARGS, NULL},
     {"close_sink", close_sink, METH_O, NULL},
     {"write_meta", write_meta, METH_VARARGS, NULL},
     {"set_paused", set_paused, METH_O, NULL},

@@ -14,7 +14,14 @@ from kprof.core.pyengine.calls import (
     traced,
 )
 from kprof.core.pyengine.delivery import set_muted, set_routes
-from kprof.core.pyengine.sinks import close_sink, open_sink, set_ending, write_meta
+from kprof.core.pyengine.sinks import (
+    close_sink,
+    end_thread_usage,
+    open_sink,
+    set_ending,
+    update_usage,
+    write_meta,
+)
 from kprof.core.pyengine.spans import (
     Span,
     current_call,
@@ -75,6 +82,7 @@ __all__ = [
     "emit_native_spans",
     "emit_section",
     "end_intercepts",
+    "end_thread_usage",
     "flush",
     "have_forms",
     "hook",
@@ -115,6 +123,7 @@ __all__ = [
     "suspend_sampler",
     "switch_track",
     "traced",
+    "update_usage",
     "watch_blocks",
     "watch_nrt",
     "watch_numpy",

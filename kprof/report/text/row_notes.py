@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kprof.analysis.schema import KERNEL_KINDS, Row
 from kprof.common import units
-from kprof.report.phrases import comma_separated, location_text, rates_text
+from kprof.report.phrases import comma_separated, location_text, loop_split_text, rates_text
 
 _MAX_LISTED_WORKERS = 4  # for a loop with more, only the range of their busy times is shown
 
@@ -13,16 +13,22 @@ _MAX_LISTED_WORKERS = 4  # for a loop with more, only the range of their busy ti
 def row_notes(row: Row) -> list[str]:
     """Return the lines to show under a row: details of its kind, its device time and its rates."""
     describe = _DESCRIBERS.get(row["kind"])
-    notes = [describe(row) if describe else "", _device_note(row), rates_text(row)]
+    notes = [
+        describe(row) if describe else "",
+        loop_split_text(row),
+        _device_note(row),
+        rates_text(row),
+    ]
     return [note for note in notes if note]
 
 
-def loop_note(loop: Row, kernel: Row) -> str:
-    """Describe a parallel loop in one line under `kernel`, or return "" if it is another's."""
+def loop_notes(loop: Row, kernel: Row) -> list[str]:
+    """Return the lines that describe a parallel loop under `kernel`, or none if it is another's."""
     name = loop["name"].removeprefix(f"{kernel['name']}: ")
     if name == loop["name"]:
-        return ""
-    return f"{name}: {units.duration(loop['total_ns'])}, {_describe_loop(loop)}"
+        return []
+    elapsed = units.duration(loop["total_ns"])
+    return [f"{name}: {elapsed}, {_describe_loop(loop)}", loop_split_text(loop)]
 
 
 def _location(row: Row) -> str:
@@ -72,10 +78,7 @@ def _describe_loop(row: Row) -> str:
         times = ", ".join(map(units.duration, busy_times))
     else:
         times = f"{units.duration(min(busy_times))} to {units.duration(max(busy_times))}"
-    text = f"{units.plural(len(busy_times), 'worker')} busy for {times}"
-    if idle_ns := row["idle_ns"]:
-        text += f"; {units.percent(idle_ns / (idle_ns + sum(busy_times)))} idle"
-    return text
+    return f"{units.plural(len(busy_times), 'worker')} busy for {times}"
 
 
 def _describe_compilation(row: Row) -> str:

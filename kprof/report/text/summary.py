@@ -19,7 +19,7 @@ from kprof.report.phrases import (
 from kprof.report.tables import TOP_KERNELS, TOP_OTHERS
 from kprof.report.text.lines import draw_hottest_lines
 from kprof.report.text.memory import draw_memory
-from kprof.report.text.row_notes import loop_note, row_notes
+from kprof.report.text.row_notes import loop_notes, row_notes
 from kprof.report.text.samples import draw_samples
 from kprof.report.text.table import TimeTable, draw_value_table, value_width
 from kprof.report.text.tree import draw_tree
@@ -144,7 +144,7 @@ def _kinds_shown_under_kernels(rows: list[Row]) -> set[str]:
         kinds.add("compile")
     loops = _rows_of(["loop"], rows)
     if len(loops) <= TOP_OTHERS and all(
-        any(loop_note(loop, kernel) for kernel in kernels) for loop in loops
+        any(loop_notes(loop, kernel) for kernel in kernels) for loop in loops
     ):
         kinds.add("loop")
     return kinds
@@ -166,7 +166,7 @@ def _draw_ranking(
         for note in row_notes(row):
             table.add_note(note)
         if row["kind"] in KERNEL_KINDS:
-            notes = [loop_note(loop, row) for loop in loops]
+            notes = [note for loop in loops for note in loop_notes(loop, row)]
             for note in filter(None, [*notes, hot_lines.native_functions_text(summary, row)]):
                 table.add_details(note)
     if others := rows[limit:]:

@@ -1,0 +1,194 @@
+"""Real processes' CPU time, wait for a core and peak memory, against what they measure themselves.
+
+The programs run for an amount of CPU time, so the tests hold however busy the machine is.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from kprof.core import kokkos
+from kprof.tracefile.header import read_header
+from support.helpers import MS, REPOSITORY, Result, c_engine_only, only_file
+from support.kokkos_helpers import native_command
+
+MB = 10**6
+PRELUDE = """
+import hashlib, multiprocessing, os, threading, time, kprof
+
+def burn(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        hashlib.sha256(bytes(100_000))  # this releases the GIL
+
+def task(seconds):
+    with kprof.kernel("task"):
+        burn(seconds)
+    return os.getpid()
+
+def use_one_core():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+"""
+
+
+@pytest.fixture
+def run(python, script):
+    """Run a program after PRELUDE, and return its processes in the trace "t" and its output."""
+
+    def run(source, status=0, **variables):
+        done = python(script(PRELUDE + textwrap.dedent(source)), env=variables)
+        assert (done.returncode, done.stderr) == (status, "")
+        return Result("t")["meta"]["processes"], done.stdout
+
+    return run
+
+
+def test_a_block_gets_only_its_own_cpu_time_and_memory(run):
+    (process,), output = run("""
+        len(b"x" * 200_000_000)
+        burn(0.2)
+        start_ns = time.process_time_ns()
+        with kprof.record("t", auto=False):
+            kept = b"x" * 40_000_000
+            task(0.1)
+        print(time.process_time_ns() - start_ns)
+    """)
+    assert 100 * MS <= process["cpu_ns"] <= int(output)
+    assert 40 * MB < process["max_rss_bytes"] < 200 * MB
+    assert process["lower_bounds"] == ["max_rss_bytes"]
+
+
+def test_the_waits_of_threads_that_have_ended_are_counted(run):
+    (process,), output = run("""
+        use_one_core()
+        waits, barrier = [], threading.Barrier(3)
+
+        def work():
+            barrier.wait()
+            burn(0.06)
+            with open("/proc/thread-self/schedstat") as file:
+                waits.append(int(file.read().split()[1]))
+
+        with kprof.record("t", auto=False):
+            threads = [threading.Thread(target=work) for _ in range(3)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+        print(sum(waits))
+    """)
+    assert 60 * MS < int(output) <= process["cpu_wait_ns"] <= 4 * process["wall_ns"]
+    assert read_header(only_file("t")).usage.affinity.bit_count() == 1
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_that_are_terminated_or_skip_their_clean_up(run, method):
+    source = f"""
+        def work_and_exit():
+            kprof.mark("started")
+            burn(0.1)
+            os._exit(0)
+
+        if __name__ == "__main__":
+            len(b"x" * 200_000_000)  # `ru_maxrss` would pass this on to the workers
+            context = multiprocessing.get_context({method!r})
+            with context.Pool(1) as pool:
+                pool.apply(task, [0.1])
+            process = context.Process(target=work_and_exit)
+            process.start()
+            process.join()
+    """
+    (main, *workers), _ = run(source, KPROF_OUTPUT="t")
+    assert main["max_rss_bytes"] > 200 * MB and len(workers) == 2
+    for worker in workers:
+        assert worker["cpu_ns"] >= 100 * MS and worker["cpu_wait_ns"] is not None
+        assert MB < worker["max_rss_bytes"] < 150 * MB
+
+
+@c_engine_only
+def test_a_killed_process_keeps_its_last_figures(run):
+    source = """
+        task(0.3)
+        time.sleep(0.5)
+        os.kill(os.getpid(), 9)
+    """
+    (process,), _ = run(source, -signal.SIGKILL, KPROF_OUTPUT="t", KPROF_LINES="1")
+    assert process["cpu_ns"] >= 200 * MS and process["max_rss_bytes"] > MB
+
+
+def test_the_patches_are_undone_and_os_exit_can_be_pickled(run):
+    _, output = run("""
+        import pickle
+        originals = os._exit, threading.Thread._delete
+        with kprof.record("t", auto=False):
+            print(pickle.loads(pickle.dumps(os._exit)) is os._exit)
+        print(originals == (os._exit, threading.Thread._delete))
+    """)
+    assert output.split() == ["True", "True"]
+
+
+@c_engine_only
+def test_a_kokkos_program_without_python(python):
+    command = native_command("""
+        import time
+        app.kernel("axpy")
+        kept, until = b"x" * 60_000_000, time.process_time() + 0.1
+        while time.process_time() < until:
+            pass
+    """)
+    python(*command[1:], env={kokkos.TOOLS_VARIABLE: kokkos.library(), "KPROF_OUTPUT": "t"})
+    (process,) = Result("t")["meta"]["processes"]
+    assert process["cpu_ns"] >= 100 * MS and process["max_rss_bytes"] > 60 * MB
+    assert process["cpu_wait_ns"] is not None
+
+
+@c_engine_only
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_c_engine_reads_the_quota_of_a_control_group(version):
+    """The program sees a folder of ordinary files in place of the machine's control groups."""
+    groups = Path("/proc/self/cgroup").read_text()
+    has_version = "0::" in groups if version == 2 else ":cpu:" in groups or ":cpu," in groups
+    if not has_version or subprocess.run(["sh", "-c", "unshare -rm true"]).returncode:
+        pytest.skip(f"needs mount namespaces, and control groups of version {version}")
+    folder = Path("groups" if version == 2 else "groups/cpu")
+    folder.mkdir(parents=True)
+    (folder / "cpu.max").write_text("150000 100000\n")
+    (folder / "cpu.cfs_quota_us").write_text("75000\n")
+    (folder / "cpu.cfs_period_us").write_text("100000\n")
+    key = "throttled_usec" if version == 2 else "throttled_time"
+    (folder / "cpu.stat").write_text(f"nr_periods 1\n{key} 1000\n")
+    source = f"open('{folder}/cpu.stat', 'w').write('nr_periods 2\\n{key} 3000\\n')"
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount --bind groups /sys/fs/cgroup && exec "$@"', "-"]
+    command = [*mounted, sys.executable, "-c", f"import kprof; {source}"]
+    subprocess.run(command, env=os.environ | {"KPROF_OUTPUT": "t"}, check=True)
+    usage = read_header(only_file("t")).usage
+    expected = (1500, 2 * MS) if version == 2 else (750, 2000)
+    assert (usage.quota_millicores, usage.throttled_ns) == expected
+
+
+@pytest.mark.slow
+def test_heat_on_one_core_leads_with_the_shortage_and_its_setting_cures_it(cli):
+    """Two threads that spin while they wait, on one core, are short of cores on any machine."""
+    core = min(os.sched_getaffinity(0))
+
+    def summary_with(settings):
+        variables = {"NUMBA_THREADING_LAYER": "omp", "OMP_WAIT_POLICY": "active", **settings}
+        variables["GOMP_SPINCOUNT"] = "infinite"
+        arguments = [REPOSITORY / "examples/heat.py", "--size", "100", "--steps", "10"]
+        options = {"env": variables, "preexec_fn": lambda: os.sched_setaffinity(0, [core])}
+        assert cli("run", "--force", "-o", "t", *arguments, **options).returncode == 0
+        summary = json.loads(cli("report", "t", "--format", "json").stdout)
+        (loop,) = (row for row in summary["rows"] if row["kind"] == "loop")
+        return summary["findings"], loop
+
+    findings, loop = summary_with({"NUMBA_NUM_THREADS": "2"})
+    assert (findings[0]["code"], findings[0]["line"]) == ("short-of-cores", loop["line"])
+    assert "imbalance" not in [finding["code"] for finding in findings]
+    assert findings[0]["data"]["settings"]["NUMBA_NUM_THREADS"] == "1"
+    findings, cured_loop = summary_with(findings[0]["data"]["settings"])
+    assert cured_loop["total_ns"] < loop["total_ns"] / 5
+    assert "launch-heavy" not in [finding["code"] for finding in findings]
