@@ -14,7 +14,3 @@ if sys.platform == "linux":
 else:
     monotonic_ns = functools.partial(time.monotonic_ns)
     unix_ns = functools.partial(time.time_ns)
-
-
-def monotonic_seconds() -> float:
-    return monotonic_ns() / 1e9

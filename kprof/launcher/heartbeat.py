@@ -68,7 +68,7 @@ class Heartbeat:
         }
         for path, header in self._running.items():
             _stamp(path, pack_heartbeat(header.start_ns, max(now_ns, header.start_ns)))
-        if not self._running and self._claim.reload():
+        if not self._running:
             self._claim.update(heartbeat_ns=now_ns)
 
     def _find_new_files(self) -> None:

@@ -27,6 +27,7 @@ from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
+_FIRST_THREAD = 1 << 32 | 1  # as a context: thread 1, on its own track
 
 
 class TimelineBuilder:
@@ -95,7 +96,17 @@ class TimelineBuilder:
         span_tables = [self._pair(ends)] if len(ends) else []
         sections = self._sections.abandon(ending.recorded_until_ns, self._labels.rows)
         span_tables += self._lay_out_in_lanes(sections, "section")
-        return self._timeline_batch(span_tables, ends[:0]), ending
+        batch = self._timeline_batch(span_tables, ends[:0])
+        if (lost_from_ns := self._reader.process.header.lost_from_ns) is not None:
+            batch = batch._replace(marks=self._loss_mark(lost_from_ns))
+        return batch, ending
+
+    def _loss_mark(self, time_ns: int) -> TimelineInstants:
+        """Return a mark on the first thread for the time at which the file began to drop events."""
+        record = Batch(*(np.array([word]) for word in (fmt.PAUSE, time_ns, _FIRST_THREAD)), {})
+        marks = self._instants(record[self._overlaps_window(record.time, record.time)])
+        marks.label[:] = self._label_index_of(SpanLabel("(recording stopped)", "pause", "", "", 0))
+        return marks
 
     def _add_sequence_numbers(self, batch: Batch) -> None:
         batch.fields[nested.ORDER] = np.arange(len(batch)) + self._records_seen

@@ -13,6 +13,7 @@ from typing import Any
 from distributed.comm import connect
 from distributed.core import send_recv
 
+from kprof.common import clock
 from kprof.common.console import notify
 from kprof.core import sinks
 from kprof.core.backend import engine
@@ -239,4 +240,4 @@ def _unix_origin_ns(options: RecordingOptions) -> int:
             if path.startswith(f"{host.file_prefix(options.write_folder)}-{os.getpid()}-"):
                 header = read_header(path)
                 return header.start_unix_ns - header.start_ns
-    return time.time_ns() - engine.now()
+    return clock.unix_ns() - engine.now()

@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from pyinstrument.session import Session
 
+from kprof.common import clock
 from kprof.common.console import notify
 from kprof.common.files import open_private
 from kprof.integrations.sampling.stacks import StackTable
@@ -25,8 +26,8 @@ class SessionBuilder:
         self._path = os.path.join(folder, fmt.SESSION_NAME.format(token))
         self._seconds: defaultdict[int, float] = defaultdict(float)  # by stack id
         self._sample_count = 0
-        self._start_unix_time = time.time()
-        self._start_wall_time = time.perf_counter()
+        self._start_unix_time = clock.unix_ns() / 1e9
+        self._start_ns = clock.monotonic_ns()
         self._start_cpu_time = time.process_time()
 
     def add(self, stack_id: int, seconds: float) -> None:
@@ -45,7 +46,7 @@ class SessionBuilder:
         session = Session(
             frame_records=sorted(records),
             start_time=self._start_unix_time,
-            duration=time.perf_counter() - self._start_wall_time,
+            duration=(clock.monotonic_ns() - self._start_ns) / 1e9,
             min_interval=interval,
             max_interval=interval,
             sample_count=self._sample_count,

@@ -202,10 +202,13 @@ class Claim:
         return {"own_files": sum(claim_of(path) == self.rank for path in host_files)}
 
     def update(self, **entries: Any) -> None:
-        """Add entries to the manifest. If the disk is full, the stored manifest stays as it was."""
+        """Add entries to the manifest. If they cannot be stored, it stays as it was."""
         self.manifest |= entries
-        with contextlib.suppress(OSError):
+        try:
             self._write_manifest()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                self._overwrite_manifest()
 
     def open_output(self) -> int:
         """Make the file for a copy of the program's output, and return its descriptor."""
@@ -232,6 +235,14 @@ class Claim:
                 remove_symbols(self.folder)
             os.rmdir(self.folder)
         self.unlock()
+
+    def _overwrite_manifest(self) -> None:
+        """On a full disk: write the manifest in place, if it fits in the blocks that it has."""
+        data = json.dumps(self.manifest).encode()
+        with contextlib.suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            if len(data) <= status.st_blocks * 512:
+                file.write(data.ljust(status.st_size))
 
     def _write_manifest(self) -> None:
         """Replace the stored manifest atomically."""

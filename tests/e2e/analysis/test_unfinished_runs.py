@@ -17,6 +17,7 @@ from kprof.report.canvas import Canvas
 from kprof.tracefile.directory.folder import read_manifest
 from kprof.tracefile.directory.pids import is_running
 from kprof.tracefile.header import MAX_TIME_NS, read_header
+from support.export_helpers import exported
 from support.helpers import MS, Result, c_engine_only, only_file, recorded
 
 
@@ -125,6 +126,7 @@ def test_the_viewer_shows_no_hang_once_the_file_is_full(script):
     assert "running, not recorded since" in status and "; in " not in status
     assert snapshot.summary["running"] and snapshot.summary["unrecorded_ns"] > 0
     assert "(not recorded)" in str(kprof.load("t").summary())
+    assert [mark.name for mark in exported("chrome").marks] == ["(recording stopped)"]
 
 
 @pytest.mark.parametrize("stderr", ["a broken pipe", "a file of the program's"])
