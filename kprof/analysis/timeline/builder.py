@@ -103,7 +103,7 @@ class TimelineBuilder:
 
     def _loss_mark(self, time_ns: int) -> TimelineInstants:
         """Return a mark on the first thread for the time at which the file began to drop events."""
-        record = Batch(*(np.array([word]) for word in (fmt.PAUSE, time_ns, _FIRST_THREAD)), {})
+        record = Batch(np.array([fmt.PAUSE]), np.array([time_ns]), np.array([_FIRST_THREAD]), {})
         marks = self._instants(record[self._overlaps_window(record.time, record.time)])
         marks.label[:] = self._label_index_of(SpanLabel("(recording stopped)", "pause", "", "", 0))
         return marks

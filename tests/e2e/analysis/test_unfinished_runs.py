@@ -197,15 +197,16 @@ def test_a_worker_that_cannot_create_its_file_makes_the_trace_incomplete(
 def test_when_address_space_runs_out_the_cause_is_named_and_live_memory_is_unknown(script, python):
     name = script("""
         import resource, kprof
-        view = kprof.View
+        from kprof.core.detailed_events import emit_allocation, emit_deallocation
+        block = kprof.events.AllocDescriptor("Host", "freed later", 16, 8000)
         with kprof.record("t", auto=False):
-            block = view("freed later", (1000,))
+            emit_allocation(block)
             unlimited = resource.getrlimit(resource.RLIMIT_AS)
             resource.setrlimit(resource.RLIMIT_AS, (0, unlimited[1]))
             for _ in range(1000):
                 kprof.fence("f")
             resource.setrlimit(resource.RLIMIT_AS, unlimited)
-            del block
+            emit_deallocation(block)
     """)
     done = python(name)
     assert (done.returncode, done.stderr.count("ulimit -v")) == (0, 1), done.stderr
