@@ -329,3 +329,59 @@ def test_a_profiler_that_holds_the_hook_of_new_threads_keeps_it_and_kprof_says_s
     finally:
         threading.setprofile(None)
     assert result.codes == ["not-sampled"] and "new threads" in capsys.readouterr().err
+
+
+def call_at_depth(depth, function):
+    return call_at_depth(depth - 1, function) if depth else function()
+
+
+def test_a_program_at_its_recursion_limit_runs_and_is_sampled(run_until):
+    def leaf():
+        run_until(1000 * MS)
+
+    depth = sys.getrecursionlimit()
+    while True:  # find the greatest depth from which an unrecorded program can make that call
+        try:
+            call_at_depth(depth, lambda: abs(1))
+            break
+        except RecursionError:
+            depth -= 1
+    with recorded(sample=True) as result:
+        call_at_depth(depth, leaf)
+    assert (self_ms(result), result.codes) == ({"untracked": {"leaf": 1000}}, [])
+
+
+def test_the_program_sees_and_keeps_its_own_recursion_limit(run_until):
+    get_real_limit, limit = sys.getrecursionlimit, sys.getrecursionlimit()
+    try:
+        with recorded(sample=True):
+            assert sys.getrecursionlimit() == limit < get_real_limit()
+            sys.setrecursionlimit(limit + 1)
+            assert sys.getrecursionlimit() == limit + 1 < get_real_limit()
+            with pytest.raises(ValueError, match="greater or equal than 1"):
+                sys.setrecursionlimit(0)
+        assert (sys.getrecursionlimit, get_real_limit()) == (get_real_limit, limit + 1)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def test_a_sample_at_depth_50_000_reads_only_the_innermost_frames(run_until, monkeypatch):
+    write, depths = stacks.StackTable.write, []
+
+    def measuring_write(table, frames, *args):
+        depths.append(len(frames))
+        return write(table, frames, *args)
+
+    def leaf():
+        run_until(10 * MS)
+
+    monkeypatch.setattr(stacks.StackTable, "write", measuring_write)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(60_000)
+    try:
+        with recorded(sample=True) as result:
+            call_at_depth(50_000, leaf)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert depths == [257]  # with the thread's name
+    assert self_ms(result) == {"untracked": {"leaf": 10}}

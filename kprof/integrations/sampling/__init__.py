@@ -3,6 +3,7 @@
 Normally the line sampler (kprof/integrations/lines.py) takes the samples, and nothing here runs.
 
 sampler.py    takes the samples, on each thread
+headroom.py   keeps that from reaching the recursion limit
 stacks.py     writes them to the trace
 session.py    saves them in pyinstrument's own format too
 """

@@ -4,26 +4,31 @@ pyinstrument samples from Python's profile hook (`sys.setprofile`). Only one pro
 """
 
 import atexit
-import contextlib
 import sys
 import threading
+from types import FrameType
 from typing import Any
 
+from pyinstrument.low_level.stat_profile import get_frame_info
 from pyinstrument.stack_sampler import get_stack_sampler
 
 from kprof.common.console import notify
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
+from kprof.integrations.patches import Patches
+from kprof.integrations.sampling import headroom
 from kprof.integrations.sampling.session import SessionBuilder
 from kprof.integrations.sampling.stacks import StackTable, restart_interval
 from kprof.tracefile import layout as fmt
 
 _DEEP_STACK_FRAMES = 128  # a sample this deep takes a large part of the sampling interval
+_MAX_FRAMES = 256  # of a deeper stack, a sample has only the innermost frames
 _FRAMES_TO_SUBSCRIBE = 10  # the stack space that subscribing needs
 
 # The recordings that want samples. A worker saves no pyinstrument session, so its value is None.
 _sessions: dict[RecordingOptions, SessionBuilder | None] = {}
 _stacks = StackTable()
+_patches = Patches()
 _thread_state = threading.local()  # `sampler` is the thread's `_ThreadSampler`, if it has one
 
 
@@ -36,6 +41,8 @@ def start(options: RecordingOptions, worker: bool) -> None:
     if hook is not None and not _is_pyinstrument(hook):
         _report_problem(f"another profiler ({_name_of(hook)}) holds Python's profile hook")
         return
+    if not _patches:
+        headroom.reserve(_patches)
     _sample_this_thread(is_main=True)
     thread_hook = threading.getprofile()
     if thread_hook in (None, _on_thread_start):
@@ -67,6 +74,7 @@ def stop(options: RecordingOptions) -> None:
             threading.setprofile(None)
         if sampler:
             sampler.close()  # other threads close theirs at their next sample
+        _patches.undo()
     if session:
         session.save(_stacks)
 
@@ -87,7 +95,34 @@ class _ThreadSampler:
         self._pyinstrument = get_stack_sampler()
         # Silence its warning about a slow clock, which suggests options that kprof does not have.
         self._pyinstrument.has_warned_about_timing_overhead = True
+        # pyinstrument gives this method to its hook when a subscriber is added.
+        self._take_full_sample = self._pyinstrument._sample
+        vars(self._pyinstrument)["_sample"] = self._take_sample
         self._subscribe()
+
+    def _take_sample(self, frame: FrameType, event: str, argument: Any) -> None:
+        """Take a sample as pyinstrument does, but at a cost that does not grow with the depth."""
+        try:
+            if len(self._pyinstrument.subscribers) == 1 and not self._is_closed and _is_too_deep():
+                self._take_innermost_frames(frame, event)
+            else:
+                self._take_full_sample(frame, event, argument)
+        except RecursionError:
+            pass  # Python would raise it in the program, and remove the profile hook
+
+    def _take_innermost_frames(self, innermost: FrameType, event: str) -> None:
+        if event == "context_changed":
+            return
+        # On entry to a function, the time so far was spent in its caller.
+        frame = innermost.f_back if event == "call" else innermost
+        stack = []
+        while frame and len(stack) < _MAX_FRAMES:
+            stack.append(get_frame_info(frame))
+            frame = frame.f_back
+        stack.append(threading.current_thread().name)
+        seconds = self._pyinstrument._timer() - self._pyinstrument.last_profile_time
+        self._pyinstrument.last_profile_time += seconds
+        self._on_sample(stack[::-1], seconds, None)
 
     def _subscribe(self) -> None:
         self._pyinstrument.subscribe(
@@ -106,11 +141,9 @@ class _ThreadSampler:
             self._was_paused = False
             restart_interval(epoch)
         else:
-            # Python would raise the error in the program, and remove the profile hook.
-            with contextlib.suppress(RecursionError):
-                stack_id = _stacks.write(stack, self._is_main, epoch)
-                for session in filter(None, list(_sessions.values())):
-                    session.add(stack_id, seconds)
+            stack_id = _stacks.write(stack, self._is_main, epoch)
+            for session in filter(None, list(_sessions.values())):
+                session.add(stack_id, seconds)
         if len(stack) > _DEEP_STACK_FRAMES and len(self._pyinstrument.subscribers) == 1:
             self._reset_timer()
 
@@ -120,11 +153,10 @@ class _ThreadSampler:
         pyinstrument times it from the start of the last sample. If taking a sample lasts as long as
         the interval, every call would be sampled, and the program would hardly run.
         """
-        with contextlib.suppress(RecursionError):
-            # If the stack is nearly full, fail before unsubscribing and not after.
-            _check_stack_space(_FRAMES_TO_SUBSCRIBE)
-            self._pyinstrument.unsubscribe(self._on_sample)
-            self._subscribe()
+        # If the stack is nearly full, fail before unsubscribing and not after.
+        _check_stack_space(_FRAMES_TO_SUBSCRIBE)
+        self._pyinstrument.unsubscribe(self._on_sample)
+        self._subscribe()
 
     def close(self) -> None:
         """Stop sampling. Call it on the sampled thread."""
@@ -132,6 +164,7 @@ class _ThreadSampler:
             return
         self._is_closed = True
         _thread_state.sampler = None
+        vars(self._pyinstrument).pop("_sample", None)
         if _is_pyinstrument(sys.getprofile()):
             self._pyinstrument.unsubscribe(self._on_sample)
         else:  # `unsubscribe` would remove the hook of the profiler that holds it now
@@ -141,6 +174,15 @@ class _ThreadSampler:
                 if subscriber.target != self._on_sample
             ]
             self._pyinstrument.current_sampling_interval = None
+
+
+def _is_too_deep() -> bool:
+    """Whether the program's stack has more than `_MAX_FRAMES` frames below the hook's two."""
+    try:
+        sys._getframe(_MAX_FRAMES + 2)
+    except ValueError:
+        return False
+    return True
 
 
 def _check_stack_space(frames: int) -> None:
