@@ -1,5 +1,6 @@
 /* Building event objects, and calling Python listeners with them. */
 #include "engine.h"
+#include "headroom.h"
 
 /* The order of EVENT_ATTRIBUTES in kprof/tracefile/layout.py. */
 enum { TIME_NS, PID, TRACK_ID, NAME, DEV_ID, EVENT_ID, SECTION_ID, ATTRIBUTE_COUNT };
@@ -267,10 +268,12 @@ int deliver(Caller *caller, const kp_record *record, uint8_t category, PyObject 
         event.thread = kprof_thread_track(caller->thread)->id;
     SavedError interrupt = {0};
     *caller->muted = true;
+    int *headroom = begin_headroom();
     /* The length is read first: if another thread has just taken this thread's previous event from
      * the queue, it is then seen to be draining until it has delivered that event. */
     if (KP_UNLIKELY(kprof_state.queued || is_draining())) deliver_after_queued(&event, &interrupt);
     else call_listeners(&event, &interrupt);
+    end_headroom(headroom);
     return finish_delivery(caller, &interrupt);
 }
 

@@ -1,5 +1,6 @@
 /* Timing calls that have no annotation: hooked methods, and NumPy ufuncs. */
 #include "calls.h"
+#include "headroom.h"
 
 /* Makes a call, inside `span` unless that is None. It records no span if an annotation is timing
  * the span's callable already, or if numba's compiler made the call. */
@@ -22,7 +23,11 @@ static PyObject *hook_call(PyObject *object, PyObject *const *args, size_t count
     if (!kp_watchers() || !PyVectorcall_NARGS(count))
         return PyObject_Vectorcall(self->target, args, count, names);
     PyObject *span = lookup_by_address(self->spans, args[0]);
-    if (!span && !PyErr_Occurred()) span = PyObject_Vectorcall(self->helper, args, count, NULL);
+    if (!span && !PyErr_Occurred()) {
+        int *headroom = begin_headroom();
+        span = PyObject_Vectorcall(self->helper, args, count, NULL);
+        end_headroom(headroom);
+    }
     if (!span) return NULL;
     PyObject *result = auto_timed_call(span, PyObject_Vectorcall, self->target, args, count, names);
     Py_DECREF(span);

@@ -1,5 +1,6 @@
 /* Finding the track of the calling code: its task's, or else its thread's. */
 #include "engine.h"
+#include "headroom.h"
 
 /* A Python function that returns the running task's Track, or None. */
 static Global task_finder;
@@ -59,7 +60,9 @@ Caller *refresh_caller(PyThreadState *state) {
      * except through switch_track. */
     PyObject *finder = state->context_ver == 1 ? NULL : global_get(&task_finder);
     if (!finder) return cache_track(NULL, state);
+    int *headroom = begin_headroom();
     PyObject *found = PyObject_CallNoArgs(finder);
+    end_headroom(headroom);
     Py_DECREF(finder);
     if (!found) return NULL;
     Caller *caller = cache_track(Py_IS_TYPE(found, &TrackType) ? (Track *)found : NULL, state);
