@@ -107,6 +107,7 @@ class Trace:
 
     def _events(self, with_edges: bool) -> Iterator[Any]:
         run = self._open()
+        _warn_of_duplicates(run)
         timeline = EventStream(run)
         timeline.with_edges = with_edges
         for entry in timeline:
@@ -133,6 +134,7 @@ class Trace:
         if from_ns is not None and to_ns is not None and to_ns < from_ns:
             raise ValueError(f"to_ns ({to_ns}) is before from_ns ({from_ns})")
         run = self._open()
+        _warn_of_duplicates(run)
         limits = (None if limit is None else int(limit) for limit in (from_ns, to_ns))
         stream = SpanStream(run, window_of(run, *limits))
         table = read_table(stream)
@@ -161,6 +163,11 @@ class Trace:
     def __repr__(self) -> str:
         paths = [str(self.path), *self._paths[1:]]
         return f"kprof.load({', '.join(map(repr, paths))})"
+
+
+def _warn_of_duplicates(run: Run) -> None:
+    for item in data_loss.duplicate_files(run):
+        warnings.warn(item["message"], RuntimeWarning, stacklevel=3)
 
 
 def load(path: _PathLike | Iterable[_PathLike], *more: _PathLike) -> Trace:

@@ -14,7 +14,6 @@ from kprof.cli.terminal import escaping_stdout, is_broken_pipe
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.tracefile.read.events import Entry, EventStream
@@ -59,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
     traces = flags.select_repeats(arguments.traces, following=arguments.follow)
     types = tuple(_event_type(name) for names in arguments.type for name in names.split(","))
     matches_name = _name_matcher(arguments.name)
-    timeline = EventStream(open_run(*traces))
+    timeline = EventStream(flags.open_traces(traces))
     output = escaping_stdout()
 
     last_passed = False  # whether the latest event passed the filters

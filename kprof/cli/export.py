@@ -20,7 +20,6 @@ from kprof.cli.terminal import progress_bar
 from kprof.cli.usage import UsageError
 from kprof.common.console import is_terminal, print_notice
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.timeline.batches import TimelineBatch
@@ -113,7 +112,7 @@ def execute(arguments: argparse.Namespace) -> int:
             f"--within chooses samples, and the {output_format} format has none; "
             f"use {_join_with_or(_FORMATS_WITH_SAMPLES)}"
         )
-    run = open_run(*traces)
+    run = flags.open_traces(traces)
     limit_blas_threads()
     encode = _load_encoder(output_format)
 

@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kprof.cli.usage import UsageError
@@ -20,6 +21,7 @@ from kprof.tracefile.errors import TraceError
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing
+    from kprof.tracefile.read.run import Run
 
 # How many words of the program may come before its script, as in `-- python -u main.py`.
 _MAX_WORDS_BEFORE_SCRIPT = 3
@@ -55,9 +57,26 @@ def select_repeats(traces: list[str], following: bool = False) -> list[str]:
     """Replace each trace that holds repeats with one repeat's folder, and tell the user which.
 
     That is the repeat that reports show. With `following`, a repeat that is still running is
-    preferred. Duplicate paths are dropped.
+    preferred.
     """
-    return [_select_repeat(trace, following) for trace in dict.fromkeys(traces)]
+    selected = {trace: _select_repeat(trace, following) for trace in dict.fromkeys(traces)}
+    return [selected[trace] for trace in traces]
+
+
+def open_traces(traces: Sequence[str], shows_findings: bool = False) -> "Run":
+    """Open the traces as one run, and say so if any file would have counted twice.
+
+    With `shows_findings`, the copies inside one trace are left to the finding about them.
+    """
+    from kprof.tracefile.read.duplicates import describe
+    from kprof.tracefile.read.run import open_run
+
+    run = open_run(*traces)
+    if duplicates := [
+        each for each in run.duplicates if not (shows_findings and each.is_in_one_trace)
+    ]:
+        print_notice(describe(duplicates))
+    return run
 
 
 def _select_repeat(trace: str, following: bool) -> str:

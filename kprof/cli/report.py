@@ -73,6 +73,7 @@ def execute(arguments: argparse.Namespace) -> int:
         jobs=arguments.jobs,
         scheduler=arguments.scheduler,
         for_text=output_format == "text",
+        shows_findings=output_format == "text",
     )
 
     sources = read_sources(traces) if arguments.source and output_format == "text" else None
@@ -114,15 +115,16 @@ def read_summary(
     scheduler: str | None = None,
     for_text: bool = False,
     finish: bool = False,
+    shows_findings: bool = False,
 ) -> "SummaryData":
     """Summarise the traces as one run, with a progress bar if they are large.
 
     `jobs` and `scheduler` are as for the flags of those names. `for_text` limits the number of
     distinct names that get a row, since the text report shows few rows, and a million rows would
     take minutes and gigabytes. With `finish`, the same pass also finishes the traces, as
-    kprof/report/finish.py describes.
+    kprof/report/finish.py describes. `shows_findings` says that the user will see the findings.
     """
-    run = open_run(*traces)
+    run = flags.open_traces(traces, shows_findings)
     needs_every_name = span_filter is not None and bool(span_filter["within"])
     if for_text and not needs_every_name:
         run = run.with_max_labels(PRINTED_LABELS)

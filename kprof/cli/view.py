@@ -17,7 +17,6 @@ from kprof.cli.usage import UsageError
 from kprof.common.console import is_terminal, print_notice
 from kprof.launcher import signals
 from kprof.launcher.live import INTERRUPT_STATUS, LAUNCHER_PID_VARIABLE
-from kprof.tracefile.read.run import open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.live.follow import LiveAnalysis
@@ -44,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     traces = flags.select_repeats(arguments.traces, following=True)
-    open_run(*traces)  # so that a bad path is reported before the slow imports
+    flags.open_traces(traces)  # so that a bad path is reported before the slow imports
     limit_blas_threads()
     with contextlib.suppress(OSError, AttributeError):
         os.nice(_NICENESS)

@@ -14,6 +14,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory.host import host_name
 from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
+from kprof.tracefile.read import duplicates
 from kprof.tracefile.read.liveness import is_on_this_host
 from kprof.tracefile.read.run import Process, Run, exit_times, name_pids
 
@@ -79,6 +80,16 @@ def losses_after_pass(
     damage = [f"{result.process.path} {result.damage}" for result in results if result.damage]
     interrupted = [result.process for result in results if result.interrupted and not result.damage]
     return losses(run, run.problems + damage, interrupted, running)
+
+
+def duplicate_files(run: Run) -> list[Finding]:
+    """Return a finding if a trace holds a process's file more than once."""
+    copies = [duplicate for duplicate in run.duplicates if duplicate.is_in_one_trace]
+    if not copies:
+        return []
+    message = f"{duplicates.describe(copies)}. Remove the copy or link from the trace."
+    paths = [duplicate.path for duplicate in copies]
+    return [finding("duplicate-files", "warning", "", message, files=paths)]
 
 
 def unrecorded_workers(results: Sequence[ProcessResult]) -> list[Finding]:

@@ -21,7 +21,7 @@ from kprof.analysis.parallel.map_reduce import (
 from kprof.analysis.parallel.shards import build, split_into_shards
 from kprof.tracefile.errors import ReadError, TraceError
 from kprof.tracefile.header import read_header
-from kprof.tracefile.read.discover import identity_of, length_of
+from kprof.tracefile.read.duplicates import identity_of, length_of
 from kprof.tracefile.read.reader import ProgressCallback
 
 CONNECT_TIMEOUT_SECONDS = 10

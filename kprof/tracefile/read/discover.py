@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from kprof.tracefile.directory.repeats import Series, read_series
 from kprof.tracefile.directory.staging import StagingFolder
 from kprof.tracefile.errors import TraceError, WrongPathError
 from kprof.tracefile.header import Header, get_typed, read_header
+from kprof.tracefile.read.duplicates import Duplicate, distinct_in_folder, distinct_in_traces
 
 
 class Inputs(NamedTuple):
@@ -23,6 +23,7 @@ class Inputs(NamedTuple):
     paths: tuple[str, ...]  # passing these to `find` selects the same files, and the same repeat
     series: Series | None = None
     stages: tuple[StagingFolder, ...] = ()  # the staging folders that are not yet gathered
+    duplicates: tuple[Duplicate, ...] = ()
 
 
 def find(paths: Sequence[str]) -> Inputs:
@@ -32,10 +33,14 @@ def find(paths: Sequence[str]) -> Inputs:
     unreadable file is listed in `problems`.
     """
     distinct: dict[str, str] = {}
+    duplicates = []
     for path in paths:
-        distinct.setdefault(os.path.realpath(path), path)
+        if (real_path := os.path.realpath(path)) in distinct:
+            duplicates.append(Duplicate(path, distinct[real_path]))
+        distinct.setdefault(real_path, path)
     if len(distinct) == 1:
-        return _find_in_path(paths[0])
+        inputs = _find_in_path(paths[0])
+        return inputs._replace(duplicates=(*inputs.duplicates, *duplicates))
     all_inputs = []
     errors: dict[str, TraceError] = {}
     scan = functools.cache(folder.scan)
@@ -51,12 +56,16 @@ def find(paths: Sequence[str]) -> Inputs:
     problems = [problem for inputs in all_inputs for problem in inputs.problems]
     problems += map(_describe_skipped, errors.values())
     paths_read = [path for inputs in all_inputs for path in inputs.paths] + list(errors)
+    has_manifest = {path for inputs in all_inputs if inputs.manifests for path in inputs.headers}
+    headers, copies = distinct_in_traces([inputs.headers for inputs in all_inputs], has_manifest)
+    copies += [duplicate for inputs in all_inputs for duplicate in inputs.duplicates]
     return Inputs(
-        _distinct_headers(all_inputs),
+        headers,
         _distinct_manifests(all_inputs),
         list(dict.fromkeys(problems)),
         tuple(paths_read),
         stages=tuple(stage for inputs in all_inputs for stage in inputs.stages),
+        duplicates=(*copies, *duplicates),
     )
 
 
@@ -89,6 +98,11 @@ def _find_in_path(path: str) -> Inputs:
     if errors and not headers:
         raise errors[0]
     problems = [_describe_skipped(error) for error in errors]
+    headers, duplicates = distinct_in_folder(headers)
+    if left_out := {duplicate.path for duplicate in duplicates}:  # a copy replaces no lost file
+        contents = contents._replace(
+            files=[name for name in contents.files if name not in left_out]
+        )
     file_count = len(contents.files)
     for name in contents.others:
         if folder.is_manifest(name):
@@ -100,7 +114,9 @@ def _find_in_path(path: str) -> Inputs:
     problems += ranks.problems(contents)
     if expected > file_count and all(stage.is_accessible for stage in contents.stages):
         problems.append(f"{path} has {file_count} of the {expected} files that were written")
-    return Inputs(headers, contents.manifests, problems, (path,), stages=contents.stages)
+    return Inputs(
+        headers, contents.manifests, problems, (path,), None, contents.stages, tuple(duplicates)
+    )
 
 
 def _read_headers(paths: list[str]) -> tuple[dict[str, Header], list[TraceError]]:
@@ -145,26 +161,6 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs
     return Inputs({}, {}, [], (path,)) if is_companion else None
 
 
-def _distinct_headers(all_inputs: list[Inputs]) -> dict[str, Header]:
-    """Return one header for each process, by path.
-
-    A file can be reached through several paths, or exist as several copies. Prefer the longest
-    copy, then one that was closed, then one whose manifest was found too.
-    """
-    best: dict[object, tuple[tuple[int, int, bool], str, Header]] = {}
-    for inputs in all_inputs:
-        # Duplicates inside one trace are kept, as they are when that trace is read alone.
-        seen: Counter[object] = Counter()
-        for path, header in inputs.headers.items():
-            identity = identity_of(header)
-            seen[identity] += 1
-            key = (identity, seen[identity])
-            preference = (length_of(path), header.ending, bool(inputs.manifests))
-            if key not in best or preference > best[key][0]:
-                best[key] = preference, path, header
-    return {path: header for _, path, header in best.values()}
-
-
 def _distinct_manifests(all_inputs: list[Inputs]) -> dict[str, dict[str, Any]]:
     """Return one manifest for each launch, by path. Of several copies, prefer the latest."""
     best: dict[str, tuple[str, dict[str, Any]]] = {}
@@ -173,17 +169,3 @@ def _distinct_manifests(all_inputs: list[Inputs]) -> dict[str, dict[str, Any]]:
         if key not in best or len(manifest) > len(best[key][1]):  # a manifest only gains keys
             best[key] = path, manifest
     return dict(best.values())
-
-
-def identity_of(header: Header) -> tuple[object, ...]:
-    """Return a value that is unique to a recorded process, and is unchanged as its file grows."""
-    host_and_token = (get_typed(header.meta, key, str) for key in ("host", "token"))
-    return header.pid, header.start_ns, header.start_unix_ns, *host_and_token
-
-
-def length_of(path: str) -> int:
-    """Return the size of a file in bytes, or 0 if it cannot be found."""
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return 0

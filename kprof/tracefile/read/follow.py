@@ -90,7 +90,9 @@ class Follower:
             for process in absent
         ):
             raise removed
-        if any(process.gathered_path in gathered_paths for process in absent):
+        # A file is also replaced by a copy of it that has more records.
+        replaced = gathered_paths | {duplicate.path for duplicate in run.duplicates}
+        if any(replaced.intersection((each.path, each.gathered_path)) for each in absent):
             raise GatheredError(f"the files of {self.run.path} were gathered; read it again")
         return run
 

@@ -14,6 +14,7 @@ from kprof.tracefile.directory import folder
 from kprof.tracefile.directory.repeats import Series
 from kprof.tracefile.header import MAX_TIME_NS, Header, get_typed
 from kprof.tracefile.read import discover
+from kprof.tracefile.read.duplicates import Duplicate
 
 _MAX_LISTED_PIDS = 3
 
@@ -96,6 +97,7 @@ class Run(NamedTuple):
     paths: tuple[str, ...] = ("",)  # of the folders and files that were read
     series: Series | None = None  # all the repeats, if this run is the one shown for them
     max_labels: int | None = None  # the limit on labels that each process has
+    duplicates: tuple[Duplicate, ...] = ()  # the files and folders that would count twice
 
     def with_max_labels(self, limit: int | None) -> "Run":
         """Return a copy that tells at most `limit` labels apart in each process."""
@@ -154,6 +156,7 @@ def open_run(*paths: str) -> Run:
         [*inputs.problems, *filter(None, map(_describe_cut_off, inputs.manifests.values()))],
         inputs.paths,
         inputs.series,
+        duplicates=inputs.duplicates,
     )
 
 
