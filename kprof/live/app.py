@@ -15,7 +15,7 @@ from kprof.live import dialogs, header
 from kprof.live.dialogs import Choice, Dialog, Help, QuitQuestion
 from kprof.live.views import VIEWS, KernelsView, LinesView, View
 from kprof.live.views.view import TO_THE_END, SnapshotCache
-from kprof.report.canvas import Canvas
+from kprof.report.canvas import Canvas, leading_cells
 from kprof.report.phrases import row_title
 
 _POLL_SECONDS = 0.05
@@ -62,7 +62,7 @@ class Page(Widget, can_focus=True):
         width, height = self.size
         lines = [Text.assemble(*line) for line in self._draw(width, height).lines[:height]]
         for line in lines:
-            line.truncate(width, overflow="crop")
+            line.plain = leading_cells(line.plain, width)
         return Text("\n", no_wrap=True).join(lines)
 
 

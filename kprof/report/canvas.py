@@ -2,18 +2,20 @@
 
 Widths are in terminal cells, of which a character can take two. Text that comes from the profiled
 program must pass through `clean`, `pad`, `paragraph` or a `fit` method: they escape control
-characters.
+characters. Nothing here cuts a text inside a number.
 """
 
+import bisect
 import codecs
 import re
 import textwrap
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
-from kprof.analysis.names.shorten import hash_suffix
+from kprof.analysis.names.shorten import MODULE_PATH, hash_suffix
+from kprof.common import cutting
 from kprof.common.text import visible
 
 Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
@@ -22,9 +24,11 @@ MAX_NAME_WIDTH = 64  # of the first column of a table
 TAB_WIDTH = 4  # in source code
 
 _QUOTED = re.compile(r'"[^"]*"')
+_LOCATION = re.compile(r":[0-9]+$")
 _MAX_QUOTED_LENGTH = 240  # a longer quoted name in a paragraph is abbreviated
 _QUOTED_END_LENGTH = 60  # how much of each of its ends is kept
 _MAX_PARAGRAPH_LINES = 8
+_UNBREAKABLE_SPACE = "\0"  # between a number and its unit; cleaned text has none of its own
 
 
 class Glyphs(NamedTuple):
@@ -40,6 +44,38 @@ class Glyphs(NamedTuple):
 
 _UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…", "▁▂▃▄▅▆▇█")
 _ASCII = Glyphs("#", "|-", "`-", "| ", "...", "_.-=*#")
+
+
+def leading_cells(text: str, width: int) -> str:
+    """Return the start of `text` that fits in `width` cells, without a part of a number."""
+    if cell_len(text) <= width:
+        return text
+    too_long = bisect.bisect(range(len(text) + 1), width, key=lambda end: cell_len(text[:end]))
+    return cutting.head(text, max(too_long - 1, 0))
+
+
+def split_cells(text: str, width: int) -> list[str]:
+    """Split `text` into parts of at most `width` cells. A number that is wider gets its own."""
+    parts = []
+    while text:
+        parts.append(leading_cells(text, width) or text[: cutting.cut_after_number(text, 1)])
+        text = text[len(parts[-1]) :]
+    return parts
+
+
+class _Wrapper(textwrap.TextWrapper):
+    """Breaks a word that is longer than a line, such as a path, outside its numbers."""
+
+    def _handle_long_word(
+        self, reversed_chunks: list[str], cur_line: list[str], cur_len: int, width: int
+    ) -> None:
+        word = reversed_chunks.pop()
+        spaced = word.replace(_UNBREAKABLE_SPACE, " ")
+        end = cutting.cut_before_number(spaced, max(width - cur_len, 0))
+        if not (end or cur_line):
+            end = cutting.cut_after_number(spaced, 1)
+        cur_line += filter(None, [word[:end]])
+        reversed_chunks += filter(None, [word[end:]])
 
 
 class Canvas:
@@ -66,21 +102,24 @@ class Canvas:
         wrap_width = self.width - indent
         if cell_len(text) > len(text):
             wrap_width //= 2  # textwrap counts characters, and some of these take two cells
-        wrapper = textwrap.TextWrapper(
+        wrapper = _Wrapper(
             wrap_width,
             initial_indent=" " * max(len(prefix[0]) - indent, 0),
             break_on_hyphens=False,
             max_lines=_MAX_PARAGRAPH_LINES,
             placeholder=" " + self.glyphs.ellipsis,
         )
+        text = cutting.NUMBER.sub(lambda number: number[0].replace(" ", _UNBREAKABLE_SPACE), text)
         for index, line in enumerate(wrapper.wrap(text)):
+            line = line.replace(_UNBREAKABLE_SPACE, " ")
             self.add((" " * indent, "") if index else prefix, (line.lstrip(), style))
 
     def _abbreviate_quoted(self, match: re.Match[str]) -> str:
         text = match[0]
         if len(text) <= _MAX_QUOTED_LENGTH:
             return text
-        return text[:_QUOTED_END_LENGTH] + self.glyphs.ellipsis + text[-_QUOTED_END_LENGTH:]
+        head, tail = cutting.head(text, _QUOTED_END_LENGTH), cutting.tail(text, _QUOTED_END_LENGTH)
+        return head + self.glyphs.ellipsis + tail
 
     def clean(self, text: str) -> str:
         """Escape control characters, and any character that the output cannot encode."""
@@ -118,35 +157,33 @@ class Canvas:
         """Clean `text`, and cut out its middle. A dotted name loses its module path first."""
         end_length = 4 * max(width, MAX_NAME_WIDTH)
         if len(text) > 2 * end_length:  # the middle would be slow to clean, and is never shown
-            text = text[:end_length] + text[-end_length:]
+            text = cutting.head(text, end_length) + cutting.tail(text, end_length)
         text = self.clean(text)
         if cell_len(text) <= width:
             return text
         available = max(width - len(self.glyphs.ellipsis), 0)
-        unqualified = re.sub(r"^(\w+\.)+", "", text)
+        unqualified = MODULE_PATH.sub("", text)
         if unqualified == text:
             head_width = available // 2
         elif cell_len(unqualified) > available:
             return self._truncate(unqualified, width)
         else:
             head_width = min(available // 4, available - len(unqualified))
-        head, tail = text[:head_width], text[len(text) - available :]
-        while cell_len(head) > head_width:
-            head = head[:-1]
+        head, tail = leading_cells(text, head_width), text[max(len(text) - available, 0) :]
         while cell_len(head) + cell_len(tail) > available:
             tail = tail[1:]
-        return head + self.glyphs.ellipsis + tail
+        return head + self.glyphs.ellipsis + cutting.tail(text, len(tail))
 
     def fit_source(self, text: str, width: int) -> str:
         """Return a line of source code, cleaned and cut at its end to at most `width` cells."""
         # Characters can have no width, so their number needs a limit of its own.
         max_length = 4 * max(width, 0)
-        shown = self.clean(text[:max_length].expandtabs(TAB_WIDTH))
+        shown = self.clean(cutting.head(text, max_length).expandtabs(TAB_WIDTH))
         if len(text) <= max_length and cell_len(shown) <= width:
             return shown
         if width < len(self.glyphs.ellipsis):
             return ""
-        shown = set_cell_size(shown, width - len(self.glyphs.ellipsis))
+        shown = leading_cells(shown, width - len(self.glyphs.ellipsis))
         return shown.rstrip() + self.glyphs.ellipsis
 
     def fit_location(self, location: str, width: int) -> str:
@@ -159,12 +196,12 @@ class Canvas:
     def fit_details(self, text: str, width: int) -> str:
         """Fit a comma-separated list to `width` cells, by dropping whole items from its end.
 
-        If even the first item is too wide, it is cut at its end.
+        If even the first item is too wide, it is cut at its end, unless that is a line number.
         """
         text = self.clean(text)
         while cell_len(text) > width and ", " in text:
             text = text.rpartition(", ")[0]
-        return self.fit_source(text, width)
+        return (self.fit_location if _LOCATION.search(text) else self.fit_source)(text, width)
 
     def pad(self, text: str, width: int) -> str:
         """Return `fit(text, width)`, padded with spaces to exactly `width` cells."""

@@ -1,5 +1,6 @@
 """The hottest lines in the text report, the notebook's fragment and the HTML page."""
 
+import re
 import sys
 from types import SimpleNamespace
 
@@ -145,7 +146,8 @@ def test_awkward_text_stays_text_and_no_number_is_cut(no_events, width, encoding
     ]
     text = report(with_samples(no_events, lines), width, encoding=encoding)
     assert max(map(cell_len, text.splitlines())) <= width and len(text) < 2000
-    assert ":1234567  x\\x1b[31m" in text and "50.0%   1.00 s" in text and "90% f" in text
+    assert re.search(r":1234567 +x\\x1b\[31m", text)
+    assert "50.0%   1.00 s" in text and "90% f" in text
     assert "\x1b" not in text and "\t" not in text and text.encode(encoding)
 
 

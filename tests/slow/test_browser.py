@@ -324,3 +324,31 @@ def test_the_hottest_lines_have_their_source_only_if_asked(chromium, source):
     assert hottest[-1] == "40.0%" and ("b = a @ a" in hottest[0]) == source
     assert ("--source" in text(chromium, "lines-note")) != source
     assert chromium.errors == []
+
+
+def test_a_narrow_window_hides_no_part_of_a_number(show, clock):
+    with kprof.record("t", auto=False), kprof.kernel("assemble the matrix " * 4 + "123456 4.19 MB"):
+        allocate(4_190_000, 1, name="deep/" * 30 + "construct.py:1389")
+        clock.advance(5)
+    page = show(width=420)
+    # An ellipsis hides an inline block whole. A name that wraps is all inside its cell.
+    numbers = """[...document.querySelectorAll("#table .number, #memory .number")].map((box) => [
+        box.textContent,
+        getComputedStyle(box).display,
+        box.getBoundingClientRect().right <= box.closest('td').getBoundingClientRect().right,
+    ])"""
+    boxes = {text: tuple(rest) for text, *rest in page(numbers)}
+    assert boxes[":1389"] == ("inline-block", True)
+    assert boxes["123456"][0] == boxes["4.19 MB"][0] == "inline-block"
+    drawn = page("""(() => {
+        const texts = new Set();
+        const context = {
+            font: "test",
+            measureText: (text) => ({ width: 7 * text.length }),
+            fillText: (text) => texts.add(text),
+        };
+        for (let px = 0; px < 200; px++) drawTruncated(context, "step 1234 4.19 MB", 0, 0, px);
+        return [...texts];
+    })()""")
+    numbers_drawn = {text.removeprefix("step").strip(" …") for text in drawn if "step" in text}
+    assert numbers_drawn == {"", "1234", "1234 4.19 MB"}

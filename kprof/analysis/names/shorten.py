@@ -13,10 +13,13 @@ from typing import Any, TypeVar
 
 from kprof.analysis.names import cpp
 from kprof.analysis.schema import KERNEL_KINDS
+from kprof.common import cutting
 
 _Data = TypeVar("_Data")
 
 _SHORT_ENOUGH = 32  # a readable name of up to this many characters is left as it is
+#: What a dotted name loses first when it is truncated. The dot in "v1.5" does not end a module.
+MODULE_PATH = re.compile(r"^(\w+\.(?![0-9]))+")
 _KEPT_AT_EACH_END = 26  # of a short name that is still too long, so that no page must truncate it
 _MAX_HINTS = 3
 _WORD = re.compile(r"\w+[*&]*")
@@ -59,8 +62,9 @@ def short_names(
 
 
 def _truncated(text: str) -> str:
-    is_long = len(text) > 2 * _KEPT_AT_EACH_END + 3
-    return f"{text[:_KEPT_AT_EACH_END]}...{text[-_KEPT_AT_EACH_END:]}" if is_long else text
+    if len(text) <= 2 * _KEPT_AT_EACH_END + 3:
+        return text
+    return f"{cutting.head(text, _KEPT_AT_EACH_END)}...{cutting.tail(text, _KEPT_AT_EACH_END)}"
 
 
 def _hints(group: Mapping[str, str]) -> dict[str, list[str]]:
@@ -167,9 +171,11 @@ def could_be_shown_as(shown: str, name: str, short: str | None = None) -> bool:
     suffix = parts["mark"] or ""
     if suffix and suffix not in (hash_suffix(name), hash_suffix(short)):
         return False
-    if truncated := re.fullmatch(r"(.*?)(?:…|\.\.\.)(.+)", shown.removesuffix(suffix), re.S):
+    # One of the two ends can be empty, if a long number was left out there.
+    truncated = re.fullmatch(r"(.*?)(?:…|\.\.\.)(.*)", shown.removesuffix(suffix), re.S)
+    if truncated and (suffix or any(truncated.groups())):
         start, end = truncated.groups()
-        without_module = re.sub(r"^(\w+\.)+", "", short)
+        without_module = MODULE_PATH.sub("", short)
         forms = (short, short.removesuffix(suffix), without_module, name)
         return any(form.startswith(start) and form.endswith(end) for form in forms)
     if parsed is None or parsed.short != parts["base"]:

@@ -238,4 +238,6 @@ def _draw_histogram(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
         canvas.add((line, COLOURS.get(row["kind"], "")))
     left, right = f"min {units.duration(min_ns)}", f"max {units.duration(max_ns)}"
     middle = f"median {units.duration(row['p50_ns'])}, p99 {units.duration(row['p99_ns'])}"
-    canvas.add((left + middle.center(canvas.width - len(left + right)) + right, "dim"))
+    available = canvas.width - len(left + right)
+    middle = middle if len(middle) + 2 <= available else " "
+    canvas.add((left + middle.center(available) + right, "dim"))

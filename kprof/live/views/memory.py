@@ -9,7 +9,8 @@ from kprof.common import units
 from kprof.live.status import elapsed_text
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.phrases import COLOURS, block_text, memory_text
+from kprof.report.phrases import COLOURS, memory_text
+from kprof.report.text.memory import fit_block
 
 _AXIS_WIDTH = 9
 _MAX_BLOCKS = 3
@@ -50,4 +51,4 @@ def _draw_space(snapshot: Snapshot, memory: Memory, canvas: Canvas, chart_height
         canvas.add((axis_label.rjust(_AXIS_WIDTH - 1) + " ", "dim"), (line, COLOURS["memory"]))
     canvas.add((" " * _AXIS_WIDTH + "0" + elapsed_text(elapsed_ns).rjust(chart_width - 1), "dim"))
     for block in memory["at_peak"][:_MAX_BLOCKS]:
-        canvas.add((" " + canvas.fit(block_text(block), canvas.width - 1), ""))
+        canvas.add((" " + fit_block(block, canvas, canvas.width - 1), ""))

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from kprof.analysis.schema import Row, SummaryData
+from rich.cells import cell_len
+
+from kprof.analysis.schema import Block, Row, SummaryData
 from kprof.common import units
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 from kprof.report.phrases import COLOURS, block_text, memory_text
@@ -23,8 +25,32 @@ def draw_memory(summary: SummaryData, canvas: Canvas, limit: int) -> None:
         prefix = (f"{canvas.fit(memory['space'], _MAX_SPACE_WIDTH)}: ", COLOURS["memory"])
         canvas.paragraph(memory_text(memory, summary["running"]), prefix=prefix, indent=2)
         for block in memory["at_peak"][:limit]:
-            canvas.add(("  " + canvas.fit(block_text(block), canvas.width - 2), "dim"))
+            canvas.add(("  " + fit_block(block, canvas, canvas.width - 2), "dim"))
     _draw_allocating_rows(summary, canvas, limit)
+
+
+def fit_block(block: Block, canvas: Canvas, width: int) -> str:
+    """Return `block_text` in at most `width` cells. Its size and its line number stay whole."""
+    text = canvas.clean(block_text(block))
+    if cell_len(text) <= width:
+        return text
+    available = width - len(block_text(block | {"name": "-", "region": "-"})) + 2
+    region = canvas.fit(block["region"], max(available - cell_len(block["name"]), available // 3))
+    name = canvas.fit_location(block["name"], available - cell_len(region))
+    return block_text(block | {"name": name, "region": region})
+
+
+def _site_lines(sites: list[tuple[str, int]], canvas: Canvas, width: int) -> list[str]:
+    """List sites with their bytes. One that does not fit on a line starts the next."""
+    lines: list[str] = []
+    for name, size in sites:
+        size_text = f" ({units.size(size)})"
+        item = canvas.fit_location(name, width - len(size_text)) + size_text
+        if lines and cell_len(f"{lines[-1]}, {item}") <= width:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
 
 
 def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> None:
@@ -43,12 +69,9 @@ def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> N
     def draw_sites(region: str) -> None:
         if sites := site_bytes[region].most_common(_MAX_SITES):
             _, largest = sites[0]
-            text = ", ".join(
-                f"{name} ({units.size(size)})"
-                for name, size in sites
-                if size * 100 >= largest  # leave out those under 1% of the largest
-            )
-            canvas.add(("  " + canvas.fit(text, canvas.width - 2), "dim"))
+            notable = [(name, size) for name, size in sites if size * 100 >= largest]  # 1% or more
+            for text in _site_lines(notable, canvas, canvas.width - 2):
+                canvas.add(("  " + text, "dim"))
 
     rows = sorted(filter(_allocated, summary["rows"]), key=_allocated, reverse=True)
     canvas.add()

@@ -38,9 +38,11 @@ def draw_samples(groups: list[SampleGroup], canvas: Canvas, limit: int) -> None:
             if share < _MIN_SHARE:
                 break
             name = f"  {canvas.fit(function['name'], width // 2)}  "
+            place_width = width - cell_len(name)
+            place = canvas.fit_details(_location_and_caller(function), place_width)
             canvas.add(
                 (name, ""),
-                (canvas.pad(_location_and_caller(function), width - cell_len(name)), "dim"),
+                (place + " " * (place_width - cell_len(place)), "dim"),
                 (_time_cell(function["self_ns"]) + units.percent(share).rjust(_SHARE_WIDTH), ""),
             )
 

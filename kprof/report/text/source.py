@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rich.cells import chop_cells
-
 from kprof.analysis.schema import Function, Line, SummaryData
 from kprof.common import units
 from kprof.common.text import short_path
 from kprof.report import hot_lines
-from kprof.report.canvas import TAB_WIDTH, Canvas
+from kprof.report.canvas import TAB_WIDTH, Canvas, split_cells
 from kprof.report.phrases import comma_separated, location_text, scope_sentences
 
 #: The lines of each source file in a trace, without their line endings, by the file's path.
@@ -263,15 +261,14 @@ class SourcePrinter:
         width = max(canvas.width - len(margin), _MIN_SOURCE_WIDTH)
         indent = min(len(text) - len(text.lstrip()) + 2, width // 4)
         padding = " " * (len(margin) + indent)
-        first, *others = chop_cells(canvas.fit_source(text, width * _MAX_WRAPPED_LINES), width) or [
-            ""
-        ]
+        shown = canvas.fit_source(text, width * _MAX_WRAPPED_LINES)
+        first, *others = split_cells(shown, width) or [""]
         if not entries or not others:
             canvas.add((margin, style), (canvas.fit_source(text, width), style))
         else:
             canvas.add((margin, style), (first, style))
             rest = canvas.fit_source("".join(others), (width - indent) * (_MAX_WRAPPED_LINES - 1))
-            for part in chop_cells(rest, width - indent):
+            for part in split_cells(rest, width - indent):
                 canvas.add((padding + part, style))
         for line in entries:
             native = hot_lines.native_text(line["native"], line["self_ns"])

@@ -84,6 +84,23 @@ function el(tag, attributes, ...children) {
   return element;
 }
 
+// A number with its sign and its unit, as in kprof/common/cutting.py. A part of one reads as another number.
+const NUMBER =
+  /(0x[0-9a-f]+|[-+<~:]?[0-9]+(?:,[0-9]{3}|[.:][0-9]+)*(?:e[-+]?[0-9]+)?(?:%| (?:[num]?s|min|h|[kMGTP]?B(?:\/s)?|GFLOP\/s|[kMGTP])\b)?)/g;
+
+/** At most the first `length` characters of a text, without a part of a number. */
+function head(text, length) {
+  for (const { 0: number, index } of text.slice(0, length + 60).matchAll(NUMBER)) {
+    if (index < length && length < index + number.length) return text.slice(0, index);
+  }
+  return text.slice(0, length);
+}
+
+/** A text as nodes, with each number in a box that neither an ellipsis nor a line break divides. */
+function withWholeNumbers(text) {
+  return text.split(NUMBER).map((part, index) => (index % 2 ? el("span", { class: "number" }, part) : part));
+}
+
 // The hues, in degrees, that each kind of span can have.
 const KERNEL_HUES = [146, 84, 160, 118, 70];
 const HUES = {

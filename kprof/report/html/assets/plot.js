@@ -113,14 +113,14 @@ function textWidth(context, text) {
 
 /** Draw as much of a text as fits in `maxWidth`, or nothing if under two characters fit. */
 function drawTruncated(context, text, x, y, maxWidth) {
-  let truncated = text.slice(0, Math.ceil(maxWidth / 3)); // no character is narrower than about 3 pixels
+  let truncated = head(text, Math.ceil(maxWidth / 3)); // no character is narrower than about 3 pixels
   let width = textWidth(context, truncated);
   let length = truncated.length;
   while (width > maxWidth) {
     length = Math.min(Math.floor((length * maxWidth) / width), length - 1);
     if (length < 2) return;
     // Do not leave half of a surrogate pair before the ellipsis.
-    truncated = `${text.slice(0, length).replace(/[\ud800-\udbff]$/, "")}\u2026`;
+    truncated = `${head(text, length).replace(/[\ud800-\udbff]$/, "")}\u2026`;
     width = textWidth(context, truncated);
   }
   context.fillText(truncated, x, y);

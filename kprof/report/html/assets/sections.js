@@ -32,6 +32,12 @@ function noteLeftOut(sectionId, count, noun) {
   byId(sectionId).append(el("p", { class: "note" }, text));
 }
 
+/** The content of a name's cell, with a small `note` after it. It wraps, so that no line number is hidden. */
+function wrappingName(name, note, noteTooltip) {
+  const small = note ? el("small", { title: noteTooltip }, withWholeNumbers(note)) : null;
+  return el("div", { class: "wrapping" }, withWholeNumbers(name), small);
+}
+
 /** Fill in the table of the hottest lines. It starts with a few, and has a button for the rest. */
 function showLines({ lines, left_out: leftOut }) {
   const hasWaiting = lines.some((line) => line.waiting_ns);
@@ -45,9 +51,9 @@ function showLines({ lines, left_out: leftOut }) {
       el(
         "td",
         { class: "name" },
-        el("div", null, line.location, el("small", null, line.function)),
-        line.source ? el("div", { title: line.source }, el("code", null, line.source)) : null,
-        line.details ? el("div", { class: "dim", title: line.details }, line.details) : null,
+        wrappingName(line.location, line.function),
+        line.source ? el("div", { title: line.source }, el("code", null, withWholeNumbers(line.source))) : null,
+        line.details ? el("div", { class: "dim wrapping" }, withWholeNumbers(line.details)) : null,
       ),
       timeCell(line.self_ns),
       timeCell(line.total_ns),
@@ -75,11 +81,11 @@ function showSamples({ samples, left_out: leftOut }) {
   function groupElement(group, index) {
     const row = { name: group.region, kind: group.kind };
     const line = (func) => {
-      const details = el("small", { title: func.file }, locationAndCaller(func));
+      const name = wrappingName(func.name, locationAndCaller(func), func.file);
       return el(
         "tr",
         null,
-        el("td", { class: "name" }, el("div", null, func.name, details)),
+        el("td", { class: "name" }, name),
         timeCell(func.total_ns),
         timeCell(func.self_ns),
         shareCell(group.sampled_ns ? func.self_ns / group.sampled_ns : null, row),
@@ -101,7 +107,7 @@ function memoryLines(items, totalBytes) {
     el(
       "tr",
       null,
-      el("td", { class: "name" }, el("div", null, name || "(no name)")),
+      el("td", { class: "name" }, wrappingName(name || "(no name)")),
       el("td", { class: "dim" }, region),
       allocations == null ? null : el("td", null, withCommas(allocations)),
       el("td", { title: `${withCommas(bytes)} bytes` }, size(bytes)),
@@ -174,7 +180,7 @@ function hideTooltip() {
 /** Add a table of values that are already formatted. Each of `lines` is [name, texts]. */
 function showValueTable(sectionId, headings, lines) {
   const line = ([name, texts]) =>
-    el("tr", null, el("td", { class: "name" }, el("div", null, name)), texts.map((text) => el("td", null, text)));
+    el("tr", null, el("td", { class: "name" }, wrappingName(name)), texts.map((text) => el("td", null, text)));
   byId(sectionId).append(el("div", { class: "panel" }, tableOf(["Name", ...headings], lines.map(line))));
 }
 

@@ -10,7 +10,7 @@ const MAX_INDENT_LEVELS = 16;
 function nameButton(row, locate) {
   if (!row.kind) return el("span", { class: "dim" }, row.name);
   const attributes = { class: "link", title: row.full_name ?? "Find it in the timeline", click: () => locate(row) };
-  return el("button", attributes, swatch(row), row.name || "(no name)");
+  return el("button", attributes, swatch(row), withWholeNumbers(row.name || "(no name)"));
 }
 
 function updateMoreButton(button, remaining) {
