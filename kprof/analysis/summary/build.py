@@ -113,6 +113,7 @@ def build_summary(
     summary["narrowing"] = narrowing
     summary["findings"] = [
         *losses,
+        *data_loss.duplicate_files(run),
         *data_loss.unrecorded_workers(results),
         *data_loss.pairing_findings(spans.faults),
     ]

@@ -115,13 +115,14 @@ class _ThreadSampler:
             return
         # On entry to a function, the time so far was spent in its caller.
         frame = innermost.f_back if event == "call" else innermost
-        stack = []
+        stack: list[str] = []
         while frame and len(stack) < _MAX_FRAMES:
             stack.append(get_frame_info(frame))
             frame = frame.f_back
         stack.append(threading.current_thread().name)
-        seconds = self._pyinstrument._timer() - self._pyinstrument.last_profile_time
-        self._pyinstrument.last_profile_time += seconds
+        now = self._pyinstrument._timer()  # type: ignore[no-untyped-call]
+        seconds = now - self._pyinstrument.last_profile_time
+        self._pyinstrument.last_profile_time = now
         self._on_sample(stack[::-1], seconds, None)
 
     def _subscribe(self) -> None:

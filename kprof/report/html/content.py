@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
-from kprof.common import units
+from kprof.common import cutting, units
 from kprof.common.text import visible
 from kprof.report import hot_lines, overview, usage
 from kprof.report.canvas import TAB_WIDTH
@@ -58,8 +58,8 @@ class HotLine(NamedTuple):
 
 def display_text(value: object, max_length: int = MAX_NAME_LENGTH) -> str:
     """Return `value` as text, truncated and with control characters escaped, but not HTML."""
-    text = visible(str(value)[: max_length + 1])
-    return text if len(text) <= max_length else text[: max_length - 1] + "…"
+    text = visible(str(value)[: 2 * max_length])
+    return text if len(text) <= max_length else cutting.head(text, max_length - 1) + "…"
 
 
 def display_fields(item: Any, *keys: str) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def hot_line(summary: SummaryData, spot: hot_lines.HotSpot) -> HotLine:
     return HotLine(
         location=display_text(file) + colon + display_text(number),
         function=display_text(spot.function),
-        source=display_text((spot.source or "")[: MAX_NAME_LENGTH + 1].expandtabs(TAB_WIDTH)),
+        source=display_text((spot.source or "")[: 2 * MAX_NAME_LENGTH].expandtabs(TAB_WIDTH)),
         details=display_text(hot_lines.details_text(spot)),
         self_ns=spot.self_ns,
         total_ns=spot.total_ns,
