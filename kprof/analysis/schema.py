@@ -170,6 +170,7 @@ class Line(TypedDict):
     samples: int  # the number of CPU samples that `self_ns` rests on
     uncertain: bool  # there are too few of those
     rows: list[RowTime]  # longest first
+    waiting_for_workers_ns: int  # the part of `waiting_ns` in a pool or an executor, or in a join
 
 
 class Function(TypedDict):
@@ -187,6 +188,7 @@ class Function(TypedDict):
     samples: int
     uncertain: bool
     rows: list[RowTime]
+    waiting_for_workers_ns: int
 
 
 class Sampling(TypedDict):
@@ -202,6 +204,7 @@ class Sampling(TypedDict):
     idle_ns: int  # a pool's workers were spinning
     other_ns: int  # no line of the program was running
     waiting_ns: int  # the time for which lines of the program were off the CPU
+    waiting_for_workers_ns: int  # the part of that in a pool or an executor, or in a join
 
 
 class Finding(TypedDict):

@@ -6,7 +6,7 @@ escape the text: file names, function names and source code come from the profil
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from kprof.analysis.schema import (
     KERNEL_KINDS,
@@ -38,6 +38,19 @@ _MIN_NATIVE_SHARE = 0.1  # of the self time, for a native function to be named
 _MIN_WAITING_SHARE = 0.1  # of a line's own time or of the wall time, for waiting to be mentioned
 _MAX_IDLE_CPU_SHARE = 0.1  # of the wall time, for a program to count as mostly idle
 _MIN_SHARE = 0.01  # of the CPU time, for a line to be in a default table
+_MIN_EXPLAINED_SHARE = 0.1  # of a wait for workers, for other lines to count as its cause
+_MAX_PROCESSES_FOR_SLOWDOWN = 100  # it is computed for each line that waits
+
+
+class Times(Protocol):
+    """What is needed to rank a line or a function. The times are as in `Line`."""
+
+    @property
+    def self_ns(self) -> int: ...
+    @property
+    def waiting_ns(self) -> int: ...
+    @property
+    def waiting_for_workers_ns(self) -> int: ...
 
 
 class HotSpot(NamedTuple):
@@ -54,6 +67,7 @@ class HotSpot(NamedTuple):
     rows: Sequence[RowTime]
     lacks_line_tables: bool = False
     is_library: bool = False  # it is a library's function, or a native one
+    waiting_for_workers_ns: int = 0
 
     @property
     def code(self) -> str:
@@ -75,23 +89,39 @@ def hot_spots(summary: SummaryData) -> list[HotSpot]:
     spots += map(_function_spot, functions_without_line_tables(summary))
     spots = spots or list(map(_function_spot, summary["functions"]))
     spots = [spot for spot in spots if spot.self_ns or spot.waiting_ns]
-    return sorted(spots, key=lambda spot: -cost_ns(summary, spot.self_ns, spot.waiting_ns))
+    return sorted(spots, key=lambda spot: -cost_ns(summary, spot))
 
 
-def cost_ns(summary: SummaryData, self_ns: int, waiting_ns: int) -> int:
+def cost_ns(summary: SummaryData, times: Times) -> int:
     """Return the time by which a line or a function is ranked: its CPU time or its waiting.
 
-    Waiting counts only up to the wall time that CPU time does not explain. Otherwise an idle
-    thread, or one that waits for busy workers, would rank above the lines that do the work.
-    On busy cores, workers take much longer than their CPU time. So if the program has worker
-    processes or parallel loops, waiting counts only if it hardly used the CPU.
+    A wait for a pool of workers is only the effect of the workers' lines, so it counts only if
+    those explain little of it. Other waiting counts only up to the wall time in which no thread
+    ran or was ready to. Otherwise an idle thread would rank above the lines that do the work.
+    If the program has worker processes or parallel loops, waiting counts only if it hardly ran.
     """
-    if waiting_ns <= self_ns:
+    self_ns, waiting_ns, sampling = times.self_ns, times.waiting_ns, summary["sampling"]
+    if waiting_ns <= self_ns or not sampling:
         return self_ns
-    is_mostly_idle = sampled_cpu_ns(summary) < summary["wall_ns"] * _MAX_IDLE_CPU_SHARE
-    if not is_mostly_idle and _has_workers(summary):
+    slowdown = _slowdown_from_busy_cores(summary)
+    other_waiting_ns = sampling["waiting_ns"] - sampling["waiting_for_workers_ns"]
+    work_ns = sampling["lines_ns"] * slowdown + other_waiting_ns
+    if work_ns >= times.waiting_for_workers_ns * _MIN_EXPLAINED_SHARE:
+        waiting_ns -= times.waiting_for_workers_ns
+    runnable_ns = round(sampling["cpu_ns"] * slowdown)
+    if runnable_ns >= summary["wall_ns"] * _MAX_IDLE_CPU_SHARE and _has_workers(summary):
         return self_ns
-    return max(self_ns, min(waiting_ns, summary["wall_ns"] - sampled_cpu_ns(summary)))
+    return max(self_ns, min(waiting_ns, summary["wall_ns"] - runnable_ns))
+
+
+def _slowdown_from_busy_cores(summary: SummaryData) -> float:
+    """Return the time that threads ran or waited for a core, as a multiple of their CPU time."""
+    cpu_ns = wait_ns = 0
+    for process in summary["meta"]["processes"][:_MAX_PROCESSES_FOR_SLOWDOWN]:
+        if process["cpu_ns"] and process["cpu_wait_ns"] is not None:
+            cpu_ns += process["cpu_ns"]
+            wait_ns += process["cpu_wait_ns"]
+    return 1 + wait_ns / cpu_ns if cpu_ns else 1
 
 
 def _has_workers(summary: SummaryData) -> bool:
@@ -100,7 +130,7 @@ def _has_workers(summary: SummaryData) -> bool:
 
 def is_listed_for_waiting(summary: SummaryData, spot: HotSpot) -> bool:
     """Whether a line owes its place in a table to its waiting, and not to its CPU time."""
-    if cost_ns(summary, spot.self_ns, spot.waiting_ns) > spot.self_ns:
+    if cost_ns(summary, spot) > spot.self_ns:
         return True
     return spot.waiting_ns > spot.self_ns and spot.self_ns <= sampled_cpu_ns(summary) * _MIN_SHARE
 
@@ -114,9 +144,7 @@ def hottest(summary: SummaryData, spots: Sequence[HotSpot], top: int | None) -> 
         return list(spots[:top])
     min_ns = sampled_cpu_ns(summary) * _MIN_SHARE
     chosen = [
-        spot
-        for spot in spots[:TOP_LINES]
-        if spot is spots[0] or cost_ns(summary, spot.self_ns, spot.waiting_ns) >= min_ns
+        spot for spot in spots[:TOP_LINES] if spot is spots[0] or cost_ns(summary, spot) >= min_ns
     ]
     longest_wait = max(spots, key=lambda spot: spot.waiting_ns)
     is_notable = longest_wait.waiting_ns > summary["wall_ns"] * _MIN_WAITING_SHARE
@@ -179,6 +207,7 @@ def _remainder(functions: list[Function], lines: list[Line]) -> Line:
         self_ns=self_ns,
         total_ns=self_ns,
         waiting_ns=0,
+        waiting_for_workers_ns=0,
         native=[],
         source=None,
         samples=samples,
@@ -206,6 +235,7 @@ def _line_spot(line: Line) -> HotSpot:
         self_ns=line["self_ns"],
         total_ns=line["total_ns"],
         waiting_ns=line["waiting_ns"],
+        waiting_for_workers_ns=line["waiting_for_workers_ns"],
         uncertain=line["uncertain"] and line["self_ns"] > 0,
         native=line["native"],
         rows=line["rows"],
@@ -220,6 +250,7 @@ def _function_spot(function: Function) -> HotSpot:
         self_ns=function["self_ns"],
         total_ns=function["total_ns"],
         waiting_ns=function["waiting_ns"],
+        waiting_for_workers_ns=function["waiting_for_workers_ns"],
         uncertain=function["uncertain"] and function["self_ns"] > 0,
         native=(),
         rows=function["rows"],

@@ -33,6 +33,7 @@ def line(number, function, ms, kernel=None, **changes):
         "self_ns": ms * MS,
         "total_ns": ms * MS,
         "waiting_ns": 0,
+        "waiting_for_workers_ns": 0,
         "native": [],
         "source": SOURCE[number - 1] if 0 < number <= len(SOURCE) else None,
         "samples": ms // 4,
@@ -68,6 +69,7 @@ def with_samples(summary, lines=None, functions=None):
     parts = {"lines_ns": 1400, "compile_ns": 200, "import_ns": 400, "idle_ns": 0, "other_ns": 0}
     sampling = {key: ms * MS for key, ms in parts.items()}
     sampling |= {"samples": 500, "cpu_ns": 2000 * MS, "waiting_ns": 700 * MS}
+    sampling["waiting_for_workers_ns"] = 0
     return summary | {
         "wall_ns": 3000 * MS,
         "lines": lines,

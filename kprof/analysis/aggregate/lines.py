@@ -117,6 +117,7 @@ class LineAggregator(Aggregator):
             idle_ns=totals["idle_ns"],
             other_ns=totals["other_ns"],
             waiting_ns=totals["waiting_ns"],
+            waiting_for_workers_ns=totals["waiting_for_workers_ns"],
         )
         unsampled_rows = self._unsampled_rows.as_dict()
         for number, row in rows.items():

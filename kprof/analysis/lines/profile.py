@@ -20,6 +20,10 @@ MAX_LINES = 10_000
 MAX_FUNCTIONS = 5_000
 MAX_PARTS = 20  # of one entry's `native`, and of its `rows`
 
+# A thread that is blocked in one of these libraries or functions is waiting for workers.
+_POOL_LIBRARIES = ("concurrent", "multiprocessing", "joblib", "dask")
+_JOINS = (("threading", "Thread.join"), ("queue", "Queue.join"))
+
 _Key = TypeVar("_Key", "LineKey", Frame)
 
 
@@ -70,11 +74,19 @@ def _function_of(frame: Frame) -> Frame:
     return Frame._make((function, file, first_line, 0, *rest))
 
 
+def _waits_for_workers(called: Frame | None) -> bool:
+    """Whether a thread that is blocked in the library function `called` is waiting for workers."""
+    return called is not None and (
+        called.library in _POOL_LIBRARIES or (called.library, called.function) in _JOINS
+    )
+
+
 class _Times:
     """The sums of one line or function, in nanoseconds."""
 
     def __init__(self) -> None:
         self.self_ns = self.total_ns = self.waiting_ns = self.samples = 0
+        self.waiting_for_workers_ns = 0
         self.by_row: dict[RowKey, int] = {}  # of the self time
         self.by_library_function: dict[tuple[str, str], int] = {}  # by name and library
 
@@ -84,13 +96,17 @@ class _Times:
         if row:
             self.by_row[row] = self.by_row.get(row, 0) + cpu_ns
 
+    def add_waiting_time(self, waiting_ns: int, for_workers_ns: int) -> None:
+        self.waiting_ns += waiting_ns
+        self.waiting_for_workers_ns += for_workers_ns
+
     def add_library_time(self, name: tuple[str, str], cpu_ns: int) -> None:
         self.by_library_function[name] = self.by_library_function.get(name, 0) + cpu_ns
 
     def merge(self, other: "_Times") -> None:
         self.add_self_time(other.self_ns, other.samples, None)
         self.total_ns += other.total_ns
-        self.waiting_ns += other.waiting_ns
+        self.add_waiting_time(other.waiting_ns, other.waiting_for_workers_ns)
         for row, cpu_ns in other.by_row.items():
             self.by_row[row] = self.by_row.get(row, 0) + cpu_ns
         for name, cpu_ns in other.by_library_function.items():
@@ -147,11 +163,13 @@ class LineProfile:
 
     def add_waiting_time(self, to: Attribution, waiting_ns: int) -> None:
         """Add time for which a thread was off the CPU."""
+        for_workers_ns = waiting_ns if _waits_for_workers(to.library_function) else 0
+        self.totals["waiting_for_workers_ns"] += for_workers_ns
         for function in filter(None, (to.function, to.library_function)):
-            self._functions[function].waiting_ns += waiting_ns
+            self._functions[function].add_waiting_time(waiting_ns, for_workers_ns)
         if to.line:
             function = to.lines[to.line]
-            self._lines[to.line].waiting_ns += waiting_ns
+            self._lines[to.line].add_waiting_time(waiting_ns, for_workers_ns)
             self._note_function(to.line, (function.first_line, function.function))
 
     def merge(self, other: "LineProfile", new_paths: Mapping[str, str] | None = None) -> None:
@@ -185,6 +203,7 @@ class LineProfile:
                 samples=times.samples,
                 uncertain=times.samples < MIN_CERTAIN_SAMPLES,
                 rows=times.rows(),
+                waiting_for_workers_ns=times.waiting_for_workers_ns,
             )
             for key, times in _longest(self._lines, MAX_LINES)
         ]
@@ -205,6 +224,7 @@ class LineProfile:
                 samples=times.samples,
                 uncertain=times.samples < MIN_CERTAIN_SAMPLES,
                 rows=times.rows(),
+                waiting_for_workers_ns=times.waiting_for_workers_ns,
             )
             for frame, times in _longest(self._functions, MAX_FUNCTIONS)
         ]

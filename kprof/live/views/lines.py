@@ -100,7 +100,9 @@ def _part_in_row(spot: HotSpot, row: Row) -> HotSpot | None:
     if self_ns == spot.self_ns:
         return spot
     # Its other times are known only for the whole run, so they are left out.
-    return spot._replace(self_ns=self_ns, total_ns=0, waiting_ns=0, native=())
+    return spot._replace(
+        self_ns=self_ns, total_ns=0, waiting_ns=0, waiting_for_workers_ns=0, native=()
+    )
 
 
 def _searchable_texts(spot: HotSpot) -> list[str]:

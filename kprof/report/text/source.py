@@ -50,6 +50,12 @@ class Listing(NamedTuple):
         return self.function["waiting_ns"]
 
     @property
+    def waiting_for_workers_ns(self) -> int:
+        if self.lines or not self.function:
+            return sum(line["waiting_for_workers_ns"] for line in self.lines)
+        return self.function["waiting_for_workers_ns"]
+
+    @property
     def is_library(self) -> bool:
         return not self.lines and self.function is not None and self.function["library"] is not None
 
@@ -80,7 +86,7 @@ def listings_of(summary: SummaryData) -> list[Listing]:
         [*kept, *without_entry.values()],
         key=lambda item: (
             item.is_library,
-            -hot_lines.cost_ns(summary, item.self_ns, item.waiting_ns),
+            -hot_lines.cost_ns(summary, item),
         ),
     )
 

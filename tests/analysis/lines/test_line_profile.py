@@ -50,6 +50,7 @@ def test_time_in_a_library_is_the_self_time_of_the_line_that_called_it():
         "self_ns": 200 * MS,
         "total_ns": 200 * MS,
         "waiting_ns": 0,
+        "waiting_for_workers_ns": 0,
         "native": [{"name": "dgemm", "library": "OpenBLAS", "ns": 200 * MS}],
         "source": "    b = a @ a",
         "samples": 50,
@@ -76,6 +77,7 @@ def test_every_sample_is_accounted_for_and_rows_leave_out_compilation_and_idle_w
         "idle_ns": 20 * MS,
         "other_ns": 0,
         "waiting_ns": 200 * MS,
+        "waiting_for_workers_ns": 0,
     }
     assert samples_by(summary["rows"], "kind", "cpu_ns") == {"region": 85, "for": 15, "compile": 10}
 
