@@ -2,6 +2,9 @@
 
 Each task carries an invitation: an object that, when it is unpickled, makes the worker join the
 recordings that are running in the parent, and leave those that have stopped.
+
+Some workers cannot join: those of a pool that is no executor and is running already, and
+subinterpreters. This module detects them, so that the report can say so.
 """
 
 import functools
@@ -10,13 +13,16 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from kprof.core.backend import IN_SUBINTERPRETER, engine
 from kprof.integrations.imports import when_imported
+from kprof.tracefile import layout as fmt
 
 _EXECUTOR_MODULES = (
     "concurrent.futures.process",
     "joblib.externals.loky.process_executor",
     "loky.process_executor",
 )
+_INTERPRETERS_MODULE = "_interpreters"  # InterpreterPoolExecutor and concurrent.interpreters use it
 
 
 def send_with_tasks(make_invitation: Callable[[], object]) -> None:
@@ -30,7 +36,7 @@ def cancel_pending_patches() -> None:
 
     Those already patched stay so, since an invitation also tells a worker to stop recording.
     """
-    for name in _EXECUTOR_MODULES:
+    for name in (*_EXECUTOR_MODULES, _INTERPRETERS_MODULE):
         when_imported(name, None)
 
 
@@ -59,3 +65,25 @@ def count_unreachable_workers() -> int:
         for manager_thread in list(getattr(module, "_threads_wakeups", ())):
             executor_pids.update(list(getattr(manager_thread, "processes", None) or ()))
     return sum(child.pid not in executor_pids for child in multiprocessing.active_children())
+
+
+def note_subinterpreters() -> None:
+    """Note in the open traces that the process has a subinterpreter, now or once it makes one."""
+    if not IN_SUBINTERPRETER:
+        when_imported(_INTERPRETERS_MODULE, _watch_interpreters)
+
+
+def _watch_interpreters(module: Any) -> None:
+    if len(module.list_all()) > 1:
+        engine.write_meta(fmt.SUBINTERPRETERS, "1")
+    original = module.create
+    if hasattr(original, "_kprof"):
+        return
+
+    @functools.wraps(original)
+    def create(*args: Any, **kwargs: Any) -> Any:
+        engine.write_meta(fmt.SUBINTERPRETERS, "1")
+        return original(*args, **kwargs)
+
+    create._kprof = True  # type: ignore[attr-defined]
+    module.create = create

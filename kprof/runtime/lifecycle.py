@@ -149,12 +149,14 @@ def accept(description: str) -> _Invitation:
 def _invite_workers() -> None:
     when_imported("multiprocessing.process", _invite_multiprocessing_workers)
     pools.send_with_tasks(_Invitation)
+    pools.note_subinterpreters()
 
 
 def _stop_inviting_if_idle() -> None:
-    if not sinks.open_recordings():
-        when_imported("multiprocessing.process", None)
-        pools.cancel_pending_patches()
+    with sinks.lock:  # another thread may be starting a recording
+        if not sinks.open_recordings():
+            when_imported("multiprocessing.process", None)
+            pools.cancel_pending_patches()
 
 
 def _invite_multiprocessing_workers(process_module: Any) -> None:

@@ -8,6 +8,7 @@ import sys
 
 from kprof.common.console import notify
 from kprof.core import sinks
+from kprof.core.backend import IN_SUBINTERPRETER
 from kprof.core.options import RecordingOptions, from_environment
 from kprof.tracefile.directory import folder, host, staging
 from kprof.tracefile.errors import TraceError
@@ -25,6 +26,8 @@ def start_from_environment() -> None:
     """
     if _is_kprof_command():
         return
+    if IN_SUBINTERPRETER and sinks.INHERITED in os.environ:
+        return  # the main interpreter has done all this for the process
     try:
         # Tools come first, so that the recording leaves out the time that they take to load.
         if tools := os.environ.get(TOOLS_VARIABLE):

@@ -311,6 +311,7 @@ METADATA_KEY_PREFIX: Final = "metadata:"  # the prefix of a key that repeats a M
 SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler could not run
 SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
 SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach
+SUBINTERPRETERS: Final = "subinterpreters"  # present if the process had any
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
 
 MAX_NAME_BYTES: Final = 32768
