@@ -33,7 +33,7 @@ class Event:
     These keyword-only attributes are ignored by `==`, `hash`, `repr` and `str`:
         time_ns: When the event happened, on the same clock as `time.monotonic_ns()`.
         pid: The id of its process.
-        track_id: Its track (thread or asyncio task) within that process. Spans nest on a track.
+        track_id: Its track (thread or task) within that process. Spans nest on a track.
     """
 
     time_ns: int = field(default=0, kw_only=True, eq=False, repr=False)

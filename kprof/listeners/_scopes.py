@@ -19,7 +19,7 @@ from kprof.listeners._pairs import (
 def in_region(region: MatcherLike) -> Matcher:
     """Match the events inside any region whose push event `region` matches.
 
-    Only events on the region's own track (its thread or asyncio task) are inside it. The push and
+    Only events on the region's own track (its thread or task) are inside it. The push and
     the pop themselves are not. A kernel's device time matches if the kernel was launched inside.
     """
     inner = as_matcher(region)

@@ -17,7 +17,7 @@ class SequenceTimer(RegionTimer):
     Each of `steps` is a matcher. The timer waits for a region that the first step matches, times
     it, then waits for one that the second step matches, and so on. After the last step it starts
     again from the first. It ignores all other regions, and any that are nested in the one being
-    timed. Each track (thread or asyncio task) goes through the steps separately. `file` is as for
+    timed. Each track (thread or task) goes through the steps separately. `file` is as for
     `Timer`.
     """
 

@@ -122,7 +122,7 @@ class NvtxTool(SelfFilteringListener):
         elif event_type is ev.ProfileEvent:
             self._import_nvtx().mark(**options)
         elif event_type is ev.StartProfileSectionEvent or current_task_track() is not None:
-            # Sections and the spans of asyncio tasks may overlap, but pushed ranges must nest.
+            # Sections and the spans of tasks may overlap, but pushed ranges must nest.
             nvtx_range = _Range(thread, False, self._import_nvtx().start_range(**options))
         else:
             self._import_nvtx().push_range(**options)

@@ -63,7 +63,7 @@ static inline bool close_on_track(kp_thread *thread, kp_track *track, uint64_t t
 }
 
 void kp_native_close(kp_thread *thread, uint64_t token) {
-    /* The span may have begun on the thread's track although it runs in an asyncio task: the task
+    /* The span may have begun on the thread's track although it runs in a task: the task
      * becomes known only when Python code, such as an objmode block, emits an event. */
     if (!close_on_track(thread, kp_native_track(thread), token))
         close_on_track(thread, &thread->track, token);

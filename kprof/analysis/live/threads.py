@@ -25,7 +25,7 @@ class OpenSpan(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """What one thread, or one asyncio task on it, is doing now."""
+    """What one thread, or one task on it, is doing now."""
 
     process: Process
     thread: int

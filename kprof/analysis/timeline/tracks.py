@@ -1,6 +1,6 @@
 """Assigning spans to the tracks of a timeline. Spans on one track nest, and never partly overlap.
 
-Threads, asyncio tasks and parallel loops' workers each get a track. Spans that need not nest, such
+Threads, tasks and parallel loops' workers each get a track. Spans that need not nest, such
 as sections, get a group of tracks, called lanes, with as many as overlap at once.
 """
 
