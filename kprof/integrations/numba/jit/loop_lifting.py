@@ -79,7 +79,7 @@ def _separate_sites(func_ir: Any) -> None:
 def _site_positions(func_ir: Any, block: Any) -> list[int]:
     """Return the index of each call of a site in `block`.
 
-    Those around a call of a decorated function are left out: they can be lifted with that call.
+    Those around a call of a decorated global function are left out: they can be lifted with it.
     """
     return [
         index

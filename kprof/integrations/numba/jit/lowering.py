@@ -61,7 +61,7 @@ def _lower(context: Any, builder: Any, sig: Any, args: list[Any]) -> Any:
         ]
         if site.action == "begin":
             slot = tokens.slot(site.serial)
-            for numba_type, value in typed_args[1:]:  # bytes and flops
+            for numba_type, value in typed_args[1:3]:  # bytes and flops
                 if numba_type == types.none:
                     values.append(_I64(-1))  # not declared
                 else:

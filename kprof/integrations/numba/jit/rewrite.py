@@ -158,15 +158,17 @@ class Rewriter:
         self._erase_later(call.func)
         inner, begin_result = scope.make_temp(loc), scope.make_temp(loc)
         direct = ir.Expr.call(inner, call.args, call.kws, loc, call.vararg, call.varkwarg)
+        arguments = [None, span._bytes, span._flops]
         if isinstance(lookup := definition_of(self._ir, call.func), ir.Global):
             value, site.wraps_call = ir.Global(lookup.name, target, loc), True
         elif getattr(target, "is_compiling", False):
             value = ir.Global(target.__name__, target, loc)  # numba needs one to detect recursion
         else:
             value = ir.Const(target, loc)
+            arguments.append(inner)
         return [
             ir.Assign(value, inner, loc),
-            *self._emit(scope, site, [None, span._bytes, span._flops], loc, begin_result),
+            *self._emit(scope, site, arguments, loc, begin_result),
             ir.Assign(direct, statement.target, loc),
             *self._emit(scope, site.end(), [begin_result], loc),
         ]

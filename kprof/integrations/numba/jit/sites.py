@@ -30,8 +30,9 @@ class Site:
     """The begin or end of a block, or a push, pop or mark, at one place in compiled code.
 
     It is called as `site(name, bytes, flops)`, with None for an argument that is constant or not
-    given. An end is called with the result of its begin. In nopython mode, `lowering` compiles the
-    call. In object mode, Python runs `__call__`, which uses the ordinary annotations.
+    given. A begin may also get the function that it times, whose call then needs no second span. An
+    end is called with the result of its begin. In nopython mode, `lowering` compiles the call. In
+    object mode, Python runs `__call__`, which uses the ordinary annotations.
 
     The action "enter" works only in object mode. It is called with a context manager that cannot
     be compiled, such as a `Section`, and its name is the error for nopython mode.
@@ -57,7 +58,9 @@ class Site:
         site.wraps_call = self.wraps_call
         return site
 
-    def __call__(self, first: Any = None, *amounts: Any) -> "_Open | None":
+    def __call__(
+        self, first: Any = None, bytes: Any = None, flops: Any = None, function: Any = None
+    ) -> "_Open | None":
         if self.action == "end":
             if first is not None:
                 first.close()
@@ -68,9 +71,10 @@ class Site:
         if self.action == "begin":
             if self.wraps_call or not engine.live_epoch():
                 return None
-            declared = (-1 if amount is None else int(amount) for amount in amounts)
+            numbers = [-1 if amount is None else int(amount) for amount in (bytes, flops)]
+            numbers.append(0 if function is None else id(function))
             dev_id = 0 if self.category == fmt.REGION else SERIAL
-            return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *declared))
+            return _Open(Annotation(self.category, name, dev_id, self.file, self.line, *numbers))
         call = _caller_at(self.file, self.line)
         if self.action == "pop":
             call(pop_region)
@@ -129,7 +133,7 @@ class SiteType(types.Dummy, types.Callable):  # type: ignore[misc]
             raise errors.TypingError(self.site.name)
         args = tuple(map(types.unliteral, args))
         if self.site.action != "end" and args:
-            name, *amounts = args
+            name, *amounts = args[:3]
             if name not in (types.none, types.unicode_type):
                 raise errors.TypingError(f"kprof needs a str for a name, not {name}; use str()")
             for amount in amounts:

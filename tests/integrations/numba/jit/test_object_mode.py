@@ -193,6 +193,14 @@ def test_an_annotated_global_function_can_be_replaced_after_compilation(monkeypa
     assert f() == "ABC"
 
 
+def test_an_annotated_function_is_counted_once_however_it_is_named():
+    same = size
+    f = numba.jit(forceobj=True)(lambda a: size(a) + same(a))
+    with recorded(auto=True) as result:
+        assert f(np.ones(2)) == 4
+    assert result.calls == {"<lambda>": 1, "size": 2}
+
+
 def test_a_lifted_loop_is_a_kernel_of_its_own():
     line = next_line() + 3
 
