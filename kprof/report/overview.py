@@ -5,9 +5,11 @@ With the tree's top level, they add up to the wall time.
 
 from typing import NamedTuple
 
-from kprof.analysis.schema import Node, SummaryData
+from kprof.analysis.schema import Node, Row, SummaryData
+from kprof.common.compiled_code import NUMBA_STARTUP
 
 OVERLAP_NOTE = "Times are added up over threads, tasks and processes, so some of them overlap."
+STARTUP, CACHE_LOADS, COMPILATION = f"({NUMBA_STARTUP})", "(loading from cache)", "(compilation)"
 _MIN_OVERLAP_SHARE = 0.0005  # of the wall time; any less would be shown as 0.0%
 
 
@@ -25,23 +27,39 @@ def roots(summary: SummaryData) -> list[Node]:
     return [node for node in summary["tree"] if node["kind"] != "compile"]
 
 
+def part_name(row: Row) -> str:
+    """Return the part that a row of the kind "compile" counts for.
+
+    A function that was compiled for some calls, and loaded from numba's cache for others, counts as
+    a compilation.
+    """
+    if row["name"] == NUMBA_STARTUP:
+        return STARTUP
+    is_loaded = bool(row["cached"]) and row["cached"] == row["calls"] and not row["unfinished"]
+    return CACHE_LOADS if is_loaded else COMPILATION
+
+
 def compilation_ns(summary: SummaryData) -> int:
-    """Return the time of all compilations and loads from numba's cache, summed over threads."""
-    return sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile")
+    """Return the time of the part `COMPILATION`, summed over threads."""
+    return sum(part.ns for part in compilation_parts(summary) if part.name == COMPILATION)
 
 
 def compilation_parts(summary: SummaryData) -> list[Part]:
     """Return the parts that stand for the compilations at the top level of the tree."""
-    rows = [row for row in summary["rows"] if row["kind"] == "compile"]
-    if not rows:
+    compile_rows = [row for row in summary["rows"] if row["kind"] == "compile"]
+    parts = []
+    for name in (COMPILATION, CACHE_LOADS, STARTUP):
+        if rows := [row for row in compile_rows if part_name(row) == name]:
+            calls = None if name == STARTUP else sum(row["calls"] for row in rows)
+            unfinished = sum(row["unfinished"] for row in rows)
+            parts.append(Part(name, sum(row["self_ns"] for row in rows), calls, unfinished))
+    if not parts:
         return []
-    calls, unfinished = sum(row["calls"] for row in rows), sum(row["unfinished"] for row in rows)
-    compilation = Part("(compilation)", compilation_ns(summary), calls, unfinished)
     # What is left was run by a compiler, with no other span around it.
-    rest_ns = summary["wall_ns"] + summary["overlap_ns"] - compilation.ns
+    rest_ns = summary["wall_ns"] + summary["overlap_ns"]
     rest_ns -= sum(node["total_ns"] for node in roots(summary))
-    rest_ns -= sum(part.ns for part in _parts_in_no_nested_span(summary))
-    return [compilation, Part("(run by the compiler)", rest_ns)] if rest_ns > 0 else [compilation]
+    rest_ns -= sum(part.ns for part in parts + _parts_in_no_nested_span(summary))
+    return [*parts, Part("(run by the compiler)", rest_ns)] if rest_ns > 0 else parts
 
 
 def parts_outside_tree(summary: SummaryData) -> list[Part]:
