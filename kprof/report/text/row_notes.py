@@ -1,20 +1,25 @@
 """The lines of detail under a row in the text report."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kprof.analysis.schema import KERNEL_KINDS, Row
 from kprof.common import units
+from kprof.report import overview
 from kprof.report.phrases import comma_separated, location_text, loop_split_text, rates_text
 
 _MAX_LISTED_WORKERS = 4  # for a loop with more, only the range of their busy times is shown
 
 
-def row_notes(row: Row) -> list[str]:
-    """Return the lines to show under a row: details of its kind, its device time and its rates."""
+def row_notes(row: Row, compilations: Sequence[Row]) -> list[str]:
+    """Return the lines to show under a row: details of its kind, its device time and its rates.
+
+    `compilations` are the summary's rows of the kind "compile".
+    """
     describe = _DESCRIBERS.get(row["kind"])
+    details = [describe(row) if describe else "", _compile_time_note(row, compilations)]
     notes = [
-        describe(row) if describe else "",
+        comma_separated(details),
         loop_split_text(row),
         _device_note(row),
         rates_text(row),
@@ -51,9 +56,18 @@ def _describe_kernel(row: Row) -> str:
         details.append(f"max {units.duration(row['max_ns'])}")
     if row["bytes"] is not None:
         details.append(units.size(row["bytes"]))
-    if row["compile_ns"]:
-        details.append(f"+{units.duration(row['compile_ns'])} compiling")
     return comma_separated(details)
+
+
+def _compile_time_note(row: Row, compilations: Sequence[Row]) -> str:
+    """Say how long a kernel's calls spent compiling its function, or loading it."""
+    if row["kind"] not in KERNEL_KINDS or not row["compile_ns"]:
+        return ""
+    place = row["file"], row["line"]
+    own = [each for each in compilations if (each["file"], each["line"]) == place]
+    parts = set(map(overview.part_name, own or compilations)) - {overview.STARTUP}
+    activity = "loading from the cache" if parts == {overview.CACHE_LOADS} else "compiling"
+    return f"+{units.duration(row['compile_ns'])} {activity}"
 
 
 def _shape_text(shape: list[int]) -> str:
@@ -82,6 +96,8 @@ def _describe_loop(row: Row) -> str:
 
 
 def _describe_compilation(row: Row) -> str:
+    if overview.part_name(row) == overview.STARTUP:
+        return "once in each process, even if every function is cached"
     details = []
     if cached := row["cached"]:
         count = "" if cached == row["calls"] else f"{cached:,} "

@@ -140,7 +140,12 @@ def _kinds_shown_under_kernels(rows: list[Row]) -> set[str]:
     kernels = _rows_of(KERNEL_KINDS, rows)[:TOP_KERNELS]
     compiled = {kernel["name"] for kernel in kernels if kernel["compile_ns"]}
     kinds = set()
-    if all(row["name"] in compiled and not row["cached"] for row in _rows_of(["compile"], rows)):
+    compilations = _rows_of(["compile"], rows)
+    if all(
+        row["name"] in compiled and row["cached"] in (None, 0, row["calls"])
+        for row in compilations
+        if overview.part_name(row) != overview.STARTUP  # which the overview has
+    ):
         kinds.add("compile")
     loops = _rows_of(["loop"], rows)
     if len(loops) <= TOP_OTHERS and all(
@@ -157,13 +162,13 @@ def _draw_ranking(
 
     Each of the parallel `loops` becomes a note under its kernel.
     """
-    columns = tables.main_columns()
+    columns, compilations = tables.main_columns(), _rows_of(["compile"], summary["rows"])
     table = TimeTable(canvas, summary["wall_ns"], title, [column.heading for column in columns])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
         colour = COLOURS.get(row["kind"], "")
         table.add_line(tables.distinct_name(row), cells, ranked_ns(row), colour)
-        for note in row_notes(row):
+        for note in row_notes(row, compilations):
             table.add_note(note)
         if row["kind"] in KERNEL_KINDS:
             notes = [note for loop in loops for note in loop_notes(loop, row)]

@@ -1,0 +1,49 @@
+"""The report tells compiling from loading numba's cache, and both from numba's start-up."""
+
+import re
+
+from kprof.common.compiled_code import NUMBA_STARTUP
+from kprof.common.devices import SERIAL
+from kprof.core.backend import engine
+from kprof.report.canvas import Canvas
+from kprof.report.text.summary import draw_report
+from kprof.tracefile import layout as fmt
+from support.helpers import MS, recorded
+from support.sampled_summary import with_samples
+
+
+def run_with(clock, **flags_by_function):
+    """Return the summary of numba's start-up, and then a first call of each function."""
+
+    def compile_span(name, file, line, ms, flags):
+        span = engine.Span(fmt.COMPILE, name, 0, file, line)
+        span.__enter__()
+        clock.advance(ms)
+        span._exit_with_flags(flags)
+
+    with recorded() as result:
+        compile_span(NUMBA_STARTUP, "", 0, 150, fmt.END_CONTINUED)
+        for line, (name, flags) in enumerate(flags_by_function.items(), 1):
+            with engine.Span(fmt.FOR, name, SERIAL, "kernels.py", line):
+                compile_span(name, "kernels.py", line, 20 * line, flags)
+                clock.advance(5)
+    result.row(NUMBA_STARTUP, "compile")["cpu_ns"] = 150 * MS
+    return with_samples(result.data)
+
+
+def report(summary):
+    return draw_report(summary, Canvas(120)).plain()
+
+
+def test_each_has_a_line_of_its_own_and_a_kernels_note_says_which_it_did(clock):
+    text = report(run_with(clock, loaded=fmt.END_CACHED, fresh=0))
+    parts = re.findall(r"^(\([a-z -]+\)) +(\d*) +([\d.]+ ms)", text, re.M)
+    assert parts == [
+        ("(kernels)", "2", "10.0 ms"),
+        ("(compilation)", "1", "40.0 ms"),
+        ("(loading from cache)", "1", "20.0 ms"),
+        ("(numba start-up)", "", "150 ms"),
+    ]
+    assert "kernels.py:1, +20.0 ms loading from the cache\n" in text
+    assert "kernels.py:2, +40.0 ms compiling\n" in text
+    assert "Compilation " not in text  # the table would only repeat all this
