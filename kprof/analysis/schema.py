@@ -235,6 +235,7 @@ class ProcessInfo(TypedDict):
     cpu_wait_ns: int | None  # in which a thread could run but had no core, summed over threads
     max_rss_bytes: int | None
     lower_bounds: list[str]  # those of the last three keys whose true value may be higher
+    cores: int | None  # how many its affinity mask allowed
 
 
 class Rank(TypedDict):

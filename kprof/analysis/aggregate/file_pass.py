@@ -37,6 +37,7 @@ class ProcessResult(NamedTuple):
     array_allocations: int  # the number of blocks that NumPy and numba allocated
     metadata: dict[str, str]  # the metadata in its META records
     damage: str | None  # what is wrong with its file, worded to follow the file's name
+    worked_after_recording: bool  # so its resource usage includes work that is not in the trace
 
 
 class Ending(NamedTuple):
@@ -167,6 +168,7 @@ class FilePass:
             self.memory.array_allocations,
             self.reader.metadata,
             self.reader.damage,
+            self.reader.worked_after_recording,
         )
 
     def result_so_far(self, totals: Totals, now_ns: int | None) -> ProcessResult:

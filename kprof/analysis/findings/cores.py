@@ -91,13 +91,14 @@ def advise(summary: SummaryData, processes: Sequence[Process], run_ns: int) -> I
     measured = max(by_host.values(), key=_delay_ns)
     cpu_ns = sum(each.usage.cpu_ns for each in measured)
     wait_ns = sum(each.usage.wait_ns for each in measured)
-    stalls = [(_stall_ns(summary, row), row) for row in summary["rows"] if row["launch_ns"]]
-    # A thread that waits for a core also holds up the rest of its team, which then is not waiting
-    # for a core itself. So add the loops' stalls, as far as the other threads' waits explain them.
+    stalls = [(_stall_ns(summary, row), row) for row in summary["rows"] if _team_size(row) > 1]
+    # A thread that waits for a core also holds up the rest of its team. So add the part of the
+    # loops' stalls in which they had a core, as far as the other threads' waits explain it.
     part = summary["wall_ns"] / run_ns
     delay_ns = _delay_ns(measured)
     others_wait_ns = wait_ns - sum(each.usage.delay_ns for each in measured)
-    team_delay_ns = min(sum(ns for ns, _ in stalls), max(others_wait_ns, 0))
+    spinning_ns = sum(ns for ns, _ in stalls) * cpu_ns // (cpu_ns + wait_ns)
+    team_delay_ns = min(spinning_ns, max(others_wait_ns, 0))
     lost_ns = min(round(delay_ns * part + team_delay_ns), summary["wall_ns"])
     if lost_ns < max(_MIN_LOST_NS, _MIN_LOST_SHARE * summary["wall_ns"]):
         return
@@ -107,9 +108,13 @@ def advise(summary: SummaryData, processes: Sequence[Process], run_ns: int) -> I
     stall_ns, loop = max(stalls, key=lambda stall: stall[0], default=(0, None))
     if stall_ns < _MIN_STALL_SHARE * lost_ns:
         loop = None
-    elif wait_ns >= stall_ns / 2:  # the cause ranks above `launch-heavy`, which is its effect
-        lost_ns = max(lost_ns, stall_ns)
     shortage = _shortage(measured, loop, delay_ns)
+    # With a core for each thread, the work itself would still take its time.
+    idle_ns = summary["sampling"]["idle_ns"] if summary["sampling"] else 0
+    work_ns = max(cpu_ns * part - spinning_ns - idle_ns, 0) / shortage.wanted_cores
+    lost_ns = min(lost_ns, max(summary["wall_ns"] - round(work_ns), 0))
+    if loop and wait_ns >= stall_ns / 2:  # the cause ranks above `launch-heavy`, its effect
+        lost_ns = max(lost_ns, stall_ns)
     variables = _pool_variables(summary) if shortage.threads > 1 else []
     settings = dict.fromkeys(variables, str(shortage.advised_threads))
     host = measured[0].info["host"]
@@ -171,6 +176,13 @@ def _delay_ns(measured: Sequence[_Measured]) -> int:
     return total_ns
 
 
+def _team_size(row: Row) -> int:
+    """Return how many workers a parallel loop had in each process, or 0 for any other row."""
+    if row["kind"] != "loop":
+        return 0
+    return row["threads"] // max(len(nonzero(row["per_process_ns"])), 1)
+
+
 def _stall_ns(summary: SummaryData, loop: Row) -> int:
     """Return the wall time in which a parallel loop may have been held up by a waiting worker."""
     return row_wall_ns(summary, loop, (loop["launch_ns"] or 0) + (loop["preempted_ns"] or 0))
@@ -183,7 +195,7 @@ def _shortage(measured: Sequence[_Measured], loop: Row | None, delay_ns: int) ->
     weighted_threads = sum(usage.busy_threads * usage.wait_ns for usage in usages)
     threads = round(weighted_threads / sum(usage.wait_ns for usage in usages))
     if loop:  # its team may have been busy for only a part of the run
-        threads = max(threads, loop["threads"] // max(len(nonzero(loop["per_process_ns"])), 1))
+        threads = max(threads, _team_size(loop))
     affinity = 0
     for usage in usages:
         affinity |= usage.affinity

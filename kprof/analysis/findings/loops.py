@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from kprof.analysis.findings.savings import row_finding, row_wall_ns
 from kprof.analysis.schema import Finding, Row, SummaryData, loop_work_ns
-from kprof.common.units import duration, percent
+from kprof.analysis.sparse import nonzero
+from kprof.common.units import duration, percent, plural
 
 _MS = 10**6
 
@@ -13,9 +14,9 @@ _MIN_IDLE_NS = 10 * _MS
 _MIN_IMBALANCE_SHARE = 0.2  # of the slowest worker's time
 _MIN_IMBALANCE_SHARE_OF_LOOP = 0.05  # of the elapsed time
 _MIN_LAUNCHES = 10  # the first launch also starts the pool's threads
-_MIN_LAUNCH_NS = 10 * _MS
+_MIN_LAUNCH_NS = _MS
 _MIN_LAUNCH_SHARE = 1 / 3  # of the elapsed time
-_MIN_LAUNCH_SHARE_OF_WALL = 0.02
+_MIN_LAUNCH_SHARE_OF_PROGRAM = 0.05  # see `_program_ns`
 _SLOW_LAUNCH_NS = 200_000  # with free cores, a launch takes far less
 
 
@@ -47,21 +48,20 @@ def imbalance(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
 
 def launch_heavy(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each loop that spent much of its time starting and joining workers."""
+    program_ns = _program_ns(summary)
     for row in rows:
         launch_ns, calls = row["launch_ns"] or 0, row["calls"]
         if calls < _MIN_LAUNCHES or launch_ns <= _MIN_LAUNCH_SHARE * row["total_ns"]:
             continue
         saving_ns = row_wall_ns(summary, row, launch_ns)
-        if saving_ns < max(_MIN_LAUNCH_NS, _MIN_LAUNCH_SHARE_OF_WALL * summary["wall_ns"]):
+        if saving_ns < max(_MIN_LAUNCH_NS, _MIN_LAUNCH_SHARE_OF_PROGRAM * program_ns):
             continue
         serial_ns = sum(row["per_thread_ns"])
         advice = "Give each launch more work"
         if serial_ns < row["total_ns"]:
             how = "remove parallel=True" if _is_prange(row) else "use the Serial space"
             advice += f", or {how}: one thread would do the work in about {duration(serial_ns)}"
-        cause = ""
-        if launch_ns > _SLOW_LAUNCH_NS * calls:
-            cause = " A launch is that slow when a worker has to wait for a core."
+        cause = _describe_cause(summary, row, launch_ns / calls)
         message = (
             f'"{row["name"]}" spent {duration(launch_ns)} of its {duration(row["total_ns"])} '
             f"launching and joining its workers, {duration(launch_ns / calls)} for each of "
@@ -69,6 +69,33 @@ def launch_heavy(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
         )
         data = {"launch_ns": launch_ns, "calls": calls, "serial_ns": serial_ns}
         yield row_finding("launch-heavy", "warning", row, message, saving_ns, **data)
+
+
+def _program_ns(summary: SummaryData) -> int:
+    """Return the wall time without compilation and imports, which a longer run would not repeat."""
+    compilations = (row for row in summary["rows"] if row["kind"] == "compile")
+    start_up_ns = sum(row_wall_ns(summary, row, row["self_ns"]) for row in compilations)
+    if (sampling := summary["sampling"]) and sampling["import_ns"]:
+        # Imports are sampled as CPU time, and take longer than that on busy cores.
+        own_ns = sampling["lines_ns"] + sampling["waiting_ns"]
+        import_share = sampling["import_ns"] / (sampling["import_ns"] + own_ns)
+        start_up_ns += round(summary["untracked_ns"] * import_share)
+    return max(summary["wall_ns"] - start_up_ns, 0)
+
+
+def _describe_cause(summary: SummaryData, row: Row, each_ns: float) -> str:
+    """If a loop's workers lacked cores, return a sentence that says so, after a space."""
+    indexes = nonzero(row["per_process_ns"])
+    workers = row["threads"] // max(len(indexes), 1)
+    masks = [summary["meta"]["processes"][index]["cores"] for index in indexes]
+    if (cores := min(filter(None, masks), default=workers)) < workers:
+        return (
+            f" Its {workers:,} workers were allowed only {plural(cores, 'core')}, so set "
+            f"NUMBA_NUM_THREADS={cores}."
+        )
+    if workers > 1 and each_ns > _SLOW_LAUNCH_NS:
+        return " A launch is that slow when a worker has to wait for a core."
+    return ""
 
 
 def _is_prange(row: Row) -> bool:

@@ -12,6 +12,7 @@ from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_fil
 from kprof.analysis.schema import Narrowing, SummaryData, finding_order
 from kprof.analysis.summary import execs, ranks, repeats, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
+from kprof.analysis.summary.processes import without_usage
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.present import as_of_now
@@ -90,7 +91,9 @@ def build_summary(
     """
     # Another process or machine that read a file may have known it by a different path.
     results = [
-        result._replace(process=process)
+        result._replace(
+            process=without_usage(process) if result.worked_after_recording else process
+        )
         for result, process in zip(results, run.processes, strict=True)
     ]
     losses = data_loss.losses_after_pass(run, results, running)

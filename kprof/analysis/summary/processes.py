@@ -31,9 +31,14 @@ def process_info(process: Process, run_start_ns: int, end_ns: int) -> ProcessInf
         cpu_wait_ns=None,
         max_rss_bytes=None,
         lower_bounds=[],
+        cores=None,
     )
     if (usage := process.header.usage) is None:
         return info
+    info["cores"] = usage.affinity.bit_count() or None
+    # A worker that was terminated ran at least until it was last measured.
+    measured_ns = min(usage.time_ns, process.until_ns) - process.header.start_ns
+    info["wall_ns"] = max(info["wall_ns"], measured_ns)
     gap_ns = end_ns - process.shift_ns - usage.time_ns
     is_partial = gap_ns > max(_MAX_GAP_NS, _MAX_GAP_SHARE * info["wall_ns"])
     if is_partial and gap_ns > _UNKNOWN_GAP_SHARE * info["wall_ns"]:
@@ -47,3 +52,8 @@ def process_info(process: Process, run_start_ns: int, end_ns: int) -> ProcessInf
     elif 0 < usage.max_rss_bytes < (1 - _RSS_TOLERANCE) * usage.max_rss_bound_bytes:
         info["lower_bounds"] = ["max_rss_bytes"]
     return info
+
+
+def without_usage(process: Process) -> Process:
+    """Return a copy of a process whose resource usage is unknown."""
+    return process._replace(header=process.header._replace(usage=None))

@@ -19,6 +19,8 @@ from kprof.tracefile.read.run import Process
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
 
 #: A progress callback. Its argument is the number of bytes read since its last call.
+_MIN_SAMPLES_OF_WORK = 10
+
 ProgressCallback = Callable[[int], None]
 _T = TypeVar("_T")
 
@@ -74,6 +76,8 @@ class Reader:
         self.damage: str | None = None
         #: Whether the file has records from after its recording stopped. Those are left out.
         self.outlived_recording = False
+        #: Whether those records show that it worked on, and did not only wait.
+        self.worked_after_recording = False
         #: After a thread finds the file full, the others can still fill their own chunks. This has
         #: the time of the last such record on each track.
         self.last_ns_after_loss: dict[int, int] = {}
@@ -213,7 +217,9 @@ class Reader:
             self._last_ns_by_stream[chunk.stream] = int(batch.time[-1])
             if self._last_ns_by_stream[chunk.stream] > until_ns:
                 self.outlived_recording = True
-                batch = batch[: int(batch.time.searchsorted(until_ns, "right"))]
+                end = int(batch.time.searchsorted(until_ns, "right"))
+                self.worked_after_recording |= _shows_work(batch[end:])
+                batch = batch[:end]
         lost_from_ns = self.process.header.lost_from_ns
         if lost_from_ns is not None and len(batch) and batch.time[-1] > lost_from_ns:
             late = batch[(batch.time > lost_from_ns) & (batch.kind != fmt.STACK_SAMPLE)]
@@ -234,3 +240,11 @@ class Reader:
 
 def _has_only_samples(batch: Batch) -> bool:
     return fmt.FIELD_WEIGHT in batch.fields and bool((batch.kind == fmt.STACK_SAMPLE).all())
+
+
+def _shows_work(batch: Batch) -> bool:
+    """Whether a batch has a record other than a sample, or many of a running main thread."""
+    is_sample = batch.kind == fmt.STACK_SAMPLE
+    state = batch.flags & (fmt.SAMPLE_WAITING | fmt.SAMPLE_MAIN_THREAD)
+    running_samples = (is_sample & (state == fmt.SAMPLE_MAIN_THREAD)).sum()
+    return bool(not is_sample.all() or running_samples >= _MIN_SAMPLES_OF_WORK)

@@ -97,6 +97,17 @@ def test_a_launch_heavy_loop_that_is_a_small_part_of_the_run_is_not_reported():
     assert Result("t")["findings"] == []
 
 
+def test_launch_heavy_is_judged_without_compilation_and_knows_of_the_affinity_mask():
+    file = File("t", 100)
+    file.span(label("step", fmt.COMPILE), 5_000 * MS)
+    for _ in range(200):
+        launch(file, 50 * US, [5 * US, 5 * US])
+    end_with_usage(file, 5_000, 5, cores=[0])
+    result = Result("t")
+    assert codes_of(result) == ["compile-heavy", "launch-heavy"]
+    assert "Its 2 workers were allowed only 1 core" in text_of(result)
+
+
 def run_for(ms, pid=100, start_ms=0, **meta):
     file = File("t", pid, start_ms * MS, **meta)
     file.span(label("work"), ms * MS)
@@ -173,7 +184,26 @@ def test_a_pool_whose_workers_each_start_a_full_team():
     assert finding["data"]["causes"] == ["oversubscribed"]
     assert finding["data"]["settings"] == {"OMP_NUM_THREADS": "2"}
     assert "4 processes with 8 busy threads each shared 8 cores" in finding["message"]
-    assert finding["saving_ns"] == 15_010 * MS
+    assert finding["saving_ns"] == pytest.approx(15_000 * MS, rel=0.01)
+
+
+def test_workers_with_no_events_at_their_end_still_count_as_running_side_by_side():
+    end_with_usage(run_for(10_000), 100, 10)
+    for pid in (200, 201):
+        worker = run_for(0, pid, worker=True)
+        end_with_usage(worker, 40_000, 40_000, threads=8, ending=fmt.RUNNING, time_ns=10_000 * MS)
+    assert shortage()["data"]["settings"] == {"OMP_NUM_THREADS": "4"}
+
+
+def test_a_worker_that_works_on_after_the_block_has_unknown_usage():
+    end_with_usage(run_for(1_000), 100, 10, ending=fmt.STOPPED)
+    end_with_usage(run_for(9_000, 200, worker=True), 9_000, 10, ending=fmt.RUNNING)
+    idle = run_for(500, 201, worker=True)
+    idle.ns = 9_000 * MS
+    idle.put(fmt.STACK_SAMPLE, label("", fmt.STACK, file="", line=0), fmt.SAMPLE_WAITING)
+    end_with_usage(idle, 500, 10, ending=fmt.RUNNING)
+    cpu_ns = {each["pid"]: each["cpu_ns"] for each in Result("t")["meta"]["processes"]}
+    assert cpu_ns == {100: 100 * MS, 200: None, 201: 500 * MS}
 
 
 def test_only_the_starved_host_is_blamed_and_its_ranks_masks_are_joined():
