@@ -374,3 +374,19 @@ def test_a_local_cluster_counts_each_task_once_through_a_restart(command, script
     assert paths(summary["tree"]) == {("work",): 20, ("work", "inner"): 20}
     assert (losses(summary), summary["processes"]) == ([], 3)
     assert "unrecorded-workers" not in {finding["code"] for finding in summary["findings"]}
+
+
+def test_a_remote_workers_resource_usage_reaches_the_trace(client):
+    def burn():
+        import time
+
+        until = time.thread_time() + 0.1
+        while time.thread_time() < until:
+            pass
+
+    with kprof.record(client=client) as recording:
+        client.submit(burn, workers=["a"], pure=False).result()
+    processes = recording.summary().to_dict()["meta"]["processes"]
+    worker = max((each for each in processes if each["worker"]), key=lambda each: each["cpu_ns"])
+    assert worker["cpu_ns"] >= 10**8 and worker["max_rss_bytes"] > 10**7
+    assert worker["cpu_wait_ns"] is not None

@@ -17,10 +17,9 @@ from kprof.tracefile.read.decode import Decoder, carry_over
 from kprof.tracefile.read.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
+_MIN_SAMPLES_OF_WORK = 10  # see `_shows_work`
 
 #: A progress callback. Its argument is the number of bytes read since its last call.
-_MIN_SAMPLES_OF_WORK = 10
-
 ProgressCallback = Callable[[int], None]
 _T = TypeVar("_T")
 

@@ -171,6 +171,41 @@ def test_the_c_engine_reads_the_quota_of_a_control_group(version):
 
 
 @pytest.mark.slow
+def test_equal_workers_that_take_turns_on_one_core_are_preempted_and_not_imbalanced(run):
+    source = """
+        use_one_core()
+        import numba
+
+        @numba.njit(parallel=True)
+        def even(steps):
+            total = 0.0
+            for worker in numba.prange(2):
+                for step in range(steps):
+                    total += (step + worker) ** 0.3
+            return total
+
+        even(1)
+        with kprof.record("t"):
+            even(10_000_000)
+    """
+    run(source, NUMBA_NUM_THREADS="2", NUMBA_THREADING_LAYER="workqueue")
+    result = Result("t")
+    (loop,) = (row for row in result["rows"] if row["kind"] == "loop")
+    assert loop["preempted_ns"] > loop["total_ns"] / 4 and "imbalance" not in result.advice
+
+
+def test_a_process_that_execs_has_the_usage_of_both_programs(run):
+    source = """
+        import sys
+        task(0.1)
+        if len(sys.argv) == 1:
+            os.execv(sys.executable, [sys.executable, sys.argv[0], "again"])
+    """
+    (process,), _ = run(source, KPROF_OUTPUT="t")
+    assert process["cpu_ns"] >= 200 * MS
+
+
+@pytest.mark.slow
 def test_heat_on_one_core_leads_with_the_shortage_and_its_setting_cures_it(cli):
     """Two threads that spin while they wait, on one core, are short of cores on any machine."""
     core = min(os.sched_getaffinity(0))
