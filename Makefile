@@ -22,7 +22,7 @@ test: $(VENV)/test.stamp
 	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
-test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp
+test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(VENV)/frameworks.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
@@ -79,6 +79,11 @@ $(VENV)/kokkos.stamp: $(VENV)/pip.stamp
 # For the sampler's tests: numba calls BLAS through SciPy, and TBB is its third threading layer.
 $(VENV)/numba-extras.stamp: $(VENV)/pip.stamp
 	$(INSTALL) scipy "tbb; platform_machine == 'x86_64'"
+	touch $@
+
+# Annotations must be invisible to their compilers.
+$(VENV)/frameworks.stamp: $(VENV)/pip.stamp
+	$(INSTALL) torch==2.13.0 jax
 	touch $@
 
 $(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml

@@ -4,11 +4,11 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsIndex, TypeVar, overload
 
 from kprof.common.devices import SERIAL, THREADS, device_id
 from kprof.core.backend import engine
-from kprof.core.naming import checked_name
+from kprof.core.naming import checked_name, default_name, source_location
 from kprof.core.tasks import current_task_track
 from kprof.tracefile import layout as fmt
 
@@ -22,12 +22,12 @@ KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
 _ALL_SERIAL_INSTANCES = device_id("Serial", instance=0)
 _NOT_DECLARED = -1  # for a span's bytes or flops
 
-# `kprof.integrations` adds the support for GPUs to these two lists.
+# `kprof.integrations` adds the support for GPUs and other libraries to these two lists.
 #: Each waits for one kind of device. `fence` calls it with the fence's name, file and line.
 device_fences: list[Callable[[str, str, int], None]] = []
-#: Each takes a span and a callable. It returns a wrapper if the callable is a kernel for its kind
-#: of device, and otherwise None.
-device_wrappers: list[Callable[["Annotation", Any], Any]] = []
+#: Each takes a span and a callable. It returns a wrapper if the callable is of a kind that its
+#: library defines, such as a GPU kernel, and otherwise None.
+library_wrappers: list[Callable[["Annotation", Any], Any]] = []
 
 engine.set_task_finder(current_task_track)
 push_region = engine.push_region
@@ -39,6 +39,9 @@ class Annotation(engine.Span):
     """What `region` and `kernel` return: a context manager and a decorator, both reusable."""
 
     __slots__ = ()
+    # Once a library that works asynchronously is loaded, a method that looks at what each timed
+    # call returns, before its span ends.
+    _check_result: ClassVar[Callable[..., None] | None] = None
 
     def __call__(self, function: Annotatable, /) -> Annotatable:
         from kprof.core.wrapping import wrap  # imports inspect, which is slow to load
@@ -46,19 +49,17 @@ class Annotation(engine.Span):
         wrapped: Annotatable = wrap(self, function)
         return wrapped
 
-    def _for_function(
-        self, name: str, file: str, line: int, callable_id: int, parallel: bool
-    ) -> "Annotation":
+    def _for_function(self, function: Any, parallel: bool) -> "Annotation":
         """Return a copy of this annotation for one decorated function.
 
-        `name` is used only if this annotation has none. `callable_id` is the function's `id()`, and
         `parallel` is whether numba compiles it with `parallel=True`.
         """
         # A region has no device, and must not gain one.
         dev_id = THREADS if parallel and self._dev_id else self._dev_id
-        name = name if isinstance(self, _Unnamed) else self._name
+        name = default_name(function) if isinstance(self, _Unnamed) else self._name
+        file, line = source_location(function)
         return Annotation(
-            self._category, name, dev_id, file, line, self._bytes, self._flops, callable_id
+            self._category, name, dev_id, file, line, self._bytes, self._flops, id(function)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -143,7 +144,7 @@ def _decorate_unnamed(annotation: Annotation, function_name: str, argument: Any)
     """Handle a first argument that is not a str: None, as in `@region()`, or a function."""
     if argument is None:
         return annotation
-    if not (callable(argument) or hasattr(argument, "__get__")):
+    if not (callable(argument) or hasattr(argument, "__get__") or hasattr(argument, "__set__")):
         checked_name(function_name, argument)  # raises TypeError
     return annotation(argument)
 

@@ -1,68 +1,46 @@
 """Applying an annotation as a decorator, without changing how the decorated object behaves."""
 
+import copyreg
 import functools
 import inspect
 import sys
 import types
-from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
-from kprof.core.annotations import Annotation, device_wrappers
+from kprof.core import deferred, descriptors, function_wrappers
+from kprof.core.annotations import Annotation, library_wrappers
 from kprof.core.backend import engine
-from kprof.core.naming import default_name, source_location
+from kprof.core.object_proxy import ObjectProxy, is_importable, proxy_for, reduce_annotated
 from kprof.core.proxy import DispatcherProxy, Proxy, is_dispatcher
 
 # Python turns these into class or static methods automatically, but only if they are real
 # functions, so they must not get the C engine's wrapper.
 _IMPLICIT_METHODS = ("__new__", "__init_subclass__", "__class_getitem__")
+_first_step = function_wrappers.first_step  # wrappers that earlier releases pickled use this name
 
 
 def wrap(annotation: Annotation, target: Any) -> Any:
-    """Return a wrapper for `target` that runs each call inside a span copied from `annotation`.
+    """Return a stand-in for `target` that does its work inside spans copied from `annotation`.
 
     `target` is a function of any kind, a descriptor such as a property, or any other callable.
     """
-    if isinstance(target, classmethod | staticmethod):
-        return type(target)(wrap(annotation, target.__func__))
-    if isinstance(target, property):
-        for accessor, replace in (("fget", "getter"), ("fset", "setter"), ("fdel", "deleter")):
-            if (function := getattr(target, accessor)) is not None:
-                target = getattr(target, replace)(wrap(annotation, function))
-        return target
-    if isinstance(target, functools.cached_property | functools.singledispatchmethod):
-        return type(target)(wrap(annotation, target.func))
-    if isinstance(target, functools.partialmethod):
-        return type(target)(wrap(annotation, target.func), *target.args, **target.keywords)
-    if isinstance(target, type):
-        raise TypeError(f"kprof cannot annotate the class {target.__name__}; annotate its methods")
-    if not callable(target):
+    if not (callable(target) or _is_descriptor(target)):
         raise TypeError(f"kprof can annotate a function or a property, not {target!r}")
-
-    span = annotation._for_function(
-        default_name(target), *source_location(target), id(target), _is_parallel(target)
-    )
-    if inspect.isgeneratorfunction(target):
-        return functools.wraps(target)(_wrap_generator(span, target))
-    if inspect.iscoroutinefunction(target):
-        return functools.wraps(target)(_wrap_coroutine(span, target))
-    if inspect.isasyncgenfunction(target):
-        return functools.wraps(target)(_wrap_async_generator(span, target))
+    if isinstance(target, descriptors.BUILT_IN) or not callable(target):
+        copy = descriptors.copy_with_timed_functions(target, functools.partial(wrap, annotation))
+        if copy is not None:
+            return copy
+    span = annotation._for_function(target, _is_parallel(target))
     if inspect.isfunction(target):
-        wrapper = functools.wraps(target)(_wrap_function(span, target))
-        if target.__name__ in _IMPLICIT_METHODS:
-            return wrapper
-        return engine.traced(target, span, wrapper)
-    for wrap_for_device in device_wrappers:
-        if (wrapped := wrap_for_device(span, target)) is not None:
+        return wrap_function(span, target)
+    for wrap_for_library in library_wrappers:
+        if (wrapped := wrap_for_library(span, target)) is not None:
             return wrapped
+    if isinstance(target, type):
+        return _wrap_class(annotation, target)
     if is_dispatcher(target):
         return engine.traced(target, span, DispatcherProxy(span, target))
-    return Proxy(span, target)
-
-
-def _is_parallel(target: Any) -> bool:
-    """Whether `target` is a numba function with `parallel=True`."""
-    return is_dispatcher(target) and bool(target.targetoptions.get("parallel"))
+    return proxy_for(span, target, _timed_call(span, target) if callable(target) else None)
 
 
 def annotated_parts(value: Any) -> tuple[Annotation, Any] | None:
@@ -70,91 +48,93 @@ def annotated_parts(value: Any) -> tuple[Annotation, Any] | None:
 
     Return None for anything else, including annotated generators and coroutines.
     """
-    if type(value) not in (Proxy, DispatcherProxy, types.FunctionType, engine.traced):
+    cls = type(value)
+    if not (issubclass(cls, ObjectProxy) or cls in _WRAPPER_TYPES):
         return None
-    if "_kprof_span" in vars(value):
+    if not inspect.isfunction(value):
         return value._kprof_span, value.__wrapped__
-    if value.__code__ in _wrap_function.__code__.co_consts:  # it is that function's `annotated`
-        cells = inspect.getclosurevars(value).nonlocals
-        return cells["span"], cells["function"]
+    code = value.__code__
+    is_plain = function_wrappers.template_for(code) is function_wrappers.FUNCTION
+    if is_plain and function_wrappers.is_wrapper_code(code):
+        return function_wrappers.span_and_function(value)
     return None
 
 
-def _wrap_function(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
-    def annotated(*args: Any, **kwargs: Any) -> Any:
-        with span:
-            return function(*args, **kwargs)
-
-    return annotated
+_WRAPPER_TYPES = (Proxy, DispatcherProxy, types.FunctionType, engine.traced)
 
 
-def _wrap_coroutine(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a coroutine function. The span covers the whole coroutine, including its awaits."""
-
-    async def annotated(*args: Any, **kwargs: Any) -> Any:
-        with span:
-            return await function(*args, **kwargs)
-
-    return annotated
+def _is_descriptor(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in ("__get__", "__set__", "__delete__"))
 
 
-def _wrap_generator(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a generator function. Each resumption is a span, so the consumer's time is left out."""
-
-    def annotated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        generator = function(*args, **kwargs)
-        resume: Callable[[Any], Any] = generator.send
-        inputs: list[Any] = [None]
-        while True:
-            try:
-                with span:
-                    items = [resume(inputs.pop())]
-            except StopIteration as stop:
-                return stop.value
-            # Values pass through lists that are emptied at once, so that this frame does not keep
-            # a large array alive while it is suspended.
-            try:
-                inputs = [(yield items.pop())]
-                resume = generator.send
-            except BaseException as error:  # including the GeneratorExit from `close()`
-                inputs = [error]
-                resume = generator.throw
-
-    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-    return types.coroutine(annotated) if flags & inspect.CO_ITERABLE_COROUTINE else annotated
+def _is_parallel(target: Any) -> bool:
+    """Whether `target` is a numba function with `parallel=True`."""
+    return is_dispatcher(target) and bool(target.targetoptions.get("parallel"))
 
 
-def _wrap_async_generator(span: engine.Span, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap an async generator function. Each step is a span."""
-
-    async def annotated(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        generator = function(*args, **kwargs)
-        step = _first_step(generator)
-        while True:
-            try:
-                with span:
-                    items = [await step]
-            except StopAsyncIteration:
-                return
-            try:
-                sent = yield items.pop()
-            except BaseException as error:  # including the GeneratorExit from `aclose()`
-                step = generator.athrow(error)
-            else:
-                step = generator.asend(sent)
-
-    return annotated
+def wrap_function(span: Annotation, target: types.FunctionType) -> Any:
+    """Return a wrapper that times a Python function of any kind with `span`."""
+    template = function_wrappers.template_for(target.__code__)
+    if template is not function_wrappers.FUNCTION:
+        wrapper = function_wrappers.wrap_function(template, span, target)
+    elif deferred.may_defer(target):
+        template = function_wrappers.DELEGATING
+        wrapper = function_wrappers.wrap_function(template, span, target, deferred.call)
+    else:
+        wrapper = function_wrappers.wrap_function(template, span, target)
+        if target.__name__ not in _IMPLICIT_METHODS:
+            wrapper = engine.traced(target, span, wrapper)
+    # Pickle saves a real function by its name. After `timed = region(module.function)`, that name
+    # still leads to the bare function, so the wrapper needs a proxy that pickles in another way.
+    if type(wrapper) is types.FunctionType and is_importable(target):
+        is_implicit = target.__name__ in _IMPLICIT_METHODS
+        return wrapper if is_implicit else proxy_for(span, target, wrapper, shown=wrapper)
+    return wrapper
 
 
-def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
-    """Return an async generator's first step, without registering it with the event loop.
+def _timed_call(span: Annotation, target: Any) -> Any:
+    """Return a function that calls `target`, which is not a function itself, inside `span`."""
+    function = target
+    while isinstance(function, functools.partial | types.MethodType):
+        function = function.func if isinstance(function, functools.partial) else function.__func__
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code and function_wrappers.template_for(code) is not function_wrappers.FUNCTION:
+        return functools.partial(deferred.create, span, target)
+    if deferred.may_defer(target):
+        return functools.partial(deferred.call, span, target)
+    wrapper = function_wrappers.wrap_callable(function_wrappers.FUNCTION, span, target)
+    return engine.traced(target, span, wrapper)
 
-    The loop must close only the wrapper, which closes this generator in turn. Pickled wrappers
-    refer to this function by name.
+
+def _wrap_class(annotation: Annotation, cls: type) -> type:
+    """Time the construction of a class's instances.
+
+    No other object can stand in for a class, so this changes the class itself. That would reach
+    every other user of a library's class, so those are refused.
     """
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, lambda _: None)
-    try:
-        return generator.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
+    module = sys.modules.get(cls.__module__)
+    folders = (getattr(module, "__file__", None) or "").split("/")
+    is_library = cls.__module__.partition(".")[0] in sys.stdlib_module_names or any(
+        name in folders for name in ("site-packages", "dist-packages")
+    )
+    for name in () if is_library else ("__init__", "__new__"):
+        if isinstance(constructor := vars(cls).get(name), types.FunctionType | staticmethod):
+            setattr(cls, name, wrap(annotation, constructor))
+            return cls
+    reason = "belongs to a library" if is_library else "defines no __init__ to time"
+    raise TypeError(
+        f"kprof cannot annotate the class {cls.__name__}, which {reason}; annotate its methods, "
+        'or call it inside `with kprof.region("name"):`'
+    )
+
+
+def _reduce_traced(function: Any) -> str | tuple[Any, ...]:
+    """Tell pickle how to save one of the C engine's wrappers."""
+    if inspect.isfunction(function) and (parts := annotated_parts(function)):
+        return reduce_annotated(function, *parts)
+    reduced: str | tuple[Any, ...] = function.__reduce__()
+    return reduced
+
+
+if isinstance(engine.traced, type):  # the Python engine has no such class
+    copyreg.pickle(engine.traced, _reduce_traced)

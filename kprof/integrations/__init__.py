@@ -4,10 +4,12 @@ A library is hooked only once the program has imported it.
 """
 
 import sys
+from types import FunctionType, ModuleType
 from typing import Any
 
 from kprof.core import annotations
 from kprof.core.backend import engine
+from kprof.integrations.imports import when_imported
 
 
 def write_library_versions() -> None:
@@ -34,5 +36,46 @@ def _wrap_cuda(span: annotations.Annotation, function: Any) -> Any:
     return annotated.wrap(span, function)
 
 
+def _wrap_torch_module(span: annotations.Annotation, target: Any) -> Any:
+    """Return `target` annotated with `span` if it is a `torch.nn.Module`, and otherwise None."""
+    if not isinstance(target, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        return None
+    from kprof.integrations import torch
+
+    return torch.wrap_module(span, target)
+
+
+def _wrap_pytest_fixture(span: annotations.Annotation, target: Any) -> Any:
+    """Return a timed copy of `target` if it is a fixture. pytest would not recognise a proxy."""
+    if type(target).__module__ != "_pytest.fixtures":
+        return None
+    from kprof.core.descriptors import copy_with_timed_functions
+
+    return copy_with_timed_functions(target, span)
+
+
+def _hide_from_torch_compile(dynamo: ModuleType) -> None:
+    from kprof.integrations import torch
+
+    torch.hide_from_compiler()
+
+
+def _teach_dill(dill: ModuleType) -> None:
+    """Have dill save the C engine's wrappers as it does functions. It goes by the exact type."""
+    if isinstance(engine.traced, type):
+        save_function = dill.Pickler.dispatch[FunctionType]
+
+        def save(pickler: Any, wrapper: Any) -> None:
+            if isinstance(wrapper, FunctionType):
+                save_function(pickler, wrapper)
+            else:  # it wraps a numba dispatcher
+                pickler.save_reduce(*wrapper.__reduce__(), obj=wrapper)
+
+        dill.register(engine.traced)(save)
+
+
 annotations.device_fences.append(_fence_cuda)
-annotations.device_wrappers.append(_wrap_cuda)
+annotations.library_wrappers.append(_wrap_cuda)
+annotations.library_wrappers += (_wrap_torch_module, _wrap_pytest_fixture)
+when_imported("torch._dynamo", _hide_from_torch_compile)
+when_imported("dill", _teach_dill)

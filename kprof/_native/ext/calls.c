@@ -87,7 +87,8 @@ static PyObject *traced_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
  * inspect, cloudpickle and frameworks see the function that the Python engine would have
  * returned. */
 static PyObject *traced_getattr(PyObject *self, PyObject *name) {
-    static const char *own_attributes[] = {"__call__", "__get__", "__reduce__", "__reduce_ex__"};
+    static const char *const own_attributes[] = {"__call__", "__get__", "__reduce__",
+                                                 "__reduce_ex__", "__deepcopy__"};
     for (size_t i = 0; i < sizeof own_attributes / sizeof *own_attributes; i++)
         if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, own_attributes[i]) == 0)
             return PyObject_GenericGetAttr(self, name);
@@ -95,12 +96,29 @@ static PyObject *traced_getattr(PyObject *self, PyObject *name) {
 }
 
 static int traced_setattr(Wrapper *self, PyObject *name, PyObject *value) {
+    /* Calls go straight to the target, so it must have the new defaults too. */
+    if (PyFunction_Check(self->helper) && PyUnicode_Check(name) &&
+        (PyUnicode_CompareWithASCIIString(name, "__defaults__") == 0 ||
+         PyUnicode_CompareWithASCIIString(name, "__kwdefaults__") == 0) &&
+        PyObject_SetAttr(self->target, name, value) < 0)
+        return -1;
     return PyObject_SetAttr(self->helper, name, value);
+}
+
+/* For `inspect.getattr_static`, which goes around `traced_getattr`. */
+static PyObject *traced_dict(Wrapper *self, void *Py_UNUSED(closure)) {
+    return PyObject_GetAttrString(self->helper, "__dict__");
+}
+
+/* Like a function or a numba dispatcher, a wrapper is its own copy. */
+static PyObject *traced_copy(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return Py_NewRef(self);
 }
 
 static PyObject *traced_repr(Wrapper *self) { return PyObject_Repr(self->helper); }
 
-/* A function is pickled by name, and a proxy in its own way. */
+/* A function is pickled by name, and a proxy in its own way. For a function that its name does not
+ * lead to, see `_reduce_traced` in core/wrapping.py. */
 static PyObject *traced_reduce(Wrapper *self, PyObject *Py_UNUSED(unused)) {
     if (PyFunction_Check(self->helper)) return PyObject_GetAttrString(self->helper, "__qualname__");
     return PyObject_CallMethod(self->helper, "__reduce__", NULL);
@@ -109,6 +127,13 @@ static PyObject *traced_reduce(Wrapper *self, PyObject *Py_UNUSED(unused)) {
 static PyMethodDef traced_methods[] = {
     {"__reduce__", METHOD(traced_reduce), METH_NOARGS, NULL},
     {"__reduce_ex__", METHOD(traced_reduce), METH_O, NULL},
+    {"__copy__", METHOD(traced_copy), METH_NOARGS, NULL},
+    {"__deepcopy__", METHOD(traced_copy), METH_O, NULL},
+    {0},
+};
+
+static PyGetSetDef traced_getsets[] = {
+    {"__dict__", (getter)traced_dict, NULL, NULL, NULL},
     {0},
 };
 
@@ -121,4 +146,5 @@ PyTypeObject TracedType = {
     .tp_setattro = (setattrofunc)traced_setattr,
     .tp_repr = (reprfunc)traced_repr,
     .tp_methods = traced_methods,
+    .tp_getset = traced_getsets,
 };

@@ -16,6 +16,7 @@ from numba.core.caching import Cache
 
 from kprof.core import wrapping
 from kprof.core.annotations import Annotation
+from kprof.core.function_wrappers import is_wrapper_code
 from kprof.integrations.patches import Patches
 
 _SPANS = "_kprof_spans"  # an attribute of numba's FunctionIdentity
@@ -40,7 +41,7 @@ def unwrap(bytecode: Any) -> tuple[Any, list[Annotation]]:
     if spans and _is_compiling_whole_function():
         identity.func, identity.code = function, function.__code__
         setattr(identity, _SPANS, spans)  # numba may interpret the same bytecode again
-    if _is_wrapper(identity.code):
+    if is_wrapper_code(identity.code):
         raise errors.TypingError(
             f"{identity.func_qualname} has a kprof decorator below numba's, which does not work "
             "for a generator, a ufunc, a stencil or a GPU kernel. Swap them: put @kprof.region or "
@@ -56,10 +57,6 @@ def _without_decorators(function: Any) -> tuple[Any, list[Annotation]]:
         spans.append(parts[0])
         function = parts[1]
     return function, spans
-
-
-def _is_wrapper(code: Any) -> bool:
-    return (code.co_filename, code.co_name) == (wrapping.__file__, "annotated")
 
 
 def _is_compiling_whole_function() -> bool:
