@@ -54,10 +54,11 @@ PyTypeObject HookType = {
 /* A NumPy ufunc has no class to hook, but each has its own vectorcall pointer. Replacing that
  * pointer keeps the object's type and identity. This holds the objects that were changed:
  * {id(object): (object, span, original pointer)} */
-static PyObject *intercepted;
+static PyObject *ATOMIC_WITHOUT_GIL intercepted;
 
-static vectorcallfunc *vectorcall_slot(PyObject *object) {
-    return (vectorcallfunc *)((char *)object + Py_TYPE(object)->tp_vectorcall_offset);
+static void set_vectorcall(PyObject *object, vectorcallfunc function) {
+    char *slot = (char *)object + Py_TYPE(object)->tp_vectorcall_offset;
+    __atomic_store_n((vectorcallfunc *)slot, function, __ATOMIC_RELEASE);
 }
 
 static vectorcallfunc original_vectorcall(PyObject *entry) {
@@ -67,33 +68,48 @@ static vectorcallfunc original_vectorcall(PyObject *entry) {
 static PyObject *intercepted_call(PyObject *object, PyObject *const *args, size_t count,
                                   PyObject *names) {
     PyObject *entry = lookup_by_address(intercepted, object);
-    if (!entry) return PyErr_NoMemory();
+    /* With no entry, another thread has restored the original pointer since this call began. */
+    if (!entry) return PyErr_Occurred() ? NULL : PyObject_Vectorcall(object, args, count, names);
     PyObject *result = auto_timed_call(PyTuple_GET_ITEM(entry, 1), original_vectorcall(entry),
                                        object, args, count, names);
     Py_DECREF(entry);
     return result;
 }
 
+/* Replaces the object's pointer, unless that has been done. Returns -1 with an exception. */
+static int add_intercept(PyObject *object, PyObject *span) {
+    vectorcallfunc original = PyVectorcall_Function(object);
+    if (!original || original == intercepted_call) return 0;
+    if (!intercepted && !(intercepted = PyDict_New())) return -1;
+    PyObject *key = PyLong_FromVoidPtr(object);
+    PyObject *entry = Py_BuildValue("OOK", object, span, (unsigned long long)(uintptr_t)original);
+    int result = key && entry ? PyDict_SetItem(intercepted, key, entry) : -1;
+    Py_XDECREF(key);
+    Py_XDECREF(entry);
+    if (result == 0) set_vectorcall(object, intercepted_call);
+    return result;
+}
+
 PyObject *intercept(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *object, *span;
     if (!PyArg_ParseTuple(args, "OO!", &object, &SpanType, &span)) return NULL;
-    vectorcallfunc original = PyVectorcall_Function(object);
-    if (!original || original == intercepted_call) Py_RETURN_NONE;
-    if (!intercepted && !(intercepted = PyDict_New())) return NULL;
-    PyObject *key = PyLong_FromVoidPtr(object);
-    PyObject *entry = Py_BuildValue("OOK", object, span, (unsigned long long)(uintptr_t)original);
-    bool stored = key && entry && PyDict_SetItem(intercepted, key, entry) == 0;
-    Py_XDECREF(key);
-    Py_XDECREF(entry);
-    if (!stored) return NULL;
-    *vectorcall_slot(object) = intercepted_call;
-    Py_RETURN_NONE;
+    lock_setup();
+    int result = add_intercept(object, span);
+    unlock_setup();
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *end_intercepts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    PyObject *entry;
-    for (Py_ssize_t position = 0; intercepted && PyDict_Next(intercepted, &position, NULL, &entry);)
-        *vectorcall_slot(PyTuple_GET_ITEM(entry, 0)) = original_vectorcall(entry);
-    if (intercepted) PyDict_Clear(intercepted);
+    if (!intercepted) Py_RETURN_NONE;
+    lock_setup();
+    PyObject *entries = PyDict_Values(intercepted);
+    for (Py_ssize_t i = 0; entries && i < PyList_GET_SIZE(entries); i++) {
+        PyObject *entry = PyList_GET_ITEM(entries, i);
+        set_vectorcall(PyTuple_GET_ITEM(entry, 0), original_vectorcall(entry));
+    }
+    if (entries) PyDict_Clear(intercepted);
+    unlock_setup();
+    if (!entries) return NULL;
+    Py_DECREF(entries); /* last: freeing a ufunc can run any code */
     Py_RETURN_NONE;
 }
