@@ -93,6 +93,24 @@ def duplicate_files(run: Run) -> list[Finding]:
 
 
 def unrecorded_workers(results: Sequence[ProcessResult]) -> list[Finding]:
+    """Return a finding for each kind of worker that could not join the recording."""
+    return [*_earlier_workers(results), *_subinterpreters(results)]
+
+
+def _subinterpreters(results: Sequence[ProcessResult]) -> list[Finding]:
+    pids = [
+        result.process.header.pid for result in results if fmt.SUBINTERPRETERS in result.metadata
+    ]
+    if not pids:
+        return []
+    message = (
+        "The program used subinterpreters, in which annotations and waits are not recorded. Only "
+        "the CPU time of their lines is sampled. To see the rest, use threads or processes."
+    )
+    return [finding("subinterpreters", "warning", "", message, pids=pids)]
+
+
+def _earlier_workers(results: Sequence[ProcessResult]) -> list[Finding]:
     """Return a finding if workers were not recorded because they started before `record()`."""
     counts = (
         result.metadata.get(f"earlier-workers:{result.process.header.meta.get('token')}", "")
