@@ -166,4 +166,6 @@ def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("KPROF_FAIL_ON_SKIP"):
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
+    if report.passed and os.environ.get("KPROF_FAIL_ON_GIL") and sys._is_gil_enabled():
+        report.outcome, report.longrepr = "failed", "the GIL is on"
     return report

@@ -90,6 +90,13 @@ def test_the_engine_under_stress_loses_no_span(build):
     assert whole["dropped_events"] == 0
 
 
+@pytest.mark.parametrize("build", ["c", "python"])
+def test_threads_that_share_state_get_exact_counts(build):
+    rounds = int(SECONDS * (5 if build == "c" else 0.5)) or 1
+    done = run_python(build, SUPPORT / "thread_races.py", rounds)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @needs_sampler
 @pytest.mark.parametrize("build", ["c", *SANITIZER_RUNTIMES])
 def test_the_sampler_under_stress_harms_nothing(build):

@@ -77,16 +77,24 @@ def run_program(build, source):
 
 
 @functools.cache
-def python_environment(build):
-    """Return the variables under which this Python imports a sanitized copy of kprof."""
+def python_environment(build, planted_fault=None):
+    """Return the variables under which this Python imports a sanitized copy of kprof.
+
+    `planted_fault` changes the copy: it is a file of `ext/`, a text in it, and its replacement.
+    """
     package = scratch_folder() / "kprof"
     shutil.copytree(REPOSITORY / "kprof", package, ignore=shutil.ignore_patterns("*.so"))
+    if planted_fault:
+        name, text, replacement = planted_fault
+        source = package / "_native/ext" / name
+        assert text in source.read_text()
+        source.write_text(source.read_text().replace(text, replacement))
     python_headers = ["-isystem", sysconfig.get_path("include")]
     libraries = {
         "libkprof.so": [*library_objects(build), "-Wl,-soname,libkprof.so"],
         "_engine.so": [
             *python_headers,
-            *NATIVE.glob("ext/*.c"),
+            *package.glob("_native/ext/*.c"),
             "libkprof.so",
             "-Wl,-rpath,$ORIGIN",
         ],
@@ -103,7 +111,8 @@ def python_environment(build):
     return SANITIZER_OPTIONS | {
         "LD_PRELOAD": " ".join(preloaded),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit; see test_leaks.py
-        "PYTHONMALLOC": "malloc",  # so that the sanitizer sees each Python object
+        # With malloc the sanitizer sees each Python object. Free-threaded Python does not allow it.
+        "PYTHONMALLOC": "default" if sysconfig.get_config_var("Py_GIL_DISABLED") else "malloc",
         "PYTHONPATH": f"{package.parent}:{REPOSITORY / 'tests'}",
         "KPROF_ENGINE": "c",
     }
