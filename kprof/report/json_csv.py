@@ -17,7 +17,7 @@ from kprof.report.usage import usage_totals
 _RUN_COLUMNS_AFTER = {
     "device_ns": ("wall_ns", "complete", "dropped_events"),
     "gflop_per_s": ("within", "skip_first", "repeat", "repeats"),
-    "preempted_ns": ("run_cpu_ns", "cpu_wait_ns", "max_rss_bytes"),
+    "preempted_ns": ("run_cpu_ns", "cpu_wait_ns", "max_rss_bytes", "running", "unrecorded_ns"),
 }
 _ENCODER = json.JSONEncoder(default=SparseList.to_list)
 
@@ -65,6 +65,8 @@ def _run_values(summary: SummaryData) -> dict[str, object]:
         "wall_ns": summary["wall_ns"],
         "complete": summary["complete"],
         "dropped_events": summary["dropped_events"],
+        "running": summary["running"],
+        "unrecorded_ns": summary["unrecorded_ns"],
         "within": narrowing["within"] if narrowing else None,
         "skip_first": narrowing["skip_first"] if narrowing else 0,
         "repeat": next((repeat["number"] for repeat in repeats if repeat["shown"]), 1),

@@ -47,9 +47,8 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
     """Yield a finding if kprof's own overhead distorts the times of spans."""
     overhead_ns = summary["overhead_ns"] or 0
     # Compare with the time in spans. Against the wall time, start-up would hide the distortion.
-    timed_ns = sum(
-        row["self_ns"] for row in summary["rows"] if row["kind"] not in ("compile", "loop")
-    )
+    rows = (row for row in summary["rows"] if row["kind"] not in ("compile", "loop", "section"))
+    timed_ns = sum(row["self_ns"] for row in rows) + summary["section_only_ns"]
     if not summary["rows"] or overhead_ns < max(_MIN_OVERHEAD_NS, _MIN_OVERHEAD_SHARE * timed_ns):
         return
     worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
@@ -62,7 +61,7 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
             "Annotate the loop around those calls instead"
         )
     message = (
-        f"kprof added about {duration(overhead_ns)} of overhead, compared with "
+        f"Recording spans added about {duration(overhead_ns)}, compared with "
         f"{duration(timed_ns)} in all spans, so short spans look longer than they are. {source}, "
         "or use kprof.pause()."
     )
@@ -75,6 +74,7 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     """Yield a finding if compilation took a large share of the run. Cache loads do not count."""
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
+    with_loads_ns = sum(row["self_ns"] for row in rows)  # what the report shows as compilation
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
     by_process: Counter[int] = Counter()
@@ -83,10 +83,13 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     saving_ns = processes_wall_ns(summary, by_process, compile_ns)
     if compile_ns < _MIN_COMPILE_NS or saving_ns < _MIN_COMPILE_SHARE * summary["wall_ns"]:
         return
+    took = duration(with_loads_ns)
+    if loads_ns := with_loads_ns - compile_ns:
+        took += f", of which {duration(loads_ns)} was loading from the cache"
     message = (
-        f'Compiling took {duration(compile_ns)}, and "{rows[0]["name"]}" took the longest. With '
-        "cache=True on an @njit function, only the first run compiles it. Where you cannot set "
-        "that, as in a library or for kprof.parallel_for, profile a longer run."
+        f'Compiling took {took}, and "{rows[0]["name"]}" took the longest. With cache=True on an '
+        "@njit function, only the first run compiles it. Where you cannot set that, as in a "
+        "library or for kprof.parallel_for, profile a longer run."
     )
     yield row_finding("compile-heavy", "info", rows[0], message, saving_ns, compile_ns=compile_ns)
 

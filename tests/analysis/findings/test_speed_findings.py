@@ -59,10 +59,7 @@ def test_high_overhead(count, ns, is_reported, known_costs, clock):
         repeat(kprof.region("hot"), count, clock, ns)
     assert ("high-overhead" in result.advice) == is_reported
     if is_reported:
-        assert (
-            "about 2.00 ms of overhead, compared with 20.0 ms"
-            in result.advice["high-overhead"]["message"]
-        )
+        assert "about 2.00 ms, compared with 20.0 ms" in result.advice["high-overhead"]["message"]
         assert result.advice["high-overhead"]["name"] == "hot"
 
 

@@ -258,3 +258,29 @@ def test_an_idle_worker_does_not_lengthen_the_run_but_a_busy_one_is_counted_to_i
     stamp_heartbeat(busy.path, 70 * MS)
     result = Result("t")
     assert (result["wall_ns"], result.row("stuck")["total_ns"]) == (100 * MS, 70 * MS)
+
+
+def test_compilation_is_one_figure_in_the_overview_the_headlines_and_the_finding():
+    file = forged.File("t", 1)
+    file.put(fmt.BEGIN, label("solve", fmt.FOR))
+    file.put(fmt.BEGIN, label("solve", fmt.COMPILE))
+    file.put(fmt.BEGIN, label("helper", fmt.COMPILE))
+    file.ns += 200 * MS
+    file.put(fmt.END, label("helper", fmt.COMPILE), fmt.END_CACHED)
+    file.ns += 500 * MS
+    file.put(fmt.END, label("solve", fmt.COMPILE))
+    file.ns += 300 * MS
+    file.put(fmt.END, label("solve", fmt.FOR))
+    file.end()
+    summary = kprof.load("t").summary()
+    text = str(summary)
+    figures = re.findall(r"^(\S.*?) +1 +(\d+) ms", text, re.MULTILINE)
+    assert dict(figures) == {
+        "(kernels)": "300",
+        "solve": "300",
+        "compiling solve": "700",
+        "compiling helper": "200",
+    }
+    assert re.search(r"\(compilation\) +2 +700 ms", text)
+    assert "Compiling took 700 ms, of which 200 ms was loading" in " ".join(text.split())
+    assert ("Compiling", "700 ms", False) in content.headlines(summary.to_dict())

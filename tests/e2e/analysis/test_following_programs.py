@@ -92,7 +92,8 @@ def test_a_viewer_that_is_suspended_and_killed_never_blocks_the_program(program)
         program.work(3000)
         first.kill()
     with start_kprof("view", "t", "--interval", "0.05") as second:
-        assert "in main for" in second.stdout.readline()
+        # On busy cores, the first lines may come before the events have been read.
+        assert any("in main for" in second.stdout.readline() for _ in range(100))
         program.work(9)
         program.end()
         last = second.communicate(timeout=60)[0].splitlines()[-1]

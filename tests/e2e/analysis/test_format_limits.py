@@ -21,7 +21,8 @@ def test_past_the_limit_on_names_new_ones_share_a_row(script, python):
             with kprof.copying("a", "b", 8, dst_space="Cuda"):
                 pass
     """)
-    assert python(name).stderr == ""
+    (notice,) = python(name).stderr.splitlines()
+    assert "the size limit was reached" in notice
     result = Result("t")
     rows = {row["kind"]: row for row in result["rows"]}
     assert (rows["fence"]["name"], rows["fence"]["calls"]) == (layout.OVERFLOW_NAME, 2)

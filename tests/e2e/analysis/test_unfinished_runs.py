@@ -200,13 +200,13 @@ def test_when_address_space_runs_out_the_cause_is_named_and_live_memory_is_unkno
         from kprof.core.detailed_events import emit_allocation, emit_deallocation
         block = kprof.events.AllocDescriptor("Host", "freed later", 16, 8000)
         with kprof.record("t", auto=False):
-            emit_allocation(block)
+            token = emit_allocation(block)
             unlimited = resource.getrlimit(resource.RLIMIT_AS)
             resource.setrlimit(resource.RLIMIT_AS, (0, unlimited[1]))
             for _ in range(1000):
                 kprof.fence("f")
             resource.setrlimit(resource.RLIMIT_AS, unlimited)
-            emit_deallocation(block)
+            emit_deallocation(block, token)
     """)
     done = python(name)
     assert (done.returncode, done.stderr.count("ulimit -v")) == (0, 1), done.stderr

@@ -34,7 +34,8 @@ def test_the_report_does_not_wait_for_a_worker_that_outlives_the_program(flags, 
         streams = {"stdin": stdin, "stdout": subprocess.DEVNULL, "stderr": stderr}
         assert cli("run", "-o", "t", *flags, name, capture_output=False, **streams).returncode == 0
         result = Result("t")
-        assert (result.calls, result.codes) == ({"f": 1}, [])
+        # Once the files are gathered, nothing more that the worker emits is kept.
+        assert (result.calls, result.codes) == ({"f": 1}, ["damaged" if flags else "still-running"])
     with open("report") as report:
         assert "2 processes" in report.read()
 

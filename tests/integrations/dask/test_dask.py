@@ -268,8 +268,8 @@ def test_only_what_is_new_is_sent_and_the_copy_is_exact(monkeypatch):
             data = transfer.send(transfer.outbox.read_updates(last=False))
             transfer.workers.handle("parcel", "w", data)  # sent again, as after a lost reply
             sizes.append(len(data))
-            [loss] = losses(kprof.load("copy").summary().to_dict())
-            assert "lacks its last seconds, as the Dask worker tcp://w" in loss
+            so_far = kprof.load("copy").summary().to_dict()
+            assert (so_far["complete"], so_far["running"], len(losses(so_far))) == (False, True, 1)
         while transfer.outbox.has_more:
             sizes.append(len(transfer.send(transfer.outbox.read_updates(last=False))))
         assert transfer.outbox.read_updates(last=False) == []
