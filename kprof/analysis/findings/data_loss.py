@@ -267,7 +267,7 @@ def _unclosed_finding(run: Run, processes: list[Process]) -> Finding:
     doubt = ", or had not ended on another host" if is_elsewhere else ""
     return _loss(
         "killed",
-        f"{who} killed{doubt}. No event is lost. Times are counted up to {until}.",
+        f"{who} killed{doubt}. Times are counted up to {until}.",
         pids=[process.header.pid for process in processes],
         hosts=[process.host for process in processes],
     )
@@ -283,8 +283,8 @@ def _killed_commands(run: Run, keys_with_files: Collection[object]) -> Iterator[
     ]
     if killed:
         message = (
-            "The program was killed, and so was `kprof run`. No event is lost. Times are counted "
-            "up to the moment when it last saw the program running."
+            "The program was killed, and so was `kprof run`. Times are counted up to the "
+            "moment when it last saw the program running."
         )
         pids, hosts = [launch.pid for launch in killed], [launch.host for launch in killed]
         yield _loss("killed", message, pids=pids, hosts=hosts)

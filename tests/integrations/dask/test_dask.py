@@ -274,8 +274,8 @@ def test_only_what_is_new_is_sent_and_the_copy_is_exact(monkeypatch):
             sizes.append(len(transfer.send(transfer.outbox.read_updates(last=False))))
         assert transfer.outbox.read_updates(last=False) == []
         work()
-        # One span, and its label, which includes this file's path.
-        assert len(transfer.send(transfer.outbox.read_updates(last=False))) < 270 + len(__file__)
+        # One span, its label, which includes this file's path, and the process's resource usage.
+        assert len(transfer.send(transfer.outbox.read_updates(last=False))) < 500 + len(__file__)
     copied, original = transfer.end(), recording.summary().to_dict()
     assert (copied["complete"], calls(copied)) == (True, {"axpy": 2251})
     assert copied["rows"] == original["rows"]
