@@ -218,6 +218,7 @@ class Finding(TypedDict):
     file: str | None  # the place in the source to look at, if there is one
     line: int | None
     saving_ns: int | None  # the most wall time that its advice could save; None if not about speed
+    suggestion: str | None  # the change as lines of code, which may quote the program's source
 
 
 class ProcessInfo(TypedDict):
@@ -347,6 +348,7 @@ def finding(
     file: str | None = None,
     line: int | None = None,
     saving_ns: int | None = None,
+    suggestion: str | None = None,
     **data: Any,
 ) -> Finding:
     """Return a finding. `name` is the row that it concerns, or "" for the whole run."""
@@ -359,6 +361,7 @@ def finding(
         file=file,
         line=line,
         saving_ns=saving_ns,
+        suggestion=suggestion,
     )
 
 

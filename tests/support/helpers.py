@@ -15,6 +15,7 @@ MS = 10**6
 ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recompiled")
 ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
 ADVICE += ("allocation-churn", "leak", "launch-heavy", "short-of-cores")
+ADVICE += ("allocating-in-loop", "slow-math", "python-loop", "not-parallel")
 REPOSITORY = Path(__file__).parents[2]
 TESTS = REPOSITORY / "tests"
 SUPPORT = TESTS / "support"

@@ -1,5 +1,6 @@
 """The aggregator of the line sampler's samples: `lines`, `functions`, `sampling` and `cpu_ns`."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,6 +49,8 @@ class LineAggregator(Aggregator):
         # By path: the start time of the first process that saved the file, the file's position
         # among that process's, and its bytes. A worker may run code that only its client saved.
         self._sources: dict[str, tuple[int, int, bytes]] = {}
+        #: By file and line, the most self time that any one process spent there.
+        self.busiest_process_ns: Counter[tuple[str, int]] = Counter()
         # These two are by trace folder: the symbols that were needed, and a cache to look them up.
         self._needed_symbols: dict[str, Symbols] = {}
         self._libraries: dict[str, LibrarySymbols] = {}
@@ -83,6 +86,7 @@ class LineAggregator(Aggregator):
         profile = samples.profile()
         if _wants_lines(file.reader):
             self._profile.merge(profile)
+            self.busiest_process_ns |= profile.self_ns_by_line()
             for path, line, _ in profile.line_keys:
                 if (text := samples.text_of(path, line)) is not None:
                     self._add_text((path, line), (process.start_ns, text))
@@ -92,6 +96,7 @@ class LineAggregator(Aggregator):
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._profile.merge(other._profile)
         self._has_samples |= other._has_samples
+        self.busiest_process_ns |= other.busiest_process_ns
         self._unsampled_rows.merge(other._unsampled_rows, rows)
         for key, text in other._texts.items():
             self._add_text(key, text)
@@ -123,6 +128,10 @@ class LineAggregator(Aggregator):
         for number, row in rows.items():
             if number not in unsampled_rows and row["kind"] not in _UNSAMPLED_KINDS:
                 row["cpu_ns"] = profile.cpu_by_row[RowKey(row["name"], row["kind"], row["space"])]
+
+    def source_text(self, path: str) -> str:
+        """Return the saved text of a source file, or "" if there is none."""
+        return "\n".join(source_lines(self._sources[path][2])) if path in self._sources else ""
 
     def save_symbols(self) -> None:
         """Save the library symbols that the samples needed in their trace folders, if possible."""

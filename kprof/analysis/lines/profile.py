@@ -146,6 +146,13 @@ class LineProfile:
         """The lines that have any time."""
         return self._lines.keys()
 
+    def self_ns_by_line(self) -> Counter[tuple[str, int]]:
+        """Return the self time of each file and line."""
+        result: Counter[tuple[str, int]] = Counter()
+        for key, times in self._lines.items():
+            result[key.file, key.line] += times.self_ns
+        return result
+
     def add_cpu_time(self, to: Attribution, cpu_ns: int, samples: int, row: RowKey | None) -> None:
         """Add a number of `samples` of one stack. `row` is that of the innermost open span."""
         for line, function in to.lines.items():

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
+from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.result import FilterResult
 from kprof.analysis.findings import cores, data_loss, kokkos, memory, sampler, savings, speed
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
-from kprof.analysis.schema import Narrowing, SummaryData, finding_order
+from kprof.analysis.schema import Finding, Narrowing, SummaryData, finding_order
 from kprof.analysis.summary import execs, ranks, repeats, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.processes import without_usage
@@ -135,6 +136,7 @@ def build_summary(
     summary["findings"] += data_loss.too_many_names(totals.tree.source_labels)
     summary["findings"] += cores.advise(summary, run.processes, run_ns)
     summary["findings"] += speed.advise(summary)
+    summary["findings"] += _advice_on_code(summary, run, totals[LineAggregator])
     summary["findings"] += memory.advise(summary, results)
     # The overhead of tracking arrays is added only now, so that the advice on spans ignores it.
     if summary["overhead_ns"] is not None:
@@ -146,3 +148,13 @@ def build_summary(
     savings.limit_to_wall_time(summary)
     summary["findings"].sort(key=finding_order)
     return summary
+
+
+def _advice_on_code(summary: SummaryData, run: Run, lines: LineAggregator) -> list[Finding]:
+    """Return the findings that rest on samples and source."""
+    if not summary["lines"]:
+        return []
+    from kprof.analysis.findings import code  # a trace without samples does not need it
+
+    hot_code = code.HotCode(summary, lines.source_text, lines.busiest_process_ns)
+    return code.advise(hot_code, code.cores_for_each_process(summary, run.processes))

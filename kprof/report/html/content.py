@@ -6,7 +6,7 @@ All text that comes from the profiled program passes through `display_text`.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kprof.analysis.schema import Node, SampledFunction, SampleGroup, SummaryData
+from kprof.analysis.schema import Finding, Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import cutting, units
 from kprof.common.text import visible
 from kprof.report import hot_lines, overview, usage
@@ -208,3 +208,9 @@ def _sibling_lines(
         calls = sum(node["calls"] for node in others)
         total_ns = sum(node["total_ns"] for node in others)
         yield _total_line(f"({len(others):,} more)", total_ns, calls, depth), []
+
+
+def suggestion_text(finding: Finding) -> str:
+    """Return a finding's code, with its line breaks, or "" if it has none."""
+    lines = (finding["suggestion"] or "")[:MAX_MESSAGE_LENGTH].splitlines()
+    return "\n".join(display_text(line, MAX_MESSAGE_LENGTH) for line in lines)

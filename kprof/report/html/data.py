@@ -51,6 +51,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
     findings = [
         display_fields(finding, "code", "severity")
         | {"message": display_text(finding_text(finding), MAX_MESSAGE_LENGTH)}
+        | {"suggestion": content.suggestion_text(finding)}
         for finding in summary["findings"][: min(limit, _MAX_FINDINGS)]
     ]
     samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))

@@ -242,6 +242,8 @@ def _findings(findings: list[Finding], limit: int) -> Iterator[str]:
     shown = tables.shown_findings(findings, limit)
     for finding in shown:
         yield _paragraph(f"{finding['code']}:", finding_text(finding), finding["severity"])
+        if code := content.suggestion_text(finding):
+            yield f'<pre style="margin:4px 0 0 2em">{escape(code)}</pre>'
     if len(findings) > len(shown):
         yield _paragraph("", f"({units.plural(len(findings) - len(shown), 'more finding')})")
 

@@ -52,10 +52,10 @@ def page(
     """Return the page, in ASCII. This reads all of `run` again, for the timeline.
 
     `on_progress` is called with the number of bytes read, to show progress. The page holds the text
-    of the hottest lines only if `source` is true.
+    of the hottest lines, and the findings' code, only if `source` is true.
     """
     if not source:
-        summary = summary | {"lines": [line | {"source": None} for line in summary["lines"]]}
+        summary = _without_source(summary)
     overview = Overview(run, on_progress, MAX_BARS, MAX_LANES)
     encoded_summary, encoded_timeline = _encode_within_limits(summary, run, overview)
     script = '"use strict";\n' + "\n".join(_read_asset(f"{name}.js") for name in _SCRIPTS)
@@ -81,6 +81,18 @@ def write_page(summary: SummaryData, run: Run, path: str, source: bool = False) 
     content = page(with_cell_names(summary), run, source=source)
     with atomic_file(path) as file:
         file.write(content)
+
+
+def _without_source(summary: SummaryData) -> SummaryData:
+    """Return a summary that has none of the program's text."""
+    findings = [
+        item | {"suggestion": None, "message": f"{item['message']} --source shows the new code."}
+        if item["suggestion"]
+        else item
+        for item in summary["findings"]
+    ]
+    lines = [line | {"source": None} for line in summary["lines"]]
+    return summary | {"lines": lines, "findings": findings}
 
 
 def _encode_within_limits(summary: SummaryData, run: Run, overview: Overview) -> tuple[str, str]:

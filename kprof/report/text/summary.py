@@ -27,6 +27,7 @@ from kprof.report.text.tree import draw_tree
 _SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
 _MIN_NAME_WIDTH = 24  # in the table of other metrics
 _MAX_MARK_WIDTH = 40
+_CODE_INDENT = " " * 6
 
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
@@ -77,6 +78,9 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
 def draw_finding(finding: Finding, canvas: Canvas) -> None:
     prefix = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
     canvas.paragraph(finding_text(finding), prefix=prefix, indent=2)
+    for line in (finding["suggestion"] or "").splitlines():
+        code = canvas.fit_source(line, canvas.width - len(_CODE_INDENT))
+        canvas.add((_CODE_INDENT + code, "green"))
 
 
 def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:

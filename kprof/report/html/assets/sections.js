@@ -13,8 +13,11 @@ function showHeading({ headlines, summary }) {
 }
 
 function showFindings({ findings, left_out: leftOut }) {
-  const item = ({ code, severity, message }) =>
-    el("li", { class: severity }, el("b", { title: severity }, code), el("span", null, message));
+  const item = ({ code, severity, message, suggestion }) => {
+    const text = el("span", null, message);
+    if (suggestion) text.append(el("pre", null, suggestion));
+    return el("li", { class: severity }, el("b", { title: severity }, code), text);
+  };
   const list = (items) => el("ul", { class: "findings" }, items.map(item));
   byId("findings").append(list(findings.slice(0, INITIAL_FINDINGS)));
   const others = findings.slice(INITIAL_FINDINGS);

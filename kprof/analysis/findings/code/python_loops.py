@@ -1,0 +1,350 @@
+"""`python-loop`: the interpreter, or tiny NumPy calls, take most of a numerical loop's time."""
+
+import ast
+import builtins
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
+from kprof.analysis.findings.code.syntax import (
+    Comprehension,
+    Function,
+    Loop,
+    SourceTree,
+    header,
+    lines_of,
+    names_in,
+)
+from kprof.analysis.schema import Finding, Line, finding
+from kprof.common.units import duration, percent
+
+# In a loop over large arrays the interpreter has next to no time. Above this share, the arrays
+# must be small, and so NumPy's time is mostly the fixed cost of its calls too.
+_MIN_INTERPRETER_SHARE = 0.2
+_NEARLY_ALL = 0.85
+_SAVED_SHARE = 0.9  # compiled code still has to do the arithmetic
+_PER_CALL_WORK = (
+    "scalar arithmetic",
+    "ufunc call",
+)  # NumPy's work that does not grow with an array
+
+_NUMERIC_MODULES = ("math", "cmath", "random", "numpy")
+_UNSUPPORTED = ("numpy.fft.", "numpy.ma.", "numpy.einsum", "numpy.load", "numpy.save", "numpy.pad")
+_NUMERIC_BUILTINS = frozenset(
+    {"abs", "bool", "complex", "divmod", "enumerate", "float", "int", "len", "max", "min", "pow"}
+    | {"print", "range", "round", "sum", "zip"}
+)
+_NUMERIC_METHODS = frozenset(  # of arrays, lists and random generators
+    {"all", "any", "append", "argmax", "argmin", "astype", "conjugate", "copy", "dot", "max"}
+    | {"mean", "min", "prod", "ravel", "reshape", "std", "sum", "var"}
+    | {"exponential", "integers", "normal", "poisson", "random", "standard_normal", "uniform"}
+)
+_ARRAY_ATTRIBUTES = frozenset({"T", "dtype", "imag", "ndim", "real", "shape", "size"})
+_NOT_NUMERIC_NODES = (
+    *(ast.Await, ast.ClassDef, ast.Dict, ast.DictComp, ast.Global, ast.Import, ast.ImportFrom),
+    *(ast.Lambda, ast.Nonlocal, ast.Set, ast.SetComp, ast.Try, ast.With, ast.Yield, ast.YieldFrom),
+)
+_ROW_ITERATORS = ("iterrows", "itertuples")
+_ROW_INDEXERS = ("at", "iat", "iloc", "loc")
+
+
+class _Candidate(NamedTuple):
+    finding: Finding
+    saving_ns: int
+    numbers: set[int]  # of the lines that the change would speed up
+
+
+def python_loops(code: HotCode) -> Iterator[Finding]:
+    """Yield a finding for each slow Python loop that could be compiled or use whole arrays."""
+    for file in code.files:
+        candidates = [
+            *filter(None, (_hidden_loop(code, file, line) for line in _hot_python_lines(file))),
+            *_written_loops(code, file),
+        ]
+        # A loop's lines include those of the functions that it calls, which may have loops of their
+        # own. Each line's time is promised once, and a smaller change wins if it saves nearly all.
+        candidates.sort(key=lambda each: (-each.saving_ns, each.finding["line"]))
+        claimed: set[int] = set()
+        for candidate in candidates:
+            has_smaller = any(
+                other.numbers < candidate.numbers
+                and other.saving_ns >= _NEARLY_ALL * candidate.saving_ns
+                for other in candidates
+            )
+            if not has_smaller and candidate.finding["data"]["hottest_line"] not in claimed:
+                claimed |= candidate.numbers
+                yield candidate.finding
+
+
+def _hot_python_lines(file: HotFile) -> list[Line]:
+    """Return the interpreted lines that have a hundredth of the file's time, with their callees."""
+    min_ns = self_ns(file.lines) / 100
+    return [line for line in file.lines if not line["compiled"] and line["total_ns"] >= min_ns]
+
+
+def _written_loops(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
+    """Yield a candidate for each outermost loop or comprehension that can be made faster."""
+    tree, seen = file.tree, set[Loop | Comprehension]()
+    for line in _hot_python_lines(file):
+        statements = tree.statements_at(line["line"])
+        loops: list[Loop | Comprehension] = [*tree.loops_at(line["line"])]
+        if statements and not isinstance(statements[-1], Loop | Function | ast.If | ast.With):
+            loops += [node for node in ast.walk(statements[-1]) if isinstance(node, Comprehension)]
+        for loop in loops:  # outermost first
+            callees: list[Function] = []
+            if _is_numeric(tree, loop, callees):
+                if loop not in seen and (result := _compilable_loop(code, file, loop, callees)):
+                    yield result
+            elif _walks_rows(loop) and loop not in seen:
+                advice = "pandas is slow at reading one row or cell at a time. " + _COLUMN_ADVICE
+                if result := _library_loop(code, file, loop, loop.lineno, advice, "pandas"):
+                    yield result
+            else:
+                continue
+            seen.add(loop)
+            break
+
+
+_COLUMN_ADVICE = (
+    'Compute with whole columns, as in table["a"] * table["b"], with numpy.where for a condition. '
+    "If each row depends on the one before, take the columns with .to_numpy(), and loop over them "
+    "in a function under @numba.njit."
+)
+
+
+def _compilable_loop(
+    code: HotCode, file: HotFile, loop: Loop | Comprehension, callees: list[Function]
+) -> _Candidate | None:
+    numbers = {number for node in (loop, *callees) for number in lines_of(node)}
+    lines = [line for line in file.lines_in(numbers) if not line["compiled"]]
+    interpreter_ns = _interpreter_ns(lines)
+    if not lines or interpreter_ns < _MIN_INTERPRETER_SHARE * self_ns(lines):
+        return None
+    numpy_ns = native_ns(lines, "NumPy") - native_ns(lines, "NumPy", _PER_CALL_WORK)
+    # Some of NumPy's time may be real work on larger arrays, so count only so much of it.
+    overhead_ns = interpreter_ns + min(numpy_ns, 2 * interpreter_ns)
+    if not (saving_ns := code.saving_ns(lines, _SAVED_SHARE * overhead_ns)):
+        return None
+    has_numpy_calls = native_ns(lines, "NumPy") + native_ns(lines, "numpy") > overhead_ns / 4
+    cause = "the interpreter"
+    if has_numpy_calls:
+        cause += " and NumPy's fixed cost for each number or small array"
+    how, suggestion = _compiled_form(file.tree, loop, callees)
+    results = "Compiled integers wrap at 64 bits, and global variables keep their first values."
+    if any(_draws_random_numbers(file.tree, node) for node in (loop, *callees)):
+        results += " numba has its own random state: seed it inside a compiled function."
+    message = (
+        f"The loop at {file.location(loop.lineno)} spent {duration(overhead_ns)} "
+        f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. {how}. Or write it "
+        f"with whole arrays. {results}"
+    )
+    result = _finding(file, lines, loop.lineno, message, saving_ns, suggestion, overhead_ns)
+    return _Candidate(result, saving_ns, numbers)
+
+
+def _hidden_loop(code: HotCode, file: HotFile, line: Line) -> _Candidate | None:
+    """Check for a library call that runs a Python function for each element or row."""
+    tree, statements = file.tree, file.tree.statements_at(line["line"])
+    if not statements or not isinstance(
+        statements[-1], ast.Assign | ast.AugAssign | ast.Return | ast.Expr
+    ):
+        return None
+    for call in ast.walk(statements[-1]):
+        if not isinstance(call, ast.Call):
+            continue
+        axes = [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "axis"]
+        is_apply = isinstance(call.func, ast.Attribute) and call.func.attr == "apply"
+        if is_apply and axes in (["1"], ["'columns'"]):
+            advice, library = f"apply builds a Series for each row. {_COLUMN_ADVICE}", "pandas"
+        elif tree.full_name(call.func) == "numpy.apply_along_axis":
+            advice, library = _ALONG_AXIS_ADVICE, "numpy"
+        elif _calls_vectorized(tree, call):
+            advice, library = _VECTORIZE_ADVICE, "numpy"
+        else:
+            continue
+        return _library_loop(code, file, statements[-1], statements[-1].lineno, advice, library)
+    return None
+
+
+_ALONG_AXIS_ADVICE = (
+    "numpy.apply_along_axis is a Python loop. Give NumPy's functions the whole array and axis=, "
+    "or loop over the rows in a function under @numba.njit."
+)
+_VECTORIZE_ADVICE = (
+    "numpy.vectorize is a Python loop. Replace it with numba.vectorize, which compiles the "
+    "function, or write the function with whole arrays, with numpy.where for a condition."
+)
+
+
+def _calls_vectorized(tree: SourceTree, call: ast.Call) -> bool:
+    """Whether a call is of a function that `numpy.vectorize` made in this file."""
+    makers: list[ast.expr] = [call.func]
+    if isinstance(call.func, ast.Name):
+        name = call.func.id
+        makers = list(tree.functions[name].decorator_list) if name in tree.functions else []
+        assignments = (node for node in ast.walk(tree.module) if isinstance(node, ast.Assign))
+        makers += [node.value for node in assignments if names_in(node, ast.Store) == [name]]
+    elif not isinstance(call.func, ast.Call):
+        return False
+    functions = (node.func if isinstance(node, ast.Call) else node for node in makers)
+    return any(tree.full_name(node) == "numpy.vectorize" for node in functions)
+
+
+def _library_loop(
+    code: HotCode, file: HotFile, node: ast.stmt | ast.expr, number: int, advice: str, library: str
+) -> _Candidate | None:
+    """Return the finding for a loop that goes through `library`, whose whole time is overhead."""
+    lines = [line for line in file.lines_in(lines_of(node)) if not line["compiled"]]
+    if not lines:
+        return None
+    # The time of the function that is called for each element is in the lines' total time.
+    total_ns = max(self_ns(lines), max(line["total_ns"] for line in lines))
+    overhead_ns = _interpreter_ns(file.lines) + native_ns(file.lines, "pandas")
+    if overhead_ns < _MIN_INTERPRETER_SHARE * total_ns:
+        return None
+    if library == "pandas" and not native_ns(file.lines, "pandas"):
+        return None
+    evidence = [line for line in file.lines if not line["compiled"]]
+    if not (saving_ns := code.saving_ns(evidence, _SAVED_SHARE * total_ns)):
+        return None
+    message = f"{file.location(number)} took {duration(total_ns)}. {advice}"
+    result = _finding(file, lines, number, message, saving_ns, None, total_ns)
+    return _Candidate(result, saving_ns, set(lines_of(node)))
+
+
+def _finding(
+    file: HotFile,
+    lines: list[Line],
+    number: int,
+    message: str,
+    saving_ns: int,
+    suggestion: str | None,
+    overhead_ns: int,
+) -> Finding:
+    function = file.tree.function_at(number)
+    return finding(
+        "python-loop",
+        "warning",
+        function.name if function else "<module>",
+        message,
+        file=file.path,
+        line=number,
+        saving_ns=saving_ns,
+        suggestion=suggestion,
+        overhead_ns=overhead_ns,
+        hottest_line=lines[0]["line"],
+    )
+
+
+def _interpreter_ns(lines: list[Line]) -> int:
+    """Return the time that lines spent running Python code, or on NumPy's cost for each call."""
+    in_libraries_ns = sum(part["ns"] for line in lines for part in line["native"])
+    # A package's Python code has its import name as its library, where its C code has "NumPy".
+    python_ns = sum(native_ns(lines, library) for library in ("Python", "numpy", "random"))
+    calls_ns = native_ns(lines, "NumPy", _PER_CALL_WORK) + native_ns(lines, "numba", ["dispatcher"])
+    return self_ns(lines) - in_libraries_ns + python_ns + calls_ns
+
+
+def _is_numeric(tree: SourceTree, code: ast.AST, callees: list[Function]) -> bool:
+    """Whether numba can probably compile some code. Adds the Python functions that it calls."""
+    called = {node.func for node in ast.walk(code) if isinstance(node, ast.Call)}
+    owners = {node.value for node in ast.walk(code) if isinstance(node, ast.Attribute)}
+    for node in ast.walk(code):
+        if isinstance(node, _NOT_NUMERIC_NODES):
+            return False
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            if isinstance(node.slice.value, str):  # a dictionary or a table
+                return False
+        elif isinstance(node, ast.Attribute) and node not in called and node not in owners:
+            if not _is_numeric_attribute(tree, node):
+                return False
+        elif isinstance(node, ast.Call) and not _is_numeric_call(tree, node.func, callees):
+            return False
+    return True
+
+
+def _is_numeric_attribute(tree: SourceTree, node: ast.Attribute) -> bool:
+    """An attribute of `self` can become an argument. Another object's may differ at each step."""
+    return tree.is_imported(node) or node.attr in _ARRAY_ATTRIBUTES or names_in(node) == ["self"]
+
+
+def _is_numeric_call(tree: SourceTree, function: ast.expr, callees: list[Function]) -> bool:
+    name = tree.full_name(function)
+    if tree.is_imported(function):
+        return name.partition(".")[0] in _NUMERIC_MODULES and not name.startswith(_UNSUPPORTED)
+    if isinstance(function, ast.Attribute):
+        return function.attr in _NUMERIC_METHODS
+    if not (callee := tree.functions.get(name)):
+        return name in _NUMERIC_BUILTINS
+    if callee in callees or tree.jit_decorator(callee):
+        return True
+    callees.append(callee)
+    return not callee.decorator_list and _is_numeric(tree, _body_of(callee), callees)
+
+
+def _body_of(function: Function) -> ast.Module:
+    return ast.Module(function.body, [])
+
+
+def _walks_rows(loop: Loop | Comprehension) -> bool:
+    """Whether a loop reads a pandas table one row or cell at a time."""
+    names = {node.attr for node in ast.walk(loop) if isinstance(node, ast.Attribute)}
+    if not names.isdisjoint(_ROW_ITERATORS):
+        return True
+    if not isinstance(loop, ast.For) or not ast.unparse(loop.iter).startswith("range("):
+        return False
+    for node in ast.walk(loop):
+        match node:
+            case ast.Subscript(value=ast.Attribute(attr=indexer), slice=index):
+                row = index.elts[0] if isinstance(index, ast.Tuple) and index.elts else index
+                if indexer in _ROW_INDEXERS and ast.unparse(row) == ast.unparse(loop.target):
+                    return True
+    return False
+
+
+def _draws_random_numbers(tree: SourceTree, code: ast.AST) -> bool:
+    names = (tree.full_name(node.func) for node in ast.walk(code) if isinstance(node, ast.Call))
+    return any(name.startswith(("random.", "numpy.random.")) for name in names)
+
+
+def _compiled_form(
+    tree: SourceTree, loop: Loop | Comprehension, callees: list[Function]
+) -> tuple[str, str]:
+    """Return how to compile a loop and the functions that it calls, in words and as code."""
+    decorator = f"@{tree.spelling('numba.njit')}(cache=True)"
+    function, all_callees = tree.function_at(loop.lineno), list[Function]()
+    is_plain = function in tree.functions.values() and function and not function.decorator_list
+    if function and is_plain and _is_numeric(tree, _body_of(function), all_callees):
+        how = "Compile its function with numba"
+        callees = [callee for callee in all_callees if callee is not function]
+        own_code = f"{header(function)} ..."
+    else:
+        how = "Move it into a function of arrays and numbers, and compile that with numba"
+        body = f"{header(loop)} ..." if isinstance(loop, Loop) else f"return {ast.unparse(loop)}"
+        own_code = f"def loop({', '.join(_inputs(tree, loop))}):\n    {body}"
+    if callees:
+        how += ", along with the functions that it calls"
+    definitions = [*(f"{header(callee)} ..." for callee in callees), own_code]
+    return how, "\n".join(f"{decorator}\n{definition}" for definition in definitions)
+
+
+def _inputs(tree: SourceTree, loop: Loop | Comprehension) -> list[str]:
+    """Return the variables that a loop reads before it sets them, and the attributes of `self`."""
+    first_set: dict[str, int] = {}
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Assign | ast.For | ast.comprehension):
+            number = 0 if isinstance(node, ast.comprehension) else node.lineno
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                for name in names_in(target, ast.Store):
+                    first_set[name] = min(number, first_set.get(name, number))
+    inputs = []
+    for node in sorted(ast.walk(loop), key=lambda node: getattr(node, "lineno", 0)):
+        match node:
+            case ast.Attribute(value=ast.Name(id="self"), attr=attribute):
+                inputs.append(attribute)
+            case ast.AugAssign(target=ast.Name(id=name)) | ast.Name(id=name, ctx=ast.Load()):
+                is_global = name in tree.functions or hasattr(builtins, name) or name == "self"
+                is_set = node.lineno > first_set.get(name, node.lineno)
+                if not (is_global or is_set or tree.is_imported(ast.Name(name))):
+                    inputs.append(name)
+    return list(dict.fromkeys(inputs))
