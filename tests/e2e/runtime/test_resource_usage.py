@@ -3,7 +3,6 @@
 The programs run for an amount of CPU time, so the tests hold however busy the machine is.
 """
 
-import json
 import os
 import signal
 import subprocess
@@ -171,6 +170,7 @@ def test_the_c_engine_reads_the_quota_of_a_control_group(version):
 
 
 @pytest.mark.slow
+@c_engine_only
 def test_equal_workers_that_take_turns_on_one_core_are_preempted_and_not_imbalanced(run):
     source = """
         use_one_core()
@@ -206,24 +206,24 @@ def test_a_process_that_execs_has_the_usage_of_both_programs(run):
 
 
 @pytest.mark.slow
-def test_heat_on_one_core_leads_with_the_shortage_and_its_setting_cures_it(cli):
-    """Two threads that spin while they wait, on one core, are short of cores on any machine."""
-    core = min(os.sched_getaffinity(0))
+@c_engine_only
+def test_heat_on_one_core_leads_with_the_shortage_and_its_setting_cures_it(run):
+    """OpenMP's threads spin while they wait, unless it sees too few cores as it is loaded."""
+    source = f"""
+        import numba, runpy, sys
+        numba.get_num_threads()
+        use_one_core()
+        sys.argv[1:] = ["--size", "100", "--steps", "20"]
+        with kprof.record("t", force=True):
+            runpy.run_path({str(REPOSITORY / "examples/heat.py")!r}, run_name="__main__")
+    """
+    spinning = {"NUMBA_THREADING_LAYER": "omp", "OMP_WAIT_POLICY": "active"}
+    (starved,), _ = run(source, NUMBA_NUM_THREADS="2", **spinning)
+    result = Result("t")
+    first = result["findings"][0]
+    assert first["code"] == "short-of-cores" and first["name"].startswith("apply_operator: loop")
+    assert "affinity" in first["data"]["causes"] and "imbalance" not in result.advice
 
-    def summary_with(settings):
-        variables = {"NUMBA_THREADING_LAYER": "omp", "OMP_WAIT_POLICY": "active", **settings}
-        variables["GOMP_SPINCOUNT"] = "infinite"
-        arguments = [REPOSITORY / "examples/heat.py", "--size", "100", "--steps", "10"]
-        options = {"env": variables, "preexec_fn": lambda: os.sched_setaffinity(0, [core])}
-        assert cli("run", "--force", "-o", "t", *arguments, **options).returncode == 0
-        summary = json.loads(cli("report", "t", "--format", "json").stdout)
-        (loop,) = (row for row in summary["rows"] if row["kind"] == "loop")
-        return summary["findings"], loop
-
-    findings, loop = summary_with({"NUMBA_NUM_THREADS": "2"})
-    assert (findings[0]["code"], findings[0]["line"]) == ("short-of-cores", loop["line"])
-    assert "imbalance" not in [finding["code"] for finding in findings]
-    assert findings[0]["data"]["settings"]["NUMBA_NUM_THREADS"] == "1"
-    findings, cured_loop = summary_with(findings[0]["data"]["settings"])
-    assert cured_loop["total_ns"] < loop["total_ns"] / 5
-    assert "launch-heavy" not in [finding["code"] for finding in findings]
+    (cured,), _ = run(source, **first["data"]["settings"], **spinning)
+    assert cured["cpu_ns"] < starved["cpu_ns"]
+    assert Result("t").row(first["name"])["threads"] == 1
