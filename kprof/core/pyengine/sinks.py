@@ -71,7 +71,7 @@ def write(
     global _writing, _waiting
     should_write = bool(_sinks) and _may_lock()
     with _lock if should_write else _NO_LOCK:
-        time_ns = state.now()
+        time_ns = state.clock()
         if should_write:
             record = Record(kind, flags, *label, time_ns, context, event_id, fields, mentioned)
             _waiting += [(record, after, upto)]

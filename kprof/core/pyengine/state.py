@@ -9,6 +9,8 @@ watchers that got the begin. Starting, stopping, pausing or forking inside a spa
 gives a watcher an end without its begin.
 """
 
+from collections.abc import Callable
+
 from kprof.common.clock import monotonic_ns
 
 ALWAYS = 0xFFFFFFFF  # an `upto` that reaches every watcher
@@ -18,7 +20,8 @@ listening = False  # whether any listener is registered
 paused = False
 epoch = 1
 
-_manual_ns: int | None = None  # the time that a test has set
+#: What `now` calls. The hot path calls it directly. `set_time` replaces it, so never keep a copy.
+clock: Callable[[], int] = monotonic_ns
 
 
 def next_epoch() -> int:
@@ -35,18 +38,18 @@ def live_epoch() -> int:
 
 def now() -> int:
     """Return the time of an event that happens now, in nanoseconds."""
-    return monotonic_ns() if _manual_ns is None else _manual_ns
+    return clock()
 
 
 def set_time(ns: int | None) -> None:
     """Freeze the clock at `ns`, for tests. None lets it run again."""
-    global _manual_ns
-    _manual_ns = ns
+    global clock
+    clock = monotonic_ns if ns is None else lambda: ns
 
 
 def clock_name() -> str:
     """Return the name of the clock in use, for the file header."""
-    return "monotonic" if _manual_ns is None else "manual"
+    return "monotonic" if clock is monotonic_ns else "manual"
 
 
 def read_clock(times: int) -> None:
