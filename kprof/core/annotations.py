@@ -22,7 +22,9 @@ KERNEL_CATEGORIES = {"for": fmt.FOR, "reduce": fmt.REDUCE, "scan": fmt.SCAN}
 _ALL_SERIAL_INSTANCES = device_id("Serial", instance=0)
 _NOT_DECLARED = -1  # for a span's bytes or flops
 
-# `kprof.integrations` adds the support for GPUs and other libraries to these two lists.
+# `kprof.integrations` adds the support for GPUs and other libraries to these lists.
+#: Each waits for the work that one library has queued. `fence` calls it inside the host's fence.
+library_waits: list[Callable[[], None]] = []
 #: Each waits for one kind of device. `fence` calls it with the fence's name, file and line.
 device_fences: list[Callable[[str, str, int], None]] = []
 #: Each takes a span and a callable. It returns a wrapper if the callable is of a kind that its
@@ -64,10 +66,15 @@ class Annotation(engine.Span):
 
     def __reduce__(self) -> tuple[Any, ...]:
         details = (self._dev_id, self._file, self._line, self._bytes, self._flops)
-        return type(self), (self._category, self._name, *details)
+        cls = _Unnamed if isinstance(self, _Unnamed) else Annotation
+        return cls, (self._category, self._name, *details)
 
     def __repr__(self) -> str:
         return f"<kprof {fmt.CATEGORY_NAMES[self._category]} annotation {self._name!r}>"
+
+
+#: If a library needs one, the subclass for kernels that declare bytes or flops.
+declaring_class: type[Annotation] | None = None
 
 
 class _Unnamed(Annotation):
@@ -116,6 +123,8 @@ def kernel(name: Any = None, kind: str = "for", bytes: Any = None, flops: Any = 
     bytes = _NOT_DECLARED if bytes is None else checked_amount("bytes", bytes)
     flops = _NOT_DECLARED if flops is None else checked_amount("flops", flops)
     if isinstance(name, str):
+        if declaring_class is not None and max(bytes, flops) >= 0:
+            return declaring_class(category, name, SERIAL, *caller_location(), bytes, flops)
         return Annotation(category, name, SERIAL, None, 0, bytes, flops)
     return _decorate_unnamed(_Unnamed(category, "", SERIAL, None, 0, bytes, flops), "kernel", name)
 
@@ -126,10 +135,11 @@ if not TYPE_CHECKING:  # the C engine handles `region("name")` without a Python 
 
 
 def fence(name: str = "kprof.fence") -> None:
-    """Wait for every execution space in use. Emits a fence for the host, and one for each GPU."""
+    """Wait for JAX and each execution space. Emits a fence for the host, and one for each GPU."""
     location = caller_location()
     with engine.Span(fmt.FENCE, checked_name("fence", name), _ALL_SERIAL_INSTANCES, *location):
-        pass  # there is nothing to wait for: host kernels are synchronous
+        for wait_for_library in library_waits:  # kprof's own host kernels are synchronous
+            wait_for_library()
     for wait in device_fences:
         wait(name, *location)
 

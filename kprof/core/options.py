@@ -190,7 +190,7 @@ OPTIONS = (
         flag="--fence",
         variable="KPROF_FENCE",
         default=False,
-        help="wait for the GPU after each launch and copy",
+        help="wait for the GPU after each launch and copy, and for JAX after annotated calls",
         front_ends=(CLI,),
         always_exported=True,
     ),

@@ -40,6 +40,11 @@ def wrap(annotation: Annotation, target: Any) -> Any:
         return _wrap_class(annotation, target)
     if is_dispatcher(target):
         return engine.traced(target, span, DispatcherProxy(span, target))
+    return wrap_object(span, target)
+
+
+def wrap_object(span: Annotation, target: Any) -> Any:
+    """Return a proxy that times a callable object, or a descriptor, with `span`."""
     return proxy_for(span, target, _timed_call(span, target) if callable(target) else None)
 
 

@@ -60,6 +60,18 @@ def _hide_from_torch_compile(dynamo: ModuleType) -> None:
     torch.hide_from_compiler()
 
 
+def _hook_jax(module: ModuleType) -> None:
+    from kprof.integrations import jax
+
+    jax.install()
+
+
+def _hook_dask(dask: ModuleType) -> None:
+    from kprof.integrations import lazy_results
+
+    lazy_results.watch_dask(dask)
+
+
 def _teach_dill(dill: ModuleType) -> None:
     """Have dill save the C engine's wrappers as it does functions. It goes by the exact type."""
     if isinstance(engine.traced, type):
@@ -79,3 +91,5 @@ annotations.library_wrappers.append(_wrap_cuda)
 annotations.library_wrappers += (_wrap_torch_module, _wrap_pytest_fixture)
 when_imported("torch._dynamo", _hide_from_torch_compile)
 when_imported("dill", _teach_dill)
+when_imported("jax", _hook_jax)
+when_imported("dask", _hook_dask)

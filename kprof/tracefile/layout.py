@@ -312,6 +312,12 @@ SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sample
 SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
 SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach
 SUBINTERPRETERS: Final = "subinterpreters"  # present if the process had any
+# The prefix of a key that ends in "KIND:NAME", of spans that ended before their work was done. The
+# value is one of the three reasons below.
+LAUNCH_ONLY_KEY_PREFIX: Final = "launch-only:"
+JAX_PENDING: Final = "jax-pending"  # JAX was still computing
+JAX_TRACED: Final = "jax-traced"  # JAX was only tracing
+DASK_GRAPH: Final = "dask-graph"  # the result was a Dask collection
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
 
 MAX_NAME_BYTES: Final = 32768

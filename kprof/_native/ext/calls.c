@@ -2,6 +2,7 @@
 #include "calls.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum { STACK_RESERVE = 64 * 1024 }; /* bytes of C stack that are kept free */
 
@@ -61,6 +62,36 @@ static inline bool stack_is_nearly_full(void) {
 #endif
 }
 
+/* Set at most once, and never freed, so any thread can use it without a lock. */
+static PyObject *_Atomic result_check;
+
+PyObject *set_result_check(PyObject *Py_UNUSED(module), PyObject *check) {
+    PyObject *unset = NULL;
+    if (!atomic_compare_exchange_strong(&result_check, &unset, Py_NewRef(check))) Py_DECREF(check);
+    Py_RETURN_NONE;
+}
+
+/* Calls a wrapper's target, and checks the result if it can be, or contain, a library's object. */
+static PyObject *call_and_check(PyObject *object, PyObject *const *args, size_t count,
+                                PyObject *names) {
+    const unsigned long checked_types = Py_TPFLAGS_HEAPTYPE | Py_TPFLAGS_TUPLE_SUBCLASS |
+                                        Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_DICT_SUBCLASS;
+    Wrapper *self = (Wrapper *)object;
+    PyObject *result = PyObject_Vectorcall(self->target, args, count, names);
+    if (!result || !(Py_TYPE(result)->tp_flags & checked_types)) return result;
+    PyObject *returned = PyObject_CallFunctionObjArgs(result_check, self->spans, result, NULL);
+    if (!returned) Py_CLEAR(result);
+    Py_XDECREF(returned);
+    return result;
+}
+
+static __attribute__((noinline)) PyObject *checked_call(Caller *caller, Wrapper *self,
+                                                        PyObject *const *args, size_t count,
+                                                        PyObject *names) {
+    return timed_call(caller, (Span *)self->spans, KP_BEGIN_CALL, call_and_check, (PyObject *)self,
+                      args, count, names);
+}
+
 static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t count,
                              PyObject *names) {
     Wrapper *self = (Wrapper *)object;
@@ -75,6 +106,9 @@ static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t cou
     if (!kp_watchers()) return call(self->target, args, count, names);
     Caller *caller = current_caller();
     if (!caller) return NULL;
+    /* The helper of a numba function is a proxy. Compiled code returns nothing that is pending. */
+    if (KP_UNLIKELY(result_check) && PyFunction_Check(self->helper))
+        return checked_call(caller, self, args, count, names);
     return timed_call(caller, (Span *)self->spans, KP_BEGIN_CALL, call, self->target, args, count,
                       names);
 }

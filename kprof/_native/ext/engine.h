@@ -181,6 +181,7 @@ PyObject *emit(PyObject *module, PyObject *args);
 /* calls.c and hooks.c */
 
 extern PyTypeObject TracedType, HookType;
+PyObject *set_result_check(PyObject *module, PyObject *check);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
 

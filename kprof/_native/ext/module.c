@@ -147,6 +147,7 @@ static PyMethodDef functions[] = {
     {"have_forms", METHOD(have_forms), METH_FASTCALL, NULL},
     {"intercept", intercept, METH_VARARGS, NULL},
     {"end_intercepts", end_intercepts, METH_NOARGS, NULL},
+    {"set_result_check", set_result_check, METH_O, NULL},
     {"set_routes", set_routes, METH_VARARGS, NULL},
     {"set_task_finder", set_task_finder, METH_O, NULL},
     {"switch_track", switch_track, METH_O, NULL},

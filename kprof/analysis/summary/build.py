@@ -8,7 +8,16 @@ from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.findings import cores, data_loss, kokkos, memory, sampler, savings, speed
+from kprof.analysis.findings import (
+    cores,
+    data_loss,
+    kokkos,
+    lazy_results,
+    memory,
+    sampler,
+    savings,
+    speed,
+)
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
 from kprof.analysis.schema import Finding, Narrowing, SummaryData, finding_order
 from kprof.analysis.summary import execs, ranks, repeats, wall_time
@@ -132,6 +141,7 @@ def build_summary(
     summary["overlap_ns"] = wall_time.overlap_ns(wall, spans, rows)
 
     kokkos.add_kokkos_results(summary, metadata)
+    lazy_results.mark_launches(summary, metadata)
     ranks.add_rank_statistics(summary, run)
     summary["findings"] += data_loss.too_many_names(totals.tree.source_labels)
     summary["findings"] += cores.advise(summary, run.processes, run_ns)

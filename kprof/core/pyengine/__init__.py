@@ -11,6 +11,7 @@ from kprof.core.pyengine.calls import (
     hook,
     intercept,
     pattern_shortcut,
+    set_result_check,
     traced,
 )
 from kprof.core.pyengine.delivery import set_muted, set_routes
@@ -115,6 +116,7 @@ __all__ = [
     "set_native_event_builder",
     "set_own_files",
     "set_paused",
+    "set_result_check",
     "set_routes",
     "set_task_finder",
     "set_time",

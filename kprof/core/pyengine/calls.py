@@ -18,6 +18,13 @@ def traced(target: Callable[..., Any], span: Span, wrapper: Any, /) -> Any:
     return wrapper
 
 
+def set_result_check(check: Callable[[Any, Any], None], /) -> None:
+    """Have `traced` functions pass their span and their result to `check`, before the span ends.
+
+    Only the first call has an effect. Python wrappers call `Annotation._check_result` themselves.
+    """
+
+
 def annotation_shortcut(function: Callable[..., Span], model: Span, /) -> Any:
     """Return the fastest equivalent of `function`, which is `region` or `kernel`.
 

@@ -33,7 +33,7 @@ from numba.stencils.stencil import StencilFunc
 
 from kprof.common.devices import SERIAL, THREADS
 from kprof.core.backend import engine
-from kprof.core.naming import qualified_name
+from kprof.core.naming import default_name, qualified_name
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.identity import identify, jitted_functions
 from kprof.integrations.numba.startup import start_numba
@@ -66,11 +66,35 @@ def install(patches: Patches) -> None:
     _hook_jitclass_properties(patches)
     _hook_generators(patches)
     _hook_cfuncs(patches)
+    _name_in_order_of_creation(patches)
     # target="parallel" gives a plain NumPy ufunc, which has no class of numba's to hook.
     for builder in (ParallelUFuncBuilder, ParallelGUFuncBuilder):
         patches.wrap(builder, "build_ufunc", _intercepting)
     _intercept_existing_ufuncs()
     patches.on_undo(engine.end_intercepts)
+
+
+def _name_in_order_of_creation(patches: Patches) -> None:
+    """Number functions that share a name as they are created, and not as they are first called.
+
+    Workers then agree on the numbers, whichever of the functions each one calls.
+    """
+
+    def take_name(dispatcher: Any) -> None:
+        if not (dispatcher.py_func.__module__ or "").startswith("numba."):
+            default_name(dispatcher.py_func)
+
+    def naming(initialize: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(initialize)
+        def initialize_and_name(dispatcher: Any, /, *args: Any, **kwargs: Any) -> None:
+            initialize(dispatcher, *args, **kwargs)
+            take_name(dispatcher)
+
+        return initialize_and_name
+
+    for dispatcher in jitted_functions():
+        take_name(dispatcher)
+    patches.wrap(CPUDispatcher, "__init__", naming)
 
 
 def _hook(patches: Patches, owner: type, method: str, make_span: SpanMaker) -> None:

@@ -118,6 +118,8 @@ _DESCRIBERS: dict[str, Callable[[Row], str]] = {
 
 def _device_note(row: Row) -> str:
     """For work on a GPU, say whether the time shown is the device's or the host's."""
+    if row["launch_only"] and (row["file"] or row["space"] in ("", "Serial")):  # not Kokkos's
+        return "launch time only: it ended before its work was done"
     if row["launch_only"] is not None:
         return "launch time only: Kokkos did not wait for it" if row["launch_only"] else ""
     if row["device_ns"] is None:
