@@ -107,7 +107,7 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
     if summary["running"]:
-        canvas.add(("This run is still going: the report is up to now.", "bold yellow"))
+        canvas.add(("This run is still going: see the findings.", "bold yellow"))
     elif not summary["complete"]:
         canvas.add(("This trace is incomplete: see the findings.", "bold red"))
 
