@@ -89,8 +89,13 @@ static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module),
         without_gil(kprof_sampler_resume);
     }
     /* From Python 3.13, a process that was forked from a thread other than the main one notices a
-     * pending call only when it takes the GIL. */
+     * pending call only when it takes the GIL. With no GIL to take, it has to be told. */
+#ifdef Py_GIL_DISABLED
+    enum { CALLS_TO_DO = 1 << 2 }; /* _PY_CALLS_TO_DO_BIT, in CPython's pycore_ceval.h */
+    __atomic_fetch_or(&PyThreadState_Get()->eval_breaker, CALLS_TO_DO, __ATOMIC_SEQ_CST);
+#else
     PyEval_RestoreThread(PyEval_SaveThread());
+#endif
     Py_RETURN_NONE;
 }
 
