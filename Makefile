@@ -8,11 +8,12 @@ CUDA_BIN := $(CUDA_VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch] kprof/_native/*/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
+UNSANITIZED_STRESS := exact_counts or no_span[c] or no_span[python] or harms_nothing[c]
 TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 # Build machines often set this, and then every worker of pytest compiles every test again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-cuda test-gpu fuzz lint bench clean
+.PHONY: demo test test-slow test-sampler test-free-threaded test-cuda test-gpu fuzz lint bench clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
@@ -24,6 +25,24 @@ test: $(VENV)/test.stamp
 
 test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(VENV)/frameworks.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
+
+# The sampler reads the interpreter's frames, whose layout differs in every version of Python. This
+# is for a version that gets no other tests: make test-sampler PYTHON=python3.12 VENV=.venv312
+test-sampler: export KPROF_ENGINE = c
+test-sampler: $(VENV)/few-tests.stamp
+	$(BIN)/python -m pytest -q -n auto tests/e2e/sampler
+	$(BIN)/python -m pytest -q -m slow tests/slow/test_native.py -k "harms_nothing[c]"
+
+# make test-free-threaded PYTHON=python3.14t VENV=.venv314t. Any test fails once the GIL is on.
+test-free-threaded: export KPROF_FAIL_ON_GIL = 1
+test-free-threaded: $(VENV)/few-tests.stamp
+	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow" \
+		tests/free_threaded tests/core --ignore tests/core/test_invisible_annotations.py \
+		tests/e2e/sampler tests/e2e/core/test_leaks.py tests/e2e/runtime/test_subinterpreters.py \
+		tests/integrations/test_arrays.py
+	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile \
+		tests/core/test_registry.py tests/core/test_span_pairing.py
+	$(BIN)/python -m pytest -q -n auto -m slow tests/slow/test_native.py -k "$(UNSANITIZED_STRESS)"
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
 test-cuda: $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
@@ -69,6 +88,11 @@ $(VENV)/kprof.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 
 $(VENV)/test.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 	$(INSTALL) --editable ".[test]"
+	touch $@ $(VENV)/kprof.stamp
+
+# For the targets that run a part of the tests. Many test packages have no free-threaded build.
+$(VENV)/few-tests.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
+	$(INSTALL) --editable . cloudpickle hypothesis pytest pytest-xdist
 	touch $@ $(VENV)/kprof.stamp
 
 # A real Kokkos program. Its extension module needs only NumPy.
