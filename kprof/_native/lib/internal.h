@@ -136,6 +136,8 @@ void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
 /* Notes that a timed record other than a sample did not fit in the sink's file. The header keeps
  * the time of the first, and counts those that are events. */
 void kp_sink_drop_record(int index, uint32_t since, bool is_event, int64_t time_ns);
+/* Prints to stderr, as fprintf does, but a closed pipe does not kill the program. */
+__attribute__((format(printf, 1, 2))) void kp_notify(const char *format, ...);
 /* Says on stderr that this process's file can take no more. `error` is an errno, or 0 at the size
  * limit. `expected` identifies stderr. Returns false if the calling thread cannot reach stderr. */
 bool kp_notify_full(int error, const struct stat *expected);

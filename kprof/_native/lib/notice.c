@@ -1,9 +1,10 @@
-/* The line on stderr that says that a trace file can take no more. Writing it must not harm the
+/* Notices on stderr, such as that a trace file can take no more. Writing one must not harm the
  * program, whatever the program has done with its stderr. */
 #include "internal.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -55,6 +56,15 @@ static void write_without_signals(int fd, const char *text) {
         if (sigismember(&pending, raised)) sigwait(&signals, &raised);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+void kp_notify(const char *format, ...) {
+    char line[8192]; /* enough for the longest path */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    write_without_signals(STDERR_FILENO, line);
 }
 
 bool kp_notify_full(int error, const struct stat *expected) {

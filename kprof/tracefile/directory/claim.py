@@ -16,6 +16,7 @@ import json
 import os
 from typing import Any
 
+from kprof.common.console import print_notice
 from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host, staging
@@ -135,6 +136,12 @@ class Claim:
         if force:
             # Check first, so that a refused run removes nothing.
             _check_names_are_free(folder, contents, manifest_name, repeats if repeats > 1 else 0)
+            for stage in contents.stages if not self.rank else ():  # one rank's notice is enough
+                if stage.pointer in stale and stage.host != host.host_name():
+                    print_notice(
+                        f"replacing a trace that {stage.host} has not gathered; kprof cannot check "
+                        "whether that run has ended"
+                    )
             remove_repeats(contents)
             remove_markers(folder, JOB_MARKER, REPORT_MARKER)
         if manifest_path not in stale and os.path.lexists(manifest_path):

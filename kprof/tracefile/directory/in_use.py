@@ -10,9 +10,10 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kprof.common import clock
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, host
-from kprof.tracefile.directory.pids import is_running
+from kprof.tracefile.directory.pids import is_recent, is_running
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, get_typed, read_header
 
@@ -58,7 +59,8 @@ def _unlock(descriptor: int, holder_pid: int) -> None:
 def running_pids(contents: folder.Contents, paths: Iterable[str]) -> Iterator[int]:
     """Yield the pids of the running programs that wrote any of `paths`, or any of the repeats.
 
-    `paths` are trace files and manifests in `contents`. Only this host's processes can be checked.
+    `paths` are trace files and manifests in `contents`. Another host's program counts as running
+    if its heartbeat is recent.
     """
     for path in paths:
         manifest = contents.manifests.get(path)
@@ -72,10 +74,13 @@ def running_pids(contents: folder.Contents, paths: Iterable[str]) -> Iterator[in
 
 def _running_program(manifest: dict[str, Any]) -> int | None:
     """Return the pid of the program that a launcher started, if it is still running."""
-    pid, start_ns = (get_typed(manifest, key, int) for key in ("pid", "start_ns"))
-    if "end_ns" in manifest or pid is None or start_ns is None or not _is_local(manifest):
+    pid, start_ns, start_unix_ns, heartbeat_ns = (
+        get_typed(manifest, key, int)
+        for key in ("pid", "start_ns", "start_unix_ns", "heartbeat_ns")
+    )
+    if "end_ns" in manifest or pid is None or start_ns is None:
         return None
-    return pid if is_running(pid, start_ns) else None
+    return pid if _is_alive(pid, manifest, start_ns, start_unix_ns or 0, heartbeat_ns) else None
 
 
 def _running_main_process(path: str) -> int | None:
@@ -84,16 +89,19 @@ def _running_main_process(path: str) -> int | None:
         header = read_header(path)
     except TraceError:
         return None
-    if header.ending != fmt.RUNNING or header.flags & fmt.FILE_WORKER or "copy" in header.meta:
+    if header.ending != fmt.RUNNING or header.flags & fmt.FILE_WORKER:
         return None
     if header.meta.get("clock") == "manual":  # a test sets the clock, so its times mean nothing
         return header.pid if is_running(header.pid, MAX_TIME_NS) else None
-    return (
-        header.pid if _is_local(header.meta) and is_running(header.pid, header.start_ns) else None
-    )
+    times = header.start_ns, header.start_unix_ns, header.heartbeat_ns
+    return header.pid if _is_alive(header.pid, header.meta, *times) else None
 
 
-def _is_local(metadata: dict[str, Any]) -> bool:
-    """Whether a manifest or a header was written on this host, since its last boot."""
-    place = metadata.get("host"), metadata.get("clock_domain")
-    return place == (host.host_name(), host.clock_domain())
+def _is_alive(
+    pid: int, metadata: dict[str, Any], start_ns: int, start_unix_ns: int, heartbeat_ns: int | None
+) -> bool:
+    """Whether a process is running. `metadata` names its host, on whose clock the times are."""
+    if metadata.get("host") == host.host_name():
+        return metadata.get("clock_domain") == host.clock_domain() and is_running(pid, start_ns)
+    now_ns = start_ns + clock.unix_ns() - start_unix_ns
+    return heartbeat_ns is not None and is_recent(heartbeat_ns, now_ns)

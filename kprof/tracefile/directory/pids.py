@@ -1,9 +1,11 @@
-"""Finding out whether a process on this host is still running, although pids are reused."""
+"""Finding out whether a process is still running, although pids are reused."""
 
 import os
 import time
 
 _START_SLACK_NS = 10**9  # a launcher reads the clock before it starts the program
+# Another host's processes cannot be checked. One counts as running if its heartbeat is this recent.
+_MAX_HEARTBEAT_AGE_NS = 3 * 10**9
 
 
 def is_running(pid: int, since_ns: int) -> bool:
@@ -26,6 +28,11 @@ def is_running(pid: int, since_ns: int) -> bool:
     # A process whose main thread has exited shows as a zombie while its other threads still run.
     is_alive = state not in b"ZX" or threads > 1
     return is_alive and started_ns <= since_ns + _START_SLACK_NS
+
+
+def is_recent(heartbeat_ns: int, now_ns: int) -> bool:
+    """Whether a heartbeat shows that a process on another host is still running."""
+    return abs(now_ns - heartbeat_ns) < _MAX_HEARTBEAT_AGE_NS
 
 
 def _pid_is_in_use(pid: int) -> bool:

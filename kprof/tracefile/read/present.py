@@ -6,14 +6,11 @@ import os
 from kprof.common import clock
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import host
-from kprof.tracefile.directory.pids import is_running
+from kprof.tracefile.directory.pids import is_recent, is_running
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, get_typed, read_header
 from kprof.tracefile.read import liveness
 from kprof.tracefile.read.run import Launch, Process, Run
-
-# Another host's processes cannot be checked. One counts as running if its heartbeat is this recent.
-_MAX_HEARTBEAT_AGE_NS = 3 * 10**9
 
 
 def as_of_now(run: Run) -> Run:
@@ -60,7 +57,7 @@ def _launch_now(launch: Launch, process: Process | None) -> Launch:
         )
     else:
         now_ns = launch.start_ns + clock.unix_ns() - launch.start_unix_ns
-        running = launch.host != host.host_name() and _is_recent(launch.last_seen_ns, now_ns)
+        running = launch.host != host.host_name() and is_recent(launch.last_seen_ns, now_ns)
     return launch._replace(running=True, last_seen_ns=now_ns) if running else launch
 
 
@@ -71,12 +68,8 @@ def _is_known_to_run(process: Process, launch_is_running: bool) -> bool:
     if process.host == host.host_name():
         return liveness.is_writing(process) and bool(_maps_its_file(process))
     if (heartbeat_ns := process.header.heartbeat_ns) is not None:
-        return _is_recent(heartbeat_ns + process.shift_ns, liveness.now_ns(process) or 0)
+        return is_recent(heartbeat_ns + process.shift_ns, liveness.now_ns(process) or 0)
     return launch_is_running and not process.is_worker
-
-
-def _is_recent(heartbeat_ns: int, now_ns: int) -> bool:
-    return abs(now_ns - heartbeat_ns) < _MAX_HEARTBEAT_AGE_NS
 
 
 def _maps_its_file(process: Process) -> bool | None:

@@ -9,6 +9,10 @@ import sys
 import pytest
 
 from kprof.common.console import notify
+from kprof.core import kokkos
+from support import forged
+from support.helpers import Result, c_engine_only
+from support.kokkos_helpers import native_command
 
 WAYS = ("full", "broken pipe", "closed")
 # The listener fails, so kprof prints a notice inside the program.
@@ -61,6 +65,17 @@ def test_a_notice_does_not_kill_a_program_that_restored_sigpipe(script, python):
     with broken_stderr("broken pipe") as options:
         done = python(script(restore + NOTICE), **options)
     assert (done.returncode, done.stdout) == (0, "done\n")
+
+
+@c_engine_only
+def test_a_notice_does_not_kill_a_program_without_python(python):
+    forged.plain("t")  # so that the Kokkos tool says that it adds to an earlier run
+    _, *flags, source = native_command("app.kernel('a')")
+    restore = "import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL)\n"
+    variables = {kokkos.TOOLS_VARIABLE: kokkos.library(), "KPROF_OUTPUT": "t"}
+    with broken_stderr("broken pipe") as options:
+        assert python(*flags, restore + source, env=variables, **options).returncode == 0
+    assert Result("t").calls["a"] == 1
 
 
 def test_a_usage_error_keeps_its_status(cli):

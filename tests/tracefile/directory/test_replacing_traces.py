@@ -1,5 +1,6 @@
 """`force` replaces the trace of a run that has ended, even on a full disk, and no other."""
 
+import contextlib
 import errno
 import os
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 import kprof
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import claim, host
+from kprof.tracefile.directory import claim, host, in_use, staging
 from kprof.tracefile.directory.claim import Claim
 from support import forged, rank_helpers
 from support.helpers import Result, assert_one_line_error
@@ -122,6 +123,24 @@ def test_a_dead_runs_trace_is_replaced(case, dead_pid):
     path = forged.File("t", pid, start_ns, "worker" in case, **meta).end(fmt.RUNNING)
     Claim("t", True, "")
     assert not path.exists()
+
+
+@pytest.mark.parametrize(("age_seconds", "is_running"), [(0, True), (60, False)])
+def test_another_hosts_run_is_judged_by_its_heartbeat(age_seconds, is_running, monkeypatch):
+    times = {"start_ns": 0, "start_unix_ns": 10**18, "heartbeat_ns": 100 * 10**9}
+    Claim("t", False, "").update(pid=1, host="elsewhere", **times)
+    monkeypatch.setattr(in_use.clock, "unix_ns", lambda: 10**18 + (100 + age_seconds) * 10**9)
+    with pytest.raises(kprof.TraceError, match=IN_USE) if is_running else contextlib.nullcontext():
+        Claim("t", True, "")
+    assert ("elsewhere" in Path("t/run.json").read_text()) == is_running
+
+
+def test_replacing_what_another_host_has_not_gathered_gives_a_notice(monkeypatch, capsys):
+    Claim("t", False, "")
+    staging.begin("t", None, "scratch")
+    monkeypatch.setattr(host, "host_name", lambda: "another")
+    Claim("t", True, "")
+    assert "cannot check whether that run has ended" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("error", [errno.ENOSPC, errno.EDQUOT])

@@ -139,8 +139,7 @@ void kp_standalone_close(void);
 
 enum { KP_MAX_PATH = 4096 };
 
-#define KP_NOT_RECORDING(format, ...) \
-    fprintf(stderr, "kprof: not recording: " format "\n", __VA_ARGS__)
+#define KP_NOT_RECORDING(format, ...) kp_notify("kprof: not recording: " format "\n", __VA_ARGS__)
 
 /* What a file's header says about its recording. */
 typedef struct {

@@ -23,7 +23,7 @@ bool kprof_kokkos_connected(void) { return connected; }
 static void *open_tool(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* as Kokkos would have */
     if (!library)
-        fprintf(stderr, "kprof: continuing without the next Kokkos tool: %s\n", dlerror());
+        kp_notify("kprof: continuing without the next Kokkos tool: %s\n", dlerror());
     return library;
 }
 

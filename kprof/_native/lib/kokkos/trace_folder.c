@@ -56,6 +56,6 @@ char *kp_prepare_folder(const char *given, bool launched) {
         return NULL;
     }
     if (is_trace && !launched && kp_current_job().rank < 0)
-        fprintf(stderr, "kprof: %s holds an earlier run, and this one is added to it\n", given);
+        kp_notify("kprof: %s holds an earlier run, and this one is added to it\n", given);
     return realpath(given, NULL);
 }
