@@ -320,7 +320,10 @@ def _compiled_form(
         own_code = f"{header(function)} ..."
     else:
         how = "Move it into a function of arrays and numbers, and compile that with numba"
-        body = f"{header(loop)} ..." if isinstance(loop, Loop) else f"return {ast.unparse(loop)}"
+        if isinstance(loop, Loop):
+            body = f"{header(loop)} ..."
+        else:  # numba compiles list comprehensions, but not generator expressions
+            body = f"return {ast.unparse(ast.ListComp(loop.elt, loop.generators))}"
         own_code = f"def loop({', '.join(_inputs(tree, loop))}):\n    {body}"
     if callees:
         how += ", along with the functions that it calls"

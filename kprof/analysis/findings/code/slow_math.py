@@ -19,6 +19,7 @@ _ARITHMETIC = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
+_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.If, ast.While)
 _LAST_DIGITS = "The last digits of the results can change."
 
 
@@ -171,18 +172,20 @@ class _Magnitudes(_Rewriter):
 
 
 class _Remainders(_Rewriter):
-    functions = ("fmod", "fmodf", "remainder")
+    functions = ("fmod", "fmodf")
     advice = (
         "The exact remainder of floating-point numbers is slow, and subtracting the floor of the "
-        f"quotient is not. {_LAST_DIGITS} A result can then equal the divisor. For integers, write "
-        "a - a // b * b."
+        f"quotient is not. {_LAST_DIGITS} A result can then equal the divisor."
     )
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, ast.Subscript) else super().visit(node)  # an index is whole
 
     def formula(self, node: ast.expr) -> str | None:
         operands = self.arguments(node, "mod", "remainder")
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
             operands = [node.left, node.right]
-        if len(operands) != 2:
+        if len(operands) != 2 or ast.unparse(operands[0]).endswith(("'", '"')):  # or formats text
             return None
         value, value_again = self.named(operands[0])
         divisor = divisor_again = ast.unparse(operands[1])
@@ -228,7 +231,7 @@ def _slow_statements(file: HotFile, rewriter: type[_Rewriter]) -> Iterator[_Slow
             by_statement.setdefault(found[-1], []).append(line)
     for statement, lines in by_statement.items():
         function_ns = _time_in(rewriter.functions, lines)
-        if function_ns < _MIN_SHARE * self_ns(lines):
+        if function_ns < _MIN_SHARE * self_ns(lines) or not isinstance(statement, _STATEMENTS):
             continue
         transformer = rewriter(file.tree, statement)
         new_statement = transformer.visit(_copy_to_rewrite(statement))
@@ -284,7 +287,7 @@ def _time_in(functions: tuple[str, ...], lines: list[Line]) -> int:
 def _copy_to_rewrite(statement: ast.stmt) -> ast.stmt:
     """Return a copy of a statement without its body, and with `**=` and `%=` written out."""
     statement = copy.deepcopy(statement)
-    if isinstance(statement, ast.If | ast.While | ast.For):
+    if isinstance(statement, ast.If | ast.While):
         statement.body, statement.orelse = [ast.Pass()], []
     if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Pow | ast.Mod):
         value = ast.BinOp(statement.target, statement.op, statement.value)
