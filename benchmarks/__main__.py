@@ -29,6 +29,7 @@ GROUPS = [
     "listeners",
     "connector",
     "lines",
+    "advice",
     "regressions",
     "release",
 ]
