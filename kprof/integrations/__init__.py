@@ -7,7 +7,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from kprof.core import annotations
+from kprof.core import annotations, tasks
 from kprof.core.backend import engine
 from kprof.integrations.imports import when_imported
 
@@ -86,6 +86,19 @@ def _teach_dill(dill: ModuleType) -> None:
         dill.register(engine.traced)(save)
 
 
+def _watch_curio(user: str, wanted: bool) -> None:
+    """Hook curio if the program imports it while `user` wants that. Only the C engine needs it."""
+    if engine.NAME == "c":
+        when_imported("curio.task", _hook_curio if wanted else None, user)
+
+
+def _hook_curio(task_module: ModuleType) -> None:
+    from kprof.integrations import curio
+
+    curio.install(task_module)
+
+
+tasks.scheduler_hooks.append(_watch_curio)
 annotations.device_fences.append(_fence_cuda)
 annotations.library_wrappers.append(_wrap_cuda)
 annotations.library_wrappers += (_wrap_torch_module, _wrap_pytest_fixture)
