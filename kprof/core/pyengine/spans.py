@@ -124,9 +124,10 @@ def open_span(
     delivered = should_deliver()
     event_id = next(_event_ids) if fmt.is_numbered(category) else 0
     flags = origin | (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
-    declared = ((fmt.FIELD_BYTES, span._bytes), (fmt.FIELD_FLOPS, span._flops))
     fields, mentioned = _resolve_labels(extra_fields) if extra_fields else ((), ())
-    fields = (*[field for field in declared if field[1] >= 0], *fields)
+    if span._bytes >= 0 or span._flops >= 0:
+        declared = ((fmt.FIELD_BYTES, span._bytes), (fmt.FIELD_FLOPS, span._flops))
+        fields = (*[field for field in declared if field[1] >= 0], *fields)
     context = tracks.context_of(track)
     frame = Frame(
         owner,
