@@ -10,8 +10,8 @@
 #include "usage.h"
 
 enum { BUCKETS = 256, MAX_WORKERS = 1024, MAX_PATH_DEPTH = 256 };
-/* Reading the scheduler takes system calls. A worker does so before a chunk only if its last reading
- * is this old, and after it only if the chunk took this long. So short loops pay almost nothing. */
+/* Reading the scheduler takes system calls. A worker does so before a chunk only if its last
+ * reading is this old, and after it only if the chunk took this long. So the cost stays small. */
 enum { MIN_PREEMPTION_NS = 500000 };
 
 /* An entry in the hash table from the address of a loop's body to its label. */

@@ -117,7 +117,7 @@ static bool write_header(kp_sink *sink) {
     kp_file_header header = {
         .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
         .version = KP_VERSION,
-        .header_size = 
+        .header_size =
             (uint32_t)round_to_blocks(sizeof header + sink->meta_size + sizeof(kp_usage)),
         .meta_size = (uint32_t)sink->meta_size,
         .pid = (uint32_t)getpid(),
