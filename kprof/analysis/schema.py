@@ -191,6 +191,22 @@ class Function(TypedDict):
     waiting_for_workers_ns: int
 
 
+class CompiledLoop(TypedDict):
+    """A hot loop in compiled code, and whether it ran vector or scalar instructions."""
+
+    file: str | None
+    line: int | None  # of its `for`, `while` or array expression; None without line tables
+    function: str
+    vector: bool  # most of its time was in vector instructions
+    self_ns: int  # CPU time, without that of the loops inside it
+    vector_ns: int  # the part of that in vector code
+    samples: int
+    lines: list[int]  # its sampled lines in `file`
+    vector_bits: int | None  # the size of its vectors
+    reasons: list[str]  # why it is scalar: values of `loops.reasons.Obstacle`
+    callee: str | None  # the function that the reason "call" is about, if it is known
+
+
 class Sampling(TypedDict):
     """The totals of the line sampler. The five times that follow `cpu_ns` add up to it."""
 
@@ -336,6 +352,7 @@ class SummaryData(TypedDict):
     unrecorded_ns: int
     section_only_ns: int
     overlap_ns: int
+    compiled_loops: list[CompiledLoop]  # longest self time first
 
 
 def finding(

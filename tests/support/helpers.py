@@ -16,6 +16,7 @@ ADVICE = ("imbalance", "high-overhead", "tiny-kernels", "compile-heavy", "recomp
 ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
 ADVICE += ("allocation-churn", "leak", "launch-heavy", "short-of-cores")
 ADVICE += ("allocating-in-loop", "slow-math", "python-loop", "not-parallel")
+ADVICE += ("not-vectorised", "strided")
 REPOSITORY = Path(__file__).parents[2]
 TESTS = REPOSITORY / "tests"
 SUPPORT = TESTS / "support"

@@ -12,6 +12,7 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
 )
 from kprof.analysis.lines import pickled
+from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry
 from kprof.analysis.lines.profile import LineProfile
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
@@ -42,6 +43,7 @@ class LineAggregator(Aggregator):
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
         self._profile = LineProfile()
+        self._loops = HotLoops()
         self._has_samples = False  # in any file, even if a filter dropped them all
         self._unsampled_rows = KeyedSums()  # its keys are the rows that ran without the sampler
         # By file and line: the start time of the first process that saved the text, and that text.
@@ -86,6 +88,7 @@ class LineAggregator(Aggregator):
         profile = samples.profile()
         if _wants_lines(file.reader):
             self._profile.merge(profile)
+            self._loops.merge(samples.loops.hot_loops(profile.totals["cpu_ns"]))
             self.busiest_process_ns |= profile.self_ns_by_line()
             for path, line, _ in profile.line_keys:
                 if (text := samples.text_of(path, line)) is not None:
@@ -95,6 +98,7 @@ class LineAggregator(Aggregator):
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._profile.merge(other._profile)
+        self._loops.merge(other._loops)
         self._has_samples |= other._has_samples
         self.busiest_process_ns |= other.busiest_process_ns
         self._unsampled_rows.merge(other._unsampled_rows, rows)
@@ -113,6 +117,7 @@ class LineAggregator(Aggregator):
         totals = profile.totals
         summary["lines"] = profile.lines(texts)
         summary["functions"] = profile.functions()
+        summary["compiled_loops"] = [summary_entry(*loop) for loop in self.hot_loops()]
         summary["sampling"] = Sampling(
             samples=totals["samples"],
             cpu_ns=totals["cpu_ns"],
@@ -132,6 +137,10 @@ class LineAggregator(Aggregator):
     def source_text(self, path: str) -> str:
         """Return the saved text of a source file, or "" if there is none."""
         return "\n".join(source_lines(self._sources[path][2])) if path in self._sources else ""
+
+    def hot_loops(self) -> list[tuple[LoopKey, HotLoop]]:
+        """Return the hot loops of compiled code, longest first."""
+        return self._loops.hottest(self._profile.totals["cpu_ns"])
 
     def save_symbols(self) -> None:
         """Save the library symbols that the samples needed in their trace folders, if possible."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kprof.analysis.lines.loop_samples import LoopSamples
 from kprof.analysis.lines.profile import Attribution, LineProfile, attribute
 from kprof.analysis.lines.resolver import Activity, StackResolver
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
@@ -49,6 +50,8 @@ class FileSamples:
         self._reader, self._tree = reader, tree
         self._resolver = StackResolver(reader, symbols)
         self._profile = LineProfile()
+        #: The samples in compiled code, by instruction. `profile` brings them up to date.
+        self.loops = LoopSamples()
         # Without Python, as in a C++ program, all of a process's work is the program's.
         self._is_native = bool(reader.process.header.meta.get("native"))
         self._pending_ns: Counter[_Group] = Counter()
@@ -112,6 +115,8 @@ class FileSamples:
         if work:
             part = "lines_ns" if work.function or self._is_native else "other_ns"
             profile.add_cpu_time(work, weight_ns, samples, spans.innermost)
+            addresses = self._resolver.compiled_addresses(group.native_stack)
+            self.loops.add(addresses, work, weight_ns, samples)
         profile.totals.update({"samples": samples, "cpu_ns": weight_ns, part: weight_ns})
         if activity is not Activity.IDLE:
             for row in spans.charged:

@@ -110,6 +110,11 @@ class StackResolver:
         resolved = self._python_frame(label) if label else None
         return [resolved[0]] if resolved else []
 
+    def compiled_addresses(self, native_stack: int) -> list[tuple[CompiledObject, int]]:
+        """Return the object and offset of each compiled frame of a stack, innermost first."""
+        frames = ((self._object(label), label) for label in self._native_labels(native_stack))
+        return [(compiled, label.offset) for compiled, label in frames if compiled]
+
     def _label(self, label_id: int, category: int) -> Label | None:
         label = self._labels.get(label_id) if label_id > 0 else None
         return label if label and label.category == category else None
@@ -224,19 +229,8 @@ class StackResolver:
         return tuple(frames)
 
     def _compiled_frames(self, label: Label) -> list[Frame]:
-        if (compiled := self._object(label)) is None:
-            return []
-        frames = []
-        for function, file, first_line, line, role in reversed(compiled.frames_at(label.offset)):
-            if role == USER:
-                if lacks_tables := not file:
-                    file, first_line = compiled.definition_at(label.offset)
-                library = library_of(file) if is_installed(file) else ""
-                own = bool(file) and not library
-                frames.append(
-                    Frame(function, file, first_line, line, True, own, library, lacks_tables)
-                )
-        return frames
+        compiled = self._object(label)
+        return frames_in_object(compiled, label.offset) if compiled else []
 
     def _library_frame(self, label: Label) -> LibraryFrame | None:
         """Return where a NATIVE_FRAME is in a library, or None if it is not in one."""
@@ -251,6 +245,19 @@ class StackResolver:
         if module not in self._objects and module in self._attachments.objects:
             self._objects[module] = CompiledObject(bytes(self._attachments.objects[module]))
         return self._objects.get(module)
+
+
+def frames_in_object(compiled: CompiledObject, offset: int) -> list[Frame]:
+    """Return the frames at an offset in compiled code, outermost first, without numba's own."""
+    frames = []
+    for function, file, first_line, line, role in reversed(compiled.frames_at(offset)):
+        if role == USER:
+            if lacks_tables := not file:
+                file, first_line = compiled.definition_at(offset)
+            library = library_of(file) if is_installed(file) else ""
+            own = bool(file) and not library
+            frames.append(Frame(function, file, first_line, line, True, own, library, lacks_tables))
+    return frames
 
 
 def _native_frame(name: NativeName) -> Frame:

@@ -48,6 +48,7 @@ def empty_summary(
         unrecorded_ns=0,
         section_only_ns=0,
         overlap_ns=0,
+        compiled_loops=[],
     )
 
 

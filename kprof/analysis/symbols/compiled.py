@@ -18,7 +18,7 @@ from kprof.common.compiled_code import (
     USER_PREFIX,
 )
 
-__all__ = ["NUMBA", "RUNTIME", "USER", "CompiledFrame", "CompiledObject"]
+__all__ = ["NUMBA", "RUNTIME", "USER", "CompiledFrame", "CompiledObject", "MachineCode"]
 
 _MAX_WRAPPERS = 4  # between a function and the body of its parallel loop
 
@@ -33,6 +33,14 @@ class CompiledFrame(NamedTuple):
     first_line: int  # of the function, as in `co_firstlineno`; 0 if unknown
     line: int  # 0 if unknown
     role: str  # USER, NUMBA or RUNTIME
+
+
+class MachineCode(NamedTuple):
+    """The x86-64 code of one function."""
+
+    symbol: str
+    offset: int
+    code: bytes
 
 
 class CompiledObject:
@@ -99,6 +107,14 @@ class CompiledObject:
             if self._locations and self._file and (symbol := self._file.function_at(offset)):
                 return self._locations[self._file.name_of(_origin_of(self._file, symbol))]
         return "", 0
+
+    def machine_code_at(self, offset: int) -> MachineCode | None:
+        """Return the function at `offset`. None means no function, or another kind of processor."""
+        file = self._file
+        if file and file.is_x86_64 and (symbol := file.function_at(offset)):
+            code = file.code[symbol.value : symbol.value + symbol.size]
+            return MachineCode(file.name_of(symbol), symbol.value, code)
+        return None
 
     def callee_at(self, offset: int) -> str | None:
         """Return the external function that the call ending at `offset + 1` calls, or None.

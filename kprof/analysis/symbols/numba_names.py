@@ -23,6 +23,7 @@ _RUNTIME_PREFIXES = ("NRT_", "nrt_", "_Dtor.", ".dtor.")
 _WRAPPER_PREFIX = re.compile(r"(?:__ufunc__\.|__gufunc__\.|cfunc\.|finalize_)+(?=_Z)")
 _LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _BRACKETED = re.compile(r"_3c(\w+)_3e")
+_ARRAY_TYPE = re.compile(r"5ArrayI.{1,80}?Li([0-9]{1,2})E1([ACF])(?:7mutable|8readonly)")
 _NON_ASCII = re.compile(r"_[cd][0-9a-f]_[89ab][0-9a-f]|_e[0-9a-f](?:_[89ab][0-9a-f]){2}")
 
 
@@ -65,6 +66,11 @@ def dotted_name(symbol: str) -> str:
     if parts[-1:] == ["next"] and "generator_28" in symbol:
         del parts[-1]
     return ".".join(parts)
+
+
+def array_layouts(symbol: str) -> tuple[tuple[int, str], ...]:
+    """Return the dimensions and the layout ("C", "F" or "A") of a function's array arguments."""
+    return tuple((int(dimensions), layout) for dimensions, layout in _ARRAY_TYPE.findall(symbol))
 
 
 def _name_parts(symbol: str) -> list[str]:

@@ -56,6 +56,7 @@ class ObjectFile:
 
         elf: Any = ELFFile(io.BytesIO(data))
         self._data = data
+        self.is_x86_64: bool = elf["e_machine"] == "EM_X86_64"
         count = min(elf["e_shnum"], len(data) // elf.structs.Elf_Shdr.sizeof())
         self._headers = []
         for index in range(count):

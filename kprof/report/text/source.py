@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from kprof.analysis.schema import Function, Line, SummaryData
+from kprof.analysis.schema import CompiledLoop, Function, Line, SummaryData
 from kprof.common import units
 from kprof.common.text import short_path
-from kprof.report import hot_lines
+from kprof.report import hot_lines, loop_verdicts
 from kprof.report.canvas import TAB_WIDTH, Canvas, split_cells
 from kprof.report.phrases import comma_separated, location_text, scope_sentences
 
@@ -152,6 +152,11 @@ class SourcePrinter:
             numbers = self._line_numbers(listing, self._sources.get(listing.file, ()), whole)
             self._draw_lines(listing.file, numbers, listing.lines)
         elif listing.function and hot_lines.lacks_line_tables(listing.function):
+            for loop in loop_verdicts.loops_without_lines(
+                self._summary, listing.file, listing.name
+            ):
+                share = hot_lines.share_text(self._summary, loop["self_ns"])
+                self._draw_verdict(loop, f"{share.rjust(_SHARE_WIDTH)}  ")
             self._note(
                 "Its compiled code has no line numbers. If it is cached, run with --recompile."
             )
@@ -204,6 +209,8 @@ class SourcePrinter:
             for line in listing.lines
             if line["total_ns"] + line["waiting_ns"] >= min_ns
         } or sampled
+        loops = (each for each in self._summary["compiled_loops"] if each["file"] == listing.file)
+        hot |= {loop["line"] for loop in loops if loop["line"] and hot.intersection(loop["lines"])}
         context = {
             number
             for line in hot - {0}
@@ -258,6 +265,9 @@ class SourcePrinter:
             times = margin(*self._time_cells(entries), str(number or "-"))
             text = texts[number] if number else "(compiled code on no single line)"
             self._draw_line(times, text, entries)
+            for loop in loop_verdicts.loops_starting_at(self._summary, file, number):
+                indent = min(len(text) - len(text.lstrip()) + 2, canvas.width // 8)
+                self._draw_verdict(loop, " " * (len(times) + indent))
         if file not in self._sources:
             self._note(f"The trace does not have the source of {short_path(file)}.")
 
@@ -280,6 +290,12 @@ class SourcePrinter:
             native = hot_lines.native_text(line["native"], line["self_ns"])
             if native and not line["uncertain"]:
                 canvas.add((padding + canvas.fit_details(native, width - indent), "magenta"))
+
+    def _draw_verdict(self, loop: CompiledLoop, prefix: str) -> None:
+        """Say whether a loop ran vector or scalar code, and why."""
+        text, style = loop_verdicts.verdict_text(loop), "green" if loop["vector"] else "yellow"
+        prefix = prefix[: self._canvas.width // 2]
+        self._canvas.paragraph(text, style, prefix=(prefix, ""), indent=len(prefix))
 
     def _dedented_texts(self, file: str, numbers: Iterable[int]) -> dict[int, str]:
         """Return the text of each numbered line, without the indentation that they all share."""

@@ -51,6 +51,7 @@ class HotCode:
         busiest_process_ns: Mapping[tuple[str, int], int],
     ) -> None:
         self.summary = summary
+        self._source_of = source_of
         self._busiest_process_ns = busiest_process_ns
         self._concurrent_processes = peak_overlap(
             (process["start_ns"], process["start_ns"] + process["wall_ns"])
@@ -65,6 +66,10 @@ class HotCode:
             + max((line["waiting_ns"] for line in summary["lines"]), default=0),
             summary["wall_ns"],
         )
+
+    def tree_of(self, path: str) -> SourceTree | None:
+        """Return the syntax of any file, hot or not, or None if it cannot be parsed."""
+        return parse(self._source_of(path))
 
     def row_of(self, line: Line) -> Row | None:
         """Return the row in which a line spent most of its time, if that is inside any span."""

@@ -1,0 +1,168 @@
+"""What the two findings about compiled loops share: a hot loop with its lines and its syntax."""
+
+import ast
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kprof.analysis.findings.code.hot_code import HotCode
+from kprof.analysis.findings.code.syntax import Function, Loop, SourceTree, header, names_in
+from kprof.analysis.lines.frames import is_installed
+from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
+from kprof.analysis.schema import Line
+from kprof.common.text import short_path
+
+#: A change must save at least this share of a loop's time, or it could be lost in the noise.
+MIN_GAIN = 0.3
+_MAX_SUGGESTED_LINES = 12
+
+
+class LoopNest(NamedTuple):
+    """A hot loop of the program's own compiled code."""
+
+    key: LoopKey
+    cpu_ns: int
+    diagnosis: Diagnosis
+    lines: list[Line]  # those with samples
+    tree: SourceTree
+    function: Function
+    #: The loop and those around it, outermost first. It is empty if the hot loop is one that numba
+    #: made for an array expression, or for a function such as `np.sum`.
+    loops: list[Loop]
+
+    @property
+    def line(self) -> int:
+        """The loop's line. Failing that, its function's."""
+        return self.loops[-1].lineno if self.loops else self.key.line or self.function.lineno
+
+    @property
+    def description(self) -> str:
+        place = f"{short_path(self.key.file)}:{self.line}"
+        if self.loops or self.key.line:
+            return f'The loop at {place} in "{self.key.function}"'
+        return f'A loop in "{self.key.function}" ({place})'
+
+
+def loop_nests(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterator[LoopNest]:
+    """Yield those of `loops` whose source is in the trace, and is the user's to change."""
+    for key, loop in loops:
+        tree = None if is_installed(key.file) else code.tree_of(key.file)
+        function = tree and tree.function_at(key.line or key.first_line)
+        lines = _sampled_lines(code, key, loop)
+        if tree and function and lines:
+            nest = _source_loops(tree, function, key.line)
+            yield LoopNest(key, loop.cpu_ns, loop.diagnosis, lines, tree, function, nest)
+
+
+def _sampled_lines(code: HotCode, key: LoopKey, loop: HotLoop) -> list[Line]:
+    """Return a loop's sampled lines. Without line tables, its whole function stands for one."""
+    summary = code.summary
+    if key.line:
+        lines = (line for line in summary["lines"] if line["compiled"])
+        return [line for line in lines if line["file"] == key.file and line["line"] in loop.lines]
+    return [
+        Line(
+            file=key.file,
+            line=key.first_line,
+            function=key.function,
+            compiled=True,
+            self_ns=function["self_ns"],
+            total_ns=function["total_ns"],
+            waiting_ns=0,
+            waiting_for_workers_ns=0,
+            native=[],
+            source=None,
+            samples=function["samples"],
+            uncertain=function["uncertain"],
+            rows=function["rows"],
+        )
+        for function in summary["functions"]
+        if (function["file"], function["line"]) == (key.file, key.first_line)
+        if function["compiled"]
+    ]
+
+
+def _source_loops(tree: SourceTree, function: Function, line: int) -> list[Loop]:
+    if not line:  # without line tables, the loop is known only if the function has no other
+        innermost = [node for node in ast.walk(function) if _is_innermost_loop(node)]
+        line = innermost[0].lineno if len(innermost) == 1 and isinstance(innermost[0], Loop) else 0
+    loops = tree.loops_at(line)
+    return loops if loops and loops[-1].lineno == line else []
+
+
+def _is_innermost_loop(node: ast.AST) -> bool:
+    return isinstance(node, Loop) and sum(isinstance(each, Loop) for each in ast.walk(node)) == 1
+
+
+def varying_names(loop: Loop) -> set[str]:
+    """Return the variables that change from one iteration of a loop to the next."""
+    return set(names_in(loop, ast.Store))
+
+
+def indices_of(subscript: ast.Subscript) -> tuple[str, list[ast.expr]]:
+    """Return the array and the indices of `a[i, j]`, or of `a[i][j]`."""
+    inner, index = subscript.value, subscript.slice
+    array, outer = (
+        indices_of(inner) if isinstance(inner, ast.Subscript) else (ast.unparse(inner), [])
+    )
+    return array, [*outer, *(index.elts if isinstance(index, ast.Tuple) else [index])]
+
+
+def element_accesses(statements: Sequence[ast.stmt]) -> list[ast.Subscript]:
+    """Return the whole subscripts in some statements, apart from those of an array's shape."""
+    nodes = [n for each in statements for n in ast.walk(each) if isinstance(n, ast.Subscript)]
+    partial = {node.value for node in nodes}
+    return [n for n in nodes if n not in partial and not indices_of(n)[0].endswith(".shape")]
+
+
+def reads_own_output(loop: Loop) -> bool:
+    """Whether a loop uses an array that it writes at more than one position in an iteration."""
+    positions: dict[str, set[str]] = {}
+    accesses = element_accesses(loop.body)
+    for array, indices in map(indices_of, accesses):
+        if any(varying_names(loop).intersection(names_in(index)) for index in indices):
+            positions.setdefault(array, set()).add(",".join(map(ast.unparse, indices)))
+    written = (indices_of(node)[0] for node in accesses if isinstance(node.ctx, ast.Store))
+    return any(len(positions.get(array, ())) > 1 for array in written)
+
+
+def rewritten(node: ast.stmt, replace: Callable[[ast.AST], ast.AST | None]) -> ast.stmt:
+    """Return a copy of `node`. Each part is replaced by what `replace` returns, unless None."""
+
+    class Rewriter(ast.NodeTransformer):
+        def visit(self, part: ast.AST) -> ast.AST:
+            return replace(part) or self.generic_visit(part)
+
+    result = Rewriter().visit(copy.deepcopy(node))
+    assert isinstance(result, ast.stmt)
+    return result
+
+
+def unused_name(function: Function, wanted: str) -> str:
+    """Return a variable name, like `wanted`, that a function does not use."""
+    used = {*names_in(function), *(argument.arg for argument in function.args.args)}
+    while wanted in used:
+        wanted += "_"
+    return wanted
+
+
+def with_options(tree: SourceTree, function: Function, options: Mapping[str, str]) -> str | None:
+    """Return a function's first lines with `options` added to its `@njit`, if it has one.
+
+    The values of `options` are source code.
+    """
+    if not (decorator := tree.jit_decorator(function)):
+        return None
+    call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+    kept = [*call.args, *(each for each in call.keywords if each.arg not in options)]
+    arguments = [*map(ast.unparse, kept), *(f"{name}={value}" for name, value in options.items())]
+    return f"@{ast.unparse(call.func)}({', '.join(arguments)})\n{header(function)}"
+
+
+def shortened(code: str) -> str:
+    """Cut a long suggestion in the middle."""
+    lines, half = code.splitlines(), _MAX_SUGGESTED_LINES // 2
+    if len(lines) > _MAX_SUGGESTED_LINES:
+        indent = lines[half][: len(lines[half]) - len(lines[half].lstrip())]
+        lines[half : 1 - half] = [f"{indent}...  # and so on"]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Whether the hot loops of compiled code ran vector or scalar instructions, and why."""

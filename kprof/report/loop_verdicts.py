@@ -1,0 +1,59 @@
+"""Saying in words whether a compiled loop ran vector or scalar code, for every view of lines."""
+
+from kprof.analysis.schema import CompiledLoop, SummaryData
+
+_MAX_REASONS = 2
+_MIN_MIXED_SHARE = 0.2  # of a loop's time, for its other version to be mentioned
+_REASONS = {
+    "call": "it calls a function",
+    "inner-loop": "it has another loop inside",
+    "recurrence": "each iteration needs the result of the one before",
+    "min-max": "it keeps a running minimum or maximum",
+    "early-exit": "it can end early",
+    "integer-division": "it divides integers",
+    "indirect-index": "an index comes from another array",
+    "computed-index": "an index does not advance in equal steps",
+    "stride": "the elements that it uses may not be adjacent",
+    "short-loop": "it has too few iterations",
+    "zero-check": 'each division checks for zero, without error_model="numpy"',
+    "sum": "its sum may not be reordered, without fastmath",
+    "sum-in-array": "it keeps its total in an array",
+    "wraparound": "each index is checked for being negative",
+    "overlap": "its arrays overlap, or it is too short for its vector version",
+}
+
+
+def verdict(loop: CompiledLoop) -> str:
+    return "vector" if loop["vector"] else "scalar"
+
+
+def verdict_text(loop: CompiledLoop) -> str:
+    """Describe a loop, as in "scalar loop: it calls exp"."""
+    vector_share = loop["vector_ns"] / max(loop["self_ns"], 1)
+    if loop["vector"]:
+        is_mixed = 1 - vector_share >= _MIN_MIXED_SHARE
+        mixed = f", but {1 - vector_share:.0%} of its time is in scalar code" if is_mixed else ""
+        return f"vector loop, {loop['vector_bits']} bits{mixed}"
+    phrases = _REASONS | ({"call": f"it calls {loop['callee']}"} if loop["callee"] else {})
+    reasons = [phrases.get(each, each) for each in loop["reasons"][:_MAX_REASONS]]
+    mixed = f" ({vector_share:.0%} vector)" if vector_share >= _MIN_MIXED_SHARE else ""
+    return f"scalar loop{mixed}" + (f": {', and '.join(reasons)}" if reasons else "")
+
+
+def loops_starting_at(summary: SummaryData, file: str | None, line: int) -> list[CompiledLoop]:
+    """Return the hot loops whose `for` or `while`, or whose array expression, is on a line."""
+    return [
+        each for each in summary["compiled_loops"] if (each["file"], each["line"]) == (file, line)
+    ]
+
+
+def loops_without_lines(summary: SummaryData, file: str | None, name: str) -> list[CompiledLoop]:
+    """Return the hot loops of a function that has no line tables."""
+    loops = (each for each in summary["compiled_loops"] if each["line"] is None)
+    return [each for each in loops if each["function"] == name and each["file"] in (file, None)]
+
+
+def loops_by_line(summary: SummaryData) -> dict[tuple[str | None, int], CompiledLoop]:
+    """Return the hottest loop that each line is in, by file and line."""
+    loops = reversed(summary["compiled_loops"])
+    return {(loop["file"], line): loop for loop in loops for line in loop["lines"]}
