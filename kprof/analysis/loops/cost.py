@@ -88,18 +88,24 @@ class SampledIteration:
         )
         # LLVM declines a loop that has several divisions under a condition, whatever branches cost.
         skipped = sum(any(_divider_cycles(each)) for each, share in runs.items() if share < 1)
-        if skipped > len(list(filter(self._depends_on_data, self._loop.blocks))):
+        if skipped > len(self._conditions):
             return cycles
-        return cycles / (1 - min(self._mispredicted_share(), _MAX_GAIN))
+        targets = {successor for block in self._conditions for successor in block.successors}
+        mispredicted = self._share([each for block in targets for each in block.instructions[:2]])
+        return cycles / (1 - min(mispredicted, _MAX_GAIN))
 
-    def _depends_on_data(self, block: Block) -> bool:
-        """Whether a block ends in a branch that the data decides, other than a zero check."""
-        successors = set(block.successors).intersection(self._loop.blocks)
-        is_check = any(
-            each in self._loop.exits and len(each.instructions) == 1 for each in successors
-        )
-        varies = self._iteration.conditions[block].change.varies
-        return len(successors) == 2 and Varies.WITH_DATA in varies and not is_check
+    def _branches_on_data(self, block: Block) -> bool:
+        """Whether the data decides between two paths through the loop at the end of a block."""
+        is_fork = sum(each.loop is self._loop for each in block.successors) == 2
+        return is_fork and Varies.WITH_DATA in self._iteration.conditions[block].change.varies
+
+    @functools.cached_property
+    def _conditions(self) -> list[Block]:
+        """The blocks that end in a condition on the data, other than a zero check."""
+        # A zero check is two jumps, of which the second leaves the loop.
+        checks = {block for block in self._loop.exits if len(block.instructions) == 1}
+        forks = filter(self._branches_on_data, self._loop.blocks)
+        return [block for block in forks if checks.isdisjoint(block.successors)]
 
     @functools.cached_property
     def _runs(self) -> dict[Block, float]:
@@ -109,20 +115,14 @@ class SampledIteration:
             runs[block] = min(runs[block], 1)
             for successor in block.successors:
                 if successor in runs and successor.order > block.order:
-                    runs[successor] += runs[block] / (2 if self._depends_on_data(block) else 1)
-        conditional = [block for block, share in runs.items() if share < 1]
+                    runs[successor] += runs[block] / (2 if self._branches_on_data(block) else 1)
+        conditional = [each for each in runs if runs[each] < 1 and len(each.instructions) > 1]
         if (
             self._share([i for block in conditional for i in block.instructions])
             < _MIN_BRANCH_SHARE
         ):
             runs |= dict.fromkeys(conditional, 0.0)
         return runs
-
-    def _mispredicted_share(self) -> float:
-        """Return the share of the samples that are just after a branch that the data decides."""
-        branches = filter(self._depends_on_data, self._loop.blocks)
-        targets = {successor for block in branches for successor in block.successors}
-        return self._share([each for block in targets for each in block.instructions[:2]])
 
     def _plain_loads(self) -> set[Instruction]:
         """Return the loads, apart from those that are slow wherever their data comes from."""

@@ -51,7 +51,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
         *("schema", "complete", "wall_ns", "untracked_ns", "paused_ns", "overhead_ns"),
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
         *("samples", "running", "unrecorded_ns", "section_only_ns", "overlap_ns"),
-        *("narrowing", "repeats", "ranks", "lines", "functions", "sampling"),
+        *("narrowing", "repeats", "ranks", "lines", "functions", "sampling", "compiled_loops"),
     }
     assert set(result["meta"]) == {
         *("command", "exit_status", "hosts", "versions", "metadata", "processes"),

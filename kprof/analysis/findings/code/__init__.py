@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 from kprof.analysis.findings.code.allocations import allocating_in_loop
 from kprof.analysis.findings.code.hot_code import HotCode
+from kprof.analysis.findings.code.loop_nests import nests_of
 from kprof.analysis.findings.code.not_parallel import not_parallel
+from kprof.analysis.findings.code.not_vectorised import not_vectorised
 from kprof.analysis.findings.code.python_loops import python_loops
 from kprof.analysis.findings.code.slow_math import slow_math
+from kprof.analysis.findings.code.strided import strided
+from kprof.analysis.lines.hot_loops import HotLoop, LoopKey
 from kprof.analysis.schema import Finding, SummaryData, finding_order
 from kprof.tracefile.read.run import Process
 
@@ -15,9 +19,17 @@ __all__ = ["HotCode", "advise", "cores_for_each_process"]
 _MAX_FINDINGS_PER_CODE = 3
 
 
-def advise(code: HotCode, cores: int) -> list[Finding]:
-    """Return the findings about code. `cores` is the number that each process could use."""
+def advise(
+    code: HotCode, cores: int, loops: Sequence[tuple[LoopKey, HotLoop]] = ()
+) -> list[Finding]:
+    """Return the findings about code.
+
+    `cores` is the number that each process could use, and `loops` are the hot compiled loops.
+    """
+    nests = list(nests_of(code, loops))
     checks = [
+        not_vectorised(code, nests),
+        strided(code, nests),
         allocating_in_loop(code),
         slow_math(code),
         python_loops(code),

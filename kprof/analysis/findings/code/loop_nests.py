@@ -43,7 +43,7 @@ class LoopNest(NamedTuple):
         return f'A loop in "{self.key.function}" ({place})'
 
 
-def loop_nests(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterator[LoopNest]:
+def nests_of(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterator[LoopNest]:
     """Yield those of `loops` whose source is in the trace, and is the user's to change."""
     for key, loop in loops:
         tree = None if is_installed(key.file) else code.tree_of(key.file)
@@ -157,6 +157,11 @@ def with_options(tree: SourceTree, function: Function, options: Mapping[str, str
     kept = [*call.args, *(each for each in call.keywords if each.arg not in options)]
     arguments = [*map(ast.unparse, kept), *(f"{name}={value}" for name, value in options.items())]
     return f"@{ast.unparse(call.func)}({', '.join(arguments)})\n{header(function)}"
+
+
+def listed(clauses: Sequence[str]) -> str:
+    """Join clauses as a sentence does: "a, b, and c"."""
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
 
 
 def shortened(code: str) -> str:

@@ -42,10 +42,10 @@ def not_vectorised(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding
         saving_ns = code.saving_ns(nest.lines, gain * nest.cpu_ns)
         if gain < nests.MIN_GAIN or not saving_ns or not (remedy := remedy_for(code, nest)):
             continue
-        changes = " and ".join(remedy.changes)
+        changes = nests.listed(remedy.changes)
         message = (
             f"{nest.description} took {duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar "
-            f"instructions, one element at a time, because {', and '.join(remedy.causes)}. "
+            f"instructions, one element at a time, because {nests.listed(remedy.causes)}. "
             f"{changes[0].upper()}{changes[1:]}. {' '.join(remedy.effects)}"
         )
         yield finding(
@@ -186,7 +186,7 @@ class _RemedyBuilder:
                 node.slice = cast(node.slice)
 
         before, self._loop = ast.unparse(self._loop), nests.rewritten(self._loop, cast_indices)
-        self._causes.append("numba checks whether each index is negative, to count from the end")
+        self._causes.append("numba checks each index for being negative")
         self._changes.append("make the indices unsigned")
         self._effects.append("No index may then be negative.")
         is_in_callee = frame is not None and frame.function != self._nest.key.function

@@ -182,14 +182,10 @@ def _names(accesses: Iterable[_Access]) -> list[str]:
 
 
 def _slow_axis_cause(jumping: Sequence[_Access]) -> str:
-    arrays = " and ".join(_names(jumping))
+    cause = f"Each iteration jumps to a distant element of {' and '.join(_names(jumping))}"
     if jumping[0].layout == "F":
-        order = "in Fortran order, as a transposed array is, only the first index"
-    elif any(len(each.axes) > 1 for each in jumping):
-        order = "in C order, only the last index"
-    else:
-        order = "only a step of one"
-    return f"Each step jumps to another row or column of {arrays}: {order} walks adjacent elements."
+        return f"{cause}: in a Fortran-ordered or transposed array, adjacent ones share a column."
+    return f"{cause}: in C order, adjacent ones share a row."
 
 
 # Changing the order of the loops
@@ -332,7 +328,11 @@ def _change_layout(code: HotCode, nest: LoopNest, jumping: Sequence[_Access]) ->
     is_fortran = jumping[0].layout == "F"
     order, function = ("C", "ascontiguousarray") if is_fortran else ("Fortran", "asfortranarray")
     advice = f"Store {' and '.join(arrays)} in {order} order"
-    return _copy_change(code, nest, _slow_axis_cause(jumping), advice, arrays, function, False)
+    # A loop that uses the columns of each row together, as with x, y and z, reads memory in order.
+    inside = nests.varying_names(nest.loops[-1]) if nest.loops else None
+    is_in_order = inside is not None and all(each.axes[-1] <= inside for each in jumping)
+    cause = _slow_axis_cause(jumping)
+    return _copy_change(code, nest, cause, advice, arrays, function, is_in_order)
 
 
 def _has_flat_index(nest: LoopNest, arrays: Sequence[str]) -> bool:
@@ -395,15 +395,16 @@ def _copy_change(
     obstacles = nest.diagnosis.obstacles.keys() - {Obstacle.STRIDE}
     spelled = nest.tree.spelling(f"numpy.{function}")
     lines = [f"{array} = {spelled}({array})  # once, not in each call" for array in arrays]
-    advice += ": create it so, or copy it once and reuse the copy."
+    advice += ": create it so, or copy it once and use only the copy."
     # If the gain needs vector code, the loop's other obstacles have to go too.
     remedy = None
     if obstacles and obstacles <= REMOVABLE and not _misses_cache(nest):
         remedy = remedy_for(code, nest)
     if remedy:
-        changes = " and ".join(remedy.changes)
+        changes = nests.listed(remedy.changes)
         advice += f" To get vector code, also {changes}. {' '.join(remedy.effects)}"
         lines += filter(None, [remedy.code])
-    gain = _gain(nest, bool(remedy) or not obstacles, may_be_in_order)
+    is_clear = not obstacles and not any(map(nests.reads_own_output, nest.loops[-1:]))
+    gain = _gain(nest, bool(remedy) or is_clear, may_be_in_order)
     changes_results = bool(remedy and remedy.effects)
     return _Change(cause, advice.strip(), "\n".join(lines) or None, gain, arrays, changes_results)
