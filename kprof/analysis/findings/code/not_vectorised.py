@@ -121,7 +121,7 @@ class _RemedyBuilder:
         return Remedy(self._causes, changes, self._effects, code) if changes else None
 
     def drop_zero_check(self, frame: Frame | None) -> bool:
-        if not (owner := self._owner(frame)) or _may_have_option(*owner, "error_model"):
+        if not (owner := self._owner(frame)) or _has_option(*owner, "error_model") is not False:
             return False
         self._options.setdefault(owner, {})["error_model"] = '"numpy"'
         self._causes.append(f"numba checks each division{self._where(frame)} for a zero divisor")
@@ -131,8 +131,9 @@ class _RemedyBuilder:
     def allow_reordering(self, frame: Frame | None) -> bool:
         if not (owner := self._owner(frame)):
             return False
-        if self._nest.diagnosis.has_fastmath or _may_have_option(*owner, "fastmath"):
-            return Obstacle.SUM_IN_ARRAY in self._nest.diagnosis.obstacles
+        has_fastmath = self._nest.diagnosis.has_fastmath or _has_option(*owner, "fastmath")
+        if has_fastmath is not False:
+            return bool(has_fastmath) and Obstacle.SUM_IN_ARRAY in self._nest.diagnosis.obstacles
         effect = "The sum's last digits can change"
         if _SPECIAL_VALUES.isdisjoint(_identifiers(owner[1])):
             value, effect = "True", f"{effect}, and fastmath assumes that no value is nan or inf"
@@ -247,16 +248,16 @@ def _iterated_arrays(nest: LoopNest) -> dict[str, str]:
     return names if is_plain and set(nest.diagnosis.layouts) == {(1, "C")} else {}
 
 
-def _may_have_option(tree: SourceTree, function: Function, name: str) -> bool:
+def _has_option(tree: SourceTree, function: Function, name: str) -> bool | None:
     """Whether a function is compiled with a value other than the default for an option.
 
-    If its decorator does not spell out its options, any mention of the option in the file counts.
+    None means that it may be: its decorator hides its options, and the file mentions this one.
     """
     decorator = tree.jit_decorator(function)
     call = decorator if isinstance(decorator, ast.Call) else None
     is_numbas = decorator and tree.full_name(call.func if call else decorator).startswith("numba.")
     if not is_numbas or (call and any(keyword.arg is None for keyword in call.keywords)):
-        return name in _identifiers(tree.module)
+        return None if name in _identifiers(tree.module) else False
     values = [ast.unparse(each.value) for each in call.keywords if each.arg == name] if call else []
     return any(value not in ("False", "'python'") for value in values)
 
