@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import itertools
+import json
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from kprof.analysis.loops.control_flow import ControlFlow
 from kprof.analysis.loops.instructions import disassemble
 from kprof.analysis.symbols.compiled import USER, CompiledObject
 from kprof.analysis.symbols.object_file import ObjectFile
+from kprof.common.compiled_code import LOCATIONS_MARKER
 from kprof.tracefile import layout as fmt
 from support import compiled_objects
 from support.forged_samples import SampledFile, own
@@ -64,6 +66,13 @@ class Kernel:
     def main_loop(self):
         """The loop in which a call with long arrays that do not overlap would spend its time."""
         return (self.vector_loops or self.loops)[0]
+
+    def as_cached(self):
+        """Return the object as kprof would save it if an ordinary run had cached it."""
+        file, place = ObjectFile(self.data), (self.path, self.function.__code__.co_firstlineno)
+        places = dict.fromkeys(map(file.name_of, file._functions), place)
+        data = self.data.replace(b".debug_info", b".other_info")
+        return data + LOCATIONS_MARKER + json.dumps(places).encode()
 
     def write(self, folder, offsets, calls=10, pid=100, data=None):
         """Write a process with 400 samples, which go through `offsets` in turn."""

@@ -3,6 +3,7 @@
 A comment on the loop's line says which, and for a scalar loop gives the reasons.
 
 As a program, under `kprof run`, this runs each kernel for the seconds of CPU time that it is given.
+LLVM then prints its vectoriser's remarks.
 """
 
 import math
@@ -11,10 +12,11 @@ import sys
 import time
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 from numba import njit, prange, vectorize
 
-N = 4000
+N = 20_000
 CALLS = {}  # the arguments of each kernel, by its name
 
 
@@ -93,7 +95,7 @@ def short_rows(a, out):
     for i in range(a.shape[0]):
         result = 0.0
         for j in range(a.shape[1]):  # scalar: short-loop
-            result += math.sqrt(a[i, j])
+            result += a[i, j] * a[i, j]
         out[i] = result
 
 
@@ -106,7 +108,7 @@ def numpy_sum(a):
 @called_with(floats(N), floats(N))
 @njit
 def array_expression(a, b):
-    return np.sqrt(a * b + 1)  # vector
+    return a * b + a / b  # vector
 
 
 @called_with(floats(20, 500), floats(500), floats(20))
@@ -266,7 +268,7 @@ def down_columns(a):
 def parallel_rows(a, out):
     for i in prange(a.shape[0]):
         for j in range(a.shape[1]):  # vector
-            out[i, j] = math.sqrt(a[i, j])
+            out[i, j] = 1 / a[i, j]
 
 
 @called_with(floats(100_000))
@@ -280,17 +282,19 @@ def parallel_total(a):
 
 @called_with(floats(N))
 @vectorize
-def root(x):
-    return math.sqrt(x + 1)  # vector
+def reciprocal(x):
+    return 1 / (x + 1)  # vector
 
 
 def main(seconds, *names):
+    for option in ("-pass-remarks", "-pass-remarks-analysis"):
+        llvmlite.binding.set_option("kprof", f"{option}=loop-vectorize")
     for name in names or CALLS:
         kernel, arguments = globals()[name], CALLS[name]
         kernel(*arguments)
         end = time.process_time() + float(seconds)
         while time.process_time() < end:
-            for _ in range(50):
+            for _ in range(10):
                 kernel(*arguments)
 
 

@@ -84,13 +84,9 @@ def test_time_in_a_library_counts_for_the_calling_loop_only_if_it_is_math(tmp_pa
     assert [(loop["samples"], loop["callee"]) for loop in loops] == [(50, "exp")] * count
 
 
-def without_line_tables(data):
-    return data.replace(b".debug_info", b".other_info")
-
-
 def test_a_function_without_line_tables_still_gets_its_verdict(tmp_path, run_main):
     total = kernel("total")
-    (loop,) = total.summary(tmp_path, data=without_line_tables(total.data))["compiled_loops"]
+    (loop,) = total.summary(tmp_path, data=total.as_cached())["compiled_loops"]
     assert (loop["function"], loop["line"], loop["reasons"]) == ("total", None, ["sum"])
     assert "100.0%  scalar loop: its sum may not be reordered" in run_main("lines", tmp_path).stdout
 
