@@ -15,7 +15,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
 from kprof.tracefile.read.chunks import ChunkList, read_slots
-from support import forged, forged_samples
+from support import forged, forged_loops, forged_samples, loop_kernels
 
 SEPARATOR = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state
@@ -120,7 +120,8 @@ def seeds():
     rank = run | {"job": "a", "ranks": 2, "round": 0, "own_files": 1}
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        for write_samples in (forged_samples.typical, forged_samples.tangled, _compiled_samples):
+        writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
+        for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)
             traces.append([_manifest(run), *parts_of(folder)])
@@ -145,6 +146,15 @@ def _compiled_samples(folder):
             for offset in range(0, 200, 25):
                 file.sample([forged_samples.own("main", 1)], [frame._replace(line=offset)])
     file.end()
+
+
+def _loop_samples(folder):
+    """Write samples in real compiled loops, which get a `not-vectorised` or a `strided` finding."""
+    for pid, name in enumerate(("potential", "down_columns"), 100):
+        function, arguments = getattr(loop_kernels, name), loop_kernels.CALLS[name]
+        kernel = forged_loops.Kernel(loop_kernels.__file__, function, *arguments)
+        offsets = forged_loops.computing(kernel.scalar_loops[0])
+        kernel.write(folder, offsets, pid=pid, samples=40)
 
 
 def _manifest(data):

@@ -25,7 +25,8 @@ from kprof.analysis.symbols.numba_names import USER, array_layouts
 
 _MAX_FUNCTION_BYTES = 256 << 10  # a larger function is not disassembled
 _MAX_FILE_BYTES = 2 << 20  # of all the functions that are disassembled for one trace file
-_MAX_LOOP_INSTRUCTIONS = 2000  # a longer loop gets a verdict, but no reasons
+_MAX_LOOP_INSTRUCTIONS = 1000  # a longer loop gets a verdict, but no reasons
+_MAX_DETAILED_LOOPS = 100  # likewise, only a file's hottest loops get reasons
 # A loop is short if this share of its time goes to entering it and to its last few iterations.
 _SHORT_LOOP_OVERHEAD = 0.15
 # LLVM can overcome these, as with `fastmath`. If the loop has a vector version, it did.
@@ -91,9 +92,13 @@ class LoopSamples:
                     sums.samples[instruction.offset] += self._samples[stack]
                     sums.frames[stack.frame] += cpu_ns
                     break
+        times = sorted(sums.cpu_ns for loops in totals.values() for sums in loops.values())
+        min_detailed_ns = (
+            times[-_MAX_DETAILED_LOOPS - 1] + 1 if len(times) > _MAX_DETAILED_LOOPS else 0
+        )
         result = HotLoops()
         for function, loops in totals.items():
-            for key, hot_loop in function.source_loops(dict(loops)):
+            for key, hot_loop in function.source_loops(dict(loops), min_detailed_ns):
                 result.add(key, hot_loop)
         return result
 
@@ -126,7 +131,9 @@ class _Function:
         self._place = functools.cache(self._find_place)
         self._vector_bytes = functools.cache(self._find_vector_bytes)
 
-    def source_loops(self, totals: dict[MachineLoop, _Totals]) -> Iterator[tuple[LoopKey, HotLoop]]:
+    def source_loops(
+        self, totals: dict[MachineLoop, _Totals], min_detailed_ns: int
+    ) -> Iterator[tuple[LoopKey, HotLoop]]:
         """Yield the samples of each loop in machine code, with the key of its source loop."""
         keys = {loop: self._key(loop, sums) for loop, sums in totals.items()}
         longest_ns = {
@@ -139,7 +146,9 @@ class _Function:
             if inner_ns > sums.cpu_ns:
                 continue  # its time is mostly the cost of entering the inner loops
             is_main = sums.cpu_ns == longest_ns[key, bool(self._vector_bytes(loop))]
-            diagnosis = self._diagnose(loop, totals, in_detail=is_main)
+            diagnosis = self._diagnose(
+                loop, totals, in_detail=is_main and sums.cpu_ns >= min_detailed_ns
+            )
             lines = {each.line for each in sums.frames if each.file == key.file and each.line}
             vector_ns = sums.cpu_ns if diagnosis.vector_bytes else 0
             samples = sums.samples.total()
@@ -152,7 +161,7 @@ class _Function:
         # A loop in numba's own code, such as a sort, goes by the line that called it.
         place = self._place(loop)
         frame = place[-1] if place else max(sorted(sums.frames), key=sums.frames.__getitem__)
-        number = 0 if frame.line else self.flow.loops.index(loop)
+        number = 0 if frame.line else loop.blocks[0].order
         return LoopKey(frame.file, frame.line, frame.function, frame.first_line, number)
 
     def _find_place(self, loop: MachineLoop) -> list[Frame]:
