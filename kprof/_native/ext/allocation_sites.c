@@ -79,22 +79,11 @@ static uint32_t label_of_line(PyObject *file, int line) {
     return label ? label : USE_CALLER;
 }
 
-/* Returns the label for a block that this frame allocates, or LEAVE_OUT or USE_CALLER. */
-static uint32_t label_of_frame(PyFrameObject *frame) {
-    PyCodeObject *code = PyFrame_GetCode(frame);
-    Py_DECREF(code); /* the frame keeps it alive */
-    int offset = PyFrame_GetLasti(frame);
-    size_t index = ((uintptr_t)code / 16 + (uintptr_t)offset / 2) % SITE_COUNT;
+/* Finds the label of a site that is not in the cache, and stores it at `index`. */
+static __attribute__((noinline)) uint32_t add_site(size_t index, PyFrameObject *frame,
+                                                   PyCodeObject *code, int offset) {
     struct AllocationSite *site = &sites[index];
     SeqLock *lock = &site_locks[index];
-    uint32_t version = seqlock_version(lock);
-    if (site->line_table == code->co_linetable && site->offset == offset &&
-        site->file == code->co_filename && site->function == code->co_qualname &&
-        site->first_line == code->co_firstlineno) {
-        uint32_t cached_label = site->label;
-        if (seqlock_unchanged(lock, version)) return cached_label;
-    }
-
     uint32_t used_rules = rules_version;
     PyObject *action = action_for(code);
     uint32_t label = action == Py_False ? LEAVE_OUT : USE_CALLER;
@@ -110,6 +99,24 @@ static uint32_t label_of_frame(PyFrameObject *frame) {
     seqlock_unlock(lock);
     for (size_t i = 0; i < Py_ARRAY_LENGTH(old); i++) Py_XDECREF(old[i]);
     return label;
+}
+
+/* Returns the label for a block that this frame allocates, or LEAVE_OUT or USE_CALLER. */
+static uint32_t label_of_frame(PyFrameObject *frame) {
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code); /* the frame keeps it alive */
+    int offset = PyFrame_GetLasti(frame);
+    size_t index = ((uintptr_t)code / 16 + (uintptr_t)offset / 2) % SITE_COUNT;
+    struct AllocationSite *site = &sites[index];
+    SeqLock *lock = &site_locks[index];
+    uint32_t version = seqlock_version(lock);
+    if (site->line_table == code->co_linetable && site->offset == offset &&
+        site->file == code->co_filename && site->function == code->co_qualname &&
+        site->first_line == code->co_firstlineno) {
+        uint32_t cached_label = site->label;
+        if (seqlock_unchanged(lock, version)) return cached_label;
+    }
+    return add_site(index, frame, code, offset);
 }
 
 /* The kp_block_namer: walks up the Python stack to the first frame that the rules accept. */
