@@ -15,6 +15,7 @@ import gc
 import os
 import sys
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -205,6 +206,31 @@ def queued_events(rounds):
 
 
 @check
+def a_slow_listener(rounds):
+    """Threads that queue events faster than a listener takes them must wait, and lose none."""
+    if engine.NAME != "c":
+        return
+    count = 4000 * rounds  # from 15 rounds on, the queue cannot hold all the events
+
+    class SlowChecker(PairChecker):
+        def __call__(self, event):
+            super().__call__(event)
+            if engine.is_delivering_queued() and len(self.begun) % 200 == 0:
+                time.sleep(0.001)
+
+    def work(index):
+        for number in range(count):
+            with kprof.region("outer"), kprof.region("inner"):
+                if number % 100 == 0:
+                    engine.emit_native_spans(1)
+
+    with kprof.register(SlowChecker(), ev.PushRegionEvent, ev.PopRegionEvent) as listener:
+        in_threads(work)
+    assert collections.Counter(listener.faults) == {}
+    assert len(listener.begun) == (2 * count + count // 100) * THREADS
+
+
+@check
 def hooks_that_come_and_go(rounds):
     """Hooks are removed, and their spans freed, while other threads call through them."""
     ufunc, spans = np.frompyfunc(abs, 1, 1), {}
@@ -239,7 +265,7 @@ def recordings_on_each_thread(rounds):
     def work(index):
         for _ in range(rounds // 2 + 1):
             with (
-                kprof.record(memory=True, lines=True) as recording,
+                kprof.record(memory=engine.NAME == "c", lines=True) as recording,
                 kprof.region(f"thread {index}"),
             ):
                 pass

@@ -203,6 +203,7 @@ static void call_listeners(const kp_event *data, SavedError *interrupt) {
  * thread that exists only in its parent. */
 static _Atomic uint32_t draining_pid;
 static _Thread_local bool this_thread_draining;
+static ATOMIC_WITHOUT_GIL uint64_t drained_count; /* lets other threads see its progress */
 
 static inline bool is_draining(void) { return draining_pid == kprof_state.pid; }
 
@@ -221,6 +222,7 @@ static bool drain(SavedError *interrupt) {
     this_thread_draining = true;
     do {
         for (kp_event event; remaining && kprof_dequeue(&event); remaining--) {
+            drained_count++;
             call_listeners(&event, interrupt);
             Py_XDECREF((PyObject *)event.name);
         }
@@ -231,9 +233,31 @@ static bool drain(SavedError *interrupt) {
     return true;
 }
 
+static void sleep_one_millisecond(void) {
+    Py_BEGIN_ALLOW_THREADS
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    Py_END_ALLOW_THREADS
+}
+
+/* Waits while another thread is draining a long queue. Queuing an event is faster than delivering
+ * it, so threads that never waited would fill the queue. This gives up while that thread makes no
+ * progress, since its listener may be waiting for a lock that the caller holds. */
+static void wait_for_short_queue(void) {
+    enum { MAX_LENGTH = 4096, MAX_IDLE_MS = 100 };
+    static ATOMIC_WITHOUT_GIL uint64_t stalled_count; /* `drained_count` at the last give-up */
+    for (int idle_ms = 0; kprof_state.queued > MAX_LENGTH && is_draining();) {
+        uint64_t count = drained_count;
+        if (idle_ms == MAX_IDLE_MS) stalled_count = count;
+        if (count == stalled_count) return;
+        sleep_one_millisecond();
+        idle_ms = drained_count == count ? idle_ms + 1 : 0;
+    }
+}
+
 /* Delivers an event after those that are queued. If another thread is draining the queue, the event
  * joins them. */
 static void deliver_after_queued(const kp_event *event, SavedError *interrupt) {
+    wait_for_short_queue();
     if (drain(interrupt)) {
         call_listeners(event, interrupt);
         return;
@@ -285,11 +309,7 @@ PyObject *flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     *caller->muted = true;
     /* Wait for another thread to finish draining, but for only about 2 s: it may be waiting for a
      * lock that the caller holds. */
-    for (int tries = 0; !drain(&interrupt) && tries < 2000; tries++) {
-        Py_BEGIN_ALLOW_THREADS
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        Py_END_ALLOW_THREADS
-    }
+    for (int tries = 0; !drain(&interrupt) && tries < 2000; tries++) sleep_one_millisecond();
     if (finish_delivery(caller, &interrupt) < 0) return NULL;
     return PyLong_FromUnsignedLongLong(kprof_take_missed());
 }
