@@ -74,7 +74,6 @@ def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     """Yield a finding if compilation took a large share of the run. Cache loads do not count."""
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
-    with_loads_ns = sum(row["self_ns"] for row in rows)  # what the report shows as compilation
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     compile_ns = sum(row["self_ns"] for row in rows)
     by_process: Counter[int] = Counter()
@@ -83,13 +82,10 @@ def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
     saving_ns = processes_wall_ns(summary, by_process, compile_ns)
     if compile_ns < _MIN_COMPILE_NS or saving_ns < _MIN_COMPILE_SHARE * summary["wall_ns"]:
         return
-    took = duration(with_loads_ns)
-    if loads_ns := with_loads_ns - compile_ns:
-        took += f", of which {duration(loads_ns)} was loading from the cache"
     message = (
-        f'Compiling took {took}, and "{rows[0]["name"]}" took the longest. With cache=True on an '
-        "@njit function, only the first run compiles it. Where you cannot set that, as in a "
-        "library or for kprof.parallel_for, profile a longer run."
+        f'Compiling took {duration(compile_ns)}, and "{rows[0]["name"]}" took the longest. With '
+        "cache=True on an @njit function, only the first run compiles it. Where you cannot set "
+        "that, as in a library or for kprof.parallel_for, profile a longer run."
     )
     yield row_finding("compile-heavy", "info", rows[0], message, saving_ns, compile_ns=compile_ns)
 

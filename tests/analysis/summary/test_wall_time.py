@@ -277,10 +277,11 @@ def test_compilation_is_one_figure_in_the_overview_the_headlines_and_the_finding
     figures = re.findall(r"^(\S.*?) +1 +(\d+) ms", text, re.MULTILINE)
     assert dict(figures) == {
         "(kernels)": "300",
+        "(compilation)": "500",
+        "(loading from cache)": "200",
         "solve": "300",
         "compiling solve": "700",
         "compiling helper": "200",
     }
-    assert re.search(r"\(compilation\) +2 +700 ms", text)
-    assert "Compiling took 700 ms, of which 200 ms was loading" in " ".join(text.split())
-    assert ("Compiling", "700 ms", False) in content.headlines(summary.to_dict())
+    assert "Compiling took 500 ms," in " ".join(text.split())
+    assert ("Compiling", "500 ms", False) in content.headlines(summary.to_dict())
