@@ -11,7 +11,8 @@ from kprof.live.app import Viewer
 from kprof.live.dialogs import Help
 from support.live_viewer import ManualFeed, recording_a_solver
 
-SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 33)
+SLOW_SEEDS = range(2, int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 12)
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
 CHARACTERS = {"question_mark": "?", "slash": "/", "space": " ", "left_square_bracket": "["}
 KEYS = [*CHARACTERS, *"12345678srpjkgGhx", "enter", "escape", "tab", "shift+tab", "backspace"]
 KEYS += ["up", "down", "left", "right", "pageup", "pagedown", "home", "end", "f1", "ctrl+z"]

@@ -28,7 +28,8 @@ from support import diff_helpers, sampled_summary
 from support.forged import MS, File, label
 from support.helpers import REPOSITORY, Result
 
-SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 50)
+SLOW_SEEDS = range(1, int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 14)
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
 NUMBERS = ("4.19 MB", ":1389", "1,234,567", "-273.15", "86.5%", "6.02e23", "750 ms", "0x7fe312")
 TEXTS = st.lists(
     st.tuples(st.text("wxyz_/求", min_size=1, max_size=12), st.sampled_from(NUMBERS)), max_size=9

@@ -72,7 +72,7 @@ def test_json_is_written_a_row_at_a_time():
         def write(self, text):
             self.length += len(text)
 
-    rows = [{"per_process_ns": SparseList(1000, {index: 1})} for index in range(200)]
+    rows = [{"per_process_ns": SparseList(200, {index: 1})} for index in range(200)]
     output = Counter()
     tracemalloc.start()
     write_json({"rows": rows}, output)

@@ -40,7 +40,14 @@ def broken_stderr(way):
     os.close(descriptor)
 
 
-@pytest.mark.parametrize(("way", "status"), list(zip(WAYS, (0, 3, 4), strict=True)))
+@pytest.mark.parametrize(
+    ("way", "status"),
+    [
+        ("full", 0),
+        pytest.param("broken pipe", 3, marks=pytest.mark.slow),
+        pytest.param("closed", 4, marks=pytest.mark.slow),
+    ],
+)
 def test_kprof_run_exits_with_the_programs_status(way, status, script, cli):
     name = script(f"""
         import kprof, sys

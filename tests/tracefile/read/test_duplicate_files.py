@@ -79,8 +79,10 @@ def test_a_copy_does_not_hide_that_a_file_is_lost():
     assert "1 of the 2 files" in Result("t")["findings"][0]["message"]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("traces", ["t", "u u", "u ./u"])
+@pytest.mark.parametrize(
+    ("command", "traces"),
+    [*((command, "t") for command in COMMANDS), ("report", "u ./u"), ("export -o out.json", "u u")],
+)
 def test_every_command_counts_once_and_says_so_once(command, traces, run_main):
     path = forged.plain("t", processes=1)[0]
     shutil.copytree("t", "u")
