@@ -6,6 +6,8 @@ import os
 import types
 from typing import Any
 
+from kprof.common.forks import fork_safe_lock
+
 _SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is the script in a spawned worker
 # The search through decorators needs a limit: a mock object has an endless chain of `__wrapped__`.
 _MAX_DECORATORS = 100
@@ -14,6 +16,7 @@ _MAX_NAMESAKES = 100
 
 # For each name, the number of each definition that has it. See `_number_of`.
 _definitions: dict[tuple[str, object], dict[tuple[object, ...], int]] = {}
+_numbering_lock = fork_safe_lock()  # or two threads could give two definitions one number
 
 
 def checked_name(function_name: str, name: object) -> str:
@@ -55,7 +58,8 @@ def _number_of(name: str, code: types.CodeType, is_generated: bool) -> int:
     definition = (code.co_filename, code.co_firstlineno, code.co_linetable)
     if definition not in numbers and len(numbers) >= _MAX_NAMESAKES:
         return _MAX_NAMESAKES + 1
-    return numbers.setdefault(definition, len(numbers) + 1)
+    with _numbering_lock:
+        return numbers.setdefault(definition, len(numbers) + 1)
 
 
 def qualified_name(module: str | None, name: str) -> str:

@@ -7,7 +7,7 @@ and the report then calls its time a launch time, and gives it no rate.
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -61,13 +61,21 @@ def _check_result(span: Annotation, result: Any) -> None:
     for value in values:  # breadth first: the list grows as the loop runs
         cls, room = type(value), _MAX_VALUES - len(values)
         if issubclass(cls, dict):
-            values += itertools.islice(dict.values(value), room)
+            values += _first(dict.values(value), room)
         elif issubclass(cls, tuple | list):
             values += (tuple if issubclass(cls, tuple) else list).__getitem__(value, slice(room))
         elif dataclasses.is_dataclass(cls):
-            values += itertools.islice(getattr(value, "__dict__", {}).values(), room)
+            values += _first(getattr(value, "__dict__", {}).values(), room)
         else:
             for check in _checks:
                 if reason := check(span, value):
                     note(span, reason)
                     return
+
+
+def _first(values: Iterable[Any], count: int) -> list[Any]:
+    """Return the first of a dictionary's values, or none if another thread is resizing it."""
+    try:
+        return list(itertools.islice(values, count))
+    except RuntimeError:
+        return []
