@@ -28,13 +28,18 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
     environment = {"NUMBA_NUM_THREADS": "1"}
     if processor != "host":
         environment |= {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
-    result = cli("run", "-o", tmp_path / "trace", loop_kernels.__file__, 0.15, env=environment)
-    assert result.returncode == 0, result.stderr
     for module in (hot_loops, loop_samples):  # each of the many kernels has a small share
         monkeypatch.setattr(module, "MIN_SHARE", 0)
-    loops = kprof.load(tmp_path / "trace").summary().to_dict()["compiled_loops"]
-    expected = loop_kernels.expected_verdicts()
-    loops = {loop["line"]: loop for loop in loops if loop["line"] in expected}
+    expected, loops, stderr = loop_kernels.expected_verdicts(), {}, ""
+    for seconds in (0.12, 0.5, 2):  # on busy cores, a kernel may get too few samples at first
+        if not (names := {loop_kernels.kernel_at(line) for line in expected.keys() - loops}):
+            break
+        trace = tmp_path / str(seconds)
+        result = cli("run", "-o", trace, loop_kernels.__file__, seconds, *names, env=environment)
+        assert result.returncode == 0, result.stderr
+        found = kprof.load(trace).summary().to_dict()["compiled_loops"]
+        loops |= {loop["line"]: loop for loop in found if loop["line"] in expected}
+        stderr += result.stderr
     assert {line: loop["vector"] for line, loop in loops.items()} == {
         line: is_vector for line, (is_vector, _) in expected.items()
     }
@@ -45,7 +50,7 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
         # A loop can also seem short, if a few samples happen to fall where it is entered.
         assert set(reasons) <= set(loop["reasons"]) <= {*reasons, "short-loop"}, loop
         numbers = "|".join(map(str, range(line, line + 6)))
-        remarks = re.findall(rf"loop_kernels\.py:(?:{numbers}):\d+: (.*)", result.stderr)
+        remarks = re.findall(rf"loop_kernels\.py:(?:{numbers}):\d+: (.*)", stderr)
         wanted = "|".join(REMARKS[reason] for reason in reasons if reason in REMARKS)
         if remarks and wanted:  # those on numba's own functions name another file
             assert re.search(wanted, "\n".join(remarks), re.IGNORECASE), (loop, remarks)

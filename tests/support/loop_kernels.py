@@ -43,6 +43,12 @@ def expected_verdicts():
     return {n: (m[1] == "vector", m[2].split()) for n, m in marks if m and "(" not in m[2]}
 
 
+def kernel_at(line):
+    """Return the name of the kernel that has a line."""
+    text = "\n".join(Path(__file__).read_text().splitlines()[:line])
+    return re.findall(r"^def (\w+)", text, re.MULTILINE)[-1]
+
+
 @called_with(floats(N), floats(N))
 @njit
 def scale(a, out):
