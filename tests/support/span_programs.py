@@ -6,6 +6,7 @@ only wait, and further listeners that start and stop anywhere.
 
 import asyncio
 import collections
+import functools
 import threading
 
 from hypothesis import strategies as st
@@ -119,7 +120,9 @@ class _Player(Player):
     def block(self, kind, name, style, steps):
         if style == "generator" and kind != "compile":
             annotation = kprof.region(name) if kind == "region" else kprof.kernel(name, kind)
-            for _ in annotation(self.generate)(steps):
+            # Behind another decorator, the making of the generator is a continued span.
+            decorated = functools.wraps(self.generate)(lambda steps: self.generate(steps))
+            for _ in annotation(decorated if len(steps) % 2 else self.generate)(steps):
                 self.run([("wait", 5)])
         elif style == "continued":
             span = compiling(name)
