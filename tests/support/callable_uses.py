@@ -321,7 +321,7 @@ def call_in_a_full_torch_graph(module):
 
 @slow_way
 def compile_with_torch(module):
-    if module.use.__code__.co_firstlineno < 15:  # it is the default, which only calls the subject
+    if inspect.getsource(module).count("def use(") == 1:  # using it is only calling it
         return _compile_with_torch(module, module.subject, fullgraph=True)
     return None
 
@@ -329,6 +329,11 @@ def compile_with_torch(module):
 @slow_way
 def split_a_torch_graph(module):
     import torch
+
+    # This compiles six graphs for each kind, so it takes only one kind for each type of stand-in.
+    kinds = "function|generator|method|callable_instance|cached_method|torch_module|with_block"
+    if not re.fullmatch(rf"kind_({kinds})_\d+", module.__name__):
+        return None
 
     def function(x):
         return module.use(module.subject, x + 1) - 1
