@@ -1,6 +1,6 @@
 """The hot loops of compiled code: their time and their diagnosis, summed over processes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kprof.analysis.lines.frames import Frame
@@ -25,8 +25,8 @@ class Diagnosis(NamedTuple):
     """What the instructions say about the version of a loop that took the most time."""
 
     vector_bytes: int  # 0 if it is scalar
-    #: Each obstacle, with the innermost frame of the program at which it is.
-    obstacles: Mapping[Obstacle, Frame | None]
+    #: Each obstacle, with the program's innermost frame at each place where it is.
+    obstacles: Mapping[Obstacle, Sequence[Frame]]
     callee: str | None  # the function that it calls, if that is an obstacle and has a name
     is_numbas: bool  # the loop is in numba's implementation of a function such as `np.sum`
     layouts: tuple[tuple[int, str], ...]  # the dimensions and layout of each array argument

@@ -263,14 +263,17 @@ class _Function:
             overhead_ns += outer_ns * own.cpu_ns // inner_ns
         return overhead_ns / (own.cpu_ns + overhead_ns)
 
-    def _locate(self, found: Iterable[Found]) -> dict[Obstacle, Frame | None]:
-        """Return the first frame of each kind of obstacle."""
-        frames: dict[Obstacle, Frame | None] = {}
-        for obstacle, instruction, division in found:
+    def _locate(self, found: Iterable[Found]) -> dict[Obstacle, list[Frame]]:
+        """Return the distinct frames of each kind of obstacle, as far as they are known."""
+        frames: dict[Obstacle, list[Frame]] = {}
+        for obstacle, instruction, divisions in found:
             frame = self._frame_at(instruction)
-            if division and frame != self._frame_at(division):
+            lines = {each.line if each else 0 for each in map(self._frame_at, divisions)}
+            if frame and frame.line and lines and lines.isdisjoint((0, frame.line)):
                 obstacle = Obstacle.EARLY_EXIT  # the program's own test, on a line of its own
-            frames[obstacle] = frames.get(obstacle) or frame
+            known = frames.setdefault(obstacle, [])
+            if frame and frame not in known:
+                known.append(frame)
         return frames
 
 

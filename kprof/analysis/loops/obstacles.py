@@ -35,7 +35,7 @@ class Found(NamedTuple):
 
     obstacle: Obstacle
     instruction: Instruction
-    division: Instruction | None = None  # the one that a zero check guards
+    divisions: tuple[Instruction, ...] = ()  # those that a zero check guards
 
 
 def vector_bytes(loop: MachineLoop) -> int:
@@ -130,12 +130,14 @@ def _early_exit(block: Block, iteration: Iteration) -> Iterator[Found]:
     if not condition.change.varies & _UNPREDICTABLE:
         return
     compared = {value for value in condition.inputs if value.change}
+    divisions: tuple[Instruction, ...] = ()
     if jump.mnemonic in _EQUALITY_JUMPS and len(compared) == 1:
-        for value in iteration.values:
-            if (divisor := _divisor(value)) and compared <= ancestors(divisor):
-                yield Found(Obstacle.ZERO_CHECK, jump, value.instruction)
-                return
-    yield Found(Obstacle.EARLY_EXIT, jump)
+        divisions = tuple(
+            value.instruction
+            for value in iteration.values
+            if value.instruction and (divisor := _divisor(value)) and compared <= ancestors(divisor)
+        )
+    yield Found(Obstacle.ZERO_CHECK if divisions else Obstacle.EARLY_EXIT, jump, divisions)
 
 
 def _divisor(value: Value) -> Value | None:

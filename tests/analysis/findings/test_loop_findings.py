@@ -98,6 +98,25 @@ def kernel(a, b, out):
     assert found["saving_ns"] == pytest.approx(LOOP_NS / 2, rel=0.01)  # the divider sets the limit
 
 
+def test_every_function_that_divides_needs_the_option(compile_kernel, findings):
+    text = """
+@njit
+def ratio(x, y):
+    return x / y
+
+@njit
+def kernel(a, b, out):
+    for i in range(a.size):
+        first = 1 / a[i]
+        second = b[i] / a[i]
+        out[i] = ratio(first * second, b[i])
+"""
+    kernel = compile_kernel(text, VECTOR, VECTOR, VECTOR)
+    (found,) = findings(kernel)
+    assert found["suggestion"].count('@njit(error_model="numpy")') == 2
+    assert not findings(kernel, data=kernel.as_cached())  # it cannot tell which of them divides
+
+
 def test_the_suggested_code_removes_several_obstacles_at_once(compile_kernel, findings):
     text = """
 @njit

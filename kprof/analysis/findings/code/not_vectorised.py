@@ -2,7 +2,7 @@
 
 import ast
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kprof.analysis.findings.code import loop_nests as nests
@@ -80,7 +80,7 @@ def remedy_for(code: HotCode, nest: LoopNest) -> Remedy | None:
         return None  # of the options, numba passes only `fastmath` on to its own functions
     builder = _RemedyBuilder(code, nest)
     steps = {
-        Obstacle.ZERO_CHECK: builder.drop_zero_check,
+        Obstacle.ZERO_CHECK: builder.drop_zero_checks,
         Obstacle.SUM: builder.allow_reordering,
         Obstacle.SUM_IN_ARRAY: builder.sum_in_variable,
         Obstacle.WRAPAROUND: builder.use_unsigned_indices,
@@ -120,31 +120,38 @@ class _RemedyBuilder:
         code = "\n".join(blocks) or None
         return Remedy(self._causes, changes, self._effects, code) if changes else None
 
-    def drop_zero_check(self, frame: Frame | None) -> bool:
-        if not (owner := self._owner(frame)) or _has_option(*owner, "error_model") is not False:
-            return False
-        self._options.setdefault(owner, {})["error_model"] = '"numpy"'
-        self._causes.append(f"numba checks each division{self._where(frame)} for a zero divisor")
+    def drop_zero_checks(self, frames: Sequence[Frame]) -> bool:
+        for owner in self._owners(frames):
+            if not owner or _has_option(*owner, "error_model") is not False:
+                return False
+            self._options.setdefault(owner, {})["error_model"] = '"numpy"'
+        self._causes.append(f"numba checks each division{self._where(frames)} for a zero divisor")
         self._effects.append("A division by zero then gives inf or nan, and raises no error.")
-        return True
+        # Without line tables, the division could be in any function that was inlined.
+        tree, function = self._nest.tree, self._nest.function
+        return bool(self._nest.key.line) or tree.functions.keys().isdisjoint(names_in(function))
 
-    def allow_reordering(self, frame: Frame | None) -> bool:
-        if not (owner := self._owner(frame)):
-            return False
-        has_fastmath = self._nest.diagnosis.has_fastmath or _has_option(*owner, "fastmath")
-        if has_fastmath is not False:
-            return bool(has_fastmath) and Obstacle.SUM_IN_ARRAY in self._nest.diagnosis.obstacles
+    def allow_reordering(self, frames: Sequence[Frame]) -> bool:
         effect = "The sum's last digits can change"
-        if _SPECIAL_VALUES.isdisjoint(_identifiers(owner[1])):
-            value, effect = "True", f"{effect}, and fastmath assumes that no value is nan or inf"
-        else:
-            value = '{"reassoc", "nsz"}'  # full fastmath would remove its tests for nan and inf
-        self._options.setdefault(owner, {})["fastmath"] = value
-        self._causes.append(f"its sum{self._where(frame)} must be added up in the order written")
+        values = set()
+        for owner in self._owners(frames):
+            if not owner:
+                return False
+            has_fastmath = self._nest.diagnosis.has_fastmath or _has_option(*owner, "fastmath")
+            if has_fastmath is not False:
+                is_in_array = Obstacle.SUM_IN_ARRAY in self._nest.diagnosis.obstacles
+                return bool(has_fastmath) and is_in_array
+            # Full fastmath would remove a function's tests for nan and inf.
+            is_finite = _SPECIAL_VALUES.isdisjoint(_identifiers(owner[1]))
+            values.add(value := "True" if is_finite else '{"reassoc", "nsz"}')
+            self._options.setdefault(owner, {})["fastmath"] = value
+        if "True" in values:
+            effect += ", and fastmath assumes that no value is nan or inf"
+        self._causes.append(f"its sum{self._where(frames)} must be added up in the order written")
         self._effects.append(f"{effect}.")
         return True
 
-    def sum_in_variable(self, frame: Frame | None) -> bool:
+    def sum_in_variable(self, frames: Sequence[Frame]) -> bool:
         if not self._nest.loops or not self._loop:
             return False
         loop = self._nest.loops[-1]
@@ -170,7 +177,7 @@ class _RemedyBuilder:
         self._changes.append("keep the total in a local variable")
         return bool(variables)
 
-    def use_unsigned_indices(self, frame: Frame | None) -> bool:
+    def use_unsigned_indices(self, frames: Sequence[Frame]) -> bool:
         if not self._nest.loops or not self._loop or _wraps_on_purpose(self._nest.loops[-1]):
             return False
         varying = nests.varying_names(self._nest.loops[-1])
@@ -190,10 +197,10 @@ class _RemedyBuilder:
         self._causes.append("numba checks each index for being negative")
         self._changes.append("make the indices unsigned")
         self._effects.append("No index may then be negative.")
-        is_in_callee = frame is not None and frame.function != self._nest.key.function
+        is_in_callee = any(frame.function != self._nest.key.function for frame in frames)
         return ast.unparse(self._loop) != before and not is_in_callee
 
-    def iterate_by_index(self, frame: Frame | None) -> bool:
+    def iterate_by_index(self, frames: Sequence[Frame]) -> bool:
         assert isinstance(self._loop, ast.For)
         arrays, index = _iterated_arrays(self._nest), nests.unused_name(self._nest.function, "i")
         elements = [f"{variable} = {array}[{index}]" for variable, array in arrays.items()]
@@ -206,10 +213,11 @@ class _RemedyBuilder:
         self._changes.append("loop over the indices")
         return True
 
-    def _owner(self, frame: Frame | None) -> tuple[SourceTree, Function] | None:
+    def _owners(self, frames: Sequence[Frame]) -> list[tuple[SourceTree, Function] | None]:
+        return list(map(self._owner, frames)) or [(self._nest.tree, self._nest.function)]
+
+    def _owner(self, frame: Frame) -> tuple[SourceTree, Function] | None:
         """Return the function whose options apply at `frame`, which may be an inlined callee."""
-        if frame is None:
-            return self._nest.tree, self._nest.function
         tree = self._code.tree_of(frame.file) if frame.own else None
         function = tree and tree.function_at(frame.line or frame.first_line)
         if not tree or not function:
@@ -221,7 +229,9 @@ class _RemedyBuilder:
             (self._nest.tree, self._nest.function) if is_merged or is_closure else (tree, function)
         )
 
-    def _where(self, frame: Frame | None) -> str:
+    def _where(self, frames: Sequence[Frame]) -> str:
+        """Say where an obstacle is, if it is on one line other than the loop's."""
+        frame = frames[0] if len(frames) == 1 else None
         if not frame or not frame.line or (frame.file, frame.line) == self._nest.key[:2]:
             return ""
         if frame.file == self._nest.key.file:
