@@ -13,11 +13,15 @@ from kprof.integrations.numba.identity import jitted_functions
 from kprof.integrations.numba.lines.elf import LoadedObject
 from kprof.integrations.numba.lines.sources import is_internal_file
 
+_NOT_USERS = ("numba.", "cpython.")  # numba's own functions, and its wrappers for Python
+
 
 def with_locations(data: bytes, loaded: LoadedObject) -> bytes:
     """Return an object's `data`, followed by the locations of the functions that can be found."""
     symbols = {symbol: dotted_name(symbol) for symbol, _ in loaded.exported_functions()}
-    wanted = set(symbols.values())
+    wanted = {name for name in symbols.values() if name and not name.startswith(_NOT_USERS)}
+    if not wanted:
+        return data
     places: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
     for function in (dispatcher.py_func for dispatcher in jitted_functions()):
         name = f"{function.__module__}.{function.__qualname__}"

@@ -90,6 +90,12 @@ def calls_in(function: Any) -> Iterator[Any]:
         yield from (each for each in block.instructions if isinstance(each, ir.CallInstr))
 
 
+def is_math_call(call: Any) -> bool:
+    """Whether a call may be of a function such as `exp`. numba's own functions return a status."""
+    returns_float = isinstance(call.type, ir.FloatType | ir.DoubleType)
+    return returns_float and isinstance(call.callee, ir.Function)
+
+
 def list_math_calls(scope: Any, function: Any) -> None:
     """Append the positions of a function's calls of `exp` and the like to its linkage name.
 
@@ -97,8 +103,7 @@ def list_math_calls(scope: Any, function: Any) -> None:
     """
     positions: dict[str, list[Any]] = {}
     for call in calls_in(function):
-        returns_float = isinstance(call.type, ir.FloatType | ir.DoubleType)
-        if returns_float and isinstance(call.callee, ir.Function):
+        if is_math_call(call):
             name = call.callee.name
             if name.startswith("llvm."):  # such as llvm.exp.f32, which becomes a call of expf
                 name = name.split(".")[1] + ("f" if isinstance(call.type, ir.FloatType) else "")
@@ -137,6 +142,13 @@ def locate_calls(function: Any, default: Any) -> None:
             location = instruction.metadata.get("dbg", location)
             if isinstance(instruction, ir.CallInstr):
                 instruction.metadata["dbg"] = location
+
+
+def locate_all(function: Any, location: Any) -> None:
+    """Give every instruction of a function the same location."""
+    for block in function.blocks:
+        for instruction in block.instructions:
+            instruction.metadata["dbg"] = location
 
 
 def remove_debug_info(module: Any) -> None:

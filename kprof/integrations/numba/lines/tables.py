@@ -2,6 +2,10 @@
 
 numba's own switches for debug information turn on bounds checks and stop inlining. So this leaves
 them alone, and instead replaces the object to which numba's lowering reports each line.
+
+Most of what numba compiles is its own implementation of Python and NumPy, whose lines no report
+shows. That gets no line tables, which saves compile time: where LLVM inlines such code, it gives it
+the line of the call.
 """
 
 import contextlib
@@ -33,6 +37,10 @@ _GENERATED_NAMES = (
     compiled_code.STENCIL_NAME,
 )
 _METADATA_ATTRIBUTE = "_kprof_metadata"  # of an llvmlite module
+_IMPLEMENTATION_ATTRIBUTE = "_kprof_is_implementation"  # of the module of one of numba's functions
+
+# The symbols of numba's own functions that have no lines, and call nothing that has any.
+_symbols_without_lines: set[str] = set()
 
 
 class _SourceFunction:
@@ -172,10 +180,24 @@ def _replace_builder(lower: Any) -> _SourceFunction:
         source = _thread.stack[-1]
     else:
         source = _SourceFunction(identity.code, is_generated or _is_internal(identity.func))
-    if type(lower.debuginfo) is DummyDIBuilder:
+    if type(lower.debuginfo) is not DummyDIBuilder:
+        return source
+    if not is_generated and _is_numbas_implementation(lower.func_ir):
+        # The module still needs a compilation unit, or LLVM leaves out the tables for unwinding.
+        setattr(lower.module, _METADATA_ATTRIBUTE, metadata.ModuleMetadata(lower.module))
+        setattr(lower.module, _IMPLEMENTATION_ATTRIBUTE, True)
+    else:
         lower.debuginfo = _LineBuilder(lower, source, is_generated)
         setattr(lower.module, _METADATA_ATTRIBUTE, lower.debuginfo.metadata)
     return source
+
+
+def _is_numbas_implementation(func_ir: Any) -> bool:
+    """Whether a function is numba's own, and numba has inlined no other code into it."""
+    if not func_ir.func_id.modname.startswith("numba."):
+        return False
+    files = {statement.loc.filename for block in func_ir.blocks.values() for statement in block.body}
+    return all(map(is_internal_file, files))
 
 
 def _is_internal(function: Any) -> bool:
@@ -225,13 +247,22 @@ def _describing_wrappers(add_ir_module: Method) -> Method:
 def _describe_wrappers(module: Any) -> None:
     """Describe the functions that numba builds by hand around others, such as a ufunc's loop.
 
-    LLVM drops the lines of any code that it inlines into a function with no description.
+    LLVM drops the lines of any code that it inlines into a function with no description. For that
+    reason some of numba's implementations are described too, as are those that call mathematical
+    functions, since such a call could be taken for one that its caller lists.
     """
     tables = getattr(module, _METADATA_ATTRIBUTE, None)
     if tables is None and metadata.has_debug_info(module):
         return  # it has numba's own
+    is_implementation = hasattr(module, _IMPLEMENTATION_ATTRIBUTE)
     for function in module.functions:
-        if "dbg" in function.metadata or not _may_inline_compiled_function(function):
+        if "dbg" in function.metadata or not function.blocks:
+            continue
+        calls = list(metadata.calls_in(function))
+        calls_math = is_implementation and any(map(metadata.is_math_call, calls))
+        if not (calls_math or any(map(_may_inline_lines, calls))):
+            if is_implementation:
+                _symbols_without_lines.add(function.name)
             continue
         if tables is None:
             tables = metadata.ModuleMetadata(module)
@@ -240,13 +271,20 @@ def _describe_wrappers(module: Any) -> None:
         if _thread.stack and compiled_code.PARALLEL_LOOP_NAME in name:
             name = _thread.stack[-1].function[0]
         scope = tables.add_function((name, "", 0), compiled_code.NUMBA_PREFIX)
-        metadata.locate_calls(function, tables.location(scope, 0))
+        if is_implementation:
+            metadata.locate_all(function, tables.location(scope, 0))
+            metadata.list_math_calls(scope, function)
+        else:
+            metadata.locate_calls(function, tables.location(scope, 0))
         function.set_metadata("dbg", scope)
 
 
-def _may_inline_compiled_function(function: Any) -> bool:
-    return any(
-        getattr(call.callee, "name", "").startswith(("_Z", "__gufunc__"))
+def _may_inline_lines(call: Any) -> bool:
+    """Whether LLVM may replace a call by code that has line tables."""
+    name = getattr(call.callee, "name", "")
+    is_compiled_function = name.startswith(("_Z", "__gufunc__"))
+    return (
+        is_compiled_function
+        and name not in _symbols_without_lines
         and "noinline" not in call.attributes
-        for call in metadata.calls_in(function)
     )
