@@ -9,19 +9,20 @@ import warnings
 
 import pytest
 
-from support.callable_kinds import KINDS, WORK_MS, load
+from support.callable_kinds import COMPILED, KINDS, WORK_MS, load
 from support.callable_uses import SLOW_WAYS, WAYS, outcome
 from support.helpers import MS, recorded
 
 FAST_KINDS = [name for name, kind in KINDS.items() if not kind.slow]
 SLOW_KINDS = [name for name, kind in KINDS.items() if kind.slow]
+TRACEABLE_KINDS = [name for name in KINDS if name not in COMPILED]  # by torch and jax
 COLUMNS = [
     *(pytest.param(way, FAST_KINDS, id=way) for way in WAYS),
     *(
         pytest.param(way, SLOW_KINDS, id=f"{way}, slow kinds", marks=pytest.mark.slow)
         for way in WAYS
     ),
-    *(pytest.param(way, list(KINDS), id=way, marks=pytest.mark.slow) for way in SLOW_WAYS),
+    *(pytest.param(way, TRACEABLE_KINDS, id=way, marks=pytest.mark.slow) for way in SLOW_WAYS),
 ]
 ROWS = [*FAST_KINDS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_KINDS)]
 

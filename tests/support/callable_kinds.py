@@ -36,7 +36,7 @@ class Kind(NamedTuple):
     #: The calls that one `use` records, and how many times it calls `work` inside them.
     calls: int = 1
     works: int = 1
-    #: Whether it needs torch or jax, which only the slow tests have.
+    #: Whether it is for the slow tests: it needs torch or jax, or numba compiles it.
     slow: bool = False
     #: The ways of use in which the annotation is known to show. docs/reference/limits.md has each.
     limits: tuple[str, ...] = ()
@@ -651,4 +651,42 @@ BLOCKS = {
         """),
 }  # fmt: skip
 
-KINDS = FUNCTIONS | SUSPENDING | OBJECTS | DESCRIPTORS | BLOCKS
+
+
+def _compiled(decorators, body="c_tick(); return 2 * x", use="subject(x)", calls=1):
+    """Return a kind that numba compiles. Its code reaches `tick` through a C callback."""
+    source = f"""
+        import ctypes, numba, numpy
+        @ctypes.CFUNCTYPE(None)
+        def c_tick():
+            with contextlib.suppress(KeyError):  # a callback cannot raise
+                tick()
+        @{decorators[0]}
+        @{decorators[1]}
+        def subject(x: float) -> float:
+            "Twice x."
+            {body}
+        def use(subject, x):
+            return {use}
+        """
+    return Kind(source, calls, slow=True)
+
+
+_CFUNC = 'numba.cfunc("f8(f8)")'
+COMPILED = {
+    "above njit": _compiled(["annotate", "numba.njit"]),
+    "below njit": _compiled(["numba.njit", "annotate"]),
+    "above object mode": _compiled(["annotate", "numba.jit(forceobj=True)"]),
+    "below object mode": _compiled(["numba.jit(forceobj=True)", "annotate"]),
+    "above cfunc": _compiled(["annotate", _CFUNC], use="subject.ctypes(x)"),
+    "below cfunc": _compiled([_CFUNC, "annotate"], use="subject.ctypes(x)"),
+    "above vectorize": _compiled(["annotate", "numba.vectorize"]),
+    "above stencil": _compiled(
+        ["annotate", "numba.stencil"], "c_tick(); return 2 * x[0]", "subject(numpy.array([x]))[0]"
+    ),
+    "above a compiled generator": _compiled(
+        ["annotate", "numba.njit"], "c_tick(); yield 2 * x", "sum(subject(x))", calls=2
+    ),
+}
+
+KINDS = FUNCTIONS | SUSPENDING | OBJECTS | DESCRIPTORS | BLOCKS | COMPILED

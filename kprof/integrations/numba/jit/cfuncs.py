@@ -10,10 +10,11 @@ import itertools
 from typing import Any
 
 from llvmlite import ir
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from kprof.core.annotations import Annotation
+from kprof.core.annotations import Annotation, library_wrappers
 from kprof.core.backend import engine
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.jit import lowering
@@ -22,8 +23,15 @@ from kprof.integrations.numba.jit.rewrite import site_for
 _serials = itertools.count()
 
 
-def annotate(span: Annotation, cfunc: Any) -> Any:
-    """Return a copy of `cfunc` that runs inside `span`."""
+def install() -> None:
+    """Have kprof's decorators recognise a cfunc. numba loads kprof while it compiles the first."""
+    library_wrappers.append(_annotate)
+
+
+def _annotate(span: Annotation, cfunc: Any) -> Any:
+    """Return a copy of `cfunc` that runs inside `span`, or None if it is not a cfunc."""
+    if not isinstance(cfunc, CFunc):
+        return None
     annotated = copy.copy(cfunc)
     annotated._pyfunc = span(cfunc._pyfunc)  # calling the cfunc itself runs this, in Python
     for cached_property in ("ctypes", "cffi"):

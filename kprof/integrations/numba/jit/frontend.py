@@ -14,6 +14,7 @@ from kprof.core import annotations, foreign
 from kprof.core.sections import Section
 from kprof.core.sinks import pause, resume
 from kprof.integrations.numba.jit import (
+    cfuncs,
     decorators,
     loop_lifting,
     lowering,
@@ -48,6 +49,7 @@ _SECTION_ERROR = f"a kprof.Section cannot be used in compiled code: {_INSTEAD_OF
 def install(enabled: bool) -> None:
     """Hook numba's front end. Unless `enabled`, annotations are accepted but compile to nothing."""
     lowering.install()
+    cfuncs.install()
     decorators.install()
     loop_lifting.install()
     without_kprof.install()
