@@ -28,6 +28,7 @@ static void read_track(kp_memory *memory, const kp_track *address, kp_sample *sa
         if (!kprof_memory_read(memory, frame_address, &frame, sizeof frame)) return;
         sample->spans[i].label = frame.label;
         sample->spans[i].epoch = frame.epoch;
+        sample->is_compiling = frame.label && frame.category == KP_COMPILE;
         sample->span_count++;
     }
 }
@@ -157,9 +158,12 @@ static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sam
 
     sample->flags = 0;
     bool runs_python = read_python_frames(memory, thread->python_state, sample, &stack_limit);
-    sample->native_count =
-        kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
     read_own_spans(memory, thread->python_state, sample);
+    /* The native frames of a compilation are not kept, and LLVM's are slow to unwind. */
+    sample->native_count = 0;
+    if (!(sample->span_count && sample->is_compiling))
+        sample->native_count =
+            kp_unwind(&thread->unwinder, memory, context, stack_limit, sample->native);
     /* Without Python, a thread works for itself if it has a span open, or is the main thread. */
     bool is_launcher =
         kp_python ? runs_python : sample->span_count || thread->id == (pid_t)kprof_state.pid;

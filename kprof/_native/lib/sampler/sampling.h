@@ -75,7 +75,8 @@ typedef struct {
 typedef struct {
     int64_t time_ns, weight_ns;
     uint32_t epoch;
-    uint8_t flags; /* KP_SAMPLE_* */
+    uint8_t flags;     /* KP_SAMPLE_* */
+    bool is_compiling; /* whether the innermost of `spans`, if there are any, is a compilation */
     unsigned python_count, native_count, span_count;
     uint32_t parents[KP_MAX_SINKS]; /* for a loop's worker, the launching span's call path */
     struct {
