@@ -3,10 +3,10 @@
 numba's caches hold pickles that name these classes and their attributes, so do not rename them.
 """
 
-import functools
 import inspect
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from kprof.core.annotations import Annotation
@@ -22,9 +22,11 @@ class Proxy:
 
     def __init__(self, span: "Annotation", wrapped: Any) -> None:
         module = getattr(wrapped, "__module__", None) or __name__
-        vars(self).update(  # not assignment, which `__setattr__` would forward
+        own = dict(
             _kprof_span=span, __wrapped__=wrapped, __doc__=wrapped.__doc__, __module__=module
         )
+        for name, value in own.items():
+            object.__setattr__(self, name, value)  # not assignment, which would be forwarded
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._kprof_span:
@@ -44,6 +46,9 @@ class Proxy:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
 
     def __getitem__(self, key: Any) -> Any:
         return self.__wrapped__[key]
@@ -68,9 +73,23 @@ class DispatcherProxy(Proxy):
     the proxy as a value, such as an argument, it gets `_kprof_caller`.
     """
 
+    def __init__(self, span: "Annotation", wrapped: Any) -> None:
+        super().__init__(span, wrapped)
+        object.__setattr__(self, "_kprof_cached_caller", None)
+
+    def __copy__(self) -> Self:
+        return self  # a dispatcher is its own copy too
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self.__wrapped__)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        return vars(self.__wrapped__)
 
     @property
     def _numba_type_(self) -> Any:
@@ -79,9 +98,14 @@ class DispatcherProxy(Proxy):
     def get_compile_result(self, signature: Any) -> Any:
         return self._kprof_caller.get_compile_result(signature)
 
-    @functools.cached_property
+    @property
     def _kprof_caller(self) -> Any:
         """A compiled function with the dispatcher's parameters, which calls this proxy by name."""
+        if self._kprof_cached_caller is None:
+            object.__setattr__(self, "_kprof_cached_caller", self._kprof_make_caller())
+        return self._kprof_cached_caller
+
+    def _kprof_make_caller(self) -> Any:
         wrapped = self.__wrapped__
         parameters = inspect.signature(wrapped.py_func).parameters.values()
         names = ", ".join(
@@ -95,3 +119,20 @@ class DispatcherProxy(Proxy):
         # If the dispatcher is limited to declared signatures, limit this function to the same.
         declared = [] if wrapped._can_compile else [wrapped.nopython_signatures]
         return sys.modules["numba"].njit(*declared)(call)
+
+
+class GeneratorProxy(DispatcherProxy):
+    """A proxy for a compiled generator function. Called from Python, it times each resumption."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        return _timed_resumptions(self._kprof_span, self.__wrapped__(*args, **kwargs))
+
+
+def _timed_resumptions(span: "Annotation", generator: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        try:
+            with span:
+                items = [next(generator)]
+        except StopIteration:
+            return
+        yield items.pop()  # so that this frame does not keep the item alive

@@ -11,7 +11,7 @@ from kprof.core import deferred, descriptors, function_wrappers
 from kprof.core.annotations import Annotation, library_wrappers
 from kprof.core.backend import engine
 from kprof.core.object_proxy import ObjectProxy, is_importable, proxy_for, reduce_annotated
-from kprof.core.proxy import DispatcherProxy, Proxy, is_dispatcher
+from kprof.core.proxy import DispatcherProxy, GeneratorProxy, Proxy, is_dispatcher
 
 # Python turns these into class or static methods automatically, but only if they are real
 # functions, so they must not get the C engine's wrapper.
@@ -39,6 +39,8 @@ def wrap(annotation: Annotation, target: Any) -> Any:
     if isinstance(target, type):
         return _wrap_class(annotation, target)
     if is_dispatcher(target):
+        if inspect.isgeneratorfunction(target.py_func):
+            return GeneratorProxy(span, target)
         return engine.traced(target, span, DispatcherProxy(span, target))
     return wrap_object(span, target)
 
@@ -65,7 +67,7 @@ def annotated_parts(value: Any) -> tuple[Annotation, Any] | None:
     return None
 
 
-_WRAPPER_TYPES = (Proxy, DispatcherProxy, types.FunctionType, engine.traced)
+_WRAPPER_TYPES = (Proxy, DispatcherProxy, GeneratorProxy, types.FunctionType, engine.traced)
 
 
 def _is_descriptor(value: Any) -> bool:

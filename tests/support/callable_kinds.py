@@ -652,11 +652,11 @@ BLOCKS = {
 }  # fmt: skip
 
 
-
-def _compiled(decorators, body="c_tick(); return 2 * x", use="subject(x)", calls=1):
+def _compiled(decorators, body="this.c_tick(); return 2 * x", use="subject(x)", **details):
     """Return a kind that numba compiles. Its code reaches `tick` through a C callback."""
     source = f"""
-        import ctypes, numba, numpy
+        import ctypes, sys, numba, numpy
+        this = sys.modules[__name__]  # unlike the callback itself, its module can be pickled
         @ctypes.CFUNCTYPE(None)
         def c_tick():
             with contextlib.suppress(KeyError):  # a callback cannot raise
@@ -669,23 +669,29 @@ def _compiled(decorators, body="c_tick(); return 2 * x", use="subject(x)", calls
         def use(subject, x):
             return {use}
         """
-    return Kind(source, calls, slow=True)
+    return Kind(source, slow=True, **details)
 
 
 _CFUNC = 'numba.cfunc("f8(f8)")'
 COMPILED = {
-    "above njit": _compiled(["annotate", "numba.njit"]),
+    "above njit": _compiled(["annotate", "numba.njit"], limits=("show",)),
     "below njit": _compiled(["numba.njit", "annotate"]),
-    "above object mode": _compiled(["annotate", "numba.jit(forceobj=True)"]),
+    "above object mode": _compiled(["annotate", "numba.jit(forceobj=True)"], limits=("show",)),
     "below object mode": _compiled(["numba.jit(forceobj=True)", "annotate"]),
     "above cfunc": _compiled(["annotate", _CFUNC], use="subject.ctypes(x)"),
     "below cfunc": _compiled([_CFUNC, "annotate"], use="subject.ctypes(x)"),
     "above vectorize": _compiled(["annotate", "numba.vectorize"]),
     "above stencil": _compiled(
-        ["annotate", "numba.stencil"], "c_tick(); return 2 * x[0]", "subject(numpy.array([x]))[0]"
+        ["annotate", "numba.stencil"],
+        "this.c_tick(); return 2 * x[0]",
+        "subject(numpy.array([x]))[0]",
     ),
     "above a compiled generator": _compiled(
-        ["annotate", "numba.njit"], "c_tick(); yield 2 * x", "sum(subject(x))", calls=2
+        ["annotate", "numba.njit"],
+        "this.c_tick(); yield 2 * x",
+        "sum(subject(x))",
+        calls=2,
+        limits=("show",),
     ),
 }
 

@@ -10,6 +10,7 @@ from numba.experimental import jitclass
 import kprof
 from kprof.core.backend import engine
 from support.helpers import c_engine_only, recorded
+from support.numba_helpers import run_here
 from support.spaces_helpers import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -125,3 +126,34 @@ def test_a_decorator_below_a_ufunc_or_stencil_says_to_swap_them(decorator):
     numba.core.entrypoints.init_all()  # which a stencil does not do before it reads its function
     with pytest.raises(numba.TypingError, match="Swap them"):
         decorator(kprof.kernel(lambda x: x))(np.ones(2))
+
+
+def test_a_decorator_above_a_generator_times_each_resumption_once():
+    @kprof.kernel("steps")
+    @numba.njit
+    def count(n):
+        for i in range(n):  # noqa: UP028 (numba has no `yield from`)
+            yield i
+
+    with recorded(auto=True) as result:
+        assert list(count(3)) == [0, 1, 2]
+    assert result.calls == {"steps": 4, "count": 1}  # the second row is the call that creates it
+    assert numba.njit(lambda: sum(count(3)))() == 3
+
+
+@c_engine_only
+def test_a_decorator_below_njit_keeps_defaults_and_the_cache(script):
+    name = script("""
+        import numba, kprof
+        @numba.njit
+        def helper(x): return x + 1
+
+        @numba.njit(cache=True)
+        @kprof.kernel("mine")
+        def f(x, step=2): return helper(x) + step
+        print(f(1), len(f.stats.cache_hits))
+    """)
+    for expected in ("4 0\n", "4 1\n"):
+        with recorded(auto=True) as result:
+            assert run_here(name).stdout == expected
+        assert result.calls == {"mine": 1}
