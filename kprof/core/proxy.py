@@ -22,13 +22,18 @@ class Proxy:
 
     def __init__(self, span: "Annotation", wrapped: Any) -> None:
         module = getattr(wrapped, "__module__", None) or __name__
-        own = dict(
-            _kprof_span=span, __wrapped__=wrapped, __doc__=wrapped.__doc__, __module__=module
-        )
+        own = {
+            "_kprof_span": span,
+            "__wrapped__": wrapped,
+            "__doc__": wrapped.__doc__,
+            "__module__": module,
+        }
         for name, value in own.items():
             object.__setattr__(self, name, value)  # not assignment, which would be forwarded
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if prepare := getattr(type(self.__wrapped__), "_kprof_before_span", None):
+            prepare()  # set-up that the span must leave out, such as numba's start-up
         with self._kprof_span:
             return self.__wrapped__(*args, **kwargs)
 

@@ -18,6 +18,7 @@ from kprof.analysis.schema import (
     SummaryData,
 )
 from kprof.common import units
+from kprof.report import overview
 from kprof.report.phrases import comma_separated, location_text
 
 #: The default number of lines in a table of the hottest lines.
@@ -298,7 +299,7 @@ def shares_sentence(summary: SummaryData) -> str:
         return "No CPU time was sampled."
     parts = {
         "the program's code": sampling["lines_ns"],
-        "the compiler": sampling["compile_ns"],
+        **_compiler_shares(summary, sampling["compile_ns"]),
         "imports": sampling["import_ns"],
         "idle workers": sampling["idle_ns"],
         "other code": sampling["other_ns"],
@@ -312,6 +313,20 @@ def shares_sentence(summary: SummaryData) -> str:
     sentence = f"Shares are of {cpu_time} of CPU time, sampled in all threads"
     has_no_parts = sampling["other_ns"] == sampling["cpu_ns"]
     return f"{sentence}." if has_no_parts else f"{sentence}: {shares}."
+
+
+def _compiler_shares(summary: SummaryData, cpu_ns: int) -> dict[str, int]:
+    """Divide the CPU time of all the rows of the kind "compile", and name it for what they did."""
+    rows = [row for row in summary["rows"] if row["kind"] == "compile"]
+    startups = [row for row in rows if overview.part_name(row) == overview.STARTUP]
+    startup_ns = min(cpu_ns, sum(row["cpu_ns"] or 0 for row in startups))
+    if not any(row["cached"] for row in rows):
+        name = "the compiler"
+    elif any(overview.part_name(row) == overview.COMPILATION for row in rows):
+        name = "the compiler and numba's cache"
+    else:
+        name = "loading numba's cache"
+    return {name: cpu_ns - startup_ns, "starting numba": startup_ns}
 
 
 def details_text(spot: HotSpot) -> str:

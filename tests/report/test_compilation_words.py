@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
+
 from kprof.common.compiled_code import NUMBA_STARTUP
 from kprof.common.devices import SERIAL
 from kprof.core.backend import engine
 from kprof.report.canvas import Canvas
+from kprof.report.hot_lines import shares_sentence
 from kprof.report.text.summary import draw_report
 from kprof.tracefile import layout as fmt
 from support.helpers import MS, recorded
@@ -47,3 +50,16 @@ def test_each_has_a_line_of_its_own_and_a_kernels_note_says_which_it_did(clock):
     assert "kernels.py:1, +20.0 ms loading from the cache\n" in text
     assert "kernels.py:2, +40.0 ms compiling\n" in text
     assert "Compilation " not in text  # the table would only repeat all this
+
+
+@pytest.mark.parametrize(
+    ("functions", "words"),
+    [
+        ({"fresh": 0}, "the compiler"),
+        ({"loaded": fmt.END_CACHED}, "loading numba's cache"),
+        ({"fresh": 0, "loaded": fmt.END_CACHED}, "the compiler and numba's cache"),
+    ],
+)
+def test_the_shares_of_the_samples_say_the_same(functions, words, clock):
+    sentence = shares_sentence(run_with(clock, **functions))
+    assert sentence.endswith(f"starting numba 7.5%, {words} 2.5%.")

@@ -92,6 +92,18 @@ static __attribute__((noinline)) PyObject *checked_call(Caller *caller, Wrapper 
                       args, count, names);
 }
 
+/* Calls `_kprof_before_span()`, if the target's class has it: set-up that the span must leave out.
+ * This runs before the first span that a wrapper records. Returns -1 with an exception. */
+static __attribute__((noinline)) int prepare_target(Wrapper *self) {
+    PyObject *type = (PyObject *)Py_TYPE(self->target);
+    if (!(kp_watchers() & KP_WATCH_SINKS) || PyFunction_Check(self->target) ||
+        !PyObject_HasAttrString(type, "_kprof_before_span"))
+        return 0;
+    PyObject *result = PyObject_CallMethod(type, "_kprof_before_span", NULL);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t count,
                              PyObject *names) {
     Wrapper *self = (Wrapper *)object;
@@ -104,6 +116,7 @@ static PyObject *traced_call(PyObject *object, PyObject *const *args, size_t cou
                               ? ((PyFunctionObject *)self->target)->vectorcall
                               : PyObject_Vectorcall;
     if (!kp_watchers()) return call(self->target, args, count, names);
+    if (KP_UNLIKELY(!((Span *)self->spans)->label) && prepare_target(self) < 0) return NULL;
     Caller *caller = current_caller();
     if (!caller) return NULL;
     /* The helper of a numba function is a proxy. Compiled code returns nothing that is pending. */

@@ -60,6 +60,8 @@ def install(patches: Patches) -> None:
     """Patch every kind of numba callable. `patches.undo()` restores them."""
     for owner in (CPUDispatcher, DUFunc, GUFunc, StencilFunc, LiftedLoop):
         _hook(patches, owner, "__call__", _span_for_call)
+        # An annotation calls this before it begins its span, and so before the hook runs.
+        patches.put(owner, "_kprof_before_span", staticmethod(start_numba))
     for method, category in _UFUNC_METHODS.items():
         make_span = functools.partial(_span_for_call, category=category, suffix=f".{method}")
         _hook(patches, DUFunc, method, make_span)

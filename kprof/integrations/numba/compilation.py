@@ -167,11 +167,17 @@ def _new_compilation(
         return None
     if _thread.stack and (
         identity.internal
-        or identity[:3] == _thread.stack[-1].identity[:3]  # the name, file and line
+        or _is_same_function(identity, _thread.stack[-1].identity)
         or owner is _thread.stack[-1].owner
     ):
         return None  # its time counts towards the compilation that caused it
     return _Compilation(owner, identity, flags)
+
+
+def _is_same_function(inner: Identity, outer: Identity) -> bool:
+    """Whether `outer` stands for `inner`, as numba's wrapper of a jitclass's member does."""
+    is_same_place = (inner.file, inner.line) == (outer.file, outer.line)
+    return is_same_place and (inner.name == outer.name or bool(outer.call_suffix))
 
 
 def counting_overloads(add_overload: Method) -> Method:

@@ -88,8 +88,9 @@ def _jitclass_member(wrapper: Any, args: Sequence[Any]) -> Identity | None:
 
 def _jitclass_setter(class_type: Any, member: str) -> Identity:
     """Identify a property's setter. A plain field has none, so it is located at `__init__`."""
-    if setter := class_type.jit_props.get(member, {}).get("set"):
-        return identify(setter)
+    if accessors := class_type.jit_props.get(member):
+        name = identify(accessors.get("get") or accessors["set"]).name  # the two share a name
+        return identify(accessors["set"])._replace(name=name)
     constructor = identify(class_type.jit_methods["__init__"])
     scope = constructor.name.split(".")[:-2]  # `__init__` may be inherited, so drop its class
     return constructor._replace(name=".".join([*scope, class_type.class_name, member]))

@@ -1,7 +1,7 @@
 """A program whose functions come from the cache that an ordinary run left."""
 
 from support.helpers import Result, c_engine_only
-from support.numba_helpers import NO_SPINNING
+from support.numba_helpers import NO_SPINNING, QUICK
 
 LIBRARY = """
     import numba
@@ -48,3 +48,14 @@ def test_start_up_has_a_row_of_its_own_and_functions_have_locations(script, pyth
         "callee": (library, 3, False),
         "caller": (library, 7, False),
     }
+
+
+def test_start_up_is_not_charged_to_an_annotated_function_either(script, cli):
+    name = script("""
+        import numba, kprof
+        kprof.kernel("mine")(numba.njit(lambda: 1))()
+    """)
+    cli("run", "--no-lines", "-o", "t", name, env=QUICK)
+    result = Result("t")
+    assert result.row("numba start-up", "compile")["total_ns"] > 0
+    assert result.row("mine")["compile_ns"] == result.row("<lambda>", "compile")["total_ns"]

@@ -196,7 +196,9 @@ def _is_numbas_implementation(func_ir: Any) -> bool:
     """Whether a function is numba's own, and numba has inlined no other code into it."""
     if not func_ir.func_id.modname.startswith("numba."):
         return False
-    files = {statement.loc.filename for block in func_ir.blocks.values() for statement in block.body}
+    files = {
+        statement.loc.filename for block in func_ir.blocks.values() for statement in block.body
+    }
     return all(map(is_internal_file, files))
 
 

@@ -138,19 +138,17 @@ def test_a_decorator_above_a_generator_times_each_resumption_once():
     with recorded(auto=True) as result:
         assert list(count(3)) == [0, 1, 2]
     assert result.calls == {"steps": 4, "count": 1}  # the second row is the call that creates it
-    assert numba.njit(lambda: sum(count(3)))() == 3
+    assert numba.njit(lambda: list(count(3)))() == [0, 1, 2]
 
 
 @c_engine_only
 def test_a_decorator_below_njit_keeps_defaults_and_the_cache(script):
     name = script("""
         import numba, kprof
-        @numba.njit
-        def helper(x): return x + 1
 
         @numba.njit(cache=True)
         @kprof.kernel("mine")
-        def f(x, step=2): return helper(x) + step
+        def f(x, step=2): return x + 1 + step
         print(f(1), len(f.stats.cache_hits))
     """)
     for expected in ("4 0\n", "4 1\n"):

@@ -397,7 +397,7 @@ def test_a_decorator_above_njit_records_once_from_python_and_from_compiled_code(
     with recorded(auto=auto) as result:
         assert (scaled(1), caller(1), applier(scaled, 1), factorial(4)) == (2, 5, 2, 24)
     on_c = engine.NAME == "c"
-    calls = {name: count for name, count in result.calls.items() if name != "<lambda>"}
+    calls = {name: count for name, count in result.calls.items() if "<lambda>" not in name}
     assert calls == {"scaled": 4 if on_c else 1, f"{__name__}.factorial": 4 if on_c else 1}
     assert result.row("scaled")["bytes"] == 16 * calls["scaled"]
     assert (scaled.py_func(2), scaled.signatures[0][0]) == (4, numba.int64)
