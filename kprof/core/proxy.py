@@ -93,7 +93,7 @@ class DispatcherProxy(Proxy):
         return type(self.__wrapped__)
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> Any:  # type: ignore[override]
         return vars(self.__wrapped__)
 
     @property
