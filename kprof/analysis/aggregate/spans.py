@@ -16,7 +16,7 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
 )
 from kprof.analysis.aggregate.rolling import RecentHistory
-from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree
+from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey
 from kprof.analysis.pairing.nested import PairedSpans
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import BUCKET_BITS, KeyedSums, bucket_keys, padded_to, percentiles
@@ -31,6 +31,8 @@ NEVER_POPPED = "never-popped"  # it was pushed, and the program exited without p
 UNFINISHED = "unfinished"  # it was still open when its track or its process was cut short
 
 _NODE_SUMS = ("calls", "unfinished", "cached", "total_ns", "self_ns", "compile_ns", "overhead_ns")
+# A node's entry in one of these is above 0 if any of its spans had that origin.
+_ORIGIN_FLAGS = {"has_hooked_spans": fmt.BEGIN_HOOK, "has_native_spans": fmt.BEGIN_NATIVE}
 _NO_MINIMUM = np.iinfo(np.int64).max
 
 
@@ -48,7 +50,9 @@ class SpanAggregator(Aggregator):
         super().__init__(tree)
         counter_sums = [name for counter in fmt.COUNTERS for name in _counter_sum_names(counter)]
         #: For each named sum, an array indexed by node.
-        self.by_node = {name: np.zeros(2, np.int64) for name in (*_NODE_SUMS, *counter_sums)}
+        self.by_node = {
+            name: np.zeros(2, np.int64) for name in (*_NODE_SUMS, *_ORIGIN_FLAGS, *counter_sums)
+        }
         #: The shortest and the longest finished call of each row.
         self.min_ns = np.zeros(0, np.int64)
         self.max_ns = np.zeros(0, np.int64)
@@ -75,6 +79,9 @@ class SpanAggregator(Aggregator):
         if len(spans.row):
             overhead_ns = file.overhead_ns(spans.begin)
             self.accumulate(spans, overhead_ns, file.by_thread, file.totals.recent)
+            origins = spans.begin.flags & fmt.ORIGIN_MASK
+            for name, origin in _ORIGIN_FLAGS.items():
+                self.node_sums(name)[spans.node[origins == origin]] = 1
 
     def accumulate(
         self,
@@ -177,6 +184,15 @@ class SpanAggregator(Aggregator):
                 row["cached"] = cached[number]
         if summary["overhead_ns"] is not None:
             summary["overhead_ns"] += int(self.by_node["overhead_ns"].sum())
+
+    def origins(self, rows: Mapping[int, Row]) -> dict[RowKey, int]:
+        """Return BEGIN_HOOK or BEGIN_NATIVE for each row that has such spans; the last if both."""
+        origins = {}
+        for name, origin in _ORIGIN_FLAGS.items():
+            for number in rows.keys() & np.flatnonzero(self._by_row(name)).tolist():
+                row = rows[number]
+                origins[RowKey(row["name"], row["kind"], row["space"])] = origin
+        return origins
 
     def node_sums(self, name: str) -> IntArray:
         """Return the array of one sum, with an entry for every node that the tree now has."""

@@ -4,7 +4,7 @@ docs/guides/memory.md lists the thresholds.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.aggregate.file_pass import ProcessResult
@@ -40,16 +40,6 @@ _IMPORTS_NS = 2 * _SECOND  # allowed for start-up, before the beginning of the r
 _MIN_OVERHEAD_NS = 10 * _MS
 _MIN_OVERHEAD_SHARE = 0.05
 
-_HOST_CHURN_ADVICE = (
-    "Each temporary array costs one more pass over memory, and a large one may also cause new page "
-    "faults. Reuse arrays, with out= and in-place operators, or write the expression as one loop "
-    "under @njit that allocates nothing."
-)
-_DEVICE_CHURN_ADVICE = (
-    "Allocating device memory can make the host wait for the device. Allocate once, before the "
-    "loop, and reuse the arrays."
-)
-
 
 class Leak(NamedTuple):
     """Memory from one allocation site that kept growing and was never freed."""
@@ -60,9 +50,11 @@ class Leak(NamedTuple):
     growing_ns: int  # from the first of these allocations to the last
 
 
-def advise(summary: SummaryData, results: Sequence[ProcessResult]) -> list[Finding]:
-    """Return all the findings about memory."""
-    churn = [_churn(memory, summary) for memory in summary["memory"]]
+def advise(
+    summary: SummaryData, results: Sequence[ProcessResult], source_of: Callable[[str], str]
+) -> list[Finding]:
+    """Return all the findings about memory. `source_of` gives a file's saved text, if any."""
+    churn = [_churn(memory, summary, source_of) for memory in summary["memory"]]
     leaks = _find_leaks(summary, results)[:_MAX_LEAKS]
     leak_findings = [_leak_finding(leak, summary) for leak in leaks]
     return [*filter(None, churn), *leak_findings, *_high_overhead(summary, results)]
@@ -104,7 +96,7 @@ def _high_overhead(summary: SummaryData, results: Sequence[ProcessResult]) -> It
     )
 
 
-def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
+def _churn(memory: Memory, summary: SummaryData, source_of: Callable[[str], str]) -> Finding | None:
     """Return a finding if a memory space allocated and freed far more than it ever held."""
     allocated = memory["allocated_bytes"]
     peak = memory["peak_bytes"]
@@ -119,7 +111,11 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
     )
     if allocated - live < min_freed or count < _MIN_CHURN_ALLOCATIONS:
         return None
+    # This imports the parser of source, which most reports do not need.
+    from kprof.analysis.findings.reusing_arrays import churn_advice
+
     largest = memory["sites"][0]
+    file, line = _locate(largest["name"], largest["region"], summary)
     sources = (
         f"{_describe_site(site['name'], site['region'])} ({percent(site['bytes'] / allocated)})"
         for site in memory["sites"][:_MAX_SITES]
@@ -129,7 +125,7 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
         f"{memory['space']} memory peaked at {size(peak)}, but a total of {size(allocated)} was "
         f"allocated, in {count:,} allocations. Most came from {'; '.join(sources)}. "
         f"{_describe_self_time(largest['region'], summary)}"
-        f"{_HOST_CHURN_ADVICE if memory['space'] == 'Host' else _DEVICE_CHURN_ADVICE}"
+        f"{churn_advice(summary, memory['space'], file, line, source_of)}"
     )
     data: dict[str, Any] = {
         "space": memory["space"],
@@ -139,7 +135,6 @@ def _churn(memory: Memory, summary: SummaryData) -> Finding | None:
         "site": largest["name"],
     }
     name = largest["region"] or largest["name"]
-    file, line = _locate(largest["name"], largest["region"], summary)
     saving_ns = _churn_saving_ns(memory, summary)
     return finding(
         "allocation-churn",

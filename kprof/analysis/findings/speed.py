@@ -1,11 +1,12 @@
 """Findings about speed. docs/reference/summary.md lists the thresholds."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from kprof.analysis.findings import loops
+from kprof.analysis.findings import loops, short_spans
 from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_wall_ns
 from kprof.analysis.findings.transfers import implicit_copies, repeated_copies
+from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
 from kprof.analysis.sparse import nonzero
 from kprof.common.units import duration
@@ -14,22 +15,20 @@ from kprof.tracefile.layout import OVERFLOW_NAME
 _MS = 10**6
 _MAX_FINDINGS_PER_CODE = 3
 
-_MIN_OVERHEAD_NS = _MS
-_MIN_OVERHEAD_SHARE = 0.05  # of the time in spans
-_MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as its source
 _MIN_COMPILE_NS = 100 * _MS
 _MIN_COMPILE_SHARE = 0.25  # of the wall time
 _MIN_COMPILATIONS = 3  # of one function, in each process
-_MIN_TINY_CALLS = 1000
-_TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
 
 
-def advise(summary: SummaryData) -> list[Finding]:
-    """Return the findings about speed, at most a few of each code: those that save the most."""
+def advise(summary: SummaryData, origins: Mapping[RowKey, int]) -> list[Finding]:
+    """Return the findings about speed, at most a few of each code: those that save the most.
+
+    `origins` is from `SpanAggregator.origins`.
+    """
     # The overflow row adds up many unrelated names, so advice about it would be wrong.
     rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]
     checks = [
-        _high_overhead(summary),
+        short_spans.high_overhead(summary, origins),
         loops.imbalance(summary, rows),
         loops.launch_heavy(summary, rows),
         _launch_only(summary),
@@ -37,38 +36,10 @@ def advise(summary: SummaryData) -> list[Finding]:
         repeated_copies(summary, rows),
         _compile_heavy(summary),
         _recompiled(summary, rows),
-        _tiny_kernels(summary, rows),
+        short_spans.tiny_kernels(summary, rows, origins),
     ]
     ranked = (sorted(check, key=lambda item: -(item["saving_ns"] or 0)) for check in checks)
     return [result for results in ranked for result in results[:_MAX_FINDINGS_PER_CODE]]
-
-
-def _high_overhead(summary: SummaryData) -> Iterator[Finding]:
-    """Yield a finding if kprof's own overhead distorts the times of spans."""
-    overhead_ns = summary["overhead_ns"] or 0
-    # Compare with the time in spans. Against the wall time, start-up would hide the distortion.
-    rows = (row for row in summary["rows"] if row["kind"] not in ("compile", "loop", "section"))
-    timed_ns = sum(row["self_ns"] for row in rows) + summary["section_only_ns"]
-    if not summary["rows"] or overhead_ns < max(_MIN_OVERHEAD_NS, _MIN_OVERHEAD_SHARE * timed_ns):
-        return
-    worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
-    is_spread = (worst["overhead_ns"] or 0) < _MIN_SHARE_TO_BLAME * overhead_ns
-    if is_spread or worst["name"] == OVERFLOW_NAME:
-        source = "No single name caused much of it. Annotate the loops around short spans instead"
-    else:
-        source = (
-            f'The largest part came from the {worst["calls"]:,} calls of "{worst["name"]}". '
-            "Annotate the loop around those calls instead"
-        )
-    message = (
-        f"Recording spans added about {duration(overhead_ns)}, compared with "
-        f"{duration(timed_ns)} in all spans, so short spans look longer than they are. {source}, "
-        "or use kprof.pause()."
-    )
-    saving_ns = row_wall_ns(summary, worst, overhead_ns)
-    yield row_finding(
-        "high-overhead", "warning", worst, message, saving_ns, overhead_ns=overhead_ns
-    )
 
 
 def _compile_heavy(summary: SummaryData) -> Iterator[Finding]:
@@ -107,34 +78,6 @@ def _recompiled(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
             # Each process would still compile it once.
             saving_ns = row_wall_ns(summary, row, row["total_ns"] * (1 - processes / times))
             yield row_finding("recompiled", "info", row, message, saving_ns, count=times)
-
-
-def _tiny_kernels(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
-    """Yield a finding for each kernel that is called often and does very little each time."""
-    for row in rows:
-        if row["launch_only"]:
-            continue
-        median_ns = row["p50_ns"] or 0
-        if row["device_ns"] is not None:  # then the host's time covers only the launch
-            median_ns = max(median_ns, row["device_ns"] // max(row["device_calls"] or 0, 1))
-        is_tiny = row["calls"] >= _MIN_TINY_CALLS and median_ns < _TINY_KERNEL_NS
-        if is_tiny and row["kind"] in KERNEL_KINDS:
-            message = (
-                f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, and '
-                f"half of the calls took {duration(median_ns)} or less. Calling and timing so "
-                "short a kernel costs about as much as its work. Give each call more work, or make "
-                "the loop around it one kernel."
-            )
-            saving_ns = row_wall_ns(summary, row, row["total_ns"])
-            yield row_finding(
-                "tiny-kernels",
-                "info",
-                row,
-                message,
-                saving_ns,
-                calls=row["calls"],
-                p50_ns=median_ns,
-            )
 
 
 def _launch_only(summary: SummaryData) -> Iterator[Finding]:

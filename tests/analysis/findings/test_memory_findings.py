@@ -44,7 +44,7 @@ def test_churn_says_what_it_costs_where_it_is_and_what_to_try(clock):
         "peaked at 1.00 MB",
         f':{line} in "step"',
         "850 MB in 850 ms of self time",
-        "out=",
+        "before the loop",
     ):
         assert words in finding["message"]
 

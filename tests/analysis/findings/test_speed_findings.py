@@ -120,10 +120,10 @@ def test_recompiled(types):
 def test_compiling_once_in_each_process_is_not_recompiling(clock):
     with recorded() as result:
         repeat(compilation("f"), 4, clock, MS)
-    assert [finding["code"] for finding in advise(result.data)] == ["recompiled"]
+    assert [finding["code"] for finding in advise(result.data, {})] == ["recompiled"]
     result.row("f", "compile")["per_process_ns"] = [MS] * 4
     result["meta"]["processes"] *= 4
-    assert advise(result.data) == []
+    assert advise(result.data, {}) == []
 
 
 def test_overhead_that_is_spread_over_many_names_blames_none(known_costs, clock):
