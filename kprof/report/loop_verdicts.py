@@ -1,6 +1,8 @@
 """Saying in words whether a compiled loop ran vector or scalar code, for every view of lines."""
 
 from kprof.analysis.schema import CompiledLoop, SummaryData
+from kprof.report.hot_lines import HotSpot, details_text
+from kprof.report.phrases import comma_separated, location_text
 
 _MAX_REASONS = 2
 _MIN_MIXED_SHARE = 0.2  # of a loop's time, for its other version to be mentioned
@@ -53,7 +55,20 @@ def loops_without_lines(summary: SummaryData, file: str | None, name: str) -> li
     return [each for each in loops if each["function"] == name and each["file"] in (file, None)]
 
 
-def loops_by_line(summary: SummaryData) -> dict[tuple[str | None, int], CompiledLoop]:
-    """Return the hottest loop that each line is in, by file and line."""
-    loops = reversed(summary["compiled_loops"])
-    return {(loop["file"], line): loop for loop in loops for line in loop["lines"]}
+def loop_of(summary: SummaryData, spot: HotSpot) -> CompiledLoop | None:
+    """Return the hottest loop that a line is in. For a function without lines, return its own."""
+    for loop in summary["compiled_loops"]:
+        if spot.lacks_line_tables:
+            if loop["line"] is None and loop["function"] == spot.function:
+                return loop
+        elif any(location_text(loop["file"], line) == spot.location for line in loop["lines"]):
+            return loop
+    return None
+
+
+def details_with_verdict(summary: SummaryData, spot: HotSpot, with_reasons: bool = False) -> str:
+    """Return `details_text`, and the kind of loop that the line is in."""
+    details, loop = details_text(spot), loop_of(summary, spot)
+    if loop and with_reasons:
+        return comma_separated([details, verdict_text(loop)])
+    return details or (f"{verdict(loop)} loop" if loop else "")

@@ -12,7 +12,7 @@ from kprof.live.plain import describe
 from kprof.live.views import LinesView
 from kprof.report.canvas import Canvas
 from support.live_viewer import ManualFeed, recording_a_solver
-from support.sampled_summary import with_samples
+from support.sampled_summary import PATH, with_samples
 
 
 @pytest.fixture
@@ -61,6 +61,17 @@ def test_it_fits_the_screen_and_scrolls_to_the_selection(feed, width, height):
     lines = canvas.plain().splitlines()
     assert len(lines) <= height and max(map(cell_len, lines)) <= width
     assert line_numbers(canvas.plain())[-1] == 7
+
+
+def test_a_line_in_a_compiled_loop_has_its_verdict_and_its_reason(feed):
+    loop = {"file": PATH, "line": 14, "function": "norm", "lines": [14, 15], "callee": None}
+    loop |= {"vector": False, "self_ns": 400, "vector_ns": 0, "reasons": ["sum"]}
+    summary = feed.snapshot.summary | {"compiled_loops": [loop]}
+    view, canvas = LinesView(), Canvas(80)
+    view.move(1)
+    view.draw(dataclasses.replace(feed.snapshot, summary=summary), canvas, 20)
+    assert re.findall(r"scalar  \S*model\.py:(\d+)", canvas.plain()) == ["15", "14"]
+    assert "scalar loop: its sum may not be reordered" in canvas.plain()
 
 
 def test_a_plain_status_line_names_the_hottest_line(feed):

@@ -7,7 +7,7 @@ from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
 from kprof.live.views.view import View
-from kprof.report import hot_lines
+from kprof.report import hot_lines, loop_verdicts
 from kprof.report.canvas import Canvas
 from kprof.report.hot_lines import HotSpot
 from kprof.report.phrases import comma_separated
@@ -23,6 +23,7 @@ _SORT_KEYS: dict[str, Callable[[HotSpot], Any]] = {
 _SHARE_WIDTH = 7
 _TIME_WIDTH = 9
 _MIN_WIDTH_FOR_ALL_TIMES = 100  # a narrower screen shows only the time that it is sorted by
+_MIN_WIDTH_FOR_LOOPS = 80
 _MIN_HEIGHT_FOR_DETAILS = 10
 
 
@@ -62,12 +63,17 @@ class LinesView(View):
         times = ["self", "total", "waiting"]
         if canvas.width < _MIN_WIDTH_FOR_ALL_TIMES:
             times = [self.sort if self.sort in times else "self"]
-        canvas.add((_numbers("share", times), "bold"))
+        has_loops = canvas.width >= _MIN_WIDTH_FOR_LOOPS and summary["compiled_loops"]
+        canvas.add((_numbers("share", [*times, "loop"] if has_loops else times), "bold"))
         width = location_width(shown, canvas)
         for index, spot in enumerate(shown, self._top):
             share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
             values = (getattr(spot, f"{name}_ns") for name in times)
-            numbers = _numbers(share, [units.duration(ns) if ns else "" for ns in values])
+            cells = [units.duration(ns) if ns else "" for ns in values]
+            if has_loops:
+                loop = loop_verdicts.loop_of(summary, spot)
+                cells.append(loop_verdicts.verdict(loop) if loop else "")
+            numbers = _numbers(share, cells)
             segments = spot_segments(spot, numbers, width, canvas)
             if index == self._cursor:
                 segments = [(text, f"{style} reverse") for text, style in segments]
@@ -121,7 +127,8 @@ def _draw_details(summary: SummaryData, spot: HotSpot, canvas: Canvas) -> None:
     rows_width = canvas.width // 2 - len("  in ")
     canvas.add()
     canvas.add((function, "bold"), (rows and "  in " + canvas.fit(rows, rows_width), "dim"))
-    canvas.add((canvas.fit_details(hot_lines.details_text(spot), canvas.width), ""))
+    details = loop_verdicts.details_with_verdict(summary, spot, with_reasons=True)
+    canvas.add((canvas.fit_details(details, canvas.width), ""))
     cpu_time = units.duration(hot_lines.sampled_cpu_ns(summary))
     legend = f"Shares are self time, of {cpu_time} of CPU time. {hot_lines.UNCERTAIN_NOTE}"
     canvas.add((canvas.fit_source(legend, canvas.width), "dim"))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kprof.analysis.schema import Finding, Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import cutting, units
 from kprof.common.text import visible
-from kprof.report import hot_lines, overview, usage
+from kprof.report import hot_lines, loop_verdicts, overview, usage
 from kprof.report.canvas import TAB_WIDTH
 from kprof.report.phrases import (
     exit_status_text,
@@ -139,7 +139,7 @@ def hot_line(summary: SummaryData, spot: hot_lines.HotSpot) -> HotLine:
         location=display_text(file) + colon + display_text(number),
         function=display_text(spot.function),
         source=display_text((spot.source or "")[: 2 * MAX_NAME_LENGTH].expandtabs(TAB_WIDTH)),
-        details=display_text(hot_lines.details_text(spot)),
+        details=display_text(loop_verdicts.details_with_verdict(summary, spot, with_reasons=True)),
         self_ns=spot.self_ns,
         total_ns=spot.total_ns,
         waiting_ns=spot.waiting_ns,

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from kprof.analysis.schema import SummaryData
 from kprof.common import units
-from kprof.report import hot_lines
+from kprof.report import hot_lines, loop_verdicts
 from kprof.report.canvas import Canvas, Segment
 from kprof.report.hot_lines import HotSpot
 
@@ -29,7 +29,8 @@ def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) ->
     width = location_width(shown, canvas)
     for spot in shown:
         share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
-        time, details = units.duration(spot.self_ns), hot_lines.details_text(spot)
+        time = units.duration(spot.self_ns)
+        details = loop_verdicts.details_with_verdict(summary, spot)
         if hot_lines.is_listed_for_waiting(summary, spot):
             details = f"also {share} of the CPU time" if share and not spot.uncertain else ""
             share, time = "waiting", units.duration(spot.waiting_ns)

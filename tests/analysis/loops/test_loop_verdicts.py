@@ -125,5 +125,12 @@ def test_annotated_source_has_the_verdict_under_the_loop(tmp_path, run_main):
         assert f"for i in range(a.size): # scalar: recurrence {verdict}" in text
 
 
+def test_the_hottest_lines_say_what_kind_of_loop_they_are_in(tmp_path, run_main):
+    kernel("scale").summary(tmp_path)
+    assert "out[i] = 2 * a[i] + 1 vector loop" in " ".join(
+        run_main("report", tmp_path).stdout.split()
+    )
+
+
 def test_every_reason_has_words():
     assert loop_verdicts._REASONS.keys() == {each.value for each in Obstacle}
