@@ -34,12 +34,13 @@ test-sampler: $(VENV)/few-tests.stamp
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_native.py -k "harms_nothing[c]"
 
 # make test-free-threaded PYTHON=python3.14t VENV=.venv314t. Any test fails once the GIL is on.
+# The two files that it leaves out need many other libraries, and gevent has no wheel for it.
 test-free-threaded: export KPROF_FAIL_ON_GIL = 1
 test-free-threaded: $(VENV)/few-tests.stamp
 	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow" \
-		tests/free_threaded tests/core --ignore tests/core/test_invisible_annotations.py \
-		tests/e2e/sampler tests/e2e/core/test_leaks.py tests/e2e/runtime/test_subinterpreters.py \
-		tests/integrations/test_arrays.py
+		tests/free_threaded tests/core tests/e2e/sampler tests/e2e/core/test_leaks.py \
+		tests/e2e/runtime/test_subinterpreters.py tests/integrations/test_arrays.py \
+		--ignore tests/core/test_invisible_annotations.py --ignore tests/core/test_task_tracks.py
 	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile \
 		tests/core/test_registry.py tests/core/test_span_pairing.py
 	$(BIN)/python -m pytest -q -n auto -m slow tests/slow/test_native.py -k "$(UNSANITIZED_STRESS)"
@@ -92,7 +93,7 @@ $(VENV)/test.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 
 # For the targets that run a part of the tests. Many test packages have no free-threaded build.
 $(VENV)/few-tests.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
-	$(INSTALL) --editable . cloudpickle hypothesis pytest pytest-xdist
+	$(INSTALL) --editable . cloudpickle hypothesis joblib pytest pytest-xdist
 	touch $@ $(VENV)/kprof.stamp
 
 # A real Kokkos program. Its extension module needs only NumPy.
