@@ -448,10 +448,9 @@ OBJECTS = {
         """, works=0, slow=True),
     "jax.jit function": Kind("""
         import jax
-        @annotate
-        @jax.jit
-        def subject(x: float):
+        def double(x: float):
             return 2 * x
+        subject = annotate(jax.jit(double))
         """, works=0, slow=True),
     "jax pytree": Kind("""
         import jax
