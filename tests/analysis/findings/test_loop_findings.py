@@ -168,6 +168,10 @@ def test_the_slow_axis_depends_on_the_arrays_order(compile_kernel, findings):
     assert 0.6 * LOOP_NS < found["saving_ns"] < LOOP_NS
     assert not findings(compile_kernel(COLUMNS, MATRIX.T), waiting_for_memory)
 
+    with open(kernel.path, "w") as file:  # a subscript can have no index at all
+        file.write(HEADER + COLUMNS.replace("+ 1", "+ offset[()]"))
+    assert findings(kernel, waiting_for_memory, kernel.scalar_loops[0])
+
     by_rows = COLUMNS.replace("a[i, j]", "a[j, i]")
     kernel = compile_kernel(by_rows, MATRIX.T)
     (found,) = findings(kernel, waiting_for_memory, kernel.scalar_loops[0])

@@ -109,10 +109,11 @@ def indices_of(subscript: ast.Subscript) -> tuple[str, list[ast.expr]]:
 
 
 def element_accesses(statements: Sequence[ast.stmt]) -> list[ast.Subscript]:
-    """Return the whole subscripts in some statements, apart from those of an array's shape."""
+    """Return the whole subscripts in some statements, apart from `a.shape[0]` and `a[()]`."""
     nodes = [n for each in statements for n in ast.walk(each) if isinstance(n, ast.Subscript)]
     partial = {node.value for node in nodes}
-    return [n for n in nodes if n not in partial and not indices_of(n)[0].endswith(".shape")]
+    whole = ((node, *indices_of(node)) for node in nodes if node not in partial)
+    return [node for node, array, indices in whole if indices and not array.endswith(".shape")]
 
 
 def reads_own_output(loop: Loop) -> bool:
