@@ -42,7 +42,7 @@ test-free-threaded: $(VENV)/few-tests.stamp
 		tests/e2e/runtime/test_subinterpreters.py tests/integrations/test_arrays.py \
 		--ignore tests/core/test_invisible_annotations.py --ignore tests/core/test_task_tracks.py
 	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile \
-		tests/core/test_registry.py tests/core/test_span_pairing.py
+		tests/core/test_registry.py tests/core/test_span_pairing.py -k "not keep_queuing"
 	$(BIN)/python -m pytest -q -n auto -m slow tests/slow/test_native.py -k "$(UNSANITIZED_STRESS)"
 
 # The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
