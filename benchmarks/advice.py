@@ -82,16 +82,18 @@ class Program:
         line = self.text.splitlines()[number - 1] if number else ""
         return any(text in line for text in ([texts] if isinstance(texts, str) else texts))
 
+    def verdict(self, summary, text):
+        """Return the verdict of the hottest loop that has `text` on one of its lines, or None."""
+        loops = [
+            loop
+            for loop in summary["compiled_loops"]
+            if any(self.has_on_line(number, text) for number in [loop["line"], *loop["lines"]])
+        ]
+        hottest = max(loops, key=lambda loop: loop["self_ns"], default=None)
+        return hottest and ("vector" if hottest["vector"] else "scalar")
+
     def wrong_verdicts(self, summary, expected):
-        verdicts = {
-            text: {
-                line["loop"]
-                for line in summary["lines"]
-                if line["compiled"] and line["loop"] and text in (line["source"] or "")
-            }
-            for text in expected
-        }
-        return [text for text, verdict in expected.items() if verdicts[text] != {verdict}]
+        return [text for text, right in expected.items() if self.verdict(summary, text) != right]
 
 
 def edited(text, edits):
