@@ -21,7 +21,7 @@ from kprof.analysis.loops.instructions import Instruction, disassemble
 from kprof.analysis.loops.obstacles import Found
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.symbols.compiled import CompiledObject, MachineCode
-from kprof.analysis.symbols.numba_names import USER, array_layouts
+from kprof.common.numba_names import USER, array_layouts
 
 _MAX_FUNCTION_BYTES = 256 << 10  # a larger function is not disassembled
 _MAX_FILE_BYTES = 2 << 20  # of all the functions that are disassembled for one trace file

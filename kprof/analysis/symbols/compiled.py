@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kprof.analysis.symbols.line_tables import LineTables, SourceFrame
 from kprof.analysis.symbols.math_calls import corrected_frames
-from kprof.analysis.symbols.numba_names import NUMBA, RUNTIME, USER, describe_symbol
 from kprof.analysis.symbols.object_file import ObjectFile, Symbol
 from kprof.common.compiled_code import (
     ARRAY_EXPRESSION_NAME,
@@ -17,6 +16,7 @@ from kprof.common.compiled_code import (
     OUTLINED_PREFIX,
     USER_PREFIX,
 )
+from kprof.common.numba_names import NUMBA, RUNTIME, USER, describe_symbol
 
 __all__ = ["NUMBA", "RUNTIME", "USER", "CompiledFrame", "CompiledObject", "MachineCode"]
 

@@ -9,7 +9,7 @@ from numba.core import itanium_mangler, types
 from kprof.analysis.symbols.compiled import NUMBA, RUNTIME, USER, CompiledObject
 from kprof.analysis.symbols.line_tables import SourceFrame
 from kprof.analysis.symbols.math_calls import corrected_frames
-from kprof.analysis.symbols.numba_names import describe_symbol
+from kprof.common.numba_names import describe_symbol
 from support.compiled_objects import installed
 from support.line_kernels import KERNELS
 

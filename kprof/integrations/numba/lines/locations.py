@@ -7,8 +7,8 @@ the names of its functions, so the files and first lines come from numba's dispa
 import json
 from collections import defaultdict
 
-from kprof.analysis.symbols.numba_names import dotted_name
 from kprof.common.compiled_code import LOCATIONS_MARKER, ORIGIN_MARKER
+from kprof.common.numba_names import dotted_name
 from kprof.integrations.numba.identity import jitted_functions
 from kprof.integrations.numba.lines.elf import LoadedObject
 from kprof.integrations.numba.lines.sources import is_internal_file
