@@ -56,6 +56,7 @@ def test_kprof_run_and_every_reader_leave_the_gil_off(script, run_main):
 def test_a_program_that_records_itself_leaves_the_gil_off(script, python):
     source = """
         import sys
+        import capstone  # the report imports it for a hot loop
         import kprof, kprof.live.app, kprof.listeners.kokkos, kprof.testing
 
         with kprof.record("t", memory=True, sample=True, lines=True) as recording:
