@@ -132,7 +132,7 @@ def allocation_sites(rounds):
 
     def start_another_recording():  # this replaces the rules by which sites are named
         assert gc.isenabled()
-        with kprof.record(memory=True, auto=False, max_size=1 << 14):
+        with kprof.record(memory=True, auto=False):
             pass
 
     with kprof.record(memory=True, auto=False) as recording:
