@@ -156,6 +156,7 @@ COLUMNS = [
     Column("launch_ns", "Launch and join", Unit.TIME, views=_PAGE),
     Column("imbalance_ns", "Loop imbalance", Unit.TIME, views=_PAGE),
     Column("preempted_ns", "Preempted", Unit.TIME, views=_PAGE),
+    Column("signatures", "Signatures", Unit.LIST, views=ShownIn.JSON_ONLY),
 ]
 
 

@@ -10,6 +10,15 @@ SCHEMA = 1  # the version of the JSON format
 KERNEL_KINDS = ("for", "reduce", "scan")
 
 
+class Signature(TypedDict):
+    """One combination of argument types that a numba function was compiled for."""
+
+    types: str
+    calls: int | None  # None if it is not known which signature the row's calls ran
+    total_ns: int | None
+    compile_ns: int  # compiling or loading it, with the functions that it calls
+
+
 class Row(TypedDict):
     """The totals of all spans with one name, kind and space.
 
@@ -62,6 +71,7 @@ class Row(TypedDict):
     launch_ns: int | None
     imbalance_ns: int | None
     preempted_ns: int | None
+    signatures: list[Signature] | None  # None unless it is a numba function's row
 
 
 class Node(TypedDict):
@@ -223,6 +233,53 @@ class Sampling(TypedDict):
     waiting_for_workers_ns: int  # the part of that in a pool or an executor, or in a join
 
 
+class Change(TypedDict):
+    """One difference between a compilation and the most similar earlier one of its function."""
+
+    what: str  # a value of `compile_causes.Changed`
+    argument: str | None
+    before: str | None
+    after: str | None
+
+
+class Compilation(TypedDict):
+    """Compiling one signature of a function, or loading it. Those that are alike are added up."""
+
+    name: str
+    file: str | None
+    line: int | None
+    kind: str  # a value of `common.compilations.Kind`
+    library: str | None  # None for the program's own functions
+    types: str | None  # None if it failed, or only waited or finished an earlier one's work
+    count: int  # over all processes
+    total_ns: int
+    self_ns: int  # without the functions that it calls
+    typing_ns: int  # these three are parts of `self_ns`
+    lowering_ns: int
+    llvm_ns: int
+    eager: bool  # a declared signature asked for it, and not a call
+    importing: str | None  # the module that was being imported
+    caller_file: str | None  # the program's line that was running
+    caller_line: int | None
+    changes: list[Change]  # empty for a function's first compilation in a process
+    cache: str  # "off", "hit" or "miss"
+    cache_reason: str | None  # why it missed, or could not be cached: a `compilations.Miss`
+    used: bool | None  # whether it ran or other compiled code uses it; None if that is unknown
+
+
+class CompileTime(TypedDict):
+    """The self time of all rows of the kind "compile". The six times after the total add up to it."""
+
+    total_ns: int
+    typing_ns: int
+    lowering_ns: int
+    llvm_ns: int
+    cache_load_ns: int
+    startup_ns: int
+    other_ns: int
+    import_ns: int  # the part of the total in which a module was being imported
+
+
 class Finding(TypedDict):
     """An error, a warning or a piece of advice. Programs should use `code` and `data`."""
 
@@ -353,6 +410,8 @@ class SummaryData(TypedDict):
     section_only_ns: int
     overlap_ns: int
     compiled_loops: list[CompiledLoop]  # longest self time first
+    compile_time: CompileTime | None  # None if the trace explains no compilation
+    compilations: list[Compilation]  # longest self time first
 
 
 def finding(

@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from kprof.core.naming import default_name
 from kprof.core.wrapping import annotated_parts
 from kprof.integrations.numba.compilation import compiling
+from kprof.integrations.numba.explanations import note_signature
 from kprof.spaces import arguments, shortcuts
 from kprof.spaces.base import Space
 from kprof.spaces.bodies.captures import Captures
@@ -123,14 +124,11 @@ class LaunchRequest:
         `data` is what the body captures.
         """
         outputs = self.options.outputs
-        roles = ["out"] * outputs
-        roles += [f"argument {index + 1}" for index in range(len(self.passed) - outputs)]
-        roles += [f"the captured {text}" for text in plan.captures.data.values()]
         unconverted = [*self.passed, *data]
         space = arguments.space_of(self.name, unconverted, self.requested_space)
         values, types = [], []
         backend = _backend(space)
-        for value, role in zip(unconverted, roles, strict=True):
+        for value, role in zip(unconverted, self._roles(plan), strict=True):
             values.append(arguments.convert_for_space(self.name, value, role, space))
             try:
                 types.append(backend.type_of(values[-1]))
@@ -139,6 +137,13 @@ class LaunchRequest:
         if not all(getattr(output_type, "mutable", True) for output_type in types[:outputs]):
             raise ValueError(f"kernel {self.name!r}: out is read-only")
         return space, values, (self.options, self.rank, backend.context_of(space), tuple(types))
+
+    def _roles(self, plan: Plan) -> list[str]:
+        """Return what messages call each value that the kernel takes."""
+        outputs = self.options.outputs
+        roles = ["out"] * outputs
+        roles += [f"argument {index + 1}" for index in range(len(self.passed) - outputs)]
+        return roles + [f"the captured {text}" for text in plan.captures.data.values()]
 
     def _compile(self) -> PreparedLaunch:
         """Compile the kernel. If that fails, try again with captured integers as constants."""
@@ -191,6 +196,7 @@ class LaunchRequest:
             short_error = self._error(error, files_of(plan.captures))
             short_error.__suppress_context__ = True
             raise short_error  # noqa: B904  (numba's error stays, as the hidden context)
+        note_signature(self._roles(plan), key[-1])
         _store(plan.kernels, key, kernel, MAX_KERNELS)
         others = [other for other in plans.get(id(self.code), ()) if other is not plan]
         _store(plans, id(self.code), (plan, *others)[:MAX_PLANS], MAX_BODIES)

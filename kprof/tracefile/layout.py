@@ -183,6 +183,10 @@ END_FORCED: Final = 1  # the span was closed because its parent ended
 END_ABANDONED: Final = 2  # the span was still open when its track or its process ended
 END_CACHED: Final = 4  # the compilation was loaded from a cache
 END_CONTINUED: Final = 8  # the span adds time to its row, but no call
+# The high bits of an end's flags are the number of the signature that a call of a numba function
+# ran. The highest number also stands for every signature after it.
+END_SIGNATURE_SHIFT: Final = 4
+MAX_SIGNATURE: Final = 15
 # The flag of a DualView record.
 DUAL_VIEW_ON_DEVICE: Final = 1
 # The flags of a stack sample.
@@ -318,6 +322,10 @@ LAUNCH_ONLY_KEY_PREFIX: Final = "launch-only:"
 JAX_PENDING: Final = "jax-pending"  # JAX was still computing
 JAX_TRACED: Final = "jax-traced"  # JAX was only tracing
 DASK_GRAPH: Final = "dask-graph"  # the result was a Dask collection
+# The prefixes of keys about numba's functions. kprof/common/compilations.py has their values.
+SIGNATURE_KEY_PREFIX: Final = "signature:"  # followed by "NUMBER:NAME"
+LINKED_KEY_PREFIX: Final = "linked:"  # likewise; present if other compiled code uses the signature
+COMPILATION_KEY_PREFIX: Final = "compilation:"  # followed by a serial number
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
 
 MAX_NAME_BYTES: Final = 32768

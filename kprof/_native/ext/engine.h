@@ -182,6 +182,7 @@ PyObject *emit(PyObject *module, PyObject *args);
 
 extern PyTypeObject TracedType, HookType;
 PyObject *set_result_check(PyObject *module, PyObject *check);
+PyObject *numbered_entry_point(PyObject *module, PyObject *args);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *end_intercepts(PyObject *module, PyObject *unused);
 

@@ -51,6 +51,61 @@ PyTypeObject HookType = {
     .tp_members = hook_members,
 };
 
+#define OWNER_TOKEN_MASK ((UINT64_C(1) << OWNER_FLAGS_SHIFT) - 1)
+
+int close_call_span(uint64_t owner) {
+    /* The track cannot be looked up while an exception is set. */
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Caller *caller = current_caller();
+    PyErr_Restore(type, value, traceback); /* if the lookup failed, close_span fails likewise */
+    uint8_t flags = 0;
+    for (uint32_t depth = caller ? caller->track->depth : 0; depth > 0; depth--) {
+        kp_frame *frame = &caller->track->frames[depth - 1];
+        if ((frame->owner & OWNER_TOKEN_MASK) != owner) continue;
+        flags = (uint8_t)(frame->owner >> OWNER_FLAGS_SHIFT);
+        frame->owner = owner;
+        break;
+    }
+    return close_span(owner, flags);
+}
+
+/* `self` is (numba's entry point, the id of its dispatcher, the signature's number). */
+static PyObject *call_numbered_entry_point(PyObject *self, PyObject *args, PyObject *keywords) {
+    if (kp_watchers() & KP_WATCH_SINKS) {
+        Caller *caller = current_caller();
+        if (!caller) return NULL;
+        kp_track *track = caller->track;
+        kp_frame *top = track->depth ? &track->frames[track->depth - 1] : NULL;
+        /* Only timed_call gives a frame one of these two origins. */
+        if (top && (top->origin == KP_BEGIN_HOOK || top->origin == KP_BEGIN_CALL) &&
+            top->callable_id == (uintptr_t)PyLong_AsVoidPtr(PyTuple_GET_ITEM(self, 1))) {
+            uint64_t flags = PyLong_AsSize_t(PyTuple_GET_ITEM(self, 2)) << KP_END_SIGNATURE_SHIFT;
+            top->owner = (top->owner & OWNER_TOKEN_MASK) | flags << OWNER_FLAGS_SHIFT;
+        }
+    }
+    PyObject *entry_point = PyTuple_GET_ITEM(self, 0);
+    void (*function)(void) = (void (*)(void))PyCFunction_GET_FUNCTION(entry_point);
+    return ((PyCFunctionWithKeywords)function)(PyCFunction_GET_SELF(entry_point), args, keywords);
+}
+
+PyObject *numbered_entry_point(PyObject *Py_UNUSED(module), PyObject *args) {
+    static PyMethodDef definition = {"numbered_entry_point", METHOD(call_numbered_entry_point),
+                                     METH_VARARGS | METH_KEYWORDS, NULL};
+    PyObject *entry_point;
+    unsigned long long dispatcher_id;
+    unsigned char number;
+    if (!PyArg_ParseTuple(args, "OKb", &entry_point, &dispatcher_id, &number)) return NULL;
+    if (!PyCFunction_Check(entry_point) ||
+        PyCFunction_GET_FLAGS(entry_point) != definition.ml_flags)
+        Py_RETURN_NONE;
+    PyObject *self =
+        Py_BuildValue("OKi", entry_point, dispatcher_id, Py_MIN(number, KP_MAX_SIGNATURE));
+    PyObject *numbered = self ? PyCFunction_New(&definition, self) : NULL;
+    Py_XDECREF(self);
+    return numbered;
+}
+
 /* A NumPy ufunc has no class to hook, but each has its own vectorcall pointer. Replacing that
  * pointer keeps the object's type and identity. This holds the objects that were changed:
  * {id(object): (object, span, original pointer)} */

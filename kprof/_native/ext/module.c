@@ -145,6 +145,7 @@ static PyMethodDef functions[] = {
     {"annotation_shortcut", annotation_shortcut, METH_VARARGS, NULL},
     {"pattern_shortcut", pattern_shortcut, METH_VARARGS, NULL},
     {"have_forms", METHOD(have_forms), METH_FASTCALL, NULL},
+    {"numbered_entry_point", numbered_entry_point, METH_VARARGS, NULL},
     {"intercept", intercept, METH_VARARGS, NULL},
     {"end_intercepts", end_intercepts, METH_NOARGS, NULL},
     {"set_result_check", set_result_check, METH_O, NULL},

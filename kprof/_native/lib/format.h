@@ -58,6 +58,7 @@ enum {
     KP_BEGIN_NATIVE = 12,
     KP_END_FORCED = 1,
     KP_END_ABANDONED = 2,
+    KP_END_SIGNATURE_SHIFT = 4,
     KP_DUAL_VIEW_ON_DEVICE = 1,
     KP_SAMPLE_WAITING = 1,
     KP_SAMPLE_BORROWED = 2,
@@ -96,6 +97,7 @@ enum {
     KP_MAX_LABELS = 1048576,
     KP_MAX_DEPTH = 16384,
     KP_MAX_SINKS = 8,
+    KP_MAX_SIGNATURE = 15,
 
     /* Kinds of record */
     KP_CONTEXT = 1,

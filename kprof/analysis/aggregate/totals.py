@@ -8,6 +8,7 @@ import copy
 from typing import TypeVar, cast
 
 from kprof.analysis.aggregate.aggregator import Aggregator
+from kprof.analysis.aggregate.compilations import CompilationAggregator
 from kprof.analysis.aggregate.declared import DeclaredWorkAggregator
 from kprof.analysis.aggregate.devices import DeviceAggregator
 from kprof.analysis.aggregate.lines import LineAggregator
@@ -30,6 +31,7 @@ AGGREGATORS: tuple[type[Aggregator], ...] = (
     MarkAggregator,
     DeviceAggregator,
     DeclaredWorkAggregator,  # its rates need the device times
+    CompilationAggregator,
     MemoryAggregator,
     SampleAggregator,
     LineAggregator,

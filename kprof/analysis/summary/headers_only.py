@@ -49,6 +49,8 @@ def empty_summary(
         section_only_ns=0,
         overlap_ns=0,
         compiled_loops=[],
+        compile_time=None,
+        compilations=[],
     )
 
 

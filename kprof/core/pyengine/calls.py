@@ -91,6 +91,14 @@ def _needs_no_span(span: Span) -> bool:
     return frames[-1].callable_id == span._subject != 0 or frames[-1].category == fmt.COMPILE
 
 
+def numbered_entry_point(entry_point: Any, dispatcher_id: int, number: int, /) -> Any:
+    """Return a stand-in for the entry point of one signature of a numba function, or None.
+
+    The stand-in has `number` written into the end of the span that times the call. numba accepts
+    only a C function here, so only the C engine can make one.
+    """
+
+
 def intercept(function: object, span: Span, /) -> None:
     """Time a NumPy ufunc's calls, without replacing the ufunc. Only the C engine can do this."""
 

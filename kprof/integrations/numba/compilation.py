@@ -1,7 +1,8 @@
 """Records compilation, and loading from numba's cache, as spans.
 
 numba's `numba:compile` event is not enough: it leaves out ufuncs and cache loads, which would then
-count as a kernel's run time. `startup` records the set-up before the first compilation.
+count as a kernel's run time. `startup` records the set-up before the first compilation, and
+`explanations` what each compilation was for.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder
 from numba.stencils.stencil import StencilFunc
 
 from kprof.core.backend import engine
+from kprof.integrations.numba import explanations
 from kprof.integrations.numba.identity import Identity, identify
 from kprof.integrations.numba.startup import start_numba
 from kprof.integrations.patches import Patches
@@ -40,6 +42,18 @@ class _Compilation:
     def __init__(self, owner: Any, identity: Identity, flags: int) -> None:
         self.owner, self.identity, self.flags = owner, identity, flags
         self.span = engine.Span(fmt.COMPILE, identity.name, 0, identity.file, identity.line)
+
+    def begin(self) -> None:
+        """Note that it is in progress. The caller has entered its span, and must call `end`."""
+        _thread.stack.append(self)
+        explanations.begin(self.owner, self.identity)
+
+    def end(self) -> None:
+        try:
+            explanations.end(bool(self.flags & fmt.END_CACHED))
+        finally:
+            _thread.stack.pop()
+            self.span._exit_with_flags(self.flags)
 
 
 class _ThreadState(threading.local):
@@ -83,6 +97,7 @@ def install(patches: Patches) -> None:
         hook(builder, "add", _identify_always)
         hook(builder, "build_ufunc", _identify_if_any_signature, fmt.END_CONTINUED)
     patches.wrap(Cache, "load_overload", marking_cache_hits)
+    explanations.install(patches)
 
 
 @contextlib.contextmanager
@@ -98,11 +113,10 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
     compilation = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
     compilation.span.__enter__()
     try:
-        _thread.stack.append(compilation)
+        compilation.begin()
         yield lambda: setattr(compilation, "flags", 0)
     finally:
-        _thread.stack.pop()
-        compilation.span._exit_with_flags(compilation.flags)
+        compilation.end()
 
 
 def _identify_always(owner: Any, *args: Any) -> Identity:
@@ -141,11 +155,10 @@ def with_compile_span(method: Method, get_identity: Method, flags: int) -> Metho
                 return method(owner, *args, **kwargs)
             compilation.span.__enter__()
             try:
-                _thread.stack.append(compilation)
+                compilation.begin()
                 return method(owner, *args, **kwargs)
             finally:
-                _thread.stack.pop()
-                compilation.span._exit_with_flags(compilation.flags)
+                compilation.end()
         except BaseException as error:
             # numba shortens its tracebacks for the user, so remove this wrapper's frame too.
             if error.__traceback__ is not None:

@@ -43,7 +43,7 @@ def jitted_functions() -> list[Any]:
     return [value for value in values if isinstance(value, CPUDispatcher)]
 
 
-def _python_function(owner: Any) -> Any:
+def python_function(owner: Any) -> Any:
     """Return the function that a dispatcher, ufunc, ufunc builder, stencil or cfunc compiles."""
     if hasattr(owner, "kernel_ir"):  # a stencil
         return owner.kernel_ir.func_id.func
@@ -53,7 +53,7 @@ def _python_function(owner: Any) -> Any:
 
 def identify(owner: Any, args: Sequence[Any] = ()) -> Identity:
     """Identify the function that `owner` compiles. For a call, `args` are its arguments."""
-    function = _python_function(owner)
+    function = python_function(owner)
     module = function.__module__
     internal = not module or module.partition(".")[0] in ("numba", "<dynamic>")
     identity = Identity(default_name(function), *source_location(function), internal)

@@ -22,11 +22,19 @@ class NumbaSource(LibraryHooks):
     def import_hooks(self) -> ImportHooks:
         return {"numba": self._hook}
 
+    def start(self, options: RecordingOptions, worker: bool) -> None:
+        was_patched = bool(self._patches)
+        super().start(options, worker)
+        if was_patched:  # for another recording, so this one's file lacks the signatures so far
+            from kprof.integrations.numba import signatures
+
+            signatures.write_existing()
+
     def unhook(self) -> None:
         self._patches.undo()
 
     def _hook(self, numba: ModuleType) -> None:
-        from kprof.integrations.numba import calls, compilation, loops
+        from kprof.integrations.numba import calls, compilation, loops, signatures
 
         with sinks.lock:
             if self.users and not self._patches:
@@ -35,6 +43,7 @@ class NumbaSource(LibraryHooks):
                 calls.install(self._patches)
                 loops.install(self._patches)
         write_library_versions()
+        signatures.write_existing()
 
 
 SOURCE = NumbaSource()
