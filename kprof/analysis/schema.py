@@ -268,7 +268,7 @@ class Compilation(TypedDict):
 
 
 class CompileTime(TypedDict):
-    """The self time of all rows of the kind "compile". The six times after the total add up to it."""
+    """The self time of all "compile" rows. The six times after the total add up to it."""
 
     total_ns: int
     typing_ns: int

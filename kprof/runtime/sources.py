@@ -56,6 +56,7 @@ class Source(Protocol):
 #: Sources start in this order, and stop in the reverse order.
 SOURCES: list[Source] = [
     numba_source.SOURCE,
+    numba_source.EXISTING_SIGNATURES,
     cuda_source.SOURCE,
     dask.SOURCE,
     arrays.SOURCE,

@@ -103,8 +103,10 @@ class CompilationAggregator(Aggregator):
         add_to_summary(summary, rows, [self._processes[i] for i in sorted(self._processes)])
 
 
-def _by_signature(metadata: Mapping[str, str], prefix: str) -> Iterator[tuple[tuple[str, int], str]]:
-    """Yield the function's name and the signature's number of each key with `prefix`, and its value."""
+def _by_signature(
+    metadata: Mapping[str, str], prefix: str
+) -> Iterator[tuple[tuple[str, int], str]]:
+    """Yield the name and the signature's number in each key with `prefix`, and its value."""
     for key, value in metadata.items():
         if key.startswith(prefix):
             number, _, name = key.removeprefix(prefix).partition(":")
@@ -135,12 +137,15 @@ def _is_like(value: Any, default: Any) -> bool:
     return type(value) is type(default) and -1 <= value < 1 << 63
 
 
-def _timed_compilations(metadata: Mapping[str, str], file: _FileSpans) -> Iterator[TimedCompilation]:
-    """Yield each record, in order, with the times of its span. A pause or a filter may drop that."""
+def _timed_compilations(
+    metadata: Mapping[str, str], file: _FileSpans
+) -> Iterator[TimedCompilation]:
+    """Yield the records in order, with the times of their spans. A pause can leave one without."""
     records = [
         record
         for key, text in metadata.items()
-        if key.startswith(fmt.COMPILATION_KEY_PREFIX) and (record := _parse(CompilationRecord, text))
+        if key.startswith(fmt.COMPILATION_KEY_PREFIX)
+        and (record := _parse(CompilationRecord, text))
     ]
     unclaimed = {name: sorted(spans) for name, spans in file.compilations.items()}
     for record in sorted(records, key=lambda record: record.time_ns):

@@ -21,7 +21,7 @@ _INDEX_NAME = re.compile(r"(?P<function>.*)-[^-.]+\.(?P<python>py\w+)(?P<suffix>
 
 
 def permanent_miss(function: Any, result: Any) -> Miss | None:
-    """Return why no run could load a function's CompileResult from the cache, if there is a reason."""
+    """Return why no run could load a CompileResult from the cache, or None if one could."""
     if any(not lifted.can_cache for lifted in result.lifted):
         return Miss.LIFTED_CODE
     # A dispatcher is pickled with an id that is new in each process, so keys with one never match.

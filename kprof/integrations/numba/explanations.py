@@ -1,8 +1,8 @@
 """Records what each compilation span was for, and where its time went.
 
 `compilation` calls `begin` and `end` inside each span. In between, patches and numba's own events
-fill in a `CompilationRecord`, which `end` writes to the trace. A record only adds detail to its span,
-so a failure here loses the record, with a notice, and never reaches the program.
+fill in a `CompilationRecord`, which `end` writes to the trace. A record only adds detail to its
+span, so a failure here loses the record, with a notice, and never reaches the program.
 """
 
 import contextlib
@@ -43,7 +43,15 @@ _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _TOOL_FOLDERS = tuple(os.path.join(module.__path__[0], "") for module in (numba, kprof))
 _STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen ")
 # numba's functions through which a call, and not a declared signature, starts a compilation.
-_LAZY_FUNCTIONS = ("_compile_for_args", "__call__", "reduce", "reduceat", "accumulate", "outer", "at")
+_LAZY_FUNCTIONS = (
+    "_compile_for_args",
+    "__call__",
+    "reduce",
+    "reduceat",
+    "accumulate",
+    "outer",
+    "at",
+)
 _LOWERING_PASSES = ("native_lowering", "native_parfor_lowering", "object_mode_back_end")
 
 _serial_numbers = itertools.count(1)
@@ -192,7 +200,11 @@ def _note_result(compiler: Any, result: Any) -> None:
     """Note a CompileResult, if `compiler` is working for the innermost compilation."""
     with _reporting_failure():
         owner = _thread.stack[-1].owner if _thread.stack else None
-        if compiler in (owner, getattr(owner, "_dispatcher", None), getattr(owner, "nb_func", None)):
+        if compiler in (
+            owner,
+            getattr(owner, "_dispatcher", None),
+            getattr(owner, "nb_func", None),
+        ):
             _note_types(_thread.stack[-1], result.signature.args, result)
 
 
@@ -316,7 +328,9 @@ def _kind(owner: Any, identity: Identity) -> Kind:
         return Kind.OTHER
     # numba makes the dispatchers of a jitclass, and reaches them from Python through wrappers.
     is_wrapper = owner.py_func.__code__.co_filename != identity.file and not identity.annotated
-    is_member = "self" in owner.py_func.__code__.co_varnames[:1] and "." in owner.py_func.__qualname__
+    is_member = (
+        "self" in owner.py_func.__code__.co_varnames[:1] and "." in owner.py_func.__qualname__
+    )
     return Kind.JITCLASS if is_wrapper or is_member else Kind.FUNCTION
 
 
@@ -351,7 +365,7 @@ def _library_of(file: str) -> str:
 
 
 def _circumstances(frame: FrameType | None) -> dict[str, Any]:
-    """Return the fields that the Python stack gives: what asked for a compilation, and from where."""
+    """Return the fields that the Python stack gives: what asked for a compilation, and where."""
     fields: dict[str, Any] = {"eager": True}
     is_inside_numba, module = True, ""
     while frame is not None:

@@ -49,7 +49,9 @@ def type_text(numba_type: Any) -> str:
     return text if len(text) <= _MAX_TYPE_LENGTH else f"{text[:_MAX_TYPE_LENGTH]}...{len(text)}"
 
 
-def add(identity: Identity, type_texts: Iterable[str], owner: Any = None, result: Any = None) -> int:
+def add(
+    identity: Identity, type_texts: Iterable[str], owner: Any = None, result: Any = None
+) -> int:
     """Write a signature to the trace, and return its number.
 
     `owner` is numba's object, and `result` its CompileResult for the signature, if there is one.

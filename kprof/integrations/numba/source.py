@@ -5,7 +5,7 @@ from types import ModuleType
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
 from kprof.integrations import write_library_versions
-from kprof.integrations.base import ImportHooks, LibraryHooks
+from kprof.integrations.base import BaseSource, ImportHooks, LibraryHooks
 from kprof.integrations.patches import Patches
 
 
@@ -22,19 +22,15 @@ class NumbaSource(LibraryHooks):
     def import_hooks(self) -> ImportHooks:
         return {"numba": self._hook}
 
-    def start(self, options: RecordingOptions, worker: bool) -> None:
-        was_patched = bool(self._patches)
-        super().start(options, worker)
-        if was_patched:  # for another recording, so this one's file lacks the signatures so far
-            from kprof.integrations.numba import signatures
-
-            signatures.write_existing()
+    @property
+    def is_patched(self) -> bool:
+        return bool(self._patches)
 
     def unhook(self) -> None:
         self._patches.undo()
 
     def _hook(self, numba: ModuleType) -> None:
-        from kprof.integrations.numba import calls, compilation, loops, signatures
+        from kprof.integrations.numba import calls, compilation, loops
 
         with sinks.lock:
             if self.users and not self._patches:
@@ -43,7 +39,25 @@ class NumbaSource(LibraryHooks):
                 calls.install(self._patches)
                 loops.install(self._patches)
         write_library_versions()
-        signatures.write_existing()
+
+
+class ExistingSignaturesSource(BaseSource):
+    """Writes the signatures that numba compiled before a recording, once its file is open."""
+
+    needs_open_file = True
+
+    def wanted(self, options: RecordingOptions) -> bool:
+        return options.auto
+
+    def start(self, options: RecordingOptions, worker: bool) -> None:
+        if SOURCE.is_patched:
+            from kprof.integrations.numba import signatures
+
+            signatures.write_existing()
+
+    def stop(self, options: RecordingOptions) -> None:
+        pass
 
 
 SOURCE = NumbaSource()
+EXISTING_SIGNATURES = ExistingSignaturesSource()
