@@ -70,9 +70,9 @@ def add_to_summary(
     compile_ns: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by name and types
     for process, table in zip(processes, tables, strict=True):
         for name, numbered in table.items():
-            for record in numbered.values():
-                places.setdefault(name, (record.file, record.line))
-                compile_ns[name].setdefault(record.types, 0)
+            for known in numbered.values():
+                places.setdefault(name, (known.file, known.line))
+                compile_ns[name].setdefault(known.types, 0)
         for compiled, total_ns, _ in process.compilations:
             if signature := table.get(compiled.name, {}).get(compiled.signature):
                 compile_ns[compiled.name][signature.types] += total_ns or 0
@@ -244,17 +244,19 @@ def _added_up(entries: Sequence[Compilation]) -> list[Compilation]:
 
 def _compile_time(entries: Sequence[Compilation], rows: Mapping[str, Row]) -> CompileTime:
     compiled = [entry for entry in entries if entry["cache"] != "hit"]
-    parts = {
-        "typing_ns": sum(entry["typing_ns"] for entry in compiled),
-        "lowering_ns": sum(entry["lowering_ns"] for entry in compiled),
-        "llvm_ns": sum(entry["llvm_ns"] for entry in compiled),
-        "cache_load_ns": sum(entry["self_ns"] for entry in entries if entry["cache"] == "hit"),
-        "startup_ns": rows[NUMBA_STARTUP]["self_ns"] if NUMBA_STARTUP in rows else 0,
-    }
+    typing_ns = sum(entry["typing_ns"] for entry in compiled)
+    lowering_ns = sum(entry["lowering_ns"] for entry in compiled)
+    llvm_ns = sum(entry["llvm_ns"] for entry in compiled)
+    cache_load_ns = sum(entry["self_ns"] for entry in entries if entry["cache"] == "hit")
+    startup_ns = rows[NUMBA_STARTUP]["self_ns"] if NUMBA_STARTUP in rows else 0
     total_ns = sum(row["self_ns"] for row in rows.values())
     return CompileTime(
         total_ns=total_ns,
-        **parts,  # type: ignore[typeddict-item]
-        other_ns=total_ns - sum(parts.values()),
+        typing_ns=typing_ns,
+        lowering_ns=lowering_ns,
+        llvm_ns=llvm_ns,
+        cache_load_ns=cache_load_ns,
+        startup_ns=startup_ns,
+        other_ns=total_ns - typing_ns - lowering_ns - llvm_ns - cache_load_ns - startup_ns,
         import_ns=sum(entry["self_ns"] for entry in entries if entry["importing"]),
     )
