@@ -13,6 +13,7 @@ from kprof.analysis.findings import data_loss
 from kprof.analysis.parallel.choose import file_reader
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary.build import summarize
+from kprof.core.startup_filter import StartupFilter
 from kprof.events import Event
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS
@@ -103,15 +104,17 @@ class Trace:
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
-        return self._events(with_edges=False)
+        return self._events(with_edges=False, with_startup=False)
 
-    def _events(self, with_edges: bool) -> Iterator[Any]:
+    def _events(self, with_edges: bool, with_startup: bool = True) -> Iterator[Any]:
         run = self._open()
         _warn_of_duplicates(run)
         timeline = EventStream(run)
         timeline.with_edges = with_edges
+        startups = StartupFilter()
         for entry in timeline:
-            yield entry.event
+            if with_startup or not startups.hides(entry.event):
+                yield entry.event
         for loss in data_loss.losses(run, timeline.problems):
             if loss["code"] not in _LOSES_NO_EVENT:
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)

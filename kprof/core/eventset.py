@@ -15,6 +15,7 @@ import attrs
 
 from kprof import events as ev
 from kprof.common.console import notify
+from kprof.core.startup_filter import takes_startup, without_startup
 from kprof.events._catalog import SLOTS
 from kprof.events._edges import SpanEdge
 from kprof.tracefile import layout as fmt
@@ -132,7 +133,11 @@ def callbacks_of(listener: object, types: Iterable[type[ev.Event]] = ()) -> Call
 
     Raises TypeError, with advice, if it is not a valid listener or would never be called.
     """
-    types = checked_types(types)
+    callbacks = _chosen_callbacks(listener, checked_types(types))
+    return callbacks if takes_startup(listener) else without_startup(callbacks)
+
+
+def _chosen_callbacks(listener: object, types: EventTypes) -> Callbacks:
     if isinstance(listener, type):
         raise TypeError(f"{listener.__name__} is a class; register {listener.__name__}() instead")
     if not isinstance(listener, EventSet):

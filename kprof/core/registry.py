@@ -29,6 +29,7 @@ from kprof.core.eventset import (
 )
 from kprof.core.faults import FaultReporter
 from kprof.core.pending_events import flush_pending_events
+from kprof.core.startup_filter import without_startup
 from kprof.events import Event
 from kprof.events._catalog import SLOTS
 from kprof.tracefile import layout
@@ -182,6 +183,7 @@ def set_callbacks(event_set: EventSet) -> None:
         for event_type, slot in SLOTS.items()
         if getattr(event_set, slot) is not None
     }
+    callbacks = without_startup(callbacks)
     if callbacks:
         announce_fallback()
     if _global_subscription:

@@ -1,12 +1,34 @@
 """Replacing other libraries' methods, in a way that can be undone."""
 
+import functools
 from collections.abc import Callable
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from kprof.common.console import notify
 
 _ABSENT = object()  # the owner itself had no such attribute, though a base class may have one
+
+
+class BuiltinWrapper:
+    """Replaces the built-in function `original` of a module, and calls `function` in its place.
+
+    Like the original, and unlike a Python function, it does not become a method when it is stored
+    in a class. It pickles by name, even after the patch has been undone.
+    """
+
+    def __init__(self, module_name: str, function: Callable[..., Any], original: Any) -> None:
+        functools.update_wrapper(self, original)
+        self._function = function
+        self._full_name = f"{module_name}:{original.__name__}"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        return pkgutil.resolve_name, (self._full_name,)
 
 
 class Patches:
@@ -26,6 +48,12 @@ class Patches:
             notify(f"{owner.__name__} has no {name}, so it is not recorded")
             return
         self.put(owner, name, make(method))
+
+    def wrap_builtin(self, module: ModuleType, name: str, make: Callable[[Any], Any]) -> None:
+        """Like `wrap`, for a built-in function. If the program has replaced it, it is left so."""
+        original = vars(module).get(name)
+        if isinstance(original, BuiltinFunctionType):
+            self.put(module, name, BuiltinWrapper(module.__name__, make(original), original))
 
     def put(self, owner: type | ModuleType, name: str, replacement: Any) -> None:
         """Set `owner`'s attribute `name`, whether or not it exists already."""

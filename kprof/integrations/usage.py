@@ -34,11 +34,7 @@ class UsageSource(BaseSource):
         with sinks.lock:
             self._recordings += 1
             if self._recordings == 1:
-                for name in ("_exit", "execv", "execve"):
-                    self._patches.wrap(os, name, _measuring_first)
-                if (execve := os.execve).__wrapped__ in os.supports_fd:  # type: ignore[attr-defined]
-                    os.supports_fd.add(execve)
-                    self._patches.on_undo(lambda: os.supports_fd.discard(execve))
+                self._watch_exits()
                 self._patch_when_imported("threading", "Thread", "_delete", engine.end_thread_usage)
             if worker:
                 self._watch_results()
@@ -53,6 +49,16 @@ class UsageSource(BaseSource):
     def after_fork(self) -> None:
         if self._recordings:
             self._watch_results()
+
+    def _watch_exits(self) -> None:
+        measure = functools.partial(engine.update_usage, True)
+        measuring_first = functools.partial(_preceded_by, measure)
+        original_execve = os.execve
+        for name in ("_exit", "execv", "execve"):
+            self._patches.wrap_builtin(os, name, measuring_first)
+        if (execve := os.execve) is not original_execve and original_execve in os.supports_fd:
+            os.supports_fd.add(execve)
+            self._patches.on_undo(lambda: os.supports_fd.discard(execve))
 
     def _watch_results(self) -> None:
         """Every pool of processes in the standard library and in joblib sends results this way."""
@@ -84,12 +90,6 @@ def _preceded_by(action: Callable[[], None], function: Callable[..., Any]) -> Ca
             result = function(*args, **kwargs)
         return result
 
-    return wrapper
-
-
-def _measuring_first(function: Callable[..., Any]) -> Callable[..., Any]:
-    wrapper = _preceded_by(functools.partial(engine.update_usage, True), function)
-    wrapper.__module__ = "os"  # so that pickle finds it; `posix` still has the original
     return wrapper
 
 

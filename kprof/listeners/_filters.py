@@ -15,6 +15,7 @@ from kprof.core.eventset import (
     callbacks_for_function,
     callbacks_of,
 )
+from kprof.core.startup_filter import takes_startup
 from kprof.events._edges import SpanEdge
 from kprof.listeners._base import MATCHER_FAILED
 from kprof.listeners._matchers import Matcher, MatcherLike, Predicate, as_matcher, of_type
@@ -40,6 +41,7 @@ class Filtered(SelfFilteringListener, Generic[L]):
         self._withheld_creates: BoundedDict[SectionKey, ev.Event | None] = BoundedDict()
         self.__qualname__ = getattr(listener, "__qualname__", type(listener).__qualname__)
         self._kprof_live_only = getattr(listener, "_kprof_live_only", None)
+        self._kprof_takes_startup = takes_startup(listener)
 
     def __call__(self, event: ev.Event) -> None:
         """Forward one event, if it matches."""

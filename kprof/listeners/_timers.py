@@ -9,6 +9,7 @@ from typing import Any, TextIO, TypeAlias
 
 from kprof import events as ev
 from kprof.common.bounded import BoundedDict
+from kprof.common.compiled_code import NUMBA_STARTUP
 from kprof.core import registry
 from kprof.core.eventset import Callbacks, EventTypes
 from kprof.listeners._base import Matching
@@ -70,6 +71,7 @@ class Timer(Matching):
     """
 
     _TIMED_TYPES: EventTypes = (*_SPAN_KINDS, ev.DeviceTimeEvent)
+    _kprof_takes_startup = True  # numba's, which is subtracted as a compilation is
 
     def __init__(self, matcher: MatcherLike | None = None, *, file: TextIO | None = None) -> None:
         super().__init__(matcher, self._TIMED_TYPES)
@@ -178,6 +180,7 @@ class Timer(Matching):
         names = self._names_of(event)
         if event_type is ev.BeginCompileEvent or event_type is ev.EndCompileEvent:
             self._update_compile_clock(event, 1 if event_type is ev.BeginCompileEvent else -1)
+            matches = matches and names != (NUMBA_STARTUP,)
         if event_type in _SPAN_KINDS:
             self._begin_span(event, self._accumulator_for(event, names) if matches else None)
         elif event_type in _SPAN_END_TYPES and (span := self._open_spans.close(event)) is not None:

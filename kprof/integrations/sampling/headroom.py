@@ -5,10 +5,9 @@ in the program. So the real limit is raised while the hook is in use, and the pr
 and setting its own.
 """
 
-import functools
 import operator
 import sys
-from collections.abc import Callable
+from types import BuiltinFunctionType
 
 from kprof.integrations.patches import Patches
 
@@ -20,6 +19,8 @@ _MAX_LIMIT = 2**31 - 1  # it is a C int
 def reserve(patches: Patches) -> None:
     """Raise the recursion limit by `HOOK_FRAMES`, until `patches.undo()`."""
     get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+    if not all(isinstance(each, BuiltinFunctionType) for each in (get_limit, set_limit)):
+        return  # the program has replaced them, so the higher limit could not be hidden
     program_limits: dict[int, int] = {}  # the limit that the program set, by the real one
 
     def get_program_limit() -> int:
@@ -32,10 +33,7 @@ def reserve(patches: Patches) -> None:
         program_limits.clear()
         program_limits[get_limit()] = limit
 
-    def imitating(replacement: Callable[..., object]) -> Callable[[Callable[..., object]], object]:
-        return lambda original: functools.update_wrapper(replacement, original)
-
     patches.on_undo(lambda: set_program_limit(get_program_limit()))
-    patches.wrap(sys, "getrecursionlimit", imitating(get_program_limit))
-    patches.wrap(sys, "setrecursionlimit", imitating(set_program_limit))
+    patches.wrap_builtin(sys, "getrecursionlimit", lambda _: get_program_limit)
+    patches.wrap_builtin(sys, "setrecursionlimit", lambda _: set_program_limit)
     set_program_limit(get_limit())

@@ -53,6 +53,8 @@ class KokkosTool(SelfFilteringListener):
     region outside the kernel that caused it.
     """
 
+    _kprof_takes_startup = True  # numba's, which is kept out of kernels as a compilation is
+
     def __init__(self, path: str | os.PathLike[str], args: Sequence[str] | None = None) -> None:
         self._lock = fork_safe_lock()
         if isinstance(args, str | bytes):

@@ -74,6 +74,7 @@ class _HostedTool(SelfFilteringListener):
     _listener: object  # None if this process has none of its own
     _handlers: Callbacks | None  # in a worker, the listener's callbacks after the first event
     _lock: threading.Lock
+    _kprof_takes_startup = True  # numba's; the listener's own callbacks decide whether it gets it
 
     def __init__(self, tool: Tool, worker: bool) -> None:
         self.__qualname__ = visible(tool.name)  # names the tool in reports of its exceptions

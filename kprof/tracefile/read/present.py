@@ -10,7 +10,7 @@ from kprof.tracefile.directory.pids import is_recent, is_running
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, get_typed, read_header
 from kprof.tracefile.read import liveness
-from kprof.tracefile.read.run import Launch, Process, Run
+from kprof.tracefile.read.run import Launch, Process, Run, open_run
 
 
 def as_of_now(run: Run) -> Run:
@@ -18,6 +18,9 @@ def as_of_now(run: Run) -> Run:
 
     What they record from now on is left out, so that every part of a report covers the same time.
     """
+    if any(still_left_running(launch) != launch.left_running for launch in run.launches):
+        # A process that has ended may have created its file since the run was opened.
+        run = open_run(*run.paths).with_max_labels(run.max_labels)
     last_files = {process.key: process for process in run.processes}  # only these can still grow
     launches = [_launch_now(launch, last_files.get(launch.key)) for launch in run.launches]
     launched = {launch.key for launch in launches if launch.running}

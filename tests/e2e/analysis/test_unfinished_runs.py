@@ -12,11 +12,13 @@ import pytest
 
 import kprof
 from kprof.analysis.live.follow import LiveAnalysis
+from kprof.analysis.summary.build import summarize
 from kprof.live.plain import describe
 from kprof.report.canvas import Canvas
 from kprof.tracefile.directory.folder import read_manifest
 from kprof.tracefile.directory.pids import is_running
 from kprof.tracefile.header import MAX_TIME_NS, read_header
+from kprof.tracefile.read.run import open_run
 from support.export_helpers import exported
 from support.helpers import MS, Result, c_engine_only, only_file, recorded
 
@@ -263,7 +265,7 @@ def test_a_daemon_that_has_no_file_yet_is_named(staged, script, cli):
     done = cli("run", "-o", "t", "--local-dir", "disk" if staged else "off", script(DAEMON))
     pid = int(done.stdout)
     try:
-        before = Result("t")
+        before, opened_early = Result("t"), open_run("t")
     finally:
         Path("go").write_text("")
     wait_until_ended(pid)
@@ -274,6 +276,8 @@ def test_a_daemon_that_has_no_file_yet_is_named(staged, script, cli):
     else:
         assert (before.codes, before["findings"][0]["data"]) == (["still-running"], {"pids": [pid]})
         assert (after["complete"], after["running"], after.calls) == (True, False, {"late": 1})
+        # The daemon made its file, and ended, between the opening of the trace and its analysis.
+        assert [row["name"] for row in summarize(opened_early)["rows"]] == ["late"]
 
 
 def test_a_program_that_replaces_the_clocks_is_timed_by_the_real_one(script, python):

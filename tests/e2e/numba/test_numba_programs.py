@@ -51,7 +51,7 @@ def test_a_first_call_imports_nothing_outside_its_compilation(script, cli):
         callbacks = kprof.EventSet(begin_parallel_for=count_modules, begin_compile=count_modules)
         kprof.register(callbacks)
         numba.njit(lambda x: 1)(numpy.ones(1))
-        print(counts[2] - counts[1])  # the first span is numba's start-up
+        print(counts[1] - counts[0])
     """)
     assert cli("run", name, env=QUICK).stdout == "0\n"
 

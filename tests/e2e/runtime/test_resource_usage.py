@@ -130,6 +130,23 @@ def test_the_patches_are_undone_and_os_exit_can_be_pickled(run):
     assert output.split() == ["True", "True"]
 
 
+def test_os_exit_stays_like_a_builtin_and_a_programs_mock_of_it_is_left_alone(run):
+    _, output = run("""
+        import pickle
+        from unittest import mock
+        with mock.patch("os._exit") as fake, kprof.record(auto=False):
+            print(os._exit is fake)
+        with kprof.record("t", auto=False):
+            class Worker:
+                exit = os._exit  # a Python function would be given `self`
+            if not (pid := os.fork()):
+                Worker().exit(7)
+            print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        print(pickle.loads(pickle.dumps(Worker.exit)) is os._exit)
+    """)
+    assert output.split() == ["True", "7", "True"]
+
+
 @c_engine_only
 def test_a_kokkos_program_without_python(python):
     command = native_command("""
