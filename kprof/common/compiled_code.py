@@ -29,3 +29,8 @@ ORIGIN_MARKER = b"\0kprof.origin\0"
 
 #: The name of the compilation span in which numba starts its compiler, once in each process.
 NUMBA_STARTUP = "numba start-up"
+
+
+def compilation_title(name: str) -> str:
+    """Return what a compilation's span is called beside others, since `name` is its function's."""
+    return name if name == NUMBA_STARTUP else f"compiling {name}"

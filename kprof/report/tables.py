@@ -7,14 +7,15 @@ view. The columns come from `analysis/columns.py`.
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData, mean_ns, ranked_ns
 from kprof.analysis.summary.repeats import successful_repeats
 from kprof.common import units
-from kprof.report import usage
+from kprof.common.compiled_code import compilation_title
+from kprof.report import overview, usage
 
 # The default number of rows in a table of kernels, and in other tables.
 TOP_KERNELS = 10
@@ -122,7 +123,17 @@ def extra_table(summary: SummaryData, columns: Sequence[Column], limit: int) -> 
 
 def distinct_name(row: Row) -> str:
     """Return a row's name. A compilation has its function's name, so it gets "compiling" first."""
-    return f"compiling {row['name']}" if row["kind"] == "compile" else row["name"]
+    return compilation_title(row["name"]) if row["kind"] == "compile" else row["name"]
+
+
+def rows_to_rank(kinds: Collection[str], rows: Sequence[Row]) -> list[Row]:
+    """Return the rows of these kinds. numba's start-up compiles nothing, so it is not ranked."""
+    return [
+        row
+        for row in rows
+        if row["kind"] in kinds
+        and (row["kind"] != "compile" or overview.part_name(row) != overview.STARTUP)
+    ]
 
 
 def summed_ns(rows: Sequence[Row]) -> int:

@@ -1,8 +1,10 @@
 """The Python engine's meter of resource usage, on a fake /proc and fake control groups."""
 
+import os
 import shutil
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -74,6 +76,15 @@ def test_the_wait_is_unknown_if_a_busy_thread_was_never_read(process):
     process.end(2)
     usage = measured(meter)
     assert (usage.cpu_ns, usage.wait_ns) == (500 * MS, UNKNOWN)
+
+
+def test_a_programs_mocks_of_os_are_not_called(process):
+    meter = started()
+    process.run(1, 30, 70)
+    mocks = dict.fromkeys(("open", "read", "close", "listdir", "cpu_count"), mock.Mock())
+    with mock.patch.multiple(os, **mocks):
+        usage = measured(meter)
+    assert (usage.wait_ns, mocks["open"].call_count) == (70 * MS, 0)
 
 
 def test_without_proc_only_the_cpu_time_is_known(process):

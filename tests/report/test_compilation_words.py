@@ -9,6 +9,7 @@ from kprof.common.devices import SERIAL
 from kprof.core.backend import engine
 from kprof.report.canvas import Canvas
 from kprof.report.hot_lines import shares_sentence
+from kprof.report.html.inline import fragment
 from kprof.report.text.summary import draw_report
 from kprof.tracefile import layout as fmt
 from support.helpers import MS, recorded
@@ -50,6 +51,12 @@ def test_each_has_a_line_of_its_own_and_a_kernels_note_says_which_it_did(clock):
     assert "kernels.py:1, +20.0 ms loading from the cache\n" in text
     assert "kernels.py:2, +40.0 ms compiling\n" in text
     assert "Compilation " not in text  # the table would only repeat all this
+
+
+def test_the_table_of_compilations_leaves_out_the_start_up(clock):
+    summary = run_with(clock, fresh=0)
+    for view in (draw_report(summary, Canvas(120), top=5).plain(), fragment(summary)):
+        assert "compiling fresh" in view and view.count(NUMBA_STARTUP) == 1
 
 
 @pytest.mark.parametrize(

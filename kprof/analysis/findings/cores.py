@@ -229,8 +229,9 @@ def _pool_variables(summary: SummaryData) -> list[str]:
 def _describe_causes(shortage: _Shortage) -> Iterator[str]:
     causes = shortage.causes
     cores = plural(shortage.cores, "core")
-    if shortage.cores < shortage.machine_cores:
-        cores = f"the {shortage.cores:,} of {shortage.machine_cores:,} cores in the affinity mask"
+    is_masked = shortage.cores < shortage.machine_cores
+    if is_masked:
+        cores = f"the {cores} in the affinity mask (the machine has {shortage.machine_cores:,})"
     busy = plural(shortage.threads, "busy thread")
     if shortage.processes > 1:
         busy = f"{shortage.processes:,} processes with {busy} each"
@@ -240,7 +241,7 @@ def _describe_causes(shortage: _Shortage) -> Iterator[str]:
     if "affinity" in causes or "oversubscribed" in causes:
         yield f"{busy} shared {cores}."
     if causes == ["other-programs"]:
-        yield f"Other programs were using {cores if cores[0] == 't' else 'the cores'}."
+        yield f"Other programs were using {cores if is_masked else 'the cores'}."
     elif "other-programs" in causes:
         yield "Other programs competed for them too."
 

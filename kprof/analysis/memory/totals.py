@@ -10,6 +10,7 @@ from kprof.analysis.memory.ledger import History, Ledger, site_key, split_site
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.sums import distinct_with_index, exact_sums
+from kprof.common.compiled_code import compilation_title
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
@@ -48,7 +49,7 @@ class ProcessMemory:
         if row < 0:
             return name, ""
         span_name = tree.source_labels[row].name
-        return name, f"compiling {span_name}" if tree.is_compile[row] else span_name
+        return name, compilation_title(span_name) if tree.is_compile[row] else span_name
 
 
 class _SpaceTotals:

@@ -19,6 +19,11 @@ from typing import NamedTuple
 from kprof.common.clock import monotonic_ns
 from kprof.tracefile.usage import UNKNOWN, Usage
 
+# A measurement can come at any moment, and the program may have mocked these by then.
+_open, _read, _close, _listdir, _cpu_count = os.open, os.read, os.close, os.listdir, os.cpu_count
+if sys.platform == "linux":
+    _get_affinity = os.sched_getaffinity
+
 _MS = 10**6
 # A measurement is due after a twentieth of the time so far, within these limits. Where many threads
 # make it slow, the interval is lengthened, so that measuring takes a small share of the time.
@@ -125,7 +130,7 @@ class Meter:
             busy_threads=round(used.weighted_threads / used.wait_ns) if used.wait_ns else 1,
             max_rss_bytes=peak_bytes if used.peak_rss_bytes > 0 else seen_bytes,
             max_rss_bound_bytes=peak_bytes,
-            machine_cores=os.cpu_count() or 0,
+            machine_cores=_cpu_count() or 0,
             quota_millicores=self._quota[0] if self._quota else 0,
             throttled_ns=used.throttled_ns,
             affinity=sum(1 << core for core in self._affinity),
@@ -136,14 +141,14 @@ class Meter:
         if sys.platform != "linux":
             return
         try:
-            ids = list(map(int, os.listdir(f"{self._proc}/task")))
+            ids = list(map(int, _listdir(f"{self._proc}/task")))
         except OSError:
             return
         self._affinity = set()
         for thread_id in ids:
             self._read_thread(thread_id)
             try:
-                self._affinity |= os.sched_getaffinity(thread_id)
+                self._affinity |= _get_affinity(thread_id)
             except OSError:  # it has just ended
                 continue
         self._read = {each: self._read[each] for each in ids if each in self._read}
@@ -197,13 +202,13 @@ class Meter:
 
 
 def _read_text(folder: str, name: str) -> str:
-    """Return the start of a file, or "" if it cannot be read. A program may have mocked `open`."""
+    """Return the start of a file, or "" if it cannot be read."""
     try:
-        descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
+        descriptor = _open(f"{folder}/{name}", os.O_RDONLY)
         try:
-            return os.fsdecode(os.read(descriptor, 4096))
+            return os.fsdecode(_read(descriptor, 4096))
         finally:
-            os.close(descriptor)
+            _close(descriptor)
     except OSError as error:
         if error.errno is None:  # a signal handler raised it, as with a TimeoutError
             raise

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof import events as ev
+from kprof.common.compiled_code import compilation_title
 from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
 from kprof.listeners._pairs import BEGIN_TYPE_OF, Track
 from kprof.listeners.kokkos._compilation import CompilationMover
@@ -98,7 +99,7 @@ class SpanTranslator:
         if kind == "deep_copy":
             args = event.dst, event.src
         elif begin_type is ev.BeginCompileEvent:
-            args = (encode_name(f"compiling {event.name}"),)
+            args = (encode_name(compilation_title(event.name)),)
         elif kind == "region" or (is_kernel and in_kernel and self._uses_regions):
             # A kernel inside a kernel becomes a region. Timer tools track only one open kernel,
             # and would attribute the outer kernel's time to the inner one.

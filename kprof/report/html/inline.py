@@ -84,7 +84,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     if summary["rows"] or summary["unrecorded_ns"] or not summary["lines"]:
         html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
     for title, kinds, default_limit in tables.RANKINGS:
-        if rows := [row for row in summary["rows"] if row["kind"] in kinds]:
+        if rows := tables.rows_to_rank(kinds, summary["rows"]):
             html += _ranking(title, rows, summary["wall_ns"], top or default_limit)
     html += _samples(summary, top or TOP_OTHERS)
     html += _value_table(tables.rank_table(summary, top or TOP_KERNELS))

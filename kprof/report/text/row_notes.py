@@ -65,7 +65,7 @@ def _compile_time_note(row: Row, compilations: Sequence[Row]) -> str:
         return ""
     place = row["file"], row["line"]
     own = [each for each in compilations if (each["file"], each["line"]) == place]
-    parts = set(map(overview.part_name, own or compilations)) - {overview.STARTUP}
+    parts = set(map(overview.part_name, own or compilations))
     activity = "loading from the cache" if parts == {overview.CACHE_LOADS} else "compiling"
     return f"+{units.duration(row['compile_ns'])} {activity}"
 
@@ -96,8 +96,6 @@ def _describe_loop(row: Row) -> str:
 
 
 def _describe_compilation(row: Row) -> str:
-    if overview.part_name(row) == overview.STARTUP:
-        return "once in each process, even if every function is cached"
     details = []
     if cached := row["cached"]:
         count = "" if cached == row["calls"] else f"{cached:,} "

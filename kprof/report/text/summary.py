@@ -1,7 +1,5 @@
 """The text report that `kprof run` and `kprof report` print."""
 
-from collections.abc import Collection
-
 from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
@@ -59,8 +57,8 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     # The hottest lines need room, so tables that repeat the kernels' notes go, unless --top asks.
     merged_kinds = _kinds_shown_under_kernels(rows) if has_lines and not top else set()
     for title, kinds, default_limit in tables.RANKINGS:
-        if merged_kinds.isdisjoint(kinds) and (ranked := _rows_of(kinds, rows)):
-            loops = _rows_of(merged_kinds & {"loop"}, rows)
+        if merged_kinds.isdisjoint(kinds) and (ranked := tables.rows_to_rank(kinds, rows)):
+            loops = tables.rows_to_rank(merged_kinds & {"loop"}, rows)
             _draw_ranking(title, ranked, summary, canvas, top or default_limit, loops)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
@@ -135,23 +133,17 @@ def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
         table.add_note(overview.OVERLAP_NOTE)
 
 
-def _rows_of(kinds: Collection[str], rows: list[Row]) -> list[Row]:
-    return [row for row in rows if row["kind"] in kinds]
-
-
 def _kinds_shown_under_kernels(rows: list[Row]) -> set[str]:
     """Return those of "compile" and "loop" whose every row can be a note under a top kernel."""
-    kernels = _rows_of(KERNEL_KINDS, rows)[:TOP_KERNELS]
+    kernels = tables.rows_to_rank(KERNEL_KINDS, rows)[:TOP_KERNELS]
     compiled = {kernel["name"] for kernel in kernels if kernel["compile_ns"]}
     kinds = set()
-    compilations = _rows_of(["compile"], rows)
+    compilations = tables.rows_to_rank(["compile"], rows)
     if all(
-        row["name"] in compiled and row["cached"] in (None, 0, row["calls"])
-        for row in compilations
-        if overview.part_name(row) != overview.STARTUP  # which the overview has
+        row["name"] in compiled and row["cached"] in (None, 0, row["calls"]) for row in compilations
     ):
         kinds.add("compile")
-    loops = _rows_of(["loop"], rows)
+    loops = tables.rows_to_rank(["loop"], rows)
     if len(loops) <= TOP_OTHERS and all(
         any(loop_notes(loop, kernel) for kernel in kernels) for loop in loops
     ):
@@ -166,7 +158,7 @@ def _draw_ranking(
 
     Each of the parallel `loops` becomes a note under its kernel.
     """
-    columns, compilations = tables.main_columns(), _rows_of(["compile"], summary["rows"])
+    columns, compilations = tables.main_columns(), tables.rows_to_rank(["compile"], summary["rows"])
     table = TimeTable(canvas, summary["wall_ns"], title, [column.heading for column in columns])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)

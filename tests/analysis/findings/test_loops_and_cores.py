@@ -162,7 +162,8 @@ def test_more_threads_than_the_affinity_mask_has_cores():
     finding = shortage()
     assert finding["data"]["causes"] == ["affinity"]
     assert finding["data"]["settings"] == {"OMP_NUM_THREADS": "2"}
-    assert "8 busy threads shared the 2 of 8 cores in the affinity mask" in finding["message"]
+    words = "8 busy threads shared the 2 cores in the affinity mask (the machine has 8)."
+    assert words in finding["message"]
 
 
 @pytest.mark.parametrize(("throttled_ms", "cause"), [(50_000, "quota"), (0, "other-programs")])

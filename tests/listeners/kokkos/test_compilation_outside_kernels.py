@@ -29,7 +29,7 @@ def outline(calls):
     """Return logged calls in short, with each run of outermost compilations as one "compile"."""
     short, depth = [], 0
     for call in calls:
-        if depth or call.startswith("region compiling"):
+        if depth or call.startswith(("region compiling", "region numba start-up")):
             depth += -1 if call.startswith("end") else 1
             if short[-1:] != ["compile"]:
                 short.append("compile")

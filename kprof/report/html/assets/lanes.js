@@ -74,7 +74,8 @@ class Lanes {
   title(bar, withoutModule = false) {
     const key = this.names[this.name[bar]];
     const text = withoutModule ? key.name.replace(/^([\w<>]+\.)+(?=[a-z_])/i, "") : key.name;
-    const name = (key.kind === "compile" ? "compiling " : "") + (text || "(no name)");
+    const isCompiling = key.kind === "compile" && key.name !== "numba start-up";
+    const name = (isCompiling ? "compiling " : "") + (text || "(no name)");
     if (this.count[bar] === 1) return name;
     const count = withCommas(this.count[bar]);
     return this.flags[bar] & MIXED ? `${count} spans` : `${count} \u00d7 ${name}`;
