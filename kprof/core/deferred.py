@@ -7,6 +7,7 @@ work comes later, when the program uses the result.
 import contextlib
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -69,7 +70,10 @@ def call(span: Annotation, function: Callable[..., Any], /, *args: Any, **kwargs
         result = function(*args, **kwargs)
         # The span that is open has declared the bytes and flops already.
         undeclared = Annotation(span._category, span._name, span._dev_id, span._file, span._line)
-        if (timed := _timed(undeclared, result)) is not None:
+        # A result that is also held elsewhere, as in a cache, must stay as it is: discarding a
+        # wrapper would close it. `undeclared` has just one reference, to compare with.
+        is_shared = sys.getrefcount(result) > sys.getrefcount(undeclared)
+        if not is_shared and (timed := _timed(undeclared, result)) is not None:
             flags, result = fmt.END_CONTINUED, timed
         elif span._check_result:
             span._check_result(result)

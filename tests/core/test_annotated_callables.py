@@ -148,3 +148,15 @@ def test_a_recording_times_a_compiled_function_and_says_what_it_leaves_out(scrip
     assert done.stderr.count("annotations inside code that torch.compile compiles") == 1
     rows = kprof.load("trace").summary().to_dict()["rows"]
     assert {row["name"]: row["calls"] for row in rows} == {"outside": 3}
+
+
+def test_a_generator_that_its_function_keeps_is_returned_as_it_is():
+    @kprof.region
+    @functools.cache
+    def serial_numbers():
+        yield from range(10)
+
+    with recorded() as result:
+        assert [next(serial_numbers(), None) for _ in range(3)] == [0, 1, 2]
+        assert serial_numbers() is serial_numbers.__wrapped__()
+    assert list(result.calls.values()) == [4]
