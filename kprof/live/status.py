@@ -22,9 +22,8 @@ def state(snapshot: Snapshot) -> Segment:
         if snapshot.summary["running"]:
             return "finished, but its workers still run", "bold yellow"
         return "finished", "bold"
-    if unrecorded_ns := snapshot.summary["unrecorded_ns"]:
-        stopped = elapsed_text(snapshot.summary["wall_ns"] - unrecorded_ns)
-        return f"running, not recorded since {stopped}", "bold red"
+    if snapshot.summary["unrecorded_ns"]:
+        return f"running, not recorded since {elapsed_text(_stopped_ns(snapshot))}", "bold red"
     if snapshot.recording_paused:
         return "running, not recording", "bold yellow"
     return "running", "bold green"
@@ -56,6 +55,13 @@ def elapsed_text(ns: int) -> str:
         return units.duration(ns)
     minutes, seconds = divmod(ns // 10**9, 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _stopped_ns(snapshot: Snapshot) -> int:
+    """Return when recording stopped: the time in the report's finding, if there is one."""
+    summary = snapshot.summary
+    times = (finding["data"].get("stopped_ns") for finding in summary["findings"])
+    return next(filter(None, times), summary["wall_ns"] - summary["unrecorded_ns"])
 
 
 def _has_finding(snapshot: Snapshot, code: str) -> bool:

@@ -14,6 +14,7 @@ import kprof
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.analysis.summary.build import summarize
 from kprof.live.plain import describe
+from kprof.live.status import state
 from kprof.report.canvas import Canvas
 from kprof.tracefile.directory.folder import read_manifest
 from kprof.tracefile.directory.pids import is_running
@@ -126,6 +127,8 @@ def test_the_viewer_shows_no_hang_once_the_file_is_full(script):
         snapshot = analysis.snapshot()
     status = describe(snapshot, Canvas())
     assert "running, not recorded since" in status and "; in " not in status
+    snapshot.summary["wall_ns"] += 5_000 * MS  # as when the command goes on after Python has ended
+    assert state(snapshot)[0] in status
     assert snapshot.summary["running"] and snapshot.summary["unrecorded_ns"] > 0
     assert "(not recorded)" in str(kprof.load("t").summary())
     assert [mark.name for mark in exported("chrome").marks] == ["(recording stopped)"]
