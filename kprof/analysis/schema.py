@@ -258,6 +258,7 @@ class Compilation(TypedDict):
     lowering_ns: int
     llvm_ns: int
     eager: bool  # a declared signature asked for it, and not a call
+    needed_by: str | None  # the function whose compilation asked for it
     importing: str | None  # the module that was being imported
     caller_file: str | None  # the program's line that was running
     caller_line: int | None

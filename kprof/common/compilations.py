@@ -77,6 +77,7 @@ class CompilationRecord(NamedTuple):
     llvm_ns: int = 0
     eager: bool = False
     calls_recorded: bool = False  # every call from Python is a span
+    needed_by: str = ""  # the function that was being compiled
     importing: str = ""
     caller_file: str = ""
     caller_line: int = 0

@@ -15,7 +15,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
 from kprof.tracefile.read.chunks import ChunkList, read_slots
-from support import forged, forged_loops, forged_samples, loop_kernels
+from support import forged, forged_compilations, forged_loops, forged_samples, loop_kernels
 
 SEPARATOR = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state
@@ -121,6 +121,7 @@ def seeds():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
+        writers += (forged_compilations.typical,)
         for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)

@@ -219,6 +219,7 @@ def _entries(
                     lowering_ns=phases_ns[1],
                     llvm_ns=phases_ns[2],
                     eager=record.eager,
+                    needed_by=record.needed_by or None,
                     importing=record.importing or None,
                     caller_file=record.caller_file or None,
                     caller_line=max(record.caller_line, 0) or None,

@@ -29,7 +29,8 @@ def permanent_miss(function: Any, result: Any) -> Miss | None:
         return Miss.FUNCTION_ARGUMENT
     if any(isinstance(value, Dispatcher) for value in _captured_values(function)):
         return Miss.CAPTURED_FUNCTION
-    if result.library.has_dynamic_globals:
+    # Asking an unfinished library, as a cfunc's is at first, would make numba finish it early.
+    if result.library._finalized and result.library.has_dynamic_globals:
         return Miss.DYNAMIC_GLOBALS
     file = function.__code__.co_filename
     is_cell = file.startswith("<ipython-") or "/ipykernel_" in file

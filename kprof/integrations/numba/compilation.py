@@ -53,7 +53,9 @@ class _Compilation:
             explanations.end(bool(self.flags & fmt.END_CACHED))
         finally:
             _thread.stack.pop()
-            self.span._exit_with_flags(self.flags)
+            # A row's cache hits are counted among its calls, so a span that is no call has none.
+            is_call = not self.flags & fmt.END_CONTINUED
+            self.span._exit_with_flags(self.flags if is_call else fmt.END_CONTINUED)
 
 
 class _ThreadState(threading.local):

@@ -113,10 +113,12 @@ def end(is_cached: bool) -> None:
         owner, identity, fields = explanation.owner, explanation.identity, explanation.fields
         if isinstance(owner, CFunc) and is_cached:
             _note_types(explanation, owner._sig.args)
+        elif isinstance(owner, CFunc) and owner.address and owner._library.has_dynamic_globals:
+            fields["cache_reason"] = Miss.DYNAMIC_GLOBALS
         kind = _kind(owner, identity)
         fields |= _circumstances(sys._getframe())
         fields["eager"] &= not _thread.stack and kind != Kind.PATTERN
-        if _is_caching(owner):
+        if _is_caching(owner) and (is_cached or explanation.miss or "signature" in fields):
             fields["cache"] = "hit" if is_cached else "miss"
         if is_cached:
             fields["cache_reason"] = ""
@@ -127,6 +129,7 @@ def end(is_cached: bool) -> None:
             time_ns=engine.now(),
             kind=kind,
             library=_library_of(identity.file),
+            needed_by=_thread.stack[-1].identity.name if _thread.stack else "",
             definition=_definition_of(owner),
             calls_recorded=_are_calls_recorded(owner, identity, kind),
             **fields,

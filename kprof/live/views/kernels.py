@@ -13,7 +13,7 @@ from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Row
 from kprof.common import units
 from kprof.live.views.view import View
-from kprof.report import tables
+from kprof.report import compilations, tables
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import COLOURS, comma_separated, location_text, row_title
 from kprof.report.text.table import value_width
@@ -219,6 +219,7 @@ def _draw_histogram(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
         details.append("launch times only")
     if row["device_ns"] is not None:
         details.append("times on the host")
+    details.append(compilations.row_note(snapshot.summary, row))
     canvas.add()
     canvas.add(
         (canvas.fit(row_title(row), canvas.width // 2), "bold"),

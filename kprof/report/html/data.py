@@ -5,7 +5,7 @@ from typing import Any
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
-from kprof.report import hot_lines, tables, usage
+from kprof.report import compilations, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
@@ -27,6 +27,8 @@ _MAX_FUNCTIONS = 30  # in each group of samples
 _MAX_SPACES = 16
 _MAX_SITES = 50  # in each memory space
 _MAX_RANK_ROWS = 200
+_MAX_COMPILATIONS = 200
+_MAX_SIGNATURES = 200
 _MAX_SPREAD_ROWS = 30
 _MAX_LISTED = 50  # hosts, versions or marks
 
@@ -59,6 +61,15 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         _memory_data(space, overview, summary["running"])
         for space in summary["memory"][: min(limit, _MAX_SPACES)]
     ]
+    compiled = [
+        (
+            display_text(compilations.title(entry)),
+            compilations.compilation_cells(entry),
+            display_text(compilations.reason_text(entry)),
+        )
+        for entry in summary["compilations"][: min(limit, _MAX_COMPILATIONS)]
+    ]
+    signatures = compilations.signature_table(summary, min(limit, _MAX_SIGNATURES))
     all_spots = hot_lines.hot_spots(summary)
     spots = all_spots[: min(limit, _MAX_LINES)]
     return {
@@ -77,12 +88,19 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         "about": _about(summary),
         "repeats": _table_lines(tables.spread_table(summary, min(limit, _MAX_SPREAD_ROWS))),
         "ranks": _table_lines(tables.rank_table(summary, min(limit, _MAX_RANK_ROWS))),
+        "compilation": compiled,
+        "signatures": _table_lines(signatures),
         "headings": {
+            "compilation": [
+                text[0].upper() + text[1:] for text in compilations.COMPILATION_HEADINGS
+            ],
+            "signatures": [heading.capitalize() for heading in signatures.headings],
             "repeats": [heading.capitalize() for heading in tables.SPREAD_HEADINGS],
             "ranks": [column.title for column in columns_in(ShownIn.RANKS)],
         },
         "notes": {
             "tree": content.tree_note(summary),
+            "compilation": compilations.split_text(summary),
             "heading": _scope_note(summary),
             "lines": content.lines_note(summary, spots) if spots else "",
         },
@@ -91,6 +109,8 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
             "findings": len(summary["findings"]) - len(findings),
             "lines": len(all_spots) - len(spots),
             "samples": len(summary["samples"]) - len(samples),
+            "compilation": len(summary["compilations"]) - len(compiled),
+            "signatures": signatures.omitted,
             "memory": len(summary["memory"]) - len(memory),
         },
     }

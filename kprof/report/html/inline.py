@@ -10,7 +10,7 @@ from typing import Any
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import hot_lines, tables, usage
+from kprof.report import compilations, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.notebook_cells import with_cell_names
@@ -85,7 +85,10 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
         html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
     for title, kinds, default_limit in tables.RANKINGS:
         if rows := tables.rows_to_rank(kinds, summary["rows"]):
-            html += _ranking(title, rows, summary["wall_ns"], top or default_limit)
+            html += _ranking(title, rows, summary, top or default_limit)
+    if top:
+        html += _value_table(compilations.signature_table(summary, top))
+        html += _value_table(compilations.compilation_table(summary, top))
     html += _samples(summary, top or TOP_OTHERS)
     html += _value_table(tables.rank_table(summary, top or TOP_KERNELS))
     spread = tables.spread_table(summary, top or TOP_OTHERS)
@@ -128,24 +131,24 @@ def _tree(summary: SummaryData, limit: int) -> Iterator[str]:
         yield _time_row(line.name, line.kind, cells, line.total_ns, summary["wall_ns"], line.depth)
 
 
-def _ranking(title: str, rows: list[Row], wall_ns: int, limit: int) -> Iterator[str]:
+def _ranking(title: str, rows: list[Row], summary: SummaryData, limit: int) -> Iterator[str]:
     """Yield the table rows for the first `limit` of `rows`, and one for all the others."""
-    columns = tables.main_columns()
+    columns, wall_ns = tables.main_columns(), summary["wall_ns"]
     yield _heading_row(title, [*(column.heading for column in columns), "wall"])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
         name = tables.distinct_name(row)
-        yield _time_row(name, row["kind"], cells, ranked_ns(row), wall_ns, note=_note(row))
+        yield _time_row(name, row["kind"], cells, ranked_ns(row), wall_ns, note=_note(summary, row))
     if others := rows[limit:]:
         total_ns = tables.summed_ns(others)
         cells = [units.count(sum(row["calls"] for row in others)), units.duration(total_ns), ""]
         yield _time_row(f"({len(others):,} more)", "", cells, total_ns, wall_ns)
 
 
-def _note(row: Row) -> str:
+def _note(summary: SummaryData, row: Row) -> str:
     """Return the details that follow a row's name."""
     details = ["device time" if row["device_ns"] is not None else "", rates_text(row)]
-    details.append(loop_split_text(row))
+    details += [loop_split_text(row), compilations.row_note(summary, row)]
     if row["bytes"] is not None:
         details.append(units.size(row["bytes"]))
     if row["allocated_bytes"]:

@@ -4,7 +4,7 @@ from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import hot_lines, overview, tables, usage
+from kprof.report import compilations, hot_lines, overview, tables, usage
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
@@ -25,6 +25,7 @@ from kprof.report.text.tree import draw_tree
 _SEVERITY_COLOURS = {"error": "bold red", "warning": "yellow"}
 _MIN_NAME_WIDTH = 24  # in the table of other metrics
 _MAX_MARK_WIDTH = 40
+_MIN_SPLIT_SHARE = 0.25  # of the wall time, for compilation's phases to be shown without --top
 _CODE_INDENT = " " * 6
 
 _NO_PROCESS = (
@@ -51,15 +52,18 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     _draw_heading(summary, canvas)
     has_lines = bool(hot_lines.hot_spots(summary))
     if rows or summary["samples"] or summary["unrecorded_ns"]:
-        _draw_overview(summary, canvas)
+        _draw_overview(summary, canvas, top)
     elif not (summary["marks"] or summary["memory"] or has_lines) and summary["complete"]:
         _explain_empty_trace(summary, canvas)
     # The hottest lines need room, so tables that repeat the kernels' notes go, unless --top asks.
-    merged_kinds = _kinds_shown_under_kernels(rows) if has_lines and not top else set()
+    merged_kinds = _kinds_shown_under_kernels(summary) if has_lines and not top else set()
     for title, kinds, default_limit in tables.RANKINGS:
         if merged_kinds.isdisjoint(kinds) and (ranked := tables.rows_to_rank(kinds, rows)):
             loops = tables.rows_to_rank(merged_kinds & {"loop"}, rows)
             _draw_ranking(title, ranked, summary, canvas, top or default_limit, loops)
+    if top:
+        draw_value_table(compilations.signature_table(summary, top), canvas)
+        _draw_compilations(summary, canvas, top)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
@@ -110,7 +114,7 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
         canvas.add(("This trace is incomplete: see the findings.", "bold red"))
 
 
-def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
+def _draw_overview(summary: SummaryData, canvas: Canvas, top: int | None) -> None:
     """Draw the call tree, followed by the time that is outside it."""
     table = TimeTable(canvas, summary["wall_ns"], "Where the time went", tables.TREE_HEADINGS)
     roots = overview.roots(summary)
@@ -124,6 +128,9 @@ def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
     for part in overview.compilation_parts(summary):
         calls = "" if part.calls is None else tables.calls_text(part.calls, part.unfinished)
         table.add_total(part.name, calls, part.ns, "yellow")
+        is_notable = top or part.ns >= _MIN_SPLIT_SHARE * summary["wall_ns"]
+        if part.name == overview.COMPILATION and is_notable and summary["compile_time"]:
+            table.add_note(compilations.split_text(summary))
     for part in overview.parts_outside_tree(summary):
         table.add_total(part.name, "", part.ns)
 
@@ -133,14 +140,17 @@ def _draw_overview(summary: SummaryData, canvas: Canvas) -> None:
         table.add_note(overview.OVERLAP_NOTE)
 
 
-def _kinds_shown_under_kernels(rows: list[Row]) -> set[str]:
+def _kinds_shown_under_kernels(summary: SummaryData) -> set[str]:
     """Return those of "compile" and "loop" whose every row can be a note under a top kernel."""
+    rows = summary["rows"]
     kernels = tables.rows_to_rank(KERNEL_KINDS, rows)[:TOP_KERNELS]
     compiled = {kernel["name"] for kernel in kernels if kernel["compile_ns"]}
     kinds = set()
-    compilations = tables.rows_to_rank(["compile"], rows)
     if all(
-        row["name"] in compiled and row["cached"] in (None, 0, row["calls"]) for row in compilations
+        row["name"] in compiled
+        and row["cached"] in (None, 0, row["calls"])
+        and not compilations.cache_note(summary, row["name"])
+        for row in tables.rows_to_rank(["compile"], rows)
     ):
         kinds.add("compile")
     loops = tables.rows_to_rank(["loop"], rows)
@@ -158,14 +168,20 @@ def _draw_ranking(
 
     Each of the parallel `loops` becomes a note under its kernel.
     """
-    columns, compilations = tables.main_columns(), tables.rows_to_rank(["compile"], summary["rows"])
+    columns, compile_rows = tables.main_columns(), tables.rows_to_rank(["compile"], summary["rows"])
     table = TimeTable(canvas, summary["wall_ns"], title, [column.heading for column in columns])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
         colour = COLOURS.get(row["kind"], "")
         table.add_line(tables.distinct_name(row), cells, ranked_ns(row), colour)
-        for note in row_notes(row, compilations):
+        for note in row_notes(row, compile_rows):
             table.add_note(note)
+        for note in compilations.signature_notes(row):
+            table.add_note(note)
+        if row["kind"] == "compile" and (
+            note := compilations.compilation_note(summary, row["name"])
+        ):
+            table.add_details(note)
         if row["kind"] in KERNEL_KINDS:
             notes = [note for loop in loops for note in loop_notes(loop, row)]
             for note in filter(None, [*notes, hot_lines.native_functions_text(summary, row)]):
@@ -173,6 +189,12 @@ def _draw_ranking(
     if others := rows[limit:]:
         calls = units.count(sum(row["calls"] for row in others))
         table.add_total(f"({len(others):,} more)", calls, tables.summed_ns(others))
+
+
+def _draw_compilations(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw the phases of the longest compilations, each with the reason for it."""
+    notes = list(map(compilations.reason_text, summary["compilations"][:limit]))
+    draw_value_table(compilations.compilation_table(summary, limit), canvas, notes=notes)
 
 
 def _draw_extra_metrics(summary: SummaryData, canvas: Canvas, limit: int) -> None:

@@ -1,5 +1,6 @@
 """The layouts of the text report's tables."""
 
+import itertools
 from collections.abc import Sequence
 
 from kprof.analysis.schema import Node
@@ -65,8 +66,13 @@ class TimeTable:
         self._canvas.add(("  " + self._canvas.fit_details(text, self._canvas.width - 2), "dim"))
 
 
-def draw_value_table(table: ValueTable, canvas: Canvas, coloured: bool = True) -> None:
-    """Draw a table, unless it is empty. With `coloured`, names have the colour of their kind."""
+def draw_value_table(
+    table: ValueTable, canvas: Canvas, coloured: bool = True, notes: Sequence[str] = ()
+) -> None:
+    """Draw a table, unless it is empty. With `coloured`, names have the colour of their kind.
+
+    `notes` has a text, which may be empty, to go under each line.
+    """
     if not table.lines:
         return
     widths = [
@@ -79,12 +85,14 @@ def draw_value_table(table: ValueTable, canvas: Canvas, coloured: bool = True) -
         (canvas.pad(table.title, name_width), "bold"),
         (right_aligned(table.headings, widths), "dim"),
     )
-    for name, kind, cells in table.lines:
+    for (name, kind, cells), note in itertools.zip_longest(table.lines, notes):
         colour = COLOURS.get(kind, "") if coloured else ""
         canvas.add(
             (canvas.pad(name, name_width), colour if kind else "dim"),
             (right_aligned(cells, widths), ""),
         )
+        if note:
+            canvas.add(("  " + canvas.fit(note, canvas.width - 2), "dim"))
     if table.omitted:
         canvas.add((f"({table.omitted:,} more)", "dim"))
 

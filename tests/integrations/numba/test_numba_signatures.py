@@ -3,7 +3,9 @@
 import importlib.util
 import pickle
 import re
+import runpy
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -229,3 +231,20 @@ def test_compilation_at_import_names_the_module_and_the_library(tmp_path, monkey
     assert (entry["importing"], entry["library"]) == ("eager_library", "eager_library")
     assert entry["caller_file"] == __file__
     assert result["compile_time"]["import_ns"] == entry["self_ns"]
+
+
+def test_a_gufunc_counts_one_cache_hit_for_its_kernel_and_its_loop():
+    source = """import numba
+def make():
+    numba.guvectorize(["void(f8, f8[:])"], "()->()", cache=True)(kernel)
+def kernel(x, out):
+    out[0] = x
+"""
+    path = Path("gufunc_module.py").absolute()
+    path.write_text(source)
+    make = runpy.run_path(str(path), run_name=__name__)["make"]
+    with recorded(auto=True) as result:
+        make()
+        make()
+    (row,) = [row for row in result["rows"] if row["name"].endswith("kernel")]
+    assert (row["calls"], row["cached"]) == (2, 1)

@@ -51,6 +51,8 @@ function hideEmptySections(data) {
     samples: data.samples,
     memory: data.memory,
     ranks: data.ranks,
+    signatures: data.signatures,
+    compilation: data.compilation,
     repeats: data.repeats,
   };
   for (const [id, items] of Object.entries(itemsBySection)) {
@@ -71,6 +73,10 @@ async function main() {
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
+  for (const [id, noun] of [["signatures", "signature"], ["compilation", "compilation"]]) {
+    showValueTable(id, data.headings[id], data[id]);
+    noteLeftOut(id, data.left_out[id], noun);
+  }
   showValueTable("ranks", data.headings.ranks, data.ranks);
   showValueTable("repeats", data.headings.repeats, data.repeats);
   showAbout(data);

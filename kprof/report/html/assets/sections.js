@@ -182,8 +182,8 @@ function hideTooltip() {
 
 /** Add a table of values that are already formatted. Each of `lines` is [name, texts]. */
 function showValueTable(sectionId, headings, lines) {
-  const line = ([name, texts]) =>
-    el("tr", null, el("td", { class: "name" }, wrappingName(name)), texts.map((text) => el("td", null, text)));
+  const line = ([name, texts, note]) =>
+    el("tr", null, el("td", { class: "name" }, wrappingName(name, note)), texts.map((text) => el("td", null, text)));
   byId(sectionId).append(el("div", { class: "panel" }, tableOf(["Name", ...headings], lines.map(line))));
 }
 

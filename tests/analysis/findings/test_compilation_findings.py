@@ -1,0 +1,206 @@
+"""The findings about compilation, and what the summary and the views say of it."""
+
+import pytest
+
+from kprof.analysis.compile_causes import changes_since
+from kprof.analysis.compile_words import changes_text, miss_text
+from kprof.common.compilations import CompilationRecord, Miss
+from kprof.report.canvas import Canvas
+from kprof.report.html.inline import fragment
+from kprof.report.text.summary import draw_report
+from kprof.tracefile import layout as fmt
+from tests.support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile, typical
+from tests.support.helpers import MS, Result
+
+
+def findings(file, code):
+    file.end()
+    return [each for each in Result("t")["findings"] if each["code"] == code]
+
+
+def calls(result, name):
+    return [each["calls"] for each in result.row(name)["signatures"]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "remedy", "words"),
+    [
+        ({}, "add-cache", "Add cache=True"),
+        ({"cache": "miss", "cache_reason": "first-run"}, "run-again", "its first run"),
+        ({"cache": "miss", "cache_reason": "source-changed"}, "run-again", "file of their own"),
+        ({"cache": "miss", "cache_reason": "dynamic-globals"}, "make-cacheable", "as an argument."),
+        ({"cache": "miss", "cache_reason": "captured-function"}, "make-cacheable", "top level"),
+        ({"cache_reason": "function-argument"}, "make-cacheable", "and use cache=True"),
+        ({"library": "lib"}, "enable-caching", "before the first call"),
+        ({"library": "lib", "importing": "lib.a"}, "library", "while lib.a is imported"),
+        ({"library": "lib", "cache_reason": "function-argument"}, "library", "as an argument"),
+        ({"kind": "pattern"}, "none", "kprof compiles"),
+        ({"kind": "jitclass"}, "none", "jitclass"),
+    ],
+)
+def test_the_advice_on_heavy_compilation_fits_the_function(fields, remedy, words):
+    file = CompilingFile("t")
+    file.compile("lib.a.f", **fields)
+    (finding,) = findings(file, "compile-heavy")
+    assert finding["data"]["remedy"] == remedy
+    assert words in finding["message"]
+    can_add_cache = not fields.keys() & {"cache", "library", "kind"}
+    assert ("cache=True" in finding["message"]) == can_add_cache
+    assert finding["saving_ns"] == (None if remedy in ("library", "none") else 200 * MS)
+    assert finding["file"] == ("main.py" if "library" in fields else "app.py")
+    if remedy == "enable-caching":
+        assert finding["suggestion"] == "from lib.a import f\nf.enable_caching()"
+
+
+def test_caching_a_caller_saves_its_callees_and_each_remedy_has_its_own_saving():
+    file = CompilingFile("t")
+    file.compile("f", inside=lambda: file.compile("lib.g", library="lib", needed_by="f"))
+    file.compile("loop", kind="pattern")
+    file.compile("loaded", cache="hit")
+    assert [
+        (each["name"], each["saving_ns"], each["data"]["compile_ns"])
+        for each in findings(file, "compile-heavy")
+    ] == [("f", 400 * MS, 600 * MS), ("loop", None, 600 * MS)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        (CONTIGUOUS, STRIDED, "x was strided, not C-contiguous"),
+        (CONTIGUOUS, f"readonly {CONTIGUOUS}", "x was read-only, not writable"),
+        (CONTIGUOUS, "array(int8, 2d, C)", "x was int8, not float64, and x was 2-D, not 1-D"),
+        ("int64", "float64", "x was float64, not int64"),
+        ("int64", "omitted(default=1)", "x was left to its default"),
+        ("function f", "function g", "x was another function"),
+        ("function f", "function f", "x was another function"),
+        ("int64", "int64", "recompile() was called"),
+    ],
+)
+def test_the_cause_of_a_recompilation_is_the_least_change(before, after, text):
+    unlike, first, second = (
+        CompilationRecord(arguments=["x", "y"], types=types)
+        for types in (["bool", "bool"], [before, "int8"], [after, "int8"])
+    )
+    assert changes_text(changes_since([first, unlike], second)) == text
+
+
+def test_each_miss_has_words_of_its_own():
+    assert len({miss_text(reason) for reason in [*Miss, "from the future"]}) == len(Miss) + 1
+
+
+def test_recompiled_names_the_arguments_and_the_call():
+    typical("t")
+    finding = Result("t").advice["recompiled"]
+    assert "x was strided, not C-contiguous; x was float32, not float64." in finding["message"]
+    assert (finding["file"], finding["line"], finding["saving_ns"]) == ("main.py", 7, 400 * MS)
+    assert finding["suggestion"] == "x = np.ascontiguousarray(x, dtype=np.float64)"
+
+
+def test_a_function_that_is_defined_again_is_blamed_and_not_its_callee():
+    file = CompilingFile("t")
+    for number in range(3):
+        file.compile("f", "int64", definition=number, eager=True)
+        file.compile("callee", f"int{8 << number}", needed_by="f")
+        file.compile("declared", f"int{8 << number}", eager=True)
+    (finding,) = findings(file, "recompiled")
+    assert (finding["name"], finding["file"]) == ("f", "app.py")
+    assert "it was defined again (2 times)" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "savings"),
+    [
+        ({}, [200 * MS]),
+        ({"library": "lib"}, [None]),
+        ({"eager": False}, []),
+        ({"calls_recorded": False}, []),
+        ({"cache": "hit"}, []),
+        ({"cache": "miss", "cache_reason": "first-run"}, []),
+    ],
+)
+def test_unused_compile(fields, savings):
+    file = CompilingFile("t")
+    file.call("f", file.compile("f", "int64", eager=True))
+    file.compile("f", "float64", **{"eager": True} | fields)
+    assert [each["saving_ns"] for each in findings(file, "unused-compile")] == savings
+
+
+def test_a_killed_run_may_have_been_about_to_call_it():
+    file = CompilingFile("t")
+    file.compile("f", eager=True)
+    file.end(fmt.RUNNING)
+    assert [each["used"] for each in Result("t")["compilations"]] == [None]
+
+
+def test_processes_may_number_the_signatures_differently():
+    for pid, order in ((100, ["int64", "float64"]), (101, ["float64", "int64"])):
+        file = CompilingFile("t", pid, worker=pid > 100)
+        numbers = {types: file.compile("f", types, eager=True) for types in order}
+        if pid > 100:
+            file.call("f", numbers["int64"])
+        file.end()
+    result = Result("t")
+    assert calls(result, "f") == [1, 0]
+    assert {(each["types"], each["used"]) for each in result["compilations"]} == {
+        *(("int64", True), ("float64", False))
+    }
+
+
+@pytest.mark.parametrize(
+    ("numbered", "origin"), [(False, fmt.BEGIN_HOOK), (True, fmt.BEGIN_NATIVE)]
+)
+def test_calls_that_carry_no_number_are_given_to_no_signature(numbered, origin):
+    file = CompilingFile("t")
+    for types in ("int64", "float64"):
+        file.compile("f", types, numbered=numbered, eager=True)
+    file.call("f", origin=origin)
+    assert findings(file, "unused-compile") == []
+    assert calls(Result("t"), "f") == [None, None]
+
+
+def test_signatures_past_the_last_number_cannot_be_told_apart():
+    file = CompilingFile("t")
+    for length in range(17):
+        file.call("f", file.compile("f", f"UniTuple(int64 x {length})"))
+    file.end()
+    assert calls(Result("t"), "f") == [1] * 15 + [None, None]
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"name": 1}', '{"types": [1]}', '{"llvm_ns": 1e99}'])
+def test_a_damaged_record_is_skipped(text):
+    file = CompilingFile("t")
+    file.writer.write_meta("compilation:99", text)
+    file.writer.write_meta("signature:x:f", text)
+    file.compile("f")
+    file.end()
+    assert [each["name"] for each in Result("t")["compilations"]] == ["f"]
+
+
+def test_the_time_is_divided_into_phases():
+    typical("t")
+    assert {key: ns // MS for key, ns in Result("t")["compile_time"].items()} == {
+        "total_ns": 1005,
+        "typing_ns": 200,
+        "lowering_ns": 200,
+        "llvm_ns": 600,
+        "cache_load_ns": 5,
+        "startup_ns": 0,
+        "other_ns": 0,
+        "import_ns": 200,
+    }
+
+
+def test_the_views_explain_it():
+    typical("t")
+    result = Result("t")
+    text = str(result.trace.summary())
+    assert "20% typing, 20% lowering, 60% LLVM; 200 ms during imports" in text
+    assert "Each compilation" not in text
+    for view in (text, fragment(result.data)):
+        assert "strided 1-D float64: 1 call, 9.00 ms" in view
+        assert "missed the cache: its source file had changed" in view
+        assert "at import, never used" in view
+    longer = draw_report(result.data, Canvas(100, "utf-8"), top=20)
+    longer_text = "\n".join("".join(part for part, _ in line) for line in longer.lines)
+    assert "total(strided 1-D float64, int64)" in longer_text
+    assert "declared; importing shapes; never used" in longer_text
