@@ -42,14 +42,6 @@ static inline PyObject *lookup_by_address(PyObject *table, PyObject *object) {
     return value;
 }
 
-/* During a call, a signature's entry point (hooks.c) may add END flags to the owner token of the
- * call's frame, in these bits. The token then fails the fast path's test, so other calls pay
- * nothing for this. */
-enum { OWNER_FLAGS_SHIFT = 56 };
-
-/* Like close_span, with the END flags that have been added to the frame's token. */
-int close_call_span(uint64_t owner);
-
 /* Makes a call inside a span, and returns its result. */
 static inline PyObject *timed_call(Caller *caller, Span *span, uint8_t origin, vectorcallfunc call,
                                    PyObject *callable, PyObject *const *args, size_t count,
@@ -68,7 +60,7 @@ static inline PyObject *timed_call(Caller *caller, Span *span, uint8_t origin, v
     if (plain && caller_is_valid(caller, PyThreadState_Get()) && caller->track == track &&
         !track->too_deep_spans && track->depth && track->frames[track->depth - 1].owner == owner)
         kprof_end_plain(caller->thread, track);
-    else if (close_call_span(owner) < 0)
+    else if (close_span(owner, 0) < 0)
         Py_CLEAR(result);
     return result;
 }

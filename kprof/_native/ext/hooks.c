@@ -51,25 +51,6 @@ PyTypeObject HookType = {
     .tp_members = hook_members,
 };
 
-#define OWNER_TOKEN_MASK ((UINT64_C(1) << OWNER_FLAGS_SHIFT) - 1)
-
-int close_call_span(uint64_t owner) {
-    /* The track cannot be looked up while an exception is set. */
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    Caller *caller = current_caller();
-    PyErr_Restore(type, value, traceback); /* if the lookup failed, close_span fails likewise */
-    uint8_t flags = 0;
-    for (uint32_t depth = caller ? caller->track->depth : 0; depth > 0; depth--) {
-        kp_frame *frame = &caller->track->frames[depth - 1];
-        if ((frame->owner & OWNER_TOKEN_MASK) != owner) continue;
-        flags = (uint8_t)(frame->owner >> OWNER_FLAGS_SHIFT);
-        frame->owner = owner;
-        break;
-    }
-    return close_span(owner, flags);
-}
-
 /* `self` is (numba's entry point, the id of its dispatcher, the signature's number). */
 static PyObject *call_numbered_entry_point(PyObject *self, PyObject *args, PyObject *keywords) {
     if (kp_watchers() & KP_WATCH_SINKS) {

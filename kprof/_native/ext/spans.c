@@ -47,6 +47,18 @@ static Py_ssize_t frames_inside(const kp_track *track, uint64_t owner) {
     return -1;
 }
 
+/* Like frames_inside, for a frame with END flags in its owner token. It moves those to `flags`. */
+static Py_ssize_t frames_inside_flagged(kp_track *track, uint64_t owner, uint8_t *flags) {
+    for (uint32_t depth = track->depth; depth > 0; depth--) {
+        kp_frame *frame = &track->frames[depth - 1];
+        if ((frame->owner & OWNER_TOKEN_MASK) != owner) continue;
+        *flags |= (uint8_t)(frame->owner >> OWNER_FLAGS_SHIFT);
+        frame->owner = owner;
+        return track->depth - depth;
+    }
+    return -1;
+}
+
 int close_span(uint64_t owner, uint8_t flags) {
     SavedError saved = {0};
     if (KP_UNLIKELY(PyErr_Occurred())) save_error(&saved);
@@ -63,6 +75,7 @@ int close_span(uint64_t owner, uint8_t flags) {
             break;
         }
         inside = frames_inside(caller->track, owner);
+        if (KP_UNLIKELY(inside < 0)) inside = frames_inside_flagged(caller->track, owner, &flags);
         if (inside >= 0 && end_top(caller, inside ? KP_END_FORCED : flags) < 0) save_error(&saved);
     } while (inside > 0);
     if (!saved.type) return 0;

@@ -187,7 +187,7 @@ _ONCE_IN_EACH_PROCESS = "Each process pays this once, so do more of the work in 
 def _why_no_remedy(entry: Compilation, subject: str) -> str:
     if entry["types"] is None and entry["kind"] == Kind.UFUNC:
         return "numba compiles the loop around a ufunc in every run, even if it is cached."
-    if entry["types"] is None:
+    if entry["types"] is None and entry["kind"] != Kind.OTHER:
         return f"{subject} failed to compile, or waited for another thread that was compiling."
     if entry["kind"] == Kind.PATTERN:
         return "kprof compiles the bodies of its parallel loops again in each run."

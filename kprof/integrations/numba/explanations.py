@@ -146,6 +146,13 @@ def note_signature(names: Sequence[str], argument_types: Sequence[Any]) -> None:
         explanation.fields["arguments"] = list(names)
 
 
+def note_overload(dispatcher: Any, argument_types: Sequence[Any]) -> None:
+    """Note a GPU kernel's new signature, if the innermost compilation is `dispatcher`'s."""
+    with _reporting_failure():
+        if _thread.stack and _thread.stack[-1].owner is dispatcher:
+            _note_types(_thread.stack[-1], argument_types)
+
+
 @contextlib.contextmanager
 def _reporting_failure() -> Iterator[None]:
     try:
@@ -187,15 +194,15 @@ def _charge_time() -> None:
 
 
 def _note_types(explanation: _Explanation, argument_types: Any, result: Any = None) -> None:
-    texts = list(map(signatures.type_text, signatures.flattened(argument_types)))
     owner, fields = explanation.owner, explanation.fields
+    function = None if owner is None else python_function(owner)
+    texts = signatures.type_texts(argument_types, function)
     fields["signature"] = signatures.add(explanation.identity, texts, owner, result)
     fields["types"] = texts
-    if owner is not None:
-        function = python_function(owner)
+    if function is not None:
         code = function.__code__
         fields["arguments"] = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-        if result is not None:
+        if result is not None and _kind(owner, explanation.identity) != Kind.JITCLASS:
             fields["cache_reason"] = cache_misses.permanent_miss(function, result) or ""
 
 

@@ -12,7 +12,7 @@ import operator
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numba.core import types
@@ -34,14 +34,16 @@ _numbers: dict[str, dict[str, int]] = {}
 by_library: weakref.WeakKeyDictionary[Any, tuple[int, str]] = weakref.WeakKeyDictionary()
 
 
-def flattened(argument_types: Iterable[Any]) -> Iterator[Any]:
-    """Yield the types of a signature, with those of `*args` one by one."""
-    for each in argument_types:
-        is_variadic = isinstance(each, types.StarArgTuple | types.StarArgUniTuple)
-        yield from each if is_variadic else [each]
+def type_texts(argument_types: Iterable[Any], function: Any = None) -> list[str]:
+    """Return the names of a signature's types, with those of `function`'s `*args` one by one."""
+    each_type = list(argument_types)
+    is_variadic = function is not None and function.__code__.co_flags & inspect.CO_VARARGS
+    if is_variadic and each_type and isinstance(each_type[-1], types.BaseTuple):
+        each_type[-1:] = each_type[-1]
+    return list(map(_type_text, each_type))
 
 
-def type_text(numba_type: Any) -> str:
+def _type_text(numba_type: Any) -> str:
     """Return numba's name for a type, in a form that is the same in every process."""
     if isinstance(numba_type, types.Dispatcher):
         return f"function {default_name(numba_type.dispatcher.py_func)}"
@@ -49,14 +51,12 @@ def type_text(numba_type: Any) -> str:
     return text if len(text) <= _MAX_TYPE_LENGTH else f"{text[:_MAX_TYPE_LENGTH]}...{len(text)}"
 
 
-def add(
-    identity: Identity, type_texts: Iterable[str], owner: Any = None, result: Any = None
-) -> int:
+def add(identity: Identity, texts: Iterable[str], owner: Any = None, result: Any = None) -> int:
     """Write a signature to the trace, and return its number.
 
     `owner` is numba's object, and `result` its CompileResult for the signature, if there is one.
     """
-    text = ", ".join(type_texts)
+    text = ", ".join(texts)
     numbers = _numbers.setdefault(identity.name, {})
     number = numbers.setdefault(text, len(numbers))
     is_numbered = result is not None and _can_number_calls(owner, identity)
@@ -110,7 +110,7 @@ def write_existing() -> None:
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         stand_in_count = len(vars(dispatcher).get(_STAND_INS, ()))
         for result in results:
-            texts = map(type_text, flattened(result.signature.args))
+            texts = type_texts(result.signature.args, dispatcher.py_func)
             add(identity, texts, dispatcher if has_gil else None, result)
         if len(vars(dispatcher).get(_STAND_INS, ())) > stand_in_count:
             _insert_again(dispatcher)

@@ -248,3 +248,28 @@ def kernel(x, out):
         make()
     (row,) = [row for row in result["rows"] if row["name"].endswith("kernel")]
     assert (row["calls"], row["cached"]) == (2, 1)
+
+
+@c_engine_only
+def test_a_call_that_leaves_a_region_open_still_has_its_signature():
+    @numba.njit(["void(i8)", "void(f8)"])
+    def fail(x):
+        with kprof.region("inside"):
+            1 / x
+
+    with recorded(auto=True) as result:
+        with pytest.raises(ZeroDivisionError):
+            fail(0.0)
+        fail(1)
+    assert calls_by_types(result, "fail") == {"int64": 1, "float64": 1}
+    assert result.shape == {"fail": {"inside": {}}}
+
+
+def test_variadic_arguments_are_listed_one_by_one():
+    @numba.njit
+    def count(*values):
+        return len(values)
+
+    with recorded(auto=True) as result:
+        count(1, 2.0)
+    assert calls_by_types(result, "count") == {"int64, float64": 1}
