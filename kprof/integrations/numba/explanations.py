@@ -28,9 +28,9 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.parallel import ParallelGUFuncBuilder, ParallelUFuncBuilder
 from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder, UFuncDispatcher
 
-import kprof
 from kprof.common.compilations import CompilationRecord, Kind, Miss
 from kprof.common.console import notify
+from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core.backend import engine
 from kprof.integrations.numba import cache_misses, signatures
 from kprof.integrations.numba.identity import Identity, python_function
@@ -40,7 +40,7 @@ from kprof.tracefile import layout as fmt
 Method = Callable[..., Any]
 
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
-_TOOL_FOLDERS = tuple(os.path.join(module.__path__[0], "") for module in (numba, kprof))
+_TOOL_FOLDERS = tuple(os.path.join(path, "") for path in (numba.__path__[0], PACKAGE_DIRECTORY))
 _STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen ")
 # numba's functions through which a call, and not a declared signature, starts a compilation.
 _LAZY_FUNCTIONS = (
