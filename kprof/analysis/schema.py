@@ -236,7 +236,7 @@ class Sampling(TypedDict):
 class Change(TypedDict):
     """One difference between a compilation and the most similar earlier one of its function."""
 
-    what: str  # a value of `compile_causes.Changed`
+    what: str  # a value of `compilation.causes.Changed`
     argument: str | None
     before: str | None
     after: str | None

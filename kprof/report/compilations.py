@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from kprof.analysis.compile_words import changes_text, miss_text, phases_text
+from kprof.analysis.compilation.words import changes_text, miss_text, phases_text
 from kprof.analysis.schema import Compilation, Row, Signature, SummaryData
 from kprof.common import units
 from kprof.common.compilations import PERMANENT_MISSES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.compile_causes import changes_since
+from kprof.analysis.compilation.causes import changes_since
 from kprof.analysis.schema import (
     KERNEL_KINDS,
     Compilation,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from kprof.analysis.compile_causes import Changed
-from kprof.analysis.compile_words import changes_text, miss_text
+from kprof.analysis.compilation.causes import Changed
+from kprof.analysis.compilation.words import changes_text, miss_text
 from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_wall_ns
 from kprof.analysis.schema import Change, Compilation, Finding, Row, SummaryData, finding
 from kprof.analysis.sparse import nonzero

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kprof.analysis.compile_causes import changes_since
-from kprof.analysis.compile_words import changes_text, miss_text
+from kprof.analysis.compilation.causes import changes_since
+from kprof.analysis.compilation.words import changes_text, miss_text
 from kprof.common.compilations import CompilationRecord, Miss
 from kprof.report.canvas import Canvas
 from kprof.report.html.inline import fragment

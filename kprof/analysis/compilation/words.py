@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kprof.analysis.compile_causes import Changed
+from kprof.analysis.compilation.causes import Changed
 from kprof.analysis.schema import Change, CompileTime
 from kprof.common.compilations import Miss
 
