@@ -227,7 +227,12 @@ def test_a_method_s_loop_moves_to_a_function_of_its_inputs():
                     position += step
     """
     (found,) = findings(source, {"random()": {"": 1000}})
-    assert found["suggestion"].splitlines()[1] == "def loop(steps, scale, position):"
+    assert found["suggestion"].splitlines()[1:] == [
+        "def loop(steps, scale, position):",
+        "    for i in range(steps): ...",
+        "    return position",
+        "position = loop(steps, scale, position)",
+    ]
     assert "random state" in found["message"]
 
 

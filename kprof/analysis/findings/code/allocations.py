@@ -49,7 +49,7 @@ def _check_function(code: HotCode, file: HotFile, lines: list[Line]) -> Finding 
     message = (
         f'"{name}" spent {duration(runtime_ns)} ({percent(runtime_ns / self_ns(lines))} of its '
         "time) allocating and freeing arrays and counting references to them, most of it for "
-        f"{file.location(number)}{f' (also line {also})' if also else ''}. {advice}"
+        f"{file.location(number)}{f' (and some at line {also})' if also else ''}. {advice}"
     )
     return finding(
         "allocating-in-loop",
@@ -128,7 +128,7 @@ def _advice(tree: SourceTree, line: int) -> tuple[str, str | None]:
     while any(map(tree.is_prange, loops)):
         del loops[0]
     if not (constructor := _constructor(tree, statement)):
-        return _SCALAR_ADVICE, _elementwise(statement)
+        return _SCALAR_ADVICE, _elementwise(tree, statement)
     if not loops and tree.loops_at(line):
         advice = (
             "Threads must not share one array. Keep a few values in scalar variables, or give each "
@@ -149,7 +149,7 @@ def _advice(tree: SourceTree, line: int) -> tuple[str, str | None]:
     return advice, "\n".join(code)
 
 
-def _elementwise(statement: ast.stmt) -> str | None:
+def _elementwise(tree: SourceTree, statement: ast.stmt) -> str | None:
     """Rewrite `d = a[i] - b[j]`, in which each operand is a row, as a loop over the elements."""
     match statement:
         case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
@@ -173,7 +173,7 @@ def _elementwise(statement: ast.stmt) -> str | None:
                 return None
             node.slice = ast.Tuple([*items, ast.Name(index)]) if items else ast.Name(index)
     return (
-        f"# with {name} made once, before the loop:\n"
+        f"{name} = {tree.spelling('numpy.empty')}(LENGTH)  # once, before the loop\n"
         f"for {index} in range(len({name})):\n"
         f"    {name}[{index}] = {ast.unparse(value)}"
     )

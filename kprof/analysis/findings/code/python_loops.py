@@ -130,13 +130,20 @@ def _compilable_loop(
     if has_numpy_calls:
         cause += " and NumPy's fixed cost for each number or small array"
     how, suggestion = _compiled_form(file.tree, loop, callees)
-    results = "Compiled integers wrap at 64 bits, and global variables keep their first values."
-    if any(_draws_random_numbers(file.tree, node) for node in (loop, *callees)):
-        results += " numba has its own random state: seed it inside a compiled function."
+    cautions = "Compiled integers wrap at 64 bits, and global variables keep their first values."
+    called = [name for node in (loop, *callees) for name in _called_names(file.tree, node)]
+    if any(name.startswith(("random.", "numpy.random.")) for name in called):
+        cautions += " numba has its own random state: seed it inside a compiled function."
+    if any(name.startswith("numpy.linalg.") or name.endswith(".dot") for name in called):
+        cautions += " numba needs SciPy for linear algebra."
+    if not file.tree.imports("numba"):
+        cautions += " Starting numba costs each run about half a second."
+        suggestion = f"import numba\n{suggestion}"
     message = (
         f"The loop at {file.location(loop.lineno)} spent {duration(overhead_ns)} "
-        f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. {how}. Or write it "
-        f"with whole arrays. {results}"
+        f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. If its "
+        f"iterations are independent, you can write it with whole arrays. Otherwise, {how}. "
+        f"{cautions}"
     )
     result = _finding(file, lines, loop.lineno, message, saving_ns, suggestion, overhead_ns)
     return _Candidate(result, saving_ns, numbers)
@@ -302,9 +309,8 @@ def _walks_rows(loop: Loop | Comprehension) -> bool:
     return False
 
 
-def _draws_random_numbers(tree: SourceTree, code: ast.AST) -> bool:
-    names = (tree.full_name(node.func) for node in ast.walk(code) if isinstance(node, ast.Call))
-    return any(name.startswith(("random.", "numpy.random.")) for name in names)
+def _called_names(tree: SourceTree, code: ast.AST) -> list[str]:
+    return [tree.full_name(node.func) for node in ast.walk(code) if isinstance(node, ast.Call)]
 
 
 def _compiled_form(
@@ -315,20 +321,34 @@ def _compiled_form(
     function, all_callees = tree.function_at(loop.lineno), list[Function]()
     is_plain = function in tree.functions.values() and function and not function.decorator_list
     if function and is_plain and _is_numeric(tree, _body_of(function), all_callees):
-        how = "Compile its function with numba"
+        how = "compile its function with numba"
         callees = [callee for callee in all_callees if callee is not function]
         own_code = f"{header(function)} ..."
     else:
-        how = "Move it into a function of arrays and numbers, and compile that with numba"
-        if isinstance(loop, Loop):
-            body = f"{header(loop)} ..."
-        else:  # numba compiles list comprehensions, but not generator expressions
-            body = f"return {ast.unparse(ast.ListComp(loop.elt, loop.generators))}"
-        own_code = f"def loop({', '.join(_inputs(tree, loop))}):\n    {body}"
+        how = "move it into a function of arrays and numbers, and compile that with numba"
+        own_code = _as_function(tree, loop)
     if callees:
         how += ", along with the functions that it calls"
     definitions = [*(f"{header(callee)} ..." for callee in callees), own_code]
     return how, "\n".join(f"{decorator}\n{definition}" for definition in definitions)
+
+
+def _as_function(tree: SourceTree, loop: Loop | Comprehension) -> str:
+    """Return the outline of a function that has only this loop."""
+    inputs = _inputs(tree, loop)
+    definition = f"def loop({', '.join(inputs)}):"
+    if not isinstance(loop, Loop):  # numba compiles list comprehensions, and no other kind
+        return f"{definition}\n    return {ast.unparse(ast.ListComp(loop.elt, loop.generators))}"
+    # The caller needs each variable that the loop sets and that is read again, later or next time.
+    scope = tree.function_at(loop.lineno) or tree.module
+    names = (node for node in ast.walk(scope) if isinstance(node, ast.Name))
+    read_later = {name.id for name in names if name.lineno >= lines_of(loop).stop}
+    outputs = ", ".join(
+        name for name in names_in(loop, ast.Store) if name in {*inputs, *read_later}
+    )
+    result = f"\n    return {outputs}" if outputs else ""
+    call = f"{outputs} = " if outputs else ""
+    return f"{definition}\n    {header(loop)} ...{result}\n{call}loop({', '.join(inputs)})"
 
 
 def _inputs(tree: SourceTree, loop: Loop | Comprehension) -> list[str]:

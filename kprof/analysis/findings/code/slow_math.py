@@ -107,10 +107,7 @@ _CONDITIONAL_NODES = (
 
 class _Powers(_Rewriter):
     functions = ("pow", "powf", "power", "float_power")
-    advice = (
-        "A general power is slow, and this one has a cheaper form, with multiplications, a root or "
-        f"an exponential. {_LAST_DIGITS}"
-    )
+    advice = f"A general power is slow, and this one has a cheaper form. {_LAST_DIGITS}"
 
     def formula(self, node: ast.expr) -> str | None:
         operands = self.arguments(node, "pow", "power", "float_power")
@@ -259,7 +256,7 @@ def _finding(
         suggestion = "\n".join(f"{each.new_code}  # line {each.number}" for each in in_order)
     message = (
         f"{place} spent {duration(function_ns)} ({percent(function_ns / self_ns(lines))} of the "
-        f"time there) in {function['name']}, in {function['library']}. {rewriter.advice}"
+        f"time there) in {function['library']}'s {function['name']}. {rewriter.advice}"
     )
     return finding(
         "slow-math",

@@ -182,10 +182,10 @@ def _names(accesses: Iterable[_Access]) -> list[str]:
 
 
 def _slow_axis_cause(jumping: Sequence[_Access]) -> str:
-    cause = f"Each iteration jumps to a distant element of {' and '.join(_names(jumping))}"
+    cause = f"Each iteration jumps to a distant element of {', '.join(_names(jumping))}"
     if jumping[0].layout == "F":
-        return f"{cause}: in a Fortran-ordered or transposed array, adjacent ones share a column."
-    return f"{cause}: in C order, adjacent ones share a row."
+        return f"{cause}. A Fortran-ordered or transposed array is stored column by column."
+    return f"{cause}. An array in C order is stored row by row."
 
 
 # Changing the order of the loops

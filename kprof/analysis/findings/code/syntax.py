@@ -71,6 +71,10 @@ class SourceTree:
             node = node.value
         return isinstance(node, ast.Name) and node.id in self._imports
 
+    def imports(self, package: str) -> bool:
+        """Whether the file imports a package, or anything from it."""
+        return any(name.partition(".")[0] == package for name in self._imports.values())
+
     def spelling(self, full_name: str) -> str:
         """Return how to write a name such as "numpy.sqrt" in this file."""
         local_names = {full: local for local, full in self._imports.items()}
