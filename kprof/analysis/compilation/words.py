@@ -22,7 +22,7 @@ _MISSES: dict[str, str] = {
     Miss.LINE_TABLES: "--recompile has a cache of its own",
     Miss.FUNCTION_ARGUMENT: "it takes a compiled function as an argument",
     Miss.CAPTURED_FUNCTION: "it is a closure that captures a compiled function",
-    Miss.DYNAMIC_GLOBALS: "it uses a large global array or a pointer",
+    Miss.DYNAMIC_GLOBALS: "it holds an address, as of a large global array or a function",
     Miss.LIFTED_CODE: "part of it runs in object mode",
     Miss.NO_SOURCE_FILE: "it is not defined in a file",
 }

@@ -42,7 +42,7 @@ class _Advice(NamedTuple):
 _HOW_TO_MAKE_CACHEABLE: dict[str | None, str] = {
     Miss.FUNCTION_ARGUMENT: "Call that function by its global name instead, and use cache=True.",
     Miss.CAPTURED_FUNCTION: "Define both at the top level of a module, and use cache=True.",
-    Miss.DYNAMIC_GLOBALS: "Pass that array or pointer as an argument, and use cache=True.",
+    Miss.DYNAMIC_GLOBALS: "Pass large arrays and pointers as arguments, and use cache=True.",
     Miss.LIFTED_CODE: "Move the Python part out of it, and use cache=True.",
     Miss.NO_SOURCE_FILE: "Move it into a module, and use cache=True.",
 }

@@ -97,6 +97,8 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     html.append("</table></div>")
     if note := content.tree_note(summary):
         html.append(_paragraph("", note))
+    if split := compilations.split_text(summary):
+        html.append(_paragraph("Compilation:", split))
     html += _extra_metrics(summary, top or TOP_KERNELS)
     html += _memory(summary, top or TOP_OTHERS)
     html += _marks(summary["marks"], top or TOP_OTHERS)

@@ -28,7 +28,7 @@ def calls(result, name):
         ({}, "add-cache", "Add cache=True"),
         ({"cache": "miss", "cache_reason": "first-run"}, "run-again", "its first run"),
         ({"cache": "miss", "cache_reason": "source-changed"}, "run-again", "file of their own"),
-        ({"cache": "miss", "cache_reason": "dynamic-globals"}, "make-cacheable", "as an argument."),
+        ({"cache": "miss", "cache_reason": "dynamic-globals"}, "make-cacheable", "as arguments."),
         ({"cache": "miss", "cache_reason": "captured-function"}, "make-cacheable", "top level"),
         ({"cache_reason": "function-argument"}, "make-cacheable", "and use cache=True"),
         ({"library": "lib"}, "enable-caching", "before the first call"),
@@ -194,9 +194,9 @@ def test_the_views_explain_it():
     typical("t")
     result = Result("t")
     text = str(result.trace.summary())
-    assert "20% typing, 20% lowering, 60% LLVM; 200 ms during imports" in text
     assert "Each compilation" not in text
     for view in (text, fragment(result.data)):
+        assert "20% typing, 20% lowering, 60% LLVM; 200 ms during imports" in view
         assert "strided 1-D float64: 1 call, 9.00 ms" in view
         assert "missed the cache: its source file had changed" in view
         assert "at import, never used" in view
