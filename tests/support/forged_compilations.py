@@ -5,8 +5,8 @@ import json
 
 from kprof.common.compilations import CompilationRecord, SignatureRecord
 from kprof.tracefile import layout as fmt
-from tests.support.forged import File, label
-from tests.support.helpers import MS
+from support.forged import File, label
+from support.helpers import MS
 
 CONTIGUOUS, STRIDED = "array(float64, 1d, C)", "array(float64, 1d, A)"
 

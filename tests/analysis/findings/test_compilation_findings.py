@@ -9,8 +9,8 @@ from kprof.report.canvas import Canvas
 from kprof.report.html.inline import fragment
 from kprof.report.text.summary import draw_report
 from kprof.tracefile import layout as fmt
-from tests.support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile, typical
-from tests.support.helpers import MS, Result
+from support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile, typical
+from support.helpers import MS, Result
 
 
 def findings(file, code):

@@ -20,6 +20,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.run import open_run
 from support import forged
 from support.forged import MS, File, label
+from support.forged_compilations import CompilingFile
 
 SEEDS = range(int(os.environ.get("KPROF_TEST_EXAMPLES", 100)) // 10 + 2)
 
@@ -64,6 +65,7 @@ def test_the_random_traces_have_every_metric_and_a_run_is_the_sum_of_its_files()
     counter_sums = {prefix + counter.name for counter in fmt.COUNTERS for prefix in ("", "self_")}
     keys = whole["rows"][0].keys() - {c.key for c in COLUMNS if c.source in counter_sums}
     keys -= {"cpu_ns"}  # test_line_profile.py tests the merging of samples
+    keys -= {"signatures"}  # which the next test covers
     assert [key for key in keys if not any(row[key] for row in whole["rows"])] == []
     assert {"leak", "unbalanced", "unfinished"} <= {
         finding["code"] for finding in whole["findings"]
@@ -84,6 +86,20 @@ def test_the_random_traces_have_every_metric_and_a_run_is_the_sum_of_its_files()
         assert merged, location
         expected = {key: combine(values.get(key, 0) for values in tables) for key in keys}
         assert merged == expected, location
+
+
+def test_signatures_merge_whatever_their_numbers_in_each_process():
+    pick = random.Random(0)
+    for pid in range(100, 104):
+        file = CompilingFile("t", pid)
+        for name, types in pick.sample([("f", "int8"), ("f", "bool"), ("g", "int8")], 3):
+            file.call(name, file.compile(name, types), ms=len(name + types))
+        file.end()
+    run = open_run("t")
+    summary = summarize(run, read=split_at_random(pick))
+    assert to_json(summary) == to_json(summarize(run))
+    signatures = [each for row in summary["rows"] for each in row["signatures"] or ()]
+    assert [(each["calls"], each["total_ns"]) for each in signatures] == [(4, 20 * MS)] * 3
 
 
 def test_a_launching_spans_self_time_leaves_out_the_busiest_worker_of_each_process():

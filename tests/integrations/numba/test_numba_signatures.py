@@ -14,7 +14,7 @@ from numba.core import event
 
 import kprof
 from kprof.core.backend import engine
-from tests.support.helpers import c_engine_only, recorded
+from support.helpers import c_engine_only, recorded
 
 
 def calls_by_types(result, name):
