@@ -112,6 +112,7 @@ def lines():
     with kprof.region("sampled"):
         spin()
         waves(10**7)
+        waves(np.int32(10))  # a second signature
         np.sort(np.random.default_rng(0).random(10**7))
         time.sleep(0.1)
 
