@@ -2,10 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ENGINES ?= c python
 # numba-cuda replaces numba's own CUDA target for a whole environment, so it gets a second one.
 CUDA_VENV ?= $(VENV)-cuda
 CUDA_BIN := $(CUDA_VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Most of what is installed is never imported, so compiling it ahead would waste minutes.
+PIP_FLAGS := --quiet --disable-pip-version-check --no-compile
+INSTALL := $(BIN)/python -m pip install $(PIP_FLAGS)
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kprof/_native/*/*.[ch] kprof/_native/*/*/*.[ch])
 C_FLAGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror -Ikprof/_native/lib
 UNSANITIZED_STRESS := exact_counts or no_span[c] or no_span[python] or harms_nothing[c]
@@ -20,8 +23,10 @@ demo: $(VENV)/kprof.stamp
 
 # Each file runs in one worker, so that its shared fixtures are set up once.
 test: $(VENV)/test.stamp
-	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
-	KPROF_ENGINE=python $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
+	for engine in $(ENGINES); do \
+		KPROF_ENGINE=$$engine $(BIN)/python -m pytest -q -n auto --dist loadfile \
+			--no-loadscope-reorder $(TESTS) || exit 1; \
+	done
 
 test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(VENV)/frameworks.stamp
 	$(BIN)/python -m pytest -q -n auto -m slow
@@ -117,7 +122,7 @@ $(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VE
 
 $(CUDA_VENV)/cuda.stamp: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[cuda,test]"
+	$(CUDA_BIN)/python -m pip install $(PIP_FLAGS) --editable ".[cuda,test]"
 	touch $@
 
 # numba's own target cannot find the compiler in wheels, so lay them out as a toolkit.
