@@ -142,11 +142,22 @@ static bool ended_in_compiled_caller(walk *state) {
     return rule && rule->cfa_register < 0 && !kp_module_at(rule->function.module)->path;
 }
 
+/* Continues a walk as if the innermost function had no frame, as a linker's stub has none. */
+static void follow_from_leaf(walk *state, registers innermost) {
+    registers caller = {.sp = innermost.sp + WORD, .bp = innermost.bp};
+    state->count = 1;
+    if (read_word(state, innermost.sp, &caller.pc) && is_return_address(state, caller.pc))
+        follow_tables(state, caller);
+}
+
 /* Completes a walk that the tables alone could not. If that fails too, keeps the first frames. */
 static void recover(walk *state, registers innermost) {
     const kp_unwind_rule *rule = rule_for(state, innermost.pc);
     bool claims_no_frame = !rule || rule->cfa_register < 0 ||
                            (rule->cfa_register == KP_DWARF_RSP && rule->cfa_offset == WORD);
+    /* Otherwise the search would pass over a stub's compiled caller, if that has no tables. */
+    if (rule && rule->cfa_register < 0 && kp_module_at(rule->function.module)->path)
+        follow_from_leaf(state, innermost);
     if (!claims_no_frame || ended_in_compiled_caller(state)) { /* an outer frame is at fault */
         search_for_caller(state, state->last.sp, state->last.bp);
         return;
@@ -160,10 +171,7 @@ static void recover(walk *state, registers innermost) {
     state->attempts = 0;
     if (is_above_on_stack(rbx, innermost.sp) && search_for_caller(state, rbx, innermost.bp)) return;
 
-    /* It may be a true leaf function, called by code without tables. */
-    registers caller = {.sp = innermost.sp + WORD, .bp = innermost.bp};
-    if (read_word(state, innermost.sp, &caller.pc) && is_return_address(state, caller.pc))
-        follow_tables(state, caller);
+    follow_from_leaf(state, innermost); /* it may have been called by code without tables */
 }
 
 unsigned kp_unwind(kp_unwinder *unwinder, kp_memory *memory, const ucontext_t *context,
