@@ -104,6 +104,7 @@ def run(*command, env=None):
     """Run a command that must succeed, without the variables that would select this checkout."""
     removed = ("KPROF_ENGINE", "PYTHONPATH")
     inherited = {name: value for name, value in os.environ.items() if name not in removed}
+    inherited["PIP_COMPILE"] = "0"  # most installed modules are never imported
     done = subprocess.run(command, env=inherited | (env or {}), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done

@@ -23,12 +23,16 @@ BLOCKS = [
     and not (manual.is_synopsis(block) or ELSEWHERE.search(block))
 ]
 PROGRAM = """
+import time
 import numpy as np
 import kprof
 
 for _ in range(3):
     with kprof.region("step"), kprof.kernel("solve"):
         np.ones(1000)
+end = time.process_time() + 0.08
+while time.process_time() < end:  # so that there are samples
+    pass
 """
 # On a busy machine, a comparison of times may find a regression: that is an answer, and no fault.
 PRELUDE = """
