@@ -50,7 +50,9 @@ def test_contiguous_and_strided_calls_are_told_apart_in_one_row():
         "array(float64, 1d, C), omitted(default=0)": known(3),
         "array(float64, 1d, A), omitted(default=0)": known(2),
     }
-    assert sum(each["compile_ns"] for each in row["signatures"]) == row["compile_ns"]
+    # With an omitted argument, numba may enter its compiler at each call and find nothing to do.
+    idle_ns = sum(each["total_ns"] for each in result["compilations"] if each["types"] is None)
+    assert sum(each["compile_ns"] for each in row["signatures"]) + idle_ns == row["compile_ns"]
     if engine.NAME == "c":
         assert sum(each["total_ns"] for each in row["signatures"]) == row["total_ns"]
     assert [change for each in compilations(result, "first") for change in each["changes"]] == [
