@@ -82,7 +82,8 @@ def test_a_forked_child_ignores_the_ends_of_inherited_spans(record_script):
 
 def test_forking_while_other_threads_emit(record_script):
     result = record_script("""
-        import os, sys, threading, kprof
+        import os, sys, threading, warnings, kprof
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # from Python 3.12, and it is true
         sys.setswitchinterval(0.0005)  # or the main thread waits long for each turn
         done = False
 
