@@ -70,7 +70,10 @@ def hook(
     def hooked(self: object, /, *args: Any, **kwargs: Any) -> Any:
         span = None
         if state.recording or state.listening:
-            span = spans[id(self)] if id(self) in spans else find_span(self, *args)
+            # Another thread may remove the entry at any moment, so it is read only once.
+            span = spans.get(id(self))
+            if span is None and id(self) not in spans:
+                span = find_span(self, *args)
         if span is None or _needs_no_span(span):
             return method(self, *args, **kwargs)
         owner = next(owners)
