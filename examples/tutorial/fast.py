@@ -1,34 +1,21 @@
-"""Heat spreading over a plate, after following kprof's output. See docs/start/tutorial.md."""
+"""slow.py, after following three of kprof's findings. See docs/start/tutorial.md."""
+
+import sys
 
 import numba
 import numpy as np
 
-import kprof
+
+@numba.njit(cache=True, error_model="numpy", fastmath=True)
+def energy(x, y, mass):
+    total = 0.0
+    for i in range(len(mass)):
+        for j in range(i):
+            dx, dy = x[i] - x[j], y[i] - y[j]
+            total -= mass[i] * mass[j] * (1.0 / np.sqrt(dx * dx + dy * dy + 0.0001))
+    return total
 
 
-@numba.njit(cache=True)
-def diffuse(u, new):
-    for i in range(1, u.shape[0] - 1):
-        for j in range(1, u.shape[1] - 1):
-            new[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
-
-
-def hot_cells(u):
-    return np.count_nonzero(u > 0.5)
-
-
-def main():
-    u = np.zeros((500, 500))
-    u[200:300, 200:300] = 1
-    spare, history = u.copy(), []
-    with kprof.region("simulate"):
-        for step in range(1000):
-            diffuse(u, spare)
-            u, spare = spare, u
-            if step % 10 == 0:
-                history.append(hot_cells(u))
-    print(f"{history[-1]} hot cells, peak {u.max():.6f}")
-
-
-if __name__ == "__main__":
-    main()
+stars = int(sys.argv[1]) if len(sys.argv) > 1 else 3000
+x, y, mass = np.random.default_rng(0).random((3, stars))
+print(f"energy {energy(x, y, mass):.6e}")

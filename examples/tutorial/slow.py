@@ -1,31 +1,19 @@
-"""Heat spreading over a plate, written in the most obvious way. See docs/start/tutorial.md."""
+"""The potential energy of a cluster of stars: `slow.py [STARS]`. See docs/start/tutorial.md."""
+
+import sys
 
 import numpy as np
 
-import kprof
+
+def energy(x, y, mass):
+    total = 0.0
+    for i in range(len(mass)):
+        for j in range(i):
+            dx, dy = x[i] - x[j], y[i] - y[j]
+            total -= mass[i] * mass[j] * (dx * dx + dy * dy + 1e-4) ** -0.5
+    return total
 
 
-def diffuse(u):
-    new = u.copy()
-    new[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-    return new
-
-
-def hot_cells(u):
-    return sum(1 for value in u.flat if value > 0.5)
-
-
-def main():
-    u = np.zeros((500, 500))
-    u[200:300, 200:300] = 1
-    history = []
-    with kprof.region("simulate"):
-        for step in range(1000):
-            u = diffuse(u)
-            if step % 10 == 0:
-                history.append(hot_cells(u))
-    print(f"{history[-1]} hot cells, peak {u.max():.6f}")
-
-
-if __name__ == "__main__":
-    main()
+stars = int(sys.argv[1]) if len(sys.argv) > 1 else 3000
+x, y, mass = np.random.default_rng(0).random((3, stars))
+print(f"energy {energy(x, y, mass):.6e}")

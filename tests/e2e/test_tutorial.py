@@ -1,19 +1,43 @@
-import shutil
+from pathlib import Path
 
 import pytest
 
-from support.helpers import REPOSITORY, Result
+from support.helpers import REPOSITORY, Result, c_engine_only
+
+EXAMPLES = REPOSITORY / "examples/tutorial"
+
+
+def replace_line(text, number, new):
+    lines = text.split("\n")
+    old = lines[number - 1]
+    lines[number - 1] = old.removesuffix(old.lstrip()) + new
+    return "\n".join(lines)
 
 
 @pytest.mark.slow
-def test_the_tutorials_findings_lead_to_a_program_with_the_same_answer(cli):
-    shutil.copytree(REPOSITORY / "examples/tutorial", ".", dirs_exist_ok=True)
-    slow = cli("run", "--memory", "slow.py")
-    assert "slow.py:15  return sum(1 for value in u.flat" in slow.stderr
-    assert "slow.py:10  new[1:-1, 1:-1] =" in slow.stderr
-    assert "allocation-churn" in slow.stderr
-    fast = cli("run", "--memory", "fast.py")
-    assert (fast.returncode, fast.stdout) == (0, slow.stdout) and "hot cells" in fast.stdout
-    before, after = (Result(name).row("simulate") for name in ("slow.kprof", "fast.kprof"))
-    assert after["allocated_bytes"] * 100 < before["allocated_bytes"]
-    assert Result("fast.kprof").row("diffuse")["allocated_bytes"] == 0
+@c_engine_only
+def test_pasting_the_tutorials_suggestions_gives_the_fast_program_with_the_same_answer(cli):
+    def run(text, stars):
+        Path("stars.py").write_text(text)
+        done = cli("run", "--force", "stars.py", stars)
+        assert done.returncode == 0
+        findings = Result("stars.kprof")["findings"]
+        return done.stdout, [finding for finding in findings if finding["suggestion"]]
+
+    text = (EXAMPLES / "slow.py").read_text()
+    answer, (finding,) = run(text, 1500)
+    assert (finding["code"], finding["line"]) == ("python-loop", 10)
+    new_import, decorator, _ = finding["suggestion"].split("\n")
+    text = text.replace("import numpy", f"{new_import}\nimport numpy")
+    text = text.replace("def energy", f"{decorator}\ndef energy")
+
+    _, (finding,) = run(text, 12_000)
+    assert finding["code"] == "slow-math"
+    text = replace_line(text, finding["line"], finding["suggestion"])
+
+    _, (finding,) = run(text, 24_000)
+    assert finding["code"] == "not-vectorised"
+    text = text.replace(decorator, finding["suggestion"].split("\n")[0])
+
+    assert text.split("\n")[1:] == (EXAMPLES / "fast.py").read_text().split("\n")[1:]
+    assert run(text, 1500) == (answer, [])
