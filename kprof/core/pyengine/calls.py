@@ -70,10 +70,9 @@ def hook(
     def hooked(self: object, /, *args: Any, **kwargs: Any) -> Any:
         span = None
         if state.recording or state.listening:
-            # Another thread may remove the entry at any moment, so it is read only once.
-            span = spans.get(id(self))
-            if span is None and id(self) not in spans:
-                span = find_span(self, *args)
+            # Another thread may add or remove the entry at any moment, so it is read only once.
+            known = spans.get(id(self), False)
+            span = find_span(self, *args) if isinstance(known, bool) else known
         if span is None or _needs_no_span(span):
             return method(self, *args, **kwargs)
         owner = next(owners)
