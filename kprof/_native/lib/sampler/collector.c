@@ -72,6 +72,9 @@ static bool keep_handler(void) {
 /* Gives the calling thread an empty table of file descriptors. The program then cannot close the
  * collector's files, and gets the same descriptor numbers as it would without kprof. */
 static bool separate_descriptors(void) {
+#ifdef __SANITIZE_THREAD__
+    return false; /* the sanitizer would take two files with the same number for one */
+#endif
     if (syscall(SYSCALL_CLOSE_RANGE, 0, ~0u, CLOSE_RANGE_UNSHARE_FLAG) == 0) return true;
     if (unshare(CLONE_FILES) != 0) return false; /* before Linux 5.9 */
     long limit = sysconf(_SC_OPEN_MAX);
