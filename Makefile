@@ -29,7 +29,7 @@ test: $(VENV)/test.stamp
 	done
 
 test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(VENV)/frameworks.stamp
-	$(BIN)/python -m pytest -q -n auto -m slow
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
 
 # The sampler reads the interpreter's frames, whose layout differs in every version of Python. This
 # is for a version that gets no other tests: make test-sampler PYTHON=python3.12 VENV=.venv312

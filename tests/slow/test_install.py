@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import zipfile
 from pathlib import Path
@@ -121,8 +122,22 @@ def source():
     git = ["git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
         run(*git, *step)
-    run(sys.executable, "-m", "venv", "env")
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
     return Path("source").resolve()
+
+
+def install(*arguments, env=None):
+    run(sys.executable, "-m", "pip", "--python", "env", "install", *arguments, env=env)
+
+
+def install_without_dependencies(requirement, env=None):
+    """Install kprof alone, and borrow the tests' own NumPy and so on, which saves half a minute.
+
+    Python reads no .pth files in a borrowed folder, so this checkout's kprof stays out of sight.
+    """
+    install("--no-deps", requirement, env=env)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": "env"}))
+    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
 
 
 def tracked(source):
@@ -172,17 +187,32 @@ def check_the_hottest_line_in_quantecons_compiled_code():
     assert ELIMINATION in hottest_line("--recompile", env=ordinary)
 
 
-def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engine(source):
-    """This is one test, since building its environment takes most of the time."""
-    run("env/bin/pip", "install", "build", "quantecon", "scikit-learn", "pandas")
+def build_the_sdist_and_a_wheel_from_it(source):
+    """Check that both have all the files that they should and no others. Return the wheel."""
+    for name in GENERATED_FILES:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
     run("env/bin/python", "-m", "build", "--outdir", "dist", source)
+
+    (sdist,) = Path("dist").glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        contents = {member.name.partition("/")[2] for member in archive if member.isfile()}
+    metadata = {"PKG-INFO", "setup.cfg", *(n for n in contents if n.startswith("kprof.egg-info/"))}
+    assert contents - metadata == {name for name in tracked(source) if not name.startswith(".")}
+
     (wheel,) = Path("dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         contents = {name for name in archive.namelist() if ".dist-info/" not in name}
     built = {name for name in contents if name.endswith(".so")}
     wanted = {name for name in tracked(source) if re.match(r"_?kprof(?!.*\.[ch]$)", name)}
     assert (contents - built, len(built)) == (wanted, 3)
-    run("env/bin/pip", "install", wheel)
+    return wheel
+
+
+def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engine(source):
+    """This is one test, since building its environment takes most of the time."""
+    install("build", "quantecon", "scikit-learn", "pandas")
+    install(build_the_sdist_and_a_wheel_from_it(source))
     shutil.rmtree(source)
 
     done, summary = profile(QUANTECON)
@@ -207,27 +237,8 @@ def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engi
     check_the_hottest_line_in_quantecons_compiled_code()
 
 
-def test_the_sdist_has_the_whole_tree_and_no_generated_files_and_installs_the_c_engine(source):
-    wanted = {name for name in tracked(source) if not name.startswith(".")}
-    for name in GENERATED_FILES:
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        (source / name).touch()
-    run("env/bin/pip", "install", "build")
-    run("env/bin/python", "-m", "build", "--sdist", "--outdir", "dist", source)
-    shutil.rmtree(source)
-    (sdist,) = Path("dist").iterdir()
-    with tarfile.open(sdist) as archive:
-        contents = {member.name.partition("/")[2] for member in archive if member.isfile()}
-    metadata = {"PKG-INFO", "setup.cfg", *(n for n in contents if n.startswith("kprof.egg-info/"))}
-    assert contents - metadata == wanted
-
-    run("env/bin/pip", "install", sdist)
-    _, summary = profile(NUMBA)
-    assert (calls(summary, "for"), summary["meta"]["processes"][0]["engine"]) == ({"f": 2}, "c")
-
-
 def test_a_git_url_installs_the_c_engine(source):
-    run("env/bin/pip", "install", f"git+{source.as_uri()}")
+    install_without_dependencies(f"git+{source.as_uri()}")
     shutil.rmtree(source)
     done, summary = profile(NUMBA)
     assert (calls(summary, "for"), summary["meta"]["processes"][0]["engine"]) == ({"f": 2}, "c")
@@ -235,7 +246,7 @@ def test_a_git_url_installs_the_c_engine(source):
 
 
 def test_without_a_compiler_it_installs_and_says_so_once(source):
-    run("env/bin/pip", "install", source, env={"CC": "/no/such/compiler"})
+    install_without_dependencies(source, env={"CC": "/no/such/compiler"})
     done, summary = profile(NUMBA)
     assert calls(summary, "for") == {"f": 2}
     assert done.stderr.count("slower Python engine, as the C engine was not built") == 1
