@@ -10,9 +10,14 @@ Each folder in corpus/ has programs and a cases.toml, with a table for each prog
     tolerance     how far the printed result may move, relatively; the default is 1e-6
 
 The rules were tuned on development/. The programs in held_out/ were written afterwards, without
-sight of the rules. `python -m benchmarks.advice [NAME...]` prints the details of each program.
+sight of the rules.
+
+`python -m benchmarks.advice [HALF | PROGRAM]...` prints the details of each program, and the totals
+of each half that it ran whole. Without arguments it runs both halves.
 """
 
+import argparse
+import ast
 import json
 import math
 import os
@@ -87,13 +92,30 @@ class Program:
         loops = [
             loop
             for loop in summary["compiled_loops"]
-            if any(self.has_on_line(number, text) for number in [loop["line"], *loop["lines"]])
+            if any(self.has_on_line(number, text) for number in self._lines_of(loop))
         ]
         hottest = max(loops, key=lambda loop: loop["self_ns"], default=None)
         return hottest and ("vector" if hottest["vector"] else "scalar")
 
+    def _lines_of(self, loop):
+        """Return a loop's lines in the source, sampled or not, and those sampled in its callees."""
+        numbers = {loop["line"], *loop["lines"]}
+        for node in ast.walk(ast.parse(self.text)):
+            if isinstance(node, ast.For | ast.While) and node.lineno == loop["line"]:
+                numbers.update(_own_lines(node))
+        return numbers
+
     def wrong_verdicts(self, summary, expected):
         return [text for text, right in expected.items() if self.verdict(summary, text) != right]
+
+
+def _own_lines(loop):
+    """Return the numbers of a loop's lines, without those of the loops inside it."""
+    numbers = set(range(loop.lineno, loop.end_lineno + 1))
+    for inner in ast.walk(loop):
+        if inner is not loop and isinstance(inner, ast.For | ast.While):
+            numbers -= set(range(inner.lineno, inner.end_lineno + 1))
+    return numbers
 
 
 def edited(text, edits):
@@ -151,6 +173,8 @@ def _tally(measure, failures, total, goal, min_share):
 
 
 def results(half, outcomes):
+    if not outcomes:
+        return
     slow = [outcome for outcome in outcomes if outcome.is_right is not None]
     prefix = half.replace("_", "-") + " programs:"
     failures = [each.name for each in slow if not each.is_right]
@@ -194,12 +218,24 @@ def _describe(outcome):
     return f"{text} then {outcome.false_findings}; wrong verdicts {outcome.wrong_verdicts}"
 
 
-if __name__ == "__main__":
+def main():
+    programs = [name for half in HALVES for name, _, _ in cases(half)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.advice")
+    parser.add_argument("names", nargs="*", metavar="HALF | PROGRAM", help=" or ".join(HALVES))
+    names = parser.parse_args().names or HALVES
+    if unknown := set(names) - {*HALVES, *programs}:
+        choices = ", ".join([*HALVES, *programs])
+        parser.error(f"no half or program is named {unknown.pop()}; choose from {choices}")
     for half in HALVES:
         outcomes = []
         for case in cases(half):
-            if not sys.argv[1:] or case[0] in sys.argv[1:]:
+            if half in names or case[0] in names:
                 outcomes.append(try_program(*case))
                 print(_describe(outcomes[-1]), flush=True)
-        if not sys.argv[1:]:
-            print(*results(half, outcomes), sep="\n")
+        if half in names:
+            for result in results(half, outcomes):
+                print(result)
+
+
+if __name__ == "__main__":
+    main()
