@@ -34,6 +34,12 @@ def short_path(file: str) -> str:
     return name
 
 
+def location_text(file: str | None, line: int | None) -> str:
+    """Return a source location as "file.py:12", without the parts that are unknown."""
+    path = short_path(file or "")
+    return f"{path}:{line}" if line else path
+
+
 def _is_safe(char: str) -> bool:
     """Whether a character is safe to print. Category Zs is the spaces, such as no-break space."""
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"

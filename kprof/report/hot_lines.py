@@ -18,8 +18,9 @@ from kprof.analysis.schema import (
     SummaryData,
 )
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.report import overview
-from kprof.report.phrases import comma_separated, location_text
+from kprof.report.phrases import comma_separated
 
 #: The default number of lines in a table of the hottest lines.
 TOP_LINES = 5

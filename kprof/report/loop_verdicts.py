@@ -1,8 +1,9 @@
 """Saying in words whether a compiled loop ran vector or scalar code, for every view of lines."""
 
 from kprof.analysis.schema import CompiledLoop, SummaryData
+from kprof.common.text import location_text
 from kprof.report.hot_lines import HotSpot, details_text
-from kprof.report.phrases import comma_separated, location_text
+from kprof.report.phrases import comma_separated
 
 _MAX_REASONS = 2
 _MIN_MIXED_SHARE = 0.2  # of a loop's time, for its other version to be mentioned

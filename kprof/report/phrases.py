@@ -15,7 +15,7 @@ from kprof.analysis.schema import (
     SummaryData,
 )
 from kprof.common import units
-from kprof.common.text import short_path
+from kprof.common.text import location_text
 
 #: The terminal colour for each kind of row or event.
 COLOURS = {
@@ -102,12 +102,6 @@ def rates_text(row: Row) -> str:
 
 def exit_status_text(status: int) -> str:
     return f"exit status {status}" if status >= 0 else f"ended by signal {-status}"
-
-
-def location_text(file: str | None, line: int | None) -> str:
-    """Return a source location as "file.py:12", without the parts that are unknown."""
-    path = short_path(file or "")
-    return f"{path}:{line}" if line else path
 
 
 def finding_text(finding: Finding) -> str:

@@ -1,6 +1,6 @@
-"""The finding `short-of-cores`: threads were ready to run, and had to wait for a core.
+"""The cores that a run had, and `short-of-cores`: threads were ready, and had to wait for one.
 
-It says which of four causes applied, and what to set. This module does not import NumPy.
+The finding says which of four causes applied, and what to set. This module does not import NumPy.
 """
 
 from collections.abc import Iterator, Sequence
@@ -148,11 +148,30 @@ def advise(summary: SummaryData, processes: Sequence[Process], run_ns: int) -> I
     )
 
 
+def cores_for_each_process(summary: SummaryData, processes: Sequence[Process]) -> int:
+    """Return how many cores a process could have to itself, or 1 if that is unknown."""
+    if not (usage := next(filter(None, (process.header.usage for process in processes)), None)):
+        return 1
+    cores = _affinity_cores([usage])
+    if usage.quota_millicores:
+        cores = min(cores, usage.quota_millicores // 1000)
+    infos = summary["meta"]["processes"]
+    host_cpu_ns = sum(info["cpu_ns"] or 0 for info in infos if info["host"] == infos[0]["host"])
+    busy_processes = round(host_cpu_ns / max(summary["wall_ns"], 1)) if len(infos) > 1 else 1
+    return max(min(cores, usage.machine_cores // max(busy_processes, 1)), 1)
+
+
+def _affinity_cores(usages: Sequence[Usage]) -> int:
+    """Return the number of cores in the union of some affinity masks, or else the machine's."""
+    affinity = 0
+    for usage in usages:
+        affinity |= usage.affinity
+    return affinity.bit_count() or max(1, *(usage.machine_cores for usage in usages))
+
+
 def _concurrency(measured: Sequence[_Measured]) -> int:
     """Return the largest number of processes that competed for cores at the same time."""
-    return peak_overlap(
-        (info["start_ns"], info["start_ns"] + info["wall_ns"]) for info, _ in _competing(measured)
-    )
+    return peak_overlap(each.info for each in _competing(measured))
 
 
 def _competing(measured: Sequence[_Measured]) -> list[_Measured]:
@@ -196,17 +215,13 @@ def _shortage(measured: Sequence[_Measured], loop: Row | None, delay_ns: int) ->
     threads = round(weighted_threads / sum(usage.wait_ns for usage in usages))
     if loop:  # its team may have been busy for only a part of the run
         threads = max(threads, _team_size(loop))
-    affinity = 0
-    for usage in usages:
-        affinity |= usage.affinity
-    machine_cores = max(usage.machine_cores for usage in usages)
     throttled = max(usages, key=lambda usage: usage.throttled_ns)
     is_throttled = throttled.throttled_ns > _MIN_THROTTLED_SHARE * delay_ns
     return _Shortage(
         processes=_concurrency(measured),
         threads=max(threads, 1),
-        cores=affinity.bit_count() or max(machine_cores, 1),
-        machine_cores=machine_cores,
+        cores=_affinity_cores(usages),
+        machine_cores=max(usage.machine_cores for usage in usages),
         quota_cores=(throttled.quota_millicores / 1000 or None) if is_throttled else None,
         running_share=cpu_ns / (cpu_ns + wait_ns),
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kprof.analysis.findings.savings import row_finding, row_wall_ns
+from kprof.analysis.findings.savings import row_finding, row_wall_ns, working_ns
 from kprof.analysis.schema import Finding, Row, SummaryData, loop_work_ns
 from kprof.analysis.sparse import nonzero
 from kprof.common.units import duration, percent, plural
@@ -16,7 +16,7 @@ _MIN_IMBALANCE_SHARE_OF_LOOP = 0.05  # of the elapsed time
 _MIN_LAUNCHES = 10  # the first launch also starts the pool's threads
 _MIN_LAUNCH_NS = _MS
 _MIN_LAUNCH_SHARE = 1 / 3  # of the elapsed time
-_MIN_LAUNCH_SHARE_OF_PROGRAM = 0.05  # see `_program_ns`
+_MIN_LAUNCH_SHARE_OF_PROGRAM = 0.05  # see `working_ns`
 _SLOW_LAUNCH_NS = 200_000  # with free cores, a launch takes far less
 
 
@@ -48,7 +48,7 @@ def imbalance(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
 
 def launch_heavy(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
     """Yield a finding for each loop that spent much of its time starting and joining workers."""
-    program_ns = _program_ns(summary)
+    program_ns = working_ns(summary)
     for row in rows:
         launch_ns, calls = row["launch_ns"] or 0, row["calls"]
         if calls < _MIN_LAUNCHES or launch_ns <= _MIN_LAUNCH_SHARE * row["total_ns"]:
@@ -69,18 +69,6 @@ def launch_heavy(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
         )
         data = {"launch_ns": launch_ns, "calls": calls, "serial_ns": serial_ns}
         yield row_finding("launch-heavy", "warning", row, message, saving_ns, **data)
-
-
-def _program_ns(summary: SummaryData) -> int:
-    """Return the wall time without compilation and imports, which a longer run would not repeat."""
-    compilations = (row for row in summary["rows"] if row["kind"] == "compile")
-    start_up_ns = sum(row_wall_ns(summary, row, row["self_ns"]) for row in compilations)
-    if (sampling := summary["sampling"]) and sampling["import_ns"]:
-        # Imports are sampled as CPU time, and take longer than that on busy cores.
-        own_ns = sampling["lines_ns"] + sampling["waiting_ns"]
-        import_share = sampling["import_ns"] / (sampling["import_ns"] + own_ns)
-        start_up_ns += round(summary["untracked_ns"] * import_share)
-    return max(summary["wall_ns"] - start_up_ns, 0)
 
 
 def _describe_cause(summary: SummaryData, row: Row, each_ns: float) -> str:

@@ -7,8 +7,10 @@ threads of a process ran a row at the same time, and that processes did so while
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kprof.analysis.schema import Finding, Row, SummaryData, finding
+from kprof.analysis.schema import Finding, ProcessInfo, Row, SummaryData, finding, finding_order
 from kprof.analysis.sparse import nonzero
+
+_MAX_FINDINGS_PER_CODE = 3
 
 
 def row_finding(
@@ -19,6 +21,36 @@ def row_finding(
     return finding(
         code, severity, row["name"], message, file=file, line=line, saving_ns=saving_ns, **data
     )
+
+
+def largest_of_each(checks: Iterable[Iterable[Finding]]) -> list[Finding]:
+    """Return the few findings of each check that save the most."""
+    ranked = (sorted(check, key=finding_order) for check in checks)
+    return [result for results in ranked for result in results[:_MAX_FINDINGS_PER_CODE]]
+
+
+def working_ns(summary: SummaryData) -> int:
+    """Return the wall time without pauses, compilation and imports.
+
+    The last two do not grow with the problem, so they must not hide a cause in a short trial run.
+    """
+    compilations = (row for row in summary["rows"] if row["kind"] == "compile")
+    start_up_ns = sum(row_wall_ns(summary, row, row["self_ns"]) for row in compilations)
+    if (sampling := summary["sampling"]) and sampling["import_ns"]:
+        # Imports are sampled as CPU time, and take longer than that on busy cores.
+        summed_ns = sampling["import_ns"] / running_share(summary)
+        equal_weights = dict.fromkeys(range(len(summary["meta"]["processes"])), 1)
+        import_ns = processes_wall_ns(summary, equal_weights, summed_ns)
+        start_up_ns += min(import_ns, summary["untracked_ns"])
+    return max(summary["wall_ns"] - summary["paused_ns"] - start_up_ns, 0)
+
+
+def running_share(summary: SummaryData) -> float:
+    """Return the share of the time in which a thread that wanted a core had one; 1 if unknown."""
+    processes = summary["meta"]["processes"]
+    cpu_ns = sum(process["cpu_ns"] or 0 for process in processes)
+    wait_ns = sum(process["cpu_wait_ns"] or 0 for process in processes)
+    return cpu_ns / (cpu_ns + wait_ns) if cpu_ns else 1
 
 
 def row_wall_ns(summary: SummaryData, row: Row, summed_ns: float) -> int:
@@ -40,13 +72,21 @@ def processes_wall_ns(summary: SummaryData, weights: Mapping[int, int], summed_n
     if involved:
         total = sum(weight for _, weight in involved)
         largest_share = max(weight for _, weight in involved) / total
-        intervals = [(p["start_ns"], p["start_ns"] + p["wall_ns"]) for p, _ in involved]
-        summed_ns *= max(largest_share, 1 / peak_overlap(intervals))
+        summed_ns *= wall_share(largest_share, peak_overlap(process for process, _ in involved))
     return min(round(summed_ns), summary["wall_ns"])
 
 
-def peak_overlap(intervals: Iterable[tuple[int, int]]) -> int:
-    """Return the largest number of (start, end) intervals that cover one moment, or at least 1."""
+def wall_share(largest_share: float, concurrent_processes: int) -> float:
+    """Return how much of a time that is summed over processes is wall time.
+
+    `largest_share` is the part of that time in the process that has the most of it.
+    """
+    return max(largest_share, 1 / concurrent_processes)
+
+
+def peak_overlap(processes: Iterable[ProcessInfo]) -> int:
+    """Return the largest number of these processes that ran at one moment, or at least 1."""
+    intervals = ((each["start_ns"], each["start_ns"] + each["wall_ns"]) for each in processes)
     changes = sorted(change for start, end in intervals for change in ((start, 1), (end, -1)))
     count, peak = 0, 1
     for _, step in changes:

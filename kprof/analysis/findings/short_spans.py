@@ -6,7 +6,7 @@ The remedy depends on what made the span. docs/reference/summary.md lists the th
 import enum
 from collections.abc import Iterator, Mapping
 
-from kprof.analysis.findings.savings import row_finding, row_wall_ns
+from kprof.analysis.findings.savings import row_finding, row_wall_ns, working_ns
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
 from kprof.common.units import duration
@@ -16,7 +16,7 @@ _MIN_OVERHEAD_NS = 10**6
 _MIN_OVERHEAD_SHARE = 0.05  # of the time in spans
 _MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as its source
 _MIN_TINY_CALLS = 1000
-_MIN_TINY_SHARE = 0.02  # of the wall time without compilation
+_MIN_TINY_SHARE = 0.02  # of the wall time without compilation and imports
 _TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
 # The most that a call costs its compiled caller, once it is no longer inlined and vectorised.
 _MAX_LOST_INLINING_NS = 200
@@ -110,7 +110,7 @@ def tiny_kernels(
     summary: SummaryData, rows: list[Row], origins: Mapping[RowKey, int]
 ) -> Iterator[Finding]:
     """Yield a finding for each kernel that is called often and does very little each time."""
-    compile_ns = sum(row["self_ns"] for row in summary["rows"] if row["kind"] == "compile")
+    min_saving_ns = _MIN_TINY_SHARE * working_ns(summary)
     for row in rows:
         median_ns = row["p50_ns"] or 0
         if row["device_ns"] is not None:  # then the host's time covers only the launch
@@ -122,7 +122,7 @@ def tiny_kernels(
         if maker is _Maker.COMPILED_ANNOTATION:
             cost_ns += min(_self_ns_of_callers(summary, row), row["calls"] * _MAX_LOST_INLINING_NS)
         saving_ns = row_wall_ns(summary, row, cost_ns)
-        if saving_ns < _MIN_TINY_SHARE * (summary["wall_ns"] - compile_ns):
+        if saving_ns < min_saving_ns:
             continue
         message = (
             f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, and half '

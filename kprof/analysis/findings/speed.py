@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from kprof.analysis.findings import compilation, loops, short_spans
-from kprof.analysis.findings.savings import row_finding
+from kprof.analysis.findings.savings import largest_of_each, row_finding
 from kprof.analysis.findings.transfers import implicit_copies, repeated_copies
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
 from kprof.common.units import duration
 from kprof.tracefile.layout import OVERFLOW_NAME
-
-_MAX_FINDINGS_PER_CODE = 3
 
 
 def advise(summary: SummaryData, origins: Mapping[RowKey, int]) -> list[Finding]:
@@ -32,8 +30,7 @@ def advise(summary: SummaryData, origins: Mapping[RowKey, int]) -> list[Finding]
         compilation.unused_compile(summary),
         short_spans.tiny_kernels(summary, rows, origins),
     ]
-    ranked = (sorted(check, key=lambda item: -(item["saving_ns"] or 0)) for check in checks)
-    return [result for results in ranked for result in results[:_MAX_FINDINGS_PER_CODE]]
+    return largest_of_each(checks)
 
 
 def _launch_only(summary: SummaryData) -> Iterator[Finding]:

@@ -167,5 +167,5 @@ def _advice_on_code(summary: SummaryData, run: Run, lines: LineAggregator) -> li
     from kprof.analysis.findings import code  # a trace without samples does not need it
 
     hot_code = code.HotCode(summary, lines.source_text, lines.busiest_process_ns)
-    core_count = code.cores_for_each_process(summary, run.processes)
+    core_count = cores.cores_for_each_process(summary, run.processes)
     return code.advise(hot_code, core_count, lines.hot_loops())

@@ -12,10 +12,11 @@ from kprof.analysis.columns import Column, Unit
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.schema import Row
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.live.views.view import View
 from kprof.report import compilations, tables
 from kprof.report.canvas import Canvas
-from kprof.report.phrases import COLOURS, comma_separated, location_text, row_title
+from kprof.report.phrases import COLOURS, comma_separated, row_title
 from kprof.report.text.table import value_width
 
 _DEFAULT_SORTS = ("total", "last second", "calls", "mean", "name")

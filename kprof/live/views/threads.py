@@ -3,10 +3,11 @@
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.analysis.live.threads import Activity, OpenSpan
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.live.views.view import View
 from kprof.report import usage
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
-from kprof.report.phrases import COLOURS, comma_separated, location_text
+from kprof.report.phrases import COLOURS, comma_separated
 from kprof.report.text.events import process_prefixes
 from kprof.tracefile.layout import category_name
 

@@ -5,6 +5,7 @@ from typing import Any
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
+from kprof.common.text import location_text
 from kprof.report import compilations, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
@@ -13,7 +14,6 @@ from kprof.report.phrases import (
     command_text,
     exit_status_text,
     finding_text,
-    location_text,
     loop_split_text,
     memory_text,
     sample_title,

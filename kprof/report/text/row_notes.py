@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from kprof.analysis.schema import KERNEL_KINDS, Row
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.report import overview
-from kprof.report.phrases import comma_separated, location_text, loop_split_text, rates_text
+from kprof.report.phrases import comma_separated, loop_split_text, rates_text
 
 _MAX_LISTED_WORKERS = 4  # for a loop with more, only the range of their busy times is shown
 

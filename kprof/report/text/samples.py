@@ -4,8 +4,9 @@ from rich.cells import cell_len
 
 from kprof.analysis.schema import SampledFunction, SampleGroup
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.report.canvas import Canvas
-from kprof.report.phrases import COLOURS, comma_separated, location_text, sample_title
+from kprof.report.phrases import COLOURS, comma_separated, sample_title
 
 #: A function is omitted below this share of its group, and a group below this share of the longest.
 _MIN_SHARE = 0.02

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 from kprof.analysis.schema import CompiledLoop, Function, Line, SummaryData
 from kprof.common import units
-from kprof.common.text import short_path
+from kprof.common.text import location_text, short_path
 from kprof.report import hot_lines, loop_verdicts
 from kprof.report.canvas import TAB_WIDTH, Canvas, split_cells
-from kprof.report.phrases import comma_separated, location_text, scope_sentences
+from kprof.report.phrases import comma_separated, scope_sentences
 
 #: The lines of each source file in a trace, without their line endings, by the file's path.
 Sources: TypeAlias = Mapping[str, Sequence[str]]

@@ -17,7 +17,8 @@ from support.pages import read_page
 
 SECOND = 1000 * MS
 IMPORTS = "import math, random, numba, numpy as np; from numba import njit, prange\n"
-META = {"processes": [{"start_ns": 0, "wall_ns": SECOND}] * 8}
+META = {"processes": [{"start_ns": 0, "wall_ns": SECOND, "cpu_ns": 0, "cpu_wait_ns": 0}] * 8}
+RUN = {"meta": META, "sampling": None, "paused_ns": 0}
 UMATH = f"{SITE_PACKAGES}/numpy/_core/_multiarray_umath.cpython-311-x86_64-linux-gnu.so"
 
 
@@ -53,7 +54,8 @@ def findings(source, times, compiled=False, rows=(), cores=4, other_ns=0, busies
     if other_ns:
         lines.append(lines[0] | {"file": "other.py", "self_ns": other_ns, "native": [], "rows": []})
     lines.sort(key=lambda line: -line["self_ns"])
-    summary = {"lines": lines, "rows": list(rows), "wall_ns": 1000 * SECOND, "meta": META}
+    summary = {"lines": lines, "rows": list(rows), **RUN}
+    summary["wall_ns"] = sum(line["self_ns"] for line in lines)
     sources = {"/app/sim.py": text}
     return advise(HotCode(summary, lambda path: sources.get(path, ""), busiest or {}), cores)
 
@@ -305,7 +307,7 @@ def test_no_parallel_loop_is_advised_where_it_would_not_help():
 def test_source_that_cannot_be_analysed_has_no_hot_statement(text):
     line = {"file": "a.py", "line": 1, "compiled": False, "self_ns": SECOND, "total_ns": SECOND}
     line |= {"waiting_ns": 0, "samples": 250, "native": [], "rows": [], "function": "f"}
-    summary = {"lines": [line], "rows": [], "wall_ns": SECOND, "meta": META}
+    summary = {"lines": [line], "rows": [], "wall_ns": SECOND, **RUN}
     assert advise(HotCode(summary, lambda path: text, {}), 2) == []
 
 

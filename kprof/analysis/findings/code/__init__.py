@@ -10,13 +10,11 @@ from kprof.analysis.findings.code.not_vectorised import not_vectorised
 from kprof.analysis.findings.code.python_loops import python_loops
 from kprof.analysis.findings.code.slow_math import slow_math
 from kprof.analysis.findings.code.strided import strided
+from kprof.analysis.findings.savings import largest_of_each
 from kprof.analysis.lines.hot_loops import HotLoop, LoopKey
-from kprof.analysis.schema import Finding, SummaryData, finding_order
-from kprof.tracefile.read.run import Process
+from kprof.analysis.schema import Finding
 
-__all__ = ["HotCode", "advise", "cores_for_each_process"]
-
-_MAX_FINDINGS_PER_CODE = 3
+__all__ = ["HotCode", "advise"]
 
 
 def advise(
@@ -35,19 +33,4 @@ def advise(
         python_loops(code),
         not_parallel(code, cores),
     ]
-    ranked = (sorted(check, key=finding_order) for check in checks)
-    return [result for results in ranked for result in results[:_MAX_FINDINGS_PER_CODE]]
-
-
-def cores_for_each_process(summary: SummaryData, processes: Sequence[Process]) -> int:
-    """Return how many cores a process could have to itself, or 1 if that is unknown."""
-    usages = [process.header.usage for process in processes]
-    if not (usage := next(filter(None, usages), None)):
-        return 1
-    cores = usage.affinity.bit_count() or usage.machine_cores
-    if usage.quota_millicores:
-        cores = min(cores, usage.quota_millicores // 1000)
-    infos = summary["meta"]["processes"]
-    host_cpu_ns = sum(info["cpu_ns"] or 0 for info in infos if info["host"] == infos[0]["host"])
-    busy_processes = round(host_cpu_ns / max(summary["wall_ns"], 1)) if len(infos) > 1 else 1
-    return max(min(cores, usage.machine_cores // max(busy_processes, 1)), 1)
+    return largest_of_each(checks)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
 from kprof.analysis.findings.code.syntax import SourceTree, header, names_in
 from kprof.analysis.schema import Finding, Line, finding
+from kprof.common.text import location_text
 from kprof.common.units import duration, percent
 
 _MIN_SHARE = 0.25  # of a function's time, or of a line's for it to count as allocating
@@ -40,7 +41,7 @@ def _check_function(code: HotCode, file: HotFile, lines: list[Line]) -> Finding 
         origin = _origin(file.tree, line["line"])
         by_origin[origin] = by_origin.get(origin, 0) + _runtime_ns([line])
     number, *others = sorted(by_origin, key=lambda origin: (-by_origin[origin], origin))
-    name = lines[0]["function"]
+    name, place = lines[0]["function"], location_text(file.path, number)
     counting_ns = native_ns(lines, "numba", ["reference counts"])
     advice, suggestion = _advice(file.tree, number)
     if counting_ns > 0.8 * runtime_ns:
@@ -49,7 +50,7 @@ def _check_function(code: HotCode, file: HotFile, lines: list[Line]) -> Finding 
     message = (
         f'"{name}" spent {duration(runtime_ns)} ({percent(runtime_ns / self_ns(lines))} of its '
         "time) allocating and freeing arrays and counting references to them, most of it for "
-        f"{file.location(number)}{f' (and some at line {also})' if also else ''}. {advice}"
+        f"{place}{f' (and some at line {also})' if also else ''}. {advice}"
     )
     return finding(
         "allocating-in-loop",

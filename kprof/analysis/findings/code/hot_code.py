@@ -3,10 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from kprof.analysis.findings import savings
 from kprof.analysis.findings.code.syntax import Function, SourceTree, parse
-from kprof.analysis.findings.savings import peak_overlap
 from kprof.analysis.schema import Line, Row, SummaryData
-from kprof.common.text import short_path
 
 # A change is worth advising if it could save this much time, and this share of the working time.
 _MIN_SAVING_NS = 50 * 10**6
@@ -21,9 +20,6 @@ class HotFile(NamedTuple):
     path: str
     tree: SourceTree
     lines: list[Line]  # longest self time first
-
-    def location(self, number: int) -> str:
-        return f"{short_path(self.path)}:{number}"
 
     def lines_in(self, numbers: Collection[int]) -> list[Line]:
         return [line for line in self.lines if line["line"] in numbers]
@@ -53,19 +49,11 @@ class HotCode:
         self.summary = summary
         self._source_of = source_of
         self._busiest_process_ns = busiest_process_ns
-        self._concurrent_processes = peak_overlap(
-            (process["start_ns"], process["start_ns"] + process["wall_ns"])
-            for process in summary["meta"]["processes"]
-        )
+        self._concurrent_processes = savings.peak_overlap(summary["meta"]["processes"])
         self._rows = {(row["name"], row["kind"], row["space"]): row for row in summary["rows"]}
         self.files = list(_hot_files(summary, source_of))
-        # Imports and compilation do not grow with the problem, so in a short trial run they must
-        # not hide what the real run would spend its time on.
-        self._working_ns = min(
-            sum(self.wall_ns([line], line["self_ns"]) for line in summary["lines"])
-            + max((line["waiting_ns"] for line in summary["lines"]), default=0),
-            summary["wall_ns"],
-        )
+        # Savings come from CPU time, so compare them with a time without waits for a core.
+        self._working_ns = savings.working_ns(summary) * savings.running_share(summary)
 
     def tree_of(self, path: str) -> SourceTree | None:
         """Return the syntax of any file, hot or not, or None if it cannot be parsed."""
@@ -86,7 +74,9 @@ class HotCode:
         hottest = max(lines, key=lambda line: line["self_ns"])
         busiest_ns = self._busiest_process_ns.get((hottest["file"], hottest["line"]))
         if busiest_ns and hottest["self_ns"] > busiest_ns:
-            cpu_ns *= max(busiest_ns / hottest["self_ns"], 1 / self._concurrent_processes)
+            cpu_ns *= savings.wall_share(
+                busiest_ns / hottest["self_ns"], self._concurrent_processes
+            )
         row = self.row_of(hottest)
         if hottest["compiled"] and row and row["cpu_ns"]:
             cpu_ns *= min(row["total_ns"] / row["cpu_ns"], 1)

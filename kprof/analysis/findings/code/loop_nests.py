@@ -10,7 +10,7 @@ from kprof.analysis.findings.code.syntax import Function, Loop, SourceTree, head
 from kprof.analysis.lines.frames import is_installed
 from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
 from kprof.analysis.schema import Line
-from kprof.common.text import short_path
+from kprof.common.text import location_text
 
 #: A change must save at least this share of a loop's time, or it could be lost in the noise.
 MIN_GAIN = 0.3
@@ -37,7 +37,7 @@ class LoopNest(NamedTuple):
 
     @property
     def description(self) -> str:
-        place = f"{short_path(self.key.file)}:{self.line}"
+        place = location_text(self.key.file, self.line)
         if self.loops or self.key.line:
             return f'The loop at {place} in "{self.key.function}"'
         return f'A loop in "{self.key.function}" ({place})'

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, self_ns
 from kprof.analysis.findings.code.syntax import Function, SourceTree, header, lines_of, names_in
 from kprof.analysis.schema import Finding, Line, finding
+from kprof.common.text import location_text
 from kprof.common.units import duration
 
 _MAX_PARALLEL_SHARE = 0.2  # of a function's time; the rest is outside its parallel loops
@@ -57,7 +58,7 @@ def _check_function(
     if not (wall_ns := code.saving_ns(evidence, cpu_ns)):
         return None
 
-    name, place = lines[0]["function"], file.location((target or loops[0]).lineno)
+    name, place = lines[0]["function"], location_text(file.path, (target or loops[0]).lineno)
     what = f'"{name}" has parallel=True, but its loop at {place} ran on one thread'
     suggestion, saving_ns = None, wall_ns - wall_ns // cores
     if target is None:

@@ -16,6 +16,7 @@ from kprof.analysis.findings.code.syntax import (
     names_in,
 )
 from kprof.analysis.schema import Finding, Line, finding
+from kprof.common.text import location_text
 from kprof.common.units import duration, percent
 
 # In a loop over large arrays the interpreter has next to no time. Above this share, the arrays
@@ -140,7 +141,7 @@ def _compilable_loop(
         cautions += " Starting numba costs each run about half a second."
         suggestion = f"import numba\n{suggestion}"
     message = (
-        f"The loop at {file.location(loop.lineno)} spent {duration(overhead_ns)} "
+        f"The loop at {location_text(file.path, loop.lineno)} spent {duration(overhead_ns)} "
         f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. If its "
         f"iterations are independent, you can write it with whole arrays. Otherwise, {how}. "
         f"{cautions}"
@@ -214,7 +215,7 @@ def _library_loop(
     evidence = [line for line in file.lines if not line["compiled"]]
     if not (saving_ns := code.saving_ns(evidence, _SAVED_SHARE * total_ns)):
         return None
-    message = f"{file.location(number)} took {duration(total_ns)}. {advice}"
+    message = f"{location_text(file.path, number)} took {duration(total_ns)}. {advice}"
     result = _finding(file, lines, number, message, saving_ns, None, total_ns)
     return _Candidate(result, saving_ns, set(lines_of(node)))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, self_ns
 from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
 from kprof.analysis.schema import Finding, Line, finding
+from kprof.common.text import location_text
 from kprof.common.units import duration, percent
 
 _MIN_SHARE = 0.3  # of a statement's time
@@ -249,7 +250,7 @@ def _finding(
     slowest = max(statements, key=lambda statement: statement.function_ns)
     parts = (part for line in slowest.lines for part in line["native"])
     function = next(part for part in parts if part["name"] in rewriter.functions)
-    place, suggestion = file.location(slowest.number), slowest.new_code
+    place, suggestion = location_text(file.path, slowest.number), slowest.new_code
     if len(statements) > 1:
         place += f" and {len(statements) - 1} more of its function's lines"
         in_order = sorted(statements, key=lambda statement: statement.number)
