@@ -73,13 +73,17 @@ KIND_COUNT: Final = 256
 TAG_COUNT: Final = 256  # the tables of fields and counters use tags from 1 to below this
 TEXT_PER_SLOT: Final = 15  # bytes
 TEXT_SIZES: Final = struct.Struct("<II")  # the sizes of the two strings that follow
+FRAME_ID_BYTES: Final = 3  # the size of an id in the TEXT slots of a STACKS record
 
-# The kinds of record. Each needs a line in KINDS. The first five define what later records mean.
+# The kinds of record. Each needs a line in KINDS. The first six define what later records mean.
 CONTEXT: Final = 1
 NEXT_ID: Final = 2
 LABEL: Final = 3
 META: Final = 4
 ATTACHMENT: Final = 5  # part of a file that is saved in the trace; the value is the part's offset
+# Defines STACK labels with consecutive ids, each the caller of the next. Its first slot is like the
+# first one's LABEL record. Its TEXT slots hold the ids of the others' frames, and then zeros.
+STACKS: Final = 6
 BEGIN: Final = 16
 END: Final = 17
 MARK: Final = 18
@@ -140,6 +144,7 @@ KINDS: Final = (
     RecordKind(LABEL, "label", timed=False),
     RecordKind(META, "meta", timed=False),
     RecordKind(ATTACHMENT, "attachment", timed=False),
+    RecordKind(STACKS, "stacks", timed=False),
     RecordKind(BEGIN, "begin", event=True, nests=True, keep=KEEP_WITH_SPAN),
     RecordKind(END, "end", event=True, nests=True, keep=KEEP_WITH_SPAN),
     RecordKind(MARK, "mark", event=True),
@@ -283,10 +288,14 @@ NATIVE_FRAME: Final = 17
 # A library or an executable: `name` is its build id and `file` its path. A compiled object has
 # neither, and an ATTACHMENT holds it.
 MODULE: Final = 18
-SAMPLER_CATEGORIES: Final = frozenset({STACK, PYTHON_FRAME, FUNCTION, NATIVE_FRAME, MODULE})
+SOURCE_FILE: Final = 19  # `file` is a path, which its functions then need not repeat
+SAMPLER_CATEGORIES: Final = frozenset(range(STACK, SOURCE_FILE + 1))
 # The flags of a FUNCTION.
 FUNCTION_OWN: Final = 1  # it is in one of the program's own files, and not in a library
 FUNCTION_IMPORTS: Final = 2  # it is part of Python's import system
+# In a file, the bits above the flags may be the id of a SOURCE_FILE, which stands for the
+# function's `file`. The reader puts the path back, and clears those bits.
+FUNCTION_FILE_SHIFT: Final = 8
 #: The names of the categories up to LOOP, which are the kinds of a summary's rows.
 CATEGORY_NAMES: Final = (
     "region",

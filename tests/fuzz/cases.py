@@ -121,7 +121,7 @@ def seeds():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
-        writers += (forged_compilations.typical,)
+        writers += forged_samples.compact, forged_compilations.typical
         for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)

@@ -17,7 +17,7 @@ _TEXTS = [b"", b"\xff\n\x1b", b"<a<b>>::c(", b"1 own a", b"2 own a", b"-1 own", 
 _TEXTS += [b"99999999999999999999 own a", b"metadata:", b"kokkos-fencing", b"N4Test1AILi3EEE"]
 _TEXTS += [b"sampler-problem", b"sampler-rate", b"sampler-lockstep", b"250 997", b"app.py"]
 _TEXTS += [b"# coding: rot13\n\xff"]
-_UNTIMED_KINDS = (fmt.CONTEXT, fmt.META, fmt.ATTACHMENT)
+_UNTIMED_KINDS = (fmt.CONTEXT, fmt.META, fmt.ATTACHMENT, fmt.STACKS)
 
 
 def mutate(case, seed, mutate_bytes=None):
@@ -71,7 +71,7 @@ def _mutate_records(rng, body):
     if roll == 0:  # change the kind
         record[0] = rng.choice([*_UNTIMED_KINDS, *range(fmt.BEGIN, fmt.STACK_SAMPLE + 2)])
     elif roll == 1:  # the flags, which for a label are its category
-        record[1] = rng.randrange(fmt.MODULE + 2)
+        record[1] = rng.randrange(fmt.SOURCE_FILE + 2)
     elif roll == 2:  # a slot's reference
         record[slot + 4 : slot + 8] = _random_number(rng, 4)
     elif roll == 3:  # a slot's value
@@ -83,7 +83,7 @@ def _mutate_records(rng, body):
         records.insert(rng.randint(1, len(records)), record * rng.choice([1, 1, 5]))
     elif roll == 6:
         record.clear()
-    elif record[0] == fmt.ATTACHMENT and roll < 9:  # some bytes of a saved file
+    elif record[0] in (fmt.ATTACHMENT, fmt.STACKS) and roll < 9:  # some of its bytes or ids
         for position in rng.choices(range(len(record)), k=rng.choice([1, 4, 32])):
             if position > fmt.SLOT.size and position % fmt.SLOT.size:
                 record[position] = rng.choice([0, 1, 0xFF, rng.randrange(256)])

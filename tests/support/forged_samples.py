@@ -257,3 +257,24 @@ def tangled(folder):
     for weight_ns in (0, 2**62, 2**64 - 1):  # these do not count
         file.raw_sample(stack, weight_ns=weight_ns)
     return file.end()
+
+
+def compact(folder):
+    """Write stacks in the short forms that the sampler uses: SOURCE_FILE labels, STACKS records.
+
+    There is one sample at each depth of a recursion in app.py, whose lines are 1 to 12.
+    """
+    file = SampledFile(folder)
+    path = file.define(Label(fmt.SOURCE_FILE, 0, "", "app.py", 0))
+    flags = path << fmt.FUNCTION_FILE_SHIFT | fmt.FUNCTION_OWN
+    function = Label(fmt.FUNCTION, flags, "descend", "", 1)
+    frames = [file.define(file._python_frame((function, line))) for line in range(1, 13)]
+    caller, first = file.define(Label(fmt.STACK, 0, "", "", frames[0])), 70_000
+    ids = b"".join(frame.to_bytes(fmt.FRAME_ID_BYTES, "little") for frame in frames[2:])
+    record = pack_slot(fmt.STACKS, 0, 3, first, caller | frames[1] << 32)
+    record += bytes([fmt.TEXT]) + ids[:15] + bytes([fmt.TEXT]) + ids[15:]
+    file.writer._put_definition(record, file.ns)
+    for stack in [caller, *range(first, first + 11)]:
+        file.ns += SAMPLE_NS
+        file.raw_sample(stack)
+    return file.end()

@@ -45,6 +45,7 @@ enum {
     KP_KIND_COUNT = 256,
     KP_TAG_COUNT = 256,
     KP_TEXT_PER_SLOT = 15,
+    KP_FRAME_ID_BYTES = 3,
 
     /* Kinds of the slots that continue a record */
     KP_FIELD = 254,
@@ -86,10 +87,12 @@ enum {
     KP_FUNCTION = 16,
     KP_NATIVE_FRAME = 17,
     KP_MODULE = 18,
+    KP_SOURCE_FILE = 19,
 
     /* Flags of functions */
     KP_FUNCTION_OWN = 1,
     KP_FUNCTION_IMPORTS = 2,
+    KP_FUNCTION_FILE_SHIFT = 8,
 
     /* Limits */
     KP_MAX_NAME_BYTES = 32768,
@@ -105,6 +108,7 @@ enum {
     KP_LABEL = 3,
     KP_META = 4,
     KP_ATTACHMENT = 5,
+    KP_STACKS = 6,
     KP_BEGIN = 16,
     KP_END = 17,
     KP_MARK = 18,

@@ -60,26 +60,73 @@ static inline bool need_label(int index, kp_stream *stream, uint32_t id, int64_t
     return kp_is_defined(stream, id) || !id || define_label(index, stream, id, time_ns);
 }
 
-/* Writes a LABEL record, and sets the label's bit in `stream->defined`. */
-static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
-    const kp_label *label = kprof_label_get(id);
-    /* Some labels keep the ids of other labels in place of a device and a line. */
-    bool is_chain = label->category == KP_PATH || label->category == KP_STACK;
-    bool is_frame = label->category == KP_PYTHON_FRAME || label->category == KP_NATIVE_FRAME;
-    if ((is_chain || is_frame) && !need_label(index, stream, label->dev_id, time_ns)) return false;
-    if (is_chain && !need_label(index, stream, label->line, time_ns)) return false;
-    if (!put_texts(index, stream, kp_slot_head(KP_LABEL, label->category, 0, id),
-                   label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
-        return false;
+/* Sets a label's bit in `stream->defined`. Without memory, it is defined again at its next use. */
+static void mark_defined(kp_stream *stream, uint32_t id) {
     if (id / 8 >= stream->defined_size) {
         uint32_t size = id / 4 + 64;
         uint8_t *larger = realloc(stream->defined, size);
-        if (!larger) return true; /* the label will just be defined again at its next use */
+        if (!larger) return;
         memset(larger + stream->defined_size, 0, size - stream->defined_size);
         stream->defined = larger;
         stream->defined_size = size;
     }
     stream->defined[id / 8] |= (uint8_t)(1 << id % 8);
+}
+
+/* Returns the first of the undefined stacks with consecutive ids that lead to stack `id`. A new
+ * stack usually has several new callers, which got their ids just before it. */
+static uint32_t first_of_new_stacks(const kp_stream *stream, uint32_t id) {
+    for (;; id--) {
+        const kp_label *stack = kprof_label_get(id);
+        /* Once the table of labels is full, a new stack has no frame. A 0 would end the list. */
+        if (!stack->line || !stack->dev_id) return id;
+        if (stack->dev_id != id - 1 || kp_is_defined(stream, id - 1)) return id;
+    }
+}
+
+/* Writes a STACKS record, which defines the stacks from `first` to `last`. */
+static bool define_stacks(int index, kp_stream *stream, uint32_t first, uint32_t last,
+                          int64_t time_ns) {
+    enum { IDS_PER_SLOT = KP_TEXT_PER_SLOT / KP_FRAME_ID_BYTES };
+    _Static_assert(2 * KP_MAX_LABELS < 1 << 8 * KP_FRAME_ID_BYTES, "an id must fit");
+    const kp_label *label = kprof_label_get(first);
+    if (!need_label(index, stream, label->dev_id, time_ns)) return false;
+    for (uint32_t id = first; id <= last; id++)
+        if (!need_label(index, stream, kprof_label_get(id)->line, time_ns)) return false;
+    size_t length = 1 + (last - first + IDS_PER_SLOT - 1) / IDS_PER_SLOT;
+    if (!reserve(index, stream, length, time_ns)) return false;
+
+    kp_append_slot(stream, kp_slot_head(KP_STACKS, 0, length, first),
+                   label->dev_id | (uint64_t)label->line << 32);
+    for (uint32_t id = first + 1; id <= last;) {
+        kp_slot slot = {KP_TEXT, 0};
+        char *bytes = (char *)&slot + sizeof slot - KP_TEXT_PER_SLOT;
+        for (size_t n = 0; n < IDS_PER_SLOT && id <= last; n++, id++)
+            memcpy(bytes + n * KP_FRAME_ID_BYTES, &kprof_label_get(id)->line, KP_FRAME_ID_BYTES);
+        kp_append_slot(stream, slot.head, slot.value);
+    }
+    kp_commit(stream);
+    for (uint32_t id = first; id <= last; id++) mark_defined(stream, id);
+    return true;
+}
+
+/* Writes a LABEL or STACKS record, after those of the labels that it refers to. */
+static bool define_label(int index, kp_stream *stream, uint32_t id, int64_t time_ns) {
+    const kp_label *label = kprof_label_get(id);
+    uint32_t first = label->category == KP_STACK ? first_of_new_stacks(stream, id) : id;
+    if (first < id) return define_stacks(index, stream, first, id, time_ns);
+    /* Some labels keep the ids of other labels in place of a device and a line. */
+    bool is_chain = label->category == KP_PATH || label->category == KP_STACK;
+    bool is_frame = label->category == KP_PYTHON_FRAME || label->category == KP_NATIVE_FRAME;
+    if ((is_chain || is_frame) && !need_label(index, stream, label->dev_id, time_ns)) return false;
+    if (is_chain && !need_label(index, stream, label->line, time_ns)) return false;
+    if (label->category == KP_FUNCTION &&
+        !need_label(index, stream, label->dev_id >> KP_FUNCTION_FILE_SHIFT, time_ns))
+        return false;
+    if (!put_texts(index, stream, kp_slot_head(KP_LABEL, label->category, 0, id),
+                   label->dev_id | (uint64_t)label->line << 32, label->name, label->file, time_ns))
+        return false;
+    mark_defined(stream, id);
     return true;
 }
 

@@ -77,7 +77,7 @@ static Py_ssize_t read_records(const Py_buffer *in, field_columns *fields, remai
         uint64_t head = slots[next].head, ref = head >> KP_REF_SHIFT, value = slots[next++].value;
         unsigned kind = (uint8_t)head, length = (uint16_t)(head >> KP_LENGTH_SHIFT);
         if (KP_RARE(!is_timed[kind])) {
-            if (kind == KP_LABEL || kind == KP_META || kind == KP_ATTACHMENT) {
+            if (kind == KP_LABEL || kind == KP_META || kind == KP_ATTACHMENT || kind == KP_STACKS) {
                 if (!add_text_start(slots, next - 1, length, count, &remaining->text_starts)) return -1;
                 next += length - 1;
             } else if (length != 1 || (kind != KP_CONTEXT && kind != KP_NEXT_ID)) {

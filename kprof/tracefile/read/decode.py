@@ -1,5 +1,7 @@
 """Decoding a chunk's slots into a batch, and collecting its labels, metadata and attachments."""
 
+import itertools
+
 import numpy as np
 
 from kprof.tracefile import layout as fmt
@@ -12,7 +14,7 @@ from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, has_ki
 # This is more than a writer hands out. It bounds the size of the tables that are indexed by id.
 _MAX_LABEL_IDS = 1 << 22
 _IS_TIMED = np.isin(np.arange(fmt.KIND_COUNT), list(fmt.TIMED_KINDS))
-_TEXT_KINDS = (fmt.LABEL, fmt.META, fmt.ATTACHMENT)
+_TEXT_KINDS = (fmt.LABEL, fmt.META, fmt.ATTACHMENT, fmt.STACKS)
 # Labels of these categories are not the program's names, so `max_labels` does not count them.
 _UNCOUNTED_CATEGORIES = fmt.SAMPLER_CATEGORIES | {fmt.PATH, fmt.FRAME}
 _UNLABELLED_KINDS = [kind.number for kind in fmt.KINDS if not kind.has_label]
@@ -98,8 +100,13 @@ class Decoder:
         text = slots.view(np.uint8)[:, -fmt.TEXT_PER_SLOT :]
         for start, (head, value) in zip(starts.tolist(), slots[starts].tolist(), strict=True):
             end = start + (head >> fmt.LENGTH_SHIFT & 0xFFFF)
-            first_bytes, second_bytes = _split_texts(text[start + 1 : end].tobytes())
+            data = text[start + 1 : end].tobytes()
             label_id, category = head >> fmt.REF_SHIFT, head >> fmt.FLAGS_SHIFT & 0xFF
+            dev_id, line = value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF
+            if head & 0xFF == fmt.STACKS:
+                self._define_stacks(label_id, dev_id, [line, *_frame_ids(data)])
+                continue
+            first_bytes, second_bytes = _split_texts(data)
             if head & 0xFF == fmt.ATTACHMENT:
                 self.attachments.add(category, label_id, _to_str(first_bytes), value, second_bytes)
                 continue
@@ -107,20 +114,33 @@ class Decoder:
             if head & 0xFF == fmt.META:
                 self.metadata[first] = second
                 continue
-            if not 0 <= label_id < _MAX_LABEL_IDS:
-                continue
-            label = Label(category, value & 0xFFFFFFFF, first, second, value >> 32 & 0xFFFFFFFF)
-            if category not in _UNCOUNTED_CATEGORIES:
-                if label_id not in self.labels:
-                    self._labels_left -= 1
-                if self._labels_left < 0:
-                    label = label.overflowed()
-                    label = self._overflowed.setdefault(label, label)
-            self.labels.setdefault(label_id, label)
-            if label_id + 1 >= len(self._is_defined):
-                self._is_defined = np.append(self._is_defined, np.zeros(label_id + 64, bool))
-            # Only contexts may refer to a path.
-            self._is_defined[label_id] = self.labels[label_id].category != fmt.PATH
+            if category == fmt.FUNCTION:
+                file_id, dev_id = divmod(dev_id, 1 << fmt.FUNCTION_FILE_SHIFT)
+                if file_id and file_id in self.labels:
+                    second = self.labels[file_id].file
+            self._define(label_id, Label(category, dev_id, first, second, line))
+
+    def _define_stacks(self, first_id: int, caller: int, frames: list[int]) -> None:
+        """Define a stack for each of `frames`, with consecutive ids. Each calls the next."""
+        for label_id, frame in enumerate(frames, first_id):
+            self._define(label_id, Label(fmt.STACK, caller, "", "", frame))
+            caller = label_id
+
+    def _define(self, label_id: int, label: Label) -> None:
+        """Add a label, unless its id is out of range or already defined."""
+        if not 0 <= label_id < _MAX_LABEL_IDS:
+            return
+        if label.category not in _UNCOUNTED_CATEGORIES:
+            if label_id not in self.labels:
+                self._labels_left -= 1
+            if self._labels_left < 0:
+                label = label.overflowed()
+                label = self._overflowed.setdefault(label, label)
+        self.labels.setdefault(label_id, label)
+        if label_id + 1 >= len(self._is_defined):
+            self._is_defined = np.append(self._is_defined, np.zeros(label_id + 64, bool))
+        # Only contexts may refer to a path.
+        self._is_defined[label_id] = self.labels[label_id].category != fmt.PATH
 
     def _read_fields(
         self, batch: Batch, timed: IntArray, heads: IntArray, kinds: IntArray, values: IntArray
@@ -207,6 +227,13 @@ def _split_texts(text: bytes) -> tuple[bytes, bytes]:
     first_size, second_size = fmt.TEXT_SIZES.unpack_from(text.ljust(fmt.TEXT_SIZES.size, b"\0"))
     body = text[fmt.TEXT_SIZES.size :]
     return body[:first_size], body[first_size : first_size + second_size]
+
+
+def _frame_ids(text: bytes) -> list[int]:
+    """Return the ids in the joined bytes of a STACKS record's text slots."""
+    size = fmt.FRAME_ID_BYTES
+    ids = (int.from_bytes(text[at : at + size], "little") for at in range(0, len(text), size))
+    return list(itertools.takewhile(bool, ids))
 
 
 def _to_str(data: bytes) -> str:

@@ -160,7 +160,7 @@ static void save_files_of(uint32_t stack) {
         if (!frame->dev_id) continue;
         const kp_label *owner = kprof_label_get(frame->dev_id);
         if (owner->category == KP_FUNCTION && owner->dev_id & KP_FUNCTION_OWN)
-            save_source_file(owner->file);
+            save_source_file(kprof_label_get(owner->dev_id >> KP_FUNCTION_FILE_SHIFT)->file);
         bool is_compiled = owner->category == KP_MODULE && owner->line;
         kp_module *object = is_compiled ? kp_module_at(owner->line) : NULL;
         if (object && atomic_exchange(&object->saved_epoch, kp_saving_epoch) != kp_saving_epoch) {
