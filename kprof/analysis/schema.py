@@ -214,6 +214,7 @@ class CompiledLoop(TypedDict):
     lines: list[int]  # its sampled lines in `file`
     vector_bits: int | None  # the size of its vectors
     reasons: list[str]  # why it is scalar: values of `loops.reasons.Obstacle`
+    remark: str | None  # why LLVM left it scalar, in LLVM's words
     callee: str | None  # the function that the reason "call" is about, if it is known
 
 

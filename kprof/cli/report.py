@@ -122,7 +122,8 @@ def read_summary(
     `jobs` and `scheduler` are as for the flags of those names. `for_text` limits the number of
     distinct names that get a row, since the text report shows few rows, and a million rows would
     take minutes and gigabytes. With `finish`, the same pass also finishes the traces, as
-    kprof/report/finish.py describes. `shows_findings` says that the user will see the findings.
+    kprof/report/finish.py describes; that is only for a program that this process has just run.
+    `shows_findings` says that the user will see the findings.
     """
     run = flags.open_traces(traces, shows_findings)
     needs_every_name = span_filter is not None and bool(span_filter["within"])
@@ -137,7 +138,8 @@ def read_summary(
     if run.series:
         total_bytes *= len(run.series.repeats)
     with file_reader(jobs, scheduler) as read, progress_bar(total_bytes) as on_progress:
-        summary = summarize(run, on_progress, span_filter, finishing(read) if finish else read)
+        read_files = finishing(read, is_own_run=True) if finish else read
+        summary = summarize(run, on_progress, span_filter, read_files)
     if for_text:
         _note_python_engine(summary, run)
     return summary

@@ -21,6 +21,11 @@ PARALLEL_LOOP_NAME = "__numba_parfor_gufunc_"
 ARRAY_EXPRESSION_NAME = "__numba_array_expr_"
 STENCIL_NAME = "__numba_stencil_"
 
+#: This may follow an object file that has line tables. After it come a JSON object with the
+#: target's `cpu` and `features` and a `size`, a zero byte, and that many bytes of LLVM bitcode.
+BITCODE_MARKER = b"\0kprof.bitcode\0"
+#: Larger bitcode is not kept, since LLVM would take seconds to optimise it again.
+MAX_BITCODE_BYTES = 512 << 10
 #: This may follow an object file that has no line tables, with a JSON object that gives the
 #: `[file, first line]` of its functions by their symbols.
 LOCATIONS_MARKER = b"\0kprof.locations\0"

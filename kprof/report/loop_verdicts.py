@@ -13,6 +13,7 @@ _REASONS = {
     "recurrence": "each iteration needs the result of the one before",
     "min-max": "it keeps a running minimum or maximum",
     "early-exit": "it can end early",
+    "branch": "it has a branch that vector code cannot take",
     "integer-division": "it divides integers",
     "indirect-index": "an index comes from another array",
     "computed-index": "an index does not advance in equal steps",
@@ -23,6 +24,7 @@ _REASONS = {
     "sum-in-array": "it keeps its total in an array",
     "wraparound": "each index is checked for being negative",
     "overlap": "its arrays overlap, or it is too short for its vector version",
+    "no-gain": "LLVM expects vector code to be no faster",
 }
 
 
@@ -40,7 +42,8 @@ def verdict_text(loop: CompiledLoop) -> str:
     phrases = _REASONS | ({"call": f"it calls {loop['callee']}"} if loop["callee"] else {})
     reasons = [phrases.get(each, each) for each in loop["reasons"][:_MAX_REASONS]]
     mixed = f" ({vector_share:.0%} vector)" if vector_share >= _MIN_MIXED_SHARE else ""
-    return f"scalar loop{mixed}" + (f": {', and '.join(reasons)}" if reasons else "")
+    text = f"scalar loop{mixed}" + (f": {', and '.join(reasons)}" if reasons else "")
+    return f'{text}. LLVM: "{remark}"' if (remark := loop.get("remark")) else text
 
 
 def loops_starting_at(summary: SummaryData, file: str | None, line: int) -> list[CompiledLoop]:

@@ -6,6 +6,7 @@ import pytest
 
 import kprof
 from kprof.analysis.lines import hot_loops, loop_samples
+from kprof.report import finish
 from support import loop_kernels
 
 pytestmark = pytest.mark.slow
@@ -21,6 +22,8 @@ REMARKS = {
     "overlap": "vectorized loop",
     "short-loop": "vectorized loop",
 }
+# With any of these, LLVM makes no vector version on any processor, and says why.
+REFUSED = {"sum", "zero-check", "recurrence", "min-max"}
 
 
 @pytest.mark.parametrize("processor", ["host", "x86-64"])
@@ -30,6 +33,7 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
         environment |= {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
     for module in (hot_loops, loop_samples):  # each of the many kernels has a small share
         monkeypatch.setattr(module, "MIN_SHARE", 0)
+    monkeypatch.setattr(finish, "_MIN_LOOP_NS", 0)
     expected, loops, stderr = loop_kernels.expected_verdicts(), {}, ""
     for seconds in (0.12, 0.5, 2):  # on busy cores, a kernel may get too few samples at first
         if not (names := {loop_kernels.kernel_at(line) for line in expected.keys() - loops}):
@@ -37,6 +41,7 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
         trace = tmp_path / str(seconds)
         result = cli("run", "-o", trace, loop_kernels.__file__, seconds, *names, env=environment)
         assert result.returncode == 0, result.stderr
+        finish.finish_trace(str(trace), is_own_run=True)
         found = kprof.load(trace).summary().to_dict()["compiled_loops"]
         loops |= {loop["line"]: loop for loop in found if loop["line"] in expected}
         stderr += result.stderr
@@ -55,4 +60,7 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
         if remarks and wanted:  # those on numba's own functions name another file
             assert re.search(wanted, "\n".join(remarks), re.IGNORECASE), (loop, remarks)
             compared += 1
+        if loop["remark"]:  # from the saved bitcode; the real compilation must have given it too
+            assert loop["remark"].partition(". ")[0] in "\n".join(remarks), (loop, remarks)
+        assert loop["remark"] or REFUSED.isdisjoint(reasons), loop
     assert compared >= 10

@@ -12,7 +12,7 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
 )
 from kprof.analysis.lines import pickled
-from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry
+from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry, with_remark
 from kprof.analysis.lines.profile import LineProfile
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
@@ -24,6 +24,7 @@ from kprof.tracefile.read.reader import Reader
 
 if TYPE_CHECKING:
     from kprof.analysis.lines.file_samples import FileSamples
+    from kprof.analysis.loops.remarks import Remarks
     from kprof.analysis.symbols.libraries import LibrarySymbols
     from kprof.analysis.symbols.saved import Symbols
 
@@ -56,6 +57,8 @@ class LineAggregator(Aggregator):
         # These two are by trace folder: the symbols that were needed, and a cache to look them up.
         self._needed_symbols: dict[str, Symbols] = {}
         self._libraries: dict[str, LibrarySymbols] = {}
+        #: LLVM's remarks on the scalar loops, by trace folder.
+        self.remarks: dict[str, Remarks] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_libraries": {}}
@@ -89,6 +92,10 @@ class LineAggregator(Aggregator):
         if _wants_lines(file.reader):
             self._profile.merge(profile)
             self._loops.merge(samples.loops.hot_loops(profile.totals["cpu_ns"]))
+            if process.trace and process.trace not in self.remarks:
+                from kprof.analysis.loops import remarks
+
+                self.remarks[process.trace] = remarks.read(process.trace)
             self.busiest_process_ns |= profile.self_ns_by_line()
             for path, line, _ in profile.line_keys:
                 if (text := samples.text_of(path, line)) is not None:
@@ -99,6 +106,7 @@ class LineAggregator(Aggregator):
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._profile.merge(other._profile)
         self._loops.merge(other._loops)
+        self.remarks |= other.remarks
         self._has_samples |= other._has_samples
         self.busiest_process_ns |= other.busiest_process_ns
         self._unsampled_rows.merge(other._unsampled_rows, rows)
@@ -140,7 +148,13 @@ class LineAggregator(Aggregator):
 
     def hot_loops(self) -> list[tuple[LoopKey, HotLoop]]:
         """Return the hot loops of compiled code, longest first."""
-        return self._loops.hottest(self._profile.totals["cpu_ns"])
+        remarks = {
+            digest: on_module
+            for trace in sorted(self.remarks)
+            for digest, on_module in self.remarks[trace].items()
+        }
+        loops = self._loops.hottest(self._profile.totals["cpu_ns"])
+        return [(key, with_remark(key, loop, remarks)) for key, loop in loops]
 
     def save_symbols(self) -> None:
         """Save the library symbols that the samples needed in their trace folders, if possible."""

@@ -1,11 +1,15 @@
 """The hot loops of compiled code: their time and their diagnosis, summed over processes."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from kprof.analysis.lines.frames import Frame
+from kprof.analysis.lines.frames import Frame, is_installed
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import CompiledLoop
+
+if TYPE_CHECKING:
+    from kprof.analysis.loops.remarks import Remarks
+    from kprof.analysis.symbols.compiled import Bitcode
 
 MIN_SHARE = 0.01  # of the CPU time, for a loop to be listed
 _MIN_SAMPLES = 5
@@ -22,7 +26,7 @@ class LoopKey(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """What the instructions say about the version of a loop that took the most time."""
+    """What the instructions and LLVM say about the version of a loop that took the most time."""
 
     vector_bytes: int  # 0 if it is scalar
     #: Each obstacle, with the program's innermost frame at each place where it is.
@@ -37,6 +41,17 @@ class Diagnosis(NamedTuple):
     load_share: float = 0
     memory_share: float = 0
     overhead_share: float = 0  # spent outside the main part of the loop
+    #: The module that has the loop, if it was saved and LLVM left the loop scalar.
+    bitcode: "Bitcode | None" = None
+    places: tuple[tuple[str, int], ...] = ()  # with `bitcode`, its instructions' files and lines
+    remark: str | None = None  # what LLVM said about the loop, in its own words
+    remarked_obstacle: Obstacle | None = None  # the one of `obstacles` that the remark names
+
+    @property
+    def reasons(self) -> list[str]:
+        """The obstacles' names: first the one that LLVM gave, then the others, weightiest first."""
+        found = (each for each in Obstacle if each in self.obstacles)
+        return [each.value for each in sorted(found, key=lambda x: x != self.remarked_obstacle)]
 
 
 class HotLoop(NamedTuple):
@@ -54,8 +69,9 @@ class HotLoop(NamedTuple):
         return 2 * self.vector_ns > self.cpu_ns
 
     def merged(self, other: "HotLoop") -> "HotLoop":
-        # The text only breaks ties, so that the order of merging does not matter.
-        main = max(self, other, key=lambda each: (each.diagnosed_ns, repr(each.diagnosis)))
+        main = max(self, other, key=lambda each: each.diagnosed_ns)
+        if self.diagnosed_ns == other.diagnosed_ns:  # the order of merging must not matter
+            main = max(self, other, key=lambda each: repr(each.diagnosis))
         return main._replace(
             cpu_ns=self.cpu_ns + other.cpu_ns,
             vector_ns=self.vector_ns + other.vector_ns,
@@ -92,6 +108,31 @@ class HotLoops:
         return sorted(hot, key=lambda item: (-item[1].cpu_ns, item[0]))
 
 
+def with_remark(key: LoopKey, loop: HotLoop, remarks: "Remarks") -> HotLoop:
+    """Return `loop` with the reason that LLVM gave for leaving it scalar, if there is one."""
+    diagnosis = loop.diagnosis
+    if not diagnosis.bitcode or diagnosis.bitcode.digest not in remarks:
+        return loop
+    from kprof.analysis.loops.remarks import explain
+
+    # LLVM may place a loop on a line of its body.
+    places, on_module = {(key.file, key.line), *diagnosis.places}, remarks[diagnosis.bitcode.digest]
+    on_lines = [each for each in on_module if (each.loop_file, each.loop_line) in places]
+    if not (explained := explain(on_lines, diagnosis.obstacles)):
+        return loop
+    remark, obstacle = explained
+    obstacles = dict(diagnosis.obstacles)
+    if obstacle and obstacle not in obstacles:
+        is_own = not is_installed(remark.file)
+        frame = Frame(key.function, remark.file, key.first_line, remark.line, True, is_own, "")
+        obstacles[obstacle] = [frame] if remark.line else []
+    return loop._replace(
+        diagnosis=diagnosis._replace(
+            obstacles=obstacles, remark=remark.text, remarked_obstacle=obstacle
+        )
+    )
+
+
 def summary_entry(key: LoopKey, loop: HotLoop) -> CompiledLoop:
     return CompiledLoop(
         file=key.file or None,
@@ -103,6 +144,7 @@ def summary_entry(key: LoopKey, loop: HotLoop) -> CompiledLoop:
         samples=loop.samples,
         lines=sorted(loop.lines),
         vector_bits=8 * loop.diagnosis.vector_bytes or None,
-        reasons=[each.value for each in Obstacle if each in loop.diagnosis.obstacles],
+        reasons=loop.diagnosis.reasons,
+        remark=loop.diagnosis.remark,
         callee=loop.diagnosis.callee,
     )

@@ -208,6 +208,10 @@ class _Function:
             is_numbas=not end_frames or end_frames[0].role != USER,
             layouts=array_layouts(self._symbol),
         )
+        if in_detail and self._compiled.bitcode and self._was_left_scalar(loop):
+            frames = filter(None, map(self._frame_at, instructions))
+            places = tuple(sorted({(each.file, each.line) for each in frames if each.line}))
+            diagnosis = diagnosis._replace(bitcode=self._compiled.bitcode, places=places)
         if loop.children or not in_detail or len(instructions) > _MAX_LOOP_INSTRUCTIONS:
             return diagnosis._replace(obstacles=self._locate(found))
         iteration = self._iteration(loop)
@@ -235,6 +239,12 @@ class _Function:
             memory_share=sampled.memory_share(),
             overhead_share=overhead_share,
         )
+
+    def _was_left_scalar(self, loop: MachineLoop) -> bool:
+        """Whether this is an innermost loop, with a line, of which LLVM made no vector version."""
+        if loop.children or not self._place(loop) or obstacles.is_partly_vector(loop):
+            return False
+        return not any(map(self._vector_bytes, (loop, *self._other_versions(loop))))
 
     def _other_versions(self, loop: MachineLoop) -> list[MachineLoop]:
         """Return the other loops that come from the same source loop, sampled or not."""

@@ -1,7 +1,7 @@
 """Whether a loop in machine code is vector code, and if it is not, what prevents that.
 
-The conditions are those that LLVM's loop vectoriser checks. Its remarks name only the first that
-fails, and they are not cached with the code, so they are read from the instructions instead.
+The conditions are those that LLVM's loop vectoriser checks. Its own remarks (remarks.py) name only
+the first that fails, but advice must remove them all. Code from an ordinary cache has no remarks.
 """
 
 from collections import defaultdict

@@ -11,6 +11,7 @@ class Obstacle(enum.Enum):
     RECURRENCE = "recurrence"
     MIN_MAX = "min-max"
     EARLY_EXIT = "early-exit"
+    BRANCH = "branch"
     INTEGER_DIVISION = "integer-division"
     INDIRECT_INDEX = "indirect-index"
     COMPUTED_INDEX = "computed-index"
@@ -21,3 +22,4 @@ class Obstacle(enum.Enum):
     SUM_IN_ARRAY = "sum-in-array"
     WRAPAROUND = "wraparound"
     OVERLAP = "overlap"
+    NO_GAIN = "no-gain"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from kprof.analysis.symbols.math_calls import corrected_frames
 from kprof.analysis.symbols.object_file import ObjectFile, Symbol
 from kprof.common.compiled_code import (
     ARRAY_EXPRESSION_NAME,
+    BITCODE_MARKER,
     LOCATIONS_MARKER,
     NUMBA_PREFIX,
     ORIGIN_MARKER,
@@ -18,7 +20,7 @@ from kprof.common.compiled_code import (
 )
 from kprof.common.numba_names import NUMBA, RUNTIME, USER, describe_symbol
 
-__all__ = ["NUMBA", "RUNTIME", "USER", "CompiledFrame", "CompiledObject", "MachineCode"]
+__all__ = ["NUMBA", "RUNTIME", "USER", "Bitcode", "CompiledFrame", "CompiledObject", "MachineCode"]
 
 _MAX_WRAPPERS = 4  # between a function and the body of its parallel loop
 
@@ -41,6 +43,15 @@ class MachineCode(NamedTuple):
     symbol: str
     offset: int
     code: bytes
+
+
+class Bitcode(NamedTuple):
+    """The LLVM module that an object was made from, as it was before optimisation."""
+
+    digest: str  # the SHA-256 of `data`
+    cpu: str  # with `features`, the processor that it was compiled for
+    features: str
+    data: bytes
 
 
 class CompiledObject:
@@ -80,6 +91,18 @@ class CompiledObject:
                 if type(file) is str and type(line) is int and 0 <= line < 1 << 32
             }
         return {}
+
+    @functools.cached_property
+    def bitcode(self) -> Bitcode | None:
+        """The bitcode that was saved with the object, if any."""
+        with contextlib.suppress(Exception):
+            text, _, rest = self._data.partition(BITCODE_MARKER)[2].partition(b"\0")
+            header = json.loads(text)
+            if 0 < header["size"] <= len(rest):
+                data = rest[: header["size"]]
+                digest = hashlib.sha256(data).hexdigest()
+                return Bitcode(digest, str(header["cpu"]), str(header["features"]), data)
+        return None
 
     @property
     def has_lines(self) -> bool:

@@ -11,13 +11,12 @@ import re
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import staging
+from kprof.tracefile.directory import finished, staging
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import NewerFormatError, describe_failure_marker, get_typed, read_header
 
 _MANIFEST = re.compile(r"run(-\d+)?\.json")
 _DRAFT = re.compile(r"(.*\.kpt|run(-\d+)?\.json|local-\w+\.json)\.new")
-_SYMBOL_FILES = (fmt.SYMBOLS_NAME, fmt.SYMBOLS_DRAFT_NAME)
 _OUTPUT = re.compile(r"output-[0-9a-f]{8}\.log")
 _TOKEN = re.compile(r"[0-9A-Za-z]{1,64}")
 REPEAT_NAME = re.compile(r"repeat-([1-9][0-9]{0,8})")
@@ -39,7 +38,7 @@ class Contents(NamedTuple):
 
     files: list[str]  # the paths of the trace files, including those in accessible staging folders
     manifests: dict[str, dict[str, Any]]  # by path
-    others: list[str]  # the names of all other entries, except hidden ones, drafts and symbols
+    others: list[str]  # the other entries' names, except hidden ones, drafts and `finished.NAMES`
     repeats: dict[int, str]  # the paths of the repeats' folders, by number
     stages: tuple[staging.StagingFolder, ...] = ()  # the staging folders that are not yet gathered
 
@@ -54,7 +53,7 @@ def scan(folder: str) -> Contents:
     stages = []
     for name in names:
         path = os.path.join(folder, name)
-        if name.startswith(".") or _DRAFT.fullmatch(name) or name in _SYMBOL_FILES:
+        if name.startswith(".") or _DRAFT.fullmatch(name) or name in finished.NAMES:
             continue
         repeat = REPEAT_NAME.fullmatch(name)
         if repeat and os.path.isdir(path) and not os.path.islink(path):
@@ -134,14 +133,14 @@ def remove_repeats(contents: Contents) -> None:
             repeat = scan(path)
             pointers = (stage.pointer for stage in repeat.stages)
             remove([*filter(has_magic, repeat.files), *repeat.manifests, *pointers], repeat)
-        remove_symbols(path)
+        remove_finished_files(path)
         with contextlib.suppress(OSError):
             os.rmdir(path)
 
 
-def remove_symbols(folder: str) -> None:
-    """Remove the library symbols that are saved in `folder`, and any draft of them."""
-    for name in _SYMBOL_FILES:
+def remove_finished_files(folder: str) -> None:
+    """Remove the files that finishing added to `folder`, and any drafts of them."""
+    for name in finished.NAMES:
         with contextlib.suppress(OSError):
             os.unlink(os.path.join(folder, name))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import folder, ranks, staging
+from kprof.tracefile.directory import finished, folder, ranks, staging
 from kprof.tracefile.directory.repeats import Series, read_series
 from kprof.tracefile.directory.staging import StagingFolder
 from kprof.tracefile.errors import TraceError, WrongPathError
@@ -156,7 +156,7 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs
     is_companion = (
         folder.output_path_of(path, {"output": name})
         or name.endswith(".pyisession")
-        or name in (fmt.SYMBOLS_NAME, fmt.SYMBOLS_DRAFT_NAME)
+        or name in finished.NAMES
     )
     return Inputs({}, {}, [], (path,)) if is_companion else None
 

@@ -58,7 +58,12 @@ def test_a_sum_is_advised_fastmath_unless_it_is_short_or_waits_for_memory(compil
     assert (found["code"], found["file"], found["line"]) == ("not-vectorised", kernel.path, 8)
     assert found["suggestion"] == "@njit(fastmath=True)\ndef kernel(a, b): ..."
     assert "its sum on line 9" in found["message"] and "last digits can change" in found["message"]
-    assert found["data"] == {"reasons": ["sum"], "loop_ns": LOOP_NS, "changes_results": True}
+    assert found["data"] == {
+        "reasons": ["sum"],
+        "remark": None,
+        "loop_ns": LOOP_NS,
+        "changes_results": True,
+    }
     assert 0.5 * LOOP_NS < found["saving_ns"] < 0.9 * LOOP_NS
 
     assert not findings(kernel, waiting_for_memory)

@@ -57,7 +57,8 @@ def not_vectorised(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding
             line=nest.line,
             saving_ns=saving_ns,
             suggestion=remedy.code,
-            reasons=[each.value for each in Obstacle if each in diagnosis.obstacles],
+            reasons=diagnosis.reasons,
+            remark=diagnosis.remark,
             loop_ns=nest.cpu_ns,
             changes_results=bool(remedy.effects),
         )
@@ -97,7 +98,7 @@ class _RemedyBuilder:
 
     def __init__(self, code: HotCode, nest: LoopNest) -> None:
         self._code, self._nest = code, nest
-        self._causes: list[str] = []
+        self._causes: dict[Obstacle, str] = {}
         self._changes: list[str] = []
         self._effects: list[str] = []
         self._options: dict[tuple[SourceTree, Function], dict[str, str]] = {}
@@ -118,14 +119,20 @@ class _RemedyBuilder:
             blocks.append(textwrap.indent(nests.shortened(loop), "    " if blocks else ""))
         changes += self._changes
         code = "\n".join(blocks) or None
-        return Remedy(self._causes, changes, self._effects, code) if changes else None
+        return Remedy(self._ordered_causes(), changes, self._effects, code) if changes else None
+
+    def _ordered_causes(self) -> list[str]:
+        """Return the causes in plain words, starting with the one that LLVM's remark names."""
+        remarked = self._nest.diagnosis.remarked_obstacle
+        return [self._causes[each] for each in sorted(self._causes, key=lambda x: x != remarked)]
 
     def drop_zero_checks(self, frames: Sequence[Frame]) -> bool:
         for owner in self._owners(frames):
             if not owner or _has_option(*owner, "error_model") is not False:
                 return False
             self._options.setdefault(owner, {})["error_model"] = '"numpy"'
-        self._causes.append(f"numba checks each division{self._where(frames)} for a zero divisor")
+        where = self._where(frames)
+        self._causes[Obstacle.ZERO_CHECK] = f"numba checks each division{where} for a zero divisor"
         self._effects.append("A division by zero then gives inf or nan, and raises no error.")
         # Without line tables, the division could be in any function that was inlined.
         tree, function = self._nest.tree, self._nest.function
@@ -147,7 +154,8 @@ class _RemedyBuilder:
             self._options.setdefault(owner, {})["fastmath"] = value
         if "True" in values:
             effect += ", and fastmath assumes that no value is nan or inf"
-        self._causes.append(f"its sum{self._where(frames)} must be added up in the order written")
+        where = self._where(frames)
+        self._causes[Obstacle.SUM] = f"its sum{where} must be added up in the order written"
         self._effects.append(f"{effect}.")
         return True
 
@@ -173,7 +181,7 @@ class _RemedyBuilder:
         self._loop = nests.rewritten(self._loop, to_variable)
         self._before += [f"{name} = {element}" for element, name in variables.items()]
         self._after += [f"{element} = {name}" for element, name in variables.items()]
-        self._causes.append("each iteration stores its running total in an array")
+        self._causes[Obstacle.SUM_IN_ARRAY] = "each iteration stores its running total in an array"
         self._changes.append("keep the total in a local variable")
         return bool(variables)
 
@@ -194,7 +202,7 @@ class _RemedyBuilder:
                 node.slice = cast(node.slice)
 
         before, self._loop = ast.unparse(self._loop), nests.rewritten(self._loop, cast_indices)
-        self._causes.append("numba checks each index for being negative")
+        self._causes[Obstacle.WRAPAROUND] = "numba checks each index for being negative"
         self._changes.append("make the indices unsigned")
         self._effects.append("No index may then be negative.")
         is_in_callee = any(frame.function != self._nest.key.function for frame in frames)
@@ -209,7 +217,8 @@ class _RemedyBuilder:
         assert isinstance(loop, ast.For)
         loop.body += self._loop.body
         self._loop = loop
-        self._causes.append("numba's iterator does not assume that the elements are adjacent")
+        cause = "numba's iterator does not assume that the elements are adjacent"
+        self._causes[Obstacle.STRIDE] = cause
         self._changes.append("loop over the indices")
         return True
 

@@ -3,6 +3,7 @@
 `tables` adds line tables to what numba compiles, and `inlining` remembers the calls that numba
 inlines before LLVM sees them. `objects` registers the machine code with the sampler, `sources`
 saves the source text in the trace, and `caches` keeps the separate cache of `--recompile`.
+`bitcode` keeps what is needed to ask LLVM later why it did not vectorise a loop.
 """
 
 from kprof.integrations.numba.lines import sources
@@ -22,11 +23,12 @@ def install(patches: Patches, recompile: bool) -> None:
 
         objects.install(patches)
 
-        from kprof.integrations.numba.lines import caches, inlining, tables
+        from kprof.integrations.numba.lines import bitcode, caches, inlining, tables
 
         tables.install(patches)
         inlining.install(patches)
         caches.install(patches, recompile)
+        bitcode.install(patches)
     save_sources()
 
 

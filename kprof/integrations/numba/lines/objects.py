@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 
 from kprof.common.compiled_code import ORIGIN_MARKER
 from kprof.core.backend import engine
-from kprof.integrations.numba.lines import locations, sources
+from kprof.integrations.numba.lines import bitcode, locations, sources
 from kprof.integrations.numba.lines.elf import LoadedObject
 from kprof.integrations.numba.lines.failures import reporting_failure, wrap
 from kprof.integrations.patches import Patches
@@ -83,6 +83,7 @@ def _collecting_object(library: Any, objects: list[bytes]) -> Iterator[None]:
     numba_callback = execution_engine._object_cache_notify
 
     def on_generated(module: Any, data: bytes) -> None:
+        data += bitcode.take_trailer(library)
         objects.append(data)
         numba_callback(module, data)
 

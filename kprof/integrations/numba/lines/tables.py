@@ -22,7 +22,7 @@ from numba.core.lowering import BaseLower
 from numba.stencils.stencil import StencilFunc
 
 from kprof.common import compiled_code
-from kprof.integrations.numba.lines import inlining, metadata
+from kprof.integrations.numba.lines import bitcode, inlining, metadata
 from kprof.integrations.numba.lines.failures import report_failure, reporting_failure, wrap
 from kprof.integrations.numba.lines.inlining import InlinedCalls
 from kprof.integrations.numba.lines.sources import is_internal_file
@@ -180,6 +180,8 @@ def _replace_builder(lower: Any) -> _SourceFunction:
         source = _thread.stack[-1]
     else:
         source = _SourceFunction(identity.code, is_generated or _is_internal(identity.func))
+    if not source.is_internal:
+        bitcode.keep_for(lower.library)
     if type(lower.debuginfo) is not DummyDIBuilder:
         return source
     if not is_generated and _is_numbas_implementation(lower.func_ir):
