@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from kprof.core import sinks
@@ -166,9 +166,18 @@ class Recording:
         trace._owner = self  # keeps a temporary trace from being removed
         return trace
 
-    def summary(self, *, within: str | None = None, skip_first: int = 0) -> "Summary":
+    def summary(
+        self,
+        *,
+        within: str | None = None,
+        skip_first: int = 0,
+        from_ns: int | None = None,
+        to_ns: int | None = None,
+    ) -> "Summary":
         """Analyse what has been recorded so far. The keywords are those of `Trace.summary`."""
-        return self.trace().summary(within=within, skip_first=skip_first)
+        return self.trace().summary(
+            within=within, skip_first=skip_first, from_ns=from_ns, to_ns=to_ns
+        )
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         """Show the summary in a notebook."""
@@ -186,6 +195,8 @@ def record(
     lines: bool = False,
     rate: int = DEFAULT_RATE,
     recompile: bool = False,
+    only: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
     local_dir: str | os.PathLike[str] | None = None,
@@ -201,6 +212,8 @@ def record(
         lines: Sample the lines of Python and compiled code, as `kprof run` does by default.
         rate: The samples of lines for each second of a thread's CPU time.
         recompile: Compile numba's cached functions again, into a separate cache, for their lines.
+        only: Record only the spans and marks whose names match this glob, or one of these.
+        exclude: Do not record those whose names match. What runs inside them is still recorded.
         force: Replace an earlier trace at `path`.
         max_size: The size limit for each process's trace file, in bytes or as text such as "500M".
             Events past the limit are counted, but not kept.

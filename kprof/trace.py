@@ -85,6 +85,8 @@ class Trace:
         *,
         within: str | None = None,
         skip_first: int = 0,
+        from_ns: int | None = None,
+        to_ns: int | None = None,
         jobs: int | None = None,
         scheduler: object = None,
     ) -> Summary:
@@ -93,11 +95,14 @@ class Trace:
         `skip_first` leaves out that many of the region's first calls. Without `within`, it leaves
         out the first calls of each row.
 
+        `from_ns` and `to_ns` choose a window, in nanoseconds from the start of the run. A span that
+        crosses an edge counts as one call, with only its time inside the window.
+
         `jobs` is the number of processes that read the files. By default it is chosen from the size
         of the trace and the free cores. With a `scheduler` (an address, a scheduler file or a
         client), a Dask cluster reads them instead. The summary is the same in every case.
         """
-        narrowing = make_filter(within, skip_first)
+        narrowing = make_filter(within, skip_first, from_ns, to_ns)
         run = self._open()
         with file_reader(jobs, scheduler) as read:
             return Summary(summarize(run, None, narrowing, read))

@@ -108,6 +108,44 @@ class OpenIntervals:
         self.add(np.array([-self._open_count]), np.array([end_ns]))
 
 
+class PauseClock:
+    """A clock that stands still during the `pauses` of `kprof pause`, each a start and an end.
+
+    Spans are measured on it, so that one that is open during a pause does not include that time.
+    """
+
+    def __init__(self, pauses: Sequence[tuple[int, int]]) -> None:
+        self._has_pauses = bool(pauses)
+        # The first, empty pause comes before every time.
+        self._starts, self._ends = np.array([(-1, -1), *pauses], np.int64).T
+        self._paused_by_end = (self._ends - self._starts).cumsum()
+
+    def __bool__(self) -> bool:
+        return self._has_pauses
+
+    def reading(self, times: IntArray) -> IntArray:
+        """Return what the clock shows at each of some file times."""
+        if not self._has_pauses:
+            return times
+        latest = (self._starts.searchsorted(times, "right") - 1).clip(0)
+        readings: IntArray = np.maximum(times, self._ends[latest]) - self._paused_by_end[latest]
+        return readings
+
+    def reading_at(self, time_ns: int) -> int:
+        return int(self.reading(np.array([time_ns]))[0])
+
+    def file_time(self, readings: IntArray) -> IntArray:
+        """Return the first file time at which the clock shows each reading."""
+        latest = ((self._ends - self._paused_by_end).searchsorted(readings) - 1).clip(0)
+        times: IntArray = readings + self._paused_by_end[latest]
+        return times
+
+    def paused_ns(self, start_ns: IntArray, end_ns: IntArray) -> IntArray:
+        """Return how much of each interval was paused."""
+        paused: IntArray = end_ns - start_ns - (self.reading(end_ns) - self.reading(start_ns))
+        return paused
+
+
 # By kind of record: the change in the number of open spans. `_native/scan/cover.c` repeats it.
 _STEP = np.zeros(fmt.KIND_COUNT, np.int64)
 _STEP[[fmt.BEGIN, fmt.SECTION_START]] = 1

@@ -334,10 +334,22 @@ class Meta(TypedDict):
 
 
 class Narrowing(TypedDict):
-    """The filter that was applied: the values of `--within` and `--skip-first`."""
+    """The filter that was applied: `--within`, `--skip-first`, `--from` and `--to`."""
 
     within: str | None
     skip_first: int
+    # These two are present only if there is a window. They count from the start of the run.
+    from_ns: NotRequired[int]
+    to_ns: NotRequired[int | None]
+
+
+class RecordedSelection(TypedDict):
+    """The patterns of `--only` and `--exclude` that a run was recorded with, and their effect."""
+
+    only: list[str]
+    exclude: list[str]
+    left_out: list[str]  # the first names that each process did not record
+    unmatched: list[str]  # the patterns that matched no name
 
 
 class RepeatRow(TypedDict):
@@ -414,6 +426,25 @@ class SummaryData(TypedDict):
     compiled_loops: list[CompiledLoop]  # longest self time first
     compile_time: CompileTime | None  # None if the trace explains no compilation
     compilations: list[Compilation]  # longest self time first
+    selection: RecordedSelection | None  # None if every name was recorded
+
+
+def narrowing_of(
+    within: str | None, skip_first: int, from_ns: int | None, to_ns: int | None
+) -> Narrowing | None:
+    """Return the filter with these values, or None if it would keep everything."""
+    narrowing = Narrowing(within=within, skip_first=skip_first)
+    if from_ns or to_ns is not None:
+        narrowing["from_ns"], narrowing["to_ns"] = from_ns or 0, to_ns
+        return narrowing
+    return narrowing if drops_calls(narrowing) else None
+
+
+def drops_calls(narrowing: Narrowing | None) -> bool:
+    """Return whether a filter has `--within` or `--skip-first`, rather than only a window."""
+    return narrowing is not None and (
+        narrowing["within"] is not None or narrowing["skip_first"] > 0
+    )
 
 
 def finding(

@@ -29,6 +29,8 @@ _COMMANDS = (
     "report",
     "lines",
     "view",
+    "pause",
+    "resume",
     "events",
     "export",
     "diff",

@@ -12,6 +12,7 @@ from kprof.cli.report import limit_blas_threads, read_summary
 from kprof.cli.terminal import escaping_stdout, print_canvas
 from kprof.cli.usage import ERROR_STATUS, UsageError
 from kprof.common.console import print_notice
+from kprof.common.units import exact_duration
 from kprof.tracefile.directory import folder
 
 if TYPE_CHECKING:
@@ -139,12 +140,16 @@ def _read_input(path: str, span_filter: "Narrowing | None") -> "DiffInput":
 def _as_flags(span_filter: "Narrowing | None") -> str:
     """Return the flags that choose a filter, for a message."""
     if span_filter is None:
-        return "no --within or --skip-first"
+        return "no --within, --skip-first, --from or --to"
     words = []
     if span_filter["within"] is not None:
         words += ["--within", span_filter["within"]]
     if span_filter["skip_first"]:
         words += ["--skip-first", str(span_filter["skip_first"])]
+    if "from_ns" in span_filter:
+        words += ["--from", exact_duration(span_filter["from_ns"])]
+    if (to_ns := span_filter.get("to_ns")) is not None:
+        words += ["--to", exact_duration(to_ns)]
     return shlex.join(words)
 
 

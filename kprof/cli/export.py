@@ -6,20 +6,18 @@ Each format is a module of `kprof.report.export`, with a function `encode`.
 import argparse
 import importlib
 import os
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from kprof.cli import flags
+from kprof.cli import flags, times
 from kprof.cli.output import Destination
 from kprof.cli.report import limit_blas_threads
 from kprof.cli.terminal import progress_bar
 from kprof.cli.usage import UsageError
 from kprof.common.console import is_terminal, print_notice
-from kprof.tracefile.header import MAX_TIME_NS
+from kprof.common.units import exact_duration
 
 if TYPE_CHECKING:
     from kprof.analysis.timeline.batches import TimelineBatch
@@ -36,17 +34,6 @@ _EXTENSIONS = {
 _BINARY_FORMATS = ("perfetto", "parquet")
 _FORMATS_WITH_MARKS_AND_MEMORY = ("perfetto", "chrome")
 _FORMATS_WITH_SAMPLES = ("perfetto", "speedscope")
-_UNIT_NS = {
-    "ns": 1,
-    "us": 10**3,
-    "µs": 10**3,  # the micro sign
-    "μs": 10**3,  # the Greek letter
-    "ms": 10**6,
-    "s": 10**9,
-    "": 10**9,
-    "min": 60 * 10**9,
-    "h": 3600 * 10**9,
-}
 _PROGRESS_BAR_MIN_BYTES = 8 << 20  # of trace
 _MIN_PYARROW = 17
 _GZIP_LEVEL = 1  # higher levels gain little, and take twice the time
@@ -68,19 +55,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="the file to write, or - for stdout; add .gz to the name to compress it",
     )
-    parser.add_argument(
-        "--from",
-        dest="from_ns",
-        type=_parse_time,
-        metavar="T",
-        help="leave out what ended before this time",
-    )
-    parser.add_argument(
-        "--to",
-        dest="to_ns",
-        type=_parse_time,
-        metavar="T",
-        help="leave out what began after this time",
+    times.add_window(
+        parser, "leave out what ended before this time", "leave out what began after this time"
     )
     parser.add_argument(
         "--within",
@@ -98,7 +74,7 @@ def execute(arguments: argparse.Namespace) -> int:
     traces = flags.select_repeats(arguments.traces)
     path = arguments.output
     from_ns, to_ns = arguments.from_ns, arguments.to_ns
-    _check_window(from_ns, to_ns)
+    times.check_window(from_ns, to_ns)
     destination = Destination(path)
     output_format = arguments.format or _format_of(path)
     compress = path.lower().endswith(".gz")
@@ -206,20 +182,12 @@ def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _check_window(from_ns: int | None, to_ns: int | None) -> None:
-    if to_ns is not None and to_ns <= (from_ns or 0):
-        start = "the run's start" if from_ns is None else f"--from ({_format_time(from_ns)})"
-        raise UsageError(
-            f"the window is empty: --to ({_format_time(to_ns)}) must be later than {start}"
-        )
-
-
 def _empty_window_error(
     source: "ExportSource", from_ns: int | None, to_ns: int | None
 ) -> UsageError:
-    start = _format_time(from_ns or 0)
-    end = "its end" if to_ns is None else _format_time(to_ns)
-    length = _format_time(source.stream.end_ns - source.stream.start_ns)
+    start = exact_duration(from_ns or 0)
+    end = "its end" if to_ns is None else exact_duration(to_ns)
+    length = exact_duration(source.stream.end_ns - source.stream.start_ns)
     message = f"nothing to export from {start} to {end} of a run of {length}"
     return UsageError(". ".join([f"{message}; choose another --from or --to", *source.losses]))
 
@@ -231,27 +199,3 @@ def _no_samples_error(sampled: "SampledStacks") -> UsageError:
     if names := difflib.get_close_matches(sampled.within or "", sampled.span_names, cutoff=0):
         message += f"; there are some from inside {', '.join(map(repr, names))}"
     return UsageError(message)
-
-
-def _parse_time(text: str) -> int:
-    """Return the nanoseconds in a time such as 1.5s. A number without a unit is in seconds."""
-    match = re.fullmatch(r"([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}) ?(\D*)", text.strip())
-    if not match or match[2] not in _UNIT_NS:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a time; give one like 1.5s or 200ms, in ns, us, ms, s, min or h"
-        )
-    number, unit = match.groups()
-    ns = round(Fraction(number) * _UNIT_NS[unit])
-    if ns >= MAX_TIME_NS // 2:
-        raise argparse.ArgumentTypeError(f"{text!r} is longer than any run")
-    return ns
-
-
-def _format_time(ns: int) -> str:
-    """Return a time without rounding, in a form that `_parse_time` accepts."""
-    if ns == 0:
-        return "0s"
-    unit = next((unit for unit in ("s", "ms", "us") if ns >= _UNIT_NS[unit]), "ns")
-    whole, remainder = divmod(ns, _UNIT_NS[unit])
-    nine_decimals = remainder * 10**9 // _UNIT_NS[unit]
-    return f"{whole}.{nine_decimals:09}".rstrip("0").rstrip(".") + unit

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from kprof.cli import times
 from kprof.cli.usage import UsageError
 from kprof.common.console import print_notice
 from kprof.core import options
@@ -98,7 +99,7 @@ def _select_repeat(trace: str, following: bool) -> str:
     return chosen.path
 
 
-# The filter: --within and --skip-first
+# The filter: --within, --skip-first, --from and --to
 
 
 def add_filter(parser: argparse.ArgumentParser) -> None:
@@ -113,13 +114,19 @@ def add_filter(parser: argparse.ArgumentParser) -> None:
         help="leave out the first N calls of REGION, such as warm-up; without --within, the first "
         "N calls of every row",
     )
+    times.add_window(
+        parser,
+        "leave out the time before T, which counts from the run's start, as in 90s or 1h30min",
+        "leave out the time from T on",
+    )
 
 
 def filter_of(arguments: argparse.Namespace) -> "Narrowing | None":
     """Return the filter that the flags choose, or None for the whole run."""
-    if arguments.within is None and not arguments.skip_first:
-        return None
-    return {"within": arguments.within, "skip_first": arguments.skip_first}
+    from kprof.analysis.schema import narrowing_of  # `kprof run` starts its program without this
+
+    times.check_window(arguments.from_ns, arguments.to_ns)
+    return narrowing_of(arguments.within, arguments.skip_first, arguments.from_ns, arguments.to_ns)
 
 
 def _call_count(text: str) -> int:

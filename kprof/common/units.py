@@ -19,6 +19,21 @@ def duration(ns: int | float | None) -> str:
     return f"{_three_digits(ns / 60e9)} min" if ns < 6000e9 else f"{_three_digits(ns / 3600e9)} h"
 
 
+def exact_duration(ns: int) -> str:
+    """Format nanoseconds without rounding, as in "1.5s", in a form that `--from` accepts."""
+    if ns == 0:
+        return "0s"
+    if ns > 100 * 10**9:
+        minutes, rest_ns = divmod(ns, 60 * 10**9)
+        hours, minutes = divmod(minutes, 60)
+        text = (f"{hours}h" if hours else "") + (f"{minutes}min" if minutes else "")
+        return text + exact_duration(rest_ns) if rest_ns else text
+    units = (("s", 10**9), ("ms", 10**6), ("us", 10**3), ("ns", 1))
+    unit, unit_ns = next(pair for pair in units if ns >= pair[1])
+    whole, remainder = divmod(ns, unit_ns)
+    return f"{whole}.{remainder * 10**9 // unit_ns:09}".rstrip("0").rstrip(".") + unit
+
+
 def size(count: int) -> str:
     """Format a number of bytes in decimal units, such as "8.39 MB"."""
     return f"{count} B" if count < 1000 else _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))

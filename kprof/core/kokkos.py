@@ -19,6 +19,8 @@ TOOLS_VARIABLE = "KOKKOS_TOOLS_LIBS"
 OLD_TOOLS_VARIABLE = "KOKKOS_PROFILE_LIBRARY"
 #: Lists the recordings for a child without Python. _native/lib/kokkos/standalone.c reads it.
 RECORDINGS = "_KPROF_NATIVE"
+#: The patterns of `--only` and `--exclude`, for each of those recordings.
+PATTERNS = "_KPROF_NATIVE_PATTERNS"
 #: Set by `kprof run` if the program's own choice of tool conflicts with `TOOLS_VARIABLE`.
 DISABLED_VARIABLE = "_KPROF_NO_KOKKOS"
 NO_ENGINE = "the Python engine cannot record Kokkos"
@@ -120,12 +122,15 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH". Last come the
     word "rates" and each recording's sampling rate, or 0 if it has no lines. Versions without the
     sampler stop reading at that word.
+
+    `PATTERNS` gets two texts for each recording, written like the paths: its patterns for `--only`
+    and for `--exclude`, one on each line.
     """
     automatic = [options for options in recordings if options.auto]
     set_wanted("recordings", bool(automatic))
     fields: list[object] = [int(paused), *host.rank_and_size()]
     for options in automatic:
-        paths = (f"{len(os.fsencode(path))}:{path}" for path in (options.folder, options.stage))
+        paths = map(_with_length, (options.folder, options.stage))
         fields += [options.max_size, options.claim, options.token, *paths]
     if any(options.lines for options in automatic):
         fields += ["rates", *(options.rate if options.lines else 0 for options in automatic)]
@@ -133,6 +138,13 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     with _lock:
         if _users:
             _override(RECORDINGS, text if "recordings" in _users else "")
+            pattern_lists = [each for options in automatic for each in options.selection]
+            if any(pattern_lists) or PATTERNS in os.environ:
+                _override(PATTERNS, " ".join(_with_length("\n".join(p)) for p in pattern_lists))
+
+
+def _with_length(text: str) -> str:
+    return f"{len(os.fsencode(text))}:{text}"
 
 
 def notify_if_unrecorded() -> None:

@@ -14,10 +14,11 @@ Every profiled process imports this module, so it must stay cheap to import.
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kprof.tracefile.directory import staging
+from kprof.tracefile.selection import Selection
 
 if TYPE_CHECKING:
     import argparse
@@ -68,8 +69,28 @@ def parse_rate(rate: int | str) -> int:
     return int(text)
 
 
+def parse_patterns(patterns: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Return the distinct patterns in a text that has one on each line, or in several texts."""
+    if patterns is None:
+        return ()
+    texts = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
+    lines: list[str] = []
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"a pattern must be a str, such as 'solve*', not {text!r}")
+        if not text.strip("\n") or "\0" in text:
+            raise ValueError(f"{text!r} is not a pattern; give a name, or a glob such as 'solve*'")
+        os.fsencode(text)  # raises a ValueError if it cannot go in an environment variable
+        lines += filter(None, text.split("\n"))
+    return tuple(dict.fromkeys(lines))
+
+
 class Option(NamedTuple):
-    """One entry of `OPTIONS`. An option whose default is a bool is a switch, and takes no value."""
+    """One entry of `OPTIONS`.
+
+    An option whose default is a bool is a switch, and takes no value. If its default is a tuple,
+    its flag can be repeated, and the tuples that `parse` returns are joined.
+    """
 
     #: The field of `RecordingOptions`, and the keyword of `record()`.
     name: str
@@ -112,7 +133,7 @@ class Option(NamedTuple):
 
 
 # In a program without Python, the C library (_native/lib/) itself reads KPROF_START_PAUSED,
-# KPROF_FENCE and KPROF_MAX_SIZE.
+# KPROF_FENCE, KPROF_MAX_SIZE, KPROF_LINES, KPROF_RATE, KPROF_ONLY and KPROF_EXCLUDE.
 OPTIONS = (
     Option(
         name="auto",
@@ -172,6 +193,30 @@ OPTIONS = (
         help="compile numba's cached functions again, into a separate cache, to see their lines",
         front_ends=(CLI, MAGIC, RECORD),
         inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
+    ),
+    Option(
+        name="only",
+        flag="--only",
+        variable="KPROF_ONLY",
+        default=(),
+        help="record only the spans and marks whose names match GLOB (repeatable)",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
+        parse=parse_patterns,
+        to_text="\n".join,
+        metavar="GLOB",
+    ),
+    Option(
+        name="exclude",
+        flag="--exclude",
+        variable="KPROF_EXCLUDE",
+        default=(),
+        help="do not record the spans and marks whose names match GLOB (repeatable)",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
+        parse=parse_patterns,
+        to_text="\n".join,
+        metavar="GLOB",
     ),
     # Workers are sent whether their parent is paused now, which matters more than how it started.
     Option(
@@ -245,6 +290,12 @@ class RecordingOptions(NamedTuple):
     lines: bool = False
     rate: int = DEFAULT_RATE  # hertz
     recompile: bool = False
+    only: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.only, self.exclude)
 
     @property
     def id(self) -> tuple[str, str]:
@@ -279,6 +330,8 @@ def add_flags(
         else:
             parse = _flag_parser(option, error_type)
             details = {"type": parse, "metavar": option.metavar, "default": option.default}
+            if isinstance(option.default, tuple):
+                details |= {"action": "extend", "default": []}
         parser.add_argument(option.flag, dest=option.name, help=option.help, **details)
 
 
@@ -296,7 +349,10 @@ def _flag_parser(option: Option, error_type: type[Exception]) -> Callable[[str],
 
 def flag_values(arguments: "argparse.Namespace", front_end: str) -> dict[str, Any]:
     """Return, by option name, the parsed values of the flags that `add_flags` added."""
-    values = {option.name: getattr(arguments, option.name) for option in offered_by(front_end)}
+    values = {}
+    for option in offered_by(front_end):
+        value = getattr(arguments, option.name)
+        values[option.name] = tuple(dict.fromkeys(value)) if isinstance(value, list) else value
     if not values["auto"]:  # `--no-auto` asks for annotations only
         values["lines"] = False
     return values

@@ -17,6 +17,7 @@ from kprof.core import calibration, kokkos
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions, decode_for_child, encode_for_child
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import pauses
 from kprof.tracefile.directory import host
 from kprof.tracefile.errors import TraceError
 
@@ -58,9 +59,14 @@ def start(options: RecordingOptions, worker: bool) -> None:
     """Open this process's trace file for a recording, or raise TraceError."""
     metadata = json.dumps(_header_metadata(options)).encode()
     prefix = os.fsencode(host.file_prefix(options.write_folder))
+    only, exclude = (
+        "\n".join(patterns).encode("utf-8", "surrogatepass") for patterns in options.selection
+    )
+    marker = os.fsencode(pauses.marker_path(options.folder, os.path.basename(os.fsdecode(prefix))))
+    filters = (only, exclude, marker)
     with lock:
         try:
-            index = engine.open_sink(prefix, metadata, options.max_size, worker)
+            index = engine.open_sink(prefix, metadata, options.max_size, worker, filters)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"
@@ -92,6 +98,8 @@ def _header_metadata(options: RecordingOptions) -> dict[str, object]:
         "memory": options.memory and engine.NAME == "c",
         "lines": options.lines,
         "sample": options.sample,
+        **{key: patterns for key, patterns in options.selection._asdict().items() if patterns},
+        "pausable": True,
         "span_ns": {} if is_manual_clock else _span_ns,
         "clock": engine.clock_name(),
         "clock_domain": f"manual {os.getpid()}" if is_manual_clock else host.clock_domain(),

@@ -44,6 +44,8 @@ def details(snapshot: Snapshot) -> list[Segment]:
         segments.append((f"{units.count(round(snapshot.events_per_second))} events/s", ""))
     if summary["processes"] > 1:
         segments.append((f"{summary['processes']:,} processes", ""))
+    if summary["selection"] and summary["selection"]["left_out"]:
+        segments.append(("some names left out", "cyan"))
     if _has_finding(snapshot, "short-of-cores"):
         segments.append(("short of cores", "bold yellow"))
     return segments

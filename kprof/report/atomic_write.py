@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import finished, folder
+from kprof.tracefile.directory import folder
 from kprof.tracefile.errors import TraceError
 
 
@@ -22,7 +22,7 @@ def belongs_to_a_trace(path: str) -> bool:
     if os.path.isfile(path) and folder.has_magic(path):
         return True
     is_session = fnmatch.fnmatchcase(name, fmt.SESSION_NAME.format("*"))
-    is_companion = is_session or name in finished.NAMES
+    is_companion = is_session or folder.is_shared_file(name)
     if not (folder.is_manifest(name) or is_companion or name.endswith((fmt.SUFFIX, ".log"))):
         return False
     try:

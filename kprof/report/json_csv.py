@@ -9,6 +9,7 @@ from kprof.analysis.columns import ShownIn, columns_in
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.sparse import SparseList
 from kprof.common.text import visible
+from kprof.report.phrases import selection_flags
 from kprof.report.usage import usage_totals
 
 #: CSV columns that describe the whole run, by the row column that they follow. They are repeated on
@@ -17,7 +18,10 @@ from kprof.report.usage import usage_totals
 _RUN_COLUMNS_AFTER = {
     "device_ns": ("wall_ns", "complete", "dropped_events"),
     "gflop_per_s": ("within", "skip_first", "repeat", "repeats"),
-    "preempted_ns": ("run_cpu_ns", "cpu_wait_ns", "max_rss_bytes", "running", "unrecorded_ns"),
+    "preempted_ns": (
+        *("run_cpu_ns", "cpu_wait_ns", "max_rss_bytes", "running", "unrecorded_ns"),
+        *("from_ns", "to_ns", "selection"),
+    ),
 }
 _ENCODER = json.JSONEncoder(default=SparseList.to_list)
 
@@ -69,6 +73,9 @@ def _run_values(summary: SummaryData) -> dict[str, object]:
         "unrecorded_ns": summary["unrecorded_ns"],
         "within": narrowing["within"] if narrowing else None,
         "skip_first": narrowing["skip_first"] if narrowing else 0,
+        "from_ns": narrowing.get("from_ns") if narrowing else None,
+        "to_ns": narrowing.get("to_ns") if narrowing else None,
+        "selection": selection_flags(summary["selection"]),
         "repeat": next((repeat["number"] for repeat in repeats if repeat["shown"]), 1),
         "repeats": len(repeats) or 1,
         "run_cpu_ns": cpu.value,

@@ -5,7 +5,7 @@ With the tree's top level, they add up to the wall time.
 
 from typing import NamedTuple
 
-from kprof.analysis.schema import Node, Row, SummaryData
+from kprof.analysis.schema import Node, Row, SummaryData, drops_calls
 from kprof.common.compiled_code import NUMBA_STARTUP
 
 OVERLAP_NOTE = "Times are added up over threads, tasks and processes, so some of them overlap."
@@ -79,7 +79,8 @@ def untracked_title(summary: SummaryData) -> str | None:
     if narrowing and narrowing["within"] is not None:
         return None
     has_workers = any(process["worker"] for process in summary["meta"]["processes"])
-    return "(untracked, main process)" if has_workers and not narrowing else "(untracked)"
+    is_main_only = has_workers and not drops_calls(narrowing)
+    return "(untracked, main process)" if is_main_only else "(untracked)"
 
 
 def _parts_in_no_nested_span(summary: SummaryData) -> list[Part]:

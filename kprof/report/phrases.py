@@ -10,12 +10,15 @@ from kprof.analysis.schema import (
     Finding,
     Memory,
     Narrowing,
+    RecordedSelection,
     Row,
     SampleGroup,
     SummaryData,
+    drops_calls,
 )
-from kprof.common import units
+from kprof.common import cutting, units
 from kprof.common.text import location_text
+from kprof.tracefile.selection import Selection
 
 #: The terminal colour for each kind of row or event.
 COLOURS = {
@@ -29,6 +32,8 @@ COLOURS = {
     "mark": "bold",
 }
 
+_MAX_LEFT_OUT_NAMES = 4
+_MAX_NAME_LENGTH = 40
 _SAMPLE_TITLES = {
     "untracked": "(main thread, in no span)",
     "background": "(other threads and workers, in no span)",
@@ -47,7 +52,17 @@ def notable_overhead_ns(summary: SummaryData) -> int:
 
 
 def filter_sentence(narrowing: Narrowing) -> str:
-    """Describe the `--within` and `--skip-first` filter."""
+    """Describe the filter: its window, `--within` and `--skip-first`."""
+    sentences = [_calls_sentence(narrowing)] if drops_calls(narrowing) else []
+    if "from_ns" in narrowing:
+        to_ns = narrowing.get("to_ns")
+        end = "the end" if to_ns is None else units.exact_duration(to_ns)
+        start = units.exact_duration(narrowing["from_ns"])
+        sentences.insert(0, f"From {start} to {end} of the run, with spans clipped to that.")
+    return " ".join(sentences)
+
+
+def _calls_sentence(narrowing: Narrowing) -> str:
     region, skipped = narrowing["within"], narrowing["skip_first"]
     calls = "call" if skipped == 1 else f"{skipped:,} calls"
     if region is None:
@@ -55,8 +70,32 @@ def filter_sentence(narrowing: Narrowing) -> str:
     return f'Within "{region}", without its first {calls}.' if skipped else f'Within "{region}".'
 
 
+def selection_flags(selection: RecordedSelection | None) -> str:
+    """Return the `--only` and `--exclude` flags that a run was recorded with, or ""."""
+    if selection is None:
+        return ""
+    return Selection(tuple(selection["only"]), tuple(selection["exclude"])).as_flags()
+
+
+def selection_sentence(selection: RecordedSelection) -> str:
+    """Say which patterns a run was recorded with, and which names those left out."""
+    flags = selection_flags(selection)
+    if not (names := selection["left_out"]):
+        return f"Recorded with {flags}, which left nothing out."
+    listed = ", ".join(f'"{_shortened(name)}"' for name in names[:_MAX_LEFT_OUT_NAMES])
+    others = " and others" if len(names) > _MAX_LEFT_OUT_NAMES else ""
+    return (
+        f"Recorded with {flags}, which left out {listed}{others}. That time counts for the span "
+        "around it, or as untracked."
+    )
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{cutting.head(name, _MAX_NAME_LENGTH)}..."
+
+
 def scope_sentences(summary: SummaryData) -> list[str]:
-    """Return sentences that say which repeat the summary describes, and how it was filtered."""
+    """Return sentences that say which repeat and which part of it the summary describes."""
     sentences = []
     narrowing, repeats = summary["narrowing"], summary["repeats"]
     for repeat in repeats:
@@ -66,6 +105,8 @@ def scope_sentences(summary: SummaryData) -> list[str]:
                 wall_time = "the whole run's wall time" if narrowing else "wall time"
                 sentence += f", the median by {wall_time}"
             sentences.append(f"{sentence}.")
+    if selection := summary["selection"]:
+        sentences.append(selection_sentence(selection))
     if narrowing:
         sentences.append(f"{filter_sentence(narrowing)} Wall time and shares are of that part.")
     return sentences

@@ -13,7 +13,7 @@ HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
 #: The constants of layout.py that C needs besides those in its tables, under their headings.
 _CONSTANTS = {
     "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
-    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED",
+    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED PAUSE_FLAG_SIZE",
     "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT FRAME_ID_BYTES",
     "Kinds of the slots that continue a record": "FIELD TEXT",
@@ -23,9 +23,10 @@ _CONSTANTS = {
     "Categories of label": "REGION FOR REDUCE SCAN FENCE COPY COMPILE SECTION INSTANT LOOP PATH "
     "MEMORY METADATA_ITEM STACK PYTHON_FRAME FUNCTION NATIVE_FRAME MODULE SOURCE_FILE",
     "Flags of functions": "FUNCTION_OWN FUNCTION_IMPORTS FUNCTION_FILE_SHIFT",
-    "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS MAX_SIGNATURE",
+    "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS MAX_SIGNATURE "
+    "MAX_NOTED_EXCLUSIONS",
 }
-_METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE")
+_METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE", "SELECTION_KEY_PREFIX")
 
 _TEMPLATE = Template("""\
 /* The constants and structures of trace format 1.
@@ -44,6 +45,7 @@ _TEMPLATE = Template("""\
 
 #define KP_THREADS_DEV_ID $threads_dev_id
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
+#define KP_PAUSE_MARKER_PREFIX "$pause_marker_prefix"
 #define KP_COUNTER_COUNT $counter_count
 #define KP_COUNTER_TAGS$counter_tags
 
@@ -121,6 +123,7 @@ def generate() -> str:
     return _TEMPLATE.substitute(
         threads_dev_id=f"0x{THREADS:08X}",
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
+        pause_marker_prefix=fmt.PAUSE_MARKER_PREFIX,
         counter_count=len(fmt.COUNTERS),
         counter_tags="".join(f" {counter.tag}," for counter in fmt.COUNTERS),
         metadata_keys="\n".join(

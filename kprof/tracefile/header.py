@@ -56,6 +56,8 @@ class Header(NamedTuple):
     # The last time at which the launcher saw the process running, or None if it never did.
     heartbeat_ns: int | None = None
     usage: Usage | None = None  # None if it was never measured
+    # Whether `kprof pause` has paused the process, or None if that command cannot reach it.
+    pause_flag: bool | None = None
 
     @property
     def is_full(self) -> bool:
@@ -141,7 +143,8 @@ def read_header(path: str) -> Header:
             _check_preamble(path, fixed)
             header_size, meta_size, *identity = fmt.IDENTITY.unpack_from(fixed, fmt.PREAMBLE.size)
             meta_json = file.read(min(meta_size, _MAX_META_BYTES))
-            file.seek(max(header_size - fmt.USAGE_SIZE, 0))
+            file.seek(max(header_size - fmt.USAGE_SIZE - fmt.PAUSE_FLAG_SIZE, 0))
+            pause_flag = any(file.read(fmt.PAUSE_FLAG_SIZE))
             usage = unpack_usage(file.read(fmt.USAGE_SIZE))
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
@@ -171,6 +174,7 @@ def read_header(path: str) -> Header:
         size, dropped, loss_ns, causes, ending, end_ns, meta,
         _unpack_heartbeat(start_ns, fixed[fmt.HEARTBEAT_OFFSET :]),
         usage,
+        pause_flag if meta.get("pausable") is True and "copy" not in meta else None,
     )  # fmt: skip
 
 

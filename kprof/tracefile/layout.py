@@ -30,6 +30,8 @@ META_OFFSET: Final = 128
 AFFINITY_BYTES: Final = 128
 USAGE: Final = struct.Struct(f"<10q{AFFINITY_BYTES}s")
 USAGE_SIZE: Final = USAGE.size + 8
+# The bytes before those are the pause flag, which `kprof pause` writes. See pauses.py.
+PAUSE_FLAG_SIZE: Final = 8
 
 # The flags of a file.
 FILE_WORKER: Final = 1  # the process joined a recording that another process started
@@ -317,6 +319,7 @@ SAMPLE_INTERVAL_NS: Final = 10**6
 SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's token
 SYMBOLS_NAME: Final = "library-symbols.json"  # the symbols of the sampled library functions
 SYMBOLS_DRAFT_NAME: Final = f"{SYMBOLS_NAME}.new"
+PAUSE_MARKER_PREFIX: Final = ".paused-"  # followed by the host's name; see pauses.py
 
 # The keys of META records.
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
@@ -336,6 +339,8 @@ SIGNATURE_KEY_PREFIX: Final = "signature:"  # followed by "NUMBER:NAME"
 LINKED_KEY_PREFIX: Final = "linked:"  # likewise; present if other compiled code uses the signature
 COMPILATION_KEY_PREFIX: Final = "compilation:"  # followed by a serial number
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
+# Followed by "CATEGORY:LABEL". The value is a name that a pattern matched, or left out.
+SELECTION_KEY_PREFIX: Final = "selection:"
 
 MAX_NAME_BYTES: Final = 32768
 MAX_FILE_BYTES: Final = 4096
@@ -343,6 +348,7 @@ MAX_LABELS: Final = 1 << 20
 PRINTED_LABELS: Final = 100_000  # how many of each file's labels the text report tells apart
 MAX_DEPTH: Final = 16384
 MAX_SINKS: Final = 8
+MAX_NOTED_EXCLUSIONS: Final = 100  # how many of the names that it leaves out a process lists
 OVERFLOW_NAME: Final = "(too many names)"
 
 

@@ -15,7 +15,7 @@ def round_up_to_block(size: int) -> int:
 
 def header_size(meta: bytes) -> int:
     """Return the size in bytes of a header whose JSON metadata is `meta`."""
-    return round_up_to_block(fmt.META_OFFSET + len(meta) + fmt.USAGE_SIZE)
+    return round_up_to_block(fmt.META_OFFSET + len(meta) + fmt.PAUSE_FLAG_SIZE + fmt.USAGE_SIZE)
 
 
 def pack_header(meta: bytes, state: bytes, *identity: int) -> bytes:

@@ -13,6 +13,7 @@ from kprof.common import clock as system_clock
 from kprof.common.console import notify
 from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import pauses
 from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
@@ -78,6 +79,10 @@ class FileWriter:
         self._last_record: Record | None = None
         self._failed = False
         self.has_grown = False  # set at each new chunk, for the caller to clear
+        #: The path of the marker that exists during a `kprof pause`, for the caller to set.
+        self.pause_marker = b""
+        #: The header's pause flag, once the file exists.
+        self.pause_flag: memoryview | None = None
 
     def create(self) -> None:
         """Create the file. It gets its name once it has a header, so no reader finds it empty."""
@@ -97,6 +102,7 @@ class FileWriter:
                 os.unlink(temporary_path)
             raise
         self._header, self._path, self._size = header, path, size
+        self.pause_flag = pauses.new_flag(header, self.pause_marker)
 
     def write(self, record: Record) -> None:
         """Write a record. If an exception from a signal handler interrupts this, call it again.
@@ -108,9 +114,9 @@ class FileWriter:
         if not (self._define_labels(record) and self._append(record)):
             self.drop(int(fmt.is_event(record.kind, record.flags)), 0)
 
-    def write_meta(self, key: str, value: str) -> None:
-        """Write a META record, if the file exists."""
-        if self._header is None:
+    def write_meta(self, key: str, value: str, create_file: bool = False) -> None:
+        """Write a META record, if the file exists or `create_file` is set."""
+        if self._header is None and not create_file:
             return  # a worker with no events leaves no file
         texts = encode_text(key, fmt.MAX_FILE_BYTES), encode_text(value, fmt.MAX_NAME_BYTES)
         self._put_definition(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
@@ -139,7 +145,7 @@ class FileWriter:
     def close(self) -> None:
         """Release the mappings. Nothing more is written."""
         self._failed, self._end = True, self._next
-        self._chunk = self._header = None
+        self._chunk = self._header = self.pause_flag = None
 
     def _new_path(self, tag: bytes = b"") -> bytes:
         """Return an unused path for a file of this process, with `tag` before its suffix."""

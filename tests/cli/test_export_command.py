@@ -86,7 +86,7 @@ def test_times_take_units(time):
         ("--from 1s --to 1000ms", "the window is empty"),
         ("--to 0", "the run's start"),
         ("--from 1.25s --to 1.5s", "nothing to export from 1.25s to 1.5s"),
-        ("--from 1h", "from 3600s to its end of a run of 4s"),
+        ("--from 1h", "from 1h to its end of a run of 4s"),
         ("--from 1h -o - --format chrome", "nothing to export"),
         ("--format svg", "invalid choice"),
         ("-o a.txt", "add --format"),

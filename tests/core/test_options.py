@@ -14,7 +14,7 @@ from kprof.core.options import CLI, MAGIC, OPTIONS, RECORD, RecordingOptions, pa
 from support.helpers import REPOSITORY
 
 ALL_FLAGS = "--no-auto --memory --sample --start-paused --fence --max-size 1M --local-dir /disk"
-ALL_FLAGS += " --no-lines --rate 997 --recompile"
+ALL_FLAGS += " --no-lines --rate 997 --recompile --only a* --only b --exclude c"
 ALL_CHANGED = RecordingOptions(
     auto=False,
     memory=True,
@@ -25,6 +25,8 @@ ALL_CHANGED = RecordingOptions(
     local_dir="/disk",
     rate=997,
     recompile=True,
+    only=("a*", "b"),
+    exclude=("c",),
 )
 
 
@@ -60,7 +62,7 @@ def test_each_flag_and_variable_is_documented():
 def test_the_c_library_reads_its_options_from_the_tables_variables():
     text = "".join(path.read_text() for path in (REPOSITORY / "kprof/_native/lib").rglob("*.c"))
     read_in_c = set(re.findall(r'\("(KPROF_\w+)"\)', text)) - {"KPROF_OUTPUT", "KPROF_CLOCK"}
-    expected = ("start_paused", "fence", "max_size", "lines", "rate")
+    expected = ("start_paused", "fence", "max_size", "lines", "rate", "only", "exclude")
     assert read_in_c == {option.variable for option in OPTIONS if option.name in expected}
 
 
@@ -100,32 +102,32 @@ def test_fences_are_forced_by_the_variable(text, forced, monkeypatch):
 
 
 def test_a_new_option_needs_only_an_entry_and_a_field(monkeypatch):
-    only = table.Option(
-        name="only",
-        flag="--only",
-        variable="KPROF_ONLY",
+    tags = table.Option(
+        name="tags",
+        flag="--tags",
+        variable="KPROF_TAGS",
         default=(),
-        help="record only these names",
+        help="label the run",
         front_ends=(CLI, RECORD),
         inherited_by=(table.CHILD_PROCESSES, table.DASK_WORKERS),
         parse=lambda names: tuple(names.split(",") if isinstance(names, str) else names),
         to_text=",".join,
     )
-    fields = [*RecordingOptions.__annotations__.items(), ("only", tuple)]
+    fields = [*RecordingOptions.__annotations__.items(), ("tags", tuple)]
     extended = NamedTuple("RecordingOptions", fields)
     extended.__new__.__defaults__ = (*RecordingOptions(), ())
-    monkeypatch.setattr(table, "OPTIONS", (*OPTIONS, only))
+    monkeypatch.setattr(table, "OPTIONS", (*OPTIONS, tags))
     monkeypatch.setattr(table, "RecordingOptions", extended)
 
-    options = from_command_line("--no-lines --only a,b")
-    assert options == extended(only=("a", "b"))
+    options = from_command_line("--no-lines --tags a,b")
+    assert options == extended(tags=("a", "b"))
     assert table.from_environment(table.to_environment(options)) == options
-    assert table.from_keywords({"only": ["a", "b"]}) == options
-    recording = kprof.Recording(None, True, False, table.DEFAULT_MAX_SIZE, only=["a", "b"])
-    assert recording._requested.only == ("a", "b")
+    assert table.from_keywords({"tags": ["a", "b"]}) == options
+    recording = kprof.Recording(None, True, False, table.DEFAULT_MAX_SIZE, tags=["a", "b"])
+    assert recording._requested.tags == ("a", "b")
 
     positional, named = json.loads(json.dumps(table.encode_for_child(options)))
-    assert (len(positional), named["only"]) == (8, ["a", "b"])
+    assert (len(positional), named["tags"]) == (8, ["a", "b"])
     assert table.decode_for_child(positional, named) == options
     assert table.decode_for_child(positional, {}) == extended()
 

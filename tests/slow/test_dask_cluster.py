@@ -86,6 +86,15 @@ def leftovers(cluster, client):
     return items + [path for name in "ab" for path in (cluster.folder / name).glob("*/*/kprof-*")]
 
 
+def test_workers_follow_the_patterns_of_only_and_exclude(client):
+    with kprof.record("t.kprof", client=client, only=["work", "a*", "in*"], exclude="inner") as run:
+        run_on(client, "a", 2)
+        run_on(client, "b", 1, spans=3)
+    summary = run.summary().to_dict()
+    assert paths(summary["tree"]) == {("work",): 3, ("work", "axpy"): 5}
+    assert (summary["selection"]["left_out"], summary["complete"]) == (["inner"], True)
+
+
 def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd):
     async def waits():
         import kprof

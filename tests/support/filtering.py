@@ -4,7 +4,7 @@ from support.helpers import Result
 
 
 def filtered(result, **keywords):
-    """Return the summary of a `Result`'s trace, with the keywords `within` and `skip_first`."""
+    """Return the summary of a `Result`'s trace, with the keywords of `Trace.summary`."""
     kept = Result()
     kept.data = result.trace.summary(**keywords).to_dict()
     return kept

@@ -1,5 +1,6 @@
 /* A stress test of libkprof, with no Python. Threads emit spans and allocate memory, in a process
- * and its forked child, while a second sink is repeatedly opened and closed. */
+ * and its forked child, while a second sink is repeatedly opened and closed. Some of those sinks
+ * have patterns, and some start during a `kprof pause`. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -49,8 +50,16 @@ int main(void) {
     }
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, emit, NULL);
+    FILE *marker = fopen("marker", "w");
+    fprintf(marker, "%d", (int)getpid());
+    fclose(marker);
     for (int i = 0; i < 50; i++) {
-        int brief = kprof_sink_open("brief/host", (kp_text){"{}", 2}, 1 << 16, false);
+        kp_sink_filters filters = {
+            .exclude = i % 5 == 1 ? "nat*" : NULL,
+            .pause_marker = i % 3 == 1 ? "marker" : NULL,
+        };
+        int brief =
+            kprof_sink_open_filtered("brief/host", (kp_text){"{}", 2}, 1 << 16, false, &filters);
         if (brief < 0) return 1;
         kprof_sink_watch_blocks(brief, i % 2);
         usleep(200);

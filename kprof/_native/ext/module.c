@@ -18,9 +18,12 @@ static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     Py_ssize_t meta_size;
     unsigned long long max_size;
     int worker;
-    if (!PyArg_ParseTuple(args, "yy#Kp", &prefix, &meta, &meta_size, &max_size, &worker))
+    kp_sink_filters filters = {0};
+    if (!PyArg_ParseTuple(args, "yy#Kp|(yyy)", &prefix, &meta, &meta_size, &max_size, &worker,
+                          &filters.only, &filters.exclude, &filters.pause_marker))
         return NULL;
-    int index = kprof_sink_open(prefix, (kp_text){meta, (size_t)meta_size}, max_size, worker);
+    kp_text meta_text = {meta, (size_t)meta_size};
+    int index = kprof_sink_open_filtered(prefix, meta_text, max_size, worker, &filters);
     if (index >= 0) return PyLong_FromLong(index);
     errno = -index;
     return PyErr_SetFromErrno(PyExc_OSError);

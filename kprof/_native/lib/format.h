@@ -14,6 +14,7 @@
 
 #define KP_THREADS_DEV_ID 0x06000001
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+#define KP_PAUSE_MARKER_PREFIX ".paused-"
 #define KP_COUNTER_COUNT 0
 #define KP_COUNTER_TAGS
 
@@ -21,6 +22,7 @@
 #define KP_META_SAMPLER_PROBLEM "sampler-problem"
 #define KP_META_SAMPLER_LOCKSTEP "sampler-lockstep"
 #define KP_META_SAMPLER_RATE "sampler-rate"
+#define KP_META_SELECTION_KEY_PREFIX "selection:"
 
 enum {
     /* Files */
@@ -34,6 +36,7 @@ enum {
     KP_LOSS_ERRNO_SHIFT = 16,
     KP_STOPPED = 1,
     KP_EXITED = 2,
+    KP_PAUSE_FLAG_SIZE = 8,
 
     /* Chunks and slots */
     KP_BLOCK = 4096,
@@ -101,6 +104,7 @@ enum {
     KP_MAX_DEPTH = 16384,
     KP_MAX_SINKS = 8,
     KP_MAX_SIGNATURE = 15,
+    KP_MAX_NOTED_EXCLUSIONS = 100,
 
     /* Kinds of record */
     KP_CONTEXT = 1,

@@ -6,6 +6,8 @@
 #include "internal.h"
 
 #include "counters.h"
+#include "pause.h"
+#include "selection.h"
 
 #define KP_INLINE static inline __attribute__((always_inline))
 
@@ -50,10 +52,10 @@ static inline uint64_t kp_context(const kp_thread *thread, const kp_track *track
 KP_INLINE void kp_write_span(kp_thread *thread, const kp_track *track, const kp_record *record) {
     kp_stream *stream = &thread->streams[0];
     uint32_t since = atomic_load_explicit(&kp_sink_since[0], memory_order_acquire);
+    uint32_t only_since = atomic_load_explicit(&kp_only_sink_since, memory_order_acquire);
     uint32_t parent = track == &thread->loop_track ? thread->parents[0] : 0;
     bool numbered = record->kind == KP_BEGIN && record->flags & KP_BEGIN_NUMBERED;
-    if (KP_UNLIKELY((kp_watchers() & KP_WATCH_SINKS) != 1 || record->field_count ||
-                    stream->since != since || since > record->upto ||
+    if (KP_UNLIKELY(only_since > record->upto || record->field_count || stream->since != since ||
                     stream->next == stream->end || stream->parent != parent ||
                     stream->context != kp_context(thread, track) ||
                     !kp_is_defined(stream, record->label) ||
@@ -91,8 +93,14 @@ KP_INLINE bool kp_begin(kp_thread *thread, kp_track *track, const kp_frame *fram
     top->delivered = frame->delivered;
     top->unrecorded_pushes_below = track->unrecorded_pushes;
     track->unrecorded_pushes = 0;
-    record->upto = top->epoch = kp_live_epoch();
     record->event_id = top->event_id = event_id;
+    if (kp_nobody_wants(frame->label)) { /* it needs only a frame, for its end to find */
+        record->upto = top->epoch = 0;
+        atomic_signal_fence(memory_order_release);
+        track->depth++;
+        return true;
+    }
+    record->upto = top->epoch = kp_live_epoch();
     atomic_signal_fence(memory_order_release); /* the sampler must not see a half-filled frame */
     track->depth++;
     record->kind = KP_BEGIN;
@@ -112,6 +120,10 @@ KP_INLINE bool kp_begin(kp_thread *thread, kp_track *track, const kp_frame *fram
 KP_INLINE void kp_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_record *record) {
     const kp_frame *top = &track->frames[--track->depth];
     track->unrecorded_pushes = top->unrecorded_pushes_below;
+    if (KP_UNLIKELY(!top->epoch)) { /* nobody got its begin */
+        *record = (kp_record){.kind = KP_END};
+        return;
+    }
     *record = (kp_record){
         .kind = KP_END,
         .flags = flags,

@@ -58,7 +58,7 @@ typedef struct {
     uint64_t event_id;
     uint64_t unrecorded_pushes_below; /* the track's count at the begin, restored at the end */
     uint32_t label;                   /* 0 if no sink was open */
-    uint32_t epoch;                   /* at the begin; 0 if that was during a pause */
+    uint32_t epoch;                   /* at the begin; 0 if no watcher got that */
     uint8_t category;
     uint8_t origin; /* KP_BEGIN_CALL, KP_BEGIN_HOOK, KP_BEGIN_NATIVE, or 0 for a `with` block */
     bool delivered; /* whether the begin went to listeners, so that the end must too */
@@ -118,6 +118,8 @@ typedef struct {
     _Atomic bool blocks_wanted; /* whether a listener wants allocations or deallocations */
     _Atomic bool edges_wanted;  /* whether a listener has `on_span` */
     uint32_t pid;
+    /* Points to 0 if no pause needs attention. With one recording, that is its file's pause flag. */
+    const volatile uint32_t *_Atomic pause_flag;
     /* The length of the listeners' queue. It changes often, so it has its own cache line. */
     _Alignas(64) _Atomic uint32_t queued;
 } kp_state;
@@ -129,9 +131,20 @@ static inline uint32_t kp_watchers(void) {
     return atomic_load_explicit(&kprof_state.watchers, memory_order_relaxed);
 }
 
+/* Reads a pause flag. ThreadSanitizer would take the remapping of its page for a write. */
+#ifdef __SANITIZE_THREAD__
+__attribute__((no_sanitize_thread))
+#endif
+static inline bool kp_read_flag(const volatile uint32_t *flag) { return *flag; }
+
+/* The slow path of kp_live_epoch. It also pauses and resumes sinks, as `kprof pause` asks. */
+KP_API uint32_t kprof_epoch_unless_paused(void);
+
 /* Returns the epoch of an event that happens now. During a pause it is 0, which no watcher gets. */
 static inline uint32_t kp_live_epoch(void) {
-    if (atomic_load_explicit(&kprof_state.paused, memory_order_relaxed)) return 0;
+    const volatile uint32_t *flag =
+        atomic_load_explicit(&kprof_state.pause_flag, memory_order_acquire);
+    if (KP_UNLIKELY(kp_read_flag(flag))) return kprof_epoch_unless_paused();
     return atomic_load_explicit(&kprof_state.epoch, memory_order_acquire);
 }
 
@@ -195,6 +208,16 @@ KP_API void kprof_set_paused(kp_thread *thread, bool paused);
 /* Opens a sink whose file is PREFIX-PID-NONCE.kpt, with the JSON `meta` in its header. A worker's
  * file is not created until its first event. Returns the sink's index, or minus an errno. */
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
+
+/* What keeps records out of a sink. Each member may be NULL. */
+typedef struct {
+    const char *only, *exclude; /* the patterns of those options, one on each line */
+    const char *pause_marker;   /* the path of the file that exists during a `kprof pause` */
+} kp_sink_filters;
+
+/* Like kprof_sink_open, for a sink with filters. */
+KP_API int kprof_sink_open_filtered(const char *prefix, kp_text meta, uint64_t max_size,
+                                    bool worker, const kp_sink_filters *filters);
 /* Writes in the header when and how the recording ended: KP_STOPPED or KP_EXITED. */
 KP_API void kprof_sink_set_ending(int index, uint32_t ending);
 KP_API void kprof_sink_close(int index);

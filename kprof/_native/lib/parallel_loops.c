@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "compiled.h"
+#include "selection.h"
 #include "usage.h"
 
 enum { BUCKETS = 256, MAX_WORKERS = 1024, MAX_PATH_DEPTH = 256 };
@@ -84,12 +85,12 @@ static uint32_t loop_label(uintptr_t body, const kp_track *track) {
 }
 
 /* Extends the call path `path` with the track's open spans that a sink has recorded, and returns
- * the result. `since` is the sink's. A path is a KP_PATH label that holds the parent path in its
- * `dev_id`, and the span's label in its `line`. */
-static uint32_t extend_path(const kp_track *track, uint32_t path, uint32_t since) {
+ * the result. A path is a KP_PATH label that holds the parent path in its `dev_id`, and the span's
+ * label in its `line`. */
+static uint32_t extend_path(const kp_track *track, uint32_t path, int sink) {
     for (uint32_t i = 0; i < track->depth && i < MAX_PATH_DEPTH; i++) {
         const kp_frame *frame = &track->frames[i];
-        if (frame->label && frame->epoch >= since)
+        if (kp_sink_has_span(sink, frame->label, frame->epoch))
             path = kprof_label(KP_PATH, path, (kp_text){"", 0}, (kp_text){"", 0}, frame->label);
     }
     return path;
@@ -223,9 +224,8 @@ static void parallel_for(kp_loop_body *body, char **args, size_t *dimensions, si
     loop.muted = thread->muted;
     kp_track *track = kp_native_track(thread);
     for (int index = 0; index < KP_MAX_SINKS; index++) {
-        uint32_t since = kp_sink_since[index];
         uint32_t outer_path = thread->in_loop ? thread->parents[index] : 0;
-        if (since) loop.parents[index] = extend_path(track, outer_path, since);
+        if (kp_sink_since[index]) loop.parents[index] = extend_path(track, outer_path, index);
     }
     kp_record record = {.kind = KP_LOOP_END, .upto = kp_live_epoch()};
     int64_t started_ns = record.time_ns = kp_clock_now(&thread->clock);

@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 #include "arrays.h"
+#include "pause.h"
 #include "sampler.h"
+#include "selection.h"
 #include "usage.h"
 
 typedef struct {
@@ -117,8 +119,8 @@ static bool write_header(kp_sink *sink) {
     kp_file_header header = {
         .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
         .version = KP_VERSION,
-        .header_size =
-            (uint32_t)round_to_blocks(sizeof header + sink->meta_size + sizeof(kp_usage)),
+        .header_size = (uint32_t)round_to_blocks(sizeof header + sink->meta_size +
+                                                 KP_PAUSE_FLAG_SIZE + sizeof(kp_usage)),
         .meta_size = (uint32_t)sink->meta_size,
         .pid = (uint32_t)getpid(),
         .ppid = (uint32_t)getppid(),
@@ -152,8 +154,10 @@ static bool create_file(kp_sink *sink) {
     sink->fd = open_private(temporary_path, O_CREAT | O_EXCL);
     if (sink->fd < 0) return false;
     if (fstat(sink->fd, &sink->identity) == 0 && write_header(sink) &&
-        rename(temporary_path, sink->path) == 0)
+        rename(temporary_path, sink->path) == 0) {
+        kp_pause_watch_file((int)(sink - sinks), sink->fd, sink->header);
         return true;
+    }
     int cause = errno;
     if (sink->header) munmap(sink->header, sink->header_size);
     sink->header = NULL;
@@ -164,6 +168,7 @@ static bool create_file(kp_sink *sink) {
 }
 
 static void close_file(kp_sink *sink) {
+    kp_pause_forget_file((int)(sink - sinks));
     if (sink->header) {
         munmap(sink->header, sink->header_size);
         if (owns_descriptor(sink)) close(sink->fd);
@@ -185,16 +190,20 @@ static void stamp_start(kp_sink *sink, bool worker) {
 static void publish(int index) {
     atomic_store(&kp_sink_since[index], kprof_state.epoch + 1);
     atomic_fetch_or(&kprof_state.watchers, 1u << index);
+    kp_pause_update();
     atomic_fetch_add(&kprof_state.epoch, 1);
 }
 
 static void free_settings(kp_sink *sink) {
+    kp_pause_close((int)(sink - sinks));
+    kp_selection_close((int)(sink - sinks));
     free(sink->prefix);
     free(sink->meta);
     sink->prefix = sink->meta = NULL;
 }
 
-static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool worker,
+                       const kp_sink_filters *filters) {
     int index = 0;
     while (index < KP_MAX_SINKS && kp_sink_since[index]) index++;
     if (index == KP_MAX_SINKS) return -EBUSY;
@@ -205,7 +214,9 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
     sink->max_size = max_size;
     if (fstat(STDERR_FILENO, &sink->stderr_identity) != 0) sink->stderr_identity.st_mode = 0;
     stamp_start(sink, worker);
-    if (!sink->prefix || !sink->meta || (!worker && !create_file(sink))) {
+    if (!sink->prefix || !sink->meta || !kp_pause_open(index, filters->pause_marker) ||
+        !kp_selection_open(index, filters->only, filters->exclude) ||
+        (!worker && !create_file(sink))) {
         int cause = errno;
         free_settings(sink);
         close_file(sink);
@@ -216,8 +227,13 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
 }
 
 int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+    return kprof_sink_open_filtered(prefix, meta, max_size, worker, &(kp_sink_filters){0});
+}
+
+int kprof_sink_open_filtered(const char *prefix, kp_text meta, uint64_t max_size, bool worker,
+                             const kp_sink_filters *filters) {
     pthread_mutex_lock(&kp_lock);
-    int result = open_locked(prefix, meta, max_size, worker);
+    int result = open_locked(prefix, meta, max_size, worker, filters);
     pthread_mutex_unlock(&kp_lock);
     if (result >= 0) kp_usage_start(result);
     return result;

@@ -75,6 +75,9 @@ void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record) {
 
 void kprof_set_paused(kp_thread *thread, bool paused) {
     if (atomic_exchange(&kprof_state.paused, paused) == paused) return;
+    pthread_mutex_lock(&kp_lock);
+    kp_pause_update();
+    pthread_mutex_unlock(&kp_lock);
     kp_record record = {.kind = paused ? KP_PAUSE : KP_RESUME, .upto = UINT32_MAX};
     record.time_ns = kp_clock_now(&thread->clock);
     kp_write(thread, &thread->track, &record);

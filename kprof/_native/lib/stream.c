@@ -193,8 +193,9 @@ void kp_write(kp_thread *thread, const kp_track *track, const kp_record *record)
     for (; open; open &= open - 1) {
         int index = __builtin_ctz(open);
         kp_stream *stream = stream_for(thread, index, record->after, record->upto);
+        if (!stream || !kp_sink_takes(thread, index, record)) continue;
         uint32_t parent = track == &thread->loop_track ? thread->parents[index] : 0;
-        if (stream && KP_UNLIKELY(!append(index, stream, context, parent, record)) &&
+        if (KP_UNLIKELY(!append(index, stream, context, parent, record)) &&
             record->kind != KP_STACK_SAMPLE)
             kp_sink_drop_record(index, stream->since, is_event(record), record->time_ns);
     }

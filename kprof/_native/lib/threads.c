@@ -7,9 +7,10 @@
 #include <sys/syscall.h>
 #endif
 
+#include "pause.h"
 #include "usage.h"
 
-kp_state kprof_state = {.epoch = 1};
+kp_state kprof_state = {.epoch = 1, .pause_flag = &kp_always_clear};
 pthread_mutex_t kp_lock = PTHREAD_MUTEX_INITIALIZER;
 
 _Thread_local kp_thread *kp_current KP_FAST_TLS;

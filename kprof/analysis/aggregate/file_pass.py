@@ -8,7 +8,7 @@ import numpy as np
 from kprof.analysis.aggregate.aggregator import ByThread, FileContext, FileEnd, Records
 from kprof.analysis.aggregate.memory import memory_of
 from kprof.analysis.aggregate.totals import Totals
-from kprof.analysis.intervals import Coverage
+from kprof.analysis.intervals import Coverage, PauseClock
 from kprof.analysis.memory.leak_candidates import LeakCandidate, find_leak_candidates
 from kprof.analysis.memory.totals import ProcessMemory
 from kprof.analysis.pairing.call_tree import ROOT
@@ -99,6 +99,29 @@ def until_loss(times: IntArray, reader: Reader) -> IntArray:
     return times if lost_from_ns is None else times.clip(max=lost_from_ns)
 
 
+def new_coverage(process: Process) -> Coverage:
+    """Return a `Coverage` for a process. Give it times that its `PauseClock` shows."""
+    start_ns = PauseClock(process.pauses).reading_at(process.header.start_ns)
+    return Coverage(start_ns, bool(process.header.flags & fmt.FILE_PAUSED))
+
+
+def finish_coverage(
+    coverage: Coverage,
+    reader: Reader,
+    still_open: Batch,
+    exit_ns: int | None,
+    running: bool = False,
+) -> Ending:
+    """Call `find_ending`, and account for all of the process's time up to the end that it finds."""
+    clock, start_ns = PauseClock(reader.process.pauses), reader.process.header.start_ns
+    last_ns = max(int(clock.file_time(np.array([coverage.last_ns]))[0]), start_ns)
+    ending = find_ending(reader, still_open, last_ns, exit_ns, running)
+    coverage.finish(clock.reading_at(ending.recorded_until_ns))
+    until_ns = max(ending.recorded_until_ns, start_ns)
+    coverage.paused_ns += int(clock.paused_ns(np.array([start_ns]), np.array([until_ns]))[0])
+    return ending
+
+
 class FilePass:
     """Adds one trace file to `totals`. Call `add` with each of the reader's batches, then `finish`.
 
@@ -110,8 +133,14 @@ class FilePass:
         self._file = FileContext(reader, totals, process_index)
         # The live viewer's recent history needs the times of each span.
         self.pairer = fastest_pairer(totals.tree, aggregate=totals.recent is None)
-        header = reader.process.header
-        self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self.coverage = new_coverage(reader.process)
+
+    @property
+    def open_spans(self) -> Batch:
+        """The begins of the spans that are still open, outermost first."""
+        begins = self.pairer.open
+        times = PauseClock(self.reader.process.pauses).file_time(begins.time)
+        return Batch(begins.head, times, begins.context, begins.fields)
 
     @property
     def memory(self) -> ProcessMemory:
@@ -129,10 +158,11 @@ class FilePass:
         active = [each for each in file.totals.aggregators if each.wants(present, file)]
         need_nodes = {kind for each in active if each.needs_nodes for kind in each.kinds}
 
-        spans, orphans, nodes = self._pair(batch, nests, present, need_nodes)
+        clock = PauseClock(self.reader.process.pauses)  # a followed file may have new pauses
+        spans, orphans, nodes = self._pair(batch, nests, present, need_nodes, clock)
         if len(orphans):
             kinds[np.flatnonzero(nests)[orphans]] = 0  # an end with no begin closes nothing
-        self.coverage.add(kinds, until_loss(batch.time, self.reader))
+        self.coverage.add(kinds, clock.reading(until_loss(batch.time, self.reader)))
         records = Records(batch, present, spans, nodes)
         for aggregator in active:
             aggregator.add(records, file)
@@ -144,13 +174,14 @@ class FilePass:
         """
         file, coverage = self._file, self.coverage
         self._set_clock_shift()
-        ending = find_ending(self.reader, self.pairer.open, coverage.last_ns, exit_ns, running)
-        coverage.finish(ending.recorded_until_ns)
+        ending = finish_coverage(coverage, self.reader, self.pairer.open, exit_ns, running)
         abandoned = None
         if len(self.pairer.open):
             # Use a copy: the viewer shows this pairer's open spans, to say where the process is.
             pairer = copy.copy(self.pairer)
-            abandoned = pairer.pair(pairer.ends_at(ending.open_until_ns), file.labels.rows).spans
+            clock = PauseClock(self.reader.process.pauses)
+            ends = pairer.ends_at(clock.reading(ending.open_until_ns))
+            abandoned = _with_file_times(pairer.pair(ends, file.labels.rows).spans, clock)
         running = running or self.reader.process.running
         end = FileEnd(ending.recorded_until_ns, abandoned, ending.had_time_to_pop, running)
         for aggregator in file.totals.aggregators:
@@ -189,7 +220,12 @@ class FilePass:
             self._file.totals.recent.shift_ns = self.reader.process.shift_ns
 
     def _pair(
-        self, batch: Batch, nests: IntArray, present: frozenset[int], need_nodes: set[int]
+        self,
+        batch: Batch,
+        nests: IntArray,
+        present: frozenset[int],
+        need_nodes: set[int],
+        clock: PauseClock,
     ) -> tuple[PairedSpans | None, IntArray, IntArray]:
         """Pair the begins and ends, selected by `nests`, of a batch that has the kinds `present`.
 
@@ -204,6 +240,7 @@ class FilePass:
             instants = Instants(batch.track[located], nests.cumsum()[located] - nests[located])
         labels = self._file.labels
         nesting = batch if present == fmt.NESTING_KINDS else batch[nests]
+        nesting = Batch(nesting.head, clock.reading(nesting.time), nesting.context, nesting.fields)
         paths = nesting.fields.get(PARENT)
         launching_nodes = None if paths is None else labels.nodes_of_paths(paths)
         paired = self.pairer.pair(nesting, labels.rows, launching_nodes, instants)
@@ -211,7 +248,16 @@ class FilePass:
         if need_nodes:
             nodes = np.full(len(batch), ROOT)
             nodes[located] = paired.enclosing_nodes
-        return paired.spans, paired.orphans, nodes
+        return _with_file_times(paired.spans, clock), paired.orphans, nodes
+
+
+def _with_file_times(spans: PairedSpans, clock: PauseClock) -> PairedSpans:
+    """Convert the begin and end times of spans that were paired on `clock`. Durations stay."""
+    if not clock:
+        return spans
+    begin = spans.begin
+    begin = Batch(begin.head, clock.file_time(begin.time), begin.context, begin.fields)
+    return spans._replace(begin=begin, end_ns=clock.file_time(spans.end_ns))
 
 
 def _kinds_present(kinds: IntArray, nests: IntArray) -> frozenset[int]:

@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import THREAD_BITS, Aggregator, FileContext, Records
+from kprof.analysis.aggregate.sections import without_pauses
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.sections import Sections
@@ -53,6 +54,7 @@ class LoopAggregator(Aggregator):
     def add(self, records: Records, file: FileContext) -> None:
         if len(loops := records.select(fmt.LOOP_END)):
             spans = file.state(Sections, self.tree).finished(loops, file.labels.rows)
+            spans = without_pauses(spans, file)
             overhead_ns = np.full(len(loops), file.span_costs[fmt.ORIGINS.index("native")])
             file.totals[SpanAggregator].accumulate(spans, overhead_ns, None, file.totals.recent)
         if len(workers := records.select(fmt.LOOP_WORKER)):

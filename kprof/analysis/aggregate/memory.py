@@ -45,6 +45,9 @@ class MemoryAggregator(Aggregator):
             # What a loop's worker allocates outside its own spans counts for the launching span.
             nodes = np.where(nodes == ROOT, file.labels.nodes_of_paths(paths), nodes)
         memory_of(file).add(blocks, nodes)
+        if blocks.time[-1] < file.reader.process.window_start_ns:
+            memory_of(file).restart_counts()
+            return
         in_span = (blocks.kind == fmt.ALLOCATE) & (nodes != ROOT)
         sizes = exact_sums(nodes[in_span], blocks.field(fmt.FIELD_BYTES)[in_span])
         for node, size in sizes.items():
@@ -52,7 +55,8 @@ class MemoryAggregator(Aggregator):
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         is_cut = bool(file.reader.damage) or file.reader.process.header.lost_from_ns is not None
-        self._spaces.add(memory_of(file), self.tree, file.process_index, is_cut)
+        if end.time_ns >= file.reader.process.window_start_ns:
+            self._spaces.add(memory_of(file), self.tree, file.process_index, is_cut)
         self._tracked_arrays |= file.reader.process.header.meta.get("memory") is True
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:

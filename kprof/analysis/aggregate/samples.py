@@ -19,7 +19,15 @@ import numpy as np
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, FileEnd, Records
 from kprof.analysis.aggregate.wall_stacks import CallStacks, WallStacks
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
-from kprof.analysis.schema import Finding, Row, SampledFunction, SampleGroup, SummaryData, finding
+from kprof.analysis.schema import (
+    Finding,
+    Row,
+    SampledFunction,
+    SampleGroup,
+    SummaryData,
+    drops_calls,
+    finding,
+)
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
@@ -122,8 +130,8 @@ class SampleAggregator(Aggregator):
         self.call_stacks |= other.call_stacks
 
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
-        # A filter keeps every sample, so those outside all spans would include its dropped spans.
-        regions_only = summary["narrowing"] is not None
+        # Dropping calls keeps every sample, so those outside all spans would include such calls.
+        regions_only = drops_calls(summary["narrowing"])
         groups = [
             SampleGroup(
                 region=name, kind=kind, sampled_ns=group.sampled_ns, functions=group.functions()

@@ -7,8 +7,19 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
 )
 from kprof.analysis.aggregate.spans import SpanAggregator
+from kprof.analysis.intervals import PauseClock
+from kprof.analysis.pairing.nested import PairedSpans
 from kprof.analysis.pairing.sections import Sections
 from kprof.tracefile import layout as fmt
+
+
+def without_pauses(spans: PairedSpans, file: FileContext) -> PairedSpans:
+    """Take the time of `kprof pause` out of the spans of sections or loops."""
+    if not (pauses := file.reader.process.pauses):
+        return spans
+    paused_ns = PauseClock(pauses).paused_ns(spans.begin.time, spans.end_ns)
+    total_ns = (spans.total_ns - paused_ns).clip(0)
+    return spans._replace(total_ns=total_ns, self_ns=total_ns)
 
 
 class SectionAggregator(Aggregator):
@@ -23,13 +34,14 @@ class SectionAggregator(Aggregator):
             sections.add_compilations(records.spans)
         if fmt.SECTION_START in records.kinds or fmt.SECTION_STOP in records.kinds:
             switches = records.select(fmt.SECTION_START, fmt.SECTION_STOP)
-            file.totals[SpanAggregator].add_spans(sections.add(switches, file.labels.rows), file)
+            spans = without_pauses(sections.add(switches, file.labels.rows), file)
+            file.totals[SpanAggregator].add_spans(spans, file)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         sections = file.state(Sections, self.tree)
         if not len(sections.running):
             return
-        spans = sections.abandon(end.time_ns, file.labels.rows)
+        spans = without_pauses(sections.abandon(end.time_ns, file.labels.rows), file)
         file.totals[SpanAggregator].add_spans(spans, file)
         if not end.running:
             file.totals[SpanAggregator].add_faults(spans, file, had_time_to_pop=False)

@@ -103,7 +103,8 @@ def add_to_summary(
 
     saw_everything = (
         summary["complete"]
-        and not (summary["narrowing"] or summary["paused_ns"] or summary["running"])
+        and not (summary["narrowing"] or summary["selection"])
+        and not (summary["paused_ns"] or summary["running"])
         and not any(process.is_running for process in processes)
         and not any(row["name"] == fmt.OVERFLOW_NAME for row in rows.values())
     )

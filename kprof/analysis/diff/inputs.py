@@ -9,9 +9,10 @@ import json
 from typing import Any, NamedTuple, cast
 
 from kprof.analysis.columns import Column, Unit, repeat_columns
-from kprof.analysis.schema import SCHEMA, Narrowing, Peak, RepeatRow, RepeatSummary
+from kprof.analysis.schema import SCHEMA, Narrowing, Peak, RepeatRow, RepeatSummary, narrowing_of
 from kprof.analysis.summary.repeats import successful_repeats
 from kprof.tracefile.errors import TraceError
+from kprof.tracefile.selection import Selection
 
 _HOW_TO_SAVE = "save one with `kprof report TRACE --format json -o FILE`"
 _REQUIRED: Any = object()  # as a default: the key must be present
@@ -54,6 +55,7 @@ class DiffInput(NamedTuple):
     engines: list[str]
     sampled: bool
     narrowing: Narrowing | None
+    selection: Selection  # the patterns that it was recorded with
     missing_columns: set[str]  # the keys that none of its rows has, as in an older release's JSON
 
 
@@ -181,6 +183,12 @@ def _parse_summary(path: str, summary: _JsonObject) -> DiffInput:
         ),
         sampled=bool(summary.get("samples", list, [])),
         narrowing=narrowing,
+        selection=Selection(
+            *(
+                tuple(map(str, summary.child("selection").get(key, list, [])))
+                for key in Selection._fields
+            )
+        ),
         missing_columns={
             column.key for column in repeat_columns() if not any(column.key in row for row in rows)
         },
@@ -188,11 +196,12 @@ def _parse_summary(path: str, summary: _JsonObject) -> DiffInput:
 
 
 def _parse_narrowing(narrowing: _JsonObject) -> Narrowing | None:
-    within = narrowing.get("within", str, None)
-    skip_first = narrowing.get("skip_first", int, 0)
-    if within is None and not skip_first:
-        return None
-    return Narrowing(within=within, skip_first=skip_first)
+    return narrowing_of(
+        narrowing.get("within", str, None),
+        narrowing.get("skip_first", int, 0),
+        narrowing.get("from_ns", int, None),
+        narrowing.get("to_ns", int, None),
+    )
 
 
 def _parse_run(run: _JsonObject, exit_status: int | None) -> RepeatSummary:

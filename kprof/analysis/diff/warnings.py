@@ -33,6 +33,14 @@ def about_inputs(
         if before != after and before and after:
             message = f"The runs differ in their {condition}: {before} before, and {after} now."
             yield finding(f"different-{condition}", "warning", "", message)
+    if old.selection != new.selection:
+        before, after = (side.selection.as_flags() or "every name" for side in (old, new))
+        message = (
+            f"The runs recorded different names: {before} before, and {after} now. A row may be "
+            "missing only for that reason, and its time is then in its parent's self time. Record "
+            "both with the same --only and --exclude."
+        )
+        yield finding("different-selection", "warning", "", message)
     starved = [side.path for side in (old, new) if side.short_of_cores]
     if starved and metric.depends_on_machine_load:
         message = (

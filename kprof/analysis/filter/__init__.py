@@ -1,1 +1,1 @@
-"""Filtering a run's records before they are analysed: `--within` and `--skip-first`."""
+"""Filtering a run's records before they are analysed: `--within`, `--skip-first`, and a window."""

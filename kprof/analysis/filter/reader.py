@@ -1,28 +1,36 @@
 """A reader that yields only the records that a filter keeps. Those are then analysed as usual."""
 
-from collections import defaultdict, deque
+import numbers
 from collections.abc import Iterator
 
 import numpy as np
 
-from kprof.analysis.aggregate.file_pass import ProcessResult, find_ending, until_loss
+from kprof.analysis.aggregate.file_pass import (
+    ProcessResult,
+    finish_coverage,
+    new_coverage,
+    until_loss,
+)
+from kprof.analysis.filter.device_times import LaunchMatcher
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.filter.selection import Positions, Selection, can_be_selected
-from kprof.analysis.intervals import Coverage, OpenIntervals
-from kprof.analysis.schema import Narrowing
-from kprof.common.devices import HOST_SPACES, space_name
+from kprof.analysis.filter.selection import Positions, Selection
+from kprof.analysis.filter.window import Window, WindowReader
+from kprof.analysis.intervals import OpenIntervals, PauseClock
+from kprof.analysis.schema import Narrowing, narrowing_of
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, concatenate, has_kind
-from kprof.tracefile.read.reader import ProgressCallback, Reader
+from kprof.tracefile.header import MAX_TIME_NS
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate, has_kind
+from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Process
 
 _SECTION_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_SECTION)
 _LOOP_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LOOP)
-_LAUNCH_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LAUNCH)
 _ALWAYS_KEPT_KINDS = fmt.kinds_kept(fmt.KEEP_ALWAYS)
 
 
-def make_filter(within: str | None, skip_first: int) -> Narrowing | None:
+def make_filter(
+    within: str | None, skip_first: int, from_ns: int | None = None, to_ns: int | None = None
+) -> Narrowing | None:
     """Check a user's arguments, and return their filter, or None if they would keep everything."""
     if within is not None and not isinstance(within, str):
         raise TypeError(f"within must be a region's name, not {within!r}")
@@ -30,24 +38,39 @@ def make_filter(within: str | None, skip_first: int) -> Narrowing | None:
         raise TypeError(f"skip_first must be a number of calls, not {skip_first!r}")
     if skip_first < 0:
         raise ValueError(f"skip_first must be 0 or more, not {skip_first}")
-    if within is None and not skip_first:
-        return None
-    return Narrowing(within=within, skip_first=int(skip_first))
+    for name, value in (("from_ns", from_ns), ("to_ns", to_ns)):
+        if isinstance(value, bool) or not (value is None or isinstance(value, numbers.Real)):
+            raise TypeError(f"{name} must be a number of nanoseconds, not {value!r}")
+        if value is not None and not 0 <= value < MAX_TIME_NS // 2:
+            raise ValueError(f"{name} is out of range ({value}); None means no limit")
+    from_ns, to_ns = (None if value is None else int(value) for value in (from_ns, to_ns))
+    if to_ns is not None and to_ns <= (from_ns or 0):
+        raise ValueError(f"to_ns ({to_ns}) must be later than from_ns ({from_ns or 0})")
+    return narrowing_of(within, int(skip_first), from_ns, to_ns)
 
 
-class FilteringReader(Reader):
+class FilteringReader(WindowReader):
     """Yields the records that `narrowing` keeps, as if nothing else had been recorded.
 
     `is_only_process` says that the run has no other process, whose time could overlap this one's.
+    Calls are chosen among what is left after clipping to the `window`.
     """
 
-    def __init__(self, process: Process, narrowing: Narrowing, is_only_process: bool) -> None:
-        super().__init__(process, with_ids=True)
+    def __init__(
+        self,
+        process: Process,
+        narrowing: Narrowing,
+        is_only_process: bool,
+        window: Window | None = None,
+        exit_ns: int | None = None,
+    ) -> None:
+        super().__init__(process, window, exit_ns)
+        self._device_times = LaunchMatcher(self.labels)
         self._has_within = narrowing["within"] is not None
         self._selection = Selection(narrowing, self.labels)
         self.labels = self._selection.labels
-        header = process.header
-        self._coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        self._clock = PauseClock(self.process.pauses)
+        self._coverage = new_coverage(self.process)
         # When a kept span was open, and when any span was. `within` needs only the first.
         self._kept = OpenIntervals(process.shift_ns, may_overlap=not is_only_process)
         self._covered = OpenIntervals(
@@ -56,10 +79,6 @@ class FilteringReader(Reader):
         self._concurrent_spans = 0  # see `FilterResult`
         self._open_kept_spans = 0  # on all tracks together
         self._kept_sections: set[int] = set()  # the ids of those that are running
-        self._device_labels: list[int] = []  # the labels of work that runs on a device
-        self._kept_launches: set[int] = set()  # the event ids of those that await a device time
-        # By label, for each copy that awaits its device time: whether it was kept.
-        self._pending_copies: defaultdict[int, deque[bool]] = defaultdict(deque)
 
     def batches(
         self,
@@ -68,11 +87,7 @@ class FilteringReader(Reader):
         growing: bool = False,
     ) -> Iterator[Batch]:
         for batch in super().batches(size, on_progress, growing):
-            self._device_labels += [
-                label_id
-                for label_id, label in self._selection.update_labels().items()
-                if can_be_selected(label) and space_name(label.dev_id) not in HOST_SPACES
-            ]
+            self._selection.update_labels()
             positions = self._selection.locate(batch)
             keep = self._choose_records(batch, positions)
             if PARENT in batch.fields:
@@ -83,15 +98,13 @@ class FilteringReader(Reader):
             if kept := concatenate([batch[keep], last]):
                 yield kept
 
-    def finish(
-        self, result: ProcessResult, exit_ns: int | None
-    ) -> tuple[ProcessResult, FilterResult]:
+    def finish(self, result: ProcessResult) -> tuple[ProcessResult, FilterResult]:
         """Return the pass's `result`, corrected for the dropped records, and the filter's."""
         coverage = self._coverage
-        ending = find_ending(self, self._selection.open, coverage.last_ns, exit_ns)
-        coverage.finish(ending.recorded_until_ns)
-        self._kept.finish(ending.recorded_until_ns)
-        self._covered.finish(ending.recorded_until_ns)
+        self._selection.update_labels()  # a window may have left no batch after some labels
+        ending = finish_coverage(coverage, self, self._selection.open, self._exit_ns)
+        self._kept.finish(self._clock.reading_at(ending.recorded_until_ns))
+        self._covered.finish(self._clock.reading_at(ending.recorded_until_ns))
 
         filtered = FilterResult()
         filtered.kept = self._kept.union
@@ -136,8 +149,8 @@ class FilteringReader(Reader):
             steps = steps + starts - stops
             kept_steps = kept_steps + (starts & keep) - (stops & keep)
         keep |= has_kind(kinds, _ALWAYS_KEPT_KINDS)
-        self._match_device_times_to_launches(batch, keep)
-        times = until_loss(batch.time, self)
+        self._device_times.match(batch, keep)
+        times = self._clock.reading(until_loss(batch.time, self))
         self._kept.add(kept_steps, times)
         self._covered.add(steps, times)
         # An end with no begin closes nothing, so its kind is replaced by 0.
@@ -154,20 +167,3 @@ class FilteringReader(Reader):
             elif keep[index]:
                 self._kept_sections.add(section)
         return keep
-
-    def _match_device_times_to_launches(self, batch: Batch, keep: IntArray) -> None:
-        """Change `keep` so that a device time, which can come much later, follows its launch."""
-        kinds, labels = batch.kind, batch.label
-        begins = (kinds == fmt.BEGIN) & np.isin(labels, self._device_labels)
-        numbered = batch.flags & fmt.BEGIN_NUMBERED > 0
-        self._kept_launches.update(batch.field(EVENT_ID)[begins & numbered & keep].tolist())
-        for index in np.flatnonzero(begins & ~numbered).tolist():
-            self._pending_copies[int(labels[index])].append(bool(keep[index]))
-        launches = batch.field(fmt.FIELD_LAUNCH)
-        for index in np.flatnonzero(has_kind(kinds, _LAUNCH_KINDS)).tolist():
-            if (launch := int(launches[index])) > 0:
-                keep[index] = launch in self._kept_launches
-                self._kept_launches.discard(launch)
-            else:  # copies have no event ids, but a stream finishes them in order
-                pending = self._pending_copies[int(labels[index])]
-                keep[index] = pending.popleft() if pending else False

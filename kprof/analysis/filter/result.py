@@ -72,6 +72,8 @@ class FilterResult:
         if self.max_calls > skip:
             return
         calls = plural(self.max_calls, "call")
+        if "from_ns" in narrowing:
+            path = f"that window of {path}"
         if process_count > 1:
             calls += " in a process"
         if name is None:
@@ -89,6 +91,8 @@ class FilterResult:
             raise EmptySelectionError(
                 f'"{name}" is a {kind}, so nothing is inside it; name a region'
             )
+        if "from_ns" in narrowing and min(categories, default=fmt.LOOP) <= fmt.COPY:
+            raise EmptySelectionError(f'"{name}" has no call in {path}; choose another window')
         names = {label.name for label in self.labels if can_be_selected(label)} - {name}
         short = short_names(names)
         names = {short.get(other, other) for other in names}

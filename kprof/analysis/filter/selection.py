@@ -5,7 +5,6 @@ the first `skip_first` of each. A span is kept if it is selected, if it lies ins
 or if it is run by a worker of a parallel loop that was launched inside one.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +64,8 @@ class Selection:
         self._path_labels: dict[int, tuple[int, ...]] = {}  # of each path's spans, outermost first
         self._new_paths: dict[tuple[int, int], int] = {}  # by the parent path and the last label
 
-    def update_labels(self) -> Mapping[int, Label]:
-        """Add the labels that the file has defined since the last call, and return them."""
+    def update_labels(self) -> None:
+        """Add the labels that the file has defined since the last call."""
         new = self._table.update()
         self.calls = padded_to(self.calls, len(self._tree.rows))
         for label_id, label in new.items():
@@ -78,7 +77,6 @@ class Selection:
                 self.labels[label_id] = label
                 has_name = self._within in (None, label.name)
                 self._eligible[label_id] = can_be_selected(label) and has_name
-        return new
 
     def count_calls(self, labels: IntArray, is_call: IntArray) -> IntArray:
         """Count the records that are marked in `is_call` as calls of their `labels`.

@@ -164,7 +164,8 @@ class LiveAnalysis:
                 shifted = ledger.history.time_ns + result.process.shift_ns
                 histories[space].append(ledger.history._replace(time_ns=shifted))
             activities += tracker.activities(result.end_ns, result.process.path in running)
-            if file_pass.coverage.paused and not file_pass.reader.process.is_worker:
+            is_paused = file_pass.coverage.paused or result.process.header.pause_flag
+            if is_paused and not result.process.is_worker:
                 recording_paused = True
         summary = build_summary(self._with_liveness(run), totals, results, running)
         if not self._ended:  # the viewer's header says so, and it will show the rest as it comes

@@ -68,7 +68,7 @@ class ProcessMonitor:
             self.file_pass.add(batch[:-MAX_LATEST_EVENTS])
             # Index with an array to get a copy. A slice would keep the whole batch in memory.
             batch = batch[np.arange(len(batch) - MAX_LATEST_EVENTS, len(batch))]
-        self._recent_batches.append((self.file_pass.pairer.open, batch))
+        self._recent_batches.append((self.file_pass.open_spans, batch))
         self._recent_count += len(batch)
         while self._recent_count - len(self._recent_batches[0][1]) >= MAX_LATEST_EVENTS:
             self._recent_count -= len(self._recent_batches.popleft()[1])
@@ -91,7 +91,7 @@ class ProcessMonitor:
         reader = self.file_pass.reader
         if reader.process.header.lost_from_ns is not None:
             return []  # its open spans may have ended long ago, and would look like a hang
-        begins = self.file_pass.pairer.open
+        begins = self.file_pass.open_spans
         now_ns -= reader.process.shift_ns
         stacks: defaultdict[tuple[int, int | None], list[OpenSpan]] = defaultdict(list)
         tasks: dict[int, int | None] = {}

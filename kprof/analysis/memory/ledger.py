@@ -115,6 +115,13 @@ class Ledger:
         self._peak_serial = -1
         self._freed_since_peak: list[Blocks] = []
 
+    def restart_counts(self) -> None:
+        """Count allocations and the peak only from now on. The live blocks stay."""
+        self.allocated_bytes = self.allocations = 0
+        self.by_site = {site: SiteTotals(0, 0, old.first_ns) for site, old in self.by_site.items()}
+        self.peak_bytes, self._peak_serial = self.live_bytes, self._record_count - 1
+        self._freed_since_peak = []
+
     def at_peak(self) -> Blocks:
         """Return the blocks that were live when `peak_bytes` was first reached."""
         live = self.live_blocks.all()

@@ -42,6 +42,12 @@ class ProcessMemory:
             in_space = np.array([other == space for other in spaces])[index]
             self.spaces[space].add(batch[in_space], nodes[in_space], name_ids[in_space])
 
+    def restart_counts(self) -> None:
+        """Count allocations and peaks only from now on. The live blocks stay."""
+        self.array_allocations = 0
+        for ledger in self.spaces.values():
+            ledger.restart_counts()
+
     def site_names(self, site: int, tree: CallTree) -> _SiteNames:
         """Return the name of a site's blocks, and that of the span that allocated them, or ""."""
         name_id, node = split_site(site)
@@ -104,7 +110,7 @@ class MemoryTotals:
         `is_cut` says that its later records are missing, so it may have freed any of its blocks.
         """
         for space, ledger in process.spaces.items():
-            if not ledger.allocations:
+            if not (ledger.allocations or ledger.peak_bytes):
                 continue
             totals, peak = self._spaces[space], (ledger.peak_bytes, -process_index)
             if peak > totals.peak:

@@ -14,7 +14,8 @@ from kprof.analysis.aggregate.file_pass import FilePass, ProcessResult
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.reader import FilteringReader
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.schema import Narrowing
+from kprof.analysis.filter.window import Window, WindowReader, window_of
+from kprof.analysis.schema import Narrowing, drops_calls
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Process, Run, exit_times
@@ -28,6 +29,7 @@ class Task(NamedTuple):
     exit_ns: int | None  # see `exit_times`
     filter: Narrowing | None
     is_only_process: bool  # the run has no other
+    window: Window | None = None  # the filter's, in trace time
 
 
 class PartialResult:
@@ -57,9 +59,9 @@ ReadFiles = Callable[[Sequence[Task], ProgressCallback | None], PartialResult]
 
 def tasks_of(run: Run, span_filter: Narrowing | None) -> list[Task]:
     """Return a task for each of a run's files."""
-    exits = exit_times(run)
+    exits, window = exit_times(run), window_of(run, span_filter)
     return [
-        Task(index, process, exits.get(process.path), span_filter, len(run.processes) == 1)
+        Task(index, process, exits.get(process.path), span_filter, len(run.processes) == 1, window)
         for index, process in enumerate(run.processes)
     ]
 
@@ -68,19 +70,23 @@ def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = Non
     """Read files one by one in this process. `on_progress` gets the bytes read at each step."""
     keep_freed_memory()
     merged = PartialResult()
-    for process_index, process, exit_ns, span_filter, is_only_process in tasks:
-        reader = (
-            FilteringReader(process, span_filter, is_only_process)
-            if span_filter
-            else Reader(process, samples_apart=True)
-        )
+    for process_index, process, exit_ns, span_filter, is_only_process, window in tasks:
+        reader: Reader
+        if span_filter and drops_calls(span_filter):
+            reader = FilteringReader(process, span_filter, is_only_process, window, exit_ns)
+        elif window:
+            reader = WindowReader(process, window, exit_ns)
+        else:
+            reader = Reader(process, samples_apart=True)
         file_pass = FilePass(reader, merged.totals, process_index)
         for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)
         if isinstance(reader, FilteringReader):
-            result, filter_result = reader.finish(result, exit_ns)
+            result, filter_result = reader.finish(result)
             merged.filter_result.merge(filter_result)
+        if isinstance(reader, WindowReader):
+            result = reader.correct(result)
         merged.results[process_index] = result
     return merged
 

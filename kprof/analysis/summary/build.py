@@ -7,7 +7,8 @@ from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
-from kprof.analysis.filter.result import FilterResult
+from kprof.analysis.filter.result import EmptySelectionError, FilterResult
+from kprof.analysis.filter.window import window_of
 from kprof.analysis.findings import (
     cores,
     data_loss,
@@ -19,11 +20,12 @@ from kprof.analysis.findings import (
     speed,
 )
 from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
-from kprof.analysis.schema import Finding, Narrowing, SummaryData, finding_order
-from kprof.analysis.summary import execs, ranks, repeats, wall_time
+from kprof.analysis.schema import Finding, Narrowing, SummaryData, drops_calls, finding_order
+from kprof.analysis.summary import execs, ranks, repeats, selection, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.processes import without_usage
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
+from kprof.common.units import duration, exact_duration
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback
@@ -76,14 +78,28 @@ def _summarize_repeat(
     run = as_of_now(run)
     merged = read(tasks_of(run, narrowing), on_progress)
     if narrowing and check_filter:
+        _check_window(run, list(merged.results.values()), narrowing)
+    if narrowing and check_filter and drops_calls(narrowing):
         if full_name := merged.filter_result.full_name(narrowing):
-            narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
+            narrowing = narrowing.copy()
+            narrowing["within"] = full_name
             merged = read(tasks_of(run, narrowing), on_progress)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
     results = [merged.results[index] for index in range(len(run.processes))]
     return build_summary(
         run, merged.totals, results, narrowing=narrowing, filter_result=merged.filter_result
     )
+
+
+def _check_window(run: Run, results: Sequence[ProcessResult], narrowing: Narrowing) -> None:
+    """Raise an error if the filter's window starts after the run has ended."""
+    window = window_of(run, narrowing)
+    if window and not wall_time.of_run(run, results, window).wall_ns:
+        end_ns = max((result.end_ns for result in results), default=run.start_ns)
+        raise EmptySelectionError(
+            f"nothing ran in the window that starts at {exact_duration(narrowing['from_ns'])}, and "
+            f"{run.path} covers {duration(end_ns - run.start_ns)}; choose an earlier one"
+        )
 
 
 def build_summary(
@@ -111,7 +127,9 @@ def build_summary(
     run = run._replace(processes=[result.process for result in results])
     wall = wall_time.of_run(run, results)
     run_ns = wall.wall_ns
-    if narrowing and filter_result:
+    if window := window_of(run, narrowing):
+        wall = wall_time.of_run(run, results, window)
+    if narrowing and filter_result and drops_calls(narrowing):
         wall = wall_time.filtered(wall, results, narrowing, filter_result)
     wall_ns = wall.wall_ns
     metadata = [result.metadata for result in results]
@@ -153,6 +171,7 @@ def build_summary(
         summary["overhead_ns"] += memory.overhead_ns(results)
     if narrowing and filter_result:
         summary["findings"] += filter_result.findings(narrowing)
+    summary["findings"] += selection.findings(summary)
     summary["findings"] += sampling_problems(metadata)
     summary["findings"] += sampler.advise(summary, metadata)
     savings.limit_to_wall_time(summary)

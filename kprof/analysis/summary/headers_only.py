@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from kprof.analysis.findings import cores
 from kprof.analysis.schema import SCHEMA, Meta, SummaryData
+from kprof.analysis.summary import selection
 from kprof.analysis.summary.processes import process_info
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import get_typed
@@ -51,6 +52,7 @@ def empty_summary(
         compiled_loops=[],
         compile_time=None,
         compilations=[],
+        selection=selection.describe(run, metadata),
     )
 
 
@@ -69,13 +71,14 @@ def summary_from_headers(run: Run) -> SummaryData | None:
         return None
     if header.ending != fmt.EXITED or launch.exit_status != 0 or process.rank is not None:
         return None
-    if launch.left_running:
+    if launch.left_running or process.pauses:
         return None
     if launch.end_ns is None or not launch.start_ns <= process.start_ns <= launch.end_ns:
         return None
     wall_ns = launch.end_ns - launch.start_ns
     summary = empty_summary(run, [{}], [header.end_ns + process.shift_ns], wall_ns)
     summary["findings"] += cores.advise(summary, run.processes, wall_ns)
+    summary["findings"] += selection.findings(summary)
     return summary
 
 

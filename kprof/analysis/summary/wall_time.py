@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.filter.result import FilterResult
+from kprof.analysis.filter.window import Window
 from kprof.analysis.intervals import length_of_union
 from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT
 from kprof.analysis.schema import Narrowing, Row
@@ -27,8 +28,8 @@ class WallTime(NamedTuple):
         return self.wall_ns - sum(self[1:])
 
 
-def of_run(run: Run, results: Sequence[ProcessResult]) -> WallTime:
-    """Return the wall time of a whole run, divided by what its main process was doing.
+def of_run(run: Run, results: Sequence[ProcessResult], window: Window | None = None) -> WallTime:
+    """Return the wall time of a run, or of its `window`, divided by what the main process did.
 
     Workers are left out, and so is a process that only started the ranks of an MPI job. Where the
     remaining processes overlap in time, as ranks do, each part is their mean.
@@ -38,13 +39,17 @@ def of_run(run: Run, results: Sequence[ProcessResult]) -> WallTime:
         (launch.start_ns, launch.end_ns or max(launch.last_seen_ns, ends.get(launch.key, 0)))
         for launch in run.launches
     ]
-    wall_ns = length_of_union(launches + [_interval(result) for result in results])
+
+    def clipped(intervals: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [window.clip(*interval) for interval in intervals] if window else intervals
+
+    wall_ns = length_of_union(clipped(launches + [_interval(result) for result in results]))
     if run.problems and not results:  # the files are lost, or are still on another host
         return WallTime(wall_ns, unrecorded_ns=wall_ns)
 
     counted = [result for result in results if not result.process.is_worker] or results
     counted = [result for result in counted if result.process.rank is not None] or counted
-    intervals = [_interval(result) for result in counted]
+    intervals = clipped([_interval(result) for result in counted])
     union_ns = length_of_union(intervals)
     summed_ns = sum(end_ns - start_ns for start_ns, end_ns in intervals)
 

@@ -96,10 +96,20 @@ class TimelineBuilder:
         span_tables = [self._pair(ends)] if len(ends) else []
         sections = self._sections.abandon(ending.recorded_until_ns, self._labels.rows)
         span_tables += self._lay_out_in_lanes(sections, "section")
-        batch = self._timeline_batch(span_tables, ends[:0])
+        batch = self._timeline_batch(span_tables, self._outside_pauses(ending.recorded_until_ns))
         if (lost_from_ns := self._reader.process.header.lost_from_ns) is not None:
-            batch = batch._replace(marks=self._loss_mark(lost_from_ns))
+            marks = concatenate_columns([batch.marks, self._loss_mark(lost_from_ns)], NO_INSTANTS)
+            batch = batch._replace(marks=marks)
         return batch, ending
+
+    def _outside_pauses(self, end_ns: int) -> Batch:
+        """Return records on the first thread for each `kprof pause` and `kprof resume`."""
+        process = self._reader.process
+        start_ns = process.header.start_ns
+        pauses = [pause for pause in process.pauses if pause[1] > start_ns]
+        times = np.array(pauses, np.int64).ravel().clip(start_ns)
+        kinds = np.tile([fmt.PAUSE, fmt.RESUME], len(pauses))
+        return Batch(kinds, times, np.full(len(times), _FIRST_THREAD), {})[times <= end_ns]
 
     def _loss_mark(self, time_ns: int) -> TimelineInstants:
         """Return a mark on the first thread for the time at which the file began to drop events."""

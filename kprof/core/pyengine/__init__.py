@@ -19,6 +19,7 @@ from kprof.core.pyengine.delivery import set_muted, set_routes
 from kprof.core.pyengine.sinks import (
     close_sink,
     end_thread_usage,
+    live_epoch,
     open_sink,
     set_ending,
     update_usage,
@@ -35,7 +36,7 @@ from kprof.core.pyengine.spans import (
     push_region,
     set_paused,
 )
-from kprof.core.pyengine.state import clock_name, live_epoch, next_epoch, now, read_clock, set_time
+from kprof.core.pyengine.state import clock_name, next_epoch, now, read_clock, set_time
 from kprof.core.pyengine.stubs import (
     add_compiled_object,
     emit_native_blocks,

@@ -7,13 +7,16 @@ import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from kprof.common.forks import after_fork
 from kprof.core.pyengine import state
+from kprof.core.pyengine.gate import Gate
 from kprof.core.pyengine.usage import Meter
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
+from kprof.tracefile.selection import Selection
 from kprof.tracefile.writer import FileWriter, Record
 
 #: A label with its id. NO_LABEL, with the id 0, is for events that happen while no sink is open.
@@ -26,6 +29,9 @@ _pid = os.getpid()
 _lock = threading.RLock()  # `_follow_fork` replaces it, possibly before any fork handler has run
 # {index: (since, file)}. It is replaced and never modified, so a loop over it is always safe.
 _sinks: dict[int, tuple[int, FileWriter]] = {}
+_gates: dict[FileWriter, Gate] = {}  # one for each sink; it too is replaced and never modified
+# Holds 0 if no pause needs attention. With one recording, this is its file's pause flag.
+_pause_flag: Sequence[int] = (0,)
 _labels: dict[Label, tuple[int, Label]] = {}
 _label_ids = itertools.count(1)
 # (record, after, upto) for each record that is yet to be written. A finalizer or a signal handler
@@ -44,6 +50,29 @@ def intern(label: Label) -> tuple[int, Label]:
     if interned is None:
         interned = _labels.setdefault(label, (next(_label_ids), label))
     return interned
+
+
+def live_epoch() -> int:
+    """Return the epoch of an event that happens now, or 0 if paused or nothing is watching."""
+    if _pause_flag[0] and _follow_pause_flags():
+        return 0
+    return state.epoch if (state.recording or state.listening) and not state.paused else 0
+
+
+def _follow_pause_flags() -> bool:
+    """Pause and resume sinks as `kprof pause` asks. Return whether every watcher is now paused."""
+    global _pause_flag
+    if not _may_lock():
+        return False
+    with _lock:
+        gates = list(_gates.values())
+        for gate in gates:
+            gate.set_paused(gate.is_asked_to_pause())
+        if len(gates) == 1 and not gates[0].is_paused:
+            _pause_flag = gates[0].file.pause_flag or (1,)
+        else:
+            _pause_flag = (len(gates),)
+        return not state.listening and all(gate.is_paused for gate in gates)
 
 
 def write(
@@ -94,7 +123,9 @@ def _write_waiting() -> None:
         record, after, upto = _waiting[0]
         for since, file in _sinks.values():
             if after < since <= upto:
-                file.write(record)
+                gate = _gates[file]
+                if gate.takes_all or gate.takes(record, upto):
+                    file.write(record)
                 if file.has_grown:
                     file.has_grown = False
                     update_usage(False)
@@ -112,7 +143,7 @@ def _may_lock() -> bool:
 
 def drop_span() -> None:
     """Count as dropped the begin and the end of a span that is nested too deeply to record."""
-    if state.live_epoch() and _may_lock():
+    if live_epoch() and _may_lock():
         with _lock:
             for _, file in _sinks.values():
                 file.drop(2, fmt.LOSS_TOO_DEEP)
@@ -151,20 +182,35 @@ def end_thread_usage() -> None:
                 update_usage(True)
 
 
-def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
+def open_sink(
+    prefix: bytes,
+    meta: bytes,
+    max_size: int,
+    worker: bool,
+    filters: tuple[bytes, bytes, bytes] = (b"", b"", b""),
+) -> int:
     """Open a sink whose file is `prefix-PID-NONCE.kpt`, and return its index.
 
     `meta` is the header's JSON, and `max_size` the file's limit in bytes. A worker's file is not
-    created until its first event.
+    created until its first event. `filters` has the patterns of `--only` and of `--exclude`, one on
+    each line, and the path of the marker that exists during a `kprof pause`.
     """
+    global _gates
+    *pattern_lists, pause_marker = filters
+    only, exclude = (
+        tuple(filter(None, text.decode("utf-8", "surrogatepass").split("\n")))
+        for text in pattern_lists
+    )
     with _lock:
         free_indexes = [index for index in range(fmt.MAX_SINKS) if index not in _sinks]
         if not free_indexes:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
         file = _new_file(prefix, meta, max_size, worker)
+        file.pause_marker = pause_marker
         _meter.start(free_indexes[0])
         if not worker:
             file.create()
+        _gates = {**_gates, file: Gate(file, Selection(only, exclude))}
         _set_sinks({**_sinks, free_indexes[0]: (state.next_epoch(), file)})
         return free_indexes[0]
 
@@ -192,8 +238,10 @@ def _new_file(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> FileWr
 
 
 def _set_sinks(sinks: dict[int, tuple[int, FileWriter]]) -> None:
-    global _sinks
+    global _sinks, _gates, _pause_flag
     _sinks = sinks
+    _gates = {file: _gates[file] for _, file in sinks.values()}
+    _pause_flag = (len(sinks),)  # the next event looks at each sink's own flag
     state.recording = bool(sinks)
 
 
@@ -202,7 +250,7 @@ def _follow_fork() -> None:
 
     Every write calls this too, since a finalizer can emit before the fork handlers have run.
     """
-    global _pid, _lock, _writing, _meter, _measuring
+    global _pid, _lock, _writing, _meter, _measuring, _gates
     if _pid == os.getpid():
         return
     # The calls come first, so that no signal handler runs between the assignments.
@@ -213,12 +261,13 @@ def _follow_fork() -> None:
     _writing = _measuring = False
     _waiting.clear()
     inherited = {index: file for index, (_, file) in _sinks.items()}
-    _set_sinks(
-        {
-            index: (state.next_epoch(), _new_file(file.prefix, file.meta, file.max_size, True))
-            for index, file in inherited.items()
-        }
-    )
+    new_sinks = {}
+    for index, file in inherited.items():
+        new_file = _new_file(file.prefix, file.meta, file.max_size, True)
+        new_file.pause_marker = file.pause_marker
+        _gates = {**_gates, new_file: Gate(new_file, _gates[file].patterns)}
+        new_sinks[index] = (state.next_epoch(), new_file)
+    _set_sinks(new_sinks)
     for file in inherited.values():
         file.close()
 

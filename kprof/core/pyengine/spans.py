@@ -18,6 +18,7 @@ owners = itertools.count(1)
 _event_ids = itertools.count(1)
 # The owner of a span that could not be closed. It is closed along with the enclosing span.
 _NO_OWNER = -1
+_NUMBERED_CATEGORIES = frozenset(filter(fmt.is_numbered, range(fmt.LOOP)))
 _WRAPPERS = ("hook.<locals>.hooked", "Proxy.__call__")  # those that `current_call` understands
 
 
@@ -120,9 +121,9 @@ def open_span(
         sinks.drop_span()
         return 0, 0
     category = span._category
-    epoch = state.live_epoch()
+    epoch = sinks.live_epoch()
     delivered = should_deliver()
-    event_id = next(_event_ids) if fmt.is_numbered(category) else 0
+    event_id = next(_event_ids) if category in _NUMBERED_CATEGORIES else 0
     flags = origin | (0 if owner else fmt.BEGIN_PUSHED) | (fmt.BEGIN_NUMBERED if event_id else 0)
     fields, mentioned = _resolve_labels(extra_fields) if extra_fields else ((), ())
     if span._bytes >= 0 or span._flops >= 0:
@@ -299,13 +300,13 @@ def pop_region() -> None:
     else:
         label = _label(Span(fmt.REGION, ""))
         if label[0]:
-            sinks.write(fmt.STRAY_POP, 0, label, tracks.context_of(track), state.live_epoch())
+            sinks.write(fmt.STRAY_POP, 0, label, tracks.context_of(track), sinks.live_epoch())
 
 
 def mark(name: str) -> None:
     """Record that something happened at this instant."""
     checked_name("mark", name)
-    if epoch := state.live_epoch():
+    if epoch := sinks.live_epoch():
         track = tracks.current()
         label = _label(Span(fmt.INSTANT, name))
         upto = epoch if label[0] else 0

@@ -31,11 +31,6 @@ def next_epoch() -> int:
     return new
 
 
-def live_epoch() -> int:
-    """Return the epoch of an event that happens now, or 0 if paused or nothing is watching."""
-    return epoch if (recording or listening) and not paused else 0
-
-
 def now() -> int:
     """Return the time of an event that happens now, in nanoseconds."""
     return clock()

@@ -35,7 +35,10 @@ _NO_PROCESS = (
     "set, even to an empty value."
 )
 _NO_EVENTS = "No events were recorded: the program called no numba function and no annotation."
-_ONLY_PAUSED = "No events were recorded, and recording was paused: call kprof.resume()."
+_ONLY_PAUSED = (
+    "No events were recorded, and recording was paused: call kprof.resume(). After `kprof pause`, "
+    "run `kprof resume`."
+)
 _HOW_TO_ANNOTATE = (
     "To time its parts exactly, annotate it:",
     "",
@@ -250,6 +253,10 @@ def _explain_empty_trace(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph(_NO_PROCESS)
     elif summary["paused_ns"]:
         canvas.paragraph(_ONLY_PAUSED)
+    elif summary["narrowing"]:
+        canvas.paragraph("This part of the run has no events.")
+    elif summary["selection"] and summary["selection"]["left_out"]:
+        canvas.paragraph("No events were recorded, because the patterns left out every name.")
     elif summary["meta"]["exit_status"]:
         canvas.paragraph("No events were recorded before the program failed.")
     elif summary["sampling"]:

@@ -33,9 +33,9 @@ from kprof.tracefile.directory.folder import (
     prepare,
     read_manifest,
     remove,
-    remove_finished_files,
     remove_markers,
     remove_repeats,
+    remove_shared_files,
     scan,
 )
 from kprof.tracefile.directory.in_use import FolderLock, running_pids
@@ -158,12 +158,12 @@ class Claim:
                 path for path in earlier if path in stale or path not in contents.manifests
             ]
             remove(removable, contents, keep=manifest_path)
-            remove_finished_files(self.folder)
+            remove_shared_files(self.folder)
             self._write_manifest()
         remove(stale, contents, keep=manifest_path)
-        # The ranks share one file of symbols, so a rank that only joins its job leaves that alone.
+        # A rank that only joins its job must leave the files that the ranks share alone.
         if force and (stale or self.rank is None):
-            remove_finished_files(self.folder)
+            remove_shared_files(self.folder)
 
     def _files_of_other_jobs(self, contents: Contents, claims: dict[str, int | None]) -> list[str]:
         """Return the paths in `claims` whose rank has a manifest that is not from this job."""
@@ -239,7 +239,7 @@ class Claim:
             os.unlink(self._path)
             if not any(map(is_manifest, os.listdir(self.folder))):
                 remove_markers(self.folder, JOB_MARKER, REPORT_MARKER)
-                remove_finished_files(self.folder)
+                remove_shared_files(self.folder)
             os.rmdir(self.folder)
         self.unlock()
 

@@ -11,6 +11,7 @@ import re
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import pauses
 from kprof.tracefile.directory import finished, staging
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import NewerFormatError, describe_failure_marker, get_typed, read_header
@@ -30,6 +31,7 @@ _HARMLESS_HIDDEN_PREFIXES = (
     staging.DRAFT_PREFIX,
     JOB_MARKER,
     REPORT_MARKER,
+    fmt.PAUSE_MARKER_PREFIX,
 )
 
 
@@ -38,7 +40,7 @@ class Contents(NamedTuple):
 
     files: list[str]  # the paths of the trace files, including those in accessible staging folders
     manifests: dict[str, dict[str, Any]]  # by path
-    others: list[str]  # the other entries' names, except hidden ones, drafts and `finished.NAMES`
+    others: list[str]  # the names of all other entries, except hidden, draft and shared files
     repeats: dict[int, str]  # the paths of the repeats' folders, by number
     stages: tuple[staging.StagingFolder, ...] = ()  # the staging folders that are not yet gathered
 
@@ -53,7 +55,7 @@ def scan(folder: str) -> Contents:
     stages = []
     for name in names:
         path = os.path.join(folder, name)
-        if name.startswith(".") or _DRAFT.fullmatch(name) or name in finished.NAMES:
+        if name.startswith(".") or _DRAFT.fullmatch(name) or is_shared_file(name):
             continue
         repeat = REPEAT_NAME.fullmatch(name)
         if repeat and os.path.isdir(path) and not os.path.islink(path):
@@ -84,6 +86,11 @@ def planned_repeats(contents: Contents) -> int:
 
 def is_manifest(name: str) -> bool:
     return bool(_MANIFEST.fullmatch(name))
+
+
+def is_shared_file(name: str) -> bool:
+    """Whether a file is for the whole run: one that finishing adds, or one of `kprof pause`."""
+    return name in finished.NAMES or bool(re.fullmatch(pauses.FILE_NAME, name))
 
 
 def output_path_of(path: str, manifest: dict[str, Any]) -> str | None:
@@ -133,14 +140,17 @@ def remove_repeats(contents: Contents) -> None:
             repeat = scan(path)
             pointers = (stage.pointer for stage in repeat.stages)
             remove([*filter(has_magic, repeat.files), *repeat.manifests, *pointers], repeat)
-        remove_finished_files(path)
+        remove_shared_files(path)
         with contextlib.suppress(OSError):
             os.rmdir(path)
 
 
-def remove_finished_files(folder: str) -> None:
-    """Remove the files that finishing added to `folder`, and any drafts of them."""
-    for name in finished.NAMES:
+def remove_shared_files(folder: str) -> None:
+    """Remove from `folder` the files that finishing and `kprof pause` added."""
+    names: list[str] = []
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)
+    for name in filter(is_shared_file, names):
         with contextlib.suppress(OSError):
             os.unlink(os.path.join(folder, name))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.directory import finished, folder, ranks, staging
+from kprof.tracefile.directory import folder, ranks, staging
 from kprof.tracefile.directory.repeats import Series, read_series
 from kprof.tracefile.directory.staging import StagingFolder
 from kprof.tracefile.errors import TraceError, WrongPathError
@@ -138,7 +138,7 @@ def _describe_skipped(error: TraceError) -> str:
 
 
 def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs | None:
-    """Handle a manifest, pointer file, or saved output, samples or symbols. Otherwise return None.
+    """Handle a manifest, pointer file, or saved output, samples, symbols or pauses, or return None.
 
     A shell pattern such as `run.kprof/*` passes these along with the trace files.
     """
@@ -156,7 +156,7 @@ def _find_companion(path: str, scan: Callable[[str], folder.Contents]) -> Inputs
     is_companion = (
         folder.output_path_of(path, {"output": name})
         or name.endswith(".pyisession")
-        or name in finished.NAMES
+        or folder.is_shared_file(name)
     )
     return Inputs({}, {}, [], (path,)) if is_companion else None
 

@@ -15,6 +15,7 @@ from kprof.tracefile.directory.repeats import Series
 from kprof.tracefile.header import MAX_TIME_NS, Header, get_typed
 from kprof.tracefile.read import discover
 from kprof.tracefile.read.duplicates import Duplicate
+from kprof.tracefile.read.pause_log import Pauses, read_logs
 
 _MAX_LISTED_PIDS = 3
 
@@ -32,6 +33,10 @@ class Process(NamedTuple):
     max_labels: int | None = None  # labels past this number are read as "(too many names)"
     follows_exec: bool = False  # the previous file with its `key` is of the same main process
     running: bool = False  # it is known to be still running; `present.as_of_now` sets this
+    pauses: Pauses = ()  # those of `kprof pause`, in file time
+    # In file time, the start of the window that is being analysed. Memory blocks from before it
+    # count for the window's peak, but not among its allocations.
+    window_start_ns: int = 0
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -134,6 +139,7 @@ def open_run(*paths: str) -> Run:
     trace_of = functools.cache(
         lambda parent: os.path.realpath(trace_of_stage.get(parent) or parent)
     )
+    logs_of = functools.cache(lambda parent: read_logs(trace_of(parent)))
     clocks = _Clocks()
     ordered = sorted(inputs.headers.items(), key=lambda item: item[1].start_unix_ns)
     processes = [
@@ -142,6 +148,9 @@ def open_run(*paths: str) -> Run:
             header,
             clocks.shift(header.meta, header.start_ns, header.start_unix_ns),
             trace=trace_of(os.path.dirname(path)),
+            pauses=max(
+                (log.pauses_of(header) for log in logs_of(os.path.dirname(path))), default=()
+            ),
         )
         for path, header in ordered
     ]

@@ -52,7 +52,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
         *("samples", "running", "unrecorded_ns", "section_only_ns", "overlap_ns"),
         *("narrowing", "repeats", "ranks", "lines", "functions", "sampling", "compiled_loops"),
-        *("compile_time", "compilations"),
+        *("compile_time", "compilations", "selection"),
     }
     assert set(result["meta"]) == {
         *("command", "exit_status", "hosts", "versions", "metadata", "processes"),

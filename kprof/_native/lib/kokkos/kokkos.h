@@ -147,12 +147,16 @@ typedef struct {
     const char *token; /* distinguishes two recordings to one folder */
     int64_t span_ns;   /* the overhead of one span, or negative if it is unknown */
     unsigned rate;     /* of the sampler, in hertz, or 0 if the recording has no samples */
+    const char *trace; /* the trace's folder, even if the file is written in a staging folder */
+    const char *only, *exclude; /* the patterns of those options, one on each line, or NULL */
 } kp_recording;
 
 /* Returns a file header's JSON, which the caller must free, or NULL if memory ran out. */
 char *kp_header_json(const kp_recording *recording);
 /* Writes FOLDER/HOST, the start of a trace file's path. Returns whether it fitted in `size`. */
 bool kp_file_prefix(char *prefix, size_t size, const char *folder);
+/* Writes the path of this host's pause marker in a trace. Returns whether it fitted in `size`. */
+bool kp_pause_marker(char *path, size_t size, const char *trace);
 /* Creates the trace's folder if necessary, and returns its absolute path, which the caller must
  * free. Prints why and returns NULL if it cannot, or if the folder has other files and is not a
  * trace. `launched` means that `kprof run` has prepared the folder already. */

@@ -54,6 +54,12 @@ bool kp_file_prefix(char *prefix, size_t size, const char *folder) {
     return (size_t)snprintf(prefix, size, "%s/%s", folder, *host ? host : "host") < size;
 }
 
+bool kp_pause_marker(char *path, size_t size, const char *trace) {
+    char host[sizeof(struct utsname)];
+    kp_file_prefix(host, sizeof host, "");
+    return (size_t)snprintf(path, size, "%s/" KP_PAUSE_MARKER_PREFIX "%s", trace, host + 1) < size;
+}
+
 /* Returns the length of the multi-byte UTF-8 sequence at `bytes`, or 0 if it is not valid. */
 static size_t utf8_length(const uint8_t *bytes) {
     static const uint32_t min_code_point[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -86,6 +92,19 @@ static void put_string(FILE *out, const char *string) {
 static void put_number(FILE *out, const char *key, long long number) {
     if (number < 0) fprintf(out, ", \"%s\": null", key);
     else fprintf(out, ", \"%s\": %lld", key, number);
+}
+
+/* Writes a member whose value is the list of the lines in `patterns`, if there are any. */
+static void put_patterns(FILE *out, const char *key, const char *patterns) {
+    char *copy = patterns ? strdup(patterns) : NULL, *rest;
+    int count = 0;
+    for (char *line = copy; copy && (line = strtok_r(count ? NULL : copy, "\n", &rest)); count++) {
+        if (count) fputs(", ", out);
+        else fprintf(out, ", \"%s\": [", key);
+        put_string(out, line);
+    }
+    if (count) fputc(']', out);
+    free(copy);
 }
 
 static void put_command(FILE *out) {
@@ -130,6 +149,9 @@ char *kp_header_json(const kp_recording *recording) {
     put_number(out, "ranks", kp_current_job().size);
     put_number(out, "claim", recording->claim);
     fprintf(out, ", \"lines\": %s, \"sample\": false", recording->rate ? "true" : "false");
+    fputs(", \"pausable\": true", out);
+    put_patterns(out, "only", recording->only);
+    put_patterns(out, "exclude", recording->exclude);
     put_command(out);
     if (kp_next_tool_path) { /* so that `kprof run --tool` does not replay these events to it */
         fputs(", \"next_tool\": ", out);

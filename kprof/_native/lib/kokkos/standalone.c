@@ -103,11 +103,13 @@ static void start_sampler(int sink, unsigned rate) {
 /* Opens a sink in `folder`, or prints why it cannot. */
 static void start_recording(const char *folder, uint64_t max_size, const kp_recording *recording,
                             bool worker) {
-    char prefix[KP_MAX_PATH];
+    char prefix[KP_MAX_PATH], marker[KP_MAX_PATH];
+    kp_sink_filters filters = {recording->only, recording->exclude, marker};
     char *meta = kp_header_json(recording);
     int sink = !meta ? -ENOMEM : -ENAMETOOLONG;
-    if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
-        sink = kprof_sink_open(prefix, kp_text_of(meta), max_size, worker);
+    if (meta && kp_file_prefix(prefix, sizeof prefix, folder) &&
+        kp_pause_marker(marker, sizeof marker, recording->trace))
+        sink = kprof_sink_open_filtered(prefix, kp_text_of(meta), max_size, worker, &filters);
     free(meta);
     if (sink < 0) {
         KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
@@ -168,6 +170,17 @@ static unsigned next_rate(const char **rates) {
     return rate <= KP_MAX_RATE ? (unsigned)rate : 0;
 }
 
+/* Reads " LENGTH:PATTERNS" from `*text`, and moves past it. Returns a copy of the patterns, which
+ * the caller must free, or NULL if there are none. */
+static char *next_patterns(const char **text) {
+    if (!*text) return NULL;
+    char *end;
+    size_t size = strtoul(*text, &end, 10);
+    if (*end++ != ':' || size > strlen(end)) return NULL;
+    *text = end + size;
+    return strndup(end, size);
+}
+
 /* Joins the recordings of a Python parent process. `list` is the value of _KPROF_NATIVE, which
  * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", the recordings, the word "rates", and each
  * recording's sampling rate. Returns whether the folder `output` is among the recordings. */
@@ -184,11 +197,17 @@ static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     parent_recording parent;
     list += consumed;
     const char *rates = find_rates(list, &parent);
+    const char *patterns = getenv("_KPROF_NATIVE_PATTERNS");
     while ((list = read_recording(list, &parent))) {
         if (is_rank) make_token(parent.token);
-        kp_recording recording = {parent.claim, parent.token, span_ns, next_rate(&rates)};
+        char *only = next_patterns(&patterns), *exclude = next_patterns(&patterns);
+        kp_recording recording = {
+            parent.claim, parent.token, span_ns, next_rate(&rates), parent.folder, only, exclude,
+        };
         const char *folder = output_folder(parent.folder, parent.staging);
         start_recording(folder, parent.max_size, &recording, !is_rank);
+        free(only);
+        free(exclude);
         has_output |= output && strcmp(output, parent.folder) == 0;
     }
     return has_output;
@@ -223,8 +242,11 @@ static void start_output(const char *output, int64_t span_ns) {
     make_token(token);
     long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
     if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
+    kp_recording recording = {
+        claim, token, span_ns, (unsigned)rate, folder, getenv("KPROF_ONLY"), getenv("KPROF_EXCLUDE"),
+    };
     start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
-                    &(kp_recording){claim, token, span_ns, (unsigned)rate}, false);
+                    &recording, false);
     free(folder);
 }
 

@@ -96,6 +96,8 @@ void kokkosp_print_help(char *program) {
          "  KPROF_LINES=1          sample the native functions that run under each kernel\n"
          "  KPROF_RATE=HZ          samples for each second of a thread's CPU time (default: 250)\n"
          "  KPROF_MAX_SIZE=SIZE    the limit for each process's file (default: 4GiB)\n"
+         "  KPROF_ONLY=GLOBS       record only the names that match; one pattern on each line\n"
+         "  KPROF_EXCLUDE=GLOBS    do not record the names that match\n"
          "  KPROF_START_PAUSED=1   wait for Kokkos::Profiling::markEvent(\"kprof.resume\")");
     fflush(stdout);
     KP_FORWARD(print_help, (program));

@@ -37,7 +37,7 @@ char *kp_prepare_folder(const char *given, bool launched) {
     /* Temporary files, and others that say nothing about what the folder is for. */
     static const char *const ignored_files[] = {
         ".", "..", "*.kpt.new", "*.json.new", ".DS_Store", ".calibration-*", ".gathering-*",
-        ".job-*", ".reported-*", NULL,
+        ".job-*", ".reported-*", KP_PAUSE_MARKER_PREFIX "*", NULL,
     };
     DIR *listing = create_and_open(given);
     if (!listing) {

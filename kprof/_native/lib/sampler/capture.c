@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+#include "pause.h"
+
 enum { MAX_REST_NS = 2000000 };
 
 /* Returns whether there were any frames. See `kp_interpreter.read_stack` for `stack_limit`. */
@@ -178,7 +180,7 @@ static void take_sample(kp_sampled_thread *thread, const ucontext_t *context) {
     kp_sample *sample = &thread->queue[thread->added % KP_QUEUE_LENGTH];
     int64_t cpu_ns = kp_system_ns(CLOCK_THREAD_CPUTIME_ID);
     sample->weight_ns = cpu_ns - atomic_exchange(&thread->sampled_cpu_ns, cpu_ns);
-    sample->epoch = kp_live_epoch();
+    sample->epoch = kp_sample_epoch();
     if (!sample->epoch || sample->weight_ns <= 0) return;
     sample->time_ns = kp_now_without_thread();
     capture(thread, context, sample);

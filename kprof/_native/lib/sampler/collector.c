@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "pause.h"
 #include "usage.h"
 
 /* The mean time between rounds: usually, and while the program keeps all its cores busy. */
@@ -111,6 +112,7 @@ static struct timespec next_round(unsigned rate) {
 /* Does one round's work. Returns false if the collector should end by itself. */
 static bool run_round(kp_memory *memory) {
     if (!refresh_modules()) return false;
+    kp_follow_pause_requests(); /* the program may have no event that would */
     kp_write_queued_samples(memory);
     kp_observe_threads(memory);
     kprof_usage_update(false);

@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "selection.h"
+
 enum {
     /* Stacks share the table of labels with the program's names, and must leave room for those. */
     MAX_STACK_LABELS = KP_MAX_LABELS / 2,
@@ -146,7 +148,8 @@ static uint32_t span_path(const kp_sample *sample, int sink) {
     for (unsigned i = 0; i < sample->span_count; i++) {
         uint32_t label = sample->spans[i].label;
         /* Another thread's spans can change while they are read, so check that this is one. */
-        if (kp_label_category(label) <= KP_COMPILE && sample->spans[i].epoch >= kp_sink_since[sink])
+        if (kp_label_category(label) <= KP_COMPILE &&
+            kp_sink_has_span(sink, label, sample->spans[i].epoch))
             path = kprof_label(KP_PATH, path, no_text, no_text, label);
     }
     return path;
