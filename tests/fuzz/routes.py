@@ -97,6 +97,7 @@ def exports(trace):
 def filters(trace):
     command("report", trace, "-j1", "--skip-first", "1")
     command("report", trace, "-j1", "--within", "a", "--skip-first", "1")
+    command("report", trace, "-j1", "--from", "2ms", "--to", "40ms")
 
 
 def viewer(trace):

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 import kprof
+from kprof.analysis.live.follow import LiveAnalysis
 from kprof.tracefile.directory import host
 from support import forged
 from support.filtering import filtered
 from support.helpers import MS, Result, assert_one_line_error, kinds, recorded
+from support.reading_helpers import read_snapshot, row_of
 
 
 @pytest.fixture
@@ -88,6 +90,21 @@ def test_a_pause_with_no_event_in_it_or_no_resume_is_accounted_for(clock, comman
         work(clock, "axpy", 1)
     assert (next_run.calls, next_run["paused_ns"]) == ({"axpy": 1}, 0)
     assert [name for name in os.listdir("t") if "pause" in name] == []
+
+
+def test_the_viewer_follows_a_pause_that_begins_after_it_started(clock, command):
+    with recorded("t"), kprof.region("main"):
+        work(clock, "axpy", 1)
+        analysis = LiveAnalysis("t")
+        before = read_snapshot(analysis)
+        command("pause")
+        clock.advance(20)
+        during = read_snapshot(analysis)
+        command("resume")
+        work(clock, "axpy", 2)
+        after = read_snapshot(analysis)
+    assert [each.recording_paused for each in (before, during, after)] == [False, True, False]
+    assert (row_of(after, "main")["total_ns"], after.summary["paused_ns"]) == (3 * MS, 20 * MS)
 
 
 def test_listeners_and_other_recordings_go_on(clock, command, received):
