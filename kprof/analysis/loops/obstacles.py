@@ -107,6 +107,9 @@ def strided_accesses(iteration: Iteration) -> list[Access]:
     for stream in _streams(iteration.accesses):
         step, varies = stream[0].change
         used_bytes = sum({each.address.get(None): each.size for each in stream}.values())
+        if Varies.BY_WRAPAROUND in varies:  # once unrolled, each element's address is computed anew
+            alike = (each for each in iteration.accesses if each.change == stream[0].change)
+            used_bytes = sum(each.size for each in alike)
         is_sparse = abs(step) >= max(_CACHE_LINE_BYTES, _MIN_SPARSENESS * used_bytes)
         if Varies.WITH_DATA in varies:
             continue
