@@ -57,6 +57,8 @@ _LOWERING_PASSES = ("native_lowering", "native_parfor_lowering", "object_mode_ba
 _serial_numbers = itertools.count(1)
 _definitions: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _flushed: set[str] = set()  # the paths of the indexes that this process has emptied
+# Why each function's index was empty when this process first read it, by numba's object for it.
+_why_empty: weakref.WeakKeyDictionary[Any, Miss] = weakref.WeakKeyDictionary()
 
 
 class _Explanation:
@@ -308,17 +310,21 @@ def _noting_misses(load: Method) -> Method:
             # numba looks for the function before it runs any pass, and then for its helpers.
             if data is None and _thread.stack and not _thread.stack[-1].miss:
                 with _reporting_failure():
-                    is_flushed = not _thread.index and files._index_path in _flushed
-                    _thread.stack[-1].miss = (
-                        Miss.FLUSHED
-                        if is_flushed
-                        else cache_misses.miss_in_index(files, _thread.index, key)
-                    )
+                    _thread.stack[-1].miss = _why_missed(files, _thread.index, key)
             return data
         finally:
             _thread.index = None
 
     return load_and_explain
+
+
+def _why_missed(files: Any, index: Any, key: Any) -> Miss:
+    is_flushed = not index and files._index_path in _flushed
+    miss = Miss.FLUSHED if is_flushed else cache_misses.miss_in_index(files, index, key)
+    if not index:
+        _why_empty[files] = miss
+    # The first signature starts a new index, and the others are missing for the same reason.
+    return _why_empty.get(files, miss) if miss == Miss.NEW_SIGNATURE else miss
 
 
 def _noting_flushes(flush: Method) -> Method:

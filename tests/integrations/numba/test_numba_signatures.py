@@ -170,7 +170,7 @@ def run_cached(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     path = tmp_path / "cached_module.py"
 
-    def run(argument=1, source=SOURCE, captured=None):
+    def run(argument=1, source=SOURCE, captured=None, before=None):
         path.write_text(source)
         spec = importlib.util.spec_from_file_location(path.stem, path)
         module = importlib.util.module_from_spec(spec)
@@ -178,8 +178,12 @@ def run_cached(tmp_path, monkeypatch):
         spec.loader.exec_module(module)
         function = module.cached if captured is None else module.make(captured)
         with recorded(auto=True) as result:
+            if before is not None:
+                function(before)
             function(argument)
-        (entry,) = compilations(result, "cached")
+        (entry,) = (
+            each for each in compilations(result, "cached") if not before or each["changes"]
+        )
         assert entry["cache"] == ("hit" if function.stats.cache_hits else "miss")
         return entry["cache_reason"]
 
@@ -196,6 +200,11 @@ def test_misses_that_come_from_the_source_or_the_call(run_cached):
     assert [run_cached(captured=value) for value in (1, 2, 1)] == [
         *("first-run", "captured-values", None)
     ]
+
+
+def test_a_second_signature_misses_for_the_same_reason_as_the_first(run_cached):
+    assert run_cached(1.0, before=1) == "first-run"
+    assert run_cached(1.0, before=1, source=SOURCE + "# edited\n") == "source-changed"
 
 
 def test_misses_that_come_from_the_cache_files(run_cached, tmp_path):
