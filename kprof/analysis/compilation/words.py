@@ -1,5 +1,6 @@
 """Plain words for why a function was compiled, which findings and reports share."""
 
+import re
 from collections.abc import Iterable
 
 from kprof.analysis.compilation.causes import Changed
@@ -7,6 +8,7 @@ from kprof.analysis.schema import Change, CompileTime
 from kprof.common.compilations import Miss
 
 _MAX_TYPE_LENGTH = 60
+_ARRAY = re.compile(r"array\((\w+), ([1-9])d, ([CFA])\)")
 
 #: Why a function was not loaded from numba's cache. Each follows "because".
 _MISSES: dict[str, str] = {
@@ -50,13 +52,26 @@ def change_text(change: Change) -> str:
     if change["what"] == Changed.FUNCTION:
         return f"{subject} was another function"
     if change["what"] == Changed.OMITTED:
-        return f"{subject} was {'left to its default' if after == 'omitted' else 'passed'}"
+        how = "left to its default" if after == "omitted" else "passed, not left to its default"
+        return f"{subject} was {how}"
     return f"{subject} was {after}, not {before}"
 
 
 def changes_text(changes: Iterable[Change]) -> str:
     """Return the clauses for all that differed in one compilation."""
     return ", and ".join(map(change_text, changes))
+
+
+def as_declared(types: str) -> str:
+    """Return argument types as a signature spells them, such as "float64[:, ::1], int64"."""
+
+    def sliced(array: re.Match[str]) -> str:
+        axes = [":"] * int(array[2])
+        if array[3] != "A":
+            axes[-1 if array[3] == "C" else 0] = "::1"
+        return f"{array[1]}[{', '.join(axes)}]"
+
+    return _ARRAY.sub(sliced, types)
 
 
 def phases_text(times: CompileTime) -> str:

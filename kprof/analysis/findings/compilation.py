@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from kprof.analysis.compilation.causes import Changed
-from kprof.analysis.compilation.words import changes_text, miss_text
+from kprof.analysis.compilation.words import as_declared, changes_text, miss_text
 from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_wall_ns
 from kprof.analysis.schema import Change, Compilation, Finding, Row, SummaryData, finding
 from kprof.analysis.sparse import nonzero
@@ -65,8 +65,11 @@ _HOW_TO_AVOID: dict[str, str] = {
 }
 
 
-def compile_heavy(summary: SummaryData) -> Iterator[Finding]:
-    """Yield a finding for each main remedy, if compiling took a large share of the run."""
+def compile_heavy(summary: SummaryData, source_of: Callable[[str], str]) -> Iterator[Finding]:
+    """Yield a finding for each main remedy, if compiling took a large share of the run.
+
+    `source_of` gives a file's saved text, if any.
+    """
     rows = [row for row in summary["rows"] if row["kind"] == "compile"]
     rows = [row for row in rows if row["cached"] != row["calls"] or row["unfinished"]]
     names = {row["name"] for row in rows}
@@ -94,7 +97,7 @@ def compile_heavy(summary: SummaryData) -> Iterator[Finding]:
         group_ns = _wall_ns(summary, _names(group), _total_ns(group))
         if index and group_ns < _MIN_REMEDY_SHARE * summary["wall_ns"]:
             return
-        first, advice = group[0], _advice(remedy, group)
+        first, advice = group[0], _advice(remedy, group, source_of)
         if len(group) == len(outermost):
             subject = f"{opening}, for {_names_text(group)}."
         else:
@@ -142,7 +145,7 @@ def _remedy(entry: Compilation) -> str:
     return (Remedy.ENABLE_CACHING if can_enable else Remedy.LIBRARY).value
 
 
-def _advice(remedy: str, group: Sequence[Compilation]) -> _Advice:
+def _advice(remedy: str, group: Sequence[Compilation], source_of: Callable[[str], str]) -> _Advice:
     """Say how to avoid compiling the functions of one remedy, of which the longest is first."""
     first, names = group[0], _names(group)
     it, subject = ("it", "It") if len(names) == 1 else ("them", f'"{first["name"]}"')
@@ -151,7 +154,7 @@ def _advice(remedy: str, group: Sequence[Compilation]) -> _Advice:
         decorators = "its decorator" if len(names) == 1 else "their decorators"
         return _Advice(
             f"Add cache=True to {decorators}, and later runs load {it} from disk.",
-            "@njit(cache=True)" if first["kind"] == Kind.FUNCTION else None,
+            _cached_decorators(group, source_of),
         )
     if remedy == Remedy.RUN_AGAIN:
         text = (
@@ -179,6 +182,22 @@ def _advice(remedy: str, group: Sequence[Compilation]) -> _Advice:
             "\n".join(f"from {module} import {f}\n{f}.enable_caching()" for module, _, f in parts),
         )
     return _Advice(f"{_why_no_remedy(first, subject)} {_ONCE_IN_EACH_PROCESS}")
+
+
+def _cached_decorators(group: Sequence[Compilation], source_of: Callable[[str], str]) -> str | None:
+    """Return the first few functions' own decorators with cache=True added, if they are known."""
+    # These import the parser of source, which most reports do not need.
+    from kprof.analysis.findings.code.loop_nests import with_options
+    from kprof.analysis.findings.code.syntax import parse
+
+    blocks = []
+    places = dict.fromkeys((each["name"], each["file"], each["line"]) for each in group)
+    for name, file, line in list(places)[:_MAX_NAMED]:
+        tree = parse(source_of(file or ""))
+        function = tree.function_at(line or 0) if tree else None
+        if tree and function and function.name == name.rpartition(".")[2]:
+            blocks.append(with_options(tree, function, {"cache": "True"}))
+    return "\n".join(f"{block} ..." for block in blocks if block) or None
 
 
 _ONCE_IN_EACH_PROCESS = "Each process pays this once, so do more of the work in one run."
@@ -316,9 +335,10 @@ def unused_compile(summary: SummaryData) -> Iterator[Finding]:
             )
         else:
             message += (
-                f'Remove the signature ({first["types"]}) from the decorator of "{first["name"]}"'
-                f"{', and the others likewise' if len(signatures) > 1 else ''}. With none left, "
-                "numba compiles a function at its first call, for the types that it is given."
+                f"Remove the signature ({as_declared(first['types'] or '')}) from the decorator of "
+                f'"{first["name"]}"{", and the other unused ones" if len(signatures) > 1 else ""}. '
+                "A function with no signature is compiled at its first call, for the types that "
+                "it is given."
             )
         file, line = _place(first)
         yield finding(

@@ -24,12 +24,13 @@ MAX_PAIRING_FINDINGS = 100
 _PAIRING_FAULTS = {
     STRAY_POP: (
         "unbalanced",
-        "pop_region() at {location} had no matching push_region(){times}, and was ignored.",
+        "{pop} at {location} had no matching {push}{times}, and was ignored. Remove it, or look "
+        "for a path that skips the push.",
     ),
     FORCED: (
         "unbalanced",
         "{span} from {location} was still open when the span around it ended{times}, and was "
-        "closed there. Look for a missing pop_region(), or a yield inside a with block.",
+        "closed there. Look for a missing {pop}, or {other_cause}.",
     ),
     NEVER_POPPED: (
         "unbalanced",
@@ -41,8 +42,19 @@ _PAIRING_FAULTS = {
         "up to that point.",
     ),
 }
-_ADD_POP_IN_PYTHON = "Add kprof.pop_region(), or use `with kprof.region(...)`."
-_ADD_POP_IN_KOKKOS = "Add Kokkos::Profiling::popRegion()."
+# The words for those templates, by the language of the code that made the span.
+_PYTHON_WORDS = {
+    "push": "push_region()",
+    "pop": "pop_region()",
+    "other_cause": "a yield inside a with block",
+    "add_pop": "Add kprof.pop_region(), or use `with kprof.region(...)`.",
+}
+_KOKKOS_WORDS = {
+    "push": "pushRegion()",
+    "pop": "popRegion()",
+    "other_cause": "a return or an exception that skips it",
+    "add_pop": "Add Kokkos::Profiling::popRegion().",
+}
 _SPAN_NOUNS = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
 _MAX_COUNT_DIGITS = 9  # a longer count in a file's metadata is taken to be corrupt
 _TOO_DEEP = f"spans were nested over {fmt.MAX_DEPTH:,} deep; look for a missing pop"
@@ -168,7 +180,7 @@ def _pairing_finding(fault: str, label: Label, count: int) -> Finding:
         span=f'{_SPAN_NOUNS.get(label.category, "Kernel")} "{label.name}"',
         location=location,
         times=f" ({count:,} times)" if count > 1 else "",
-        add_pop=_ADD_POP_IN_KOKKOS if is_native else _ADD_POP_IN_PYTHON,
+        **(_KOKKOS_WORDS if is_native else _PYTHON_WORDS),
     )
     file, line = label.file or None, label.line or None
     severity = "info" if fault == UNFINISHED else "warning"

@@ -31,14 +31,14 @@ def imbalance(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
             continue
         slowest_ns = max(row["total_ns"] - (row["launch_ns"] or 0), 1)
         team_size = (idle_ns + sum(row["per_thread_ns"])) / slowest_ns
-        advice = "Reorder them to mix cheap and costly ones"
+        advice = "Reorder the iterations, to mix cheap and costly ones"
         if _is_prange(row):
             advice += ", or call the function under `with numba.parallel_chunksize(64):`"
         message = (
             f'In "{row["name"]}", workers lost {duration(imbalance_ns * team_size)} '
-            f"({percent(share)} of their time) waiting for the slowest worker. Each gets one "
-            f"contiguous range of iterations. {advice}. If all iterations cost the same, there "
-            "were too few of them to divide evenly."
+            f"({percent(share)} of their time) waiting for the slowest worker. Each worker gets "
+            f"one contiguous range of iterations. {advice}. If all iterations cost the same, "
+            "there were too few of them to divide evenly."
         )
         saving_ns = row_wall_ns(summary, row, imbalance_ns)
         result = row_finding("imbalance", "warning", row, message, saving_ns)
@@ -59,7 +59,7 @@ def launch_heavy(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
         serial_ns = sum(row["per_thread_ns"])
         advice = "Give each launch more work"
         if serial_ns < row["total_ns"]:
-            how = "remove parallel=True" if _is_prange(row) else "use the Serial space"
+            how = "remove parallel=True" if _is_prange(row) else "pass space=kprof.Serial()"
             advice += f", or {how}: one thread would do the work in about {duration(serial_ns)}"
         cause = _describe_cause(summary, row, launch_ns / calls)
         message = (

@@ -239,12 +239,19 @@ def _find_leaks(summary: SummaryData, results: Sequence[ProcessResult]) -> list[
 
 def _leak_finding(leak: Leak, summary: SummaryData) -> Finding:
     space, name, region = leak.site
+    file, line = _locate(name, region, summary)
+    if not file and "kokkos" in summary["meta"]["versions"]:
+        holder = "a container that keeps each View. A subview also keeps its whole allocation alive"
+    else:
+        holder = (
+            "a list, dict or cache that keeps each one. A slice also keeps its whole base array "
+            "alive"
+        )
     message = (
         f"{plural(leak.blocks, 'block')} from {_describe_site(name, region)} accumulated over "
         f"{duration(leak.growing_ns)}, and still hold {size(leak.bytes)} of {space} memory. A "
-        "longer run would need more. Unless they are results that you mean to keep, look for a "
-        "list, dict or cache that keeps each one. A slice also keeps its whole base array alive, "
-        "so keep a copy of just the part that you need."
+        "longer run would need more. Unless they are results that you mean to keep, look for "
+        f"{holder}, so keep a copy of just the part that you need."
     )
     data: dict[str, Any] = {
         "space": space,
@@ -253,5 +260,4 @@ def _leak_finding(leak: Leak, summary: SummaryData) -> Finding:
         "blocks": leak.blocks,
         "growing_ns": leak.growing_ns,
     }
-    file, line = _locate(name, region, summary)
     return finding("leak", "warning", region or name, message, file=file, line=line, **data)

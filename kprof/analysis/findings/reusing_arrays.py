@@ -7,7 +7,7 @@ import numpy as np
 
 from kprof.analysis.findings.code.syntax import SourceTree, own_expressions, parse
 from kprof.analysis.schema import SummaryData
-from kprof.common.text import installed_path
+from kprof.common.text import installed_path, location_text
 
 _HOST_COST = "Each new array costs a pass over memory, and a large one may also cause page faults."
 _ELEMENTWISE = "write the statement as one loop under @njit, into an array that you reuse"
@@ -38,8 +38,9 @@ def churn_advice(
 
 
 def _host_advice(summary: SummaryData, file: str, line: int, tree: SourceTree | None) -> str:
+    place = location_text(file, line)  # the message may have named several places
     if installed_path(file):
-        return "A library makes these, so call it less often, or keep its results."
+        return f"A library makes those at {place}, so call it less often, or keep its results."
     statements = tree.statements_at(line) if tree else []
     function = tree.function_at(line) if tree else None
     is_compiled = bool(tree and function and tree.jit_decorator(function)) or any(
@@ -48,8 +49,8 @@ def _host_advice(summary: SummaryData, file: str, line: int, tree: SourceTree | 
     )
     if is_compiled:
         return (
-            "This code is already compiled. Make the arrays once in the caller and pass them in, "
-            "and write array expressions as loops over the elements."
+            f"The code at {place} is already compiled. Make the arrays once in the caller and pass "
+            "them in, and write array expressions as loops over the elements."
         )
     if not tree or not statements:
         return "Make the arrays once, before the loop, and write each step's results into them."
@@ -59,17 +60,17 @@ def _host_advice(summary: SummaryData, file: str, line: int, tree: SourceTree | 
     names = [name for call in calls if (name := tree.full_name(call)).startswith("numpy.")]
     names = [name.removeprefix("numpy.") for name in names]
     if any(name.removesuffix("_like") in _CONSTRUCTORS for name in names):
-        return "Make the array once, before the loop, and reset it with .fill() if it needs that."
+        return f"Make the array at {place} once, before the loop, and reset it with .fill()."
     if any(ast.unparse(call).endswith(".copy") for call in calls):
-        return "Keep two arrays and swap them at each step, or copy into one with numpy.copyto."
+        return f"At {place}, swap two arrays at each step, or copy into one with numpy.copyto."
     if len(names) == len(calls) and all(map(_takes_out, names)):
         return (
-            "Use in-place operators such as +=, and NumPy's functions with out=, as in "
-            f"numpy.add(a, b, out=c). Or {_ELEMENTWISE}."
+            f"At {place}, use in-place operators such as +=, and NumPy's functions with out=, as "
+            f"in numpy.add(a, b, out=c). Or {_ELEMENTWISE}."
         )
     if "roll" in names:
-        return f"numpy.roll always copies. Use slices such as a[1:] instead, or {_ELEMENTWISE}."
-    return f"A function on that line returns a new array each time. To avoid that, {_ELEMENTWISE}."
+        return f"numpy.roll always copies. At {place}, use slices such as a[1:], or {_ELEMENTWISE}."
+    return f"A function at {place} returns a new array each time. To avoid that, {_ELEMENTWISE}."
 
 
 def _takes_out(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Findings about speed. docs/reference/summary.md lists the thresholds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from kprof.analysis.findings import compilation, loops, short_spans
 from kprof.analysis.findings.savings import largest_of_each, row_finding
@@ -11,10 +11,14 @@ from kprof.common.units import duration
 from kprof.tracefile.layout import OVERFLOW_NAME
 
 
-def advise(summary: SummaryData, origins: Mapping[RowKey, int]) -> list[Finding]:
+def advise(
+    summary: SummaryData,
+    origins: Mapping[RowKey, int],
+    source_of: Callable[[str], str] = lambda path: "",
+) -> list[Finding]:
     """Return the findings about speed, at most a few of each code: those that save the most.
 
-    `origins` is from `SpanAggregator.origins`.
+    `origins` is from `SpanAggregator.origins`. `source_of` gives a file's saved text, if any.
     """
     # The overflow row adds up many unrelated names, so advice about it would be wrong.
     rows = [row for row in summary["rows"] if row["name"] != OVERFLOW_NAME]
@@ -25,7 +29,7 @@ def advise(summary: SummaryData, origins: Mapping[RowKey, int]) -> list[Finding]
         _launch_only(summary),
         implicit_copies(summary, rows),
         repeated_copies(summary, rows),
-        compilation.compile_heavy(summary),
+        compilation.compile_heavy(summary, source_of),
         compilation.recompiled(summary, rows),
         compilation.unused_compile(summary),
         short_spans.tiny_kernels(summary, rows, origins),

@@ -163,7 +163,9 @@ def build_summary(
     ranks.add_rank_statistics(summary, run)
     summary["findings"] += data_loss.too_many_names(totals.tree.source_labels)
     summary["findings"] += cores.advise(summary, run.processes, run_ns)
-    summary["findings"] += speed.advise(summary, spans.origins(rows))
+    summary["findings"] += speed.advise(
+        summary, spans.origins(rows), totals[LineAggregator].source_text
+    )
     summary["findings"] += _advice_on_code(summary, run, totals[LineAggregator])
     summary["findings"] += memory.advise(summary, results, totals[LineAggregator].source_text)
     # The overhead of tracking arrays is added only now, so that the advice on spans ignores it.

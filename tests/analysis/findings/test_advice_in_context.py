@@ -1,8 +1,13 @@
 """A finding's remedy must be one that the program can apply."""
 
+from collections import Counter
+
 import pytest
 
 import kprof
+from kprof.analysis.aggregate.spans import FORCED, NEVER_POPPED, STRAY_POP
+from kprof.analysis.findings import memory
+from kprof.analysis.findings.data_loss import pairing_findings
 from kprof.analysis.findings.reusing_arrays import churn_advice
 from kprof.tracefile import layout as fmt
 from support.forged import MS, File, label
@@ -71,6 +76,7 @@ def churn(statement, decorator="", file="app.py", space="Host", versions=()):
 def test_out_is_advised_only_for_functions_that_have_it(statement, remedy):
     assert remedy in churn(statement)
     assert ("out=" in churn(statement)) == (remedy == "out=")
+    assert ("app.py:4" in churn(statement)) == bool(statement)
 
 
 def test_churn_outside_the_program_s_python_gets_no_python_remedy():
@@ -84,3 +90,18 @@ def test_churn_outside_the_program_s_python_gets_no_python_remedy():
     for words, advice in remedies.items():
         assert words in advice
         assert "@njit" not in advice and "out=" not in advice
+
+
+@pytest.mark.parametrize("fault", [STRAY_POP, FORCED, NEVER_POPPED])
+@pytest.mark.parametrize("file", ["app.py", ""], ids=["Python", "Kokkos"])
+def test_an_unbalanced_region_gets_the_calls_of_its_own_language(fault, file):
+    (found,) = pairing_findings(Counter({(fault, label("step", file=file)): 1}))
+    assert ("pop_region()" in found["message"]) == bool(file)
+    assert ("popRegion()" in found["message"]) == (not file)
+
+
+@pytest.mark.parametrize(("site", "holder"), [("app.py:4", "list, dict"), ("field", "each View")])
+def test_a_leak_of_kokkos_views_gets_no_python_remedy(site, holder):
+    summary = {"rows": [], "lines": [], "meta": {"versions": {"kokkos": "4.6"}}}
+    leak = memory.Leak(("Host", site, "step"), 10**8, 100, 1000 * MS)
+    assert holder in memory._leak_finding(leak, summary)["message"]

@@ -4,6 +4,7 @@ import pytest
 
 from kprof.analysis.compilation.causes import changes_since
 from kprof.analysis.compilation.words import changes_text, miss_text
+from kprof.analysis.findings.compilation import compile_heavy
 from kprof.common.compilations import CompilationRecord, Miss
 from kprof.report.canvas import Canvas
 from kprof.report.html.inline import fragment
@@ -52,6 +53,33 @@ def test_the_advice_on_heavy_compilation_fits_the_function(fields, remedy, words
         assert finding["suggestion"] == "from lib.a import f\nf.enable_caching()"
 
 
+@pytest.mark.parametrize(
+    ("source", "suggestion"),
+    [
+        (
+            "@nb.jit(fastmath=True)\ndef f(x): 0",
+            "@nb.jit(fastmath=True, cache=True)\ndef f(x): ...",
+        ),
+        ("@njit\ndef other(x): 0", None),
+        ("def f(x): 0\ng = njit(f)", None),
+        ("", None),
+    ],
+)
+def test_the_suggested_decorator_keeps_the_function_s_options(source, suggestion):
+    file = CompilingFile("t")
+    file.compile("f")
+    file.end()
+    (finding,) = compile_heavy(Result("t").trace.summary().to_dict(), {"app.py": source}.get)
+    assert finding["suggestion"] == suggestion
+
+
+def test_an_unused_signature_is_spelled_as_in_a_decorator():
+    file = CompilingFile("t")
+    file.compile("f", STRIDED, "array(int8, 2d, C)", "array(int8, 2d, F)", "int64", eager=True)
+    (finding,) = findings(file, "unused-compile")
+    assert "(float64[:], int8[:, ::1], int8[::1, :], int64) from" in finding["message"]
+
+
 def test_caching_a_caller_saves_its_callees_and_each_remedy_has_its_own_saving():
     file = CompilingFile("t")
     file.compile("f", inside=lambda: file.compile("lib.g", library="lib", needed_by="f"))
@@ -71,6 +99,7 @@ def test_caching_a_caller_saves_its_callees_and_each_remedy_has_its_own_saving()
         (CONTIGUOUS, "array(int8, 2d, C)", "x was int8, not float64, and x was 2-D, not 1-D"),
         ("int64", "float64", "x was float64, not int64"),
         ("int64", "omitted(default=1)", "x was left to its default"),
+        ("omitted(default=1)", "int64", "x was passed, not left to its default"),
         ("function f", "function g", "x was another function"),
         ("function f", "function f", "x was another function"),
         ("int64", "int64", "recompile() was called"),
