@@ -60,7 +60,9 @@ def test_every_verdict_is_right_and_agrees_with_llvm(processor, tmp_path, cli, m
         if remarks and wanted:  # those on numba's own functions name another file
             assert re.search(wanted, "\n".join(remarks), re.IGNORECASE), (loop, remarks)
             compared += 1
-        if loop["remark"]:  # from the saved bitcode; the real compilation must have given it too
+        # The remark is from the saved bitcode, and the real compilation must have given it too.
+        # That printed the analysis remarks, which leave out the cost model's.
+        if loop["remark"] and "cost-model" not in loop["remark"]:
             assert loop["remark"].partition(". ")[0] in "\n".join(remarks), (loop, remarks)
         assert loop["remark"] or REFUSED.isdisjoint(reasons), loop
     assert compared >= 10
