@@ -16,7 +16,7 @@ TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 # Build machines often set this, and then every worker of pytest compiles every test again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-sampler test-free-threaded test-cuda test-gpu fuzz lint bench clean
+.PHONY: demo test test-slow test-sampler test-attach test-free-threaded test-cuda test-gpu fuzz lint bench clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
@@ -37,6 +37,12 @@ test-sampler: export KPROF_ENGINE = c
 test-sampler: $(VENV)/few-tests.stamp
 	$(BIN)/python -m pytest -q -n auto tests/e2e/sampler
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_native.py -k "harms_nothing[c]"
+
+# Attaching differs in every version of Python too. ATTACH_TESTS is an expression for pytest's -k.
+# The viewer's test needs packages that few-tests.stamp leaves out.
+ATTACH_TESTS ?= not viewer
+test-attach: $(VENV)/few-tests.stamp
+	KPROF_ENGINE=c $(BIN)/python -m pytest -q -n auto -m "" tests/e2e/attach -k "$(ATTACH_TESTS)"
 
 # make test-free-threaded PYTHON=python3.14t VENV=.venv314t. Any test fails once the GIL is on.
 # The two files that it leaves out need many other libraries, and gevent has no wheel for it.
@@ -94,7 +100,7 @@ $(VENV)/kprof.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 
 $(VENV)/test.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)
 	$(INSTALL) --editable ".[test]"
-	touch $@ $(VENV)/kprof.stamp
+	touch $@ $(VENV)/kprof.stamp $(VENV)/few-tests.stamp
 
 # For the targets that run a part of the tests. Many test packages have no free-threaded build.
 $(VENV)/few-tests.stamp: $(VENV)/pip.stamp $(BUILD_INPUTS)

@@ -26,6 +26,7 @@ from kprof.tracefile.errors import TraceError
 
 _COMMANDS = (
     "run",
+    "attach",
     "report",
     "lines",
     "view",

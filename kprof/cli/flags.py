@@ -5,6 +5,8 @@ the plain values that the launcher or the analysis takes.
 """
 
 import argparse
+import contextlib
+import math
 import os
 import re
 import shlex
@@ -34,6 +36,14 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def seconds(text: str) -> float:
+    """An argparse `type` for a finite number of seconds above 0."""
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def add_top(parser: argparse.ArgumentParser) -> None:
@@ -163,8 +173,8 @@ def recording_options_of(arguments: argparse.Namespace) -> options.RecordingOpti
     return options.from_flags(arguments, options.CLI)
 
 
-def add_launch_options(parser: argparse.ArgumentParser) -> None:
-    """Add all the options of `kprof run`, including the tools and the recording options."""
+def add_trace_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options for saving and watching a new trace: -o, --force and --live."""
     add = parser.add_argument
     add(
         "-o",
@@ -174,7 +184,12 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--force", action="store_true", help="replace an earlier trace at TRACE")
     add("--live", action="store_true", help="show the run in the terminal viewer as it happens")
-    add(
+
+
+def add_launch_options(parser: argparse.ArgumentParser) -> None:
+    """Add all the options of `kprof run`, including the tools and the recording options."""
+    add_trace_options(parser)
+    parser.add_argument(
         "--repeat",
         type=positive_int,
         default=1,

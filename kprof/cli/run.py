@@ -19,7 +19,7 @@ from kprof.tracefile.layout import SESSION_NAME
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
 
-# What `_print_report` needs for any trace. They are imported only after the program has started.
+# What `print_report` needs for any trace. They are imported only after the program has started.
 _REPORT_MODULES = (
     "kprof.analysis.summary.headers_only",
     "kprof.cli.report",
@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> int:
 def run_and_report(program: Program, arguments: argparse.Namespace) -> int:
     """Profile a program with the flags of `flags.add_launch_options`. Return its exit status."""
     options = flags.launch_options_of(arguments)
-    report = functools.partial(_print_report, keep_empty_trace=options.output is not None)
+    report = functools.partial(print_report, keep_empty_trace=options.output is not None)
     status = supervisor.profile_program(program, options, report, _preload_report)
     if status and not host.rank_and_size()[0]:  # of a job's ranks, only the first
         from kprof.launcher.environments import explain_failure
@@ -58,7 +58,7 @@ def _preload_report() -> None:
         import_module(name)
 
 
-def _print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
+def print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
     """Print the report to stderr, and say how to see it again. Remove a trace that is not kept."""
     import glob
 

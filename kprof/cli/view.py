@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import math
 import os
 import shlex
 import signal
@@ -16,7 +15,7 @@ from kprof.cli.terminal import escaping_stdout, is_broken_pipe
 from kprof.cli.usage import UsageError
 from kprof.common.console import is_terminal, print_notice
 from kprof.launcher import signals
-from kprof.launcher.live import INTERRUPT_STATUS, LAUNCHER_PID_VARIABLE
+from kprof.launcher.live import ATTACHED_VARIABLE, INTERRUPT_STATUS, LAUNCHER_PID_VARIABLE
 
 if TYPE_CHECKING:
     from kprof.analysis.live.follow import LiveAnalysis
@@ -34,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--interval",
-        type=_seconds,
+        type=flags.seconds,
         default=1.0,
         metavar="SECONDS",
         help="the time between lines of progress (default: 1)",
@@ -50,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from kprof.analysis.live.follow import LiveAnalysis
 
     analysis = LiveAnalysis(*traces)
-    launcher_pid = os.environ.get(LAUNCHER_PID_VARIABLE)  # set under `kprof run --live`
+    launcher_pid = os.environ.get(LAUNCHER_PID_VARIABLE)  # set under `--live`
 
     def keep_running() -> bool:
         """A viewer that the launcher started must end if the launcher is killed."""
@@ -75,7 +74,7 @@ def _run_full_screen(
 ) -> int:
     """Run the full-screen viewer until the user quits, a signal comes or `keep_running` is false.
 
-    Return the exit status. `has_launcher` says that `kprof run --live` started this process.
+    Return the exit status. `has_launcher` says that a command with `--live` started this process.
     """
     from kprof.live.app import Viewer
     from kprof.live.feed import Feed
@@ -85,9 +84,10 @@ def _run_full_screen(
     for number in signals.STOP_SIGNALS:
         signal.signal(number, lambda received, _: received_signals.append(received))
     _connect_textual_to_terminal()
+    owns_program = has_launcher and ATTACHED_VARIABLE not in os.environ
     with Feed(analysis) as feed:
         viewer = Viewer(
-            feed, has_launcher, sys.stdout.encoding, lambda: keep_running() and not received_signals
+            feed, owns_program, sys.stdout.encoding, lambda: keep_running() and not received_signals
         )
         choice = viewer.run(mouse=False)  # so that the user can still select text
     if feed.error:
@@ -113,11 +113,3 @@ def _connect_textual_to_terminal() -> None:
         os.dup2(1, 0)
         with contextlib.suppress(OSError):  # open it again, since stdout may be write-only
             os.dup2(os.open(os.ttyname(1), os.O_RDWR | os.O_NOCTTY), 0)
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        seconds = float(text)
-        if 0 < seconds < math.inf:
-            return seconds
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")

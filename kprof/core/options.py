@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 CLI = "cli"  # `kprof run`, `kprof demo` and `kprof scale`
 MAGIC = "magic"  # `%%kprof` and `%kprof`, which call `record()`
 RECORD = "record"  # `kprof.record()`
+ATTACH = "attach"  # `kprof attach`, which offers those of `CLI` that can start in mid-run
 
 # The kinds of worker that can inherit an option.
 CHILD_PROCESSES = "child processes"  # subprocesses, and workers of multiprocessing and executors
@@ -113,6 +114,8 @@ class Option(NamedTuple):
     metavar: str | None = None
     #: Whether the launcher sets the variable even without the flag, overriding the user's setting.
     always_exported: bool = False
+    #: Whether the option must be set from the program's start, so that `ATTACH` cannot offer it.
+    needs_program_start: bool = False
 
     @property
     def is_switch(self) -> bool:
@@ -192,6 +195,7 @@ OPTIONS = (
         default=False,
         help="compile numba's cached functions again, into a separate cache, to see their lines",
         front_ends=(CLI, MAGIC, RECORD),
+        needs_program_start=True,
         inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
     ),
     Option(
@@ -226,6 +230,7 @@ OPTIONS = (
         default=False,
         help="record nothing until kprof.resume()",
         front_ends=(CLI,),
+        needs_program_start=True,
         always_exported=True,
     ),
     # This applies to a whole process, even one that is not recording. So each process reads the
@@ -237,6 +242,7 @@ OPTIONS = (
         default=False,
         help="wait for the GPU after each launch and copy, and for JAX after annotated calls",
         front_ends=(CLI,),
+        needs_program_start=True,
         always_exported=True,
     ),
     Option(
@@ -269,8 +275,8 @@ OPTIONS = (
 class RecordingOptions(NamedTuple):
     """The value of each option in `OPTIONS`, and where the recording goes.
 
-    `folder`, `claim`, `token` and `stage` are not options. They are filled in when the recording
-    starts, and from then on this value also identifies the recording within a process.
+    `folder`, `claim`, `token`, `stage` and `attached` are not options. They are filled in when the
+    recording starts, and from then on this value also identifies the recording within a process.
     """
 
     # Workers of every version unpack the first eight fields by position, so never
@@ -284,6 +290,7 @@ class RecordingOptions(NamedTuple):
     sample: bool = False
     stage: str = ""  # the staging folder on the starting host's local disk, if there is one
 
+    attached: bool = False  # `kprof attach` started it, so child processes do not join it
     start_paused: bool = False
     fence: bool = False
     local_dir: str | None = None  # "auto", "off" or a path; None defers to KPROF_LOCAL_DIR
@@ -312,7 +319,9 @@ _POSITIONAL_FIELDS = RecordingOptions._fields[:8]
 
 
 def offered_by(front_end: str) -> list[Option]:
-    """Return the options that `front_end` (`CLI`, `MAGIC` or `RECORD`) offers."""
+    """Return the options that `front_end` (`CLI`, `MAGIC`, `RECORD` or `ATTACH`) offers."""
+    if front_end == ATTACH:
+        return [option for option in offered_by(CLI) if not option.needs_program_start]
     return [option for option in OPTIONS if front_end in option.front_ends]
 
 

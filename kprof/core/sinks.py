@@ -93,6 +93,7 @@ def _header_metadata(options: RecordingOptions) -> dict[str, object]:
         "ranks": ranks,
         "claim": options.claim,
         "token": options.token,
+        **({"attached": True} if options.attached else {}),
         "command": sys.orig_argv,
         "engine": engine.NAME,
         "memory": options.memory and engine.NAME == "c",
@@ -109,7 +110,7 @@ def _header_metadata(options: RecordingOptions) -> dict[str, object]:
 
 def stop(options: RecordingOptions) -> None:
     """Mark a recording's trace file as stopped, and close it."""
-    if options.auto:
+    if options.auto and not options.attached:
         kokkos.notify_if_unrecorded()
     with lock:
         index = _sink_indices.pop(options)
@@ -122,6 +123,11 @@ def stop(options: RecordingOptions) -> None:
 def open_recordings() -> list[RecordingOptions]:
     """Return the recordings that this process is writing to, oldest first."""
     return list(_sink_indices)
+
+
+def inherited_recordings() -> list[RecordingOptions]:
+    """Return the open recordings that child processes join, which is all but an attached one."""
+    return [options for options in open_recordings() if not options.attached]
 
 
 def index_of(options: RecordingOptions) -> int:
@@ -161,7 +167,7 @@ def describe() -> str:
     recording's positional fields, and "options" has, in the same order, its other options by name.
     "main", if present, identifies the main process of each recording, by its token.
     """
-    encoded = [encode_for_child(options) for options in open_recordings()]
+    encoded = [encode_for_child(options) for options in inherited_recordings()]
     description: dict[str, object] = {
         "paused": _paused,
         "span_ns": _span_ns,
@@ -211,8 +217,9 @@ def is_new_rank(description: str) -> bool:
 
 def _update_environment() -> None:
     """Publish the current recordings and pause state to the processes that start from now on."""
-    kokkos.export_recordings(open_recordings(), _paused)
-    if _sink_indices:
+    recordings = inherited_recordings()
+    kokkos.export_recordings(recordings, _paused)
+    if recordings:
         os.environ[INHERITED] = describe()
     else:
         os.environ.pop(INHERITED, None)
@@ -223,7 +230,7 @@ def _mark_exit() -> None:
     """Mark the trace files as ended. They stay open, as finalizers and daemon threads can emit."""
     for callback in before_exit:
         callback()
-    if any(options.auto for options in open_recordings()):
+    if any(options.auto for options in inherited_recordings()):
         kokkos.notify_if_unrecorded()
     with lock:
         for options, index in _sink_indices.items():

@@ -55,6 +55,12 @@ def _patch(make_invitation: Callable[[], object], module: ModuleType) -> None:
     task_class.__init__ = __init__
 
 
+def count_workers() -> int:
+    """Count the running multiprocessing children, without reaping those that have ended."""
+    children = list(getattr(sys.modules.get("multiprocessing.process"), "_children", ()))
+    return sum(child._popen is not None and child._popen.returncode is None for child in children)
+
+
 def count_unreachable_workers() -> int:
     """Count the running multiprocessing children that belong to no executor, and so cannot join."""
     multiprocessing = sys.modules.get("multiprocessing")

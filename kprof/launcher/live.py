@@ -1,4 +1,4 @@
-"""`kprof run --live`: runs `kprof view` beside the program, in a process of its own."""
+"""`--live`: runs `kprof view` beside the program, in a process of its own."""
 
 import contextlib
 import os
@@ -9,7 +9,8 @@ import subprocess
 import sys
 import termios
 import threading
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from kprof.common.console import is_terminal, print_notice
 from kprof.launcher import signals
@@ -19,6 +20,8 @@ from kprof.tracefile.directory.claim import Claim
 
 #: The environment variable that tells the viewer the pid of the launcher that started it.
 LAUNCHER_PID_VARIABLE = "_KPROF_LAUNCHER"
+#: Set for the viewer of `kprof attach`, which must not offer to interrupt the program.
+ATTACHED_VARIABLE = "_KPROF_ATTACHED"
 #: The exit status with which the viewer asks the launcher to interrupt the program.
 INTERRUPT_STATUS = 10
 
@@ -42,6 +45,18 @@ def viewer_hooks(claim: Claim, path: str) -> ProgramHooks:
 
     `path` is the trace as the user named it, for messages.
     """
+    if (terminal := _free_terminal(path)) is not None:
+        try:
+            return _FullScreenViewer(claim, path, terminal)
+        except (OSError, termios.error) as error:
+            print_notice(
+                f"cannot save the program's output ({error}), so progress is printed as lines"
+            )
+    return _PlainViewer(claim)
+
+
+def _free_terminal(path: str) -> int | None:
+    """Return the descriptor of a terminal that the full-screen viewer can have, or None."""
     terminals = [stream.fileno() for stream in (sys.stderr, sys.stdout) if is_terminal(stream)]
     if terminals and (_is_piped(1) or _is_piped(2)):
         # The viewer would erase what `tee` prints, and would take the keys meant for `less`.
@@ -50,13 +65,8 @@ def viewer_hooks(claim: Claim, path: str) -> ProgramHooks:
             f"`kprof view {shlex.quote(path)}` in another terminal"
         )
     elif terminals and in_foreground(terminals[0]):
-        try:
-            return _FullScreenViewer(claim, path, terminals[0])
-        except (OSError, termios.error) as error:
-            print_notice(
-                f"cannot save the program's output ({error}), so progress is printed as lines"
-            )
-    return _PlainViewer(claim)
+        return terminals[0]
+    return None
 
 
 def _is_piped(descriptor: int) -> bool:
@@ -66,15 +76,23 @@ def _is_piped(descriptor: int) -> bool:
     return False
 
 
-def _start_viewer(claim: Claim, *flags: str, **options: Any) -> subprocess.Popen[bytes] | None:
+def _start_viewer(
+    claim: Claim, *flags: str, variables: Mapping[str, str] = {}, **options: Any
+) -> subprocess.Popen[bytes] | None:
     """Start `kprof view` with these `Popen` options. If that fails, say so and return None."""
     command = [sys.executable, "-P", "-m", "kprof", "view", *flags, claim.folder]
-    environment = {**os.environ, LAUNCHER_PID_VARIABLE: str(os.getpid())}
+    environment = {**os.environ, **variables, LAUNCHER_PID_VARIABLE: str(os.getpid())}
     try:
         return subprocess.Popen(command, env=environment, **options)
     except OSError as error:
         print_notice(f"cannot start the viewer: {error.strerror}")
         return None
+
+
+def _restore_terminal(terminal: int, saved_modes: list[Any]) -> None:
+    with contextlib.suppress(OSError, termios.error):
+        os.write(terminal, _RESET_TERMINAL)
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, saved_modes)
 
 
 class _PlainViewer(ProgramHooks):
@@ -131,9 +149,7 @@ class _FullScreenViewer(ProgramHooks):
         """In a thread: when the viewer ends, give the real terminal back to the program."""
         status = self._viewer.wait() if self._viewer else 0
         if status < 0:  # the viewer was killed before it could restore the terminal
-            with contextlib.suppress(OSError, termios.error):
-                os.write(self._terminal, _RESET_TERMINAL)
-                termios.tcsetattr(self._terminal, termios.TCSAFLUSH, self._saved_modes)
+            _restore_terminal(self._terminal, self._saved_modes)
         ending_signal = -status if status < 0 else status - signals.SIGNAL_STATUS_BASE
         program_pid = self._program_pid
         if program_pid and status == INTERRUPT_STATUS:
@@ -161,3 +177,34 @@ class _FullScreenViewer(ProgramHooks):
                 self._waiter.join()
         with contextlib.suppress(KeyboardInterrupt):
             self._proxy.finish()
+
+
+class AttachedViewer:
+    """Runs the viewer of `kprof attach` in a `with` block. The program keeps its terminal."""
+
+    def __init__(self, claim: Claim, path: str) -> None:
+        self._claim = claim
+        self._terminal = _free_terminal(path)
+        self._plain = _PlainViewer(claim)
+        self._full_screen: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        if self._terminal is None:
+            self._plain.on_start(os.getpid())
+        else:
+            self._saved_modes = termios.tcgetattr(self._terminal)
+            self._full_screen = _start_viewer(
+                self._claim, variables={ATTACHED_VARIABLE: "1"}, stdout=self._terminal
+            )
+        return self
+
+    def has_quit(self) -> bool:
+        """Whether the user has left the full-screen viewer."""
+        return self._full_screen is not None and self._full_screen.poll() is not None
+
+    def __exit__(self, *exception: object) -> None:
+        self._plain.__exit__()
+        if self._full_screen and self._terminal is not None:
+            self._full_screen.terminate()
+            if self._full_screen.wait() < 0:  # it was killed before it could restore the terminal
+                _restore_terminal(self._terminal, self._saved_modes)

@@ -26,7 +26,7 @@ from kprof.report.phrases import comma_separated
 TOP_LINES = 5
 UNCERTAIN_MARK = "~"
 UNCERTAIN_NOTE = f"{UNCERTAIN_MARK} is uncertain: too few samples."
-RECOMPILE_HINT = "no line numbers; try --recompile"
+RECOMPILE_HINT = "no line numbers; try kprof run --recompile"
 PYTHON_ENGINE_NOTE = "The Python engine cannot sample lines. Add --sample for functions."
 _HOW_TO_SAMPLE_FUNCTIONS = "Add --sample to find the Python functions that take the time."
 _HOW_TO_SAMPLE_LINES = (

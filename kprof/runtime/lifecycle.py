@@ -41,7 +41,8 @@ def start(options: RecordingOptions, worker: bool) -> None:
     `worker` says that another process started the recording. If a step fails, the earlier steps
     are undone.
     """
-    announce_fallback()
+    if not options.attached:  # `kprof attach` says it, on its own stderr
+        announce_fallback()
     sources.prepare(options)
     with ExitStack() as stack:  # its callbacks run from the last to the first
         sources.start(stack, options, worker, needs_open_file=False)
@@ -53,7 +54,8 @@ def start(options: RecordingOptions, worker: bool) -> None:
         stack.callback(sources.flush, needs_open_file=False)
         if not worker:
             integrations.write_library_versions()
-        _invite_workers()
+        if not options.attached:
+            _invite_workers()
         sources.start(stack, options, worker, needs_open_file=True)
         stack.callback(sources.flush, needs_open_file=True)
         _running[options] = _Running(stack.pop_all(), None if worker else os.getpid())
@@ -154,7 +156,7 @@ def _invite_workers() -> None:
 
 def _stop_inviting_if_idle() -> None:
     with sinks.lock:  # another thread may be starting a recording
-        if not sinks.open_recordings():
+        if not sinks.inherited_recordings():
             when_imported("multiprocessing.process", None)
             pools.cancel_pending_patches()
 

@@ -38,7 +38,7 @@ def from_command_line(flags):
 
 def test_each_option_is_a_field_with_the_same_default():
     fields = dict(RecordingOptions._field_defaults)
-    for name in ("folder", "claim", "token", "stage"):
+    for name in ("folder", "claim", "token", "stage", "attached"):
         del fields[name]
     assert fields == {option.name: option.default for option in OPTIONS}
 

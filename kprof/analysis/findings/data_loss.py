@@ -123,7 +123,7 @@ def _subinterpreters(results: Sequence[ProcessResult]) -> list[Finding]:
 
 
 def _earlier_workers(results: Sequence[ProcessResult]) -> list[Finding]:
-    """Return a finding if workers were not recorded because they started before `record()`."""
+    """Return a finding if workers were not recorded because they started before the recording."""
     counts = (
         result.metadata.get(f"earlier-workers:{result.process.header.meta.get('token')}", "")
         for result in results
@@ -135,9 +135,11 @@ def _earlier_workers(results: Sequence[ProcessResult]) -> list[Finding]:
     )
     if not count:
         return []
+    is_attached = any(result.process.header.meta.get("attached") for result in results)
+    fix = "Attach to each of them" if is_attached else "Start them inside the record() block"
     message = (
         f"Worker processes that were already running when recording began ({count:,}) are not in "
-        "this trace. Start them inside the record() block, or use `kprof run`."
+        f"this trace. {fix}, or use `kprof run`."
     )
     return [finding("unrecorded-workers", "warning", "", message, count=count)]
 

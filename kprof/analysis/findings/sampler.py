@@ -70,7 +70,8 @@ def _code_without_lines(summary: SummaryData) -> Iterator[Finding]:
     which = f'"{names[0]}"' + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
     message = (
         f"{duration(cpu_ns)} of CPU time is in compiled code that has no line numbers "
-        f"({which}). Run with --recompile to get the lines of code that numba loaded from its "
-        "cache. Code that was compiled before the recording must be defined again."
+        f"({which}). numba loaded it from its cache, or compiled it before the recording began. To "
+        "get its lines, start the program with `kprof run --recompile`. In a notebook, define it "
+        "again under %%kprof."
     )
     yield finding("no-line-tables", "info", names[0], message, functions=names, cpu_ns=cpu_ns)

@@ -110,7 +110,7 @@ def _wrap_client_start(start: Any) -> Any:
         result = await start(client, *args, **kwargs)
         try:
             if not client.id.startswith("Client-worker-"):  # as a task's `get_client()` makes
-                for options in sinks.open_recordings():
+                for options in sinks.inherited_recordings():
                     if options.auto and not _is_outbox(options.folder):
                         await record_cluster_async(options, client)
         except Exception as error:

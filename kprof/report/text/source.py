@@ -158,7 +158,7 @@ class SourcePrinter:
                 share = hot_lines.share_text(self._summary, loop["self_ns"])
                 self._draw_verdict(loop, f"{share.rjust(_SHARE_WIDTH)}  ")
             self._note(
-                "Its compiled code has no line numbers. If it is cached, run with --recompile."
+                "Its compiled code has no line numbers. For them, use `kprof run --recompile`."
             )
         elif listing.is_library:
             self._note("The trace has no lines for libraries and native code.")

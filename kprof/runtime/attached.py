@@ -1,0 +1,84 @@
+"""A recording that `kprof attach` starts in this process, from a thread of its own.
+
+kprof/launcher/attach/bootstrap.py calls this. It may be from another version of kprof, so the
+public names here must stay. Only this process is recorded, since nothing would stop its workers.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kprof.common.forks import after_fork, fork_safe_lock
+from kprof.core import backend, sinks
+from kprof.core.backend import engine
+from kprof.core.options import from_environment
+from kprof.integrations import lines, pools
+from kprof.integrations.patches import Patches
+from kprof.runtime import lifecycle
+
+_starting = fork_safe_lock()  # two commands can attach at once
+
+
+class AlreadyRecording(Exception):
+    """This process is being recorded. The message is the trace's folder."""
+
+
+def check_not_recording() -> None:
+    for options in sinks.open_recordings():
+        raise AlreadyRecording(options.folder)
+
+
+def engine_problem() -> str:
+    """Return why the C engine is not in use, for the command to print, or ""."""
+    return backend.fallback_reason or ""
+
+
+def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
+    """Start recording, and return the function that stops it.
+
+    `settings` has the trace's "folder", "claim" and "stage", and the options as environment
+    "variables". `script_name` is the file name of the calling code, which is not the program's.
+    """
+    options = from_environment(settings["variables"])._replace(
+        folder=settings["folder"],
+        claim=settings["claim"],
+        stage=settings["stage"],
+        token=lifecycle.new_token(),
+        attached=True,
+    )
+    with _starting:
+        check_not_recording()
+        if options.lines and not lines.unsupported_reason():
+            _prepare_sampler(script_name)
+        sinks.calibrate(options.write_folder, options.memory)
+        variables = set(os.environ)
+        lifecycle.start(options, worker=False)
+        for name in set(os.environ) - variables:
+            if name.startswith("_KPROF_"):  # these are for workers
+                del os.environ[name]
+    if workers := pools.count_workers():
+        engine.write_meta(f"earlier-workers:{options.token}", str(workers))
+    return lambda: lifecycle.stop(options)
+
+
+def _prepare_sampler(script_name: str) -> None:
+    if os.path.isabs(script_name):
+        engine.set_own_files(os.fsencode(script_name), False)
+    if "numba" in sys.modules:
+        from kprof.integrations.numba import lines as numba_lines
+
+        # Registering the code that numba has compiled can take seconds, which must not be in the
+        # recording. The code stays registered once the patches are undone.
+        patches = Patches()
+        numba_lines.install(patches, recompile=False)
+        patches.undo()
+
+
+def _stop_in_child() -> None:
+    for options in sinks.open_recordings():
+        if options.attached:
+            lifecycle.stop(options)
+
+
+after_fork(_stop_in_child)
