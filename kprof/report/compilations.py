@@ -76,7 +76,7 @@ def cache_note(summary: SummaryData, name: str) -> str:
     return _cache_text(entry) if entry else ""
 
 
-def compilation_note(summary: SummaryData, name: str) -> str:
+def _cause_note(summary: SummaryData, name: str) -> str:
     """Say why the function with this name was compiled, if that was not for its first call."""
     entries = [entry for entry in summary["compilations"] if entry["name"] == name]
     entries = [entry for entry in entries if entry["types"] is not None]
@@ -94,13 +94,18 @@ def compilation_note(summary: SummaryData, name: str) -> str:
         )
     if causes:
         details.append(f"again because {causes.most_common(1)[0][0]}")
-    return comma_separated([*details, cache_note(summary, name)])
+    return comma_separated(details)
+
+
+def compilation_notes(summary: SummaryData, name: str) -> list[str]:
+    """Return a line on why this function was compiled, and one on its cache, where there is one."""
+    return list(filter(None, [_cause_note(summary, name), cache_note(summary, name)]))
 
 
 def row_note(summary: SummaryData, row: Row) -> str:
     """Return in one line what is known of a row's signatures, or of why it was compiled."""
     if row["kind"] == "compile":
-        return compilation_note(summary, row["name"])
+        return comma_separated(compilation_notes(summary, row["name"]))
     return "; ".join(signature_notes(row))
 
 

@@ -181,10 +181,9 @@ def _draw_ranking(
             table.add_note(note)
         for note in compilations.signature_notes(row):
             table.add_note(note)
-        if row["kind"] == "compile" and (
-            note := compilations.compilation_note(summary, row["name"])
-        ):
-            table.add_details(note)
+        if row["kind"] == "compile":
+            for note in compilations.compilation_notes(summary, row["name"]):
+                table.add_details(note)
         if row["kind"] in KERNEL_KINDS:
             notes = [note for loop in loops for note in loop_notes(loop, row)]
             for note in filter(None, [*notes, hot_lines.native_functions_text(summary, row)]):

@@ -233,3 +233,13 @@ def test_the_views_explain_it():
     longer_text = "\n".join("".join(part for part, _ in line) for line in longer.lines)
     assert "total(strided 1-D float64, int64)" in longer_text
     assert "declared; importing shapes; never used" in longer_text
+
+
+def test_a_narrow_report_has_both_the_cause_and_the_cache_miss():
+    file = CompilingFile("t")
+    for types in ("int64", "float64"):
+        file.compile("f", types, cache="miss", cache_reason="source-changed")
+    file.end()
+    text = draw_report(Result("t").data, Canvas(80)).plain()
+    assert "again because x was float64, not int64" in text
+    assert "missed the cache: its source file had changed" in text
