@@ -33,11 +33,8 @@ def test_pasting_the_tutorials_suggestions_gives_the_fast_program_with_the_same_
 
     _, (finding,) = run(text, 12_000)
     assert finding["code"] == "slow-math"
-    text = replace_line(text, finding["line"], finding["suggestion"])
-
-    _, (finding,) = run(text, 24_000)
-    assert finding["code"] == "not-vectorised"
-    text = text.replace(decorator, finding["suggestion"].split("\n")[0])
+    new_line, _, new_decorator, _ = finding["suggestion"].split("\n")
+    text = replace_line(text, finding["line"], new_line).replace(decorator, new_decorator)
 
     assert text.split("\n")[1:] == (EXAMPLES / "fast.py").read_text().split("\n")[1:]
     assert run(text, 1500) == (answer, [])

@@ -10,6 +10,8 @@ from typing import Any
 from kprof.analysis.schema import Finding, ProcessInfo, Row, SummaryData, finding, finding_order
 from kprof.analysis.sparse import nonzero
 
+#: A smaller saving is lost in the variation between two runs of a Python program.
+MIN_SAVING_NS = 100 * 10**6
 _MAX_FINDINGS_PER_CODE = 3
 
 

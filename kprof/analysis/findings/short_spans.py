@@ -6,7 +6,7 @@ The remedy depends on what made the span. docs/reference/summary.md lists the th
 import enum
 from collections.abc import Iterator, Mapping
 
-from kprof.analysis.findings.savings import row_finding, row_wall_ns, working_ns
+from kprof.analysis.findings.savings import MIN_SAVING_NS, row_finding, row_wall_ns, working_ns
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData
 from kprof.common.units import duration
@@ -18,6 +18,7 @@ _MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as 
 _MIN_TINY_CALLS = 1000
 _MIN_TINY_SHARE = 0.02  # of the wall time without compilation and imports
 _TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
+_NUMBA_CALL_NS = 1000  # the most that a call from Python costs, with a few arrays as arguments
 # The most that a call costs its compiled caller, once it is no longer inlined and vectorised.
 _MAX_LOST_INLINING_NS = 200
 
@@ -100,10 +101,11 @@ def high_overhead(summary: SummaryData, origins: Mapping[RowKey, int]) -> Iterat
         f"Recording spans added about {duration(overhead_ns)}, compared with "
         f"{duration(timed_ns)} in all spans, so short spans look longer than they are. {source}"
     )
-    saving_ns = row_wall_ns(summary, worst, overhead_ns)
-    yield row_finding(
-        "high-overhead", "warning", worst, message, saving_ns, overhead_ns=overhead_ns
-    )
+    severity = "warning"
+    saving_ns: int | None = row_wall_ns(summary, worst, overhead_ns)
+    if _maker(worst, origins) is _Maker.NUMBA and overhead_ns < MIN_SAVING_NS:
+        severity, saving_ns = "info", None  # the program has no annotation that is worth removing
+    yield row_finding("high-overhead", severity, worst, message, saving_ns, overhead_ns=overhead_ns)
 
 
 def tiny_kernels(
@@ -121,8 +123,10 @@ def tiny_kernels(
         maker, cost_ns = _maker(row, origins), row["total_ns"]
         if maker is _Maker.COMPILED_ANNOTATION:
             cost_ns += min(_self_ns_of_callers(summary, row), row["calls"] * _MAX_LOST_INLINING_NS)
+        elif maker is _Maker.NUMBA:  # its work remains, and only the cost of the calls is saved
+            cost_ns = min(cost_ns, row["calls"] * _NUMBA_CALL_NS)
         saving_ns = row_wall_ns(summary, row, cost_ns)
-        if saving_ns < min_saving_ns:
+        if saving_ns < min_saving_ns or (maker is _Maker.NUMBA and saving_ns < MIN_SAVING_NS):
             continue
         message = (
             f'"{row["name"]}" ran {row["calls"]:,} times in {duration(row["total_ns"])}, and half '

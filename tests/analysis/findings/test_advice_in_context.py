@@ -6,7 +6,7 @@ import pytest
 
 import kprof
 from kprof.analysis.aggregate.spans import FORCED, NEVER_POPPED, STRAY_POP
-from kprof.analysis.findings import memory
+from kprof.analysis.findings import memory, short_spans
 from kprof.analysis.findings.data_loss import pairing_findings
 from kprof.analysis.findings.reusing_arrays import churn_advice
 from kprof.tracefile import layout as fmt
@@ -41,7 +41,10 @@ def advice_for_short_calls(origin, file_name="app.py", idle_ns=0):
     ],
     ids=["annotation", "found by kprof", "compiled annotation", "Kokkos"],
 )
-def test_the_remedy_for_short_spans_fits_what_made_them(origin, file_name, remedy, unfit):
+def test_the_remedy_for_short_spans_fits_what_made_them(
+    origin, file_name, remedy, unfit, monkeypatch
+):
+    monkeypatch.setattr(short_spans, "MIN_SAVING_NS", 0)  # or it would take a million calls
     found = advice_for_short_calls(origin, file_name)
     assert found.keys() == {"high-overhead", "tiny-kernels"}
     for message in (each["message"] for each in found.values()):
@@ -53,6 +56,11 @@ def test_the_remedy_for_short_spans_fits_what_made_them(origin, file_name, remed
 
 def test_tiny_kernels_that_take_little_of_the_run_get_no_finding():
     assert "tiny-kernels" not in advice_for_short_calls(fmt.BEGIN_HOOK, idle_ns=1000 * MS)
+
+
+def test_calls_into_numba_that_cost_a_few_milliseconds_offer_no_saving():
+    found = advice_for_short_calls(fmt.BEGIN_HOOK)
+    assert found.keys() == {"high-overhead"} and found["high-overhead"]["saving_ns"] is None
 
 
 def churn(statement, decorator="", file="app.py", space="Host", versions=()):

@@ -200,10 +200,26 @@ PYTHON_LOOP = """
 def test_the_smallest_function_that_holds_the_time_is_compiled_with_its_callees():
     times = {"* x": {"": 300, ("math.sin", "Python"): 200}, "(value)": {"": 500}, ")))": {"": 20}}
     (found,) = findings(PYTHON_LOOP.format(call="term"), times)
-    assert place(found) == ("python-loop", 6, 900)
+    assert place(found) == ("python-loop", 6, 600)
     assert found["suggestion"].splitlines() == [
         *("@njit(cache=True)", "def term(x): ...", "@njit(cache=True)", "def total(values): ...")
     ]
+
+
+def test_the_saving_from_compiling_allows_for_starting_numba():
+    source = PYTHON_LOOP.format(call="abs")
+    (found,) = findings(source, {"(value)": {"": 400}})
+    assert found["saving_ns"] is None and "only in a longer run" in found["message"]
+    assert found["suggestion"].endswith("def total(values): ...")
+    compilation = kernel(kind="compile", self_ns=0, per_process_ns=[])
+    (found,) = findings(source, {"(value)": {"": 400}}, rows=[compilation])
+    assert found["saving_ns"] == 360 * MS and "Starting" not in found["message"]
+
+
+def test_a_loop_s_calls_into_compiled_code_are_named():
+    source = PYTHON_LOOP.format(call="term").replace("def term", "@njit\n    def term")
+    (found,) = findings(source, {"(value)": {"": 300, ("dispatcher", "numba"): 700}})
+    assert 'each call from Python to "term"' in found["message"]
 
 
 @pytest.mark.parametrize("call", ["str", "unknown", "value.lower", "np.fft.fft", "table['a'].sum"])

@@ -1,12 +1,15 @@
 """`not-vectorised` and `strided`, on forged samples in the loops of real compiled code."""
 
+import itertools
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import kprof
 from support.forged_loops import Kernel, computing, waiting_for_memory
-from support.forged_samples import SAMPLE_NS
+from support.forged_samples import SAMPLE_NS, SampledFile, native, own
 
 HEADER = "import math\nimport numpy as np\nfrom numba import njit, prange\n"
 LOOP_NS = 400 * SAMPLE_NS
@@ -219,3 +222,66 @@ def kernel(x, y):
     assert found["code"] == "strided" and found["data"]["arrays"] == ["x"]
     assert found["suggestion"].startswith("x = np.ascontiguousarray(x)")
     assert not findings(kernel, waiting_for_memory, kernel.scalar_loops[0], calls=1)
+
+
+PERIODIC = """
+@njit
+def kernel(u, out):
+    n = u.size
+    for i in range(u.size):
+        right = (i + 2) % n
+        out[i] = u[(i - 1 + n) % n] - u[right]
+"""
+
+
+def test_a_periodic_loop_is_split_into_its_middle_and_its_ends(compile_kernel, findings):
+    slow = compile_kernel(PERIODIC, VECTOR, VECTOR)
+    (found,) = findings(slow)
+    assert (found["code"], found["line"]) == ("not-vectorised", 8)
+    start, _, old_body = PERIODIC.partition("    for i in range(u.size):\n")
+    loops = textwrap.indent(found["suggestion"].rpartition("\n")[0], "    ")
+    fixed = compile_kernel(f"{start}{loops}\n{old_body}", VECTOR, VECTOR)
+    u, out = np.arange(50.0) ** 2, np.zeros(50)
+    fixed.function(u, out)
+    assert out.tolist() == (np.roll(u, 1) - np.roll(u, -2)).tolist()
+    assert fixed.vector_loops and not findings(fixed)
+
+    # The same code, but the source says that any iteration may wrap, or that their order matters.
+    for old, new in [("i + 2", "i * 2"), ("2) % n", "2) % 7"), ("out[i] =", "u[i] =")]:
+        Path(slow.path).write_text(HEADER + PERIODIC.replace(old, new))
+        assert not findings(slow)
+
+
+def test_reordered_loops_get_the_options_that_make_them_vector_code(compile_kernel, findings):
+    kernel = compile_kernel(COLUMNS.replace("2 * a", "2 / a"), MATRIX)
+    (found,) = findings(kernel, loop=kernel.scalar_loops[0])
+    assert found["suggestion"].startswith("for i in range(a.shape[0]):")
+    assert found["suggestion"].endswith('@njit(error_model="numpy")\ndef kernel(a): ...')
+
+
+def test_an_array_with_few_columns_is_stored_by_columns_instead(compile_kernel, findings):
+    kernel = compile_kernel(f"{COLUMNS}AXES = 3\npoints = np.zeros((1000, AXES))\n", MATRIX)
+    (found,) = findings(kernel, loop=kernel.scalar_loops[0])
+    assert found["suggestion"].startswith("a = np.asfortranarray(a)")
+
+
+def test_a_slow_power_comes_with_the_options_that_its_loop_then_needs(compile_kernel, tmp_path):
+    def suggestion(statement, *callees):
+        kernel = compile_kernel(SUM.replace("total += a[i] * b[i]", statement), VECTOR, VECTOR)
+        file = SampledFile(folder := tmp_path / str(len(statement)))
+        file.source(kernel.path, Path(kernel.path).read_text())
+        frame, pairs = file.compiled(kernel.data), itertools.pairwise(kernel.main_loop)
+        returns = [after.offset for before, after in pairs if before.mnemonic == "call"]
+        for offset, name in zip(returns, callees, strict=False):
+            stack = [frame._replace(line=offset), native(name, "/lib/libm.so.6")]
+            file.sample([own("<module>", 1)], stack, count=200)
+        file.end()
+        (found,) = kprof.load(folder).summary().to_dict()["findings"]
+        return found["suggestion"].splitlines()
+
+    statement, _, decorator, _ = suggestion("total += a[i] ** -1.5", "pow")
+    assert decorator == '@njit(error_model="numpy", fastmath=True)'
+    text = SUM.replace("total += a[i] * b[i]", statement).replace("@njit", decorator)
+    assert compile_kernel(text, VECTOR, VECTOR).vector_loops
+    # With another call, the loop would stay scalar.
+    assert len(suggestion("total += math.sin(a[i] ** -1.5)", "pow", "sin")) == 1

@@ -1,15 +1,18 @@
 """Findings that join the samples of a line with its source, and say what to change there."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from kprof.analysis.findings.code.allocations import allocating_in_loop
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import nests_of
 from kprof.analysis.findings.code.not_parallel import not_parallel
 from kprof.analysis.findings.code.not_vectorised import not_vectorised
+from kprof.analysis.findings.code.periodic import periodic_indices
 from kprof.analysis.findings.code.python_loops import python_loops
 from kprof.analysis.findings.code.slow_math import slow_math
 from kprof.analysis.findings.code.strided import strided
+from kprof.analysis.findings.code.ufunc_loops import scalar_ufuncs
 from kprof.analysis.findings.savings import largest_of_each
 from kprof.analysis.lines.hot_loops import HotLoop, LoopKey
 from kprof.analysis.schema import Finding
@@ -26,10 +29,10 @@ def advise(
     """
     nests = list(nests_of(code, loops))
     checks = [
-        not_vectorised(code, nests),
+        chain(*(check(code, nests) for check in (not_vectorised, periodic_indices, scalar_ufuncs))),
         strided(code, nests),
         allocating_in_loop(code),
-        slow_math(code),
+        slow_math(code, nests),
         python_loops(code),
         not_parallel(code, cores),
     ]

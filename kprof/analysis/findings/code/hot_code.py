@@ -7,9 +7,7 @@ from kprof.analysis.findings import savings
 from kprof.analysis.findings.code.syntax import Function, SourceTree, parse
 from kprof.analysis.schema import Line, Row, SummaryData
 
-# A change is worth advising if it could save this much time, and this share of the working time.
-_MIN_SAVING_NS = 50 * 10**6
-_MIN_SAVING_SHARE = 0.1
+_MIN_SAVING_SHARE = 0.1  # of the working time, for a change to be worth advising
 _MIN_SAMPLES = 20  # with fewer, the split of a line's time is too uncertain to give a cause
 _MIN_FILE_SHARE = 0.05  # of the lines' CPU time, for a file to be parsed
 
@@ -87,8 +85,10 @@ class HotCode:
         if sum(line["samples"] for line in lines) < _MIN_SAMPLES:
             return None
         wall_ns = self.wall_ns(lines, cpu_ns)
-        is_enough = wall_ns >= max(_MIN_SAVING_NS, _MIN_SAVING_SHARE * self._working_ns)
-        return wall_ns if is_enough else None
+        return wall_ns if self.is_worth_saving(wall_ns) else None
+
+    def is_worth_saving(self, wall_ns: int) -> bool:
+        return wall_ns >= max(savings.MIN_SAVING_NS, _MIN_SAVING_SHARE * self._working_ns)
 
 
 def self_ns(lines: Iterable[Line]) -> int:

@@ -1,4 +1,4 @@
-"""What the two findings about compiled loops share: a hot loop with its lines and its syntax."""
+"""What the findings about compiled loops share: a hot loop with its lines and its syntax."""
 
 import ast
 import copy
@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.syntax import Function, Loop, SourceTree, header, names_in
-from kprof.analysis.lines.frames import is_installed
+from kprof.analysis.lines.frames import Frame, is_installed
 from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
-from kprof.analysis.schema import Line
+from kprof.analysis.loops.reasons import Obstacle
+from kprof.analysis.schema import KERNEL_KINDS, Line
 from kprof.common.text import location_text
 
 #: A change must save at least this share of a loop's time, or it could be lost in the noise.
 MIN_GAIN = 0.3
 _MAX_SUGGESTED_LINES = 12
+# In a shorter call than this, a loop cannot read more data than the cache holds.
+_MAX_CACHED_CALL_NS = 500_000
+_MAX_CACHED_MEMORY_SHARE = 0.5
 
 
 class LoopNest(NamedTuple):
@@ -42,6 +46,15 @@ class LoopNest(NamedTuple):
             return f'The loop at {place} in "{self.key.function}"'
         return f'A loop in "{self.key.function}" ({place})'
 
+    def after_change(
+        self, obstacles: Mapping[Obstacle, Sequence[Frame]], loop: Loop | None = None
+    ) -> "LoopNest":
+        """Return what a change would leave: these `obstacles`, and perhaps a new inner `loop`."""
+        return self._replace(
+            diagnosis=self.diagnosis._replace(obstacles=obstacles),
+            loops=[*self.loops[:-1], loop] if loop else self.loops,
+        )
+
 
 def nests_of(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterator[LoopNest]:
     """Yield those of `loops` whose source is in the trace, and is the user's to change."""
@@ -50,8 +63,24 @@ def nests_of(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterato
         function = tree and tree.function_at(key.line or key.first_line)
         lines = _sampled_lines(code, key, loop)
         if tree and function and lines:
-            nest = _source_loops(tree, function, key.line)
-            yield LoopNest(key, loop.cpu_ns, loop.diagnosis, lines, tree, function, nest)
+            source_loops = _source_loops(tree, function, key.line)
+            nest = LoopNest(key, loop.cpu_ns, loop.diagnosis, lines, tree, function, source_loops)
+            share = _memory_share(code, nest)
+            yield nest._replace(diagnosis=loop.diagnosis._replace(memory_share=share))
+
+
+def _memory_share(code: HotCode, nest: LoopNest) -> float:
+    """Return the share of a loop's time that its memory traffic needs, even in vector code.
+
+    The samples give a first estimate. The time of a call then tells how large the arrays can be.
+    """
+    share, row = nest.diagnosis.memory_share, code.row_of(nest.lines[0])
+    if not row or not row["calls"] or row["kind"] not in KERNEL_KINDS:
+        return share
+    call_ns = nest.cpu_ns / row["calls"]
+    if call_ns < _MAX_CACHED_CALL_NS:
+        return min(share, _MAX_CACHED_MEMORY_SHARE)
+    return share
 
 
 def _sampled_lines(code: HotCode, key: LoopKey, loop: HotLoop) -> list[Line]:
@@ -127,6 +156,16 @@ def reads_own_output(loop: Loop) -> bool:
     return any(len(positions.get(array, ())) > 1 for array in written)
 
 
+def has_division(node: ast.AST) -> bool:
+    """Whether some code divides by anything but a literal, which numba checks for being zero."""
+    for each in ast.walk(node):
+        if isinstance(each, ast.BinOp | ast.AugAssign) and isinstance(each.op, ast.Div):
+            divisor = each.right if isinstance(each, ast.BinOp) else each.value
+            if not isinstance(divisor, ast.Constant):
+                return True
+    return False
+
+
 def rewritten(node: ast.stmt, replace: Callable[[ast.AST], ast.AST | None]) -> ast.stmt:
     """Return a copy of `node`. Each part is replaced by what `replace` returns, unless None."""
 
@@ -163,6 +202,11 @@ def with_options(tree: SourceTree, function: Function, options: Mapping[str, str
 def listed(clauses: Sequence[str]) -> str:
     """Join clauses as a sentence does: "a, b, and c"."""
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+
+
+def further_advice(changes: Sequence[str], effects: Sequence[str]) -> str:
+    """Return the sentences for the changes that make a loop vector code, once another is made."""
+    return " ".join([f"To get vector code, also {listed(changes)}.", *effects])
 
 
 def shortened(code: str) -> str:

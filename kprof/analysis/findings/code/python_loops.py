@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
+from kprof.analysis.findings.code.loop_nests import listed
 from kprof.analysis.findings.code.syntax import (
     Comprehension,
     Function,
@@ -24,6 +25,8 @@ from kprof.common.units import duration, percent
 _MIN_INTERPRETER_SHARE = 0.2
 _NEARLY_ALL = 0.85
 _SAVED_SHARE = 0.9  # compiled code still has to do the arithmetic
+_NUMBA_IMPORT_NS = 250 * 10**6
+_NUMBA_START_NS = 300 * 10**6  # at the first call, even of a function that is in the cache
 _PER_CALL_WORK = (
     "scalar arithmetic",
     "ufunc call",
@@ -126,28 +129,50 @@ def _compilable_loop(
     overhead_ns = interpreter_ns + min(numpy_ns, 2 * interpreter_ns)
     if not (saving_ns := code.saving_ns(lines, _SAVED_SHARE * overhead_ns)):
         return None
+    called = [name for node in (loop, *callees) for name in _called_names(file.tree, node)]
     has_numpy_calls = native_ns(lines, "NumPy") + native_ns(lines, "numpy") > overhead_ns / 4
-    cause = "the interpreter"
+    causes = ["the interpreter"]
     if has_numpy_calls:
-        cause += " and NumPy's fixed cost for each number or small array"
+        causes.append("NumPy's fixed cost for each number or small array")
+    if kernels := _compiled_callees(file.tree, called):
+        causes.append(f"numba's fixed cost for each call from Python to {' and '.join(kernels)}")
+    cause = " and ".join(causes) if len(causes) < 3 else listed(causes)
     how, suggestion = _compiled_form(file.tree, loop, callees)
     cautions = "Compiled integers wrap at 64 bits, and global variables keep their first values."
-    called = [name for node in (loop, *callees) for name in _called_names(file.tree, node)]
     if any(name.startswith(("random.", "numpy.random.")) for name in called):
         cautions += " numba has its own random state: seed it inside a compiled function."
+    start_ns = 0 if _has_started_numba(code) else _NUMBA_START_NS
+    if not file.tree.imports("numba"):
+        start_ns += _NUMBA_IMPORT_NS if start_ns else 0
+        suggestion = f"import numba\n{suggestion}"
     if any(name.startswith("numpy.linalg.") or name.endswith(".dot") for name in called):
         cautions += " numba needs SciPy for linear algebra."
-    if not file.tree.imports("numba"):
-        cautions += " Starting numba costs each run about half a second."
-        suggestion = f"import numba\n{suggestion}"
+    pays = code.is_worth_saving(saving_ns - start_ns)
+    if start_ns:
+        result = "which the saving allows for" if pays else "so this pays only in a longer run"
+        cautions += f" Starting numba costs each run about {duration(start_ns)}, {result}."
     message = (
         f"The loop at {location_text(file.path, loop.lineno)} spent {duration(overhead_ns)} "
         f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. If its "
         f"iterations are independent, you can write it with whole arrays. Otherwise, {how}. "
         f"{cautions}"
     )
-    result = _finding(file, lines, loop.lineno, message, saving_ns, suggestion, overhead_ns)
-    return _Candidate(result, saving_ns, numbers)
+    net_ns = saving_ns - start_ns if pays else None
+    found = _finding(file, lines, loop.lineno, message, net_ns, suggestion, overhead_ns)
+    return _Candidate(found, saving_ns, numbers)
+
+
+def _has_started_numba(code: HotCode) -> bool:
+    """Whether the run compiled a function, or loaded one from the cache."""
+    return any(row["kind"] == "compile" for row in code.summary["rows"]) or any(
+        line["compiled"] for line in code.summary["lines"]
+    )
+
+
+def _compiled_callees(tree: SourceTree, called: list[str]) -> list[str]:
+    """Return the quoted names of the file's compiled functions that are among `called`."""
+    functions = (tree.functions.get(name) for name in dict.fromkeys(called))
+    return [f'"{each.name}"' for each in functions if each and tree.jit_decorator(each)]
 
 
 def _hidden_loop(code: HotCode, file: HotFile, line: Line) -> _Candidate | None:
@@ -225,14 +250,14 @@ def _finding(
     lines: list[Line],
     number: int,
     message: str,
-    saving_ns: int,
+    saving_ns: int | None,
     suggestion: str | None,
     overhead_ns: int,
 ) -> Finding:
     function = file.tree.function_at(number)
     return finding(
         "python-loop",
-        "warning",
+        "warning" if saving_ns else "info",
         function.name if function else "<module>",
         message,
         file=file.path,

@@ -3,16 +3,29 @@
 import ast
 import copy
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kprof.analysis.findings.code.hot_code import HotCode, HotFile, self_ns
-from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
+from kprof.analysis.findings.code import loop_nests as nests
+from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
+from kprof.analysis.findings.code.loop_nests import LoopNest
+from kprof.analysis.findings.code.not_vectorised import REMOVABLE, remedy_for
+from kprof.analysis.findings.code.strided import best_change
+from kprof.analysis.findings.code.syntax import (
+    Function,
+    SourceTree,
+    header,
+    names_in,
+    only_definition,
+)
+from kprof.analysis.lines.frames import Frame
+from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import Finding, Line, finding
 from kprof.common.text import location_text
 from kprof.common.units import duration, percent
 
 _MIN_SHARE = 0.3  # of a statement's time
+_MAX_OTHER_CALLS_SHARE = 0.03  # of a loop's time; more in libm means that it has another call
 _MAX_EXPONENT = 16  # above this, the multiplications are too many to write out
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -95,7 +108,7 @@ class _Rewriter(ast.NodeTransformer):
                 if first is not None and second:
                     return float(_ARITHMETIC[type(op)](first, second))
             case ast.Name(id=name) if depth < 2:
-                if definition := _only_definition(self.tree, self._function, name):
+                if definition := only_definition(self.tree, self._function, name):
                     return self.value_of(definition, depth + 1)
         return None
 
@@ -202,7 +215,7 @@ class _SlowStatement(NamedTuple):
     new_code: str
 
 
-def slow_math(code: HotCode) -> Iterator[Finding]:
+def slow_math(code: HotCode, loops: Sequence[LoopNest]) -> Iterator[Finding]:
     """Yield a finding for each function and kind of slow operation, if there is a cheaper form.
 
     A power with any other exponent has no cheaper form, so it gets no finding.
@@ -215,7 +228,7 @@ def slow_math(code: HotCode) -> Iterator[Finding]:
                     statement
                 )
             for statements in by_function.values():
-                if result := _finding(code, file, rewriter, statements):
+                if result := _finding(code, file, rewriter, statements, loops):
                     yield result
 
 
@@ -240,7 +253,11 @@ def _slow_statements(file: HotFile, rewriter: type[_Rewriter]) -> Iterator[_Slow
 
 
 def _finding(
-    code: HotCode, file: HotFile, rewriter: type[_Rewriter], statements: list[_SlowStatement]
+    code: HotCode,
+    file: HotFile,
+    rewriter: type[_Rewriter],
+    statements: list[_SlowStatement],
+    loops: Sequence[LoopNest],
 ) -> Finding | None:
     lines = [line for statement in statements for line in statement.lines]
     function_ns = sum(statement.function_ns for statement in statements)
@@ -259,6 +276,11 @@ def _finding(
         f"{place} spent {duration(function_ns)} ({percent(function_ns / self_ns(lines))} of the "
         f"time there) in {function['library']}'s {function['name']}. {rewriter.advice}"
     )
+    nest = next((each for each in loops if slowest.lines[0] in each.lines), None)
+    if nest and (further := _vectorising_change(code, nest, statements)):
+        advice, further_code = further
+        message += f" {advice}"
+        suggestion += f"\n# and for vector code:\n{further_code}" if further_code else ""
     return finding(
         "slow-math",
         "warning",
@@ -271,6 +293,62 @@ def _finding(
         function=function["name"],
         function_ns=function_ns,
     )
+
+
+def _vectorising_change(
+    code: HotCode, nest: LoopNest, statements: list[_SlowStatement]
+) -> tuple[str, str | None] | None:
+    """Return what else a compiled loop needs to become vector code, in words and as code.
+
+    That is known only if the new statements leave no call in the loop.
+    """
+    statements = [each for each in statements if each.lines[0] in nest.lines]
+    obstacles = dict(nest.diagnosis.obstacles)
+    obstacles.pop(Obstacle.CALL, None)
+    other_calls_ns = native_ns(nest.lines, "libm") - sum(each.function_ns for each in statements)
+    if not nest.loops or other_calls_ns > _MAX_OTHER_CALLS_SHARE * nest.cpu_ns:
+        return None
+    if not obstacles.keys() <= REMOVABLE | {Obstacle.STRIDE}:
+        return None
+    new_blocks = {}
+    for each in statements:
+        is_header = each.new_code.endswith(":")
+        block = ast.parse(each.new_code + " ..." * is_header)
+        if is_header or _calls_libm(block):
+            return None
+        new_blocks[each.number] = block
+        function = nest.tree.function_at(each.number) or nest.function
+        decorator = nest.tree.jit_decorator(function) or ast.Pass()
+        if nests.has_division(block) and "error_model" not in ast.unparse(decorator):
+            frame = Frame(
+                function.name, nest.key.file, function.lineno, each.number, True, True, ""
+            )
+            obstacles[Obstacle.ZERO_CHECK] = [*obstacles.get(Obstacle.ZERO_CHECK, ()), frame]
+
+    def to_new_block(node: ast.AST) -> ast.AST | None:
+        return new_blocks.get(node.lineno) if isinstance(node, _STATEMENTS) else None
+
+    loop = nests.rewritten(nest.loops[-1], to_new_block)
+    assert isinstance(loop, ast.For | ast.While)
+    nest = nest.after_change(obstacles, loop)
+    if Obstacle.STRIDE in obstacles and (change := best_change(code, nest)):
+        return f"{change.cause} {change.advice}", change.code
+    if Obstacle.STRIDE not in obstacles and (remedy := remedy_for(code, nest)):
+        return nests.further_advice(remedy.changes, remedy.effects), remedy.code
+    return None
+
+
+def _calls_libm(code: ast.AST) -> bool:
+    """Whether new code still has an exponential, or a power other than a literal whole one."""
+    for node in ast.walk(code):
+        match node:
+            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int())):
+                pass
+            case ast.BinOp(op=ast.Pow()):
+                return True
+            case ast.Call(func=function) if ast.unparse(function).endswith(("exp", "exp2")):
+                return True
+    return False
 
 
 def _time_in(functions: tuple[str, ...], lines: list[Line]) -> int:
@@ -291,22 +369,3 @@ def _copy_to_rewrite(statement: ast.stmt) -> ast.stmt:
         value = ast.BinOp(statement.target, statement.op, statement.value)
         return ast.copy_location(ast.Assign([statement.target], value), statement)
     return statement
-
-
-def _only_definition(tree: SourceTree, function: Function | None, name: str) -> ast.expr | None:
-    """Return what is assigned to a variable, if it is assigned once and is not an argument."""
-    if function and any(
-        isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function)
-    ):
-        return None
-    is_local = function and name in names_in(function, ast.Store)
-    nodes = list(ast.walk(function if function and is_local else tree.module))
-    stores = [
-        n
-        for n in nodes
-        if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
-    ]
-    for node in nodes if len(stores) == 1 else ():
-        if isinstance(node, ast.Assign) and node.targets == stores:
-            return node.value
-    return None

@@ -12,7 +12,7 @@ from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import LoopNest
 from kprof.analysis.findings.code.not_vectorised import REMOVABLE, remedy_for, vector_gain
-from kprof.analysis.findings.code.syntax import Loop, header, names_in
+from kprof.analysis.findings.code.syntax import Loop, header, names_in, only_definition
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import Finding, finding
 from kprof.common.units import duration, percent
@@ -24,6 +24,10 @@ _SAVED_WAITING = 0.8  # of the time waiting for such loads; the data must still 
 _GATHER_GAIN = 0.5  # of a vector loop's time, if it could load whole vectors instead
 _MAX_NARROW_AXIS = 8  # elements; a loop along a shorter axis would cost more than it saves
 _MIN_USES = 3  # of an array, for a copy in another layout to pay
+_ARRAY_MAKERS = frozenset(  # NumPy's functions and methods that take a shape
+    {"empty", "full", "ones", "reshape", "zeros"}
+    | {"integers", "normal", "rand", "randint", "randn", "random", "standard_normal", "uniform"}
+)
 
 
 class _Access(NamedTuple):
@@ -39,7 +43,9 @@ class _Access(NamedTuple):
         return any(variables & axis for axis in self.axes[:-1])
 
 
-class _Change(NamedTuple):
+class Change(NamedTuple):
+    """A way to make a loop use adjacent elements."""
+
     cause: str
     advice: str
     code: str | None
@@ -51,7 +57,7 @@ class _Change(NamedTuple):
 def strided(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]:
     """Yield a finding for each loop that walks a slow axis or a non-contiguous array."""
     for nest in loops:
-        if not nest.diagnosis.is_strided or not (change := _best_change(code, nest)):
+        if not nest.diagnosis.is_strided or not (change := best_change(code, nest)):
             continue
         if not (saving_ns := code.saving_ns(nest.lines, change.gain * nest.cpu_ns)):
             continue
@@ -75,11 +81,18 @@ def strided(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]:
         )
 
 
-def _best_change(code: HotCode, nest: LoopNest) -> _Change | None:
+def best_change(code: HotCode, nest: LoopNest) -> Change | None:
+    """Return the change that makes a strided loop read adjacent elements, if one would pay."""
     accesses = _accesses(nest)
     counters = _counters(nest.loops[-1]) if nest.loops else set[str]()
     if jumping := [each for each in accesses if each.layout != "A" and each.jumps_with(counters)]:
-        changes = [_reorder_loops(nest, accesses, jumping), _change_layout(code, nest, jumping)]
+        changes = [
+            _reorder_loops(code, nest, accesses, jumping),
+            _change_layout(code, nest, jumping),
+        ]
+        if _may_have_short_rows(nest, jumping):
+            # A loop along a short row is slow too. It pays only if it saves passes over memory.
+            changes = changes[::-1] if _misses_cache(nest) else changes[1:]
     elif any(layout == "A" for _, layout in nest.diagnosis.layouts):
         changes = [_make_contiguous(code, nest, accesses)]
     else:
@@ -177,6 +190,37 @@ def _column_slices(nest: LoopNest) -> list[_Access]:
     return slices
 
 
+def _may_have_short_rows(nest: LoopNest, jumping: Sequence[_Access]) -> bool:
+    """Whether the file makes an array with a shape such as (n, 3).
+
+    The trace has no shapes, so this is the only sign that an array has just a few columns.
+    """
+    if any(each.layout != "C" or len(each.axes) != 2 for each in jumping):
+        return False
+    for call in (node for node in ast.walk(nest.tree.module) if isinstance(node, ast.Call)):
+        name = ast.unparse(call.func).rpartition(".")[2]
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        shapes = [each.elts for each in arguments if isinstance(each, ast.Tuple)]
+        if name == "column_stack":
+            return True
+        if name in ("reshape", "rand", "randn"):
+            shapes.append(call.args)
+        if name in _ARRAY_MAKERS and any(_is_few(nest, s[-1]) for s in shapes if len(s) > 1):
+            return True
+    return False
+
+
+def _is_few(nest: LoopNest, count: ast.expr) -> bool:
+    """Whether a count is a small constant, or a variable that is assigned just one."""
+    if isinstance(count, ast.Name):
+        function = nest.tree.function_at(count.lineno)
+        count = only_definition(nest.tree, function, count.id) or count
+    match count:
+        case ast.Constant(value=int(value)):
+            return value <= _MAX_NARROW_AXIS
+    return False
+
+
 def _names(accesses: Iterable[_Access]) -> list[str]:
     return list(dict.fromkeys(each.array for each in accesses))
 
@@ -192,15 +236,15 @@ def _slow_axis_cause(jumping: Sequence[_Access]) -> str:
 
 
 def _reorder_loops(
-    nest: LoopNest, accesses: Sequence[_Access], jumping: Sequence[_Access]
-) -> _Change | None:
+    code: HotCode, nest: LoopNest, accesses: Sequence[_Access], jumping: Sequence[_Access]
+) -> Change | None:
     """Return the change that makes an outer loop the innermost, if there is a better one."""
     loops = [loop for loop in nest.loops if _counter_of(loop)]
     if loops != nest.loops or nests.reads_own_output(loops[-1]):
         return None
     axes = max((each.axes for each in jumping), key=len)
     outer = next((loop for loop in loops[:-1] if _counter_of(loop) in axes[-1]), None)
-    if outer is None or _is_narrow(outer):
+    if outer is None or _is_narrow(nest, outer):
         return None
     counter = _counter_of(outer)
     if any(each.jumps_with({counter}) for each in accesses):
@@ -209,27 +253,39 @@ def _reorder_loops(
     bounds = {name for loop in moved if isinstance(loop, ast.For) for name in names_in(loop.iter)}
     if bounds & nests.varying_names(outer):
         return None
-    obstacles = nest.diagnosis.obstacles.keys() - {Obstacle.STRIDE, Obstacle.SUM_IN_ARRAY}
-    advice = f"Make the loop over {counter} the innermost"
-    if all(loop.body == [inner] for loop, inner in itertools.pairwise(moved)):
-        totals = _running_totals(moved[-1])
-        is_reordered = totals or any(
-            each.is_store and not any(counter in axis for axis in each.axes) for each in accesses
-        )
-        code = _swapped(nest, moved, axes, accesses)
-        if is_reordered and not obstacles <= {Obstacle.SUM}:
+    # The old inner loop's sum and stride go. The new one has a sum if it updates a fixed place.
+    gone = (Obstacle.STRIDE, Obstacle.SUM, Obstacle.SUM_IN_ARRAY)
+    left = {each: at for each, at in nest.diagnosis.obstacles.items() if each not in gone}
+    advice, inner = f"Make the loop over {counter} the innermost", copy.copy(outer)
+    inner.body = moved[-1].body
+    if all(loop.body == [inside] for loop, inside in itertools.pairwise(moved)):
+        stores = (each for each in accesses if each.is_store)
+        is_in_array = any(not any(counter in axis for axis in each.axes) for each in stores)
+        is_reordered = is_in_array or bool(_running_totals(moved[-1]))
+        new_code = _swapped(nest, moved, axes, accesses)
+        if is_reordered and not left.keys() <= {Obstacle.ZERO_CHECK}:
             return None
-        advice += ". A sum's last digits can change." if is_reordered else "."
+        left |= {Obstacle.SUM: []} if is_reordered else {}
+        left |= {Obstacle.SUM_IN_ARRAY: []} if is_in_array else {}
+        advice += "."
     else:
-        code, is_reordered = _with_array_of_totals(nest, moved), False
+        new_code, is_reordered = _with_array_of_totals(nest, moved), False
         advice += ", with an array of running totals."
-    if code is None:
+    if new_code is None:
         return None
-    gain = _gain(nest, becomes_vector=not is_reordered and obstacles <= {Obstacle.SUM})
+    new_code = nests.shortened(new_code)
+    remedy = remedy_for(code, nest.after_change(left, inner)) if left.keys() <= REMOVABLE else None
+    if remedy:
+        advice += f" {nests.further_advice(remedy.changes, remedy.effects)}"
+        new_code += f"\n# and for vector code:\n{remedy.code}" if remedy.code else ""
+    elif is_reordered:
+        advice += " A sum's last digits can change."
+    gain = _gain(nest, becomes_vector=bool(remedy) or not left)
     if not _misses_cache(nest):  # then the stride may be small, and nothing shows the axis's length
         advice += f" This does not pay if {counter} has only a few values."
+    changes_results = is_reordered or bool(remedy and remedy.effects)
     cause = _slow_axis_cause(jumping)
-    return _Change(cause, advice, nests.shortened(code), gain, _names(jumping), bool(is_reordered))
+    return Change(cause, advice, new_code, gain, _names(jumping), changes_results)
 
 
 def _counter_of(loop: Loop) -> str:
@@ -240,10 +296,10 @@ def _counter_of(loop: Loop) -> str:
     return ""
 
 
-def _is_narrow(loop: Loop) -> bool:
+def _is_narrow(nest: LoopNest, loop: Loop) -> bool:
     match loop:
-        case ast.For(iter=ast.Call(args=[ast.Constant(value=int(count))])):
-            return count <= _MAX_NARROW_AXIS
+        case ast.For(iter=ast.Call(args=[count])):
+            return _is_few(nest, count)
     return False
 
 
@@ -316,7 +372,7 @@ def _with_array_of_totals(nest: LoopNest, loops: Sequence[Loop]) -> str | None:
 # Changing the arrays
 
 
-def _change_layout(code: HotCode, nest: LoopNest, jumping: Sequence[_Access]) -> _Change | None:
+def _change_layout(code: HotCode, nest: LoopNest, jumping: Sequence[_Access]) -> Change | None:
     """Return the change that stores the arrays in the order in which the loop walks them."""
     counters = _counters(nest.loops[-1]) if nest.loops else set[str]()
     arrays = _names(jumping)
@@ -340,7 +396,7 @@ def _has_flat_index(nest: LoopNest, arrays: Sequence[str]) -> bool:
     return any(array in arrays and len(indices) == 1 for array, indices in uses)
 
 
-def _make_contiguous(code: HotCode, nest: LoopNest, accesses: Sequence[_Access]) -> _Change | None:
+def _make_contiguous(code: HotCode, nest: LoopNest, accesses: Sequence[_Access]) -> Change | None:
     counters = _counters(nest.loops[-1]) if nest.loops else set[str]()
     if any(each.jumps_with(counters) for each in accesses):
         return None  # in a contiguous copy, the loop would walk the slow axis
@@ -359,7 +415,7 @@ def _make_contiguous(code: HotCode, nest: LoopNest, accesses: Sequence[_Access])
     return _copy_change(code, nest, cause, advice, arrays, "ascontiguousarray", has_rows)
 
 
-def _declare_contiguous(nest: LoopNest, arrays: list[str]) -> _Change | None:
+def _declare_contiguous(nest: LoopNest, arrays: list[str]) -> Change | None:
     """Return the change to a signature such as float64[:], which hides its argument's layout."""
     decorator = nest.tree.jit_decorator(nest.function)
     if decorator is None:
@@ -368,7 +424,7 @@ def _declare_contiguous(nest: LoopNest, arrays: list[str]) -> _Change | None:
     advice = "Declare the last axis as ::1, or leave the signature out, and pass contiguous arrays."
     declared = re.sub(r"(\[(?::, ?)*):\]", r"\1::1]", ast.unparse(decorator))
     gain = _gain(nest, nest.diagnosis.obstacles.keys() <= {Obstacle.STRIDE}, may_be_in_order=True)
-    return _Change(cause, advice, f"@{declared}\n{header(nest.function)} ...", gain, arrays)
+    return Change(cause, advice, f"@{declared}\n{header(nest.function)} ...", gain, arrays)
 
 
 def _copy_change(
@@ -379,7 +435,7 @@ def _copy_change(
     arrays: list[str],
     function: str,
     may_be_in_order: bool,
-) -> _Change | None:
+) -> Change | None:
     """Return a change that copies `arrays` with a NumPy `function`, if they are reused enough."""
     row = code.row_of(nest.lines[0])
     indexed = {
@@ -396,15 +452,11 @@ def _copy_change(
     spelled = nest.tree.spelling(f"numpy.{function}")
     lines = [f"{array} = {spelled}({array})  # once, not in each call" for array in arrays]
     advice += ": create it so, or copy it once and use only the copy."
-    # If the gain needs vector code, the loop's other obstacles have to go too.
-    remedy = None
-    if obstacles and obstacles <= REMOVABLE and not _misses_cache(nest):
-        remedy = remedy_for(code, nest)
+    remedy = remedy_for(code, nest) if obstacles and obstacles <= REMOVABLE else None
     if remedy:
-        changes = nests.listed(remedy.changes)
-        advice += f" To get vector code, also {changes}. {' '.join(remedy.effects)}"
+        advice += f" {nests.further_advice(remedy.changes, remedy.effects)}"
         lines += filter(None, [remedy.code])
     is_clear = not obstacles and not any(map(nests.reads_own_output, nest.loops[-1:]))
     gain = _gain(nest, bool(remedy) or is_clear, may_be_in_order)
     changes_results = bool(remedy and remedy.effects)
-    return _Change(cause, advice.strip(), "\n".join(lines) or None, gain, arrays, changes_results)
+    return Change(cause, advice, "\n".join(lines) or None, gain, arrays, changes_results)

@@ -134,6 +134,25 @@ def header(statement: ast.stmt) -> str:
     return next(line for line in lines if not line.startswith("@"))
 
 
+def only_definition(tree: SourceTree, function: Function | None, name: str) -> ast.expr | None:
+    """Return what is assigned to a variable, if it is assigned once and is not an argument."""
+    if function and any(
+        isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function)
+    ):
+        return None
+    is_local = function and name in names_in(function, ast.Store)
+    nodes = list(ast.walk(function if function and is_local else tree.module))
+    stores = [
+        n
+        for n in nodes
+        if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
+    ]
+    for node in nodes if len(stores) == 1 else ():
+        if isinstance(node, ast.Assign) and node.targets == stores:
+            return node.value
+    return None
+
+
 def _inner_blocks(node: ast.AST) -> Iterator[ast.stmt | ast.ExceptHandler]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.match_case):
