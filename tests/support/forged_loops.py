@@ -74,14 +74,19 @@ class Kernel:
         data = self.data.replace(b".debug_info", b".other_info")
         return data + LOCATIONS_MARKER + json.dumps(places).encode()
 
-    def write(self, folder, offsets, calls=10, pid=100, data=None, samples=400):
-        """Write a process whose samples go through `offsets` in turn."""
+    def write(self, folder, offsets, calls=10, pid=100, data=None, samples=400, has_place=False):
+        """Write a process whose samples go through `offsets` in turn.
+
+        With `has_place`, its calls have the function's file and line, as those from Python do.
+        """
         file = SampledFile(folder, pid)
         file.source(self.path, Path(self.path).read_text())
         frame, offsets = file.compiled(data or self.data), itertools.cycle(offsets)
-        for _ in range(calls):
-            with file.region(self.function.__name__, fmt.FOR):
-                for offset in itertools.islice(offsets, samples // calls):
+        line = self.function.__code__.co_firstlineno
+        place = {"file": self.path, "line": line} if has_place else {}
+        for call in range(calls):
+            with file.region(self.function.__name__, fmt.FOR, **place):
+                for offset in itertools.islice(offsets, len(range(call, samples, calls))):
                     file.sample([own("<module>", 1)], [frame._replace(line=offset)])
         file.end()
 

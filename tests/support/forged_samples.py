@@ -101,9 +101,9 @@ class SampledFile(File):
         self._object_count = 0
 
     @contextlib.contextmanager
-    def region(self, name, category=fmt.REGION):
-        """Write a span around the samples of the block."""
-        span = label(name, category)
+    def region(self, name, category=fmt.REGION, **place):
+        """Write a span around the samples of the block. `place` can have its file and line."""
+        span = label(name, category, **place)
         self.put(fmt.BEGIN, span)
         self._open.append(span)
         yield

@@ -18,7 +18,7 @@ _MIN_SHARE_TO_BLAME = 0.05  # of the overhead, for a finding to name one row as 
 _MIN_TINY_CALLS = 1000
 _MIN_TINY_SHARE = 0.02  # of the wall time without compilation and imports
 _TINY_KERNEL_NS = 5000  # a tiny kernel's median time is below this
-_NUMBA_CALL_NS = 1000  # the most that a call from Python costs, with a few arrays as arguments
+_NUMBA_CALL_NS = 500  # what a call from Python costs, with a few arrays as arguments
 # The most that a call costs its compiled caller, once it is no longer inlined and vectorised.
 _MAX_LOST_INLINING_NS = 200
 
@@ -124,7 +124,7 @@ def tiny_kernels(
         if maker is _Maker.COMPILED_ANNOTATION:
             cost_ns += min(_self_ns_of_callers(summary, row), row["calls"] * _MAX_LOST_INLINING_NS)
         elif maker is _Maker.NUMBA:  # its work remains, and only the cost of the calls is saved
-            cost_ns = min(cost_ns, row["calls"] * _NUMBA_CALL_NS)
+            cost_ns = min(cost_ns, row["calls"] * min(median_ns, _NUMBA_CALL_NS))
         saving_ns = row_wall_ns(summary, row, cost_ns)
         if saving_ns < min_saving_ns or (maker is _Maker.NUMBA and saving_ns < MIN_SAVING_NS):
             continue

@@ -41,6 +41,7 @@ class Diagnosis(NamedTuple):
     load_share: float = 0
     memory_share: float = 0
     overhead_share: float = 0  # spent outside the main part of the loop
+    bytes_per_cycle: float = 0  # that it loads and stores, if its data is in the cache
     #: The module that has the loop, if it was saved and LLVM left the loop scalar.
     bitcode: "Bitcode | None" = None
     places: tuple[tuple[str, int], ...] = ()  # with `bitcode`, its instructions' files and lines

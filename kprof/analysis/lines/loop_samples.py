@@ -238,6 +238,7 @@ class _Function:
             load_share=sampled.load_share(),
             memory_share=sampled.memory_share(),
             overhead_share=overhead_share,
+            bytes_per_cycle=sampled.bytes_per_cycle(),
         )
 
     def _was_left_scalar(self, loop: MachineLoop) -> bool:

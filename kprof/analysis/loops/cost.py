@@ -77,6 +77,15 @@ class SampledIteration:
         by_loads = _MEMORY_PER_LOAD_STALL * (self.load_share() - cached_share)
         return min(max(by_loads, _MEMORY_PER_UNEVEN_STALL * self._unevenness(), 0), 1)
 
+    def bytes_per_cycle(self) -> float:
+        """Return the rate at which the loop would go through its arrays, if memory kept up."""
+        sizes = {
+            frozenset(each.address.items()): each.size
+            for each in self._iteration.accesses
+            if each.change.step or Varies.BY_VARIABLE_STEP in each.change.varies
+        }
+        return sum(sizes.values()) / self._scalar_cycles()
+
     def _scalar_cycles(self) -> float:
         """Estimate the cycles of an iteration whose data is in the cache."""
         # Scalar code skips a branch that is not taken, whereas vector code computes both sides.

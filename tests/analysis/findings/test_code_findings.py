@@ -100,6 +100,14 @@ def test_a_buffer_never_moves_out_of_a_parallel_loop_and_its_saving_is_wall_time
     assert found["saving_ns"] == 200 * MS
 
 
+def test_a_function_that_returns_new_arrays_shares_a_finding_with_its_caller():
+    source = "def g(s):\n  return np.array([s[1], 0])\ndef f(s):\n  while s[0]:\n    s = s + g(s)"
+    times = {"0])": {ALLOCATOR: 300}, "+ g(s)": {ALLOCATOR: 500}}
+    (found,) = findings(source, times, compiled=True)
+    assert (found["name"], *place(found)) == ("f", "allocating-in-loop", 6, 800)
+    assert len(findings(source.replace("def g", "def h"), times, compiled=True)) == 2
+
+
 def test_a_buffer_whose_size_changes_is_not_moved():
     times = {"zeros(j)": {ALLOCATOR: 900}}
     (found,) = findings(BUFFER.format(outer="range", size="j"), times, compiled=True)
@@ -230,6 +238,7 @@ def test_a_loop_that_numba_cannot_compile_gets_no_advice_to_compile_it(call):
 def test_a_loop_over_large_arrays_is_fine_and_one_over_tiny_arrays_is_not():
     source = PYTHON_LOOP.format(call="np.sum")
     assert findings(source, {"(value)": {"": 50, ("sum", "NumPy"): 950}}) == []
+    assert findings(source, {"(value)": {"": 300, ("multiply", "NumPy"): 700}}) == []
     tiny = {"": 200, ("ufunc call", "NumPy"): 300, ("sum", "NumPy"): 500}
     (found,) = findings(source, {"(value)": tiny})
     assert "fixed cost" in found["message"]

@@ -285,3 +285,39 @@ def test_a_slow_power_comes_with_the_options_that_its_loop_then_needs(compile_ke
     assert compile_kernel(text, VECTOR, VECTOR).vector_loops
     # With another call, the loop would stay scalar.
     assert len(suggestion("total += math.sin(a[i] ** -1.5)", "pow", "sin")) == 1
+
+
+def test_the_time_of_a_call_says_whether_its_arrays_can_be_in_the_cache(compile_kernel, findings):
+    kernel = compile_kernel(SUM, VECTOR, VECTOR)
+    # One pass that takes 160 ms is over arrays far larger than the cache.
+    assert not findings(kernel, has_place=True)
+    (found,) = findings(kernel, waiting_for_memory, has_place=True, calls=4000)
+    assert found["saving_ns"] == pytest.approx(LOOP_NS / 2, rel=0.05)
+
+    text = SUM.replace("    for i", "    for step in range(99):\n      for i")
+    assert findings(compile_kernel(text, VECTOR, VECTOR), has_place=True)
+
+
+def test_a_ufunc_in_the_loop_for_any_strides_is_advised_an_explicit_loop(compile_kernel, findings):
+    # numba's loop for a ufunc is written in LLVM's language. This function compiles to its like.
+    text = "from numba import vectorize\n@njit\ndef kernel(x, y):\n    y += x\n"
+    kernel = compile_kernel(text, MATRIX[:, 0], MATRIX[:, 1])
+    loop = next(each for each in kernel.scalar_loops if "addsd" in str(each))
+    Path(kernel.path).write_text(HEADER + text.replace("@njit", "@vectorize"))
+    found = next(each for each in findings(kernel, loop=loop) if each["code"] == "not-vectorised")
+    assert found["suggestion"].endswith("out.flat[i] = kernel(x.flat[i], y.flat[i])")
+    Path(kernel.path).write_text(HEADER + text)
+    assert "not-vectorised" not in [each["code"] for each in findings(kernel, loop=loop)]
+
+
+def test_a_loop_that_uses_whole_rows_gains_nothing_if_memory_limits_it(compile_kernel, findings):
+    text = """
+@njit
+def kernel(a, out):
+    for i in range(len(out)):
+        out[i] = a[i, 0] + a[i, 1]
+"""
+    kernel = compile_kernel(text, MATRIX, VECTOR)
+    assert not findings(kernel, waiting_for_memory, kernel.scalar_loops[0])
+    Path(kernel.path).write_text(HEADER + text.replace("a[i, 1]", "1"))  # it uses one column
+    assert findings(kernel, waiting_for_memory, kernel.scalar_loops[0])

@@ -2,10 +2,10 @@
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
-from kprof.analysis.findings.code.syntax import SourceTree, header, names_in
+from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
 from kprof.analysis.schema import Finding, Line, finding
 from kprof.common.text import location_text
 from kprof.common.units import duration, percent
@@ -19,17 +19,34 @@ _MAX_OTHER_LINES = 3
 
 
 def allocating_in_loop(code: HotCode) -> Iterator[Finding]:
-    """Yield a finding for each compiled function that creates many short-lived arrays."""
+    """Yield a finding for each compiled function that creates many short-lived arrays.
+
+    A function that returns such an array has to change with its caller, so the two share a finding.
+    """
     for file in code.files:
-        for lines in file.compiled_functions().values():
-            if result := _check_function(code, file, lines):
+        groups: list[dict[Function, list[Line]]] = []
+        for function, lines in file.compiled_functions().items():
+            if _runtime_ns(lines) >= _MIN_SHARE * self_ns(lines):
+                linked = [each for each in groups if _is_linked(function, each)]
+                groups = [each for each in groups if each not in linked]
+                groups.append({f: own for each in linked for f, own in each.items()})
+                groups[-1][function] = lines
+        for group in groups:
+            lines = [line for own in group.values() for line in own]
+            if result := _check_functions(code, file, lines):
                 yield result
 
 
-def _check_function(code: HotCode, file: HotFile, lines: list[Line]) -> Finding | None:
+def _is_linked(function: Function, others: Iterable[Function]) -> bool:
+    """Whether a function calls one of `others`, or one of them calls it."""
+    used = names_in(function)
+    return any(other.name in used or function.name in names_in(other) for other in others)
+
+
+def _check_functions(code: HotCode, file: HotFile, lines: list[Line]) -> Finding | None:
     allocating = [line for line in lines if _runtime_ns([line]) > _MIN_SHARE * line["self_ns"]]
     runtime_ns = _runtime_ns(lines)
-    if not allocating or runtime_ns < _MIN_SHARE * self_ns(lines):
+    if not allocating:
         return None
     handling_ns = _ARRAY_HANDLING_SHARE * (self_ns(allocating) - _runtime_ns(allocating))
     if not (saving_ns := code.saving_ns(lines, runtime_ns + handling_ns)):
@@ -41,21 +58,26 @@ def _check_function(code: HotCode, file: HotFile, lines: list[Line]) -> Finding 
         origin = _origin(file.tree, line["line"])
         by_origin[origin] = by_origin.get(origin, 0) + _runtime_ns([line])
     number, *others = sorted(by_origin, key=lambda origin: (-by_origin[origin], origin))
-    name, place = lines[0]["function"], location_text(file.path, number)
+    names, place = (
+        dict.fromkeys(line["function"] for line in lines),
+        location_text(file.path, number),
+    )
+    subject = " and ".join(f'"{name}"' for name in names)
     counting_ns = native_ns(lines, "numba", ["reference counts"])
     advice, suggestion = _advice(file.tree, number)
     if counting_ns > 0.8 * runtime_ns:
         advice, suggestion = _COUNTING_ADVICE, None
     also = ", ".join(map(str, sorted(others[:_MAX_OTHER_LINES])))
     message = (
-        f'"{name}" spent {duration(runtime_ns)} ({percent(runtime_ns / self_ns(lines))} of its '
-        "time) allocating and freeing arrays and counting references to them, most of it for "
+        f"{subject} spent {duration(runtime_ns)} ({percent(runtime_ns / self_ns(lines))} of "
+        f"{'their' if len(names) > 1 else 'its'} time) allocating and freeing arrays and counting "
+        "references to them, most of it for "
         f"{place}{f' (and some at line {also})' if also else ''}. {advice}"
     )
     return finding(
         "allocating-in-loop",
         "warning",
-        name,
+        next(line["function"] for line in allocating if _origin(file.tree, line["line"]) == number),
         message,
         file=file.path,
         line=number,

@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode
-from kprof.analysis.findings.code.syntax import Function, Loop, SourceTree, header, names_in
+from kprof.analysis.findings.code.syntax import (
+    Function,
+    Loop,
+    SourceTree,
+    header,
+    lines_of,
+    names_in,
+)
 from kprof.analysis.lines.frames import Frame, is_installed
 from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
 from kprof.analysis.loops.reasons import Obstacle
@@ -19,6 +26,10 @@ _MAX_SUGGESTED_LINES = 12
 # In a shorter call than this, a loop cannot read more data than the cache holds.
 _MAX_CACHED_CALL_NS = 500_000
 _MAX_CACHED_MEMORY_SHARE = 0.5
+# Round figures for one core.
+_CACHE_BYTES = 16 << 20
+_CYCLES_PER_NS = 3
+_MEMORY_BYTES_PER_CYCLE = 5
 
 
 class LoopNest(NamedTuple):
@@ -80,7 +91,29 @@ def _memory_share(code: HotCode, nest: LoopNest) -> float:
     call_ns = nest.cpu_ns / row["calls"]
     if call_ns < _MAX_CACHED_CALL_NS:
         return min(share, _MAX_CACHED_MEMORY_SHARE)
-    return share
+    if row["file"] != nest.key.file or row["line"] not in lines_of(nest.function):
+        return share  # the row is a caller's, so the function's own calls were not counted
+    # A sum's additions hide its loads from the samples, even if memory can only just keep up.
+    bytes_per_cycle = nest.diagnosis.bytes_per_cycle * _share_used_once(nest)
+    if bytes_per_cycle * call_ns * _CYCLES_PER_NS < _CACHE_BYTES:
+        return share
+    return min(max(share, bytes_per_cycle / _MEMORY_BYTES_PER_CYCLE), 1)
+
+
+def _share_used_once(nest: LoopNest) -> float:
+    """Return the share of a loop's arrays in which a call uses each element only once."""
+    if len(nest.loops) < 2:
+        return float(bool(nest.loops) or not nest.tree.loops_at(nest.line))
+    counters = {
+        ast.unparse(loop.target) if isinstance(loop, ast.For) else "" for loop in nest.loops
+    }
+    varying = varying_names(nest.loops[-1])
+    moving = [
+        (array, counters <= set(map(ast.unparse, indices)))
+        for array, indices in map(indices_of, element_accesses(nest.loops[-1].body))
+        if any(varying.intersection(names_in(index)) for index in indices)
+    ]
+    return len({array for array, is_once in moving if is_once}) / max(len(dict(moving)), 1)
 
 
 def _sampled_lines(code: HotCode, key: LoopKey, loop: HotLoop) -> list[Line]:

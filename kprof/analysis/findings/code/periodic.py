@@ -71,7 +71,8 @@ def periodic_indices(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Findi
             line=nest.line,
             saving_ns=saving_ns,
             suggestion=suggestion,
-            reasons=[each.value for each in Obstacle if each in obstacles],
+            reasons=nest.diagnosis.reasons,
+            remark=nest.diagnosis.remark,
             loop_ns=nest.cpu_ns,
             changes_results=bool(left),
         )

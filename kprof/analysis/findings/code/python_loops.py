@@ -31,16 +31,23 @@ _PER_CALL_WORK = (
     "scalar arithmetic",
     "ufunc call",
 )  # NumPy's work that does not grow with an array
+# NumPy's loops over the elements. Their time is real work, which compiled code has to do too.
+_PER_ELEMENT_WORK = frozenset(
+    {"absolute", "add", "cos", "divide", "exp", "log", "multiply", "negative", "power", "sin"}
+    | {"sqrt", "square", "subtract", "tanh"}
+)
+_MIN_OVERHEAD_SHARE = 0.4  # of a loop's time
 
 _NUMERIC_MODULES = ("math", "cmath", "random", "numpy")
 _UNSUPPORTED = ("numpy.fft.", "numpy.ma.", "numpy.einsum", "numpy.load", "numpy.save", "numpy.pad")
 _NUMERIC_BUILTINS = frozenset(
     {"abs", "bool", "complex", "divmod", "enumerate", "float", "int", "len", "max", "min", "pow"}
-    | {"print", "range", "round", "sum", "zip"}
+    | {"list", "print", "range", "round", "sorted", "sum", "zip"}
 )
 _NUMERIC_METHODS = frozenset(  # of arrays, lists and random generators
     {"all", "any", "append", "argmax", "argmin", "astype", "conjugate", "copy", "dot", "max"}
     | {"mean", "min", "prod", "ravel", "reshape", "std", "sum", "var"}
+    | {"argsort", "clip", "cumsum", "fill", "flatten", "item", "pop", "sort", "transpose"}
     | {"exponential", "integers", "normal", "poisson", "random", "standard_normal", "uniform"}
 )
 _ARRAY_ATTRIBUTES = frozenset({"T", "dtype", "imag", "ndim", "real", "shape", "size"})
@@ -124,10 +131,12 @@ def _compilable_loop(
     interpreter_ns = _interpreter_ns(lines)
     if not lines or interpreter_ns < _MIN_INTERPRETER_SHARE * self_ns(lines):
         return None
-    numpy_ns = native_ns(lines, "NumPy") - native_ns(lines, "NumPy", _PER_CALL_WORK)
-    # Some of NumPy's time may be real work on larger arrays, so count only so much of it.
+    known = {*_PER_CALL_WORK, *_PER_ELEMENT_WORK}
+    numpy_ns = native_ns(lines, "NumPy") - native_ns(lines, "NumPy", known)
+    # Some of NumPy's other time may be real work on larger arrays, so count only so much of it.
     overhead_ns = interpreter_ns + min(numpy_ns, 2 * interpreter_ns)
-    if not (saving_ns := code.saving_ns(lines, _SAVED_SHARE * overhead_ns)):
+    saving_ns = code.saving_ns(lines, _SAVED_SHARE * overhead_ns)
+    if not saving_ns or overhead_ns < _MIN_OVERHEAD_SHARE * self_ns(lines):
         return None
     called = [name for node in (loop, *callees) for name in _called_names(file.tree, node)]
     has_numpy_calls = native_ns(lines, "NumPy") + native_ns(lines, "numpy") > overhead_ns / 4

@@ -111,7 +111,7 @@ def _gain(nest: LoopNest, becomes_vector: bool, may_be_in_order: bool = False) -
     With `may_be_in_order`, the stride may be one element already, and then memory is as slow after.
     """
     diagnosis = nest.diagnosis
-    if _misses_cache(nest):
+    if _misses_cache(nest) and not may_be_in_order:
         return _SAVED_WAITING * diagnosis.load_share
     if diagnosis.vector_bytes:
         return 0 if may_be_in_order else _GATHER_GAIN
@@ -385,10 +385,22 @@ def _change_layout(code: HotCode, nest: LoopNest, jumping: Sequence[_Access]) ->
     order, function = ("C", "ascontiguousarray") if is_fortran else ("Fortran", "asfortranarray")
     advice = f"Store {' and '.join(arrays)} in {order} order"
     # A loop that uses the columns of each row together, as with x, y and z, reads memory in order.
-    inside = nests.varying_names(nest.loops[-1]) if nest.loops else None
-    is_in_order = inside is not None and all(each.axes[-1] <= inside for each in jumping)
+    is_in_order = bool(nest.loops) and _uses_several_columns(nest.loops[-1], arrays, is_fortran)
     cause = _slow_axis_cause(jumping)
     return _copy_change(code, nest, cause, advice, arrays, function, is_in_order)
+
+
+def _uses_several_columns(loop: Loop, arrays: Sequence[str], is_fortran: bool) -> bool:
+    """Whether an iteration uses several columns of each array's row, as with x, y and z."""
+    columns: dict[str, list[ast.expr]] = {array: [] for array in arrays}
+    for array, indices in map(nests.indices_of, nests.element_accesses(loop.body)):
+        columns.get(array, []).append(indices[0 if is_fortran else -1])
+    inside = nests.varying_names(loop)
+    return all(
+        all(inside.issuperset(names_in(index)) for index in indices)
+        and (len(set(map(ast.unparse, indices))) > 1 or any(map(names_in, indices)))
+        for indices in columns.values()
+    )
 
 
 def _has_flat_index(nest: LoopNest, arrays: Sequence[str]) -> bool:

@@ -44,7 +44,8 @@ def scalar_ufuncs(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]
             line=line,
             saving_ns=saving_ns,
             suggestion=_explicit_loop(nest),
-            reasons=[Obstacle.STRIDE.value],
+            reasons=nest.diagnosis.reasons,
+            remark=nest.diagnosis.remark,
             loop_ns=nest.cpu_ns,
             changes_results=False,
         )
