@@ -19,6 +19,8 @@ def test_the_packages_that_read_traces_use_nothing_that_can_run_code():
     # These start kprof's own reader processes, and exchange results with them.
     exempt = {"parallel/local.py", "parallel/dask.py"}
     exempt.add("symbols/cpp_demangler.py")  # it runs a fixed program, which gets a symbol as data
+    # These give LLVM the bitcode of the run that has just ended, and never that of a stored trace.
+    exempt |= {"loops/remarks.py", "loops/optimiser.py"}
     forbidden = {"pickle", "marshal", "shelve", "runpy", "import_module", "subprocess"}
     forbidden |= {"eval", "exec", "__import__"}
     for package in ("tracefile", "analysis", "report", "live"):
