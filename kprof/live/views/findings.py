@@ -13,7 +13,7 @@ class FindingsView(View):
         content = Canvas(canvas.width, canvas.encoding)
         for finding in snapshot.summary["findings"]:
             if self.matches(finding["code"], finding["message"]):
-                draw_finding(finding, content)
+                draw_finding(finding, content, max_code_width=canvas.width)
                 content.add()
         if content.lines:
             canvas.lines += self.visible_items(content.lines[:-1], height)

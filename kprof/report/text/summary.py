@@ -27,6 +27,8 @@ _MIN_NAME_WIDTH = 24  # in the table of other metrics
 _MAX_MARK_WIDTH = 40
 _MIN_SPLIT_SHARE = 0.25  # of the wall time, for compilation's phases to be shown without --top
 _CODE_INDENT = " " * 6
+# Suggested code is there to be copied, so a long line is left to the terminal to wrap.
+_MAX_CODE_WIDTH = 400
 
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
@@ -80,11 +82,12 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     return canvas
 
 
-def draw_finding(finding: Finding, canvas: Canvas) -> None:
+def draw_finding(finding: Finding, canvas: Canvas, max_code_width: int = _MAX_CODE_WIDTH) -> None:
+    """Draw a finding's message, and its code in lines of at most `max_code_width` cells."""
     prefix = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
     canvas.paragraph(finding_text(finding), prefix=prefix, indent=2)
     for line in (finding["suggestion"] or "").splitlines():
-        code = canvas.fit_source(line, canvas.width - len(_CODE_INDENT))
+        code = canvas.fit_source(line, max_code_width - len(_CODE_INDENT))
         canvas.add((_CODE_INDENT + code, "green"))
 
 
