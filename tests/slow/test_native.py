@@ -107,7 +107,6 @@ def test_the_sampler_under_stress_harms_nothing(build):
 
     counts = json.loads(done.stdout)
     assert counts["samples"] >= samples * counts["rate"] / 10_000
-    assert counts["wrong_lines"] == 0
     assert counts["cut_short"] < counts["samples"] / 10
 
 

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 import warnings
 from pathlib import Path
 
@@ -419,6 +420,24 @@ def restarts():
         with kprof.record(lines=True, auto=False, rate=RATE):
             add_up()
     assert not libc.signal(signal.SIGURG, None)  # its action is the default again
+
+
+def frees_its_code():
+    """Each function is freed soon after it runs, and other strings take the memory of its name."""
+    size, other_strings = 400, [None] * 50  # few other objects are of this size
+
+    def template():
+        sum(range(200_000))
+
+    for number in range(30 * SCALE):
+        code = template.__code__.replace(co_qualname=f"short_lived{number}".ljust(size, "0"))
+        types.FunctionType(code, globals())()
+        del code
+        for index in range(len(other_strings)):
+            other_strings[index] = "other_string".ljust(size, "0")
+        time.sleep(0.015)
+        for index in range(len(other_strings)):
+            other_strings[index] = None
 
 
 def lacks_perf_events():

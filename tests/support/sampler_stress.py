@@ -157,7 +157,7 @@ def main():
             for name, line in sample.frames:
                 if name in lines:
                     jobs[name] += 1
-                    counts["wrong_lines"] += line not in lines[name]
+                    assert line in lines[name], f"{name} has no line {line}: {sample}"
         idle_rounds += before == (len(jobs), min(counts["samples"], goal * rate / RATE))
         assert idle_rounds < MAX_ROUNDS_WITHOUT_PROGRESS, (counts, jobs)
     print(json.dumps({"rate": rate, **counts, "jobs": jobs}))

@@ -245,11 +245,52 @@ static bool read_lines(kp_memory *memory, const PyCodeObject *code, function_ent
     return succeeded;
 }
 
+/* Copies a code object, without its bytecode. It may be one that has been freed. */
+static bool read_code(kp_memory *memory, uintptr_t address, PyCodeObject *code) {
+    return kprof_memory_read(memory, address, code, offsetof(PyCodeObject, co_code_adaptive)) &&
+           Py_TYPE(code) == &PyCode_Type;
+}
+
+/* A freed object keeps its type. Its reference count is 0, or has been overwritten with the
+ * allocator's pointer to the next free block, which is far larger than any count. */
+static bool is_freed(PyCodeObject *code) {
+#ifdef Py_GIL_DISABLED
+    return Py_REFCNT(code) == 0;
+#else
+    enum { ADDRESS_BITS = 48, COUNT_BITS = 36 }; /* from Python 3.14, the top bits are flags */
+    uint64_t count;
+    memcpy(&count, code, sizeof count);
+    count &= (1ull << ADDRESS_BITS) - 1;
+    return !count || count >> COUNT_BITS;
+#endif
+}
+
+static bool is_entry_for(const function_entry *function, const PyCodeObject *code) {
+    return function->qualname == code->co_qualname && function->filename == code->co_filename &&
+           function->linetable == code->co_linetable &&
+           function->first_line == code->co_firstlineno &&
+           function->instruction_count == (size_t)code->ob_base.ob_size;
+}
+
+/* Returns whether an entry's code object is still alive, and still has this name. */
+static bool is_unchanged(kp_memory *memory, const function_entry *function, const char *name) {
+    PyCodeObject code;
+    char name_now[4 * MAX_NAME_LENGTH + 1];
+    kprof_memory_reset(memory, memory->thread_id);
+    return read_code(memory, function->address, &code) && !is_freed(&code) &&
+           is_entry_for(function, &code) &&
+           read_string(memory, code.co_qualname, name_now, false) && strcmp(name, name_now) == 0;
+}
+
+/* Fills in an entry's lines, and returns its label or 0. Once a code object is freed, other objects
+ * take the memory of its name and its line table. So it must be alive before and after the read. */
 static uint32_t read_function(kp_memory *memory, const PyCodeObject *code,
                               function_entry *function) {
     char name[4 * MAX_NAME_LENGTH + 1], path[4 * MAX_NAME_LENGTH + 1];
+    kprof_memory_reset(memory, memory->thread_id); /* a cached page may be older than the object */
     if (!read_string(memory, code->co_qualname, name, false) ||
-        !read_string(memory, code->co_filename, path, true) || !read_lines(memory, code, function))
+        !read_string(memory, code->co_filename, path, true) ||
+        !read_lines(memory, code, function) || !is_unchanged(memory, function, name))
         return 0;
     const kp_text no_text = {"", 0};
     uint32_t file = kprof_label(KP_SOURCE_FILE, 0, no_text, (kp_text){path, strlen(path)}, 0);
@@ -259,17 +300,14 @@ static uint32_t read_function(kp_memory *memory, const PyCodeObject *code,
 }
 
 static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *line) {
-    enum { INSTRUCTION_SIZE = 2, HEADER_SIZE = offsetof(PyCodeObject, co_code_adaptive) };
+    enum { INSTRUCTION_SIZE = 2 };
     PyCodeObject code;
     uintptr_t address = code_address(frame);
-    if (!kprof_memory_read(memory, address, &code, HEADER_SIZE)) return 0;
-    if (Py_TYPE(&code) != &PyCode_Type) return 0;
+    if (!read_code(memory, address, &code)) return 0;
 
     function_entry *function = &functions[(address * KP_HASH_FACTOR >> 32) % CACHED_FUNCTIONS];
-    if (function->address != address || function->qualname != code.co_qualname ||
-        function->filename != code.co_filename || function->linetable != code.co_linetable ||
-        function->first_line != code.co_firstlineno ||
-        function->instruction_count != (size_t)code.ob_base.ob_size) {
+    if (!function->label || function->address != address || !is_entry_for(function, &code)) {
+        if (is_freed(&code)) return 0;
         free(function->lines);
         *function = (function_entry){
             .address = address,

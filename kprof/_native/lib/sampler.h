@@ -28,6 +28,8 @@ typedef struct {
     uint8_t pages[KP_CACHED_PAGES][KP_PAGE_SIZE];
 } kp_memory;
 
+/* Discards the cached pages. */
+KP_API void kprof_memory_reset(kp_memory *memory, pid_t thread_id);
 /* Copies `size` bytes from `address`. Returns false if any of them cannot be read. */
 KP_API bool kprof_memory_read(kp_memory *memory, uintptr_t address, void *out, size_t size);
 

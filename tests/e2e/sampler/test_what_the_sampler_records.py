@@ -58,6 +58,13 @@ def test_lines_survive_sigkill():
     assert busy(sampled)[0].functions[:4] == ["add_up", "repeat", "work", "last_work"]
 
 
+def test_freed_code_is_never_named_after_what_took_its_memory():
+    program = "frees_its_code"
+    sampled = sample_program(program, lambda found: len(found.running(program)) >= 10)
+    names = {sample.functions[0].rstrip("0123456789") for sample in sampled.running(program)}
+    assert names <= {"short_lived", program}
+
+
 def test_nothing_is_sampled_during_a_pause():
     sampled = sample_program(
         "pauses", lambda one: one.running("pauses") and one.running("last_work")

@@ -143,7 +143,7 @@ static void *collect(void *unused) {
     pthread_setname_np(pthread_self(), "kprof sampler");
     kp_has_own_descriptors = separate_descriptors();
     collector_id = kp_thread_id();
-    kp_memory_reset(&memory, collector_id);
+    kprof_memory_reset(&memory, collector_id);
 
     pthread_mutex_lock(&round_lock);
     unsigned rate = kp_timers_open(wanted_rate, kp_has_own_descriptors);
@@ -269,7 +269,7 @@ static const char *check_system(void) {
     unsigned copy;
     bool was_missing;
     if (loader_state == ABANDONED) return "the dynamic loader stayed locked";
-    kp_memory_reset(&memory, kp_thread_id());
+    kprof_memory_reset(&memory, kp_thread_id());
     if (!kprof_memory_read(&memory, (uintptr_t)&wanted_rate, &copy, sizeof copy))
         return "this system forbids process_vm_readv";
     /* In a process-id namespace without its own /proc, the ids in /proc would be another's. */

@@ -10,7 +10,7 @@
 
 enum { NO_PAGE = 1 }; /* no page starts at this address */
 
-void kp_memory_reset(kp_memory *memory, pid_t thread_id) {
+void kprof_memory_reset(kp_memory *memory, pid_t thread_id) {
     memory->thread_id = thread_id;
     for (unsigned i = 0; i < KP_CACHED_PAGES; i++) memory->addresses[i] = NO_PAGE;
 }

@@ -22,7 +22,7 @@ static void set_python_state(pid_t id, uintptr_t state) {
 /* Captures a thread's Python frames and spans, even if its timer has never fired. */
 static void capture(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample,
                     uint8_t flags) {
-    kp_memory_reset(memory, memory->thread_id);
+    kprof_memory_reset(memory, memory->thread_id);
     if (kp_python && !has_listed_python_threads) kp_python->list_threads(memory, set_python_state);
     has_listed_python_threads = true;
     if (!thread->recorder) thread->recorder = kp_thread_with_id(thread->id);
@@ -108,7 +108,7 @@ static uint32_t probe_line(kp_memory *memory, kp_sampled_thread *thread) {
     kp_python_frame frames[PROBE_READS];
     uintptr_t stack_limit;
     for (unsigned i = 0; i < PROBE_READS; i++) {
-        kp_memory_reset(memory, memory->thread_id);
+        kprof_memory_reset(memory, memory->thread_id);
         if (!kp_python->read_stack(memory, thread->python_state, &frames[i], 1, &stack_limit))
             return 0;
         if (frames[i].code != frames[0].code) return 0;

@@ -274,7 +274,7 @@ static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
 }
 
 void kp_write_queued_samples(kp_memory *memory) {
-    kp_memory_reset(memory, memory->thread_id);
+    kprof_memory_reset(memory, memory->thread_id);
     write_held_samples();
     /* Leave later samples for the next round, or a fast enough program would never let it end. */
     int64_t until_ns = kp_now_without_thread();

@@ -148,10 +148,6 @@ static inline uint64_t kp_hash_text(const char *bytes, size_t size) {
     return hash | 1;
 }
 
-/* memory.c */
-/* Discards the cached pages. */
-void kp_memory_reset(kp_memory *memory, pid_t thread_id);
-
 /* modules.c */
 extern _Atomic uint32_t kp_modules_version; /* changes when a library is unloaded */
 /* Lists the loaded libraries again, if any has been loaded or unloaded. */
