@@ -83,38 +83,31 @@ static bool separate_descriptors(void) {
     return true;
 }
 
-/* Returns whether the program's threads used every core that they may, since the previous call. */
-static bool cores_were_full(void) {
-    static int64_t previous_ns, previous_cpu_ns;
-    int64_t now_ns = kp_system_ns(CLOCK_MONOTONIC), cpu_ns = 0;
-    for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next)
-        if (thread->id && thread->observed_cpu_ns > 0) cpu_ns += thread->observed_cpu_ns;
-    int64_t elapsed_ns = now_ns - previous_ns, used_ns = cpu_ns - previous_cpu_ns;
-    previous_ns = now_ns;
-    previous_cpu_ns = cpu_ns;
+/* Returns whether this many threads fill the cores that the program may use. Their CPU time would
+ * not show that, where other processes or a hypervisor take a share of those cores. */
+static bool fill_all_cores(unsigned threads) {
     cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) != 0) return false;
-    return used_ns > elapsed_ns * CPU_COUNT(&cores) - elapsed_ns / 4;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 && (int)threads >= CPU_COUNT(&cores);
 }
 
 /* Returns the time until the next round. It is random, so that no paced loop can keep in step.
  * With no core free, a round stops one of the program's threads, and in a parallel loop the others
  * then wait for that one. So rounds are rarer then. */
-static struct timespec next_round(unsigned rate) {
+static struct timespec next_round(unsigned rate, unsigned running_threads) {
     static uint64_t random = 1;
     long queue_ns = 1000000000L / rate * KP_QUEUE_LENGTH / 4;
-    long mean_ns = cores_were_full() ? MEAN_BUSY_ROUND_NS : MEAN_ROUND_NS;
+    long mean_ns = fill_all_cores(running_threads) ? MEAN_BUSY_ROUND_NS : MEAN_ROUND_NS;
     if (mean_ns > queue_ns) mean_ns = queue_ns;
     random = random * KP_HASH_FACTOR + 1;
     return (struct timespec){.tv_nsec = mean_ns / 2 + (long)(random >> 32) % mean_ns};
 }
 
 /* Does one round's work. Returns false if the collector should end by itself. */
-static bool run_round(kp_memory *memory) {
+static bool run_round(kp_memory *memory, unsigned *running_threads) {
     if (!refresh_modules()) return false;
     kp_follow_pause_requests(); /* the program may have no event that would */
     kp_write_queued_samples(memory);
-    kp_observe_threads(memory);
+    *running_threads = kp_observe_threads(memory);
     kprof_usage_update(false);
     /* A process ends with its last thread, so the collector must not outlive the others. */
     return keep_handler() && kp_timers_refresh(false) > 0;
@@ -156,12 +149,13 @@ static void *collect(void *unused) {
     atomic_compare_exchange_strong(&collector_state, &(int){STARTING}, RUNNING);
     wake_waiter();
 
+    unsigned running_threads = 0;
     while (continues && collector_state == RUNNING) {
-        struct timespec timeout = next_round(rate);
+        struct timespec timeout = next_round(rate, running_threads);
         pthread_mutex_unlock(&round_lock);
         wait_while(RUNNING, &timeout);
         pthread_mutex_lock(&round_lock);
-        if (collector_state == RUNNING) continues = run_round(&memory);
+        if (collector_state == RUNNING) continues = run_round(&memory, &running_threads);
     }
     if (loader_state != ABANDONED) finish(&memory);
     pthread_mutex_unlock(&round_lock);

@@ -221,6 +221,7 @@ static bool run(cursor from, const common_entry *common, uintptr_t address, kp_u
 /* Where one function's entries are. A `size` of 0 means that it is to be read from the FDE. */
 typedef struct {
     uintptr_t start, size, fde, cie;
+    uintptr_t next_start; /* of the next function in a library's table, or 0 */
 } function_entries;
 
 /* Searches the sorted table in a library's .eh_frame_hdr for the last function up to `address`. */
@@ -241,6 +242,7 @@ static bool find_in_library(kp_memory *memory, uintptr_t header_address, uintptr
         uintptr_t entry_address = header_address + sizeof header + middle * sizeof entry;
         if (!kprof_memory_read(memory, entry_address, &entry, sizeof entry)) return false;
         if (header_address + (uintptr_t)entry.start > address) {
+            function->next_start = header_address + (uintptr_t)entry.start;
             high = middle;
             continue;
         }
@@ -261,7 +263,7 @@ static bool find_in_object(const kp_module *module, uintptr_t address, function_
         kp_unwind_entry entry = module->entries[i];
         uintptr_t start = module->base + entry.start;
         if (address - start >= entry.size) continue;
-        *function = (function_entries){start, entry.size, file + entry.fde, file + entry.cie};
+        *function = (function_entries){start, entry.size, file + entry.fde, file + entry.cie, 0};
         return true;
     }
     return false;
@@ -281,7 +283,19 @@ bool kp_dwarf_rule(kp_memory *memory, uint32_t module_number, uintptr_t address,
     uint64_t size = read_fixed(&description, common.pointer_size);
     if (common.has_augmentation_data) read_block(&description);
     if (function.size) size = function.size;
-    if (description.failed || address - function.start >= size) return false;
+    if (description.failed) return false;
+    if (address - function.start >= size) {
+        /* Assembly, such as a BLAS kernel, may have no entry. One rule covers all of it, or each of
+         * its samples would search the table again. */
+        *rule = (kp_unwind_rule){
+            .start = function.start + size,
+            .end = function.next_start,
+            .function.module = module_number,
+            .cfa_register = -1,
+            .is_gap = true,
+        };
+        return function.next_start;
+    }
 
     *rule = (kp_unwind_rule){
         .start = function.start,

@@ -61,6 +61,7 @@ static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_
         thread->waited_ns = 0;
         thread->is_waiting = false;
         if (used_ns >= round_ns - round_ns / 100) return;
+        if (thread->is_pool_worker) return; /* its waits are not written, so spare reading /proc */
         char state = kp_scheduler_state(thread->id);
         thread->has_ended = state == 'Z';
         if (state != 'S' && state != 'D') return;
@@ -137,7 +138,8 @@ static void observe_lockstep(kp_memory *memory, kp_sampled_thread *thread) {
     memset(&thread->lockstep, 0, sizeof thread->lockstep);
 }
 
-void kp_observe_threads(kp_memory *memory) {
+unsigned kp_observe_threads(kp_memory *memory) {
+    unsigned running = 0;
     has_listed_python_threads = false;
     for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next) {
         if (!thread->id || thread->has_ended) continue;
@@ -153,7 +155,10 @@ void kp_observe_threads(kp_memory *memory) {
         if (used_ns) observe_lockstep(memory, thread);
         observe_waiting(memory, thread, round_ns, used_ns);
         if (used_ns) observe_signal_mask(memory, thread, cpu_ns);
+        running += !thread->is_waiting && !thread->has_ended;
+        thread->is_pool_worker = false;
     }
+    return running;
 }
 
 #endif

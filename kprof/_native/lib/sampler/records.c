@@ -247,7 +247,8 @@ void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_samp
     uint32_t frames[KP_MAX_PYTHON_FRAMES];
     for (unsigned i = 0; i < sample->python_count; i++)
         frames[i] = kp_python_frame_label(memory, sample->python[i]);
-    if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
+    if (sample->flags & KP_SAMPLE_BORROWED) thread->is_pool_worker = true;
+    else if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
         thread->lockstep.latest_label = frames[0];
 
     int setup_frame = outermost_setup_frame(sample, frames);

@@ -29,6 +29,7 @@ enum {
     KP_MAX_SPANS = 256, /* deeper spans are left out, as they are for a parallel loop's workers */
     KP_QUEUE_LENGTH = 32,
     KP_CACHED_RULES = 512,
+    KP_RECENT_RULES = 16,
     KP_LOCKSTEP_BUCKETS = 32,
 };
 
@@ -96,12 +97,15 @@ typedef struct {
     bool cfa_is_indirect;
     uint8_t rbp_location;
     bool is_outermost;
+    bool is_gap; /* the tables skip these addresses, so `function` has only the module */
 } kp_unwind_rule;
 
 /* One thread's unwinding state. */
 typedef struct {
     uint32_t modules_version; /* for which the rules hold */
-    kp_unwind_rule rules[KP_CACHED_RULES];
+    kp_unwind_rule rules[KP_CACHED_RULES];  /* by address */
+    kp_unwind_rule recent[KP_RECENT_RULES]; /* the latest that were read from the tables */
+    unsigned read_count;
 } kp_unwinder;
 
 /* The sampler's state for one thread of the program. It is reused, and never freed. */
@@ -122,6 +126,7 @@ struct kp_sampled_thread {
     bool blocks_signal;
     int64_t observed_ns, observed_cpu_ns; /* the clocks at the latest observation */
     bool is_waiting;
+    bool is_pool_worker; /* whether a sample of this round had to borrow its Python frames */
     int64_t waited_ns, unwritten_wait_ns; /* of the current wait */
     int64_t charged_until_ns; /* see `uncharged_wait_ns` in observer.c */
     kp_sample waiting_sample;
@@ -160,7 +165,8 @@ kp_module *kp_module_at(uint32_t number);
 enum { KP_DWARF_RBP = 6, KP_DWARF_RSP = 7, KP_DWARF_RETURN_ADDRESS = 16 };
 /* Where the caller's rbp is: unchanged, or saved at `rbp_offset` from the CFA or from rbp. */
 enum { KP_RBP_UNCHANGED, KP_RBP_AT_CFA, KP_RBP_AT_RBP };
-/* Reads the rule for `address` from its module's tables. Returns false if they have none. */
+/* Reads the rule for `address` from its module's tables. Returns false if they have none, unless
+ * they show the gap that it is in. */
 bool kp_dwarf_rule(kp_memory *memory, uint32_t module_number, uintptr_t address,
                    kp_unwind_rule *rule);
 
@@ -208,8 +214,9 @@ void kp_discard_pending_signals(void);
 void kp_capture_other_thread(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample);
 
 /* observer.c */
-/* Samples the threads that the timers cannot: those that are blocked, or that block the signal. */
-void kp_observe_threads(kp_memory *memory);
+/* Samples the threads that the timers cannot: those that are blocked, or that block the signal.
+ * Returns how many threads are running or waiting for a core. */
+unsigned kp_observe_threads(kp_memory *memory);
 /* Writes a thread's time waiting that has not been written yet. */
 void kp_flush_waiting(kp_memory *memory, kp_sampled_thread *thread);
 

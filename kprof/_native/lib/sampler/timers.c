@@ -151,7 +151,7 @@ static void reset_thread(kp_sampled_thread *thread, pid_t id, bool from_now) {
     thread->recorder = NULL;
     thread->taken = thread->added;
     thread->timer = thread->perf_event = -1;
-    thread->has_ended = thread->blocks_signal = thread->is_waiting = false;
+    thread->has_ended = thread->blocks_signal = thread->is_waiting = thread->is_pool_worker = false;
     thread->waited_ns = thread->unwritten_wait_ns = 0;
     memset(&thread->lockstep, 0, sizeof thread->lockstep);
     thread->id = id;

@@ -37,22 +37,34 @@ static bool read_word(walk *state, uintptr_t address, uintptr_t *word) {
     return kprof_memory_read(state->memory, address, word, sizeof *word);
 }
 
+static bool covers(const kp_unwind_rule *rule, uintptr_t address) {
+    return address >= rule->start && address < rule->end;
+}
+
 /* Returns the rule for an address, or NULL if no module has code there. */
 static const kp_unwind_rule *rule_for(walk *state, uintptr_t address) {
-    kp_unwind_rule *rule = &state->unwinder->rules[(address >> RULE_RANGE_BITS) % KP_CACHED_RULES];
-    if (address >= rule->start && address < rule->end) return rule;
+    kp_unwinder *unwinder = state->unwinder;
+    kp_unwind_rule *rule = &unwinder->rules[(address >> RULE_RANGE_BITS) % KP_CACHED_RULES];
+    if (covers(rule, address)) return rule;
+    /* One rule of a long function, such as a BLAS kernel, belongs in hundreds of entries. */
+    for (unsigned i = 0; i < KP_RECENT_RULES; i++) {
+        if (!covers(&unwinder->recent[i], address)) continue;
+        *rule = unwinder->recent[i];
+        return rule;
+    }
     uint32_t number = kp_module_number(address);
     if (!number) return NULL;
     if (!kp_dwarf_rule(state->memory, number, address, rule)) {
         kp_native_frame frame = {number, (uint32_t)(address - kp_module_at(number)->base)};
         *rule = (kp_unwind_rule){address, address + 1, frame, .cfa_register = -1};
     }
+    unwinder->recent[unwinder->read_count++ % KP_RECENT_RULES] = *rule;
     return rule;
 }
 
 static kp_native_frame frame_of(const kp_unwind_rule *rule, uintptr_t address) {
     const kp_module *module = kp_module_at(rule->function.module);
-    if (module->path) return rule->function;
+    if (module->path && !rule->is_gap) return rule->function;
     return (kp_native_frame){rule->function.module, (uint32_t)(address - module->base)};
 }
 
@@ -162,8 +174,8 @@ static void recover(walk *state, registers innermost) {
         search_for_caller(state, state->last.sp, state->last.bp);
         return;
     }
-    /* The tables of OpenBLAS's assembly kernels do not mention that they move the stack pointer.
-     * The kernels keep its earlier value in rbx. */
+    /* OpenBLAS's assembly kernels move the stack pointer, and no table says so. They keep its
+     * earlier value in rbx. */
     uintptr_t rbx = (uintptr_t)state->interrupted[REG_RBX];
     if (!rule) state->frames[0] = (kp_native_frame){0};
     state->count = 1;
@@ -178,7 +190,7 @@ unsigned kp_unwind(kp_unwinder *unwinder, kp_memory *memory, const ucontext_t *c
                    uintptr_t stack_limit, kp_native_frame *frames) {
     uint32_t version = kp_modules_version;
     if (unwinder->modules_version != version) {
-        memset(unwinder->rules, 0, sizeof unwinder->rules);
+        memset(unwinder, 0, sizeof *unwinder);
         unwinder->modules_version = version;
     }
     const greg_t *interrupted = context->uc_mcontext.gregs;
