@@ -6,7 +6,7 @@
 
 #include "pause.h"
 
-enum { MAX_REST_NS = 2000000 };
+enum { MAX_REST_NS = 2000000, SLOW_SAMPLE_NS = 100000 };
 
 /* Returns whether there were any frames. See `kp_interpreter.read_stack` for `stack_limit`. */
 static bool read_python_frames(kp_memory *memory, uintptr_t state, kp_sample *sample,
@@ -195,6 +195,10 @@ static void take_sample_if_rested(const ucontext_t *context) {
     if (!thread || start_ns < thread->resting_until_ns) return;
     take_sample(thread, context);
     int64_t end_ns = kp_system_ns(CLOCK_MONOTONIC), taken_ns = end_ns - start_ns;
+    if (taken_ns > SLOW_SAMPLE_NS) { /* time without a core does not count */
+        int64_t cpu_ns = kp_system_ns(CLOCK_THREAD_CPUTIME_ID) - thread->sampled_cpu_ns;
+        if (cpu_ns < taken_ns) taken_ns = cpu_ns;
+    }
     thread->resting_until_ns = end_ns + (taken_ns < MAX_REST_NS ? taken_ns : MAX_REST_NS);
 }
 
