@@ -82,7 +82,7 @@ def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
         return valid_slots, columns, decoder.labels, decoder.metadata
 
     def record(kind):
-        if kind in (fmt.LABEL, fmt.META):  # the last label may be defined late, or never
+        if kind in (fmt.LABEL, fmt.META, fmt.STACKS):  # the last label may come late, or never
             length = int(rng.integers(3))
             first = head(kind, 0, len(LABELS) - 1) + (length << fmt.LENGTH_SHIFT)
             return [[first, 7], *[[fmt.TEXT | 3 << 8, rng.integers(1 << 40)]] * length]
@@ -92,7 +92,7 @@ def test_decoding_is_the_same_whatever_is_damaged(monkeypatch):
         return [[word, rng.integers(-5, 1000)] for word in words]
 
     rng, undamaged = np.random.default_rng(0), 0
-    usual = [fmt.BEGIN, fmt.END, fmt.CONTEXT, fmt.NEXT_ID, fmt.LABEL, fmt.META]
+    usual = [fmt.BEGIN, fmt.END, fmt.CONTEXT, fmt.NEXT_ID, fmt.LABEL, fmt.META, fmt.STACKS]
     for _ in range(400):
         kinds = [*rng.choice(usual, 7).tolist(), int(rng.integers(fmt.BEGIN, 40))]
         slots = np.array([slot for kind in rng.permutation(kinds) for slot in record(int(kind))])

@@ -121,7 +121,7 @@ def seeds():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
-        writers += forged_samples.compact, forged_compilations.typical
+        writers += forged_samples.compact, _troubled_samples, forged_compilations.typical
         for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)
@@ -146,6 +146,17 @@ def _compiled_samples(folder):
         with file.region("a"):
             for offset in range(0, 200, 25):
                 file.sample([forged_samples.own("main", 1)], [frame._replace(line=offset)])
+    file.end()
+
+
+def _troubled_samples(folder):
+    """Write every warning of the sampler, and samples with every combination of flags."""
+    file = forged_samples.SampledFile(folder)
+    for flags in range(2 * fmt.SAMPLE_TRUNCATED):
+        file.sample([forged_samples.own("main", 1)], [forged_samples.blas("dgemm_")], flags=flags)
+    file.writer.write_meta(fmt.SAMPLER_PROBLEM, "the program set a handler for SIGURG")
+    file.writer.write_meta(fmt.SAMPLER_LOCKSTEP, "1")
+    file.writer.write_meta(fmt.SAMPLER_RATE, "250 997")
     file.end()
 
 
