@@ -108,9 +108,16 @@ def _paired_slowdown(program):
 
 
 def _repeat_for(cpu_seconds, function):
+    """Call `function` for about this much CPU time.
+
+    The CPU clock is read rarely, since the kernel may switch threads at each reading. On a busy
+    machine the next call would then start just after a tick, and the timer would miss its start.
+    """
     end = time.process_time() + cpu_seconds
     while time.process_time() < end:
-        function()
+        next_reading = time.perf_counter() + cpu_seconds / 50
+        while time.perf_counter() < next_reading:
+            function()
 
 
 def _cpu_seconds_of(function, *args):
