@@ -113,11 +113,13 @@ def _repeat_for(cpu_seconds, function):
     The CPU clock is read rarely, since the kernel may switch threads at each reading. On a busy
     machine the next call would then start just after a tick, and the timer would miss its start.
     """
-    end = time.process_time() + cpu_seconds
-    while time.process_time() < end:
-        next_reading = time.perf_counter() + cpu_seconds / 50
-        while time.perf_counter() < next_reading:
+    start, calls, batch = time.process_time(), 0, 1
+    while batch:
+        for _ in range(batch):
             function()
+        calls += batch
+        used = time.process_time() - start
+        batch = min(calls, max(0, round(calls * (cpu_seconds / used - 1))))
 
 
 def _cpu_seconds_of(function, *args):
