@@ -69,7 +69,18 @@ void kp_native_close(kp_thread *thread, uint64_t token) {
         close_on_track(thread, &thread->track, token);
 }
 
-void kprof_v1_end(uint64_t token) { kp_native_close(kp_current_thread(), token); }
+void kprof_v1_end(uint64_t token) {
+    kp_thread *thread = kp_current_thread();
+    kp_track *track = kp_native_track(thread);
+    const kp_frame *top = track->depth ? &track->frames[track->depth - 1] : NULL;
+    if (KP_UNLIKELY(!top || top->owner != token || top->delivered)) {
+        kp_native_close(thread, token);
+        return;
+    }
+    /* The usual case, with no further call: the innermost span ends, and no listener has it. */
+    kp_record record;
+    kp_end(thread, track, 0, &record);
+}
 
 uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
     kp_thread *thread = kp_current_thread();
