@@ -36,6 +36,11 @@ def execute(arguments: argparse.Namespace) -> int:
             f"recording goes on in {plural(outcome.dask_workers, 'Dask worker')} that the job did "
             "not start; to pause those, call client.run(kprof.pause)"
         )
+    if outcome.later_repeats:
+        print_notice(
+            f"the pause ends with this repeat, so the {plural(outcome.later_repeats, 'repeat')} "
+            "after it will be recorded"
+        )
     note_other_hosts(outcome)
     return 0
 

@@ -9,5 +9,8 @@ PICKLED_FILE = "<dynamic-code>"
 
 
 def open_private(path: str, flags: int) -> int:
-    """An `opener` for `open`, which creates a file that only its owner can read or write."""
-    return os.open(path, flags, 0o600)
+    """An `opener` for `open`, which creates a file that only its owner can read or write.
+
+    It refuses a symbolic link, through which a command under sudo could overwrite any file.
+    """
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)  # Windows lacks that flag

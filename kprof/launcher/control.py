@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     other_hosts: list[str]
     older_pids: list[int]  # workers with a kprof that cannot be paused from outside
     dask_workers: int  # those that send their records through the scheduler
+    later_repeats: int  # those of `--repeat` that are still to start
     paused_ns: int = 0  # after a resume, how long the pause was
 
 
@@ -40,7 +41,7 @@ class _Job:
 
     def __init__(self, trace: str, verb: str) -> None:
         self.trace, self._verb = trace, verb
-        self.folder = _running_folder(trace)
+        self.folder, self._later_repeats = _running_folder(trace)
         host_label = os.path.basename(host.file_prefix(self.folder))
         self.marker = pauses.marker_path(self.folder, host_label)
         self.log_path = pauses.log_path(self.folder, host_label)
@@ -111,6 +112,17 @@ class _Job:
         log = read_log(self.log_path)
         return log if log and log.clock_domain == empty.clock_domain else empty
 
+    def write_log(self, log: PauseLog) -> None:
+        log.write(self.log_path)
+        self.give_to_owner(self.log_path)
+
+    def give_to_owner(self, path: str) -> None:
+        """Under sudo, make a new file the trace owner's, whose job and commands must read it."""
+        if os.geteuid() == 0:
+            owner = os.stat(self.folder)
+            with contextlib.suppress(PermissionError):  # a network file system may forbid it
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
     def set_flags(self, paused: bool) -> None:
         """Set the pause flag of each running process, including any that has just made its file."""
         self.refresh()
@@ -125,8 +137,9 @@ class _Job:
 
     def outcome(self, paused_ns: int = 0) -> Outcome:
         older = [process.header.pid for process in self._local if process not in self.processes]
+        hosts, dask_workers = self._other_hosts(), len(self._copies)
         return Outcome(
-            len(self.processes), self._other_hosts(), older, len(self._copies), paused_ns
+            len(self.processes), hosts, older, dask_workers, self._later_repeats, paused_ns
         )
 
 
@@ -138,13 +151,18 @@ def _may_run_elsewhere(process: Process, run: Run) -> bool:
     return process.running or not run.launches  # without a launcher, it has no heartbeat
 
 
-def _running_folder(trace: str) -> str:
-    """Return the folder that a job writes: the trace's own, or that of its latest repeat."""
+def _running_folder(trace: str) -> tuple[str, int]:
+    """Return the folder that a job writes, and the number of repeats that are still to start.
+
+    The folder is the trace's own, or that of its latest repeat.
+    """
     if os.path.isfile(trace):
         raise TraceError(f"{trace} is a file; give the folder of the whole trace")
     open_run(trace)  # it explains a path that is not a trace
     series = read_series(folder.scan(trace))
-    return series.repeats[-1].path if series else trace
+    if series is None:
+        return trace, 0
+    return series.repeats[-1].path, max(series.planned - len(series.repeats), 0)
 
 
 @contextlib.contextmanager
@@ -153,6 +171,7 @@ def _exclusive_job(trace: str, verb: str) -> Iterator[_Job]:
     try:
         job = _Job(trace, verb)
         with open(f"{job.marker}.lock", "a", opener=open_private) as lock:
+            job.give_to_owner(lock.name)
             with contextlib.suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(lock, fcntl.LOCK_EX)
             job.refresh()
@@ -177,9 +196,10 @@ def pause(trace: str) -> Outcome:
         try:
             with open(job.marker, "w", opener=open_private) as marker:
                 marker.write(" ".join(map(str, job.pids)))
+            job.give_to_owner(job.marker)
             job.set_flags(True)
             # The time comes last here and first in `resume`, so that no span begins in the pause.
-            log.with_pause(clock.monotonic_ns()).write(job.log_path)
+            job.write_log(log.with_pause(clock.monotonic_ns()))
         except BaseException:  # a pause that is not in the log would read as untracked time
             _clear(job)
             raise
@@ -195,7 +215,7 @@ def resume(trace: str) -> Outcome:
                 "kprof.pause() ends only when the program calls kprof.resume()"
             )
         log, now_ns = job.read_log(), clock.monotonic_ns()
-        log.with_resume(now_ns).write(job.log_path)
+        job.write_log(log.with_resume(now_ns))
         _clear(job)
         return job.outcome(now_ns - log.pauses[-1][0] if log.is_open else 0)
 

@@ -142,6 +142,30 @@ def test_only_the_owner_can_read_or_write_what_the_commands_leave(command):
     assert (set(modes.values()), os.stat("t").st_mode & 0o777) == ({0o600}, 0o700)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_under_sudo_what_the_commands_leave_belongs_to_the_owner_of_the_trace(command):
+    def owners():
+        return [path.stat().st_uid for path in Path("t").iterdir() if "pause" in path.name]
+
+    with recorded("t"):
+        os.chown("t", 1234, 1234)
+        command("pause")
+        assert owners() == [1234] * 3
+        command("resume")
+        assert owners() == [1234] * 2
+
+
+def test_a_link_in_the_trace_does_not_make_a_pause_overwrite_another_file(command, run_main):
+    Path("notes").write_text("keep this")
+    with recorded("t"):
+        command("pause")
+        (marker,) = (path for path in Path("t").glob(".paused-*") if path.suffix != ".lock")
+        command("resume")
+        marker.symlink_to("../notes")
+        assert_one_line_error(run_main("pause", "t"), "cannot write in t", "symbolic link")
+    assert Path("notes").read_text() == "keep this"
+
+
 @pytest.mark.parametrize("text", ["{", '{"kprof_format": 1, "pauses": [[2, 1], "x"]}'])
 def test_a_trace_with_a_damaged_log_of_pauses_still_opens(paused_in_main, text):
     (log,) = Path("t").glob("pauses-*.json")

@@ -97,6 +97,13 @@ def test_every_rank_on_this_host_follows_the_patterns_and_the_pause(script, run_
     assert (result.calls, len(result["ranks"]), result.codes) == ({"a": 2, "c": 2}, 2, [])
 
 
+def test_a_pause_says_that_it_ends_with_the_present_repeat(script, run_main):
+    program = script("import sys, kprof; print('waiting', flush=True); sys.stdin.readline()")
+    with running(*KPROF_RUN, "--repeat", "2", program) as next_repeat:
+        assert "the 1 repeat after it will be recorded" in run_main("pause", "t").stderr
+        next_repeat()
+
+
 @needs_sampler
 def test_samples_skip_excluded_spans_and_stop_and_start_with_no_event(script, run_main):
     program = script("""
