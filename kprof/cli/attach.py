@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from kprof.cli import flags, run
+from kprof.cli import flags, run, times
 from kprof.core import options
 
 _DEFAULT_TIMEOUT_SECONDS = 5
@@ -15,13 +15,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_trace_options(parser)
     add(
         "--duration",
-        type=flags.seconds,
+        type=times.parse_seconds,
         metavar="SECONDS",
-        help="stop recording after this long (default: at Ctrl-C, or when the process ends)",
+        help="stop recording after this long, such as 30 or 5min (default: at Ctrl-C, or when the "
+        "process ends)",
     )
     add(
         "--timeout",
-        type=flags.seconds,
+        type=times.parse_seconds,
         default=_DEFAULT_TIMEOUT_SECONDS,
         metavar="SECONDS",
         help="how long to wait for the process to return to the Python interpreter "

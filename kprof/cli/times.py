@@ -1,4 +1,4 @@
-"""The flags `--from` and `--to`, whose values are times since the start of a run."""
+"""Times on the command line: durations, and the window of `--from` and `--to`."""
 
 import argparse
 import re
@@ -56,3 +56,10 @@ def parse_time(text: str) -> int:
     if ns >= MAX_TIME_NS // 2:
         raise argparse.ArgumentTypeError(f"{text!r} is longer than any run")
     return ns
+
+
+def parse_seconds(text: str) -> float:
+    """Return the seconds in a duration above 0, which is written as for `parse_time`."""
+    if not (ns := parse_time(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is too short; give a time above 0")
+    return ns / 1e9

@@ -59,7 +59,20 @@ def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
                 del os.environ[name]
     if workers := pools.count_workers():
         engine.write_meta(f"earlier-workers:{options.token}", str(workers))
-    return lambda: lifecycle.stop(options)
+    return _also_at_worker_exit(lambda: lifecycle.stop(options))
+
+
+def _also_at_worker_exit(stop: Callable[[], None]) -> Callable[[], None]:
+    """In a multiprocessing worker, have `stop` run at exit too. Return what runs it at most once.
+
+    A forked worker ends with `os._exit`, and a trace file that it left open would read as killed.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is None or multiprocessing.parent_process() is None:
+        return stop
+    from multiprocessing.util import Finalize
+
+    return Finalize(None, stop, exitpriority=-sys.maxsize)  # it runs last
 
 
 def _prepare_sampler(script_name: str) -> None:

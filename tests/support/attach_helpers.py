@@ -78,9 +78,10 @@ class Program:
 class Attach:
     """`kprof attach` in a process of its own. Entering waits until it is recording."""
 
-    def __init__(self, program, *flags):
-        command = [sys.executable, "-m", "kprof", "attach", str(program.pid), *PATIENT, *flags]
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    def __init__(self, program, *flags, kprof=("-m", "kprof")):
+        command = [sys.executable, *kprof, "attach", str(program.pid), *PATIENT, *flags]
+        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+        self.process = subprocess.Popen(command, text=True, **pipes)
 
     def __enter__(self):
         line = self.process.stderr.readline()

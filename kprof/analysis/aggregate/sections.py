@@ -43,5 +43,5 @@ class SectionAggregator(Aggregator):
             return
         spans = without_pauses(sections.abandon(end.time_ns, file.labels.rows), file)
         file.totals[SpanAggregator].add_spans(spans, file)
-        if not end.running:
+        if not (end.running or file.reader.process.was_detached):
             file.totals[SpanAggregator].add_faults(spans, file, had_time_to_pop=False)

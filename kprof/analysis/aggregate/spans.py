@@ -71,7 +71,7 @@ class SpanAggregator(Aggregator):
     def finish(self, end: FileEnd, file: FileContext) -> None:
         if end.abandoned is not None:
             self.add_spans(end.abandoned, file)
-            if not end.running:
+            if not (end.running or file.reader.process.was_detached):
                 self.add_faults(end.abandoned, file, end.had_time_to_pop)
 
     def add_spans(self, spans: PairedSpans, file: FileContext) -> None:

@@ -271,7 +271,7 @@ def _unclosed_finding(run: Run, processes: list[Process]) -> Finding:
         each.header.heartbeat_ns or exits[each.path] or each.key[:2] in watched
         for each in processes
     ):
-        until = "the moment when `kprof run` last saw the program running"
+        until = "the moment when kprof last saw the program running"
     else:
         until = (
             "the last record, and how long the program ran after that is unknown. Under "

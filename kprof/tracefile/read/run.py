@@ -63,6 +63,11 @@ class Process(NamedTuple):
         return bool(self.header.flags & fmt.FILE_WORKER)
 
     @property
+    def was_detached(self) -> bool:
+        """Whether `kprof attach` stopped recording it, wherever the program happened to be."""
+        return bool(self.header.meta.get("attached")) and self.header.ending == fmt.STOPPED
+
+    @property
     def start_ns(self) -> int:
         """When its recording began, in trace time."""
         return self.header.start_ns + self.shift_ns

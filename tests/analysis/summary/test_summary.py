@@ -10,7 +10,9 @@ import threading
 import pytest
 
 import kprof
-from support.helpers import MS, recorded
+from kprof.tracefile import layout as fmt
+from support import forged
+from support.helpers import MS, Result, recorded
 
 
 @pytest.mark.parametrize("depth", [0, 3])
@@ -133,3 +135,18 @@ def test_a_very_deep_tree_is_cut_but_its_rows_are_exact(clock, run_main):
     assert (depth, node["self_ns"], node["total_ns"]) == (100, 2901 * MS, 2901 * MS)
     assert result.row("level 2990")["total_ns"] == 10 * MS
     assert json.loads(run_main("report", "t", "--format", "json").stdout)["complete"]
+
+
+@pytest.mark.parametrize(
+    ("attached", "ending", "count"),
+    [(True, fmt.STOPPED, 0), (True, fmt.EXITED, 2), (False, fmt.STOPPED, 2)],
+)
+def test_spans_that_are_open_when_kprof_attach_stops_get_no_finding(attached, ending, count):
+    file = forged.File("t", 100, attached=attached)
+    file.put(fmt.BEGIN, forged.label("step"))
+    file.put(fmt.SECTION_START, forged.label("phase", fmt.SECTION), 0, {fmt.FIELD_SECTION: 1})
+    file.ns += forged.MS
+    file.end(ending)
+    result = Result("t")
+    assert [row["unfinished"] for row in result["rows"]] == [1, 1]
+    assert result.codes == ["unfinished"] * count

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kprof.launcher.attach import inject, pending_call, target
+from kprof.launcher.attach import inject, pending_call, session, target
 from kprof.launcher.errors import LaunchError
 from support.attach_helpers import Program, wait_until
 from support.helpers import assert_one_line_error
@@ -100,9 +100,18 @@ def test_each_lack_of_permission_has_its_own_fix(monkeypatch, own_user, scope, w
     assert words in str(target.permission_error(12, user=1000))
 
 
-@pytest.mark.parametrize("flags", ["--duration 0", "--duration nan", "--timeout x", "--recompile"])
+@pytest.mark.parametrize(
+    "flags", ["--duration 0", "--duration nan", "--duration 1e300", "--timeout x", "--recompile"]
+)
 def test_bad_flags(run_main, flags):
     assert_one_line_error(run_main("attach", 1 << 30, *flags.split()), flags.split()[0])
+
+
+def test_durations_are_written_as_the_times_of_a_report_are(run_main, monkeypatch):
+    given = []
+    monkeypatch.setattr(session, "profile_process", lambda pid, options, _: given.append(options))
+    assert run_main("attach", 1 << 30, "--duration", "1h30min", "--timeout", "0.5").returncode == 0
+    assert [(options.duration, options.timeout) for options in given] == [(5400, 0.5)]
 
 
 def test_nothing_is_written_to_a_python_whose_layout_is_unknown(monkeypatch):

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -167,6 +168,44 @@ def test_patterns_and_pauses_apply_to_one_attached_recording_only(run_main):
     assert first.calls == {} and first["paused_ns"] > 0 and second["paused_ns"] == 0
 
 
+def test_attaching_and_pausing_open_no_socket(python):
+    """Audit hooks show those that Python opens, however briefly, and /proc those of C code."""
+    hook = "sys.addaudithook(lambda event, _: event == 'socket.__new__' and print('socket'))\n"
+    command = f"import sys\n{hook}import kprof.cli\nsys.exit(kprof.cli.main(sys.argv[1:]))"
+    # The program's own socket, at its end, shows that both ways of looking do find a socket.
+    source = f"""
+        {hook}
+        ready()
+        while running():
+            time.sleep(0.001)
+        import socket
+        with socket.socket(socket.AF_UNIX):
+            os.mkdir("opened")
+            sys.stdin.read()
+    """
+
+    def sockets(pid):
+        found = []
+        for path in Path(f"/proc/{pid}/task").glob("*/fd/*"):  # the sampler has its own table
+            with contextlib.suppress(FileNotFoundError):
+                if int(path.name) > 2 and os.readlink(path).startswith("socket:"):
+                    found.append(path)
+        return found
+
+    with Program(source) as program:
+        with Attach(program, "-o", "t", kprof=("-c", command)) as attach:
+            for verb in ("pause", "resume"):
+                done = python("-c", command, verb, "t")
+                assert (done.returncode, done.stdout) == (0, ""), done.stderr
+                assert sockets(program.pid) == sockets(attach.process.pid) == []
+            attach.interrupt()
+            assert attach.process.stdout.read() == ""
+        Path("finish").touch()
+        wait_until(lambda: os.path.exists("opened"))
+        assert sockets(program.pid)
+        assert program.finish() == (0, "socket\n", "")
+
+
 def test_a_process_that_is_killed_keeps_its_events():
     with Program(STEPS) as program, Attach(program, "-o", "t", "--live") as attach:
         wait_for_trace("t", has_calls("step"))
@@ -213,6 +252,30 @@ def test_children_are_not_recorded():
     result = Result("t")
     assert (result.calls, result["marks"], result.codes) == ({"parent": 1}, [], [])
     assert len(result["meta"]["processes"]) == 1
+
+
+def test_a_forked_worker_that_ends_normally_is_not_called_killed():
+    source = """
+        import multiprocessing
+        def work():
+            with open("worker", "w") as file:
+                file.write(str(os.getpid()))
+            ready()
+            while running() and os.getppid() == parent:
+                time.sleep(0.001)
+        parent = os.getpid()
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    with Program(source) as program:
+        worker = SimpleNamespace(pid=int(Path("worker").read_text()))
+        with Attach(worker, "-o", "t") as attach:
+            assert program.finish() == (0, "0\n", "")
+            assert "ended during the recording" in attach.report()
+    result = Result("t")
+    assert (result["complete"], result.codes) == (True, [])
 
 
 def test_a_main_thread_that_waits_for_its_workers_is_no_obstacle():
