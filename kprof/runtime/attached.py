@@ -6,13 +6,14 @@ public names here must stay. Only this process is recorded, since nothing would 
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from kprof.common.forks import after_fork, fork_safe_lock
 from kprof.core import backend, sinks
 from kprof.core.backend import engine
-from kprof.core.options import from_environment
+from kprof.core.options import RecordingOptions, from_environment
 from kprof.integrations import lines, pools
 from kprof.integrations.patches import Patches
 from kprof.runtime import lifecycle
@@ -49,8 +50,10 @@ def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
     )
     with _starting:
         check_not_recording()
-        if options.lines and not lines.unsupported_reason():
-            _prepare_sampler(script_name)
+        if not lines.unsupported_reason():
+            engine.set_unsampled_thread(threading.get_native_id())
+            if options.lines:
+                _prepare_sampler(script_name)
         sinks.calibrate(options.write_folder, options.memory)
         variables = set(os.environ)
         lifecycle.start(options, worker=False)
@@ -59,7 +62,7 @@ def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
                 del os.environ[name]
     if workers := pools.count_workers():
         engine.write_meta(f"earlier-workers:{options.token}", str(workers))
-    return _also_at_worker_exit(lambda: lifecycle.stop(options))
+    return _also_at_worker_exit(lambda: _stop(options))
 
 
 def _also_at_worker_exit(stop: Callable[[], None]) -> Callable[[], None]:
@@ -73,6 +76,12 @@ def _also_at_worker_exit(stop: Callable[[], None]) -> Callable[[], None]:
     from multiprocessing.util import Finalize
 
     return Finalize(None, stop, exitpriority=-sys.maxsize)  # it runs last
+
+
+def _stop(options: RecordingOptions) -> None:
+    lifecycle.stop(options)
+    if not lines.unsupported_reason():
+        engine.set_unsampled_thread(0)  # a later thread may get the same id
 
 
 def _prepare_sampler(script_name: str) -> None:
@@ -91,7 +100,7 @@ def _prepare_sampler(script_name: str) -> None:
 def _stop_in_child() -> None:
     for options in sinks.open_recordings():
         if options.attached:
-            lifecycle.stop(options)
+            _stop(options)
 
 
 after_fork(_stop_in_child)

@@ -99,6 +99,13 @@ static PyObject *resume_sampler_after_fork(PyObject *Py_UNUSED(module),
     Py_RETURN_NONE;
 }
 
+static PyObject *set_unsampled_thread(PyObject *Py_UNUSED(module), PyObject *args) {
+    int id;
+    if (!PyArg_ParseTuple(args, "i", &id)) return NULL;
+    kprof_sampler_ignore_thread(id);
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_own_files(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *prefix;
     int is_own;
@@ -139,6 +146,7 @@ PyMethodDef sampler_functions[] = {
     {"resume_sampler", resume_sampler, METH_NOARGS, NULL},
     {"resume_sampler_after_fork", resume_sampler_after_fork, METH_NOARGS, NULL},
     {"set_own_files", set_own_files, METH_VARARGS, NULL},
+    {"set_unsampled_thread", set_unsampled_thread, METH_VARARGS, NULL},
     {"add_compiled_object", add_compiled_object, METH_VARARGS, NULL},
     {"save_source", save_source, METH_VARARGS, NULL},
     {0},

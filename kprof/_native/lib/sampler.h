@@ -80,6 +80,9 @@ KP_API bool kprof_sampler_is_on(void);
  * the CPU time in between. A forked child must call the second to be sampled. */
 KP_API void kprof_sampler_suspend(void);
 KP_API void kprof_sampler_resume(void);
+/* Leaves one thread of kprof's own out of the samples, or none if `id` is 0. `id` is the operating
+ * system's, and the thread must block all signals, so that it has no timer. */
+KP_API void kprof_sampler_ignore_thread(int id);
 
 /* Registers machine code that was compiled at run time. `object` is its ELF file, which is copied,
  * and `entries` are sorted by their start. Returns false if there is no room. */

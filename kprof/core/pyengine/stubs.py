@@ -153,6 +153,10 @@ def resume_sampler_after_fork() -> None:
     """Restart the sampler's thread, as soon as the running call of `os.fork()` has returned."""
 
 
+def set_unsampled_thread(native_id: int, /) -> None:
+    """Leave a thread of kprof's that blocks all signals out of the samples. 0 means none."""
+
+
 def set_own_files(prefix: bytes, is_own: bool, /) -> bool:
     """Say whether the files whose paths start with `prefix` are the program's own.
 

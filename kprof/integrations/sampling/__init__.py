@@ -42,6 +42,10 @@ class SamplingSource(BaseSource):
         if options in lines.SOURCE.recordings:
             return
         reason = lines.unsupported_reason() or lines.SOURCE.latest_problem
+        if options.attached:  # the hook would reach only the thread of `kprof attach`
+            problem = f"{reason}, and pyinstrument cannot sample threads that are already running"
+            engine.write_meta(fmt.SAMPLING_PROBLEM, problem)
+            return
         if not _has_gil():
             problem = f"{reason}, and pyinstrument's would turn the GIL on"
             engine.write_meta(fmt.SAMPLING_PROBLEM, problem)

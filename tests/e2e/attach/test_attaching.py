@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.attach_helpers import PATIENT, Attach, Program, wait_for_trace, wait_until
-from support.helpers import Result, assert_one_line_error, c_engine_only
+from support.helpers import MS, Result, assert_one_line_error, c_engine_only
 
 pytestmark = pytest.mark.slow  # before Python 3.14, attaching needs gdb
 
@@ -147,12 +147,28 @@ def test_staged_files_wait_for_kprof_gather_if_the_command_is_killed(run_main):
 
 def test_a_process_on_the_python_engine_is_recorded_too():
     environment = {**os.environ, "KPROF_ENGINE": "python"}
-    with Program(STEPS, env=environment) as program, Attach(program, "-o", "t") as attach:
+    with (
+        Program(STEPS, env=environment) as program,
+        Attach(program, "-o", "t", "--sample") as attach,
+    ):
         wait_for_trace("t", has_calls("step"))
         attach.interrupt()
         assert program.finish() == STEPS_OUTCOME
     result = Result("t")
     assert result["complete"] and result["meta"]["processes"][0]["engine"] == "python"
+    assert any("cannot sample threads" in each["message"] for each in result["findings"])
+
+
+@c_engine_only
+def test_the_thread_that_attaching_starts_is_in_no_sample():
+    def has_waited(result):
+        return sum(line["waiting_ns"] for line in result["lines"]) > 200 * MS
+
+    with Program(STEPS) as program, Attach(program, "-o", "t", "--sample") as attach:
+        wait_for_trace("t", has_waited)
+        attach.interrupt()
+    result = Result("t")
+    assert "_Request._lock" not in str([result["functions"], result["samples"]])
 
 
 def test_patterns_and_pauses_apply_to_one_attached_recording_only(run_main):

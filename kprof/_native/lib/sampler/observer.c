@@ -13,6 +13,9 @@ enum { MAX_UNSAMPLED_NS = 12 * MS }; /* after this much CPU time, suspect a bloc
 enum { PROBE_READS = 3, PROBES_PER_TEST = 150, LOCKSTEP_MARGIN = 25 };
 
 static bool has_listed_python_threads; /* in this round */
+static _Atomic pid_t ignored_thread_id;
+
+void kprof_sampler_ignore_thread(int id) { ignored_thread_id = id; }
 
 static void set_python_state(pid_t id, uintptr_t state) {
     kp_sampled_thread *thread = id ? kp_sampled_thread_with_id(id) : NULL;
@@ -149,6 +152,7 @@ unsigned kp_observe_threads(kp_memory *memory) {
             kp_flush_waiting(memory, thread);
             continue;
         }
+        if (thread->id == ignored_thread_id) continue;
         int64_t round_ns = now_ns - thread->observed_ns, used_ns = cpu_ns - thread->observed_cpu_ns;
         thread->observed_ns = now_ns;
         thread->observed_cpu_ns = cpu_ns;
