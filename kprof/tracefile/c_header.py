@@ -6,6 +6,7 @@ from string import Template
 
 from kprof.common.devices import THREADS
 from kprof.common.files import PACKAGE_DIRECTORY
+from kprof.tracefile import fold_layout
 from kprof.tracefile import layout as fmt
 
 HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
@@ -13,25 +14,33 @@ HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
 #: The constants of layout.py that C needs besides those in its tables, under their headings.
 _CONSTANTS = {
     "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
-    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED",
+    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED FOLDED_VERSION FILE_TOTALS_ONLY",
     "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT",
     "Kinds of the slots that continue a record": "FIELD TEXT",
     "Flags of records": "BEGIN_PUSHED BEGIN_NUMBERED BEGIN_CALL BEGIN_HOOK BEGIN_NATIVE "
-    "END_FORCED END_ABANDONED END_SIGNATURE_SHIFT DUAL_VIEW_ON_DEVICE SAMPLE_WAITING "
-    "SAMPLE_BORROWED SAMPLE_MAIN_THREAD SAMPLE_TRUNCATED ATTACHMENT_SOURCE ATTACHMENT_OBJECT",
+    "ORIGIN_MASK END_FORCED END_ABANDONED END_CONTINUED END_SIGNATURE_SHIFT DUAL_VIEW_ON_DEVICE "
+    "SAMPLE_WAITING SAMPLE_BORROWED SAMPLE_MAIN_THREAD SAMPLE_TRUNCATED ATTACHMENT_SOURCE "
+    "ATTACHMENT_OBJECT",
     "Categories of label": "REGION FOR REDUCE SCAN FENCE COPY COMPILE SECTION INSTANT LOOP PATH "
     "MEMORY METADATA_ITEM STACK PYTHON_FRAME FUNCTION NATIVE_FRAME MODULE",
     "Flags of functions": "FUNCTION_OWN FUNCTION_IMPORTS",
     "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS MAX_SIGNATURE",
+    "Samples from pyinstrument's hook": "SAMPLE_INTERVAL_NS",
 }
+#: The same for fold_layout.py.
+_FOLD_CONSTANTS = (
+    "ROOT_NODE OUTSIDE_NODE FIRST_NODE MAX_FOLDED_THREADS OTHER_THREADS MAX_FIELD_VALUES "
+    "MAX_OPEN_LAUNCHES SLOWEST_CALLS BUCKET_SHIFT BUCKETS_PER_ENTRY HISTORY_INTERVALS "
+    "MIN_HISTORY_SHIFT EMPTY_ENTRY MAX_KEY_COLUMNS MAX_COLUMNS"
+)
 _METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE")
 
 _TEMPLATE = Template("""\
-/* The constants and structures of trace format 1.
+/* The constants and structures of trace formats 1 and 2.
  *
- * This file is generated from kprof/tracefile/layout.py, which explains each constant.
- * Do not edit it: change that file, and run `python -m kprof.tracefile.c_header`. */
+ * This file is generated from layout.py and fold_layout.py in kprof/tracefile/, which explain it.
+ * Do not edit it: change those files, and run `python -m kprof.tracefile.c_header`. */
 #ifndef KPROF_FORMAT_H
 #define KPROF_FORMAT_H
 
@@ -46,6 +55,9 @@ _TEMPLATE = Template("""\
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
 #define KP_COUNTER_COUNT $counter_count
 #define KP_COUNTER_TAGS$counter_tags
+#define KP_LOG_STREAM UINT32_C($log_stream)
+#define KP_KEPT_STREAM UINT32_C($kept_stream)
+#define KP_MAX_SAMPLE_WEIGHT_NS INT64_C($max_sample_weight_ns)
 
 /* Keys of metadata */
 $metadata_keys
@@ -92,7 +104,7 @@ typedef struct {
 
 typedef struct {
     char magic[4];
-    uint32_t crc, size, number, stream, unused0;
+    uint32_t crc, size, number, stream, number_high;
     int64_t first_ns, clock_ns, clock_unix_ns;
     uint64_t commit, unused1;
 } kp_chunk_header;
@@ -100,6 +112,9 @@ typedef struct {
 typedef struct {
     uint64_t head, value;
 } kp_slot;
+
+/* The columns of each type of entry. The first KP_<TYPE>_KEY_COLUMNS of them are its key. */
+$entry_structs
 
 _Static_assert(sizeof(kp_file_header) == $file_header_size, "file header layout");
 _Static_assert(sizeof(kp_usage) == $usage_size, "usage layout");
@@ -118,7 +133,15 @@ def generate() -> str:
     groups["Kinds of record"] = [(kind.name, kind.number) for kind in fmt.KINDS]
     groups["Tags of fields"] = [(f"field_{field.name}", field.tag) for field in fmt.FIELDS]
     groups["Tags of counters"] = [(f"counter_{field.name}", field.tag) for field in fmt.COUNTERS]
+    groups["Folding"] = [(name, getattr(fold_layout, name)) for name in _FOLD_CONSTANTS.split()]
+    entry_types = fold_layout.ENTRY_TYPES
+    groups["Types of entry"] = [(f"entry_{each.name}", each.number) for each in entry_types]
+    groups["Sizes of keys"] = [(f"{each.name}_key_columns", len(each.key)) for each in entry_types]
     return _TEMPLATE.substitute(
+        log_stream=f"0x{fold_layout.LOG_STREAM:X}",
+        kept_stream=f"0x{fold_layout.KEPT_STREAM:X}",
+        max_sample_weight_ns=fold_layout.MAX_SAMPLE_WEIGHT_NS,
+        entry_structs="\n".join(map(_entry_struct, entry_types)),
         threads_dev_id=f"0x{THREADS:08X}",
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
         counter_count=len(fmt.COUNTERS),
@@ -143,6 +166,11 @@ def generate() -> str:
 def _enum_lines(heading: str, constants: Iterable[tuple[str, int]]) -> str:
     lines = [f"    KP_{name.upper()} = {value}," for name, value in constants]
     return "\n".join([f"    /* {heading} */", *lines])
+
+
+def _entry_struct(entry_type: fold_layout.EntryType) -> str:
+    members = "".join(f"    int64_t {column};\n" for column in entry_type.columns)
+    return f"typedef struct {{\n{members}}} kp_{entry_type.name}_entry;"
 
 
 if __name__ == "__main__":

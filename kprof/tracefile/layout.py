@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple
 
 MAGIC: Final = b"\x89KPROF\r\n"
 VERSION: Final = 1
+FOLDED_VERSION: Final = 2  # of a file that has totals; see fold_layout.py
 SUFFIX: Final = ".kpt"
 
 # The file header is PREAMBLE and IDENTITY, which never change, then STATE, which is updated in
@@ -34,6 +35,7 @@ USAGE_SIZE: Final = USAGE.size + 8
 # The flags of a file.
 FILE_WORKER: Final = 1  # the process joined a recording that another process started
 FILE_PAUSED: Final = 2  # the recording started paused
+FILE_TOTALS_ONLY: Final = 4  # the file is folded from the start, and offers no timeline
 
 # The causes of lost events, as bits.
 LOSS_SIZE_LIMIT: Final = 1
@@ -54,6 +56,7 @@ EXITED: Final = 2
 CHUNK_MAGIC: Final = b"CHNK"
 CHUNK_PREAMBLE: Final = struct.Struct("<4sI")  # magic, CRC of CHUNK
 # Size, number, stream, time of the first record, and the creation as monotonic and as Unix time.
+# In a folded file, the four bytes after the stream are the high half of the number.
 CHUNK: Final = struct.Struct("<III4xqqq")
 COMMIT_OFFSET: Final = CHUNK_PREAMBLE.size + CHUNK.size
 CHUNK_HEADER_SIZE: Final = 64
@@ -104,6 +107,9 @@ METADATA: Final = 36
 # A sample from the line sampler. Its label is the Python STACK. Its context has the path of the
 # open spans, track 0, and the thread's id in the operating system.
 STACK_SAMPLE: Final = 37
+# These two occur only in the log of a folded file.
+ENTRY: Final = 40
+CHECKPOINT: Final = 41
 # The kind under which user-defined events reach listeners. It is never written to a file.
 CUSTOM: Final = 239
 # The kinds of the slots that continue a record. The format reserves the whole range for these.
@@ -162,6 +168,8 @@ KINDS: Final = (
     RecordKind(DUAL_VIEW_SYNC, "dual_view_sync", event=True),
     RecordKind(METADATA, "metadata", event=True),
     RecordKind(STACK_SAMPLE, "stack_sample"),
+    RecordKind(ENTRY, "entry", timed=False),
+    RecordKind(CHECKPOINT, "checkpoint", timed=False),
 )
 TIMED_KINDS: Final = frozenset(kind.number for kind in KINDS if kind.timed)
 EVENT_KINDS: Final = frozenset(kind.number for kind in KINDS if kind.event)

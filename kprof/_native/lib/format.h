@@ -1,7 +1,7 @@
-/* The constants and structures of trace format 1.
+/* The constants and structures of trace formats 1 and 2.
  *
- * This file is generated from kprof/tracefile/layout.py, which explains each constant.
- * Do not edit it: change that file, and run `python -m kprof.tracefile.c_header`. */
+ * This file is generated from layout.py and fold_layout.py in kprof/tracefile/, which explain it.
+ * Do not edit it: change those files, and run `python -m kprof.tracefile.c_header`. */
 #ifndef KPROF_FORMAT_H
 #define KPROF_FORMAT_H
 
@@ -16,6 +16,9 @@
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 #define KP_COUNTER_COUNT 0
 #define KP_COUNTER_TAGS
+#define KP_LOG_STREAM UINT32_C(0xFFFFFFFF)
+#define KP_KEPT_STREAM UINT32_C(0xFFFFFFFE)
+#define KP_MAX_SAMPLE_WEIGHT_NS INT64_C(1000000000000000)
 
 /* Keys of metadata */
 #define KP_META_SAMPLER_PROBLEM "sampler-problem"
@@ -34,6 +37,8 @@ enum {
     KP_LOSS_ERRNO_SHIFT = 16,
     KP_STOPPED = 1,
     KP_EXITED = 2,
+    KP_FOLDED_VERSION = 2,
+    KP_FILE_TOTALS_ONLY = 4,
 
     /* Chunks and slots */
     KP_BLOCK = 4096,
@@ -56,8 +61,10 @@ enum {
     KP_BEGIN_CALL = 4,
     KP_BEGIN_HOOK = 8,
     KP_BEGIN_NATIVE = 12,
+    KP_ORIGIN_MASK = 12,
     KP_END_FORCED = 1,
     KP_END_ABANDONED = 2,
+    KP_END_CONTINUED = 8,
     KP_END_SIGNATURE_SHIFT = 4,
     KP_DUAL_VIEW_ON_DEVICE = 1,
     KP_SAMPLE_WAITING = 1,
@@ -99,6 +106,9 @@ enum {
     KP_MAX_SINKS = 8,
     KP_MAX_SIGNATURE = 15,
 
+    /* Samples from pyinstrument's hook */
+    KP_SAMPLE_INTERVAL_NS = 1000000,
+
     /* Kinds of record */
     KP_CONTEXT = 1,
     KP_NEXT_ID = 2,
@@ -127,6 +137,8 @@ enum {
     KP_DUAL_VIEW_SYNC = 35,
     KP_METADATA = 36,
     KP_STACK_SAMPLE = 37,
+    KP_ENTRY = 40,
+    KP_CHECKPOINT = 41,
 
     /* Tags of fields */
     KP_FIELD_BYTES = 1,
@@ -149,6 +161,69 @@ enum {
     KP_FIELD_PREEMPTED = 18,
 
     /* Tags of counters */
+
+    /* Folding */
+    KP_ROOT_NODE = 0,
+    KP_OUTSIDE_NODE = 1,
+    KP_FIRST_NODE = 2,
+    KP_MAX_FOLDED_THREADS = 512,
+    KP_OTHER_THREADS = 2147483647,
+    KP_MAX_FIELD_VALUES = 64,
+    KP_MAX_OPEN_LAUNCHES = 256,
+    KP_SLOWEST_CALLS = 3,
+    KP_BUCKET_SHIFT = 17,
+    KP_BUCKETS_PER_ENTRY = 8,
+    KP_HISTORY_INTERVALS = 64,
+    KP_MIN_HISTORY_SHIFT = 20,
+    KP_EMPTY_ENTRY = 0,
+    KP_MAX_KEY_COLUMNS = 4,
+    KP_MAX_COLUMNS = 11,
+
+    /* Types of entry */
+    KP_ENTRY_PROCESS = 1,
+    KP_ENTRY_STREAM = 2,
+    KP_ENTRY_NODE = 3,
+    KP_ENTRY_SPANS = 4,
+    KP_ENTRY_HISTOGRAM = 5,
+    KP_ENTRY_SLOW_CALL = 6,
+    KP_ENTRY_HISTORY = 7,
+    KP_ENTRY_TALLY = 8,
+    KP_ENTRY_COMPILATION = 9,
+    KP_ENTRY_LOOP = 10,
+    KP_ENTRY_OPEN_SPAN = 11,
+    KP_ENTRY_OPEN_SECTION = 12,
+    KP_ENTRY_OPEN_LAUNCH = 13,
+    KP_ENTRY_STACK_SAMPLES = 14,
+    KP_ENTRY_HOOK_TIME = 15,
+    KP_ENTRY_HOOK_THREAD = 16,
+    KP_ENTRY_SPACE = 17,
+    KP_ENTRY_SITE = 18,
+    KP_ENTRY_LIVE_BLOCK = 19,
+    KP_ENTRY_FREED_SINCE_PEAK = 20,
+    KP_ENTRY_MEMORY_HISTORY = 21,
+
+    /* Sizes of keys */
+    KP_PROCESS_KEY_COLUMNS = 0,
+    KP_STREAM_KEY_COLUMNS = 1,
+    KP_NODE_KEY_COLUMNS = 2,
+    KP_SPANS_KEY_COLUMNS = 4,
+    KP_HISTOGRAM_KEY_COLUMNS = 2,
+    KP_SLOW_CALL_KEY_COLUMNS = 2,
+    KP_HISTORY_KEY_COLUMNS = 3,
+    KP_TALLY_KEY_COLUMNS = 4,
+    KP_COMPILATION_KEY_COLUMNS = 1,
+    KP_LOOP_KEY_COLUMNS = 1,
+    KP_OPEN_SPAN_KEY_COLUMNS = 2,
+    KP_OPEN_SECTION_KEY_COLUMNS = 1,
+    KP_OPEN_LAUNCH_KEY_COLUMNS = 1,
+    KP_STACK_SAMPLES_KEY_COLUMNS = 4,
+    KP_HOOK_TIME_KEY_COLUMNS = 3,
+    KP_HOOK_THREAD_KEY_COLUMNS = 1,
+    KP_SPACE_KEY_COLUMNS = 1,
+    KP_SITE_KEY_COLUMNS = 3,
+    KP_LIVE_BLOCK_KEY_COLUMNS = 2,
+    KP_FREED_SINCE_PEAK_KEY_COLUMNS = 3,
+    KP_MEMORY_HISTORY_KEY_COLUMNS = 3,
 };
 
 /* Returns whether listeners receive records of this kind. An abandoned end is an exception. */
@@ -201,7 +276,7 @@ typedef struct {
 
 typedef struct {
     char magic[4];
-    uint32_t crc, size, number, stream, unused0;
+    uint32_t crc, size, number, stream, number_high;
     int64_t first_ns, clock_ns, clock_unix_ns;
     uint64_t commit, unused1;
 } kp_chunk_header;
@@ -209,6 +284,183 @@ typedef struct {
 typedef struct {
     uint64_t head, value;
 } kp_slot;
+
+/* The columns of each type of entry. The first KP_<TYPE>_KEY_COLUMNS of them are its key. */
+typedef struct {
+    int64_t covered_ns;
+    int64_t section_only_ns;
+    int64_t paused_ns;
+    int64_t last_ns;
+    int64_t open_count;
+    int64_t open_sections;
+    int64_t paused;
+    int64_t last_sample_ns;
+    int64_t array_allocations;
+    int64_t released_spans;
+    int64_t released_until_ns;
+} kp_process_entry;
+typedef struct {
+    int64_t stream;
+    int64_t chunk;
+    int64_t slot;
+    int64_t released_below;
+} kp_stream_entry;
+typedef struct {
+    int64_t parent;
+    int64_t label;
+    int64_t node;
+} kp_node_entry;
+typedef struct {
+    int64_t node;
+    int64_t thread;
+    int64_t begin_flags;
+    int64_t end_flags;
+    int64_t count;
+    int64_t total_ns;
+    int64_t self_ns;
+    int64_t compile_ns;
+    int64_t min_ns;
+    int64_t max_ns;
+} kp_spans_entry;
+typedef struct {
+    int64_t node;
+    int64_t first_bucket;
+    int64_t count0;
+    int64_t count1;
+    int64_t count2;
+    int64_t count3;
+    int64_t count4;
+    int64_t count5;
+    int64_t count6;
+    int64_t count7;
+} kp_histogram_entry;
+typedef struct {
+    int64_t node;
+    int64_t place;
+    int64_t total_ns;
+    int64_t start_ns;
+    int64_t thread;
+} kp_slow_call_entry;
+typedef struct {
+    int64_t node;
+    int64_t shift;
+    int64_t interval;
+    int64_t calls;
+    int64_t total_ns;
+} kp_history_entry;
+typedef struct {
+    int64_t node;
+    int64_t kind;
+    int64_t tag;
+    int64_t value;
+    int64_t count;
+    int64_t sum_low;
+    int64_t sum_high;
+} kp_tally_entry;
+typedef struct {
+    int64_t serial;
+    int64_t node;
+    int64_t thread;
+    int64_t start_ns;
+    int64_t end_ns;
+    int64_t total_ns;
+    int64_t self_ns;
+} kp_compilation_entry;
+typedef struct {
+    int64_t node;
+    int64_t idle_ns;
+    int64_t slowest_ns;
+    int64_t slowest_work_ns;
+    int64_t mean_work_ns;
+} kp_loop_entry;
+typedef struct {
+    int64_t track;
+    int64_t depth;
+    int64_t node;
+    int64_t begin_flags;
+    int64_t start_ns;
+    int64_t thread;
+    int64_t child_ns;
+    int64_t compile_ns;
+} kp_open_span_entry;
+typedef struct {
+    int64_t section;
+    int64_t label;
+    int64_t flags;
+    int64_t start_ns;
+    int64_t track;
+    int64_t thread;
+} kp_open_section_entry;
+typedef struct {
+    int64_t track;
+    int64_t node;
+    int64_t idle_ns;
+    int64_t busy_ns;
+    int64_t work_ns;
+    int64_t slowest_ns;
+    int64_t slowest_work_ns;
+} kp_open_launch_entry;
+typedef struct {
+    int64_t stack;
+    int64_t native_stack;
+    int64_t path;
+    int64_t flags;
+    int64_t count;
+    int64_t weight_ns;
+} kp_stack_samples_entry;
+typedef struct {
+    int64_t stack;
+    int64_t node;
+    int64_t thread;
+    int64_t sampled_ns;
+} kp_hook_time_entry;
+typedef struct {
+    int64_t thread;
+    int64_t last_sample_ns;
+    int64_t divided_ns;
+} kp_hook_thread_entry;
+typedef struct {
+    int64_t space;
+    int64_t live_bytes;
+    int64_t peak_bytes;
+    int64_t records;
+    int64_t peak_serial;
+} kp_space_entry;
+typedef struct {
+    int64_t label;
+    int64_t stack;
+    int64_t node;
+    int64_t allocations;
+    int64_t bytes_low;
+    int64_t bytes_high;
+    int64_t first_ns;
+} kp_site_entry;
+typedef struct {
+    int64_t space;
+    int64_t address;
+    int64_t size;
+    int64_t label;
+    int64_t stack;
+    int64_t node;
+    int64_t serial;
+    int64_t time_ns;
+    int64_t new_label;
+} kp_live_block_entry;
+typedef struct {
+    int64_t label;
+    int64_t stack;
+    int64_t node;
+    int64_t bytes;
+    int64_t peak_serial;
+} kp_freed_since_peak_entry;
+typedef struct {
+    int64_t space;
+    int64_t shift;
+    int64_t interval;
+    int64_t time_ns;
+    int64_t highest;
+    int64_t last;
+} kp_memory_history_entry;
 
 _Static_assert(sizeof(kp_file_header) == 128, "file header layout");
 _Static_assert(sizeof(kp_usage) == 216, "usage layout");
