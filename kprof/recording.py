@@ -188,6 +188,7 @@ def record(
     recompile: bool = False,
     force: bool = False,
     max_size: int | str = DEFAULT_MAX_SIZE,
+    totals_only: bool = False,
     local_dir: str | os.PathLike[str] | None = None,
     client: Any = None,
 ) -> Recording:
@@ -203,7 +204,8 @@ def record(
         recompile: Compile numba's cached functions again, into a separate cache, for their lines.
         force: Replace an earlier trace at `path`.
         max_size: The size limit for each process's trace file, in bytes or as text such as "500M".
-            Events past the limit are counted, but not kept.
+            At the limit, the oldest events leave the timeline, but stay in the totals.
+        totals_only: Keep exact totals but no timeline, so that the trace stays small.
         local_dir: A folder on this host to record under, until the block ends. By default, one is
             chosen if `path` is on a network file system; "off" prevents that.
         client: A Dask client whose workers are recorded too. If it is asynchronous, use

@@ -117,9 +117,9 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
     """Update the environment for Kokkos, here and in children, to match the open recordings.
 
     `RECORDINGS` gets "PAUSED RANK SIZE", and then "MAX_SIZE CLAIM TOKEN FOLDER STAGE" for each
-    recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH". Last come the
-    word "rates" and each recording's sampling rate, or 0 if it has no lines. Versions without the
-    sampler stop reading at that word.
+    recording with `auto`. A missing number is -1, and a path is written "BYTES:PATH". Then may come
+    the word "rates" and each recording's sampling rate, or 0 if it has no lines, and the word
+    "totals" and for each a 1 if it keeps only totals. Older versions stop reading at those words.
     """
     automatic = [options for options in recordings if options.auto]
     set_wanted("recordings", bool(automatic))
@@ -129,6 +129,8 @@ def export_recordings(recordings: Sequence[RecordingOptions], paused: bool) -> N
         fields += [options.max_size, options.claim, options.token, *paths]
     if any(options.lines for options in automatic):
         fields += ["rates", *(options.rate if options.lines else 0 for options in automatic)]
+    if any(options.totals_only for options in automatic):
+        fields += ["totals", *(int(options.totals_only) for options in automatic)]
     text = " ".join("-1" if field is None else str(field) for field in fields)
     with _lock:
         if _users:

@@ -112,7 +112,7 @@ class Option(NamedTuple):
 
 
 # In a program without Python, the C library (_native/lib/) itself reads KPROF_START_PAUSED,
-# KPROF_FENCE and KPROF_MAX_SIZE.
+# KPROF_FENCE, KPROF_MAX_SIZE and KPROF_TOTALS_ONLY.
 OPTIONS = (
     Option(
         name="auto",
@@ -199,12 +199,22 @@ OPTIONS = (
         flag="--max-size",
         variable="KPROF_MAX_SIZE",
         default=DEFAULT_MAX_SIZE,
-        help="the size limit for each process's trace file (default: 4GiB)",
+        help="the size limit for each process's trace file, at which the oldest events are "
+        "folded into totals (default: 4GiB)",
         front_ends=(CLI, MAGIC, RECORD),
         inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
         parse=parse_size,
         metavar="SIZE",
         always_exported=True,
+    ),
+    Option(
+        name="totals_only",
+        flag="--totals-only",
+        variable="KPROF_TOTALS_ONLY",
+        default=False,
+        help="keep exact totals but no timeline, so that the trace stays small",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
     ),
     # Workers are sent the staging folder that was made from this choice.
     Option(
@@ -245,6 +255,7 @@ class RecordingOptions(NamedTuple):
     lines: bool = False
     rate: int = DEFAULT_RATE  # hertz
     recompile: bool = False
+    totals_only: bool = False
 
     @property
     def id(self) -> tuple[str, str]:

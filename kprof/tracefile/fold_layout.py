@@ -9,8 +9,7 @@ from typing import Final, NamedTuple
 
 from kprof.tracefile import layout as fmt
 
-#: Replaces `layout.CHUNK_MAGIC` while a chunk is being prepared for reuse.
-FREE_MAGIC: Final = b"FREE"
+FREE_MAGIC: Final = fmt.FREE_MAGIC
 LOG_STREAM: Final = 0xFFFFFFFF  # has the totals, as ENTRY and CHECKPOINT records
 KEPT_STREAM: Final = 0xFFFFFFFE  # has the labels, metadata and attachments, and is never reused
 

@@ -54,6 +54,7 @@ STOPPED: Final = 1
 EXITED: Final = 2
 
 CHUNK_MAGIC: Final = b"CHNK"
+FREE_MAGIC: Final = b"FREE"  # replaces it while a folded file's chunk is prepared for reuse
 CHUNK_PREAMBLE: Final = struct.Struct("<4sI")  # magic, CRC of CHUNK
 # Size, number, stream, time of the first record, and the creation as monotonic and as Unix time.
 # In a folded file, the four bytes after the stream are the high half of the number.
@@ -342,6 +343,7 @@ MAX_LABELS: Final = 1 << 20
 PRINTED_LABELS: Final = 100_000  # how many of each file's labels the text report tells apart
 MAX_DEPTH: Final = 16384
 MAX_SINKS: Final = 8
+MIN_FOLDED_SIZE: Final = 64 << 10  # under a smaller size limit, there is no room for totals
 OVERFLOW_NAME: Final = "(too many names)"
 
 

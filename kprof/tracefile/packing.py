@@ -7,6 +7,8 @@ import zlib
 
 from kprof.tracefile import layout as fmt
 
+_NUMBER_HIGH = 12  # the offset in `layout.CHUNK` of the high half of a chunk's number
+
 
 def round_up_to_block(size: int) -> int:
     """Round a size in bytes up to a multiple of the block size."""
@@ -26,7 +28,8 @@ def pack_header(meta: bytes, state: bytes, *identity: int) -> bytes:
     """
     size = header_size(meta)
     fixed = fmt.IDENTITY.pack(size, len(meta), *identity)
-    fixed = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION, zlib.crc32(fixed + meta)) + fixed
+    version = fmt.FOLDED_VERSION if identity[2] & fmt.FILE_TOTALS_ONLY else fmt.VERSION
+    fixed = fmt.PREAMBLE.pack(fmt.MAGIC, version, zlib.crc32(fixed + meta)) + fixed
     return ((fixed + state).ljust(fmt.META_OFFSET, b"\0") + meta).ljust(size, b"\0")
 
 
@@ -39,7 +42,9 @@ def pack_state(
 
 def pack_chunk(size: int, number: int, stream: int, first_ns: int, *clocks: int) -> bytes:
     """Return a chunk's header, up to its commit word."""
-    body = fmt.CHUNK.pack(size, number, stream, first_ns, *clocks)
+    high, low = divmod(number, 1 << 32)
+    body = fmt.CHUNK.pack(size, low, stream, first_ns, *clocks)
+    body = body[:_NUMBER_HIGH] + high.to_bytes(4, "little") + body[_NUMBER_HIGH + 4 :]
     return fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(body)) + body
 
 

@@ -7,7 +7,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kprof.common import clock as system_clock
 from kprof.common.console import notify
@@ -16,18 +16,25 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
-    commit_word,
     encode_text,
-    hash_slots,
     header_size,
-    pack_chunk,
     pack_header,
     pack_slot,
     pack_state,
     pack_texts,
-    round_up_to_block,
 )
+from kprof.tracefile.streams import FileSpace, NoRoomError, Stream, map_part
 from kprof.tracefile.usage import Usage, pack_usage
+
+if TYPE_CHECKING:
+    from kprof.tracefile.fold.folding import Folding
+
+# Folding starts while there is still room for the totals: an eighth of the size limit, within these
+# bounds, and at most half of it.
+_MIN_ROOM_FOR_TOTALS = 256 << 10
+_MAX_ROOM_FOR_TOTALS = 16 << 20
+# A fold waits up to this many slots for the end of a span, so as not to lengthen a short one.
+_MAX_FOLD_DELAY = 32
 
 
 class Record(NamedTuple):
@@ -45,44 +52,36 @@ class Record(NamedTuple):
     mentioned: tuple[tuple[int, Label | None], ...] = ()  # the labels in its fields, with their ids
 
 
-def _map(descriptor: int, offset: int, size: int) -> memoryview:
-    # It is imported late because it loads ctypes, which a process that only reads does not need.
-    from kprof.tracefile.mapping import map_file
-
-    return map_file(descriptor, offset, size)
-
-
 class FileWriter:
     """Appends records to a memory-mapped file, which is created when it is first needed.
 
     `prefix` is the start of the file's path, `meta` the JSON of its header, and `flags` the
     header's flags. `max_size` is in bytes, and `clock` returns nanoseconds. Only `create` raises
-    an error. A record that cannot be written is counted in the header as dropped.
+    an error. Near its size limit the file is folded, so that its space can be reused. A record that
+    still cannot be written is counted in the header as dropped.
     """
 
     def __init__(
         self, prefix: bytes, meta: bytes, max_size: int, flags: int, clock: Callable[[], int]
     ) -> None:
         self.prefix, self.meta, self.max_size = prefix, meta, max_size
-        self._flags, self._clock = flags, clock
+        self.flags, self._clock = flags, clock
         self._start = (clock(), system_clock.unix_ns())
         self._path = b""
         self._header: memoryview | None = None
-        self._chunk: memoryview | None = None
-        self._next = self._end = 0  # the offsets in `_chunk` of its free space
-        self._hash = 0  # of the slots before `_next`
-        self._size = self._chunk_bytes = self._chunk_count = 0
+        self._space = FileSpace(b"", 0, max_size, clock)  # `create` replaces it
+        self._stream = Stream(1)
+        self._folding: Folding | None = None
         self._dropped = self._loss_ns = self._loss_causes = self._ending = self._end_ns = 0
-        self._context = self._next_id = 0  # the values that a reader has on reaching `_next`
+        self._context = self._next_id = 0  # the values that a reader has at the stream's end
         self._defined_labels: set[int] = set()
-        self._last_record: Record | None = None
         self._failed = False
         self.has_grown = False  # set at each new chunk, for the caller to clear
 
     def create(self) -> None:
         """Create the file. It gets its name once it has a header, so no reader finds it empty."""
         size = header_size(self.meta)
-        identity = (os.getpid(), os.getppid(), self._flags)
+        identity = (os.getpid(), os.getppid(), self.flags)
         head = pack_header(self.meta, self._state(size), *identity, *self._start)
         path = self._new_path()
         temporary_path = path + b".new"
@@ -90,23 +89,28 @@ class FileWriter:
             with open(temporary_path, "x+b", opener=open_private) as file:
                 file.write(head)
                 file.flush()
-                header = _map(file.fileno(), 0, size)
+                header = map_part(file.fileno(), 0, size)
             os.rename(temporary_path, path)
         except OSError:
             with contextlib.suppress(OSError):
                 os.unlink(temporary_path)
             raise
-        self._header, self._path, self._size = header, path, size
+        space = FileSpace(path, size, self.max_size, self._clock)
+        self._header, self._path, self._space = header, path, space
 
     def write(self, record: Record) -> None:
         """Write a record. If an exception from a signal handler interrupts this, call it again.
 
         A second call with the same object does nothing if the first one wrote it.
         """
-        if record is self._last_record:
+        if record is self._stream.last_source:
             return
         if not (self._define_labels(record) and self._append(record)):
             self.drop(int(fmt.is_event(record.kind, record.flags)), 0)
+        elif self._folding is not None:
+            slots_overdue = self._stream.slot_count - self._folding.due_at_slot
+            if slots_overdue >= (0 if record.kind == fmt.END else _MAX_FOLD_DELAY):
+                self._attempt(self._fold_if_possible, record.time_ns)
 
     def write_meta(self, key: str, value: str) -> None:
         """Write a META record, if the file exists."""
@@ -138,8 +142,8 @@ class FileWriter:
 
     def close(self) -> None:
         """Release the mappings. Nothing more is written."""
-        self._failed, self._end = True, self._next
-        self._chunk = self._header = None
+        self._failed, self._header, self._folding = True, None, None
+        self._stream.close()
 
     def _new_path(self, tag: bytes = b"") -> bytes:
         """Return an unused path for a file of this process, with `tag` before its suffix."""
@@ -190,28 +194,21 @@ class FileWriter:
 
     def _put(self, data: bytes, record: Record | None = None) -> None:
         """Copy slots into reserved space and publish them. `record` is the one that they encode."""
-        chunk, start = self._chunk, self._next
-        assert chunk is not None
-        end = start + len(data)
-        hashed = hash_slots(data, self._hash)
-        word = commit_word(hashed, (end - fmt.CHUNK_HEADER_SIZE) // fmt.SLOT.size)
-        last_record = self._last_record if record is None else record
-        # Python runs signal handlers only at calls and loops, so none can interrupt these lines.
-        chunk[start:end] = data
-        chunk[fmt.COMMIT_OFFSET : fmt.COMMIT_OFFSET + 8] = word
-        self._next, self._hash, self._last_record = end, hashed, last_record
+        self._stream.put(data, record)
 
     def _reserve(self, size: int, time_ns: int) -> bool:
         """Make sure that `size` bytes are free in the chunk. Return False if that is impossible."""
-        if self._next + size <= self._end:
+        if self._stream.has_room(size):
             return True
-        if self._failed:
-            return False
+        return not self._failed and self._attempt(lambda: self._grow(size, time_ns), time_ns)
+
+    def _attempt(self, action: Callable[[], None], time_ns: int) -> bool:
+        """Call a function that needs space in the file. If it fails, stop and return False."""
         try:
-            if self._header is None:
-                self.create()
-            if self._grow(size, time_ns):
-                return True
+            action()
+            self._store_state()
+            return True
+        except NoRoomError:
             error_number = 0
         except MemoryError:
             error_number = errno.ENOMEM
@@ -225,7 +222,8 @@ class FileWriter:
     def _fail(self, error_number: int, time_ns: int) -> None:
         """Stop writing, and say why. `error_number` is an errno, or 0 at the size limit."""
         # Stop for good. If a later, smaller record were written, the file would have a gap.
-        self._failed, self._end, self._loss_ns = True, self._next, time_ns
+        self._failed, self._loss_ns, self._folding = True, time_ns, None
+        self._stream.end = self._stream.next
         cause = fmt.LOSS_WRITE_FAILED if error_number else fmt.LOSS_SIZE_LIMIT
         self.drop(0, cause | error_number << fmt.LOSS_ERRNO_SHIFT)
         # Nobody reads a trace that has been deleted, or the file that measures kprof's overhead.
@@ -238,38 +236,49 @@ class FileWriter:
         reason = describe_full_file(self._loss_causes)
         notify(f"process {os.getpid()} is not recorded from here on: {reason}")
 
-    def _grow(self, needed: int, time_ns: int) -> bool:
-        """Start a chunk with at least `needed` free bytes. Return False at the size limit."""
-        space_left = (self.max_size - self._size) // fmt.BLOCK * fmt.BLOCK
-        size = min(round_up_to_block(self._chunk_bytes // 4), fmt.MAX_CHUNK, space_left)
-        size = max(size, round_up_to_block(fmt.CHUNK_HEADER_SIZE + needed))
-        if size > space_left:
-            return False
-        with open(self._path, "r+b") as file:
-            file.seek(self._size)
-            # Write real zeros, so that a full disk is an error now, and not a SIGBUS later.
-            file.write(bytes(size))
-            file.flush()
-            chunk = _map(file.fileno(), self._size, size)
-        header = pack_chunk(
-            size, self._chunk_count, 1, time_ns, self._clock(), system_clock.unix_ns()
-        )
-        header = (header + commit_word(fmt.HASH_FACTOR, 0)).ljust(fmt.CHUNK_HEADER_SIZE, b"\0")
-
-        chunk[: fmt.CHUNK_HEADER_SIZE] = header
-        self._chunk, self._next, self._end = chunk, fmt.CHUNK_HEADER_SIZE, size
-        self._hash = fmt.HASH_FACTOR
-        self._context = self._next_id = 0
-        self._chunk_count += 1
+    def _grow(self, needed: int, time_ns: int) -> None:
+        """Start a chunk with at least `needed` free bytes, or raise NoRoomError or OSError."""
+        if self._header is None:
+            self.create()
+        if self._folding is None and self._should_fold():
+            self._start_folding()
+        self._context = self._next_id = 0  # a chunk must be readable without earlier ones
+        while True:
+            try:
+                self._space.extend(self._stream, needed, time_ns)
+                break
+            except NoRoomError:
+                if self._folding is None or not self._folding.fold():
+                    raise
         self.has_grown = True
-        self._size += size
-        self._chunk_bytes += size
-        self._store_state()
-        return True
+
+    def _should_fold(self) -> bool:
+        if self.flags & fmt.FILE_TOTALS_ONLY:
+            return True
+        room = min(max(self.max_size // 8, _MIN_ROOM_FOR_TOTALS), _MAX_ROOM_FOR_TOTALS)
+        room = min(room, self.max_size // 2)
+        is_near_limit = self._space.size + self._space.max_chunk + room > self.max_size
+        return is_near_limit and self.max_size >= fmt.MIN_FOLDED_SIZE
+
+    def _start_folding(self) -> None:
+        try:
+            from kprof.tracefile.fold.folding import Folding
+        except (ImportError, RecursionError):  # Python is shutting down, or its stack is full
+            return
+        assert self._header is not None
+        # From now on, a reader of format 1 must refuse the file.
+        self._header[len(fmt.MAGIC)] = fmt.FOLDED_VERSION
+        self._folding = Folding(self._stream, self._space, self._start[0], self.flags)
+
+    def _fold_if_possible(self) -> None:
+        """Fold, unless the program is so near its recursion limit that this must wait."""
+        with contextlib.suppress(RecursionError):
+            if self._folding is not None:
+                self._folding.fold()
 
     def _store_state(self) -> None:
         if self._header is not None:
-            state = self._state(self._size)
+            state = self._state(self._space.size)
             self._header[fmt.STATE_OFFSET : fmt.STATE_OFFSET + fmt.STATE.size] = state
 
     def _state(self, size: int) -> bytes:

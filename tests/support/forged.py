@@ -26,7 +26,7 @@ class File:
     claim to share one clock.
     """
 
-    def __init__(self, folder, pid, start_ns=0, worker=False, **meta):
+    def __init__(self, folder, pid, start_ns=0, worker=False, max_size=1 << 30, flags=0, **meta):
         os.makedirs(folder, exist_ok=True)
         self.ns = start_ns
         self.thread = 1
@@ -34,8 +34,9 @@ class File:
         costs = dict.fromkeys([*fmt.ORIGINS, "array"], 50)
         meta = {"host": "node", "clock_domain": "one", "span_ns": costs, "memory": True} | meta
         prefix = os.fsencode(f"{folder}/node")
-        flags = fmt.FILE_WORKER if worker else 0
-        self.writer = FileWriter(prefix, json.dumps(meta).encode(), 1 << 30, flags, lambda: self.ns)
+        flags |= fmt.FILE_WORKER if worker else 0
+        meta_json = json.dumps(meta).encode()
+        self.writer = FileWriter(prefix, meta_json, max_size, flags, lambda: self.ns)
         with mock.patch("os.getpid", lambda: pid):
             self.writer.create()
         self.path = Path(os.fsdecode(self.writer._path))

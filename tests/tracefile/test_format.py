@@ -9,7 +9,7 @@ import kprof
 from kprof import events as ev
 from kprof.cli import main
 from kprof.core.backend import engine
-from kprof.tracefile import c_header, layout, packing
+from kprof.tracefile import c_header, fold_layout, layout, packing
 from support.helpers import (
     REPOSITORY,
     Result,
@@ -26,7 +26,11 @@ def test_the_c_header_agrees_with_the_python_layout():
     numbers = {name: int(value) for name, value in re.findall(r"KP_(\w+) = (\d+),", source)}
     assert len(numbers) > 30
     counters = {f"COUNTER_{counter.name.upper()}": counter.tag for counter in layout.COUNTERS}
-    assert numbers == {name: (vars(layout) | counters)[name] for name in numbers}
+    expected = vars(fold_layout) | vars(layout) | counters
+    for entry_type in fold_layout.ENTRY_TYPES:
+        expected[f"ENTRY_{entry_type.name.upper()}"] = entry_type.number
+        expected[f"{entry_type.name.upper()}_KEY_COLUMNS"] = len(entry_type.key)
+    assert numbers == {name: expected[name] for name in numbers}
 
 
 def test_the_tables_have_distinct_numbers_and_names_that_match_the_constants():

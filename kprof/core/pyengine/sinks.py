@@ -20,6 +20,8 @@ from kprof.tracefile.writer import FileWriter, Record
 InternedLabel: TypeAlias = tuple[int, Label | None]
 NO_LABEL: InternedLabel = (0, None)
 
+_Metadata: TypeAlias = tuple[str, str]  # a key and its value
+
 _NO_LOCK = contextlib.nullcontext()
 
 _pid = os.getpid()
@@ -30,7 +32,7 @@ _labels: dict[Label, tuple[int, Label]] = {}
 _label_ids = itertools.count(1)
 # (record, after, upto) for each record that is yet to be written. A finalizer or a signal handler
 # can emit in the middle of a write, and its records must wait for that write to finish.
-_waiting: deque[tuple[Record, int, int]] = deque()
+_waiting: deque[tuple[Record | _Metadata, int, int]] = deque()
 _writing = False
 _meter = Meter()
 _measuring = False
@@ -68,7 +70,7 @@ def write(
     signal handlers only at calls and loops, and there is none between queuing the record and
     changing the stack. That is also why this uses `+=` and `del`, and not `append` and `pop`.
     """
-    global _writing, _waiting
+    global _waiting
     should_write = bool(_sinks) and _may_lock()
     with _lock if should_write else _NO_LOCK:
         time_ns = state.clock()
@@ -79,26 +81,33 @@ def write(
             stack += [frame]
         elif stack is not None:
             del stack[-1]
-        if should_write and not _writing:
-            try:
-                _writing = True
-                _write_waiting()
-            finally:
-                _writing = False
+        if should_write:
+            _write_waiting()
     return time_ns
 
 
 def _write_waiting() -> None:
     """Write the waiting records. Each is removed only once written, in case of an interrupt."""
-    while _waiting:
-        record, after, upto = _waiting[0]
-        for since, file in _sinks.values():
-            if after < since <= upto:
-                file.write(record)
+    global _writing
+    if _writing:
+        return
+    try:
+        _writing = True
+        while _waiting:
+            record, after, upto = _waiting[0]
+            for since, file in _sinks.values():
+                if not after < since <= upto:
+                    continue
+                if isinstance(record, Record):
+                    file.write(record)
+                else:
+                    file.write_meta(*record)
                 if file.has_grown:
                     file.has_grown = False
                     update_usage(False)
-        del _waiting[0]
+            del _waiting[0]
+    finally:
+        _writing = False
 
 
 def _may_lock() -> bool:
@@ -121,8 +130,9 @@ def drop_span() -> None:
 def write_meta(key: str, value: str) -> None:
     """Write a metadata key and value, such as a library's version, to each sink that has a file."""
     with _lock:
-        for _, file in _sinks.values():
-            file.write_meta(key, value)
+        newest = max((since for since, _ in _sinks.values()), default=0)
+        _waiting.append(((key, value), 0, newest))
+        _write_waiting()
 
 
 def update_usage(even_if_recent: bool) -> None:
@@ -151,17 +161,20 @@ def end_thread_usage() -> None:
                 update_usage(True)
 
 
-def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
+def open_sink(
+    prefix: bytes, meta: bytes, max_size: int, worker: bool, totals_only: bool = False
+) -> int:
     """Open a sink whose file is `prefix-PID-NONCE.kpt`, and return its index.
 
     `meta` is the header's JSON, and `max_size` the file's limit in bytes. A worker's file is not
-    created until its first event.
+    created until its first event. With `totals_only`, the file is folded from the start.
     """
     with _lock:
         free_indexes = [index for index in range(fmt.MAX_SINKS) if index not in _sinks]
         if not free_indexes:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
-        file = _new_file(prefix, meta, max_size, worker)
+        flags = (fmt.FILE_WORKER if worker else 0) | (fmt.FILE_TOTALS_ONLY if totals_only else 0)
+        file = _new_file(prefix, meta, max_size, flags)
         _meter.start(free_indexes[0])
         if not worker:
             file.create()
@@ -172,8 +185,7 @@ def open_sink(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> int:
 def set_ending(index: int, ending: int) -> None:
     """Write in the header when and how the recording ended: STOPPED or EXITED."""
     with _lock:
-        if not _writing:
-            _write_waiting()  # an interrupt may have left records waiting
+        _write_waiting()  # an interrupt may have left records waiting
         update_usage(True)
         _sinks[index][1].set_ending(ending)
 
@@ -186,8 +198,8 @@ def close_sink(index: int) -> None:
         file.close()
 
 
-def _new_file(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> FileWriter:
-    flags = (fmt.FILE_WORKER if worker else 0) | (fmt.FILE_PAUSED if state.paused else 0)
+def _new_file(prefix: bytes, meta: bytes, max_size: int, flags: int) -> FileWriter:
+    flags = flags & ~fmt.FILE_PAUSED | (fmt.FILE_PAUSED if state.paused else 0)
     return FileWriter(prefix, meta, max_size, flags, state.now)
 
 
@@ -213,12 +225,11 @@ def _follow_fork() -> None:
     _writing = _measuring = False
     _waiting.clear()
     inherited = {index: file for index, (_, file) in _sinks.items()}
-    _set_sinks(
-        {
-            index: (state.next_epoch(), _new_file(file.prefix, file.meta, file.max_size, True))
-            for index, file in inherited.items()
-        }
-    )
+    own_files = {
+        index: _new_file(file.prefix, file.meta, file.max_size, file.flags | fmt.FILE_WORKER)
+        for index, file in inherited.items()
+    }
+    _set_sinks({index: (state.next_epoch(), file) for index, file in own_files.items()})
     for file in inherited.values():
         file.close()
 
