@@ -157,6 +157,8 @@ COLUMNS = [
     Column("imbalance_ns", "Loop imbalance", Unit.TIME, views=_PAGE),
     Column("preempted_ns", "Preempted", Unit.TIME, views=_PAGE),
     Column("signatures", "Signatures", Unit.LIST, views=ShownIn.JSON_ONLY),
+    Column("slowest_calls", "Slowest calls", Unit.LIST, views=ShownIn.JSON_ONLY),
+    Column("history", "History", Unit.LIST, views=ShownIn.JSON_ONLY),
 ]
 
 

@@ -1,6 +1,6 @@
 """Intervals of time: their union, and the time for which a process had any span open."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -127,6 +127,13 @@ class Coverage:
         self._open_count = 0
         self._open_sections = 0  # the part of `_open_count` that is sections
         self.paused = paused  # whether the recording is paused now
+
+    def restore(self, state: Mapping[str, int]) -> None:
+        """Continue from the columns of a folded file's `process` entry."""
+        self.covered_ns, self.section_only_ns = state["covered_ns"], state["section_only_ns"]
+        self.paused_ns, self.paused = state["paused_ns"], bool(state["paused"])
+        self._open_count, self._open_sections = state["open_count"], state["open_sections"]
+        self.last_ns = max(self.last_ns, state["last_ns"])
 
     def add(self, kinds: IntArray, times: IntArray) -> None:
         """Add the next records, in time order. Stack samples have no effect."""

@@ -19,6 +19,21 @@ class Signature(TypedDict):
     compile_ns: int  # compiling or loading it, with the functions that it calls
 
 
+class SlowCall(TypedDict):
+    """One of the slowest calls of a row."""
+
+    start_ns: int  # after the start of the run's first process
+    duration_ns: int  # without compilation, like `Row.max_ns`
+    pid: int
+
+
+class History(TypedDict):
+    """A row's finished calls, by the interval of `Folding.interval_ns` in which each ended."""
+
+    calls: list[int]
+    total_ns: list[int]  # the sum of their durations
+
+
 class Row(TypedDict):
     """The totals of all spans with one name, kind and space.
 
@@ -72,6 +87,8 @@ class Row(TypedDict):
     imbalance_ns: int | None
     preempted_ns: int | None
     signatures: list[Signature] | None  # None unless it is a numba function's row
+    slowest_calls: list[SlowCall] | None  # slowest first; these two are None unless it was folded
+    history: History | None
 
 
 class Node(TypedDict):
@@ -382,6 +399,16 @@ class RepeatSummary(TypedDict):
     rows: list[RepeatRow]
 
 
+class Folding(TypedDict):
+    """What is left of the timeline of a run that was folded."""
+
+    totals_only: bool  # no process has any timeline
+    # After the start of the run's first process. From this time on, every process's timeline is
+    # whole. It is None if some process has no timeline.
+    timeline_from_ns: int | None
+    interval_ns: int  # the length of the intervals in the rows' histories
+
+
 class SummaryData(TypedDict):
     """Everything that a report shows, apart from the timeline."""
 
@@ -413,6 +440,8 @@ class SummaryData(TypedDict):
     compiled_loops: list[CompiledLoop]  # longest self time first
     compile_time: CompileTime | None  # None if the trace explains no compilation
     compilations: list[Compilation]  # longest self time first
+    folded_spans: int  # those that are in the totals, but no longer on the timeline
+    folding: Folding | None  # None if no process was folded
 
 
 def finding(

@@ -22,3 +22,7 @@ class WrongPathError(ReadError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem, "pass a folder written by `kprof run -o`")
+
+
+class OvertakenError(TraceError):
+    """A running process has folded records, and reused their space, before they could be read."""

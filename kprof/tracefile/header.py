@@ -32,8 +32,8 @@ class NewerFormatError(ReadError):
     """A trace file or a manifest has a format version that this kprof cannot read."""
 
     def __init__(self, path: str, version: object) -> None:
-        problem = f"{path} has trace format {version}, but this kprof reads format {fmt.VERSION}"
-        super().__init__(problem, "upgrade kprof")
+        newest = f"this kprof reads formats up to {fmt.FOLDED_VERSION}"
+        super().__init__(f"{path} has trace format {version}, but {newest}", "upgrade kprof")
 
 
 class Header(NamedTuple):
@@ -56,6 +56,12 @@ class Header(NamedTuple):
     # The last time at which the launcher saw the process running, or None if it never did.
     heartbeat_ns: int | None = None
     usage: Usage | None = None  # None if it was never measured
+    is_folded: bool = False  # the file has format 2; a running process can change this to True
+
+    @property
+    def is_totals_only(self) -> bool:
+        """Whether the file was folded from its start, and offers no timeline."""
+        return self.is_folded and bool(self.flags & fmt.FILE_TOTALS_ONLY)
 
     @property
     def is_full(self) -> bool:
@@ -146,7 +152,7 @@ def read_header(path: str) -> Header:
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
 
-    crc = fmt.PREAMBLE.unpack_from(fixed)[2]
+    _, version, crc = fmt.PREAMBLE.unpack_from(fixed)
     try:
         meta = json.loads(meta_json)
     except (ValueError, RecursionError):
@@ -170,7 +176,7 @@ def read_header(path: str) -> Header:
         header_size, pid, ppid, flags, start_ns, start_unix_ns,
         size, dropped, loss_ns, causes, ending, end_ns, meta,
         _unpack_heartbeat(start_ns, fixed[fmt.HEARTBEAT_OFFSET :]),
-        usage,
+        usage, version == fmt.FOLDED_VERSION,
     )  # fmt: skip
 
 
@@ -184,7 +190,7 @@ def _check_preamble(path: str, fixed: bytes) -> None:
         raise WrongPathError(f"{path} is not a kprof trace")
     if len(fixed) >= fmt.PREAMBLE.size:
         version = fmt.PREAMBLE.unpack_from(fixed)[1]
-        if version != fmt.VERSION:
+        if version not in (fmt.VERSION, fmt.FOLDED_VERSION):
             raise NewerFormatError(path, version)
     if len(fixed) < fmt.META_OFFSET:
         raise ReadError(f"{path} is cut inside its header", _COPY_AGAIN)

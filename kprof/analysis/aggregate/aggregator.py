@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.pairing.nested import PairedSpans
@@ -49,6 +50,12 @@ class Aggregator:
     def wants(self, kinds: frozenset[int], file: "FileContext") -> bool:
         """Return whether to call `add` for a batch that has records of these `kinds`."""
         return not self.kinds.isdisjoint(kinds)
+
+    def restore(self, folded: FoldedTotals, file: "FileContext") -> None:
+        """Add the totals of a folded file, as if `add` had been given the records in them.
+
+        This is called before the file's first batch.
+        """
 
     def add(self, records: "Records", file: "FileContext") -> None:
         """Add the next batch of a file's records."""
@@ -123,12 +130,16 @@ class ByThread(NamedTuple):
 class FileContext:
     """The file that is being read, as its aggregators see it."""
 
-    def __init__(self, reader: Reader, totals: "Totals", process_index: int) -> None:
+    def __init__(
+        self, reader: Reader, totals: "Totals", process_index: int, history_from_ns: int | None
+    ) -> None:
         self.reader = reader
         #: The totals that the file is added to, for an aggregator that needs another.
         self.totals = totals
         #: The position of the file's process in its run. Ties go to the lowest process index.
         self.process_index = process_index
+        #: When the rows' histories begin, on the trace's clock, or None if none are kept.
+        self.history_from_ns = history_from_ns
         self.labels = LabelTable(reader.labels, totals.tree, process_index)
         self.by_thread = ByThread(KeyedSums(), KeyedSums())
         #: The overhead of one span in nanoseconds, for each of `layout.ORIGINS`.
@@ -146,10 +157,13 @@ class FileContext:
         """Return what it cost to record a span from the origin of each begin or mark."""
         return self.span_costs.take((begins.flags & fmt.ORIGIN_MASK) >> fmt.ORIGIN_SHIFT)
 
-    def count_labels(self, label_ids: IntArray) -> Iterator[tuple[Label, int]]:
-        """Yield each distinct label among `label_ids`, and how often it occurs."""
-        distinct_ids, counts = np.unique(label_ids, return_counts=True)
-        for label_id, count in zip(distinct_ids.tolist(), counts.tolist(), strict=True):
+    def count_labels(
+        self, label_ids: IntArray, counts: IntArray | int = 1
+    ) -> Iterator[tuple[Label, int]]:
+        """Yield each distinct label among `label_ids`, and the sum of its `counts`."""
+        sums = KeyedSums()
+        sums.add(label_ids, counts)
+        for label_id, count in sums.as_dict().items():
             yield self.reader.labels[label_id], count
 
 

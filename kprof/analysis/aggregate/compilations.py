@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, FileEnd, Records
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.aggregate.signatures import (
     NUMBER_BITS,
     UNNUMBERED,
@@ -21,9 +22,11 @@ from kprof.analysis.aggregate.signatures import (
     add_to_summary,
 )
 from kprof.analysis.pairing.call_tree import CallTree
+from kprof.analysis.pairing.nested import PairedSpans, is_call
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import KeyedSums
 from kprof.common.compilations import CompilationRecord, SignatureRecord
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import IntArray
 
@@ -50,6 +53,14 @@ class CompilationAggregator(Aggregator):
         super().__init__(tree)
         self._processes: dict[int, ProcessCompilations] = {}  # by process index
 
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        checkpoint, state = folded.checkpoint, file.state(_FileSpans)
+        columns = ("node", "end_ns", "start_ns", "total_ns", "self_ns")
+        for node, end, start, total_ns, self_ns in checkpoint[fold.COMPILATION].tuples(*columns):
+            name = file.reader.labels[int(checkpoint.label_of[node])].name
+            state.compilations[name].append((end, start, total_ns, self_ns))
+        self._add_calls(folded.spans(), state)
+
     def add(self, records: Records, file: FileContext) -> None:
         spans = records.spans
         if spans is None or not len(spans.row):
@@ -59,15 +70,16 @@ class CompilationAggregator(Aggregator):
         columns = (spans.begin.label, spans.end_ns, spans.begin.time, spans.total_ns, spans.self_ns)
         for label, *times in zip(*(column[compiled].tolist() for column in columns), strict=True):
             state.compilations[file.reader.labels[label].name].append(tuple(times))
+        self._add_calls(spans, state)
 
+    def _add_calls(self, spans: PairedSpans, state: _FileSpans) -> None:
         origins = spans.begin.flags & fmt.ORIGIN_MASK
         has_number = (origins == fmt.BEGIN_HOOK) | (origins == fmt.BEGIN_CALL)
         numbers = np.where(has_number, spans.end_flags >> fmt.END_SIGNATURE_SHIFT, UNNUMBERED)
         keys = spans.row << NUMBER_BITS | numbers
-        is_call = spans.end_flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
         calls = 1 if spans.aggregated is None else spans.aggregated.calls
         is_outermost = ~(spans.is_self_call | self.tree.is_recursive[spans.node])
-        state.calls.add(keys, (calls * is_call).astype(np.int64))
+        state.calls.add(keys, (calls * is_call(spans.end_flags)).astype(np.int64))
         state.times_ns.add(keys, spans.total_ns * is_outermost)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:

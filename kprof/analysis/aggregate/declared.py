@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records, merge_by_row
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.common.devices import HOST_SPACES
@@ -27,6 +28,14 @@ class DeclaredWorkAggregator(Aggregator):
         # By tag and then by row: the sum of the amounts, and how many spans declared one.
         self._amounts = {tag: Counter[int]() for tag in _TAGS}
         self._span_counts = {tag: Counter[int]() for tag in _TAGS}
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        for tag in _TAGS:
+            tallies = folded.checkpoint.tallies(fmt.BEGIN, tag)
+            columns = folded.rows[tallies["node"]].tolist(), tallies["count"].tolist()
+            for row, span_count, amount in zip(*columns, tallies.wide_sums("sum"), strict=True):
+                self._amounts[tag][row] += amount
+                self._span_counts[tag][row] += span_count
 
     def add(self, records: Records, file: FileContext) -> None:
         batch, row_count = records.batch, len(self.tree.rows)

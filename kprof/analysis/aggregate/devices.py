@@ -1,12 +1,13 @@
 """The aggregator of work on devices: device times, launch shapes and the spaces of copies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records, merge_by_row
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
@@ -42,6 +43,17 @@ class DeviceAggregator(Aggregator):
         self._device_calls: Counter[int] = Counter()
         # By row and tag: how many begins had each value.
         self._value_counts: defaultdict[tuple[int, int], Counter[_Value]] = defaultdict(Counter)
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        for tag in _COUNTED_TAGS:
+            tallies = folded.checkpoint.tallies(fmt.BEGIN, tag)
+            tallies = tallies.where(tallies["value"] >= 0)
+            tallies = tallies.replace(row=folded.rows[tallies["node"]])
+            self._add_values(sorted(tallies.tuples("row", "value", "count")), tag, file)
+        times = folded.checkpoint.tallies(fmt.DEVICE_TIME)
+        rows = file.labels.rows[times["value"]]
+        self._device_ns.update(exact_sums(rows, times["sum_low"].clip(0)))
+        self._device_calls.update(exact_sums(rows, times["count"]))
 
     def add(self, records: Records, file: FileContext) -> None:
         for tag in records.batch.fields.keys() & _COUNTED_TAGS:
@@ -80,13 +92,18 @@ class DeviceAggregator(Aggregator):
 
     def _count_values(self, batch: Batch, tag: int, file: FileContext) -> None:
         """Count, for each row, how many of its begins have each value in the field `tag`."""
-        labels, counted_values = file.reader.labels, file.state(_CountedValues)
         begins = batch[(batch.fields[tag] >= 0) & (batch.kind == fmt.BEGIN)]
         pairs = np.stack([file.labels.rows[begins.label], begins.fields[tag]], axis=1)
         pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-        for (row, value), count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        self._add_values(np.column_stack([pairs, counts]).tolist(), tag, file)
+
+    def _add_values(self, counts: Iterable[Sequence[int]], tag: int, file: FileContext) -> None:
+        """Add `counts`, each of which is a row, a value of the field `tag`, and how many had it."""
+        labels, counted_values = file.reader.labels, file.state(_CountedValues)
+        for row, field, count in counts:
+            value: _Value = field
             if tag in _COPY_TAGS:
-                value = labels[value].memory_space if value in labels else ""
+                value = labels[field].memory_space if field in labels else ""
             values = counted_values.setdefault((row, tag), set())
             if value in values or len(values) < _MAX_VALUES:
                 values.add(value)

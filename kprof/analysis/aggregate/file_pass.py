@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import ByThread, FileContext, FileEnd, Records
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.aggregate.memory import memory_of
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.intervals import Coverage
@@ -16,6 +17,8 @@ from kprof.analysis.pairing.nested import Instants, PairedSpans, fastest_pairer
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.read.batch import PARENT, Batch, IntArray, has_kind
+from kprof.tracefile.read.checkpoint import Checkpoint
+from kprof.tracefile.read.folded import Folding
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process
 
@@ -38,6 +41,8 @@ class ProcessResult(NamedTuple):
     metadata: dict[str, str]  # the metadata in its META records
     damage: str | None  # what is wrong with its file, worded to follow the file's name
     worked_after_recording: bool  # so its resource usage includes work that is not in the trace
+    folding: Folding | None  # what its file lacks of its timeline, if it is folded
+    folded_after_recording_ns: int  # how far its totals go past the end of the recording
 
 
 class Ending(NamedTuple):
@@ -102,16 +107,31 @@ def until_loss(times: IntArray, reader: Reader) -> IntArray:
 class FilePass:
     """Adds one trace file to `totals`. Call `add` with each of the reader's batches, then `finish`.
 
-    `process_index` is the position of the file's process in its run.
+    `process_index` is the position of the file's process in its run. With `history_from_ns`, which
+    is the run's start, the pass also keeps each row's history and slowest calls. That is slower.
     """
 
-    def __init__(self, reader: Reader, totals: Totals, process_index: int) -> None:
+    def __init__(
+        self, reader: Reader, totals: Totals, process_index: int, history_from_ns: int | None = None
+    ) -> None:
         self.reader = reader
-        self._file = FileContext(reader, totals, process_index)
-        # The live viewer's recent history needs the times of each span.
-        self.pairer = fastest_pairer(totals.tree, aggregate=totals.recent is None)
+        self._file = FileContext(reader, totals, process_index, history_from_ns)
+        needs_times = totals.recent is not None or history_from_ns is not None  # of each span
+        self.pairer = fastest_pairer(totals.tree, aggregate=not needs_times)
         header = reader.process.header
         self.coverage = Coverage(header.start_ns, bool(header.flags & fmt.FILE_PAUSED))
+        if reader.from_totals and reader.checkpoint:
+            self._restore(reader.checkpoint)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        """Add a folded file's totals, and continue from the state in which they leave it."""
+        file = self._file
+        file.labels.update()
+        folded = FoldedTotals(checkpoint, self.reader.labels, file.labels, file.totals.tree)
+        folded.restore_open_spans(self.pairer)
+        self.coverage.restore(checkpoint.process)
+        for aggregator in file.totals.aggregators:
+            aggregator.restore(folded, file)
 
     @property
     def memory(self) -> ProcessMemory:
@@ -169,6 +189,8 @@ class FilePass:
             self.reader.metadata,
             self.reader.damage,
             self.reader.worked_after_recording,
+            self.reader.folded,
+            self.reader.folded_after_recording_ns,
         )
 
     def result_so_far(self, totals: Totals, now_ns: int | None) -> ProcessResult:

@@ -11,6 +11,7 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.lines import pickled
 from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry
 from kprof.analysis.lines.profile import LineProfile
@@ -19,7 +20,7 @@ from kprof.analysis.pairing.call_tree import CallTree, RowKey
 from kprof.analysis.schema import Row, Sampling, SummaryData
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import PARENT, IntArray
+from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
 
 if TYPE_CHECKING:
@@ -60,7 +61,14 @@ class LineAggregator(Aggregator):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_libraries": {}}
 
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        if len(samples := folded.stack_samples()):
+            self._add_samples(samples, file)
+
     def add(self, records: Records, file: FileContext) -> None:
+        self._add_samples(records.select(fmt.STACK_SAMPLE), file)
+
+    def _add_samples(self, samples: Batch, file: FileContext) -> None:
         state = file.state(_FileState)
         if state.samples is None:
             # These are slow to import, and a trace without samples does not need them.
@@ -71,8 +79,7 @@ class LineAggregator(Aggregator):
             if trace not in self._libraries:
                 self._libraries[trace] = LibrarySymbols([trace] if trace else [])
             state.samples = FileSamples(file.reader, self.tree, self._libraries[trace])
-        samples = records.select(fmt.STACK_SAMPLE)
-        state.samples.add(samples, file.labels.nodes_of_paths(samples.field(PARENT)))
+        state.samples.add(samples, file.labels)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         process = file.reader.process

@@ -17,16 +17,22 @@ from typing import Self
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import THREAD_BITS, Aggregator, FileContext, Records
-from kprof.analysis.aggregate.spans import SpanAggregator
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
+from kprof.analysis.aggregate.spans import SpanAggregator, loop_overhead_ns
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.sections import Sections
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import KeyedSums
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, IntArray, concatenate
+from kprof.tracefile.read.checkpoint import make_records
 
 # `slowest` is the longest busy time, and `slowest_work` the longest without preemption.
 _SUMS = ("idle", "slowest", "slowest_work", "mean_work")
+# Extra fields of a record that stands for the folded part of a launch. Its other fields are sums
+# over those workers, and these two are the maxima.
+_SLOWEST, _SLOWEST_WORK = -30, -31
 
 
 class _LatestLaunches:
@@ -50,11 +56,32 @@ class LoopAggregator(Aggregator):
         super().__init__(tree)
         self._sums = {name: KeyedSums() for name in _SUMS}  # by row
 
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        checkpoint = folded.checkpoint
+        loops, workers = checkpoint[fold.LOOP], checkpoint.tallies(fmt.LOOP_WORKER)
+        for name, sums in self._sums.items():
+            sums.add(folded.rows[loops["node"]], loops[f"{name}_ns"])
+        threads = workers["value"] & (1 << THREAD_BITS) - 1
+        keys = folded.rows[workers["node"]] << THREAD_BITS | threads
+        file.by_thread.rows.add(keys, workers["sum_low"].clip(0))
+
+        launches = checkpoint[fold.OPEN_LAUNCH]
+        labels = checkpoint.label_of[launches["node"]]
+        latest = make_records(fmt.LOOP_END, 0, labels, np.zeros_like(labels))
+        latest.context = launches["track"]
+        latest.fields = {
+            fmt.FIELD_IDLE: launches["idle_ns"],
+            fmt.FIELD_BUSY: launches["busy_ns"],
+            fmt.FIELD_PREEMPTED: launches["busy_ns"] - launches["work_ns"],
+            _SLOWEST: launches["slowest_ns"],
+            _SLOWEST_WORK: launches["slowest_work_ns"],
+        }
+        file.state(_LatestLaunches).records = self._add_launches(latest, file, sign=1)
+
     def add(self, records: Records, file: FileContext) -> None:
         if len(loops := records.select(fmt.LOOP_END)):
             spans = file.state(Sections, self.tree).finished(loops, file.labels.rows)
-            overhead_ns = np.full(len(loops), file.span_costs[fmt.ORIGINS.index("native")])
-            file.totals[SpanAggregator].accumulate(spans, overhead_ns, None, file.totals.recent)
+            file.totals[SpanAggregator].accumulate(spans, loop_overhead_ns(spans, file), None, file)
         if len(workers := records.select(fmt.LOOP_WORKER)):
             threads = workers.field(fmt.FIELD_THREAD) & (1 << THREAD_BITS) - 1
             keys = file.labels.rows[workers.label] << THREAD_BITS | threads
@@ -76,13 +103,13 @@ class LoopAggregator(Aggregator):
         busy_ns = batch.field(fmt.FIELD_BUSY).clip(0)
         work_ns = (busy_ns - batch.field(fmt.FIELD_PREEMPTED).clip(0)).clip(0)
         idle_ns = batch.field(fmt.FIELD_IDLE).clip(0)[firsts]
-        slowest_ns = np.maximum.reduceat(busy_ns, firsts)
+        slowest_ns = np.maximum.reduceat(_field_or(batch, _SLOWEST, busy_ns), firsts)
         # The idle time tells the size of the team, which counts the workers that never ran.
         team_size = (idle_ns + np.add.reduceat(busy_ns, firsts)) // slowest_ns.clip(1)
         amounts = {
             "idle": idle_ns,
             "slowest": slowest_ns,
-            "slowest_work": np.maximum.reduceat(work_ns, firsts),
+            "slowest_work": np.maximum.reduceat(_field_or(batch, _SLOWEST_WORK, work_ns), firsts),
             "mean_work": np.add.reduceat(work_ns, firsts) // team_size.clip(1),
         }
         rows = file.labels.rows[batch.label[firsts]]
@@ -107,3 +134,9 @@ class LoopAggregator(Aggregator):
             row["launch_ns"] = row["total_ns"] - slowest_ns
             row["preempted_ns"] = slowest_ns - slowest_work_ns
             row["imbalance_ns"] = max(slowest_work_ns - max(sums["mean_work"][number], 0), 0)
+
+
+def _field_or(batch: Batch, tag: int, defaults: IntArray) -> IntArray:
+    """Return a field's column, with the values of `defaults` for the records that lack it."""
+    column = batch.fields.get(tag)
+    return defaults if column is None else np.where(column < 0, defaults, column)

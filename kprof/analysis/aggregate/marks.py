@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Mark, Row, SummaryData
 from kprof.tracefile import layout as fmt
@@ -20,6 +21,13 @@ class MarkAggregator(Aggregator):
         super().__init__(tree)
         self._counts: Counter[str] = Counter()
         self._span_costs_ns = 0  # the overhead that as many spans would have
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        marks = folded.checkpoint.tallies(fmt.MARK)
+        costs_ns = file.span_costs.take((marks["tag"] & fmt.ORIGIN_MASK) >> fmt.ORIGIN_SHIFT)
+        self._span_costs_ns += int(costs_ns.dot(marks["count"]))
+        for label, count in file.count_labels(marks["value"], marks["count"]):
+            self._counts[label.name] += count
 
     def add(self, records: Records, file: FileContext) -> None:
         marks = records.select(fmt.MARK)

@@ -13,10 +13,12 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
     merge_by_row,
 )
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.memory.totals import MemoryTotals, ProcessMemory
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import PARENT, IntArray, has_kind
 
@@ -37,6 +39,14 @@ class MemoryAggregator(Aggregator):
         self._spaces = MemoryTotals()  # of the files that have been finished
         self._allocated_bytes: Counter[int] = Counter()  # by row
         self._tracked_arrays = False  # whether any process was recorded with `--memory`
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        memory_of(file).restore(folded.checkpoint, folded.nodes)
+        sites = folded.checkpoint[fold.SITE]
+        rows = folded.rows[sites["node"]].tolist()
+        for row, size in zip(rows, sites.wide_sums("bytes"), strict=True):
+            if row >= 0:
+                self._allocated_bytes[row] += size
 
     def add(self, records: Records, file: FileContext) -> None:
         indexes = np.flatnonzero(has_kind(records.batch.kind, self.kinds))

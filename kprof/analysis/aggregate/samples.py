@@ -17,10 +17,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, FileEnd, Records
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.aggregate.wall_stacks import CallStacks, WallStacks
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.analysis.schema import Finding, Row, SampledFunction, SampleGroup, SummaryData, finding
 from kprof.analysis.sums import KeyedSums
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import PARENT, Batch, IntArray
@@ -78,6 +80,12 @@ class SampleAggregator(Aggregator):
         # Older versions do not say in the header whether they sample. Finding the node of every
         # begin and end is slow, so wait for the file's first sample.
         return fmt.SAMPLE in kinds or file.state(_FileSamples).has_samples
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        file.state(_FileSamples).restore(folded)
+        if self.wants(self.kinds - {fmt.SAMPLE}, file):
+            file.state(_FileSamples).compiled_labels.update(folded.labels_of_compiled_spans())
+            file.state(WallStacks, file.reader.labels).add(folded.stack_samples())
 
     def add(self, records: Records, file: FileContext) -> None:
         file.state(_FileSamples).add(records.batch, records.nodes)
@@ -192,6 +200,17 @@ class _FileSamples:
     @property
     def has_samples(self) -> bool:
         return bool(self._last_sample_ns)
+
+    def restore(self, folded: FoldedTotals) -> None:
+        """Continue from the totals of a folded file."""
+        threads, times = folded.checkpoint[fold.HOOK_THREAD], folded.checkpoint[fold.HOOK_TIME]
+        for thread, last_sample_ns, divided_ns in threads.tuples(*fold.HOOK_THREAD.columns):
+            self._last_sample_ns[thread], self._divided_ns[thread] = last_sample_ns, divided_ns
+        times = times.replace(node=folded.nodes[times["node"]])
+        known, pending = times.where(times["stack"] > 0), times.where(times["stack"] == 0)
+        self.times.add(known["stack"] << _NODE_BITS | known["node"], known["sampled_ns"])
+        for thread, node, sampled_ns in pending.tuples("thread", "node", "sampled_ns"):
+            self._pending[thread].add(np.array([node]), sampled_ns)
 
     def add(self, batch: Batch, nodes: IntArray) -> None:
         """Add records. `nodes` has the node that was open on each one's track just before it."""

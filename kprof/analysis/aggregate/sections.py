@@ -6,9 +6,12 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.pairing.sections import Sections
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.read.checkpoint import make_records
 
 
 class SectionAggregator(Aggregator):
@@ -16,6 +19,17 @@ class SectionAggregator(Aggregator):
 
     # It reads ends to learn of compilations, whose time is left out of sections and loops.
     kinds = frozenset({fmt.SECTION_START, fmt.SECTION_STOP, fmt.END})
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        sections = file.state(Sections, self.tree)
+        compilations = folded.checkpoint[fold.COMPILATION]
+        for thread, end_ns, self_ns in compilations.tuples("thread", "end_ns", "self_ns"):
+            sections.add_compilation(thread, end_ns, self_ns)
+        running = folded.checkpoint[fold.OPEN_SECTION]
+        columns = (running[name] for name in ("flags", "label", "start_ns"))
+        sections.running = make_records(fmt.SECTION_START, *columns)
+        sections.running.context = running["thread"] << 32 | running["track"]
+        sections.running.fields[fmt.FIELD_SECTION] = running["section"]
 
     def add(self, records: Records, file: FileContext) -> None:
         sections = file.state(Sections, self.tree)

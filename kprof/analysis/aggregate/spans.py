@@ -15,11 +15,13 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
-from kprof.analysis.aggregate.rolling import RecentHistory
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
+from kprof.analysis.aggregate.history import FileHistory
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey
-from kprof.analysis.pairing.nested import PairedSpans
+from kprof.analysis.pairing.nested import PairedSpans, is_call
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import BUCKET_BITS, KeyedSums, bucket_keys, padded_to, percentiles
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import IntArray
@@ -39,6 +41,11 @@ _NO_MINIMUM = np.iinfo(np.int64).max
 def _counter_sum_names(counter: fmt.Field) -> tuple[str, str, str]:
     """Return the names of a counter's sums: total, self, and the number of spans that had it."""
     return counter.name, f"self_{counter.name}", f"spans with {counter.name}"
+
+
+def loop_overhead_ns(loops: PairedSpans, file: FileContext) -> IntArray:
+    """Return the cost of recording one launch of each parallel loop."""
+    return np.full(len(loops.row), file.span_costs[fmt.ORIGINS.index("native")])
 
 
 class SpanAggregator(Aggregator):
@@ -61,12 +68,31 @@ class SpanAggregator(Aggregator):
         #: The number of spans that did not pair as they should, by the fault and the label.
         self.faults: Counter[tuple[str, Label]] = Counter()
 
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        checkpoint, spans = folded.checkpoint, folded.spans()
+        self._add_sums(spans, file.overhead_ns(spans.begin), file.by_thread)
+        self._note_origins(spans)
+        self.add_faults(spans, file, had_time_to_pop=True)
+        loops = folded.spans(of_loops=True)
+        self._add_sums(loops, loop_overhead_ns(loops, file), None)
+        stray_pops = checkpoint.tallies(fmt.STRAY_POP)
+        self._count_fault(STRAY_POP, stray_pops["value"], stray_pops["count"], file)
+
+        sums = checkpoint[fold.SPANS]
+        calls = sums.where(is_call(sums["end_flags"]) & (sums["count"] > 0))
+        self._add_extremes(folded.rows[calls["node"]], calls["min_ns"], calls["max_ns"])
+        histogram = checkpoint[fold.HISTOGRAM]
+        first_keys = folded.rows[histogram["node"]] << BUCKET_BITS | histogram["first_bucket"]
+        for index, name in enumerate(fold.HISTOGRAM.values):
+            counts = histogram[name]
+            self.histogram.add(first_keys[counts > 0] + index, counts[counts > 0])
+
     def add(self, records: Records, file: FileContext) -> None:
         if records.spans is not None:
             self.add_spans(records.spans, file)
             self.add_faults(records.spans, file, had_time_to_pop=True)
         if fmt.STRAY_POP in records.kinds:
-            self._count_fault(STRAY_POP, records.select(fmt.STRAY_POP).label, file)
+            self._count_fault(STRAY_POP, records.select(fmt.STRAY_POP).label, 1, file)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
         if end.abandoned is not None:
@@ -77,41 +103,61 @@ class SpanAggregator(Aggregator):
     def add_spans(self, spans: PairedSpans, file: FileContext) -> None:
         """Add spans of `file`, and credit their time to the threads that ran them."""
         if len(spans.row):
-            overhead_ns = file.overhead_ns(spans.begin)
-            self.accumulate(spans, overhead_ns, file.by_thread, file.totals.recent)
-            origins = spans.begin.flags & fmt.ORIGIN_MASK
-            for name, origin in _ORIGIN_FLAGS.items():
-                self.node_sums(name)[spans.node[origins == origin]] = 1
+            self.accumulate(spans, file.overhead_ns(spans.begin), file.by_thread, file)
+            self._note_origins(spans)
 
     def accumulate(
         self,
         spans: PairedSpans,
         overhead_ns: IntArray,
         by_thread: ByThread | None,
-        recent: RecentHistory | None,
+        file: FileContext,
     ) -> None:
-        """Add spans to these sums, and to `by_thread` and `recent` if those are given.
+        """Add spans to these sums, to the rows' histories, and to `by_thread` if that is given.
 
         `overhead_ns` is the cost of recording one call of each span.
         """
+        row_ns = self._add_sums(spans, overhead_ns, by_thread)
+        row, are_calls = spans.row, is_call(spans.end_flags)
+        if (recent := file.totals.recent) is not None:
+            recent.add_spans(row, spans.begin.time, spans.end_ns, row_ns, are_calls)
+        if file.history_from_ns is not None:
+            columns = (row, spans.begin.time, spans.end_ns, spans.total_ns)
+            history = file.state(FileHistory, file.reader.process.header.start_ns)
+            history.add_calls(*(column[are_calls] for column in columns))
+
+        calls, min_ns, max_ns = spans.aggregated or (np.ones_like(row), *[spans.total_ns] * 2)
+        if not are_calls.all():
+            row, calls, min_ns, max_ns = (
+                column[are_calls] for column in (row, calls, min_ns, max_ns)
+            )
+        self._add_extremes(row, min_ns, max_ns)
+        self.histogram.add(bucket_keys(row, min_ns), calls)
+
+    def _note_origins(self, spans: PairedSpans) -> None:
+        origins = spans.begin.flags & fmt.ORIGIN_MASK
+        for name, origin in _ORIGIN_FLAGS.items():
+            self.node_sums(name)[spans.node[origins == origin]] = 1
+
+    def _add_sums(
+        self, spans: PairedSpans, overhead_ns: IntArray, by_thread: ByThread | None
+    ) -> IntArray:
+        """Add spans to the sums by node and by thread. Return the time each adds to its row."""
         flags, node, row, total_ns = spans.end_flags, spans.node, spans.row, spans.total_ns
-        is_call = flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
         # A span that is called directly by itself shares the node of its parent, whose total
         # includes it.
         is_outermost = ~spans.is_self_call
-        if spans.aggregated is None:
-            calls, min_ns, max_ns = np.ones_like(row), total_ns, total_ns
-        else:
-            calls, min_ns, max_ns = spans.aggregated
+        calls = np.ones_like(row) if spans.aggregated is None else spans.aggregated.calls
         amounts = {
-            "calls": calls * is_call,
-            "unfinished": flags & fmt.END_ABANDONED > 0,
-            "cached": flags & fmt.END_CACHED > 0,
+            "calls": calls * is_call(flags),
             "total_ns": total_ns * is_outermost,
             "self_ns": spans.self_ns,
             "compile_ns": spans.compile_ns * is_outermost,
             "overhead_ns": overhead_ns * calls,
         }
+        if flags.any():
+            amounts["unfinished"] = calls * (flags & fmt.END_ABANDONED > 0)
+            amounts["cached"] = calls * (flags & fmt.END_CACHED > 0)
         for counter in fmt.COUNTERS:
             if (counted := spans.counters.get(counter.tag)) is not None:
                 total_name, self_name, spans_name = _counter_sum_names(counter)
@@ -122,22 +168,14 @@ class SpanAggregator(Aggregator):
             if amount.any():
                 np.add.at(self.node_sums(name), node, amount.astype(np.int64, copy=False))
 
-        row_ns = amounts["total_ns"] * ~self.tree.is_recursive[node]  # what each adds to its row
+        row_ns: IntArray = amounts["total_ns"] * ~self.tree.is_recursive[node]
         if by_thread is not None:
             threads = spans.begin.thread
             by_thread.rows.add(row << THREAD_BITS | threads, row_ns)
             if (launched := np.flatnonzero(spans.launching_node)).size:
                 keys = spans.launching_node[launched] << THREAD_BITS | threads[launched]
                 by_thread.workers.add(keys, total_ns[launched])
-        if recent is not None:
-            recent.add_spans(row, spans.begin.time, spans.end_ns, row_ns, is_call)
-
-        if not is_call.all():
-            row, calls, min_ns, max_ns = (
-                column[is_call] for column in (row, calls, min_ns, max_ns)
-            )
-        self._add_extremes(row, min_ns, max_ns)
-        self.histogram.add(bucket_keys(row, min_ns), calls)
+        return row_ns
 
     def add_faults(self, spans: PairedSpans, file: FileContext, had_time_to_pop: bool) -> None:
         """Count the spans that kprof had to end, by the cause."""
@@ -146,9 +184,13 @@ class SpanAggregator(Aggregator):
         labels = spans.begin.label
         abandoned = spans.end_flags & fmt.END_ABANDONED > 0
         forgotten = (spans.begin.flags & fmt.BEGIN_PUSHED > 0) & had_time_to_pop
-        self._count_fault(FORCED, labels[spans.end_flags & fmt.END_FORCED > 0], file)
-        self._count_fault(NEVER_POPPED, labels[abandoned & forgotten], file)
-        self._count_fault(UNFINISHED, labels[abandoned & ~forgotten], file)
+        counts = np.ones_like(labels) if spans.aggregated is None else spans.aggregated.calls
+        for fault, has_fault in (
+            (FORCED, spans.end_flags & fmt.END_FORCED > 0),
+            (NEVER_POPPED, abandoned & forgotten),
+            (UNFINISHED, abandoned & ~forgotten),
+        ):
+            self._count_fault(fault, labels[has_fault], counts[has_fault], file)
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         for name, amounts in other.by_node.items():
@@ -255,6 +297,8 @@ class SpanAggregator(Aggregator):
         np.minimum.at(self.min_ns, rows, min_ns)
         np.maximum.at(self.max_ns, rows, max_ns)
 
-    def _count_fault(self, fault: str, label_ids: IntArray, file: FileContext) -> None:
-        for label, count in file.count_labels(label_ids):
+    def _count_fault(
+        self, fault: str, label_ids: IntArray, counts: IntArray | int, file: FileContext
+    ) -> None:
+        for label, count in file.count_labels(label_ids, counts):
             self.faults[fault, label] += count

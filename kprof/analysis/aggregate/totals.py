@@ -11,6 +11,7 @@ from kprof.analysis.aggregate.aggregator import Aggregator
 from kprof.analysis.aggregate.compilations import CompilationAggregator
 from kprof.analysis.aggregate.declared import DeclaredWorkAggregator
 from kprof.analysis.aggregate.devices import DeviceAggregator
+from kprof.analysis.aggregate.history import HistoryAggregator
 from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.loops import LoopAggregator
 from kprof.analysis.aggregate.marks import MarkAggregator
@@ -28,6 +29,7 @@ AGGREGATORS: tuple[type[Aggregator], ...] = (
     SpanAggregator,
     SectionAggregator,
     LoopAggregator,
+    HistoryAggregator,  # the three above give it their spans, also as they finish a file
     MarkAggregator,
     DeviceAggregator,
     DeclaredWorkAggregator,  # its rates need the device times

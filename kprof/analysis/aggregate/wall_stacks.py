@@ -10,9 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import PARENT, Batch
+from kprof.tracefile.read.batch import PARENT, Batch, valid_samples
 
-_MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_FRAMES = 4096  # more than the sampler records, so only a damaged file reaches this
 _MAX_BRANCHES = 2000  # a branch with less than 1/2000 of the time is merged into its caller
 
@@ -50,17 +49,14 @@ class WallStacks:
 
     def add(self, samples: Batch) -> None:
         """Add STACK_SAMPLE records."""
-        weights = samples.field(fmt.FIELD_WEIGHT)
-        is_valid = (weights > 0) & (weights <= _MAX_WEIGHT_NS)
         # A pool's worker only repeats the stack of the thread that launched its loop.
-        samples = samples[is_valid & (samples.flags & fmt.SAMPLE_BORROWED == 0)]
-        weights = samples.field(fmt.FIELD_WEIGHT)
+        samples, weights, counts = valid_samples(samples[samples.flags & fmt.SAMPLE_BORROWED == 0])
         columns = (samples.label, samples.field(PARENT), samples.flags, weights)
         for stack, path, flags, weight_ns in zip(*(each.tolist() for each in columns), strict=True):
             self._wall_ns[stack, path, bool(flags & fmt.SAMPLE_MAIN_THREAD)] += weight_ns
             if not flags & fmt.SAMPLE_WAITING:
                 self._cpu_ns += weight_ns
-        self._sample_count += len(samples)
+        self._sample_count += int(counts.sum())
 
     def __iter__(self) -> Iterator[WallStack]:
         """Yield the sums so far, except those of threads that run no Python."""

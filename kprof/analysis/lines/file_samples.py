@@ -3,20 +3,18 @@
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
 from kprof.analysis.lines.loop_samples import LoopSamples
 from kprof.analysis.lines.profile import Attribution, LineProfile, attribute
 from kprof.analysis.lines.resolver import Activity, StackResolver
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey, row_key
+from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.sums import distinct_with_index, exact_sums
 from kprof.analysis.symbols.libraries import LibrarySymbols
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, IntArray
+from kprof.tracefile.read.batch import PARENT, Batch, valid_samples
 from kprof.tracefile.read.reader import Reader
 
-_MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_PENDING = 100_000  # groups of samples that may wait to be resolved
 _MAX_CACHED_STACKS = 20_000  # a full cache is emptied
 _MAX_SPANS = 256  # in a call path; more than the sampler records
@@ -60,17 +58,16 @@ class FileSamples:
         self._spans: dict[int, _OpenSpans] = {}  # by node
         self._sources: dict[str, tuple[int, list[str]]] = {}  # a size and the lines, by path
 
-    def add(self, samples: Batch, nodes: IntArray) -> None:
-        """Add STACK_SAMPLE records. `nodes` has the node of each one's call path."""
-        weights = samples.field(fmt.FIELD_WEIGHT)
-        is_valid = (weights > 0) & (weights <= _MAX_WEIGHT_NS)
-        if not is_valid.any():
+    def add(self, samples: Batch, labels: LabelTable) -> None:
+        """Add STACK_SAMPLE records. `labels` gives the node of each one's call path."""
+        samples, weights, sample_counts = valid_samples(samples)
+        if not len(samples):
             return
-        samples, weights, nodes = samples[is_valid], weights[is_valid], nodes[is_valid]
+        nodes = labels.nodes_of_paths(samples.field(PARENT))
         native_stacks = samples.field(fmt.FIELD_NATIVE_STACK).clip(0, (1 << _LABEL_BITS) - 1)
         stacks, stack_index = distinct_with_index(samples.label << _LABEL_BITS | native_stacks)
         keys = (nodes * len(stacks) + stack_index) * 2 + (samples.flags & fmt.SAMPLE_WAITING > 0)
-        counts = exact_sums(keys, np.ones_like(weights))
+        counts = exact_sums(keys, sample_counts)
         for key, weight_ns in exact_sums(keys, weights).items():
             node, index = divmod(key // 2, len(stacks))
             python_stack, native_stack = divmod(int(stacks[index]), 1 << _LABEL_BITS)

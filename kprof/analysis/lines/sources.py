@@ -42,7 +42,7 @@ def saved_sources(run: Run) -> dict[str, list[str]]:
     """
     sources: dict[str, list[str]] = {}
     for process in sorted(run.processes, key=lambda process: process.start_ns):
-        reader = Reader(process, samples_apart=True)
+        reader = Reader(process, samples_apart=True, from_totals=True)
         for _ in reader.batches():
             pass
         for path, data in reader.attachments.sources.items():

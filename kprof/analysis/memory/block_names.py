@@ -36,11 +36,15 @@ class BlockNames:
 
     def ids_of(self, batch: Batch) -> IntArray:
         """Return the id of the name in each of some allocations, deallocations and renames."""
-        ids = batch.label
         stacks = batch.fields.get(fmt.FIELD_NATIVE_STACK)
         if stacks is None:
-            return ids
-        has_stack = (stacks > 0) & (stacks < 1 << _STACK_BITS) & (batch.kind == fmt.ALLOCATE)
+            return batch.label
+        return self.ids_with_stacks(batch.label, stacks * (batch.kind == fmt.ALLOCATE))
+
+    def ids_with_stacks(self, labels: IntArray, stacks: IntArray) -> IntArray:
+        """Return the id of each block's name, given its label and its stack, or 0 for none."""
+        ids = labels.copy()
+        has_stack = (stacks > 0) & (stacks < 1 << _STACK_BITS)
         if has_stack.any():
             pairs, index = distinct_with_index(ids[has_stack] << _STACK_BITS | stacks[has_stack])
             pair_ids = [self._id_of(*divmod(pair, 1 << _STACK_BITS)) for pair in pairs.tolist()]

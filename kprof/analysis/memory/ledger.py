@@ -96,6 +96,18 @@ class SiteTotals(NamedTuple):
     first_ns: int  # the time of the first allocation
 
 
+class LedgerState(NamedTuple):
+    """What a folded file's totals say of one memory space, apart from its sites."""
+
+    live_bytes: int
+    peak_bytes: int
+    record_count: int
+    peak_serial: int  # of the record that reached the peak, or -1
+    live_blocks: Blocks
+    freed_since_peak: Blocks  # those that were live at the peak; only sizes and names are valid
+    history: History
+
+
 class Ledger:
     """The blocks of one memory space of one process.
 
@@ -114,6 +126,25 @@ class Ledger:
         # and the blocks that were live then but have been freed since.
         self._peak_serial = -1
         self._freed_since_peak: list[Blocks] = []
+
+    def restore(self, state: LedgerState) -> None:
+        """Continue from the totals of a folded file. The sites are added with `add_site`."""
+        self.live_bytes, self.peak_bytes = state.live_bytes, state.peak_bytes
+        self._record_count, self._peak_serial = state.record_count, state.peak_serial
+        self.live_blocks.put(state.live_blocks)
+        self._freed_since_peak = [state.freed_since_peak]
+        self.history = state.history
+
+    def add_site(self, site: int, totals: SiteTotals) -> None:
+        """Count some allocations at a site."""
+        old = self.by_site.get(site, SiteTotals(0, 0, totals.first_ns))
+        self.by_site[site] = SiteTotals(
+            old.allocations + totals.allocations,
+            old.bytes + totals.bytes,
+            min(old.first_ns, totals.first_ns),
+        )
+        self.allocations += totals.allocations
+        self.allocated_bytes += totals.bytes
 
     def at_peak(self) -> Blocks:
         """Return the blocks that were live when `peak_bytes` was first reached."""
@@ -171,12 +202,7 @@ class Ledger:
         for site, first_ns, count in zip(
             sites.tolist(), blocks.time_ns[firsts].tolist(), counts.tolist(), strict=True
         ):
-            old = self.by_site.get(site, SiteTotals(0, 0, first_ns))
-            self.by_site[site] = SiteTotals(
-                old.allocations + count, old.bytes + sizes[site], old.first_ns
-            )
-        self.allocations += len(blocks.size)
-        self.allocated_bytes += sizes.total()
+            self.add_site(site, SiteTotals(count, sizes[site], first_ns))
 
     def _extend_history(self, times: IntArray, levels: IntArray) -> None:
         """Append points, then merge them into intervals whose length is a power of two."""

@@ -6,13 +6,23 @@ from collections.abc import Iterable
 import numpy as np
 
 from kprof.analysis.memory.block_names import BlockNames
-from kprof.analysis.memory.ledger import History, Ledger, site_key, split_site
+from kprof.analysis.memory.ledger import (
+    Blocks,
+    History,
+    Ledger,
+    LedgerState,
+    SiteTotals,
+    site_key,
+    split_site,
+)
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Block, Memory, Site
 from kprof.analysis.sums import distinct_with_index, exact_sums
 from kprof.common.compiled_code import compilation_title
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, IntArray
+from kprof.tracefile.read.checkpoint import Checkpoint, Entries
 from kprof.tracefile.read.reader import Reader
 
 # How many entries the summary lists for each memory space.
@@ -42,6 +52,45 @@ class ProcessMemory:
             in_space = np.array([other == space for other in spaces])[index]
             self.spaces[space].add(batch[in_space], nodes[in_space], name_ids[in_space])
 
+    def restore(self, checkpoint: Checkpoint, nodes: IntArray) -> None:
+        """Continue from the totals of a folded file. `nodes` maps its nodes to the call tree's."""
+        self.array_allocations = checkpoint.process["array_allocations"]
+
+        def with_sites(entries: Entries) -> Entries:
+            name_ids = self._names.ids_with_stacks(entries["label"], entries["stack"])
+            return entries.replace(name=name_ids, site=site_key(name_ids, nodes[entries["node"]]))
+
+        sites = with_sites(checkpoint[fold.SITE])
+        columns = sites.tuples("label", "site", "allocations", "first_ns")
+        for (label, site, count, first_ns), size in zip(
+            columns, sites.wide_sums("bytes"), strict=True
+        ):
+            ledger = self.spaces[self._labels[label].memory_space]
+            ledger.add_site(site, SiteTotals(count, size, first_ns))
+
+        all_live = with_sites(checkpoint[fold.LIVE_BLOCK])
+        all_freed = with_sites(checkpoint[fold.FREED_SINCE_PEAK])
+        freed_spaces = [self._labels[label].memory_space for (label,) in all_freed.tuples("label")]
+        history = checkpoint[fold.MEMORY_HISTORY]
+        history = history.where(np.argsort(history["time_ns"], kind="stable"))
+        for space_id, live_bytes, peak_bytes, record_count, peak_serial in checkpoint[
+            fold.SPACE
+        ].tuples(*fold.SPACE.columns):
+            space = self._labels[space_id].memory_space
+            in_space = np.array([other == space for other in freed_spaces], bool)
+            freed = all_freed.where(in_space & (all_freed["peak_serial"] == peak_serial))
+            points = history.where(history["space"] == space_id)
+            state = LedgerState(
+                max(live_bytes, 0),
+                max(peak_bytes, 0),
+                record_count,
+                peak_serial,
+                _live_blocks(all_live.where(all_live["space"] == space_id)),
+                _freed_blocks(freed),
+                History(points["time_ns"], points["highest"], points["last"]),
+            )
+            self.spaces[space].restore(state)
+
     def site_names(self, site: int, tree: CallTree) -> _SiteNames:
         """Return the name of a site's blocks, and that of the span that allocated them, or ""."""
         name_id, node = split_site(site)
@@ -50,6 +99,17 @@ class ProcessMemory:
             return name, ""
         span_name = tree.source_labels[row].name
         return name, compilation_title(span_name) if tree.is_compile[row] else span_name
+
+
+def _live_blocks(entries: Entries) -> Blocks:
+    names = np.where(entries["new_label"] > 0, entries["new_label"], entries["name"])
+    sizes, times = entries["size"].clip(0), entries["time_ns"]
+    return Blocks(entries["address"], sizes, names, entries["site"], entries["serial"], times)
+
+
+def _freed_blocks(entries: Entries) -> Blocks:
+    unknown = np.zeros(len(entries), np.int64)
+    return Blocks(unknown, entries["bytes"], entries["name"], entries["site"], unknown, unknown)
 
 
 class _SpaceTotals:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kprof.analysis.intervals import running_sums
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
@@ -21,6 +22,7 @@ from kprof.tracefile.read.batch import EVENT_ID, Batch, IntArray, concatenate
 ORDER, END_ORDER, DEPTH = -10, -11, -12
 
 _EMPTY = np.zeros(0, np.int64)
+_FRAME_CHILD_NS, _FRAME_COMPILE_NS = 6, 7  # the positions of these members in pair.c's `frame`
 
 
 class Aggregated(NamedTuple):
@@ -77,6 +79,14 @@ class Instants(NamedTuple):
 
     track: IntArray
     records_before: IntArray  # how many of the batch's records come before each
+
+
+class Inside(NamedTuple):
+    """What has ended inside each of some open spans, other than inside its open child."""
+
+    child_ns: IntArray  # the time of its children
+    compile_ns: IntArray  # the self time of the compilations
+    counts: Mapping[int, IntArray]  # by a counter's tag, the same two amounts as a pair for each
 
 
 class _Progress(NamedTuple):
@@ -190,6 +200,25 @@ class Pairer:
             enclosing_nodes = _last_before(records.track, origin - carried, open_after, instants)
         return Paired(spans._replace(counters=counters), orphans - carried, enclosing_nodes)
 
+    def restore(
+        self, begins: Batch, row_of_label: IntArray, launching_nodes: IntArray, inside: Inside
+    ) -> None:
+        """Start with some spans open. Their `begins` must be sorted by depth and then by track."""
+        self.pair(begins, row_of_label, launching_nodes)
+        self._restore_inside(inside)
+
+    def _restore_inside(self, inside: Inside) -> None:
+        # This pairer credits a compilation to all the spans around it as soon as it ends.
+        def with_open_children(amounts: IntArray) -> IntArray:
+            return running_sums(self.open.track[::-1], amounts[::-1])[::-1]
+
+        compile_ns = with_open_children(inside.compile_ns)
+        self._progress = self._progress._replace(child_ns=inside.child_ns, compile_ns=compile_ns)
+        self._open_counts = {
+            tag: np.stack([counts[:, 0], with_open_children(counts[:, 1])], axis=1)
+            for tag, counts in inside.counts.items()
+        }
+
     def ends_at(self, times_ns: IntArray) -> Batch:
         """Return end records that abandon every open span, each at its own time in `times_ns`."""
         count = len(self.open)
@@ -219,6 +248,12 @@ class Pairer:
         for level in np.split(new, np.flatnonzero(np.diff(depth[new])) + 1):
             parent_nodes = node[parent[level]] if depth[level[0]] else launching_node[level]
             node[level] = self._tree.nodes(parent_nodes, row[level])
+
+
+def is_call(end_flags: IntArray) -> IntArray:
+    """Return whether each span with these flags on its end counts as a finished call."""
+    mask: IntArray = end_flags & (fmt.END_ABANDONED | fmt.END_CONTINUED) == 0
+    return mask
 
 
 def pair_indexes(records: Batch) -> tuple[IntArray, IntArray, IntArray]:
@@ -399,6 +434,11 @@ class _NativePairer(Pairer):
             counters,
         )
         return Paired(spans, np.frombuffer(orphans, np.int64), enclosing_nodes)
+
+    def _restore_inside(self, inside: Inside) -> None:
+        self._frames[:, _FRAME_CHILD_NS] = inside.child_ns
+        self._frames[:, _FRAME_COMPILE_NS] = inside.compile_ns
+        self._open_counts = dict(inside.counts)
 
     def _keep_open_spans(self, batch: Batch, frames: bytes, counts: bytes, tags: list[int]) -> None:
         """Keep the spans that are open after `batch`, sorted as `Pairer` has them."""

@@ -27,7 +27,10 @@ class Sections:
         indexes = np.flatnonzero(self._tree.is_compile[spans.row])
         columns = (spans.begin[indexes].thread, spans.end_ns[indexes], spans.self_ns[indexes])
         for thread, end_ns, self_ns in zip(*(column.tolist() for column in columns), strict=True):
-            self._compilations.setdefault(thread, []).append((end_ns, self_ns))
+            self.add_compilation(thread, end_ns, self_ns)
+
+    def add_compilation(self, thread: int, end_ns: int, self_ns: int) -> None:
+        self._compilations.setdefault(thread, []).append((end_ns, self_ns))
 
     def add(self, batch: Batch, row_of_label: IntArray) -> PairedSpans:
         """Add the starts and stops of sections, and return a span for each stop."""

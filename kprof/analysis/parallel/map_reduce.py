@@ -28,6 +28,7 @@ class Task(NamedTuple):
     exit_ns: int | None  # see `exit_times`
     filter: Narrowing | None
     is_only_process: bool  # the run has no other
+    history_from_ns: int | None  # the run's start, if any of its files is folded
 
 
 class PartialResult:
@@ -58,23 +59,29 @@ ReadFiles = Callable[[Sequence[Task], ProgressCallback | None], PartialResult]
 def tasks_of(run: Run, span_filter: Narrowing | None) -> list[Task]:
     """Return a task for each of a run's files."""
     exits = exit_times(run)
+    shared = span_filter, len(run.processes) == 1, history_start_ns(run)
     return [
-        Task(index, process, exits.get(process.path), span_filter, len(run.processes) == 1)
+        Task(index, process, exits.get(process.path), *shared)
         for index, process in enumerate(run.processes)
     ]
+
+
+def history_start_ns(run: Run) -> int | None:
+    """Return when the rows' histories begin, or None if the run's whole timeline is there."""
+    return run.start_ns if any(each.header.is_folded for each in run.processes) else None
 
 
 def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = None) -> PartialResult:
     """Read files one by one in this process. `on_progress` gets the bytes read at each step."""
     keep_freed_memory()
     merged = PartialResult()
-    for process_index, process, exit_ns, span_filter, is_only_process in tasks:
+    for process_index, process, exit_ns, span_filter, is_only_process, history_from_ns in tasks:
         reader = (
             FilteringReader(process, span_filter, is_only_process)
             if span_filter
-            else Reader(process, samples_apart=True)
+            else Reader(process, samples_apart=True, from_totals=True)
         )
-        file_pass = FilePass(reader, merged.totals, process_index)
+        file_pass = FilePass(reader, merged.totals, process_index, history_from_ns)
         for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)

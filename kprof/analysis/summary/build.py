@@ -18,13 +18,19 @@ from kprof.analysis.findings import (
     savings,
     speed,
 )
-from kprof.analysis.parallel.map_reduce import ClusterError, ReadFiles, read_files, tasks_of
+from kprof.analysis.parallel.map_reduce import (
+    ClusterError,
+    PartialResult,
+    ReadFiles,
+    read_files,
+    tasks_of,
+)
 from kprof.analysis.schema import Finding, Narrowing, SummaryData, finding_order
-from kprof.analysis.summary import execs, ranks, repeats, wall_time
+from kprof.analysis.summary import execs, folding, ranks, repeats, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.processes import without_usage
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
-from kprof.tracefile.errors import TraceError
+from kprof.tracefile.errors import OvertakenError, TraceError
 from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback
 from kprof.tracefile.read.run import Run, open_run
@@ -73,17 +79,31 @@ def _summarize_repeat(
 
     With `check_filter`, expand a short name in `within`, and raise an error if nothing is selected.
     """
-    run = as_of_now(run)
-    merged = read(tasks_of(run, narrowing), on_progress)
+    run, merged = _read_as_of_now(run, on_progress, narrowing, read)
     if narrowing and check_filter:
         if full_name := merged.filter_result.full_name(narrowing):
             narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
-            merged = read(tasks_of(run, narrowing), on_progress)
+            run, merged = _read_as_of_now(run, on_progress, narrowing, read)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
     results = [merged.results[index] for index in range(len(run.processes))]
     return build_summary(
         run, merged.totals, results, narrowing=narrowing, filter_result=merged.filter_result
     )
+
+
+def _read_as_of_now(
+    run: Run, on_progress: ProgressCallback | None, narrowing: Narrowing | None, read: ReadFiles
+) -> tuple[Run, PartialResult]:
+    """Read a run up to the present. If a process begins to fold meanwhile, start again."""
+    while True:
+        present = as_of_now(run)
+        try:
+            return present, read(tasks_of(present, narrowing), on_progress)
+        except OvertakenError:
+            folded_before = sum(process.header.is_folded for process in run.processes)
+            run = open_run(*run.paths).with_max_labels(run.max_labels)
+            if sum(process.header.is_folded for process in run.processes) <= folded_before:
+                raise
 
 
 def build_summary(
@@ -107,7 +127,7 @@ def build_summary(
         for result, process in zip(results, run.processes, strict=True)
     ]
     losses = data_loss.losses_after_pass(run, results, running)
-    results = execs.one_per_process(results)
+    files, results = results, execs.one_per_process(results)
     run = run._replace(processes=[result.process for result in results])
     wall = wall_time.of_run(run, results)
     run_ns = wall.wall_ns
@@ -140,6 +160,7 @@ def build_summary(
     summary["tree"] = build_tree(spans)
     summary["overlap_ns"] = wall_time.overlap_ns(wall, spans, rows)
 
+    folding.add_to_summary(summary, run, files, totals, rows)
     kokkos.add_kokkos_results(summary, metadata)
     lazy_results.mark_launches(summary, metadata)
     ranks.add_rank_statistics(summary, run)

@@ -51,6 +51,8 @@ def empty_summary(
         compiled_loops=[],
         compile_time=None,
         compilations=[],
+        folded_spans=0,
+        folding=None,
     )
 
 

@@ -14,6 +14,9 @@ IntArray: TypeAlias = NDArray[Any]
 # The tags of fields that are not stored with a record: the reader derives them from earlier ones.
 EVENT_ID = -1  # of a numbered begin
 PARENT = -2  # for a parallel loop's worker, the PATH label of the spans that launched the loop
+SAMPLE_COUNT = -3  # of a stack sample that stands for several folded ones, and has their weight
+
+_MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 
 
 class Batch:
@@ -120,3 +123,10 @@ def _merge_with_numpy(batches: Sequence[Batch]) -> Batch:
     if (merged.time[1:] < merged.time[:-1]).any():
         return merged[np.argsort(merged.time, kind="stable")]
     return merged
+
+
+def valid_samples(samples: Batch) -> tuple[Batch, IntArray, IntArray]:
+    """Return the stack samples that have a plausible weight, their weights, and their counts."""
+    weights, counts = samples.field(fmt.FIELD_WEIGHT), samples.field(SAMPLE_COUNT).clip(1)
+    is_valid = (weights > 0) & (weights // counts <= _MAX_WEIGHT_NS)
+    return samples[is_valid], weights[is_valid], counts[is_valid]

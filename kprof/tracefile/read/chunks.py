@@ -6,17 +6,22 @@ hash.
 
 import functools
 import os
+import struct
 import zlib
 from typing import NamedTuple
 
 import numpy as np
 
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.errors import OvertakenError
 from kprof.tracefile.header import MAX_TIME_NS, Header
 from kprof.tracefile.read.accelerator import scan
 from kprof.tracefile.read.batch import IntArray
 
 _READ_ATTEMPTS = 3
+# The start of a chunk's header: magic, size, the low half of its number, stream, and the high half.
+_CHUNK_START = struct.Struct("<4s4xIIII")
 
 
 class Chunk(NamedTuple):
@@ -26,6 +31,10 @@ class Chunk(NamedTuple):
     size: int  # in bytes, including its header
     stream: int
     first_ns: int  # none of its records is earlier than this
+    number: int  # chunks are numbered in the order in which they were started
+    folded_slots: int = (
+        0  # how many of its first slots are to be skipped, as they are in the totals
+    )
 
 
 class Slots(NamedTuple):
@@ -48,54 +57,117 @@ class ChunkList:
         self._first_ns_by_stream: dict[int, int] = {}
 
     def new_chunks(self, header: Header) -> tuple[list[Chunk], str | None]:
-        """Return the chunks that earlier calls have not, and a description of any damage."""
+        """Return the chunks that earlier calls have not, and a description of any damage.
+
+        Raises `OvertakenError` if the file has begun to fold since `header` was read.
+        """
         chunks: list[Chunk] = []
         offset = self._offset or header.header_size
         with open(self.path, "rb", buffering=0) as file:
             length = os.fstat(file.fileno()).st_size
             while offset < length:
-                file.seek(offset)
-                fields = _parse_chunk_header(
-                    file.read(fmt.CHUNK_HEADER_SIZE), self._count + len(chunks)
-                )
-                if fields is None:
+                chunk = _parse_chunk(os.pread(file.fileno(), fmt.CHUNK_HEADER_SIZE, offset), offset)
+                if chunk is None or chunk.number != self._count + len(chunks):
                     break
-                size, _, stream, first_ns = fields[:4]
-                # Keep each stream's chunks in time order, even if the file's times are wrong.
-                first_ns = max(first_ns, self._first_ns_by_stream.get(stream, header.start_ns))
-                self._first_ns_by_stream[stream] = first_ns
-                chunks.append(Chunk(offset, size, stream, first_ns))
-                offset += size
+                chunks.append(self._in_time_order(chunk, header))
+                offset += chunk.size
             length = os.fstat(file.fileno()).st_size  # again, since the file may have grown
+            if header.ending == fmt.RUNNING and _is_folded(file.fileno()):
+                raise _overtaken(self.path)
         self._offset, self._count = offset, self._count + len(chunks)
-        if length < max(header.size, offset):
-            return chunks, f"is cut at byte {length:,} of {max(header.size, offset):,}"
-        if offset < header.size:
-            return chunks, f"is damaged at byte {offset:,}"
-        return chunks, None
+        return chunks, _describe_early_end(header, length, offset)
+
+    def read(self, chunk: Chunk, skip: int, hashed: int) -> Slots:
+        """Return a chunk's slots, as `read_slots` does."""
+        return read_slots(self.path, chunk, skip, hashed)
+
+    def _in_time_order(self, chunk: Chunk, header: Header) -> Chunk:
+        """Keep each stream's chunks in time order, even if the file's times are wrong."""
+        earliest_ns = self._first_ns_by_stream.get(chunk.stream, header.start_ns)
+        if chunk.first_ns < earliest_ns:
+            chunk = chunk._replace(first_ns=earliest_ns)
+        self._first_ns_by_stream[chunk.stream] = chunk.first_ns
+        return chunk
 
 
-def _parse_chunk_header(data: bytes, expected_number: int) -> tuple[int, ...] | None:
-    """Return the fields of `layout.CHUNK`, or None if `data` is not the expected chunk's header."""
+def list_folded_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
+    """Return all the chunks of a folded file, by number, and a description of any damage.
+
+    While its process runs, a chunk that is started during the call may be missing.
+    """
+    chunks = []
+    offset = header.header_size
+    with open(path, "rb", buffering=0) as file:
+        while True:
+            for _ in range(_READ_ATTEMPTS):  # a header can be torn, if it is being rewritten
+                data = os.pread(file.fileno(), fmt.CHUNK_HEADER_SIZE, offset)
+                chunk = _parse_chunk(data, offset)
+                if size := chunk.size if chunk else _size_if_free(data):
+                    break
+            else:
+                break
+            if chunk:
+                chunks.append(chunk)
+            offset += size
+        length = os.fstat(file.fileno()).st_size
+    chunks.sort(key=lambda chunk: chunk.number)
+    return chunks, _describe_early_end(header, length, offset)
+
+
+def _describe_early_end(header: Header, length: int, offset: int) -> str | None:
+    """Describe the damage, if any, to a file of `length` bytes whose chunks end at `offset`."""
+    if length < max(header.size, offset):
+        return f"is cut at byte {length:,} of {max(header.size, offset):,}"
+    return f"is damaged at byte {offset:,}" if offset < header.size else None
+
+
+def _parse_chunk(data: bytes, offset: int) -> Chunk | None:
+    """Return the chunk at `offset`, or None if `data` is not a valid chunk's header."""
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return None
     body = data[fmt.CHUNK_PREAMBLE.size : fmt.COMMIT_OFFSET]
-    fields = fmt.CHUNK.unpack(body)
-    size, number, _, first_ns = fields[:4]
+    _, size, low, stream, high = _CHUNK_START.unpack_from(data)
+    first_ns = fmt.CHUNK.unpack(body)[3]
     is_valid = (
         fmt.CHUNK_PREAMBLE.unpack_from(data) == (fmt.CHUNK_MAGIC, zlib.crc32(body))
         and size >= fmt.CHUNK_HEADER_SIZE
-        and number == expected_number
         and first_ns < MAX_TIME_NS
     )
-    return fields if is_valid else None
+    return Chunk(offset, size, stream, first_ns, high << 32 | low) if is_valid else None
+
+
+def _size_if_free(data: bytes) -> int:
+    """Return the size in the header of a chunk that is being prepared for reuse, and else 0."""
+    if len(data) < fmt.CHUNK_HEADER_SIZE:
+        return 0
+    magic, size, *_ = _CHUNK_START.unpack_from(data)
+    return size if magic == fold.FREE_MAGIC and size >= fmt.CHUNK_HEADER_SIZE else 0
+
+
+def _is_folded(descriptor: int) -> bool:
+    preamble = os.pread(descriptor, fmt.PREAMBLE.size, 0).ljust(fmt.PREAMBLE.size)
+    return bool(fmt.PREAMBLE.unpack(preamble)[1] == fmt.FOLDED_VERSION)
+
+
+def _was_reused(descriptor: int, chunk: Chunk) -> bool:
+    data = os.pread(descriptor, _CHUNK_START.size, chunk.offset)
+    if len(data) < _CHUNK_START.size:
+        return False
+    magic, _, low, _, high = _CHUNK_START.unpack(data)
+    return bool(magic == fold.FREE_MAGIC or high << 32 | low != chunk.number)
+
+
+def _overtaken(path: str) -> OvertakenError:
+    return OvertakenError(f"{path} was folded while it was being read; try again")
 
 
 def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
     """Return a chunk's published slots, except the first `skip`, whose hash is `hashed`.
 
-    A truncated chunk gives the slots before the cut. A damaged chunk gives none.
+    A truncated chunk gives the slots before the cut. A damaged chunk gives none. Raises
+    `OvertakenError` if the chunk has been reused since it was listed.
     """
+    slots = Slots(np.zeros((0, 2), np.int64), False, hashed)
     # Open the file for each read, so that merging thousands of files keeps no descriptors open.
     with open(path, "rb", buffering=0) as file:
         # While the writer runs, a read of the commit word can be torn: half old and half new.
@@ -112,8 +184,11 @@ def read_slots(path: str, chunk: Chunk, skip: int, hashed: int) -> Slots:
             new_hash = scan.hash(words, hashed) if scan else _hash(words, hashed)
             hash_matches = (new_hash ^ commit) <= fmt.COUNT_MASK  # the low bits hold the count
             if len(data) < size or hash_matches:
-                return Slots(words.reshape(-1, 2), len(data) == size, new_hash)
-    return Slots(np.zeros((0, 2), np.int64), False, hashed)
+                slots = Slots(words.reshape(-1, 2), len(data) == size, new_hash)
+                break
+        if _was_reused(file.fileno(), chunk):
+            raise _overtaken(path)
+    return slots
 
 
 def first_records(words: IntArray, count: int, hashed: int) -> Slots | None:

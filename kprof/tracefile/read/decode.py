@@ -51,7 +51,7 @@ class Decoder:
             return batch, len(slots)
         heads, values = slots[:, 0].copy(), slots[:, 1]
         kinds = heads.astype(np.uint8)
-        valid_slots = _slots_of_whole_records(heads, kinds)
+        valid_slots = slots_of_whole_records(heads, kinds)
         heads, kinds = heads[:valid_slots], kinds[:valid_slots]
         self._read_texts(slots, np.flatnonzero(has_kind(kinds, _TEXT_KINDS)))
 
@@ -187,7 +187,7 @@ def _lengths(heads: IntArray) -> IntArray:
     return (heads >> fmt.LENGTH_SHIFT) & 0xFFFF
 
 
-def _slots_of_whole_records(heads: IntArray, kinds: IntArray) -> int:
+def slots_of_whole_records(heads: IntArray, kinds: IntArray) -> int:
     """Return the number of slots before the first record that is not as long as it claims."""
     starts = np.flatnonzero(fmt.starts_record(kinds))
     if not len(starts) or starts[0] != 0:

@@ -82,7 +82,7 @@ def _distinct(
         # A file that is still growing must win a tie. It has the name that its writer gave it.
         name = os.path.basename(path)
         is_original = f"-{header.pid}-" in name, -len(name)
-        progress = length_of(path), header.ending, _published_slots(path, header)
+        progress = length_of(path), header.ending, *_progress(path, header)
         return *progress, path in has_manifest, *is_original
 
     groups: defaultdict[Hashable, list[tuple[str, Header]]] = defaultdict(list)
@@ -98,13 +98,17 @@ def _distinct(
     return headers, duplicates
 
 
-def _published_slots(path: str, header: Header) -> int:
-    """Count the slots in a file. It grows a chunk at a time, so its length does not tell."""
-    from kprof.tracefile.read.chunks import ChunkList  # this loads NumPy
+def _progress(path: str, header: Header) -> tuple[int, int]:
+    """Return the number of a file's latest chunk, and how many slots the file has.
 
-    count = 0
+    Its length does not tell, since it grows a chunk at a time, and not at all once it is folded.
+    """
+    from kprof.tracefile.read.chunks import list_folded_chunks  # this loads NumPy
+
+    number = count = 0
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        for chunk in ChunkList(path).new_chunks(header)[0]:
+        for chunk in list_folded_chunks(path, header)[0]:
             file.seek(chunk.offset + fmt.COMMIT_OFFSET)
             count += int.from_bytes(file.read(8), "little") & fmt.COUNT_MASK
-    return count
+            number = chunk.number
+    return number, count

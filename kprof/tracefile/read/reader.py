@@ -1,6 +1,9 @@
 """Streaming one trace file as batches of records in time order, in bounded memory.
 
 Each thread writes a stream of its own, as a series of chunks. The reader merges those streams.
+
+A folded file can be read in two ways: as its totals and the records that are not in them, or as the
+records that remain on its timeline. folded.py chooses the chunks for each.
 """
 
 import bisect
@@ -10,10 +13,13 @@ from typing import TypeVar
 import numpy as np
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.errors import OvertakenError
 from kprof.tracefile.header import MAX_TIME_NS, describe_incomplete_copy
 from kprof.tracefile.read.batch import Batch, merge
-from kprof.tracefile.read.chunks import Chunk, ChunkList, first_records, read_slots
+from kprof.tracefile.read.checkpoint import Checkpoint
+from kprof.tracefile.read.chunks import Chunk, ChunkList, first_records
 from kprof.tracefile.read.decode import Decoder, carry_over
+from kprof.tracefile.read.folded import FoldedChunks, Folding
 from kprof.tracefile.read.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
@@ -45,6 +51,7 @@ class Reader:
         with_ids: bool = False,
         max_slots: int = 0,
         samples_apart: bool = False,
+        from_totals: bool = False,
     ) -> None:
         """Prepare to read the file of `process`. With `with_ids`, batches include event ids.
 
@@ -53,10 +60,15 @@ class Reader:
 
         With `samples_apart`, the sampler's chunks are yielded as they are read, and not merged in
         time order with the events. That halves the time that a file with many events takes.
+
+        Of a folded file, the batches are what remains of its timeline. With `from_totals`, they are
+        instead the records that are not in the totals of `checkpoint`.
         """
         self._samples_apart = samples_apart
         self._max_slots = max_slots
-        #: To follow a growing file, replace this with one that has the current header.
+        self.from_totals = from_totals
+        self._totals_until_ns = 0  # the time of the latest record in the totals that are read
+        self._gone_until_ns = -1  # the timeline has no records from this time or before
         self.process = process
         self._chunks = ChunkList(process.path)
         self._decoder = Decoder(with_ids, process.max_labels)
@@ -80,6 +92,45 @@ class Reader:
         #: After a thread finds the file full, the others can still fill their own chunks. This has
         #: the time of the last such record on each track.
         self.last_ns_after_loss: dict[int, int] = {}
+        #: For a folded file, which part of its timeline is gone.
+        self.folded: Folding | None = None
+        #: For a folded file, its totals, unless it has none that are intact.
+        self.checkpoint: Checkpoint | None = None
+        #: How far the totals go past the end of the recording, in a worker that outlived it.
+        self.folded_after_recording_ns = 0
+        if process.header.is_folded:
+            self._open_folded()
+
+    @property
+    def process(self) -> Process:
+        """The file's process. To follow a growing file, set it to one with the current header."""
+        return self._process
+
+    @process.setter
+    def process(self, process: Process) -> None:
+        # Records cannot be taken out of the totals again, so the file is read at least that far.
+        self._process = process._replace(until_ns=max(process.until_ns, self._totals_until_ns))
+
+    def _open_folded(self) -> None:
+        """Read a folded file's kept stream and its last checkpoint."""
+        process = self.process
+        chunks = self._chunks = FoldedChunks(process.path, self.from_totals)
+        try:
+            self.damage = self._retry_if_gathered(lambda: chunks.open(process, self._decoder))
+        except OSError as error:
+            self.damage = f"cannot be read ({error.strerror})"
+        self.folded, self.checkpoint = chunks.folding, chunks.checkpoint
+        if not self.from_totals:
+            self._gone_until_ns = self.folded.until_ns or -1
+        elif self.checkpoint:
+            progress = self.checkpoint.process
+            self.last_sample_ns = progress["last_sample_ns"] or None
+            if progress["last_ns"] > process.until_ns:
+                self._totals_until_ns = progress["last_ns"]
+                self.process = process
+                if not process.running:
+                    self.outlived_recording = self.worked_after_recording = True
+                    self.folded_after_recording_ns = progress["last_ns"] - process.until_ns
 
     def batches(
         self,
@@ -89,7 +140,8 @@ class Reader:
     ) -> Iterator[Batch]:
         """Yield the records that have not been yielded yet, in batches of about `size` records.
 
-        If the file is still `growing`, call this again later for the new records.
+        If the file is still `growing`, call this again later for the new records. That raises
+        `OvertakenError` if some have been folded away unread. A new reader can then start again.
         """
         # Chunks are read one after another while threads write them. So one pass can see a record
         # but miss an earlier one, on another thread, that caused it. The earlier record was
@@ -114,7 +166,13 @@ class Reader:
             if on_progress and not cursor.count:
                 on_progress(cursor.chunk.size)
             may_grow = growing and last_of_stream[cursor.chunk.stream] is cursor
-            batch = self._read_chunk(cursor, may_grow)
+            try:
+                batch = self._read_chunk(cursor, may_grow)
+            except OvertakenError:
+                if growing or not self.folded:
+                    raise
+                yield from self._stop_at(cursor.chunk.first_ns)
+                return
             if batch and self._samples_apart and _has_only_samples(batch):
                 yield batch
             elif batch:
@@ -130,6 +188,13 @@ class Reader:
             horizon_ns = settled_ns if is_last else cursors[next_index].chunk.first_ns
             if ready := self._take_pending(horizon_ns):
                 yield merge(ready)
+
+    def _stop_at(self, time_ns: int) -> Iterator[Batch]:
+        """End the file of a running process at `time_ns`, since later records have been reused."""
+        self.process = self.process._replace(until_ns=time_ns)
+        self.outlived_recording = True
+        if ready := self._take_pending(time_ns):
+            yield merge(ready)
 
     def _take_pending(self, until_ns: int) -> list[Batch]:
         """Remove and return the pending records up to and including the time `until_ns`."""
@@ -186,14 +251,18 @@ class Reader:
             return None
         try:
             new_slots, is_complete, hashed = self._retry_if_gathered(
-                lambda: read_slots(self._chunks.path, chunk, cursor.count, cursor.hashed)
+                lambda: self._chunks.read(chunk, cursor.count, cursor.hashed)
             )
         except OSError as error:
             self._mark_damaged(chunk, f"cannot be read ({error.strerror})")
             return None
         if may_grow and not (is_complete and len(new_slots)):
             return None  # if the chunk is damaged, the read after the file is finished will say so
-        if self._max_slots and not may_grow:
+        if (folded := chunk.folded_slots - cursor.count) > 0:
+            is_complete = is_complete and folded <= len(new_slots)
+            cursor.carried, cursor.count = carry_over(new_slots[:folded]), chunk.folded_slots
+            new_slots = new_slots[folded:]
+        elif self._max_slots and not may_grow:
             first = first_records(new_slots, self._max_slots, cursor.hashed)
             if first is not None:
                 new_slots, is_complete, hashed = first
@@ -219,6 +288,8 @@ class Reader:
                 end = int(batch.time.searchsorted(until_ns, "right"))
                 self.worked_after_recording |= _shows_work(batch[end:])
                 batch = batch[:end]
+            if earliest_ns <= self._gone_until_ns:
+                batch = batch[int(batch.time.searchsorted(self._gone_until_ns, "right")) :]
         lost_from_ns = self.process.header.lost_from_ns
         if lost_from_ns is not None and len(batch) and batch.time[-1] > lost_from_ns:
             late = batch[(batch.time > lost_from_ns) & (batch.kind != fmt.STACK_SAMPLE)]
