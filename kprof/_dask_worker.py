@@ -77,7 +77,7 @@ class _JoinedRecording:
             _set_paused_by_client(False)
         elif sinks.open_recordings() == [options] and not sinks.is_paused():
             _set_paused_by_client(True)
-        return Outbox(options.folder)
+        return Outbox(options.folder, may_fold=settings.get("takes_folded_files", False))
 
     def leave(self, keeps_running: bool) -> bool:
         """Remove one worker. If it was the last, stop the recording here and return True.

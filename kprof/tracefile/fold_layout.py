@@ -12,6 +12,7 @@ from kprof.tracefile import layout as fmt
 FREE_MAGIC: Final = fmt.FREE_MAGIC
 LOG_STREAM: Final = 0xFFFFFFFF  # has the totals, as ENTRY and CHECKPOINT records
 KEPT_STREAM: Final = 0xFFFFFFFE  # has the labels, metadata and attachments, and is never reused
+SPECIAL_STREAMS: Final = (LOG_STREAM, KEPT_STREAM)
 
 # Two nodes of the call tree that have no entry. The others are numbered from FIRST_NODE.
 ROOT_NODE: Final = 0  # the parent of the outermost spans

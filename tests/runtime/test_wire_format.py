@@ -27,7 +27,7 @@ RELEASED_INVITATION = (
     "__import__('kprof.recording').recording._accept({description!r})"
 )
 #: The options that are sent by name, which the release ignores.
-LATER_OPTIONS = {"lines": False, "rate": 250, "recompile": False}
+LATER_OPTIONS = {"lines": False, "rate": 250, "recompile": False, "totals_only": False}
 RELEASED_DASK_SETTINGS = {
     "folder": "/runs/t",
     "auto": False,
@@ -100,7 +100,8 @@ def test_an_option_that_is_not_inherited_does_not_make_a_forked_worker_join_agai
 
 def test_dask_settings_are_those_that_a_released_worker_reads():
     settings = collector.worker_settings(OPTIONS)
-    assert settings == RELEASED_DASK_SETTINGS | LATER_OPTIONS | {"machine": settings["machine"]}
+    later = LATER_OPTIONS | {"takes_folded_files": True}
+    assert settings == RELEASED_DASK_SETTINGS | later | {"machine": settings["machine"]}
     assert [type(value) for value in settings["machine"]] == [str, str]
 
 

@@ -196,6 +196,7 @@ def worker_settings(options: RecordingOptions) -> dict[str, Any]:
         "claim": options.claim,
         "token": options.token,
         "protocol": PROTOCOL,
+        "takes_folded_files": True,
         "paused": sinks.is_paused(),
         "machine": [host.host_name(), host.clock_domain()],
     }

@@ -16,6 +16,8 @@ An update has what is new in one file:
     file        the file's number within the process
     state       the header's dropped count, loss time, loss causes, ending and end time
     chunks      for each: its number, size, stream, first time, slots already sent, new slots, hash
+    steps       in place of chunks, once the file is folded; see changes.py. Optional, and sent only
+                to a client that has asked for it
     usage       the header's resource usage, as bytes; optional, since older versions lack it
     whole       whether the file has now been sent to its end
     identity    first update only: the pid, parent's pid, flags, and start on both clocks
@@ -28,19 +30,19 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgpack
 
 from kprof.core.backend import engine
 from kprof.integrations.dask import clocks
+from kprof.integrations.dask.changes import FileChanges, Step
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, host
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import MAX_TIME_NS, read_header
 from kprof.tracefile.read import liveness
-from kprof.tracefile.read.chunks import Chunk, ChunkList, read_slots
 from kprof.tracefile.usage import pack_usage
 
 PROTOCOL = 1
@@ -54,26 +56,17 @@ _IDLE_INTERVALS_PER_CHECK = 10  # an idle worker checks this often that the rela
 Update = dict[str, Any]
 
 
-class _Cursor(NamedTuple):
-    """How much of one chunk has been sent."""
-
-    number: int  # the chunk's position in its file
-    chunk: Chunk
-    sent_slots: int = 0
-    running_hash: int = fmt.HASH_FACTOR  # of the slots that have been sent
-
-
 class _FileReader:
-    """Reads a growing trace file, and returns each of its records once."""
+    """Makes the updates for one trace file. `may_fold` says whether the client takes "steps"."""
 
-    def __init__(self, path: str, number: int) -> None:
+    def __init__(self, path: str, number: int, may_fold: bool) -> None:
         self._path = path
         self._number = number
+        self._may_fold = may_fold
         self.is_done = False
-        self._chunks = ChunkList(path)
-        self._chunks_found = 0
-        self._chunks_sent = 0  # those whose headers have been sent, if not all their slots
-        self._cursors: list[_Cursor] = []  # of the chunks that may have more, in file order
+        self._changes = FileChanges(path)
+        self._round: Iterator[Step] = iter(())  # it can take several uploads
+        self._is_folded = self._has_ended = False  # as of the start of that round
         self._sent_state: list[int] | None = None
 
     def read_update(self, room: int, last: bool) -> tuple[Update | None, int]:
@@ -87,16 +80,20 @@ class _FileReader:
         )
         if has_ended:  # the writer may have added more just before it ended
             header = read_header(self._path)
-        for chunk in self._chunks.new_chunks(header)[0]:
-            self._cursors.append(_Cursor(self._chunks_found, chunk))
-            self._chunks_found += 1
-        chunks, room, is_valid = self._read_chunks(room)
-        self.is_done = has_ended and is_valid and room > 0
-        ending = [header.ending, header.end_ns] if self.is_done else [fmt.RUNNING, header.start_ns]
+        update: Update = {"file": self._number, "chunks": []}
+        room = self._add_steps(update, room)
+        is_refused = header.is_folded and not self._may_fold
+        if room > 0 and not is_refused:
+            self._round = self._changes.round(header)
+            self._is_folded, self._has_ended = header.is_folded, has_ended
+            room = self._add_steps(update, room)
+        is_whole = self._has_ended and self._changes.has_caught_up and room > 0
+        self.is_done = is_whole or (is_refused and room > 0)
+        ending = [header.ending, header.end_ns] if is_whole else [fmt.RUNNING, header.start_ns]
         state = [header.dropped, header.loss_ns, header.loss_causes, *ending]
-        if not (chunks or self.is_done or state != self._sent_state):
+        if not (update["chunks"] or "steps" in update or is_whole or state != self._sent_state):
             return None, room
-        update = {"file": self._number, "state": state, "chunks": chunks, "whole": self.is_done}
+        update |= {"state": state, "whole": is_whole}
         if header.usage:
             update["usage"] = pack_usage(header.usage)
         if self._sent_state is None:
@@ -106,43 +103,29 @@ class _FileReader:
         self._sent_state = state
         return update, room
 
-    def _read_chunks(self, room: int) -> tuple[list[list[Any]], int, bool]:
-        """Return the update's "chunks", the room that remains, and whether every hash matched.
-
-        A stream's chunk is full once its next chunk exists. Chunks are listed before they are read,
-        and sent in file order, so a live reader of the copy never sees a chunk before the whole of
-        the previous one.
-        """
-        newest_of_stream = {cursor.chunk.stream: cursor.number for cursor in self._cursors}
-        chunks = []
-        unfinished = []
-        is_valid = True
-        for cursor in self._cursors:
-            if room <= 0 or not is_valid:
-                unfinished.append(cursor)
-                continue
-            number, chunk, sent_slots, running_hash = cursor
-            slots, is_valid, running_hash = read_slots(self._path, chunk, sent_slots, running_hash)
-            if not is_valid:  # its commit word was changing, or it is damaged
-                unfinished.append(cursor)
-                continue
-            if len(slots) or number >= self._chunks_sent:
-                _, size, stream, first_ns = chunk
-                data = slots.tobytes()
-                chunks.append([number, size, stream, first_ns, sent_slots, data, running_hash])
-                room -= len(data) + fmt.CHUNK_HEADER_SIZE
-                self._chunks_sent = max(self._chunks_sent, number + 1)
-            if newest_of_stream[chunk.stream] == number:
-                unfinished.append(_Cursor(number, chunk, sent_slots + len(slots), running_hash))
-        self._cursors = unfinished
-        return chunks, room, is_valid
+    def _add_steps(self, update: Update, room: int) -> int:
+        """Move the current round's steps into `update` while there is room. Return what is left."""
+        for step in self._round:
+            if self._is_folded:
+                update.setdefault("steps", []).append(step)
+            else:
+                update["chunks"].append(step[1:])
+            room -= fmt.CHUNK_HEADER_SIZE + sum(len(part) for part in step if type(part) is bytes)
+            if room <= 0:
+                break
+        return room
 
 
 class Outbox:
-    """The folder that holds a worker's trace file, and those of the processes that tasks start."""
+    """The folder that holds a worker's trace file, and those of the processes that tasks start.
 
-    def __init__(self, path: str) -> None:
+    `may_fold` is False for a client that is too old to copy a folded file. Such a file's copy stays
+    incomplete.
+    """
+
+    def __init__(self, path: str, may_fold: bool = True) -> None:
         self._path = path
+        self._may_fold = may_fold
         self._readers: dict[str, _FileReader] = {}
         #: Whether the last `read_updates` stopped for lack of room.
         self.has_more = False
@@ -155,7 +138,8 @@ class Outbox:
         room = UPLOAD_BYTES
         try:
             for path in folder.scan(self._path).files:
-                self._readers.setdefault(path, _FileReader(path, len(self._readers)))
+                if path not in self._readers:
+                    self._readers[path] = _FileReader(path, len(self._readers), self._may_fold)
         except TraceError:
             self.had_error = True
         for reader in self._readers.values():

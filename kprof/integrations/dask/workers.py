@@ -117,7 +117,8 @@ class WorkerTable:
     def close(self) -> None:
         """Make the trace show every worker whose records did not all arrive."""
         for process in self._processes.values():
-            process.cut_off()
+            for copy in process.copies.values():
+                copy.close()
         addresses_by_reason = defaultdict(list)
         for worker in self._workers.values():
             if worker.problem:

@@ -3,6 +3,9 @@
 A running process reuses chunks while they are being listed and read. So the chunks are listed
 first, and the checkpoint is found afterwards. Whatever the list lacks had then been released, and
 is in that checkpoint's totals. A chunk that is reused later still is noticed when it is read.
+
+The copy of a Dask worker's file gets its log after its records, and may never get some of the log's
+chunks. integrations/dask/changes.py has the order.
 """
 
 import contextlib
@@ -27,7 +30,6 @@ from kprof.tracefile.read.chunks import Chunk, ChunkList, Slots, list_folded_chu
 from kprof.tracefile.read.decode import Decoder
 from kprof.tracefile.read.run import Process
 
-_SPECIAL_STREAMS = (fold.LOG_STREAM, fold.KEPT_STREAM)
 _MAX_ATTEMPTS = 100  # to copy the log while its process goes on writing it
 _MAX_COPIED_BYTES = 64 << 20  # of a running process's timeline
 _DAMAGED_TOTALS = "has damaged totals"
@@ -47,6 +49,14 @@ class _Position(NamedTuple):
     chunk: int = 0
     slot: int = 0
     released_below: int = 0
+
+
+class Log(NamedTuple):
+    """What a file's log and kept stream had at one moment."""
+
+    checkpoint: Checkpoint | None  # the last one
+    kept: list[IntArray]  # the slots of each chunk of the kept stream
+    chunks: dict[Chunk, Slots]  # those of both streams that are still needed
 
 
 def folding_of(process: Process) -> Folding | None:
@@ -113,7 +123,7 @@ class FoldedChunks(ChunkList):
         for chunk in chunks:
             position = self._positions.get(chunk.stream, _Position())
             first_wanted = max(position.released_below, position.chunk * self._from_totals)
-            if chunk.stream not in _SPECIAL_STREAMS and chunk.number >= first_wanted:
+            if chunk.stream not in fold.SPECIAL_STREAMS and chunk.number >= first_wanted:
                 if self._from_totals and chunk.number == position.chunk:
                     chunk = chunk._replace(folded_slots=position.slot)
                 wanted.append(self._in_time_order(chunk, header))
@@ -125,13 +135,11 @@ class FoldedChunks(ChunkList):
         return super().read(chunk, skip, hashed)
 
     def _list(self, header: Header) -> tuple[list[Chunk], str | None]:
-        """Return every chunk up to some number that has not been reused, and any damage."""
-        chunks, damage = list_folded_chunks(self.path, header)
-        if header.ending == fmt.RUNNING and chunks:
-            # One pass can see a chunk, but miss an earlier one that lies before it in the file.
-            newest = chunks[-1].number
-            chunks, damage = list_folded_chunks(self.path, header)
-            chunks = [chunk for chunk in chunks if chunk.number <= newest]
+        """Return the chunks up to some number, and any damage."""
+        chunks, damage = list_settled_chunks(self.path, header)
+        if _is_unfinished_copy(header):  # records with lower numbers than its log's may yet come
+            while chunks and chunks[-1].stream in fold.SPECIAL_STREAMS:
+                chunks.pop()
         return chunks, damage
 
     def _chunks_since_last_call(self, header: Header) -> tuple[list[Chunk], str | None]:
@@ -141,23 +149,26 @@ class FoldedChunks(ChunkList):
             return [], damage
         # A number is missing if its chunk has been reused. That may have been one of the log's.
         is_missing_one = bool(new) and new[-1].number >= self._count + len(new)
-        if is_missing_one and (self._from_totals or self._has_released_new_chunks(header)):
+        # While its worker is far ahead of the upload, a copy gets new totals but no records.
+        may_have_gap = is_missing_one or (not new and _is_unfinished_copy(header))
+        if (is_missing_one and self._from_totals) or (may_have_gap and self._has_released(header)):
             raise OvertakenError(f"{self.path} was folded faster than it could be read")
         self._count = new[-1].number + 1 if new else self._count
         return new, None
 
-    def _has_released_new_chunks(self, header: Header) -> bool:
-        """Whether any stream has released a chunk that has not been listed yet."""
+    def _has_released(self, header: Header) -> bool:
+        """Whether a chunk that was never listed has been released since the file was opened."""
         try:
-            checkpoint, _ = _read_log_as_it_grows(self.path, header)
+            checkpoint = read_log(self.path, header).checkpoint
         except DamagedTotalsError:
             return True
         if checkpoint is None:
             return False
-        return bool((checkpoint[fold.STREAM]["released_below"] > self._count).any())
+        known = (position.released_below for position in self._positions.values())
+        return bool((checkpoint[fold.STREAM]["released_below"] > max([self._count, *known])).any())
 
     def _read_totals(self, header: Header, decoder: Decoder) -> None:
-        checkpoint, kept = _read_log_as_it_grows(self.path, header)
+        checkpoint, kept, _ = read_log(self.path, header)
         for slots in kept:
             if decoder.decode(slots)[1] < len(slots):
                 raise DamagedTotalsError
@@ -170,7 +181,8 @@ class FoldedChunks(ChunkList):
     def _describe_missing_chunks(self, header: Header, chunks: Sequence[Chunk]) -> str | None:
         """Describe the damage, if the file lacks a chunk that cannot have been reused."""
         if self.checkpoint is None:
-            return _DAMAGED_TOTALS if len(chunks) < self._count else None
+            has_gap = len(chunks) < self._count and not _is_unfinished_copy(header)
+            return _DAMAGED_TOTALS if has_gap else None
         present = {(chunk.stream, chunk.number) for chunk in chunks}
         for stream, (number, _, released_below) in self._positions.items():
             was_listed = number < self._count or header.ending != fmt.RUNNING
@@ -201,19 +213,34 @@ class FoldedChunks(ChunkList):
         return sorted(kept, key=lambda chunk: chunk.number)
 
 
+def _is_unfinished_copy(header: Header) -> bool:
+    return bool(header.loss_causes & fmt.LOSS_UNSENT)
+
+
+def list_settled_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
+    """Return every chunk up to some number that has not been reused, and any damage."""
+    chunks, damage = list_folded_chunks(path, header)
+    if header.ending == fmt.RUNNING and chunks:
+        # One pass can see a chunk, but miss an earlier one that lies before it in the file.
+        newest = chunks[-1].number
+        chunks, damage = list_folded_chunks(path, header)
+        chunks = [chunk for chunk in chunks if chunk.number <= newest]
+    return chunks, damage
+
+
 def _with_end_times(chunks: Sequence[Chunk]) -> list[tuple[int, Chunk]]:
     """Pair each chunk of records with the start of its stream's next one, or with MAX_TIME_NS."""
     pairs = []
     next_ns: dict[int, int] = {}  # by stream
     for chunk in reversed(chunks):
-        if chunk.stream not in _SPECIAL_STREAMS:
+        if chunk.stream not in fold.SPECIAL_STREAMS:
             pairs.append((next_ns.get(chunk.stream, MAX_TIME_NS), chunk))
             next_ns[chunk.stream] = chunk.first_ns
     return pairs
 
 
-def _read_log_as_it_grows(path: str, header: Header) -> tuple[Checkpoint | None, list[IntArray]]:
-    """Do what `_read_log` does, and try again for as long as the process gets in the way."""
+def read_log(path: str, header: Header) -> Log:
+    """Read a file's log, trying again while its process changes it. Raises `DamagedTotalsError`."""
     earlier_chunks = None
     for _ in range(_MAX_ATTEMPTS):
         chunks, _ = list_folded_chunks(path, header)
@@ -221,15 +248,23 @@ def _read_log_as_it_grows(path: str, header: Header) -> tuple[Checkpoint | None,
             break  # the file has not changed, so it really is damaged
         with contextlib.suppress(DamagedTotalsError, OvertakenError):
             return _read_log(path, chunks)
+        if _is_unfinished_copy(header):  # its newest checkpoint may not have arrived in full
+            with contextlib.suppress(DamagedTotalsError, OvertakenError):
+                return _read_log(path, _without_log_after_gap(chunks))
         earlier_chunks = chunks
     raise DamagedTotalsError
 
 
-def _read_log(path: str, chunks: Sequence[Chunk]) -> tuple[Checkpoint | None, list[IntArray]]:
-    """Return the totals at the last checkpoint, if any, and the slots of the kept stream's chunks.
+def _without_log_after_gap(chunks: Sequence[Chunk]) -> list[Chunk]:
+    """Leave out the log's chunks that come after the last one that is missing."""
+    positions = {chunk.first_ns for chunk in chunks if chunk.stream == fold.LOG_STREAM}
+    after_gap = max((each for each in positions if each - 1 not in positions), default=0)
+    return [each for each in chunks if each.stream != fold.LOG_STREAM or each.first_ns < after_gap]
 
-    Raises `DamagedTotalsError` if any of that is missing or invalid.
-    """
+
+def _read_log(path: str, chunks: Sequence[Chunk]) -> Log:
+    """Read the log in these chunks. Raises `DamagedTotalsError` if part is missing or invalid."""
+    needed: dict[Chunk, Slots] = {}
     # The chunks of these streams have their position in place of a time.
     log, kept = (
         {chunk.first_ns: chunk for chunk in chunks if chunk.stream == stream}
@@ -240,6 +275,7 @@ def _read_log(path: str, chunks: Sequence[Chunk]) -> tuple[Checkpoint | None, li
         slots = position in stream and read_slots(path, stream[position], 0, fmt.HASH_FACTOR)
         if not (slots and slots.is_complete):
             raise DamagedTotalsError
+        needed[stream[position]] = slots
         return slots.words
 
     record, parts = None, []
@@ -253,7 +289,7 @@ def _read_log(path: str, chunks: Sequence[Chunk]) -> tuple[Checkpoint | None, li
     positions = itertools.takewhile(kept.__contains__, itertools.count())
     kept_slots = [slots_at(kept, position) for position in positions]
     if record is None:
-        return None, kept_slots
+        return Log(None, kept_slots, needed)
     if sum(map(len, kept_slots)) < record.kept_slots:
         raise DamagedTotalsError
-    return decode_entries(np.concatenate(parts)), kept_slots
+    return Log(decode_entries(np.concatenate(parts)), kept_slots, needed)
