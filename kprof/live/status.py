@@ -37,11 +37,16 @@ def details(snapshot: Snapshot) -> list[Segment]:
         segments.append((f"{units.count(summary['dropped_events'])} events dropped", "bold red"))
     if _has_finding(snapshot, "damaged"):
         segments.append(("trace damaged", "bold red"))
-    if snapshot.ended or snapshot.progress is not None:
+    folding = summary["folding"]
+    if not snapshot.ended and snapshot.progress is None:
+        segments.append((f"{units.count(round(snapshot.events_per_second))} events/s", ""))
+    elif not folding:  # a folded trace has no exact count
         noun = "event" if snapshot.events == 1 else "events"
         segments.append((f"{units.count(snapshot.events)} {noun}", ""))
-    else:
-        segments.append((f"{units.count(round(snapshot.events_per_second))} events/s", ""))
+    if folding and folding["timeline_from_ns"] is None:
+        segments.append(("totals only", ""))
+    elif folding and folding["timeline_from_ns"]:
+        segments.append((f"timeline from {elapsed_text(folding['timeline_from_ns'])}", ""))
     if summary["processes"] > 1:
         segments.append((f"{summary['processes']:,} processes", ""))
     if _has_finding(snapshot, "short-of-cores"):

@@ -116,11 +116,11 @@ def varied(folder, seed, processes, steps=25):
         file = File(folder, 100 + number, start_ns, worker, rank=number % 3)
         file.writer.write_meta(fmt.KOKKOS_FENCING, "0")
         file.writer.write_meta(f"{fmt.METADATA_KEY_PREFIX}who", str(number))
-        _RandomProgram(file, pick).run(steps)
+        RandomProgram(file, pick).run(steps)
         file.end(pick.choice([fmt.EXITED] * 5 + [fmt.RUNNING]))
 
 
-class _RandomProgram:
+class RandomProgram:
     """Writes random records to `file`. Each method after `random_label` is one action."""
 
     def __init__(self, file, pick):
@@ -129,16 +129,18 @@ class _RandomProgram:
         self.address = 0
 
     def run(self, steps):
-        actions = [self.begin, self.begin, self.end, self.end, self.instant, self.section]
-        actions += [self.loop, self.allocate_or_free, self.leak, self.launch, self.copy]
-        actions += [self.sample, self.span_on_another_thread]
         # Every process has these, so that a filter or a rate always has something to work on.
         self.file.span(label("a"), MS)
         self.file.span(label("a"), MS)
         self.file.span(label("axpy", fmt.FOR), MS, {fmt.FIELD_BYTES: 8, fmt.FIELD_FLOPS: 2})
-        for action in self.pick.choices(actions, k=steps):
+        for action in self.pick.choices(self.actions(), k=steps):
             self.file.ns += self.random_ns()
             action()
+
+    def actions(self):
+        actions = [self.begin, self.begin, self.end, self.end, self.instant, self.section]
+        actions += [self.loop, self.allocate_or_free, self.leak, self.launch, self.copy]
+        return [*actions, self.sample, self.span_on_another_thread]
 
     def random_ns(self):
         return self.pick.choice([0, 1, 1, 2, 30]) * MS

@@ -14,8 +14,8 @@ CONTIGUOUS, STRIDED = "array(float64, 1d, C)", "array(float64, 1d, A)"
 class CompilingFile(File):
     """A file in which each function is in app.py, on a line of its own."""
 
-    def __init__(self, folder, pid=100, **options):
-        super().__init__(folder, pid, **options)
+    def __init__(self, folder, pid=100, *args, **options):
+        super().__init__(folder, pid, *args, **options)
         self._serial_numbers = itertools.count()
         self._lines, self._numbers = {}, {}
 

@@ -39,7 +39,8 @@ class DeviceAggregator(Aggregator):
 
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
-        self._device_ns: Counter[int] = Counter()  # by row
+        #: The time on the device, by row.
+        self.device_ns: Counter[int] = Counter()
         self._device_calls: Counter[int] = Counter()
         # By row and tag: how many begins had each value.
         self._value_counts: defaultdict[tuple[int, int], Counter[_Value]] = defaultdict(Counter)
@@ -52,7 +53,7 @@ class DeviceAggregator(Aggregator):
             self._add_values(sorted(tallies.tuples("row", "value", "count")), tag, file)
         times = folded.checkpoint.tallies(fmt.DEVICE_TIME)
         rows = file.labels.rows[times["value"]]
-        self._device_ns.update(exact_sums(rows, times["sum_low"].clip(0)))
+        self.device_ns.update(exact_sums(rows, times["sum_low"].clip(0)))
         self._device_calls.update(exact_sums(rows, times["count"]))
 
     def add(self, records: Records, file: FileContext) -> None:
@@ -62,7 +63,7 @@ class DeviceAggregator(Aggregator):
             self._add_times(records.select(fmt.DEVICE_TIME), file)
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
-        merge_by_row(self._device_ns, other._device_ns, rows)
+        merge_by_row(self.device_ns, other.device_ns, rows)
         merge_by_row(self._device_calls, other._device_calls, rows)
         for (row, tag), counts in other._value_counts.items():
             self._value_counts[int(rows[row]), tag].update(counts)
@@ -70,7 +71,7 @@ class DeviceAggregator(Aggregator):
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         rows_with_values = {number for number, _ in self._value_counts}
         for number, row in rows.items():
-            row["device_ns"] = self._device_ns.get(number)
+            row["device_ns"] = self.device_ns.get(number)
             row["device_calls"] = self._device_calls.get(number)
             if row["kind"] == "copy":
                 row["implicit"] = (number, fmt.FIELD_IMPLICIT) in self._value_counts
@@ -84,7 +85,7 @@ class DeviceAggregator(Aggregator):
 
     def _add_times(self, times: Batch, file: FileContext) -> None:
         rows, busy_ns = file.labels.rows[times.label], times.field(fmt.FIELD_BUSY)
-        self._device_ns.update(exact_sums(rows, busy_ns.clip(0)))
+        self.device_ns.update(exact_sums(rows, busy_ns.clip(0)))
         self._device_calls.update(exact_sums(rows, np.ones_like(rows)))
         if file.totals.recent is not None:
             start_ns = times.field(fmt.FIELD_STARTED).clip(0, times.time)

@@ -134,6 +134,11 @@ class FilePass:
             aggregator.restore(folded, file)
 
     @property
+    def last_ns(self) -> int:
+        """The time of the latest record so far, other than a stack sample."""
+        return self.coverage.last_ns
+
+    @property
     def memory(self) -> ProcessMemory:
         """The ledgers of the process's memory spaces."""
         return memory_of(self._file)

@@ -73,6 +73,13 @@ class RecentHistory:
     def add_device_times(self, rows: IntArray, start_ns: IntArray, device_ns: IntArray) -> None:
         self._spread("device", rows, start_ns, start_ns + device_ns, device_ns)
 
+    def add_evenly(
+        self, name: str, rows: IntArray, amounts: IntArray, start_ns: int, end_ns: int
+    ) -> None:
+        """Spread amounts of the series `name` over an interval, which is in trace time."""
+        end = np.full(len(rows), end_ns - self.shift_ns)
+        self._spread(name, rows, end - max(end_ns - start_ns, 0), end, amounts)
+
     def window(self, name: str, now_ns: int) -> RecentSeries:
         """Return the series called `name`, with ages counted back from `now_ns`."""
         keys, amounts = self._series[name].result()
@@ -93,10 +100,10 @@ class RecentHistory:
             span = np.repeat(np.flatnonzero(is_long), counts)
             # Each span is repeated once for each of its ticks, counting back from its last.
             tick = last[span] - (np.arange(len(span)) - np.repeat(counts.cumsum() - counts, counts))
-            overlap_ns = np.minimum(end[span], (tick + 1) * TICK_NS)
-            overlap_ns -= np.maximum(start[span], tick * TICK_NS)
-            shares = amounts[span] * (overlap_ns / (end - start)[span])
-            self._add(name, rows[span], tick, np.rint(shares).astype(np.int64))
+            # Round the running totals, and not the shares, so that a small count is not lost.
+            edges = (np.stack([tick, tick + 1]) * TICK_NS).clip(start[span], end[span])
+            before, after = np.rint(amounts[span] * ((edges - start[span]) / (end - start)[span]))
+            self._add(name, rows[span], tick, (after - before).astype(np.int64))
 
     def _add(self, name: str, rows: IntArray, ticks: IntArray, amounts: IntArray | int) -> None:
         """Add amounts to the series called `name`, and drop the ticks that are now too old."""

@@ -11,15 +11,15 @@ from kprof.analysis.aggregate.file_pass import FilePass, ProcessResult
 from kprof.analysis.aggregate.rolling import RecentHistory
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
+from kprof.analysis.live.folded import FoldedFile
 from kprof.analysis.live.snapshot import Snapshot
-from kprof.analysis.live.threads import ProcessMonitor
+from kprof.analysis.live.threads import ProcessMonitor, is_event
 from kprof.analysis.memory.ledger import History
-from kprof.analysis.parallel.map_reduce import keep_freed_memory
+from kprof.analysis.parallel.map_reduce import history_start_ns, keep_freed_memory
 from kprof.analysis.summary.build import build_summary
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.errors import TraceError
+from kprof.tracefile.errors import OvertakenError, TraceError
 from kprof.tracefile.read import liveness
-from kprof.tracefile.read.batch import Batch, has_kind
 from kprof.tracefile.read.follow import Follower, GatheredError
 from kprof.tracefile.read.present import still_left_running
 from kprof.tracefile.read.reader import Reader
@@ -43,8 +43,10 @@ class LiveAnalysis:
         self._follower = Follower(*paths)
         self._recent = RecentHistory()
         self._totals = Totals(self._recent)
-        # The next three are by the path of a file.
+        self._history_from_ns = history_start_ns(self._follower.run)
+        # The next four are by the path of a file. Each file is in one of the first two.
         self._trackers: dict[str, ProcessMonitor] = {}
+        self._folded: dict[str, FoldedFile] = {}
         self._finished: dict[str, ProcessResult] = {}
         self._read_up_to_ns: dict[str, int | None] = {}  # on the trace's clock
         self._event_count = 0
@@ -85,6 +87,8 @@ class LiveAnalysis:
                 self._follower.refresh()
             except GatheredError:  # the files have moved from their staging folder to the trace
                 self._restart(*self._follower.run.paths)
+            if self._has_begun_to_fold():
+                self._restart(*self._follower.run.paths)
         except TraceError as error:
             self._error = str(error)
             return
@@ -93,24 +97,60 @@ class LiveAnalysis:
         for process in follower.run.processes:
             if process.path in self._finished:
                 continue
-            growing = process.path in follower.growing
-            began_ns = liveness.now_ns(process)
-            tracker = self._tracker_of(process)
-            file_pass = tracker.file_pass
-            for batch in file_pass.reader.batches(on_progress=self._count_bytes, growing=growing):
-                tracker.add(batch)
-                self._count_events(batch)
-                yield
-            self._read_up_to_ns[process.path] = began_ns
-            if not growing:
-                self._finished[process.path] = file_pass.finish(exits.get(process.path))
+            read = self._read_folded_file if process.header.is_folded else self._read_file
+            # A file that has just begun to fold is left until the next round, which restarts.
+            with contextlib.suppress(OvertakenError):
+                yield from read(process, process.path in follower.growing, exits.get(process.path))
         self._ended = follower.ended
+
+    def _has_begun_to_fold(self) -> bool:
+        """Whether a file has been folded since the run was read in a way that needs it whole."""
+        run = self._follower.run
+        return history_start_ns(run) != self._history_from_ns or any(
+            process.header.is_folded and process.path in self._trackers for process in run.processes
+        )
+
+    def _read_file(self, process: Process, growing: bool, exit_ns: int | None) -> Iterator[None]:
+        began_ns = liveness.now_ns(process)
+        tracker = self._tracker_of(process)
+        file_pass = tracker.file_pass
+        for batch in file_pass.reader.batches(on_progress=self._count_bytes, growing=growing):
+            tracker.add(batch)
+            times = batch.time[is_event(batch)]
+            self._recent.add_events(times)
+            self._event_count += len(times)
+            yield
+        self._read_up_to_ns[process.path] = began_ns
+        if not growing:
+            self._finished[process.path] = file_pass.finish(exit_ns)
+
+    def _read_folded_file(
+        self, process: Process, growing: bool, exit_ns: int | None
+    ) -> Iterator[None]:
+        began_ns = liveness.now_ns(process)
+        file = self._folded_file_of(process)
+        self._read_up_to_ns[process.path] = None  # it may go back to a checkpoint
+        yield from file.read(process, growing)
+        now_ns = None if file.is_overtaken or not growing else began_ns
+        self._read_up_to_ns[process.path] = now_ns
+        file.update_rates(self._recent, self._totals.tree, now_ns)
+        if not growing:
+            self._finished[process.path] = file.finish(self._totals, exit_ns)
+
+    def _folded_file_of(self, process: Process) -> FoldedFile:
+        if process.path not in self._folded:
+            index = len(self._trackers) + len(self._folded)
+            self._folded[process.path] = FoldedFile(process, index, self._history_from_ns)
+        return self._folded[process.path]
 
     def _tracker_of(self, process: Process) -> ProcessMonitor:
         """Return the tracker of a process's file, and give its reader the latest header."""
+        if process.header.is_folded:
+            return self._folded_file_of(process).monitor
         if process.path not in self._trackers:
             reader = Reader(process, with_ids=True, samples_apart=True)
-            file_pass = FilePass(reader, self._totals, len(self._trackers))
+            index = len(self._trackers) + len(self._folded)
+            file_pass = FilePass(reader, self._totals, index, self._history_from_ns)
             self._trackers[process.path] = ProcessMonitor(file_pass)
         tracker = self._trackers[process.path]
         tracker.file_pass.reader.process = process
@@ -119,21 +159,15 @@ class LiveAnalysis:
     def _count_bytes(self, size: int) -> None:
         self._bytes_read += size
 
-    def _count_events(self, batch: Batch) -> None:
-        """Count the records for which `layout.is_event` is true."""
-        kinds = batch.kind
-        abandoned = (kinds == fmt.END) & (batch.flags & fmt.END_ABANDONED > 0)
-        is_event = has_kind(kinds, fmt.EVENT_KINDS) & ~abandoned
-        self._recent.add_events(batch.time[is_event])
-        self._event_count += int(is_event.sum())
-
     def snapshot(self) -> Snapshot:
         """Return a snapshot of all that has been read. Open spans count up to the present."""
         run, totals = self._follower.run, self._totals.copy()
         trackers = [self._tracker_of(process) for process in run.processes]
         running = {process.path for process in run.processes} - self._finished.keys()
         results = [
-            tracker.file_pass.result_so_far(totals, self._read_up_to_ns.get(process.path))
+            self._folded.get(process.path, tracker.file_pass).result_so_far(
+                totals, self._read_up_to_ns.get(process.path)
+            )
             if process.path in running
             else self._finished[process.path]
             for process, tracker in zip(run.processes, trackers, strict=True)
@@ -143,7 +177,9 @@ class LiveAnalysis:
         ends = [launch.end_ns or 0 for launch in run.launches]
         ends += [result.end_ns for result in results]
         total_bytes = sum(
-            process.header.size - process.header.header_size for process in run.processes
+            process.header.size - process.header.header_size
+            for process in run.processes
+            if not process.header.is_folded
         )
         has_backlog = total_bytes - self._bytes_read > _MIN_BACKLOG_BYTES
         is_behind = self._round is not None and (has_backlog or not (self.running or self._ended))
@@ -180,7 +216,7 @@ class LiveAnalysis:
             start_ns=min(starts, default=0),
             now_ns=now_ns,
             progress=min(self._bytes_read / max(total_bytes, 1), 1) if is_behind else None,
-            events=self._event_count,
+            events=self._event_count + sum(file.event_count for file in self._folded.values()),
             activities=activities,
             histories=histories,
             output=_output_log(run),

@@ -10,7 +10,7 @@ from kprof.analysis.aggregate.file_pass import FilePass
 from kprof.analysis.sums import distinct_with_index
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import Batch, concatenate
+from kprof.tracefile.read.batch import Batch, IntArray, concatenate, has_kind
 from kprof.tracefile.read.events import Entry, EntryMaker
 from kprof.tracefile.read.run import Process
 
@@ -48,7 +48,8 @@ class ProcessMonitor:
 
     def __init__(self, file_pass: FilePass) -> None:
         self.file_pass = file_pass
-        self._last_ns: dict[int, int] = {}  # the time of each thread's last event
+        # The time of each thread's last event. A folded file's totals have only the process's.
+        self._last_ns = dict.fromkeys(file_pass.pairer.open.thread.tolist(), file_pass.last_ns)
         # Each recent batch, paired with the begins of the spans that were open before it.
         self._recent_batches: deque[tuple[Batch, Batch]] = deque()
         self._recent_count = 0
@@ -116,6 +117,14 @@ class ProcessMonitor:
             )
             for (thread, task), open_spans in stacks.items()
         ]
+
+
+def is_event(batch: Batch) -> IntArray:
+    """Return a mask of the records for which `layout.is_event` is true."""
+    kinds = batch.kind
+    abandoned = (kinds == fmt.END) & (batch.flags & fmt.END_ABANDONED > 0)
+    mask: IntArray = has_kind(kinds, fmt.EVENT_KINDS) & ~abandoned
+    return mask
 
 
 def latest_entries(tails: Iterable[Tail]) -> list[Entry]:

@@ -97,6 +97,17 @@ class Checkpoint:
         wanted = tallies["kind"] == kind
         return tallies.where(wanted if tag is None else wanted & (tallies["tag"] == tag))
 
+    def span_count(self) -> int:
+        """Return the number of spans, sections and parallel loops that have ended."""
+        return sum(self[fold.SPANS]["count"].tolist())
+
+    def event_count(self) -> int:
+        """Return about how many events have been folded. Some rare kinds leave no count."""
+        tallies = self[fold.TALLY]
+        instants = tallies["count"][np.isin(tallies["kind"], (fmt.MARK, fmt.DEVICE_TIME))]
+        others = np.concatenate([instants, self[fold.SPACE]["records"]])
+        return 2 * self.span_count() + self.process["open_count"] + sum(others.tolist())
+
     def open_spans(self) -> Entries:
         """Return the `open_span` entries, sorted by depth and then by track."""
         spans = self[fold.OPEN_SPAN]

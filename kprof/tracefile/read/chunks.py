@@ -32,9 +32,7 @@ class Chunk(NamedTuple):
     stream: int
     first_ns: int  # none of its records is earlier than this
     number: int  # chunks are numbered in the order in which they were started
-    folded_slots: int = (
-        0  # how many of its first slots are to be skipped, as they are in the totals
-    )
+    folded_slots: int = 0  # this many of its first slots are in the totals, and are skipped
 
 
 class Slots(NamedTuple):

@@ -19,7 +19,7 @@ from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import OvertakenError
 from kprof.tracefile.header import MAX_TIME_NS, Header
-from kprof.tracefile.read.batch import IntArray
+from kprof.tracefile.read.batch import IntArray, has_kind
 from kprof.tracefile.read.checkpoint import (
     Checkpoint,
     DamagedTotalsError,
@@ -69,6 +69,11 @@ def folding_of(process: Process) -> Folding | None:
     return chunks.folding
 
 
+def count_span_ends(kinds: IntArray) -> int:
+    """Count the records that end a span, a section or a parallel loop."""
+    return int(has_kind(kinds, (fmt.END, fmt.SECTION_STOP, fmt.LOOP_END)).sum())
+
+
 class FoldedChunks(ChunkList):
     """Finds the chunks of a folded file's timeline or, with `from_totals`, those of its tail.
 
@@ -104,7 +109,12 @@ class FoldedChunks(ChunkList):
         if self.checkpoint:
             progress = self.checkpoint.process
             self.folding = Folding(progress["released_until_ns"], progress["released_spans"], False)
-        self.folding = self.folding._replace(totals_only=header.is_totals_only)
+        if header.is_totals_only:
+            spans = self.checkpoint.span_count() if self.checkpoint else 0
+            self.folding = self.folding._replace(spans=spans, totals_only=True)
+        elif self._from_totals and self.folding.until_ns:
+            spans = self.folding.spans + self._count_hidden_spans(chunks)
+            self.folding = self.folding._replace(spans=spans)
         self._unlisted = self._drop_uncopied(chunks) if self._copies else chunks
         return damage
 
@@ -189,6 +199,18 @@ class FoldedChunks(ChunkList):
             if was_listed and number >= released_below and (stream, number) not in present:
                 return "lacks the records that follow its totals"
         return None
+
+    def _count_hidden_spans(self, chunks: Sequence[Chunk]) -> int:
+        """Count the spans that are not released yet, but ended before the timeline is whole."""
+        count, until_ns = 0, self.folding.until_ns
+        for chunk in chunks:
+            released_below = self._positions.get(chunk.stream, _Position()).released_below
+            is_listed = chunk.stream not in _SPECIAL_STREAMS and chunk.number >= released_below
+            if is_listed and chunk.first_ns <= until_ns:
+                with contextlib.suppress(OvertakenError):
+                    slots = read_slots(self.path, chunk, 0, fmt.HASH_FACTOR).words
+                    count += count_span_ends(slots[slots[:, 1] <= until_ns, 0].astype(np.uint8))
+        return count
 
     def _copy_newest(self, chunks: Sequence[Chunk]) -> None:
         """Copy the newest records into memory, before the process can reuse their chunks."""

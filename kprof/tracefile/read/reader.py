@@ -19,7 +19,7 @@ from kprof.tracefile.read.batch import Batch, merge
 from kprof.tracefile.read.checkpoint import Checkpoint
 from kprof.tracefile.read.chunks import Chunk, ChunkList, first_records
 from kprof.tracefile.read.decode import Decoder, carry_over
-from kprof.tracefile.read.folded import FoldedChunks, Folding
+from kprof.tracefile.read.folded import FoldedChunks, Folding, count_span_ends
 from kprof.tracefile.read.run import Process
 
 BATCH_SIZE = 1 << 16  # large enough to hide Python's cost, small enough for the CPU's cache
@@ -290,6 +290,9 @@ class Reader:
                 batch = batch[:end]
             if earliest_ns <= self._gone_until_ns:
                 batch = batch[int(batch.time.searchsorted(self._gone_until_ns, "right")) :]
+        if self.folded and self.folded.totals_only:  # so its tail is on no timeline either
+            spans = self.folded.spans + count_span_ends(batch.kind)
+            self.folded = self.folded._replace(spans=spans)
         lost_from_ns = self.process.header.lost_from_ns
         if lost_from_ns is not None and len(batch) and batch.time[-1] > lost_from_ns:
             late = batch[(batch.time > lost_from_ns) & (batch.kind != fmt.STACK_SAMPLE)]
