@@ -6,6 +6,7 @@ by SEPARATOR. The first byte of each part is a tag that says what it is.
 """
 
 import json
+import struct
 import tempfile
 import zlib
 from pathlib import Path
@@ -14,19 +15,22 @@ import kprof
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
-from kprof.tracefile.read.chunks import ChunkList, read_slots
-from support import forged, forged_compilations, forged_loops, forged_samples, loop_kernels
+from kprof.tracefile.read.chunks import list_folded_chunks, read_slots
+from support import folding, forged, forged_compilations, forged_loops, forged_samples, loop_kernels
 
 SEPARATOR = b"\n~~\n"
 HEADER = b"H"  # starts a file: the bytes from the pid to the end of the state
 META = b"J"  # that file's JSON
-CHUNK = b"C"  # one of its chunks: a slot with the stream and the first time, then the records
+FOLDED = b"F"  # gives that file format 2
+CHUNK = b"C"  # one of its chunks: a slot laid out as _CHUNK_START, then the records
 DAMAGE = b"D"  # an offset, then bytes to overwrite the file with, or none to truncate it there
 MANIFEST = b"M"
 REPEAT = b"R"  # what follows goes into the next repeat's folder
 SUMMARY = b"S"  # a saved JSON summary, for `kprof diff`
 SYMBOLS = b"Y"  # the saved symbols of libraries
 _HEADER_FIELDS = slice(fmt.PREAMBLE.size + 8, fmt.META_OFFSET)
+# A chunk's stream, its number plus one or else 0 for its position in the file, and its first time.
+_CHUNK_START = struct.Struct("<IIq")
 _STORED = Path(__file__).parent.parent / "stored"
 
 
@@ -39,7 +43,7 @@ def write(case, root):
         tag, body = part[:1], part[1:]
         if tag == HEADER:
             files.append((folder / f"{len(files)}.kpt", {HEADER: [body], CHUNK: [], DAMAGE: []}))
-        elif tag in (META, CHUNK, DAMAGE) and files:
+        elif tag in (META, FOLDED, CHUNK, DAMAGE) and files:
             files[-1][1].setdefault(tag, []).append(body)
         elif tag == MANIFEST:
             (folder / (f"run-{manifests}.json" if manifests else "run.json")).write_bytes(body)
@@ -74,7 +78,8 @@ def _file_bytes(parts):
     checks = (-max(time, 0) for time in (state[1], end_ns))
     fmt.STATE.pack_into(data, fmt.STATE_OFFSET, size or len(data), *state, end_ns, *checks)
     crc = zlib.crc32(data[fmt.PREAMBLE.size : fmt.STATE_OFFSET] + meta)
-    fmt.PREAMBLE.pack_into(data, 0, fmt.MAGIC, fmt.VERSION, crc)
+    version = fmt.FOLDED_VERSION if FOLDED in parts else fmt.VERSION
+    fmt.PREAMBLE.pack_into(data, 0, fmt.MAGIC, version, crc)
     for body in parts[DAMAGE]:
         offset = int.from_bytes(body[:2], "little") % (len(data) + 1)
         if replacement := body[2:]:
@@ -84,12 +89,13 @@ def _file_bytes(parts):
     return data
 
 
-def _chunk_bytes(number, body):
-    """Return chunk `number` of a file, given the body of a CHUNK part."""
+def _chunk_bytes(position, body):
+    """Return the chunk at `position` in a file, given the body of a CHUNK part."""
     body = body.ljust(fmt.SLOT.size, b"\0")
     count = len(body) // fmt.SLOT.size - 1
     slots = body[fmt.SLOT.size :][: count * fmt.SLOT.size]
-    stream, first_ns = body[0], int.from_bytes(body[8:16], "little", signed=True)
+    stream, given_number, first_ns = _CHUNK_START.unpack_from(body)
+    number = given_number - 1 if given_number else position
     head = fmt.CHUNK.pack(fmt.CHUNK_HEADER_SIZE + len(slots), number, stream, first_ns, 0, 0)
     head = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(head)) + head
     head += commit_word(hash_slots(slots), count)
@@ -105,9 +111,11 @@ def parts_of(folder):
         fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size
         fixed[48:56] = (10**18).to_bytes(8, "little")  # fix the wall-clock time
         parts += [HEADER + fixed[_HEADER_FIELDS], META + json.dumps(header.meta).encode()]
-        for chunk in ChunkList(path).new_chunks(header)[0]:
+        parts += [FOLDED] * header.is_folded
+        for chunk in list_folded_chunks(path, header)[0]:
             slots = read_slots(path, chunk, 0, fmt.HASH_FACTOR).words.tobytes()
-            parts.append(CHUNK + fmt.SLOT.pack(chunk.stream, chunk.first_ns) + slots)
+            number = chunk.number + 1 if header.is_folded else 0
+            parts.append(CHUNK + _CHUNK_START.pack(chunk.stream, number, chunk.first_ns) + slots)
     return parts
 
 
@@ -121,7 +129,7 @@ def seeds():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
-        writers += (forged_compilations.typical,)
+        writers += (forged_compilations.typical, totals_only, _folded_at_limit)
         for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)
@@ -156,6 +164,28 @@ def _loop_samples(folder):
         kernel = forged_loops.Kernel(loop_kernels.__file__, function, *arguments)
         offsets = forged_loops.computing(kernel.scalar_loops[0])
         kernel.write(folder, offsets, pid=pid, samples=40)
+
+
+def totals_only(folder):
+    """Write a file that has every type of entry in its totals."""
+    program = folding.BusyProgram(folding.BusyFile(folder, **folding.TOTALS_ONLY), seed=1)
+    for action in dict.fromkeys(program.actions()):
+        program.file.ns += forged.MS
+        action()
+    for action in (program.loop, program.sample, program.allocate_or_free, program.begin) * 2:
+        action()
+    program.filler(150)
+    program.unwind()
+    program.file.end()
+
+
+def _folded_at_limit(folder):
+    """Write a file that has totals, and a timeline that starts inside a span."""
+    program = folding.BusyProgram(folding.BusyFile(folder, max_size=96 << 10), seed=0)
+    program.begin()
+    program.filler(3000)
+    program.run(10)
+    program.file.end()
 
 
 def _manifest(data):

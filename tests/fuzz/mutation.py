@@ -4,6 +4,7 @@ import json
 import random
 
 from fuzz import cases
+from kprof.tracefile import fold_layout
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.packing import pack_slot, pack_texts
 
@@ -17,7 +18,8 @@ _TEXTS = [b"", b"\xff\n\x1b", b"<a<b>>::c(", b"1 own a", b"2 own a", b"-1 own", 
 _TEXTS += [b"99999999999999999999 own a", b"metadata:", b"kokkos-fencing", b"N4Test1AILi3EEE"]
 _TEXTS += [b"sampler-problem", b"sampler-rate", b"sampler-lockstep", b"250 997", b"app.py"]
 _TEXTS += [b"# coding: rot13\n\xff"]
-_UNTIMED_KINDS = (fmt.CONTEXT, fmt.META, fmt.ATTACHMENT)
+_UNTIMED_KINDS = (fmt.CONTEXT, fmt.META, fmt.ATTACHMENT, fmt.ENTRY, fmt.CHECKPOINT)
+_LOG_CHUNK = cases.CHUNK + fold_layout.LOG_STREAM.to_bytes(4, "little")
 
 
 def mutate(case, seed, mutate_bytes=None):
@@ -26,6 +28,9 @@ def mutate(case, seed, mutate_bytes=None):
     route, parts = case[:1] or b"\0", case[1:].split(cases.SEPARATOR)
     for _ in range(rng.choice([1, 2, 4, 8])):
         index = rng.randrange(len(parts))
+        log = [i for i, part in enumerate(parts) if part.startswith(_LOG_CHUNK)]
+        if log and rng.random() < 0.6:
+            index = rng.choice(log[-3:])  # the entries in earlier chunks have mostly been replaced
         if parts[-1][:1] == cases.SUMMARY and rng.random() < 0.7:
             index = len(parts) - 1
         tag, body, roll = parts[index][:1], parts[index][1:], rng.random()
@@ -70,8 +75,8 @@ def _mutate_records(rng, body):
     slot = rng.randrange(0, len(record), fmt.SLOT.size)
     if roll == 0:  # change the kind
         record[0] = rng.choice([*_UNTIMED_KINDS, *range(fmt.BEGIN, fmt.STACK_SAMPLE + 2)])
-    elif roll == 1:  # the flags, which for a label are its category
-        record[1] = rng.randrange(fmt.MODULE + 2)
+    elif roll == 1:  # the flags, which are a label's category and an entry's type
+        record[1] = rng.randrange(max(fmt.MODULE, len(fold_layout.ENTRY_TYPES)) + 2)
     elif roll == 2:  # a slot's reference
         record[slot + 4 : slot + 8] = _random_number(rng, 4)
     elif roll == 3:  # a slot's value

@@ -1,20 +1,16 @@
 """Writing one program both folded and whole, and comparing the two."""
 
-import collections
 import random
 
-import kprof
-from kprof.tracefile import fold_layout
 from kprof.tracefile import layout as fmt
 from support import forged
 from support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile
 from support.forged_samples import TYPICAL_SOURCE, SampledFile, blas, own
 
-#: The options of a forged file, for each way of folding it.
-WAYS = {
-    "totals only": {"flags": fmt.FILE_TOTALS_ONLY},
-    "size limit": {"max_size": fmt.MIN_FOLDED_SIZE},
-}
+# The options of a forged file, for each way of folding it.
+TOTALS_ONLY = {"flags": fmt.FILE_TOTALS_ONLY}
+SIZE_LIMIT = {"max_size": 256 << 10}
+CALLS_TO_FILL = SIZE_LIMIT["max_size"] // (2 * fmt.SLOT.size)
 
 
 class BusyFile(SampledFile, CompilingFile):
@@ -33,6 +29,9 @@ class BusyProgram(forged.RandomProgram):
     def actions(self):
         more = [self.stack_samples, self.call, self.rename, self.switch_section, self.unwind]
         return super().actions() + more
+
+    def random_ns(self):
+        return super().random_ns() + 1  # so that no compilation ends just as a section does
 
     def stack_samples(self):
         python = [own("<module>", 6), own("solve", self.pick.randint(3, 5), first_line=2)]
@@ -74,8 +73,17 @@ class BusyProgram(forged.RandomProgram):
             self.file.span(forged.label("filler"), 1000)
 
 
+def write_busy(folder, seed, pid=100, steps=100, filler=0, **options):
+    """Write a process that takes random steps, calls "filler" many times, and takes some more."""
+    program = BusyProgram(BusyFile(folder, pid, start_ns=pid * 1000, **options), seed)
+    program.run(steps)
+    program.filler(filler)
+    program.run(steps)
+    return program.file.end(program.pick.choice([fmt.EXITED, fmt.RUNNING]))
+
+
 def comparable(summary):
-    """Return a summary's data without what only a folded trace has, and without its paths."""
+    """Return a summary's data without what only a folded trace has."""
     data = summary if isinstance(summary, dict) else summary.to_dict()
     rows = [row | {"history": None, "slowest_calls": None} for row in data["rows"]]
     return data | {"rows": rows, "folded_spans": 0, "folding": None}

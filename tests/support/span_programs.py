@@ -47,9 +47,9 @@ def compiling(name):
     return kprof.Annotation(fmt.COMPILE, name)
 
 
-def play(program):
+def play(program, player=None):
     """Run a program. Return a recording and its live spans for each listener that it started."""
-    player = _Player()
+    player = player or SpanPlayer()
     try:
         _on_thread(player.main, program)
     finally:
@@ -73,7 +73,7 @@ def _on_thread(function, *args):
         raise errors[0]
 
 
-class _Player(Player):
+class SpanPlayer(Player):
     def __init__(self):
         super().__init__()
         self.listening = []  # (recording, registration), which start and stop together

@@ -97,6 +97,21 @@ def unrecorded_workers(results: Sequence[ProcessResult]) -> list[Finding]:
     return [*_earlier_workers(results), *_subinterpreters(results)]
 
 
+def folded_after_recording(results: Sequence[ProcessResult]) -> list[Finding]:
+    """Return a finding if the totals of some workers include work from after the recording."""
+    late = [result for result in results if result.folded_after_recording_ns]
+    if not late:
+        return []
+    pids = [result.process.header.pid for result in late]
+    after_ns = max(result.folded_after_recording_ns for result in late)
+    message = (
+        f"Workers ({name_pids(pids)}) kept working after the record() block ended, and up to "
+        f"{duration(after_ns)} of that was folded into their totals. Stop the workers inside the "
+        "block, or read the trace before giving them more work."
+    )
+    return [finding("folded-after-recording", "warning", "", message, pids=pids, after_ns=after_ns)]
+
+
 def _subinterpreters(results: Sequence[ProcessResult]) -> list[Finding]:
     pids = [
         result.process.header.pid for result in results if fmt.SUBINTERPRETERS in result.metadata

@@ -148,6 +148,7 @@ def build_summary(
         *losses,
         *data_loss.duplicate_files(run),
         *data_loss.unrecorded_workers(results),
+        *data_loss.folded_after_recording(files),
         *data_loss.pairing_findings(spans.faults),
     ]
 

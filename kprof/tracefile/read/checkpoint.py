@@ -157,10 +157,30 @@ class Checkpoint:
         for ids in (self[fold.HOOK_TIME]["stack"], self[fold.LIVE_BLOCK]["new_label"]):
             require_labels(ids[ids != 0])
 
+        self._check_memory(labels)
+        for entry_type in (fold.OPEN_SPAN, fold.OPEN_SECTION):
+            _require(self[entry_type]["start_ns"] <= self.process["last_ns"])
         spans = self[fold.OPEN_SPAN]
         spans = spans.where(np.lexsort((spans["depth"], spans["track"])))
         first_of_track = spans["track"].searchsorted(spans["track"])
         _require(spans["depth"] == np.arange(len(spans)) - first_of_track)
+
+    def _check_memory(self, labels: Mapping[int, Label]) -> None:
+        """Check that each memory space has one entry, and that its blocks have their sites."""
+        spaces = {
+            label: labels[label].memory_space for (label,) in self[fold.SPACE].tuples("space")
+        }
+        blocks = self[fold.LIVE_BLOCK]
+        is_valid = (
+            len(set(spaces.values())) == len(self[fold.SPACE])
+            and set(blocks.tuples(*fold.SITE.key)) <= set(self[fold.SITE].tuples(*fold.SITE.key))
+            and all(
+                labels[label].memory_space == spaces.get(space)
+                for label, space in set(blocks.tuples("label", "space"))
+            )
+        )
+        if not is_valid:
+            raise DamagedTotalsError
 
 
 def make_records(kind: int, flags: IntArray | int, labels: IntArray, times: IntArray) -> Batch:

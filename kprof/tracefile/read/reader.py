@@ -125,12 +125,11 @@ class Reader:
         elif self.checkpoint:
             progress = self.checkpoint.process
             self.last_sample_ns = progress["last_sample_ns"] or None
-            if progress["last_ns"] > process.until_ns:
-                self._totals_until_ns = progress["last_ns"]
-                self.process = process
-                if not process.running:
-                    self.outlived_recording = self.worked_after_recording = True
-                    self.folded_after_recording_ns = progress["last_ns"] - process.until_ns
+            self._totals_until_ns = progress["last_ns"]
+            self.process = process
+            if progress["last_ns"] > process.until_ns and not process.running:
+                self.outlived_recording = self.worked_after_recording = True
+                self.folded_after_recording_ns = progress["last_ns"] - process.until_ns
 
     def batches(
         self,
@@ -193,7 +192,7 @@ class Reader:
         """End the file of a running process at `time_ns`, since later records have been reused."""
         self.process = self.process._replace(until_ns=time_ns)
         self.outlived_recording = True
-        if ready := self._take_pending(time_ns):
+        if ready := self._take_pending(self.process.until_ns):
             yield merge(ready)
 
     def _take_pending(self, until_ns: int) -> list[Batch]:
