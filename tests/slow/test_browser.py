@@ -222,8 +222,8 @@ def test_without_scripts_the_summary_is_still_there(page):
 
 
 def test_dropped_events_are_shown_in_the_heading(show):
-    with kprof.record("t", auto=False, max_size="256KiB"):
-        for _ in range(30_000):
+    with kprof.record("t", auto=False, max_size="48KiB"):
+        for _ in range(5000):
             kprof.mark("m")
     heading = show()("document.querySelector('header').innerText")
     assert "This trace is incomplete" in heading and "Events dropped" in heading

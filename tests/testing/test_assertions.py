@@ -193,7 +193,7 @@ def test_a_check_fails_if_events_were_lost():
     with kprof.register(kl.filtered(kl.Recorder(), lambda event: event.nme)) as wrapper:
         launch("a")
     assert "matcher failed" in failure_text(assert_budget, wrapper.listener, launches=0)
-    with kprof.record(auto=False, max_size="64KiB") as recording:
+    with kprof.record(auto=False, max_size="48KiB") as recording:
         launch(*"a" * 10_000)
     assert "cannot be checked" in failure_text(assert_budget, recording.trace(), copies=0)
     kprof.pause()

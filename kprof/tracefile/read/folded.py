@@ -205,7 +205,7 @@ class FoldedChunks(ChunkList):
         count, until_ns = 0, self.folding.until_ns
         for chunk in chunks:
             released_below = self._positions.get(chunk.stream, _Position()).released_below
-            is_listed = chunk.stream not in _SPECIAL_STREAMS and chunk.number >= released_below
+            is_listed = chunk.stream not in fold.SPECIAL_STREAMS and chunk.number >= released_below
             if is_listed and chunk.first_ns <= until_ns:
                 with contextlib.suppress(OvertakenError):
                     slots = read_slots(self.path, chunk, 0, fmt.HASH_FACTOR).words

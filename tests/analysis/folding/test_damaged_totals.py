@@ -63,7 +63,7 @@ def test_an_impossible_entry_is_damage(totals, entry_type, columns):
     cases.write(totals.case_with(entry_type, **columns), Path())
     summary = summary_of("t")
     assert (summary["complete"], summary["rows"]) == (False, [])
-    assert problems(summary) == ["t/0.kpt has damaged totals"]
+    assert problems(summary) == [f"{Path.cwd()}/t/0.kpt has damaged totals"]
 
 
 @pytest.mark.slow

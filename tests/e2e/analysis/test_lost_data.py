@@ -69,9 +69,9 @@ def test_when_the_file_is_full_the_program_continues_and_every_view_shows_the_lo
                     kprof.mark("m")
         print("finished")
     """)
-    done = cli("run", "-o", "t", "--max-size", "64K" if cause == "size limit" else "1G", name)
+    done = cli("run", "-o", "t", "--max-size", "48K" if cause == "size limit" else "1G", name)
     assert (done.returncode, done.stdout) == (0, "finished\n")
-    assert 40_000 < only_file("t").stat().st_size <= 65536
+    assert 40_000 < only_file("t").stat().st_size <= 50_000
 
     result, (kept, messages) = Result("t"), events_and_warnings("t")
     dropped = result["dropped_events"]
@@ -113,7 +113,7 @@ def test_lost_data_shows_on_stderr_and_inside_every_export(loss, script, cli, ca
     if loss == "killed":
         cli("run", "--no-auto", "-o", "t", name)
     else:
-        with kprof.record("t", auto=False, max_size="64k" if loss == "dropped" else "1G"):
+        with kprof.record("t", auto=False, max_size="48k" if loss == "dropped" else "1G"):
             runpy.run_path(name)
     if loss == "cut":
         os.truncate(only_file("t"), 30_000)

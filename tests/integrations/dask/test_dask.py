@@ -284,7 +284,7 @@ def test_only_what_is_new_is_sent_and_the_copy_is_exact(monkeypatch):
 
 def test_a_workers_count_of_dropped_events_reaches_the_copy():
     transfer = Transfer()
-    with kprof.record("outbox", auto=False, max_size="64KiB") as recording:
+    with kprof.record("outbox", auto=False, max_size="48KiB") as recording:
         emit(3000)
     copied = transfer.end()
     assert copied["dropped_events"] == recording.summary().to_dict()["dropped_events"] > 0

@@ -191,8 +191,8 @@ def test_names_are_escaped_in_the_page_and_in_a_notebook(clock):
 
 
 def test_dropped_events_are_shown_in_the_page_and_in_a_notebook(run_main):
-    with kprof.record("t", auto=False, max_size="256KiB") as recording, kprof.region("outer"):
-        for _ in range(30_000):
+    with kprof.record("t", auto=False, max_size="48KiB") as recording, kprof.region("outer"):
+        for _ in range(5000):
             kprof.mark("m")
     dropped = recording.summary().to_dict()["dropped_events"]
     done = run_main("report", "t", "-o", "r.html")
