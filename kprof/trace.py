@@ -103,7 +103,10 @@ class Trace:
             return Summary(summarize(run, None, narrowing, read))
 
     def events(self) -> Iterator[Event]:
-        """Yield every event in time order. If any were lost, a RuntimeWarning follows the last."""
+        """Yield every event in time order.
+
+        If any were lost, or folded into totals, a RuntimeWarning follows the last.
+        """
         return self._events(with_edges=False, with_startup=False)
 
     def _events(self, with_edges: bool, with_startup: bool = True) -> Iterator[Any]:
@@ -118,13 +121,15 @@ class Trace:
         for loss in data_loss.losses(run, timeline.problems):
             if loss["code"] not in _LOSES_NO_EVENT:
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
+        for notice in timeline.folding_notices:
+            warnings.warn(notice, RuntimeWarning, stacklevel=2)
 
     def spans(self, *, from_ns: int | None = None, to_ns: int | None = None) -> dict[str, IntArray]:
         """Return the spans as NumPy columns, which `pandas.DataFrame` takes as they are.
 
         Times are nanoseconds from the start of the run. The whole result is held in memory, so for
         a long trace choose a window with `from_ns` and `to_ns`. A span that overlaps the window is
-        returned whole. Lost events cause a RuntimeWarning.
+        returned whole. Events that were lost, or folded into totals, cause a RuntimeWarning.
         """
         from kprof.analysis.timeline.stream import SpanStream, window_of
         from kprof.analysis.timeline.table import read_table
@@ -144,6 +149,8 @@ class Trace:
         for loss in stream.losses:
             if loss["code"] not in _LOSES_NO_EVENT:  # the `unfinished` column already shows this
                 warnings.warn(loss["message"], RuntimeWarning, stacklevel=2)
+        if stream.missing_in_window:
+            warnings.warn(f"{stream.missing_in_window.message}.", RuntimeWarning, stacklevel=2)
         return table
 
     def write_html(self, path: str | os.PathLike[str], *, source: bool = False) -> None:

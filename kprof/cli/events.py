@@ -59,6 +59,7 @@ def execute(arguments: argparse.Namespace) -> int:
     types = tuple(_event_type(name) for names in arguments.type for name in names.split(","))
     matches_name = _name_matcher(arguments.name)
     timeline = EventStream(flags.open_traces(traces))
+    flags.require_timeline(timeline.run)
     output = escaping_stdout()
 
     last_passed = False  # whether the latest event passed the filters
@@ -107,6 +108,8 @@ def execute(arguments: argparse.Namespace) -> int:
             )
     for loss in losses(as_of_now(timeline.run), timeline.problems, running=timeline.growing):
         print_notice(loss["message"])
+    for notice in timeline.folding_notices:
+        print_notice(notice)
     return status
 
 

@@ -114,6 +114,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     run = flags.open_traces(traces)
     limit_blas_threads()
+    flags.require_timeline(run)
     encode = _load_encoder(output_format)
 
     from kprof.analysis.timeline.samples import SampledStacks
@@ -153,7 +154,7 @@ def execute(arguments: argparse.Namespace) -> int:
         if source.samples:
             contents += f" and {units.plural(source.samples, 'sample')}"
         print_notice(f"wrote {contents} to {path} ({units.size(written_bytes)})")
-    for message in source.losses:
+    for message in filter(None, [*source.losses, source.folding_note]):
         print_notice(message)
     return 0
 
@@ -221,7 +222,8 @@ def _empty_window_error(
     end = "its end" if to_ns is None else _format_time(to_ns)
     length = _format_time(source.stream.end_ns - source.stream.start_ns)
     message = f"nothing to export from {start} to {end} of a run of {length}"
-    return UsageError(". ".join([f"{message}; choose another --from or --to", *source.losses]))
+    reasons = filter(None, [*source.losses, source.folding_note])
+    return UsageError(". ".join([f"{message}; choose another --from or --to", *reasons]))
 
 
 def _no_samples_error(sampled: "SampledStacks") -> UsageError:

@@ -256,3 +256,14 @@ def _python_can_run(path: str) -> bool:
         return b"python" in first_line
     is_text = b"\0" not in first_line
     return is_text or first_line.startswith(b"PK")
+
+
+def require_timeline(run: "Run") -> None:
+    """Raise UsageError if a run has only totals, for a command that needs its events."""
+    from kprof.tracefile.read.missing_timeline import has_only_totals
+
+    if has_only_totals(run):
+        raise UsageError(
+            "this trace was recorded with --totals-only, so it has no timeline and no events; "
+            "use `kprof report`, or record again without that flag"
+        )

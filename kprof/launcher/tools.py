@@ -192,5 +192,7 @@ def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | N
             for missed, group in tools_by_missed.items():
                 timeline = EventStream(run._replace(processes=[run.processes[i] for i in missed]))
                 replay(timeline, timeline, group)
+                for notice in timeline.folding_notices:
+                    print_notice(f"--tool missed some events of the C++ program. {notice}")
     except LaunchError as error:
         print_notice(str(error))

@@ -16,6 +16,7 @@ from kprof.analysis.schema import (
 )
 from kprof.common import units
 from kprof.common.text import short_path
+from kprof.tracefile.read.missing_timeline import MissingTimeline
 
 #: The terminal colour for each kind of row or event.
 COLOURS = {
@@ -69,6 +70,18 @@ def scope_sentences(summary: SummaryData) -> list[str]:
     if narrowing:
         sentences.append(f"{filter_sentence(narrowing)} Wall time and shares are of that part.")
     return sentences
+
+
+def folding_sentence(summary: SummaryData) -> str:
+    """Say which part of the timeline has been folded into totals, or return "" if none has."""
+    folding = summary["folding"]
+    if folding is None or folding["timeline_from_ns"] == 0:
+        return ""
+    missing = MissingTimeline(folding["totals_only"], folding["timeline_from_ns"])
+    if missing.totals_only:
+        return f"{missing.message}."
+    spans = units.plural(summary["folded_spans"], "folded span")
+    return f"{missing.message}. This report includes the {spans}."
 
 
 def sample_title(group: SampleGroup) -> str:

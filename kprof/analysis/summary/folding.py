@@ -6,6 +6,7 @@ from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.aggregate.history import HistoryAggregator
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.schema import Folding, Row, SummaryData
+from kprof.tracefile.read.missing_timeline import missing_timeline
 from kprof.tracefile.read.run import Run
 
 
@@ -22,15 +23,10 @@ def add_to_summary(
         return
     histories = totals[HistoryAggregator]
     histories.add_to_rows(rows)
-    starts = [
-        folding.until_ns + process.shift_ns - run.start_ns
-        for process, folding in folded
-        if folding.until_ns
-    ]
-    without_timeline = sum(folding.totals_only for _, folding in folded)
+    missing = missing_timeline(run, [(file.process, file.folding) for file in files])
     summary["folded_spans"] = sum(folding.spans for _, folding in folded)
     summary["folding"] = Folding(
-        totals_only=without_timeline == len(files),
-        timeline_from_ns=None if without_timeline else max([0, *starts]),
+        totals_only=missing is not None and missing.totals_only,
+        timeline_from_ns=missing.until_ns if missing else 0,
         interval_ns=histories.interval_ns,
     )

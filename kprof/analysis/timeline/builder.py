@@ -63,6 +63,11 @@ class TimelineBuilder:
         self._first_unannounced = 0
         self._last_ns = reader.process.header.start_ns
 
+    def folded_memory(self) -> Iterator[TimelineBatch]:
+        """Yield all the memory levels, if some allocations are folded. Call this before `add`."""
+        for levels in self._levels.read_folded():
+            yield TimelineBatch(self._process_index, NO_SPANS, NO_INSTANTS, NO_INSTANTS, levels)
+
     def add(self, batch: Batch) -> TimelineBatch:
         """Take the next batch of records, and return what it adds to the timeline."""
         self._learn_labels()

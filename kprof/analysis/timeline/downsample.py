@@ -271,6 +271,8 @@ class Overview:
             self._add(marks.track, zeros, marks.time_ns, marks.time_ns, marks.label, zeros)
             curves.add(batch)
         self.names = list(self._names)
+        #: The part of the timeline that has been folded into totals, if any.
+        self.missing = stream.missing
         self.shrink(max_bars, max_lanes)
         self.length_ns = max(stream.end_ns - stream.start_ns, int(self.bars.end_ns.max(initial=1)))
         #: By memory space: the length of a step in ns, and the peak live bytes in each step.

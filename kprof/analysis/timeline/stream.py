@@ -16,6 +16,9 @@ one depth of one track, the spans of a later batch follow those of an earlier on
 Sections, parallel loops and work on a device lie at depth 0 on tracks of their own, with an extra
 track wherever they overlap. A GPU kernel is therefore two spans with the same label: its launch, on
 a thread's track, and its execution, on a stream's track.
+
+Of a folded file, only the nested spans that began after its folded part are left. `stream.missing`
+says which part that is.
 """
 
 from collections.abc import Iterator
@@ -27,6 +30,7 @@ from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
 from kprof.analysis.timeline.samples import SampledStacks
 from kprof.analysis.timeline.tracks import Track, Tracks
+from kprof.tracefile.read.missing_timeline import MissingTimeline, missing_timeline
 from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Run, exit_times
@@ -63,12 +67,21 @@ class SpanStream:
         self.start_ns = self.end_ns = run.start_ns
         #: The findings about lost events. They are set after the last batch.
         self.losses: list[Finding] = []
+        #: The part of the timeline that has been folded into totals, also set after the last batch.
+        self.missing: MissingTimeline | None = None
+
+    @property
+    def missing_in_window(self) -> MissingTimeline | None:
+        """`missing`, unless all of that part is before the window."""
+        until_ns = self.missing.until_ns if self.missing else None
+        is_before = until_ns is not None and self.start_ns + until_ns < self.window.from_ns
+        return None if is_before else self.missing
 
     def __iter__(self) -> Iterator[TimelineBatch]:
         keep_freed_memory()
         run = self.run
         exits = exit_times(run)
-        damage, interrupted = [], []
+        damage, interrupted, foldings = [], [], []
         label_indexes: dict[SpanLabel, int] = {}
 
         def label_index_of(label: SpanLabel) -> int:
@@ -80,6 +93,8 @@ class SpanStream:
             reader = Reader(process)
             tracks = Tracks(self.tracks, index)
             builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
+            foldings.append((process, reader.folded))
+            yield from builder.folded_memory()
             sample_reader = self.sampled and self.sampled.reader_of(reader, self.window)
             for records in reader.batches(on_progress=self._advance):
                 batch = builder.add(records)
@@ -91,4 +106,5 @@ class SpanStream:
                 damage.append(f"{process.path} {reader.damage}")
             elif ending.interrupted:
                 interrupted.append(process)
+        self.missing = missing_timeline(run, foldings)
         self.losses = data_loss.losses(run, run.problems + damage, interrupted)

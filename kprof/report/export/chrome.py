@@ -76,8 +76,9 @@ def encode(source: ExportSource) -> Iterator[bytes]:
         times = decimals((levels.time_ns - stream.start_ns).clip(0), 3)
         values = join_columns(decimals(levels.bytes.clip(0)), b'},"ts":', times, b"}")
         yield from encode_records(counter_prefix, [levels.track], [(ALL_ROWS, values)])
-    for index, message in enumerate(source.losses):
-        event = {"ph": "i", "s": "g", "name": f"kprof: this trace is incomplete. {message}"}
+    notices = [f"this trace is incomplete. {message}" for message in source.losses]
+    for index, notice in enumerate(filter(None, [*notices, source.folding_note])):
+        event = {"ph": "i", "s": "g", "name": f"kprof: {notice}"}
         position = {"pid": source.pids[0] if source.pids else 0, "ts": source.first_ns / 1000}
         separator = b",\n" if index or source.pids else b""
         yield separator + as_json(event | position)

@@ -50,17 +50,28 @@ def encode(source: ExportSource) -> Iterator[bytes]:
         yield from encoder.levels(batch.levels)
         yield from sample_encoder.packets(batch)
     if source.losses:
-        # Show the warning as a process. The viewer would collapse any other track, under a title
-        # of its own choosing.
-        process_uuid, track_uuid = encoder.new_uuid(), encoder.new_uuid()
-        process = _process_field(next(source.spare_pids), "kprof: this trace is incomplete")
-        yield _track_packet(process_uuid, process)
-        yield _track_packet(track_uuid, _parent_and_name(process_uuid, "why it is incomplete"))
-        timestamp = encode_field(TracePacket.TIMESTAMP, source.first_ns)
-        for message in source.losses:
-            event = _TYPE_FIELDS[MARK] + encode_field(TrackEvent.TRACK_UUID, track_uuid)
-            event += encode_field(TrackEvent.NAME, message)
-            yield _packet(timestamp + encode_field(TracePacket.TRACK_EVENT, event))
+        titles = "this trace is incomplete", "why it is incomplete"
+        yield from _notices(source, encoder, *titles, source.losses)
+    if source.folding_note:
+        titles = "part of the timeline is missing", "why it is missing"
+        yield from _notices(source, encoder, *titles, [source.folding_note])
+
+
+def _notices(
+    source: ExportSource, encoder: "_Encoder", title: str, track_name: str, messages: list[str]
+) -> Iterator[bytes]:
+    """Yield a process called `title`, with one track that has a mark for each message.
+
+    The viewer would collapse any other kind of track, under a title of its own choosing.
+    """
+    process_uuid, track_uuid = encoder.new_uuid(), encoder.new_uuid()
+    yield _track_packet(process_uuid, _process_field(next(source.spare_pids), f"kprof: {title}"))
+    yield _track_packet(track_uuid, _parent_and_name(process_uuid, track_name))
+    timestamp = encode_field(TracePacket.TIMESTAMP, source.first_ns)
+    for message in messages:
+        event = _TYPE_FIELDS[MARK] + encode_field(TrackEvent.TRACK_UUID, track_uuid)
+        event += encode_field(TrackEvent.NAME, message)
+        yield _packet(timestamp + encode_field(TracePacket.TRACK_EVENT, event))
 
 
 class _Encoder:

@@ -158,6 +158,12 @@ class ExportSource:
         """The messages about lost events. They are known only after the last batch."""
         return [visible(loss["message"]) for loss in self.stream.losses]
 
+    @property
+    def folding_note(self) -> str:
+        """What the window lacks because it was folded, or "". It is known after the last batch."""
+        missing = self.stream.missing_in_window
+        return f"{missing.message}." if missing else ""
+
     def metadata(self) -> dict[str, Any]:
         """Return the description of the run to store in the export, after the last batch."""
         stream = self.stream
@@ -173,6 +179,7 @@ class ExportSource:
             "losses": self.losses,
             "from_ns": from_ns,
             "to_ns": to_ns,
+            "timeline_from_ns": stream.missing.until_ns if stream.missing else 0,
         }
 
     def thread_name(self, process_index: int, thread_id: int) -> str:

@@ -190,10 +190,11 @@ def encode(source: ExportSource) -> Iterator[bytes]:
         # The viewer shows the file's name in its title, and a profile's name above the chart. So
         # those are where a warning will be seen.
         warning = "INCOMPLETE: " if source.losses else ""
+        notices = filter(None, [*source.losses, source.folding_note])
         header = {
             "$schema": _SCHEMA,
             "exporter": f"kprof@{__version__}",
-            "name": warning + " ".join([*source.losses, source.command or "kprof"]),
+            "name": warning + " ".join([*notices, source.command or "kprof"]),
             "shared": {"frames": [*map(_frame, frames), *sampled_profiles.frames()]},
         }
         yield _open_object(header) + b',"profiles":['

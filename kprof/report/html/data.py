@@ -5,7 +5,7 @@ from typing import Any
 from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
-from kprof.report import compilations, hot_lines, tables, usage
+from kprof.report import compilations, history, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
@@ -13,6 +13,7 @@ from kprof.report.phrases import (
     command_text,
     exit_status_text,
     finding_text,
+    folding_sentence,
     location_text,
     loop_split_text,
     memory_text,
@@ -30,6 +31,7 @@ _MAX_RANK_ROWS = 200
 _MAX_COMPILATIONS = 200
 _MAX_SIGNATURES = 200
 _MAX_SPREAD_ROWS = 30
+_MAX_HISTORY_ROWS = 30
 _MAX_LISTED = 50  # hosts, versions or marks
 
 #: The columns that `_row_data` computes, which are not in the table of columns.
@@ -70,6 +72,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         for entry in summary["compilations"][: min(limit, _MAX_COMPILATIONS)]
     ]
     signatures = compilations.signature_table(summary, min(limit, _MAX_SIGNATURES))
+    histories, slowest_calls = history.history_table(summary, min(limit, _MAX_HISTORY_ROWS))
     all_spots = hot_lines.hot_spots(summary)
     spots = all_spots[: min(limit, _MAX_LINES)]
     return {
@@ -88,6 +91,9 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         "about": _about(summary),
         "repeats": _table_lines(tables.spread_table(summary, min(limit, _MAX_SPREAD_ROWS))),
         "ranks": _table_lines(tables.rank_table(summary, min(limit, _MAX_RANK_ROWS))),
+        "history": [
+            (*line, note) for line, note in zip(_table_lines(histories), slowest_calls, strict=True)
+        ],
         "compilation": compiled,
         "signatures": _table_lines(signatures),
         "headings": {
@@ -95,6 +101,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
                 text[0].upper() + text[1:] for text in compilations.COMPILATION_HEADINGS
             ],
             "signatures": [heading.capitalize() for heading in signatures.headings],
+            "history": [heading.capitalize() for heading in histories.headings],
             "repeats": [heading.capitalize() for heading in tables.SPREAD_HEADINGS],
             "ranks": [column.title for column in columns_in(ShownIn.RANKS)],
         },
@@ -111,6 +118,7 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
             "samples": len(summary["samples"]) - len(samples),
             "compilation": len(summary["compilations"]) - len(compiled),
             "signatures": signatures.omitted,
+            "history": histories.omitted,
             "memory": len(summary["memory"]) - len(memory),
         },
     }
@@ -174,6 +182,7 @@ def _table_lines(table: tables.ValueTable) -> list[tuple[str, list[str]]]:
 
 def _scope_note(summary: SummaryData) -> str:
     sentences = [*filter(None, [usage.shortage_sentence(summary)]), *scope_sentences(summary)]
+    sentences += filter(None, [folding_sentence(summary)])
     if summary["narrowing"]:
         sentences.append("The timeline and the plots of memory show the whole run.")
     return display_text(" ".join(sentences), MAX_MESSAGE_LENGTH)

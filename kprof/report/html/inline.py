@@ -10,7 +10,7 @@ from typing import Any
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Mark, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import compilations, hot_lines, tables, usage
+from kprof.report import compilations, history, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_text
 from kprof.report.notebook_cells import with_cell_names
@@ -18,6 +18,7 @@ from kprof.report.phrases import (
     block_text,
     comma_separated,
     finding_text,
+    folding_sentence,
     loop_split_text,
     memory_text,
     rates_text,
@@ -100,6 +101,7 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     if split := compilations.split_text(summary):
         html.append(_paragraph("Compilation:", split))
     html += _extra_metrics(summary, top or TOP_KERNELS)
+    html += _history(summary, top or TOP_OTHERS)
     html += _memory(summary, top or TOP_OTHERS)
     html += _marks(summary["marks"], top or TOP_OTHERS)
     html += _hottest_lines(summary, top)
@@ -115,6 +117,8 @@ def _heading(summary: SummaryData) -> str:
     )
     heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
     heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
+    if folding := folding_sentence(summary):
+        heading += _paragraph("", folding)
     if shortage := usage.shortage_sentence(summary):
         heading += _paragraph("", shortage)
     if not (summary["complete"] or summary["running"]):
@@ -215,6 +219,20 @@ def _value_table(table: tables.ValueTable) -> Iterator[str]:
     for line in table.lines:
         name = escape(display_text(line.name, _NAME_LENGTH))
         yield f'{_OPEN_ROW}<td style="{_LEFT}">{name}</td>{_value_cells(line.cells)}</tr>'
+
+
+def _history(summary: SummaryData, limit: int) -> Iterator[str]:
+    table, notes = history.history_table(summary, limit)
+    if not table.lines:
+        return
+    yield _OPEN_SCROLLER + _OPEN_TABLE + _heading_row(table.title, [*table.headings, ""])
+    for (name, _, (chart, *cells)), note in zip(table.lines, notes, strict=True):
+        yield (
+            f'{_OPEN_ROW}<td style="{_LEFT}">{escape(display_text(name, _NAME_LENGTH))}</td>'
+            f'<td style="font-family:monospace;white-space:pre">{chart}</td>'
+            f"{_value_cells([*cells, note])}</tr>"
+        )
+    yield "</table></div>"
 
 
 def _memory(summary: SummaryData, limit: int) -> Iterator[str]:

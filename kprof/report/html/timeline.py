@@ -50,6 +50,9 @@ def timeline_data(
     }
     description = {
         "end_ns": overview.length_ns,
+        "folded_until_ns": min(
+            (overview.missing and overview.missing.until_ns) or 0, overview.length_ns
+        ),
         "bars": len(start_deltas),
         "byte_widths": byte_widths,
         "merged": bool(is_merged.any()),
@@ -125,4 +128,6 @@ def _note(overview: Overview, bars: Bars, pooled_tracks: int, omitted_names: int
         notes.append(f"The {omitted_names:,} names that took least time are left out.")
     if notes:
         notes.append("To see every span in an interval, use kprof export with --from and --to.")
+    if overview.missing:
+        notes.insert(0, f"{overview.missing.message}.")
     return " ".join(notes)

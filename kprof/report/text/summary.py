@@ -4,13 +4,14 @@ from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import compilations, hot_lines, overview, tables, usage
+from kprof.report import compilations, history, hot_lines, overview, tables, usage
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
     command_text,
     exit_status_text,
     finding_text,
+    folding_sentence,
     notable_overhead_ns,
     scope_sentences,
 )
@@ -65,6 +66,8 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
         draw_value_table(compilations.signature_table(summary, top), canvas)
         _draw_compilations(summary, canvas, top)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
+    histories, notes = history.history_table(summary, top or TOP_OTHERS, canvas)
+    draw_value_table(histories, canvas, notes=notes)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
     if top:
@@ -108,6 +111,8 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph(shortage, "yellow")
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
+    if folding := folding_sentence(summary):
+        canvas.paragraph(folding, "cyan")
     if summary["running"]:
         canvas.add(("This run is still going: see the findings.", "bold yellow"))
     elif not summary["complete"]:

@@ -17,7 +17,7 @@ class EdgeMaker:
     """Makes the edges of one process's records, which must be given in order."""
 
     def __init__(self, labels: Mapping[int, Label], pid: int) -> None:
-        self._labels = labels
+        self.labels = labels
         self._pid = pid
         self._open: defaultdict[int, list[SpanEdge]] = defaultdict(list)  # begins, by track
         self._launchers_by_path: dict[int, tuple[RowKey, ...]] = {}
@@ -33,7 +33,7 @@ class EdgeMaker:
         kind, flags, label_id, time_ns, track, _, section_id = record
         if kind not in _KINDS:
             return
-        label = self._labels[label_id]
+        label = self.labels[label_id]
         self._last_ns = time_ns = time_ns + shift_ns
         place = (self._pid, track, int(batch.context[index]) >> 32 & 0xFFFFFFFF)
         named = (label.category, flags, label.name, label.dev_id)
@@ -70,11 +70,11 @@ class EdgeMaker:
         """Return the spans of a PATH label, outermost first, or () for any other id."""
         if path_id not in self._launchers_by_path:
             rows: list[RowKey] = []
-            path = self._labels.get(path_id)
+            path = self.labels.get(path_id)
             while path and path.category == fmt.PATH and len(rows) < _MAX_LAUNCHERS:
-                if span := self._labels.get(path.last_label):
+                if span := self.labels.get(path.last_label):
                     rows.append(row_key_of(span.category, span.name, span.dev_id))
-                    path = self._labels.get(path.parent)
+                    path = self.labels.get(path.parent)
                 else:
                     path = None
             self._launchers_by_path[path_id] = tuple(reversed(rows))

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from kprof import events as ev
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.errors import OvertakenError
 from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import EVENT_ID, Batch
 from kprof.tracefile.read.edges import EdgeMaker
 from kprof.tracefile.read.follow import Follower, GatheredError
+from kprof.tracefile.read.missing_timeline import missing_timeline
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Process, Run
 
@@ -58,7 +60,7 @@ class EntryMaker:
     """
 
     def __init__(self, labels: Mapping[int, Label], already_open: Batch | None = None) -> None:
-        self._labels = labels
+        self.labels = labels
         # For each track, the event ids of its open spans, outermost first.
         self._open_ids: defaultdict[int, list[int]] = defaultdict(list)
         if already_open is not None:
@@ -85,7 +87,7 @@ class EntryMaker:
                 stack.append(event_id)
             elif not stack:
                 del self._open_ids[track]
-            label = self._labels[label_id] if fmt.is_event(kind, flags) else None
+            label = self.labels[label_id] if fmt.is_event(kind, flags) else None
             if label is not None and (event_type := EVENT_OF.get((kind, label.category))):
                 time_ns += process.shift_ns
                 values = (time_ns, pid, track, label.name, label.dev_id, event_id, section_id)
@@ -126,8 +128,8 @@ class EntryMaker:
         if kind in (fmt.ALLOCATE, fmt.DEALLOCATE):
             return {"alloc": block(label, fmt.FIELD_ADDRESS)}
         # What remains is the begin of a copy.
-        dst = self._labels.get(field(fmt.FIELD_DST), _UNKNOWN_BLOCK)
-        src = self._labels.get(field(fmt.FIELD_SRC), _UNKNOWN_BLOCK)
+        dst = self.labels.get(field(fmt.FIELD_DST), _UNKNOWN_BLOCK)
+        src = self.labels.get(field(fmt.FIELD_SRC), _UNKNOWN_BLOCK)
         return {"dst": block(dst, fmt.FIELD_ADDRESS), "src": block(src, fmt.FIELD_SRC_ADDRESS)}
 
 
@@ -140,6 +142,67 @@ def _as_tuples(batch: Batch) -> Iterator[tuple[int, ...]]:
         yield from zip(*(column.tolist() for column in columns), strict=True)
 
 
+class _FileEvents:
+    """The entries of one file, as the process `pid`. See `Reader` for `max_slots`."""
+
+    def __init__(self, process: Process, pid: int, max_slots: int, with_edges: bool) -> None:
+        self._pid, self._max_slots = pid, max_slots
+        self.reader = Reader(process, with_ids=True, max_slots=max_slots)
+        #: What the file lacked of its timeline when it was first opened.
+        self.folded = self.reader.folded
+        #: Whether events were folded away later, before they could be read.
+        self.has_gap = False
+        self._maker = EntryMaker(self.reader.labels)
+        self._edges = EdgeMaker(self.reader.labels, pid) if with_edges else None
+        # The time of the last record that was read, and how many records with that time were.
+        self._last_ns, self._count_at_last_ns = -1, 0
+        self._ties_to_skip: int | None = None  # while a new reader repeats what has been read
+
+    def entries(self, process: Process, growing: bool) -> Iterator[Entry]:
+        """Yield the entries that have not been yielded before."""
+        self.reader.process = process
+        try:
+            yield from self._read(process, growing)
+        except OvertakenError:
+            yield from self._reopen(process)
+            if growing:
+                return
+            yield from self._read(process, growing)
+        if not growing:
+            yield from self._abandon_open_spans(process)
+
+    def _read(self, process: Process, growing: bool) -> Iterator[Entry]:
+        for batch in self.reader.batches(_RECORDS_AT_ONCE, growing=growing):
+            if self._ties_to_skip is not None:
+                first, stop = batch.time.searchsorted([self._last_ns, self._last_ns + 1]).tolist()
+                skipped = min(self._ties_to_skip, stop - first)
+                batch = batch[first + skipped :]
+                self._ties_to_skip = None if len(batch) else self._ties_to_skip - skipped
+            if len(batch):
+                last_ns = int(batch.time[-1])
+                earlier_count = self._count_at_last_ns if last_ns == self._last_ns else 0
+                self._count_at_last_ns = earlier_count + int((batch.time == last_ns).sum())
+                self._last_ns = last_ns
+                yield from self._maker.entries(process, batch, self._pid, self._edges)
+
+    def _reopen(self, process: Process) -> Iterator[Entry]:
+        """Continue with a new reader, since the process has begun to fold, or reused a chunk."""
+        process = process._replace(header=process.header._replace(is_folded=True))
+        self.reader = reader = Reader(process, with_ids=True, max_slots=self._max_slots)
+        self._ties_to_skip = self._count_at_last_ns
+        self._maker.labels = reader.labels
+        if self._edges:
+            self._edges.labels = reader.labels
+        if reader.folded and reader.folded.until_ns > max(self._last_ns, 0):
+            self.has_gap = True
+            self._maker = EntryMaker(reader.labels)  # the open spans may have ended in the gap
+            yield from self._abandon_open_spans(process)
+
+    def _abandon_open_spans(self, process: Process) -> Iterator[Entry]:
+        for edge in self._edges.abandon_open_spans() if self._edges else ():
+            yield Entry(edge, process, 0, edge.name, edge.category)
+
+
 class EventStream:
     """A run's events in time order. Each iteration yields those that no earlier one has."""
 
@@ -150,7 +213,7 @@ class EventStream:
         #: Set this before the first iteration to get the edges of spans among the events.
         self.with_edges = False
         # These two identify a file by `Process.gathered_path`, which gathering does not change.
-        self._readers: dict[str, tuple[Reader, EntryMaker, EdgeMaker | None]] = {}
+        self._files: dict[str, _FileEvents] = {}
         self._finished: set[str] = set()
         # For each pid, the host and rank of each process that has it.
         self._pid_owners: dict[int, list[tuple[str, int | None]]] = {}
@@ -159,10 +222,23 @@ class EventStream:
     def problems(self) -> list[str]:
         """What is wrong with the run's files. It is complete once every event has been read."""
         return self.run.problems + [
-            f"{reader.process.path} {reader.damage}"
-            for reader, _, _ in self._readers.values()
-            if reader.damage
+            f"{file.reader.process.path} {file.reader.damage}"
+            for file in self._files.values()
+            if file.reader.damage
         ]
+
+    @property
+    def folding_notices(self) -> list[str]:
+        """Sentences on the events that were folded into totals, once the others have been read."""
+        files = self._files.values()
+        missing = missing_timeline(self.run, [(file.reader.process, file.folded) for file in files])
+        notices = [f"{missing.message}."] if missing else []
+        if any(file.has_gap for file in files):
+            notices.append(
+                "Some events were folded into the totals before they could be read. "
+                "To see them all, record with a larger --max-size."
+            )
+        return notices
 
     def __iter__(self) -> Iterator[Entry]:
         unread = (
@@ -203,16 +279,11 @@ class EventStream:
     def _entries(self, process: Process, growing: bool) -> Iterator[Entry]:
         """Yield the entries of one process that have not been yielded before."""
         pid = self._unique_pid(process)
-        if process.gathered_path not in self._readers:
+        if process.gathered_path not in self._files:
             max_slots = _SLOTS_AT_ONCE if len(self.run.processes) > _MANY_PROCESSES else 0
-            reader = Reader(process, with_ids=True, max_slots=max_slots)
-            edges = EdgeMaker(reader.labels, pid) if self.with_edges else None
-            self._readers[process.gathered_path] = reader, EntryMaker(reader.labels), edges
-        reader, maker, edges = self._readers[process.gathered_path]
-        reader.process = process
-        for batch in reader.batches(_RECORDS_AT_ONCE, growing=growing):
-            yield from maker.entries(process, batch, pid, edges)
+            self._files[process.gathered_path] = _FileEvents(
+                process, pid, max_slots, self.with_edges
+            )
+        yield from self._files[process.gathered_path].entries(process, growing)
         if not growing:
             self._finished.add(process.gathered_path)
-            for edge in edges.abandon_open_spans() if edges else ():
-                yield Entry(edge, process, 0, edge.name, edge.category)

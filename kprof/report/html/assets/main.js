@@ -47,6 +47,7 @@ function hideEmptySections(data) {
     findings: data.findings,
     lines: data.lines,
     timeline: data.timeline.tracks,
+    history: data.history,
     table: data.rows,
     samples: data.samples,
     memory: data.memory,
@@ -73,7 +74,7 @@ async function main() {
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
-  for (const [id, noun] of [["signatures", "signature"], ["compilation", "compilation"]]) {
+  for (const [id, noun] of [["signatures", "signature"], ["compilation", "compilation"], ["history", "row"]]) {
     showValueTable(id, data.headings[id], data[id]);
     noteLeftOut(id, data.left_out[id], noun);
   }

@@ -11,8 +11,8 @@ class Timeline {
     this.spaces = memory.slice(0, MAX_MEMORY_TRACKS);
     this.lanes = new Lanes(timeline, columns);
     this.selected = null; // or {lane, bar}
-    // The visible interval, in nanoseconds from the start of the run.
-    this.from = 0;
+    // The visible interval, in nanoseconds from the start of the run. At first it is what was not folded.
+    this.from = Math.max(Math.min(timeline.folded_until_ns, timeline.end_ns - MIN_VISIBLE_NS), 0);
     this.to = timeline.end_ns;
     this.scroller = byId("tracks");
     this.canvas = byId("spans");
@@ -156,6 +156,7 @@ class Timeline {
     drawRuler(resetCanvas(byId("ruler"), RULER_HEIGHT), scale, RULER_HEIGHT);
     const context = resetCanvas(this.canvas, height);
     drawGrid(context, scale, height);
+    this.shadeFolded(context, scale, height);
     drawTrackNames(context, lanes, scale, top, height);
     drawLanes(context, lanes, scale, top, height);
     if (this.selected) this.outlineSelected(context, scale, top);
@@ -164,6 +165,16 @@ class Timeline {
       visibleNs < this.data.end_ns
         ? `${duration(visibleNs)} from ${timestamp(this.from, visibleNs / 100)}`
         : "the whole run";
+  }
+
+  /** Shade the part of the run whose events were folded into totals. */
+  shadeFolded(context, scale, height) {
+    const width = Math.min(scale.x(this.data.folded_until_ns), scale.right) - scale.left;
+    if (width <= 0) return;
+    context.fillStyle = theme.band;
+    context.fillRect(scale.left, 0, width, height);
+    context.fillStyle = theme.dim;
+    drawTruncated(context, "folded into totals", scale.left + 6, GROUP_HEIGHT + LANE_HEIGHT / 2, width - 12);
   }
 
   outlineSelected(context, scale, top) {
