@@ -14,7 +14,8 @@ HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
 #: The constants of layout.py that C needs besides those in its tables, under their headings.
 _CONSTANTS = {
     "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
-    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED FOLDED_VERSION FILE_TOTALS_ONLY",
+    "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED FOLDED_VERSION FILE_TOTALS_ONLY "
+    "MIN_FOLDED_SIZE",
     "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT",
     "Kinds of the slots that continue a record": "FIELD TEXT",
@@ -73,6 +74,16 @@ $event_cases
         return true;
     default:
         return false;
+    }
+}
+
+/* Returns whether the value of a record of this kind is its time. */
+static inline bool kp_kind_is_timed(unsigned kind) {
+    switch (kind) {
+$untimed_cases
+        return false;
+    default:
+        return true;
     }
 }
 
@@ -152,6 +163,9 @@ def generate() -> str:
         constants="\n\n".join(_enum_lines(*group) for group in groups.items()),
         event_cases="\n".join(
             f"    case KP_{kind.name.upper()}:" for kind in fmt.KINDS if kind.event
+        ),
+        untimed_cases="\n".join(
+            f"    case KP_{kind.name.upper()}:" for kind in fmt.KINDS if not kind.timed
         ),
         label_tests=" || ".join(
             f"tag == KP_FIELD_{field.name.upper()}" for field in fmt.FIELDS if field.holds_label

@@ -62,8 +62,8 @@ def scratch_folder():
 def library_objects(build):
     """Compile libkprof's sources, once for each build, and return the object files."""
     objects = []
-    for sources in ("lib/*.c", "lib/kokkos/*.c", "lib/sampler/*.c"):
-        folder = scratch_folder()  # one for each, since both have a spans.c
+    for sources in ("lib/*.c", "lib/fold/*.c", "lib/kokkos/*.c", "lib/sampler/*.c"):
+        folder = scratch_folder()  # one for each, since several have a spans.c
         compile_with(build, "-c", *NATIVE.glob(sources), cwd=folder)
         objects += folder.glob("*.o")
     return objects

@@ -17,10 +17,12 @@ static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     const char *prefix, *meta;
     Py_ssize_t meta_size;
     unsigned long long max_size;
-    int worker;
-    if (!PyArg_ParseTuple(args, "yy#Kp", &prefix, &meta, &meta_size, &max_size, &worker))
+    int worker, totals_only = false;
+    if (!PyArg_ParseTuple(args, "yy#Kp|p", &prefix, &meta, &meta_size, &max_size, &worker,
+                          &totals_only))
         return NULL;
-    int index = kprof_sink_open(prefix, (kp_text){meta, (size_t)meta_size}, max_size, worker);
+    int index = kprof_sink_open_totals(prefix, (kp_text){meta, (size_t)meta_size}, max_size, worker,
+                                       totals_only);
     if (index >= 0) return PyLong_FromLong(index);
     errno = -index;
     return PyErr_SetFromErrno(PyExc_OSError);

@@ -39,6 +39,7 @@ enum {
     KP_EXITED = 2,
     KP_FOLDED_VERSION = 2,
     KP_FILE_TOTALS_ONLY = 4,
+    KP_MIN_FOLDED_SIZE = 65536,
 
     /* Chunks and slots */
     KP_BLOCK = 4096,
@@ -245,6 +246,23 @@ static inline bool kp_kind_is_event(unsigned kind) {
         return true;
     default:
         return false;
+    }
+}
+
+/* Returns whether the value of a record of this kind is its time. */
+static inline bool kp_kind_is_timed(unsigned kind) {
+    switch (kind) {
+    case KP_CONTEXT:
+    case KP_NEXT_ID:
+    case KP_LABEL:
+    case KP_META:
+    case KP_ATTACHMENT:
+    case KP_CALLER:
+    case KP_ENTRY:
+    case KP_CHECKPOINT:
+        return false;
+    default:
+        return true;
     }
 }
 

@@ -12,7 +12,7 @@
 /* The chunks that one thread writes in one sink. A stream defines every label that it uses. */
 typedef struct {
     kp_chunk_header *chunk; /* the chunk that is being filled */
-    kp_slot *next, *end;    /* its free slots */
+    kp_slot *next, *end;    /* its free slots, or in a folded file, those until the next fold */
     uint64_t hash;          /* of its slots before `next` */
     void *map;              /* the memory mapping that holds it */
     size_t map_size;
@@ -90,7 +90,7 @@ static inline bool kp_should_deliver(const kp_thread *thread) {
 }
 
 /* Guards the labels, the sinks, the listeners' queue and the idle threads. Writing a record takes
- * it only for a new chunk or a new label. */
+ * it only for a new chunk, a fold or a new label. */
 extern pthread_mutex_t kp_lock;
 /* For each sink, the epoch at which it opened, or 0. */
 extern _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
@@ -128,8 +128,11 @@ uint8_t kp_label_category(uint32_t id);
 /* Shortens a text to at most `limit` bytes, without splitting a UTF-8 character. */
 kp_text kp_text_clip(kp_text text, size_t limit);
 
-/* Gives the stream a new chunk with room for `slots`. Once it fails for a sink, it always does. */
+/* Gives the stream room for `slots`, usually in a new chunk. It also does any folding that is due.
+ * Once it fails for a sink, it always does. */
 bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns);
+/* Does what `kp_stream_release` does, for a stream whose sink may still be open. */
+void kp_sink_end_stream(int index, kp_stream *stream);
 /* Counts lost events in the header, if the sink is still the one that opened at epoch `since`.
  * `cause` is a KP_LOSS_* flag, or 0. */
 void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause);
@@ -173,7 +176,7 @@ void kp_native_mark(kp_thread *thread, uint32_t label);
 
 /* In a forked child: discards the events that the parent had queued. */
 void kp_queue_after_fork(void);
-/* Unmaps the stream's chunk, and resets the stream. */
+/* Unmaps the stream's chunk, and resets the stream. Its sink must be closed. */
 void kp_stream_release(kp_stream *stream);
 /* Releases a closed sink's streams in the calling thread and in finished threads. Other threads
  * may still be writing to theirs. */

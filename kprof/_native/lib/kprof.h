@@ -195,6 +195,9 @@ KP_API void kprof_set_paused(kp_thread *thread, bool paused);
 /* Opens a sink whose file is PREFIX-PID-NONCE.kpt, with the JSON `meta` in its header. A worker's
  * file is not created until its first event. Returns the sink's index, or minus an errno. */
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
+/* The same, for a file that may keep only totals. */
+KP_API int kprof_sink_open_totals(const char *prefix, kp_text meta, uint64_t max_size, bool worker,
+                                  bool totals_only);
 /* Writes in the header when and how the recording ended: KP_STOPPED or KP_EXITED. */
 KP_API void kprof_sink_set_ending(int index, uint32_t ending);
 KP_API void kprof_sink_close(int index);

@@ -1,6 +1,6 @@
 /* Sinks. A sink is one recording's trace file in this process. This file writes its header, and
- * extends it with chunks for the threads' streams. */
-#include "internal.h"
+ * gives the threads' streams space in it. */
+#include "sink.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,45 +16,16 @@
 #include "sampler.h"
 #include "usage.h"
 
-typedef struct {
-    /* The settings, from which a forked child creates a file of its own. */
-    char *prefix; /* the start of the file's path */
-    char *meta;   /* the header's JSON */
-    size_t meta_size;
-    uint64_t max_size;
-    uint32_t flags; /* KP_FILE_* */
-    int64_t start_ns, start_unix_ns;
-    struct stat stderr_identity; /* of descriptor 2 when the sink was opened */
-
-    /* This process's file. */
-    char path[4200];
-    int fd;
-    struct stat identity;   /* its device and inode, to check that `fd` still refers to it */
-    kp_file_header *header; /* mapped from the file; NULL until the file exists */
-    uint32_t header_size;
-    uint64_t size;
-    uint32_t chunk_count, stream_count;
-    bool failed; /* the file could not grow, so later records are dropped */
-    int error;   /* why it could not: an errno, or 0 at the size limit */
-    bool needs_notice; /* the user has not yet been told of that */
-} kp_sink;
-
 _Atomic uint32_t kp_sink_since[KP_MAX_SINKS];
 static kp_sink sinks[KP_MAX_SINKS];
 
-/* Continues a CRC-32, as zlib's crc32 does. */
-static uint32_t checksum(uint32_t crc, const void *data, size_t size) {
+uint32_t kp_checksum(uint32_t crc, const void *data, size_t size) {
     crc = ~crc;
     for (size_t i = 0; i < size; i++) {
         crc ^= ((const uint8_t *)data)[i];
         for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (0xEDB88320 & -(crc & 1));
     }
     return ~crc;
-}
-
-/* Rounds a size up to a multiple of KP_BLOCK. */
-static uint64_t round_to_blocks(uint64_t size) {
-    return (size + KP_BLOCK - 1) / KP_BLOCK * KP_BLOCK;
 }
 
 static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
@@ -68,9 +39,7 @@ static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
     return true;
 }
 
-/* Appends `size` zero bytes. They are really written, so that a full disk fails here, and not later
- * with a SIGBUS on the mapping. */
-static bool extend(kp_sink *sink, uint64_t size) {
+bool kp_sink_extend(kp_sink *sink, uint64_t size) {
     static char zeros[KP_MAX_CHUNK];
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && sink->size + size > limit.rlim_cur) {
@@ -102,8 +71,7 @@ static int open_private(const char *path, int flags) {
     return moved;
 }
 
-/* Reopens the file if the program has closed our descriptor. Returns whether `fd` is usable. */
-static bool recover_descriptor(kp_sink *sink) {
+bool kp_sink_recover_descriptor(kp_sink *sink) {
     if (owns_descriptor(sink)) return true;
     sink->fd = open_private(sink->path, 0);
     if (sink->fd < 0) return false;
@@ -116,9 +84,9 @@ static bool recover_descriptor(kp_sink *sink) {
 static bool write_header(kp_sink *sink) {
     kp_file_header header = {
         .magic = {'\x89', 'K', 'P', 'R', 'O', 'F', '\r', '\n'},
-        .version = KP_VERSION,
+        .version = sink->flags & KP_FILE_TOTALS_ONLY ? KP_FOLDED_VERSION : KP_VERSION,
         .header_size =
-            (uint32_t)round_to_blocks(sizeof header + sink->meta_size + sizeof(kp_usage)),
+            (uint32_t)kp_round_to_blocks(sizeof header + sink->meta_size + sizeof(kp_usage)),
         .meta_size = (uint32_t)sink->meta_size,
         .pid = (uint32_t)getpid(),
         .ppid = (uint32_t)getppid(),
@@ -128,9 +96,9 @@ static bool write_header(kp_sink *sink) {
     };
     size_t checked_size = offsetof(kp_file_header, size) - offsetof(kp_file_header, header_size);
     header.crc =
-        checksum(checksum(0, &header.header_size, checked_size), sink->meta, sink->meta_size);
+        kp_checksum(kp_checksum(0, &header.header_size, checked_size), sink->meta, sink->meta_size);
     header.size = header.header_size;
-    if (!extend(sink, header.size) ||
+    if (!kp_sink_extend(sink, header.size) ||
         !write_at(sink->fd, sink->meta, sink->meta_size, sizeof header) ||
         !write_at(sink->fd, &header, sizeof header, 0))
         return false;
@@ -164,6 +132,12 @@ static bool create_file(kp_sink *sink) {
 }
 
 static void close_file(kp_sink *sink) {
+    kp_folding_free(sink->folding);
+    for (uint32_t i = 0; i < sink->stream_count; i++) kp_queue_discard(&sink->unfolded[i]);
+    kp_queue_discard(&sink->free_chunks);
+    free(sink->unfolded);
+    sink->folding = NULL;
+    sink->unfolded = NULL;
     if (sink->header) {
         munmap(sink->header, sink->header_size);
         if (owns_descriptor(sink)) close(sink->fd);
@@ -175,7 +149,8 @@ static void close_file(kp_sink *sink) {
 
 /* Sets the header's flags and start times. */
 static void stamp_start(kp_sink *sink, bool worker) {
-    sink->flags = (worker ? KP_FILE_WORKER : 0) | (kprof_state.paused ? KP_FILE_PAUSED : 0);
+    sink->flags &= KP_FILE_TOTALS_ONLY;
+    sink->flags |= (worker ? KP_FILE_WORKER : 0) | (kprof_state.paused ? KP_FILE_PAUSED : 0);
     sink->start_ns = kp_now_without_thread();
     sink->start_unix_ns = kp_system_ns(CLOCK_REALTIME);
 }
@@ -194,7 +169,8 @@ static void free_settings(kp_sink *sink) {
     sink->prefix = sink->meta = NULL;
 }
 
-static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool worker,
+                       bool totals_only) {
     int index = 0;
     while (index < KP_MAX_SINKS && kp_sink_since[index]) index++;
     if (index == KP_MAX_SINKS) return -EBUSY;
@@ -203,6 +179,7 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
     sink->meta = strndup(meta.bytes, meta.size);
     sink->meta_size = sink->meta ? strlen(sink->meta) : 0;
     sink->max_size = max_size;
+    sink->flags = totals_only ? KP_FILE_TOTALS_ONLY : 0;
     if (fstat(STDERR_FILENO, &sink->stderr_identity) != 0) sink->stderr_identity.st_mode = 0;
     stamp_start(sink, worker);
     if (!sink->prefix || !sink->meta || (!worker && !create_file(sink))) {
@@ -216,8 +193,13 @@ static int open_locked(const char *prefix, kp_text meta, uint64_t max_size, bool
 }
 
 int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker) {
+    return kprof_sink_open_totals(prefix, meta, max_size, worker, false);
+}
+
+int kprof_sink_open_totals(const char *prefix, kp_text meta, uint64_t max_size, bool worker,
+                           bool totals_only) {
     pthread_mutex_lock(&kp_lock);
-    int result = open_locked(prefix, meta, max_size, worker);
+    int result = open_locked(prefix, meta, max_size, worker, totals_only);
     pthread_mutex_unlock(&kp_lock);
     if (result >= 0) kp_usage_start(result);
     return result;
@@ -232,7 +214,7 @@ bool kp_sink_is_running(int index) {
 
 void kp_sink_write_usage(int index, kp_usage usage) {
     const kp_sink *sink = &sinks[index];
-    usage.crc = checksum(0, &usage, offsetof(kp_usage, crc));
+    usage.crc = kp_checksum(0, &usage, offsetof(kp_usage, crc));
     pthread_mutex_lock(&kp_lock);
     if (sink->header)
         memcpy((char *)sink->header + sink->header_size - sizeof usage, &usage, sizeof usage);
@@ -323,68 +305,91 @@ static void notify_if_failed(int index, uint32_t since) {
     pthread_mutex_unlock(&kp_lock);
 }
 
-/* Returns the size of a stream's next chunk, at least `needed`, or 0 if the size limit leaves no
- * room. Chunks grow with their stream, so a quiet thread wastes little space and a busy one rarely
- * needs a new chunk. */
-static uint64_t chunk_size(const kp_sink *sink, const kp_stream *stream, uint64_t needed) {
-    uint64_t size = round_to_blocks(stream->written / 4);
-    uint64_t remaining = sink->max_size > sink->size ? sink->max_size - sink->size : 0;
-    /* A chunk that is one aligned huge page costs the kernel a third as much for each byte. */
-    if (stream->written >= 3 * KP_MAX_CHUNK) size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
-    if (size > remaining) size = remaining / KP_BLOCK * KP_BLOCK;
-    if (size < needed) size = needed;
-    return size <= remaining ? size : 0;
+/* Returns the size that a stream's next chunk should have. Chunks grow with their stream, so a quiet
+ * thread wastes little space and a busy one rarely needs a new chunk. */
+static uint64_t wanted_chunk_size(const kp_sink *sink, const kp_stream *stream) {
+    uint64_t size = kp_round_to_blocks(stream->written / 4), max_size = kp_max_chunk_size(sink);
+    if (sink->folding) {
+        /* With few distinct sizes, a free chunk usually fits. */
+        uint64_t share = kp_available_bytes(sink) / 4;
+        for (size = max_size; size > KP_BLOCK && (size > stream->written || size > share);) size /= 2;
+    } else if (stream->written >= 3 * KP_MAX_CHUNK && max_size == KP_MAX_CHUNK) {
+        /* A chunk that is one aligned huge page costs the kernel a third as much for each byte. */
+        size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
+    }
+    return size < max_size ? size : max_size;
 }
 
-static bool add_chunk(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
+static bool number_stream(kp_sink *sink, kp_stream *stream) {
+    kp_chunk_queue *queues = realloc(sink->unfolded, (sink->stream_count + 1) * sizeof *queues);
+    if (!queues) return false;
+    queues[sink->stream_count] = (kp_chunk_queue){0};
+    sink->unfolded = queues;
+    stream->number = ++sink->stream_count;
+    return true;
+}
+
+/* Notes that a chunk's thread has moved on. Returns whether the fold takes over the mapping. */
+static bool retire_writer(const kp_sink *sink, kp_chunk *chunk) {
+    bool is_being_folded = sink->folding && chunk == sink->unfolded[chunk->stream - 1].first;
+    chunk->has_writer = false;
+    if (!is_being_folded && !(sink->flags & KP_FILE_TOTALS_ONLY)) chunk->header = NULL;
+    return chunk->header;
+}
+
+/* The system calls that a new chunk leaves to be made after kp_lock has been released. */
+typedef struct {
+    void *old_map; /* to be unmapped, unless it is NULL */
+    size_t old_size;
+    bool needs_pages;
+} deferred_work;
+
+static bool add_chunk(kp_sink *sink, kp_stream *stream, uint64_t needed, int64_t time_ns,
+                      deferred_work *work) {
+    if (!stream->number && !number_stream(sink, stream)) return false;
+    kp_stream old = *stream;
+    uint64_t old_file_size = sink->size;
+    kp_chunk *chunk = kp_chunk_start(sink, stream, needed, wanted_chunk_size(sink, stream), time_ns);
+    if (!chunk) return false;
+    kp_chunk_queue *chunks = &sink->unfolded[stream->number - 1];
+    if (old.map && !retire_writer(sink, chunks->last)) work->old_map = old.map;
+    work->old_size = old.map_size;
+    work->needs_pages = !(sink->flags & KP_FILE_TOTALS_ONLY) || sink->size > old_file_size;
+    chunk->has_writer = true;
+    kp_queue_push(chunks, chunk);
+    return true;
+}
+
+/* Returns how many slots of a stream's chunk are free, including those after `stream->end`. */
+static size_t slots_left_in_chunk(const kp_stream *stream) {
+    if (!stream->chunk) return 0;
+    return (size_t)((kp_slot *)((char *)stream->chunk + stream->chunk->size) - stream->next);
+}
+
+static bool give_space(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns,
+                       deferred_work *work) {
     if (sink->failed) return false;
     if (!sink->header && !create_file(sink)) return fail(sink, errno, time_ns);
-    uint64_t needed = round_to_blocks(sizeof(kp_chunk_header) + slots * sizeof(kp_slot));
-    uint64_t size = chunk_size(sink, stream, needed);
-    if (!size) return fail(sink, 0, time_ns);
-    if (!recover_descriptor(sink) || !extend(sink, size)) return fail(sink, errno, time_ns);
-
-    /* A mapping must start at a page boundary, and a page can be larger than a KP_BLOCK. */
-    uint64_t page_offset = sink->size % (uint64_t)sysconf(_SC_PAGESIZE);
-    char *map = mmap(NULL, page_offset + size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd,
-                     (off_t)(sink->size - page_offset));
-    if (map == MAP_FAILED) return fail(sink, errno, time_ns);
-
-    if (!stream->number) stream->number = ++sink->stream_count;
-    kp_chunk_header *chunk = (kp_chunk_header *)(map + page_offset);
-    *chunk = (kp_chunk_header){
-        .size = (uint32_t)size,
-        .number = sink->chunk_count++,
-        .stream = stream->number,
-        .first_ns = time_ns,
-        .clock_ns = kp_now_without_thread(),
-        .clock_unix_ns = kp_system_ns(CLOCK_REALTIME),
-        .commit = KP_HASH_FACTOR & ~(uint64_t)KP_COUNT_MASK,
-    };
-    size_t checked_size = offsetof(kp_chunk_header, commit) - offsetof(kp_chunk_header, size);
-    chunk->crc = checksum(0, &chunk->size, checked_size);
-    /* The magic is written last, so that a reader never finds a half-written chunk header. */
-    atomic_thread_fence(memory_order_release);
-    memcpy(chunk->magic, "CHNK", sizeof chunk->magic);
-    sink->size += size;
-    __atomic_store_n(&sink->header->size, sink->size, __ATOMIC_RELEASE);
-
-    stream->map = map;
-    stream->map_size = page_offset + size;
-    stream->chunk = chunk;
-    stream->hash = KP_HASH_FACTOR;
-    stream->next = (kp_slot *)(chunk + 1);
-    stream->end = (kp_slot *)(map + page_offset + size);
-    stream->written += size;
+    uint64_t needed = slots_left_in_chunk(stream) < slots ? kp_size_for_slots(slots) : 0;
+    if (!kp_fold(sink, time_ns, needed) || (needed && !add_chunk(sink, stream, needed, time_ns, work)))
+        return fail(sink, errno, time_ns);
+    if (sink->folding) {
+        /* The stream gets its chunk a part at a time, so that each fold is short. */
+        size_t part = kp_fold_interval(sink) / sizeof(kp_slot), left = slots_left_in_chunk(stream);
+        part = part < slots ? slots : part < left ? part : left;
+        stream->end = stream->next + part;
+        kp_fold_expect(sink->folding, part * sizeof(kp_slot));
+    }
     return true;
 }
 
 /* The caller holds kp_lock. A thread with its own descriptors opens the file just for this. */
-static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns) {
-    if (!kp_has_own_descriptors) return add_chunk(sink, stream, slots, time_ns);
+static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t time_ns,
+                        deferred_work *work) {
+    if (!kp_has_own_descriptors) return give_space(sink, stream, slots, time_ns, work);
     int shared_fd = sink->header ? sink->fd : -1;
     sink->fd = -1;
-    bool grown = add_chunk(sink, stream, slots, time_ns);
+    bool grown = give_space(sink, stream, slots, time_ns, work);
     if (sink->header && owns_descriptor(sink)) close(sink->fd);
     sink->fd = shared_fd;
     return grown;
@@ -392,24 +397,33 @@ static bool grow_locked(kp_sink *sink, kp_stream *stream, size_t slots, int64_t 
 
 bool kp_sink_grow(int index, kp_stream *stream, size_t slots, int64_t time_ns) {
     int saved_errno = errno;
-    void *old_map = stream->map;
-    size_t old_size = stream->map_size;
+    deferred_work work = {0};
     pthread_mutex_lock(&kp_lock);
     bool grown = kp_sink_since[index] == stream->since &&
-                 grow_locked(&sinks[index], stream, slots, time_ns);
+                 grow_locked(&sinks[index], stream, slots, time_ns, &work);
     bool needs_notice = sinks[index].needs_notice;
     pthread_mutex_unlock(&kp_lock);
     if (needs_notice) notify_if_failed(index, stream->since);
     /* After a failure, leave no free slots: a smaller record must not follow a lost one. */
     if (!grown) stream->end = stream->next;
-    else if (old_map) munmap(old_map, old_size);
+    if (work.old_map) munmap(work.old_map, work.old_size);
 #ifdef MADV_POPULATE_WRITE
     /* One call is cheaper than a fault for each page. Older kernels refuse it, harmlessly. */
-    if (grown) madvise(stream->map, stream->map_size, MADV_POPULATE_WRITE);
+    if (work.needs_pages) madvise(stream->map, stream->map_size, MADV_POPULATE_WRITE);
 #endif
     if (grown) kprof_usage_update(false);
     errno = saved_errno;
     return grown;
+}
+
+void kp_sink_end_stream(int index, kp_stream *stream) {
+    kp_sink *sink = &sinks[index];
+    pthread_mutex_lock(&kp_lock);
+    if (stream->map && kp_sink_since[index] == stream->since &&
+        retire_writer(sink, sink->unfolded[stream->number - 1].last))
+        stream->map = NULL;
+    pthread_mutex_unlock(&kp_lock);
+    kp_stream_release(stream);
 }
 
 void kp_sink_drop(int index, uint32_t since, unsigned count, uint32_t cause) {

@@ -167,7 +167,7 @@ void kp_write_metadata(kp_thread *thread, kp_text key, kp_text value, bool creat
 
 void kp_attach(kp_thread *thread, uint32_t sinks, uint8_t type, uint32_t label, kp_text name,
                kp_text bytes, int64_t time_ns) {
-    enum { PART_SIZE = 60000 };
+    enum { PART_SIZE = 3000 }; /* a part fits in the smallest chunk, so any can be reused for it */
     uint64_t head = kp_slot_head(KP_ATTACHMENT, type, 0, label);
     name = kp_text_clip(name, KP_MAX_FILE_BYTES);
     for (int index = 0; index < KP_MAX_SINKS; index++) {

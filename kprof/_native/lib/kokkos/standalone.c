@@ -102,12 +102,12 @@ static void start_sampler(int sink, unsigned rate) {
 
 /* Opens a sink in `folder`, or prints why it cannot. */
 static void start_recording(const char *folder, uint64_t max_size, const kp_recording *recording,
-                            bool worker) {
+                            bool worker, bool totals_only) {
     char prefix[KP_MAX_PATH];
     char *meta = kp_header_json(recording);
     int sink = !meta ? -ENOMEM : -ENAMETOOLONG;
     if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
-        sink = kprof_sink_open(prefix, kp_text_of(meta), max_size, worker);
+        sink = kprof_sink_open_totals(prefix, kp_text_of(meta), max_size, worker, totals_only);
     free(meta);
     if (sink < 0) {
         KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
@@ -152,25 +152,27 @@ static const char *read_recording(const char *text, parent_recording *out) {
     return text ? read_path(text, out->staging) : NULL;
 }
 
-/* Returns the text of the sampling rates that follow a list of recordings. It is empty if there are
- * none, as when the parent runs a version of kprof without the sampler. */
-static const char *find_rates(const char *list, parent_recording *scratch) {
-    static const char keyword[] = " rates";
+/* Returns the numbers that follow `keyword`, after a list of recordings. The text is empty if there
+ * are none, as when the parent runs an older version of kprof. */
+static const char *find_numbers(const char *list, const char *keyword, parent_recording *scratch) {
     for (const char *rest; (rest = read_recording(list, scratch));) list = rest;
-    return strncmp(list, keyword, strlen(keyword)) == 0 ? list + strlen(keyword) : "";
+    const char *found = strstr(list, keyword);
+    return found ? found + strlen(keyword) : "";
 }
 
-/* Reads the next number from `*rates`, and moves past it. Returns 0 if it is missing or invalid. */
-static unsigned next_rate(const char **rates) {
+/* Reads the next number from `*numbers`, and moves past it. Returns 0 if it is missing, or larger
+ * than `limit`. */
+static unsigned next_number(const char **numbers, unsigned limit) {
     char *end;
-    unsigned long rate = strtoul(*rates, &end, 10);
-    *rates = end;
-    return rate <= KP_MAX_RATE ? (unsigned)rate : 0;
+    unsigned long number = strtoul(*numbers, &end, 10);
+    *numbers = end;
+    return number <= limit ? (unsigned)number : 0;
 }
 
 /* Joins the recordings of a Python parent process. `list` is the value of _KPROF_NATIVE, which
- * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", the recordings, the word "rates", and each
- * recording's sampling rate. Returns whether the folder `output` is among the recordings. */
+ * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", the recordings, and then the words "rates" and
+ * "totals", each with a number for each recording.
+ * Returns whether the folder `output` is among the recordings. */
 static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     int paused, consumed;
     kp_job parent_job;
@@ -183,12 +185,13 @@ static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     bool has_output = false;
     parent_recording parent;
     list += consumed;
-    const char *rates = find_rates(list, &parent);
+    const char *rates = find_numbers(list, " rates", &parent);
+    const char *totals_only = find_numbers(list, " totals", &parent);
     while ((list = read_recording(list, &parent))) {
         if (is_rank) make_token(parent.token);
-        kp_recording recording = {parent.claim, parent.token, span_ns, next_rate(&rates)};
+        kp_recording recording = {parent.claim, parent.token, span_ns, next_number(&rates, KP_MAX_RATE)};
         const char *folder = output_folder(parent.folder, parent.staging);
-        start_recording(folder, parent.max_size, &recording, !is_rank);
+        start_recording(folder, parent.max_size, &recording, !is_rank, next_number(&totals_only, 1));
         has_output |= output && strcmp(output, parent.folder) == 0;
     }
     return has_output;
@@ -224,7 +227,8 @@ static void start_output(const char *output, int64_t span_ns) {
     long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
     if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
     start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
-                    &(kp_recording){claim, token, span_ns, (unsigned)rate}, false);
+                    &(kp_recording){claim, token, span_ns, (unsigned)rate}, false,
+                    kp_env_number("KPROF_TOTALS_ONLY") == 1);
     free(folder);
 }
 

@@ -53,7 +53,7 @@ void kp_records_begin_sink(bool is_only) {
     held.count = 0;
 }
 
-void kp_records_end_sink(int sink) { kp_stream_release(&writer.streams[sink]); }
+void kp_records_end_sink(int sink) { kp_sink_end_stream(sink, &writer.streams[sink]); }
 
 void kp_write_sampler_meta(const char *key, const char *value) {
     kp_write_metadata(&writer, text_of(key), text_of(value), false);

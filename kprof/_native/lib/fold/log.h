@@ -1,0 +1,37 @@
+/* Saving the totals in the file: the log of entries and checkpoints, and the kept stream. */
+#ifndef KPROF_FOLD_LOG_H
+#define KPROF_FOLD_LOG_H
+
+#include "../sink.h"
+#include "table.h"
+
+/* The log or the kept stream. */
+typedef struct {
+    kp_stream stream;
+    kp_chunk_queue chunks; /* those that are needed */
+    uint64_t chunk_count, slot_count;
+} kp_special_stream;
+
+typedef struct {
+    kp_sink *sink;
+    kp_special_stream entries, kept;
+    /* Chunks of the log that are no longer needed. They are not reused at once, so that a reader of
+     * the running process has time to copy them. */
+    kp_chunk_queue retired;
+    uint32_t sweep;        /* counts the sweeps, from 1 */
+    uint32_t next_in_sweep; /* the number of the entry that this one looks at next */
+    /* Positions of chunks in the log: where this sweep began, and where the one before it did. */
+    uint64_t sweep_start, first_needed;
+} kp_log;
+
+void kp_log_init(kp_log *log, kp_sink *sink);
+void kp_log_free(kp_log *log);
+
+/* On failure, these two set errno, which is 0 at the size limit. */
+
+/* Copies a record of `length` slots to the kept stream. */
+bool kp_log_keep(kp_log *log, const kp_slot *record, size_t length);
+/* Saves the entries that have changed, and commits them. */
+bool kp_log_checkpoint(kp_log *log, kp_table *table);
+
+#endif
