@@ -129,7 +129,8 @@ def seeds():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         writers = forged_samples.typical, forged_samples.tangled, _compiled_samples, _loop_samples
-        writers += (forged_compilations.typical, totals_only, _folded_at_limit)
+        writers += forged_samples.compact, forged_compilations.typical
+        writers += totals_only, _folded_at_limit
         for write_samples in writers:
             folder = root / write_samples.__name__
             write_samples(folder)

@@ -51,6 +51,7 @@ enum {
     KP_KIND_COUNT = 256,
     KP_TAG_COUNT = 256,
     KP_TEXT_PER_SLOT = 15,
+    KP_FRAME_ID_BYTES = 3,
 
     /* Kinds of the slots that continue a record */
     KP_FIELD = 254,
@@ -94,10 +95,12 @@ enum {
     KP_FUNCTION = 16,
     KP_NATIVE_FRAME = 17,
     KP_MODULE = 18,
+    KP_SOURCE_FILE = 19,
 
     /* Flags of functions */
     KP_FUNCTION_OWN = 1,
     KP_FUNCTION_IMPORTS = 2,
+    KP_FUNCTION_FILE_SHIFT = 8,
 
     /* Limits */
     KP_MAX_NAME_BYTES = 32768,
@@ -116,6 +119,7 @@ enum {
     KP_LABEL = 3,
     KP_META = 4,
     KP_ATTACHMENT = 5,
+    KP_STACKS = 6,
     KP_BEGIN = 16,
     KP_END = 17,
     KP_MARK = 18,
@@ -257,6 +261,7 @@ static inline bool kp_kind_is_timed(unsigned kind) {
     case KP_LABEL:
     case KP_META:
     case KP_ATTACHMENT:
+    case KP_STACKS:
     case KP_CALLER:
     case KP_ENTRY:
     case KP_CHECKPOINT:

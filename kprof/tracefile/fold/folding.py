@@ -119,15 +119,15 @@ class Folding:
                 )
             elif kind == fmt.CONTEXT:
                 cursor.context, cursor.path = value, ref
-            elif kind in (fmt.LABEL, fmt.META, fmt.ATTACHMENT):
+            elif kind in (fmt.LABEL, fmt.META, fmt.ATTACHMENT, fmt.STACKS):
                 self._keep(kind, flags, ref, bytes(view[offset:end]))
             if len(table.working) >= _MAX_WORKING_ENTRIES:
                 break
         return slot
 
     def _keep(self, kind: int, flags: int, ref: int, record: bytes) -> None:
-        """Copy a label, metadata or an attachment to the kept stream, unless it is there."""
-        if kind == fmt.ATTACHMENT:
+        """Copy labels, metadata or an attachment to the kept stream, unless it is there."""
+        if kind in (fmt.ATTACHMENT, fmt.STACKS):  # the one stream has each only once
             self._log.keep(record)
             return
         first, second = _texts_in(record)

@@ -239,6 +239,20 @@ static bool define_label(kp_totals *totals, const kp_slot *record) {
     return true;
 }
 
+/* Returns whether any of the stacks that a KP_STACKS record defines is new. */
+static bool define_stacks(kp_totals *totals, const kp_slot *record) {
+    uint32_t id = kp_ref_of(record);
+    bool is_new = add_label(totals, id);
+    size_t text_size = (size_t)(kp_length_of(record) - 1) * KP_TEXT_PER_SLOT;
+    for (size_t at = 0; at < text_size; at += KP_FRAME_ID_BYTES) {
+        bool has_frame = false;
+        for (size_t i = 0; i < KP_FRAME_ID_BYTES; i++) has_frame |= text_byte(record, at + i) != 0;
+        if (!has_frame) break;
+        is_new |= add_label(totals, ++id) != NULL;
+    }
+    return is_new;
+}
+
 /* Returns whether the value differs from its key's last one. */
 static bool set_metadata(kp_totals *totals, const kp_slot *record) {
     int64_t key_hash = hash_string(record, false), value_hash = hash_string(record, true);
@@ -258,6 +272,8 @@ bool kp_fold_untimed(kp_totals *totals, kp_fold_context *context, const kp_slot 
         return false;
     case KP_LABEL:
         return define_label(totals, record);
+    case KP_STACKS:
+        return define_stacks(totals, record);
     case KP_META:
         return set_metadata(totals, record);
     default:
