@@ -18,7 +18,17 @@ def test_paths_and_joined_flags_are_read_as_a_shell_reads_them(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-o t", "-qo t", "--output t", "--var v", "--top 3", "--max-size 1M", "-q --memory"]
+    "flags",
+    [
+        "-o t",
+        "-qo t",
+        "--output t",
+        "--var v",
+        "--top 3",
+        "--max-size 1M",
+        "-q --totals-only",
+        "-q --memory",
+    ],
 )
 def test_the_statement_starts_after_the_flags_and_their_values(flags):
     assert notebook.split(f"{flags} f(1) -q") == (flags, "f(1) -q")

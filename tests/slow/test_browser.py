@@ -8,6 +8,7 @@ import pytest
 
 import kprof
 from kprof.common import units
+from support import forged
 from support.awkward import FOR_PAGES
 from support.browser import Browser, find_chromium
 from support.export_helpers import allocate
@@ -352,3 +353,19 @@ def test_a_narrow_window_hides_no_part_of_a_number(show, clock):
     })()""")
     numbers_drawn = {text.removeprefix("step").strip(" …") for text in drawn if "step" in text}
     assert numbers_drawn == {"", "1234", "1234 4.19 MB"}
+
+
+def test_a_folded_run_opens_at_what_is_left_of_its_timeline_and_has_histories(show):
+    file = forged.File("t", 100, max_size=128 << 10)
+    for call in range(4000):
+        file.span(forged.label("step"), MS if call < 3000 else 3 * MS)
+    file.end()
+    from_ms = kprof.load("t").summary().to_dict()["folding"]["timeline_from_ns"] / MS
+    page = show()
+    assert window_ms(page) == [from_ms, 6000] and from_ms > 1000
+    assert "The timeline is whole only after" in text(page, "timeline-note")
+    [[name, chart, first, last]] = cells(page, "#history tbody")
+    assert "slowest: 3.00 ms at 3.00 s" in name
+    assert (chart[0], chart[-1], first, last) == ("▃", "█", "1.00 ms", "3.00 ms")
+    press_button(page, "Whole run")
+    assert pixel(page, 900, 0)[3] == 255  # shaded, where it would be transparent

@@ -390,3 +390,16 @@ def test_a_remote_workers_resource_usage_reaches_the_trace(client):
     worker = max((each for each in processes if each["worker"]), key=lambda each: each["cpu_ns"])
     assert worker["cpu_ns"] >= 10**8 and worker["max_rss_bytes"] > 10**7
     assert worker["cpu_wait_ns"] is not None
+
+
+@pytest.mark.parametrize("options", [{"totals_only": True}, {"max_size": "256K"}], ids=str)
+def test_workers_that_fold_have_exact_totals_in_bounded_copies(client, options):
+    with kprof.record("t.kprof", client=client, **options) as recording:
+        run_on(client, "a", 3, spans=4000)
+        until(lambda: calls(recording.summary().to_dict()).get("axpy") == 12_000)  # while it runs
+        run_on(client, "a", 3, spans=4000)
+        run_on(client, "b", spans=10)
+    summary = recording.summary().to_dict()
+    assert (summary["complete"], calls(summary)) == (True, {"work": 7, "inner": 7, "axpy": 24_010})
+    assert summary["folded_spans"] > 10_000
+    assert max(path.stat().st_size for path in recording.path.iterdir()) < 512 << 10

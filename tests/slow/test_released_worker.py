@@ -3,6 +3,7 @@
 The release is taken from git, and runs on its Python engine, which needs no build.
 """
 
+import json
 import os
 import shlex
 import subprocess
@@ -11,7 +12,9 @@ from typing import NamedTuple
 
 import pytest
 
+import kprof
 from kprof.core.backend import engine
+from support import forged
 from support.dask_helpers import Cluster
 from support.helpers import REPOSITORY, Result
 
@@ -135,3 +138,22 @@ def test_a_dask_worker_of_the_other_version_joins(pythons, script, tmp_path):
     finally:
         cluster.close()
     assert result.calls == {"current": 1, "released": 1, "exec": 1}
+
+
+@pytest.mark.parametrize("options", [{"totals_only": True}, {"max_size": "128K"}], ids=str)
+def test_the_release_never_misreads_a_folded_trace(options, released_tree, tmp_path):
+    released = write_python(tmp_path, "released", released_tree, "python")
+
+    def report():
+        command = [released, "-m", "kprof", "report", "t", "--format", "json"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+    with kprof.record("t", auto=False, **options):
+        for _ in range(5000):
+            kprof.fence("folded")
+    alone = report()
+    assert (alone.returncode, alone.stdout) == (2, "") and "has trace format 2" in alone.stderr
+
+    forged.plain("t", processes=1)
+    summary = json.loads(report().stdout)
+    assert (summary["complete"], [row["name"] for row in summary["rows"]]) == (False, ["step"])

@@ -10,9 +10,9 @@ from kprof.tracefile.fold.table import Entry, Table, unsaved_type
 from kprof.tracefile.streams import Chunk, FileSpace, Stream
 
 # A fold reads more slots than the program writes between two folds, so that it catches up. It
-# stops early once it has looked at many entries. Either limit is about a millisecond's work.
-_SLOTS_BETWEEN_FOLDS = 96
-_MAX_FOLDED_SLOTS = 224
+# stops early once it has looked at many entries. Either limit is a millisecond or two of work.
+_SLOTS_BETWEEN_FOLDS = 48
+_MAX_FOLDED_SLOTS = 128
 _MAX_WORKING_ENTRIES = 200
 _MAX_UNSAVED_ENTRIES = 200
 # With totals only, a chunk stays free for a while, so that a reader has time to copy it.
