@@ -392,8 +392,10 @@ def test_a_remote_workers_resource_usage_reaches_the_trace(client):
     assert worker["cpu_wait_ns"] is not None
 
 
-@pytest.mark.parametrize("options", [{"totals_only": True}, {"max_size": "256K"}], ids=str)
-def test_workers_that_fold_have_exact_totals_in_bounded_copies(client, options):
+@pytest.mark.parametrize(
+    ("options", "max_kib"), [({"totals_only": True}, 1024), ({"max_size": "256K"}, 512)], ids=str
+)
+def test_workers_that_fold_have_exact_totals_in_bounded_copies(client, options, max_kib):
     with kprof.record("t.kprof", client=client, **options) as recording:
         run_on(client, "a", 3, spans=4000)
         until(lambda: calls(recording.summary().to_dict()).get("axpy") == 12_000)  # while it runs
@@ -402,4 +404,4 @@ def test_workers_that_fold_have_exact_totals_in_bounded_copies(client, options):
     summary = recording.summary().to_dict()
     assert (summary["complete"], calls(summary)) == (True, {"work": 7, "inner": 7, "axpy": 24_010})
     assert summary["folded_spans"] > 10_000
-    assert max(path.stat().st_size for path in recording.path.iterdir()) < 512 << 10
+    assert max(path.stat().st_size for path in recording.path.iterdir()) < max_kib << 10

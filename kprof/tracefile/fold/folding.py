@@ -19,6 +19,7 @@ _MAX_UNSAVED_ENTRIES = 200
 _TOTALS_ONLY_CHUNK = 16 << 10
 _TOTALS_ONLY_FREE_BYTES = 256 << 10
 _MAX_CHECKPOINT_BYTES = 64 << 10  # about
+_MAX_RESERVE_BYTES = 128 << 10
 
 _SIGNED_SLOT = struct.Struct("<Qq")
 _SPAN_ENDS = frozenset({fmt.END, fmt.SECTION_STOP, fmt.LOOP_END})
@@ -145,7 +146,9 @@ class Folding:
         process, space = self._table.get(fold_layout.PROCESS), self._space
         # A checkpoint cannot use the chunks that it releases, so some must be free before it.
         wanted = 3 * space.max_chunk + min(self._log.entry_bytes, _MAX_CHECKPOINT_BYTES)
-        free_bytes = space.free_bytes
+        # A record that is too large for any free chunk needs room at the file's end.
+        wanted += min(space.max_size // 16, _MAX_RESERVE_BYTES)
+        free_bytes = space.free_bytes + space.max_size - space.size
         for chunk in self._stream.chunks:
             if chunk.position == cursor.position or (self._keeps_timeline and free_bytes >= wanted):
                 break
