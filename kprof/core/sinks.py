@@ -60,7 +60,9 @@ def start(options: RecordingOptions, worker: bool) -> None:
     prefix = os.fsencode(host.file_prefix(options.write_folder))
     with lock:
         try:
-            index = engine.open_sink(prefix, metadata, options.max_size, worker, options.totals_only)
+            index = engine.open_sink(
+                prefix, metadata, options.max_size, worker, options.totals_only
+            )
         except OSError as error:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"

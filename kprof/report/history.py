@@ -37,12 +37,12 @@ def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None
     for row in rows[:limit]:
         means = mean_calls_ns(row, max_bars)
         known = [mean for mean in means if mean is not None] or [None]
-        # A call that took no measurable time still gets the lowest bar.
-        (chart,) = canvas.bar_chart([0 if mean is None else max(mean, 1) for mean in means], 1)
-        cells = [chart, units.duration(known[0]), units.duration(known[-1])]
+        cells = [chart_of(means, canvas), units.duration(known[0]), units.duration(known[-1])]
         lines.append(tables.TableLine(row["name"], row["kind"], cells))
     table = tables.ValueTable(TITLE, ("start to end", "first", "last"), lines, len(rows[limit:]))
-    return HistoryTable(table, [_note(row, summary["processes"] > 1) for row in rows[:limit]])
+    return HistoryTable(
+        table, [slowest_calls_text(row, summary["processes"] > 1) for row in rows[:limit]]
+    )
 
 
 def mean_calls_ns(row: Row, max_parts: int) -> list[float | None]:
@@ -58,11 +58,18 @@ def mean_calls_ns(row: Row, max_parts: int) -> list[float | None]:
     return [ns / count if count else None for ns, count in zip(totals, calls, strict=True)]
 
 
+def chart_of(means: Sequence[float | None], canvas: Canvas) -> str:
+    """Return one line of bars for the result of `mean_calls_ns`."""
+    # A call that took no measurable time still gets the lowest bar.
+    (chart,) = canvas.bar_chart([0 if mean is None else max(mean, 1) for mean in means], 1)
+    return chart
+
+
 def _group_sums(values: Sequence[int], step: int) -> list[int]:
     return [sum(values[start : start + step]) for start in range(0, len(values), step)]
 
 
-def _note(row: Row, with_pids: bool) -> str:
+def slowest_calls_text(row: Row, with_pids: bool) -> str:
     """List a row's slowest calls, each with the time at which it began."""
     calls = [
         f"{units.duration(call['duration_ns'])} at {units.duration(call['start_ns'])}"

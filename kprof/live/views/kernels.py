@@ -14,7 +14,7 @@ from kprof.analysis.schema import Row
 from kprof.common import units
 from kprof.common.text import location_text
 from kprof.live.views.view import View
-from kprof.report import compilations, tables
+from kprof.report import compilations, history, tables
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import COLOURS, comma_separated, row_title
 from kprof.report.text.table import value_width
@@ -80,6 +80,8 @@ class KernelsView(View):
         histogram = Canvas(canvas.width, canvas.encoding)
         if height >= _MIN_HEIGHT_FOR_HISTOGRAM:
             _draw_histogram(snapshot, selected, histogram)
+            if snapshot.summary["folding"]:
+                _draw_history(snapshot, selected, histogram)
         list_height = max(height - 2 - len(histogram.lines), 1)  # 2 for the headings
         self._top = min(max(self._top, self._cursor - list_height + 1), self._cursor)
         table = _KernelTable(snapshot, canvas, extra_columns, self.sort)
@@ -243,3 +245,15 @@ def _draw_histogram(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
     available = canvas.width - len(left + right)
     middle = middle if len(middle) + 2 <= available else " "
     canvas.add((left + middle.center(available) + right, "dim"))
+
+
+def _draw_history(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
+    """Draw one line with a chart of a row's mean call over a folded run, and its slowest call."""
+    means = history.mean_calls_ns(row, min(canvas.width // 4, history.MAX_BARS))
+    if not any(mean is not None for mean in means):
+        canvas.add()
+        return
+    title, chart = "mean over the run ", history.chart_of(means, canvas)
+    note = history.slowest_calls_text(row, snapshot.summary["processes"] > 1).split(", ")[0]
+    note = canvas.fit(f"  {note}", canvas.width - len(title + chart))
+    canvas.add((title, "dim"), (chart, COLOURS.get(row["kind"], "")), (note, "dim"))

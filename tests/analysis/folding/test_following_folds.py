@@ -5,6 +5,8 @@ import pytest
 import kprof
 from kprof.analysis.live.follow import LiveAnalysis
 from kprof.live import status
+from kprof.live.views.kernels import KernelsView
+from kprof.report.canvas import Canvas
 from kprof.tracefile.read import reader
 from support.helpers import MS
 from support.reading_helpers import read_snapshot, row_of
@@ -70,3 +72,13 @@ def test_a_report_that_is_overtaken_is_right_for_the_time_that_it_covers(
     ]
     assert rows["k"]["calls"] * 1000 == rows["k"]["total_ns"] == rows["solve"]["total_ns"] > 0
     assert summary["wall_ns"] == rows["solve"]["total_ns"]
+
+
+def test_the_viewer_charts_the_selected_rows_history(clock):
+    with kprof.record("t", auto=False, totals_only=True):
+        for ms in range(1, 9):
+            run_kernels(clock, 80 // ms, ns=ms * MS)
+    KernelsView().draw(read_snapshot(LiveAnalysis("t")), canvas := Canvas(100), 20)
+    chart, note = canvas.plain().splitlines()[-1].removeprefix("mean over the run ").split("  ")
+    assert chart[0] < chart[-1] == "█"
+    assert note == "slowest: 8.00 ms at 553 ms"
