@@ -49,6 +49,8 @@ def details(snapshot: Snapshot) -> list[Segment]:
         segments.append((f"timeline from {elapsed_text(folding['timeline_from_ns'])}", ""))
     if summary["processes"] > 1:
         segments.append((f"{summary['processes']:,} processes", ""))
+    if summary["selection"] and summary["selection"]["left_out"]:
+        segments.append(("some names left out", "cyan"))
     if _has_finding(snapshot, "short-of-cores"):
         segments.append(("short of cores", "bold yellow"))
     return segments

@@ -15,7 +15,7 @@ HEADER_PATH = Path(PACKAGE_DIRECTORY, "_native", "lib", "format.h")
 _CONSTANTS = {
     "Files": "VERSION FILE_WORKER FILE_PAUSED LOSS_SIZE_LIMIT LOSS_WRITE_FAILED LOSS_TOO_DEEP "
     "LOSS_ONLY_SAMPLES LOSS_ERRNO_SHIFT STOPPED EXITED FOLDED_VERSION FILE_TOTALS_ONLY "
-    "MIN_FOLDED_SIZE",
+    "MIN_FOLDED_SIZE PAUSE_FLAG_SIZE PAUSE_COUNT_OFFSET",
     "Chunks and slots": "BLOCK MAX_CHUNK COUNT_MASK FLAGS_SHIFT LENGTH_SHIFT REF_SHIFT "
     "KIND_COUNT TAG_COUNT TEXT_PER_SLOT FRAME_ID_BYTES",
     "Kinds of the slots that continue a record": "FIELD TEXT",
@@ -26,7 +26,8 @@ _CONSTANTS = {
     "Categories of label": "REGION FOR REDUCE SCAN FENCE COPY COMPILE SECTION INSTANT LOOP PATH "
     "MEMORY METADATA_ITEM STACK PYTHON_FRAME FUNCTION NATIVE_FRAME MODULE SOURCE_FILE",
     "Flags of functions": "FUNCTION_OWN FUNCTION_IMPORTS FUNCTION_FILE_SHIFT",
-    "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS MAX_SIGNATURE",
+    "Limits": "MAX_NAME_BYTES MAX_FILE_BYTES MAX_LABELS MAX_DEPTH MAX_SINKS MAX_SIGNATURE "
+    "MAX_NOTED_EXCLUSIONS",
     "Samples from pyinstrument's hook": "SAMPLE_INTERVAL_NS",
 }
 #: The same for fold_layout.py.
@@ -35,7 +36,7 @@ _FOLD_CONSTANTS = (
     "MAX_OPEN_LAUNCHES SLOWEST_CALLS BUCKET_SHIFT BUCKETS_PER_ENTRY HISTORY_INTERVALS "
     "MIN_HISTORY_SHIFT EMPTY_ENTRY MAX_KEY_COLUMNS MAX_COLUMNS"
 )
-_METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE")
+_METADATA_KEYS = ("SAMPLER_PROBLEM", "SAMPLER_LOCKSTEP", "SAMPLER_RATE", "SELECTION_KEY_PREFIX")
 
 _TEMPLATE = Template("""\
 /* The constants and structures of trace formats 1 and 2.
@@ -54,6 +55,7 @@ _TEMPLATE = Template("""\
 
 #define KP_THREADS_DEV_ID $threads_dev_id
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
+#define KP_PAUSE_MARKER_PREFIX "$pause_marker_prefix"
 #define KP_COUNTER_COUNT $counter_count
 #define KP_COUNTER_TAGS$counter_tags
 #define KP_LOG_STREAM UINT32_C($log_stream)
@@ -155,6 +157,7 @@ def generate() -> str:
         entry_structs="\n".join(map(_entry_struct, entry_types)),
         threads_dev_id=f"0x{THREADS:08X}",
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
+        pause_marker_prefix=fmt.PAUSE_MARKER_PREFIX,
         counter_count=len(fmt.COUNTERS),
         counter_tags="".join(f" {counter.tag}," for counter in fmt.COUNTERS),
         metadata_keys="\n".join(

@@ -13,6 +13,7 @@ from kprof.common import clock as system_clock
 from kprof.common.console import notify
 from kprof.common.files import open_private
 from kprof.tracefile import layout as fmt
+from kprof.tracefile import pauses
 from kprof.tracefile.header import describe_full_file
 from kprof.tracefile.layout import Label
 from kprof.tracefile.packing import (
@@ -77,6 +78,10 @@ class FileWriter:
         self._defined_labels: set[int] = set()
         self._failed = False
         self.has_grown = False  # set at each new chunk, for the caller to clear
+        #: The path of the marker that exists during a `kprof pause`, for the caller to set.
+        self.pause_marker = b""
+        #: The header's pause flag, once the file exists.
+        self.pause_flag: memoryview | None = None
 
     def create(self) -> None:
         """Create the file. It gets its name once it has a header, so no reader finds it empty."""
@@ -97,6 +102,7 @@ class FileWriter:
             raise
         space = FileSpace(path, size, self.max_size, self._clock)
         self._header, self._path, self._space = header, path, space
+        self.pause_flag = pauses.new_flag(header, self.pause_marker)
 
     def write(self, record: Record) -> None:
         """Write a record. If an exception from a signal handler interrupts this, call it again.
@@ -112,9 +118,9 @@ class FileWriter:
             if slots_overdue >= (0 if record.kind == fmt.END else _MAX_FOLD_DELAY):
                 self._attempt(self._fold_if_possible, record.time_ns)
 
-    def write_meta(self, key: str, value: str) -> None:
-        """Write a META record, if the file exists."""
-        if self._header is None:
+    def write_meta(self, key: str, value: str, create_file: bool = False) -> None:
+        """Write a META record, if the file exists or `create_file` is set."""
+        if self._header is None and not create_file:
             return  # a worker with no events leaves no file
         texts = encode_text(key, fmt.MAX_FILE_BYTES), encode_text(value, fmt.MAX_NAME_BYTES)
         self._put_definition(pack_texts(fmt.META, 0, 0, 0, *texts), self._clock())
@@ -142,7 +148,8 @@ class FileWriter:
 
     def close(self) -> None:
         """Release the mappings. Nothing more is written."""
-        self._failed, self._header, self._folding = True, None, None
+        self._failed = True
+        self._header = self._folding = self.pause_flag = None
         self._stream.close()
 
     def _new_path(self, tag: bytes = b"") -> bytes:
@@ -263,12 +270,14 @@ class FileWriter:
     def _start_folding(self) -> None:
         try:
             from kprof.tracefile.fold.folding import Folding
+            from kprof.tracefile.fold.pause_times import PauseTimes
         except (ImportError, RecursionError):  # Python is shutting down, or its stack is full
             return
         assert self._header is not None
         # From now on, a reader of format 1 must refuse the file.
         self._header[len(fmt.MAGIC)] = fmt.FOLDED_VERSION
-        self._folding = Folding(self._stream, self._space, self._start[0], self.flags)
+        pause_times = PauseTimes(self._header, self.pause_marker)
+        self._folding = Folding(self._stream, self._space, self._start[0], self.flags, pause_times)
 
     def _fold_if_possible(self) -> None:
         """Fold, unless the program is so near its recursion limit that this must wait."""

@@ -18,11 +18,13 @@ static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     Py_ssize_t meta_size;
     unsigned long long max_size;
     int worker, totals_only = false;
-    if (!PyArg_ParseTuple(args, "yy#Kp|p", &prefix, &meta, &meta_size, &max_size, &worker,
-                          &totals_only))
+    kp_sink_filters filters = {0};
+    if (!PyArg_ParseTuple(args, "yy#Kp|(yyy)p", &prefix, &meta, &meta_size, &max_size, &worker,
+                          &filters.only, &filters.exclude, &filters.pause_marker, &totals_only))
         return NULL;
-    int index = kprof_sink_open_totals(prefix, (kp_text){meta, (size_t)meta_size}, max_size, worker,
-                                       totals_only);
+    filters.totals_only = totals_only;
+    kp_text meta_text = {meta, (size_t)meta_size};
+    int index = kprof_sink_open_filtered(prefix, meta_text, max_size, worker, &filters);
     if (index >= 0) return PyLong_FromLong(index);
     errno = -index;
     return PyErr_SetFromErrno(PyExc_OSError);

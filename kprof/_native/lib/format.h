@@ -14,6 +14,7 @@
 
 #define KP_THREADS_DEV_ID 0x06000001
 #define KP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+#define KP_PAUSE_MARKER_PREFIX ".paused-"
 #define KP_COUNTER_COUNT 0
 #define KP_COUNTER_TAGS
 #define KP_LOG_STREAM UINT32_C(0xFFFFFFFF)
@@ -24,6 +25,7 @@
 #define KP_META_SAMPLER_PROBLEM "sampler-problem"
 #define KP_META_SAMPLER_LOCKSTEP "sampler-lockstep"
 #define KP_META_SAMPLER_RATE "sampler-rate"
+#define KP_META_SELECTION_KEY_PREFIX "selection:"
 
 enum {
     /* Files */
@@ -40,6 +42,8 @@ enum {
     KP_FOLDED_VERSION = 2,
     KP_FILE_TOTALS_ONLY = 4,
     KP_MIN_FOLDED_SIZE = 65536,
+    KP_PAUSE_FLAG_SIZE = 8,
+    KP_PAUSE_COUNT_OFFSET = 4,
 
     /* Chunks and slots */
     KP_BLOCK = 4096,
@@ -109,6 +113,7 @@ enum {
     KP_MAX_DEPTH = 16384,
     KP_MAX_SINKS = 8,
     KP_MAX_SIGNATURE = 15,
+    KP_MAX_NOTED_EXCLUSIONS = 100,
 
     /* Samples from pyinstrument's hook */
     KP_SAMPLE_INTERVAL_NS = 1000000,

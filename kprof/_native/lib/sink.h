@@ -30,6 +30,7 @@ typedef struct {
     char *meta;   /* the header's JSON */
     size_t meta_size;
     uint64_t max_size;
+    const char *pause_marker; /* or NULL; pause.c owns it */
     uint32_t flags; /* KP_FILE_* */
     int64_t start_ns, start_unix_ns;
     struct stat stderr_identity; /* of descriptor 2 when the sink was opened */

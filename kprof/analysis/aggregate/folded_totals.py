@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kprof.analysis.intervals import PauseClock
 from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, CallTree
 from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.pairing.nested import Aggregated, CounterSums, Inside, PairedSpans, Pairer
@@ -74,11 +75,12 @@ class FoldedTotals:
             },
         )
 
-    def restore_open_spans(self, pairer: Pairer) -> None:
-        """Give a new pairer the spans that are open where the totals end."""
+    def restore_open_spans(self, pairer: Pairer, clock: PauseClock) -> None:
+        """Give a new pairer, which works on `clock`, the spans that are open in the totals."""
         spans, begins = self.checkpoint.open_spans(), self.checkpoint.open_begins()
         if not len(spans):
             return
+        begins.time = clock.reading(begins.time)
         launching_nodes = self._table.nodes_of_paths(begins.fields.pop(PARENT))
         begins.fields[EVENT_ID] = np.zeros(len(spans), np.int64)  # the totals have no ids
         counts = {

@@ -18,6 +18,7 @@ import numpy as np
 
 from kprof.analysis.aggregate.aggregator import THREAD_BITS, Aggregator, FileContext, Records
 from kprof.analysis.aggregate.folded_totals import FoldedTotals
+from kprof.analysis.aggregate.sections import without_pauses
 from kprof.analysis.aggregate.spans import SpanAggregator, loop_overhead_ns
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.pairing.sections import Sections
@@ -81,6 +82,7 @@ class LoopAggregator(Aggregator):
     def add(self, records: Records, file: FileContext) -> None:
         if len(loops := records.select(fmt.LOOP_END)):
             spans = file.state(Sections, self.tree).finished(loops, file.labels.rows)
+            spans = without_pauses(spans, file)
             file.totals[SpanAggregator].accumulate(spans, loop_overhead_ns(spans, file), None, file)
         if len(workers := records.select(fmt.LOOP_WORKER)):
             threads = workers.field(fmt.FIELD_THREAD) & (1 << THREAD_BITS) - 1

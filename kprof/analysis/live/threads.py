@@ -49,7 +49,10 @@ class ProcessMonitor:
     def __init__(self, file_pass: FilePass) -> None:
         self.file_pass = file_pass
         # The time of each thread's last event. A folded file's totals have only the process's.
-        self._last_ns = dict.fromkeys(file_pass.pairer.open.thread.tolist(), file_pass.last_ns)
+        self._last_ns: dict[int, int] = {}
+        if checkpoint := file_pass.reader.checkpoint:
+            threads = file_pass.open_spans.thread.tolist()
+            self._last_ns = dict.fromkeys(threads, checkpoint.process["last_ns"])
         # Each recent batch, paired with the begins of the spans that were open before it.
         self._recent_batches: deque[tuple[Batch, Batch]] = deque()
         self._recent_count = 0
@@ -69,7 +72,7 @@ class ProcessMonitor:
             self.file_pass.add(batch[:-MAX_LATEST_EVENTS])
             # Index with an array to get a copy. A slice would keep the whole batch in memory.
             batch = batch[np.arange(len(batch) - MAX_LATEST_EVENTS, len(batch))]
-        self._recent_batches.append((self.file_pass.pairer.open, batch))
+        self._recent_batches.append((self.file_pass.open_spans, batch))
         self._recent_count += len(batch)
         while self._recent_count - len(self._recent_batches[0][1]) >= MAX_LATEST_EVENTS:
             self._recent_count -= len(self._recent_batches.popleft()[1])
@@ -92,7 +95,7 @@ class ProcessMonitor:
         reader = self.file_pass.reader
         if reader.process.header.lost_from_ns is not None:
             return []  # its open spans may have ended long ago, and would look like a hang
-        begins = self.file_pass.pairer.open
+        begins = self.file_pass.open_spans
         now_ns -= reader.process.shift_ns
         stacks: defaultdict[tuple[int, int | None], list[OpenSpan]] = defaultdict(list)
         tasks: dict[int, int | None] = {}

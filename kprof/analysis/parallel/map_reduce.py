@@ -14,7 +14,8 @@ from kprof.analysis.aggregate.file_pass import FilePass, ProcessResult
 from kprof.analysis.aggregate.totals import Totals
 from kprof.analysis.filter.reader import FilteringReader
 from kprof.analysis.filter.result import FilterResult
-from kprof.analysis.schema import Narrowing
+from kprof.analysis.filter.window import Window, WindowReader, window_of
+from kprof.analysis.schema import Narrowing, drops_calls
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Process, Run, exit_times
@@ -28,7 +29,8 @@ class Task(NamedTuple):
     exit_ns: int | None  # see `exit_times`
     filter: Narrowing | None
     is_only_process: bool  # the run has no other
-    history_from_ns: int | None  # the run's start, if any of its files is folded
+    window: Window | None = None  # the filter's, in trace time
+    history_from_ns: int | None = None  # the run's start, if the rows are to have histories
 
 
 class PartialResult:
@@ -58,8 +60,9 @@ ReadFiles = Callable[[Sequence[Task], ProgressCallback | None], PartialResult]
 
 def tasks_of(run: Run, span_filter: Narrowing | None) -> list[Task]:
     """Return a task for each of a run's files."""
-    exits = exit_times(run)
-    shared = span_filter, len(run.processes) == 1, history_start_ns(run)
+    exits, window = exit_times(run), window_of(run, span_filter)
+    history_from_ns = None if span_filter else history_start_ns(run)
+    shared = span_filter, len(run.processes) == 1, window, history_from_ns
     return [
         Task(index, process, exits.get(process.path), *shared)
         for index, process in enumerate(run.processes)
@@ -75,19 +78,24 @@ def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = Non
     """Read files one by one in this process. `on_progress` gets the bytes read at each step."""
     keep_freed_memory()
     merged = PartialResult()
-    for process_index, process, exit_ns, span_filter, is_only_process, history_from_ns in tasks:
-        reader = (
-            FilteringReader(process, span_filter, is_only_process)
-            if span_filter
-            else Reader(process, samples_apart=True, from_totals=True)
-        )
-        file_pass = FilePass(reader, merged.totals, process_index, history_from_ns)
+    for task in tasks:
+        process_index, process, exit_ns, span_filter, is_only_process, window, _ = task
+        reader: Reader
+        if span_filter and drops_calls(span_filter):
+            reader = FilteringReader(process, span_filter, is_only_process, window, exit_ns)
+        elif window:
+            reader = WindowReader(process, window, exit_ns)
+        else:
+            reader = Reader(process, samples_apart=True, from_totals=True)
+        file_pass = FilePass(reader, merged.totals, process_index, task.history_from_ns)
         for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)
         if isinstance(reader, FilteringReader):
-            result, filter_result = reader.finish(result, exit_ns)
+            result, filter_result = reader.finish(result)
             merged.filter_result.merge(filter_result)
+        if isinstance(reader, WindowReader):
+            result = reader.correct(result)
         merged.results[process_index] = result
     return merged
 

@@ -7,7 +7,8 @@ from kprof.analysis.aggregate.lines import LineAggregator
 from kprof.analysis.aggregate.samples import sampling_problems
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.aggregate.totals import Totals
-from kprof.analysis.filter.result import FilterResult
+from kprof.analysis.filter.result import EmptySelectionError, FilterResult
+from kprof.analysis.filter.window import window_of
 from kprof.analysis.findings import (
     cores,
     data_loss,
@@ -25,11 +26,12 @@ from kprof.analysis.parallel.map_reduce import (
     read_files,
     tasks_of,
 )
-from kprof.analysis.schema import Finding, Narrowing, SummaryData, finding_order
-from kprof.analysis.summary import execs, folding, ranks, repeats, wall_time
+from kprof.analysis.schema import Finding, Narrowing, SummaryData, drops_calls, finding_order
+from kprof.analysis.summary import execs, folding, ranks, repeats, selection, wall_time
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.processes import without_usage
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
+from kprof.common.units import duration, exact_duration
 from kprof.tracefile.errors import OvertakenError, TraceError
 from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback
@@ -80,9 +82,14 @@ def _summarize_repeat(
     With `check_filter`, expand a short name in `within`, and raise an error if nothing is selected.
     """
     run, merged = _read_as_of_now(run, on_progress, narrowing, read)
+    if narrowing:
+        folding.check_timeline(run, list(merged.results.values()), narrowing)
     if narrowing and check_filter:
+        _check_window(run, list(merged.results.values()), narrowing)
+    if narrowing and check_filter and drops_calls(narrowing):
         if full_name := merged.filter_result.full_name(narrowing):
-            narrowing = Narrowing(within=full_name, skip_first=narrowing["skip_first"])
+            narrowing = narrowing.copy()
+            narrowing["within"] = full_name
             run, merged = _read_as_of_now(run, on_progress, narrowing, read)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
     results = [merged.results[index] for index in range(len(run.processes))]
@@ -104,6 +111,17 @@ def _read_as_of_now(
             run = open_run(*run.paths).with_max_labels(run.max_labels)
             if sum(process.header.is_folded for process in run.processes) <= folded_before:
                 raise
+
+
+def _check_window(run: Run, results: Sequence[ProcessResult], narrowing: Narrowing) -> None:
+    """Raise an error if the filter's window starts after the run has ended."""
+    window = window_of(run, narrowing)
+    if window and not wall_time.of_run(run, results, window).wall_ns:
+        end_ns = max((result.end_ns for result in results), default=run.start_ns)
+        raise EmptySelectionError(
+            f"nothing ran in the window that starts at {exact_duration(narrowing['from_ns'])}, and "
+            f"{run.path} covers {duration(end_ns - run.start_ns)}; choose an earlier one"
+        )
 
 
 def build_summary(
@@ -131,7 +149,9 @@ def build_summary(
     run = run._replace(processes=[result.process for result in results])
     wall = wall_time.of_run(run, results)
     run_ns = wall.wall_ns
-    if narrowing and filter_result:
+    if window := window_of(run, narrowing):
+        wall = wall_time.of_run(run, results, window)
+    if narrowing and filter_result and drops_calls(narrowing):
         wall = wall_time.filtered(wall, results, narrowing, filter_result)
     wall_ns = wall.wall_ns
     metadata = [result.metadata for result in results]
@@ -161,7 +181,8 @@ def build_summary(
     summary["tree"] = build_tree(spans)
     summary["overlap_ns"] = wall_time.overlap_ns(wall, spans, rows)
 
-    folding.add_to_summary(summary, run, files, totals, rows)
+    if not narrowing:  # a filter reads only the timeline
+        folding.add_to_summary(summary, run, files, totals, rows)
     kokkos.add_kokkos_results(summary, metadata)
     lazy_results.mark_launches(summary, metadata)
     ranks.add_rank_statistics(summary, run)
@@ -175,6 +196,7 @@ def build_summary(
         summary["overhead_ns"] += memory.overhead_ns(results)
     if narrowing and filter_result:
         summary["findings"] += filter_result.findings(narrowing)
+    summary["findings"] += selection.findings(summary)
     summary["findings"] += sampling_problems(metadata)
     summary["findings"] += sampler.advise(summary, metadata)
     savings.limit_to_wall_time(summary)

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from kprof.analysis.aggregate.file_pass import ProcessResult
 from kprof.analysis.aggregate.history import HistoryAggregator
 from kprof.analysis.aggregate.totals import Totals
-from kprof.analysis.schema import Folding, Row, SummaryData
+from kprof.analysis.filter.result import EmptySelectionError
+from kprof.analysis.schema import Folding, Narrowing, Row, SummaryData
+from kprof.common.units import exact_duration
 from kprof.tracefile.read.missing_timeline import missing_timeline
 from kprof.tracefile.read.run import Run
 
@@ -30,3 +32,19 @@ def add_to_summary(
         timeline_from_ns=missing.until_ns if missing else 0,
         interval_ns=histories.interval_ns,
     )
+
+
+def check_timeline(run: Run, files: Sequence[ProcessResult], narrowing: Narrowing) -> None:
+    """Raise an error if a filter needs a part of the timeline that has been folded."""
+    missing = missing_timeline(run, [(file.process, file.folding) for file in files])
+    if missing is None or (
+        missing.until_ns is not None and narrowing.get("from_ns", 0) > missing.until_ns
+    ):
+        return
+    advice = "report the whole run, or record it again without that option"
+    if missing.until_ns is not None:
+        # Keep three digits, and round up.
+        step_ns = 10 ** max(len(str(missing.until_ns)) - 3, 0)
+        start = exact_duration((missing.until_ns // step_ns + 1) * step_ns).replace(" ", "")
+        advice = f"use --from {start} or later, or report the whole run"
+    raise EmptySelectionError(f"cannot filter {run.path}. {missing.message}; {advice}")

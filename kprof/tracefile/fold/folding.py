@@ -5,6 +5,7 @@ import struct
 from kprof.tracefile import fold_layout
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.fold.log import Log
+from kprof.tracefile.fold.pause_times import PauseTimes
 from kprof.tracefile.fold.records import RecordFolder, TimedRecord
 from kprof.tracefile.fold.table import Entry, Table, unsaved_type
 from kprof.tracefile.streams import Chunk, FileSpace, Stream
@@ -37,7 +38,9 @@ class Folding:
     `start_ns` and `flags` are those of the file's header.
     """
 
-    def __init__(self, stream: Stream, space: FileSpace, start_ns: int, flags: int) -> None:
+    def __init__(
+        self, stream: Stream, space: FileSpace, start_ns: int, flags: int, pauses: PauseTimes
+    ) -> None:
         self._stream, self._space, self._start_ns = stream, space, start_ns
         self._keeps_timeline = not flags & fmt.FILE_TOTALS_ONLY
         if not self._keeps_timeline:
@@ -45,7 +48,8 @@ class Folding:
             space.min_free_bytes = _TOTALS_ONLY_FREE_BYTES
         self._table = Table()
         self._log = Log(self._table, space)
-        self._records = RecordFolder(self._table, start_ns, bool(flags & fmt.FILE_PAUSED))
+        self._records = RecordFolder(self._table, start_ns, bool(flags & fmt.FILE_PAUSED), pauses)
+        self._pauses = pauses
         self._kept_labels: set[int] = set()
         self._kept_metadata: dict[bytes, bytes] = {}
         self._mapped: tuple[Chunk, memoryview] | None = None  # the cursor's chunk
@@ -60,6 +64,7 @@ class Folding:
         """
         table = self._table
         table.begin()
+        self._pauses.refresh()
         progress = table.get(fold_layout.STREAM, self._stream.number)
         cursor = table.get(_CURSOR)
         has_folded = self._fold_records(progress, cursor)

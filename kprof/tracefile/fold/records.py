@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kprof.tracefile import fold_layout as entries
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.fold.memory import MemoryFolder
+from kprof.tracefile.fold.pause_times import PauseTimes
 from kprof.tracefile.fold.samples import SampleFolder
 from kprof.tracefile.fold.spans import SpanFolder
 from kprof.tracefile.fold.table import Entry, Table, add_wide, unsaved_type
@@ -37,9 +38,9 @@ class TimedRecord(NamedTuple):
 class RecordFolder:
     """Adds records to `table`. The file began at `start_ns`, and did so `paused` or not."""
 
-    def __init__(self, table: Table, start_ns: int, paused: bool) -> None:
-        self._table = table
-        self._spans = SpanFolder(table, start_ns)
+    def __init__(self, table: Table, start_ns: int, paused: bool, pauses: PauseTimes) -> None:
+        self._table, self._pauses = table, pauses
+        self._spans = SpanFolder(table, start_ns, pauses)
         self._memory = MemoryFolder(table, start_ns)
         self._samples = SampleFolder(table)
         self._adders: dict[int, Callable[[TimedRecord, Entry], None]] = {
@@ -77,8 +78,8 @@ class RecordFolder:
             self._samples.add_stack_sample(record.label, record.path, record.flags, record.fields)
             return
         # The time since the previous record is covered, paused or neither.
-        gap_ns = max(record.time_ns - process.last_ns, 0)
-        process.last_ns += gap_ns
+        gap_ns = max(self._pauses.time_between(process.last_ns, record.time_ns), 0)
+        process.last_ns = max(process.last_ns, record.time_ns)
         if process.open_count > 0:
             process.covered_ns += gap_ns
             if process.open_sections >= process.open_count:

@@ -4,6 +4,7 @@ import struct
 
 from kprof.tracefile import fold_layout as entries
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.fold.pause_times import PauseTimes
 from kprof.tracefile.fold.table import Entry, Table, history_shift, unsaved_type
 
 _FLOAT32, _UINT32 = struct.Struct("<f"), struct.Struct("<I")
@@ -23,8 +24,8 @@ _NODE_STATE = unsaved_type(-8, "node", "label history_shift slow_calls slow_ns")
 class SpanFolder:
     """Adds spans to `table`. `start_ns` is the start time of the file."""
 
-    def __init__(self, table: Table, start_ns: int) -> None:
-        self._table, self._start_ns = table, start_ns
+    def __init__(self, table: Table, start_ns: int, pauses: PauseTimes) -> None:
+        self._table, self._start_ns, self._pauses = table, start_ns, pauses
         #: The labels whose category is COMPILE.
         self.compile_labels: set[int] = set()
 
@@ -88,7 +89,7 @@ class SpanFolder:
             table.pop(_TRACK, track)
 
         is_compile = table.get(_NODE_STATE, span.node).label in self.compile_labels
-        duration_ns = end_ns - span.start_ns
+        duration_ns = self._pauses.time_between(span.start_ns, end_ns)
         self_ns = duration_ns - span.child_ns
         left_out_ns = 0 if is_compile else span.compile_ns
         total_ns = duration_ns - left_out_ns
@@ -127,8 +128,9 @@ class SpanFolder:
                 break
             if compilation.thread == thread:
                 compile_ns += compilation.self_ns
-        compile_ns = min(compile_ns, end_ns - start_ns)
-        total_ns = end_ns - start_ns - compile_ns
+        duration_ns = self._pauses.time_between(start_ns, end_ns)
+        compile_ns = min(compile_ns, duration_ns)
+        total_ns = duration_ns - compile_ns
         node = self.node(entries.OUTSIDE_NODE, label)
         span = Entry(node=node, begin_flags=flags, start_ns=start_ns, thread=thread)
         sums = self._count(span, 0, end_ns, total_ns)

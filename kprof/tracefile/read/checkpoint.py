@@ -123,6 +123,15 @@ class Checkpoint:
         begins.fields[PARENT] = self.label_of[self.parent_of[spans["node"]]] * (spans["depth"] == 0)
         return begins
 
+    def open_section_starts(self) -> Batch:
+        """Return the start record of each section that is running."""
+        sections = self[fold.OPEN_SECTION]
+        columns = (sections[name] for name in ("flags", "label", "start_ns"))
+        starts = make_records(fmt.SECTION_START, *columns)
+        starts.context = sections["thread"] << 32 | sections["track"]
+        starts.fields[fmt.FIELD_SECTION] = sections["section"]
+        return starts
+
     def check(self, labels: Mapping[int, Label]) -> None:
         """Raise `DamagedTotalsError` unless the entries refer only to nodes and labels that exist.
 

@@ -7,6 +7,7 @@ records that remain on its timeline. folded.py chooses the chunks for each.
 """
 
 import bisect
+import copy
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -130,6 +131,18 @@ class Reader:
             if progress["last_ns"] > process.until_ns and not process.running:
                 self.outlived_recording = self.worked_after_recording = True
                 self.folded_after_recording_ns = progress["last_ns"] - process.until_ns
+
+    def second_reader(self) -> "Reader":
+        """Return a plain reader that will yield the same records. Call this before `batches`.
+
+        A new one would not, if the file's process is running and has folded more since.
+        """
+        other = Reader.__new__(Reader)
+        vars(other).update(vars(self))
+        other._chunks = copy.deepcopy(self._chunks)
+        other._cursors, other._pending, other._last_ns_by_stream = [], [], {}
+        other._damaged_streams, other.last_ns_after_loss = set(), {}
+        return other
 
     def batches(
         self,

@@ -248,6 +248,7 @@ static bool build_heap(kp_folding *folding, uint32_t *size) {
  * has read the clock but not yet written it, and such a record has caused no other. */
 static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes) {
     uint32_t size;
+    kp_refresh_pauses(&folding->totals, folding->sink->header, folding->sink->pause_marker);
     if (!build_heap(folding, &size)) return false;
     cursor **heap = folding->heap;
     folding->slots_left = (int64_t)(bytes / sizeof(kp_slot));

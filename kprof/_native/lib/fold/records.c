@@ -30,6 +30,7 @@ void kp_totals_free(kp_totals *totals) {
     kp_spans_free(totals);
     kp_table_free(&totals->table);
     free(totals->labels);
+    free(totals->pauses.list);
 }
 
 int64_t kp_use_id(kp_recent_ids *recent, uint32_t id, uint32_t limit) {

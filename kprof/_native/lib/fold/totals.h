@@ -24,7 +24,21 @@ typedef struct {
 } kp_recent_ids;
 
 typedef struct {
+    int64_t start_ns, end_ns;
+} kp_pause;
+
+/* The pauses of `kprof pause`, as the log had them when it was last read. */
+typedef struct {
+    int64_t last_end_ns; /* 0 if there are none */
+    kp_pause *list;      /* oldest first */
+    uint32_t count, capacity;
+    bool is_current; /* whether the list holds for as long as the header's count is the next member */
+    uint32_t read_at_count;
+} kp_pause_times;
+
+typedef struct {
     kp_table table;
+    kp_pause_times pauses;
     int64_t start_ns; /* the file's */
     kp_process_entry *process;
     kp_label_facts *labels; /* by id */
@@ -94,9 +108,16 @@ static inline kp_label_facts kp_facts_of(const kp_totals *totals, uint64_t label
     return label < totals->label_capacity ? totals->labels[label] : (kp_label_facts){0};
 }
 
-/* Returns the length of a span, or of a gap between two records. */
+/* pause_times.c */
+
+/* Reads the log of pauses, if it may have changed. `marker` is the sink's, or NULL. */
+void kp_refresh_pauses(kp_totals *totals, const kp_file_header *header, const char *marker);
+int64_t kp_paused_between(const kp_pause_times *self, int64_t start_ns, int64_t end_ns);
+
+/* Returns the length of a span, or of a gap between two records, without its paused parts. */
 static inline int64_t kp_time_between(const kp_totals *totals, int64_t start_ns, int64_t end_ns) {
-    (void)totals;
+    if (KP_UNLIKELY(start_ns < totals->pauses.last_end_ns))
+        return end_ns - start_ns - kp_paused_between(&totals->pauses, start_ns, end_ns);
     return end_ns - start_ns;
 }
 

@@ -103,11 +103,13 @@ static void start_sampler(int sink, unsigned rate) {
 /* Opens a sink in `folder`, or prints why it cannot. */
 static void start_recording(const char *folder, uint64_t max_size, const kp_recording *recording,
                             bool worker, bool totals_only) {
-    char prefix[KP_MAX_PATH];
+    char prefix[KP_MAX_PATH], marker[KP_MAX_PATH];
+    kp_sink_filters filters = {recording->only, recording->exclude, marker, totals_only};
     char *meta = kp_header_json(recording);
     int sink = !meta ? -ENOMEM : -ENAMETOOLONG;
-    if (meta && kp_file_prefix(prefix, sizeof prefix, folder))
-        sink = kprof_sink_open_totals(prefix, kp_text_of(meta), max_size, worker, totals_only);
+    if (meta && kp_file_prefix(prefix, sizeof prefix, folder) &&
+        kp_pause_marker(marker, sizeof marker, recording->trace))
+        sink = kprof_sink_open_filtered(prefix, kp_text_of(meta), max_size, worker, &filters);
     free(meta);
     if (sink < 0) {
         KP_NOT_RECORDING("cannot write in %s: %s; choose another path", folder, strerror(-sink));
@@ -169,6 +171,17 @@ static unsigned next_number(const char **numbers, unsigned limit) {
     return number <= limit ? (unsigned)number : 0;
 }
 
+/* Reads " LENGTH:PATTERNS" from `*text`, and moves past it. Returns a copy of the patterns, which
+ * the caller must free, or NULL if there are none. */
+static char *next_patterns(const char **text) {
+    if (!*text) return NULL;
+    char *end;
+    size_t size = strtoul(*text, &end, 10);
+    if (*end++ != ':' || size > strlen(end)) return NULL;
+    *text = end + size;
+    return strndup(end, size);
+}
+
 /* Joins the recordings of a Python parent process. `list` is the value of _KPROF_NATIVE, which
  * kprof/core/kokkos.py writes: "PAUSED RANK RANKS", the recordings, and then the words "rates" and
  * "totals", each with a number for each recording.
@@ -187,11 +200,18 @@ static bool join_parent(const char *list, const char *output, int64_t span_ns) {
     list += consumed;
     const char *rates = find_numbers(list, " rates", &parent);
     const char *totals_only = find_numbers(list, " totals", &parent);
+    const char *patterns = getenv("_KPROF_NATIVE_PATTERNS");
     while ((list = read_recording(list, &parent))) {
         if (is_rank) make_token(parent.token);
-        kp_recording recording = {parent.claim, parent.token, span_ns, next_number(&rates, KP_MAX_RATE)};
+        char *only = next_patterns(&patterns), *exclude = next_patterns(&patterns);
+        unsigned rate = next_number(&rates, KP_MAX_RATE);
+        kp_recording recording = {
+            parent.claim, parent.token, span_ns, rate, parent.folder, only, exclude,
+        };
         const char *folder = output_folder(parent.folder, parent.staging);
         start_recording(folder, parent.max_size, &recording, !is_rank, next_number(&totals_only, 1));
+        free(only);
+        free(exclude);
         has_output |= output && strcmp(output, parent.folder) == 0;
     }
     return has_output;
@@ -226,9 +246,11 @@ static void start_output(const char *output, int64_t span_ns) {
     make_token(token);
     long long claim = launched ? kp_env_number("_KPROF_LAUNCHED") : kp_current_job().rank;
     if (kp_env_number("KPROF_START_PAUSED") == 1) kprof_state.paused = true;
+    kp_recording recording = {
+        claim, token, span_ns, (unsigned)rate, folder, getenv("KPROF_ONLY"), getenv("KPROF_EXCLUDE"),
+    };
     start_recording(output_folder(folder, launched ? getenv("_KPROF_STAGE") : NULL), max_size,
-                    &(kp_recording){claim, token, span_ns, (unsigned)rate}, false,
-                    kp_env_number("KPROF_TOTALS_ONLY") == 1);
+                    &recording, false, kp_env_number("KPROF_TOTALS_ONLY") == 1);
     free(folder);
 }
 
