@@ -117,6 +117,19 @@ def lines():
         time.sleep(0.1)
 
 
+def folded():
+    """So many calls follow the other records that those are folded into totals."""
+    everything()
+    values = np.ones(100)
+    for _ in range(3000):
+        total(values)
+
+
+def totals():
+    lines()
+    folded()
+
+
 CASES = {"everything": everything, "killed": killed, "details": detailed, "repeats": spin}
-CASES["lines"] = lines
+CASES |= {"lines": lines, "folded": folded, "totals": totals}
 CASES[sys.argv[1]]()

@@ -1,5 +1,6 @@
 """Stores traces by the installed release, with what it reads in them: `python store.py FOLDER`.
 
+The names of some cases may follow, to store only those.
 A stored folder is never changed again. `test_promises.py` opens each with today's code.
 """
 
@@ -14,11 +15,13 @@ import numba
 import kprof
 from kprof.tracefile import layout, packing
 from kprof.tracefile.header import read_header
-from kprof.tracefile.read.chunks import ChunkList
+from kprof.tracefile.read.chunks import list_folded_chunks
 
 # By a relative name, so that the trace holds no path.
 PROGRAM = "exec(compile(open('program.py').read(), 'program.py', 'exec'))"
 FLAGS = {"everything": [], "killed": [], "repeats": ["--repeat", "2"], "details": None, "lines": []}
+FLAGS["folded"] = ["--max-size", "96K", "--no-lines"]
+FLAGS["totals"] = ["--totals-only", "--memory"]
 # Samples name the libraries of the machine that recorded them.
 LOCAL_FOLDERS = [Path(module.__file__).parents[1] for module in (numba, kprof)] + [sys.base_prefix]
 
@@ -33,7 +36,7 @@ def without_local_folders(data):
 def remove_local_folders(path):
     """Rewrite the texts of a trace file, and then the hash of each chunk."""
     data = bytearray(path.read_bytes())
-    chunks, _ = ChunkList(str(path)).new_chunks(read_header(str(path)))
+    chunks, _ = list_folded_chunks(str(path), read_header(str(path)))  # it lists any file's
     for chunk in chunks:
         commit = chunk.offset + layout.COMMIT_OFFSET
         count = int.from_bytes(data[commit : commit + 8], "little") & layout.COUNT_MASK
@@ -48,7 +51,8 @@ def remove_local_folders(path):
     path.write_bytes(data)
 
 
-for case, flags in FLAGS.items():
+for case in sys.argv[2:] or FLAGS:
+    flags = FLAGS[case]
     trace = Path(sys.argv[1], case).resolve()
     trace.parent.mkdir(exist_ok=True)
     command = ["python", "-c", PROGRAM, case]
