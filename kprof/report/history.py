@@ -73,7 +73,7 @@ def slowest_calls_text(row: Row, with_pids: bool) -> str:
     """List a row's slowest calls, each with the time at which it began."""
     calls = [
         f"{units.duration(call['duration_ns'])} at {units.duration(call['start_ns'])}"
-        + (f" in process {call['pid']}" if with_pids else "")
+        + (f" (pid {call['pid']})" if with_pids else "")
         for call in row["slowest_calls"] or ()
     ]
     whose = "" if row["device_ns"] is None else "the host's times; "

@@ -36,12 +36,20 @@ def without_local_folders(data):
 def remove_local_folders(path):
     """Rewrite the texts of a trace file, and then the hash of each chunk."""
     data = bytearray(path.read_bytes())
-    chunks, _ = list_folded_chunks(str(path), read_header(str(path)))  # it lists any file's
+    header = read_header(str(path))
+    chunks, _ = list_folded_chunks(str(path), header)  # it lists any file's
+    offset = header.header_size
+    while offset < len(data):  # a free chunk still has its old records
+        size = int.from_bytes(data[offset + 8 : offset + 12], "little")
+        if data[offset : offset + 4] == layout.FREE_MAGIC:
+            data[offset + 12 : offset + size] = bytes(size - 12)
+        offset += size
     for chunk in chunks:
         commit = chunk.offset + layout.COMMIT_OFFSET
         count = int.from_bytes(data[commit : commit + 8], "little") & layout.COUNT_MASK
         start = chunk.offset + layout.CHUNK_HEADER_SIZE
         end = start + count * layout.SLOT.size
+        data[end : chunk.offset + chunk.size] = bytes(chunk.offset + chunk.size - end)  # likewise
         slots = [slot for slot in range(start, end, layout.SLOT.size) if data[slot] == layout.TEXT]
         positions = [slot + 1 + offset for slot in slots for offset in range(layout.TEXT_PER_SLOT)]
         text = without_local_folders(bytes(data[position] for position in positions))

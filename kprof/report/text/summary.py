@@ -70,6 +70,7 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
         _draw_compilations(summary, canvas, top)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
     histories, notes = history.history_table(summary, top or TOP_OTHERS, canvas)
+    notes = [canvas.fit_details(note, canvas.width - 2) for note in notes]
     draw_value_table(histories, canvas, notes=notes)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
