@@ -32,7 +32,7 @@ AFFINITY_BYTES: Final = 128
 USAGE: Final = struct.Struct(f"<10q{AFFINITY_BYTES}s")
 USAGE_SIZE: Final = USAGE.size + 8
 # The bytes before those are the pause flag, which `kprof pause` writes, and at
-# PAUSE_COUNT_OFFSET in them, the number of pauses that have ended. See pauses.py.
+# PAUSE_COUNT_OFFSET in them, the number of pauses in the log. See pauses.py.
 PAUSE_FLAG_SIZE: Final = 8
 PAUSE_COUNT_OFFSET: Final = 4
 

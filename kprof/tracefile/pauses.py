@@ -7,7 +7,7 @@
                      while one of those exists, so that a killed job does not pause a later one.
     the log          The times of a host's pauses, for readers. A process cannot write those itself,
                      since it may have no event, and so run none of kprof's code, in a whole pause.
-    the count        The word after the flag: the number of pauses that have ended. A process that
+    the count        The word after the flag: the number of pauses in the log. A process that
                      folds its file reads the log again when this changes.
 
 All are in folders that only their owner can enter. Every profiled process imports this module.

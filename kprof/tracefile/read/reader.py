@@ -139,7 +139,7 @@ class Reader:
         """
         other = Reader.__new__(Reader)
         vars(other).update(vars(self))
-        other._chunks = copy.deepcopy(self._chunks)
+        other._chunks, other.labels = copy.deepcopy(self._chunks), self._decoder.labels
         other._cursors, other._pending, other._last_ns_by_stream = [], [], {}
         other._damaged_streams, other.last_ns_after_loss = set(), {}
         return other
