@@ -1,4 +1,7 @@
-"""A killed program loses no event. KPROF_TEST_KILLS sets how many are killed."""
+"""A killed program loses no event. KPROF_TEST_KILLS sets how many are killed.
+
+Half as many again are killed while they fold.
+"""
 
 import json
 import os
@@ -27,5 +30,13 @@ def test_a_kill_at_any_moment_loses_no_event(python, engine):
     assert outcome["events"] >= KILLS // 2
 
 
-def test_the_check_notices_events_that_are_missing(python):
-    assert kill_programs(python, "c", 6, "--overcount")["faults"]
+@pytest.mark.parametrize("engine", ["c", "python"])
+def test_a_kill_while_folding_loses_no_event_and_counts_none_twice(python, engine):
+    outcome = kill_programs(python, engine, KILLS // 2, "--folding")
+    assert (outcome["engine"], outcome["faults"]) == (engine, [])
+    assert outcome["after_folding"] >= KILLS // 8
+
+
+@pytest.mark.parametrize("options", [[], ["--folding"]])
+def test_the_check_notices_events_that_are_missing(python, options):
+    assert kill_programs(python, "c", 6, "--overcount", *options)["faults"]

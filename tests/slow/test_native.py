@@ -4,6 +4,7 @@ KPROF_STRESS_SECONDS lengthens the stress of the engine, and KPROF_STRESS_SAMPLE
 line sampler.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -63,14 +64,19 @@ def run_python(build, *arguments):
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_libkprof_under_stress(build):
-    os.mkdir("whole")
-    os.mkdir("brief")
+    for folder in ("whole", "folded", "totals", "brief"):
+        os.mkdir(folder)
     run_program(build, "stress.c")
 
-    whole = Result("whole")
-    assert (whole.calls, whole["processes"], whole.codes) == ({"native": 100_000}, 2, [])
-    assert whole.row("native")["allocated_bytes"] == 100 * 100_000
-    assert whole["memory"][0]["live_bytes"] == 100 * 4096  # the child does not free its last blocks
+    whole, folded, totals = Result("whole"), Result("folded"), Result("totals")
+    for result in (whole, folded, totals):
+        assert result.calls == {"native": 100_000, "idle": 30_000}
+        assert (result["processes"], result.codes) == (2, [])
+        assert result.row("native")["allocated_bytes"] == 100 * 100_000
+        assert result["memory"][0]["live_bytes"] == 100 * 4096  # the child's last blocks
+        for name, key in itertools.product(whole.calls, ("total_ns", "min_ns", "max_ns", "p99_ns")):
+            assert result.row(name)[key] == whole.row(name)[key]
+    assert 0 == whole["folded_spans"] < folded["folded_spans"] < totals["folded_spans"] == 130_000
     assert set(Result("brief").codes) <= {"dropped", "unfinished"}
 
 
@@ -88,6 +94,7 @@ def test_the_engine_under_stress_loses_no_span(build):
     assert whole.calls["coroutine"] == 10 * runs["tasks"]
     assert whole.calls["child"] == runs["fork"]
     assert whole["dropped_events"] == 0
+    assert Result("totals").calls == whole.calls
 
 
 @pytest.mark.parametrize("build", ["c", "python"])

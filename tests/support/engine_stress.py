@@ -178,7 +178,10 @@ def main(seconds):
     sys.setswitchinterval(1e-4)
     # With no other recording open, these jobs switch the engine between idle and active.
     stress(seconds / 2, short_recording, short_listener, short_pause)
-    with kprof.record("whole", memory=True, max_size=1 << 40):
+    with (
+        kprof.record("whole", memory=True, max_size=1 << 40),
+        kprof.record("totals", memory=True, totals_only=True),
+    ):
         print(json.dumps(stress(seconds / 2, short_recording, short_listener)))
 
 

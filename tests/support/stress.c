@@ -1,6 +1,7 @@
 /* A stress test of libkprof, with no Python. Threads emit spans and allocate memory, in a process
- * and its forked child, while a second sink is repeatedly opened and closed. Some of those sinks
- * have patterns, and some start during a `kprof pause`. */
+ * and its forked child, while another sink is repeatedly opened and closed. Three sinks get all of
+ * that: a whole one, one that folds at its size limit, and one that keeps only totals. Some
+ * of the brief sinks have patterns, and some start during a `kprof pause`. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -10,7 +11,7 @@
 
 #include "arrays.h"
 
-enum { THREADS = 4, SPANS = 20000, SHARED = 4096 };
+enum { THREADS = 4, SPANS = 20000, SHARED = 4096, IDLE_THREADS = 100, SPANS_BEFORE_IDLE = 300 };
 
 /* Blocks that any thread may free, so that many are freed by a thread that did not allocate
  * them. */
@@ -28,7 +29,7 @@ static void *emit(void *unused) {
     kp_track *track = kprof_thread_track(thread);
     for (int i = 0; i < SPANS; i++) {
         kp_frame frame = {.owner = 1, .category = KP_FOR};
-        frame.label = kprof_label(KP_FOR, 1, (kp_text){"native", 6}, (kp_text){"", 0}, i % 300);
+        frame.label = kprof_label(KP_FOR, 1, (kp_text){"native", 6}, (kp_text){"", 0}, i % 100);
         kp_record record = {0};
         kprof_begin(thread, track, &frame, &record);
         void *block = malloc(100);
@@ -40,10 +41,40 @@ static void *emit(void *unused) {
     return unused;
 }
 
+static pthread_barrier_t idle_barrier;
+
+/* Emits a few spans, and then stays inside one for the whole run, in a partly filled chunk. */
+static void *emit_and_idle(void *unused) {
+    kp_thread *thread = kprof_thread();
+    kp_track *track = kprof_thread_track(thread);
+    uint32_t label = kprof_label(KP_REGION, 0, (kp_text){"idle", 4}, (kp_text){"", 0}, 0);
+    for (int i = 1; i <= SPANS_BEFORE_IDLE; i++) {
+        kprof_begin_plain(thread, track, 1, 0, label, KP_REGION);
+        for (int waits = 0; i == SPANS_BEFORE_IDLE && waits < 2; waits++)
+            pthread_barrier_wait(&idle_barrier);
+        kprof_end_plain(thread, track);
+    }
+    return unused;
+}
+
+static int open_sink(const char *prefix, uint64_t max_size, kp_sink_filters filters,
+                     bool watch_blocks) {
+    int sink = kprof_sink_open_filtered(prefix, (kp_text){"{}", 2}, max_size, false, &filters);
+    if (sink < 0) exit(1);
+    kprof_sink_watch_blocks(sink, watch_blocks);
+    return sink;
+}
+
 int main(void) {
-    int whole = kprof_sink_open("whole/host", (kp_text){"{}", 2}, 1 << 30, false);
-    if (whole < 0) return 1;
-    kprof_sink_watch_blocks(whole, true);
+    int lasting[] = {
+        open_sink("whole/host", 1 << 30, (kp_sink_filters){0}, true),
+        open_sink("folded/host", 8 << 20, (kp_sink_filters){0}, true),
+        open_sink("totals/host", 1 << 30, (kp_sink_filters){.totals_only = true}, true),
+    };
+    pthread_t idle_threads[IDLE_THREADS];
+    pthread_barrier_init(&idle_barrier, NULL, IDLE_THREADS + 1);
+    for (int i = 0; i < IDLE_THREADS; i++) pthread_create(&idle_threads[i], NULL, emit_and_idle, NULL);
+    pthread_barrier_wait(&idle_barrier);
     if (fork() == 0) {
         emit(NULL);
         _exit(0);
@@ -57,19 +88,20 @@ int main(void) {
         kp_sink_filters filters = {
             .exclude = i % 5 == 1 ? "nat*" : NULL,
             .pause_marker = i % 3 == 1 ? "marker" : NULL,
+            .totals_only = i % 4 == 0,
         };
-        int brief =
-            kprof_sink_open_filtered("brief/host", (kp_text){"{}", 2}, 1 << 16, false, &filters);
-        if (brief < 0) return 1;
-        kprof_sink_watch_blocks(brief, i % 2);
+        int brief = open_sink("brief/host", 1 << 16, filters, i % 2);
         usleep(200);
         kprof_sink_set_ending(brief, KP_STOPPED);
         kprof_sink_close(brief);
     }
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    pthread_barrier_wait(&idle_barrier);
+    for (int i = 0; i < IDLE_THREADS; i++) pthread_join(idle_threads[i], NULL);
     for (int i = 0; i < SHARED; i++) replace(i, NULL);
     wait(NULL);
-    kprof_sink_set_ending(whole, KP_EXITED);
+    for (size_t i = 0; i < sizeof lasting / sizeof *lasting; i++)
+        kprof_sink_set_ending(lasting[i], KP_EXITED);
     puts(kprof_clock_name());
     return 0;
 }

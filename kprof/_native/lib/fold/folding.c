@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 enum {
-    /* Folding starts while there is still room for the totals: an eighth of the size limit, within
-     * these bounds, and at most half of it. Chunks are then released to keep that much available. */
+    /* Chunks are released to keep some room for the totals: an eighth of the size limit, within these
+     * bounds, and at most half of it. */
     MIN_HEADROOM = 256 << 10,
     MAX_HEADROOM = 16 << 20,
     /* A fold is due after this many bytes, which are then still in the processor's cache. */
@@ -20,7 +20,7 @@ enum {
     /* A checkpoint is made to release this many bytes, or to save this many changed entries. */
     MAX_RELEASED_BYTES = 384 << 10,
     MAX_CHANGED_ENTRIES = 2048,
-    HEADROOM_PER_CHANGED_ENTRY = 2048, /* in bytes, for its record and the sweep's */
+    HEADROOM_PER_CHANGED_ENTRY = 2048, /* in bytes, for its record and those that are rewritten */
     SLOTS_BETWEEN_CHECKS = 128,        /* of the number of changed entries */
 };
 
@@ -72,8 +72,10 @@ void kp_folding_free(kp_folding *folding) {
 
 static bool should_start(const kp_sink *sink, uint64_t needed) {
     if (sink->flags & KP_FILE_TOTALS_ONLY) return true;
+    /* The first records make more new entries than later ones, so start with twice the room. */
+    uint64_t room = (uint64_t)kp_min(2 * (int64_t)headroom_of(sink), (int64_t)(sink->max_size / 2));
     uint64_t next_size = sink->size + needed + kp_max_chunk_size(sink);
-    return sink->max_size >= KP_MIN_FOLDED_SIZE && next_size + headroom_of(sink) > sink->max_size;
+    return sink->max_size >= KP_MIN_FOLDED_SIZE && next_size + room > sink->max_size;
 }
 
 /* This and the later functions that return a bool return false with errno set, on failure. */

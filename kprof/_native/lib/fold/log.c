@@ -6,12 +6,13 @@
 enum {
     MAX_RETIRED_BYTES = 256 << 10,
     MIN_LOG_CHUNK = 16 << 10,
-    MIN_REWRITES = 16,       /* of unchanged entries, at a checkpoint */
-    SKIPS_PER_REWRITE = 4,   /* looking at an entry costs less than saving it */
+    /* A checkpoint saves at most this many unchanged entries for each that has changed. */
+    REWRITES_PER_CHANGE = 3,
 };
 
 void kp_log_init(kp_log *log, kp_sink *sink) {
-    *log = (kp_log){.sink = sink, .sweep = 1};
+    *log = (kp_log){.sink = sink};
+    log->saved.saved_before = log->saved.saved_after = &log->saved;
     log->entries.stream.number = KP_LOG_STREAM;
     log->kept.stream.number = KP_KEPT_STREAM;
 }
@@ -36,7 +37,7 @@ static bool reserve(kp_log *log, kp_special_stream *special, size_t slots) {
 
     uint64_t needed = kp_size_for_slots(slots), max_size = kp_max_chunk_size(log->sink);
     uint64_t wanted = special == &log->entries ? MIN_LOG_CHUNK : KP_BLOCK;
-    while (wanted * 16 <= special->chunks.bytes) wanted *= 2;
+    while (wanted * 32 <= special->chunks.bytes) wanted *= 2;
     if (!kp_has_room_for_chunk(log->sink, needed)) free_retired(log, 0);
     /* These streams' chunks have their position where others have the time of a record. */
     kp_chunk *chunk = kp_chunk_start(log->sink, stream, needed, wanted < max_size ? wanted : max_size,
@@ -71,30 +72,43 @@ static bool put_columns(kp_log *log, uint8_t kind, uint8_t flags, uint32_t ref,
 }
 
 static bool save_entry(kp_log *log, kp_entry_header *header) {
-    bool was_in_log = header->is_in_log;
-    header->is_in_log = header->type != KP_EMPTY_ENTRY && header->type < KP_FIRST_UNSAVED_TYPE;
-    header->sweep = log->sweep;
-    if (header->is_in_log)
-        return put_columns(log, KP_ENTRY, header->type, header->number, (int64_t *)(header + 1),
-                           KP_MAX_COLUMNS);
-    return !was_in_log || put_columns(log, KP_ENTRY, KP_EMPTY_ENTRY, header->number, KP_KEY(0));
+    bool was_saved = header->saved_slots;
+    if (was_saved) {
+        header->saved_before->saved_after = header->saved_after;
+        header->saved_after->saved_before = header->saved_before;
+        log->saved_bytes -= header->saved_slots * sizeof(kp_slot);
+        header->saved_slots = 0;
+    }
+    if (header->type == KP_EMPTY_ENTRY || header->type >= KP_FIRST_UNSAVED_TYPE)
+        return !was_saved || put_columns(log, KP_ENTRY, KP_EMPTY_ENTRY, header->number, KP_KEY(0));
+
+    uint64_t old_slot_count = log->entries.slot_count;
+    const int64_t *columns = (const int64_t *)(header + 1);
+    if (!put_columns(log, KP_ENTRY, header->type, header->number, columns, KP_MAX_COLUMNS))
+        return false;
+    header->saved_slots = (uint8_t)(log->entries.slot_count - old_slot_count);
+    header->saved_position = (uint32_t)log->entries.chunks.last->position;
+    header->saved_after = &log->saved;
+    header->saved_before = log->saved.saved_before;
+    header->saved_before->saved_after = log->saved.saved_before = header;
+    log->saved_bytes += header->saved_slots * sizeof(kp_slot);
+    return true;
 }
 
-/* Saves again up to `limit` entries that have not been saved during this sweep. */
-static bool continue_sweep(kp_log *log, const kp_table *table, uint32_t limit) {
-    int64_t work_left = (int64_t)limit * SKIPS_PER_REWRITE;
-    for (; log->next_in_sweep < table->count; log->next_in_sweep++) {
-        if (work_left <= 0) return true;
-        kp_entry_header *header = kp_table_at(table, log->next_in_sweep);
-        bool is_due = header->is_in_log && header->sweep != log->sweep;
-        if (is_due && !save_entry(log, header)) return false;
-        work_left -= is_due ? SKIPS_PER_REWRITE : 1;
+/* Saves again up to `limit` of the entries that keep the log's oldest chunks in use, for as long as
+ * the log is over 1.5 times the size of the totals. Returns its first chunk that is still needed,
+ * or NULL on failure. */
+static const kp_chunk *rewrite_oldest(kp_log *log, uint32_t limit) {
+    const kp_chunk_queue *chunks = &log->entries.chunks;
+    const kp_chunk *first = chunks->first;
+    for (uint64_t unneeded_bytes = 0;; limit--) {
+        kp_entry_header *oldest = log->saved.saved_after; /* there is always the process's entry */
+        for (; (uint32_t)first->position != oldest->saved_position; first = first->next)
+            unneeded_bytes += first->size;
+        uint64_t full_bytes = chunks->bytes - unneeded_bytes - chunks->last->size;
+        if (!limit || full_bytes <= log->saved_bytes * 3 / 2) return first;
+        if (!save_entry(log, oldest)) return NULL;
     }
-    log->first_needed = log->sweep_start;
-    log->sweep_start = log->entries.chunk_count - 1;
-    log->next_in_sweep = 0;
-    log->sweep++;
-    return true;
 }
 
 bool kp_log_checkpoint(kp_log *log, kp_table *table) {
@@ -104,13 +118,13 @@ bool kp_log_checkpoint(kp_log *log, kp_table *table) {
         header->is_changed = false;
         table->changed = header->next_changed;
     }
-    /* The sweep keeps pace with the changes, so the log stays within a few times the totals' size. */
-    if (!continue_sweep(log, table, changed_count + MIN_REWRITES)) return false;
-    if (!put_columns(log, KP_CHECKPOINT, 0, 0,
-                     KP_KEY((int64_t)log->first_needed, (int64_t)log->kept.slot_count)))
+    const kp_chunk *first_needed = rewrite_oldest(log, REWRITES_PER_CHANGE * changed_count);
+    if (!first_needed ||
+        !put_columns(log, KP_CHECKPOINT, 0, 0,
+                     KP_KEY((int64_t)first_needed->position, (int64_t)log->kept.slot_count)))
         return false;
 
-    while (log->entries.chunks.first->position < log->first_needed)
+    while (log->entries.chunks.first != first_needed)
         kp_queue_push(&log->retired, kp_queue_pop(&log->entries.chunks));
     uint64_t share = log->sink->max_size / 16;
     free_retired(log, share < MAX_RETIRED_BYTES ? share : MAX_RETIRED_BYTES);

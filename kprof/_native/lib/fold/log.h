@@ -18,10 +18,8 @@ typedef struct {
     /* Chunks of the log that are no longer needed. They are not reused at once, so that a reader of
      * the running process has time to copy them. */
     kp_chunk_queue retired;
-    uint32_t sweep;        /* counts the sweeps, from 1 */
-    uint32_t next_in_sweep; /* the number of the entry that this one looks at next */
-    /* Positions of chunks in the log: where this sweep began, and where the one before it did. */
-    uint64_t sweep_start, first_needed;
+    kp_entry_header saved; /* closes the ring of saved entries: the oldest comes after it */
+    uint64_t saved_bytes;  /* the size of their latest records */
 } kp_log;
 
 void kp_log_init(kp_log *log, kp_sink *sink);

@@ -148,5 +148,5 @@ void kp_entry_remove(kp_table *table, void *entry) {
     header->type = KP_EMPTY_ENTRY;
     header->next = table->free_entries;
     table->free_entries = header;
-    if (header->is_in_log) kp_entry_touch(table, entry);
+    if (header->saved_slots) kp_entry_touch(table, entry);
 }

@@ -25,10 +25,13 @@ typedef struct kp_entry_header {
     struct kp_entry_header *next;         /* in its hash bucket, or among the free entries */
     struct kp_entry_header *next_changed; /* if `is_changed` */
     uint32_t number, hash;
-    uint32_t sweep;  /* the log's sweep during which it was last saved */
     uint8_t type;    /* KP_EMPTY_ENTRY if it is free */
     bool is_changed; /* since the last checkpoint */
-    bool is_in_log;  /* whether the log has an entry with this number that is not empty */
+
+    /* These describe the log's latest record with this number, unless that is an empty entry. */
+    uint8_t saved_slots;     /* its length, or 0 if there is no such record */
+    uint32_t saved_position; /* the low bits of its chunk's position */
+    struct kp_entry_header *saved_before, *saved_after; /* the entries form a ring in that order */
 } kp_entry_header;
 
 typedef struct {
