@@ -11,6 +11,7 @@ from kprof.core.backend import engine
 GROUPS = [
     "spans",
     "compiled",
+    "folding",
     "kokkos",
     "startup",
     "analysis",

@@ -68,7 +68,7 @@ static int open_sink(const char *prefix, uint64_t max_size, kp_sink_filters filt
 int main(void) {
     int lasting[] = {
         open_sink("whole/host", 1 << 30, (kp_sink_filters){0}, true),
-        open_sink("folded/host", 8 << 20, (kp_sink_filters){0}, true),
+        open_sink("folded/host", 10 << 20, (kp_sink_filters){0}, true),
         open_sink("totals/host", 1 << 30, (kp_sink_filters){.totals_only = true}, true),
     };
     pthread_t idle_threads[IDLE_THREADS];
