@@ -142,6 +142,13 @@ def test_an_unmodified_cpp_program_gives_the_counting_tools_counts(built, counte
     assert "prefix" in cli("view", "t").stdout
 
 
+def test_a_cpp_program_gives_the_same_counts_with_totals_only(built, counter, cli):
+    expected = tool_counts(run(built / "app", KOKKOS_PROFILE_LIBRARY=counter))
+    assert cli("run", "--totals-only", "-o", "t", "--", built / "app").returncode == 0
+    result = Result("t")
+    assert (kprof_counts(result), result["folding"]["totals_only"]) == (expected, True)
+
+
 def test_a_job_script_can_chain_to_the_users_tool(built, counter):
     tools = f"{kokkos.library()};{counter}"
     done = run(built / "app", KOKKOS_PROFILE_LIBRARY=tools, KPROF_OUTPUT="t")

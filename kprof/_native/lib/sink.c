@@ -42,14 +42,23 @@ static bool write_at(int fd, const void *data, size_t size, uint64_t offset) {
 }
 
 bool kp_sink_extend(kp_sink *sink, uint64_t size) {
+    /* One write of a whole huge page is usually the cheapest. But a hypervisor may have taken back
+     * the free huge pages, and then one costs ten times as much as small pages do. */
+    enum { SMALL_WRITE = 64 << 10, SLOW_HUGE_PAGE_NS = 1000000 };
     static char zeros[KP_MAX_CHUNK];
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && sink->size + size > limit.rlim_cur) {
         errno = EFBIG; /* writing would raise SIGXFSZ */
         return false;
     }
-    for (uint64_t done = 0; done < size; done += sizeof zeros) {
-        size_t write_size = size - done < sizeof zeros ? size - done : sizeof zeros;
+    if (size == sizeof zeros && !sink->avoids_huge_pages) {
+        int64_t start_ns = kp_system_ns(CLOCK_THREAD_CPUTIME_ID);
+        if (!write_at(sink->fd, zeros, size, sink->size)) return false;
+        sink->avoids_huge_pages = kp_system_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns > SLOW_HUGE_PAGE_NS;
+        return true;
+    }
+    for (uint64_t done = 0; done < size; done += SMALL_WRITE) {
+        size_t write_size = size - done < SMALL_WRITE ? size - done : SMALL_WRITE;
         if (!write_at(sink->fd, zeros, write_size, sink->size + done)) return false;
     }
     return true;
@@ -149,7 +158,7 @@ static void close_file(kp_sink *sink) {
     }
     sink->header = NULL;
     sink->size = sink->chunk_count = sink->stream_count = 0;
-    sink->failed = sink->needs_notice = false;
+    sink->failed = sink->needs_notice = sink->avoids_huge_pages = false;
 }
 
 /* Sets the header's flags and start times. */

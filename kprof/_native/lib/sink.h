@@ -46,6 +46,7 @@ typedef struct {
     kp_chunk_queue *unfolded;   /* by the stream's number - 1: its chunks that are not folded yet */
     kp_chunk_queue free_chunks; /* those that may be reused */
     kp_folding *folding;        /* NULL until the file starts folding */
+    bool avoids_huge_pages;     /* because one was slow to allocate */
     bool failed; /* the file could not grow, so later records are dropped */
     int error;   /* why it could not: an errno, or 0 at the size limit */
     bool needs_notice; /* the user has not yet been told of that */

@@ -7,6 +7,7 @@ through `support/fake_kokkos.py`. slow/test_real_kokkos.py uses real Kokkos.
 import os
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -122,6 +123,34 @@ def test_events_beyond_the_size_limit_are_counted_as_dropped(run_native, size):
     assert os.path.getsize(only_file("t")) == parse_size(size) // 4096 * 4096
     with pytest.warns(RuntimeWarning, match="size limit"):
         assert len(list(result.trace.events())) + result["dropped_events"] == 4001
+
+
+@c_engine_only
+@pytest.mark.parametrize("setting", ["KPROF_MAX_SIZE=128K", "KPROF_TOTALS_ONLY=1"])
+def test_a_job_script_can_fold_and_be_killed(run_native, setting):
+    program = """
+        app.begin("running")
+        for _ in range(9000):
+            app.kernel("a")
+        os.kill(os.getpid(), 9)
+    """
+    run_native(program, **dict([setting.split("=")]))
+    result = Result("t")
+    assert (result.row("a")["calls"], result.row("running")["unfinished"]) == (9000, 1)
+    assert (result["dropped_events"], result["folded_spans"] > 5000) == (0, True)
+    assert result["folding"]["totals_only"] == ("TOTALS" in setting)
+    assert result["meta"]["metadata"] == {"Kokkos Version": "9.8.7"}
+
+
+@c_engine_only
+@pytest.mark.parametrize("lines", [False, True])
+def test_a_child_program_keeps_only_totals_for_the_recording_that_asks(lines):
+    with kprof.record("whole", lines=lines), kprof.record("totals", totals_only=True):
+        subprocess.run(native_command("app.kernel('a')"), check=True)
+    for folder in ("whole", "totals"):
+        assert Result(folder).calls == {"a": 1}
+        modes = [read_header(str(entry)).is_totals_only for entry in Path(folder).glob("*.kpt")]
+        assert modes == [folder == "totals"] * 2
 
 
 @c_engine_only

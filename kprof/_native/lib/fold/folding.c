@@ -254,6 +254,7 @@ static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes)
     if (!build_heap(folding, &size)) return false;
     cursor **heap = folding->heap;
     folding->slots_left = (int64_t)(bytes / sizeof(kp_slot));
+    int64_t left_at_last_check = folding->slots_left;
     while (size && folding->slots_left > 0 && heap[0]->next_ns <= horizon_ns) {
         cursor *first = heap[0];
         int64_t until_ns = horizon_ns;
@@ -267,9 +268,11 @@ static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes)
         if (is_at_end && !first->chunk->next) heap[0] = heap[--size];
         else if (is_at_end && !leave_chunk(folding, first)) return false;
         sift_down(heap, size, 0);
+        if (left_at_last_check - folding->slots_left < SLOTS_BETWEEN_CHECKS) continue;
+        left_at_last_check = folding->slots_left;
         if (!checkpoint_if_due(folding)) return false;
     }
-    return true;
+    return checkpoint_if_due(folding);
 }
 
 /* Folds and releases more than is due, for as long as space is short and that helps. */
