@@ -3,8 +3,8 @@
 tests/analysis/folding/ compares folded and whole summaries of random programs.
 """
 
+import asyncio
 import contextlib
-import itertools
 import random
 import threading
 
@@ -16,7 +16,7 @@ from kprof.core.backend import engine
 from kprof.events import AllocDescriptor
 from kprof.tracefile import fold_layout
 from kprof.tracefile import layout as fmt
-from support.folding import assert_same_summary
+from support.folding import assert_same_summary, released_spans
 from support.helpers import Result, c_engine_only, only_file
 
 
@@ -26,7 +26,7 @@ def recorded_both_ways(**options):
     with kprof.record("whole", auto=False), kprof.record("folded", auto=False, **options):
         yield
     whole, folded = (kprof.load(name).summary(jobs=1).to_dict() for name in ("whole", "folded"))
-    assert folded["complete"] and folded["folded_spans"]
+    assert folded["complete"] and released_spans("folded")
     # The recordings differ in their start dates and their resource usage.
     assert_same_summary(folded | {"meta": None}, whole | {"meta": None})
 
@@ -69,19 +69,19 @@ def test_hundreds_of_idle_threads_leave_room_for_a_busy_one(clock, options):
 
 def test_threads_beyond_the_limit_share_their_totals(clock):
     count = fold_layout.MAX_FOLDED_THREADS + 20
-    with kprof.record("t", auto=False, totals_only=True):
+    with kprof.record("t", auto=False, totals_only=True, max_size="512K"):
         for _ in range(count):
             thread = threading.Thread(target=emit_spans, args=(clock, 1))
             thread.start()
             thread.join()
-        emit_spans(clock, 5000, "filler")
+        emit_spans(clock, 5000, "filler")  # so that the fold gets past all the threads
     row = Result("t").row("step")
     assert (row["calls"], row["total_ns"]) == (count, 100 * count)
     assert sorted(row["per_thread_ns"]) == [100] * fold_layout.MAX_FOLDED_THREADS + [2000]
 
 
-@pytest.mark.parametrize("options", [{"max_size": "256K"}, {"totals_only": True}], ids=str)
-def test_the_rarer_kinds_of_record_are_folded_exactly(clock, options):
+@pytest.mark.parametrize("totals_only", [False, True])
+def test_the_rarer_kinds_of_record_are_folded_exactly(clock, totals_only):
     pick = random.Random(3)
     loop, kernel = engine.Span(fmt.LOOP, "loop", 0, "", 0), engine.Span(fmt.FOR, "gpu", 0, "", 0)
     stacks = [engine.Span(fmt.FRAME, f"{n} own f{n}", n - 1, "a.py", n) for n in (1, 2, 3)]
@@ -116,7 +116,7 @@ def test_the_rarer_kinds_of_record_are_folded_exactly(clock, options):
         emit(fmt.SAMPLE, pick.choice(stacks))
 
     actions = [parallel_loop, launch, allocate, declared, hook_sample, kprof.pop_region]
-    with recorded_both_ways(**options):
+    with recorded_both_ways(max_size="256K", totals_only=totals_only):
         for stack in stacks:
             emit(fmt.CALLER, stack)
         for _ in range(900):
@@ -150,17 +150,17 @@ def test_events_are_dropped_and_counted_once_the_totals_fill_the_file(clock, cap
 
 
 @c_engine_only
-def test_generators_and_blocks_that_have_ended_take_no_room(clock):
-    def one_step():
-        yield
+def test_tasks_and_blocks_that_have_ended_take_no_room(clock):
+    @kprof.region("task")
+    async def task(address):
+        block = AllocDescriptor("Host", "x", address, 8)
+        detailed_events.emit_deallocation(block, detailed_events.emit_allocation(block))
 
-    generator, addresses = kprof.region("task")(one_step), itertools.count(1)
+    async def main():
+        await asyncio.gather(*map(task, range(10_000)))
+
     with kprof.record("t", auto=False, max_size="256K"):
-        for _ in range(10_000):
-            block = AllocDescriptor("Host", "x", next(addresses), 8)
-            token = detailed_events.emit_allocation(block)
-            list(generator())
-            detailed_events.emit_deallocation(block, token)
+        asyncio.run(main())
     result = Result("t")
     assert (result["complete"], result.calls) == (True, {"task": 10_000})
     assert (result["memory"][0]["peak_bytes"], result["memory"][0]["allocations"]) == (8, 10_000)

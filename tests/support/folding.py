@@ -3,6 +3,8 @@
 import random
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.read.folded import folding_of
+from kprof.tracefile.read.run import open_run
 from support import forged
 from support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile
 from support.forged_samples import TYPICAL_SOURCE, SampledFile, blas, own
@@ -80,6 +82,12 @@ def write_busy(folder, seed, pid=100, steps=100, filler=0, **options):
     program.filler(filler)
     program.run(steps)
     return program.file.end(program.pick.choice([fmt.EXITED, fmt.RUNNING]))
+
+
+def released_spans(trace):
+    """Return how many spans a trace's only file has in its totals, and no longer as records."""
+    (process,) = open_run(str(trace)).processes
+    return folding_of(process).spans
 
 
 def comparable(summary):

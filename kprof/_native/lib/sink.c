@@ -395,7 +395,8 @@ static bool give_space(kp_sink *sink, kp_stream *stream, size_t slots, int64_t t
         return fail(sink, errno, time_ns);
     if (sink->folding) {
         /* The stream gets its chunk a part at a time, so that each fold is short. */
-        size_t part = kp_fold_interval(sink) / sizeof(kp_slot), left = slots_left_in_chunk(stream);
+        size_t part = kp_fold_interval(sink->folding) / sizeof(kp_slot);
+        size_t left = slots_left_in_chunk(stream);
         part = part < slots ? slots : part < left ? part : left;
         stream->end = stream->next + part;
         kp_fold_expect(sink->folding, part * sizeof(kp_slot));

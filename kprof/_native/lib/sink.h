@@ -97,7 +97,7 @@ void kp_chunk_unmap(const kp_sink *sink, kp_chunk *chunk);
 /* fold/folding.c */
 
 /* Returns how many bytes a stream may write before it next calls `kp_sink_grow`, for a fold. */
-uint64_t kp_fold_interval(const kp_sink *sink);
+uint64_t kp_fold_interval(const kp_folding *folding);
 /* Starts folding if it is time to, and folds some of the records up to `time_ns`. Then makes room
  * for a chunk of `needed` bytes, if it can. Returns false, with errno set as above, if the totals
  * cannot be saved. The file is then still valid. */

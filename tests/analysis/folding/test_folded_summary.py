@@ -17,6 +17,7 @@ from support.folding import (
     SIZE_LIMIT,
     TOTALS_ONLY,
     assert_same_summary,
+    released_spans,
     write_busy,
 )
 from support.helpers import MS
@@ -77,7 +78,7 @@ class FoldingPlayer(span_programs.SpanPlayer):
         with kprof.record(auto=False) as whole, kprof.record(auto=False, totals_only=True) as other:
             self.run(program)
             kprof.resume()
-            self.fill(300)
+            self.fill(600)
         self.finished = whole, other
 
     def listen(self):
@@ -105,7 +106,7 @@ class FoldingPlayer(span_programs.SpanPlayer):
 def test_a_random_program_has_the_same_summary_folded_and_whole(program, seed):
     recordings = span_programs.play(program, FoldingPlayer(seed))
     whole, folded = (recording.summary().to_dict() for recording in recordings)
-    assert folded["folding"]["totals_only"]
+    assert released_spans(recordings[1].path)
     # The recordings differ in their start dates and their resource usage.
     assert_same_summary(folded | {"meta": None}, whole | {"meta": None})
 

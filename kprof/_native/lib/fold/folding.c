@@ -43,6 +43,7 @@ struct kp_folding {
     cursor **heap;         /* those that have records to fold, by the time of the next one */
     uint32_t cursor_capacity, heap_capacity;
     uint64_t expected_bytes; /* what the streams have been given to write since the last fold */
+    uint64_t given_bytes;    /* the same, since folding started */
     int64_t slots_left;      /* for the current fold */
     uint64_t headroom, release_bytes;
     uint32_t max_changed_entries;
@@ -54,11 +55,20 @@ static uint64_t headroom_of(const kp_sink *sink) {
     return (uint64_t)kp_min(kp_min(kp_max(limit / 4, MIN_HEADROOM), MAX_HEADROOM), limit);
 }
 
-uint64_t kp_fold_interval(const kp_sink *sink) {
-    return (uint64_t)kp_min((int64_t)headroom_of(sink) / 8, MAX_FOLD_INTERVAL);
+/* Returns `bytes`, or less early in a file with only totals. So a short run gets a small file. */
+static uint64_t ramped_up(const kp_folding *folding, uint64_t bytes) {
+    if (!(folding->sink->flags & KP_FILE_TOTALS_ONLY)) return bytes;
+    return (uint64_t)kp_min((int64_t)bytes, kp_max((int64_t)folding->given_bytes / 8, KP_BLOCK / 4));
 }
 
-void kp_fold_expect(kp_folding *folding, uint64_t bytes) { folding->expected_bytes += bytes; }
+uint64_t kp_fold_interval(const kp_folding *folding) {
+    return ramped_up(folding, (uint64_t)kp_min((int64_t)folding->headroom / 8, MAX_FOLD_INTERVAL));
+}
+
+void kp_fold_expect(kp_folding *folding, uint64_t bytes) {
+    folding->expected_bytes += bytes;
+    folding->given_bytes += bytes;
+}
 
 void kp_folding_free(kp_folding *folding) {
     if (!folding) return;
@@ -141,7 +151,7 @@ static bool checkpoint_if_due(kp_folding *folding) {
     if (folding->sink->flags & KP_FILE_TOTALS_ONLY) bytes = UINT64_MAX;
     const kp_totals *totals = &folding->totals;
     bool is_due = totals->table.changed_count + totals->used_track_count >= folding->max_changed_entries;
-    is_due |= bytes && folding->folded.bytes >= folding->release_bytes;
+    is_due |= bytes && folding->folded.bytes >= ramped_up(folding, folding->release_bytes);
     is_due |= available < folding->headroom / 2 && folding->folded.first;
     return is_due ? checkpoint(folding, bytes) : has_memory(folding);
 }
@@ -278,7 +288,7 @@ static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes)
 /* Folds and releases more than is due, for as long as space is short and that helps. */
 static bool make_room(kp_folding *folding, uint64_t needed) {
     kp_sink *sink = folding->sink;
-    uint64_t bytes = kp_fold_interval(sink);
+    uint64_t bytes = kp_fold_interval(folding);
     /* A test's clock may have been set back. */
     int64_t horizon_ns = kp_manual_ns >= 0 ? INT64_MAX : kp_now_without_thread();
     while (kp_available_bytes(sink) < needed + folding->headroom / 4 ||
@@ -298,7 +308,7 @@ bool kp_fold(kp_sink *sink, int64_t time_ns, uint64_t needed) {
     kp_folding *folding = sink->folding;
     /* Readers leave out what other threads write after the recording has stopped. */
     if (sink->header->ending == KP_STOPPED) time_ns = kp_min(time_ns, sink->header->end_ns);
-    uint64_t interval = kp_fold_interval(sink);
+    uint64_t interval = kp_fold_interval(folding);
     if (folding->expected_bytes >= interval / 2) {
         uint64_t bytes = folding->expected_bytes < interval ? folding->expected_bytes : interval;
         folding->expected_bytes -= bytes;
