@@ -73,7 +73,8 @@ int main(void) {
     };
     pthread_t idle_threads[IDLE_THREADS];
     pthread_barrier_init(&idle_barrier, NULL, IDLE_THREADS + 1);
-    for (int i = 0; i < IDLE_THREADS; i++) pthread_create(&idle_threads[i], NULL, emit_and_idle, NULL);
+    for (int i = 0; i < IDLE_THREADS; i++)
+        pthread_create(&idle_threads[i], NULL, emit_and_idle, NULL);
     pthread_barrier_wait(&idle_barrier);
     if (fork() == 0) {
         emit(NULL);

@@ -112,8 +112,8 @@ static void set_magic(kp_chunk_header *header, const char *magic) {
     atomic_thread_fence(memory_order_release);
 }
 
-/* Cuts a free chunk down to `size` bytes, and makes another free chunk of the rest. Chunks are never
- * joined again, so a reader's offset of a chunk's header always stays that of a header. */
+/* Cuts a free chunk down to `size` bytes, and makes another free chunk of the rest. Chunks are
+ * never joined again, so a reader's offset of a chunk's header always stays that of a header. */
 static bool split(kp_sink *sink, kp_chunk *chunk, uint64_t size) {
     kp_chunk *rest = kp_chunk_map(sink, chunk) ? malloc(sizeof *rest) : NULL;
     if (!rest) return false;
@@ -143,7 +143,8 @@ static kp_chunk *append(kp_sink *sink, uint64_t size) {
     kp_chunk *chunk = malloc(sizeof *chunk);
     if (!chunk) return NULL;
     *chunk = (kp_chunk){.offset = sink->size, .size = size};
-    if (kp_sink_recover_descriptor(sink) && kp_sink_extend(sink, size) && kp_chunk_map(sink, chunk)) {
+    if (kp_sink_recover_descriptor(sink) && kp_sink_extend(sink, size) &&
+        kp_chunk_map(sink, chunk)) {
         sink->size += size;
         return chunk;
     }

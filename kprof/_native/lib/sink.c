@@ -54,7 +54,8 @@ bool kp_sink_extend(kp_sink *sink, uint64_t size) {
     if (size == sizeof zeros && !sink->avoids_huge_pages) {
         int64_t start_ns = kp_system_ns(CLOCK_THREAD_CPUTIME_ID);
         if (!write_at(sink->fd, zeros, size, sink->size)) return false;
-        sink->avoids_huge_pages = kp_system_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns > SLOW_HUGE_PAGE_NS;
+        sink->avoids_huge_pages =
+            kp_system_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns > SLOW_HUGE_PAGE_NS;
         return true;
     }
     for (uint64_t done = 0; done < size; done += SMALL_WRITE) {
@@ -310,7 +311,7 @@ static bool fail(kp_sink *sink, int error, int64_t time_ns) {
     return false;
 }
 
-/* Tells the user, once, that a sink has failed. Writing can block, so it is done without kp_lock. */
+/* Tells the user, once, that a sink has failed. Writing can block, so kp_lock is not held. */
 static void notify_if_failed(int index, uint32_t since) {
     kp_sink *sink = &sinks[index];
     pthread_mutex_lock(&kp_lock);
@@ -325,14 +326,15 @@ static void notify_if_failed(int index, uint32_t since) {
     pthread_mutex_unlock(&kp_lock);
 }
 
-/* Returns the size that a stream's next chunk should have. Chunks grow with their stream, so a quiet
- * thread wastes little space and a busy one rarely needs a new chunk. */
+/* Returns the size that a stream's next chunk should have. Chunks grow with their stream, so a
+ * quiet thread wastes little space and a busy one rarely needs a new chunk. */
 static uint64_t wanted_chunk_size(const kp_sink *sink, const kp_stream *stream) {
     uint64_t size = kp_round_to_blocks(stream->written / 4), max_size = kp_max_chunk_size(sink);
     if (sink->folding) {
         /* With few distinct sizes, a free chunk usually fits. */
         uint64_t share = kp_available_bytes(sink) / 4;
-        for (size = max_size; size > KP_BLOCK && (size > stream->written || size > share);) size /= 2;
+        for (size = max_size; size > KP_BLOCK && (size > stream->written || size > share);)
+            size /= 2;
     } else if (stream->written >= 3 * KP_MAX_CHUNK && max_size == KP_MAX_CHUNK) {
         /* A chunk that is one aligned huge page costs the kernel a third as much for each byte. */
         size = KP_MAX_CHUNK - sink->size % KP_MAX_CHUNK;
@@ -369,7 +371,8 @@ static bool add_chunk(kp_sink *sink, kp_stream *stream, uint64_t needed, int64_t
     if (!stream->number && !number_stream(sink, stream)) return false;
     kp_stream old = *stream;
     uint64_t old_file_size = sink->size;
-    kp_chunk *chunk = kp_chunk_start(sink, stream, needed, wanted_chunk_size(sink, stream), time_ns);
+    kp_chunk *chunk =
+        kp_chunk_start(sink, stream, needed, wanted_chunk_size(sink, stream), time_ns);
     if (!chunk) return false;
     kp_chunk_queue *chunks = &sink->unfolded[stream->number - 1];
     if (old.map && !retire_writer(sink, chunks->last)) work->old_map = old.map;
@@ -391,7 +394,8 @@ static bool give_space(kp_sink *sink, kp_stream *stream, size_t slots, int64_t t
     if (sink->failed) return false;
     if (!sink->header && !create_file(sink)) return fail(sink, errno, time_ns);
     uint64_t needed = slots_left_in_chunk(stream) < slots ? kp_size_for_slots(slots) : 0;
-    if (!kp_fold(sink, time_ns, needed) || (needed && !add_chunk(sink, stream, needed, time_ns, work)))
+    if (!kp_fold(sink, time_ns, needed) ||
+        (needed && !add_chunk(sink, stream, needed, time_ns, work)))
         return fail(sink, errno, time_ns);
     if (sink->folding) {
         /* The stream gets its chunk a part at a time, so that each fold is short. */

@@ -78,7 +78,7 @@ void kp_queue_push(kp_chunk_queue *queue, kp_chunk *chunk);
 kp_chunk *kp_queue_pop(kp_chunk_queue *queue);
 /* Frees the memory of a queue's chunks, and unmaps those that have no writer. */
 void kp_queue_discard(kp_chunk_queue *queue);
-/* Returns the bytes that new chunks can have: those of the free chunks, and those below the limit. */
+/* Returns the bytes that new chunks can have: the free chunks', and those below the limit. */
 uint64_t kp_available_bytes(const kp_sink *sink);
 /* Whether a new chunk can have at least `needed` bytes. */
 bool kp_has_room_for_chunk(const kp_sink *sink, uint64_t needed);

@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 enum {
-    /* Chunks are released to keep some room for the totals: an eighth of the size limit, within these
-     * bounds, and at most half of it. */
+    /* Chunks are released to keep some room for the totals: an eighth of the size limit, within
+     * these bounds, and at most half of it. */
     MIN_HEADROOM = 256 << 10,
     MAX_HEADROOM = 16 << 20,
     /* A fold is due after this many bytes, which are then still in the processor's cache. */
@@ -58,7 +58,8 @@ static uint64_t headroom_of(const kp_sink *sink) {
 /* Returns `bytes`, or less early in a file with only totals. So a short run gets a small file. */
 static uint64_t ramped_up(const kp_folding *folding, uint64_t bytes) {
     if (!(folding->sink->flags & KP_FILE_TOTALS_ONLY)) return bytes;
-    return (uint64_t)kp_min((int64_t)bytes, kp_max((int64_t)folding->given_bytes / 8, KP_BLOCK / 4));
+    return (uint64_t)kp_min((int64_t)bytes,
+                            kp_max((int64_t)folding->given_bytes / 8, KP_BLOCK / 4));
 }
 
 uint64_t kp_fold_interval(const kp_folding *folding) {
@@ -91,7 +92,8 @@ static bool should_start(const kp_sink *sink, uint64_t needed) {
 /* This and the later functions that return a bool return false with errno set, on failure. */
 static bool start(kp_sink *sink) {
     kp_folding *folding = calloc(1, sizeof *folding);
-    if (!folding || !kp_totals_init(&folding->totals, sink->start_ns, sink->flags & KP_FILE_PAUSED)) {
+    if (!folding ||
+        !kp_totals_init(&folding->totals, sink->start_ns, sink->flags & KP_FILE_PAUSED)) {
         kp_folding_free(folding);
         errno = ENOMEM;
         return false;
@@ -128,7 +130,8 @@ static bool checkpoint(kp_folding *folding, uint64_t bytes) {
         process->released_spans += first_kept->ended_spans;
         process->released_until_ns = kp_max(process->released_until_ns, first_kept->last_ns);
     }
-    for (cursor *each = folding->cursors; each < folding->cursors + folding->cursor_capacity; each++) {
+    for (cursor *each = folding->cursors; each < folding->cursors + folding->cursor_capacity;
+         each++) {
         each->context.open_spans = NULL;
         if (!each->has_moved) continue;
         each->has_moved = false;
@@ -147,10 +150,12 @@ static bool checkpoint(kp_folding *folding, uint64_t bytes) {
 /* Makes a checkpoint, if many entries have changed or if chunks should be released. */
 static bool checkpoint_if_due(kp_folding *folding) {
     uint64_t available = kp_available_bytes(folding->sink), bytes = 0;
-    if (available < folding->headroom) bytes = folding->headroom - available + folding->release_bytes;
+    if (available < folding->headroom)
+        bytes = folding->headroom - available + folding->release_bytes;
     if (folding->sink->flags & KP_FILE_TOTALS_ONLY) bytes = UINT64_MAX;
     const kp_totals *totals = &folding->totals;
-    bool is_due = totals->table.changed_count + totals->used_track_count >= folding->max_changed_entries;
+    bool is_due =
+        totals->table.changed_count + totals->used_track_count >= folding->max_changed_entries;
     is_due |= bytes && folding->folded.bytes >= ramped_up(folding, folding->release_bytes);
     is_due |= available < folding->headroom / 2 && folding->folded.first;
     return is_due ? checkpoint(folding, bytes) : has_memory(folding);
@@ -192,7 +197,8 @@ static bool fold_records(kp_folding *folding, cursor *self, int64_t until_ns) {
     kp_totals *totals = &folding->totals;
     kp_fold_context *context = &self->context;
     const kp_slot *slots = (const kp_slot *)(self->chunk->header + 1), *slot = slots + self->slot;
-    const kp_slot *stop = slots + kp_min(committed_slots(self->chunk), self->slot + SLOTS_BETWEEN_CHECKS);
+    const kp_slot *stop =
+        slots + kp_min(committed_slots(self->chunk), self->slot + SLOTS_BETWEEN_CHECKS);
     int64_t next_ns = INT64_MIN;
     while ((slot = kp_fold_plain_spans(totals, context, slot, stop, until_ns)) < stop) {
         if (kp_kind_is_timed(kp_kind_of(slot))) {
@@ -238,9 +244,11 @@ static void sift_down(cursor **heap, uint32_t size, uint32_t index) {
 static bool build_heap(kp_folding *folding, uint32_t *size) {
     kp_table *table = &folding->totals.table;
     uint32_t count = folding->sink->stream_count;
-    cursor *cursors = kp_grow_array(table, folding->cursors, &folding->cursor_capacity, count, sizeof *cursors);
+    cursor *cursors =
+        kp_grow_array(table, folding->cursors, &folding->cursor_capacity, count, sizeof *cursors);
     if (cursors) folding->cursors = cursors;
-    cursor **heap = kp_grow_array(table, folding->heap, &folding->heap_capacity, count, sizeof *heap);
+    cursor **heap =
+        kp_grow_array(table, folding->heap, &folding->heap_capacity, count, sizeof *heap);
     if (heap) folding->heap = heap;
     if (!has_memory(folding)) return false;
     *size = 0;
@@ -256,8 +264,8 @@ static bool build_heap(kp_folding *folding, uint32_t *size) {
 
 /* Folds the oldest records, up to the time `horizon_ns`, and about `bytes` of them at most.
  *
- * The horizon must have passed before this is called. A record can then be missed only if its thread
- * has read the clock but not yet written it, and such a record has caused no other. */
+ * The horizon must have passed before this is called. A record can then be missed only if its
+ * thread has read the clock but not yet written it, and such a record has caused no other. */
 static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes) {
     uint32_t size;
     kp_refresh_pauses(&folding->totals, folding->sink->header, folding->sink->pause_marker);

@@ -40,8 +40,9 @@ static bool reserve(kp_log *log, kp_special_stream *special, size_t slots) {
     while (wanted * 32 <= special->chunks.bytes) wanted *= 2;
     if (!kp_has_room_for_chunk(log->sink, needed)) free_retired(log, 0);
     /* These streams' chunks have their position where others have the time of a record. */
-    kp_chunk *chunk = kp_chunk_start(log->sink, stream, needed, wanted < max_size ? wanted : max_size,
-                                     (int64_t)special->chunk_count);
+    kp_chunk *chunk =
+        kp_chunk_start(log->sink, stream, needed, wanted < max_size ? wanted : max_size,
+                       (int64_t)special->chunk_count);
     if (!chunk) return false;
     chunk->position = special->chunk_count++;
     if (special->chunks.last) kp_chunk_unmap(log->sink, special->chunks.last);
@@ -66,7 +67,8 @@ static bool put_columns(kp_log *log, uint8_t kind, uint8_t flags, uint32_t ref,
     kp_stream *stream = &log->entries.stream;
     kp_append_slot(stream, kp_slot_head(kind, flags, length, ref), (uint64_t)columns[0]);
     for (uint32_t i = 1; i < count; i++)
-        if (columns[i]) kp_append_slot(stream, kp_slot_head(KP_FIELD, 0, 0, i), (uint64_t)columns[i]);
+        if (columns[i])
+            kp_append_slot(stream, kp_slot_head(KP_FIELD, 0, 0, i), (uint64_t)columns[i]);
     kp_commit(stream);
     return true;
 }

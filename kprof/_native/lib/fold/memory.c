@@ -31,7 +31,8 @@ static void allocate_block(kp_table *table, kp_space_entry *space, const kp_slot
         .space = space->space, .address = address, .size = size, .label = kp_ref_of(record),
         .stack = stack, .node = node, .serial = space->records, .time_ns = time_ns,
     };
-    kp_site_entry *site = kp_entry_get(table, KP_ENTRY_SITE, KP_KEY(kp_ref_of(record), stack, node));
+    kp_site_entry *site =
+        kp_entry_get(table, KP_ENTRY_SITE, KP_KEY(kp_ref_of(record), stack, node));
     if (!site->allocations++) site->first_ns = time_ns;
     kp_add_wide(&site->bytes_low, &site->bytes_high, size);
     space->live_bytes += size;

@@ -35,8 +35,8 @@ static void parse_log(kp_totals *totals, char *text, bool is_paused) {
         bool is_open = *text == 'n';
         int64_t end_ns = is_open ? INT64_MAX : strtoll(text, &text, 10);
         if (is_open && !is_paused) break; /* it is left over from an earlier job */
-        kp_pause *list =
-            kp_grow_array(&totals->table, self->list, &self->capacity, self->count + 1, sizeof *list);
+        kp_pause *list = kp_grow_array(&totals->table, self->list, &self->capacity, self->count + 1,
+                                       sizeof *list);
         if (!list) break;
         self->list = list;
         list[self->count++] = (kp_pause){start_ns, end_ns};
@@ -45,11 +45,14 @@ static void parse_log(kp_totals *totals, char *text, bool is_paused) {
 }
 
 void kp_refresh_pauses(kp_totals *totals, const kp_file_header *header, const char *marker) {
-    const char *flag = (const char *)header + header->header_size - sizeof(kp_usage) - KP_PAUSE_FLAG_SIZE;
+    const char *flag =
+        (const char *)header + header->header_size - sizeof(kp_usage) - KP_PAUSE_FLAG_SIZE;
     bool is_paused = __atomic_load_n((const uint32_t *)flag, __ATOMIC_ACQUIRE);
-    uint32_t count = __atomic_load_n((const uint32_t *)(flag + KP_PAUSE_COUNT_OFFSET), __ATOMIC_ACQUIRE);
+    uint32_t count =
+        __atomic_load_n((const uint32_t *)(flag + KP_PAUSE_COUNT_OFFSET), __ATOMIC_ACQUIRE);
     kp_pause_times *self = &totals->pauses;
-    if (!marker || !*marker || (self->is_current && count == self->read_at_count && !is_paused)) return;
+    if (!marker || !*marker || (self->is_current && count == self->read_at_count && !is_paused))
+        return;
     int saved_errno = errno;
     char *text = read_log(marker);
     self->is_current = (text || errno == ENOENT) && !is_paused;

@@ -6,7 +6,7 @@
 
 _Static_assert(KP_MAX_OPEN_LAUNCHES <= KP_MAX_FOLDED_THREADS, "kp_recent_ids is too small");
 
-/* The columns of a KP_ENTRY_FIELD_VALUES: how many distinct values of a field a node has counted. */
+/* The columns of a KP_ENTRY_FIELD_VALUES: how many values of a field a node has counted. */
 typedef struct {
     int64_t node, tag, count;
 } field_values_entry;
@@ -82,7 +82,8 @@ static void begin(kp_totals *totals, kp_fold_context *context, const kp_slot *re
     }
 }
 
-static void start_section(kp_totals *totals, const kp_fold_context *context, const kp_slot *record) {
+static void start_section(kp_totals *totals, const kp_fold_context *context,
+                          const kp_slot *record) {
     int64_t section = kp_field_of(record, KP_FIELD_SECTION);
     kp_open_section_entry *entry =
         kp_entry_get(&totals->table, KP_ENTRY_OPEN_SECTION, KP_KEY(section));
@@ -122,7 +123,8 @@ static kp_open_launch_entry *open_launch(kp_totals *totals, uint32_t track, uint
     close_launch(&totals->table, track);
     int64_t oldest = kp_use_id(&totals->launching_tracks, track, KP_MAX_OPEN_LAUNCHES);
     if (oldest >= 0) close_launch(&totals->table, oldest);
-    kp_open_launch_entry *launch = kp_entry_get(&totals->table, KP_ENTRY_OPEN_LAUNCH, KP_KEY(track));
+    kp_open_launch_entry *launch =
+        kp_entry_get(&totals->table, KP_ENTRY_OPEN_LAUNCH, KP_KEY(track));
     launch->node = kp_unnested_node(totals, label);
     return launch;
 }

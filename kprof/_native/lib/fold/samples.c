@@ -14,7 +14,8 @@ typedef struct {
     int64_t thread, index, node;
 } waiting_node_entry;
 
-void kp_fold_stack_sample(kp_totals *totals, const kp_fold_context *context, const kp_slot *record) {
+void kp_fold_stack_sample(kp_totals *totals, const kp_fold_context *context,
+                          const kp_slot *record) {
     totals->process->last_sample_ns = kp_max(totals->process->last_sample_ns, context->time_ns);
     int64_t packed = kp_max(kp_field_of(record, KP_FIELD_NATIVE_STACK), 0);
     int64_t weight_ns = packed >> 32 ? packed >> 32 : kp_field_of(record, KP_FIELD_WEIGHT);
@@ -41,7 +42,8 @@ static void divide_time(kp_totals *totals, kp_fold_context *context, int64_t min
     if (!time->sampled_ns) {
         waiting_count_entry *waiting = kp_entry_get(table, KP_ENTRY_WAITING_COUNT, KP_KEY(thread));
         int64_t index = waiting->count++;
-        waiting_node_entry *item = kp_entry_get(table, KP_ENTRY_WAITING_NODE, KP_KEY(thread, index));
+        waiting_node_entry *item =
+            kp_entry_get(table, KP_ENTRY_WAITING_NODE, KP_KEY(thread, index));
         item->node = node;
     }
     time->sampled_ns += elapsed_ns - state->divided_ns;
@@ -59,7 +61,8 @@ static void end_waiting(kp_table *table, int64_t thread, uint32_t stack) {
     waiting_count_entry *waiting = kp_entry_find(table, KP_ENTRY_WAITING_COUNT, KP_KEY(thread));
     if (!waiting) return;
     for (int64_t index = 0; index < waiting->count; index++) {
-        waiting_node_entry *item = kp_entry_get(table, KP_ENTRY_WAITING_NODE, KP_KEY(thread, index));
+        waiting_node_entry *item =
+            kp_entry_get(table, KP_ENTRY_WAITING_NODE, KP_KEY(thread, index));
         kp_hook_time_entry *time =
             kp_entry_get(table, KP_ENTRY_HOOK_TIME, KP_KEY(NO_STACK_YET, item->node, thread));
         if (stack != NO_STACK_YET) {
@@ -77,7 +80,8 @@ void kp_fold_hook_sample(kp_totals *totals, kp_fold_context *context, uint32_t s
     kp_table *table = &totals->table;
     divide_time(totals, context, 0);
     end_waiting(table, context->thread, stack);
-    kp_hook_thread_entry *state = kp_entry_get(table, KP_ENTRY_HOOK_THREAD, KP_KEY(context->thread));
+    kp_hook_thread_entry *state =
+        kp_entry_get(table, KP_ENTRY_HOOK_THREAD, KP_KEY(context->thread));
     state->last_sample_ns = context->time_ns;
     state->divided_ns = 0;
 

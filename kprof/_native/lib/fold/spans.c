@@ -1,7 +1,7 @@
 /* Folding spans: pairing them, numbering their nodes, and adding up their times.
  *
- * Nearly every record comes through here, so the usual case needs no look-up in the table. Each node
- * caches the entries that it used last, and open spans become entries only at a checkpoint. */
+ * Nearly every record comes through here, so the usual case needs no look-up in the table. Each
+ * node caches the entries that it used last, and open spans become entries only at a checkpoint. */
 #include "totals.h"
 
 #include <stdlib.h>
@@ -83,7 +83,8 @@ bool kp_spans_init(kp_totals *totals) {
     for (int i = 0; i < KP_FIRST_NODE; i++) add_node(totals, NULL, 0);
     if (totals->table.is_out_of_memory) return false;
     /* The root is no node's child, so it marks an empty place in the cache. */
-    for (int i = 0; i < KP_NODE_CACHE_SIZE; i++) totals->node_cache[i] = totals->nodes[KP_ROOT_NODE];
+    for (int i = 0; i < KP_NODE_CACHE_SIZE; i++)
+        totals->node_cache[i] = totals->nodes[KP_ROOT_NODE];
     return true;
 }
 
@@ -227,8 +228,8 @@ NOINLINE void keep_slow_call(kp_totals *totals, kp_node *node, int64_t total_ns,
 /* Merges a node's intervals into the longer ones of `shift`. */
 static void coarsen_history(kp_table *table, kp_node *node, int64_t shift) {
     for (int64_t index = 0; index < KP_HISTORY_INTERVALS; index++) {
-        kp_history_entry *old =
-            kp_entry_find(table, KP_ENTRY_HISTORY, KP_KEY(node->number, node->history_shift, index));
+        kp_history_entry *old = kp_entry_find(table, KP_ENTRY_HISTORY,
+                                              KP_KEY(node->number, node->history_shift, index));
         if (!old) continue;
         int64_t new_index = index >> (shift - node->history_shift);
         kp_history_entry *merged =

@@ -32,7 +32,7 @@ typedef struct {
     int64_t last_end_ns; /* 0 if there are none */
     kp_pause *list;      /* oldest first */
     uint32_t count, capacity;
-    bool is_current; /* whether the list holds for as long as the header's count is the next member */
+    bool is_current; /* whether the list holds while the header's count is `read_at_count` */
     uint32_t read_at_count;
 } kp_pause_times;
 
@@ -153,7 +153,7 @@ int64_t kp_use_id(kp_recent_ids *recent, uint32_t id, uint32_t limit);
 bool kp_spans_init(kp_totals *totals);
 void kp_spans_free(kp_totals *totals);
 /* The fast path. Folds the begins and ends without fields from `slot` on. It stops at any other
- * record, at `stop`, or at a time after `until_ns`, and returns the first slot that is not folded. */
+ * record, at `stop`, or at a time after `until_ns`, and returns the first unfolded slot. */
 const kp_slot *kp_fold_plain_spans(kp_totals *totals, kp_fold_context *context, const kp_slot *slot,
                                    const kp_slot *stop, int64_t until_ns);
 /* Opens a span, and returns its node. */
@@ -167,7 +167,7 @@ uint32_t kp_unnested_node(kp_totals *totals, uint32_t label);
 uint32_t kp_enclosing_node(kp_totals *totals, kp_fold_context *context, uint32_t path);
 /* Returns the id under which a thread's totals are kept. */
 uint32_t kp_thread_key(kp_totals *totals, uint32_t thread);
-/* Brings the `open_span` entries up to date. Afterwards, every context's `open_spans` is invalid. */
+/* Brings the `open_span` entries up to date. This makes every context's `open_spans` invalid. */
 void kp_update_open_span_entries(kp_totals *totals);
 
 /* memory.c */
