@@ -36,7 +36,7 @@ def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None
     lines = []
     for row in rows[:limit]:
         means = mean_calls_ns(row, max_bars)
-        known = [mean for mean in means if mean is not None] or [None]
+        known: list[float | None] = [mean for mean in means if mean is not None] or [None]
         cells = [chart_of(means, canvas), units.duration(known[0]), units.duration(known[-1])]
         lines.append(tables.TableLine(row["name"], row["kind"], cells))
     table = tables.ValueTable(TITLE, ("start to end", "first", "last"), lines, len(rows[limit:]))

@@ -26,6 +26,7 @@ class BusyProgram(forged.RandomProgram):
         super().__init__(file, random.Random(seed))
         self.section_starts = {}
         self.signatures = []
+        self.live_addresses = set()
         file.source("app.py", TYPICAL_SOURCE)
 
     def actions(self):
@@ -64,6 +65,14 @@ class BusyProgram(forged.RandomProgram):
         else:
             self.section_starts[number] = self.file.ns
             self.file.put(fmt.SECTION_START, name, 0, fields)
+
+    def switch_block(self):
+        """Allocate or free a block. Unlike `allocate_or_free`, this never misses a deallocation."""
+        address = self.pick.randint(4, 7)
+        self.live_addresses ^= {address}
+        kind = fmt.ALLOCATE if address in self.live_addresses else fmt.DEALLOCATE
+        fields = {fmt.FIELD_ADDRESS: address, fmt.FIELD_BYTES: 10**address}
+        self.file.put(kind, forged.label("block", fmt.MEMORY, file="Host"), 0, fields)
 
     def unwind(self):
         while self.open_labels:
@@ -110,4 +119,5 @@ def differences(left, right, path=""):
 
 
 def assert_same_summary(folded, whole):
-    assert list(differences(comparable(folded), comparable(whole)))[:5] == []
+    found = list(differences(comparable(folded), comparable(whole)))
+    assert not found, found[:5]

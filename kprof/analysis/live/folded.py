@@ -100,7 +100,8 @@ class FoldedFile:
             gains = amounts - self._counted
             for series in {series for series, _ in gains}:
                 gained = [(row, gain) for (name, row), gain in gains.items() if name == series]
-                recent.add_evenly(series, *np.array(gained).T, since_ns, result.end_ns)
+                gained_rows, gained_amounts = np.array(gained).T
+                recent.add_evenly(series, gained_rows, gained_amounts, since_ns, result.end_ns)
         self._counted |= amounts
         self._counted_until_ns = max(result.end_ns, since_ns or 0)
 

@@ -67,7 +67,8 @@ class FileChanges:
         except DamagedTotalsError:
             return False
         streams = log.checkpoint[fold.STREAM] if log.checkpoint else None
-        released_below = dict(streams.tuples("stream", "released_below")) if streams else {}
+        pairs = streams.tuples("stream", "released_below") if streams else ()
+        released_below = {stream: number for stream, number in pairs}
 
         def is_released(chunk: Chunk) -> bool:
             return chunk.number < released_below.get(chunk.stream, 0)

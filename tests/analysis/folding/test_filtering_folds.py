@@ -28,14 +28,14 @@ def traces(tmp_path_factory):
         program = BusyProgram(BusyFile(root / name, **options), seed=3)
         program.file.put(fmt.BEGIN, forged.label("never ends"))
         program.file.put(fmt.PAUSE, forged.label("", fmt.INSTANT))
-        for action in (program.leak, *[program.allocate_or_free, program.switch_section] * 3):
+        for action in (program.leak, *[program.switch_block, program.switch_section] * 3):
             action()
         for inner in ("outer", "inner"):
             program.open_labels.append(forged.label(inner))
             program.file.put(fmt.BEGIN, program.open_labels[-1])
         program.filler(CALLS_TO_FILL)
         program.end()
-        for action in [program.allocate_or_free, program.switch_section, program.call] * 5:
+        for action in [program.switch_block, program.switch_section, program.call] * 5:
             action()
         program.filler(200)
         program.end()
