@@ -38,7 +38,7 @@ def details(snapshot: Snapshot) -> list[Segment]:
     if _has_finding(snapshot, "damaged"):
         segments.append(("trace damaged", "bold red"))
     folding = summary["folding"]
-    if not snapshot.ended and snapshot.progress is None:
+    if not snapshot.ended and snapshot.progress is None and snapshot.has_rates:
         segments.append((f"{units.count(round(snapshot.events_per_second))} events/s", ""))
     elif not folding:  # a folded trace has no exact count
         noun = "event" if snapshot.events == 1 else "events"

@@ -33,6 +33,8 @@ class FoldedFile:
         # What has been added to the recent history, by series and row, and up to when.
         self._counted: Counter[tuple[str, int]] = Counter()
         self._counted_until_ns: int | None = None
+        #: Whether its recent rates are known. They need two reads, unless the process is new.
+        self.has_rates = False
         self._open(process)
 
     def _open(self, process: Process) -> None:
@@ -97,6 +99,7 @@ class FoldedFile:
         if since_ns is None and result.end_ns - result.process.start_ns < _MAX_FIRST_INTERVAL_NS:
             since_ns = result.process.start_ns
         if since_ns is not None:
+            self.has_rates = True
             gains = amounts - self._counted
             for series in {series for series, _ in gains}:
                 gained = [(row, gain) for (name, row), gain in gains.items() if name == series]

@@ -225,6 +225,7 @@ class LiveAnalysis:
             recent=totals.recent,
             histogram=totals[SpanAggregator].histogram,
             tails=[tail for tracker in trackers if (tail := tracker.tail())],
+            has_rates=all(file.has_rates for file in self._folded.values()),
         )
 
     def _with_liveness(self, run: Run) -> Run:

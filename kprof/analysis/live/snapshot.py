@@ -47,6 +47,7 @@ class Snapshot:
     recent: RecentHistory
     histogram: KeyedSums  # of the rows' durations
     tails: list[Tail]
+    has_rates: bool  # False until each folded file has been read twice
 
     @cached_property
     def latest_events(self) -> list[Entry]:

@@ -68,7 +68,7 @@ class FileChanges:
             return False
         streams = log.checkpoint[fold.STREAM] if log.checkpoint else None
         pairs = streams.tuples("stream", "released_below") if streams else ()
-        released_below = {stream: number for stream, number in pairs}
+        released_below = {pair[0]: pair[1] for pair in pairs}
 
         def is_released(chunk: Chunk) -> bool:
             return chunk.number < released_below.get(chunk.stream, 0)

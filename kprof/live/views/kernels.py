@@ -189,7 +189,8 @@ class _KernelTable:
         )
 
     def _recent_cells(self, row: Row) -> list[str]:
-        if self._snapshot.progress is not None:  # reading has not caught up with the program
+        # Reading has not caught up with the program, or has only just begun.
+        if self._snapshot.progress is not None or not self._snapshot.has_rates:
             return ["-", "-"]
         calls, busy = self._snapshot.rate(row)
         return [units.count(round(calls)), f"{busy:.0%}"] if calls or busy else ["", ""]

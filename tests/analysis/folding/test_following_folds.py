@@ -82,3 +82,14 @@ def test_the_viewer_charts_the_selected_rows_history(clock):
     chart, note = canvas.plain().splitlines()[-1].removeprefix("mean over the run ").split("  ")
     assert chart[0] < chart[-1] == "█"
     assert note == "slowest: 8.00 ms at 553 ms"
+
+
+def test_a_viewer_that_joins_late_shows_no_rate_until_it_knows_one(clock):
+    with kprof.record("t", auto=False, totals_only=True):
+        run_kernels(clock, 500, ns=10 * MS)
+        analysis, shown = LiveAnalysis("t"), []
+        for _ in range(2):
+            details = status.details(read_snapshot(analysis))
+            shown.append([text for text, _ in details if "events" in text])
+            run_kernels(clock, 100, ns=10 * MS)
+    assert shown == [[], ["200 events/s"]]
