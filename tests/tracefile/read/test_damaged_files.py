@@ -132,7 +132,7 @@ def test_a_path_that_is_not_a_trace_gives_a_one_line_error(command, sample, run_
     Path("photos/cat.jpg").write_bytes(b"\xff\xd8")
     Path("blank").touch()
     Path("other.json").write_text('{"traceEvents": []}')
-    Path("newer.kpt").write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
+    Path("newer.kpt").write_bytes(data[:8] + struct.pack("<I", 3) + data[12:])
     shutil.copytree("t", "newer")
     Path("newer/run.json").write_text('{"kprof_format": 2}')
     causes = {

@@ -134,7 +134,7 @@ def damage(path, how):
     damaged = {
         "empty": b"",
         "foreign": b"something else" * 50,
-        "newer": data[:8] + struct.pack("<I", 2) + data[12:],
+        "newer": data[:8] + struct.pack("<I", 3) + data[12:],
         "header": data[:130] + b"?" + data[131:],
         "cut": data[: fmt.BLOCK + 10],
     }
