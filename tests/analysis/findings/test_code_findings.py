@@ -100,6 +100,14 @@ def test_a_buffer_never_moves_out_of_a_parallel_loop_and_its_saving_is_wall_time
     assert found["saving_ns"] == 200 * MS
 
 
+def test_a_function_that_returns_new_arrays_shares_a_finding_with_its_caller():
+    source = "def g(s):\n  return np.array([s[1], 0])\ndef f(s):\n  while s[0]:\n    s = s + g(s)"
+    times = {"0])": {ALLOCATOR: 300}, "+ g(s)": {ALLOCATOR: 500}}
+    (found,) = findings(source, times, compiled=True)
+    assert (found["name"], *place(found)) == ("f", "allocating-in-loop", 6, 800)
+    assert len(findings(source.replace("def g", "def h"), times, compiled=True)) == 2
+
+
 def test_a_buffer_whose_size_changes_is_not_moved():
     times = {"zeros(j)": {ALLOCATOR: 900}}
     (found,) = findings(BUFFER.format(outer="range", size="j"), times, compiled=True)
@@ -200,10 +208,26 @@ PYTHON_LOOP = """
 def test_the_smallest_function_that_holds_the_time_is_compiled_with_its_callees():
     times = {"* x": {"": 300, ("math.sin", "Python"): 200}, "(value)": {"": 500}, ")))": {"": 20}}
     (found,) = findings(PYTHON_LOOP.format(call="term"), times)
-    assert place(found) == ("python-loop", 6, 900)
+    assert place(found) == ("python-loop", 6, 600)
     assert found["suggestion"].splitlines() == [
         *("@njit(cache=True)", "def term(x): ...", "@njit(cache=True)", "def total(values): ...")
     ]
+
+
+def test_the_saving_from_compiling_allows_for_starting_numba():
+    source = PYTHON_LOOP.format(call="abs")
+    (found,) = findings(source, {"(value)": {"": 400}})
+    assert found["saving_ns"] is None and "only in a longer run" in found["message"]
+    assert found["suggestion"].endswith("def total(values): ...")
+    compilation = kernel(kind="compile", self_ns=0, per_process_ns=[])
+    (found,) = findings(source, {"(value)": {"": 400}}, rows=[compilation])
+    assert found["saving_ns"] == 360 * MS and "Starting" not in found["message"]
+
+
+def test_a_loop_s_calls_into_compiled_code_are_named():
+    source = PYTHON_LOOP.format(call="term").replace("def term", "@njit\n    def term")
+    (found,) = findings(source, {"(value)": {"": 300, ("dispatcher", "numba"): 700}})
+    assert 'each call from Python to "term"' in found["message"]
 
 
 @pytest.mark.parametrize("call", ["str", "unknown", "value.lower", "np.fft.fft", "table['a'].sum"])
@@ -214,6 +238,7 @@ def test_a_loop_that_numba_cannot_compile_gets_no_advice_to_compile_it(call):
 def test_a_loop_over_large_arrays_is_fine_and_one_over_tiny_arrays_is_not():
     source = PYTHON_LOOP.format(call="np.sum")
     assert findings(source, {"(value)": {"": 50, ("sum", "NumPy"): 950}}) == []
+    assert findings(source, {"(value)": {"": 300, ("multiply", "NumPy"): 700}}) == []
     tiny = {"": 200, ("ufunc call", "NumPy"): 300, ("sum", "NumPy"): 500}
     (found,) = findings(source, {"(value)": tiny})
     assert "fixed cost" in found["message"]
