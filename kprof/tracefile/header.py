@@ -32,8 +32,8 @@ class NewerFormatError(ReadError):
     """A trace file or a manifest has a format version that this kprof cannot read."""
 
     def __init__(self, path: str, version: object) -> None:
-        newest = f"this kprof reads formats up to {fmt.FOLDED_VERSION}"
-        super().__init__(f"{path} has trace format {version}, but {newest}", "upgrade kprof")
+        problem = f"{path} has trace format {version}, which this kprof cannot read"
+        super().__init__(problem, "upgrade kprof")
 
 
 class Header(NamedTuple):

@@ -5,7 +5,7 @@ from types import NoneType, UnionType
 from typing import get_args, get_origin, get_type_hints
 
 from kprof.analysis.columns import COLUMNS, Column, Unit
-from kprof.analysis.schema import Row, Signature
+from kprof.analysis.schema import History, Row, Signature, SlowCall
 
 TYPES_OF_UNITS = {
     Unit.TIME: {int},
@@ -15,7 +15,7 @@ TYPES_OF_UNITS = {
     Unit.RATE: {float},
     Unit.TEXT: {str, int},
     Unit.BOOLEAN: {bool},
-    Unit.LIST: {list[int], list[Signature], Sequence[int]},
+    Unit.LIST: {list[int], list[Signature], list[SlowCall], History, Sequence[int]},
 }
 
 

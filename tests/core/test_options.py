@@ -63,6 +63,7 @@ def test_the_c_library_reads_its_options_from_the_tables_variables():
     text = "".join(path.read_text() for path in (REPOSITORY / "kprof/_native/lib").rglob("*.c"))
     read_in_c = set(re.findall(r'\("(KPROF_\w+)"\)', text)) - {"KPROF_OUTPUT", "KPROF_CLOCK"}
     expected = ("start_paused", "fence", "max_size", "lines", "rate", "only", "exclude")
+    expected += ("totals_only",)
     assert read_in_c == {option.variable for option in OPTIONS if option.name in expected}
 
 

@@ -1,6 +1,7 @@
 """The summary of a folded trace equals that of the same records, unfolded."""
 
 import collections
+import pickle
 import random
 
 import pytest
@@ -8,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kprof
+from kprof.analysis.parallel.map_reduce import PartialResult, read_files
+from kprof.analysis.summary.build import summarize
 from kprof.core import detailed_events
 from kprof.events import AllocDescriptor
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.read.run import open_run
 from support import forged, span_programs
 from support.folding import (
     CALLS_TO_FILL,
@@ -149,3 +153,16 @@ def test_a_worker_that_folds_after_its_recording_has_ended_is_reported():
     (late,) = [each for each in summary["findings"] if each["code"] == "folded-after-recording"]
     (row,) = [row for row in summary["rows"] if row["name"] == "task"]
     assert late["data"] == {"pids": [101], "after_ns": row["total_ns"] - 10 * MS}
+
+
+def test_reading_folded_files_in_shards_changes_nothing():
+    for pid in range(100, 103):
+        write_busy("t", pid, pid, steps=30, **TOTALS_ONLY)
+
+    def read_in_shards(tasks, _):
+        merged = PartialResult()
+        for task in reversed(tasks):
+            merged.merge(pickle.loads(pickle.dumps(read_files([task]))))
+        return merged
+
+    assert summarize(open_run("t"), read=read_in_shards) == summarize(open_run("t"))

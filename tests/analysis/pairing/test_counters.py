@@ -225,7 +225,7 @@ def sums_by_pairer(make_pairer, records, pick):
 
     def add(batch):
         spans = pairer.pair(batch, rows).spans
-        aggregator.accumulate(spans, np.zeros_like(spans.row), None, None)
+        aggregator._add_sums(spans, np.zeros_like(spans.row), None)
 
     edges = [0, *sorted(pick.sample(range(1, len(records)), 8)), len(records)]
     for start, end in itertools.pairwise(edges):

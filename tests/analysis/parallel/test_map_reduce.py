@@ -66,6 +66,7 @@ def test_the_random_traces_have_every_metric_and_a_run_is_the_sum_of_its_files()
     keys = whole["rows"][0].keys() - {c.key for c in COLUMNS if c.source in counter_sums}
     keys -= {"cpu_ns"}  # test_line_profile.py tests the merging of samples
     keys -= {"signatures"}  # which the next test covers
+    keys -= {"history", "slowest_calls"}  # only a folded run has them
     assert [key for key in keys if not any(row[key] for row in whole["rows"])] == []
     assert {"leak", "unbalanced", "unfinished"} <= {
         finding["code"] for finding in whole["findings"]

@@ -52,7 +52,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
         *("processes", "dropped_events", "meta", "rows", "tree", "marks", "memory", "findings"),
         *("samples", "running", "unrecorded_ns", "section_only_ns", "overlap_ns"),
         *("narrowing", "repeats", "ranks", "lines", "functions", "sampling", "compiled_loops"),
-        *("compile_time", "compilations", "selection"),
+        *("compile_time", "compilations", "selection", "folded_spans", "folding"),
     }
     assert set(result["meta"]) == {
         *("command", "exit_status", "hosts", "versions", "metadata", "processes"),
@@ -61,7 +61,7 @@ def test_the_summary_has_the_documented_keys_and_unknowns_are_null():
     row = result.row("k")
     assert (row["space"], row["per_process_ns"]) == ("Serial", [row["total_ns"]])
     assert {key for key, value in row.items() if value is None} == {
-        "signatures",
+        *("signatures", "history", "slowest_calls"),
         *("bytes", "flops", "allocated_bytes", "device_ns", "cached", "idle_ns"),
         *("launch_ns", "imbalance_ns", "preempted_ns"),
         *("device_calls", "grid", "block", "shapes_vary", "src_space", "dst_space", "implicit"),
