@@ -136,6 +136,20 @@ def test_long_names_and_deep_stacks_fit_in_a_file_that_has_long_been_folding(clo
             emit_spans(clock, 1, letter * fmt.MAX_NAME_BYTES)
 
 
+@c_engine_only  # the other engine's checkpoints are all small
+def test_the_totals_are_right_at_any_stage_of_a_large_checkpoint(clock):
+    regions = [kprof.region(f"name {number}") for number in range(500)]
+    with kprof.record("t", auto=False, totals_only=True):
+        for rounds in range(1, 61):
+            for region in regions:
+                with region:
+                    clock.advance(ns=rounds * 1000)
+            if rounds % 6 == 0:
+                sums = {(row["calls"], row["total_ns"]) for row in Result("t")["rows"]}
+                assert sums == {(rounds, 500 * rounds * (rounds + 1))}
+    assert released_spans("t")
+
+
 def test_events_are_dropped_and_counted_once_the_totals_fill_the_file(clock, capfd):
     with kprof.record("t", auto=False, max_size=fmt.MIN_FOLDED_SIZE):
         emit_spans(clock, 3000)

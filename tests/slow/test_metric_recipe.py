@@ -77,3 +77,25 @@ def test_five_changed_files_add_a_metric(changed_checkout, engine, cli, script):
     assert {row["name"]: int(row["thread_ns"]) for row in rows} == thread_ns
     compared = cli("diff", "t", "t", "--metric", "thread", "--format", "json", env=env)
     assert "busy" in [row["name"] for row in json.loads(compared.stdout)["rows"]]
+
+
+FOLDED_PROGRAM = """
+    import kprof
+    with kprof.record("whole"), kprof.record("totals", totals_only=True), kprof.region("outer"):
+        for _ in range(1000):
+            with kprof.kernel("a"), kprof.kernel("a"), kprof.kernel("b"):
+                pass
+"""
+
+
+@pytest.mark.parametrize("engine", ["c", "python"])
+def test_the_metric_survives_folding(changed_checkout, engine, cli, python, script):
+    env = {"PYTHONPATH": str(changed_checkout), "KPROF_ENGINE": engine}
+    assert python(script(FOLDED_PROGRAM), env=env).returncode == 0
+
+    def thread_times(trace):
+        summary = json.loads(cli("report", trace, "--format", "json", env=env).stdout)
+        return {row["name"]: row["thread_ns"] for row in summary["rows"]}
+
+    whole = thread_times("whole")
+    assert whole["outer"] > 0 and thread_times("totals") == whole

@@ -43,6 +43,23 @@ def test_workers_keep_only_totals_too(way, script, cli, python):
     assert all(process.header.is_totals_only for process in open_run("t").processes)
 
 
+def test_the_totals_survive_when_the_file_cannot_grow(script, python):
+    program = """
+        import resource, signal, kprof
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        with kprof.record("t", totals_only=True, auto=False):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+            for number in range(5000):
+                with kprof.region(f"name {number // 2}"):
+                    pass
+    """
+    done = python(script(program))
+    assert done.returncode == 0 and "the file could not grow" in done.stderr
+    summary = kprof.load("t").summary().to_dict()
+    kept = sum(2 * row["calls"] + row["unfinished"] for row in summary["rows"])
+    assert 0 < kept == 10_000 - summary["dropped_events"] < 10_000
+
+
 def test_an_outer_recording_keeps_its_timeline():
     with kprof.record("outer", auto=False), kprof.record("inner", auto=False, totals_only=True):
         kprof.fence("f")

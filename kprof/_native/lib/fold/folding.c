@@ -2,7 +2,10 @@
  *
  * Whichever thread asks for more space does the work, while it holds kp_lock. It reads the other
  * threads' streams as a reader of the file would, up to their commit words, so they need not stop.
- * The streams are merged by time. */
+ * The streams are merged by time.
+ *
+ * Each call does a limited amount of work. A large checkpoint is spread over several calls, during
+ * which nothing is folded. */
 #include "log.h"
 #include "totals.h"
 
@@ -17,11 +20,13 @@ enum {
     /* A fold is due after this many bytes, which are then still in the processor's cache. */
     MAX_FOLD_INTERVAL = 64 << 10,
     CATCH_UP_FACTOR = 2, /* it reads this many times as much, until it has caught up */
-    /* A checkpoint is made to release this many bytes, or to save this many changed entries. */
+    /* A checkpoint is made to release this many bytes. If many entries have changed, it waits for
+     * more, so that saving them costs less than folding their records did. */
     MAX_RELEASED_BYTES = 384 << 10,
-    MAX_CHANGED_ENTRIES = 2048,
-    HEADROOM_PER_CHANGED_ENTRY = 2048, /* in bytes, for its record and those that are rewritten */
-    SLOTS_BETWEEN_CHECKS = 128,        /* of the number of changed entries */
+    RELEASED_BYTES_PER_CHANGED_ENTRY = 512,
+    /* It is also made before the changed entries could fill the headroom. */
+    HEADROOM_PER_CHANGED_ENTRY = 512,
+    SLOTS_BETWEEN_CHECKS = 128, /* of whether a checkpoint is due */
 };
 
 /* How far a stream has been folded. The cursor is in the first of the stream's unfolded chunks. */
@@ -42,11 +47,11 @@ struct kp_folding {
     cursor *cursors;       /* by the stream's number - 1 */
     cursor **heap;         /* those that have records to fold, by the time of the next one */
     uint32_t cursor_capacity, heap_capacity;
-    uint64_t expected_bytes; /* what the streams have been given to write since the last fold */
-    uint64_t given_bytes;    /* the same, since folding started */
-    int64_t slots_left;      /* for the current fold */
-    uint64_t headroom, release_bytes;
-    uint32_t max_changed_entries;
+    kp_chunk *first_unreleased; /* the first in `folded` that the current checkpoint keeps */
+    uint64_t given_bytes;       /* what the streams have been given to write since folding began */
+    int64_t owed_slots;         /* how many should be folded, to keep up with that */
+    int64_t work_left;          /* for the current call, in slots */
+    uint64_t headroom;
     kp_totals totals;
 };
 
@@ -67,7 +72,7 @@ uint64_t kp_fold_interval(const kp_folding *folding) {
 }
 
 void kp_fold_expect(kp_folding *folding, uint64_t bytes) {
-    folding->expected_bytes += bytes;
+    folding->owed_slots += (int64_t)(CATCH_UP_FACTOR * bytes / sizeof(kp_slot));
     folding->given_bytes += bytes;
 }
 
@@ -100,10 +105,7 @@ static bool start(kp_sink *sink) {
     }
     kp_log_init(&folding->log, sink);
     folding->sink = sink;
-    int64_t headroom = (int64_t)(folding->headroom = headroom_of(sink));
-    folding->release_bytes = (uint64_t)kp_min(headroom / 4, MAX_RELEASED_BYTES);
-    folding->max_changed_entries =
-        (uint32_t)kp_min(headroom / HEADROOM_PER_CHANGED_ENTRY, MAX_CHANGED_ENTRIES);
+    folding->headroom = headroom_of(sink);
     /* From now on, a reader of format 1 must refuse the file. */
     __atomic_store_n(&sink->header->version, KP_FOLDED_VERSION, __ATOMIC_RELEASE);
     sink->folding = folding;
@@ -119,8 +121,8 @@ static kp_stream_entry *progress_of(kp_folding *folding, uint32_t stream) {
     return kp_entry_get(&folding->totals.table, KP_ENTRY_STREAM, KP_KEY(stream));
 }
 
-/* Saves the totals, and releases the oldest folded chunks, at least `bytes` of them if possible. */
-static bool checkpoint(kp_folding *folding, uint64_t bytes) {
+/* Begins a checkpoint that releases the oldest folded chunks, `bytes` of them if possible. */
+static void begin_checkpoint(kp_folding *folding, uint64_t bytes) {
     kp_totals *totals = &folding->totals;
     kp_process_entry *process = totals->process;
     kp_chunk *first_kept = folding->folded.first;
@@ -141,24 +143,47 @@ static bool checkpoint(kp_folding *folding, uint64_t bytes) {
     }
     kp_update_open_span_entries(totals);
     kp_entry_touch(&totals->table, process);
-    if (!has_memory(folding) || !kp_log_checkpoint(&folding->log, &totals->table)) return false;
-    while (folding->folded.first != first_kept)
+    folding->first_unreleased = first_kept;
+    kp_log_begin_checkpoint(&folding->log, &totals->table);
+}
+
+/* Works on the checkpoint that has been begun, if there is one. */
+static bool continue_checkpoint(kp_folding *folding) {
+    if (!has_memory(folding)) return false;
+    if (!folding->log.is_saving) return true;
+    if (!kp_log_continue_checkpoint(&folding->log, &folding->totals.table, folding->headroom / 4,
+                                    &folding->work_left))
+        return false;
+    while (!folding->log.is_saving && folding->folded.first != folding->first_unreleased)
         kp_queue_push(&folding->sink->free_chunks, kp_queue_pop(&folding->folded));
     return true;
 }
 
-/* Makes a checkpoint, if many entries have changed or if chunks should be released. */
+/* Returns about how many entries the next checkpoint has to save. */
+static int64_t changed_entries(const kp_folding *folding) {
+    return folding->totals.table.changed_count + folding->totals.used_track_count;
+}
+
+/* Returns how many bytes of folded chunks are worth a checkpoint. */
+static uint64_t bytes_worth_releasing(const kp_folding *folding) {
+    int64_t headroom = (int64_t)folding->headroom;
+    int64_t bytes = kp_max(kp_min(headroom / 4, MAX_RELEASED_BYTES),
+                           changed_entries(folding) * RELEASED_BYTES_PER_CHANGED_ENTRY);
+    return ramped_up(folding,
+                     (uint64_t)kp_min(bytes, kp_min(headroom, folding->sink->max_size / 8)));
+}
+
+/* Works on a checkpoint, if many entries have changed or if chunks should be released. */
 static bool checkpoint_if_due(kp_folding *folding) {
-    uint64_t available = kp_available_bytes(folding->sink), bytes = 0;
-    if (available < folding->headroom)
-        bytes = folding->headroom - available + folding->release_bytes;
+    uint64_t available = kp_available_bytes(folding->sink), headroom = folding->headroom;
+    uint64_t worth_bytes = bytes_worth_releasing(folding);
+    uint64_t bytes = available < headroom ? headroom - available + worth_bytes : 0;
     if (folding->sink->flags & KP_FILE_TOTALS_ONLY) bytes = UINT64_MAX;
-    const kp_totals *totals = &folding->totals;
-    bool is_due =
-        totals->table.changed_count + totals->used_track_count >= folding->max_changed_entries;
-    is_due |= bytes && folding->folded.bytes >= ramped_up(folding, folding->release_bytes);
-    is_due |= available < folding->headroom / 2 && folding->folded.first;
-    return is_due ? checkpoint(folding, bytes) : has_memory(folding);
+    bool is_due = (uint64_t)changed_entries(folding) * HEADROOM_PER_CHANGED_ENTRY >= headroom ||
+                  (bytes && folding->folded.bytes >= worth_bytes) ||
+                  (available < headroom / 2 && folding->folded.first);
+    if (is_due && !folding->log.is_saving) begin_checkpoint(folding, bytes);
+    return continue_checkpoint(folding);
 }
 
 /* Moves a cursor to the start of the first unfolded chunk of its stream. */
@@ -199,7 +224,7 @@ static bool fold_records(kp_folding *folding, cursor *self, int64_t until_ns) {
     const kp_slot *slots = (const kp_slot *)(self->chunk->header + 1), *slot = slots + self->slot;
     const kp_slot *stop =
         slots + kp_min(committed_slots(self->chunk), self->slot + SLOTS_BETWEEN_CHECKS);
-    int64_t next_ns = INT64_MIN;
+    int64_t next_ns = INT64_MIN, old_changed_count = totals->table.changed_count;
     while ((slot = kp_fold_plain_spans(totals, context, slot, stop, until_ns)) < stop) {
         if (kp_kind_is_timed(kp_kind_of(slot))) {
             next_ns = kp_max((int64_t)slot->value, context->time_ns);
@@ -215,7 +240,11 @@ static bool fold_records(kp_folding *folding, cursor *self, int64_t until_ns) {
     }
     self->next_ns = kp_max(next_ns, context->time_ns);
     self->has_moved = true;
-    folding->slots_left -= slot - slots - self->slot;
+    int64_t slot_count = slot - slots - self->slot;
+    folding->owed_slots -= slot_count;
+    /* An entry that has not been used for a while is slow to reach, or has to be made. */
+    folding->work_left -=
+        slot_count + (totals->table.changed_count - old_changed_count) * KP_WORK_PER_ENTRY;
     self->slot = (uint32_t)(slot - slots);
     return true;
 }
@@ -262,18 +291,19 @@ static bool build_heap(kp_folding *folding, uint32_t *size) {
     return true;
 }
 
-/* Folds the oldest records, up to the time `horizon_ns`, and about `bytes` of them at most.
+/* Folds the oldest records, up to the time `horizon_ns`, until the work is used up.
  *
  * The horizon must have passed before this is called. A record can then be missed only if its
  * thread has read the clock but not yet written it, and such a record has caused no other. */
-static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes) {
+static bool fold_oldest(kp_folding *folding, int64_t horizon_ns) {
+    if (!continue_checkpoint(folding)) return false;
+    if (folding->log.is_saving) return true;
     uint32_t size;
     kp_refresh_pauses(&folding->totals, folding->sink->header, folding->sink->pause_marker);
     if (!build_heap(folding, &size)) return false;
     cursor **heap = folding->heap;
-    folding->slots_left = (int64_t)(bytes / sizeof(kp_slot));
-    int64_t left_at_last_check = folding->slots_left;
-    while (size && folding->slots_left > 0 && heap[0]->next_ns <= horizon_ns) {
+    int64_t left_at_last_check = folding->work_left;
+    while (size && folding->work_left > 0 && heap[0]->next_ns <= horizon_ns) {
         cursor *first = heap[0];
         int64_t until_ns = horizon_ns;
         if (size > 1) {
@@ -286,27 +316,32 @@ static bool fold_oldest(kp_folding *folding, int64_t horizon_ns, uint64_t bytes)
         if (is_at_end && !first->chunk->next) heap[0] = heap[--size];
         else if (is_at_end && !leave_chunk(folding, first)) return false;
         sift_down(heap, size, 0);
-        if (left_at_last_check - folding->slots_left < SLOTS_BETWEEN_CHECKS) continue;
-        left_at_last_check = folding->slots_left;
+        if (left_at_last_check - folding->work_left < SLOTS_BETWEEN_CHECKS) continue;
+        left_at_last_check = folding->work_left;
         if (!checkpoint_if_due(folding)) return false;
     }
+    if (folding->work_left > 0 || folding->owed_slots < 0) folding->owed_slots = 0; /* caught up */
     return checkpoint_if_due(folding);
 }
 
 /* Folds and releases more than is due, for as long as space is short and that helps. */
 static bool make_room(kp_folding *folding, uint64_t needed) {
     kp_sink *sink = folding->sink;
-    uint64_t bytes = kp_fold_interval(folding);
     /* A test's clock may have been set back. */
     int64_t horizon_ns = kp_manual_ns >= 0 ? INT64_MAX : kp_now_without_thread();
     while (kp_available_bytes(sink) < needed + folding->headroom / 4 ||
            !kp_has_room_for_chunk(sink, needed)) {
-        if (folding->folded.first) {
-            if (!checkpoint(folding, needed + folding->release_bytes)) return false;
+        folding->work_left = MAX_FOLD_INTERVAL / sizeof(kp_slot);
+        if (folding->folded.first && !folding->log.is_saving)
+            begin_checkpoint(folding, needed + bytes_worth_releasing(folding));
+        if (folding->log.is_saving) {
+            if (!continue_checkpoint(folding)) return false;
             continue;
         }
-        if (!fold_oldest(folding, horizon_ns, bytes)) return false;
-        if (folding->slots_left > 0 && !folding->folded.first) break; /* nothing more to fold */
+        uint64_t available = kp_available_bytes(sink);
+        if (!fold_oldest(folding, horizon_ns)) return false;
+        bool has_helped = folding->folded.first || kp_available_bytes(sink) > available;
+        if (folding->work_left > 0 && !has_helped) break; /* there is nothing more to fold */
     }
     return true;
 }
@@ -316,11 +351,11 @@ bool kp_fold(kp_sink *sink, int64_t time_ns, uint64_t needed) {
     kp_folding *folding = sink->folding;
     /* Readers leave out what other threads write after the recording has stopped. */
     if (sink->header->ending == KP_STOPPED) time_ns = kp_min(time_ns, sink->header->end_ns);
-    uint64_t interval = kp_fold_interval(folding);
-    if (folding->expected_bytes >= interval / 2) {
-        uint64_t bytes = folding->expected_bytes < interval ? folding->expected_bytes : interval;
-        folding->expected_bytes -= bytes;
-        if (!fold_oldest(folding, time_ns, CATCH_UP_FACTOR * bytes)) return false;
+    int64_t usual_slots = (int64_t)(CATCH_UP_FACTOR * kp_fold_interval(folding) / sizeof(kp_slot));
+    if (folding->owed_slots >= usual_slots / 2) {
+        /* If the usual amount of work is not enough to keep up, the calls get gradually longer. */
+        folding->work_left = usual_slots + folding->owed_slots / 16;
+        if (!fold_oldest(folding, time_ns)) return false;
     }
-    return !needed || (checkpoint_if_due(folding) && make_room(folding, needed));
+    return !needed || make_room(folding, needed);
 }

@@ -97,34 +97,48 @@ static bool save_entry(kp_log *log, kp_entry_header *header) {
     return true;
 }
 
-/* Saves again up to `limit` of the entries that keep the log's oldest chunks in use, for as long as
- * the log is over 1.5 times the size of the totals. Returns its first chunk that is still needed,
- * or NULL on failure. */
-static const kp_chunk *rewrite_oldest(kp_log *log, uint32_t limit) {
-    const kp_chunk_queue *chunks = &log->entries.chunks;
-    const kp_chunk *first = chunks->first;
-    for (uint64_t unneeded_bytes = 0;; limit--) {
-        kp_entry_header *oldest = log->saved.saved_after; /* there is always the process's entry */
-        for (; (uint32_t)first->position != oldest->saved_position; first = first->next)
-            unneeded_bytes += first->size;
-        uint64_t full_bytes = chunks->bytes - unneeded_bytes - chunks->last->size;
-        if (!limit || full_bytes <= log->saved_bytes * 3 / 2) return first;
-        if (!save_entry(log, oldest)) return NULL;
-    }
+/* Returns the log's first chunk that is needed, searching from `first`. It adds the sizes of those
+ * that it passes to `*unneeded_bytes`. */
+static const kp_chunk *first_needed_chunk(const kp_log *log, const kp_chunk *first,
+                                          uint64_t *unneeded_bytes) {
+    const kp_entry_header *oldest =
+        log->saved.saved_after; /* there is always the process's entry */
+    for (; (uint32_t)first->position != oldest->saved_position; first = first->next)
+        *unneeded_bytes += first->size;
+    return first;
 }
 
-bool kp_log_checkpoint(kp_log *log, kp_table *table) {
-    uint32_t changed_count = table->changed_count;
+void kp_log_begin_checkpoint(kp_log *log, const kp_table *table) {
+    log->is_saving = true;
+    log->rewrites_left = REWRITES_PER_CHANGE * table->changed_count;
+}
+
+bool kp_log_continue_checkpoint(kp_log *log, kp_table *table, uint64_t reserve,
+                                int64_t *work_left) {
     for (kp_entry_header *header; (header = table->changed); table->changed_count--) {
+        if (*work_left <= 0) return true;
+        *work_left -= KP_WORK_PER_ENTRY;
         if (!save_entry(log, header)) return false;
         header->is_changed = false;
         table->changed = header->next_changed;
     }
-    const kp_chunk *first_needed = rewrite_oldest(log, REWRITES_PER_CHANGE * changed_count);
-    if (!first_needed ||
-        !put_columns(log, KP_CHECKPOINT, 0, 0,
+    /* While the log is over 1.5 times the size of the totals, save again the entries that keep its
+     * oldest chunks in use. */
+    const kp_chunk_queue *chunks = &log->entries.chunks;
+    const kp_chunk *first_needed = chunks->first;
+    for (uint64_t unneeded_bytes = 0;; log->rewrites_left--) {
+        first_needed = first_needed_chunk(log, first_needed, &unneeded_bytes);
+        bool is_long =
+            chunks->bytes - unneeded_bytes - chunks->last->size > log->saved_bytes * 3 / 2;
+        if (!is_long || !log->rewrites_left || kp_available_bytes(log->sink) <= reserve) break;
+        if (*work_left <= 0) return true;
+        *work_left -= KP_WORK_PER_ENTRY;
+        if (!save_entry(log, log->saved.saved_after)) return false;
+    }
+    if (!put_columns(log, KP_CHECKPOINT, 0, 0,
                      KP_KEY((int64_t)first_needed->position, (int64_t)log->kept.slot_count)))
         return false;
+    log->is_saving = false;
 
     while (log->entries.chunks.first != first_needed)
         kp_queue_push(&log->retired, kp_queue_pop(&log->entries.chunks));

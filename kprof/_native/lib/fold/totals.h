@@ -8,7 +8,7 @@
 typedef struct kp_node kp_node;
 typedef struct kp_open_spans kp_open_spans;
 
-enum { KP_NODE_CACHE_SIZE = 1024 };
+enum { KP_NODE_CACHE_SIZE = 4096 };
 
 /* What the fold knows of a label. */
 typedef struct {
