@@ -151,7 +151,7 @@ static void begin_checkpoint(kp_folding *folding, uint64_t bytes) {
 static bool continue_checkpoint(kp_folding *folding) {
     if (!has_memory(folding)) return false;
     if (!folding->log.is_saving) return true;
-    if (!kp_log_continue_checkpoint(&folding->log, &folding->totals.table, folding->headroom / 4,
+    if (!kp_log_continue_checkpoint(&folding->log, &folding->totals.table, folding->headroom / 16,
                                     &folding->work_left))
         return false;
     while (!folding->log.is_saving && folding->folded.first != folding->first_unreleased)
@@ -179,7 +179,8 @@ static bool checkpoint_if_due(kp_folding *folding) {
     uint64_t worth_bytes = bytes_worth_releasing(folding);
     uint64_t bytes = available < headroom ? headroom - available + worth_bytes : 0;
     if (folding->sink->flags & KP_FILE_TOTALS_ONLY) bytes = UINT64_MAX;
-    bool is_due = (uint64_t)changed_entries(folding) * HEADROOM_PER_CHANGED_ENTRY >= headroom ||
+    int64_t room = kp_min((int64_t)available, (int64_t)headroom);
+    bool is_due = changed_entries(folding) * HEADROOM_PER_CHANGED_ENTRY > room ||
                   (bytes && folding->folded.bytes >= worth_bytes) ||
                   (available < headroom / 2 && folding->folded.first);
     if (is_due && !folding->log.is_saving) begin_checkpoint(folding, bytes);
@@ -329,7 +330,7 @@ static bool make_room(kp_folding *folding, uint64_t needed) {
     kp_sink *sink = folding->sink;
     /* A test's clock may have been set back. */
     int64_t horizon_ns = kp_manual_ns >= 0 ? INT64_MAX : kp_now_without_thread();
-    while (kp_available_bytes(sink) < needed + folding->headroom / 4 ||
+    while (kp_available_bytes(sink) < needed + folding->headroom / 2 ||
            !kp_has_room_for_chunk(sink, needed)) {
         folding->work_left = MAX_FOLD_INTERVAL / sizeof(kp_slot);
         if (folding->folded.first && !folding->log.is_saving)

@@ -20,8 +20,7 @@ typedef struct {
     kp_chunk_queue retired;
     kp_entry_header saved; /* closes the ring of saved entries: the oldest comes after it */
     uint64_t saved_bytes;  /* the size of their latest records */
-    /* Whether a checkpoint has been begun but not committed. The table must not change meanwhile.
-     */
+    /* Whether a checkpoint is begun but not committed. The table must not change meanwhile. */
     bool is_saving;
     uint32_t rewrites_left; /* how many more unchanged entries that checkpoint may save */
 } kp_log;
