@@ -136,7 +136,8 @@ class Option(NamedTuple):
 
 
 # In a program without Python, the C library (_native/lib/) itself reads KPROF_START_PAUSED,
-# KPROF_FENCE, KPROF_MAX_SIZE, KPROF_LINES, KPROF_RATE, KPROF_ONLY and KPROF_EXCLUDE.
+# KPROF_FENCE, KPROF_MAX_SIZE, KPROF_TOTALS_ONLY, KPROF_LINES, KPROF_RATE, KPROF_ONLY and
+# KPROF_EXCLUDE.
 OPTIONS = (
     Option(
         name="auto",
@@ -250,12 +251,22 @@ OPTIONS = (
         flag="--max-size",
         variable="KPROF_MAX_SIZE",
         default=DEFAULT_MAX_SIZE,
-        help="the size limit for each process's trace file (default: 4GiB)",
+        help="the size limit for each process's trace file, at which the oldest events are "
+        "folded into totals (default: 4GiB)",
         front_ends=(CLI, MAGIC, RECORD),
         inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
         parse=parse_size,
         metavar="SIZE",
         always_exported=True,
+    ),
+    Option(
+        name="totals_only",
+        flag="--totals-only",
+        variable="KPROF_TOTALS_ONLY",
+        default=False,
+        help="keep exact totals but no timeline, so that the trace stays small",
+        front_ends=(CLI, MAGIC, RECORD),
+        inherited_by=(CHILD_PROCESSES, DASK_WORKERS),
     ),
     # Workers are sent the staging folder that was made from this choice.
     Option(
@@ -297,6 +308,7 @@ class RecordingOptions(NamedTuple):
     lines: bool = False
     rate: int = DEFAULT_RATE  # hertz
     recompile: bool = False
+    totals_only: bool = False
     only: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 

@@ -126,11 +126,13 @@ class _Job:
     def set_flags(self, paused: bool) -> None:
         """Set the pause flag of each running process, including any that has just made its file."""
         self.refresh()
+        count = len(self.read_log().pauses).to_bytes(4, "little")
         for process in self.processes:
             with contextlib.suppress(FileNotFoundError):  # it has ended, and its file was gathered
                 descriptor = os.open(process.path, os.O_WRONLY | os.O_NOFOLLOW)
                 try:
                     offset = pauses.flag_offset(process.header.header_size)
+                    os.pwrite(descriptor, count, offset + fmt.PAUSE_COUNT_OFFSET)
                     os.pwrite(descriptor, bytes([paused]), offset)
                 finally:
                     os.close(descriptor)

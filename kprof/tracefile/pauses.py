@@ -7,6 +7,8 @@
                      while one of those exists, so that a killed job does not pause a later one.
     the log          The times of a host's pauses, for readers. A process cannot write those itself,
                      since it may have no event, and so run none of kprof's code, in a whole pause.
+    the count        The word after the flag: the number of pauses in the log. A process that
+                     folds its file reads the log again when this changes.
 
 All are in folders that only their owner can enter. Every profiled process imports this module.
 """
@@ -30,6 +32,12 @@ def marker_path(folder: str, host_label: str) -> str:
 
 def log_path(folder: str, host_label: str) -> str:
     return os.path.join(folder, f"pauses-{host_label}.json")
+
+
+def log_beside(marker: str) -> str:
+    """Return the path of the log of the host that has this marker."""
+    folder, name = os.path.split(marker)
+    return log_path(folder, name.removeprefix(fmt.PAUSE_MARKER_PREFIX))
 
 
 def flag_offset(header_size: int) -> int:

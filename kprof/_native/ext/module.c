@@ -17,11 +17,12 @@ static PyObject *open_sink(UNUSED_MODULE, PyObject *args) {
     const char *prefix, *meta;
     Py_ssize_t meta_size;
     unsigned long long max_size;
-    int worker;
+    int worker, totals_only = false;
     kp_sink_filters filters = {0};
-    if (!PyArg_ParseTuple(args, "yy#Kp|(yyy)", &prefix, &meta, &meta_size, &max_size, &worker,
-                          &filters.only, &filters.exclude, &filters.pause_marker))
+    if (!PyArg_ParseTuple(args, "yy#Kp|(yyy)p", &prefix, &meta, &meta_size, &max_size, &worker,
+                          &filters.only, &filters.exclude, &filters.pause_marker, &totals_only))
         return NULL;
+    filters.totals_only = totals_only;
     kp_text meta_text = {meta, (size_t)meta_size};
     int index = kprof_sink_open_filtered(prefix, meta_text, max_size, worker, &filters);
     if (index >= 0) return PyLong_FromLong(index);

@@ -209,10 +209,11 @@ KP_API void kprof_set_paused(kp_thread *thread, bool paused);
  * file is not created until its first event. Returns the sink's index, or minus an errno. */
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
 
-/* What keeps records out of a sink. Each member may be NULL. */
+/* What keeps records out of a sink. Each string may be NULL. */
 typedef struct {
     const char *only, *exclude; /* the patterns of those options, one on each line */
     const char *pause_marker;   /* the path of the file that exists during a `kprof pause` */
+    bool totals_only;           /* whether the file keeps no timeline */
 } kp_sink_filters;
 
 /* Like kprof_sink_open, for a sink with filters. */

@@ -22,6 +22,8 @@ void kp_follow_pause_requests(void);
 /* Prepares a sink that has no file yet. `marker` is the path of the file that exists while the
  * trace is paused on this host, or NULL. Returns false if memory ran out. */
 bool kp_pause_open(int index, const char *marker);
+/* Returns its copy of `marker`, which lasts until kp_pause_close. */
+const char *kp_pause_marker_of(int index);
 /* Starts to watch the pause flag of a sink's new file. `header` is its mapped header. */
 void kp_pause_watch_file(int index, int fd, kp_file_header *header);
 /* Stops watching a file that is being closed. */

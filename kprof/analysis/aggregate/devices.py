@@ -1,12 +1,13 @@
 """The aggregator of work on devices: device times, launch shapes and the spaces of copies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
 from kprof.analysis.aggregate.aggregator import Aggregator, FileContext, Records, merge_by_row
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
@@ -38,10 +39,22 @@ class DeviceAggregator(Aggregator):
 
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
-        self._device_ns: Counter[int] = Counter()  # by row
+        #: The time on the device, by row.
+        self.device_ns: Counter[int] = Counter()
         self._device_calls: Counter[int] = Counter()
         # By row and tag: how many begins had each value.
         self._value_counts: defaultdict[tuple[int, int], Counter[_Value]] = defaultdict(Counter)
+
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        for tag in _COUNTED_TAGS:
+            tallies = folded.checkpoint.tallies(fmt.BEGIN, tag)
+            tallies = tallies.where(tallies["value"] >= 0)
+            tallies = tallies.replace(row=folded.rows[tallies["node"]])
+            self._add_values(sorted(tallies.tuples("row", "value", "count")), tag, file)
+        times = folded.checkpoint.tallies(fmt.DEVICE_TIME)
+        rows = file.labels.rows[times["value"]]
+        self.device_ns.update(exact_sums(rows, times["sum_low"].clip(0)))
+        self._device_calls.update(exact_sums(rows, times["count"]))
 
     def add(self, records: Records, file: FileContext) -> None:
         for tag in records.batch.fields.keys() & _COUNTED_TAGS:
@@ -50,7 +63,7 @@ class DeviceAggregator(Aggregator):
             self._add_times(records.select(fmt.DEVICE_TIME), file)
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
-        merge_by_row(self._device_ns, other._device_ns, rows)
+        merge_by_row(self.device_ns, other.device_ns, rows)
         merge_by_row(self._device_calls, other._device_calls, rows)
         for (row, tag), counts in other._value_counts.items():
             self._value_counts[int(rows[row]), tag].update(counts)
@@ -58,7 +71,7 @@ class DeviceAggregator(Aggregator):
     def contribute(self, summary: SummaryData, rows: Mapping[int, Row]) -> None:
         rows_with_values = {number for number, _ in self._value_counts}
         for number, row in rows.items():
-            row["device_ns"] = self._device_ns.get(number)
+            row["device_ns"] = self.device_ns.get(number)
             row["device_calls"] = self._device_calls.get(number)
             if row["kind"] == "copy":
                 row["implicit"] = (number, fmt.FIELD_IMPLICIT) in self._value_counts
@@ -72,7 +85,7 @@ class DeviceAggregator(Aggregator):
 
     def _add_times(self, times: Batch, file: FileContext) -> None:
         rows, busy_ns = file.labels.rows[times.label], times.field(fmt.FIELD_BUSY)
-        self._device_ns.update(exact_sums(rows, busy_ns.clip(0)))
+        self.device_ns.update(exact_sums(rows, busy_ns.clip(0)))
         self._device_calls.update(exact_sums(rows, np.ones_like(rows)))
         if file.totals.recent is not None:
             start_ns = times.field(fmt.FIELD_STARTED).clip(0, times.time)
@@ -80,13 +93,18 @@ class DeviceAggregator(Aggregator):
 
     def _count_values(self, batch: Batch, tag: int, file: FileContext) -> None:
         """Count, for each row, how many of its begins have each value in the field `tag`."""
-        labels, counted_values = file.reader.labels, file.state(_CountedValues)
         begins = batch[(batch.fields[tag] >= 0) & (batch.kind == fmt.BEGIN)]
         pairs = np.stack([file.labels.rows[begins.label], begins.fields[tag]], axis=1)
         pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-        for (row, value), count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        self._add_values(np.column_stack([pairs, counts]).tolist(), tag, file)
+
+    def _add_values(self, counts: Iterable[Sequence[int]], tag: int, file: FileContext) -> None:
+        """Add `counts`, each of which is a row, a value of the field `tag`, and how many had it."""
+        labels, counted_values = file.reader.labels, file.state(_CountedValues)
+        for row, field, count in counts:
+            value: _Value = field
             if tag in _COPY_TAGS:
-                value = labels[value].memory_space if value in labels else ""
+                value = labels[field].memory_space if field in labels else ""
             values = counted_values.setdefault((row, tag), set())
             if value in values or len(values) < _MAX_VALUES:
                 values.add(value)

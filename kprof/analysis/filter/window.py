@@ -6,6 +6,7 @@ amounts that it carries shrink in proportion. The rest of the analysis needs no 
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from kprof.analysis.aggregate.file_pass import Ending, ProcessResult, find_ending
 from kprof.analysis.filter.device_times import LaunchMatcher
+from kprof.analysis.filter.timeline_start import lost_first_records
 from kprof.analysis.pairing.nested import pair_indexes
 from kprof.analysis.schema import Narrowing
 from kprof.tracefile import layout as fmt
@@ -122,6 +124,13 @@ class WindowReader(Reader):
     ) -> Iterator[Batch]:
         # The file is read to its end, since only there may a span that began in the window end.
         batches = super().batches(size, on_progress, growing)
+        if self.folded and (self.folded.until_ns or self.folded.totals_only):
+            until_ns = self.folded.until_ns
+            if self.folded.totals_only or not (self._window and self._window.start_ns > until_ns):
+                return  # `summary.folding.check_timeline` refuses this filter
+            assert self.checkpoint is not None
+            first = lost_first_records(self.second_reader(), self.checkpoint, until_ns)
+            batches = itertools.chain([first], batches)
         if self._window is None:
             yield from batches
             return

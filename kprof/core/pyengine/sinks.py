@@ -23,6 +23,8 @@ from kprof.tracefile.writer import FileWriter, Record
 InternedLabel: TypeAlias = tuple[int, Label | None]
 NO_LABEL: InternedLabel = (0, None)
 
+_Metadata: TypeAlias = tuple[str, str]  # a key and its value
+
 _NO_LOCK = contextlib.nullcontext()
 
 _pid = os.getpid()
@@ -36,7 +38,7 @@ _labels: dict[Label, tuple[int, Label]] = {}
 _label_ids = itertools.count(1)
 # (record, after, upto) for each record that is yet to be written. A finalizer or a signal handler
 # can emit in the middle of a write, and its records must wait for that write to finish.
-_waiting: deque[tuple[Record, int, int]] = deque()
+_waiting: deque[tuple[Record | _Metadata, int, int]] = deque()
 _writing = False
 _meter = Meter()
 _measuring = False
@@ -97,7 +99,7 @@ def write(
     signal handlers only at calls and loops, and there is none between queuing the record and
     changing the stack. That is also why this uses `+=` and `del`, and not `append` and `pop`.
     """
-    global _writing, _waiting
+    global _waiting
     should_write = bool(_sinks) and _may_lock()
     with _lock if should_write else _NO_LOCK:
         time_ns = state.clock()
@@ -108,28 +110,33 @@ def write(
             stack += [frame]
         elif stack is not None:
             del stack[-1]
-        if should_write and not _writing:
-            try:
-                _writing = True
-                _write_waiting()
-            finally:
-                _writing = False
+        if should_write:
+            _write_waiting()
     return time_ns
 
 
 def _write_waiting() -> None:
     """Write the waiting records. Each is removed only once written, in case of an interrupt."""
-    while _waiting:
-        record, after, upto = _waiting[0]
-        for since, file in _sinks.values():
-            if after < since <= upto:
-                gate = _gates[file]
-                if gate.takes_all or gate.takes(record, upto):
+    global _writing
+    if _writing:
+        return
+    try:
+        _writing = True
+        while _waiting:
+            record, after, upto = _waiting[0]
+            for since, file in _sinks.values():
+                if not after < since <= upto:
+                    continue
+                if not isinstance(record, Record):
+                    file.write_meta(*record)
+                elif (gate := _gates[file]).takes_all or gate.takes(record, upto):
                     file.write(record)
                 if file.has_grown:
                     file.has_grown = False
                     update_usage(False)
-        del _waiting[0]
+            del _waiting[0]
+    finally:
+        _writing = False
 
 
 def _may_lock() -> bool:
@@ -152,8 +159,9 @@ def drop_span() -> None:
 def write_meta(key: str, value: str) -> None:
     """Write a metadata key and value, such as a library's version, to each sink that has a file."""
     with _lock:
-        for _, file in _sinks.values():
-            file.write_meta(key, value)
+        newest = max((since for since, _ in _sinks.values()), default=0)
+        _waiting.append(((key, value), 0, newest))
+        _write_waiting()
 
 
 def update_usage(even_if_recent: bool) -> None:
@@ -188,12 +196,14 @@ def open_sink(
     max_size: int,
     worker: bool,
     filters: tuple[bytes, bytes, bytes] = (b"", b"", b""),
+    totals_only: bool = False,
 ) -> int:
     """Open a sink whose file is `prefix-PID-NONCE.kpt`, and return its index.
 
     `meta` is the header's JSON, and `max_size` the file's limit in bytes. A worker's file is not
     created until its first event. `filters` has the patterns of `--only` and of `--exclude`, one on
-    each line, and the path of the marker that exists during a `kprof pause`.
+    each line, and the path of the marker that exists during a `kprof pause`. With `totals_only`,
+    the file is folded from the start.
     """
     global _gates
     *pattern_lists, pause_marker = filters
@@ -205,7 +215,8 @@ def open_sink(
         free_indexes = [index for index in range(fmt.MAX_SINKS) if index not in _sinks]
         if not free_indexes:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
-        file = _new_file(prefix, meta, max_size, worker)
+        flags = (fmt.FILE_WORKER if worker else 0) | (fmt.FILE_TOTALS_ONLY if totals_only else 0)
+        file = _new_file(prefix, meta, max_size, flags)
         file.pause_marker = pause_marker
         _meter.start(free_indexes[0])
         if not worker:
@@ -218,8 +229,7 @@ def open_sink(
 def set_ending(index: int, ending: int) -> None:
     """Write in the header when and how the recording ended: STOPPED or EXITED."""
     with _lock:
-        if not _writing:
-            _write_waiting()  # an interrupt may have left records waiting
+        _write_waiting()  # an interrupt may have left records waiting
         update_usage(True)
         _sinks[index][1].set_ending(ending)
 
@@ -232,8 +242,8 @@ def close_sink(index: int) -> None:
         file.close()
 
 
-def _new_file(prefix: bytes, meta: bytes, max_size: int, worker: bool) -> FileWriter:
-    flags = (fmt.FILE_WORKER if worker else 0) | (fmt.FILE_PAUSED if state.paused else 0)
+def _new_file(prefix: bytes, meta: bytes, max_size: int, flags: int) -> FileWriter:
+    flags = flags & ~fmt.FILE_PAUSED | (fmt.FILE_PAUSED if state.paused else 0)
     return FileWriter(prefix, meta, max_size, flags, state.now)
 
 
@@ -263,7 +273,7 @@ def _follow_fork() -> None:
     inherited = {index: file for index, (_, file) in _sinks.items()}
     new_sinks = {}
     for index, file in inherited.items():
-        new_file = _new_file(file.prefix, file.meta, file.max_size, True)
+        new_file = _new_file(file.prefix, file.meta, file.max_size, file.flags | fmt.FILE_WORKER)
         new_file.pause_marker = file.pause_marker
         _gates = {**_gates, new_file: Gate(new_file, _gates[file].patterns)}
         new_sinks[index] = (state.next_epoch(), new_file)
