@@ -1,6 +1,7 @@
 """Runs of any length: what folding and `--totals-only` cost, and that their traces stay small.
 
 KPROF_BENCH_SPANS sets the length of the two long runs. The default of a billion takes minutes.
+KPROF_BENCH_ROUNDS sets the rounds in which the costs of a span are compared.
 """
 
 import functools
@@ -49,10 +50,10 @@ def run(bursts):
 
 tenth, burst_steps, x = int(sys.argv[1]), int(sys.argv[2]), np.zeros(2)
 advance(0, x)
-early_bytes, _ = run(tenth)
-late_bytes, longest_ns = run(9 * tenth)
+early_bytes, early_ns = run(tenth)
+late_bytes, late_ns = run(9 * tenth)
 with open(sys.argv[3], "w") as file:
-    json.dump([early_bytes, late_bytes, longest_ns], file)
+    json.dump([early_bytes, late_bytes, max(early_ns, late_ns)], file)
 """
 BURST_STEPS = 1000
 
