@@ -34,15 +34,21 @@ void kp_native_end(kp_thread *thread, kp_track *track, uint8_t flags) {
     if (top->delivered && kp_should_deliver(thread)) kp_queue_event(track, &record, top->category);
 }
 
-uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
+/* Returns the owner for a new span. The top bit keeps it distinct from those of Python's spans. */
+static inline uint64_t next_token(kp_thread *thread) {
+    return ++thread->last_token | UINT64_C(1) << 63;
+}
+
+/* kprof_v1_begin, for every case but the usual one. */
+static __attribute__((noinline)) uint64_t begin_any(KP_SITE_ARGUMENTS, int64_t bytes,
+                                                    int64_t flops) {
     kp_thread *thread = kp_current_thread();
     if (!thread) return 0;
     kp_field fields[2];
     kp_record record = {.fields = fields};
     if (bytes >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_BYTES, (uint64_t)bytes};
     if (flops >= 0) fields[record.field_count++] = (kp_field){KP_FIELD_FLOPS, (uint64_t)flops};
-    /* The top bit keeps these tokens distinct from the owners of Python's spans. */
-    kp_frame frame = {.owner = ++thread->last_token | UINT64_C(1) << 63};
+    kp_frame frame = {.owner = next_token(thread)};
     frame.category = (uint8_t)site->category;
     frame.label = label_of(site, chars, length, width);
     kp_track *track = kp_native_track(thread);
@@ -50,6 +56,24 @@ uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
     /* The stack was full. The token 0 is never ended, so the span need not be counted. */
     if (frame.label) track->too_deep_spans--;
     return 0;
+}
+
+/* Usually a span has no fields, no task and no listener, and then its record stays in registers. */
+uint64_t kprof_v1_begin(KP_SITE_ARGUMENTS, int64_t bytes, int64_t flops) {
+    kp_thread *thread = kp_current;
+    uint32_t label = atomic_load_explicit(&site->label, memory_order_acquire);
+    if (KP_UNLIKELY(!thread || !label || bytes >= 0 || flops >= 0 || thread->task_track ||
+                    kp_watchers() & KP_WATCH_LISTENERS))
+        return begin_any(site, chars, length, width, bytes, flops);
+    kp_track *track = kp_native_track(thread);
+    if (KP_UNLIKELY(track->depth == track->capacity))
+        return begin_any(site, chars, length, width, bytes, flops);
+    kp_frame frame = {
+        .owner = next_token(thread), .label = label, .category = (uint8_t)site->category,
+        .origin = KP_BEGIN_NATIVE,
+    };
+    kp_begin(thread, track, &frame, &(kp_record){0});
+    return frame.owner;
 }
 
 /* Ends the track's innermost span with this token, after forcing the end of any spans inside it.
@@ -69,7 +93,15 @@ void kp_native_close(kp_thread *thread, uint64_t token) {
         close_on_track(thread, &thread->track, token);
 }
 
-void kprof_v1_end(uint64_t token) { kp_native_close(kp_current_thread(), token); }
+void kprof_v1_end(uint64_t token) {
+    kp_thread *thread = kp_current;
+    kp_track *track = thread && !thread->task_track ? kp_native_track(thread) : NULL;
+    const kp_frame *top = track && track->depth ? &track->frames[track->depth - 1] : NULL;
+    if (KP_UNLIKELY(!top || top->owner != token || top->delivered))
+        kp_native_close(kp_current_thread(), token);
+    else
+        kp_end(thread, track, 0, &(kp_record){0});
+}
 
 uint64_t kprof_v1_push(KP_SITE_ARGUMENTS) {
     kp_thread *thread = kp_current_thread();
