@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from kprof.tracefile.read.folded import folding_of
+from kprof.tracefile.read.run import open_run
 from support import mpi_helpers
 from support.helpers import Result
 
@@ -74,6 +76,28 @@ def test_kprof_inside_the_mpi_launcher_and_a_second_job_to_the_same_path(mpirun,
     flags = ["-o", "script.kprof", "--force", "--local-dir", "disk"]
     assert_one_report(run(*mpirun, "-n", "4", *KPROF, *flags, "script.py"), "script.kprof")
     assert (sorted(os.listdir()), os.listdir("disk")) == (["disk", "script.kprof", "script.py"], [])
+
+
+@open_mpi_only
+@pytest.mark.parametrize("kprof_inside", [False, True], ids=["totals-only", "max-size"])
+def test_each_rank_folds_its_own_file(mpirun, script, kprof_inside):
+    program = """
+        import os, kprof
+        with kprof.region("all"):
+            for _ in range(9000 + int(os.environ["OMPI_COMM_WORLD_RANK"])):
+                kprof.fence("f")
+    """
+    launcher, profiler = [*mpirun, "-n", "2"], [*KPROF, "-o", "t", "--no-lines"]
+    if kprof_inside:
+        done = run(*launcher, *profiler, "--max-size", "192K", script(program))
+    else:
+        done = run(*profiler, "--totals-only", "--", *launcher, sys.executable, script(program))
+    assert (done.returncode, done.stderr.count(SAVED)) == (0, 1), done.stderr
+    result = Result("t")
+    assert (result.calls, result["complete"]) == ({"all": 2, "f": 18_001}, True)
+    assert [entry["rank"] for entry in result["ranks"]] == [0, 1]
+    assert result["folding"]["totals_only"] != kprof_inside
+    assert [folding_of(process).spans > 1000 for process in open_run("t").processes] == [True] * 2
 
 
 def test_ranks_that_do_not_wait_for_each_other_still_make_one_report(mpirun, script):

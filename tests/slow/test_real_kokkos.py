@@ -12,6 +12,7 @@ import pytest
 from kprof import events as ev
 from kprof.core import kokkos
 from support import mpi_helpers
+from support.folding import released_spans
 from support.helpers import SUPPORT, Result
 from support.kokkos_helpers import build_counter, counts_in
 
@@ -142,11 +143,16 @@ def test_an_unmodified_cpp_program_gives_the_counting_tools_counts(built, counte
     assert "prefix" in cli("view", "t").stdout
 
 
-def test_a_cpp_program_gives_the_same_counts_with_totals_only(built, counter, cli):
-    expected = tool_counts(run(built / "app", KOKKOS_PROFILE_LIBRARY=counter))
-    assert cli("run", "--totals-only", "-o", "t", "--", built / "app").returncode == 0
+@pytest.mark.parametrize("flag", ["--totals-only", "--max-size=512K"])
+def test_a_cpp_program_gives_the_same_counts_when_it_folds(built, cli, monkeypatch, flag):
+    monkeypatch.setenv("REPEATS", "500")
+    assert run(built / "app", KOKKOS_PROFILE_LIBRARY=kokkos.library(), KPROF_OUTPUT="whole").stdout
+    expected = kprof_counts(Result("whole"))
+    assert cli("run", flag, "-o", "t", "--", built / "app").returncode == 0
     result = Result("t")
-    assert (kprof_counts(result), result["folding"]["totals_only"]) == (expected, True)
+    assert (kprof_counts(result), result["complete"]) == (expected, True)
+    assert (expected["scan", "prefix"], released_spans("t") > 5000) == (2500, True)
+    assert result["folding"]["totals_only"] == (flag == "--totals-only")
 
 
 def test_a_job_script_can_chain_to_the_users_tool(built, counter):

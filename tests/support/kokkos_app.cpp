@@ -4,6 +4,7 @@
 #include <Kokkos_DualView.hpp>
 #include <Kokkos_Profiling_ProfileSection.hpp>
 #include <cstdio>
+#include <cstdlib>
 
 template <class T> struct Unlabelled {
     Kokkos::View<T *> x;
@@ -53,6 +54,7 @@ extern "C" void start() {
 
 int main(int argc, char **argv) {
     Kokkos::initialize(argc, argv);
-    solve();
+    const char *repeats = std::getenv("REPEATS");
+    for (int count = repeats ? std::atoi(repeats) : 1; count > 0; count--) solve();
     Kokkos::finalize();
 }
