@@ -8,9 +8,13 @@ from kprof.analysis.schema import Row, SummaryData
 from kprof.common import units
 from kprof.report import tables
 from kprof.report.canvas import Canvas
+from kprof.tracefile.fold_layout import HISTORY_INTERVALS
 
 TITLE = "Mean call over the run"
 MAX_BARS = 32
+_CALLS_AT_EACH_END = 0.1  # the least share of a row's calls in the columns "first" and "last"
+# A part sets a chart's scale only if it has this share of the row's time in an average part.
+_MIN_TIME_FOR_SCALE = 0.1
 
 
 class HistoryTable(NamedTuple):
@@ -20,11 +24,22 @@ class HistoryTable(NamedTuple):
     notes: list[str]  # one for each line
 
 
+class _Part(NamedTuple):
+    """The calls of a row that ended in one part of the run."""
+
+    calls: int
+    total_ns: int
+
+    @property
+    def mean_ns(self) -> float:
+        return self.total_ns / self.calls
+
+
 def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None) -> HistoryTable:
     """Return the table for up to `limit` of the longest rows. Its charts are made to fit `canvas`.
 
-    A chart has a bar for each part of the run, or a gap if no call ended in that part. "first" and
-    "last" are the values of its first and last bars.
+    A chart has a bar for each part of the run, or a gap if no call ended in that part. The other
+    columns are the means of about the first and the last tenth of the calls.
     """
     max_bars = min(canvas.width * 3 // 10, MAX_BARS) if canvas else MAX_BARS
     canvas = canvas or Canvas()
@@ -35,34 +50,56 @@ def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None
     ]
     lines = []
     for row in rows[:limit]:
-        means = mean_calls_ns(row, max_bars)
-        known: list[float | None] = [mean for mean in means if mean is not None] or [None]
-        cells = [chart_of(means, canvas), units.duration(known[0]), units.duration(known[-1])]
+        intervals = _parts(row, HISTORY_INTERVALS)
+        first_ns, last_ns = _first_mean_ns(intervals), _first_mean_ns(intervals[::-1])
+        cells = [chart_of(row, max_bars, canvas), units.duration(first_ns), units.duration(last_ns)]
         lines.append(tables.TableLine(row["name"], row["kind"], cells))
-    table = tables.ValueTable(TITLE, ("start to end", "first", "last"), lines, len(rows[limit:]))
+    table = tables.ValueTable(
+        TITLE, ("start to end", "first 10%", "last 10%"), lines, len(rows[limit:])
+    )
     return HistoryTable(
         table, [slowest_calls_text(row, summary["processes"] > 1) for row in rows[:limit]]
     )
 
 
-def mean_calls_ns(row: Row, max_parts: int) -> list[float | None]:
-    """Return a row's mean call in each of at most `max_parts` equal parts of the run.
+def chart_of(row: Row, max_bars: int, canvas: Canvas) -> str:
+    """Return a line of bars for a row's mean call in equal parts of the run, or "" without calls.
 
-    The value is None for a part in which no call ended.
+    A bar that stands for very little time, such as that of a slow first call, may be cut off at the
+    top. Otherwise it would flatten all the others.
     """
+    parts = _parts(row, max_bars)
+    used = [part for part in parts if part.calls]
+    if not used:
+        return ""
+    min_ns = _MIN_TIME_FOR_SCALE * sum(part.total_ns for part in used) / len(used)
+    top_ns = max(part.mean_ns for part in used if part.total_ns >= min_ns)
+    # A call that took no measurable time still gets the lowest bar.
+    heights = [max(min(part.mean_ns, top_ns), 1) if part.calls else 0 for part in parts]
+    (chart,) = canvas.bar_chart(heights, 1)
+    return chart
+
+
+def _parts(row: Row, max_parts: int) -> list[_Part]:
+    """Divide a row's history into at most `max_parts` equal parts."""
     history = row["history"]
     if not history:
         return []
     step = math.ceil(len(history["calls"]) / max_parts)
     calls, totals = (_group_sums(history[key], step) for key in ("calls", "total_ns"))
-    return [ns / count if count else None for ns, count in zip(totals, calls, strict=True)]
+    return list(map(_Part, calls, totals))
 
 
-def chart_of(means: Sequence[float | None], canvas: Canvas) -> str:
-    """Return one line of bars for the result of `mean_calls_ns`."""
-    # A call that took no measurable time still gets the lowest bar.
-    (chart,) = canvas.bar_chart([0 if mean is None else max(mean, 1) for mean in means], 1)
-    return chart
+def _first_mean_ns(parts: Sequence[_Part]) -> float | None:
+    """Return the mean call of the fewest parts, from the first on, that have enough calls."""
+    enough = _CALLS_AT_EACH_END * sum(part.calls for part in parts)
+    calls = total_ns = 0
+    for part in parts:
+        calls += part.calls
+        total_ns += part.total_ns
+        if calls and calls >= enough:
+            return total_ns / calls
+    return None
 
 
 def _group_sums(values: Sequence[int], step: int) -> list[int]:

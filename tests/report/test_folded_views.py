@@ -37,6 +37,7 @@ def write(folder, **options):
     file.put(fmt.BEGIN, forged.label("solve"))
     work(file, CALLS)
     file.put(fmt.END, forged.label("solve"))
+    file.span(forged.label("save"), 10 * MS)
     file.end()
     return str(folder)
 
@@ -74,20 +75,57 @@ def test_the_report_shows_a_kernel_getting_slower_and_its_slowest_call(folded, t
     assert not re.search("timeline|slowest", str(kprof.load(whole).summary()))
 
 
-def test_the_spans_that_remain_are_those_that_began_after_the_folded_part(folded, whole):
+def test_a_slow_first_call_does_not_hide_that_a_kernel_gets_slower():
+    file = forged.File("t", 100, flags=fmt.FILE_TOTALS_ONLY)
+    file.span(STEP, 3 * MS)
+    file.span(forged.label("setup"), 200 * MS)
+    for call in range(3000):
+        file.span(STEP, MS // 10 if call < 2000 else MS // 2)
+    file.end()
+    assert re.search(r"█ +▂{4,}[▃-▇]?█{8,} +1[01]\d us +500 us\n", str(kprof.load("t").summary()))
+
+
+def test_the_spans_that_remain_are_those_that_end_after_the_folded_part(folded, whole):
     from_ns, expected = timeline_from_ns(folded), kprof.load(whole).spans()
-    with pytest.warns(RuntimeWarning, match=FOLDED):
+    with pytest.warns(RuntimeWarning, match=f"{FOLDED.pattern}.*without their first part"):
         spans = kprof.load(folded).spans()
-    for key in ("name", "start_ns", "duration_ns"):
-        assert spans[key].tolist() == expected[key][expected["start_ns"] > from_ns].tolist()
-    assert len(kprof.load(folded).spans(from_ns=from_ns + 1)["name"])  # with no warning
+    end_ns = expected["start_ns"] + expected["duration_ns"]
+    remains = end_ns > from_ns
+    assert spans["name"][0] == "solve"
+    for key in ("name", "depth"):
+        assert spans[key].tolist() == expected[key][remains].tolist()
+    assert spans["start_ns"].tolist() == expected["start_ns"][remains].clip(from_ns).tolist()
+    assert (spans["start_ns"] + spans["duration_ns"]).tolist() == end_ns[remains].tolist()
+
+
+def test_spans_that_began_in_the_folded_part_remain_however_they_end():
+    file = forged.File("t", 100, max_size=LIMIT)
+    file.put(fmt.SECTION_START, forged.label("section", fmt.SECTION), 0, {fmt.FIELD_SECTION: 1})
+    for name in ("never ends", "ends last", "ends early"):
+        file.put(fmt.BEGIN, forged.label(name))
+    work(file, CALLS - 100)
+    file.put(fmt.END, forged.label("ends early"))
+    work(file, 100, CALLS - 100)
+    file.put(fmt.END, forged.label("ends last"))
+    file.end()
+    with pytest.warns(RuntimeWarning, match=FOLDED):
+        spans = kprof.load("t").spans()
+    columns = (spans[key].tolist() for key in ("name", "depth", "unfinished", "start_ns"))
+    from_ns = timeline_from_ns("t")
+    assert {span for span in zip(*columns, strict=True) if "step" not in span[0]} == {
+        ("section", 0, True, from_ns),
+        ("never ends", 0, True, from_ns),
+        ("ends last", 1, False, from_ns),
+        ("ends early", 2, False, from_ns),
+    }
 
 
 def test_the_events_that_remain_are_the_last_ones_and_each_end_has_its_begin(folded, whole):
     with pytest.warns(RuntimeWarning, match=FOLDED):
         events = [(type(each), each.time_ns) for each in kprof.load(folded).events()]
     expected = [(type(each), each.time_ns) for each in kprof.load(whole).events()]
-    assert events[1:] == expected[-len(events) : -1]  # the last is the end of "solve"
+    del expected[-3]  # the end of "solve"
+    assert events[1:] == expected[1 - len(events) :]
     kinds = [kind for kind, _ in events]
     assert kinds.count(kprof.events.BeginParallelForEvent) > 100
     assert kinds.count(kprof.events.BeginParallelForEvent) == kinds.count(
@@ -116,6 +154,8 @@ def test_an_export_says_what_is_missing_from_its_window(folded, run_main, name):
     assert done.returncode == 0 and FOLDED.search(done.stderr)
     assert FOLDED.search(Path(name).read_text(errors="replace"))
     done = run_main("export", folded, "-o", name, "--from", "1.7s")
+    assert "without their first part" in done.stderr  # that of "solve"
+    done = run_main("export", folded, "-o", name, "--from", "1.81s")
     assert (done.returncode, done.stderr) == (0, "")
     assert b"timeline is" not in Path(name).read_bytes()
 

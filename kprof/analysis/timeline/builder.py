@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kprof.analysis.aggregate.file_pass import Ending, find_ending
+from kprof.analysis.filter.timeline_start import lost_first_records
 from kprof.analysis.pairing import nested
 from kprof.analysis.pairing.call_tree import CallTree, row_key
 from kprof.analysis.pairing.labels import LabelTable
@@ -23,7 +24,7 @@ from kprof.analysis.timeline.batches import (
 from kprof.analysis.timeline.memory import MemoryLevelBuilder
 from kprof.analysis.timeline.tracks import Tracks, stream_name
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, IntArray
+from kprof.tracefile.read.batch import Batch, IntArray, has_kind
 from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
@@ -62,11 +63,28 @@ class TimelineBuilder:
         # Open spans whose begins have lower sequence numbers have been yielded in `opened`.
         self._first_unannounced = 0
         self._last_ns = reader.process.header.start_ns
+        self._cut_ns: int | None = None  # the time that `folded_begins` gave to its spans
+        #: Whether any of those spans has been returned.
+        self.has_cut_spans = False
 
     def folded_memory(self) -> Iterator[TimelineBatch]:
         """Yield all the memory levels, if some allocations are folded. Call this before `add`."""
         for levels in self._levels.read_folded():
             yield TimelineBatch(self._process_index, NO_SPANS, NO_INSTANTS, NO_INSTANTS, levels)
+
+    def folded_begins(self) -> Iterator[TimelineBatch]:
+        """Begin the spans that were open when a folded file's timeline starts, at that time.
+
+        Call this before `add`. It reads the whole timeline once, to find their ends.
+        """
+        reader = self._reader
+        if not (reader.folded and reader.checkpoint) or reader.folded.totals_only:
+            return
+        if until_ns := reader.folded.until_ns:
+            records = lost_first_records(reader.second_reader(), reader.checkpoint, until_ns)
+            if len(begins := records[has_kind(records.kind, (fmt.BEGIN, fmt.SECTION_START))]):
+                self._cut_ns = until_ns
+                yield self.add(begins)
 
     def add(self, batch: Batch) -> TimelineBatch:
         """Take the next batch of records, and return what it adds to the timeline."""
@@ -188,6 +206,8 @@ class TimelineBuilder:
         begin = paired.begin[chosen]
         flags = paired.end_flags[chosen]
         zeros = np.zeros(len(begin), np.int64)
+        if self._cut_ns is not None:
+            self.has_cut_spans |= bool((begin.time == self._cut_ns).any())
         return begin, TimelineSpans(
             track=zeros,
             label=self._label_indexes[begin.label],

@@ -17,8 +17,8 @@ Sections, parallel loops and work on a device lie at depth 0 on tracks of their 
 track wherever they overlap. A GPU kernel is therefore two spans with the same label: its launch, on
 a thread's track, and its execution, on a stream's track.
 
-Of a folded file, only the nested spans that began after its folded part are left. `stream.missing`
-says which part that is.
+A folded file has only the spans that ended after its folded part. One that began in that part is
+cut to start where the part ends. `stream.missing` says where that is.
 """
 
 from collections.abc import Iterator
@@ -72,8 +72,10 @@ class SpanStream:
 
     @property
     def missing_in_window(self) -> MissingTimeline | None:
-        """`missing`, unless all of that part is before the window."""
-        until_ns = self.missing.until_ns if self.missing else None
+        """`missing`, unless all of that part is before the window, and no span was cut by it."""
+        if self.missing is None or self.missing.cuts_spans:
+            return self.missing
+        until_ns = self.missing.until_ns
         is_before = until_ns is not None and self.start_ns + until_ns < self.window.from_ns
         return None if is_before else self.missing
 
@@ -82,6 +84,7 @@ class SpanStream:
         run = self.run
         exits = exit_times(run)
         damage, interrupted, foldings = [], [], []
+        has_cut_spans = False
         label_indexes: dict[SpanLabel, int] = {}
 
         def label_index_of(label: SpanLabel) -> int:
@@ -95,16 +98,19 @@ class SpanStream:
             builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
             foldings.append((process, reader.folded))
             yield from builder.folded_memory()
+            yield from builder.folded_begins()
             sample_reader = self.sampled and self.sampled.reader_of(reader, self.window)
             for records in reader.batches(on_progress=self._advance):
                 batch = builder.add(records)
                 yield batch._replace(samples=sample_reader.add(records)) if sample_reader else batch
             last_batch, ending = builder.finish(exits.get(process.path))
             self.end_ns = max(self.end_ns, ending.end_ns + process.shift_ns)
+            has_cut_spans |= builder.has_cut_spans
             yield last_batch
             if reader.damage:
                 damage.append(f"{process.path} {reader.damage}")
             elif ending.interrupted:
                 interrupted.append(process)
-        self.missing = missing_timeline(run, foldings)
+        missing = missing_timeline(run, foldings)
+        self.missing = missing and missing._replace(cuts_spans=has_cut_spans)
         self.losses = data_loss.losses(run, run.problems + damage, interrupted)

@@ -250,11 +250,11 @@ def _draw_histogram(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
 
 def _draw_history(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
     """Draw one line with a chart of a row's mean call over a folded run, and its slowest call."""
-    means = history.mean_calls_ns(row, min(canvas.width // 4, history.MAX_BARS))
-    if not any(mean is not None for mean in means):
+    chart = history.chart_of(row, min(canvas.width // 4, history.MAX_BARS), canvas)
+    if not chart:
         canvas.add()
         return
-    title, chart = "mean over the run ", history.chart_of(means, canvas)
+    title = "mean over the run "
     note = history.slowest_calls_text(row, snapshot.summary["processes"] > 1).split(", ")[0]
     note = canvas.fit(f"  {note}", canvas.width - len(title + chart))
     canvas.add((title, "dim"), (chart, COLOURS.get(row["kind"], "")), (note, "dim"))

@@ -16,15 +16,17 @@ class MissingTimeline(NamedTuple):
     totals_only: bool  # no process has a timeline
     # The timeline is whole after this time from the run's start. None if a process has no timeline.
     until_ns: int | None
+    cuts_spans: bool = False  # whether some spans are shown without the part that was folded
 
     @property
     def message(self) -> str:
-        """Say what is missing and why, in a sentence without its full stop."""
+        """Say what is missing and why, without a full stop at the end."""
         if self.until_ns is not None:
+            cut = ". Spans that began among them are shown without their first part"
             return (
                 f"The timeline is whole only after {units.duration(self.until_ns)}: "
                 "at the size limit, earlier events were folded into the totals"
-            )
+            ) + (cut if self.cuts_spans else "")
         if self.totals_only:
             return "There is no timeline: the run was recorded with --totals-only"
         return "Some processes have no timeline: they were recorded with --totals-only"
