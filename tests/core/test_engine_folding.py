@@ -178,3 +178,19 @@ def test_tasks_and_blocks_that_have_ended_take_no_room(clock):
     result = Result("t")
     assert (result["complete"], result.calls) == (True, {"task": 10_000})
     assert (result["memory"][0]["peak_bytes"], result["memory"][0]["allocations"]) == (8, 10_000)
+
+
+@c_engine_only
+def test_a_stream_of_short_tasks_does_not_put_off_the_checkpoints(clock):
+    @kprof.region("task")
+    async def task():
+        pass
+
+    async def main():
+        for _ in range(600):
+            await asyncio.gather(*(task() for _ in range(100)))
+
+    with kprof.record("t", auto=False, totals_only=True):
+        asyncio.run(main())
+    assert Result("t").calls == {"task": 60_000}
+    assert only_file("t").stat().st_size < 480 << 10

@@ -26,6 +26,8 @@ enum {
     RELEASED_BYTES_PER_CHANGED_ENTRY = 512,
     /* It is also made before the changed entries could fill the headroom. */
     HEADROOM_PER_CHANGED_ENTRY = 512,
+    /* And after this many tracks were used. It frees those of ended tasks, all in one call. */
+    MAX_USED_TRACKS = 2048,
     SLOTS_BETWEEN_CHECKS = 128, /* of whether a checkpoint is due */
 };
 
@@ -167,8 +169,10 @@ static int64_t changed_entries(const kp_folding *folding) {
 /* Returns how many bytes of folded chunks are worth a checkpoint. */
 static uint64_t bytes_worth_releasing(const kp_folding *folding) {
     int64_t headroom = (int64_t)folding->headroom;
+    /* Tracks do not count. Each new task has one, so with many tasks no checkpoint would be due. */
+    int64_t changed_count = folding->totals.table.changed_count;
     int64_t bytes = kp_max(kp_min(headroom / 4, MAX_RELEASED_BYTES),
-                           changed_entries(folding) * RELEASED_BYTES_PER_CHANGED_ENTRY);
+                           changed_count * RELEASED_BYTES_PER_CHANGED_ENTRY);
     return ramped_up(folding,
                      (uint64_t)kp_min(bytes, kp_min(headroom, folding->sink->max_size / 8)));
 }
@@ -181,6 +185,7 @@ static bool checkpoint_if_due(kp_folding *folding) {
     if (folding->sink->flags & KP_FILE_TOTALS_ONLY) bytes = UINT64_MAX;
     int64_t room = kp_min((int64_t)available, (int64_t)headroom);
     bool is_due = changed_entries(folding) * HEADROOM_PER_CHANGED_ENTRY > room ||
+                  folding->totals.used_track_count > MAX_USED_TRACKS ||
                   (bytes && folding->folded.bytes >= worth_bytes) ||
                   (available < headroom / 2 && folding->folded.first);
     if (is_due && !folding->log.is_saving) begin_checkpoint(folding, bytes);
