@@ -15,6 +15,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.events import EventStream
 from kprof.tracefile.read.run import open_run
 from support import forged
+from support.folding import CALLS_TO_FILL, SIZE_LIMIT, write_busy
 from support.forged import MS
 
 LIMIT = 160 << 10
@@ -118,6 +119,26 @@ def test_spans_that_began_in_the_folded_part_remain_however_they_end():
         ("ends last", 1, False, from_ns),
         ("ends early", 2, False, from_ns),
     }
+
+
+@pytest.mark.filterwarnings("ignore:The timeline is whole only after")
+def test_a_random_programs_spans_are_those_of_its_whole_timeline_cut_at_the_fold():
+    seed = 1
+    write_busy("whole", seed, filler=CALLS_TO_FILL)
+    write_busy("folded", seed, filler=CALLS_TO_FILL, **SIZE_LIMIT)
+    from_ns = kprof.load("folded").summary().to_dict()["folding"]["timeline_from_ns"]
+
+    def cut_spans(trace):
+        spans = kprof.load(trace).spans()
+        keys = ("name", "depth", "unfinished", "start_ns", "duration_ns")
+        return sorted(
+            (max(start_ns, from_ns), start_ns + duration_ns, *others)
+            for *others, start_ns, duration_ns in zip(*(spans[key] for key in keys), strict=True)
+            if start_ns + duration_ns > from_ns
+        )
+
+    spans = cut_spans("folded")
+    assert spans == cut_spans("whole") and spans[0][0] == from_ns > 0
 
 
 def test_the_events_that_remain_are_the_last_ones_and_each_end_has_its_begin(folded, whole):
