@@ -422,6 +422,15 @@ def restarts():
     assert not libc.signal(signal.SIGURG, None)  # its action is the default again
 
 
+class Constructed:
+    def __init__(self):
+        add_up()
+
+
+def constructs():
+    repeat(lambda: [Constructed() for _ in range(100)])
+
+
 def frees_its_code():
     """Each function is freed soon after it runs, and other strings take the memory of its name."""
     size, other_strings = 400, [None] * 50  # few other objects are of this size

@@ -304,6 +304,8 @@ static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *lin
     PyCodeObject code;
     uintptr_t address = code_address(frame);
     if (!read_code(memory, address, &code)) return 0;
+    /* From Python 3.13, a hidden frame lies below `__init__`. Its code has no traceable part. */
+    if (code._co_firsttraceable >= code.ob_base.ob_size) return 0;
 
     function_entry *function = &functions[(address * KP_HASH_FACTOR >> 32) % CACHED_FUNCTIONS];
     if (!function->label || function->address != address || !is_entry_for(function, &code)) {

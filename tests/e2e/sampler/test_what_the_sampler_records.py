@@ -65,6 +65,13 @@ def test_freed_code_is_never_named_after_what_took_its_memory():
     assert names <= {"short_lived", program}
 
 
+def test_the_interpreters_hidden_frame_below_a_constructor_is_left_out():
+    sampled = sample_program("constructs", lambda found: len(found.running("__init__")) >= 5)
+    names = {name for sample in sampled.running("constructs") for name, _ in sample.frames}
+    assert "Constructed.__init__" in names
+    assert "__init__" not in names
+
+
 def test_nothing_is_sampled_during_a_pause():
     sampled = sample_program(
         "pauses", lambda one: one.running("pauses") and one.running("last_work")
