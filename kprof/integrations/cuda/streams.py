@@ -18,6 +18,9 @@ _MAX_STREAMS = INSTANCES_PER_DEVICE - 2
 _dev_id = functools.lru_cache(maxsize=256)(device_id)
 _counter = itertools.count()
 _instances_by_id: dict[int, int] = {}
+# For each handle, the id and the instance number of the stream that had it last. The id is None if
+# that stream has been seen only during a graph capture.
+_last_by_handle: dict[int, tuple[int | None, int]] = {}
 _simulated_instances: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 _per_thread = threading.local()
 
@@ -67,11 +70,28 @@ def _instance(stream: Any) -> int:
         return _simulated_instances.get(stream) or _simulated_instances.setdefault(
             stream, _next_instance()
         )
-    return instance_of(handle_of(stream)) if adapter.is_loaded() else 1
+    if not adapter.is_loaded():
+        return 1
+    handle = handle_of(stream)
+    if handle in (LEGACY, PER_THREAD) or not _is_capturing(handle):
+        return instance_of(handle)
+    # Asking for a stream's id would invalidate its capture, so go by its handle.
+    last = _last_by_handle.get(handle) or _last_by_handle.setdefault(
+        handle, (None, _next_instance())
+    )
+    return last[1]
+
+
+def _is_capturing(handle: int) -> bool:
+    """Whether a stream is being captured. If the driver will not say, assume that it is."""
+    try:
+        return driver.started() and driver.is_capturing(handle)
+    except driver.DriverError:
+        return True
 
 
 def instance_of(handle: int) -> int:
-    """Return the instance number of the stream that has this driver handle."""
+    """Return the instance number of the stream with this handle. It must not be in a capture."""
     if handle == LEGACY:
         return 1
     if handle == PER_THREAD:
@@ -88,7 +108,11 @@ def instance_of(handle: int) -> int:
     # Instance numbers have 17 bits, so by now they have begun to repeat anyway.
     if len(_instances_by_id) >= _MAX_STREAMS:
         _instances_by_id.clear()
-    return _instances_by_id.setdefault(key, _next_instance())
+        _last_by_handle.clear()
+    last_id, instance = _last_by_handle.get(handle, (0, 0))
+    instance = _instances_by_id.setdefault(key, instance if last_id is None else _next_instance())
+    _last_by_handle[handle] = (key, instance)
+    return instance
 
 
 def _next_instance() -> int:

@@ -69,6 +69,13 @@ def fence(name: str, file: str, line: int) -> None:
         state.notify_unsupported(adapter.driver_problems())
     contexts = [(0, None)] if state.simulator_used else adapter.contexts_in_use()
     for device, context in contexts:
+        if driver.started() and _is_being_captured(streams.as_int(context)):
+            state.notify_once(
+                "capture",
+                "kprof.fence() did not wait for the GPU, as that would have invalidated a CUDA "
+                "graph capture. Call it before the capture begins, or after it ends.",
+            )
+            continue
         with engine.Span(fmt.FENCE, name, device_id("Cuda", device, 0), file, line):
             try:
                 if driver.started():
@@ -77,6 +84,19 @@ def fence(name: str, file: str, line: int) -> None:
             except driver.DriverError as error:
                 _notify_failed_wait(error)
     timing.collect()
+
+
+def _is_being_captured(context: int) -> bool:
+    """Whether a graph capture is in progress, during which no thread may wait for the context.
+
+    The driver tells this only of blocking streams, which all of numba's are. Asking about a
+    non-blocking one needs its handle, which its owner may have destroyed since kprof saw it.
+    """
+    try:
+        with driver.in_context(context):
+            return driver.is_capturing(streams.LEGACY)
+    except driver.DriverError:
+        return False  # the wait fails too, and reports it
 
 
 def _notify_failed_wait(error: driver.DriverError) -> None:

@@ -239,6 +239,38 @@ def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
     assert (gpu.stub.thread.capture_mode, capsys.readouterr().err) == (0, "")
 
 
+def test_a_stream_keeps_its_id_through_a_capture_without_the_driver_being_asked(gpu):
+    used, fresh = gpu.cuda.stream(), gpu.cuda.stream()
+    before = stream_dev_id(used)
+    with profiled():
+        for stream in (used, fresh):
+            gpu.stub.streams[int(stream)].capturing = True
+        gpu.stub.calls.clear()
+        try:
+            gpu.scale[1, 128, used](gpu.x, 2.0)
+            gpu.x.copy_to_device(gpu.x, stream=used)
+            during = [stream_dev_id(used), stream_dev_id(fresh)]
+        finally:
+            for stream in (used, fresh):
+                gpu.stub.streams[int(stream)].capturing = False
+        assert "cuStreamGetId" not in gpu.stub.calls
+    assert during == [before, stream_dev_id(fresh)] and during[0] != during[1]
+
+
+def test_a_fence_during_a_capture_does_not_wait_and_says_so(gpu, capsys):
+    stream = gpu.cuda.stream()
+    gpu.stub.streams[int(stream)].capturing = True
+    try:
+        kprof.fence()
+        kprof.fence()
+    finally:
+        gpu.stub.streams[int(stream)].capturing = False
+    captured_waits = len(gpu.stub.waits)
+    kprof.fence()
+    assert 2 * (len(gpu.stub.waits) - captured_waits - 1) == captured_waits  # of other devices
+    assert capsys.readouterr().err.count("would have invalidated a CUDA graph capture") == 1
+
+
 @pytest.mark.parametrize(
     "function",
     [
