@@ -28,6 +28,14 @@ settings.load_profile("seeded")
 _PYTHON_SETTINGS = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stub-gpu",
+        action="store_true",
+        help="run the `gpu` tests on the stub driver, which runs their kernels on the CPU",
+    )
+
+
 def pytest_sessionstart():
     # Idle threads of these pools spin, for about 0.1 s in each process that imports NumPy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -150,15 +158,20 @@ def stub():
 
 
 @pytest.fixture
-def real_gpu():
-    """numba.cuda, on a real device. Mark the test `gpu`."""
+def real_gpu(request):
+    """numba.cuda, on a real device, or with --stub-gpu on the stub. Mark the test `gpu`."""
     from numba import config, cuda
 
     from support import cuda_stub
 
-    if config.ENABLE_CUDASIM or cuda_stub.is_installed() or not cuda.is_available():
+    if request.config.getoption("--stub-gpu") and cuda_stub.can_install():
+        with cuda_stub.in_use(drive_clock=False) as driver:
+            driver.run_kernels()
+            yield cuda
+    elif config.ENABLE_CUDASIM or cuda_stub.is_installed() or not cuda.is_available():
         pytest.skip("there is no GPU")
-    return cuda
+    else:
+        yield cuda
 
 
 @pytest.hookimpl(wrapper=True)

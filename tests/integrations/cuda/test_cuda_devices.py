@@ -9,6 +9,7 @@ import kprof
 from kprof.core.backend import engine
 from kprof.events import BeginFenceEvent, BeginParallelForEvent
 from kprof.integrations.cuda import stream_dev_id
+from support import cuda_stub
 from support.cuda_helpers import SCALE, SPIN, prepared_gpu, profiled, quiet_numba, rows_of_kind
 from support.helpers import MS
 
@@ -23,6 +24,8 @@ pytestmark = quiet_numba
 )
 def gpu(request):
     driver = request.getfixturevalue(request.param)
+    if request.param == "real_gpu" and cuda_stub.is_installed():  # with --stub-gpu
+        cuda_stub.install().drive_clock()
     return prepared_gpu(driver if request.param == "stub" else None)
 
 

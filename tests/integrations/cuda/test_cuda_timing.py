@@ -225,16 +225,13 @@ def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
     captured, other = gpu.cuda.stream(), gpu.cuda.stream()
     with profiled() as result:
         gpu.spin[1, 1, other](MS, gpu.x)
-        gpu.stub.streams[int(captured)].capturing = True
-        try:
+        with gpu.stub.capturing(captured) as capture:
             gpu.stub.advance(2 * SECOND)
             gpu.scale[1, 128, captured](gpu.x, 2.0)
-            gpu.scale[1, 128](gpu.x, 2.0)  # the legacy stream would join the capture
             gpu.spin[1, 1, other](MS, gpu.x)
             collect()
-        finally:
-            gpu.stub.streams[int(captured)].capturing = False
-    assert (result.row(SCALE)["calls"], result.row(SCALE)["device_ns"]) == (2, None)
+    assert (len(capture.nodes), capture.events, capture.invalidated) == (1, 0, False)
+    assert (result.row(SCALE)["calls"], result.row(SCALE)["device_ns"]) == (1, None)
     assert result.row(SPIN)["device_calls"] == 2
     assert (gpu.stub.thread.capture_mode, capsys.readouterr().err) == (0, "")
 
@@ -242,29 +239,20 @@ def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
 def test_a_stream_keeps_its_id_through_a_capture_without_the_driver_being_asked(gpu):
     used, fresh = gpu.cuda.stream(), gpu.cuda.stream()
     before = stream_dev_id(used)
-    with profiled():
-        for stream in (used, fresh):
-            gpu.stub.streams[int(stream)].capturing = True
+    with profiled(), gpu.stub.capturing(used), gpu.stub.capturing(fresh):
         gpu.stub.calls.clear()
-        try:
-            gpu.scale[1, 128, used](gpu.x, 2.0)
-            gpu.x.copy_to_device(gpu.x, stream=used)
-            during = [stream_dev_id(used), stream_dev_id(fresh)]
-        finally:
-            for stream in (used, fresh):
-                gpu.stub.streams[int(stream)].capturing = False
+        gpu.scale[1, 128, used](gpu.x, 2.0)
+        gpu.x.copy_to_device(gpu.x, stream=used)
+        during = [stream_dev_id(used), stream_dev_id(fresh)]
         assert "cuStreamGetId" not in gpu.stub.calls
     assert during == [before, stream_dev_id(fresh)] and during[0] != during[1]
 
 
 def test_a_fence_during_a_capture_does_not_wait_and_says_so(gpu, capsys):
     stream = gpu.cuda.stream()
-    gpu.stub.streams[int(stream)].capturing = True
-    try:
+    with gpu.stub.capturing(stream):
         kprof.fence()
         kprof.fence()
-    finally:
-        gpu.stub.streams[int(stream)].capturing = False
     captured_waits = len(gpu.stub.waits)
     kprof.fence()
     assert 2 * (len(gpu.stub.waits) - captured_waits - 1) == captured_waits  # of other devices

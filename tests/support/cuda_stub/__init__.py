@@ -1,9 +1,11 @@
 """A CUDA driver with no device behind it, on which numba.cuda's real host code runs.
 
-Kernels are compiled but never run. Each is queued on its stream, and takes `stub.kernel_ns` on a
-fake clock. Copies really move their bytes.
+Each kernel is queued on its stream, and takes `stub.kernel_ns` on a fake clock. By default kernels
+do not run, and copies move their bytes at once. After `stub.run_kernels()`, kernels run on the CPU,
+and no work takes effect before the clock reaches its end, so a missing wait gives wrong data.
 
-In a test, use the `stub` fixture. In a script that a test starts with `env=cuda_stub.ENV`, call
+In a test, use the `stub` fixture. `pytest -m gpu --stub-gpu` runs the tests that are written for a
+real device on the stub. In a script that a test starts with `env=cuda_stub.ENV`, call
 `cuda_stub.install()` before importing numba.cuda.
 """
 
@@ -44,16 +46,19 @@ def can_install():
 
 
 @contextlib.contextmanager
-def in_use():
+def in_use(drive_clock=True):
     """Yield the stub, idle and with no calls logged. The test fails if it misuses the driver."""
     from kprof.integrations.cuda import collect, state
 
     stub = install()
     stub.reset()
-    stub.drive_clock()
+    stub.skip_sleeps()
+    if drive_clock:
+        stub.drive_clock()
     state._notified_topics.clear()
     try:
         yield stub
+        stub.check_memory()
         assert stub.misuse == []
     finally:
         stub.reset()

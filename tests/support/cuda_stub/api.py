@@ -4,10 +4,19 @@ import ctypes
 import os
 from ctypes import c_int
 
-from support.cuda_stub.machine import CONTEXT_IS_DESTROYED, NOT_INITIALIZED, Context
-from support.cuda_stub.queues import Queues, low_32_bits, put
+from support.cuda_stub.graphs import Graphs
+from support.cuda_stub.kernels import Kernel
+from support.cuda_stub.machine import (
+    CONTEXT_IS_DESTROYED,
+    NOT_INITIALIZED,
+    NOT_SUPPORTED,
+    Context,
+    low_32_bits,
+    put,
+)
+from support.cuda_stub.memory import Memory
+from support.cuda_stub.queues import Queues
 
-_NOT_SUPPORTED = 801
 # By CUdevice_attribute. Every other attribute is 0.
 _ATTRIBUTES = {
     1: 1024,  # MAX_THREADS_PER_BLOCK
@@ -31,7 +40,7 @@ _ATTRIBUTES = {
 _TEXT = ctypes.create_string_buffer(b"an error of the stub driver")
 
 
-class Driver(Queues):
+class Driver(Queues, Memory, Graphs):
     """The whole stub. Each `cu*` method implements the driver function of that name.
 
     A method gets its arguments as 64-bit integers, and may leave out the last ones. It returns an
@@ -48,7 +57,7 @@ class Driver(Queues):
         put(out, self.address_of(ctypes.string_at(name).decode()))
 
     def cuGetExportTable(self):
-        return _NOT_SUPPORTED
+        return NOT_SUPPORTED
 
     def cuGetErrorName(self, code, out):
         put(out, ctypes.addressof(_TEXT))
@@ -124,10 +133,12 @@ class Driver(Queues):
         self.advance(self.load_ns)
 
     def cuModuleGetFunction(self, out, module, name):
-        self.names[self._new_named_handle(out)] = ctypes.string_at(name).decode()
+        handle = self._new_named_handle(out)
+        self.names[handle] = ctypes.string_at(name).decode()
+        self.loaded_kernels[handle] = Kernel(self.names[handle])
 
     def cuModuleGetGlobal(self, out, size):
-        self.cuMemAlloc(out, 4)
+        self.cuMemAllocAsync(out, 4)
         put(size, 4)
 
     def cuFuncGetAttribute(self, out, attribute):

@@ -30,7 +30,7 @@ def load(stub):
     entries = [f"ENTRY({n}{v}, {i})" for i, n in enumerate(names) for v in ("", "_v2")]
     # cuda.core wants an address for every function, even those that it never calls.
     entries += [f"ENTRY(spare{i}, {len(names) + i})" for i in range(_SPARE_FUNCTIONS)]
-    path = _build(_HEAD + "\n".join(entries) + "\n")
+    path = build(_HEAD + "\n".join(entries) + "\n", "libcuda.so.1")
     lib = ctypes.CDLL(path)
     counts = [getattr(stub, name).__code__.co_argcount - 1 for name in names]
 
@@ -62,14 +62,14 @@ def load(stub):
     return path
 
 
-def _build(source):
+def build(source, name, *flags):
     """Compile C source into a shared library, unless that is cached, and return its path."""
     digest = hashlib.sha256(source.encode()).hexdigest()[:16]
-    path = Path(__file__).parents[3] / "build" / "cuda-stub" / digest / "libcuda.so.1"
+    path = Path(__file__).parents[3] / "build" / "cuda-stub" / digest / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o"]
+            command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", *flags, "-xc", "-", "-o"]
             subprocess.run([*command, f"{folder}/lib"], input=source, text=True, check=True)
             os.replace(f"{folder}/lib", path)
     return str(path)

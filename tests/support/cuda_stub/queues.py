@@ -1,31 +1,29 @@
-"""The stub's driver functions for streams, events, launches and memory."""
+"""The stub's driver functions for streams, events and launches."""
 
 import ctypes
-from ctypes import c_float, c_int, c_uint64
+import math
+from ctypes import c_float, c_uint64
 from dataclasses import dataclass
 
+from support.cuda_stub.kernels import CannotRun
 from support.cuda_stub.machine import (
-    CAPTURE_IMPLICIT,
+    CAPTURE_ISOLATION,
+    CAPTURE_MERGE,
+    CAPTURED_EVENT,
     INVALID_HANDLE,
     INVALID_VALUE,
     NOT_READY,
+    NOT_SUPPORTED,
+    Capture,
     Context,
     Machine,
+    Refused,
     Stream,
+    low_32_bits,
+    put,
 )
 
 _STREAM_IN_LAUNCH_CONFIG = 32  # the offset of hStream in CUlaunchConfig
-
-
-def put(address, value, kind=c_uint64):
-    """Store a result through an output pointer, unless that is null."""
-    if address:
-        kind.from_address(address).value = value
-
-
-def low_32_bits(word):
-    """Return an int argument, whose register may hold anything in its upper half."""
-    return word & 0xFFFFFFFF
 
 
 @dataclass
@@ -33,6 +31,7 @@ class Event:
     context: Context
     timing: bool
     time_ns: int | None = None  # when the device reaches it, or None if it was never recorded
+    capture: Capture | None = None  # the capture in which it was last recorded
 
 
 class Queues(Machine):
@@ -49,37 +48,44 @@ class Queues(Machine):
         self.streams.pop(handle, None)  # numba may destroy one after its context
 
     def cuStreamGetId(self, handle, out):
+        self.refuse([self.stream(handle).capture])
         put(out, self.stream(handle).id)
 
     def cuStreamGetCtx(self, handle, out):
         put(out, self.stream(handle).context.handle)
 
-    def cuStreamIsCapturing(self, handle, out):
-        stream = self.stream(handle)
-        return (
-            CAPTURE_IMPLICIT
-            if self.would_join_capture(stream)
-            else put(out, stream.capturing, c_int)
-        )
-
-    def cuThreadExchangeStreamCaptureMode(self, address):
-        mode = c_int.from_address(address)
-        mode.value, self.thread.capture_mode = self.thread.capture_mode, mode.value
-
     def cuStreamQuery(self, handle):
-        return NOT_READY if self.stream(handle).free_at > self.now else 0
+        stream = self.stream(handle)
+        self.refuse_if_captured(stream)
+        self.refuse_if_unsafe_in_capture()
+        return self._poll(stream.free_at)
 
     def cuStreamSynchronize(self, handle):
-        self.check_capture()
-        self.advance(self.enqueue(self.stream(handle), 0) - self.now)
+        stream = self.stream(handle)
+        self.refuse_if_captured(stream)
+        self.refuse_if_unsafe_in_capture()
+        self.advance(self.enqueue(stream, 0) - self.now)
 
     def cuCtxSynchronize(self):
-        self.check_capture()
-        self.advance(max(stream.free_at for stream in self.context().streams) - self.now)
+        streams = self.context().streams
+        self.refuse(stream.capture for stream in streams)  # in every capture mode
+        self.advance(max(stream.free_at for stream in streams) - self.now)
 
     def cuStreamWaitEvent(self, handle, event):
-        stream = self.stream(handle)
-        stream.free_at = max(stream.free_at, self.find(self.events, event).time_ns or 0)
+        stream, event = self.stream(handle), self.find(self.events, event)
+        if event.capture and not event.capture.ended:
+            if stream.capture not in (None, event.capture):
+                self.refuse([stream.capture, event.capture], CAPTURE_MERGE)
+            stream.capture = event.capture
+        elif event.time_ns is not None:
+            self.refuse([stream.capture], CAPTURE_ISOLATION)
+            stream.free_at = max(self.enqueue(stream, 0), event.time_ns)
+
+    def _poll(self, time_ns):
+        """Return whether the device has reached `time_ns`, as an error code."""
+        if time_ns > self.now:
+            return NOT_READY
+        return self.advance(0)  # work that took no time may not have been carried out yet
 
     def cuEventCreate(self, out, flags):
         handle = self.new_handle(self.events, 0x300000)
@@ -91,23 +97,33 @@ class Queues(Machine):
 
     def cuEventRecord(self, handle, stream):
         event, stream = self.find(self.events, handle), self.stream(stream)
-        if stream.capturing or self.would_join_capture(stream):
-            self.misuse.append("an event was recorded into a capture")
         if event.context is not stream.context:
             return INVALID_HANDLE
-        event.time_ns = self.enqueue(stream, 0)
+        event.time_ns, event.capture = self.enqueue(stream, 0), stream.capture
+        if stream.capture:
+            stream.capture.events += 1
         return 0
 
+    def _uncaptured_event(self, handle):
+        """Return an event, or refuse it if it stands for a graph's node, and so has no time."""
+        event = self.find(self.events, handle)
+        if event.capture and event.capture.ended:
+            raise Refused(INVALID_VALUE)
+        self.refuse([event.capture], CAPTURED_EVENT)
+        return event
+
     def cuEventQuery(self, handle):
-        self.check_capture()
-        return NOT_READY if (self.find(self.events, handle).time_ns or 0) > self.now else 0
+        event = self._uncaptured_event(handle)
+        self.refuse_if_unsafe_in_capture()
+        return self._poll(event.time_ns or 0)
 
     def cuEventSynchronize(self, handle):
-        self.check_capture()
-        self.advance((self.find(self.events, handle).time_ns or 0) - self.now)
+        event = self._uncaptured_event(handle)
+        self.refuse_if_unsafe_in_capture()
+        self.advance((event.time_ns or 0) - self.now)
 
     def cuEventElapsedTime(self, out, start, end):
-        start, end = self.find(self.events, start), self.find(self.events, end)
+        start, end = self._uncaptured_event(start), self._uncaptured_event(end)
         if None in (start.time_ns, end.time_ns) or not (start.timing and end.timing):
             return INVALID_HANDLE
         if start.context is not end.context:
@@ -117,13 +133,30 @@ class Queues(Machine):
         return put(out, (end.time_ns - start.time_ns) * (1 + self.drift) / 1e6, c_float)
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters):
-        if low_32_bits(bx) * low_32_bits(by) * low_32_bits(bz) > 1024:
+        shape = [low_32_bits(size) for size in (gx, gy, gz, bx, by, bz)]
+        if 0 in shape or math.prod(shape[3:]) > 1024:
             return INVALID_VALUE
         name, ns = self.names[function], self.kernel_ns
-        self.enqueue(
-            self.stream(stream), ns(name, parameters) if callable(ns) else ns, "kernel", name
-        )
+        action = self._kernel_action(function, shape, parameters) if self.runs_kernels else None
+        ns = ns(name, parameters) if callable(ns) else ns
+        self.enqueue(self.stream(stream), ns, "kernel", name, action)
         return self.advance(self.launch_ns)
+
+    def _kernel_action(self, function, shape, parameters):
+        """Return a function that runs a launch on the CPU."""
+        kernel = self.loaded_kernels[function]
+        try:
+            run = kernel.bind(shape, parameters)
+        except CannotRun as reason:
+            self.misuse.append(f"the stub cannot run a kernel, as {reason}: {kernel.name}")
+            raise Refused(NOT_SUPPORTED) from None
+
+        def action():
+            self.seed += 1
+            if run(self.seed):
+                self.misuse.append(f"only some threads of a block reached a barrier: {kernel.name}")
+
+        return action
 
     def cuKernelGetFunction(self, out, kernel):
         put(out, kernel)
@@ -139,51 +172,3 @@ class Queues(Machine):
         return self.cuLaunchKernel(
             function, *(ctypes.c_uint * 7).from_address(config), stream, parameters
         )
-
-    def cuMemAlloc(self, out, size):
-        block = ctypes.create_string_buffer(size)
-        self.memory[ctypes.addressof(block)] = block
-        put(out, ctypes.addressof(block))
-
-    def cuMemFree(self, address):
-        self.memory.pop(address, None)
-
-    def cuMemHostGetDevicePointer(self, out, address):
-        put(out, address)
-
-    def cuMemHostRegister(self):
-        pass
-
-    def _copy(self, name, dst, src, size, stream, blocks):
-        ctypes.memmove(dst, src, size)
-        end = self.enqueue(self.stream(stream), size // self.bytes_per_ns, "copy", name)
-        self.advance(end - self.now if blocks else self.launch_ns)
-
-    def cuMemcpyHtoD(self, dst, src, size):
-        self._copy("HtoD", dst, src, size, 0, True)
-
-    def cuMemcpyDtoH(self, dst, src, size):
-        self._copy("DtoH", dst, src, size, 0, True)
-
-    def cuMemcpyDtoD(self, dst, src, size):
-        self._copy("DtoD", dst, src, size, 0, False)
-
-    def cuMemcpyHtoDAsync(self, dst, src, size, stream):
-        self._copy("HtoD", dst, src, size, stream, False)
-
-    def cuMemcpyDtoHAsync(self, dst, src, size, stream):
-        self._copy("DtoH", dst, src, size, stream, False)
-
-    def cuMemcpyDtoDAsync(self, dst, src, size, stream):
-        self._copy("DtoD", dst, src, size, stream, False)
-
-    def cuMemsetD8(self, dst, value, size):
-        self.cuMemsetD8Async(dst, value, size, 0)
-
-    def cuMemsetD8Async(self, dst, value, size, stream):
-        ctypes.memset(dst, value & 0xFF, size)
-        self.enqueue(self.stream(stream), size // self.bytes_per_ns, "fill", "memset")
-
-    cuMemAllocManaged = cuMemHostAlloc = cuMemAllocFromPoolAsync = cuMemAllocAsync = cuMemAlloc
-    cuMemFreeHost = cuMemFreeAsync = cuMemFree
-    cuMemHostUnregister = cuMemHostRegister
