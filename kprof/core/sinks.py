@@ -66,7 +66,9 @@ def start(options: RecordingOptions, worker: bool) -> None:
     filters = (only, exclude, marker)
     with lock:
         try:
-            index = engine.open_sink(prefix, metadata, options.max_size, worker, filters)
+            index = engine.open_sink(
+                prefix, metadata, options.max_size, worker, filters, options.totals_only
+            )
         except OSError as error:
             if error.errno == errno.EBUSY:
                 message = f"{fmt.MAX_SINKS} recordings are running already; stop one first"

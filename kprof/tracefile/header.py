@@ -32,7 +32,7 @@ class NewerFormatError(ReadError):
     """A trace file or a manifest has a format version that this kprof cannot read."""
 
     def __init__(self, path: str, version: object) -> None:
-        problem = f"{path} has trace format {version}, but this kprof reads format {fmt.VERSION}"
+        problem = f"{path} has trace format {version}, which this kprof cannot read"
         super().__init__(problem, "upgrade kprof")
 
 
@@ -58,6 +58,12 @@ class Header(NamedTuple):
     usage: Usage | None = None  # None if it was never measured
     # Whether `kprof pause` has paused the process, or None if that command cannot reach it.
     pause_flag: bool | None = None
+    is_folded: bool = False  # the file has format 2; a running process can change this to True
+
+    @property
+    def is_totals_only(self) -> bool:
+        """Whether the file was folded from its start, and offers no timeline."""
+        return self.is_folded and bool(self.flags & fmt.FILE_TOTALS_ONLY)
 
     @property
     def is_full(self) -> bool:
@@ -144,12 +150,12 @@ def read_header(path: str) -> Header:
             header_size, meta_size, *identity = fmt.IDENTITY.unpack_from(fixed, fmt.PREAMBLE.size)
             meta_json = file.read(min(meta_size, _MAX_META_BYTES))
             file.seek(max(header_size - fmt.USAGE_SIZE - fmt.PAUSE_FLAG_SIZE, 0))
-            pause_flag = any(file.read(fmt.PAUSE_FLAG_SIZE))
+            pause_flag = any(file.read(fmt.PAUSE_FLAG_SIZE)[:1])
             usage = unpack_usage(file.read(fmt.USAGE_SIZE))
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
 
-    crc = fmt.PREAMBLE.unpack_from(fixed)[2]
+    _, version, crc = fmt.PREAMBLE.unpack_from(fixed)
     try:
         meta = json.loads(meta_json)
     except (ValueError, RecursionError):
@@ -175,6 +181,7 @@ def read_header(path: str) -> Header:
         _unpack_heartbeat(start_ns, fixed[fmt.HEARTBEAT_OFFSET :]),
         usage,
         pause_flag if meta.get("pausable") is True and "copy" not in meta else None,
+        version == fmt.FOLDED_VERSION,
     )  # fmt: skip
 
 
@@ -188,7 +195,7 @@ def _check_preamble(path: str, fixed: bytes) -> None:
         raise WrongPathError(f"{path} is not a kprof trace")
     if len(fixed) >= fmt.PREAMBLE.size:
         version = fmt.PREAMBLE.unpack_from(fixed)[1]
-        if version != fmt.VERSION:
+        if version not in (fmt.VERSION, fmt.FOLDED_VERSION):
             raise NewerFormatError(path, version)
     if len(fixed) < fmt.META_OFFSET:
         raise ReadError(f"{path} is cut inside its header", _COPY_AGAIN)

@@ -150,6 +150,8 @@ bool kp_pause_open(int index, const char *marker) {
     return !marker || (pauses[index].marker = strdup(marker));
 }
 
+const char *kp_pause_marker_of(int index) { return pauses[index].marker; }
+
 /* Maps a page of a file, or an empty page if `fd` is -1, in place of the sink's last one. */
 static bool map_page(sink_pauses *self, int fd, size_t offset) {
     int flags = (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED) | (self->page ? MAP_FIXED : 0);

@@ -6,10 +6,12 @@ from kprof.analysis.aggregate.aggregator import (
     FileEnd,
     Records,
 )
+from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.aggregate.spans import SpanAggregator
 from kprof.analysis.intervals import PauseClock
 from kprof.analysis.pairing.nested import PairedSpans
 from kprof.analysis.pairing.sections import Sections
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 
 
@@ -28,6 +30,13 @@ class SectionAggregator(Aggregator):
     # It reads ends to learn of compilations, whose time is left out of sections and loops.
     kinds = frozenset({fmt.SECTION_START, fmt.SECTION_STOP, fmt.END})
 
+    def restore(self, folded: FoldedTotals, file: FileContext) -> None:
+        sections = file.state(Sections, self.tree)
+        compilations = folded.checkpoint[fold.COMPILATION]
+        for thread, end_ns, self_ns in compilations.tuples("thread", "end_ns", "self_ns"):
+            sections.add_compilation(thread, end_ns, self_ns)
+        sections.running = folded.checkpoint.open_section_starts()
+
     def add(self, records: Records, file: FileContext) -> None:
         sections = file.state(Sections, self.tree)
         if records.spans is not None:
@@ -43,5 +52,5 @@ class SectionAggregator(Aggregator):
             return
         spans = without_pauses(sections.abandon(end.time_ns, file.labels.rows), file)
         file.totals[SpanAggregator].add_spans(spans, file)
-        if not end.running:
+        if not (end.running or file.reader.process.was_detached):
             file.totals[SpanAggregator].add_faults(spans, file, had_time_to_pop=False)

@@ -30,6 +30,7 @@ class Task(NamedTuple):
     filter: Narrowing | None
     is_only_process: bool  # the run has no other
     window: Window | None = None  # the filter's, in trace time
+    history_from_ns: int | None = None  # the run's start, if the rows are to have histories
 
 
 class PartialResult:
@@ -60,25 +61,33 @@ ReadFiles = Callable[[Sequence[Task], ProgressCallback | None], PartialResult]
 def tasks_of(run: Run, span_filter: Narrowing | None) -> list[Task]:
     """Return a task for each of a run's files."""
     exits, window = exit_times(run), window_of(run, span_filter)
+    history_from_ns = None if span_filter else history_start_ns(run)
+    shared = span_filter, len(run.processes) == 1, window, history_from_ns
     return [
-        Task(index, process, exits.get(process.path), span_filter, len(run.processes) == 1, window)
+        Task(index, process, exits.get(process.path), *shared)
         for index, process in enumerate(run.processes)
     ]
+
+
+def history_start_ns(run: Run) -> int | None:
+    """Return when the rows' histories begin, or None if the run's whole timeline is there."""
+    return run.start_ns if any(each.header.is_folded for each in run.processes) else None
 
 
 def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = None) -> PartialResult:
     """Read files one by one in this process. `on_progress` gets the bytes read at each step."""
     keep_freed_memory()
     merged = PartialResult()
-    for process_index, process, exit_ns, span_filter, is_only_process, window in tasks:
+    for task in tasks:
+        process_index, process, exit_ns, span_filter, is_only_process, window, _ = task
         reader: Reader
         if span_filter and drops_calls(span_filter):
             reader = FilteringReader(process, span_filter, is_only_process, window, exit_ns)
         elif window:
             reader = WindowReader(process, window, exit_ns)
         else:
-            reader = Reader(process, samples_apart=True)
-        file_pass = FilePass(reader, merged.totals, process_index)
+            reader = Reader(process, samples_apart=True, from_totals=True)
+        file_pass = FilePass(reader, merged.totals, process_index, task.history_from_ns)
         for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)

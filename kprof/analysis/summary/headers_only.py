@@ -52,6 +52,8 @@ def empty_summary(
         compiled_loops=[],
         compile_time=None,
         compilations=[],
+        folded_spans=0,
+        folding=None,
         selection=selection.describe(run, metadata),
     )
 

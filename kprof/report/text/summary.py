@@ -4,13 +4,14 @@ from kprof.analysis.columns import Column
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Row, SummaryData, ranked_ns
 from kprof.common import units
-from kprof.report import compilations, hot_lines, overview, tables, usage
+from kprof.report import compilations, history, hot_lines, overview, tables, usage
 from kprof.report.canvas import Canvas
 from kprof.report.phrases import (
     COLOURS,
     command_text,
     exit_status_text,
     finding_text,
+    folding_sentence,
     notable_overhead_ns,
     scope_sentences,
 )
@@ -27,6 +28,8 @@ _MIN_NAME_WIDTH = 24  # in the table of other metrics
 _MAX_MARK_WIDTH = 40
 _MIN_SPLIT_SHARE = 0.25  # of the wall time, for compilation's phases to be shown without --top
 _CODE_INDENT = " " * 6
+# Suggested code is there to be copied, so a long line is left to the terminal to wrap.
+_MAX_CODE_WIDTH = 400
 
 _NO_PROCESS = (
     "No Python process with kprof installed was started. Install kprof in the environment that "
@@ -68,6 +71,9 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
         draw_value_table(compilations.signature_table(summary, top), canvas)
         _draw_compilations(summary, canvas, top)
     _draw_extra_metrics(summary, canvas, top or TOP_KERNELS)
+    histories, notes = history.history_table(summary, top or TOP_OTHERS, canvas)
+    notes = [canvas.fit_details(note, canvas.width - 2) for note in notes]
+    draw_value_table(histories, canvas, notes=notes)
     _draw_ranks(summary, canvas, top or TOP_KERNELS)
     draw_value_table(tables.spread_table(summary, top or TOP_OTHERS), canvas, coloured=False)
     if top:
@@ -80,11 +86,12 @@ def draw_report(summary: SummaryData, canvas: Canvas, top: int | None = None) ->
     return canvas
 
 
-def draw_finding(finding: Finding, canvas: Canvas) -> None:
+def draw_finding(finding: Finding, canvas: Canvas, max_code_width: int = _MAX_CODE_WIDTH) -> None:
+    """Draw a finding's message, and its code in lines of at most `max_code_width` cells."""
     prefix = (f"{finding['code']}: ", _SEVERITY_COLOURS.get(finding["severity"], "cyan"))
     canvas.paragraph(finding_text(finding), prefix=prefix, indent=2)
     for line in (finding["suggestion"] or "").splitlines():
-        code = canvas.fit_source(line, canvas.width - len(_CODE_INDENT))
+        code = canvas.fit_source(line, max_code_width - len(_CODE_INDENT))
         canvas.add((_CODE_INDENT + code, "green"))
 
 
@@ -111,6 +118,8 @@ def _draw_heading(summary: SummaryData, canvas: Canvas) -> None:
         canvas.paragraph(shortage, "yellow")
     for sentence in scope_sentences(summary):
         canvas.paragraph(sentence, "cyan")
+    if folding := folding_sentence(summary):
+        canvas.paragraph(folding, "cyan")
     if summary["running"]:
         canvas.add(("This run is still going: see the findings.", "bold yellow"))
     elif not summary["complete"]:

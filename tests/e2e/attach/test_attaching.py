@@ -5,11 +5,12 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from support.attach_helpers import PATIENT, Attach, Program, wait_for_trace, wait_until
-from support.helpers import Result, assert_one_line_error, c_engine_only
+from support.helpers import MS, Result, assert_one_line_error, c_engine_only
 
 pytestmark = pytest.mark.slow  # before Python 3.14, attaching needs gdb
 
@@ -146,12 +147,28 @@ def test_staged_files_wait_for_kprof_gather_if_the_command_is_killed(run_main):
 
 def test_a_process_on_the_python_engine_is_recorded_too():
     environment = {**os.environ, "KPROF_ENGINE": "python"}
-    with Program(STEPS, env=environment) as program, Attach(program, "-o", "t") as attach:
+    with (
+        Program(STEPS, env=environment) as program,
+        Attach(program, "-o", "t", "--sample") as attach,
+    ):
         wait_for_trace("t", has_calls("step"))
         attach.interrupt()
         assert program.finish() == STEPS_OUTCOME
     result = Result("t")
     assert result["complete"] and result["meta"]["processes"][0]["engine"] == "python"
+    assert any("cannot sample threads" in each["message"] for each in result["findings"])
+
+
+@c_engine_only
+def test_the_thread_that_attaching_starts_is_in_no_sample():
+    def has_waited(result):
+        return sum(line["waiting_ns"] for line in result["lines"]) > 200 * MS
+
+    with Program(STEPS) as program, Attach(program, "-o", "t", "--sample") as attach:
+        wait_for_trace("t", has_waited)
+        attach.interrupt()
+    result = Result("t")
+    assert "_Request._lock" not in str([result["functions"], result["samples"]])
 
 
 def test_patterns_and_pauses_apply_to_one_attached_recording_only(run_main):
@@ -165,6 +182,44 @@ def test_patterns_and_pauses_apply_to_one_attached_recording_only(run_main):
         assert program.finish() == STEPS_OUTCOME
     first, second = Result("first"), Result("second")
     assert first.calls == {} and first["paused_ns"] > 0 and second["paused_ns"] == 0
+
+
+def test_attaching_and_pausing_open_no_socket(python):
+    """Audit hooks show those that Python opens, however briefly, and /proc those of C code."""
+    hook = "sys.addaudithook(lambda event, _: event == 'socket.__new__' and print('socket'))\n"
+    command = f"import sys\n{hook}import kprof.cli\nsys.exit(kprof.cli.main(sys.argv[1:]))"
+    # The program's own socket, at its end, shows that both ways of looking do find a socket.
+    source = f"""
+        {hook}
+        ready()
+        while running():
+            time.sleep(0.001)
+        import socket
+        with socket.socket(socket.AF_UNIX):
+            os.mkdir("opened")
+            sys.stdin.read()
+    """
+
+    def sockets(pid):
+        found = []
+        for path in Path(f"/proc/{pid}/task").glob("*/fd/*"):  # the sampler has its own table
+            with contextlib.suppress(FileNotFoundError):
+                if int(path.name) > 2 and os.readlink(path).startswith("socket:"):
+                    found.append(path)
+        return found
+
+    with Program(source) as program:
+        with Attach(program, "-o", "t", kprof=("-c", command)) as attach:
+            for verb in ("pause", "resume"):
+                done = python("-c", command, verb, "t")
+                assert (done.returncode, done.stdout) == (0, ""), done.stderr
+                assert sockets(program.pid) == sockets(attach.process.pid) == []
+            attach.interrupt()
+            assert attach.process.stdout.read() == ""
+        Path("finish").touch()
+        wait_until(lambda: os.path.exists("opened"))
+        assert sockets(program.pid)
+        assert program.finish() == (0, "socket\n", "")
 
 
 def test_a_process_that_is_killed_keeps_its_events():
@@ -213,6 +268,30 @@ def test_children_are_not_recorded():
     result = Result("t")
     assert (result.calls, result["marks"], result.codes) == ({"parent": 1}, [], [])
     assert len(result["meta"]["processes"]) == 1
+
+
+def test_a_forked_worker_that_ends_normally_is_not_called_killed():
+    source = """
+        import multiprocessing
+        def work():
+            with open("worker", "w") as file:
+                file.write(str(os.getpid()))
+            ready()
+            while running() and os.getppid() == parent:
+                time.sleep(0.001)
+        parent = os.getpid()
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    with Program(source) as program:
+        worker = SimpleNamespace(pid=int(Path("worker").read_text()))
+        with Attach(worker, "-o", "t") as attach:
+            assert program.finish() == (0, "0\n", "")
+            assert "ended during the recording" in attach.report()
+    result = Result("t")
+    assert (result["complete"], result.codes) == (True, [])
 
 
 def test_a_main_thread_that_waits_for_its_workers_is_no_obstacle():

@@ -13,6 +13,9 @@ enum { MAX_UNSAMPLED_NS = 12 * MS }; /* after this much CPU time, suspect a bloc
 enum { PROBE_READS = 3, PROBES_PER_TEST = 150, LOCKSTEP_MARGIN = 25 };
 
 static bool has_listed_python_threads; /* in this round */
+static _Atomic pid_t ignored_thread_id;
+
+void kprof_sampler_ignore_thread(int id) { ignored_thread_id = id; }
 
 static void set_python_state(pid_t id, uintptr_t state) {
     kp_sampled_thread *thread = id ? kp_sampled_thread_with_id(id) : NULL;
@@ -22,7 +25,7 @@ static void set_python_state(pid_t id, uintptr_t state) {
 /* Captures a thread's Python frames and spans, even if its timer has never fired. */
 static void capture(kp_memory *memory, kp_sampled_thread *thread, kp_sample *sample,
                     uint8_t flags) {
-    kp_memory_reset(memory, memory->thread_id);
+    kprof_memory_reset(memory, memory->thread_id);
     if (kp_python && !has_listed_python_threads) kp_python->list_threads(memory, set_python_state);
     has_listed_python_threads = true;
     if (!thread->recorder) thread->recorder = kp_thread_with_id(thread->id);
@@ -61,6 +64,7 @@ static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_
         thread->waited_ns = 0;
         thread->is_waiting = false;
         if (used_ns >= round_ns - round_ns / 100) return;
+        if (thread->is_pool_worker) return; /* its waits are not written, so spare reading /proc */
         char state = kp_scheduler_state(thread->id);
         thread->has_ended = state == 'Z';
         if (state != 'S' && state != 'D') return;
@@ -108,7 +112,7 @@ static uint32_t probe_line(kp_memory *memory, kp_sampled_thread *thread) {
     kp_python_frame frames[PROBE_READS];
     uintptr_t stack_limit;
     for (unsigned i = 0; i < PROBE_READS; i++) {
-        kp_memory_reset(memory, memory->thread_id);
+        kprof_memory_reset(memory, memory->thread_id);
         if (!kp_python->read_stack(memory, thread->python_state, &frames[i], 1, &stack_limit))
             return 0;
         if (frames[i].code != frames[0].code) return 0;
@@ -137,7 +141,8 @@ static void observe_lockstep(kp_memory *memory, kp_sampled_thread *thread) {
     memset(&thread->lockstep, 0, sizeof thread->lockstep);
 }
 
-void kp_observe_threads(kp_memory *memory) {
+unsigned kp_observe_threads(kp_memory *memory) {
+    unsigned running = 0;
     has_listed_python_threads = false;
     for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next) {
         if (!thread->id || thread->has_ended) continue;
@@ -147,13 +152,17 @@ void kp_observe_threads(kp_memory *memory) {
             kp_flush_waiting(memory, thread);
             continue;
         }
+        if (thread->id == ignored_thread_id) continue;
         int64_t round_ns = now_ns - thread->observed_ns, used_ns = cpu_ns - thread->observed_cpu_ns;
         thread->observed_ns = now_ns;
         thread->observed_cpu_ns = cpu_ns;
         if (used_ns) observe_lockstep(memory, thread);
         observe_waiting(memory, thread, round_ns, used_ns);
         if (used_ns) observe_signal_mask(memory, thread, cpu_ns);
+        running += !thread->is_waiting && !thread->has_ended;
+        thread->is_pool_worker = false;
     }
+    return running;
 }
 
 #endif

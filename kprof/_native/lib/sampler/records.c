@@ -55,7 +55,7 @@ void kp_records_begin_sink(bool is_only) {
     held.count = 0;
 }
 
-void kp_records_end_sink(int sink) { kp_stream_release(&writer.streams[sink]); }
+void kp_records_end_sink(int sink) { kp_sink_end_stream(sink, &writer.streams[sink]); }
 
 void kp_write_sampler_meta(const char *key, const char *value) {
     kp_write_metadata(&writer, text_of(key), text_of(value), false);
@@ -247,7 +247,8 @@ void kp_write_sample(kp_memory *memory, kp_sampled_thread *thread, const kp_samp
     uint32_t frames[KP_MAX_PYTHON_FRAMES];
     for (unsigned i = 0; i < sample->python_count; i++)
         frames[i] = kp_python_frame_label(memory, sample->python[i]);
-    if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
+    if (sample->flags & KP_SAMPLE_BORROWED) thread->is_pool_worker = true;
+    else if (sample->python_count && !(sample->flags & KP_SAMPLE_WAITING))
         thread->lockstep.latest_label = frames[0];
 
     int setup_frame = outermost_setup_frame(sample, frames);
@@ -274,7 +275,7 @@ static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
 }
 
 void kp_write_queued_samples(kp_memory *memory) {
-    kp_memory_reset(memory, memory->thread_id);
+    kprof_memory_reset(memory, memory->thread_id);
     write_held_samples();
     /* Leave later samples for the next round, or a fast enough program would never let it end. */
     int64_t until_ns = kp_now_without_thread();
