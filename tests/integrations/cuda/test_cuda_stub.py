@@ -121,9 +121,6 @@ def test_new_memory_is_poisoned_and_a_write_outside_or_after_a_free_is_reported(
         "a write outside an allocation of 32 bytes",
         "a write to a freed allocation of 16 bytes",
     ]
-    del freed
-    gpu.cuda.current_context().deallocations.clear()  # numba frees it again, before it is reused
-    gpu.stub.freed.clear()
 
 
 def test_every_thread_of_a_grid_runs_once_in_a_shuffled_order(gpu):

@@ -59,7 +59,7 @@ def in_use(drive_clock=True):
     try:
         yield stub
         stub.check_memory()
-        assert stub.misuse == []
+        assert not stub.misuse, "\n".join(stub.misuse)
     finally:
         stub.reset()
         collect()

@@ -138,7 +138,10 @@ class Driver(Queues, Memory, Graphs):
         self.loaded_kernels[handle] = Kernel(self.names[handle])
 
     def cuModuleGetGlobal(self, out, size):
-        self.cuMemAllocAsync(out, 4)
+        variable = ctypes.c_uint64()
+        self.cuMemAllocAsync(ctypes.addressof(variable), 4)
+        put(variable.value, 0, c_int)
+        put(out, variable.value)
         put(size, 4)
 
     def cuFuncGetAttribute(self, out, attribute):

@@ -1,7 +1,8 @@
-"""Runs a kernel on the CPU, from the same NVVM IR that numba.cuda gave NVIDIA's compiler.
+"""Runs a kernel of numba.cuda or numba-cuda-mlir on the CPU, from its NVVM IR.
 
-NVVM IR is LLVM IR with address spaces and some intrinsics. Here the address spaces are removed, the
-intrinsics become functions of grid.c, and libdevice's functions become the C library's.
+That is what they give NVIDIA's compiler: LLVM IR with address spaces and some intrinsics. Here the
+address spaces are removed, the intrinsics become functions of grid.c, and libdevice's functions
+become the C library's.
 """
 
 import ctypes
@@ -9,7 +10,7 @@ import inspect
 import itertools
 import re
 from ctypes import c_int, c_size_t, c_uint, c_void_p
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -18,16 +19,29 @@ from support.cuda_stub import library
 from support.cuda_stub.memory import POISON
 
 _REWRITES = [
-    (r'^(target |!nvvm|@"llvm\.used").*$', ""),
-    (r"^(!\d+) = !\{ void .*$", r"\1 = !{}"),  # the metadata that marks a function as a kernel
+    (r'^(target |!nvvm|@"?llvm\.used\b).*$', ""),
+    (r"^(!\d+) = !\{ ?void .*$", r"\1 = !{}"),  # this and the next mark a function as a kernel
+    (r"\bptx_kernel ", ""),
     (r"llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.([xyz])", r"stub_\1_\2"),
-    (r"llvm\.nvvm\.atomic\.load\.add\.(f\d+)\.p0f\d+", r"stub_atomic_add_\1"),
-    (r'^declare void @"llvm\.nvvm\.barrier0"\(\)', "declare void @stub_barrier(i32)"),
+    (r'asm "mov\.u32 \$0, %(\w+)\.([xyz]);", "=r"', r"@stub_\1_\2"),
+    (r"llvm\.nvvm\.atomic\.load\.add\.(f\d+)\.p\df\d+", r"stub_atomic_add_\1"),
+    (r'^declare [^@\n]*@"?(stub_|llvm\.nvvm\.barrier0"?\().*$', ""),  # _DECLARATIONS has them
+    (r"= private addrspace\(3\)", "= addrspace(3)"),  # so that its address can be looked up
     (r" addrspace\(\d\)", ""),
     (r"\baddrspacecast\b", "bitcast"),
 ]
-_BARRIER = re.compile(r'@"llvm\.nvvm\.barrier0"\(\)')
-_SHARED_ARRAY = re.compile(r'^@"([^"]+)" = addrspace\(3\) global', re.MULTILINE)
+_DECLARATIONS = [
+    "declare void @stub_barrier(i32)",
+    "declare float @stub_atomic_add_f32(ptr, float)",
+    "declare double @stub_atomic_add_f64(ptr, double)",
+    *(
+        f"declare i32 @stub_{register}_{axis}()"
+        for register in ("tid", "ntid", "ctaid", "nctaid")
+        for axis in "xyz"
+    ),
+]
+_BARRIER = re.compile(r'(@"?llvm\.nvvm\.barrier0"?|asm sideeffect "bar\.sync 0;", "")\(\)')
+_SHARED_ARRAY = re.compile(r'^@"?([^" ]+)"? = (?:private )?addrspace\(3\) global', re.MULTILINE)
 # libdevice's functions whose names are not the C library's.
 _HOST_NAMES = {
     "isfinited": "finite",
@@ -65,7 +79,7 @@ class Kernel:
 
     def __init__(self, name):
         self.name = name
-        self._modules = _ir_being_loaded()
+        self._get_ir = _ir_source(name)
 
     def bind(self, shape, parameters):
         """Copy a launch's parameters, as the driver does, and return a function that runs it.
@@ -98,19 +112,17 @@ class Kernel:
 
     @cached_property
     def _code(self):
-        if self._modules is None:
-            raise CannotRun("numba.cuda did not load it, so it has no NVVM IR")
-        return _HostCode(self.name, self._modules)
+        if self._get_ir is None:
+            raise CannotRun("neither numba.cuda nor numba-cuda-mlir loaded it")
+        return _HostCode(self.name, self._get_ir())
 
 
 class _HostCode:
     """A kernel's machine code for the CPU, and what grid.c needs to know to run it."""
 
     def __init__(self, name, texts):
-        from numba.cuda.cudadrv.nvvm import llvm_replace  # it defines numba's own atomics
-
         barrier_numbers = itertools.count()
-        module, *others = [_parse(llvm_replace(text), barrier_numbers) for text in texts]
+        module, *others = [_parse(text, barrier_numbers) for text in texts]
         for other in others:
             module.link_in(other)
         _resolve_declarations(module)
@@ -134,28 +146,41 @@ class _HostCode:
         self.entry = self._engine.get_function_address("stub_entry")
 
 
-def _ir_being_loaded():
-    """Return the IR modules of the kernel that numba.cuda is loading on this thread, or None.
+def _ir_source(name):
+    """Return a function that gives the IR modules of the kernel that this thread is loading.
 
-    The driver is given only a GPU's machine code. Finding the IR in the caller's frame leaves
-    numba.cuda unpatched, so kprof's hooks meet the same code as on a real device.
+    The driver is given only a GPU's machine code. Finding the IR through the callers' frames leaves
+    the libraries unpatched, so kprof's hooks meet the same code as on a real device.
     """
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_qualname != "CUDACodeLibrary.get_cufunc":
-        frame = frame.f_back
-    return frame and frame.f_locals["self"].llvm_strs
+    while frame := frame.f_back:
+        if frame.f_code.co_qualname == "CUDACodeLibrary.get_cufunc":
+            return partial(_numba_ir, frame.f_locals["self"].llvm_strs)
+        if frame.f_code.co_qualname == "_ArgMarshaller._launch":
+            return partial(_mlir_ir, frame.f_locals["self"]._dispatcher, name)
+    return None
+
+
+def _numba_ir(texts):
+    from numba.cuda.cudadrv.nvvm import llvm_replace  # it defines numba's own atomics
+
+    return [llvm_replace(text) for text in texts]
+
+
+def _mlir_ir(dispatcher, name):
+    return [next(text for text in dispatcher.inspect_llvm().values() if f"{name}(" in text)]
 
 
 def _parse(text, barrier_numbers):
     """Return a module of NVVM IR as one for the CPU, with a number for each of its barriers."""
-    if re.search(r"\bcall\b[^@\n]* asm ", text):
-        raise CannotRun("it has inline PTX")
     if "external addrspace(3)" in text:
         raise CannotRun("it uses dynamic shared memory")
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
     text = _BARRIER.sub(lambda _: f"@stub_barrier(i32 {next(barrier_numbers)})", text)
-    return llvm.parse_assembly(text)
+    if assembly := re.search(r'\bcall\b[^@\n]* asm [^"\n]*("[^"]*")', text):
+        raise CannotRun(f"it has the inline PTX {assembly[1]}")
+    return llvm.parse_assembly("\n".join([text, *_DECLARATIONS]))
 
 
 def _resolve_declarations(module):

@@ -95,7 +95,7 @@ class Machine:
         self.contexts = [Context(0), Context(1)]
         self.streams, self.events, self.memory, self.names = {}, {}, {}, {}
         self.graphs, self.loaded_kernels = {}, {}
-        self.overrun = []  # allocations that have been reported, and are never freed
+        self.damaged = []  # allocations that have been reported, and are never freed
         self.downloads_end = 0  # when the last queued copy to the host ends
         self._scheduled = []  # a heap of (time, number, action)
         self._in_action = False

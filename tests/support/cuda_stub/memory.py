@@ -31,14 +31,19 @@ class Memory(Machine):
     def check_memory(self):
         """Finish all work, and report writes outside an allocation, or to one that was freed."""
         self.finish_work()
-        for block in [*self.memory.values(), *self.freed]:
+        freed, self.freed = self.freed, []
+        for block in [*self.memory.values(), *freed]:
             if block.is_overrun():
-                self.misuse.append(f"a write outside an allocation of {block.size} bytes")
-                self.memory.pop(block.address, None)  # so that later tests do not fail too
-                self.overrun.append(block)
-        for block in self.freed:
+                self._report(block, "a write outside an allocation")
+        for block in freed:
             if not _is_poisoned(block.address, block.size):
-                self.misuse.append(f"a write to a freed allocation of {block.size} bytes")
+                self._report(block, "a write to a freed allocation")
+
+    def _report(self, block, fault):
+        """Report a block once, and keep it for good, since the program may go on using it."""
+        self.misuse.append(f"{fault} of {block.size} bytes")
+        self.memory.pop(block.address, None)
+        self.damaged.append(block)
 
     def cuMemAlloc(self, out, size):
         self.refuse_if_unsafe_in_capture()
