@@ -23,6 +23,7 @@ GROUPS = [
     "distortion",
     "memory",
     "patterns",
+    "pattern_options",
     "is_inf",
     "workloads",
     "gpu",

@@ -32,12 +32,15 @@ class Miss(StrEnum):
     FILE_MISSING = "file-missing"
     FLUSHED = "flushed"
     LINE_TABLES = "line-tables"  # `--recompile` has a cache of its own
+    KERNEL_CHANGED = "kernel-changed"  # of a pattern, whose key is one hash
     # With any of the rest, no run will find it there.
     FUNCTION_ARGUMENT = "function-argument"
     CAPTURED_FUNCTION = "captured-function"
     DYNAMIC_GLOBALS = "dynamic-globals"
     LIFTED_CODE = "lifted-code"
     NO_SOURCE_FILE = "no-source-file"
+    UNTRACKED_CODE = "untracked-code"  # a pattern uses something whose changes kprof cannot detect
+    GPU_PATTERN = "gpu-pattern"
 
 
 #: The reasons that apply to every run, and so also to a function that is not cached yet.
@@ -48,6 +51,8 @@ PERMANENT_MISSES = frozenset(
         Miss.DYNAMIC_GLOBALS,
         Miss.LIFTED_CODE,
         Miss.NO_SOURCE_FILE,
+        Miss.UNTRACKED_CODE,
+        Miss.GPU_PATTERN,
     }
 )
 

@@ -12,11 +12,8 @@ import numpy as np
 
 from kprof.spaces.base import Space, checked_space, memory_of
 from kprof.spaces.host import DEFAULT_SPACE
-from kprof.spaces.reductions import PatternOptions
+from kprof.spaces.options import INDEX_LIMIT, PatternOptions
 from kprof.spaces.view import View, is_device_array
-
-# Indices and iteration counts must be below this, so that adding a step cannot overflow an int64.
-INDEX_LIMIT = 1 << 62
 
 
 def bounds_of(name: str, extent: Any) -> tuple[int, ...]:
@@ -133,7 +130,9 @@ def check_outputs(
         outputs = outputs[1:]
         parameter = "total"
     for output in outputs:
-        if len(outputs) == 1 and count > 1:
+        if options.shape:
+            fits, required = tuple(output.shape) == options.shape, f"shape {options.shape}"
+        elif len(outputs) == 1 and count > 1:
             fits, required = tuple(output.shape) == (count,), f"shape ({count},)"
         else:
             fits, required = output.size == 1, "one element"

@@ -7,7 +7,8 @@ import numpy as np
 from numba import types
 
 from kprof.spaces.errors import Unsupported
-from kprof.spaces.reductions import Component, PatternOptions
+from kprof.spaces.options import PatternOptions
+from kprof.spaces.reductions import Component, grouped
 
 # NumPy's scalar types by name, such as `int64`. All generated code can use them.
 _CASTS = {name: getattr(np, name) for name in (np.dtype(code).name for code in "bBhHiIqQfdFD")}
@@ -22,7 +23,7 @@ class KernelSignature(NamedTuple):
 
     options: PatternOptions
     rank: int  # the number of dimensions of the extent
-    argument_count: int  # not counting the indices
+    argument_count: int  # those that the caller passes
     capture_count: int
     output_ranks: tuple[int, ...]
     # The first index of the last dimension, at the first launch. It affects only speed.
@@ -49,17 +50,23 @@ class KernelSignature(NamedTuple):
     def indices(self) -> str:
         return ", ".join(f"i{d}" for d in range(self.rank))
 
-    def body_arguments(self, values: Sequence[Any], indices: Sequence[Any]) -> tuple[Any, ...]:
-        """Put values in the rewritten body's order: captured data, indices, then arguments."""
-        return (*values[self.argument_count :], *indices, *values[: self.argument_count])
+    @property
+    def leading_arguments(self) -> str:
+        """What the kernel gives the body: the indices, then any `private` copy of the result."""
+        return f"{self.indices}, private" if self.options.shape else self.indices
 
-    def body_types(self, value_types: Sequence[Any]) -> tuple[Any, ...]:
-        return self.body_arguments(value_types, [types.int64] * self.rank)
+    def body_arguments(self, values: Sequence[Any], leading: Sequence[Any]) -> tuple[Any, ...]:
+        """Put values in the rewritten body's order: captured data, `leading`, then arguments."""
+        return (*values[self.argument_count :], *leading, *values[: self.argument_count])
+
+    def body_types(self, value_types: Sequence[Any], private: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the body's argument types. `private` has the type of the result's copy, if any."""
+        return self.body_arguments(value_types, [*[types.int64] * self.rank, *private])
 
     @property
     def call(self) -> str:
         """The expression that calls the body."""
-        return f"body({', '.join(self.body_arguments(self.values, [self.indices]))})"
+        return f"body({', '.join(self.body_arguments(self.values, [self.leading_arguments]))})"
 
     def output_elements(self, count: int) -> list[str]:
         """Return the output element that receives each of `count` reduced values.
@@ -80,8 +87,57 @@ def contributions(components: Sequence[Component], several: bool) -> list[str]:
 
     `several` says that `c` is a tuple.
     """
+    values = []
+    for position, (number, *indices) in enumerate(grouped(components)):
+        values.append(components[number].converted(f"c[{position}]" if several else "c"))
+        values += [f"i{d}" for d in range(len(indices))]
+    return values
+
+
+def merge(
+    components: Sequence[Component], target: str, source: str | Sequence[str], hint: str = ""
+) -> list[str]:
+    """Return lines that combine `source` into `target`, for each component.
+
+    In both, `{k}` stands for the component's number. `source` may instead be an expression for each
+    component. `hint` names a function that marks a condition as rarely true.
+    """
+    numbers = range(len(components))
+    old = [target.format(k=k) for k in numbers]
+    new = [source.format(k=k) for k in numbers] if isinstance(source, str) else source
+    lines = []
+    for k, *indices in grouped(components):
+        if not indices:
+            lines.append(f"{old[k]} = combine{k}({old[k]}, {new[k]})")
+            continue
+        is_lower = f"{new[indices[-1]]} < {old[indices[-1]]}"
+        for j in reversed(indices[:-1]):
+            is_lower = f"{new[j]} < {old[j]} or ({new[j]} == {old[j]} and ({is_lower}))"
+        value, best = f"value{k}", old[k]
+        better, no_better = ("<", ">=") if components[k].op == "minloc" else (">", "<=")
+        # As in NumPy, a NaN beats any number. A tie, also between NaNs, goes to the lower index.
+        wins = f"{value} {better} {best} or ({value} != {value} and {best} == {best})"
+        ties = f"{value} == {best} or {value} != {value}"
+        lines += [
+            f"{value} = {new[k]}",
+            # The processor predicts both of these well, even if the data is full of ties.
+            f"if {hint}(not {value} {no_better} {best}) or {hint}({is_lower}):",
+            f"    if {wins} or (({ties}) and ({is_lower})):",
+            f"        {best} = {value}",
+            *(f"        {old[j]} = {new[j]}" for j in indices),
+        ]
+    return lines
+
+
+def final_values(components: Sequence[Component], accumulator: str) -> list[str]:
+    """Return an expression for each component's result. The index of an empty range is -1.
+
+    In `accumulator`, `{k}` stands for the component's number.
+    """
+    values = [accumulator.format(k=k) for k in range(len(components))]
     return [
-        component.converted(f"c[{k}]" if several else "c") for k, component in enumerate(components)
+        f"(-1 if {value} == identity{k} else {value})" if components[k].op == "index" else value
+        for k, value in enumerate(values)
     ]
 
 

@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from kprof.core.backend import engine
@@ -18,13 +17,15 @@ from kprof.spaces.arguments import bounds_of
 from kprof.spaces.base import Space
 from kprof.spaces.cpu import teams
 from kprof.spaces.errors import CompileError
+from kprof.spaces.options import PatternOptions, checked, checked_extras
 from kprof.spaces.plans import LaunchRequest
-from kprof.spaces.reductions import PatternOptions, checked_op
 from kprof.spaces.shortcuts import MISS, add_shortcut, shortcuts_by_body
 from kprof.spaces.work import Amount, DeclaredWork, declare_work
 
 Extent = SupportsIndex | range | Sequence[SupportsIndex | range]
-Op = Literal["sum", "product", "prod", "min", "max"]
+Op = Literal["sum", "product", "prod", "min", "max", "minloc", "maxloc"]
+Schedule = Literal["static", "dynamic"]
+Fastmath = bool | set[str] | frozenset[str]
 
 # The default options. Shortcuts recognise these by identity, which is faster than comparing.
 _FOR_OPTIONS = ("for",)
@@ -39,19 +40,30 @@ def parallel_for(
     space: Space | None = None,
     bytes: Amount = None,
     flops: Amount = None,
+    schedule: Schedule = "static",
+    chunk: SupportsIndex | None = None,
+    fastmath: Fastmath = False,
+    cache: bool = False,
 ) -> None:
     """Run `body(i, *args)` for each index, in any order.
 
     `extent` is a count, a range, or a tuple of up to three of those, for `body(i, j, k, *args)`.
     The default `space` is that of the views, or else `Threads()`. `bytes` and `flops` declare the
     work of this launch, from which the report computes rates.
+
+    With `schedule="dynamic"`, each thread takes the next `chunk` iterations whenever it is free,
+    which balances iterations of unequal cost. `fastmath` is numba's option. With `cache`, a host
+    kernel is saved on disk, and later runs load it unless something in it has changed.
     """
     if bytes is not None or flops is not None:
         name = declare_work("for", name, bytes, flops)
+    options: Any = _FOR_OPTIONS
+    if schedule != "static" or chunk is not None or fastmath is not False or cache is not False:
+        options = ("for", "", None, 0, False, *checked_extras(schedule, chunk, fastmath, cache))
     for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
-        if shortcut(_FOR_OPTIONS, name, extent, body, args, space) is not MISS:
+        if shortcut(options, name, extent, body, args, space) is not MISS:
             return
-    _launch_without_shortcut(_FOR_OPTIONS, name, extent, body, args, space)
+    _launch_without_shortcut(options, name, extent, body, args, space)
 
 
 def parallel_reduce(
@@ -62,14 +74,25 @@ def parallel_reduce(
     op: Op | tuple[Op, ...] = "sum",
     dtype: DTypeLike | tuple[DTypeLike | None, ...] | None = None,
     out: Any = None,
+    shape: SupportsIndex | Sequence[SupportsIndex] | None = None,
     space: Space | None = None,
     bytes: Amount = None,
     flops: Amount = None,
+    schedule: Schedule = "static",
+    chunk: SupportsIndex | None = None,
+    fastmath: Fastmath = False,
+    cache: bool = False,
 ) -> Any:
     """Combine the results of `body(i, *args)` with `op`, and return a NumPy scalar.
 
-    If the body returns a tuple, so does this. With `out`, store the result there instead, and do
-    not wait for a device. The other arguments are as for `parallel_for`.
+    If the body returns a tuple, so does this. "minloc" and "maxloc" give `(value, index)`, with the
+    lowest index among ties.
+
+    With `shape`, the result is an array, such as a histogram. The body is then called as
+    `body(i, result, *args)`, and updates `result`, which is its thread's own copy.
+
+    With `out`, store the result there instead, and do not wait for a device. The other arguments
+    are as for `parallel_for`.
     """
     if bytes is not None or flops is not None:
         name = declare_work("reduce", name, bytes, flops)
@@ -80,6 +103,9 @@ def parallel_reduce(
         outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
         options = ("reduce", op, dtype, len(outputs))
         args = outputs + args
+    is_default = schedule == "static" and chunk is None and fastmath is False and cache is False
+    if not is_default or shape is not None:
+        options = (*options, False, *checked_extras(schedule, chunk, fastmath, cache, shape))
     for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
         if (result := shortcut(options, name, extent, body, args, space)) is not MISS:
             return result
@@ -99,6 +125,10 @@ def parallel_scan(
     space: Space | None = None,
     bytes: Amount = None,
     flops: Amount = None,
+    schedule: Schedule = "static",
+    chunk: SupportsIndex | None = None,
+    fastmath: Fastmath = False,
+    cache: bool = False,
 ) -> Any:
     """Store in `out[i]` the sum, or other `op`, of the body's results for the indices before `i`.
 
@@ -108,7 +138,9 @@ def parallel_scan(
     if bytes is not None or flops is not None:
         name = declare_work("scan", name, bytes, flops)
     args = (out, *args) if total is None else (out, total, *args)
-    options = ("scan", op, dtype, 1 if total is None else 2, inclusive)
+    options: Any = ("scan", op, dtype, 1 if total is None else 2, inclusive)
+    if schedule != "static" or chunk is not None or fastmath is not False or cache is not False:
+        options += checked_extras(schedule, chunk, fastmath, cache)
     for shortcut in shortcuts_by_body.get(id(getattr(body, "__code__", None)), ()):
         if (result := shortcut(options, name, extent, body, args, space)) is not MISS:
             return result
@@ -133,12 +165,12 @@ def _launch_without_shortcut(
     else:
         name = checked_name(f"parallel_{options[0]}", work)
     bounds = bounds_of(name, extent)
-    request = LaunchRequest(_checked(PatternOptions(*options)), name, bounds, body, passed, space)
+    request = LaunchRequest(checked(PatternOptions(*options)), name, bounds, body, passed, space)
     try:
         launch = request.prepare()
     except CompileError as error:
         raise error.with_traceback(None)  # noqa: B904  (kprof's frames are of no use)
-    bind = functools.partial(launch.kernel.bound, launch.space, request.site)
+    bind = functools.partial(launch.kernel.bound, launch.space, request.site, request.options)
     scalar = launch.kernel.scalar
     # A shortcut remembers the options, so they must not be lists, which could change later.
     immutable = not any(isinstance(option, list) for option in options)
@@ -148,24 +180,6 @@ def _launch_without_shortcut(
         add_shortcut(request.code, options, extent, launch.unconverted, space, reader, bind, scalar)
     result = bind(work)(*bounds, *launch.values)
     return scalar(result) if scalar else result
-
-
-def _checked(options: PatternOptions) -> PatternOptions:
-    """Check the options, and return them in a standard, hashable form."""
-    if options.kind == "for":
-        return options
-    dtype: Any
-    if isinstance(options.dtype, tuple | list):
-        dtype = tuple(map(_dtype_string, options.dtype))
-    else:
-        dtype = _dtype_string(options.dtype)
-    return options._replace(
-        op=checked_op(options.op), dtype=dtype, inclusive=bool(options.inclusive)
-    )
-
-
-def _dtype_string(dtype: Any) -> str | None:
-    return None if dtype is None else np.dtype(dtype).str
 
 
 teams.reset_after_fork(shortcuts_by_body.clear)

@@ -26,7 +26,7 @@ from kprof.spaces.bodies.values import is_jitted
 from kprof.spaces.codegen import KernelSignature
 from kprof.spaces.cpu import launches as host_launches
 from kprof.spaces.errors import CompileError, Unsupported, compile_error
-from kprof.spaces.reductions import PatternOptions
+from kprof.spaces.options import PatternOptions
 from kprof.spaces.view import View, is_device_array
 
 MAX_BODIES = 512
@@ -81,8 +81,9 @@ class LaunchRequest:
         self.body = body
         self.passed = passed
         self.requested_space = space
-        # The number of arguments that the body is called with, including the indices.
-        self.argument_count = self.rank + len(passed) - options.outputs
+        # The number of arguments that the body is called with, including the indices, and the
+        # array that it updates if the result is one.
+        self.argument_count = self.rank + bool(options.shape) + len(passed) - options.outputs
         self.code = _code_of(name, body)
         self.site = (self.code.co_filename, self.code.co_firstlineno)
         for output in passed[: options.outputs]:
@@ -136,7 +137,8 @@ class LaunchRequest:
                 raise TypeError(f"kernel {self.name!r} on {space!r}: {role} {error}") from None
         if not all(getattr(output_type, "mutable", True) for output_type in types[:outputs]):
             raise ValueError(f"kernel {self.name!r}: out is read-only")
-        return space, values, (self.options, self.rank, backend.context_of(space), tuple(types))
+        options = self.options.without_sizes()
+        return space, values, (options, self.rank, backend.context_of(space), tuple(types))
 
     def _roles(self, plan: Plan) -> list[str]:
         """Return what messages call each value that the kernel takes."""
@@ -173,15 +175,15 @@ class LaunchRequest:
             problem = "it captures something that is different each time it is read"
             raise self._error(Unsupported(problem), set())
         space, values, key = self._convert_values(plan, data)
-        # Check a scan's output now: the compiler's error for a wrong number of axes is unclear.
-        if self.options.kind == "scan":
+        # Check an output array now: the compiler's error for a wrong number of axes is unclear.
+        if self.options.kind == "scan" or self.options.shape:
             outputs = values[: self.options.outputs]
             arguments.check_outputs(self.name, self.options, 1, (0, 0, 1) * self.rank, outputs)
         ranks = tuple(value.ndim for value in values[: self.options.outputs])
         signature = KernelSignature(
-            self.options,
+            self.options.without_sizes(),
             self.rank,
-            self.argument_count - self.rank,
+            len(self.passed) - self.options.outputs,
             len(data),
             ranks,
             self.row_start,

@@ -1,4 +1,4 @@
-"""The options of a parallel pattern, and the dtypes and identities of its reductions.
+"""The values that a pattern reduces, with their dtypes and identities.
 
 Results have the same values and dtypes as NumPy's.
 """
@@ -11,8 +11,8 @@ from numba import types
 from numba.np.numpy_support import as_dtype
 
 from kprof.spaces.errors import Unsupported
+from kprof.spaces.options import LOCATING_OPS, PatternOptions
 
-_OP_NAMES = {"sum": "sum", "product": "product", "prod": "product", "min": "min", "max": "max"}
 _FORMULAS = {
     "sum": "a + b",
     "product": "a * b",
@@ -21,18 +21,11 @@ _FORMULAS = {
 }
 
 
-class PatternOptions(NamedTuple):
-    """The options of a launch that determine its kernel, apart from its body and arguments."""
-
-    kind: str  # "for", "reduce" or "scan"
-    op: str | tuple[str, ...] = ""
-    dtype: Any = None
-    outputs: int = 0  # how many of the launch's values are outputs; they come before the arguments
-    inclusive: bool = False
-
-
 class Component(NamedTuple):
-    """One value of a reduction. It is accumulated as `accumulator`, and returned as `dtype`."""
+    """One value of a reduction. It is accumulated as `accumulator`, and returned as `dtype`.
+
+    A `minloc` or a `maxloc` is followed by a component whose op is "index" for each dimension.
+    """
 
     op: str
     dtype: np.dtype[Any]
@@ -43,12 +36,19 @@ class Component(NamedTuple):
         """The value that the operation starts from."""
         if self.op in ("sum", "product"):
             return self.accumulator.type(1 if self.op == "product" else 0)
+        # An index starts above every real one, so that it loses a tie with the identity.
+        is_minimum = self.op in ("min", "minloc", "index")
         if self.dtype.kind == "b":
-            return self.accumulator.type(1 if self.op == "min" else 0)
+            return self.accumulator.type(1 if is_minimum else 0)
         if self.accumulator.kind in "iu":
             limits = np.iinfo(self.accumulator)
-            return self.accumulator.type(limits.max if self.op == "min" else limits.min)
-        return self.accumulator.type(np.inf if self.op == "min" else -np.inf)
+            return self.accumulator.type(limits.max if is_minimum else limits.min)
+        return self.accumulator.type(np.inf if is_minimum else -np.inf)
+
+    @property
+    def has_combiner(self) -> bool:
+        """Whether it is combined on its own. A value and its index are combined together."""
+        return self.op in _FORMULAS
 
     def converted(self, value: str) -> str:
         """Return source code that converts the expression `value` to the accumulator's dtype."""
@@ -64,27 +64,60 @@ class Component(NamedTuple):
         return combine
 
 
-def checked_op(op: Any) -> str | tuple[str, ...]:
-    """Return `op`, one name or a tuple of names, in the standard spelling."""
-    several = isinstance(op, tuple | list) and len(op) > 0
-    names = op if several else [op]
-    for name in names:
-        if not isinstance(name, str) or name not in _OP_NAMES:
-            raise ValueError(
-                f"op must be 'sum', 'product', 'min' or 'max', or a tuple of them, not {op!r}"
-            )
-    return tuple(_OP_NAMES[name] for name in op) if several else _OP_NAMES[op]
+_INDEX = Component("index", np.dtype(np.int64), np.dtype(np.int64))
+
+
+def grouped(components: Sequence[Component]) -> list[list[int]]:
+    """Return the numbers of the components that come from each value that the body returns."""
+    groups: list[list[int]] = []
+    for number, component in enumerate(components):
+        if component != _INDEX:
+            groups.append([])
+        groups[-1].append(number)
+    return groups
+
+
+def result_builder(components: Sequence[Component], several: bool) -> Callable[[Any], Any]:
+    """Return a function that turns a number for each component into the caller's result.
+
+    `several` says that the body returns a tuple.
+    """
+    items = []
+    for group in grouped(components):
+        value, *indices = (f"type{k}(numbers[{k}])" for k in group)
+        items.append(f"({value}, ({', '.join(indices)}))" if indices else value)
+    scope = {f"type{k}": component.dtype.type for k, component in enumerate(components)}
+    source = f"lambda numbers: ({', '.join(items)}{',' if several else ''})"
+    build: Callable[[Any], Any] = eval(source, scope)
+    return build
+
+
+def array_component(options: PatternOptions, outputs: Sequence[np.dtype[Any]]) -> Component:
+    """Return how to reduce each element of an array. `outputs` has the dtype of `out`, if any."""
+    out = outputs[0] if outputs else None
+    dtype = np.dtype(out if options.dtype is None else options.dtype)  # None means float64
+    if dtype.kind == "b":
+        raise Unsupported("a reduction to an array needs a dtype of numbers, such as uint8")
+    return _component(dtype, str(options.op), dtype, out)
 
 
 def plan_components(
-    options: PatternOptions, returned: Any, outputs: Sequence[np.dtype[Any]]
+    options: PatternOptions, rank: int, returned: Any, outputs: Sequence[np.dtype[Any]]
 ) -> list[Component]:
     """Return the values that a pattern reduces, of which `parallel_for` has none.
 
-    `returned` is the numba type that the body returns, and `outputs` are the dtypes of the outputs.
+    `rank` is the extent's number of dimensions, `returned` is the numba type that the body returns,
+    and `outputs` are the dtypes of the outputs.
     """
     if options.kind == "for":
         return []
+    if options.shape:
+        if returned != types.none:
+            raise Unsupported(
+                "with shape, the body must update the array that follows its indices, as in "
+                f"`bins[k] += 1`, and return nothing, but it returns {types.unliteral(returned)}"
+            )
+        return [array_component(options, outputs)]
     several = isinstance(returned, types.BaseTuple)
     value_types = list(map(types.unliteral, returned if several else [returned]))
     all_numbers = all(isinstance(t, types.Number | types.Boolean) for t in value_types)
@@ -108,22 +141,45 @@ def plan_components(
 
     if options.kind == "scan" and len(set(outputs)) > 1:
         raise Unsupported(f"out holds {outputs[0]}, but total holds {outputs[1]}")
+    ops = per_component("op", options.op)
     output_dtypes: Any
     if not outputs:
         output_dtypes = None
+    elif LOCATING_OPS.keys() & ops:
+        output_dtypes = _outputs_of_values(ops, rank, outputs)
+        output_dtypes = output_dtypes if several else output_dtypes[0]
     elif len(outputs) == 1 or options.kind == "scan":
         output_dtypes = outputs[0]
     else:
         output_dtypes = tuple(outputs)
     choices = (
-        per_component("op", options.op),
+        ops,
         per_component("dtype", options.dtype),
         per_component("out", output_dtypes),
     )
-    return [
-        _component(as_dtype(value_type), *rest)
-        for value_type, *rest in zip(value_types, *choices, strict=True)
-    ]
+    components = []
+    for value_type, op, requested, out in zip(value_types, *choices, strict=True):
+        component = _component(as_dtype(value_type), LOCATING_OPS.get(op, op), requested, out)
+        if op in LOCATING_OPS:
+            components += [component._replace(op=op), *[_INDEX] * rank]
+        else:
+            components.append(component)
+    return components
+
+
+def _outputs_of_values(
+    ops: Sequence[str], rank: int, outputs: Sequence[np.dtype[Any]]
+) -> tuple[np.dtype[Any], ...]:
+    """Check the outputs that take indices, and return the dtypes of the others."""
+    roles = []
+    for op in ops:
+        roles += ["value", *["index"] * (rank if op in LOCATING_OPS else 0)]
+    if len(outputs) != len(roles):
+        raise Unsupported(f"out must be a tuple of {len(roles)} arrays: ({', '.join(roles)})")
+    for role, dtype in zip(roles, outputs, strict=True):
+        if role == "index" and dtype != np.int64:
+            raise Unsupported(f"an index is an int64, but its array in out holds {dtype}")
+    return tuple(dtype for role, dtype in zip(roles, outputs, strict=True) if role == "value")
 
 
 def _component(

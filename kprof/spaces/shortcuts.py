@@ -12,9 +12,9 @@ import numpy as np
 from numba._dispatcher import compute_fingerprint
 
 from kprof.core.backend import engine
-from kprof.spaces.arguments import INDEX_LIMIT
 from kprof.spaces.bodies.reader import ReaderSource
 from kprof.spaces.codegen import comma_list, define, indented
+from kprof.spaces.options import INDEX_LIMIT
 from kprof.spaces.view import View
 from kprof.spaces.work import DeclaredWork
 
@@ -121,7 +121,7 @@ def add_shortcut(
 
 def _options_test(options: tuple[Any, ...]) -> str:
     """Return the source of a test that a launch has these options."""
-    if options[0] == "for":
+    if len(options) == 1:  # the default options of parallel_for
         return "options is OPTIONS"
     # `==` is not enough, because NumPy says that the dtype float64 equals None.
     if type(options[2]) is tuple:

@@ -15,7 +15,7 @@ from numba import types
 
 import kprof
 from kprof import View, deep_copy, parallel_for, parallel_reduce, parallel_scan
-from kprof.spaces.reductions import PatternOptions
+from kprof.spaces.options import PatternOptions
 from support.cuda_helpers import profiled, rows_of_kind
 from support.helpers import MS, REPOSITORY
 from support.ptx_helpers import array, pattern_ptx, ptx_of

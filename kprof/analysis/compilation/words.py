@@ -22,11 +22,14 @@ _MISSES: dict[str, str] = {
     Miss.FILE_MISSING: "its file in the cache was missing",
     Miss.FLUSHED: "recompile() had emptied the cache",
     Miss.LINE_TABLES: "--recompile has a cache of its own",
+    Miss.KERNEL_CHANGED: "its code, options or argument types were not those of a saved kernel",
     Miss.FUNCTION_ARGUMENT: "it takes a compiled function as an argument",
     Miss.CAPTURED_FUNCTION: "it is a closure that captures a compiled function",
     Miss.DYNAMIC_GLOBALS: "it holds an address, as of a large global array or a function",
     Miss.LIFTED_CODE: "part of it runs in object mode",
     Miss.NO_SOURCE_FILE: "it is not defined in a file",
+    Miss.UNTRACKED_CODE: "it uses code whose changes kprof cannot detect, such as an @overload",
+    Miss.GPU_PATTERN: "kprof does not cache the kernels of a Cuda space",
 }
 _WHOLE_FUNCTION: dict[str, str] = {
     Changed.DEFINED_AGAIN: "it was defined again",

@@ -45,6 +45,7 @@ _HOW_TO_MAKE_CACHEABLE: dict[str | None, str] = {
     Miss.DYNAMIC_GLOBALS: "Pass large arrays and pointers as arguments, and use cache=True.",
     Miss.LIFTED_CODE: "Move the Python part out of it, and use cache=True.",
     Miss.NO_SOURCE_FILE: "Move it into a module, and use cache=True.",
+    Miss.UNTRACKED_CODE: "Call only plain or @njit functions from its body, and use cache=True.",
 }
 _HOW_TO_AVOID: dict[str, str] = {
     Changed.DTYPE: "Create the arrays with one dtype, or convert them with astype.",
@@ -135,7 +136,7 @@ def _remedy(entry: Compilation) -> str:
         return Remedy.NONE.value
     if entry["cache"] == "miss" and not is_permanent:
         return Remedy.RUN_AGAIN.value
-    if entry["kind"] not in (Kind.FUNCTION, Kind.UFUNC, Kind.CFUNC, Kind.CUDA):
+    if entry["kind"] in (Kind.JITCLASS, Kind.OTHER) or entry["cache_reason"] == Miss.GPU_PATTERN:
         return Remedy.NONE.value
     if not entry["library"]:
         return (Remedy.MAKE_CACHEABLE if is_permanent else Remedy.ADD_CACHE).value
@@ -151,10 +152,16 @@ def _advice(remedy: str, group: Sequence[Compilation], source_of: Callable[[str]
     it, subject = ("it", "It") if len(names) == 1 else ("them", f'"{first["name"]}"')
     reason = miss_text(first["cache_reason"])
     if remedy == Remedy.ADD_CACHE:
-        decorators = "its decorator" if len(names) == 1 else "their decorators"
+        functions = [each for each in group if each["kind"] != Kind.PATTERN]
+        places = []
+        if functions:
+            places.append("its decorator" if len(names) == 1 else "their decorators")
+        if len(functions) < len(group):
+            calls = "the call that launches it" if len(names) == 1 else "the calls that launch them"
+            places.append(f"{calls}, as in parallel_for(..., cache=True)")
         return _Advice(
-            f"Add cache=True to {decorators}, and later runs load {it} from disk.",
-            _cached_decorators(group, source_of),
+            f"Add cache=True to {' or to '.join(places)}, and later runs load {it} from disk.",
+            _cached_decorators(functions, source_of),
         )
     if remedy == Remedy.RUN_AGAIN:
         text = (
@@ -173,7 +180,7 @@ def _advice(remedy: str, group: Sequence[Compilation], source_of: Callable[[str]
         how = _HOW_TO_MAKE_CACHEABLE[first["cache_reason"]]
         if first["cache"] != "off":
             how = how.replace(", and use cache=True.", ".")
-        return _Advice(f"{subject} cannot be loaded from numba's cache, because {reason}. {how}")
+        return _Advice(f"{_why_not_loaded(first, subject)} {how}")
     if remedy == Remedy.ENABLE_CACHING:
         parts = [name.rpartition(".") for name in names]
         return _Advice(
@@ -203,18 +210,20 @@ def _cached_decorators(group: Sequence[Compilation], source_of: Callable[[str], 
 _ONCE_IN_EACH_PROCESS = "Each process pays this once, so do more of the work in one run."
 
 
+def _why_not_loaded(entry: Compilation, subject: str) -> str:
+    cache = "a cache" if entry["kind"] == Kind.PATTERN else "numba's cache"
+    return f"{subject} cannot be loaded from {cache}, because {miss_text(entry['cache_reason'])}."
+
+
 def _why_no_remedy(entry: Compilation, subject: str) -> str:
     if entry["types"] is None and entry["kind"] == Kind.UFUNC:
         return "numba compiles the loop around a ufunc in every run, even if it is cached."
     if entry["types"] is None and entry["kind"] != Kind.OTHER:
         return f"{subject} failed to compile, or waited for another thread that was compiling."
-    if entry["kind"] == Kind.PATTERN:
-        return "kprof compiles the bodies of its parallel loops again in each run."
     if entry["kind"] == Kind.JITCLASS:
         return "numba cannot cache the members of a jitclass."
     if entry["cache_reason"] in PERMANENT_MISSES:
-        reason = miss_text(entry["cache_reason"])
-        return f"{subject} cannot be loaded from numba's cache, because {reason}."
+        return _why_not_loaded(entry, subject)
     if entry["kind"] == Kind.OTHER:
         return f"{subject} has no cache, unless a cached function calls it."
     when = f" while {entry['importing']} is imported" if entry["importing"] else ""

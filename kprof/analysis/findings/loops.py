@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kprof.analysis.findings.savings import row_finding, row_wall_ns, working_ns
 from kprof.analysis.schema import Finding, Row, SummaryData, loop_work_ns
 from kprof.analysis.sparse import nonzero
+from kprof.common.compilations import Kind
 from kprof.common.units import duration, percent, plural
 
 _MS = 10**6
@@ -31,14 +32,21 @@ def imbalance(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
             continue
         slowest_ns = max(row["total_ns"] - (row["launch_ns"] or 0), 1)
         team_size = (idle_ns + sum(row["per_thread_ns"])) / slowest_ns
-        advice = "Reorder the iterations, to mix cheap and costly ones"
+        advice = (
+            "Each worker gets one contiguous range of iterations. Reorder the iterations, to mix "
+            "cheap and costly ones"
+        )
         if _is_prange(row):
             advice += ", or call the function under `with numba.parallel_chunksize(64):`"
+        elif _is_pattern(summary, row):
+            advice = (
+                'Launch it with schedule="dynamic", so that each worker takes more iterations when '
+                "it is free. If it has that already, pass a smaller chunk, down to chunk=1"
+            )
         message = (
             f'In "{row["name"]}", workers lost {duration(imbalance_ns * team_size)} '
-            f"({percent(share)} of their time) waiting for the slowest worker. Each worker gets "
-            f"one contiguous range of iterations. {advice}. If all iterations cost the same, "
-            "there were too few of them to divide evenly."
+            f"({percent(share)} of their time) waiting for the slowest worker. {advice}. If all "
+            "iterations cost the same, there were too few of them to divide evenly."
         )
         saving_ns = row_wall_ns(summary, row, imbalance_ns)
         result = row_finding("imbalance", "warning", row, message, saving_ns)
@@ -84,6 +92,14 @@ def _describe_cause(summary: SummaryData, row: Row, each_ns: float) -> str:
     if workers > 1 and each_ns > _SLOW_LAUNCH_NS:
         return " A launch is that slow when a worker has to wait for a core."
     return ""
+
+
+def _is_pattern(summary: SummaryData, row: Row) -> bool:
+    """Whether a loop is from `kprof.parallel_for` or its kin. It then has its body's place."""
+    return any(
+        (entry["kind"], entry["file"], entry["line"]) == (Kind.PATTERN, row["file"], row["line"])
+        for entry in summary["compilations"]
+    )
 
 
 def _is_prange(row: Row) -> bool:

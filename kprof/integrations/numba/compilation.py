@@ -121,6 +121,13 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
         compilation.end()
 
 
+def note_cache_use(outcome: str, reason: str = "") -> None:
+    """Inside `compiling`, note whether the cache was "off", a "hit" or a "miss", and the `Miss`."""
+    if outcome == "hit":
+        _thread.stack[-1].flags |= fmt.END_CACHED
+    explanations.note_cache_use(outcome, reason)
+
+
 def _identify_always(owner: Any, *args: Any) -> Identity:
     return identify(owner)
 

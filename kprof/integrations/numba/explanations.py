@@ -148,6 +148,11 @@ def note_signature(names: Sequence[str], argument_types: Sequence[Any]) -> None:
         explanation.fields["arguments"] = list(names)
 
 
+def note_cache_use(outcome: str, reason: str) -> None:
+    """Set the innermost compilation's `cache` and `cache_reason`, for one of kprof's kernels."""
+    _thread.stack[-1].fields |= {"cache": outcome, "cache_reason": reason}
+
+
 def note_overload(dispatcher: Any, argument_types: Sequence[Any]) -> None:
     """Note a GPU kernel's new signature, if the innermost compilation is `dispatcher`'s."""
     with _reporting_failure():

@@ -22,10 +22,13 @@ class CompileTarget(NamedTuple):
     substitute: Callable[[Any, int | None], Any]
 
 
-def build(captures: Captures, target: CompileTarget) -> Any:
+def build(
+    captures: Captures, target: CompileTarget, fastmath: bool | frozenset[str] = False
+) -> Any:
     """Return the rewritten body, which numba compiles at its first use.
 
-    It takes the values of `captures.data`, and then its original arguments.
+    It takes the values of `captures.data`, and then its original arguments. `fastmath` applies to
+    each function that does not set that option itself.
     """
     infos = list(_reachable(captures.root, set()))
     # The data that each function needs, for itself or to pass on to its helpers.
@@ -59,13 +62,17 @@ def build(captures: Captures, target: CompileTarget) -> Any:
         loads = [Instruction("LOAD_FAST", 0, f"_kprof_{variable}") for variable in extra]
         return [Instruction("LOAD_GLOBAL", any(op.pushes_self for op in use.ops), name), *loads]
 
+    shared_options: dict[str, Any] = {}
+    if fastmath:
+        shared_options["fastmath"] = True if fastmath is True else set(fastmath)
     compiled = {}
     for info in infos:
         code = _rewritten(info, [f"_kprof_{variable}" for variable in needed_data[info]], load)
         cells = tuple(CellType(None) for _ in code.co_freevars)
         function = FunctionType(code, scope, None, info.defaults or None, cells)
         vars(FunctionType)["__module__"].__set__(function, None)  # marks it as generated
-        compiled[info] = target.jit(function, info.options, info.annotation, info is captures.root)
+        options = shared_options | info.options
+        compiled[info] = target.jit(function, options, info.annotation, info is captures.root)
     scope.update({name: compiled[info] for info, name in helpers.items()})
     return compiled[captures.root]
 

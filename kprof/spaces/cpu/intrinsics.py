@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils, errors
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 from kprof.spaces.atomics import DTYPES
 
@@ -56,6 +57,46 @@ def _assume(typing: Any, condition: Any) -> Any:
         builder.assume(args[0])
 
     return types.none(types.boolean), generate
+
+
+def _unlikely(typing: Any, condition: Any) -> Any:
+    """Return `condition`, and tell LLVM that it is rarely true."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bit = args[0].type
+        expect = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1"
+        )
+        return builder.call(expect, [args[0], bit(0)])
+
+    return types.boolean(types.boolean), generate
+
+
+def _take_next(typing: Any, counter: Any) -> Any:
+    """Atomically add 1 to the integer that `counter` points to, and return its old value."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", args[0], args[0].type.pointee(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+def _row_as_array(typing: Any, rows: Any, number: Any, shape: Any) -> Any:
+    """Return the start of `rows[number]` as a contiguous array of this shape, with no owner."""
+    array = types.Array(rows.dtype, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = context.make_array(rows)(context, builder, args[0])
+        data = cgutils.get_item_pointer(context, builder, rows, source, [args[1], _SIZE(0)])
+        sizes = cgutils.unpack_tuple(builder, args[2])
+        strides = [_SIZE(context.get_abi_sizeof(context.get_data_type(rows.dtype)))]
+        for size in reversed(sizes[1:]):
+            strides.insert(0, builder.mul(strides[0], size))
+        view = context.make_array(array)(context, builder)
+        populate_array(view, data, sizes, strides, itemsize=strides[-1], meminfo=None)
+        return view._getvalue()
+
+    return array(rows, types.int64, shape), generate
 
 
 def _run_partitions(typing: Any, function: Any, team: Any, partitions: Any, values: Any) -> Any:
@@ -196,6 +237,9 @@ def _atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 assume = _intrinsic(_assume)
+unlikely = _intrinsic(_unlikely)
+take_next = _intrinsic(_take_next)
+row_as_array = _intrinsic(_row_as_array)
 team_size = _intrinsic(_team_size)
 run_partitions = _intrinsic(_run_partitions)
 partition_start = _intrinsic(_partition_start)

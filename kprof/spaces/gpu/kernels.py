@@ -13,7 +13,7 @@ from typing import Any
 
 from numba import cuda
 
-from kprof.spaces.codegen import KernelSignature, comma_list, define, indented
+from kprof.spaces.codegen import KernelSignature, comma_list, define, final_values, indented, merge
 from kprof.spaces.gpu import target
 from kprof.spaces.reductions import Component
 
@@ -59,23 +59,22 @@ def _declarations(components: Sequence[Component]) -> list[str]:
     return shared + [f"acc{k} = identity{k}" for k in range(len(components))]
 
 
-def _block_reduction(count: int) -> list[str]:
+def _block_reduction(components: Sequence[Component]) -> list[str]:
     """Return lines that reduce the block's accumulators, in a tree, into `shared<n>[0]`."""
-    numbers = range(count)
     return [
-        *(f"shared{k}[t] = acc{k}" for k in numbers),
+        *(f"shared{k}[t] = acc{k}" for k in range(len(components))),
         "cuda.syncthreads()",
         "half = BLOCK // 2",
         "while half > 0:",
         "    if t < half:",
-        *(f"        shared{k}[t] = combine{k}(shared{k}[t], shared{k}[t + half])" for k in numbers),
+        *indented(merge(components, "shared{k}[t]", "shared{k}[t + half]"), 2),
         "    cuda.syncthreads()",
         "    half //= 2",
     ]
 
 
 def _contribution(signature: KernelSignature) -> str:
-    return f"c = contribute({signature.indices}, {comma_list(signature.values)})"
+    return f"c = contribute({signature.leading_arguments}, {comma_list(signature.values)})"
 
 
 def for_each(signature: KernelSignature, scope: dict[str, Any]) -> Any:
@@ -89,13 +88,13 @@ def reduce_blocks(
 ) -> Any:
     """Return a reduction's first kernel, which stores each block's result in `partial<n>`."""
     numbers = range(len(components))
-    accumulate = [f"acc{k} = combine{k}(acc{k}, c[{k}])" for k in numbers]
+    accumulate = merge(components, "acc{k}", "c[{k}]")
     lines = [
         *_declarations(components),
         *_grid_stride_loop(
             signature.total, [*_indices(signature), _contribution(signature), *accumulate]
         ),
-        *_block_reduction(len(components)),
+        *_block_reduction(components),
         "if t == 0:",
         *(f"    partial{k}[b] = shared{k}[0]" for k in numbers),
     ]
@@ -111,21 +110,75 @@ def reduce_partials(
     It must be launched with the same grid as the first.
     """
     numbers = range(len(components))
-    accumulate = [f"acc{k} = combine{k}(acc{k}, partial{k}[k])" for k in numbers]
+    accumulate = merge(components, "acc{k}", "partial{k}[k]")
+    results = final_values(components, "shared{k}[0]")
     lines = [
         "if b > 0:",
         "    return",
         *_declarations(components),
         *_loop("t", "int64(cuda.gridDim.x)", "BLOCK", accumulate),
-        *_block_reduction(len(components)),
+        *_block_reduction(components),
         "if t == 0:",
         *(
-            f"    {element} = shared{k}[0]"
+            f"    {element} = {results[k]}"
             for k, element in enumerate(signature.output_elements(len(components)))
         ),
     ]
     names = [*(f"partial{k}" for k in numbers), *signature.outputs]
     return _kernel("parallel_reduce_end", names, lines, scope)
+
+
+def _element(array: str, rank: int) -> tuple[list[str], str]:
+    """Return lines that find element number `e` of the first `rank` axes, and its subscript."""
+    lines = ["j0 = e"]
+    for d in range(rank - 1, 0, -1):
+        lines += [f"j{d} = j0 % {array}.shape[{d}]", f"j0 = j0 // {array}.shape[{d}]"]
+    return lines, ", ".join(f"j{d}" for d in range(rank))
+
+
+def reduce_to_copies(signature: KernelSignature, scope: dict[str, Any]) -> Any:
+    """Return the first kernel of a reduction to an array, in which each thread has its own copy.
+
+    The copies lie along the last axis of `copies`, so that neighbouring threads use neighbouring
+    memory. Threads for which there is no copy do nothing.
+    """
+    rank = len(signature.options.shape)
+    subscript = ", ".join(f"j{d}" for d in range(rank))
+    initialise = [f"private[{subscript}] = identity0"]
+    for d in reversed(range(rank)):
+        initialise = [f"for j{d} in range(copies.shape[{d}]):", *indented(initialise)]
+    lines = [
+        f"thread, threads = b * BLOCK + t, copies.shape[{rank}]",
+        "if thread >= threads:",
+        "    return",
+        f"private = copies[{':, ' * rank}thread]",
+        *initialise,
+        *_loop(
+            "thread", signature.total, "threads", [*_indices(signature), _contribution(signature)]
+        ),
+    ]
+    names = [*signature.bounds, "copies", *signature.values]
+    return _kernel("parallel_reduce", names, lines, scope)
+
+
+def combine_copies(
+    signature: KernelSignature, components: Sequence[Component], scope: dict[str, Any]
+) -> Any:
+    """Return the second kernel of a reduction to an array. A block combines an element's copies."""
+    rank = len(signature.options.shape)
+    find_element, subscript = _element("out0", rank)
+    accumulate = [f"acc0 = combine0(acc0, copies[{subscript}, k])"]
+    one_element = [
+        *find_element,
+        "acc0 = identity0",
+        *_loop("t", f"copies.shape[{rank}]", "BLOCK", accumulate),
+        *_block_reduction(components),
+        "if t == 0:",
+        f"    out0[{subscript}] = shared0[0]",
+        "e += int64(cuda.gridDim.x)",
+    ]
+    lines = [*_declarations(components), "e = b", "while e < out0.size:", *indented(one_element)]
+    return _kernel("parallel_reduce_end", ["copies", "out0"], lines, scope)
 
 
 def _segment(signature: KernelSignature) -> list[str]:
@@ -201,7 +254,7 @@ def scan_partials(
         *_declarations(components),
         *_segment(signature),
         *_loop("t", "b", "BLOCK", ["acc0 = combine0(acc0, partial0[k])"]),
-        *_block_reduction(1),
+        *_block_reduction(components),
         "if b > 0:",
         *indented(_loop("base + t", "stop", "BLOCK", add_offset)),
         "if t == 0 and b == cuda.gridDim.x - 1:",

@@ -62,9 +62,9 @@ def unwrap_simulated(value: Any) -> Any:
     return unwrap_simulated(members["_item"]) if "_item" in members else members.get("_ary", value)
 
 
-def load(function: Any, types: Sequence[Any]) -> Callable[..., None]:
+def load(function: Any, types: Sequence[Any], fastmath: bool = False) -> Callable[..., None]:
     """Compile and load a kernel. Return a function of a block count, a stream and its arguments."""
-    kernel = cuda.jit(function)
+    kernel = cuda.jit(fastmath=fastmath)(function)
     if not SIMULATED:
         kernel.compile(tuple(types))
 

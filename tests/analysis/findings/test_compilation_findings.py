@@ -11,6 +11,7 @@ from kprof.report.html.inline import fragment
 from kprof.report.text.summary import draw_report
 from kprof.tracefile import layout as fmt
 from support.forged_compilations import CONTIGUOUS, STRIDED, CompilingFile, typical
+from support.forged_usage import launch
 from support.helpers import MS, Result
 
 
@@ -35,7 +36,14 @@ def calls(result, name):
         ({"library": "lib"}, "enable-caching", "before the first call"),
         ({"library": "lib", "importing": "lib.a"}, "library", "while lib.a is imported"),
         ({"library": "lib", "cache_reason": "function-argument"}, "library", "as an argument"),
-        ({"kind": "pattern"}, "none", "kprof compiles"),
+        ({"kind": "pattern"}, "add-cache", "launches it, as in parallel_for(..., cache=True)"),
+        ({"kind": "pattern", "cache_reason": "gpu-pattern"}, "none", "a Cuda space"),
+        ({"kind": "pattern", "cache_reason": "untracked-code"}, "make-cacheable", "@overload"),
+        (
+            {"kind": "pattern", "cache": "miss", "cache_reason": "kernel-changed"},
+            "run-again",
+            "not those of a saved kernel",
+        ),
         ({"kind": "jitclass"}, "none", "jitclass"),
     ],
 )
@@ -45,7 +53,7 @@ def test_the_advice_on_heavy_compilation_fits_the_function(fields, remedy, words
     (finding,) = findings(file, "compile-heavy")
     assert finding["data"]["remedy"] == remedy
     assert words in finding["message"]
-    can_add_cache = not fields.keys() & {"cache", "library", "kind"}
+    can_add_cache = remedy in ("add-cache", "make-cacheable") and "cache" not in fields
     assert ("cache=True" in finding["message"]) == can_add_cache
     assert finding["saving_ns"] == (None if remedy in ("library", "none") else 200 * MS)
     assert finding["file"] == ("main.py" if "library" in fields else "app.py")
@@ -83,7 +91,7 @@ def test_an_unused_signature_is_spelled_as_in_a_decorator():
 def test_caching_a_caller_saves_its_callees_and_each_remedy_has_its_own_saving():
     file = CompilingFile("t")
     file.compile("f", inside=lambda: file.compile("lib.g", library="lib", needed_by="f"))
-    file.compile("loop", kind="pattern")
+    file.compile("loop", kind="pattern", cache_reason="gpu-pattern")
     file.compile("loaded", cache="hit")
     assert [
         (each["name"], each["saving_ns"], each["data"]["compile_ns"])
@@ -243,3 +251,13 @@ def test_a_narrow_report_has_both_the_cause_and_the_cache_miss():
     text = draw_report(Result("t").data, Canvas(80)).plain()
     assert "again because x was float64, not int64" in text
     assert "missed the cache: its source file had changed" in text
+
+
+@pytest.mark.parametrize("kind", ["pattern", "ufunc"])
+def test_only_the_imbalance_of_a_pattern_is_advised_a_dynamic_schedule(kind):
+    file = CompilingFile("t")
+    file.compile("rows", kind=kind, ms=1)
+    loop = file.label("rows", fmt.LOOP)._replace(name="rows: parallel loops")
+    launch(file, 300 * MS, [100 * MS, 300 * MS], loop=loop)
+    (finding,) = findings(file, "imbalance")
+    assert ('schedule="dynamic"' in finding["message"]) == (kind == "pattern")

@@ -34,6 +34,13 @@ python_engine_only = pytest.mark.skipif(
         pytest.param(OPERATORS, SOME_OPERATORS, 12, marks=python_engine_only, id="some operators"),
         pytest.param(PATTERNS, None, 40, marks=pytest.mark.cuda, id="all patterns"),
         pytest.param(OPERATORS, None, 60, marks=pytest.mark.cuda, id="all operators"),
+        pytest.param(
+            ["spaces/test_pattern_options.py"],
+            "histogram or an_array or maxloc",
+            3,
+            marks=[pytest.mark.cuda, c_engine_only],
+            id="options",
+        ),
     ],
 )
 def test_the_tests_of_spaces_pass_on_the_simulator(python, files, selection, min_passed):

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from kprof.core.backend import engine
-from support.helpers import REPOSITORY, Result
-from support.numba_helpers import QUICK, SIMULATOR
+from support.helpers import REPOSITORY, Result, c_engine_only
+from support.numba_helpers import NO_SPINNING, QUICK, SIMULATOR
 
 CG_EXAMPLE = REPOSITORY / "examples" / "cg.py"
 
@@ -126,3 +126,48 @@ def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
     compiled = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "compile"}
     compiled.pop("numba start-up", None)  # which a GPU does not need
     assert compiled == dict.fromkeys(["norm", "apply", "descend", "turn"], 1)
+
+
+CACHED_KERNELS = """
+    import sys, numpy as np, kprof
+
+    def scaled_by(name):
+        def helper(i):
+            return len(name) * i
+
+        def body(i):
+            if i > 99:
+                raise ValueError("too far")
+            with kprof.region("inside"):
+                value = helper(i)
+            return value
+
+        return body
+
+    for name in sys.argv[1:]:
+        out = np.zeros(4, np.int64)
+        kprof.parallel_scan(name, 4, scaled_by(name), out=out, schedule="dynamic", cache=True)
+        print(*out)
+    try:
+        kprof.parallel_scan(
+            name, 101, scaled_by(name), out=np.zeros(101, np.int64), schedule="dynamic", cache=True
+        )
+    except ValueError as error:
+        print(error)
+"""
+
+
+@c_engine_only
+def test_kernels_that_different_processes_cached_load_into_one(python, cli, script):
+    # Each of the first two processes gives its functions the same names, in the same order.
+    program = script(CACHED_KERNELS)
+    for name in ("a", "bb"):
+        assert python(program, name, env=NO_SPINNING).stdout.endswith("too far\n")
+    done = cli("run", "-o", "t", program, "a", "bb", env=NO_SPINNING)
+    assert done.stdout.startswith("0 0 1 3\n0 0 2 6\ntoo far\n"), done.stderr
+    result = Result("t")
+    assert {each["name"]: each["cache"] for each in result["compilations"]} == {
+        "a": "hit",
+        "bb": "hit",
+    }
+    assert result.row("inside")["calls"] >= 8

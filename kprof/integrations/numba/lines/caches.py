@@ -19,15 +19,30 @@ from kprof.integrations.patches import Patches
 Method = Callable[..., Any]
 
 _SUFFIX = ".kprof"
+_installed: list[bool] = []  # whether each installation has `recompile`
 
 
 def install(patches: Patches, recompile: bool) -> None:
     """Patch numba's caches. With `recompile`, they read and write kprof's files instead."""
+    _installed.append(recompile)
+    patches.on_undo(lambda: _installed.remove(recompile))
     wrap(patches, Cache, "_load_overload", _saving_source)
     if recompile:
         wrap(patches, Cache, "_save_overload", _using_own_files)
         wrap(patches, Cache, "_load_overload", _using_own_files)
         wrap(patches, Cache, "flush", _flushing_both)
+
+
+def is_recompiling() -> bool:
+    """Whether a recording has `--recompile`, and so must not load code from an ordinary run."""
+    return any(_installed)
+
+
+def save_source(path: str) -> None:
+    """Save the source of code that came from a cache, if lines are being recorded."""
+    if _installed:
+        with reporting_failure():
+            sources.save(path)
 
 
 def cached_objects() -> Iterator[bytes]:
@@ -50,8 +65,7 @@ def _saving_source(load: Method) -> Method:
     def load_and_save_source(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = load(cache, *args, **kwargs)
         if result is not None:
-            with reporting_failure():
-                sources.save(cache._py_func.__code__.co_filename)
+            save_source(cache._py_func.__code__.co_filename)
         return result
 
     return load_and_save_source
