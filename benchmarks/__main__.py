@@ -13,6 +13,7 @@ GROUPS = [
     "compiled",
     "folding",
     "kokkos",
+    "nvtx_ranges",
     "startup",
     "analysis",
     "report",

@@ -44,6 +44,8 @@ class Annotation(engine.Span):
     # Once a library that works asynchronously is loaded, a method that looks at what each timed
     # call returns, before its span ends.
     _check_result: ClassVar[Callable[..., None] | None] = None
+    # Whether, as a decorator below numba's, it puts a span in the compiled function.
+    _is_compiled: ClassVar[bool] = True
 
     def __call__(self, function: Annotatable, /) -> Annotatable:
         from kprof.core.wrapping import wrap  # imports inspect, which is slow to load

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core.backend import announce_fallback
 from kprof.core.options import RecordingOptions, to_environment
+from kprof.integrations import nvtx
 from kprof.launcher import finalizer, kokkos, leftovers, mpi, process
 from kprof.launcher.errors import LaunchError
 from kprof.launcher.heartbeat import Heartbeat
@@ -55,6 +56,7 @@ def _program_environment(
         **os.environ,
         **extra_variables,
         **kokkos_variables,
+        **(nvtx.variables(os.environ) if options.auto else {}),
         **to_environment(options),
         "PYTHONPATH": os.pathsep.join(python_path),
         "KPROF_OUTPUT": claim.folder,

@@ -36,6 +36,8 @@ def start_from_environment() -> None:
             _join_parent(description)
         if path := os.environ.get("KPROF_OUTPUT"):
             _start_recording(os.path.abspath(path))
+        if sinks.open_recordings():
+            _start_nvtx(is_worker=bool(description))
     except (TraceError, ValueError, TypeError, KeyError, OSError) as error:
         notify(f"not recording: {error}")
 
@@ -57,6 +59,13 @@ def _start_tools(description: str) -> None:
     is_worker = inherited is not None and not sinks.tokens_from_before_exec(inherited or "{}")
     tool_host.start(description, worker=is_worker)
     when_imported("multiprocessing.pool", tool_host.patch_pool_termination)
+
+
+def _start_nvtx(is_worker: bool) -> None:
+    from kprof.integrations import nvtx
+
+    is_automatic = any(options.auto for options in sinks.open_recordings())
+    nvtx.start(is_expected=is_automatic and LAUNCHED_VARIABLE in os.environ and not is_worker)
 
 
 def _join_parent(description: str) -> None:

@@ -55,6 +55,7 @@ _TEMPLATE = Template("""\
 
 #define KP_THREADS_DEV_ID $threads_dev_id
 #define KP_HASH_FACTOR UINT64_C($hash_factor)
+#define KP_NVTX_FILE "$nvtx_file"
 #define KP_PAUSE_MARKER_PREFIX "$pause_marker_prefix"
 #define KP_COUNTER_COUNT $counter_count
 #define KP_COUNTER_TAGS$counter_tags
@@ -157,6 +158,7 @@ def generate() -> str:
         entry_structs="\n".join(map(_entry_struct, entry_types)),
         threads_dev_id=f"0x{THREADS:08X}",
         hash_factor=f"0x{fmt.HASH_FACTOR:X}",
+        nvtx_file=fmt.NVTX_FILE,
         pause_marker_prefix=fmt.PAUSE_MARKER_PREFIX,
         counter_count=len(fmt.COUNTERS),
         counter_tags="".join(f" {counter.tag}," for counter in fmt.COUNTERS),

@@ -362,6 +362,8 @@ MAX_SINKS: Final = 8
 MIN_FOLDED_SIZE: Final = 64 << 10  # under a smaller size limit, there is no room for totals
 MAX_NOTED_EXCLUSIONS: Final = 100  # how many of the names that it leaves out a process lists
 OVERFLOW_NAME: Final = "(too many names)"
+#: The `file` of a label that came through NVTX, which gives no source location.
+NVTX_FILE: Final = "<nvtx>"
 
 
 class Label(NamedTuple):

@@ -53,6 +53,10 @@ struct kp_thread {
 #endif
     struct kp_caller_cache *callers; /* see sampler/compiled_callers.c; NULL until it is needed */
 
+    /* Its pushed NVTX ranges, of all domains, oldest first; see nvtx.c. */
+    struct kp_nvtx_range *nvtx_ranges;
+    size_t nvtx_depth, nvtx_capacity;
+
     kp_stream streams[KP_MAX_SINKS];
     kp_thread *next;      /* links the states of all threads */
     kp_thread *next_idle; /* links the states of finished threads */

@@ -43,6 +43,7 @@ static void thread_exited(void *state) {
     kprof_track_finish(thread, &thread->track);
     kprof_track_finish(thread, &thread->loop_track);
     thread->task_track = NULL;
+    thread->nvtx_depth = 0;
     thread->muted = thread->in_loop = false;
     kp_current = NULL;
     pthread_mutex_lock(&kp_lock);

@@ -55,6 +55,12 @@ _KOKKOS_WORDS = {
     "other_cause": "a return or an exception that skips it",
     "add_pop": "Add Kokkos::Profiling::popRegion().",
 }
+_NVTX_WORDS = {
+    **_KOKKOS_WORDS,
+    "push": "push in its thread and domain",
+    "pop": "NVTX pop",
+    "add_pop": "Pop it on the same thread, and in the same domain.",
+}
 _SPAN_NOUNS = {fmt.REGION: "Region", fmt.SECTION: "Section", fmt.COMPILE: "Compilation of"}
 _MAX_COUNT_DIGITS = 9  # a longer count in a file's metadata is taken to be corrupt
 _TOO_DEEP = f"spans were nested over {fmt.MAX_DEPTH:,} deep; look for a missing pop"
@@ -189,15 +195,20 @@ def pairing_findings(counts: Counter[tuple[str, Label]]) -> list[Finding]:
 def _pairing_finding(fault: str, label: Label, count: int) -> Finding:
     code, template = _PAIRING_FAULTS[fault]
     is_native = not label.file and label.name != fmt.OVERFLOW_NAME
-    if label.file:
+    noun = _SPAN_NOUNS.get(label.category, "Kernel")
+    words = _KOKKOS_WORDS if is_native else _PYTHON_WORDS
+    if label.file == fmt.NVTX_FILE:
+        noun, location, words = "NVTX range", "an unknown line", _NVTX_WORDS
+        label = label._replace(file="")
+    elif label.file:
         location = f"{short_path(label.file)}:{label.line}"
     else:
         location = "native code" if is_native else "an unknown place"
     message = template.format(
-        span=f'{_SPAN_NOUNS.get(label.category, "Kernel")} "{label.name}"',
+        span=f'{noun} "{label.name}"',
         location=location,
         times=f" ({count:,} times)" if count > 1 else "",
-        **(_KOKKOS_WORDS if is_native else _PYTHON_WORDS),
+        **words,
     )
     file, line = label.file or None, label.line or None
     severity = "info" if fault == UNFINISHED else "warning"

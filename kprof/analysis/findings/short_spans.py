@@ -32,6 +32,7 @@ class _Maker(enum.Enum):
     PARALLEL_LOOP = enum.auto()
     CUDA = enum.auto()
     KOKKOS = enum.auto()
+    NVTX = enum.auto()
 
 
 _OVERHEAD_ADVICE = {
@@ -50,6 +51,7 @@ _OVERHEAD_ADVICE = {
         "Kokkos reports each of them to kprof. Merge small kernels, and keep "
         "Kokkos::Profiling::pushRegion out of inner loops."
     ),
+    _Maker.NVTX: "Those are NVTX ranges. Keep them out of inner loops, or use --exclude.",
 }
 _TINY_ADVICE = {
     _Maker.ANNOTATION: (
@@ -140,6 +142,8 @@ def _maker(row: Row, origins: Mapping[RowKey, int]) -> _Maker:
     origin = origins.get(RowKey(row["name"], row["kind"], row["space"]))
     if row["kind"] == "loop":
         return _Maker.PARALLEL_LOOP
+    if row["file"] == fmt.NVTX_FILE:
+        return _Maker.NVTX
     if origin == fmt.BEGIN_NATIVE:  # Kokkos's spans have no source file
         return _Maker.COMPILED_ANNOTATION if row["file"] else _Maker.KOKKOS
     if row["device_ns"] is not None:

@@ -128,8 +128,15 @@ static inline bool kp_is_kokkos_owner(uint64_t owner) { return owner >> 62 == 1;
 /* Writes metadata to the open recordings, and keeps it for those that start later. */
 void kp_kokkos_metadata(kp_text key, kp_text value);
 
+/* Creates a section with this label, and starts it. Returns its id. */
+uint32_t kp_section_begin(uint32_t label);
+/* Stops and destroys the section with this id, if there is one. */
+void kp_section_end(uint32_t id);
+
 /* Standalone recording, for a process in which Python has not loaded kprof. */
 
+/* Calls kp_standalone_start in such a process, once, whether Kokkos or NVTX asks first. */
+void kp_start_unless_python(void);
 /* Starts the recordings that the environment asks for. */
 void kp_standalone_start(void);
 /* Stops sampling, and marks them as ended with KP_STOPPED or KP_EXITED. Their files stay open. */

@@ -1,4 +1,5 @@
-/* Kokkos's sections. They have the same rules and series of ids as kprof/core/sections.py. */
+/* Kokkos's sections, which also serve NVTX's start/end ranges. They have the same rules and series
+ * of ids as kprof/core/sections.py. */
 #include "kokkos.h"
 
 #include <stdlib.h>
@@ -100,16 +101,12 @@ static bool with_section(uint32_t *id, void (*action)(section *)) {
     return found;
 }
 
-void kokkosp_create_profile_section(const char *name, uint32_t *id) {
+/* Creates a section, and returns its id. If memory ran out, no section has that id. */
+static uint32_t create(uint32_t label, uint32_t next_tool_id) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    *id = 0;
-    KP_FORWARD(create_profile_section, (name, id));
-    if (kp_in_next_tool) return;
-    section created = {.next_tool_id = *id};
-    created.label = kp_cached_label_id(KP_SECTION, 0, kp_text_of(name), KP_NO_TEXT);
-    section *self = created.label ? malloc(sizeof *self) : NULL;
-    *id = created.id = kprof_next_section_id();
-    if (!self) return;
+    section created = {.id = kprof_next_section_id(), .label = label, .next_tool_id = next_tool_id};
+    section *self = label ? malloc(sizeof *self) : NULL;
+    if (!self) return created.id;
     pthread_once(&once, register_fork_handlers);
     take_lock();
     created.next = sections[created.id % BUCKETS];
@@ -117,6 +114,22 @@ void kokkosp_create_profile_section(const char *name, uint32_t *id) {
     *self = created;
     announce(self);
     release_lock();
+    return created.id;
+}
+
+uint32_t kp_section_begin(uint32_t label) {
+    uint32_t id = create(label, 0);
+    with_section(&(uint32_t){id}, start);
+    return id;
+}
+
+void kp_section_end(uint32_t id) { with_section(&id, destroy); }
+
+void kokkosp_create_profile_section(const char *name, uint32_t *id) {
+    *id = 0;
+    KP_FORWARD(create_profile_section, (name, id));
+    if (!kp_in_next_tool)
+        *id = create(kp_cached_label_id(KP_SECTION, 0, kp_text_of(name), KP_NO_TEXT), *id);
 }
 
 void kokkosp_start_profile_section(uint32_t id) {

@@ -20,6 +20,11 @@ void kprof_kokkos_host(void) {
 
 bool kprof_kokkos_connected(void) { return connected; }
 
+void kp_start_unless_python(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!python_controls) pthread_once(&once, kp_standalone_start);
+}
+
 static void *open_tool(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* as Kokkos would have */
     if (!library)
@@ -62,7 +67,7 @@ void kokkosp_init_library(int position, uint64_t version, uint32_t device_count,
     if (!atomic_exchange(&connected, true)) {
         next_position = position;
         void *library = load_next_tool(&next_position);
-        if (!python_controls) kp_standalone_start();
+        kp_start_unless_python();
         /* Bind last, so that the next tool does not get the calibration's events. */
         if (library) bind_next_tool(library);
     }

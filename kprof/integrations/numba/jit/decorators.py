@@ -38,7 +38,7 @@ def unwrap(bytecode: Any) -> tuple[Any, list[Annotation]]:
     """
     identity = bytecode.func_id
     function, spans = _without_decorators(identity.func)
-    if spans and _is_compiling_whole_function():
+    if function is not identity.func and (not spans or _is_compiling_whole_function()):
         identity.func, identity.code = function, function.__code__
         setattr(identity, _SPANS, spans)  # numba may interpret the same bytecode again
     if is_wrapper_code(identity.code):
@@ -47,14 +47,16 @@ def unwrap(bytecode: Any) -> tuple[Any, list[Annotation]]:
             "for a generator, a ufunc, a stencil or a GPU kernel. Swap them: put @kprof.region or "
             "@kprof.kernel first, above numba's decorator"
         )
-    spans = getattr(identity, _SPANS, [])
-    return (ByteCode(identity) if spans else bytecode), spans
+    if not hasattr(identity, _SPANS):
+        return bytecode, []
+    return ByteCode(identity), getattr(identity, _SPANS)
 
 
 def _without_decorators(function: Any) -> tuple[Any, list[Annotation]]:
     spans = []
     while (parts := wrapping.annotated_parts(function)) and inspect.isfunction(parts[1]):
-        spans.append(parts[0])
+        if parts[0]._is_compiled:
+            spans.append(parts[0])
         function = parts[1]
     return function, spans
 
@@ -83,7 +85,7 @@ def _keyed_by_bare_function(index_key: Callable[..., Any]) -> Callable[..., Any]
     @functools.wraps(index_key)
     def key_with_spans(cache: Any, *args: Any) -> Any:
         function, spans = _without_decorators(cache._py_func)
-        if not spans:
+        if function is cache._py_func:
             return index_key(cache, *args)
         bare_cache = copy.copy(cache)
         bare_cache._py_func = function
