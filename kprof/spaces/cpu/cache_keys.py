@@ -13,6 +13,7 @@ import operator
 import os
 import pathlib
 import random
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, ModuleType
@@ -162,11 +163,20 @@ def _constant(value: Any, text: str) -> Any:
         return "module", value.__name__
     if values.is_jitted(value) and not getattr(value, "_can_compile", True):
         # Its globals were frozen when it was compiled, so only that code tells what it does.
-        results = value.overloads.values()
-        return [(str(r.signature), str(r.library._get_module_for_linking())) for r in results]
+        return [(str(each.signature), _llvm_ir(each.library)) for each in value.overloads.values()]
     if name := _library_name(value):
         return "library", name
     raise _untracked(text)
+
+
+def _llvm_ir(library: Any) -> str:
+    """Return a library's IR. numba names its pickles after addresses, so number those instead."""
+    numbers: dict[str, int] = {}
+    return re.sub(
+        r"(?<=\.const\.pickle)(data|buf)\.\d+",
+        lambda name: str(numbers.setdefault(name[0], len(numbers))),
+        str(library._get_module_for_linking()),
+    )
 
 
 def _library_name(value: Any) -> str | None:

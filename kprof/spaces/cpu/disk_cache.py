@@ -183,7 +183,7 @@ def _results(functions: HostFunctions) -> list[Any]:
     for library in (result.library for result in results):
         names = [variable.name for variable in library._final_module.global_variables]
         if library.has_dynamic_globals or any(".numba.unresolved$" in name for name in names):
-            why = "its code holds an address, as of a C function or of a recursive helper"
+            why = "its code holds an address, as of a large global array or a function"
             if config.OPT == 0:
                 why = "NUMBA_OPT=0 leaves the addresses of its functions in its code"
             raise Uncacheable(Miss.DYNAMIC_GLOBALS, why)

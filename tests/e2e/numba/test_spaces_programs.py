@@ -129,14 +129,20 @@ def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
 
 
 CACHED_KERNELS = """
-    import sys, numpy as np, kprof
+    import operator, sys, numba, numpy as np, kprof
+
+    @numba.njit("int64(int64, int64)")
+    def divided(a, b):
+        return a // b
 
     def scaled_by(name):
-        def helper(i):
-            return len(name) * i
+        def helper(i):  # recursive, so that it is not inlined
+            if i <= 0:
+                return 0
+            return max(helper(i - 1), helper(i - 2)) + divided(len(name), 1)
 
         def body(i):
-            if i > 99:
+            if i > 9:
                 raise ValueError("too far")
             with kprof.region("inside"):
                 value = helper(i)
@@ -150,10 +156,14 @@ CACHED_KERNELS = """
         print(*out)
     try:
         kprof.parallel_scan(
-            name, 101, scaled_by(name), out=np.zeros(101, np.int64), schedule="dynamic", cache=True
+            name, 11, scaled_by(name), out=np.zeros(11, np.int64), schedule="dynamic", cache=True
         )
     except ValueError as error:
         print(error)
+
+    if len(sys.argv) > 2:  # here, since numba can never forget an overload
+        numba.extending.overload(operator.matmul)(lambda a, b: lambda a, b: a + b)
+        print(kprof.parallel_reduce("operator", 1, lambda i: i @ 7, cache=True))
 """
 
 
@@ -163,11 +173,11 @@ def test_kernels_that_different_processes_cached_load_into_one(python, cli, scri
     program = script(CACHED_KERNELS)
     for name in ("a", "bb"):
         assert python(program, name, env=NO_SPINNING).stdout.endswith("too far\n")
-    done = cli("run", "-o", "t", program, "a", "bb", env=NO_SPINNING)
-    assert done.stdout.startswith("0 0 1 3\n0 0 2 6\ntoo far\n"), done.stderr
+    done = cli("run", "--no-lines", "-o", "t", program, "a", "bb", env=NO_SPINNING)
+    assert done.stdout.startswith("0 0 1 3\n0 0 2 6\ntoo far\n7\n"), done.stderr
+    assert "not cached, because it uses an @overload of operator.matmul" in done.stderr
     result = Result("t")
-    assert {each["name"]: each["cache"] for each in result["compilations"]} == {
-        "a": "hit",
-        "bb": "hit",
-    }
+    kernels = [each for each in result["compilations"] if each["kind"] == "pattern"]
+    outcomes = {each["name"]: each["cache"] for each in kernels}
+    assert outcomes == {"a": "hit", "bb": "hit", "operator": "miss"}
     assert result.row("inside")["calls"] >= 8
