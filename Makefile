@@ -56,9 +56,13 @@ test-free-threaded: $(VENV)/few-tests.stamp
 		tests/core/test_registry.py tests/core/test_span_pairing.py -k "not keep_queuing"
 	$(BIN)/python -m pytest -q -n auto -m slow tests/slow/test_native.py -k "$(UNSANITIZED_STRESS)"
 
-# The real compiler and numba.cuda's host code, with no device: on numba-cuda, then on numba's own.
+MLIR_TESTS := tests/integrations/cuda/test_cuda_mlir.py tests/spaces/test_device_math.py
+# The real compiler and numba.cuda's host code, with no device: on numba-cuda, on
+# numba-cuda-mlir, and on numba's own.
 test-cuda: $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
 	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto -m cuda
+	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto --dist loadfile -p support.on_mlir \
+		--stub-gpu -m "mlir or gpu" $(MLIR_TESTS)
 	KPROF_ENGINE=python $(TOOLKIT) $(BIN)/python -m pytest -q -n auto -m cuda
 
 # On a real device. One test at a time, since they measure it.
@@ -128,7 +132,7 @@ $(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VE
 
 $(CUDA_VENV)/cuda.stamp: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_BIN)/python -m pip install $(PIP_FLAGS) --editable ".[cuda,test]"
+	$(CUDA_BIN)/python -m pip install $(PIP_FLAGS) --editable ".[cuda,cuda-mlir,test]"
 	touch $@
 
 # numba's own target cannot find the compiler in wheels, so lay them out as a toolkit.

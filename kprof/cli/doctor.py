@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="print only the path of kprof's Kokkos tool, for KOKKOS_TOOLS_LIBS",
     )
-    parser.epilog = "To check numba's threads and the GPU driver, it starts them in a subprocess."
+    parser.epilog = "It starts numba's threads, and runs a kernel on the GPU, in a subprocess."
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -94,7 +94,7 @@ def _clock_cost_ns() -> float:
 
 def _probe_libraries() -> Iterator[tuple[str, str]]:
     """Check NumPy, numba and the GPU in a subprocess, which a broken driver may crash or hang."""
-    command = [sys.executable, "-P", "-m", "kprof.integrations.numba.probe"]
+    command = [sys.executable, "-P", "-m", "kprof.cli.doctor_probe"]
     try:
         probe = subprocess.run(
             command, capture_output=True, timeout=_PROBE_TIMEOUT_SECONDS, check=False
@@ -106,5 +106,5 @@ def _probe_libraries() -> Iterator[tuple[str, str]]:
         failure = f"the check hung for {_PROBE_TIMEOUT_SECONDS} s"
     # Each answer is a line of JSON, [topic, text]. Libraries may print other lines.
     answers = dict(json.loads(line) for line in output.splitlines() if line.startswith(b'["'))
-    for topic in ("NumPy", "numba", "threading layer", "GPU"):
+    for topic in ("NumPy", "numba", "threading layer", "GPU", "GPU kernel"):
         yield topic, answers.get(topic, f"unknown: {failure}")

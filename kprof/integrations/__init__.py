@@ -14,14 +14,19 @@ from kprof.integrations.imports import when_imported
 
 def write_library_versions() -> None:
     """Write the versions of the numerical libraries that are loaded into the trace's metadata."""
-    for name in ("numpy", "numba", "numba_cuda"):
+    for name in ("numpy", "numba", "numba_cuda", "numba_cuda_mlir"):
         if version := getattr(sys.modules.get(name), "__version__", None):
             engine.write_meta(f"version:{name}", str(version))
 
 
+def _uses_cuda() -> bool:
+    """Whether the program has imported numba.cuda, or its successor."""
+    return "numba.cuda" in sys.modules or "numba_cuda_mlir.cuda" in sys.modules
+
+
 def _fence_cuda(name: str, file: str, line: int) -> None:
     """Wait for the CUDA devices on behalf of `kprof.fence`, if the program uses numba.cuda."""
-    if "numba.cuda" in sys.modules:
+    if _uses_cuda():
         from kprof.integrations.cuda import waits
 
         waits.fence(name, file, line)
@@ -29,7 +34,7 @@ def _fence_cuda(name: str, file: str, line: int) -> None:
 
 def _wrap_cuda(span: annotations.Annotation, function: Any) -> Any:
     """Return `function` annotated with `span` if it is a numba.cuda kernel, and otherwise None."""
-    if "numba.cuda" not in sys.modules:
+    if not _uses_cuda():
         return None
     from kprof.integrations.cuda import annotated
 

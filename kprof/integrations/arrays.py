@@ -160,8 +160,8 @@ def _naming_rules(numpy: ModuleType) -> tuple[tuple[str, str | None, bool | None
 
 
 def _numba_folders() -> list[str]:
-    """Return the folders of numba and numba-cuda, without importing either."""
-    specs = filter(None, map(PathFinder.find_spec, ("numba", "numba_cuda")))
+    """Return the folders of numba and its CUDA packages, without importing them."""
+    specs = filter(None, map(PathFinder.find_spec, ("numba", "numba_cuda", "numba_cuda_mlir")))
     return [folder for spec in specs for folder in spec.submodule_search_locations or ()]
 
 

@@ -58,7 +58,7 @@ class LibraryHooks(BaseSource):
             is_first = self.users == 1
         if is_first:  # outside the lock: hooks import modules, which takes Python's import locks
             for name, hook in self.import_hooks().items():
-                when_imported(name, hook)
+                when_imported(name, hook, owner=self)
 
     def detach(self) -> None:
         """Remove a user, and remove the hooks if it was the last."""
@@ -66,5 +66,5 @@ class LibraryHooks(BaseSource):
             self.users -= 1
             if self.users == 0:
                 for name in self.import_hooks():
-                    when_imported(name, None)
+                    when_imported(name, None, owner=self)
                 self.unhook()

@@ -5,7 +5,9 @@ most of it, and every recorded process imports this module.
 """
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
@@ -14,7 +16,7 @@ from kprof.integrations.base import ImportHooks, LibraryHooks
 
 
 class CudaSource(LibraryHooks):
-    """Patches numba.cuda while a recording with `auto` runs."""
+    """Patches numba.cuda and numba-cuda-mlir while a recording with `auto` runs."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,7 +26,7 @@ class CudaSource(LibraryHooks):
         return options.auto
 
     def import_hooks(self) -> ImportHooks:
-        return {"numba.cuda": self._hook}
+        return {"numba.cuda": self._hook_numba_cuda, "numba_cuda_mlir.cuda": self._hook_mlir}
 
     def unhook(self) -> None:
         if self._is_hooked:
@@ -40,13 +42,21 @@ class CudaSource(LibraryHooks):
 
             timing.finish()
 
-    def _hook(self, cuda: ModuleType) -> None:
-        from kprof.integrations.cuda import compilation, hooks
+    def _hook_numba_cuda(self, cuda: ModuleType) -> None:
+        from kprof.integrations.cuda import compilation
+
+        self._attach(compilation.COMPILE_WRAPPERS)
+
+    def _hook_mlir(self, cuda: ModuleType) -> None:
+        self._attach(None)
+
+    def _attach(self, compile_hooks: dict[str, Callable[[Any], Any]] | None) -> None:
+        from kprof.integrations.cuda import hooks
 
         with sinks.lock:
             if self.users:
                 self._is_hooked = True
-                hooks.attach(compilation.COMPILE_WRAPPERS)
+                hooks.attach(compile_hooks)
         write_library_versions()
 
 

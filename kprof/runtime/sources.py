@@ -12,7 +12,17 @@ from kprof.common.console import notify
 from kprof.common.forks import after_fork
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
-from kprof.integrations import arrays, cells, cuda_source, dask, lines, own_files, sampling, usage
+from kprof.integrations import (
+    arrays,
+    cells,
+    cuda_source,
+    dask,
+    gpu_libraries,
+    lines,
+    own_files,
+    sampling,
+    usage,
+)
 from kprof.integrations.numba import source as numba_source
 
 
@@ -58,6 +68,7 @@ SOURCES: list[Source] = [
     numba_source.SOURCE,
     numba_source.EXISTING_SIGNATURES,
     cuda_source.SOURCE,
+    gpu_libraries.SOURCE,
     dask.SOURCE,
     arrays.SOURCE,
     own_files.SOURCE,

@@ -61,11 +61,11 @@ class Cuda(Space):
 def _count_devices() -> tuple[int, str]:
     """Return the number of CUDA devices, and the reason to give if that is zero."""
     try:
-        from numba import cuda
+        from kprof.spaces.gpu.package import cuda
 
         if cuda.is_available():
             return len(cuda.gpus), "the driver lists none"
-        hint = "numba finds no CUDA compiler; pip install 'numba-cuda[cu13]' 'numpy<2.5'"
+        hint = "numba finds no CUDA compiler; pip install 'numba-cuda[cu13]'"
         problem = cuda.cuda_error() or hint
     except Exception as error:  # a broken install fails in many ways, and all mean no device
         problem = error

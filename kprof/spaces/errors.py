@@ -1,6 +1,7 @@
 """Short errors for bodies that cannot be compiled."""
 
 import linecache
+import os
 import re
 from typing import Self
 
@@ -43,7 +44,10 @@ def compile_error(
         locations = [(file, int(line)) for file, line in _LOCATION.findall(text)]
         loc = getattr(error, "loc", None)
         locations.append((getattr(loc, "filename", ""), getattr(loc, "line", 0)))
-        location = next((candidate for candidate in locations if candidate[0] in files), location)
+        # numba shortens a path by making it relative to the working directory.
+        by_path = {os.path.abspath(file): file for file in files}
+        paths = ((os.path.abspath(file or ""), line) for file, line in locations)
+        location = next(((by_path[p], line) for p, line in paths if p in by_path), location)
         reason = _reason(text) or type(error).__name__
     source = linecache.getline(*location).strip()
     return CompileError(

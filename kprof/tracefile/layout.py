@@ -339,6 +339,12 @@ SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sample
 SAMPLER_LOCKSTEP: Final = "sampler-lockstep"  # present if the timer kept missing a paced line
 SAMPLER_RATE: Final = "sampler-rate"  # "REACHED WANTED", in hertz, if the rate was out of reach
 SUBINTERPRETERS: Final = "subinterpreters"  # present if the process had any
+# The prefix of a key that ends in the name of a GPU library whose work is not recorded, or in
+# nothing if the name is unknown. The last value counts, and is one of the three below.
+GPU_LIBRARY_KEY_PREFIX: Final = "gpu-library:"
+GPU_IMPORTED: Final = "imported"  # the recording did not end, so its use of a GPU is unknown
+GPU_USED: Final = "used"
+GPU_UNUSED: Final = "unused"
 # The prefix of a key that ends in "KIND:NAME", of spans that ended before their work was done. The
 # value is one of the three reasons below.
 LAUNCH_ONLY_KEY_PREFIX: Final = "launch-only:"

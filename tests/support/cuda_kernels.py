@@ -7,6 +7,8 @@ from ctypes import c_int64, c_uint64
 
 from numba import cuda
 
+import kprof.spaces.gpu.package  # noqa: F401  (lets numba-cuda compile under NumPy 2.5)
+
 
 @cuda.jit
 def spin(steps, out):

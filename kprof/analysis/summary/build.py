@@ -12,6 +12,7 @@ from kprof.analysis.filter.window import window_of
 from kprof.analysis.findings import (
     cores,
     data_loss,
+    gpu_libraries,
     kokkos,
     lazy_results,
     memory,
@@ -169,6 +170,7 @@ def build_summary(
         *data_loss.duplicate_files(run),
         *data_loss.unrecorded_workers(results),
         *data_loss.folded_after_recording(files),
+        *gpu_libraries.unrecorded_gpu_work(results),
         *data_loss.pairing_findings(spans.faults),
     ]
 

@@ -4,7 +4,8 @@ Nothing here imports numba.cuda, or starts the driver, before the program does.
 
 - `adapter` lists the parts of numba.cuda to patch, and `hooks` patches them.
 - `launches`, `copies`, `memory`, `waits` and `compilation` hold the hooks, and `simulator` holds
-  those for numba's simulator.
+  those for numba's simulator. `mlir` holds the launch and compile hooks of numba-cuda-mlir, which
+  shares the rest.
 - `event_pairs` records a CUDA event before and after each kernel or copy. `timing` reads the events
   later, and reports the device times. `contexts` holds the data that both use.
 """

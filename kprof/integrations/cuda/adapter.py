@@ -1,16 +1,25 @@
 """Every private detail of numba.cuda that kprof relies on. numba.cuda has no public hooks.
 
-There are three variants: the numba-cuda package, numba's built-in target, and the simulator of
-either. Each patch point names a function and the parameters that it should have, and `hooks` checks
-both.
+There are four variants: the numba-cuda package, numba's built-in target, the simulator of either,
+and numba-cuda-mlir. That one has its own import name and launcher, and a copy of numba-cuda's
+driver module. A program can import it beside any of the others.
+
+Each patch point names a function and the parameters that it should have, and `hooks` checks both.
 """
 
 import ctypes
+import importlib
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+# The packages that a program imports as `cuda`.
+NUMBA, MLIR = "numba.cuda", "numba_cuda_mlir.cuda"
+
 _DRIVER = "numba.cuda.cudadrv.driver"
+_DRIVERS = {NUMBA: _DRIVER, MLIR: "numba_cuda_mlir.numba_cuda.cudadrv.driver"}
+_MLIR_DISPATCHER = "numba_cuda_mlir.descriptor"
 _DISPATCHER = "numba.cuda.dispatcher"
 _SIMULATOR = "numba.cuda.simulator"
 _SIMULATOR_ARRAYS = f"{_SIMULATOR}.cudadrv.devicearray"
@@ -41,8 +50,15 @@ class DriverPoint(NamedTuple):
     caller: str
 
 
-def points() -> list[PatchPoint]:
+def imported_packages() -> list[str]:
+    """Return those of NUMBA and MLIR that the program has imported."""
+    return [package for package in _DRIVERS if package in sys.modules]
+
+
+def points(package: str) -> list[PatchPoint]:
     """Return the functions to patch for launches, array arguments, allocations and resets."""
+    if package == MLIR:
+        return _mlir_points()
     if simulated():
         return _simulator_points()
     hints = ("In", "Out") if _is_numba_cuda_package() else _HINTS
@@ -52,11 +68,7 @@ def points() -> list[PatchPoint]:
             PatchPoint("hint", "numba.cuda.args", f"{hint}.to_device", "self, retr, stream")
             for hint in hints
         ),
-        PatchPoint("Cuda", _DRIVER, "Context.memalloc", None),
-        PatchPoint("CudaUVM", _DRIVER, "Context.memallocmanaged", None),
-        PatchPoint("CudaHostPinned", _DRIVER, "Context.memhostalloc", None),
-        PatchPoint("CudaHostPinned", _DRIVER, "Context.mempin", None),
-        PatchPoint("reset", _DRIVER, "Device.reset", "self"),
+        *_memory_points(_DRIVER),
     ]
     if _launches_through_core():
         result.append(
@@ -65,9 +77,37 @@ def points() -> list[PatchPoint]:
     return result
 
 
-def driver_points() -> list[DriverPoint]:
+def _memory_points(driver: str) -> list[PatchPoint]:
+    """Return the functions of a driver module that allocate memory, or free all of it."""
+    return [
+        PatchPoint("Cuda", driver, "Context.memalloc", None),
+        PatchPoint("CudaUVM", driver, "Context.memallocmanaged", None),
+        PatchPoint("CudaHostPinned", driver, "Context.memhostalloc", None),
+        PatchPoint("CudaHostPinned", driver, "Context.mempin", None),
+        PatchPoint("reset", driver, "Device.reset", "self"),
+    ]
+
+
+def _mlir_points() -> list[PatchPoint]:
+    """Return the functions to patch in numba-cuda-mlir, those for compilation included."""
+    importlib.import_module(_MLIR_DISPATCHER)  # its first `cuda.jit` would do this
+    functions: list[tuple[str, str, str | None]] = [
+        ("mlir launch", "_ArgMarshaller.__call__", "self, *args"),
+        ("mlir argument", "_ArgMarshaller._maybe_copy_to_device_item", "self, arg"),
+        ("mlir launcher", "_ArgMarshaller._launch", "self, argtypes, launch_args, launch_values"),
+        ("mlir compile and load", "MLIRDispatcher._compile_impl", None),
+        ("mlir compile", "MLIRDispatcher._compile_public", "self, sig, abi_info, output"),
+        ("mlir compile", "MLIRDispatcher._compile_device_callee", "self, sig, abi_name"),
+    ]
+    return [
+        *(PatchPoint(role, _MLIR_DISPATCHER, path, expected) for role, path, expected in functions),
+        *_memory_points(_DRIVERS[MLIR]),
+    ]
+
+
+def driver_points(package: str) -> list[DriverPoint]:
     """Return the driver functions to patch for waits, copies, fills and launches."""
-    if simulated():
+    if package == NUMBA and simulated():
         return []
     copiers = {"HtoD": "host_to_device", "DtoH": "device_to_host", "DtoD": "device_to_device"}
     result = [
@@ -81,14 +121,14 @@ def driver_points() -> list[DriverPoint]:
             for direction, caller in copiers.items()
         ]
         result.append(DriverPoint("fill", f"cuMemsetD8{suffix}", "device_memset"))
-    if not _launches_through_core():
+    if package == NUMBA and not _launches_through_core():
         for name in ("cuLaunchKernel", "cuLaunchCooperativeKernel"):
             result.append(DriverPoint("driver launch", name, "launch_kernel"))
     return result
 
 
 def compile_points() -> list[PatchPoint]:
-    """Return the functions to patch for compilation."""
+    """Return the functions of numba.cuda to patch for compilation."""
     if simulated():
         return []
     return [
@@ -147,15 +187,15 @@ def lookup(module: str, path: str) -> Any:
     return value
 
 
-def driver_class() -> Any:
+def driver_class(package: str) -> Any:
     """Return the class whose `__getattr__` makes each function of the driver API, or None."""
-    cls = lookup(_DRIVER, "Driver")
+    cls = lookup(_DRIVERS[package], "Driver")
     return cls if hasattr(cls, "__getattr__") else None
 
 
-def is_called_by_numba(point: DriverPoint) -> bool:
+def is_called_by_numba(package: str, point: DriverPoint) -> bool:
     """Whether numba's `point.caller` refers to the driver function."""
-    return point.name in _names_in(lookup(_DRIVER, point.caller))
+    return point.name in _names_in(lookup(_DRIVERS[package], point.caller))
 
 
 def _launches_through_core() -> bool:
@@ -176,30 +216,35 @@ def _is_numba_cuda_package() -> bool:
 
 
 def is_loaded() -> bool:
-    return _DISPATCHER in sys.modules
+    return _DISPATCHER in sys.modules or MLIR in sys.modules
 
 
 def simulated() -> bool:
     return "numba.cuda.simulator_init" in sys.modules
 
 
-def _started_driver() -> dict[str, Any]:
-    """Return the attributes of numba's driver, or none unless this process has started it.
+def _driver_attributes(package: str) -> dict[str, Any]:
+    """Return the attributes of a package's driver object.
 
     They are read from its `__dict__`, because `getattr` for a missing one would start the driver.
     """
-    attributes = getattr(getattr(sys.modules.get(_DRIVER), "driver", None), "__dict__", {})
-    return attributes if attributes.get("pid") == os.getpid() else {}
+    return getattr(lookup(_DRIVERS[package], "driver"), "__dict__", {})
 
 
-def driver_problems() -> list[str]:
+def _started_drivers() -> list[dict[str, Any]]:
+    """Return the attributes of each driver object that this process has started."""
+    drivers = map(_driver_attributes, _DRIVERS)
+    return [attributes for attributes in drivers if attributes.get("pid") == os.getpid()]
+
+
+def driver_problems(package: str) -> list[str]:
     """Return a message for each missing driver attribute that kprof needs.
 
     Those attributes show whether the driver has started, and in which process.
     """
-    if simulated():
+    if package == NUMBA and simulated():
         return []
-    attributes = getattr(lookup(_DRIVER, "driver"), "__dict__", {})
+    attributes = _driver_attributes(package)
     needed = ["pid", "devices"]
     if not attributes.get("initialization_error"):
         needed.append("lib")
@@ -208,20 +253,24 @@ def driver_problems() -> list[str]:
 
 def started_library() -> ctypes.CDLL | None:
     """Return the driver's shared library, or None unless this process has started the driver."""
-    library = _started_driver().get("lib")
-    return library if isinstance(library, ctypes.CDLL) else None
+    libraries = (attributes.get("lib") for attributes in _started_drivers())
+    return next((library for library in libraries if isinstance(library, ctypes.CDLL)), None)
 
 
 def contexts_in_use() -> list[tuple[int, Any]]:
     """Return the number of each device that has a context, and that context's handle."""
-    devices = sorted(dict(_started_driver().get("devices", {})).items())
-    contexts = [(number, vars(device).get("primary_context")) for number, device in devices]
-    return [(int(number), context.handle) for number, context in contexts if context is not None]
+    handles = {  # both packages use a device's one primary context
+        int(number): context.handle
+        for attributes in _started_drivers()
+        for number, device in dict(attributes.get("devices", {})).items()
+        if (context := vars(device).get("primary_context")) is not None
+    }
+    return sorted(handles.items())
 
 
 def default_is_per_thread() -> bool:
     """Whether stream 0 means the per-thread default stream, rather than the legacy one."""
-    if _is_numba_cuda_package() or lookup(_DRIVER, "USE_NV_BINDING"):
+    if _is_numba_cuda_package() or MLIR in sys.modules or lookup(_DRIVER, "USE_NV_BINDING"):
         return os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") not in ("", "0")
     return bool(lookup(_DRIVER, "config.CUDA_PER_THREAD_DEFAULT_STREAM"))
 
@@ -231,6 +280,52 @@ def launch_details(configuration: Any) -> tuple[Any, Any, Any, Any]:
     function = configuration.dispatcher.py_func
     grid, block = tuple(configuration.griddim), tuple(configuration.blockdim)
     return function, grid, block, configuration.stream
+
+
+def mlir_launch_details(configuration: Any) -> tuple[Any, Any, Any]:
+    """Return the function, grid and block of numba-cuda-mlir's `kernel[grid, block]`."""
+    shape = configuration._available_launch_config
+    return configuration._dispatcher.py_func, tuple(shape["grid"]), tuple(shape["block"])
+
+
+def mlir_stream(configuration: Any, args: Sequence[Any]) -> Any:
+    """Return the stream that numba-cuda-mlir's launcher will use, as a handle or an object.
+
+    If the launch names none, that is the current stream of the library whose arrays it is given.
+    """
+    stream = configuration._launch_stream
+    if stream is not None:
+        return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))  # PyTorch's, CuPy's
+    tensor, array = lookup("torch", "Tensor"), lookup("cupy", "ndarray")
+    for value in args if tensor or array else ():
+        if type(value) is tensor:
+            return lookup("torch.cuda", "current_stream")().cuda_stream
+        if type(value) is array:
+            return lookup("cupy.cuda", "get_current_stream")().ptr
+    return 0
+
+
+def make_mlir_context() -> None:
+    """Start numba-cuda-mlir's driver and give this thread a context, as its launcher would."""
+    lookup(MLIR, "current_context")()
+
+
+def mlir_copies_back(configuration: Any) -> list[Any]:
+    """Return the list of functions that copy a launch's host arrays back after it."""
+    copies: list[Any] = configuration._callbacks
+    return copies
+
+
+def mlir_load_callbacks(dispatcher: Any) -> list[Any]:
+    """Return the list of functions that the launcher calls after it has loaded a kernel's code."""
+    callbacks: list[Any] = dispatcher._module_setup_callbacks
+    return callbacks
+
+
+def mlir_signatures(dispatcher: Any) -> tuple[int, int]:
+    """Return how many signatures a dispatcher has, and how many of them came from the cache."""
+    count = len(dispatcher.overloads) + len(dispatcher._launch_config_overloads)
+    return count, sum(dispatcher._cache_hits.values())
 
 
 def simulated_launch_details(kernel: Any) -> tuple[Any, Any, Any] | None:
@@ -266,9 +361,9 @@ def is_host_array(value: Any) -> bool:
 def kind_of(target: object) -> str | None:
     """Return "kernel", "launch" (for an object such as `kernel[grid, block]`), or None."""
     for base in target.__class__.__mro__:
-        if base.__module__.startswith("numba.cuda."):
-            if base.__name__ in ("CUDADispatcher", "FakeCUDAKernel"):
+        if base.__module__.startswith(("numba.cuda.", _MLIR_DISPATCHER)):
+            if base.__name__ in ("CUDADispatcher", "FakeCUDAKernel", "MLIRDispatcher"):
                 return "kernel"
-            if base.__name__ in ("_LaunchConfiguration", "ForAll"):
+            if base.__name__ in ("_LaunchConfiguration", "ForAll", "_ArgMarshaller", "_ForAll"):
                 return "launch"
     return None

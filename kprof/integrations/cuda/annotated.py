@@ -64,7 +64,7 @@ class LaunchProxy(Proxy):
             return launch(*args, **kwargs)
         hooks.install_permanently()
         # If the launch hook could not be installed, record only the host's time.
-        if state.missing_hooks & {"launch", "simulated launch"}:
+        if state.missing_hooks & {"launch", "mlir launch", "simulated launch"}:
             with launches.with_dev_id(span, streams.current_dev_id(0)):
                 return launch(*args, **kwargs)
         try:

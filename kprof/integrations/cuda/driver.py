@@ -30,6 +30,7 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuEventRecord": [c_void_p, c_void_p],
     "cuFuncLoad": [c_void_p],
     "cuKernelGetFunction": [c_void_p, c_void_p],
+    "cuLibraryGetKernel": [c_void_p, c_void_p, ctypes.c_char_p],
     "cuStreamCreate": [c_void_p, c_uint],
     "cuStreamGetId": [c_void_p, c_void_p],
     "cuStreamIsCapturing": [c_void_p, c_void_p],
@@ -83,6 +84,12 @@ def current_context() -> int:
     return handle.value
 
 
+def has_context() -> bool:
+    """Whether this thread has a current context."""
+    handle = c_uint64()
+    return not _functions["cuCtxGetCurrent"](byref(handle)) and bool(handle.value)
+
+
 def current_device() -> int:
     """Return this thread's device. If it has none yet, return 0, which numba will select."""
     device = c_int()
@@ -122,6 +129,13 @@ def load(kernel: int) -> None:
     with contextlib.suppress(DriverError):  # cuFuncLoad came with CUDA 12.4
         call("cuKernelGetFunction", byref(handle), kernel)
         call("cuFuncLoad", handle.value)
+
+
+def kernel_in(library: int, name: str) -> int:
+    """Return the handle of the kernel called `name` in a library of device code."""
+    handle = c_uint64()
+    call("cuLibraryGetKernel", byref(handle), library, name.encode())
+    return handle.value
 
 
 def new_event() -> int:

@@ -10,6 +10,7 @@ from typing import Any
 from kprof.core.backend import engine
 from kprof.integrations.cuda import driver, streams, timing
 from kprof.integrations.cuda.contexts import Context, EventPair, StreamQueue
+from kprof.integrations.cuda.state import thread
 from kprof.integrations.cuda.timing import DeviceTiming
 
 MAX_PENDING = 8192  # unread pairs in one context
@@ -63,6 +64,13 @@ def run(
                 context.recycle(pair)
 
 
+def restart(stream: int) -> None:
+    """Record the start event of the call in progress again, to leave out its time so far."""
+    if pair := thread.pair:
+        pair.queued_ns = engine.now()
+        driver.call("cuEventRecord", pair.start, stream)
+
+
 def _reserve(
     device_timing: DeviceTiming, stream: int, kernel: int
 ) -> tuple[Context, StreamQueue, EventPair] | None:
@@ -102,10 +110,14 @@ def _record_pair(
     queue.lock_bypassed = False
     alone = not queue.unlocked_threads
     record = driver.function("cuEventRecord")
+    outer, thread.pair = thread.pair, pair
     pair.queued_ns = engine.now()
     # On an idle stream, all that the host does between these lines counts as the device's time.
     error = record(pair.start, stream)
-    result = call(*args)
+    try:
+        result = call(*args)
+    finally:
+        thread.pair = outer
     if not error:
         error = record(pair.end, stream)
     if error:

@@ -13,6 +13,7 @@ from kprof.integrations.cuda import (
     copies,
     launches,
     memory,
+    mlir,
     simulator,
     state,
     timing,
@@ -25,16 +26,17 @@ Hook = Callable[..., Any]  # called with the original function, and then that fu
 
 _patches = Patches()
 _compile_patches = Patches()
+_hooked_packages: set[str] = set()  # those that `_patches` covers
 _permanent = False  # whether `install_permanently` has been called
 
 
-def attach(compile_hooks: dict[str, Callable[[Any], Any]]) -> None:
-    """Start recording all that the program does with numba.cuda, which must be imported already.
+def attach(compile_hooks: dict[str, Callable[[Any], Any]] | None = None) -> None:
+    """Start recording all that the program does with the CUDA packages that it has imported.
 
-    `compile_hooks` has a wrapping function for each role in `adapter.compile_points()`.
+    `compile_hooks`, if given, has a wrapping function for each role in `adapter.compile_points()`.
     """
     problems = _install()
-    if not _compile_patches:
+    if compile_hooks and not _compile_patches:
         for point in adapter.compile_points():
             problems += _patch(_compile_patches, point, compile_hooks[point.role])
     state.automatic = True
@@ -47,34 +49,44 @@ def detach() -> None:
     _compile_patches.undo()
     if not _permanent:
         _patches.undo()
+        _hooked_packages.clear()
 
 
 def install_permanently() -> None:
     """Install the hooks for the rest of the process, so that annotated kernels get device times."""
     global _permanent
-    if not _permanent and "numba.cuda" in sys.modules:
+    packages = adapter.imported_packages()
+    if packages and not (_permanent and _hooked_packages.issuperset(packages)):
         with sinks.lock:
             state.notify_unsupported(_install())
             _permanent = True
 
 
 def _install() -> list[str]:
-    """Install the hooks unless that has been done. Return a message for each that failed."""
-    if _patches:
-        return []
-    problems, missing_hooks = adapter.driver_problems(), set()
-    for point in adapter.points():
+    """Hook each imported package that has no hooks yet. Return a message for each that failed."""
+    if not _hooked_packages:
+        state.missing_hooks = set()
+    problems = []
+    for package in adapter.imported_packages():
+        if package not in _hooked_packages:
+            _hooked_packages.add(package)
+            problems += _install_in(package)
+    return problems
+
+
+def _install_in(package: str) -> list[str]:
+    problems = adapter.driver_problems(package)
+    for point in adapter.points(package):
         if problem := _patch(_patches, point, partial(_hooked, _HOOKS[point.role])):
             problems += problem
-            missing_hooks.add(point.role)
-    driver = adapter.driver_class()
-    for entry in adapter.driver_points():
-        if driver is not None and adapter.is_called_by_numba(entry):
+            state.missing_hooks.add(point.role)
+    driver = adapter.driver_class(package)
+    for entry in adapter.driver_points(package):
+        if driver is not None and adapter.is_called_by_numba(package, entry):
             _patches.put(driver, entry.name, _DriverFunction(entry.name, _HOOKS[entry.role]))
         else:
             problems.append(f"{entry.caller} does not call {entry.name}")
-            missing_hooks.add(entry.role)
-    state.missing_hooks = missing_hooks
+            state.missing_hooks.add(entry.role)
     return problems
 
 
@@ -163,5 +175,6 @@ _HOOKS: dict[str, Hook] = {
         space: partial(memory.on_allocation, space)
         for space in ("Cuda", "CudaUVM", "CudaHostPinned")
     },
+    **mlir.HOOKS,
     **simulator.HOOKS,
 }

@@ -139,25 +139,38 @@ def on_array_argument(call: Callable[..., Any], hint: Any, retr: list[Any], stre
     That method copies an array argument to the device. It appends to `retr` the functions that copy
     it back after the launch.
     """
-    if not adapter.is_host_array(array := hint.value) or thread.timing is None:
+    if not adapter.is_host_array(hint.value) or thread.timing is None:
         return call(hint, retr, stream)
+    return copy_argument(hint.value, functools.partial(call, hint, retr, stream), retr)
+
+
+def new_argument(array: Any) -> Argument:
+    """Return an Argument for a host array of the launch in progress."""
     launch = thread.launch
-    argument = Argument(f"{launch.name}: {launch.parameter_of(array)}" if launch else "argument")
+    return Argument(f"{launch.name}: {launch.parameter_of(array)}" if launch else "argument")
+
+
+def copy_argument(array: Any, to_device: Callable[[], Any], retr: list[Any]) -> Any:
+    """Return `to_device()`, which copies `array` and appends to `retr` what will copy it back.
+
+    All those copies are recorded as implicit ones of the launch in progress.
+    """
+    argument = new_argument(array)
 
     def copy_to_device() -> Any:
-        device_array = call(hint, retr, stream)
+        device_array = to_device()
         argument.record_allocation(getattr(device_array, "ptr", 0), array.nbytes)
         return device_array
 
     first_new = len(retr)
-    device_array = _for_argument(argument, copy_to_device)
+    device_array = for_argument(argument, copy_to_device)
     retr[first_new:] = [
-        functools.partial(_for_argument, argument, copy_back) for copy_back in retr[first_new:]
+        functools.partial(for_argument, argument, copy_back) for copy_back in retr[first_new:]
     ]
     return device_array
 
 
-def _for_argument(argument: Argument, action: Callable[[], Any]) -> Any:
+def for_argument(argument: Argument, action: Callable[[], Any]) -> Any:
     """Return `action()`, with its copies and allocations attributed to `argument`."""
     outer, thread.argument = thread.argument, argument
     try:

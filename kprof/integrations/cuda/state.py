@@ -9,11 +9,19 @@ from kprof.common.console import notify
 from kprof.core.backend import engine
 
 if TYPE_CHECKING:
+    from kprof.integrations.cuda.contexts import EventPair
     from kprof.integrations.cuda.launches import Argument, Launch
     from kprof.integrations.cuda.timing import DeviceTiming
 
 # `call_site` skips the frames of these packages.
-_LIBRARIES = ("numba.", "numpy.", "contextlib.", "kprof.core.", "kprof.integrations.")
+_LIBRARIES = (
+    "numba.",
+    "numba_cuda_mlir.",
+    "numpy.",
+    "contextlib.",
+    "kprof.core.",
+    "kprof.integrations.",
+)
 
 automatic = False  # whether every call is recorded, rather than only annotated launches
 simulator_used = False
@@ -29,6 +37,7 @@ class _ThreadState(threading.local):
     annotation: engine.Span | None = None  # the user's annotation for the next launch
     launch: "Launch | None" = None
     argument: "Argument | None" = None  # the host array that numba is copying for `launch`
+    pair: "EventPair | None" = None  # the pair whose start event is recorded, and whose end is not
 
 
 thread = _ThreadState()

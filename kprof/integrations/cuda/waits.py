@@ -66,7 +66,8 @@ def force(stream: Any) -> None:
 def fence(name: str, file: str, line: int) -> None:
     """Implement `kprof.fence`: wait for every context that numba.cuda has made, on any thread."""
     if not driver.started():
-        state.notify_unsupported(adapter.driver_problems())
+        for package in adapter.imported_packages():
+            state.notify_unsupported(adapter.driver_problems(package))
     contexts = [(0, None)] if state.simulator_used else adapter.contexts_in_use()
     for device, context in contexts:
         if driver.started() and _is_being_captured(streams.as_int(context)):

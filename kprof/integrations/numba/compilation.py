@@ -110,7 +110,7 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
     compiles. If it only waits for another thread, its time is recorded but no call is counted.
     """
     # A kernel for a GPU does not need numba's CPU compiler, which must then not be started.
-    if _installed and "numba.cuda" not in sys.modules:
+    if _installed and not sys.modules.keys() & {"numba.cuda", "numba_cuda_mlir.cuda"}:
         start_numba()
     compilation = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
     compilation.span.__enter__()

@@ -229,8 +229,9 @@ def _next_lookup(ops: list[Instruction], owner: Any) -> tuple[str, int] | None:
     if first.name in ("LOAD_ATTR", "LOAD_METHOD"):
         if values.is_library(owner):
             is_ufunc = isinstance(vars(owner).get(first.value), np.ufunc)
-            # The back ends substitute their own versions of ufuncs and of kprof's functions.
-            follow = is_ufunc or owner.__name__.startswith("kprof")
+            is_rounding = owner.__name__ == "math" and first.value in ("ceil", "floor", "trunc")
+            # The back ends substitute their own versions of these, and of kprof's functions.
+            follow = is_ufunc or is_rounding or owner.__name__.startswith("kprof")
         elif values.is_data(owner):
             follow = isinstance(owner, View) and first.value == "array"
         else:

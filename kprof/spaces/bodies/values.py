@@ -13,7 +13,9 @@ from kprof.core.proxy import is_dispatcher
 from kprof.core.wrapping import annotated_parts
 from kprof.spaces.view import View, is_device_array
 
-_LIBRARIES = frozenset({"builtins", "cmath", "kprof", "math", "numba", "numpy", "operator"})
+_LIBRARIES = frozenset(
+    {"builtins", "cmath", "kprof", "math", "numba", "numba_cuda_mlir", "numpy", "operator"}
+)
 
 #: Types whose values are always data. A launch tests for these first, since that is fast.
 DATA_TYPES = frozenset({bool, int, float, complex, np.ndarray, View, *np.sctypeDict.values()}) - {

@@ -1,1 +1,1 @@
-"""The Cuda space's memory, copies and kernels. Importing its modules imports numba.cuda."""
+"""The Cuda space's memory, copies and kernels. Importing its modules imports a CUDA package."""

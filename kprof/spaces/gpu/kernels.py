@@ -11,10 +11,9 @@ component's `combine<n>` and `identity<n>`.
 from collections.abc import Sequence
 from typing import Any
 
-from numba import cuda
-
 from kprof.spaces.codegen import KernelSignature, comma_list, define, final_values, indented, merge
 from kprof.spaces.gpu import target
+from kprof.spaces.gpu.package import cuda
 from kprof.spaces.reductions import Component
 
 _THREAD = ["t = int64(cuda.threadIdx.x)", "b = int64(cuda.blockIdx.x)"]

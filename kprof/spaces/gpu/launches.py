@@ -8,10 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
-from numba.cuda.cudadrv import driver
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from kprof.common.compilations import Miss
@@ -26,6 +24,7 @@ from kprof.spaces.codegen import KernelSignature, comma_list, contributions, def
 from kprof.spaces.cuda import Cuda
 from kprof.spaces.errors import Unsupported, refuse_short_floats
 from kprof.spaces.gpu import kernels, memory, target
+from kprof.spaces.gpu.package import driver, typeof
 from kprof.spaces.options import PatternOptions
 from kprof.spaces.reductions import array_component, plan_components, result_builder
 from kprof.spaces.work import DeclaredWork, span_of
@@ -42,7 +41,7 @@ def type_of(value: Any) -> Any:
     if isinstance(value, int | float | complex | np.number) or hasattr(value, "__cuda_ndarray__"):
         if target.SIMULATED:
             refuse_short_floats(value, "the simulator lacks")
-        return numba.typeof(target.unwrap_simulated(value) if target.SIMULATED else value)
+        return typeof(target.unwrap_simulated(value) if target.SIMULATED else value)
     raise Unsupported(
         f"is of type {type(value).__name__}; a device takes views, arrays and numbers"
     )

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import cuda
-from numba.cuda.cudadrv import devicearray, driver
 
 from kprof.spaces import layouts
+from kprof.spaces.gpu.package import cuda, devicearray, driver
 from kprof.spaces.gpu.streams import Stream, on_device
 from kprof.spaces.gpu.target import SIMULATED, unwrap_simulated
 
@@ -31,7 +30,9 @@ def allocate(stream: Stream, like: Any, zeroed: bool) -> tuple[Any, Any]:
 
 def adopt(array: Any, space: Any) -> Any:
     """Return any library's CUDA array as a numba device array, with no copy."""
-    if hasattr(type(array), "__cuda_ndarray__"):
+    if hasattr(type(array), "__cuda_ndarray__") and (
+        SIMULATED or isinstance(array, devicearray.DeviceNDArrayBase)  # not the other package's
+    ):
         return array
     device = getattr(space, "_device", None)
     with on_device(current_device() if device is None else device):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from kprof.common.forks import fork_safe_lock
 from kprof.integrations.cuda import collect, hooks_suppressed, stream_dev_id
+from kprof.spaces.gpu.package import cuda, driver
 from kprof.spaces.gpu.target import SIMULATED
 
 _LEGACY_DEFAULT = 1  # the default stream's number in the CUDA array interface
@@ -125,11 +125,12 @@ def on_device(device: int) -> Iterator[None]:
 
 def acquire(device: int, raw: Any) -> Stream:
     """Return a Stream for the user's stream `raw`. If it is None, reuse or create one."""
-    is_stream = hasattr(raw, "auto_synchronize") or (type(raw) is int and raw == 0)
+    is_ours = hasattr(raw, "auto_synchronize") if SIMULATED else isinstance(raw, driver.Stream)
+    is_stream = is_ours or (type(raw) is int and raw == 0)
     if raw is not None and not is_stream:
         raise TypeError(
             f"stream must be a numba stream, or 0 for the default one, not {raw!r}. For another "
-            "library's, use numba.cuda.external_stream"
+            f"library's, use {cuda.__name__}.external_stream"
         )
     with on_device(device):
         if raw is not None:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-from numba import cuda
 
 from kprof.spaces.bodies.rewrite import CompileTarget
 from kprof.spaces.cpu import kernels as host_kernels
+from kprof.spaces.gpu.package import cuda, numba_type, package_type, prepare_compiler
 from kprof.spaces.gpu.substitutes import substitute
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
@@ -38,8 +38,9 @@ TARGET = host_kernels.TARGET if SIMULATED else CompileTarget(_jit, substitute)
 
 def returned_type(body: Any, types: Sequence[Any]) -> Any:
     """Compile a body, and return the type of its result."""
-    signature = body.get_call_template(tuple(types), {})[0].cases[-1]
-    return signature.return_type
+    prepare_compiler()
+    signature = body.get_call_template(tuple(map(package_type, types)), {})[0].cases[-1]
+    return numba_type(signature.return_type)
 
 
 def device_function(function: Any, types: Sequence[Any]) -> Any:
@@ -66,7 +67,7 @@ def load(function: Any, types: Sequence[Any], fastmath: bool = False) -> Callabl
     """Compile and load a kernel. Return a function of a block count, a stream and its arguments."""
     kernel = cuda.jit(fastmath=fastmath)(function)
     if not SIMULATED:
-        kernel.compile(tuple(types))
+        kernel.compile(tuple(map(package_type, types)))
 
     def launch(blocks: int, stream: Any, *args: Any) -> None:
         with launch_lock:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
-from numba.cuda.cudadrv import driver
 
 from kprof.common.devices import device_id
 from kprof.core.backend import engine
@@ -18,6 +17,7 @@ from kprof.integrations.cuda import collect, timed_on_device
 from kprof.integrations.numba.compilation import compiling
 from kprof.spaces import layouts
 from kprof.spaces.gpu import kernels, launches, memory, target
+from kprof.spaces.gpu.package import driver
 from kprof.spaces.host import Serial
 from kprof.spaces.view import View, scratch
 from kprof.tracefile import layout as fmt

@@ -17,6 +17,7 @@ from support.cuda_stub.machine import (
 from support.cuda_stub.memory import Memory
 from support.cuda_stub.queues import Queues
 
+_POINTER_CONTEXT = 1  # a CUpointer_attribute
 # By CUdevice_attribute. Every other attribute is 0.
 _ATTRIBUTES = {
     1: 1024,  # MAX_THREADS_PER_BLOCK
@@ -92,6 +93,9 @@ class Driver(Queues, Memory, Graphs):
         self.contexts[low_32_bits(device)].active = True
         put(out, self.contexts[low_32_bits(device)].handle)
 
+    def cuDevicePrimaryCtxGetState(self, device, flags, active):
+        put(active, self.contexts[low_32_bits(device)].active, c_int)
+
     def cuDevicePrimaryCtxReset(self, device):
         """The next context has the same handle, as on a real driver."""
         old = self.contexts[low_32_bits(device)]
@@ -150,6 +154,12 @@ class Driver(Queues, Memory, Graphs):
     def cuOccupancyMaxPotentialBlockSize(self, grid, block):
         put(grid, 264, c_int)
         put(block, 256, c_int)
+
+    def cuPointerGetAttribute(self, out, attribute):
+        """numba-cuda-mlir asks for each array's context. The stub gives the current one."""
+        if low_32_bits(attribute) != _POINTER_CONTEXT:
+            return NOT_SUPPORTED
+        return put(out, self.context().handle)
 
     def cuLinkCreate(self, count, keys, values, out):
         self._new_named_handle(out)
