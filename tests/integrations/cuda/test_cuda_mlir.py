@@ -5,6 +5,7 @@ Run these with `-p support.on_mlir`.
 
 import inspect
 import math
+import os
 import types
 
 import numpy as np
@@ -184,6 +185,26 @@ def test_the_cuda_space_compiles_and_queues_every_pattern(stub, gpu):
     assert device_ns == [KERNEL_NS, 2 * KERNEL_NS, 2 * KERNEL_NS]
     assert {work.stream for work in stub.kernels} == {int(space.stream)}
     assert np.asarray(counts).tolist() == list(range(128))
+
+
+def test_atomic_add_counts_a_negative_index_from_the_end(stub, gpu):
+    stub.run_kernels()
+    bins = kprof.View("bins", (2, 3), space=kprof.Cuda())
+    kprof.parallel_for("count", 10, lambda i: kprof.atomic_add(bins, (-1, -1 - i % 2), 0.5))
+    assert np.asarray(bins).tolist() == [[0, 0, 0], [0, 2.5, 2.5]]
+
+
+def test_doctor_runs_a_kernel_as_the_first_that_a_process_compiles(script, run_main):
+    source = """
+        from support import cuda_stub
+
+        cuda_stub.install().run_kernels()
+        import numba_cuda_mlir.cuda
+    """
+    script(source, "site/sitecustomize.py")
+    path = os.pathsep.join([os.path.abspath("site"), cuda_stub.ENV["PYTHONPATH"]])
+    done = run_main("doctor", env=cuda_stub.ENV | {"PYTHONPATH": path})
+    assert "compiled with numba-cuda-mlir, and ran correctly" in done.stdout
 
 
 def test_a_body_that_cannot_be_compiled_is_reported_at_its_line(gpu):
