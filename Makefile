@@ -56,19 +56,29 @@ test-free-threaded: $(VENV)/few-tests.stamp
 		tests/core/test_registry.py tests/core/test_span_pairing.py -k "not keep_queuing"
 	$(BIN)/python -m pytest -q -n auto -m slow tests/slow/test_native.py -k "$(UNSANITIZED_STRESS)"
 
+GPU_TESTS := tests/integrations/cuda tests/spaces tests/workloads
 MLIR_TESTS := tests/integrations/cuda/test_cuda_mlir.py tests/spaces/test_device_math.py
-# The real compiler and numba.cuda's host code, with no device: on numba-cuda, on
-# numba-cuda-mlir, and on numba's own.
+# These would show nothing new on a second target.
+NUMBA_CUDA_ONLY := tests/integrations/cuda/test_cuda_stub.py tests/e2e/numba/test_gpu_check.py \
+	tests/e2e/numba/test_spaces_on_simulator.py
+# The real compiler and numba.cuda's host code, with no device: on numba-cuda, on numba-cuda-mlir,
+# and on numba's own target. With --stub-gpu, the `gpu` tests' kernels run on the CPU.
 test-cuda: $(VENV)/test.stamp $(CUDA_VENV)/toolkit.stamp
 	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto -m cuda
+	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto --stub-gpu -m gpu $(GPU_TESTS)
 	KPROF_ENGINE=c $(CUDA_BIN)/python -m pytest -q -n auto --dist loadfile -p support.on_mlir \
 		--stub-gpu -m "mlir or gpu" $(MLIR_TESTS)
-	KPROF_ENGINE=python $(TOOLKIT) $(BIN)/python -m pytest -q -n auto -m cuda
+	KPROF_ENGINE=python $(TOOLKIT) $(BIN)/python -m pytest -q -n auto -m cuda \
+		$(addprefix --ignore=,$(NUMBA_CUDA_ONLY))
+	KPROF_ENGINE=c $(TOOLKIT) $(BIN)/python -m pytest -q -n auto --stub-gpu -m gpu \
+		tests/spaces/test_patterns.py -k "triad or cumsum or atomic"
 
-# On a real device. One test at a time, since they measure it.
-test-gpu: $(CUDA_VENV)/cuda.stamp
-	$(CUDA_BIN)/python -m pytest -q -rs -m gpu
-	$(CUDA_BIN)/python -m benchmarks gpu
+# On a real device, in $(PYTHON) as it is: GPU nodes often reach no package index. It ends within
+# eight minutes, of which the runner takes at most 410 s. If the C engine does not build, the checks
+# use the Python engine. GPU_CHECK=--stub tries them on the stub driver.
+test-gpu:
+	-timeout 60 $(PYTHON) setup.py --quiet build_ext --inplace
+	PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(GPU_CHECK)
 
 # The reader, on damaged files. Each failure is kept as build/fuzz/failed-*.
 FUZZ_SECONDS ?= 600
@@ -91,7 +101,7 @@ bench: $(VENV)/kprof.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) $(CUDA_VENV) build dist *.egg-info demo.kprof kprof/_native/*.so
+	rm -rf $(VENV) $(CUDA_VENV) build dist *.egg-info demo.kprof gpu-results.json kprof/_native/*.so
 
 $(VENV)/pip.stamp:
 	$(PYTHON) -m venv $(VENV)
