@@ -5,8 +5,8 @@ import re
 import pytest
 
 from kprof.core.backend import engine
-from support.helpers import REPOSITORY, Result
-from support.numba_helpers import QUICK, SIMULATOR
+from support.helpers import REPOSITORY, Result, c_engine_only
+from support.numba_helpers import NO_SPINNING, QUICK, SIMULATOR
 
 CG_EXAMPLE = REPOSITORY / "examples" / "cg.py"
 
@@ -126,3 +126,58 @@ def test_the_example_converges_and_each_launch_is_one_kernel(cli, space, size):
     compiled = {row["name"]: row["calls"] for row in result["rows"] if row["kind"] == "compile"}
     compiled.pop("numba start-up", None)  # which a GPU does not need
     assert compiled == dict.fromkeys(["norm", "apply", "descend", "turn"], 1)
+
+
+CACHED_KERNELS = """
+    import operator, sys, numba, numpy as np, kprof
+
+    @numba.njit("int64(int64, int64)")
+    def divided(a, b):
+        return a // b
+
+    def scaled_by(name):
+        def helper(i):  # recursive, so that it is not inlined
+            if i <= 0:
+                return 0
+            return max(helper(i - 1), helper(i - 2)) + divided(len(name), 1)
+
+        def body(i):
+            if i > 9:
+                raise ValueError("too far")
+            with kprof.region("inside"):
+                value = helper(i)
+            return value
+
+        return body
+
+    for name in sys.argv[1:]:
+        out = np.zeros(4, np.int64)
+        kprof.parallel_scan(name, 4, scaled_by(name), out=out, schedule="dynamic", cache=True)
+        print(*out)
+    try:
+        kprof.parallel_scan(
+            name, 11, scaled_by(name), out=np.zeros(11, np.int64), schedule="dynamic", cache=True
+        )
+    except ValueError as error:
+        print(error)
+
+    if len(sys.argv) > 2:  # here, since numba can never forget an overload
+        numba.extending.overload(operator.matmul)(lambda a, b: lambda a, b: a + b)
+        print(kprof.parallel_reduce("operator", 1, lambda i: i @ 7, cache=True))
+"""
+
+
+@c_engine_only
+def test_kernels_that_different_processes_cached_load_into_one(python, cli, script):
+    # Each of the first two processes gives its functions the same names, in the same order.
+    program = script(CACHED_KERNELS)
+    for name in ("a", "bb"):
+        assert python(program, name, env=NO_SPINNING).stdout.endswith("too far\n")
+    done = cli("run", "--no-lines", "-o", "t", program, "a", "bb", env=NO_SPINNING)
+    assert done.stdout.startswith("0 0 1 3\n0 0 2 6\ntoo far\n7\n"), done.stderr
+    assert "not cached, because it uses an @overload of operator.matmul" in done.stderr
+    result = Result("t")
+    kernels = [each for each in result["compilations"] if each["kind"] == "pattern"]
+    outcomes = {each["name"]: each["cache"] for each in kernels}
+    assert outcomes == {"a": "hit", "bb": "hit", "operator": "miss"}
+    assert result.row("inside")["calls"] >= 8

@@ -4,10 +4,20 @@ import ctypes
 import os
 from ctypes import c_int
 
-from support.cuda_stub.machine import CONTEXT_IS_DESTROYED, NOT_INITIALIZED, Context
-from support.cuda_stub.queues import Queues, low_32_bits, put
+from support.cuda_stub.graphs import Graphs
+from support.cuda_stub.kernels import Kernel
+from support.cuda_stub.machine import (
+    CONTEXT_IS_DESTROYED,
+    NOT_INITIALIZED,
+    NOT_SUPPORTED,
+    Context,
+    low_32_bits,
+    put,
+)
+from support.cuda_stub.memory import Memory
+from support.cuda_stub.queues import Queues
 
-_NOT_SUPPORTED = 801
+_POINTER_CONTEXT = 1  # a CUpointer_attribute
 # By CUdevice_attribute. Every other attribute is 0.
 _ATTRIBUTES = {
     1: 1024,  # MAX_THREADS_PER_BLOCK
@@ -31,7 +41,7 @@ _ATTRIBUTES = {
 _TEXT = ctypes.create_string_buffer(b"an error of the stub driver")
 
 
-class Driver(Queues):
+class Driver(Queues, Memory, Graphs):
     """The whole stub. Each `cu*` method implements the driver function of that name.
 
     A method gets its arguments as 64-bit integers, and may leave out the last ones. It returns an
@@ -48,7 +58,7 @@ class Driver(Queues):
         put(out, self.address_of(ctypes.string_at(name).decode()))
 
     def cuGetExportTable(self):
-        return _NOT_SUPPORTED
+        return NOT_SUPPORTED
 
     def cuGetErrorName(self, code, out):
         put(out, ctypes.addressof(_TEXT))
@@ -82,6 +92,9 @@ class Driver(Queues):
     def cuDevicePrimaryCtxRetain(self, out, device):
         self.contexts[low_32_bits(device)].active = True
         put(out, self.contexts[low_32_bits(device)].handle)
+
+    def cuDevicePrimaryCtxGetState(self, device, flags, active):
+        put(active, self.contexts[low_32_bits(device)].active, c_int)
 
     def cuDevicePrimaryCtxReset(self, device):
         """The next context has the same handle, as on a real driver."""
@@ -124,10 +137,15 @@ class Driver(Queues):
         self.advance(self.load_ns)
 
     def cuModuleGetFunction(self, out, module, name):
-        self.names[self._new_named_handle(out)] = ctypes.string_at(name).decode()
+        handle = self._new_named_handle(out)
+        self.names[handle] = ctypes.string_at(name).decode()
+        self.loaded_kernels[handle] = Kernel(self.names[handle])
 
     def cuModuleGetGlobal(self, out, size):
-        self.cuMemAlloc(out, 4)
+        variable = ctypes.c_uint64()
+        self.cuMemAllocAsync(ctypes.addressof(variable), 4)
+        put(variable.value, 0, c_int)
+        put(out, variable.value)
         put(size, 4)
 
     def cuFuncGetAttribute(self, out, attribute):
@@ -136,6 +154,12 @@ class Driver(Queues):
     def cuOccupancyMaxPotentialBlockSize(self, grid, block):
         put(grid, 264, c_int)
         put(block, 256, c_int)
+
+    def cuPointerGetAttribute(self, out, attribute):
+        """numba-cuda-mlir asks for each array's context. The stub gives the current one."""
+        if low_32_bits(attribute) != _POINTER_CONTEXT:
+            return NOT_SUPPORTED
+        return put(out, self.context().handle)
 
     def cuLinkCreate(self, count, keys, values, out):
         self._new_named_handle(out)
