@@ -1,5 +1,7 @@
 """The analysis's C loops give the same results as their NumPy versions, on any input."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -46,6 +48,7 @@ def pairing_results(make_pairer, seed):
     def path(node):
         return (*path(tree.parent_of[node]), tree.row_of[node]) if node > 1 else ()
 
+    file = SimpleNamespace(totals=SimpleNamespace(recent=None), history_from_ns=None)
     records = random_begins_and_ends(rng, 1500)
     for indexes in np.split(
         np.arange(len(records)), np.sort(rng.choice(1499, 3, replace=False) + 1)
@@ -53,7 +56,7 @@ def pairing_results(make_pairer, seed):
         instants = Instants(rng.integers(1, 5, 20), np.sort(rng.integers(0, len(indexes) + 1, 20)))
         launching_nodes = rng.choice([0, launching_node], len(indexes))
         spans, orphans, enclosing = pairer.pair(records[indexes], rows, launching_nodes, instants)
-        totals.accumulate(spans, spans.begin.flags.astype(np.int64), threads, None)
+        totals.accumulate(spans, spans.begin.flags.astype(np.int64), threads, file)
         still_open = [pairer.open.head, pairer.open.time, pairer.open.field(EVENT_ID)]
         observed += [sorted(orphans), list(map(path, enclosing)), np.array(still_open).tolist()]
     for name, sums in totals.by_node.items():
