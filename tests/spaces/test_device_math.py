@@ -3,6 +3,7 @@
 import math
 import os
 
+import numba
 import numpy as np
 import pytest
 
@@ -55,6 +56,24 @@ def test_functions_of_scalars_match_the_hosts(real_gpu, body, values):
                 tolerance = 8 * float(np.finfo(expected.dtype).eps)
                 expected = pytest.approx(expected.item(), rel=tolerance, abs=tolerance, nan_ok=True)
             assert actual == expected, (value, number)
+
+
+@pytest.mark.gpu
+def test_a_body_can_sum_a_slice(real_gpu):
+    x = view_of([1.0, 2.0, 4.0], kprof.Cuda())
+    assert kprof.parallel_reduce("sums", 3, lambda i: x[i:].sum()) == 7 + 6 + 4
+
+
+@pytest.mark.cuda
+def test_another_ufunc_with_the_name_of_one_of_numpys_is_not_replaced(stub):
+    from kprof.spaces.gpu.substitutes import substitute
+
+    def square(value):
+        return -1.0
+
+    ufunc = numba.vectorize(["f8(f8)"])(square).ufunc
+    assert (ufunc.__name__, substitute(ufunc, 1)) == ("square", ufunc)
+    assert substitute(np.square, 1) is not np.square
 
 
 def misspelt(i, x):

@@ -64,7 +64,9 @@ def substitute(value: Any, argument_count: int | None) -> Any:
         return _device_function(
             "atomic_add(array, index, value)", "return cuda.atomic.add(array, index, value)"
         )
-    if isinstance(value, np.ufunc) and argument_count == value.nin and value.__name__ in _FORMULAS:
+    # A user's ufunc can have the same name as one of NumPy's.
+    is_numpys = isinstance(value, np.ufunc) and value is vars(np).get(value.__name__)
+    if is_numpys and argument_count == value.nin and value.__name__ in _FORMULAS:
         return _overloaded(value, value.nin, _ufunc_lines)
     if any(value is getattr(math, name) for name in _ROUNDING):
         return _overloaded(value, 1, _rounding_lines)

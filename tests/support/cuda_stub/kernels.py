@@ -42,6 +42,7 @@ _DECLARATIONS = [
 ]
 _BARRIER = re.compile(r'(@"?llvm\.nvvm\.barrier0"?|asm sideeffect "bar\.sync 0;", "")\(\)')
 _SHARED_ARRAY = re.compile(r'^@"?([^" ]+)"? = (?:private )?addrspace\(3\) global', re.MULTILINE)
+_HEAP_FUNCTIONS = ("malloc", "free")  # numba-cuda-mlir's array reductions use the device's heap
 # libdevice's functions whose names are not the C library's.
 _HOST_NAMES = {
     "isfinited": "finite",
@@ -192,7 +193,7 @@ def _resolve_declarations(module):
         host_name = name.removeprefix("__nv_")
         host_name = _HOST_NAMES.get(host_name, host_name)
         found = next((each[host_name] for each in libraries if hasattr(each, host_name)), None)
-        if found is None or not name.startswith(("__nv_", "stub_")):
+        if found is None or not (name.startswith(("__nv_", "stub_")) or name in _HEAP_FUNCTIONS):
             raise CannotRun(f"it calls {name}")
         llvm.add_symbol(name, ctypes.cast(found, c_void_p).value)
 
