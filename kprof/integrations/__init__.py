@@ -19,14 +19,14 @@ def write_library_versions() -> None:
             engine.write_meta(f"version:{name}", str(version))
 
 
-def _uses_cuda() -> bool:
+def numba_cuda_is_imported() -> bool:
     """Whether the program has imported numba.cuda, or its successor."""
     return "numba.cuda" in sys.modules or "numba_cuda_mlir.cuda" in sys.modules
 
 
 def _fence_cuda(name: str, file: str, line: int) -> None:
     """Wait for the CUDA devices on behalf of `kprof.fence`, if the program uses numba.cuda."""
-    if _uses_cuda():
+    if numba_cuda_is_imported():
         from kprof.integrations.cuda import waits
 
         waits.fence(name, file, line)
@@ -34,7 +34,7 @@ def _fence_cuda(name: str, file: str, line: int) -> None:
 
 def _wrap_cuda(span: annotations.Annotation, function: Any) -> Any:
     """Return `function` annotated with `span` if it is a numba.cuda kernel, and otherwise None."""
-    if not _uses_cuda():
+    if not numba_cuda_is_imported():
         return None
     from kprof.integrations.cuda import annotated
 

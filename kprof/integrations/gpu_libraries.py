@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
+from kprof.integrations import numba_cuda_is_imported
 from kprof.integrations.base import ImportHooks, LibraryHooks
 from kprof.tracefile import layout as fmt
 
@@ -89,6 +90,7 @@ _LIBRARIES = {  # by module
     "taichi": _Library("Taichi", _uses_cuda, _no),
     "cudf": _Library("cuDF", _uses_cuda, _yes),
     "cuml": _Library("cuML", _uses_cuda, _yes),
+    "nvmath": _Library("nvmath-python", _uses_cuda, _yes),
     # These two may have destroyed their contexts by the time that a program ends.
     "pycuda": _Library("PyCUDA", _yes, _yes),
     "pyopencl": _Library("PyOpenCL", _yes, _yes),
@@ -96,7 +98,7 @@ _LIBRARIES = {  # by module
 
 
 def _is_numba_using_a_device() -> bool:
-    if not sys.modules.keys() & {"numba.cuda", "numba_cuda_mlir.cuda"}:
+    if not numba_cuda_is_imported():
         return False
     from kprof.integrations.cuda import adapter
 

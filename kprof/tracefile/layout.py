@@ -345,6 +345,7 @@ GPU_LIBRARY_KEY_PREFIX: Final = "gpu-library:"
 GPU_IMPORTED: Final = "imported"  # the recording did not end, so its use of a GPU is unknown
 GPU_USED: Final = "used"
 GPU_UNUSED: Final = "unused"
+CUDA_GRAPH: Final = "cuda-graph"  # present if a launch or a copy was captured into a graph
 # The prefix of a key that ends in "KIND:NAME", of spans that ended before their work was done. The
 # value is one of the three reasons below.
 LAUNCH_ONLY_KEY_PREFIX: Final = "launch-only:"

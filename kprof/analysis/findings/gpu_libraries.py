@@ -1,4 +1,4 @@
-"""The finding about GPU work that is missing from the trace."""
+"""The findings about GPU work that is missing from the trace."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,23 @@ from kprof.tracefile import layout as fmt
 
 
 def unrecorded_gpu_work(results: Sequence[ProcessResult]) -> list[Finding]:
+    """Return a finding for each way in which the program ran GPU work that kprof cannot see."""
+    return [*_other_libraries(results), *_graphs(results)]
+
+
+def _graphs(results: Sequence[ProcessResult]) -> list[Finding]:
+    if not any(fmt.CUDA_GRAPH in result.metadata for result in results):
+        return []
+    message = (
+        "The program captured kernels or copies into a CUDA graph. Each counts as one call with no "
+        "device time, however often the graph ran, since kprof cannot see a graph's launches. To "
+        "time the graph, put its launch and then kprof.fence() in a region. To time each kernel, "
+        "run the program once without the graph."
+    )
+    return [finding("unrecorded-graph", "warning", "", message)]
+
+
+def _other_libraries(results: Sequence[ProcessResult]) -> list[Finding]:
     """Return a finding if the program used a GPU through a library that kprof has no hooks for."""
     statuses = {
         (key.removeprefix(fmt.GPU_LIBRARY_KEY_PREFIX), status)

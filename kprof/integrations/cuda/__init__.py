@@ -8,6 +8,7 @@ Nothing here imports numba.cuda, or starts the driver, before the program does.
   shares the rest.
 - `event_pairs` records a CUDA event before and after each kernel or copy. `timing` reads the events
   later, and reports the device times. `contexts` holds the data that both use.
+- `graphs` detects graph captures.
 """
 
 from kprof.integrations.cuda.explicit import hooks_suppressed, timed_on_device

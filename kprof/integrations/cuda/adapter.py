@@ -7,6 +7,7 @@ driver module. A program can import it beside any of the others.
 Each patch point names a function and the parameters that it should have, and `hooks` checks both.
 """
 
+import contextlib
 import ctypes
 import importlib
 import os
@@ -71,9 +72,12 @@ def points(package: str) -> list[PatchPoint]:
         *_memory_points(_DRIVER),
     ]
     if _launches_through_core():
-        result.append(
-            PatchPoint("core launch", _DISPATCHER, "launch", "stream, config, kernel, *kernel_args")
-        )
+        result += [
+            PatchPoint(
+                "core launch", _DISPATCHER, "launch", "stream, config, kernel, *kernel_args"
+            ),
+            PatchPoint("core stream", _DRIVER, "_to_core_stream", "stream"),
+        ]
     return result
 
 
@@ -299,10 +303,45 @@ def mlir_stream(configuration: Any, args: Sequence[Any]) -> Any:
     tensor, array = lookup("torch", "Tensor"), lookup("cupy", "ndarray")
     for value in args if tensor or array else ():
         if type(value) is tensor:
-            return lookup("torch.cuda", "current_stream")().cuda_stream
+            return _torch_stream()
         if type(value) is array:
-            return lookup("cupy.cuda", "get_current_stream")().ptr
+            return _cupy_stream()
     return 0
+
+
+def _torch_stream() -> int:
+    return int(lookup("torch.cuda", "current_stream")().cuda_stream)
+
+
+def _cupy_stream() -> int:
+    return int(lookup("cupy.cuda", "get_current_stream")().ptr)
+
+
+def current_library_streams() -> list[int]:
+    """Return the handles of PyTorch's and CuPy's current streams, other than the default stream."""
+    handles = []
+    # Either may be missing, or unable to use this GPU. Asking PyTorch too early would start it.
+    with contextlib.suppress(Exception):
+        if "torch" in sys.modules and lookup("torch.cuda", "is_initialized")():
+            handles.append(_torch_stream())
+    with contextlib.suppress(Exception):
+        if "cupy" in sys.modules:
+            handles.append(_cupy_stream())
+    return [handle for handle in handles if handle]
+
+
+def is_graph_builder(stream: Any) -> bool:
+    """Whether this is a `GraphBuilder` of cuda.core, which numba-cuda accepts as a stream."""
+    cls = type(stream)
+    return cls.__name__ == "GraphBuilder" and cls.__module__.startswith("cuda.core.")
+
+
+def is_building(builder: Any) -> bool:
+    """Whether a `GraphBuilder` is capturing its stream."""
+    try:
+        return bool(builder.is_building)
+    except Exception:  # it has been closed, or its capture is already invalid
+        return False
 
 
 def make_mlir_context() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from kprof.common.forks import after_fork
 from kprof.integrations.cuda import adapter
 
-_ERROR_NOT_READY, _ERROR_CAPTURE_IMPLICIT = 600, 906
+_ERROR_NOT_READY, _ERROR_CAPTURE_UNSUPPORTED, _ERROR_CAPTURE_IMPLICIT = 600, 900, 906
 _STREAM_NON_BLOCKING = 1
 _CAPTURE_MODE_RELAXED = 2
 _PROTOTYPES: dict[str, list[Any]] = {
@@ -42,6 +42,10 @@ _functions: dict[str, Callable[..., int]] = {}
 
 class DriverError(Exception):
     """One of kprof's own driver calls failed. This must never reach the profiled program."""
+
+
+class CaptureInvalidated(DriverError):
+    """The call is not allowed during a graph capture, and has invalidated one."""
 
 
 def started() -> bool:
@@ -75,7 +79,8 @@ function = _functions.__getitem__
 def call(name: str, *args: Any) -> None:
     """Call a driver function, and raise DriverError if it fails."""
     if code := _functions[name](*args):
-        raise DriverError(f"{name.removesuffix('_v2')} returned CUDA error {code}")
+        error = CaptureInvalidated if code == _ERROR_CAPTURE_UNSUPPORTED else DriverError
+        raise error(f"{name.removesuffix('_v2')} returned CUDA error {code}")
 
 
 def current_context() -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.core.backend import engine
-from kprof.integrations.cuda import driver, streams, timing
+from kprof.integrations.cuda import driver, graphs, streams, timing
 from kprof.integrations.cuda.contexts import Context, EventPair, StreamQueue
 from kprof.integrations.cuda.state import thread
 from kprof.integrations.cuda.timing import DeviceTiming
@@ -76,8 +76,11 @@ def _reserve(
 ) -> tuple[Context, StreamQueue, EventPair] | None:
     """Load `kernel` if necessary, and take a pair of events. Return None if it cannot be timed."""
     context = timing.current_context()
-    if context is None or driver.is_capturing(stream):
+    if context is None:
+        return None
+    if driver.is_capturing(stream):
         # Captured work does not run now, and kprof's events must stay out of the program's graph.
+        graphs.note_captured_work(device_timing.opened.epoch)
         return None
     if context.pending >= MAX_PENDING:
         timing.collect()

@@ -11,6 +11,7 @@ from kprof.core import sinks
 from kprof.integrations.cuda import (
     adapter,
     copies,
+    graphs,
     launches,
     memory,
     mlir,
@@ -163,6 +164,7 @@ def _on_reset(reset: Callable[[Any], Any], device: Any) -> Any:
 _HOOKS: dict[str, Hook] = {
     "launch": launches.on_launch,
     "core launch": launches.on_core_launch,
+    "core stream": graphs.on_stream_conversion,
     "driver launch": launches.on_driver_launch,
     "hint": launches.on_array_argument,
     "fill": copies.fill,

@@ -103,7 +103,7 @@ def collect_if_due() -> None:
 
 
 def finish() -> None:
-    """Wait up to LAST_WAIT_S for the last device times, before a recording or listener stops.
+    """Wait up to FINAL_WAIT_S for the last device times, before a recording or listener stops.
 
     It polls, so that a kernel which never ends cannot keep the program from ending.
     """

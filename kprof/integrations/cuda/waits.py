@@ -9,7 +9,7 @@ from typing import Any
 from kprof.common.devices import device_id
 from kprof.core.backend import engine
 from kprof.core.options import fences_are_forced
-from kprof.integrations.cuda import adapter, driver, state, streams, timing
+from kprof.integrations.cuda import adapter, driver, graphs, state, streams, timing
 from kprof.tracefile import layout as fmt
 
 _FORCED_NAME = "kprof --fence"
@@ -70,7 +70,7 @@ def fence(name: str, file: str, line: int) -> None:
             state.notify_unsupported(adapter.driver_problems(package))
     contexts = [(0, None)] if state.simulator_used else adapter.contexts_in_use()
     for device, context in contexts:
-        if driver.started() and _is_being_captured(streams.as_int(context)):
+        if driver.started() and graphs.capture_in_progress(streams.as_int(context)):
             state.notify_once(
                 "capture",
                 "kprof.fence() did not wait for the GPU, as that would have invalidated a CUDA "
@@ -82,22 +82,16 @@ def fence(name: str, file: str, line: int) -> None:
                 if driver.started():
                     with driver.in_context(streams.as_int(context)):
                         driver.call("cuCtxSynchronize")
+            except driver.CaptureInvalidated:
+                state.notify_once(
+                    "invalidated",
+                    "kprof.fence() was called during a CUDA graph capture that it could not "
+                    "detect, and has invalidated it. Call it before the capture begins, or after "
+                    "it ends.",
+                )
             except driver.DriverError as error:
                 _notify_failed_wait(error)
     timing.collect()
-
-
-def _is_being_captured(context: int) -> bool:
-    """Whether a graph capture is in progress, during which no thread may wait for the context.
-
-    The driver tells this only of blocking streams, which all of numba's are. Asking about a
-    non-blocking one needs its handle, which its owner may have destroyed since kprof saw it.
-    """
-    try:
-        with driver.in_context(context):
-            return driver.is_capturing(streams.LEGACY)
-    except driver.DriverError:
-        return False  # the wait fails too, and reports it
 
 
 def _notify_failed_wait(error: driver.DriverError) -> None:

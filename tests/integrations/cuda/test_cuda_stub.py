@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kprof
-from support.cuda_helpers import prepared_gpu, quiet_numba
+from support.cuda_helpers import prepared_gpu, profiled, quiet_numba
 from support.cuda_stub import machine
 from support.cuda_stub.machine import GLOBAL, RELAXED, THREAD_LOCAL
 from support.cuda_stub.memory import POISON
@@ -219,6 +219,24 @@ def test_a_call_that_a_capture_forbids_fails_and_invalidates_it(
         ended = driver_call(stub, handles, "cuStreamEndCapture captured out")
         assert ended == (machine.CAPTURE_INVALIDATED if expected else 0)
         assert reported(stub) == [f"{call.split()[0]} broke a capture"] * bool(expected)
+
+
+def test_a_fence_spares_the_capture_of_a_graph_builder(gpu):
+    """This is here because only numba-cuda accepts a builder, and only it runs this file."""
+    from cuda.core import Device
+
+    (device := Device(0)).set_current()
+    builder = device.create_graph_builder().begin_building()
+    with profiled() as result:
+        gpu.scale[1, 128, builder](gpu.x, 2.0)
+        kprof.fence()
+    builder.end_building()
+    assert (gpu.stub.waits, "unrecorded-graph" in result.codes) == ([], True)
+    for closed in (False, True):
+        gpu.stub.calls.clear()
+        kprof.fence()
+        assert "cuCtxSynchronize" in gpu.stub.waits, closed
+        builder.close()
 
 
 def test_an_event_that_was_recorded_in_a_capture_cannot_be_queried(stub, handles):

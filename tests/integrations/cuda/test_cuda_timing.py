@@ -1,8 +1,11 @@
 """Device times, measured through numba.cuda's real host code on the stub driver."""
 
+import ctypes
 import gc
 import logging
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -233,6 +236,7 @@ def test_a_graph_capture_gets_none_of_kprofs_events_and_is_not_broken(
     assert (len(capture.nodes), capture.events, capture.invalidated) == (1, 0, False)
     assert (result.row(SCALE)["calls"], result.row(SCALE)["device_ns"]) == (1, None)
     assert result.row(SPIN)["device_calls"] == 2
+    assert "unrecorded-graph" in result.codes
     assert (gpu.stub.thread.capture_mode, capsys.readouterr().err) == (0, "")
 
 
@@ -257,6 +261,49 @@ def test_a_fence_during_a_capture_does_not_wait_and_says_so(gpu, capsys):
     kprof.fence()
     assert 2 * (len(gpu.stub.waits) - captured_waits - 1) == captured_waits  # of other devices
     assert capsys.readouterr().err.count("would have invalidated a CUDA graph capture") == 1
+
+
+def test_only_a_recording_with_captured_work_reports_a_graph(gpu):
+    stream = gpu.cuda.stream()
+    for captured in (True, False, True):
+        with profiled() as result, gpu.stub.capturing(stream if captured else gpu.cuda.stream()):
+            gpu.scale[1, 128, stream](gpu.x, 2.0)
+        assert ("unrecorded-graph" in result.codes) == captured
+
+
+@pytest.fixture
+def non_blocking(gpu):
+    """The handle of a non-blocking stream, as other libraries make."""
+    handle = ctypes.c_uint64()
+    gpu.stub.call("cuStreamCreate", [ctypes.addressof(handle), 1])
+    yield handle.value
+    gpu.stub.call("cuStreamDestroy", [handle.value])
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_fence_spares_a_capture_of_another_librarys_current_stream(
+    gpu, non_blocking, library, monkeypatch
+):
+    stream = SimpleNamespace(cuda_stream=non_blocking, ptr=non_blocking)
+    stand_in = SimpleNamespace(
+        is_initialized=lambda: True,
+        current_stream=lambda: stream,
+        get_current_stream=lambda: stream,
+    )
+    for name in (library, f"{library}.cuda"):
+        monkeypatch.setitem(sys.modules, name, stand_in)
+    with gpu.stub.capturing(non_blocking) as capture:
+        kprof.fence()
+    assert (capture.invalidated, gpu.stub.waits) == (False, [])
+    kprof.fence()
+    assert "cuCtxSynchronize" in gpu.stub.waits
+
+
+def test_a_fence_says_when_it_has_invalidated_a_capture(gpu, non_blocking, capsys):
+    with gpu.stub.capturing(non_blocking):
+        kprof.fence()
+    assert gpu.stub.misuse.pop() == "cuCtxSynchronize broke a capture"
+    assert "could not detect, and has invalidated it" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,12 @@ class Graphs(Machine):
             return put(out, _NONE, c_int)
         return put(out, _INVALIDATED if stream.capture.invalidated else _ACTIVE, c_int)
 
+    def cuStreamGetCaptureInfo(self, handle, status, capture_id, graph):
+        """cuda.core asks for the graph before the capture ends, and here it has no handle yet."""
+        put(capture_id, id(self.stream(handle).capture))
+        put(graph, 0)
+        return self.cuStreamIsCapturing(handle, status)
+
     def cuThreadExchangeStreamCaptureMode(self, address):
         mode = c_int.from_address(address)
         mode.value, self.thread.capture_mode = self.thread.capture_mode, mode.value

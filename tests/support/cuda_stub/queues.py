@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from ctypes import c_float, c_uint64
+from ctypes import c_float, c_int, c_uint64
 from dataclasses import dataclass
 
 from support.cuda_stub.kernels import CannotRun
@@ -40,6 +40,10 @@ class Queues(Machine):
         self.streams[handle] = Stream(self.context(), handle, blocking=not low_32_bits(flags) & 1)
         self.context().streams.append(self.streams[handle])
         put(out, handle)
+
+    def cuCtxGetStreamPriorityRange(self, least, greatest):
+        put(least, 0, c_int)
+        put(greatest, 0, c_int)
 
     def cuStreamCreateWithPriority(self, out, flags):
         self.cuStreamCreate(out, flags)
