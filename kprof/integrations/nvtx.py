@@ -5,7 +5,9 @@ module sets the variable, and keeps the `nvtx` package from changing the program
 nothing without a tool, but with one it checks its arguments, and wraps what it decorates.
 """
 
+import copyreg
 import functools
+import operator
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -23,6 +25,8 @@ from kprof.tracefile import layout as fmt
 #: Names the one tool that gets a process's NVTX calls.
 VARIABLE = "NVTX_INJECTION64_PATH"
 _NO_TOOL = "./."  # NVTX's own value for turning injection off
+#: How many registered messages the `nvtx` package may keep. By itself it would keep every one.
+MAX_CACHED_MESSAGES = 4096
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -53,7 +57,8 @@ def _names_kprof() -> bool:
 def _on_import(package: ModuleType, is_expected: bool) -> None:
     if _names_kprof():
         # Releases without `DummyDomain` behave in the same way with and without a tool.
-        if hasattr(sys.modules.get("nvtx._lib"), "DummyDomain") and package.enabled():
+        depends_on_tool = hasattr(sys.modules.get("nvtx._lib"), "DummyDomain")
+        if depends_on_tool and package.enabled() and not _has_preloaded_tool():
             _patch_package(package)
     # With `--tool nvtx`, it may be kprof that imports the package.
     elif is_expected and "kprof.listeners.nvtx" not in sys.modules:
@@ -64,16 +69,56 @@ def _on_import(package: ModuleType, is_expected: bool) -> None:
             notify(f"NVTX ranges go to the tool in {VARIABLE}, so they are not in this trace")
 
 
+def _has_preloaded_tool() -> bool:
+    """Whether another tool is in the process, in which case nvtx.c hands NVTX over to it."""
+    import ctypes
+
+    return hasattr(ctypes.CDLL(None), "InitializeInjectionNvtx2Preinject")
+
+
 def _patch_package(package: ModuleType) -> None:
     patches = Patches()  # never undone, since NVTX cannot detach from its tool
     library = sys.modules["nvtx._lib"]
     domain_class = library.Domain
     patches.wrap(domain_class, "get_event_attributes", _getting_only_the_message)
-    patches.wrap(domain_class, "set_event_attributes", _setting_only_the_message)
-    if hasattr(domain_class, "get_counter"):
-        patches.put(domain_class, "get_counter", library.dummy_domain.get_counter)
+    patches.wrap(domain_class, "get_registered_string", _with_bounded_cache)
+    if hasattr(domain_class, "set_event_attributes"):  # older releases lack this, and counters
+        patches.wrap(domain_class, "set_event_attributes", _setting_only_the_message)
+    for name in ("get_category_id", "get_counter"):
+        if hasattr(domain_class, name):
+            patches.put(domain_class, name, getattr(library.dummy_domain, name))
     patches.wrap(package.annotate, "__init__", _without_payload)
     patches.wrap(package.annotate, "__call__", lambda _: _decorate)
+    _make_picklable(package, library)
+
+
+def _make_picklable(package: ModuleType, library: ModuleType) -> None:
+    """Let a program pickle or copy an object that holds a domain, a message or attributes.
+
+    Without a tool those are plain values, but with one they hold C pointers.
+    """
+
+    def reduce_message(message: Any, method: str = "get_registered_string") -> tuple[Any, ...]:
+        name, text = (message.domain.name or None, message.string) if message else (None, None)
+        return operator.methodcaller(method, text), (package.get_domain(name),)
+
+    copyreg.pickle(library.Domain, lambda domain: (package.get_domain, (domain.name,)))
+    copyreg.pickle(library.lib.RegisteredString, reduce_message)
+    copyreg.pickle(
+        library.lib.EventAttributes,
+        lambda attributes: reduce_message(attributes.message, "get_event_attributes"),
+    )
+
+
+def _with_bounded_cache(cached: Any) -> Callable[..., Any]:
+    """Wrap `get_registered_string`, which would keep a message for each step of a long loop."""
+    register = cached.__wrapped__
+
+    @functools.lru_cache(MAX_CACHED_MESSAGES, typed=True)
+    def get_registered_string(domain: Any, string: Any) -> Any:
+        return register(domain, None if string is None else _text_of(string))
+
+    return get_registered_string
 
 
 def _getting_only_the_message(get_attributes: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,7 +160,10 @@ def _text_of(message: Any) -> str:
         message = message.string
     if isinstance(message, bytes):
         return message.decode(errors="replace")
-    return str(message).encode(errors="replace").decode()
+    try:
+        return str(message).encode(errors="replace").decode()
+    except Exception:
+        return type(message).__name__
 
 
 class _DecoratorRegion(Annotation):
@@ -128,6 +176,9 @@ class _DecoratorRegion(Annotation):
         span = super()._for_function(function, parallel)
         details = (span._dev_id, span._file, span._line, span._bytes, span._flops, id(function))
         return _DecoratorRegion(fmt.REGION, span._name, *details)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _DecoratorRegion, super().__reduce__()[1]
 
 
 def _decorate(annotate: Any, func: Any) -> Any:

@@ -24,7 +24,7 @@ from kprof.runtime.startup import TOOLS_VARIABLE
 
 if TYPE_CHECKING:
     from kprof.tracefile.read.events import Entry, EventStream
-    from kprof.tracefile.read.run import Run
+    from kprof.tracefile.read.run import Process, Run
 
 
 def find_tools(names: Sequence[str], script: str | None = None) -> list[Tool]:
@@ -124,7 +124,7 @@ def _chain_first_library(tools: Sequence[Tool], tool_args: str | None, program: 
     """Make a C++ program call the first Kokkos Tools library directly, after kprof's own.
 
     That library then measures real times, which a replay cannot give it. Each C++ process saves
-    in its header which library it called, and its events are replayed only to the other tools.
+    in its trace which library it called, and its events are replayed only to the other tools.
     A Python process passes events to every tool itself, so it removes the library from the chain
     again, for its children too.
     """
@@ -163,6 +163,21 @@ def replay(stream: "EventStream", entries: "Iterable[Entry]", tools: Sequence[To
     return player.play(entry.event for entry in entries)
 
 
+def _called_library(process: "Process") -> str | None:
+    """Return the Kokkos Tools library that a process without Python called directly, if any."""
+    from kprof.tracefile.layout import KOKKOS_NEXT_TOOL
+    from kprof.tracefile.read.reader import Reader
+
+    if library := process.header.meta.get("next_tool"):
+        return str(library)
+    # NVTX can start the recording before Kokkos loads the library. A later record then names it.
+    reader = Reader(process, samples_apart=True, from_totals=True)
+    for _ in reader.batches():
+        if KOKKOS_NEXT_TOOL in reader.metadata:
+            break
+    return reader.metadata.get(KOKKOS_NEXT_TOOL)
+
+
 def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | None) -> None:
     """Replay to the tools the events of the processes that had no Python to load them in.
 
@@ -172,7 +187,7 @@ def replay_native_processes(run: "Run", names: Sequence[str], tool_args: str | N
 
     # For each such process, by index: the library that it called directly, if any.
     called_library = {
-        index: process.header.meta.get("next_tool")
+        index: _called_library(process)
         for index, process in enumerate(run.processes)
         if process.header.meta.get("native")
     }

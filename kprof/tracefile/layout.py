@@ -357,6 +357,7 @@ SIGNATURE_KEY_PREFIX: Final = "signature:"  # followed by "NUMBER:NAME"
 LINKED_KEY_PREFIX: Final = "linked:"  # likewise; present if other compiled code uses the signature
 COMPILATION_KEY_PREFIX: Final = "compilation:"  # followed by a serial number
 KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences each kernel
+KOKKOS_NEXT_TOOL: Final = "kokkos-next-tool"  # the path of the tool that kprof forwards to
 # Followed by "CATEGORY:LABEL". The value is a name that a pattern matched, or left out.
 SELECTION_KEY_PREFIX: Final = "selection:"
 

@@ -83,9 +83,10 @@ def test_a_preloaded_tool_keeps_the_ranges(run_main):
     source = SUPPORT / "nvtx_injection.c"
     subprocess.run(["cc", "-shared", "-fPIC", rename, "-o", "tool.so", source], check=True)
     program = ["env", "LD_PRELOAD=./tool.so", sys.executable, "-c"]
-    done = run_main("run", "-o", "t", "--", *program, "import nvtx; nvtx.mark('m', domain='d')")
+    source = "import nvtx; nvtx.annotate('decorated')(lambda: nvtx.mark('m', domain='d'))()"
+    done = run_main("run", "-o", "t", "--", *program, source)
     assert "NVTX d mark m" in done.stderr
-    assert marks(Result("t")) == {}
+    assert (marks(Result("t")), Result("t").calls) == ({}, {})
 
 
 def test_a_kokkos_tool_that_forwards_to_nvtx_is_not_recorded_again(headers, script, run_main):

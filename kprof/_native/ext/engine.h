@@ -152,10 +152,11 @@ PyObject *current_call(PyObject *module, PyObject *unused);
 /* Begins a span whose record has its fields set already. */
 int open_span_with(Caller *caller, Span *span, kp_record *record, PyObject *name_or_builder);
 /* During a call, a signature's entry point (hooks.c) may add END flags to the owner token of the
- * call's frame, in its highest byte. The token then fails the usual tests, and only close_span's
- * last resort finds it, so other spans pay nothing for this. */
-enum { OWNER_FLAGS_SHIFT = 56 };
-#define OWNER_TOKEN_MASK ((UINT64_C(1) << OWNER_FLAGS_SHIFT) - 1)
+ * call's frame. The token then fails the usual tests, and only close_span's last resort finds it,
+ * so other spans pay nothing for this. The flags lie below the top two bits, which tell Python's
+ * tokens (00) from those of Kokkos (01), compiled code (10) and NVTX (11). */
+enum { OWNER_FLAGS_SHIFT = 54 };
+#define OWNER_TOKEN_MASK (~(UINT64_C(0xFF) << OWNER_FLAGS_SHIFT))
 /* Ends the innermost span with this owner, and first any spans that are open inside it. An
  * exception that is set on entry is preserved. Returns -1 if one is set on return. */
 int close_span(uint64_t owner, uint8_t flags);

@@ -301,7 +301,7 @@ PyObject *pop_region(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
         track->unrecorded_pushes--;
     } else if (track->depth && !track->frames[track->depth - 1].owner) {
         if (end_top(caller, 0) < 0) return NULL;
-    } else {
+    } else if (!kprof_pop_below_nvtx(caller->thread, track)) {
         PyObject *no_name = PyUnicode_New(0, 0);
         if (!no_name) return NULL;
         kp_record record = {.kind = KP_STRAY_POP, .label = caller_label(no_name, KP_REGION, 0)};

@@ -129,7 +129,7 @@ void kprof_v1_pop(KP_SITE_ARGUMENTS) {
         track->unrecorded_pushes--;
     } else if (track->depth && !track->frames[track->depth - 1].owner) {
         kp_native_end(thread, track, 0);
-    } else if (kp_watchers()) {
+    } else if (!kprof_pop_below_nvtx(thread, track) && kp_watchers()) {
         kp_record record = {.kind = KP_STRAY_POP, .label = label_of(site, chars, length, width)};
         record.upto = kp_live_epoch();
         kprof_emit(thread, track, &record);

@@ -190,6 +190,9 @@ KP_API void kprof_end(kp_thread *thread, kp_track *track, uint8_t flags, kp_reco
 KP_API void kprof_begin_plain(kp_thread *thread, kp_track *track, uint64_t owner,
                               uint64_t callable_id, uint32_t label, unsigned category_and_origin);
 KP_API void kprof_end_plain(kp_thread *thread, kp_track *track);
+/* Pops the latest pushed region of kprof's or Kokkos's, if only NVTX ranges are open inside it.
+ * NVTX has stacks of its own, so those stay open. Returns false if there is no such region. */
+KP_API bool kprof_pop_below_nvtx(kp_thread *thread, kp_track *track);
 /* Stamps a record with the time, and writes it if it has a label. */
 KP_API void kprof_emit(kp_thread *thread, kp_track *track, kp_record *record);
 /* Writes a metadata key and value to each sink that has a file. */

@@ -35,8 +35,8 @@ struct kp_nvtx_range {
 enum { NO_PUSH_POP_TRACKING = -2 };
 enum { MAX_NAME_BYTES = 2048 }; /* of a name that is joined to its domain's, or converted */
 
-/* Set in a frame's owner token. No token of Python, Kokkos or compiled code has all these bits. */
-#define OWNER_BITS (UINT64_C(3) << 62 | UINT64_C(1) << 55)
+/* Set in a frame's owner token. No token of Python, Kokkos or compiled code has both bits. */
+#define OWNER_BITS (UINT64_C(3) << 62)
 /* Set in a start/end range's id, so that a wrong id cannot end a section of Kokkos's. */
 #define RANGE_ID_BIT (UINT64_C(1) << 32)
 #define SOURCE_FILE ((kp_text){KP_NVTX_FILE, sizeof KP_NVTX_FILE - 1})
@@ -114,11 +114,13 @@ static kp_track *track_of(kp_thread *thread) {
     return thread->in_loop ? &thread->loop_track : &thread->track;
 }
 
+static bool is_range(const kp_frame *frame) { return (frame->owner & OWNER_BITS) == OWNER_BITS; }
+
 /* Begins a region with the label, owner and origin of `frame`. Returns whether it got a frame. */
 static bool begin_region(kp_thread *thread, kp_track *track, kp_frame frame) {
     uint64_t owner = frame.owner;
     /* A begin with no owner is recorded as a push, which the program may forget to pop. */
-    if ((owner & OWNER_BITS) == OWNER_BITS) frame.owner = 0;
+    if (is_range(&frame)) frame.owner = 0;
     frame.delivered = false;
     kp_record record = {0};
     if (!kp_begin(thread, track, &frame, &record)) {
@@ -131,13 +133,9 @@ static bool begin_region(kp_thread *thread, kp_track *track, kp_frame frame) {
     return true;
 }
 
-/* Ends the region with this owner, unless the span around it has ended it already. Each domain has
- * its own stack, so regions that began later may still be open. They are ended first, and continue
- * afterwards as the same call. */
-static void end_region(kp_thread *thread, kp_track *track, uint64_t owner) {
-    uint32_t depth = track->depth;
-    while (depth && track->frames[depth - 1].owner != owner) depth--;
-    if (!depth) return;
+/* Ends the region at this depth, counted from 1. Each domain has its own stack, so regions that
+ * began later may still be open. They are ended first, and continue afterwards as the same call. */
+static void end_region_at(kp_thread *thread, kp_track *track, uint32_t depth) {
     uint32_t inside = track->depth - depth, continued = 0;
     kp_frame *saved = inside ? malloc(inside * sizeof *saved) : NULL;
     while (track->depth > depth) {
@@ -149,6 +147,27 @@ static void end_region(kp_thread *thread, kp_track *track, uint64_t owner) {
     kp_native_end(thread, track, 0);
     while (continued) begin_region(thread, track, saved[--continued]);
     free(saved);
+}
+
+/* Ends the region with this owner, unless the span around it has ended it already. */
+static void end_region(kp_thread *thread, kp_track *track, uint64_t owner) {
+    uint32_t depth = track->depth;
+    while (depth && track->frames[depth - 1].owner != owner) depth--;
+    if (depth) end_region_at(thread, track, depth);
+}
+
+bool kprof_pop_below_nvtx(kp_thread *thread, kp_track *track) {
+    uint32_t depth = track->depth;
+    for (; depth && is_range(&track->frames[depth - 1]); depth--) {
+        uint64_t *unrecorded = &track->frames[depth - 1].unrecorded_pushes_below;
+        if (*unrecorded) { /* the latest push got no frame */
+            --*unrecorded;
+            return true;
+        }
+    }
+    if (!depth || track->frames[depth - 1].owner) return false;
+    end_region_at(thread, track, depth);
+    return true;
 }
 
 /* Makes room for one more pushed range. Returns false if memory ran out. */

@@ -5,6 +5,7 @@ through `support/fake_kokkos.py`. slow/test_real_kokkos.py uses real Kokkos.
 """
 
 import os
+import shlex
 import subprocess
 import textwrap
 from pathlib import Path
@@ -341,3 +342,43 @@ def test_tuning_calls_reach_the_next_tool_unchanged(run_native, script):
     """
     done = run_native(program, **{kokkos.TOOLS_VARIABLE: f"{kokkos.library()};{tuner}"})
     assert done.stdout == "in 1 a,out 2 b,begin 3,3 4 1,3 5 size 6,3 99 team 0x10"
+
+
+@c_engine_only
+@pytest.mark.parametrize("nvtx_starts_first", [False, True])
+def test_a_tool_that_got_the_events_directly_gets_no_replay(run_main, counters, nvtx_starts_first):
+    attach_nvtx = """
+import ctypes as c, os
+no_module = c.CFUNCTYPE(c.c_int)(lambda: 0)
+table = (c.c_void_p * 2)(16, c.cast(no_module, c.c_void_p))
+get_table = c.CFUNCTYPE(c.c_void_p)(lambda: c.addressof(table))
+assert c.CDLL(os.environ["NVTX_INJECTION64_PATH"]).InitializeInjectionNvtx2(get_table) == 1
+"""
+    program = native_command("app.kernel('axpy'); app.call('finalize_library')")
+    program[-1] = attach_nvtx * nvtx_starts_first + program[-1]
+    command = ["sh", "-c", shlex.join(program)]  # so that it is not taken for Python
+    done = run_main("run", "-o", "t", "--tool", counters["declining"], "--", *command)
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout + done.stderr).count("count 1 for axpy") == 1
+
+
+@c_engine_only
+def test_the_exit_of_a_python_span_never_ends_a_native_one(python):
+    """Python's spans and native ones are numbered separately, so their numbers can be equal."""
+    source = f"""{IMPORT_FAKE_KOKKOS}
+import kprof
+app = Kokkos({kokkos.library()!r})
+spans = [kprof.region("python") for _ in range(5000)]
+with kprof.record("t"):
+    for span in spans:
+        with span:
+            pass
+    with app.span("native") as number:
+        assert number < len(spans)
+        for span in spans:
+            span.__exit__(None, None, None)
+        with kprof.region("inside"):
+            pass
+"""
+    assert python("-c", source).returncode == 0
+    assert Result("t").shape["native"] == {"inside": {}}

@@ -90,6 +90,29 @@ def test_ranges_that_overlap_across_domains_keep_their_own_times(run):
 
 
 @c_engine_only
+def test_a_pushed_region_can_be_popped_before_a_range_that_began_inside_it(run):
+    """A timer class that calls two profilers often stops them in the order that it started them."""
+    _, result = run(f"""{STOPPED_CLOCK}
+        import ctypes
+        library = ctypes.CDLL({kokkos.library()!r})
+        for push, pop, name in 2 * [
+            (kprof.push_region, kprof.pop_region, "python"),
+            (library.kokkosp_push_profile_region, library.kokkosp_pop_profile_region, b"kokkos"),
+        ]:
+            push(name)
+            advance(1)
+            nvtx.push_range("range")
+            advance(2)
+            pop()
+            advance(4)
+            nvtx.pop_range()
+    """)
+    rows = {row["name"]: (row["calls"], row["total_ns"] / MS) for row in result["rows"]}
+    assert rows == {"python": (2, 6), "kokkos": (2, 6), "range": (4, 24)}
+    assert result.codes == []
+
+
+@c_engine_only
 def test_unbalanced_calls_are_reported_and_end_no_other_span(run):
     _, result = run(f"""{STOPPED_CLOCK}
         kprof.push_region("own")
@@ -151,7 +174,7 @@ def test_what_the_nvtx_tool_sends_is_not_recorded_again(run):
 def test_a_program_that_works_without_a_tool_still_works(run, python):
     """With a tool attached, the package itself raises an error or warns for each of these."""
     program = r"""
-        import functools, inspect, sys, warnings
+        import copy, functools, inspect, pickle, sys, warnings
         import numba, nvtx
         warnings.simplefilter("error")
         with nvtx.annotate(7, color="no such colour", category=-1, payload="text"):
@@ -159,6 +182,14 @@ def test_a_program_that_works_without_a_tool_still_works(run, python):
         domain = nvtx.get_domain("lib")
         domain.mark(domain.get_event_attributes("old"), message="new", color="no such colour")
         domain.get_counter("count", int).sample("not a number")
+        domain.get_category_id(7), domain.get_registered_string(7)
+        class Unprintable:
+            __str__ = None
+        nvtx.mark(Unprintable())
+        attributes = domain.get_event_attributes("copied")
+        kept = domain, attributes, domain.get_registered_string("s"), domain.get_event_attributes()
+        domain, attributes, *_ = pickle.loads(pickle.dumps(copy.deepcopy(kept)))
+        domain.mark(attributes)
         @nvtx.annotate()
         async def coroutine(): pass
         @nvtx.annotate()
@@ -177,7 +208,19 @@ def test_a_program_that_works_without_a_tool_still_works(run, python):
     done, result = run(program)
     assert done.stdout == python("script.py").stdout == "2 3\nFalse False\nTrue True\n"
     assert (result.calls["7"], result.calls["partial"]) == (1, 1)
-    assert marks(result) == {"?": 1, "lib:new": 1}
+    assert marks(result) == {"?": 1, "lib:new": 1, "Unprintable": 1, "lib:copied": 1}
+
+
+@c_engine_only
+def test_the_package_does_not_keep_every_message(run):
+    program = f"""
+        import gc, nvtx
+        for number in range({2 * nvtx.MAX_CACHED_MESSAGES}):
+            nvtx.mark(f"item {{number}}")
+        print(sum(type(each) is nvtx._lib.RegisteredString for each in gc.get_objects()))
+    """
+    done, _ = run(program, "--exclude", "item*")
+    assert int(done.stdout) == nvtx.MAX_CACHED_MESSAGES
 
 
 PRINT_VARIABLE = f"""

@@ -68,6 +68,9 @@ void kokkosp_init_library(int position, uint64_t version, uint32_t device_count,
         next_position = position;
         void *library = load_next_tool(&next_position);
         kp_start_unless_python();
+        /* If NVTX started the recording, its header was written before the next tool was known. */
+        if (kp_next_tool_path && !python_controls)
+            kp_kokkos_metadata(kp_text_of("kokkos-next-tool"), kp_text_of(kp_next_tool_path));
         /* Bind last, so that the next tool does not get the calibration's events. */
         if (library) bind_next_tool(library);
     }
