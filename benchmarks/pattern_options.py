@@ -86,6 +86,7 @@ def contests(space):
     random = np.random.default_rng(0)
     x, y = random.random((2, SIZE))
     keys = random.integers(0, BINS, SIZE)
+    falling = np.cumsum(x - 0.7)  # a new minimum at unpredictable steps
     points, out = x[:TRIANGLE_ROWS], np.empty(TRIANGLE_ROWS)
     reduce = functools.partial(parallel_reduce, space=space)
     triangle, minloc, histogram = map(jit, (triangle_by_hand, minloc_by_hand, histogram_by_hand))
@@ -110,6 +111,10 @@ def contests(space):
         "minloc": (
             lambda: reduce("minloc", SIZE, lambda i: x[i], op="minloc"),
             lambda: minloc(x, parts),
+        ),
+        "minloc, falling values": (
+            lambda: reduce("minloc", SIZE, lambda i: falling[i], op="minloc"),
+            lambda: minloc(falling, parts),
         ),
         "histogram": (
             lambda: reduce("histogram", SIZE, count, keys, shape=BINS, dtype=np.int64),

@@ -95,12 +95,15 @@ def contributions(components: Sequence[Component], several: bool) -> list[str]:
 
 
 def merge(
-    components: Sequence[Component], target: str, source: str | Sequence[str], hint: str = ""
+    components: Sequence[Component],
+    target: str,
+    source: str | Sequence[str],
+    in_host_loop: bool = False,
 ) -> list[str]:
     """Return lines that combine `source` into `target`, for each component.
 
     In both, `{k}` stands for the component's number. `source` may instead be an expression for each
-    component. `hint` names a function that marks a condition as rarely true.
+    component. `in_host_loop` adds a fast path, which uses the host's intrinsics.
     """
     numbers = range(len(components))
     old = [target.format(k=k) for k in numbers]
@@ -114,17 +117,26 @@ def merge(
         for j in reversed(indices[:-1]):
             is_lower = f"{new[j]} < {old[j]} or ({new[j]} == {old[j]} and ({is_lower}))"
         value, best = f"value{k}", old[k]
-        better, no_better = ("<", ">=") if components[k].op == "minloc" else (">", "<=")
+        is_better = f"{value} {'<' if components[k].op == 'minloc' else '>'} {best}"
         # As in NumPy, a NaN beats any number. A tie, also between NaNs, goes to the lower index.
-        wins = f"{value} {better} {best} or ({value} != {value} and {best} == {best})"
+        wins = f"{is_better} or ({value} != {value} and {best} == {best})"
         ties = f"{value} == {best} or {value} != {value}"
+        updates = [(best, value), *((old[j], new[j]) for j in indices)]
+        general = [
+            f"if {wins} or (({ties}) and ({is_lower})):",
+            *(f"    {kept} = {candidate}" for kept, candidate in updates),
+        ]
+        lines.append(f"{value} = {new[k]}")
+        if not in_host_loop:
+            lines += general
+            continue
+        # The usual case has no branch on the values, so their order does not affect its speed.
         lines += [
-            f"{value} = {new[k]}",
-            # The processor predicts both of these well, even if the data is full of ties.
-            f"if {hint}(not {value} {no_better} {best}) or {hint}({is_lower}):",
-            f"    if {wins} or (({ties}) and ({is_lower})):",
-            f"        {best} = {value}",
-            *(f"        {old[j]} = {new[j]}" for j in indices),
+            f"if unlikely({value} != {value}) or unlikely({is_lower}):",
+            *indented(general),
+            "else:",
+            f"    wins{k} = {is_better}",
+            *(f"    {kept} = select(wins{k}, {candidate}, {kept})" for kept, candidate in updates),
         ]
     return lines
 

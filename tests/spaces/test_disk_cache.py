@@ -94,6 +94,13 @@ def test_the_frozen_global_of_a_function_with_a_signature_is_part_of_the_key(run
     assert run(program, HELPERS.replace("1000", "2000"))[:2] == (112_000, "miss")
 
 
+def test_a_setting_that_a_body_reads_from_a_library_is_part_of_the_key(run, monkeypatch):
+    program = short("numba.config.NUMBA_DEFAULT_NUM_THREADS")
+    for count in (3, 5):
+        monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", count)
+        assert run(program)[:2] == (count, "miss")
+
+
 SHORT = """
 import kprof, numba, numpy as np, operator, ctypes
 from numba.extending import overload, overload_method
@@ -121,8 +128,13 @@ def short(expression, definitions="", cache=True):
             "f(-7)",
             "untracked-code",
         ),
+        (
+            "N = 1\nf = numba.njit('int64()', inline='always')(lambda: N)\nN = 7",
+            "f()",
+            "untracked-code",
+        ),
     ],
-    ids=["overload", "method", "C function"],
+    ids=["overload", "method", "C function", "inlined with a signature"],
 )
 def test_what_could_change_unseen_is_not_cached(run, capfd, definitions, expression, reason):
     assert run(short(expression, definitions)) == (7, "miss", reason)

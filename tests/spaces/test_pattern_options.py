@@ -192,6 +192,29 @@ def test_fastmath_reaches_helpers_and_vectorises_a_sum_and_is_off_by_default():
     assert "vector.reduce.fadd" not in exact and "fdiv double" in exact
 
 
+def test_a_helper_that_turns_fastmath_off_keeps_it_off():
+    @numba.njit(fastmath=False)
+    def is_nan(value):
+        return value != value
+
+    x = np.array([1.0, np.nan])
+    options = {"space": kprof.Serial(), "fastmath": True}
+    assert parallel_reduce("count", 2, lambda i: is_nan(x[i]), **options) == 1
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_one_helper_under_other_numba_options_is_compiled_again():
+    def half(i):
+        result = i / 2
+        return result  # noqa: RET504  (`locals` names it)
+
+    def total(**options):
+        helper = numba.njit(half, **options)
+        return parallel_reduce("sum", 2, lambda i: helper(i), space=kprof.Serial())
+
+    assert [total(), total(locals={"result": numba.int64}), total()] == [0.5, 0, 0.5]
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

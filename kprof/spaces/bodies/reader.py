@@ -123,6 +123,11 @@ class ReaderBuilder:
                 options = {
                     name: all_options[name] for name in _KEPT_OPTIONS if all_options.get(name)
                 }
+                if all_options.get("fastmath") is False:  # overrides the pattern's `fastmath`
+                    options["fastmath"] = False
+                for name in sorted(vars(value).keys() & {"locals", "targetoptions"}):
+                    test = f"{{it}}.{name} is {{known}} or {{it}}.{name} == {{known}}"
+                    self.require(test, captured, vars(value)[name])
                 path = ".py_func"
             elif not inspect.isfunction(value):  # an object with __call__
                 path = ".__call__"

@@ -29,7 +29,8 @@ from kprof.common.compilations import Miss
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.integrations.numba.lines.caches import is_recompiling
 from kprof.spaces.bodies import values
-from kprof.spaces.bodies.captures import Captures, FunctionInfo
+from kprof.spaces.bodies.bytecode import Instruction
+from kprof.spaces.bodies.captures import Captures, FunctionInfo, Use
 from kprof.spaces.codegen import KernelSignature
 
 # numba's settings that change the code that it generates.
@@ -103,11 +104,15 @@ def _function(info: FunctionInfo, seen: dict[FunctionInfo, int], overloaded: set
         raise _untracked(f"an @overload of {min(used)}")
     uses = []
     for use in info.uses:
+        start = info.listing.ops.index(use.ops[0])
         if use.helper:
             value = _function(use.helper, seen, overloaded)
+        elif values.is_library(use.constant):
+            following = info.listing.ops[start + len(use.ops) :]
+            value = use.constant.__name__, _library_setting(use, following)
         else:
             value = use.data or _constant(use.constant, use.text)
-        uses.append((info.listing.ops.index(use.ops[0]), len(use.ops), value))
+        uses.append((start, len(use.ops), value))
     span = info.annotation
     return (
         _code(info.listing.code),
@@ -118,6 +123,19 @@ def _function(info: FunctionInfo, seen: dict[FunctionInfo, int], overloaded: set
         uses,
         [_function(inner, seen, overloaded) for inner in info.inner.values()],
     )
+
+
+def _library_setting(use: Use, following: Sequence[Instruction]) -> Any:
+    """Describe the number or string, if any, that `following` look up in a library's module.
+
+    numba compiles it in, and one such as `numba.config.NUMBA_NUM_THREADS` differs between runs.
+    """
+    value = use.constant
+    for op in following:
+        if op.name != "LOAD_ATTR" or not isinstance(value, ModuleType):
+            break
+        value = vars(value).get(op.value)
+    return _constant(value, use.text) if isinstance(value, int | float | str) else None
 
 
 def _code(code: CodeType) -> tuple[Any, ...]:
@@ -162,6 +180,9 @@ def _constant(value: Any, text: str) -> Any:
     if values.is_library(value):
         return "module", value.__name__
     if values.is_jitted(value) and not getattr(value, "_can_compile", True):
+        if value.targetoptions.get("inline", "never") != "never":
+            # numba then reads its bytecode and globals again, and ignores the compiled code.
+            raise _untracked(f"{text}, which has both a signature and `inline`")
         # Its globals were frozen when it was compiled, so only that code tells what it does.
         return [(str(each.signature), _llvm_ir(each.library)) for each in value.overloads.values()]
     if name := _library_name(value):

@@ -72,6 +72,15 @@ def _unlikely(typing: Any, condition: Any) -> Any:
     return types.boolean(types.boolean), generate
 
 
+def _select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Return `if_true if condition else if_false`, with no branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    return if_false(types.boolean, if_false, if_false), generate
+
+
 def _take_next(typing: Any, counter: Any) -> Any:
     """Atomically add 1 to the integer that `counter` points to, and return its old value."""
 
@@ -238,6 +247,7 @@ def _atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 assume = _intrinsic(_assume)
 unlikely = _intrinsic(_unlikely)
+select = _intrinsic(_select)
 take_next = _intrinsic(_take_next)
 row_as_array = _intrinsic(_row_as_array)
 team_size = _intrinsic(_team_size)

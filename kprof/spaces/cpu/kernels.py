@@ -112,7 +112,7 @@ def kernel(
             "    copies[number, element] = identity0",
             "private = row_as_array(copies, number, shape)",
         ]
-    accumulate = merge(scalars, "acc{k}", contributions(scalars, several), hint="unlikely")
+    accumulate = merge(scalars, "acc{k}", contributions(scalars, several), in_host_loop=True)
     if is_scan:
         store = f"out0[{signature.indices}] = acc0"
         accumulate = [*accumulate, store] if options.inclusive else [store, *accumulate]
