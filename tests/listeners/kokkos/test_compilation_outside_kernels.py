@@ -38,8 +38,10 @@ def outline(calls):
     return short
 
 
-def scale(x, factor=2):
-    return x * factor
+# numba keys omitted arguments by their type alone. Once another function in the process has had a
+# different number as its default, each call that omits this one would enter the compiler.
+def scale(x, factor=None):
+    return x if factor is None else x * factor
 
 
 def test_a_numba_function_compiles_before_its_kernel_begins(strict_library, capfd):
