@@ -329,7 +329,6 @@ EVENT_ATTRIBUTES: Final = ("time_ns", "pid", "track_id", "name", "dev_id", "even
 SAMPLE_INTERVAL_NS: Final = 10**6
 SESSION_NAME: Final = "samples-{}.pyisession"  # formatted with the recording's token
 SYMBOLS_NAME: Final = "library-symbols.json"  # the symbols of the sampled library functions
-SYMBOLS_DRAFT_NAME: Final = f"{SYMBOLS_NAME}.new"
 PAUSE_MARKER_PREFIX: Final = ".paused-"  # followed by the host's name; see pauses.py
 
 # The keys of META records.

@@ -93,7 +93,10 @@ def high_overhead(summary: SummaryData, origins: Mapping[RowKey, int]) -> Iterat
     worst = max(summary["rows"], key=lambda row: row["overhead_ns"] or 0)
     is_spread = (worst["overhead_ns"] or 0) < _MIN_SHARE_TO_BLAME * overhead_ns
     if is_spread or worst["name"] == fmt.OVERFLOW_NAME:
-        source = "No single name caused much of it. Use fewer and longer spans, or kprof.pause()."
+        source = (
+            "No single name caused much of it. Use fewer and longer spans, or leave the short ones "
+            "out with `kprof run --exclude GLOB`."
+        )
     else:
         source = (
             f'The largest part came from the {worst["calls"]:,} calls of "{worst["name"]}". '

@@ -263,6 +263,15 @@ def test_a_method_s_loop_moves_to_a_function_of_its_inputs():
     assert "random state" in found["message"]
 
 
+def test_the_variable_of_a_loop_on_one_line_is_not_one_of_its_inputs():
+    source = """
+        total = 0.0
+        for i in range(steps): total += i * 0.5
+    """
+    (found,) = findings(source, {"* 0.5": {"": 1000}})
+    assert "def loop(steps, total):" in found["suggestion"]
+
+
 @pytest.mark.parametrize(
     ("source", "library", "advice"),
     [

@@ -11,7 +11,7 @@ import kprof
 from kprof.analysis.symbols import elf, libraries, saved
 from kprof.analysis.symbols.libraries import LibraryFrame, LibrarySymbols
 from kprof.tracefile.directory import finished
-from kprof.tracefile.layout import SYMBOLS_DRAFT_NAME, SYMBOLS_NAME
+from kprof.tracefile.layout import SYMBOLS_NAME
 from support.forged_library import BUILD_ID, Symbol, write_library
 
 
@@ -126,6 +126,6 @@ def test_concurrent_saves_lose_nothing(folder):
 
 def test_the_draft_of_a_killed_process_is_removed(folder, frame, monkeypatch):
     monkeypatch.setattr(finished, "_ABANDONED_AFTER_SECONDS", 0)
-    (folder / SYMBOLS_DRAFT_NAME).write_text("{")
+    (folder / f"{SYMBOLS_NAME}.new").write_text("{")
     resolve(folder, frame, save=True)
     assert os.listdir(folder) == [SYMBOLS_NAME]

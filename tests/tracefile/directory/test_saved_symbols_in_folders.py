@@ -8,7 +8,7 @@ import pytest
 from kprof.report.atomic_write import belongs_to_a_trace
 from kprof.tracefile.directory import folder
 from kprof.tracefile.directory.claim import Claim
-from kprof.tracefile.layout import SYMBOLS_DRAFT_NAME, SYMBOLS_NAME
+from kprof.tracefile.layout import SYMBOLS_NAME
 from kprof.tracefile.read.run import open_run
 from support.forged_samples import typical
 
@@ -21,8 +21,8 @@ def claim(path="t", force=True):
 def symbols():
     """Forge the trace "t", and return the paths of its symbols and of an abandoned draft."""
     typical("t")
-    Path("t", SYMBOLS_DRAFT_NAME).touch()
-    return [Path("t", SYMBOLS_NAME), Path("t", SYMBOLS_DRAFT_NAME)]
+    Path("t", f"{SYMBOLS_NAME}.new").touch()
+    return [Path("t", SYMBOLS_NAME), Path("t", f"{SYMBOLS_NAME}.new")]
 
 
 def test_they_are_not_foreign_even_when_nothing_else_is_left(symbols):

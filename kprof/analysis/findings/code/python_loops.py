@@ -388,13 +388,16 @@ def _as_function(tree: SourceTree, loop: Loop | Comprehension) -> str:
 
 def _inputs(tree: SourceTree, loop: Loop | Comprehension) -> list[str]:
     """Return the variables that a loop reads before it sets them, and the attributes of `self`."""
-    first_set: dict[str, int] = {}
+    first_set: dict[str, tuple[int, int]] = {}  # the line and column after which each has a value
     for node in ast.walk(loop):
         if isinstance(node, ast.Assign | ast.For | ast.comprehension):
-            number = 0 if isinstance(node, ast.comprehension) else node.lineno
+            position = (0, 0)
+            if not isinstance(node, ast.comprehension):
+                value = node.iter if isinstance(node, ast.For) else node.value
+                position = (value.end_lineno or 0, value.end_col_offset or 0)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 for name in names_in(target, ast.Store):
-                    first_set[name] = min(number, first_set.get(name, number))
+                    first_set[name] = min(position, first_set.get(name, position))
     inputs = []
     for node in sorted(ast.walk(loop), key=lambda node: getattr(node, "lineno", 0)):
         match node:
@@ -402,7 +405,7 @@ def _inputs(tree: SourceTree, loop: Loop | Comprehension) -> list[str]:
                 inputs.append(attribute)
             case ast.AugAssign(target=ast.Name(id=name)) | ast.Name(id=name, ctx=ast.Load()):
                 is_global = name in tree.functions or hasattr(builtins, name) or name == "self"
-                is_set = node.lineno > first_set.get(name, node.lineno)
+                is_set = name in first_set and (node.lineno, node.col_offset) > first_set[name]
                 if not (is_global or is_set or tree.is_imported(ast.Name(name))):
                     inputs.append(name)
     return list(dict.fromkeys(inputs))
