@@ -269,7 +269,7 @@ def test_the_variable_of_a_loop_on_one_line_is_not_one_of_its_inputs():
         for i in range(steps): total += i * 0.5
     """
     (found,) = findings(source, {"* 0.5": {"": 1000}})
-    assert "def loop(steps, total):" in found["suggestion"]
+    assert "def loop(total, steps):" in found["suggestion"]
 
 
 @pytest.mark.parametrize(
