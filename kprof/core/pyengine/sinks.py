@@ -116,27 +116,34 @@ def write(
 
 
 def _write_waiting() -> None:
-    """Write the waiting records. Each is removed only once written, in case of an interrupt."""
+    """Write the waiting records, unless this thread is in the middle of doing so."""
     global _writing
     if _writing:
         return
     try:
         _writing = True
-        while _waiting:
-            record, after, upto = _waiting[0]
-            for since, file in _sinks.values():
-                if not after < since <= upto:
-                    continue
-                if not isinstance(record, Record):
-                    file.write_meta(*record)
-                elif (gate := _gates[file]).takes_all or gate.takes(record, upto):
-                    file.write(record)
-                if file.has_grown:
-                    file.has_grown = False
-                    update_usage(False)
-            del _waiting[0]
+        # The loops are in a function of their own. Python 3.13.0 leaves some backward jumps out of
+        # the enclosing `try`, so an interrupt there would skip the `finally`.
+        _drain_waiting()
     finally:
         _writing = False
+
+
+def _drain_waiting() -> None:
+    """Write each waiting record. It is removed only once written, in case of an interrupt."""
+    while _waiting:
+        record, after, upto = _waiting[0]
+        for since, file in _sinks.values():
+            if not after < since <= upto:
+                continue
+            if not isinstance(record, Record):
+                file.write_meta(*record)
+            elif (gate := _gates[file]).takes_all or gate.takes(record, upto):
+                file.write(record)
+            if file.has_grown:
+                file.has_grown = False
+                update_usage(False)
+        del _waiting[0]
 
 
 def _may_lock() -> bool:
