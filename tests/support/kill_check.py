@@ -4,8 +4,9 @@ python kill_check.py KILLS [--folding] [--overcount]
 
 Each thread counts its events in shared memory, after each call returns. So the trace must hold that
 many, plus at most one that was in progress. With `--folding`, the programs take turns to record
-under a small size limit and with totals only. `--overcount` inflates the counts, to show that the
-check can fail. It works in the current folder.
+under a small size limit and with totals only. Now and then the totals outgrow that limit, and the
+trace must then count exactly the events that it lacks. `--overcount` inflates the counts, to show
+that the check can fail. It works in the current folder.
 """
 
 import collections
@@ -60,7 +61,7 @@ def emit_compiled(shared_counts, times):
 
 def program(threads, step, options):
     """The program that is killed: it records while `threads` threads emit."""
-    names = 20 if options else 100  # the totals must fit under the size limit
+    names = 8 if options else 100  # the totals must fit under the size limit
     counts[STARTED] = 1
     with kprof.record("t", auto=False, **options):
         for number in range(1, min(threads, COMPILED)):
@@ -92,18 +93,18 @@ def wait_for(moment, rng):
 
 
 def events_in_trace():
-    """Return how many events the trace has from each thread, and how many spans were folded."""
+    """Return the trace's events from each thread, its dropped events, and its folded spans."""
     recorded = [0] * EMITTERS
     try:
         summary = kprof.load("t").summary().to_dict()
     except kprof.TraceError:  # killed before it had a file
-        return recorded, 0
+        return recorded, 0, 0
     for row in summary["rows"]:
         recorded[int(row["name"])] += 2 * row["calls"] + row["unfinished"]
     for mark in summary["marks"]:
         recorded[int(mark["name"][0])] += mark["count"]
     assert not (summary["complete"] and any(recorded))
-    return recorded, summary["folded_spans"]
+    return recorded, summary["dropped_events"], summary["folded_spans"]
 
 
 def can_be_replaced():
@@ -141,13 +142,18 @@ def main(kills, step, folding):
             os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL
         emitted = counts[:EMITTERS].tolist()
-        recorded, folded_spans = events_in_trace()
-        if not all(0 <= have - want <= 1 for have, want in zip(recorded, emitted, strict=True)):
+        recorded, dropped, folded_spans = events_in_trace()
+        surplus = [have - want for have, want in zip(recorded, emitted, strict=True)]
+        if dropped and "max_size" in options:
+            is_exact = max(surplus) <= 1 and 0 <= sum(surplus) + dropped <= threads
+        else:
+            is_exact = all(0 <= each <= 1 for each in surplus)
+        if not is_exact:
             faults.append(f"kill {kill}, {moment}, {options}: emitted {emitted}, found {recorded}")
         if not any(emitted) and not can_be_replaced():
             faults.append(f"kill {kill} left {os.listdir('t')}, which force=True cannot replace")
         totals.update(events=sum(emitted), before_any_event=not any(emitted))
-        totals.update(after_folding=folded_spans > 0 and moment == "folding")
+        totals.update(after_folding=folded_spans > 0 and not dropped and moment == "folding")
         shutil.rmtree("t", ignore_errors=True)
     print(json.dumps({"engine": engine.NAME, "faults": faults, **totals}))
 
