@@ -15,12 +15,14 @@ pytestmark = [pytest.mark.slow, c_engine_only]
 
 # These need a cluster, or a program or library of the reader's own. They are only parsed.
 ELSEWHERE = re.compile(r"\b(srun|mpirun|nsys|pip|make)\b|://|\./app|\.so\b")
+# These need a running job. They too are only parsed here, and e2e/ runs the commands on its own.
+ON_A_RUNNING_JOB = re.compile(r"\bkprof (attach|pause|resume)\b")
 BLOCKS = [
     pytest.param(block, id=f"{page.name}-{number}")
     for page in manual.PAGES
     for number, block in enumerate(manual.blocks(page, "sh", ""))
     if re.search(r"(?m)^kprof [a-z]", block)
-    and not (manual.is_synopsis(block) or ELSEWHERE.search(block))
+    and not (manual.is_synopsis(block) or ELSEWHERE.search(block) or ON_A_RUNNING_JOB.search(block))
 ]
 PROGRAM = """
 import time
