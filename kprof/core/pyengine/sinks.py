@@ -63,18 +63,23 @@ def live_epoch() -> int:
 
 def _follow_pause_flags() -> bool:
     """Pause and resume sinks as `kprof pause` asks. Return whether every watcher is now paused."""
-    global _pause_flag
     if not _may_lock():
         return False
     with _lock:
-        gates = list(_gates.values())
-        for gate in gates:
-            gate.set_paused(gate.is_asked_to_pause())
-        if len(gates) == 1 and not gates[0].is_paused:
-            _pause_flag = gates[0].file.pause_flag or (1,)
-        else:
-            _pause_flag = (len(gates),)
-        return not state.listening and all(gate.is_paused for gate in gates)
+        return _update_gates()  # no loop directly under the lock; see `_write_waiting`
+
+
+def _update_gates() -> bool:
+    """Do the work of `_follow_pause_flags`. The caller holds the lock."""
+    global _pause_flag
+    gates = list(_gates.values())
+    for gate in gates:
+        gate.set_paused(gate.is_asked_to_pause())
+    if len(gates) == 1 and not gates[0].is_paused:
+        _pause_flag = gates[0].file.pause_flag or (1,)
+    else:
+        _pause_flag = (len(gates),)
+    return not state.listening and all(gate.is_paused for gate in gates)
 
 
 def write(
@@ -122,8 +127,8 @@ def _write_waiting() -> None:
         return
     try:
         _writing = True
-        # The loops are in a function of their own. Python 3.13.0 leaves some backward jumps out of
-        # the enclosing `try`, so an interrupt there would skip the `finally`.
+        # The loops are in a function of their own. Python 3.13 and 3.14 leave some backward jumps
+        # out of the enclosing `try` or `with`, so an interrupt there would skip the clean-up.
         _drain_waiting()
     finally:
         _writing = False
