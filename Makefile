@@ -21,11 +21,15 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
 
+# These test commands, the viewer, the demos and the docs, and run on the C engine only.
+C_ENGINE_ONLY := tests/live tests/workloads tests/e2e/cli/test_scale.py tests/e2e/cli/test_export_process.py \
+	tests/e2e/launcher/test_live_terminal.py tests/e2e/launcher/test_repeats.py tests/e2e/test_docs.py
 # Each file runs in one worker, so that its shared fixtures are set up once.
 test: $(VENV)/test.stamp
 	for engine in $(ENGINES); do \
+		ignored=$$([ $$engine = c ] || echo $(addprefix --ignore=,$(C_ENGINE_ONLY))); \
 		KPROF_ENGINE=$$engine $(BIN)/python -m pytest -q -n auto --dist loadfile \
-			--no-loadscope-reorder $(TESTS) || exit 1; \
+			--no-loadscope-reorder $$ignored $(TESTS) || exit 1; \
 	done
 
 test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(VENV)/frameworks.stamp
