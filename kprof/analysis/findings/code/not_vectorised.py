@@ -48,20 +48,35 @@ def not_vectorised(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding
             f"instructions, one element at a time, because {nests.listed(remedy.causes)}. "
             f"{changes[0].upper()}{changes[1:]}. {' '.join(remedy.effects)}"
         )
-        yield finding(
-            "not-vectorised",
-            "warning",
-            nest.key.function,
-            message.strip(),
-            file=nest.key.file,
-            line=nest.line,
-            saving_ns=saving_ns,
-            suggestion=remedy.code,
-            reasons=diagnosis.reasons,
-            remark=diagnosis.remark,
-            loop_ns=nest.cpu_ns,
-            changes_results=bool(remedy.effects),
+        yield scalar_loop_finding(
+            nest, message.strip(), saving_ns, remedy.code, changes_results=bool(remedy.effects)
         )
+
+
+def scalar_loop_finding(
+    nest: LoopNest,
+    message: str,
+    saving_ns: int,
+    suggestion: str | None,
+    *,
+    changes_results: bool,
+    line: int | None = None,
+) -> Finding:
+    """Return a `not-vectorised` finding about `nest`, at `line` or else at the loop's own."""
+    return finding(
+        "not-vectorised",
+        "warning",
+        nest.key.function,
+        message,
+        file=nest.key.file,
+        line=nest.line if line is None else line,
+        saving_ns=saving_ns,
+        suggestion=suggestion,
+        reasons=nest.diagnosis.reasons,
+        remark=nest.diagnosis.remark,
+        loop_ns=nest.cpu_ns,
+        changes_results=changes_results,
+    )
 
 
 def vector_gain(nest: LoopNest) -> float:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import LoopNest
-from kprof.analysis.findings.code.not_vectorised import remedy_for
+from kprof.analysis.findings.code.not_vectorised import remedy_for, scalar_loop_finding
 from kprof.analysis.findings.code.syntax import names_in, only_definition
 from kprof.analysis.loops.reasons import Obstacle
-from kprof.analysis.schema import Finding, finding
+from kprof.analysis.schema import Finding
 from kprof.common.units import duration
 
 # A remainder by a constant is compiled without a division, and then shows only in the index.
@@ -62,20 +62,7 @@ def periodic_indices(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Findi
             message += f" {nests.further_advice(remedy.changes, remedy.effects)}"
             if remedy.code:
                 suggestion = f"{remedy.code}\n{textwrap.indent(suggestion, '    ')}"
-        yield finding(
-            "not-vectorised",
-            "warning",
-            nest.key.function,
-            message,
-            file=nest.key.file,
-            line=nest.line,
-            saving_ns=saving_ns,
-            suggestion=suggestion,
-            reasons=nest.diagnosis.reasons,
-            remark=nest.diagnosis.remark,
-            loop_ns=nest.cpu_ns,
-            changes_results=bool(left),
-        )
+        yield scalar_loop_finding(nest, message, saving_ns, suggestion, changes_results=bool(left))
 
 
 def _split(nest: LoopNest) -> _Split | None:

@@ -150,23 +150,23 @@ def _compilable_loop(
     cautions = "Compiled integers wrap at 64 bits, and global variables keep their first values."
     if any(name.startswith(("random.", "numpy.random.")) for name in called):
         cautions += " numba has its own random state: seed it inside a compiled function."
-    start_ns = 0 if _has_started_numba(code) else _NUMBA_START_NS
+    start_up_ns = 0 if _has_started_numba(code) else _NUMBA_START_NS
     if not file.tree.imports("numba"):
-        start_ns += _NUMBA_IMPORT_NS if start_ns else 0
+        start_up_ns += _NUMBA_IMPORT_NS if start_up_ns else 0
         suggestion = f"import numba\n{suggestion}"
     if any(name.startswith("numpy.linalg.") or name.endswith(".dot") for name in called):
         cautions += " numba needs SciPy for linear algebra."
-    pays = code.is_worth_saving(saving_ns - start_ns)
-    if start_ns:
+    pays = code.is_worth_saving(saving_ns - start_up_ns)
+    if start_up_ns:
         result = "which the saving allows for" if pays else "so this pays only in a longer run"
-        cautions += f" Starting numba costs each run about {duration(start_ns)}, {result}."
+        cautions += f" Starting numba costs each run about {duration(start_up_ns)}, {result}."
     message = (
         f"The loop at {location_text(file.path, loop.lineno)} spent {duration(overhead_ns)} "
         f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. If its "
         f"iterations are independent, you can write it with whole arrays. Otherwise, {how}. "
         f"{cautions}"
     )
-    net_ns = saving_ns - start_ns if pays else None
+    net_ns = saving_ns - start_up_ns if pays else None
     found = _finding(file, lines, loop.lineno, message, net_ns, suggestion, overhead_ns)
     return _Candidate(found, saving_ns, numbers)
 

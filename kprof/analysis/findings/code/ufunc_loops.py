@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import LoopNest
-from kprof.analysis.findings.code.not_vectorised import vector_gain
+from kprof.analysis.findings.code.not_vectorised import scalar_loop_finding, vector_gain
 from kprof.analysis.loops.reasons import Obstacle
-from kprof.analysis.schema import Finding, finding
+from kprof.analysis.schema import Finding
 from kprof.common.text import location_text
 from kprof.common.units import duration
 
@@ -35,19 +35,8 @@ def scalar_ufuncs(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]
             "For a number, call the ufunc on single elements in a compiled loop. If the result "
             "replaces an argument, use one name for both, or that loop will be scalar too."
         )
-        yield finding(
-            "not-vectorised",
-            "warning",
-            nest.key.function,
-            message,
-            file=nest.key.file,
-            line=line,
-            saving_ns=saving_ns,
-            suggestion=_explicit_loop(nest),
-            reasons=nest.diagnosis.reasons,
-            remark=nest.diagnosis.remark,
-            loop_ns=nest.cpu_ns,
-            changes_results=False,
+        yield scalar_loop_finding(
+            nest, message, saving_ns, _explicit_loop(nest), changes_results=False, line=line
         )
 
 
