@@ -57,17 +57,23 @@ class Uncacheable(Exception):
 
 def key_of(signature: KernelSignature, captures: Captures, value_types: Sequence[Any]) -> str:
     """Return a kernel's key in hexadecimal, or raise Uncacheable."""
+    description = (_environment(), *describe_kernel(signature, captures, value_types))
+    return hashlib.sha256(ascii(description).encode()).hexdigest()
+
+
+def describe_kernel(
+    signature: KernelSignature, captures: Captures, value_types: Sequence[Any]
+) -> tuple[Any, ...]:
+    """Return the part of a key that depends on the kernel, or raise Uncacheable."""
     fastmath = signature.options.fastmath
     options = signature.options._replace(fastmath=False)  # the order of a set differs between runs
-    description = (
-        _environment(),
+    return (
         signature._replace(options=options, row_start=0),
         _constant(fastmath, "fastmath"),
         [_type(value_type) for value_type in value_types],
         list(captures.data),
         _function(captures.root, {}, _names_with_overloads()),
     )
-    return hashlib.sha256(ascii(description).encode()).hexdigest()
 
 
 def _environment() -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ from kprof.integrations.numba.lines.caches import save_source
 from kprof.spaces.bodies.captures import Captures
 from kprof.spaces.bodies.rewrite import files_of
 from kprof.spaces.codegen import KernelSignature
-from kprof.spaces.cpu.cache_keys import Uncacheable, check_operators, key_of
+from kprof.spaces.cpu.cache_keys import Uncacheable, check_operators, describe_kernel, key_of
 from kprof.spaces.cpu.kernels import HostFunctions
 from kprof.spaces.reductions import Component
 
@@ -127,7 +127,7 @@ def _obstacle(
     if not (os.path.exists(file) or file.startswith("<ipython-") or "/ipykernel_" in file):
         return Miss.NO_SOURCE_FILE
     try:
-        key_of(signature, captures, value_types)
+        describe_kernel(signature, captures, value_types)
         _results(kernel.owners)
     except Uncacheable as error:
         return error.reason
