@@ -15,6 +15,7 @@ import numpy as np
 from numba import prange
 
 from benchmarks.harness import Result, medians, seconds_of
+from benchmarks.patterns import dot_by_hand
 from kprof import Serial, Threads, parallel_for, parallel_reduce
 
 ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 31))
@@ -41,13 +42,6 @@ def triangle_by_hand(out, x):
         for j in range(i):
             total += abs(x[i] - x[j])
         out[i] = total
-
-
-def dot_by_hand(x, y):
-    total = 0.0
-    for i in prange(len(x)):
-        total += x[i] * y[i]
-    return total
 
 
 def minloc_by_hand(x, parts):

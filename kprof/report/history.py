@@ -106,12 +106,12 @@ def _group_sums(values: Sequence[int], step: int) -> list[int]:
     return [sum(values[start : start + step]) for start in range(0, len(values), step)]
 
 
-def slowest_calls_text(row: Row, with_pids: bool) -> str:
-    """List a row's slowest calls, each with the time at which it began."""
+def slowest_calls_text(row: Row, with_pids: bool, limit: int | None = None) -> str:
+    """List a row's slowest calls, at most `limit`, each with the time at which it began."""
     calls = [
         f"{units.duration(call['duration_ns'])} at {units.duration(call['start_ns'])}"
         + (f" (pid {call['pid']})" if with_pids else "")
-        for call in row["slowest_calls"] or ()
+        for call in (row["slowest_calls"] or [])[:limit]
     ]
     whose = "" if row["device_ns"] is None else "the host's times; "
     return f"{whose}slowest: {', '.join(calls)}"

@@ -91,7 +91,8 @@ def checked(options: PatternOptions) -> PatternOptions:
         dtype = _dtype_string(options.dtype)
     op = _checked_op(options.op)
     if options.kind == "scan" and op in LOCATING_OPS:
-        raise ValueError(f"a scan cannot compute {op}; use op={op[:3]!r}, or parallel_reduce")
+        plain_op = LOCATING_OPS[op]
+        raise ValueError(f"a scan cannot compute {op}; use op={plain_op!r}, or parallel_reduce")
     if options.shape:
         if op in LOCATING_OPS or isinstance(op, tuple):
             raise ValueError(f"with shape, op must be 'sum', 'product', 'min' or 'max', not {op!r}")

@@ -9,7 +9,6 @@ from typing import Final, NamedTuple
 
 from kprof.tracefile import layout as fmt
 
-FREE_MAGIC: Final = fmt.FREE_MAGIC
 LOG_STREAM: Final = 0xFFFFFFFF  # has the totals, as ENTRY and CHECKPOINT records
 KEPT_STREAM: Final = 0xFFFFFFFE  # has the labels, metadata and attachments, and is never reused
 SPECIAL_STREAMS: Final = (LOG_STREAM, KEPT_STREAM)

@@ -15,7 +15,7 @@ import kprof
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
 from kprof.tracefile.packing import commit_word, hash_slots
-from kprof.tracefile.read.chunks import list_folded_chunks, read_slots
+from kprof.tracefile.read.chunks import list_all_chunks, read_slots
 from support import folding, forged, forged_compilations, forged_loops, forged_samples, loop_kernels
 
 SEPARATOR = b"\n~~\n"
@@ -112,7 +112,7 @@ def parts_of(folder):
         fixed[48:56] = (10**18).to_bytes(8, "little")  # fix the wall-clock time
         parts += [HEADER + fixed[_HEADER_FIELDS], META + json.dumps(header.meta).encode()]
         parts += [FOLDED] * header.is_folded
-        for chunk in list_folded_chunks(path, header)[0]:
+        for chunk in list_all_chunks(path, header)[0]:
             slots = read_slots(path, chunk, 0, fmt.HASH_FACTOR).words.tobytes()
             number = chunk.number + 1 if header.is_folded else 0
             parts.append(CHUNK + _CHUNK_START.pack(chunk.stream, number, chunk.first_ns) + slots)

@@ -15,7 +15,7 @@ import numba
 import kprof
 from kprof.tracefile import layout, packing
 from kprof.tracefile.header import read_header
-from kprof.tracefile.read.chunks import list_folded_chunks
+from kprof.tracefile.read.chunks import list_all_chunks
 
 # By a relative name, so that the trace holds no path.
 PROGRAM = "exec(compile(open('program.py').read(), 'program.py', 'exec'))"
@@ -37,7 +37,7 @@ def remove_local_folders(path):
     """Rewrite the texts of a trace file, and then the hash of each chunk."""
     data = bytearray(path.read_bytes())
     header = read_header(str(path))
-    chunks, _ = list_folded_chunks(str(path), header)  # it lists any file's
+    chunks, _ = list_all_chunks(str(path), header)
     offset = header.header_size
     while offset < len(data):  # a free chunk still has its old records
         size = int.from_bytes(data[offset + 8 : offset + 12], "little")

@@ -7,7 +7,6 @@ count as a kernel's run time. `startup` records the set-up before the first comp
 
 import contextlib
 import functools
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +21,7 @@ from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder
 from numba.stencils.stencil import StencilFunc
 
 from kprof.core.backend import engine
+from kprof.integrations import numba_cuda_is_imported
 from kprof.integrations.numba import explanations
 from kprof.integrations.numba.identity import Identity, identify
 from kprof.integrations.numba.startup import start_numba
@@ -110,7 +110,7 @@ def compiling(name: str, file: str, line: int) -> Iterator[Callable[[], None]]:
     compiles. If it only waits for another thread, its time is recorded but no call is counted.
     """
     # A kernel for a GPU does not need numba's CPU compiler, which must then not be started.
-    if _installed and not sys.modules.keys() & {"numba.cuda", "numba_cuda_mlir.cuda"}:
+    if _installed and not numba_cuda_is_imported():
         start_numba()
     compilation = _Compilation(None, Identity(name, file, line, False), fmt.END_CONTINUED)
     compilation.span.__enter__()

@@ -255,6 +255,6 @@ def _draw_history(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
         canvas.add()
         return
     title = "mean over the run "
-    note = history.slowest_calls_text(row, snapshot.summary["processes"] > 1).split(", ")[0]
+    note = history.slowest_calls_text(row, snapshot.summary["processes"] > 1, limit=1)
     note = canvas.fit(f"  {note}", canvas.width - len(title + chart))
     canvas.add((title, "dim"), (chart, COLOURS.get(row["kind"], "")), (note, "dim"))

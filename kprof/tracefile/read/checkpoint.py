@@ -14,17 +14,16 @@ from kprof.tracefile.fold_layout import EntryType
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import PARENT, Batch, IntArray, refs_of
-from kprof.tracefile.read.decode import slots_of_whole_records
+from kprof.tracefile.read.decode import MAX_LABEL_IDS, slots_of_whole_records
 
 _KEPT_SLOTS_TAG = 1  # of a checkpoint's field
 _MAX_COUNT = 1 << 53  # a billion spans a second reach this after 100 days
 _MAX_BUCKET = int(np.float32(MAX_TIME_NS).view(np.int32)) >> fold.BUCKET_SHIFT
-_MAX_LABEL = 1 << 22
 #: The bound below which a column of this name must be. The default is MAX_TIME_NS.
 _LIMITS = {
     **dict.fromkeys(("thread", "track", "stream", "path", "native_stack"), 1 << 32),
     **dict.fromkeys(("flags", "begin_flags", "end_flags", "kind", "tag"), 1 << 8),
-    **dict.fromkeys(("label", "new_label", "space"), _MAX_LABEL),
+    **dict.fromkeys(("label", "new_label", "space"), MAX_LABEL_IDS),
     "stack": 1 << 32,
     "first_bucket": _MAX_BUCKET,
     "shift": 62,

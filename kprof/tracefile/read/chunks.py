@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.errors import OvertakenError
 from kprof.tracefile.header import MAX_TIME_NS, Header
@@ -88,8 +87,8 @@ class ChunkList:
         return chunk
 
 
-def list_folded_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
-    """Return all the chunks of a folded file, by number, and a description of any damage.
+def list_all_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
+    """Return all the chunks of a file, folded or not, by number, and any damage, in words.
 
     While its process runs, a chunk that is started during the call may be missing.
     """
@@ -139,7 +138,7 @@ def _size_if_free(data: bytes) -> int:
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return 0
     magic, size, *_ = _CHUNK_START.unpack_from(data)
-    return size if magic == fold.FREE_MAGIC and size >= fmt.CHUNK_HEADER_SIZE else 0
+    return size if magic == fmt.FREE_MAGIC and size >= fmt.CHUNK_HEADER_SIZE else 0
 
 
 def _is_folded(descriptor: int) -> bool:
@@ -152,7 +151,7 @@ def _was_reused(descriptor: int, chunk: Chunk) -> bool:
     if len(data) < _CHUNK_START.size:
         return False
     magic, _, low, _, high = _CHUNK_START.unpack(data)
-    return bool(magic == fold.FREE_MAGIC or high << 32 | low != chunk.number)
+    return bool(magic == fmt.FREE_MAGIC or high << 32 | low != chunk.number)
 
 
 def _overtaken(path: str) -> OvertakenError:

@@ -12,7 +12,7 @@ from kprof.tracefile.read.attachments import Attachments
 from kprof.tracefile.read.batch import EVENT_ID, PARENT, Batch, IntArray, has_kind, refs_of
 
 # This is more than a writer hands out. It bounds the size of the tables that are indexed by id.
-_MAX_LABEL_IDS = 1 << 22
+MAX_LABEL_IDS = 1 << 22
 _IS_TIMED = np.isin(np.arange(fmt.KIND_COUNT), list(fmt.TIMED_KINDS))
 _TEXT_KINDS = (fmt.LABEL, fmt.META, fmt.ATTACHMENT, fmt.STACKS)
 # Labels of these categories are not the program's names, so `max_labels` does not count them.
@@ -35,7 +35,7 @@ class Decoder:
         #: The files in the ATTACHMENT records so far.
         self.attachments = Attachments()
         self._with_ids = with_ids
-        self._labels_left = max_labels or _MAX_LABEL_IDS
+        self._labels_left = max_labels or MAX_LABEL_IDS
         self._overflowed: dict[Label, Label] = {}  # equal labels share one object, to save memory
         # By id: whether a timed record may use the label. The last entry stands for all higher ids.
         self._is_defined = np.zeros(1, bool)
@@ -128,7 +128,7 @@ class Decoder:
 
     def _define(self, label_id: int, label: Label) -> None:
         """Add a label, unless its id is out of range or already defined."""
-        if not 0 <= label_id < _MAX_LABEL_IDS:
+        if not 0 <= label_id < MAX_LABEL_IDS:
             return
         if label.category not in _UNCOUNTED_CATEGORIES:
             if label_id not in self.labels:

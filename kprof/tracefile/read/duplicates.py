@@ -103,11 +103,11 @@ def _progress(path: str, header: Header) -> tuple[int, int]:
 
     Its length does not tell, since it grows a chunk at a time, and not at all once it is folded.
     """
-    from kprof.tracefile.read.chunks import list_folded_chunks  # this loads NumPy
+    from kprof.tracefile.read.chunks import list_all_chunks  # this loads NumPy
 
     number = count = 0
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        for chunk in list_folded_chunks(path, header)[0]:
+        for chunk in list_all_chunks(path, header)[0]:
             file.seek(chunk.offset + fmt.COMMIT_OFFSET)
             count += int.from_bytes(file.read(8), "little") & fmt.COUNT_MASK
             number = chunk.number

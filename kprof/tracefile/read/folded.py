@@ -26,7 +26,7 @@ from kprof.tracefile.read.checkpoint import (
     decode_entries,
     last_checkpoint_in,
 )
-from kprof.tracefile.read.chunks import Chunk, ChunkList, Slots, list_folded_chunks, read_slots
+from kprof.tracefile.read.chunks import Chunk, ChunkList, Slots, list_all_chunks, read_slots
 from kprof.tracefile.read.decode import Decoder
 from kprof.tracefile.read.run import Process
 
@@ -241,11 +241,11 @@ def _is_unfinished_copy(header: Header) -> bool:
 
 def list_settled_chunks(path: str, header: Header) -> tuple[list[Chunk], str | None]:
     """Return every chunk up to some number that has not been reused, and any damage."""
-    chunks, damage = list_folded_chunks(path, header)
+    chunks, damage = list_all_chunks(path, header)
     if header.ending == fmt.RUNNING and chunks:
         # One pass can see a chunk, but miss an earlier one that lies before it in the file.
         newest = chunks[-1].number
-        chunks, damage = list_folded_chunks(path, header)
+        chunks, damage = list_all_chunks(path, header)
         chunks = [chunk for chunk in chunks if chunk.number <= newest]
     return chunks, damage
 
@@ -265,7 +265,7 @@ def read_log(path: str, header: Header) -> Log:
     """Read a file's log, trying again while its process changes it. Raises `DamagedTotalsError`."""
     earlier_chunks = None
     for _ in range(_MAX_ATTEMPTS):
-        chunks, _ = list_folded_chunks(path, header)
+        chunks, _ = list_all_chunks(path, header)
         if chunks == earlier_chunks:
             break  # the file has not changed, so it really is damaged
         with contextlib.suppress(DamagedTotalsError, OvertakenError):

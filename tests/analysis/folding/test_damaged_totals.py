@@ -10,7 +10,7 @@ from fuzz import cases, routes
 from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import read_header
-from kprof.tracefile.read.chunks import list_folded_chunks
+from kprof.tracefile.read.chunks import list_all_chunks
 from support.forged_totals import EditableTotals
 from support.helpers import only_file
 
@@ -79,7 +79,7 @@ def test_a_flipped_bit_or_a_cut_in_any_chunk_is_harmless_or_reported(original):
     shutil.copytree(original, "t")
     path = only_file("t")
     data, reported = path.read_bytes(), 0
-    for chunk in list_folded_chunks(str(path), read_header(str(path)))[0]:
+    for chunk in list_all_chunks(str(path), read_header(str(path)))[0]:
         slot = chunk.offset + fmt.CHUNK_HEADER_SIZE + 8
         for changed in (data[:slot] + bytes([data[slot] ^ 1]) + data[slot + 1 :], data[:slot]):
             path.write_bytes(changed)
