@@ -10,7 +10,15 @@ import pytest
 import kprof
 from kprof.core.backend import engine
 from support.helpers import REPOSITORY, c_engine_only
-from support.public_surface import LIST, surface, update, variables
+from support.public_surface import (
+    LIST,
+    SMALL_TRACE,
+    finding_codes,
+    literal_codes,
+    surface,
+    update,
+    variables,
+)
 
 TESTS = str(REPOSITORY / "tests")
 STORED = sorted((REPOSITORY / "tests/stored").glob("*/*.json"))
@@ -69,9 +77,33 @@ PICKLED_NAMES = {
 }
 
 
-def test_the_public_names_arguments_and_flags_are_those_listed():
-    """To add new names to the list, run `python tests/support/public_surface.py`."""
-    assert surface() == LIST.read_text().splitlines()
+def test_nothing_that_is_listed_as_public_has_been_removed():
+    assert sorted(set(LIST.read_text().splitlines()) - set(surface())) == []
+
+
+def test_everything_public_is_listed():
+    """To add new lines to the list, run `python tests/support/public_surface.py`."""
+    assert sorted(set(surface()) - set(LIST.read_text().splitlines())) == []
+
+
+def test_a_finding_code_cannot_escape_the_list():
+    source = "schema.finding('one', 'info'); row_finding('two', row); draw_finding('other')"
+    assert sorted(literal_codes("new.py", source)) == ["one", "two"]
+    with pytest.raises(ValueError, match=r"new\.py:1: write the finding's code as a literal"):
+        list(literal_codes("new.py", "finding(code, 'info')"))
+
+
+def test_every_finding_code_is_documented():
+    pages = ("docs/reference/summary.md", "docs/guides/comparing.md")
+    text = "".join((REPOSITORY / page).read_text() for page in pages)
+    assert {code for code in finding_codes() if f"`{code}`" not in text} == set()
+
+
+def test_a_parquet_export_has_the_listed_columns_of_spans(run_main, tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    run_main("export", SMALL_TRACE, "-o", tmp_path / "spans.parquet")
+    listed = re.findall(r"^spans column (\w+)", LIST.read_text(), re.MULTILINE)
+    assert sorted(parquet.read_schema(tmp_path / "spans.parquet").names) == listed
 
 
 @pytest.mark.parametrize(("public_module", "defining_module"), PICKLED_NAMES)

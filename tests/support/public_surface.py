@@ -1,20 +1,31 @@
-"""Lists the public names, arguments and flags. Run it to add the new ones to `public.txt`."""
+"""Lists all that is public, from names to finding codes. Run it to add new ones to `public.txt`."""
 
 import argparse
+import ast
+import functools
 import importlib
 import inspect
+import io
 import re
 import sys
 import typing
 from importlib.metadata import distribution
 from pathlib import Path
+from unittest.mock import Mock
 
 import attrs
 
+import kprof
 from kprof import EventSet, cli, notebook
 from kprof.analysis import scaling, schema
-from kprof.analysis.diff import compare
+from kprof.analysis.diff import compare, warnings
+from kprof.analysis.findings import data_loss
+from kprof.analysis.timeline.stream import SpanStream
+from kprof.core.eventset import _SPAN_METHOD
+from kprof.report.export.source import ExportSource
+from kprof.report.json_csv import write_csv
 from kprof.testing._budget import Limits
+from kprof.tracefile.read.run import open_run
 
 MODULES = (
     "kprof",
@@ -28,6 +39,15 @@ JSON = {"summary": schema.SummaryData, "diff": compare.Comparison, "scale": scal
 EMPTY = inspect.Parameter.empty
 REPOSITORY = Path(__file__).parents[2]
 LIST = REPOSITORY / "tests/public.txt"
+SMALL_TRACE = REPOSITORY / "tests/stored/b9ae6e2/killed"
+# The functions that make a finding. Their first argument is its code.
+FINDING_MAKERS = ("finding", "row_finding", "_loss")
+# The calls of those whose code is not a literal: it is passed on, or `finding_codes` looks it up.
+COMPUTED_CODES = {
+    ("kprof/analysis/findings/savings.py", "code"),
+    ("kprof/analysis/findings/data_loss.py", "code"),
+    ("kprof/analysis/diff/warnings.py", "f'different-{condition}'"),
+}
 
 
 def plain_default(value):
@@ -72,6 +92,7 @@ def keywords():
     """Yield the public keyword arguments that signatures accept through `**`."""
     yield from (f"slot {name}" for name in attrs.fields_dict(EventSet))
     yield from (f"budget {name}" for name in Limits.__annotations__)
+    yield f"listener method {_SPAN_METHOD}"
 
 
 def flags():
@@ -104,12 +125,54 @@ def json_keys(kind, path, above=()):
         yield from json_keys(inner, path, above)
 
 
+def literal_codes(path, source):
+    """Yield the code of each finding that the module at `path` makes, if that is a literal."""
+    if not any(f"{maker}(" in source for maker in FINDING_MAKERS):
+        return
+    for call in ast.walk(ast.parse(source)):
+        if not (isinstance(call, ast.Call) and call.args):
+            continue
+        if ast.unparse(call.func).rpartition(".")[2] in FINDING_MAKERS:
+            code = call.args[0]
+            if isinstance(code, ast.Constant):
+                yield code.value
+            elif (path, ast.unparse(code)) not in COMPUTED_CODES:
+                raise ValueError(f"{path}:{call.lineno}: write the finding's code as a literal")
+
+
+@functools.cache
+def finding_codes():
+    """Return the codes of the summary's findings, and of those of `kprof diff`."""
+    codes = {code for code, _ in data_loss._PAIRING_FAULTS.values()}
+    side = Mock(command=[], processes=1, hosts=[], engines=[])
+    codes |= {f"different-{name}" for name in warnings._conditions(side, Mock(exact=False))}
+    for path in (REPOSITORY / "kprof").rglob("*.py"):
+        codes.update(literal_codes(str(path.relative_to(REPOSITORY)), path.read_text()))
+    return codes
+
+
+def columns():
+    """Yield the columns of the CSV report, `trace.spans()` and Parquet, and the exports' keys."""
+    trace, output = kprof.load(SMALL_TRACE), io.StringIO()
+    write_csv(trace.summary().to_dict(), output)
+    # Programs may read CSV columns by number, so the position is public too.
+    for position, name in enumerate(output.getvalue().splitlines()[0].split(","), 1):
+        yield f"csv column {position:02} {name}"
+    # `test_promises.py` checks that a Parquet export has the same columns.
+    yield from (f"spans column {name} {values.dtype}" for name, values in trace.spans().items())
+    source = ExportSource(SpanStream(open_run(str(SMALL_TRACE))))
+    yield from (f"export metadata {key}" for key in source.metadata())
+
+
+@functools.cache
 def surface():
     package = distribution("kprof")
     points = [f"entry point {point.group} {point.name}" for point in package.entry_points]
     extras = [f"extra {extra}" for extra in package.metadata.get_all("Provides-Extra")]
     keys = [key for path, kind in JSON.items() for key in json_keys(kind, path)]
-    return sorted({*names(), *keywords(), *flags(), *keys, *points, *extras, *variables()})
+    codes = [f"finding {code}" for code in finding_codes()]
+    lines = {*names(), *keywords(), *flags(), *variables(), *columns()}
+    return sorted({*lines, *keys, *points, *extras, *codes})
 
 
 def update(path):
