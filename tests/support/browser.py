@@ -87,15 +87,34 @@ class Browser:
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
 
-    def open(self, path, width=1280, height=900, scheme="light", scripts=True):
+    def open(self, path, width=1280, height=900, scheme="light", scripts=True, fragment=""):
         """Load a report. In expressions, `view` is then the page's `Timeline` object."""
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **metrics)
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
+        if fragment:  # or the browser might only move within the page that it has
+            self._load("Page.navigate", scripts=False, url="about:blank")
+        self._load("Page.navigate", scripts, url=Path(path).resolve().as_uri() + fragment)
+
+    def reload(self):
+        self._load("Page.reload", scripts=True)
+
+    def go(self, steps):
+        """Go back (-1) or forward (1) within the page, and wait until it has arrived."""
+        listen = "addEventListener('popstate', () => done(), {once: true})"
+        self(f"new Promise((done) => {{ {listen}; history.go({steps}); }})")
+        self.settle()
+
+    def wait_until(self, condition):
+        """Wait for a frame in which a JavaScript expression is true."""
+        check = f"const check = () => ({condition}) ? done() : requestAnimationFrame(check)"
+        self(f"new Promise((done) => {{ {check}; check(); }})")
+
+    def _load(self, method, scripts, **params):
         self.events = []
-        self.call("Page.navigate", url=Path(path).resolve().as_uri())
+        self.call(method, **params)
         while not self._event_params("Page.loadEventFired"):
             self.events.append(self._read())
         if scripts:

@@ -32,6 +32,7 @@ _MAX_TITLE_LENGTH = 160
 #: The files in assets/, which are concatenated in this order into one script.
 _SCRIPTS = (
     "format",
+    "place",
     "plot",
     "lanes",
     "paint",

@@ -125,9 +125,10 @@ function connectSearch(view) {
 
 /** Highlight a row's spans, select the longest, and scroll the page to the timeline. */
 function locateRow(view, row) {
-  byId("find").value = row.name;
-  view.highlight(({ name, kind }) => name === row.name && kind === row.kind);
-  view.selectLongest();
-  byId("timeline").scrollIntoView();
-  byId("plot").focus({ preventScroll: true });
+  jumpTo("timeline", () => {
+    byId("find").value = row.name;
+    view.highlight(({ name, kind }) => name === row.name && kind === row.kind);
+    view.selectLongest();
+    focusOn(byId("plot"));
+  });
 }

@@ -32,12 +32,26 @@ function keepCanvasesDrawn(redraws) {
     readTheme();
     for (const redraw of redraws) redraw();
   }
-  byId("theme").onclick = () => {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark.matches;
-    root.dataset.theme = isDark ? "light" : "dark";
+  let chosenTheme = ""; // or "light" or "dark", which overrides the system's setting
+  function applyTheme(name) {
+    if (name) root.dataset.theme = name;
+    else delete root.dataset.theme;
     redrawAll();
+  }
+  function chooseTheme(name) {
+    chosenTheme = ["light", "dark"].includes(name) ? name : "";
+    applyTheme(chosenTheme);
+  }
+  byId("theme").onclick = () => {
+    const isDark = chosenTheme ? chosenTheme === "dark" : prefersDark.matches;
+    chooseTheme(isDark ? "light" : "dark");
+    savePlace();
   };
-  prefersDark.onchange = window.onresize = redrawAll;
+  keepInUrl("theme", () => chosenTheme, chooseTheme, { isPreference: true });
+  // Paper is light. A canvas does not follow the style sheet, so it has to be drawn again.
+  window.onbeforeprint = () => applyTheme("light");
+  window.onafterprint = () => applyTheme(chosenTheme);
+  prefersDark.onchange = matchMedia("print").onchange = window.onresize = redrawAll;
   redrawAll();
 }
 
@@ -85,12 +99,14 @@ async function main() {
   hideEmptySections(data);
   byId("report").hidden = false;
   keepCanvasesDrawn(redraws);
+  startKeepingPlace();
   return { data, view };
 }
 
+byId("cut-short").hidden = true; // this script comes after the data, so all of that is here
 const ready = main(); // the browser tests wait for this promise
 ready.catch((error) => {
   byId("failure").hidden = false;
   byId("failure").textContent =
-    `This report cannot be shown (${error}). The file may be truncated, or the browser too old.`;
+    `This report cannot be shown (${error}). The file may be damaged or cut short, or the browser too old.`;
 });
