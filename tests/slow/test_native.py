@@ -114,7 +114,9 @@ def test_the_sampler_under_stress_harms_nothing(build):
 
     counts = json.loads(done.stdout)
     assert counts["samples"] >= samples * counts["rate"] / 10_000
-    assert counts["cut_short"] < counts["samples"] / 10
+    # A thread has no Python stack while it starts or ends, and a sanitizer makes both slow.
+    incomplete = counts["cut_short"] + (counts["no_stack"] if build == "c" else 0)
+    assert incomplete < counts["samples"] / 10
 
 
 @pytest.mark.parametrize("message", DELIBERATE_BUGS)

@@ -20,6 +20,7 @@ import numpy as np
 from numba import njit
 
 import kprof
+from kprof.runtime import finisher
 from kprof.tracefile import layout as fmt
 from support.raw_samples import read_samples
 
@@ -27,6 +28,9 @@ RATE = 10_000
 SECONDS_FOR_EACH_JOB = 0.05
 MAX_ROUNDS_WITHOUT_PROGRESS = 20
 library = ctypes.CDLL(sys.argv[2])
+# Only raw samples are read here. The helper that finishes a trace would inherit the sanitizer,
+# which refuses to load the disassembler: capstone opens its library with RTLD_DEEPBIND.
+finisher.is_needed = lambda options: False
 
 
 def calls():
@@ -142,7 +146,7 @@ def record_round(repeats):
 
 def main():
     lines = {job.__name__: {line for _, line in dis.findlinestarts(job.__code__)} for job in JOBS}
-    counts, jobs = collections.Counter(), collections.Counter()
+    counts, jobs = collections.Counter(no_stack=0, cut_short=0), collections.Counter()
     goal, rate, idle_rounds = int(sys.argv[1]), RATE, 0
     while counts["samples"] < goal * rate / RATE or len(jobs) < len(JOBS):
         before = len(jobs), min(counts["samples"], goal * rate / RATE)
@@ -151,9 +155,10 @@ def main():
         rate = int(sampled.metadata.get(fmt.SAMPLER_RATE, str(RATE)).split()[0])
         for sample in sampled.samples:
             counts["waits" if sample.is_waiting else "samples"] += 1
-            outermost = sample.frames[-1][0] if sample.frames else None
-            is_whole = outermost in ("<module>", "Thread._bootstrap")
-            counts["cut_short"] += not is_whole and not sample.flags & fmt.SAMPLE_TRUNCATED
+            if not sample.frames:
+                counts["no_stack"] += 1
+            elif sample.frames[-1][0] not in ("<module>", "Thread._bootstrap"):
+                counts["cut_short"] += not sample.flags & fmt.SAMPLE_TRUNCATED
             for name, line in sample.frames:
                 if name in lines:
                     jobs[name] += 1
