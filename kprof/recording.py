@@ -11,6 +11,7 @@ from kprof.core.backend import engine
 from kprof.core.options import DEFAULT_MAX_SIZE, DEFAULT_RATE, RecordingOptions, from_keywords
 from kprof.integrations import dask, pools
 from kprof.runtime import lifecycle
+from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, staging
 from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
@@ -136,7 +137,7 @@ class Recording:
         # turns this count into the finding `unrecorded-workers`.
         unrecorded = pools.count_unreachable_workers() - dask.count_local_workers(self._client)
         if unrecorded > 0:
-            engine.write_meta(f"earlier-workers:{options.token}", str(unrecorded))
+            engine.write_meta(fmt.EARLIER_WORKERS_KEY_PREFIX + options.token, str(unrecorded))
         return options
 
     def _stop(self) -> None:

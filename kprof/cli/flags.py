@@ -5,8 +5,6 @@ the plain values that the launcher or the analysis takes.
 """
 
 import argparse
-import contextlib
-import math
 import os
 import re
 import shlex
@@ -36,14 +34,6 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
-
-
-def seconds(text: str) -> float:
-    """An argparse `type` for a finite number of seconds above 0."""
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def add_top(parser: argparse.ArgumentParser) -> None:

@@ -21,6 +21,7 @@ _UNIT_NS = {
     "d": 86_400 * 10**9,
 }
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}"
+_SECONDS = rf"\+?(?:{_NUMBER})(?:[eE][-+]?[0-9]{{1,2}})?"  # as Python writes a float
 _TERM = rf"({_NUMBER}) ?({'|'.join(sorted(_UNIT_NS, key=len, reverse=True))}) ?"
 _CLOCK = r"(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-5][0-9](?:\.[0-9]{1,9})?)"
 
@@ -42,7 +43,7 @@ def check_window(from_ns: int | None, to_ns: int | None) -> None:
 def parse_time(text: str) -> int:
     """Return the nanoseconds in a time such as 1.5s, 1h30m or 1:30:00. A bare number is seconds."""
     stripped = text.strip()
-    if re.fullmatch(_NUMBER, stripped):
+    if re.fullmatch(_SECONDS, stripped):
         terms = [(stripped, "s")]
     elif clock := re.fullmatch(_CLOCK, stripped):
         terms = list(zip(clock.groups("0"), ("h", "min", "s"), strict=True))
@@ -61,5 +62,5 @@ def parse_time(text: str) -> int:
 def parse_seconds(text: str) -> float:
     """Return the seconds in a duration above 0, which is written as for `parse_time`."""
     if not (ns := parse_time(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is too short; give a time above 0")
+        raise argparse.ArgumentTypeError(f"{text!r} is too short; give a number of seconds above 0")
     return ns / 1e9

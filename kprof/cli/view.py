@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kprof.cli import flags
+from kprof.cli import flags, times
 from kprof.cli.report import limit_blas_threads
 from kprof.cli.terminal import escaping_stdout, is_broken_pipe
 from kprof.cli.usage import UsageError
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--interval",
-        type=flags.seconds,
+        type=times.parse_seconds,
         default=1.0,
         metavar="SECONDS",
         help="the time between lines of progress (default: 1)",

@@ -39,13 +39,10 @@ def describe_symbol(symbol: str) -> SymbolName:
     """Return the Python function that a symbol stands for. Any other symbol keeps its name."""
     if symbol.startswith(_RUNTIME_PREFIXES):
         return SymbolName(symbol, RUNTIME)
-    wrapper = _WRAPPER_PREFIX.match(symbol)
-    parts = _name_parts(symbol[wrapper.end() :] if wrapper else symbol)
+    parts = _function_name_parts(symbol)
     is_python_wrapper = len(parts) > 2 and parts[0] == "cpython"
     if is_python_wrapper:
         del parts[0]
-    if parts[-1:] == ["next"] and "generator_28" in symbol:
-        del parts[-1]  # a generator's body is a function of its own
     if not parts:
         return SymbolName(symbol, NUMBA)
     # LLVM inlines a ufunc's kernel into the loop that wraps it, so that loop is the kernel's code.
@@ -61,16 +58,21 @@ def describe_symbol(symbol: str) -> SymbolName:
 
 def dotted_name(symbol: str) -> str:
     """Return the `module.qualname` of the function that a symbol stands for or wraps, or ""."""
-    wrapper = _WRAPPER_PREFIX.match(symbol)
-    parts = _name_parts(symbol[wrapper.end() :] if wrapper else symbol)
-    if parts[-1:] == ["next"] and "generator_28" in symbol:
-        del parts[-1]
-    return ".".join(parts)
+    return ".".join(_function_name_parts(symbol))
 
 
 def array_layouts(symbol: str) -> tuple[tuple[int, str], ...]:
     """Return the dimensions and the layout ("C", "F" or "A") of a function's array arguments."""
     return tuple((int(dimensions), layout) for dimensions, layout in _ARRAY_TYPE.findall(symbol))
+
+
+def _function_name_parts(symbol: str) -> list[str]:
+    """Return the parts of the dotted name of the function that a symbol stands for or wraps."""
+    wrapper = _WRAPPER_PREFIX.match(symbol)
+    parts = _name_parts(symbol[wrapper.end() :] if wrapper else symbol)
+    if parts[-1:] == ["next"] and "generator_28" in symbol:
+        del parts[-1]  # a generator's body is a function of its own
+    return parts
 
 
 def _name_parts(symbol: str) -> list[str]:

@@ -10,13 +10,14 @@ from typing import Any
 from kprof.core import annotations, tasks
 from kprof.core.backend import engine
 from kprof.integrations.imports import when_imported
+from kprof.tracefile import layout as fmt
 
 
 def write_library_versions() -> None:
     """Write the versions of the numerical libraries that are loaded into the trace's metadata."""
     for name in ("numpy", "numba", "numba_cuda", "numba_cuda_mlir"):
         if version := getattr(sys.modules.get(name), "__version__", None):
-            engine.write_meta(f"version:{name}", str(version))
+            engine.write_meta(fmt.VERSION_KEY_PREFIX + name, str(version))
 
 
 def numba_cuda_is_imported() -> bool:

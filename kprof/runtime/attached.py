@@ -17,6 +17,7 @@ from kprof.core.options import RecordingOptions, from_environment
 from kprof.integrations import lines, pools
 from kprof.integrations.patches import Patches
 from kprof.runtime import lifecycle
+from kprof.tracefile import layout as fmt
 
 _starting = fork_safe_lock()  # two commands can attach at once
 
@@ -61,7 +62,7 @@ def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
             if name.startswith("_KPROF_"):  # these are for workers
                 del os.environ[name]
     if workers := pools.count_workers():
-        engine.write_meta(f"earlier-workers:{options.token}", str(workers))
+        engine.write_meta(fmt.EARLIER_WORKERS_KEY_PREFIX + options.token, str(workers))
     return _also_at_worker_exit(lambda: _stop(options))
 
 

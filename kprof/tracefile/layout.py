@@ -60,9 +60,9 @@ EXITED: Final = 2
 CHUNK_MAGIC: Final = b"CHNK"
 FREE_MAGIC: Final = b"FREE"  # replaces it while a folded file's chunk is prepared for reuse
 CHUNK_PREAMBLE: Final = struct.Struct("<4sI")  # magic, CRC of CHUNK
-# Size, number, stream, time of the first record, and the creation as monotonic and as Unix time.
-# In a folded file, the four bytes after the stream are the high half of the number.
-CHUNK: Final = struct.Struct("<III4xqqq")
+# Size, the low half of the number, stream, the high half of the number, time of the first record,
+# and the creation as monotonic and as Unix time. Only a folded file's numbers need the high half.
+CHUNK: Final = struct.Struct("<IIIIqqq")
 COMMIT_OFFSET: Final = CHUNK_PREAMBLE.size + CHUNK.size
 CHUNK_HEADER_SIZE: Final = 64
 # The low bits of a chunk's commit word count its published slots. The rest are from their hash.
@@ -332,6 +332,9 @@ SYMBOLS_NAME: Final = "library-symbols.json"  # the symbols of the sampled libra
 PAUSE_MARKER_PREFIX: Final = ".paused-"  # followed by the host's name; see pauses.py
 
 # The keys of META records.
+VERSION_KEY_PREFIX: Final = "version:"  # followed by the name of a library that was loaded
+# Followed by the recording's token. The value counts the workers that started too early to join.
+EARLIER_WORKERS_KEY_PREFIX: Final = "earlier-workers:"
 SAMPLING_PROBLEM: Final = "sampling-problem"  # the value says why samples are missing
 METADATA_KEY_PREFIX: Final = "metadata:"  # the prefix of a key that repeats a METADATA record's
 SAMPLER_PROBLEM: Final = "sampler-problem"  # the value says why the line sampler could not run

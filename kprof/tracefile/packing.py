@@ -7,8 +7,6 @@ import zlib
 
 from kprof.tracefile import layout as fmt
 
-_NUMBER_HIGH = 12  # the offset in `layout.CHUNK` of the high half of a chunk's number
-
 
 def round_up_to_block(size: int) -> int:
     """Round a size in bytes up to a multiple of the block size."""
@@ -43,8 +41,7 @@ def pack_state(
 def pack_chunk(size: int, number: int, stream: int, first_ns: int, *clocks: int) -> bytes:
     """Return a chunk's header, up to its commit word."""
     high, low = divmod(number, 1 << 32)
-    body = fmt.CHUNK.pack(size, low, stream, first_ns, *clocks)
-    body = body[:_NUMBER_HIGH] + high.to_bytes(4, "little") + body[_NUMBER_HIGH + 4 :]
+    body = fmt.CHUNK.pack(size, low, stream, high, first_ns, *clocks)
     return fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(body)) + body
 
 

@@ -96,7 +96,7 @@ def _chunk_bytes(position, body):
     slots = body[fmt.SLOT.size :][: count * fmt.SLOT.size]
     stream, given_number, first_ns = _CHUNK_START.unpack_from(body)
     number = given_number - 1 if given_number else position
-    head = fmt.CHUNK.pack(fmt.CHUNK_HEADER_SIZE + len(slots), number, stream, first_ns, 0, 0)
+    head = fmt.CHUNK.pack(fmt.CHUNK_HEADER_SIZE + len(slots), number, stream, 0, first_ns, 0, 0)
     head = fmt.CHUNK_PREAMBLE.pack(fmt.CHUNK_MAGIC, zlib.crc32(head)) + head
     head += commit_word(hash_slots(slots), count)
     return head.ljust(fmt.CHUNK_HEADER_SIZE, b"\0") + slots
@@ -106,7 +106,8 @@ def parts_of(folder):
     """Return the parts that `write` turns into the same trace."""
     parts = [MANIFEST + path.read_bytes() for path in sorted(folder.glob("run*.json"))]
     parts += [SYMBOLS + path.read_bytes() for path in folder.glob(fmt.SYMBOLS_NAME)]
-    for path in sorted(folder.glob("*.kpt"), key=lambda path: read_header(path).pid):
+    files = [path for path in folder.glob("*.kpt") if path.stat().st_size]
+    for path in sorted(files, key=lambda path: read_header(path).pid):
         header, fixed = read_header(path), bytearray(path.read_bytes()[: fmt.META_OFFSET])
         fixed[fmt.STATE_OFFSET : fmt.STATE_OFFSET + 8] = bytes(8)  # `write` fills in the size
         fixed[48:56] = (10**18).to_bytes(8, "little")  # fix the wall-clock time

@@ -145,8 +145,9 @@ def _subinterpreters(results: Sequence[ProcessResult]) -> list[Finding]:
 
 def _earlier_workers(results: Sequence[ProcessResult]) -> list[Finding]:
     """Return a finding if workers were not recorded because they started before the recording."""
+    prefix = fmt.EARLIER_WORKERS_KEY_PREFIX
     counts = (
-        result.metadata.get(f"earlier-workers:{result.process.header.meta.get('token')}", "")
+        result.metadata.get(f"{prefix}{result.process.header.meta.get('token')}", "")
         for result in results
     )
     count = sum(

@@ -92,8 +92,8 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]], ends_ns: Sequen
         recorded = get_typed(process.header.meta, "versions", dict) or {}
         versions |= {name: str(version) for name, version in recorded.items()}
         for key, value in process_metadata.items():
-            if key.startswith("version:"):
-                versions[key.removeprefix("version:")] = value
+            if key.startswith(fmt.VERSION_KEY_PREFIX):
+                versions[key.removeprefix(fmt.VERSION_KEY_PREFIX)] = value
     commands = [launch.command for launch in run.launches]
     commands += [get_typed(process.header.meta, "command", list) or [] for process in run.processes]
     statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]

@@ -23,13 +23,10 @@ from kprof.tracefile.directory.host import host_name
 from kprof.tracefile.errors import TraceError
 from kprof.tracefile.header import get_typed
 
-# Environment variables.
-LOCAL_DIR_VARIABLE = (
-    "KPROF_LOCAL_DIR"  # the user's choice of where to stage; see `resolve_local_dir`
-)
-STAGING_VARIABLE = (
-    "_KPROF_STAGE"  # set by `kprof run` to the staging folder that it will gather, or to ""
-)
+# The user's choice of where to stage; see `resolve_local_dir`.
+LOCAL_DIR_VARIABLE = "KPROF_LOCAL_DIR"
+# `kprof run` sets this to the staging folder that it will gather, or to "".
+STAGING_VARIABLE = "_KPROF_STAGE"
 
 DRAFT_PREFIX = ".gathering-"  # starts the name of a file while it is being copied into the trace
 _FOLDER_PREFIX = "kprof-local-"

@@ -33,8 +33,8 @@ _LIMITS = {
 _UNLIMITED = {"address", "section", "value", "sum_low", "bytes_low", "peak_serial", "size"}
 _UNLIMITED |= {"bytes", "live_bytes", "peak_bytes", "highest", "last"}
 # The types of entry whose node must be that of a span, and not the root or a path.
-_OF_SPANS = (fold.SPANS, fold.HISTOGRAM, fold.SLOW_CALL, fold.HISTORY, fold.COMPILATION)
-_OF_SPANS_ONLY = (*_OF_SPANS, fold.LOOP, fold.OPEN_SPAN, fold.OPEN_LAUNCH)
+_SPAN_ENTRY_TYPES = {fold.SPANS, fold.HISTOGRAM, fold.SLOW_CALL, fold.HISTORY, fold.COMPILATION}
+_SPAN_ENTRY_TYPES |= {fold.LOOP, fold.OPEN_SPAN, fold.OPEN_LAUNCH}
 
 
 class DamagedTotalsError(Exception):
@@ -152,7 +152,7 @@ class Checkpoint:
         for entry_type, entries in self._entries.items():
             if "node" in entry_type.columns:
                 _require(entries["node"] < len(is_span))
-            if entry_type in _OF_SPANS_ONLY:
+            if entry_type in _SPAN_ENTRY_TYPES:
                 _require(is_span[entries["node"]])
             if entry_type is not fold.NODE:
                 for name in {"label", "space"}.intersection(entry_type.columns):

@@ -6,7 +6,6 @@ hash.
 
 import functools
 import os
-import struct
 import zlib
 from typing import NamedTuple
 
@@ -19,8 +18,6 @@ from kprof.tracefile.read.accelerator import scan
 from kprof.tracefile.read.batch import IntArray
 
 _READ_ATTEMPTS = 3
-# The start of a chunk's header: magic, size, the low half of its number, stream, and the high half.
-_CHUNK_START = struct.Struct("<4s4xIIII")
 
 
 class Chunk(NamedTuple):
@@ -38,9 +35,7 @@ class Slots(NamedTuple):
     """Consecutive slots from one chunk."""
 
     words: IntArray  # one row of two 64-bit words for each slot
-    is_complete: (
-        bool  # False if published slots are missing, because the chunk is truncated or damaged
-    )
+    is_complete: bool  # False if a cut or damage has lost some of the published slots
     hashed: int  # the hash of the chunk's slots, from its first up to the last of these
 
 
@@ -123,8 +118,7 @@ def _parse_chunk(data: bytes, offset: int) -> Chunk | None:
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return None
     body = data[fmt.CHUNK_PREAMBLE.size : fmt.COMMIT_OFFSET]
-    _, size, low, stream, high = _CHUNK_START.unpack_from(data)
-    first_ns = fmt.CHUNK.unpack(body)[3]
+    size, low, stream, high, first_ns, *_ = fmt.CHUNK.unpack(body)
     is_valid = (
         fmt.CHUNK_PREAMBLE.unpack_from(data) == (fmt.CHUNK_MAGIC, zlib.crc32(body))
         and size >= fmt.CHUNK_HEADER_SIZE
@@ -137,8 +131,8 @@ def _size_if_free(data: bytes) -> int:
     """Return the size in the header of a chunk that is being prepared for reuse, and else 0."""
     if len(data) < fmt.CHUNK_HEADER_SIZE:
         return 0
-    magic, size, *_ = _CHUNK_START.unpack_from(data)
-    return size if magic == fmt.FREE_MAGIC and size >= fmt.CHUNK_HEADER_SIZE else 0
+    size: int = fmt.CHUNK.unpack_from(data, fmt.CHUNK_PREAMBLE.size)[0]
+    return size if data.startswith(fmt.FREE_MAGIC) and size >= fmt.CHUNK_HEADER_SIZE else 0
 
 
 def _is_folded(descriptor: int) -> bool:
@@ -147,11 +141,11 @@ def _is_folded(descriptor: int) -> bool:
 
 
 def _was_reused(descriptor: int, chunk: Chunk) -> bool:
-    data = os.pread(descriptor, _CHUNK_START.size, chunk.offset)
-    if len(data) < _CHUNK_START.size:
+    data = os.pread(descriptor, fmt.COMMIT_OFFSET, chunk.offset)
+    if len(data) < fmt.COMMIT_OFFSET:
         return False
-    magic, _, low, _, high = _CHUNK_START.unpack(data)
-    return bool(magic == fmt.FREE_MAGIC or high << 32 | low != chunk.number)
+    _, low, _, high, *_ = fmt.CHUNK.unpack_from(data, fmt.CHUNK_PREAMBLE.size)
+    return bool(data.startswith(fmt.FREE_MAGIC) or high << 32 | low != chunk.number)
 
 
 def _overtaken(path: str) -> OvertakenError:

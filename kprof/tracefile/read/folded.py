@@ -132,7 +132,7 @@ class FoldedChunks(ChunkList):
         wanted = []
         for chunk in chunks:
             position = self._positions.get(chunk.stream, _Position())
-            first_wanted = max(position.released_below, position.chunk * self._from_totals)
+            first_wanted = max(position.released_below, position.chunk if self._from_totals else 0)
             if chunk.stream not in fold.SPECIAL_STREAMS and chunk.number >= first_wanted:
                 if self._from_totals and chunk.number == position.chunk:
                     chunk = chunk._replace(folded_slots=position.slot)

@@ -88,7 +88,7 @@ class Reader:
         self.damage: str | None = None
         #: Whether the file has records from after its recording stopped. Those are left out.
         self.outlived_recording = False
-        #: Whether those records show that it worked on, and did not only wait.
+        #: Whether those records show that it kept working, and did not only wait.
         self.worked_after_recording = False
         #: After a thread finds the file full, the others can still fill their own chunks. This has
         #: the time of the last such record on each track.
@@ -308,9 +308,8 @@ class Reader:
         lost_from_ns = self.process.header.lost_from_ns
         if lost_from_ns is not None and len(batch) and batch.time[-1] > lost_from_ns:
             late = batch[(batch.time > lost_from_ns) & (batch.kind != fmt.STACK_SAMPLE)]
-            for track, time_ns in dict(
-                zip(late.track.tolist(), late.time.tolist(), strict=True)
-            ).items():
+            last_ns_by_track = dict(zip(late.track.tolist(), late.time.tolist(), strict=True))
+            for track, time_ns in last_ns_by_track.items():
                 self.last_ns_after_loss[track] = max(self.last_ns_after_loss.get(track, 0), time_ns)
         if fmt.FIELD_WEIGHT in batch.fields:
             sample_times = batch.time[batch.kind == fmt.STACK_SAMPLE]

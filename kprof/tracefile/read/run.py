@@ -87,7 +87,7 @@ class Launch(NamedTuple):
     output: str | None  # the path of the copy of what the program wrote to the terminal
     trace: str = ""
     start_unix_ns: int = 0  # the same moment as `start_ns`, on the wall clock
-    # The last time at which the program is known to have been running, for want of an `end_ns`.
+    # The last time at which the program is known to have been running. It replaces a missing end.
     last_seen_ns: int = 0
     left_running: tuple[int, ...] = ()  # the pids of Python processes that outlived the program
     running: bool = False  # it is known to be still running; `present.as_of_now` sets this

@@ -134,7 +134,8 @@ def test_a_bad_window_is_a_value_error_in_python(steps, keywords):
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("1h30min", 5400), ("1:30:00.5", 5400.5), ("2d", 172_800)]
+    ("text", "seconds"),
+    [("90", 90), ("5e-1", 0.5), ("1h30min", 5400), ("1:30:00.5", 5400.5), ("2d", 172_800)],
 )
 def test_times_have_units_and_are_printed_in_a_form_that_parses(text, seconds):
     assert parse_time(text) == parse_time(exact_duration(parse_time(text))) == seconds * 10**9
