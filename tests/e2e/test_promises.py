@@ -143,6 +143,7 @@ def only_keys_of(old, new):
 
 
 @pytest.mark.filterwarnings("ignore:.*timeline")  # a folded trace lacks some events
+@pytest.mark.filterwarnings("ignore:.*could not create its trace file")
 @pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_stored_trace_gives_what_its_own_release_read_in_it(path):
     then, trace = json.loads(path.read_text()), kprof.load(path.with_suffix(""))

@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -12,6 +13,8 @@ import numba
 import numpy as np
 
 import kprof
+from kprof.core.backend import engine
+from kprof.tracefile import layout
 
 
 @numba.njit(parallel=True)
@@ -130,6 +133,95 @@ def totals():
     folded()
 
 
+@numba.njit
+def square(value):
+    return value * value
+
+
+@numba.njit
+def calls_square(value):
+    return square(value)
+
+
+def selected():
+    """It is recorded with patterns, and `kprof pause` interrupts it."""
+    for name in ("step", "step skipped", "other"):
+        with kprof.kernel(name, kind="scan"):
+            kept = kprof.label(np.ones(1000), "field")
+    with kprof.region("step around the pause"):
+        for command in ("pause", "resume"):
+            unrecorded = {"PATH": os.environ["PATH"]}
+            subprocess.run(["kprof", command, sys.argv[2]], check=True, env=unrecorded)
+            kprof.mark(f"step after {command}")
+    return kept
+
+
+@numba.njit(parallel=True)
+def crowded(count):
+    total = 0.0
+    for i in numba.prange(count):
+        total += np.sin(i)
+    return total
+
+
+def hooked():
+    """On the Python engine, pyinstrument's hook takes the samples."""
+    with kprof.record(sys.argv[2], sample=True, max_size=64 << 10):
+        with kprof.region("spinning"):
+            spin()
+        fill_file()
+
+
+def loops():
+    """The totals get the launches of a loop, and an open section."""
+    for _ in range(2):
+        crowded(4 * 10**6)
+    kprof.Section("left open").start()
+    fill_file()
+
+
+def fill_file():
+    for _ in range(3000):
+        kprof.mark("tick")
+
+
+def preempted():
+    """A loop's workers share one core. Another function is linked into its caller."""
+    calls_square(2)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    crowded(4 * 10**6)
+
+
+def notices():
+    """Write by hand the metadata that needs another machine or library to come about."""
+    total(np.ones(100))
+    for key, value in {
+        layout.SAMPLER_PROBLEM: "the program set a handler for SIGURG",
+        layout.SAMPLER_LOCKSTEP: "1",
+        layout.SAMPLER_RATE: "100 250",
+        layout.SAMPLING_PROBLEM: "another profiler has the hook",
+        layout.SUBINTERPRETERS: "1",
+        layout.GPU_LIBRARY_KEY_PREFIX + "CuPy": layout.GPU_USED,
+        layout.CUDA_GRAPH: "1",
+        layout.LAUNCH_ONLY_KEY_PREFIX + "reduce:sum": layout.JAX_PENDING,
+    }.items():
+        engine.write_meta(key, value)
+
+
+def attached():
+    """It has a worker already when `kprof attach` comes."""
+    from kprof.core import sinks
+
+    with multiprocessing.get_context("fork").Pool(1):
+        print("ready", flush=True)
+        while not list(sinks.open_recordings()):
+            time.sleep(0.01)
+        time.sleep(1)  # the recording is still starting
+        for _ in range(3):
+            total(np.ones(100))
+
+
 CASES = {"everything": everything, "killed": killed, "details": detailed, "repeats": spin}
-CASES |= {"lines": lines, "folded": folded, "totals": totals}
+CASES |= {"lines": lines, "folded": folded, "totals": totals, "selected": selected, "loops": loops}
+CASES |= {"hooked": hooked, "preempted": preempted, "notices": notices, "attached": attached}
 CASES[sys.argv[1]]()
