@@ -16,7 +16,7 @@ TOOLKIT := CUDA_HOME=$(abspath $(CUDA_VENV))/toolkit
 # Build machines often set this, and then every worker of pytest compiles every test again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-sampler test-attach test-free-threaded test-cuda test-gpu fuzz lint bench clean
+.PHONY: demo test test-slow test-sampler test-attach test-free-threaded test-cuda test-gpu fuzz lint bench wheel clean
 
 demo: $(VENV)/kprof.stamp
 	$(BIN)/kprof run --force -o demo.kprof examples/heat.py
@@ -104,6 +104,23 @@ lint: $(VENV)/kprof.stamp $(VENV)/lint.stamp
 bench: $(VENV)/kprof.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m benchmarks
 
+# Writes the sdist to dist/, with a manylinux wheel that is built from it for $(PYTHON). The compiler
+# is Zig's clang, which links against an old glibc on any machine: 2.17 is that of RHEL 7.
+GLIBC ?= 2.17
+WHEEL_TOOLS := $(CURDIR)/build/wheel-tools
+wheel: ARCH = $(shell uname -m)
+wheel: ZIG_CC = $(shell echo $(WHEEL_TOOLS)/lib/python*/site-packages/ziglang/zig) cc -target $(ARCH)-linux-gnu.$(GLIBC)
+wheel: $(WHEEL_TOOLS)/tools.stamp
+	rm -rf build/wheel
+	$(WHEEL_TOOLS)/bin/python -m build --quiet --sdist --outdir build/wheel
+	KPROF_REQUIRE_C_ENGINE=1 CC="$(ZIG_CC)" LDSHARED="$(ZIG_CC) -shared" \
+		ZIG_GLOBAL_CACHE_DIR=$(WHEEL_TOOLS)/cache ZIG_LOCAL_CACHE_DIR=$(WHEEL_TOOLS)/cache \
+		$(WHEEL_TOOLS)/bin/pip --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
+		wheel --quiet --disable-pip-version-check --no-deps --no-cache-dir -w build/wheel build/wheel/*.tar.gz
+	PATH="$(WHEEL_TOOLS)/bin:$$PATH" auditwheel repair \
+		--plat manylinux_$(subst .,_,$(GLIBC))_$(ARCH) -w dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
+
 clean:
 	rm -rf $(VENV) $(CUDA_VENV) build dist *.egg-info demo.kprof gpu-results.json kprof/_native/*.so
 
@@ -142,6 +159,12 @@ $(VENV)/frameworks.stamp: $(VENV)/pip.stamp
 
 $(VENV)/lint.stamp $(VENV)/bench.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
 	$(INSTALL) --group $*
+	touch $@
+
+$(WHEEL_TOOLS)/tools.stamp: pyproject.toml
+	$(PYTHON) -m venv --clear $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/python -m pip install $(PIP_FLAGS) "pip>=25.1"
+	$(WHEEL_TOOLS)/bin/python -m pip install $(PIP_FLAGS) --group wheel
 	touch $@
 
 $(CUDA_VENV)/cuda.stamp: $(BUILD_INPUTS)

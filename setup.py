@@ -1,4 +1,7 @@
-"""Builds the C engine. It is optional: without a compiler, kprof runs on its Python engine."""
+"""Builds the C engine. It is optional: without a compiler, kprof runs on its Python engine.
+
+With KPROF_REQUIRE_C_ENGINE=1, as under `make wheel`, a failure to build it is an error.
+"""
 
 import os
 import runpy
@@ -14,7 +17,7 @@ MODULE_SOURCES = sorted(glob("kprof/_native/ext/*.c"))
 SCAN_SOURCES = sorted(glob("kprof/_native/scan/*.c"))
 VERSION = runpy.run_path("kprof/_version.py")["__version__"]
 COMMON_OPTIONS = {
-    "optional": True,
+    "optional": os.environ.get("KPROF_REQUIRE_C_ENGINE") != "1",
     "depends": ["kprof/_version.py", *sorted(glob("kprof/_native/**/*.h", recursive=True))],
     "include_dirs": ["kprof/_native/lib"],
     "define_macros": [("KPROF_VERSION", f'"{VERSION}"')],
