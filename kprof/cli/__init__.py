@@ -82,6 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         _flush_or_discard(sys.stdout)
         _flush_or_discard(sys.stderr)
+        gc.freeze()  # so that the collections at exit skip everything that the command has loaded
 
 
 def _null_stream(flags: int) -> TextIO:
@@ -103,8 +104,6 @@ def _run_command(words: Sequence[str], owns_process: bool) -> int:
         gc.set_threshold(100_000)  # building a summary makes many objects, and few cycles
     # Each command takes time to load, so load only the one that is asked for.
     parser = _parser([first_word] if first_word in _COMMANDS else _COMMANDS, configured=words)
-    if owns_process:
-        gc.freeze()  # so that the collection at exit skips everything that is loaded by now
     try:
         if first_word.endswith(".py") and not first_word.startswith("-"):
             raise UsageError(f"give a command, as in `kprof run {first_word}`")

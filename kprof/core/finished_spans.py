@@ -14,7 +14,7 @@ from kprof.common.bounded import BoundedDict
 from kprof.common.forks import fork_safe_lock
 from kprof.events._edges import RowKey, SpanEdge
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.event_map import row_key_of
+from kprof.tracefile.row_keys import row_key_of
 
 _Id: TypeAlias = tuple[int, int]  # a pid, and the id of something in that process
 

@@ -8,7 +8,6 @@ They are saved before they are sampled, so a kernel that is killed still leaves 
 
 import contextlib
 import functools
-import linecache
 import os
 import re
 import sys
@@ -82,6 +81,8 @@ def running_frames() -> Iterator[FrameType]:
 
 
 def _text_of(name: str) -> str:
+    import linecache
+
     return "".join(linecache.getlines(name))
 
 

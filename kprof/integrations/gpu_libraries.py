@@ -5,7 +5,6 @@ library that is built for a GPU is noted at once too. Nothing here imports a lib
 GPU driver.
 """
 
-import ctypes
 import functools
 import os
 import sys
@@ -22,6 +21,8 @@ from kprof.tracefile import layout as fmt
 
 def _has_cuda_context() -> bool:
     """Whether anything in this process has a CUDA context, which all work on a device needs."""
+    import ctypes
+
     try:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
     except OSError:

@@ -6,7 +6,6 @@ import fnmatch
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -64,6 +63,8 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
             if old is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise OSError(error.errno, error.strerror, path) from None
             # The file is writable but its folder is not, so use the system's temporary folder.
+            import tempfile
+
             descriptor, temp_path = tempfile.mkstemp(".partial", "kprof-")
             stack.callback(_remove, temp_path)
             file = stack.enter_context(open(descriptor, "wb"))

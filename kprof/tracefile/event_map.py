@@ -3,7 +3,6 @@
 import attrs
 
 from kprof import events as ev
-from kprof.events._edges import RowKey
 from kprof.tracefile import layout as fmt
 
 _BEGIN_EVENTS: dict[int, type[ev.Event]] = {
@@ -42,9 +41,3 @@ ATTRIBUTES_OF: dict[type[ev.Event], bytes] = {
     )
     for event_type in EVENT_OF.values()
 }
-
-
-def row_key_of(category: int, name: str, dev_id: int) -> RowKey:
-    """Return the name, kind and space of the report's row for a span."""
-    has_space = fmt.is_numbered(category) or category in (fmt.LOOP, fmt.COPY)
-    return name, fmt.category_name(category), ev.space_name(dev_id) if has_space else ""

@@ -1,7 +1,5 @@
 """What a filter finds besides the totals: the time that it kept, and why it kept nothing."""
 
-import difflib
-
 from kprof.analysis.filter.selection import can_be_selected
 from kprof.analysis.intervals import Union
 from kprof.analysis.names.shorten import resolve_name, short_names
@@ -106,6 +104,7 @@ class FilterResult:
 
 def most_similar_name(name: str, names: set[str]) -> str:
     """Return the one of `names` that is most similar to `name`, with or without its module."""
+    import difflib
 
     def similarity(other: str) -> float:
         forms = (other.lower(), other.lower().rpartition(".")[2])

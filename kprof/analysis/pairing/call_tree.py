@@ -9,9 +9,9 @@ import numpy as np
 
 from kprof.analysis.sums import distinct_with_index, padded_to
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.event_map import row_key_of
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import IntArray
+from kprof.tracefile.row_keys import row_key_of
 
 # Two nodes that have no row.
 ROOT = 0  # the parent of the outermost spans

@@ -5,16 +5,20 @@ Any function here may raise any exception if the object is damaged. `compiled.py
 
 import bisect
 import functools
-import io
 import re
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-# pyelftools reads the headers. These two tables are plain arrays with thousands of entries, which
-# `struct` reads many times faster.
+# These are plain arrays, some with thousands of entries, which `struct` reads many times faster
+# than pyelftools.
+_FILE_HEADER = struct.Struct("<6s12xH20xQ12xHH")  # magic, machine, and the table of sections
+_SECTION = struct.Struct("<IIQ8xQQII16x")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 
+_MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
+_EM_X86_64 = 62
+_SHT_RELA = 4
 _SHF_EXECINSTR = 4
 _STT_FUNC = 2
 _ABSOLUTE_RELOCATION_SIZES = {1: 8, 10: 4}  # R_X86_64_64 and R_X86_64_32
@@ -26,6 +30,18 @@ _CALLEE_SAVED_REGISTERS = (3, 5, 12, 13, 14, 15)
 _MAX_CALL_SETUP_BYTES = 128  # from the load of any other register to the call through it
 _INDIRECT_CALL = re.compile(rb"\xff[\xd0-\xd7]")
 _DIRECT_CALL = 0xE8
+
+
+class _Section(NamedTuple):
+    """A section's header, with the names that ELF gives its fields."""
+
+    sh_name: int
+    sh_type: int
+    sh_flags: int
+    sh_offset: int
+    sh_size: int
+    sh_link: int
+    sh_info: int
 
 
 class Symbol(NamedTuple):
@@ -52,17 +68,14 @@ class ObjectFile:
     """An object file. Offsets count from the start of its largest code section."""
 
     def __init__(self, data: bytes) -> None:
-        from elftools.elf.elffile import ELFFile
-
-        elf: Any = ELFFile(io.BytesIO(data))
+        magic, machine, start, count, names_index = _FILE_HEADER.unpack_from(data)
+        if magic != _MAGIC:
+            raise ValueError("not a 64-bit little-endian ELF file")
         self._data = data
-        self.is_x86_64: bool = elf["e_machine"] == "EM_X86_64"
-        count = min(elf["e_shnum"], len(data) // elf.structs.Elf_Shdr.sizeof())
-        self._headers = []
-        for index in range(count):
-            elf.stream.seek(elf["e_shoff"] + index * elf["e_shentsize"])
-            self._headers.append(elf.structs.Elf_Shdr.parse_stream(elf.stream))
-        names = self._contents(elf["e_shstrndx"])
+        self.is_x86_64: bool = machine == _EM_X86_64
+        headers = data[start : start + count * _SECTION.size]
+        self._headers = list(map(_Section._make, _SECTION.iter_unpack(headers)))
+        names = self._contents(names_index)
         self._indexes = {
             _string_at(names, header.sh_name): index for index, header in enumerate(self._headers)
         }
@@ -89,7 +102,7 @@ class ObjectFile:
     def _relocations(self, index: int) -> bytes:
         """Return the packed relocations of a section."""
         for table, header in enumerate(self._headers):
-            if header.sh_type == "SHT_RELA" and header.sh_info == index:
+            if header.sh_type == _SHT_RELA and header.sh_info == index:
                 return self._contents(table)
         return b""
 

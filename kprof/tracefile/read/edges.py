@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from kprof.events._edges import RowKey, SpanEdge
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.event_map import row_key_of
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.batch import PARENT, Batch
+from kprof.tracefile.row_keys import row_key_of
 
 _KINDS = frozenset({fmt.BEGIN, fmt.END, fmt.SECTION_START, fmt.SECTION_STOP, fmt.LOOP_END})
 _MAX_LAUNCHERS = fmt.MAX_DEPTH  # in a damaged file, a path could be its own parent

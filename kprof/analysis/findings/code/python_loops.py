@@ -220,16 +220,19 @@ _VECTORIZE_ADVICE = (
 
 def _calls_vectorized(tree: SourceTree, call: ast.Call) -> bool:
     """Whether a call is of a function that `numpy.vectorize` made in this file."""
-    makers: list[ast.expr] = [call.func]
-    if isinstance(call.func, ast.Name):
-        name = call.func.id
-        makers = list(tree.functions[name].decorator_list) if name in tree.functions else []
-        assignments = (node for node in ast.walk(tree.module) if isinstance(node, ast.Assign))
-        makers += [node.value for node in assignments if names_in(node, ast.Store) == [name]]
-    elif not isinstance(call.func, ast.Call):
-        return False
-    functions = (node.func if isinstance(node, ast.Call) else node for node in makers)
-    return any(tree.full_name(node) == "numpy.vectorize" for node in functions)
+
+    def is_vectorize(node: ast.expr) -> bool:
+        function = node.func if isinstance(node, ast.Call) else node
+        return tree.full_name(function) == "numpy.vectorize"
+
+    if not isinstance(call.func, ast.Name):
+        return isinstance(call.func, ast.Call) and is_vectorize(call.func)
+    name = call.func.id
+    decorators = tree.functions[name].decorator_list if name in tree.functions else []
+    return any(map(is_vectorize, decorators)) or any(
+        is_vectorize(node.value) and names_in(node, ast.Store) == [name]
+        for node in tree.assignments
+    )
 
 
 def _library_loop(

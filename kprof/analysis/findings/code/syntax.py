@@ -25,8 +25,12 @@ class SourceTree:
         #: The functions at the top level of the file, by name.
         self.functions = {node.name: node for node in module.body if isinstance(node, Function)}
         self._imports: dict[str, str] = {}  # the full name of each imported name
+        #: Every assignment statement in the file.
+        self.assignments: list[ast.Assign] = []
         for node in ast.walk(module):
-            if isinstance(node, ast.Import):
+            if isinstance(node, ast.Assign):
+                self.assignments.append(node)
+            elif isinstance(node, ast.Import):
                 self._imports |= {each.asname or each.name: each.name for each in node.names}
             elif isinstance(node, ast.ImportFrom) and node.module:
                 for each in node.names:
