@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from kprof.tracefile.fold_layout import BUCKET_SHIFT
 from kprof.tracefile.read.batch import IntArray
 
 # A duration's histogram bucket is the top bits of its float32: the exponent and 6 bits of the
 # mantissa. The midpoint of a bucket is therefore within 0.8% of every duration in it.
-_DROPPED_BITS = 17
 BUCKET_BITS = 14
 _BUCKET_MASK = (1 << BUCKET_BITS) - 1
 _MIN_UNMERGED = 4096  # keys that are worth a sort
@@ -99,7 +99,7 @@ def _sum_by(keys: IntArray, amounts: IntArray | int) -> tuple[IntArray, IntArray
 
 def bucket_keys(rows: IntArray, durations: IntArray) -> IntArray:
     """Return the histogram key, `row << BUCKET_BITS | bucket`, of each duration in nanoseconds."""
-    return rows << BUCKET_BITS | durations.astype(np.float32).view(np.int32) >> _DROPPED_BITS
+    return rows << BUCKET_BITS | durations.astype(np.float32).view(np.int32) >> BUCKET_SHIFT
 
 
 def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> IntArray:
@@ -116,7 +116,7 @@ def percentiles(histogram: KeyedSums, row_count: int, percent: int) -> IntArray:
 
 def _midpoints(buckets: IntArray) -> IntArray:
     """Return the duration, in nanoseconds, at the middle of each bucket."""
-    midpoints = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.int32)
+    midpoints = (buckets << BUCKET_SHIFT | 1 << BUCKET_SHIFT - 1).astype(np.int32)
     rounded: IntArray = np.rint(midpoints.view(np.float32)).astype(np.int64)
     return rounded
 

@@ -1,7 +1,7 @@
 """The definition of a folded trace file (format 2): its special streams, and its kinds of entry.
 
 docs/internals/folded-format.md describes the format. These constants are apart from layout.py
-because only a process that folds loads them. After a change here, run
+because a profiled process loads them only if it folds. After a change here, run
 `python -m kprof.tracefile.c_header`.
 """
 
@@ -22,7 +22,7 @@ MAX_FOLDED_THREADS: Final = 512  # with totals of their own; later threads share
 OTHER_THREADS: Final = 0x7FFFFFFF
 MAX_FIELD_VALUES: Final = 64  # distinct values that are counted for one field of one node
 MAX_OPEN_LAUNCHES: Final = 256
-MAX_SAMPLE_WEIGHT_NS: Final = 10**15  # a sample that claims more is ignored
+MAX_SAMPLE_WEIGHT_NS: Final = 10**15  # 11 days; a sample that claims more is ignored
 SLOWEST_CALLS: Final = 3  # for each node
 # A duration's histogram bucket is its float32's bits, shifted down by BUCKET_SHIFT.
 BUCKET_SHIFT: Final = 17
@@ -30,6 +30,11 @@ BUCKETS_PER_ENTRY: Final = 8
 # A history has at most this many intervals, each of 2**shift nanoseconds from the file's start.
 HISTORY_INTERVALS: Final = 64
 MIN_HISTORY_SHIFT: Final = 20
+
+
+def history_shift(elapsed_ns: int) -> int:
+    """Return the smallest shift with which a history's intervals reach `elapsed_ns`."""
+    return max((elapsed_ns // HISTORY_INTERVALS).bit_length(), MIN_HISTORY_SHIFT)
 
 
 class EntryType(NamedTuple):

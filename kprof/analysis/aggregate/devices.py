@@ -11,15 +11,13 @@ from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import exact_sums
+from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, IntArray
 
 _COPY_TAGS = (fmt.FIELD_DST, fmt.FIELD_SRC)
 _SHAPE_TAGS = (fmt.FIELD_GRID, fmt.FIELD_BLOCK)
 _COUNTED_TAGS = (*_COPY_TAGS, *_SHAPE_TAGS, fmt.FIELD_IMPLICIT)
-# The distinct values that are counted for each field of each row. A kernel may be launched with
-# a new grid in every call.
-_MAX_VALUES = 64
 
 _Value = int | str  # a field's value, or for a copy's source or destination, its memory space
 
@@ -27,8 +25,8 @@ _Value = int | str  # a field's value, or for a copy's source or destination, it
 class _CountedValues(dict[tuple[int, int], set[_Value]]):
     """The values that one file has had counted, by row and tag.
 
-    The limit applies to each file, so that the result does not depend on which files are read
-    together.
+    Their number is limited, since a kernel may be launched with a new grid in every call. The limit
+    applies to each file, so that the result does not depend on which files are read together.
     """
 
 
@@ -106,7 +104,7 @@ class DeviceAggregator(Aggregator):
             if tag in _COPY_TAGS:
                 value = labels[field].memory_space if field in labels else ""
             values = counted_values.setdefault((row, tag), set())
-            if value in values or len(values) < _MAX_VALUES:
+            if value in values or len(values) < fold.MAX_FIELD_VALUES:
                 values.add(value)
                 self._value_counts[row, tag][value] += count
 

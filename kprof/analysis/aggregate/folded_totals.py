@@ -91,7 +91,7 @@ class FoldedTotals:
         pairer.restore(begins, self._table.rows, launching_nodes, inside)
 
     def stack_samples(self) -> Batch:
-        """Return one STACK_SAMPLE record, with a SAMPLE_COUNT, for each group of like samples."""
+        """Return one STACK_SAMPLE record, with a SAMPLE_COUNT, for each group of equal samples."""
         sums = self.checkpoint[fold.STACK_SAMPLES]
         times = np.zeros(len(sums), np.int64)
         samples = make_records(fmt.STACK_SAMPLE, sums["flags"], sums["stack"], times)

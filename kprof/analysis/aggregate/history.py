@@ -39,7 +39,7 @@ class _Intervals:
     def extend_to(self, time_ns: int) -> None:
         """Cover the time up to `time_ns`, with longer intervals if necessary."""
         self.length_ns = max(self.length_ns, time_ns)
-        shift = (self.length_ns // fold.HISTORY_INTERVALS).bit_length()
+        shift = fold.history_shift(self.length_ns)
         if shift > self.shift:
             entries = self.entries()
             self.shift, self._calls, self._total_ns = shift, KeyedSums(), KeyedSums()
@@ -68,9 +68,9 @@ class _SlowestCalls:
         new = [column[may_enter] for column in np.broadcast_arrays(rows, ns, starts, pids)]
         calls = np.concatenate([self.columns, new], axis=1)
         calls = calls[:, np.lexsort((calls[3], calls[2], -calls[1], calls[0]))]
-        place = np.arange(calls.shape[1]) - calls[0].searchsorted(calls[0])
-        self.columns = calls[:, place < fold.SLOWEST_CALLS]
-        last = calls[:, place == fold.SLOWEST_CALLS - 1]
+        rank_in_row = np.arange(calls.shape[1]) - calls[0].searchsorted(calls[0])
+        self.columns = calls[:, rank_in_row < fold.SLOWEST_CALLS]
+        last = calls[:, rank_in_row == fold.SLOWEST_CALLS - 1]
         self._to_beat_ns[last[0]] = last[1]
 
 
@@ -87,6 +87,11 @@ class FileHistory:
         self.slowest.add(rows, ns, starts - self._start_ns, 0)
 
 
+def history_of(file: FileContext) -> FileHistory:
+    """Return the history of the file that is being read."""
+    return file.state(FileHistory, file.reader.process.header.start_ns)
+
+
 class HistoryAggregator(Aggregator):
     """Puts the files' histories on the run's clock. `SpanAggregator` adds the calls to those."""
 
@@ -101,13 +106,12 @@ class HistoryAggregator(Aggregator):
         return 1 << self._intervals.shift
 
     def restore(self, folded: FoldedTotals, file: FileContext) -> None:
-        start_ns = file.reader.process.header.start_ns
-        history = file.state(FileHistory, start_ns)
+        history = history_of(file)
         sums, slowest = folded.checkpoint[fold.HISTORY], folded.checkpoint[fold.SLOW_CALL]
         sums = sums.where(sums["shift"] < 63 - _INTERVAL_BITS)  # or the times would overflow
         times = sums["interval"] << sums["shift"]
         history.intervals.add(folded.rows[sums["node"]], times, sums["calls"], sums["total_ns"])
-        starts = slowest["start_ns"] - start_ns
+        starts = slowest["start_ns"] - file.reader.process.header.start_ns
         history.slowest.add(folded.rows[slowest["node"]], slowest["total_ns"], starts, 0)
 
     def add(self, records: Records, file: FileContext) -> None:
@@ -116,8 +120,7 @@ class HistoryAggregator(Aggregator):
     def finish(self, end: FileEnd, file: FileContext) -> None:
         if file.history_from_ns is None:
             return
-        process = file.reader.process
-        history = file.state(FileHistory, process.header.start_ns)
+        process, history = file.reader.process, history_of(file)
         offset_ns = process.start_ns - file.history_from_ns
         length_ns = end.time_ns - process.header.start_ns
         rows, starts, calls, total_ns = history.intervals.entries()

@@ -26,7 +26,7 @@ from kprof.analysis.schema import Row, SummaryData
 from kprof.analysis.sums import KeyedSums
 from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, IntArray, concatenate
+from kprof.tracefile.read.batch import Batch, IntArray, concatenate, empty_batch
 from kprof.tracefile.read.checkpoint import make_records
 
 # `slowest` is the longest busy time, and `slowest_work` the longest without preemption.
@@ -40,8 +40,7 @@ class _LatestLaunches:
     """The records of the latest launch on each track, whose workers may continue in a new batch."""
 
     def __init__(self) -> None:
-        empty = np.zeros(0, np.int64)
-        self.records = Batch(empty, empty, empty, {})
+        self.records = empty_batch()
 
 
 class LoopAggregator(Aggregator):

@@ -16,7 +16,7 @@ from kprof.analysis.aggregate.aggregator import (
     Records,
 )
 from kprof.analysis.aggregate.folded_totals import FoldedTotals
-from kprof.analysis.aggregate.history import FileHistory
+from kprof.analysis.aggregate.history import history_of
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey
 from kprof.analysis.pairing.nested import PairedSpans, is_call
 from kprof.analysis.schema import Row, SummaryData
@@ -123,8 +123,7 @@ class SpanAggregator(Aggregator):
             recent.add_spans(row, spans.begin.time, spans.end_ns, row_ns, are_calls)
         if file.history_from_ns is not None:
             columns = (row, spans.begin.time, spans.end_ns, spans.total_ns)
-            history = file.state(FileHistory, file.reader.process.header.start_ns)
-            history.add_calls(*(column[are_calls] for column in columns))
+            history_of(file).add_calls(*(column[are_calls] for column in columns))
 
         calls, min_ns, max_ns = spans.aggregated or (np.ones_like(row), *[spans.total_ns] * 2)
         if not are_calls.all():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from kprof.analysis.compilation.causes import Changed
 from kprof.analysis.schema import Change, CompileTime
 from kprof.common.compilations import Miss
+from kprof.common.cutting import head
 
 _MAX_TYPE_LENGTH = 60
 _ARRAY = re.compile(r"array\((\w+), ([1-9])d, ([CFA])\)")
@@ -86,4 +87,4 @@ def phases_text(times: CompileTime) -> str:
 
 
 def _clipped(text: str) -> str:
-    return text if len(text) <= _MAX_TYPE_LENGTH else f"{text[:_MAX_TYPE_LENGTH]}..."
+    return text if len(text) <= _MAX_TYPE_LENGTH else f"{head(text, _MAX_TYPE_LENGTH)}..."

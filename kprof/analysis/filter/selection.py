@@ -17,7 +17,7 @@ from kprof.analysis.schema import Narrowing
 from kprof.analysis.sums import padded_to
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate, empty_batch
 
 # An extra field of the open begins, which has one of the three values below.
 _STATE = -20
@@ -33,9 +33,7 @@ class Positions(NamedTuple):
 
     in_kept_span: IntArray  # it is inside a kept span, or is its begin or end
     outside_spans: IntArray  # it is in no span at all
-    kept_since_ns: (
-        IntArray  # for a section's stop in a kept span, when the outermost such span began
-    )
+    kept_since_ns: IntArray  # for a section's stop, when the outermost kept span around it began
     steps: IntArray  # 1 at the begin of any span, -1 at its end, and 0 elsewhere
     kept_steps: IntArray  # the same, for the spans that are selected or launched by a selected call
     paths: IntArray  # for a loop's worker, the path from the selected call to the launch; else 0
@@ -51,9 +49,8 @@ class Selection:
 
     def __init__(self, narrowing: Narrowing, file_labels: dict[int, Label]) -> None:
         self._within, self._skip = narrowing["within"], narrowing["skip_first"]
-        empty = np.zeros(0, np.int64)
         #: The begins of the spans that are open, whether they are kept or not.
-        self.open = Batch(empty, empty, empty, {_STATE: empty})
+        self.open = empty_batch()
         #: The file's labels, with its paths replaced by ones that start at a selected call.
         self.labels: dict[int, Label] = {}
         #: The calls so far of each row, or with `within`, of that name in the first entry.

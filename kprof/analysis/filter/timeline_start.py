@@ -1,7 +1,7 @@
-"""What was going on when a folded file's timeline starts.
+"""The spans, sections and memory blocks that were open when a folded file's timeline starts.
 
-The spans, sections and blocks that were open then have lost their first records. Each either has
-its last record on the timeline, or is still open in the file's checkpoint.
+They have lost their first records. Each either has its last record on the timeline, or is still
+open in the file's checkpoint.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from kprof.analysis.pairing.nested import pair_indexes
 from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate, has_kind
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, concatenate, empty_batch, has_kind
 from kprof.tracefile.read.checkpoint import Checkpoint, make_records
 from kprof.tracefile.read.reader import Reader
 
@@ -20,7 +20,7 @@ def lost_first_records(reader: Reader, checkpoint: Checkpoint, until_ns: int) ->
     These are begins, starts of sections, allocations, and a pause or a resume. All have that time.
     """
     ends, stops, switches = [], [], []
-    still_open = first_uses = make_records(0, 0, *np.zeros((2, 0), np.int64))
+    still_open = first_uses = empty_batch()
     for batch in reader.batches():
         records = concatenate([still_open, batch[batch.nests]])
         begins, paired_ends, closed = pair_indexes(records)
@@ -39,7 +39,7 @@ def lost_first_records(reader: Reader, checkpoint: Checkpoint, until_ns: int) ->
     was_paused = switches[0] == fmt.RESUME if switches else checkpoint.process["paused"]
     parts = [
         make_records(fmt.PAUSE if was_paused else fmt.RESUME, 0, *np.zeros((2, 1), np.int64)),
-        _begins(concatenate([still_open[:0], *ends]), checkpoint, until_ns),
+        _begins(concatenate([empty_batch(), *ends]), checkpoint, until_ns),
         *(_with_kind(fmt.SECTION_START, each) for each in stops),
         _before(checkpoint.open_section_starts(), until_ns),
         _with_kind(fmt.ALLOCATE, first_uses[first_uses.kind == fmt.DEALLOCATE]),

@@ -19,11 +19,18 @@ from kprof.analysis.pairing.nested import pair_indexes
 from kprof.analysis.schema import Narrowing
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.header import MAX_TIME_NS
-from kprof.tracefile.read.batch import Batch, IntArray, concatenate, has_kind
+from kprof.tracefile.read.batch import (
+    Batch,
+    IntArray,
+    concatenate,
+    empty_batch,
+    has_kind,
+    last_of_each,
+)
 from kprof.tracefile.read.reader import ProgressCallback, Reader
 from kprof.tracefile.read.run import Process, Run
 
-_NO_RECORDS = Batch(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.int64), {})
+_NO_RECORDS = empty_batch()
 _MEMORY_KINDS = (fmt.ALLOCATE, fmt.DEALLOCATE, fmt.RENAME)
 _SECTION_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_SECTION)
 _LOOP_KINDS = fmt.kinds_kept(fmt.KEEP_WITH_LOOP)
@@ -235,7 +242,7 @@ class WindowReader(Reader):
     def _follow_sections(self, batch: Batch) -> None:
         if len(new := batch[has_kind(batch.kind, _SECTION_KINDS)]):
             switches = concatenate([self._running_sections, new])
-            latest = _last_of_each(switches, switches.field(fmt.FIELD_SECTION))
+            latest = switches[last_of_each(switches.field(fmt.FIELD_SECTION))]
             self._running_sections = latest[latest.kind == fmt.SECTION_START]
 
     def _clip_loops(self, records: Batch, keep: IntArray, window: Window) -> None:
@@ -250,7 +257,7 @@ class WindowReader(Reader):
         order = np.argsort(loops.track, kind="stable")
         end_of = np.empty_like(order)
         end_of[order] = order[np.maximum.accumulate(np.arange(len(order)) * is_end[order])]
-        self._latest_loops = _last_of_each(loops[is_end], loops.track[is_end])
+        self._latest_loops = loops[is_end][last_of_each(loops.track[is_end])]
         ends = loops[end_of[carried:]]
         started_ns = ends.field(fmt.FIELD_STARTED)
         keep[indexes] = window.overlaps(started_ns, ends.time)
@@ -312,12 +319,6 @@ def _scale(records: Batch, tags: tuple[int, ...], indexes: IntArray, shares: Int
         column = records.fields[tag]
         changes = (column[indexes] > 0) & (shares < 1)
         column[indexes[changes]] = (column[indexes[changes]] * shares[changes]).round()
-
-
-def _last_of_each(records: Batch, keys: IntArray) -> Batch:
-    """Return the last record for each distinct key."""
-    _, from_end = np.unique(keys[::-1], return_index=True)
-    return records[len(records) - 1 - from_end]
 
 
 def _as_kind(kind: int, records: Batch, time_ns: int) -> Batch:

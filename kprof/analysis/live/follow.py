@@ -45,7 +45,7 @@ class LiveAnalysis:
         self._totals = Totals(self._recent)
         self._history_from_ns = history_start_ns(self._follower.run)
         # The next four are by the path of a file. Each file is in one of the first two.
-        self._trackers: dict[str, ProcessMonitor] = {}
+        self._monitors: dict[str, ProcessMonitor] = {}
         self._folded: dict[str, FoldedFile] = {}
         self._finished: dict[str, ProcessResult] = {}
         self._read_up_to_ns: dict[str, int | None] = {}  # on the trace's clock
@@ -107,15 +107,15 @@ class LiveAnalysis:
         """Whether a file has been folded since the run was read in a way that needs it whole."""
         run = self._follower.run
         return history_start_ns(run) != self._history_from_ns or any(
-            process.header.is_folded and process.path in self._trackers for process in run.processes
+            process.header.is_folded and process.path in self._monitors for process in run.processes
         )
 
     def _read_file(self, process: Process, growing: bool, exit_ns: int | None) -> Iterator[None]:
         began_ns = liveness.now_ns(process)
-        tracker = self._tracker_of(process)
-        file_pass = tracker.file_pass
+        monitor = self._monitor_of(process)
+        file_pass = monitor.file_pass
         for batch in file_pass.reader.batches(on_progress=self._count_bytes, growing=growing):
-            tracker.add(batch)
+            monitor.add(batch)
             times = batch.time[is_event(batch)]
             self._recent.add_events(times)
             self._event_count += len(times)
@@ -139,22 +139,22 @@ class LiveAnalysis:
 
     def _folded_file_of(self, process: Process) -> FoldedFile:
         if process.path not in self._folded:
-            index = len(self._trackers) + len(self._folded)
+            index = len(self._monitors) + len(self._folded)
             self._folded[process.path] = FoldedFile(process, index, self._history_from_ns)
         return self._folded[process.path]
 
-    def _tracker_of(self, process: Process) -> ProcessMonitor:
-        """Return the tracker of a process's file, and give its reader the latest header."""
+    def _monitor_of(self, process: Process) -> ProcessMonitor:
+        """Return the monitor of a process's file, and give its reader the latest header."""
         if process.header.is_folded:
             return self._folded_file_of(process).monitor
-        if process.path not in self._trackers:
+        if process.path not in self._monitors:
             reader = Reader(process, with_ids=True, samples_apart=True)
-            index = len(self._trackers) + len(self._folded)
+            index = len(self._monitors) + len(self._folded)
             file_pass = FilePass(reader, self._totals, index, self._history_from_ns)
-            self._trackers[process.path] = ProcessMonitor(file_pass)
-        tracker = self._trackers[process.path]
-        tracker.file_pass.reader.process = process
-        return tracker
+            self._monitors[process.path] = ProcessMonitor(file_pass)
+        monitor = self._monitors[process.path]
+        monitor.file_pass.reader.process = process
+        return monitor
 
     def _count_bytes(self, size: int) -> None:
         self._bytes_read += size
@@ -162,15 +162,15 @@ class LiveAnalysis:
     def snapshot(self) -> Snapshot:
         """Return a snapshot of all that has been read. Open spans count up to the present."""
         run, totals = self._follower.run, self._totals.copy()
-        trackers = [self._tracker_of(process) for process in run.processes]
+        monitors = [self._monitor_of(process) for process in run.processes]
         running = {process.path for process in run.processes} - self._finished.keys()
         results = [
-            self._folded.get(process.path, tracker.file_pass).result_so_far(
+            self._folded.get(process.path, monitor.file_pass).result_so_far(
                 totals, self._read_up_to_ns.get(process.path)
             )
             if process.path in running
             else self._finished[process.path]
-            for process, tracker in zip(run.processes, trackers, strict=True)
+            for process, monitor in zip(run.processes, monitors, strict=True)
         ]
         starts = [launch.start_ns for launch in run.launches]
         starts += [process.start_ns for process in run.processes]
@@ -194,12 +194,12 @@ class LiveAnalysis:
         histories: defaultdict[str, list[History]] = defaultdict(list)
         activities = []
         recording_paused = False
-        for tracker, result in zip(trackers, results, strict=True):
-            file_pass = tracker.file_pass
+        for monitor, result in zip(monitors, results, strict=True):
+            file_pass = monitor.file_pass
             for space, ledger in file_pass.memory.spaces.items():
                 shifted = ledger.history.time_ns + result.process.shift_ns
                 histories[space].append(ledger.history._replace(time_ns=shifted))
-            activities += tracker.activities(result.end_ns, result.process.path in running)
+            activities += monitor.activities(result.end_ns, result.process.path in running)
             is_paused = file_pass.coverage.paused or result.process.header.pause_flag
             if is_paused and not result.process.is_worker:
                 recording_paused = True
@@ -224,7 +224,7 @@ class LiveAnalysis:
             row_numbers=totals.tree.rows.copy(),
             recent=totals.recent,
             histogram=totals[SpanAggregator].histogram,
-            tails=[tail for tracker in trackers if (tail := tracker.tail())],
+            tails=[tail for monitor in monitors if (tail := monitor.tail())],
             has_rates=all(file.has_rates for file in self._folded.values()),
         )
 

@@ -5,12 +5,12 @@ the Python caller, and records the calls in compiled code beside that. They are 
 """
 
 import functools
-import re
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kprof.analysis.sums import distinct_with_index
+from kprof.common.text import installed_path
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
@@ -78,5 +78,4 @@ def _short_name(path: str) -> str:
 
     This follows `short_name_start` in _native/ext/allocation_sites.c, which names Python's lines.
     """
-    *folders, name = re.split(r"/(?:site|dist)-packages/", path)
-    return name if folders else path.rpartition("/")[2]
+    return installed_path(path) or path.rpartition("/")[2]

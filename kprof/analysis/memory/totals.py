@@ -73,9 +73,8 @@ class ProcessMemory:
         freed_spaces = [self._labels[label].memory_space for (label,) in all_freed.tuples("label")]
         history = checkpoint[fold.MEMORY_HISTORY]
         history = history.where(np.argsort(history["time_ns"], kind="stable"))
-        for space_id, live_bytes, peak_bytes, record_count, peak_serial in checkpoint[
-            fold.SPACE
-        ].tuples(*fold.SPACE.columns):
+        spaces = checkpoint[fold.SPACE].tuples(*fold.SPACE.columns)
+        for space_id, live_bytes, peak_bytes, record_count, peak_serial in spaces:
             space = self._labels[space_id].memory_space
             in_space = np.array([other == space for other in freed_spaces], bool)
             freed = all_freed.where(in_space & (all_freed["peak_serial"] == peak_serial))

@@ -15,7 +15,7 @@ from kprof.analysis.intervals import running_sums
 from kprof.analysis.pairing.call_tree import ROOT, CallTree
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.accelerator import scan
-from kprof.tracefile.read.batch import EVENT_ID, Batch, IntArray, concatenate
+from kprof.tracefile.read.batch import EVENT_ID, Batch, IntArray, concatenate, empty_batch
 
 # Extra fields for a timeline. If the caller numbers the records in the field ORDER, each begin is
 # given the number of its end in END_ORDER, and its depth in DEPTH.
@@ -58,9 +58,7 @@ class PairedSpans(NamedTuple):
     total_ns: IntArray  # without the compilation inside it, unless it is a compilation itself
     self_ns: IntArray  # without its children
     compile_ns: IntArray  # the compilation that `total_ns` leaves out
-    is_self_call: (
-        IntArray  # it was called directly by itself, so it has the same node as its parent
-    )
+    is_self_call: IntArray  # it was called directly by itself, so it shares its parent's node
     launching_node: IntArray  # for a loop worker's outermost span, the launching span's; else ROOT
     aggregated: Aggregated | None = None
     counters: Mapping[int, CounterSums] = {}  # by tag, for the counters that the file has had
@@ -120,7 +118,7 @@ class Pairer:
     ) -> None:
         self._tree, self._keep, self._counters = tree, keep, counters
         #: The begins of the spans that are still open, outermost first.
-        self.open = Batch(_EMPTY, _EMPTY, _EMPTY, {})
+        self.open = empty_batch()
         self._progress = _Progress(_EMPTY, _EMPTY, _EMPTY, _EMPTY)
         # For each counter that has occurred, an array with a pair of sums for each open span. They
         # correspond to `_Progress.child_ns` and `_Progress.compile_ns`.

@@ -8,7 +8,7 @@ import numpy as np
 from kprof.analysis.pairing.call_tree import OUTSIDE, ROOT, CallTree
 from kprof.analysis.pairing.nested import PairedSpans
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, IntArray, concatenate
+from kprof.tracefile.read.batch import Batch, IntArray, concatenate, empty_batch, last_of_each
 
 
 class Sections:
@@ -16,9 +16,8 @@ class Sections:
 
     def __init__(self, tree: CallTree) -> None:
         self._tree = tree
-        empty = np.zeros(0, np.int64)
         #: The start records of the sections that are running.
-        self.running = Batch(empty, empty, empty, {})
+        self.running = empty_batch()
         # For each thread: the end time and the self time of each of its compilations.
         self._compilations: dict[int, list[tuple[int, int]]] = {}
 
@@ -35,8 +34,7 @@ class Sections:
     def add(self, batch: Batch, row_of_label: IntArray) -> PairedSpans:
         """Add the starts and stops of sections, and return a span for each stop."""
         switches = concatenate([self.running, batch])
-        _, from_end = np.unique(switches.field(fmt.FIELD_SECTION)[::-1], return_index=True)
-        latest = switches[len(switches) - 1 - from_end]  # the last record of each section
+        latest = switches[last_of_each(switches.field(fmt.FIELD_SECTION))]
         self.running = latest[latest.kind == fmt.SECTION_START]
         return self.finished(batch[batch.kind == fmt.SECTION_STOP], row_of_label)
 

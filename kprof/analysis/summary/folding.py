@@ -45,6 +45,6 @@ def check_timeline(run: Run, files: Sequence[ProcessResult], narrowing: Narrowin
     if missing.until_ns is not None:
         # Keep three digits, and round up.
         step_ns = 10 ** max(len(str(missing.until_ns)) - 3, 0)
-        start = exact_duration((missing.until_ns // step_ns + 1) * step_ns).replace(" ", "")
+        start = exact_duration((missing.until_ns // step_ns + 1) * step_ns)
         advice = f"use --from {start} or later, or report the whole run"
     raise EmptySelectionError(f"cannot filter {run.path}. {missing.message}; {advice}")

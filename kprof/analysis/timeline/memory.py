@@ -10,7 +10,6 @@ from kprof.analysis.timeline.batches import NO_LEVELS, MemoryLevels, Window, con
 from kprof.analysis.timeline.tracks import Tracks
 from kprof.tracefile import fold_layout as fold
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.fold.table import history_shift
 from kprof.tracefile.read.batch import Batch, IntArray
 from kprof.tracefile.read.reader import Reader
 
@@ -107,7 +106,7 @@ def _outline(history: History, start_ns: int) -> tuple[IntArray, IntArray]:
     `start_ns` is the file's start, from which the intervals count.
     """
     ends, highest, last = history
-    shift = history_shift(int(ends.max(initial=start_ns)) - start_ns)
+    shift = fold.history_shift(int(ends.max(initial=start_ns)) - start_ns)
     starts = start_ns + (ends - start_ns >> shift << shift)
     times = np.maximum.accumulate(np.stack([starts, ends], axis=1).ravel())
     return times, np.stack([highest, last], axis=1).ravel()

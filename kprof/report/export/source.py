@@ -92,7 +92,8 @@ def frame_name(frame: SampleFrame) -> str:
     location = os.path.basename(frame.file) + (
         f":{frame.line}" if frame.file and frame.line else ""
     )
-    details = ", ".join(filter(None, [location, frame.library, "compiled" * frame.compiled]))
+    origin = "compiled" if frame.compiled else ""
+    details = ", ".join(filter(None, [location, frame.library, origin]))
     return visible(f"{frame.function} ({details})" if details else frame.function)
 
 

@@ -2,7 +2,7 @@
 
 from kprof.tracefile import fold_layout as entries
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.fold.table import Entry, Table, add_wide, history_shift, unsaved_type
+from kprof.tracefile.fold.table import Entry, Table, add_wide, unsaved_type
 
 _STACK_LIMIT = 1 << 31  # a reader ignores a stack from this id up
 
@@ -75,7 +75,7 @@ class MemoryFolder:
 
     def _extend_history(self, space_id: int, time_ns: int, live_bytes: int) -> None:
         state, elapsed_ns = self._table.get(_HISTORY_SHIFT, space_id), time_ns - self._start_ns
-        shift = history_shift(elapsed_ns)
+        shift = entries.history_shift(elapsed_ns)
         if shift > state.shift:
             for index in range(entries.HISTORY_INTERVALS):
                 if old := self._table.pop(entries.MEMORY_HISTORY, space_id, state.shift, index):

@@ -5,7 +5,7 @@ import struct
 from kprof.tracefile import fold_layout as entries
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.fold.pause_times import PauseTimes
-from kprof.tracefile.fold.table import Entry, Table, history_shift, unsaved_type
+from kprof.tracefile.fold.table import Entry, Table, unsaved_type
 
 _FLOAT32, _UINT32 = struct.Struct("<f"), struct.Struct("<I")
 _KEPT_BEGIN_FLAGS = fmt.ORIGIN_MASK | fmt.BEGIN_PUSHED
@@ -158,7 +158,7 @@ class SpanFolder:
             self._keep_slow_call(span, total_ns, state)
         elapsed_ns = end_ns - self._start_ns
         if elapsed_ns >> state.history_shift >= entries.HISTORY_INTERVALS:
-            self._coarsen_history(node, state, history_shift(elapsed_ns))
+            self._coarsen_history(node, state, entries.history_shift(elapsed_ns))
         shift = state.history_shift
         interval = table.get(entries.HISTORY, node, shift, elapsed_ns >> shift)
         interval.calls += 1

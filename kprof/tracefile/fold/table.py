@@ -8,7 +8,6 @@ import functools
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from kprof.tracefile import fold_layout
 from kprof.tracefile.fold_layout import EntryType
 
 #: The number of an entry's type, and then the columns of its key.
@@ -95,9 +94,3 @@ def add_wide(low: int, high: int, amount: int) -> tuple[int, int]:
     """Add `amount` to a 128-bit sum, and return its new low and high words."""
     carry, low = divmod(low + amount, _WORD)
     return low, high + carry
-
-
-def history_shift(elapsed_ns: int) -> int:
-    """Return the smallest shift with which a history's intervals reach `elapsed_ns`."""
-    shift = (elapsed_ns // fold_layout.HISTORY_INTERVALS).bit_length()
-    return max(shift, fold_layout.MIN_HISTORY_SHIFT)

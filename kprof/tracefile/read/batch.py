@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.fold_layout import MAX_SAMPLE_WEIGHT_NS
 from kprof.tracefile.read.accelerator import scan
 
 IntArray: TypeAlias = NDArray[Any]
@@ -15,8 +16,6 @@ IntArray: TypeAlias = NDArray[Any]
 EVENT_ID = -1  # of a numbered begin
 PARENT = -2  # for a parallel loop's worker, the PATH label of the spans that launched the loop
 SAMPLE_COUNT = -3  # of a stack sample that stands for several folded ones, and has their weight
-
-_MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 
 
 class Batch:
@@ -89,6 +88,19 @@ def refs_of(heads: IntArray) -> IntArray:
     return (heads >> fmt.REF_SHIFT) & 0xFFFFFFFF
 
 
+def empty_batch() -> Batch:
+    """Return a new batch with no records."""
+    empty = np.zeros(0, np.int64)
+    return Batch(empty, empty, empty, {})
+
+
+def last_of_each(keys: IntArray) -> IntArray:
+    """Return the index of the last occurrence of each distinct key, in the order of the keys."""
+    _, from_end = np.unique(keys[::-1], return_index=True)
+    indexes: IntArray = len(keys) - 1 - from_end
+    return indexes
+
+
 def concatenate(batches: Sequence[Batch]) -> Batch:
     """Return one batch with the records of each batch in turn."""
     tags = {tag for batch in batches for tag in batch.fields}
@@ -128,5 +140,5 @@ def _merge_with_numpy(batches: Sequence[Batch]) -> Batch:
 def valid_samples(samples: Batch) -> tuple[Batch, IntArray, IntArray]:
     """Return the stack samples that have a plausible weight, their weights, and their counts."""
     weights, counts = samples.field(fmt.FIELD_WEIGHT), samples.field(SAMPLE_COUNT).clip(1)
-    is_valid = (weights > 0) & (weights // counts <= _MAX_WEIGHT_NS)
+    is_valid = (weights > 0) & (weights // counts <= MAX_SAMPLE_WEIGHT_NS)
     return samples[is_valid], weights[is_valid], counts[is_valid]

@@ -13,7 +13,7 @@ from kprof.tracefile import layout as fmt
 from kprof.tracefile.fold_layout import EntryType
 from kprof.tracefile.header import MAX_TIME_NS
 from kprof.tracefile.layout import Label
-from kprof.tracefile.read.batch import PARENT, Batch, IntArray, refs_of
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, last_of_each, refs_of
 from kprof.tracefile.read.decode import MAX_LABEL_IDS, slots_of_whole_records
 
 _KEPT_SLOTS_TAG = 1  # of a checkpoint's field
@@ -228,8 +228,7 @@ def decode_entries(slots: IntArray) -> Checkpoint:
     if slots_of_whole_records(heads, kinds) < len(slots):
         raise DamagedTotalsError
     records = np.flatnonzero(kinds == fmt.ENTRY)
-    _, from_end = np.unique(refs_of(heads[records])[::-1], return_index=True)
-    latest = records[len(records) - 1 - from_end]  # the last record of each entry
+    latest = records[last_of_each(refs_of(heads[records]))]  # an entry's last record wins
     types = heads[latest] >> fmt.FLAGS_SHIFT & 0xFF
     entries = {}
     for entry_type in fold.ENTRY_TYPES:
