@@ -55,7 +55,7 @@ def _wrap_pytest_fixture(span: annotations.Annotation, target: Any) -> Any:
     """Return a timed copy of `target` if it is a fixture. pytest would not recognise a proxy."""
     if type(target).__module__ != "_pytest.fixtures":
         return None
-    from kprof.core.descriptors import copy_with_timed_functions
+    from kprof.core.wrapping.descriptors import copy_with_timed_functions
 
     return copy_with_timed_functions(target, span)
 

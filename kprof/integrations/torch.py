@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.common.console import notify
-from kprof.core import annotations, foreign, object_proxy
+from kprof.core import annotations, foreign
 from kprof.core.annotations import Annotation
 from kprof.core.backend import engine
-from kprof.core.function_wrappers import is_wrapper_code, span_and_function
-from kprof.core.object_proxy import ObjectProxy
-from kprof.core.wrapping import wrap_function
+from kprof.core.wrapping import object_proxy, wrap_function
+from kprof.core.wrapping.function_wrappers import is_wrapper_code, span_and_function
+from kprof.core.wrapping.object_proxy import ObjectProxy
 
 
 def _bind_bare(self: Any, instance: object, owner: type | None = None) -> Any:

@@ -165,7 +165,7 @@ static PyObject *traced_copy(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyObject *traced_repr(Wrapper *self) { return PyObject_Repr(self->helper); }
 
 /* A function is pickled by name, and a proxy in its own way. For a function that its name does not
- * lead to, see `_reduce_traced` in core/wrapping.py. */
+ * lead to, see `_reduce_traced` in core/wrapping/__init__.py. */
 static PyObject *traced_reduce(Wrapper *self, PyObject *Py_UNUSED(unused)) {
     if (PyFunction_Check(self->helper)) return PyObject_GetAttrString(self->helper, "__qualname__");
     return PyObject_CallMethod(self->helper, "__reduce__", NULL);

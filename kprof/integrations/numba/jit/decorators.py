@@ -16,7 +16,7 @@ from numba.core.caching import Cache
 
 from kprof.core import wrapping
 from kprof.core.annotations import Annotation
-from kprof.core.function_wrappers import is_wrapper_code
+from kprof.core.wrapping.function_wrappers import is_wrapper_code
 from kprof.integrations.patches import Patches
 
 _SPANS = "_kprof_spans"  # an attribute of numba's FunctionIdentity

@@ -1,4 +1,8 @@
-"""Applying an annotation as a decorator, without changing how the decorated object behaves."""
+"""Applying an annotation as a decorator, without changing how the decorated object behaves.
+
+`wrap` picks the stand-in that changes the least, and the modules of this package build it. The
+proxies for numba's dispatchers are in kprof/core/proxy.py, since numba's caches name that module.
+"""
 
 import copyreg
 import functools
@@ -7,11 +11,11 @@ import sys
 import types
 from typing import Any
 
-from kprof.core import deferred, descriptors, function_wrappers
 from kprof.core.annotations import Annotation, library_wrappers
 from kprof.core.backend import engine
-from kprof.core.object_proxy import ObjectProxy, is_importable, proxy_for, reduce_annotated
 from kprof.core.proxy import DispatcherProxy, GeneratorProxy, Proxy, is_dispatcher
+from kprof.core.wrapping import deferred, descriptors, function_wrappers
+from kprof.core.wrapping.object_proxy import ObjectProxy, is_importable, proxy_for, reduce_annotated
 
 # Python turns these into class or static methods automatically, but only if they are real
 # functions, so they must not get the C engine's wrapper.

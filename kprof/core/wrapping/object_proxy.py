@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.core.annotations import Annotation
-from kprof.core.function_wrappers import AWAITING, wrap_function
+from kprof.core.wrapping.function_wrappers import AWAITING, wrap_function
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
 _OTHERS = (

@@ -12,9 +12,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kprof.core import function_wrappers as wrappers
 from kprof.core.annotations import Annotation
 from kprof.core.backend import engine
+from kprof.core.wrapping import function_wrappers as wrappers
 from kprof.tracefile import layout as fmt
 
 _MAX_CALLABLES = 100  # a mock object has an endless chain of `__wrapped__`
