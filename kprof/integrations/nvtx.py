@@ -27,6 +27,13 @@ VARIABLE = "NVTX_INJECTION64_PATH"
 _NO_TOOL = "./."  # NVTX's own value for turning injection off
 #: How many registered messages the `nvtx` package may keep. By itself it would keep every one.
 MAX_CACHED_MESSAGES = 4096
+_MAKE_REGION_IF_INSTALLED = """
+try:
+    from kprof.integrations.nvtx import _DecoratorRegion
+    result = _DecoratorRegion(*data)
+except ImportError:
+    pass
+"""
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -178,7 +185,10 @@ class _DecoratorRegion(Annotation):
         return _DecoratorRegion(fmt.REGION, span._name, *details)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _DecoratorRegion, super().__reduce__()[1]
+        """The program does not use kprof, so it may send the function where kprof is missing."""
+        from kprof.integrations.optional_pickles import as_program
+
+        return as_program(_MAKE_REGION_IF_INSTALLED, super().__reduce__()[1])
 
 
 def _decorate(annotate: Any, func: Any) -> Any:

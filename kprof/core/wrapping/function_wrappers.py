@@ -164,7 +164,10 @@ def first_step(generator: AsyncGenerator[Any, Any]) -> Any:
 def _instantiate(
     code: types.CodeType, namespace: dict[str, Any], span: Any, function: Any, helper: Any
 ) -> types.FunctionType:
-    parts = (span, function, helper or first_step, builtins)
+    # Other wrappers must not hold `first_step`: they may be pickled for a process that lacks it.
+    if code.co_flags & inspect.CO_ASYNC_GENERATOR:
+        helper = first_step
+    parts = (span, function, helper, builtins)
     return types.FunctionType(code, namespace, closure=(types.CellType(parts),))
 
 

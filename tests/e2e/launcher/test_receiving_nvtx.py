@@ -212,6 +212,35 @@ def test_a_program_that_works_without_a_tool_still_works(run, python):
 
 
 @c_engine_only
+def test_a_function_that_is_pickled_by_value_also_runs_where_kprof_is_missing(run, python, script):
+    _, result = run("""
+        import cloudpickle, nvtx
+        @nvtx.annotate("double")
+        def double(x):
+            return 2 * x
+        @nvtx.annotate("count")
+        def count():
+            yield 1
+        data = cloudpickle.dumps((double, count))
+        with open("functions.pickle", "wb") as file:
+            file.write(data)
+        double, count = cloudpickle.loads(data)
+        double(next(count()))
+    """)
+    assert result.calls["double"] == 1
+    assert result.calls["count"] >= 1  # closing the generator resumes it too
+    without_kprof = """
+        import cloudpickle, sys
+        sys.modules["kprof"] = None
+        with open("functions.pickle", "rb") as file:
+            functions = cloudpickle.load(file)
+        double, count = cloudpickle.loads(cloudpickle.dumps(functions))  # as a scheduler does
+        print(double(*count()))
+    """
+    assert python(script(without_kprof, "worker.py")).stdout == "2\n"
+
+
+@c_engine_only
 def test_the_package_does_not_keep_every_message(run):
     program = f"""
         import gc, nvtx

@@ -197,7 +197,7 @@ class Rewriter:
                 annotation._name,
                 [None, annotation._bytes, annotation._flops],
             )
-            unnamed = type(annotation) is not annotations.Annotation
+            unnamed = isinstance(annotation, annotations._Unnamed)
         if unnamed:
             raise _error('a with block needs a name: write `with kprof.region("name"):`', loc)
         return Site("begin", category, name, loc.filename, loc.line), arguments

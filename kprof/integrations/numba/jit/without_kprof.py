@@ -1,15 +1,11 @@
 """Lets code that numba cached with annotations load where kprof is not installed.
 
 numba recompiles a cached function only when its own file changes. So a caller keeps the annotations
-of a function in another file, even after they and kprof have been removed.
-
-What kprof leaves in a cache must therefore not need kprof to unpickle. It is pickled as a short
-program instead, which does nothing if kprof is missing. The unpickled object keeps that program,
-since numba may put it in another function's cache.
+of a function in another file, even after they and kprof have been removed. What kprof leaves in a
+cache must therefore not need kprof to unpickle.
 """
 
 import functools
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -19,18 +15,9 @@ from kprof.core.proxy import is_dispatcher
 from kprof.core.wrapping import annotated_parts
 from kprof.integrations.numba.jit import SYMBOLS
 from kprof.integrations.numba.jit.sites import Site
+from kprof.integrations.optional_pickles import as_program, if_installed
 from kprof.integrations.patches import Patches
 
-# Defines `result`, which stands in for a site or a decorator: it returns its first argument. It is
-# pickled as the program that created it.
-_PLACEHOLDER = """
-class Placeholder:
-    def __call__(self, first=None, *rest):
-        return first
-    def __reduce__(self):
-        return eval, (expression, dict(expression=expression, program=program, data=data))
-result = Placeholder()
-"""
 # numba has loaded kprof's extension by now, if there is one. Otherwise the symbols are bound to a
 # zero that is never freed. Each call of libkprof is guarded by a flag, and the flags then read 0.
 _BIND_MISSING_SYMBOLS = """
@@ -42,27 +29,13 @@ if not binding.address_of_symbol(data[0]):
     for symbol in data:
         binding.add_symbol(symbol, ctypes.addressof(zero))
 """
-_UNPICKLE_IF_INSTALLED = """
-import pickle
-try:
-    result = pickle.loads(data)
-except ImportError:
-    pass
-"""
-_EXPRESSION = "exec(program, globals()) or result"
-
-
-def _as_program(program: str, data: object) -> tuple[Any, ...]:
-    """Return a value for `__reduce__` that runs `program`, with `data` as a global variable."""
-    variables = {"expression": _EXPRESSION, "program": _PLACEHOLDER + program, "data": data}
-    return eval, (_EXPRESSION, variables)
 
 
 class _SymbolBinder:
     """A constant for compiled code. Unpickling it binds kprof's symbols, unless they are bound."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _as_program(_BIND_MISSING_SYMBOLS, SYMBOLS)
+        return as_program(_BIND_MISSING_SYMBOLS, SYMBOLS)
 
 
 SYMBOL_BINDER = _SymbolBinder()
@@ -78,7 +51,7 @@ class _OptionalDecorator:
         return self._annotation(function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _as_program(_UNPICKLE_IF_INSTALLED, pickle.dumps(self._annotation))
+        return if_installed(self._annotation)
 
 
 def install() -> None:
@@ -90,7 +63,7 @@ def _making_kprof_optional(reducer: Callable[[Any, Any], Any]) -> Callable[[Any,
     @functools.wraps(reducer)
     def reduce(pickler: Any, value: Any) -> Any:
         if type(value) is Site:
-            return _as_program(_UNPICKLE_IF_INSTALLED, pickle.dumps(value))
+            return if_installed(value)
         if (parts := annotated_parts(value)) and is_dispatcher(parts[1]):
             return _OptionalDecorator(parts[0]), (parts[1],)
         return reducer(pickler, value)

@@ -480,6 +480,22 @@ def test_what_cannot_be_compiled_says_what_to_write(function, advice):
         njit(function)()
 
 
+def test_a_kernel_that_was_made_while_jax_is_loaded_is_still_a_named_block(monkeypatch):
+    class CheckedKernel(kprof.Annotation):  # as kprof/integrations/jax.py declares
+        pass
+
+    monkeypatch.setattr("kprof.core.annotations.declaring_class", CheckedKernel)
+    block = kprof.kernel("copy", bytes=8)
+    assert type(block) is CheckedKernel
+
+    @njit
+    def enters():
+        with block:
+            return 1
+
+    assert enters() == 1
+
+
 def test_a_function_without_kprof_keeps_numbas_own_errors_for_with():
     def opens():
         with open("f"):
