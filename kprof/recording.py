@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from kprof.core import sinks
-from kprof.core.backend import engine
 from kprof.core.options import DEFAULT_MAX_SIZE, DEFAULT_RATE, RecordingOptions, from_keywords
 from kprof.integrations import dask, pools
 from kprof.runtime import lifecycle
-from kprof.tracefile import layout as fmt
 from kprof.tracefile.directory import folder, staging
 from kprof.tracefile.directory.claim import Claim
 from kprof.tracefile.errors import TraceError
@@ -133,11 +131,9 @@ class Recording:
         needs_finishing = options.sample or not self._is_temporary
         if needs_finishing and (finish := lifecycle.finish_at_exit(options)):
             self._after_stop.append(finish)
-        # Workers of a `multiprocessing.Pool` that is already running cannot join. The summary
-        # turns this count into the finding `unrecorded-workers`.
+        # Workers of a `multiprocessing.Pool` that is already running cannot join.
         unrecorded = pools.count_unreachable_workers() - dask.count_local_workers(self._client)
-        if unrecorded > 0:
-            engine.write_meta(fmt.EARLIER_WORKERS_KEY_PREFIX + options.token, str(unrecorded))
+        pools.note_unrecorded_workers(options.token, unrecorded)
         return options
 
     def _stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]  # unlike `signal`, it is always loaded
 import contextlib
+import functools
 import io
 import os
 import sys
@@ -16,6 +17,12 @@ def notify(message: str) -> None:
     """
     with contextlib.suppress(Exception):  # stderr may be closed, replaced or None
         write_now(sys.stderr, f"kprof: {message}\n")
+
+
+@functools.cache
+def notify_once(message: str) -> None:
+    """Like `notify`, but print each distinct message only once in this process."""
+    notify(message)
 
 
 def write_now(stream: TextIO, text: str) -> None:

@@ -55,9 +55,8 @@ def _with_temporary_sink(folder: str, measure: Callable[[int], dict[str, int]]) 
 
 
 def _array_overhead(sink: int) -> dict[str, int]:
-    engine.set_allocation_site_rules(
-        ()
-    )  # so that each allocation looks up its line, as real ones do
+    # Once there are rules, even none, each allocation looks up its line, as real ones do.
+    engine.set_allocation_site_rules(())
     engine.watch_blocks(sink, True)
     engine.emit_native_blocks(_WARM_UP_ARRAYS)
     return _median_ns_per_call({"array": lambda: engine.emit_native_blocks(_CALLS_PER_ROUND)})

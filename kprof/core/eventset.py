@@ -6,7 +6,6 @@ of `EventSet`, or a method of a listener object. A listener object may also have
 """
 
 import difflib
-import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import attrs
 
 from kprof import events as ev
-from kprof.common.console import notify
+from kprof.common.console import notify_once
 from kprof.core.startup_filter import takes_startup, without_startup
 from kprof.events._catalog import SLOTS
 from kprof.events._edges import SpanEdge
@@ -191,7 +190,7 @@ def _span_callbacks(listener: object, types: EventTypes, takes_events: bool) -> 
         if not takes_events:
             raise
         if callable(on_span):
-            _notify_once(f"the listener {type(listener).__qualname__} gets no spans, as {error}")
+            notify_once(f"the listener {type(listener).__qualname__} gets no spans, as {error}")
         return {}
     categories = {
         category
@@ -206,9 +205,6 @@ def _span_callbacks(listener: object, types: EventTypes, takes_events: bool) -> 
     from kprof.core.finished_spans import SpanAssembler
 
     return {SPAN_EDGES: SpanAssembler(on_span, categories).add}
-
-
-_notify_once = functools.cache(notify)
 
 
 def callbacks_for_function(callback: Callback[Any], types: EventTypes) -> Callbacks:

@@ -38,6 +38,16 @@ from kprof.tracefile.event_map import ATTRIBUTES_OF, EVENT_OF
 L = TypeVar("L")
 
 _EDGE_ROUTE = 0  # as in pyengine/delivery.py
+_USER_ROUTE = layout.CUSTOM * 256
+# Every key of the engine's `Routes`, with its event type and the attributes that the engine fills.
+_ROUTES: dict[int, tuple[type, bytes]] = {
+    **{
+        kind * 256 + category: (event_type, ATTRIBUTES_OF[event_type])
+        for (kind, category), event_type in EVENT_OF.items()
+    },
+    _USER_ROUTE: (USER_DEFINED, b""),
+    _EDGE_ROUTE: (SPAN_EDGES, b""),
+}
 
 
 class _Subscription:
@@ -237,22 +247,12 @@ def _update_routes() -> None:
     while applied_count != _change_count:  # a finalizer may register or unregister while this runs
         applied_count = _change_count
         subscriptions = _active_subscriptions()
-        routes: dict[int, tuple[type, bytes, tuple[list[Any], ...]]] = {}
-        for (kind, category), event_type in EVENT_OF.items():
+        routes = {}
+        for key, (event_type, attributes) in _ROUTES.items():
             entries = tuple(s.entries[event_type] for s in subscriptions if event_type in s.entries)
             if entries:
-                routes[kind * 256 + category] = (event_type, ATTRIBUTES_OF[event_type], entries)
-        user_entries = tuple(
-            s.entries[USER_DEFINED] for s in subscriptions if USER_DEFINED in s.entries
-        )
-        if user_entries:
-            routes[layout.CUSTOM * 256] = (Event, b"", user_entries)
-        edge_entries = tuple(
-            s.entries[SPAN_EDGES] for s in subscriptions if SPAN_EDGES in s.entries
-        )
-        if edge_entries:
-            routes[_EDGE_ROUTE] = (SPAN_EDGES, b"", edge_entries)
-        _user_events_wanted = bool(user_entries)
+                routes[key] = (event_type, attributes, entries)
+        _user_events_wanted = _USER_ROUTE in routes
         engine.set_routes(routes, _on_error)
         kokkos.set_wanted("listeners", bool(routes))
         tasks.set_wanted("listeners", bool(routes))

@@ -25,6 +25,11 @@ def numba_cuda_is_imported() -> bool:
     return "numba.cuda" in sys.modules or "numba_cuda_mlir.cuda" in sys.modules
 
 
+def has_gil() -> bool:
+    """Whether the GIL is on. It can be off only in free-threaded Python."""
+    return sys.version_info < (3, 13) or sys._is_gil_enabled()
+
+
 def _fence_cuda(name: str, file: str, line: int) -> None:
     """Wait for the CUDA devices on behalf of `kprof.fence`, if the program uses numba.cuda."""
     if numba_cuda_is_imported():
@@ -78,7 +83,7 @@ def _hook_dask(dask: ModuleType) -> None:
     lazy_results.watch_dask(dask)
 
 
-def _teach_dill(dill: ModuleType) -> None:
+def _register_with_dill(dill: ModuleType) -> None:
     """Have dill save the C engine's wrappers as it does functions. It goes by the exact type."""
     if isinstance(engine.traced, type):
         save_function = dill.Pickler.dispatch[FunctionType]
@@ -106,9 +111,8 @@ def _hook_curio(task_module: ModuleType) -> None:
 
 tasks.scheduler_hooks.append(_watch_curio)
 annotations.device_fences.append(_fence_cuda)
-annotations.library_wrappers.append(_wrap_cuda)
-annotations.library_wrappers += (_wrap_torch_module, _wrap_pytest_fixture)
+annotations.library_wrappers += (_wrap_cuda, _wrap_torch_module, _wrap_pytest_fixture)
 when_imported("torch._dynamo", _hide_from_torch_compile)
-when_imported("dill", _teach_dill)
+when_imported("dill", _register_with_dill)
 when_imported("jax", _hook_jax)
 when_imported("dask", _hook_dask)

@@ -6,6 +6,7 @@ from types import ModuleType
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
 from kprof.integrations.imports import when_imported
+from kprof.integrations.patches import Patches
 
 ImportHooks = dict[str, Callable[[ModuleType], None]]
 
@@ -29,13 +30,14 @@ class LibraryHooks(BaseSource):
     """A source that hooks libraries as the program imports them.
 
     Overlapping recordings share one set of hooks, which is removed when the last of them stops. A
-    subclass implements `wanted`, `import_hooks` and `unhook`.
+    subclass implements `wanted` and `import_hooks`, and `unhook` if `patches` is not enough.
     """
 
     def __init__(self) -> None:
         #: How many recordings and test captures need the hooks. An import hook can run on another
         #: thread just after the last has stopped, so it must check this while holding `sinks.lock`.
         self.users = 0
+        self.patches = Patches()
 
     def import_hooks(self) -> ImportHooks:
         """Return, for each module's name, the function to call once that module is imported."""
@@ -43,7 +45,7 @@ class LibraryHooks(BaseSource):
 
     def unhook(self) -> None:
         """Undo whatever the import hooks have done. The caller holds `sinks.lock`."""
-        raise NotImplementedError
+        self.patches.undo()
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
         self.attach()

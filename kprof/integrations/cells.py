@@ -11,14 +11,15 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
 from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
 from kprof.integrations.base import BaseSource
+from kprof.integrations.lines import unsupported_reason
+from kprof.integrations.own_files import running_frames
 from kprof.integrations.patches import Patches
 
 # A cell without these words defines no function or generator expression that could run later.
@@ -27,7 +28,7 @@ _MAY_DEFINE_CODE = re.compile(r"\b(def|lambda|for)\b")
 
 def save(name: str) -> None:
     """Save the cell whose file name is `name` in each recording that has lines."""
-    if _can_sample() and (text := _text_of(name)):
+    if not unsupported_reason() and (text := _text_of(name)):
         engine.save_source(os.fsencode(name), text.encode(errors="replace"))
 
 
@@ -41,7 +42,7 @@ class CellsSource(BaseSource):
         self._patches = Patches()
 
     def wanted(self, options: RecordingOptions) -> bool:
-        return options.lines and _can_sample() and _running_shell() is not None
+        return options.lines and not unsupported_reason() and _running_shell() is not None
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
         compiler = _running_shell().compile
@@ -61,23 +62,10 @@ class CellsSource(BaseSource):
                 self._patches.undo()
 
 
-def _can_sample() -> bool:
-    return engine.NAME == "c" and hasattr(engine, "save_source")
-
-
 def _running_shell() -> Any:
     """Return the IPython shell, or None if there is none. This never imports IPython."""
     get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return get_ipython() if get_ipython else None
-
-
-def running_frames() -> Iterator[FrameType]:
-    """Yield the Python frames of all threads."""
-    for innermost in sys._current_frames().values():
-        frame: FrameType | None = innermost
-        while frame is not None:
-            yield frame
-            frame = frame.f_back
 
 
 def _text_of(name: str) -> str:

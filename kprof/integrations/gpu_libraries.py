@@ -134,9 +134,6 @@ class GpuLibrariesSource(LibraryHooks):
     def import_hooks(self) -> ImportHooks:
         return {name: functools.partial(_on_import, each) for name, each in _LIBRARIES.items()}
 
-    def unhook(self) -> None:
-        pass
-
     def flush(self) -> None:
         if not self.users:
             return

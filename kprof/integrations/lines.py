@@ -1,28 +1,21 @@
 """The source for `lines` and `sample`: the C engine's sampler, and numba's line tables for it.
 
-The sampler itself is in _native/lib/sampler/. This module starts and stops it, tells it which
-files are the program's own, and keeps its thread out of the way of `os.fork()`.
+The sampler itself is in _native/lib/sampler/. This module starts and stops it, and keeps its
+thread out of the way of `os.fork()`.
 """
 
 import os
 import sys
-from importlib.machinery import PathFinder
 from types import ModuleType
 
-from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
-from kprof.integrations import signal_guard
+from kprof.integrations import own_files, signal_guard
 from kprof.integrations.base import BaseSource
 from kprof.integrations.imports import when_imported
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
-
-#: The path of the package that `python -m` runs. Workers inherit it, as their commands differ.
-_MAIN_PACKAGE_VARIABLE = "_KPROF_MAIN_PACKAGE"
-#: Names in angle brackets are those of generated code, except for these, which users type.
-_TYPED_CODE = ("<stdin>", "<python-input-", "<ipython-input-")
 
 
 class LinesSource(BaseSource):
@@ -76,13 +69,14 @@ class LinesSource(BaseSource):
         with sinks.lock:
             if not self._is_set_up:
                 self._is_set_up = True
-                _describe_own_files(worker)
+                own_files.set_folder_rules(worker)
                 os.register_at_fork(
                     before=engine.suspend_sampler,
                     after_in_parent=engine.resume_sampler_after_fork,
                     after_in_child=_resume_in_child,
                 )
                 sinks.before_exit.append(self._stop_at_exit)
+        own_files.set_runner_rules()
         return engine.start_sampler(sinks.index_of(options), options.rate)
 
     def _stop_at_exit(self) -> None:
@@ -114,44 +108,6 @@ def _resume_in_child() -> None:
     caller = sys._getframe().f_back
     if caller is None or caller.f_code.co_qualname != "Popen._execute_child":
         engine.resume_sampler_after_fork()
-
-
-def _describe_own_files(worker: bool) -> None:
-    """Tell the sampler which files are the program's own. The longest matching prefix decides.
-
-    Any file that matches none is the program's own, unless it is in a `site-packages` folder.
-    """
-    is_own = {
-        "<": False,
-        **dict.fromkeys(_TYPED_CODE, True),
-        "<string>": not worker and sys.argv[:1] == ["-c"],
-        os.path.join(os.path.dirname(os.__file__), ""): False,
-        os.path.join(PACKAGE_DIRECTORY, ""): False,
-        os.path.join(PACKAGE_DIRECTORY, "workloads", ""): True,
-    }
-    if not worker and (package := _main_package()):
-        os.environ[_MAIN_PACKAGE_VARIABLE] = package
-    if package := os.environ.get(_MAIN_PACKAGE_VARIABLE):
-        is_own[package] = True
-    for prefix, value in is_own.items():
-        engine.set_own_files(os.fsencode(prefix), value)
-
-
-def _main_package() -> str | None:
-    """Return the folder of the package that `python -m` runs, or the file if it is one module."""
-    if sys.argv[:1] == ["-m"]:  # Python is still starting, and has not found the module yet
-        name = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
-    else:
-        name = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
-    top_level = name.partition(".")[0]
-    # A notebook's kernel is also run with -m, but it is not the program.
-    if top_level in ("", "kprof", "IPython", "ipykernel", "ipykernel_launcher"):
-        return None
-    spec = PathFinder.find_spec(top_level)
-    if spec is None:
-        return None
-    folders = list(spec.submodule_search_locations or ())
-    return os.path.join(folders[0], "") if folders else spec.origin
 
 
 SOURCE = LinesSource()

@@ -73,6 +73,15 @@ def count_unreachable_workers() -> int:
     return sum(child.pid not in executor_pids for child in multiprocessing.active_children())
 
 
+def note_unrecorded_workers(token: str, count: int) -> None:
+    """Note in the trace how many workers cannot join the recording that has this token.
+
+    The summary turns this into the finding `unrecorded-workers`.
+    """
+    if count > 0:
+        engine.write_meta(fmt.EARLIER_WORKERS_KEY_PREFIX + token, str(count))
+
+
 def note_subinterpreters() -> None:
     """Note in the open traces that the process has a subinterpreter, now or once it makes one."""
     if not IN_SUBINTERPRETER:

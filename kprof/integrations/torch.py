@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from kprof.common.console import notify
+from kprof.common.console import notify_once
 from kprof.core import annotations, foreign
 from kprof.core.annotations import Annotation
 from kprof.core.backend import engine
@@ -169,12 +169,8 @@ def _treat_annotations_as_null_contexts() -> None:
 def _announce() -> None:
     """Say that an annotation is being left out. The compiler calls this as it traces."""
     if engine.live_epoch():
-        _announce_once()
-
-
-@functools.cache
-def _announce_once() -> None:
-    notify(
-        "annotations inside code that torch.compile compiles are not recorded, since they would "
-        "split its graph. To time a compiled function, put the annotation above torch.compile."
-    )
+        notify_once(
+            "annotations inside code that torch.compile compiles are not recorded, since they "
+            "would split its graph. To time a compiled function, put the annotation above "
+            "torch.compile."
+        )

@@ -82,6 +82,8 @@ class UsageSource(BaseSource):
 
 
 def _preceded_by(action: Callable[[], None], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `function` to call `action` first. It still runs if an interrupt ends `action`."""
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:

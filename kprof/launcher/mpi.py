@@ -81,9 +81,7 @@ def report_if_last(claim: Claim, path: str, force: bool, report: Callable[[], No
             report()
             sys.stderr.flush()
         finally:
-            ranks.create_marker(
-                claim, "printed"
-            )  # leaves the marker that other ranks wait for below
+            ranks.create_marker(claim, "printed")  # other ranks wait for this, below
         return
 
     status = claim.manifest.get("exit_status")

@@ -17,7 +17,6 @@ from kprof.core.options import RecordingOptions, from_environment
 from kprof.integrations import lines, pools
 from kprof.integrations.patches import Patches
 from kprof.runtime import lifecycle
-from kprof.tracefile import layout as fmt
 
 _starting = fork_safe_lock()  # two commands can attach at once
 
@@ -27,8 +26,9 @@ class AlreadyRecording(Exception):
 
 
 def check_not_recording() -> None:
-    for options in sinks.open_recordings():
-        raise AlreadyRecording(options.folder)
+    """Raise `AlreadyRecording` if any recording is running in this process."""
+    if recordings := sinks.open_recordings():
+        raise AlreadyRecording(recordings[0].folder)
 
 
 def engine_problem() -> str:
@@ -61,8 +61,7 @@ def start(settings: Mapping[str, Any], script_name: str) -> Callable[[], None]:
         for name in set(os.environ) - variables:
             if name.startswith("_KPROF_"):  # these are for workers
                 del os.environ[name]
-    if workers := pools.count_workers():
-        engine.write_meta(fmt.EARLIER_WORKERS_KEY_PREFIX + options.token, str(workers))
+    pools.note_unrecorded_workers(options.token, pools.count_workers())
     return _also_at_worker_exit(lambda: _stop(options))
 
 

@@ -19,7 +19,6 @@ from kprof.integrations import (
     dask,
     gpu_libraries,
     lines,
-    own_files,
     sampling,
     usage,
 )
@@ -71,7 +70,6 @@ SOURCES: list[Source] = [
     gpu_libraries.SOURCE,
     dask.SOURCE,
     arrays.SOURCE,
-    own_files.SOURCE,
     lines.SOURCE,
     cells.SOURCE,
     sampling.SOURCE,

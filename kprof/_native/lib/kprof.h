@@ -209,7 +209,8 @@ KP_API uint32_t kprof_next_epoch(void);
 KP_API void kprof_set_paused(kp_thread *thread, bool paused);
 
 /* Opens a sink whose file is PREFIX-PID-NONCE.kpt, with the JSON `meta` in its header. A worker's
- * file is not created until its first event. Returns the sink's index, or minus an errno. */
+ * file is not created until its first event. Returns the sink's index, or minus an errno.
+ * Keep it exported: if Kokkos has loaded this library, an earlier release's engine binds to it. */
 KP_API int kprof_sink_open(const char *prefix, kp_text meta, uint64_t max_size, bool worker);
 
 /* What keeps records out of a sink. Each string may be NULL. */

@@ -52,7 +52,8 @@ class Gate:
         if selection.can_be_excluded(category):
             matched = {each for each in self._unmatched if selection.matches(each, category, name)}
             self._unmatched -= matched
-            self._noted_exclusions += not is_included
+            if not is_included:
+                self._noted_exclusions += 1
             if matched or (not is_included and self._noted_exclusions <= fmt.MAX_NOTED_EXCLUSIONS):
                 self.file.write_meta(selection.note_key(category, label_id), name, create_file=True)
         self._is_included[label_id] = is_included

@@ -21,7 +21,6 @@ from typing import Any
 from kprof.core import sinks
 from kprof.core.options import RecordingOptions
 from kprof.integrations.base import ImportHooks, LibraryHooks
-from kprof.integrations.patches import Patches
 
 #: Starts the name of an outbox: the folder that a worker records to, and uploads from.
 OUTBOX_PREFIX = "kprof-outbox-"
@@ -30,18 +29,11 @@ OUTBOX_PREFIX = "kprof-outbox-"
 class DaskSource(LibraryHooks):
     """While a recording with `auto` runs, records the cluster of each client that starts."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._patches = Patches()
-
     def wanted(self, options: RecordingOptions) -> bool:
         return options.auto
 
     def import_hooks(self) -> ImportHooks:
         return {"distributed": self._hook}
-
-    def unhook(self) -> None:
-        self._patches.undo()
 
     def after_fork(self) -> None:
         if clients := _clients_if_imported():
@@ -51,8 +43,8 @@ class DaskSource(LibraryHooks):
         from kprof.integrations.dask import clients
 
         with sinks.lock:
-            if self.users and not self._patches:
-                clients.install(self._patches)
+            if self.users and not self.patches:
+                clients.install(self.patches)
 
 
 SOURCE = DaskSource()

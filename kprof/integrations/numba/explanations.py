@@ -29,7 +29,7 @@ from numba.np.ufunc.parallel import ParallelGUFuncBuilder, ParallelUFuncBuilder
 from numba.np.ufunc.ufuncbuilder import GUFuncBuilder, UFuncBuilder, UFuncDispatcher
 
 from kprof.common.compilations import CompilationRecord, Kind, Miss
-from kprof.common.console import notify
+from kprof.common.console import notify_once
 from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core.backend import engine
 from kprof.integrations.numba import cache_misses, signatures
@@ -165,10 +165,7 @@ def _reporting_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _notify_once(f"cannot explain a compilation with this numba: {type(error).__name__}")
-
-
-_notify_once = functools.cache(notify)
+        notify_once(f"cannot explain a compilation with this numba: {type(error).__name__}")
 
 
 class _PhaseListener(event.Listener):  # type: ignore[misc]
@@ -267,11 +264,13 @@ def _note_use(library: Any) -> None:
     """Note that compiled code can call a library's signature, unless it is the function's own."""
     if (signature := signatures.by_library.get(library)) is not None:
         number, name = signature
-        if not (_thread.stack and _thread.stack[-1].identity.name == name and _is_ufunc_at_work()):
+        if not (
+            _thread.stack and _thread.stack[-1].identity.name == name and _is_compiling_ufunc()
+        ):
             engine.write_meta(f"{fmt.LINKED_KEY_PREFIX}{number}:{name}", "")
 
 
-def _is_ufunc_at_work() -> bool:
+def _is_compiling_ufunc() -> bool:
     """Whether the innermost compilation is a ufunc's, which links its kernel into its own loop."""
     return isinstance(_thread.stack[-1].owner, DUFunc | UFuncBuilder | GUFuncBuilder)
 
@@ -355,9 +354,14 @@ def _kind(owner: Any, identity: Identity) -> Kind:
     return Kind.JITCLASS if is_wrapper or is_member else Kind.FUNCTION
 
 
+def _compiler_of(owner: Any) -> Any:
+    """Return the dispatcher inside a ufunc or its builder, or else `owner` itself."""
+    return getattr(owner, "_dispatcher", None) or getattr(owner, "nb_func", None) or owner
+
+
 def _is_caching(owner: Any) -> bool:
     """Whether the function has `cache=True`."""
-    compiler = getattr(owner, "_dispatcher", None) or getattr(owner, "nb_func", None) or owner
+    compiler = _compiler_of(owner)
     cache = getattr(compiler, "_cache", None) or getattr(compiler, "cache", None)
     return getattr(cache, "cache_path", None) is not None
 
@@ -372,7 +376,7 @@ def _are_calls_recorded(owner: Any, identity: Identity, kind: Kind) -> bool:
 
 def _definition_of(owner: Any) -> int:
     """Return a number that is the same for all the compilations of one decorated function."""
-    compiler = getattr(owner, "_dispatcher", None) or getattr(owner, "nb_func", None) or owner
+    compiler = _compiler_of(owner)
     return 0 if compiler is None else _definitions.setdefault(compiler, next(_serial_numbers))
 
 

@@ -6,15 +6,14 @@ that function's address, so no compiled or cached code has to change.
 
 import functools
 import re
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import CPUDispatcher
 
 from kprof.common.devices import THREADS
 from kprof.core.backend import engine
-from kprof.integrations.numba.identity import Identity, identify
+from kprof.integrations.numba.identity import Identity, identify, jitted_functions
 from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
@@ -42,9 +41,7 @@ def _existing_dispatchers() -> list[Any]:
 
     if not parallel._is_initialized:  # then nothing with a parallel loop has been compiled
         return []
-    keys = list(cpu_target.typing_context._globals)
-    values = (key() for key in keys if isinstance(key, weakref.ref))
-    return [value for value in values if isinstance(value, CPUDispatcher)]
+    return jitted_functions()
 
 
 def _naming_loops(add_overload: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:

@@ -10,7 +10,6 @@ import inspect
 import json
 import operator
 import re
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,6 +20,7 @@ from numba.core.registry import CPUDispatcher
 from kprof.common.compilations import SignatureRecord
 from kprof.core.backend import engine
 from kprof.core.naming import default_name
+from kprof.integrations import has_gil
 from kprof.integrations.numba.identity import Identity, identify, jitted_functions
 from kprof.tracefile import layout as fmt
 
@@ -106,12 +106,11 @@ def write_existing() -> None:
         results = list(dispatcher.overloads.values())
         if not results or (identity := identify(dispatcher)).internal:
             continue
-        # Entry points can be replaced only while no other thread is able to call the function.
-        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         stand_in_count = len(vars(dispatcher).get(_STAND_INS, ()))
         for result in results:
             texts = type_texts(result.signature.args, dispatcher.py_func)
-            add(identity, texts, dispatcher if has_gil else None, result)
+            # Entry points can be replaced only while no other thread is able to call the function.
+            add(identity, texts, dispatcher if has_gil() else None, result)
         if len(vars(dispatcher).get(_STAND_INS, ())) > stand_in_count:
             _insert_again(dispatcher)
 

@@ -6,15 +6,10 @@ from kprof.core import sinks
 from kprof.core.options import RecordingOptions
 from kprof.integrations import write_library_versions
 from kprof.integrations.base import BaseSource, ImportHooks, LibraryHooks
-from kprof.integrations.patches import Patches
 
 
 class NumbaSource(LibraryHooks):
     """Patches numba while a recording with `auto` runs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._patches = Patches()
 
     def wanted(self, options: RecordingOptions) -> bool:
         return options.auto
@@ -22,22 +17,15 @@ class NumbaSource(LibraryHooks):
     def import_hooks(self) -> ImportHooks:
         return {"numba": self._hook}
 
-    @property
-    def is_patched(self) -> bool:
-        return bool(self._patches)
-
-    def unhook(self) -> None:
-        self._patches.undo()
-
     def _hook(self, numba: ModuleType) -> None:
         from kprof.integrations.numba import calls, compilation, loops
 
         with sinks.lock:
-            if self.users and not self._patches:
+            if self.users and not self.patches:
                 # First, since `calls` wraps methods that are inherited from the classes it patches.
-                compilation.install(self._patches)
-                calls.install(self._patches)
-                loops.install(self._patches)
+                compilation.install(self.patches)
+                calls.install(self.patches)
+                loops.install(self.patches)
         write_library_versions()
 
 
@@ -50,7 +38,7 @@ class ExistingSignaturesSource(BaseSource):
         return options.auto
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
-        if SOURCE.is_patched:
+        if SOURCE.patches:
             from kprof.integrations.numba import signatures
 
             signatures.write_existing()

@@ -8,13 +8,12 @@ stacks.py     writes them to the trace
 session.py    saves them in pyinstrument's own format too
 """
 
-import sys
 from importlib import import_module
 
 from kprof.common.console import notify
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
-from kprof.integrations import lines
+from kprof.integrations import has_gil, lines
 from kprof.integrations.base import BaseSource
 from kprof.tracefile import layout as fmt
 
@@ -35,7 +34,7 @@ class SamplingSource(BaseSource):
         return options.sample
 
     def prepare(self) -> None:
-        if lines.unsupported_reason() and _has_gil():
+        if lines.unsupported_reason() and has_gil():
             import_module("kprof.integrations.sampling.sampler")
 
     def start(self, options: RecordingOptions, worker: bool) -> None:
@@ -46,7 +45,7 @@ class SamplingSource(BaseSource):
             problem = f"{reason}, and pyinstrument cannot sample threads that are already running"
             engine.write_meta(fmt.SAMPLING_PROBLEM, problem)
             return
-        if not _has_gil():
+        if not has_gil():
             problem = f"{reason}, and pyinstrument's would turn the GIL on"
             engine.write_meta(fmt.SAMPLING_PROBLEM, problem)
             if not worker:
@@ -70,10 +69,6 @@ class SamplingSource(BaseSource):
             from kprof.integrations.sampling import sampler
 
             sampler.drop_sessions()
-
-
-def _has_gil() -> bool:
-    return sys.version_info < (3, 13) or sys._is_gil_enabled()
 
 
 SOURCE = SamplingSource()

@@ -29,7 +29,7 @@ def reserve(patches: Patches) -> None:
     def set_program_limit(limit: int, /) -> None:
         limit = operator.index(limit)
         is_raised = bool(patches) and 0 < limit <= _MAX_LIMIT - HOOK_FRAMES
-        set_limit(limit + HOOK_FRAMES * is_raised)
+        set_limit(limit + HOOK_FRAMES if is_raised else limit)
         program_limits.clear()
         program_limits[get_limit()] = limit
 

@@ -29,9 +29,7 @@ class Target(NamedTuple):
     executable: str
     version: tuple[int, int]  # of its Python
     symbols: dict[str, int]  # the address of each of `_SYMBOLS`
-    padding: (
-        range  # unused addresses, between the end of a segment of Python's and that of its page
-    )
+    padding: range  # unused addresses, from the end of one of Python's segments to its page's end
 
     @property
     def python(self) -> str:

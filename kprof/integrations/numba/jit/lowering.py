@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_constant
 
-from kprof.common.console import notify
+from kprof.common.console import notify_once
 from kprof.common.devices import SERIAL, THREADS
 from kprof.core.backend import engine
 from kprof.integrations.numba.jit.sites import Site, SiteType
@@ -23,8 +23,6 @@ from kprof.tracefile.packing import encode_text
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 # A numba function returns 0 or -2 for success, and -3 if it is an exhausted generator.
 _SUCCESS_CODES = (0, -2, -3)
-
-_warned_of_python_engine = False
 
 
 def install() -> None:
@@ -93,10 +91,7 @@ def emit_begin(context: Any, builder: Any, site: Site, bytes: int, flops: int) -
 
 def warn_of_python_engine() -> None:
     """Tell the user, once, that compiled annotations cannot work on this engine."""
-    global _warned_of_python_engine
-    if not _warned_of_python_engine:
-        _warned_of_python_engine = True
-        notify("annotations inside compiled code do nothing on the Python engine")
+    notify_once("annotations inside compiled code do nothing on the Python engine")
 
 
 class _TokenSlots:

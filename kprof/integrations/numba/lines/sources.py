@@ -2,14 +2,14 @@
 
 import linecache
 import os
-import sys
 
 import numba
 
+from kprof.common.files import PACKAGE_DIRECTORY
 from kprof.core.backend import engine
 
 _NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
-_KPROF_FOLDER = sys.modules["kprof"].__path__[0] + os.sep  # importing it would be a cycle
+_KPROF_FOLDER = PACKAGE_DIRECTORY + os.sep
 _DEMO_FOLDER = _KPROF_FOLDER + "workloads" + os.sep  # the demos are programs like any other
 
 # The text of each file as it was when its code was last compiled, which later edits do not change.
