@@ -113,8 +113,7 @@ class View(Storage):
 
     @contextlib.contextmanager
     def map(self, write: bool = True) -> Iterator[NDArray[Any] | None]:
-        """Yield the contents as a NumPy array, and write it back at the end, even after an
-        exception.
+        """Yield the contents as a NumPy array, and write it back at the end, even on an error.
 
         With `write=False` the array is read-only. A view with no storage yields None.
         """

@@ -92,8 +92,7 @@ class Context:
         self._release_anchor(pair.anchor)
 
     def read(self, queue: StreamQueue, all_done: bool) -> tuple[int, int] | None:
-        """Return the start and duration, in ns, of a queue's first pair, or None if it is
-        unfinished.
+        """Return the start and duration, in ns, of a queue's first pair, or None if unfinished.
 
         The start is on the host's clock. `all_done` says that the whole queue is known to have
         finished, which saves a driver call.

@@ -32,9 +32,13 @@ def permanent_miss(function: Any, result: Any) -> Miss | None:
     # Asking an unfinished library, as a cfunc's is at first, would make numba finish it early.
     if result.library._finalized and result.library.has_dynamic_globals:
         return Miss.DYNAMIC_GLOBALS
-    file = function.__code__.co_filename
+    return None if has_cache_folder(function.__code__.co_filename) else Miss.NO_SOURCE_FILE
+
+
+def has_cache_folder(file: str) -> bool:
+    """Whether numba can choose a folder for the cache of the code that is in `file`."""
     is_cell = file.startswith("<ipython-") or "/ipykernel_" in file
-    return None if is_cell or ".zip" in file or os.path.exists(file) else Miss.NO_SOURCE_FILE
+    return is_cell or ".zip" in file or os.path.exists(file)
 
 
 def _has_function_type(numba_type: Any) -> bool:

@@ -17,8 +17,7 @@ class Call(NamedTuple):
 def bind(
     reader: ReaderBuilder, unwrapped: Unwrapped, call: Call | None
 ) -> tuple[list[str], list[Captured], dict[str, Captured]]:
-    """Return the parameters that the caller passes, their defaults, and the values of all the
-    others.
+    """Return the parameters that the caller passes, their defaults, and the others' values.
 
     `call` is None if the call cannot be seen. If it can, a default that it relies on is treated
     like any other captured value.

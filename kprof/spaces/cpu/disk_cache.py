@@ -30,6 +30,7 @@ from numba.core.registry import cpu_target
 from kprof.common.compilations import Miss
 from kprof.common.console import print_notice
 from kprof.core.backend import engine
+from kprof.integrations.numba.cache_misses import has_cache_folder
 from kprof.integrations.numba.compilation import note_cache_use
 from kprof.integrations.numba.lines.caches import save_source
 from kprof.spaces.bodies.captures import Captures
@@ -123,8 +124,7 @@ def _obstacle(
     kernel: CompiledKernel,
 ) -> str:
     """Return the `Miss` that would keep a kernel out of the cache, or "". This writes no file."""
-    file = captures.root.listing.code.co_filename
-    if not (os.path.exists(file) or file.startswith("<ipython-") or "/ipykernel_" in file):
+    if not has_cache_folder(captures.root.listing.code.co_filename):
         return Miss.NO_SOURCE_FILE
     try:
         describe_kernel(signature, captures, value_types)

@@ -59,7 +59,9 @@ def _compile(
     options = signature.options
     outputs, argument_types = value_types[: options.outputs], value_types[options.outputs :]
     output_dtypes = [as_dtype(output.dtype) for output in outputs]
-    leading = [types.int64] * (1 + options.is_chunked)
+    leading = [types.int64]  # the team's address
+    if options.is_chunked:
+        leading.append(types.int64)
     private = []
     if options.shape:
         component = array_component(options, output_dtypes)

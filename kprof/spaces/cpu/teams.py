@@ -14,7 +14,7 @@ import numba
 from llvmlite import binding
 from numba.np.ufunc import parallel
 
-from kprof.common.console import notify
+from kprof.common.console import notify_once
 from kprof.common.forks import after_fork
 from kprof.spaces.base import Space
 from kprof.spaces.host import Threads
@@ -46,7 +46,11 @@ def on_team(call: Callable[..., Any], space: Space) -> Callable[..., Any]:
     numba.get_num_threads()  # starts the pool
     size = space._n or 0
     if _pool_is_unusable:
-        _warn_of_unusable_pool()
+        notify_once(
+            "Threads runs on one thread in this forked process, since OpenMP cannot survive a "
+            'fork. To use more, start processes with "spawn", or set '
+            "NUMBA_THREADING_LAYER=workqueue."
+        )
     pooled = _team_address(size, pooled=not _pool_is_unusable)
     unpooled = _team_address(size, pooled=False)
     if numba.threading_layer() != "workqueue":
@@ -76,14 +80,6 @@ def _team_address(size: int, pooled: bool) -> int:
     parallel_for = binding.address_of_symbol("numba_parallel_for") if pooled else None
     team = Team(parallel_for, size, binding.address_of_symbol("get_num_threads"))
     return ctypes.addressof(_teams.setdefault((size, pooled), team))
-
-
-@functools.cache
-def _warn_of_unusable_pool() -> None:
-    notify(
-        "Threads runs on one thread in this forked process, since OpenMP cannot survive a fork. "
-        'To use more, start processes with "spawn", or set NUMBA_THREADING_LAYER=workqueue.'
-    )
 
 
 def reset_after_fork(clear_shortcuts: Callable[[], None]) -> None:

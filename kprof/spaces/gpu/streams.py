@@ -18,9 +18,8 @@ _MAX_USER_STREAMS = 256
 
 _lock = fork_safe_lock()  # reentrant, because a finalizer can run while it is held
 _contexts: dict[int, Any] = {}  # by id; kept alive so that their ids are never reused
-_idle_streams: list[
-    "Stream"
-] = []  # streams that kprof created, and whose Cuda space has been freed
+# The streams that kprof created, and whose Cuda space has been freed.
+_idle_streams: list["Stream"] = []
 # The user's streams, by context and `dev_id`. The most recently used is last.
 _user_streams: dict[tuple[int, int], "Stream"] = {}
 # For each stream, events with the buffers that must stay alive until the device reaches them.
