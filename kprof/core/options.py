@@ -33,6 +33,8 @@ ATTACH = "attach"  # `kprof attach`, which offers those of `CLI` that can start 
 CHILD_PROCESSES = "child processes"  # subprocesses, and workers of multiprocessing and executors
 DASK_WORKERS = "Dask workers"  # those that send their records through the scheduler
 
+FORCED_FENCE_NAME = "kprof --fence"  # of the fence that the option adds after each GPU launch
+
 DEFAULT_RATE = 250  # _native/lib/sampler.h has the same two rates
 _MAX_RATE = 10_000
 DEFAULT_MAX_SIZE = 4 << 30

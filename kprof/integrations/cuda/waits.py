@@ -8,11 +8,10 @@ from typing import Any
 
 from kprof.common.devices import device_id
 from kprof.core.backend import engine
-from kprof.core.options import fences_are_forced
+from kprof.core.options import FORCED_FENCE_NAME, fences_are_forced
 from kprof.integrations.cuda import adapter, driver, graphs, state, streams, timing
 from kprof.tracefile import layout as fmt
 
-_FORCED_NAME = "kprof --fence"
 FENCE_AFTER_EACH_LAUNCH = fences_are_forced()  # and after each copy
 
 
@@ -54,7 +53,7 @@ def force(stream: Any) -> None:
     try:
         if handle and driver.is_capturing(handle):
             return
-        with engine.Span(fmt.FENCE, _FORCED_NAME, streams.current_dev_id(stream), "", 0):
+        with engine.Span(fmt.FENCE, FORCED_FENCE_NAME, streams.current_dev_id(stream), "", 0):
             if handle:
                 with driver.relaxed_capture_mode():
                     driver.call("cuStreamSynchronize", handle)

@@ -13,6 +13,7 @@ from typing import Any
 from kprof import events as ev
 from kprof.common.compiled_code import compilation_title
 from kprof.common.devices import HOST_INDEXES, SPACE_SHIFT
+from kprof.core.options import FORCED_FENCE_NAME
 from kprof.listeners._pairs import BEGIN_TYPE_OF, Track
 from kprof.listeners.kokkos._compilation import CompilationMover
 from kprof.listeners.kokkos._library import Library, encode_name, space_handle
@@ -30,7 +31,6 @@ SPAN_KINDS: dict[type[ev.Event], str] = {
     ev.PushRegionEvent: "region",
     ev.BeginCompileEvent: "region",
 }
-_FORCED_FENCE_NAME = "kprof --fence"  # the fence that `--fence` adds after each GPU launch
 
 
 @dataclass(slots=True)
@@ -83,7 +83,7 @@ class SpanTranslator:
         open_spans = self._open_spans.setdefault(track, [])
         in_kernel = bool(open_spans) and open_spans[-1].in_kernel
         if launch_serial := self._awaiting_fence.pop(track, 0):
-            if kind == "fence" and event.name == _FORCED_FENCE_NAME:
+            if kind == "fence" and event.name == FORCED_FENCE_NAME:
                 # The fence takes the kernel's serial number, so its end will end the kernel.
                 open_spans.append(_OpenSpan(key, launch_serial, in_kernel, False))
                 return
