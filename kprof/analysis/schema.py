@@ -168,6 +168,7 @@ class NativeTime(TypedDict):
     name: str
     library: str  # "" if it is unknown
     ns: int
+    python_ns: NotRequired[int]  # of `ns`, the interpreter's time in the library's Python code
 
 
 class RowTime(TypedDict):

@@ -12,6 +12,22 @@ _LIBRARY_PATTERNS = (
     r".*/python3[^/]*/([^/.]+)",
     r"<frozen ([^.>]+)",
 )
+# Plain names for the private functions through which a library is called: by package, a pattern
+# for the whole qualified name, and the name to show, which may refer to its groups.
+_PLAIN_NAMES = {
+    "pandas": (
+        (r"_\w+Indexer\.__getitem__", "reading .loc or .iloc"),
+        (r"_\w+Indexer\.__setitem__", "writing .loc or .iloc"),
+        (r"(?:DataFrame|Series)\.__getitem__|NDFrame\.__getattr__", "indexing"),
+        (r"OpsMixin\.__(?:eq|ne|[lg][te])__", "comparison"),
+        (
+            r"OpsMixin\.__\w+__|NDFrame\.__(?:neg|abs|invert|i(?:add|sub|mul|truediv))__",
+            "arithmetic",
+        ),
+        (r"(?:NDFrame|IndexOpsMixin)\.([a-z]\w*)", r"\1"),
+    ),
+    "torch": ((r"Module\._wrapped_call_impl", "Module.__call__"),),
+}
 
 
 class Frame(NamedTuple):
@@ -54,3 +70,12 @@ def entry_point(calls: Sequence[Frame]) -> Frame:
         if "<locals>" not in frame.function and frame.library not in ("", "kprof"):
             return frame
     return calls[0]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def plain_name(function: str, library: str) -> str:
+    """Return what to call the work of a library's function, beside the line that called it."""
+    for pattern, name in _PLAIN_NAMES.get(library, ()):
+        if match := re.fullmatch(pattern, function):
+            return match.expand(name)
+    return function

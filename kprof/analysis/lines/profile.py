@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from kprof.analysis.lines.frames import Frame, entry_point
+from kprof.analysis.lines.frames import Frame, entry_point, is_installed, plain_name
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import Function, Line, NativeTime, RowTime
 
@@ -23,6 +23,13 @@ MAX_PARTS = 20  # of one entry's `native`, and of its `rows`
 # A thread that is blocked in one of these libraries or functions is waiting for workers.
 _POOL_LIBRARIES = ("concurrent", "multiprocessing", "joblib", "dask")
 _JOINS = (("threading", "Thread.join"), ("queue", "Queue.join"))
+# Other packages are built from the small operations of these. A line that calls such a package has
+# none of those operations in it, so their time is named for the function that the line called.
+_BUILDING_BLOCKS = ("NumPy", "pandas", "Arrow", "libc")
+# These only pass the program's calls on, so the native function says more than theirs would.
+_PASSING_LIBRARIES = ("numpy", "numba", "kprof", *_POOL_LIBRARIES)
+# On a column, these are the line's own choice, and may have a cheaper form.
+_COSTLY_UFUNCS = ("power", "float_power", "hypot", "fmod", "remainder")
 
 _Key = TypeVar("_Key", "LineKey", Frame)
 
@@ -41,6 +48,7 @@ class Attribution(NamedTuple):
     line: LineKey | None  # gets the self time; None if the innermost frame of the program has none
     function: Frame | None  # the innermost function of the program, which gets the self time
     library_function: Frame | None  # where that time went, if it left the program
+    called: Frame | None = None  # the same, as it is named beside the line
 
 
 def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
@@ -66,7 +74,21 @@ def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
             functions.add(library_function)
     if native:
         functions.add(native)
-    return Attribution(lines, functions, line, function, native or library_function)
+    called = native or library_function
+    if native and library_function and _is_built_from(library_function, native):
+        called = library_function
+    return Attribution(lines, functions, line, function, native or library_function, called)
+
+
+def _is_built_from(function: Frame, native: Frame) -> bool:
+    """Whether `native` is a detail of how a package's Python `function` works."""
+    if not is_installed(function.file) or function.library in _PASSING_LIBRARIES:
+        return False
+    if native.library == "Python":  # its built-in functions
+        return native.function not in ("garbage collection", "waiting for the GIL")
+    if function.library == "pandas" and native.function in _COSTLY_UFUNCS:
+        return False
+    return native.library in _BUILDING_BLOCKS
 
 
 def _function_of(frame: Frame) -> Frame:
@@ -89,6 +111,7 @@ class _Times:
         self.waiting_for_workers_ns = 0
         self.by_row: dict[RowKey, int] = {}  # of the self time
         self.by_library_function: dict[tuple[str, str], int] = {}  # by name and library
+        self.in_python: Counter[tuple[str, str]] = Counter()  # of that, in their Python code
 
     def add_self_time(self, cpu_ns: int, samples: int, row: RowKey | None) -> None:
         self.self_ns += cpu_ns
@@ -111,6 +134,7 @@ class _Times:
             self.by_row[row] = self.by_row.get(row, 0) + cpu_ns
         for name, cpu_ns in other.by_library_function.items():
             self.add_library_time(name, cpu_ns)
+        self.in_python.update(other.in_python)
 
     def rows(self) -> list[RowTime]:
         ranked = sorted(self.by_row.items(), key=lambda item: (-item[1], item[0]))
@@ -122,7 +146,9 @@ class _Times:
     def native(self) -> list[NativeTime]:
         ranked = sorted(self.by_library_function.items(), key=lambda item: (-item[1], item[0]))
         return [
-            NativeTime(name=name, library=library, ns=cpu_ns)
+            NativeTime(
+                name=name, library=library, ns=cpu_ns, python_ns=self.in_python[name, library]
+            )
             for (name, library), cpu_ns in ranked[:MAX_PARTS]
         ]
 
@@ -165,8 +191,11 @@ class LineProfile:
         if to.line:
             times = self._lines[to.line]
             times.add_self_time(cpu_ns, samples, row)
-            if called := to.library_function:
-                times.add_library_time((called.function, called.library), cpu_ns)
+            if called := to.called:
+                name = plain_name(called.function, called.library), called.library
+                times.add_library_time(name, cpu_ns)
+                if called.file and called == to.library_function:
+                    times.in_python[name] += cpu_ns
 
     def add_waiting_time(self, to: Attribution, waiting_ns: int) -> None:
         """Add time for which a thread was off the CPU."""

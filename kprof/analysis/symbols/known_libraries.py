@@ -25,12 +25,23 @@ class Role(enum.Enum):
     RUNTIME = enum.auto()
 
 
+class Where(enum.Enum):
+    """Which of a library's frames a rule applies to."""
+
+    OUTERMOST = enum.auto()  # the outermost one that matches
+    INNERMOST = enum.auto()  # the innermost one that matches
+    RUNNING = enum.auto()  # the innermost of all, if it matches
+    #: The innermost one whose mangled symbol matches. That still has the template arguments.
+    SYMBOL = enum.auto()
+
+
 class Rule(NamedTuple):
     """Names a stack that has a certain function. Patterns must match a whole qualified name."""
 
     function: str  # a regular expression
     name: str = r"\1"  # may refer to the groups of `function`
     under: str = ""  # if given, a pattern that one of the function's callers must match
+    where: Where = Where.OUTERMOST
 
 
 class Library(NamedTuple):
@@ -39,8 +50,7 @@ class Library(NamedTuple):
     name: str  # as a user knows it
     path: str  # a regular expression to search for in the path of a file
     role: Role = Role.ENTRY_POINT
-    # The first rule that matches any frame wins, applied to the outermost frame that it matches.
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[Rule, ...] = ()  # the first that matches wins
     idle: str = ""  # matches the functions in which the library's own workers wait for work
 
 
@@ -100,6 +110,45 @@ _SCIPY_RULES = (
     Rule(r"(?!call_)(\w+)_thunk"),
     Rule(r"Py_(\w+)"),
     Rule(r"f2py_rout_\w+_([a-z0-9]+)"),
+)
+
+# Each of PyTorch's operators is entered through a function such as at::_ops::add__Tensor::call,
+# whose name has the operator, an underscore if it works in place, and the overload.
+_OVERLOAD = "__.*|_[A-Z].*|_(?:dim|dtype|float|int|out|self)(?:_.*)?|_"
+_OPERATOR = f"at::_ops::_*(?:{{}})(?:{_OVERLOAD})?::(?:call|redispatch)"
+# These compute no elements, so all their time is the fixed cost of a call.
+_VIEW_OPERATORS = (
+    "alias|as_strided|detach|empty(?:_like|_strided|_memory_format)?|expand|narrow|permute|select"
+    "|resolve_(?:conj|neg)|slice|t|transpose|unbind|(?:un)?squeeze|(?:unsafe_)?(?:chunk|split|view)"
+)
+_TORCH_BOOKKEEPING = (
+    r"c10::(?!function_ref|BFloat16|Half|complex|Parallel).*|torch::(?!nn).*|THP.*"
+    r"|at::(?:_ops|meta|impl|structured_\w+|ThreadLocalState|RecordFunction)::.*"
+    r"|at::\w*(?:Callback|Hooks)\w*::.*"
+    r"|at::(?:TensorIterator\w*::(?!\w*for_each)|TensorBase::|detail::empty|wrapper_|infer_size).*"
+)
+_BLAS_PRODUCT = r"(?i:(?:mkl_blas_(?:[a-z0-9]+_)?x?|cblas_)?{}gem[mv].*)"
+_VECTOR_MATH = ("cos", "erf", "exp", "sin", "sqrt", "tan", "tanh")
+_TORCH_RULES = (
+    Rule("c10::(?:alloc|free)_cpu", "allocator"),
+    Rule(_TORCH_BOOKKEEPING, "autograd overhead", "torch::autograd::Engine::.*", Where.RUNNING),
+    Rule(_TORCH_BOOKKEEPING, "operator overhead", where=Where.RUNNING),
+    Rule(_OPERATOR.format(_VIEW_OPERATORS), "operator overhead"),
+    # These are made of matrix products, which would hide them.
+    Rule(_OPERATOR.format("(convolution(?:_backward)?)")),
+    Rule(r"at::native::.*::cpu_flash_attention.*|.*scaled_dot_product_flash.*", "attention"),
+    # A worker's stack has no operator, so only the routine gives all threads the same name.
+    Rule(_BLAS_PRODUCT.format("d"), "float64 matmul"),
+    Rule(_BLAS_PRODUCT.format("[scz]"), "matmul"),
+    Rule(_OPERATOR.format("(?:native_)?([a-z][a-z0-9_]*?)"), where=Where.INNERMOST),
+    Rule(r".*?2at6native.*?\d(?:cpu_)?(?!cpu_)([a-z][a-z_]*?)_kernel.*", where=Where.SYMBOL),
+    # The stack cannot be unwound beyond one of MKL's math functions.
+    *(Rule(f"mkl_vml_kernel_[sd]{name.title()}_.*", name) for name in _VECTOR_MATH),
+    Rule("mkl_vml_kernel_[sd]Ln_.*", "log"),
+    Rule("dnnl::.*conv.*", "convolution"),
+    Rule(r"at::native::(?:[A-Z]\w*::)?(?:cpu_)?([a-z]\w*)(?:::.*)?", where=Where.INNERMOST),
+    Rule(r"(?:dnnl|mkl)(?:::|_).*", "oneDNN or MKL"),
+    Rule(".*", "other operators"),
 )
 
 _NUMBA_RULES = (
@@ -179,6 +228,7 @@ LIBRARIES = (
     Library("SciPy", r"/scipy/.*\.so$", rules=_SCIPY_RULES),
     Library("scikit-learn", r"/sklearn/.*\.so$"),
     Library("pandas", r"/pandas/_libs/"),
+    Library("torch", r"/torch/(lib/lib(torch|c10)|_C\.)[^/]*$", rules=_TORCH_RULES),
     Library("Arrow", r"/pyarrow/|/libarrow[^/]*$"),
 )
 
@@ -186,7 +236,7 @@ LIBRARIES = (
 GLUE = (
     r"(?:Kokkos|std|__gnu_cxx|pybind11|nanobind|tbb|xsf::numpy|FunctionRef)::.*"
     r"|__Pyx_.*|__pyx_(?:Fused|tp_|memoryview).*|call_thunk|wrap_legacy_cpp_ufunc"
-    r"|dispatcher_vectorcall|_start|__libc_start.*|start_thread|_*clone3?"
+    r"|__tls_init|dispatcher_vectorcall|_start|__libc_start.*|start_thread|_*clone3?"
 )
 
 #: Kokkos's own work. Its templates are compiled into the user's program, so no path shows it.

@@ -20,6 +20,7 @@ from kprof.analysis.symbols.known_libraries import (
     Library,
     Role,
     Rule,
+    Where,
 )
 
 #: A frame's raw symbol (None if it has none) and the path of its library. The path is "" for code
@@ -27,6 +28,7 @@ from kprof.analysis.symbols.known_libraries import (
 NativeFrame: TypeAlias = tuple[str | None, str]
 
 _MAX_PATH_LENGTH = 1024  # only this many characters at the end of a path are searched
+_MAX_SYMBOL_LENGTH = 400  # and only this many at the start of a mangled symbol
 _UNKNOWN_CODE = "unknown code"
 _NO_LIBRARY = Library("", "", Role.INNERMOST)
 _NUMBA = next(each for each in LIBRARIES if each.name == "numba" and each.role is not Role.POOL)
@@ -52,6 +54,7 @@ class _Frame(NamedTuple):
     function: FunctionName | None
     library: Library
     module: str  # the name of the library's file, without its version or suffixes
+    symbol: str  # as it is in the file; "" if there is none
 
 
 def name_stack(frames: Sequence[NativeFrame], called: str | None = None) -> NativeName | None:
@@ -115,7 +118,7 @@ def _frame(symbol: str | None, path: str) -> _Frame:
     library, module = _library(path[-_MAX_PATH_LENGTH:])
     if symbol and symbol.startswith("NRT_"):  # part of numba's runtime is itself compiled code
         library = _NUMBA
-    return _Frame(function_name(symbol) if symbol else None, library, module)
+    return _Frame(function_name(symbol) if symbol else None, library, module, symbol or "")
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -149,12 +152,25 @@ def _run(stack: list[_Frame]) -> list[_Frame]:
 def _apply(rules: Iterable[Rule], frames: list[_Frame]) -> str | None:
     """Return the name that the first matching rule gives to `frames`, or None if none matches."""
     for rule in rules:
-        is_under = not rule.under
-        for frame in reversed(frames):
-            if is_under and (match := _matches(rule.function, frame)):
+        for frame in _candidates(rule, frames):
+            match: re.Match[str] | None
+            if rule.where is Where.SYMBOL:
+                match = _compiled(rule.function).fullmatch(frame.symbol[:_MAX_SYMBOL_LENGTH])
+            else:
+                match = _matches(rule.function, frame)
+            if match:
                 return match.expand(rule.name)
-            is_under = is_under or bool(_matches(rule.under, frame))
     return None
+
+
+def _candidates(rule: Rule, frames: list[_Frame]) -> list[_Frame]:
+    """Return the frames that a rule may match, in the order in which to try them."""
+    if rule.under:
+        callers = [index for index, frame in enumerate(frames) if _matches(rule.under, frame)]
+        frames = frames[: max(callers, default=0)]
+    if rule.where is Where.RUNNING:
+        return [frame for frame in frames if not _matches(GLUE, frame)][:1]
+    return frames[::-1] if rule.where is Where.OUTERMOST else frames
 
 
 def _is_called_through(inside: list[_Frame]) -> bool:

@@ -17,6 +17,7 @@ from support.diff_helpers import row, series, single, verdict
 from support.forged import MS, label
 from support.forged_samples import (
     SAMPLE_NS,
+    SITE_PACKAGES,
     SampledFile,
     blas,
     importing,
@@ -51,7 +52,7 @@ def test_time_in_a_library_is_the_self_time_of_the_line_that_called_it():
         "total_ns": 200 * MS,
         "waiting_ns": 0,
         "waiting_for_workers_ns": 0,
-        "native": [{"name": "dgemm", "library": "OpenBLAS", "ns": 200 * MS}],
+        "native": [{"name": "dgemm", "library": "OpenBLAS", "ns": 200 * MS, "python_ns": 0}],
         "source": "    b = a @ a",
         "samples": 50,
         "uncertain": False,
@@ -59,7 +60,9 @@ def test_time_in_a_library_is_the_self_time_of_the_line_that_called_it():
     }
     lines = {line["line"]: line for line in summary["lines"]}
     assert list(lines) == [3, 4, 7, 8, 6, 5]
-    assert lines[7]["native"] == [{"name": "KMeans.fit", "library": "sklearn", "ns": 20 * MS}]
+    assert lines[7]["native"] == [
+        {"name": "KMeans.fit", "library": "sklearn", "ns": 20 * MS, "python_ns": 20 * MS}
+    ]
     assert lines[7]["uncertain"]
     assert (lines[8]["self_ns"], lines[8]["waiting_ns"]) == (0, 200 * MS)
     assert (lines[6]["self_ns"], lines[6]["total_ns"]) == (0, 340 * MS)
@@ -299,3 +302,38 @@ def test_a_row_keeps_its_first_line_if_a_sample_defines_a_later_one_first():
     file.span(later, MS)
     file.end()
     assert [each["line"] for each in summarize(open_run("t"))["rows"]] == [3]
+
+
+UMATH = f"{SITE_PACKAGES}/numpy/_core/_multiarray_umath.cpython-311-x86_64-linux-gnu.so"
+ADD, POWER = native("DOUBLE_add", UMATH), native("DOUBLE_power", UMATH)
+HASHTABLE = native("lookup", f"{SITE_PACKAGES}/pandas/_libs/hashtable.cpython-311.so")
+COLLECT = native("gc_collect_main", "/usr/lib/libpython3.11.so.1.0")
+
+
+@pytest.mark.parametrize(
+    ("function", "package", "running", "expected"),
+    [
+        ("DataFrame.merge", "pandas", HASHTABLE, {"DataFrame.merge": (5, 2)}),
+        ("OpsMixin.__rsub__", "pandas", ADD, {"arithmetic": (5, 2)}),
+        ("OpsMixin.__pow__", "pandas", POWER, {"power": (3, 0), "arithmetic": (2, 2)}),
+        ("_LocationIndexer.__getitem__", "pandas", ADD, {"reading .loc or .iloc": (5, 2)}),
+        ("NDFrame.fillna", "pandas", COLLECT, {"garbage collection": (3, 0), "fillna": (2, 2)}),
+        ("rv_continuous.cdf", "scipy", ADD, {"rv_continuous.cdf": (5, 2)}),
+        ("solve", "scipy", blas("dgesv_"), {"dgesv": (3, 0), "solve": (2, 2)}),
+        ("diff", "numpy", ADD, {"add": (3, 0), "diff": (2, 2)}),
+    ],
+)
+def test_a_package_s_use_of_numpy_is_named_for_the_function_that_the_line_called(
+    function, package, running, expected
+):
+    file = SampledFile("t")
+    stack = [MAIN, library(function, f"{package}/core.py"), library("helper", "numpy/lib.py")]
+    file.sample(stack, count=2)
+    file.sample(stack, [running], count=3)
+    file.end()
+    (line,) = summarize(open_run("t"))["lines"]
+    samples = {
+        part["name"]: (part["ns"] // SAMPLE_NS, part["python_ns"] // SAMPLE_NS)
+        for part in line["native"]
+    }
+    assert samples == expected

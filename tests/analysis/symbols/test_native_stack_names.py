@@ -1,8 +1,8 @@
 """What native stacks and their frames are called.
 
-real_stacks.json holds stacks that the sampler recorded in NumPy, SciPy, pandas, scikit-learn, numba
-and Kokkos programs. Each has the statement that was running, and its frames as "SYMBOL FILE", where
-FILE is an index into "paths" and "?" is a stripped function.
+real_stacks.json holds stacks that the sampler recorded in NumPy, SciPy, pandas, scikit-learn,
+numba, PyTorch and Kokkos programs. Each has the statement that was running, and its frames as
+"SYMBOL FILE", where FILE is an index into "paths" and "?" is a stripped function.
 """
 
 import json
