@@ -43,15 +43,10 @@ def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None
     """
     max_bars = min(canvas.width * 3 // 10, MAX_BARS) if canvas else MAX_BARS
     canvas = canvas or Canvas()
-    rows = [
-        row
-        for row in summary["rows"]
-        if row["history"] and row["calls"] > 1 and row["kind"] != "compile"
-    ]
+    rows = list(filter(has_history, summary["rows"]))
     lines = []
     for row in rows[:limit]:
-        intervals = _parts(row, HISTORY_INTERVALS)
-        first_ns, last_ns = _first_mean_ns(intervals), _first_mean_ns(intervals[::-1])
+        first_ns, last_ns = first_and_last_mean_ns(row)
         cells = [chart_of(row, max_bars, canvas), units.duration(first_ns), units.duration(last_ns)]
         lines.append(tables.TableLine(row["name"], row["kind"], cells))
     table = tables.ValueTable(
@@ -62,18 +57,33 @@ def history_table(summary: SummaryData, limit: int, canvas: Canvas | None = None
     )
 
 
-def chart_of(row: Row, max_bars: int, canvas: Canvas) -> str:
-    """Return a line of bars for a row's mean call in equal parts of the run, or "" without calls.
+def has_history(row: Row) -> bool:
+    """Whether a row has a history that is worth showing."""
+    return bool(row["history"]) and row["calls"] > 1 and row["kind"] != "compile"
+
+
+def first_and_last_mean_ns(row: Row) -> tuple[float | None, float | None]:
+    """Return the means of about the first and the last tenth of a row's calls."""
+    intervals = _parts(row, HISTORY_INTERVALS)
+    return _first_mean_ns(intervals), _first_mean_ns(intervals[::-1])
+
+
+def chart_top_ns(row: Row, max_bars: int = HISTORY_INTERVALS) -> float:
+    """Return the mean call at the top of a row's chart, or 0 if it has no calls.
 
     A bar that stands for very little time, such as that of a slow first call, may be cut off at the
     top. Otherwise it would flatten all the others.
     """
-    parts = _parts(row, max_bars)
-    used = [part for part in parts if part.calls]
-    if not used:
+    used = [part for part in _parts(row, max_bars) if part.calls]
+    min_ns = _MIN_TIME_FOR_SCALE * sum(part.total_ns for part in used) / max(len(used), 1)
+    return max((part.mean_ns for part in used if part.total_ns >= min_ns), default=0)
+
+
+def chart_of(row: Row, max_bars: int, canvas: Canvas) -> str:
+    """Return bars for a row's mean call in equal parts of the run, or "" if it has no calls."""
+    parts, top_ns = _parts(row, max_bars), chart_top_ns(row, max_bars)
+    if not any(part.calls for part in parts):
         return ""
-    min_ns = _MIN_TIME_FOR_SCALE * sum(part.total_ns for part in used) / len(used)
-    top_ns = max(part.mean_ns for part in used if part.total_ns >= min_ns)
     # A call that took no measurable time still gets the lowest bar.
     heights = [max(min(part.mean_ns, top_ns), 1) if part.calls else 0 for part in parts]
     (chart,) = canvas.bar_chart(heights, 1)

@@ -70,6 +70,8 @@ class HotSpot(NamedTuple):
     lacks_line_tables: bool = False
     is_library: bool = False  # it is a library's function, or a native one
     waiting_for_workers_ns: int = 0
+    file: str | None = None  # these two are `location` in full
+    line: int | None = None
 
     @property
     def code(self) -> str:
@@ -241,6 +243,8 @@ def _line_spot(line: Line) -> HotSpot:
         uncertain=line["uncertain"] and line["self_ns"] > 0,
         native=line["native"],
         rows=line["rows"],
+        file=line["file"],
+        line=line["line"],
     )
 
 
@@ -258,6 +262,8 @@ def _function_spot(function: Function) -> HotSpot:
         rows=function["rows"],
         lacks_line_tables=lacks_line_tables(function),
         is_library=function["library"] is not None,
+        file=function["file"],
+        line=function["line"],
     )
 
 
@@ -291,6 +297,22 @@ def share_text(summary: SummaryData, ns: int, uncertain: bool = False) -> str:
     if not ns or not (cpu_ns := sampled_cpu_ns(summary)):
         return ""
     return (UNCERTAIN_MARK if uncertain else "") + units.percent(ns / cpu_ns)
+
+
+def time_cells(summary: SummaryData, entries: Sequence[Line]) -> tuple[str, str, str]:
+    """Return the self share, total share and waiting time of one line of annotated source.
+
+    It has several `entries` if it holds several functions, such as a lambda and its caller.
+    """
+    self_ns = sum(line["self_ns"] for line in entries)
+    total_ns = max([self_ns, *(line["total_ns"] for line in entries)])
+    waiting_ns = sum(line["waiting_ns"] for line in entries)
+    uncertain = all(line["uncertain"] for line in entries)
+    return (
+        share_text(summary, self_ns, uncertain),
+        share_text(summary, total_ns, uncertain and total_ns == self_ns),
+        units.duration(waiting_ns) if waiting_ns else "",
+    )
 
 
 def shares_sentence(summary: SummaryData) -> str:

@@ -4,13 +4,17 @@ import linecache
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from kprof.analysis.schema import SummaryData
 
 # ipykernel names a cell's file by its hash. IPython in a terminal uses the second form.
 _CELL_FILE = re.compile(r"(?<![\w.-])\d+\.py\b|<ipython-input-\d+-\w+>")
-_KEYS_WITH_FILE_NAMES = ("rows", "memory", "samples", "findings", "lines", "functions")
+_KEYS_WITH_FILE_NAMES = (
+    *("rows", "memory", "samples", "findings"),
+    *("lines", "functions", "compiled_loops"),
+)
 
 
 def with_cell_names(summary: SummaryData) -> SummaryData:
@@ -20,7 +24,7 @@ def with_cell_names(summary: SummaryData) -> SummaryData:
 
     def renamed(value: Any) -> Any:
         if isinstance(value, str):
-            return _CELL_FILE.sub(lambda match: names.get(match[0], match[0]), value)
+            return _with_names(value, names)
         if isinstance(value, dict):
             return {key: item if key == "source" else renamed(item) for key, item in value.items()}
         return list(map(renamed, value)) if isinstance(value, list) else value
@@ -28,6 +32,16 @@ def with_cell_names(summary: SummaryData) -> SummaryData:
     untyped: Any = summary
     result: SummaryData = untyped | {key: renamed(untyped[key]) for key in _KEYS_WITH_FILE_NAMES}
     return result
+
+
+def cell_paths(paths: Iterable[str]) -> dict[str, str]:
+    """Return what `with_cell_names` makes of those of `paths` that are this notebook's cells."""
+    names = _cell_names()
+    return {path: new for path in paths if (new := _with_names(path, names)) != path}
+
+
+def _with_names(text: str, names: dict[str, str]) -> str:
+    return _CELL_FILE.sub(lambda match: names.get(match[0], match[0]), text)
 
 
 def _cell_names() -> dict[str, str]:

@@ -320,9 +320,9 @@ def test_the_hottest_lines_have_their_source_only_if_asked(chromium, source):
     typical("t")
     kprof.load("t").write_html("r.html", source=source)
     chromium.open("r.html")
-    hottest = cells(chromium, "#lines tbody")[0]
-    assert hottest[0].startswith("app.py:3solve") and hottest[0].endswith("dgemm (OpenBLAS)")
-    assert hottest[-1] == "40.0%" and ("b = a @ a" in hottest[0]) == source
+    hottest, [details], *_ = cells(chromium, "#lines tbody")
+    assert hottest == ["app.py:3solve", "200 ms", "200 ms", "40.0%"]
+    assert details == "b = a @ a" * source + "100% dgemm (OpenBLAS)"
     assert ("--source" in text(chromium, "lines-note")) != source
     assert chromium.errors == []
 
@@ -364,8 +364,9 @@ def test_a_folded_run_opens_at_what_is_left_of_its_timeline_and_has_histories(sh
     page = show()
     assert window_ms(page) == [from_ms, 6000] and from_ms > 1000
     assert "The timeline is whole only after" in text(page, "timeline-note")
-    [[name, chart, first, last]] = cells(page, "#history tbody")
+    [[name, _, first, last]] = cells(page, "#history tbody")
     assert "slowest: 3.00 ms at 3.00 s" in name
-    assert (chart[0], chart[-1], first, last) == ("▃", "█", "1.00 ms", "3.00 ms")
+    heights = page("[...document.querySelectorAll('.chart i')].map((bar) => bar.style.height)")
+    assert (heights[0][:4], heights[-1], first, last) == ("33.3", "100%", "1.00 ms", "3.00 ms")
     press_button(page, "Whole run")
     assert pixel(page, 900, 0)[3] == 255  # shaded, where it would be transparent

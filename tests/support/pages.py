@@ -80,6 +80,8 @@ def read_page(path):
     """Return a report's data. Each lane of a track becomes a list of its bars."""
     text = Path(path).read_text("ascii")
     data = json.loads(_decode_block(text, "summary-data"))
+    for key in ("flame", "source"):
+        data[key] = json.loads(_decode_block(text, f"{key}-data"))
     timeline = data["timeline"]
     byte_rows = np.frombuffer(_decode_block(text, "timeline-data"), np.uint8).astype(np.int64)
     byte_rows = iter(byte_rows.reshape(-1, timeline["bars"] or 1))

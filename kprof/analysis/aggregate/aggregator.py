@@ -131,7 +131,12 @@ class FileContext:
     """The file that is being read, as its aggregators see it."""
 
     def __init__(
-        self, reader: Reader, totals: "Totals", process_index: int, history_from_ns: int | None
+        self,
+        reader: Reader,
+        totals: "Totals",
+        process_index: int,
+        history_from_ns: int | None,
+        keeps_stacks: bool,
     ) -> None:
         self.reader = reader
         #: The totals that the file is added to, for an aggregator that needs another.
@@ -140,6 +145,8 @@ class FileContext:
         self.process_index = process_index
         #: When the rows' histories begin, on the trace's clock, or None if none are kept.
         self.history_from_ns = history_from_ns
+        #: Whether the time of each whole sampled stack is kept, for a flame graph.
+        self.keeps_stacks = keeps_stacks
         self.labels = LabelTable(reader.labels, totals.tree, process_index)
         self.by_thread = ByThread(KeyedSums(), KeyedSums())
         #: The overhead of one span in nanoseconds, for each of `layout.ORIGINS`.

@@ -132,13 +132,19 @@ class FilePass:
 
     `process_index` is the position of the file's process in its run. With `history_from_ns`, which
     is the run's start, the pass also keeps each row's history and slowest calls. That is slower.
+    With `keeps_stacks`, it keeps the time of each whole sampled stack.
     """
 
     def __init__(
-        self, reader: Reader, totals: Totals, process_index: int, history_from_ns: int | None = None
+        self,
+        reader: Reader,
+        totals: Totals,
+        process_index: int,
+        history_from_ns: int | None = None,
+        keeps_stacks: bool = False,
     ) -> None:
         self.reader = reader
-        self._file = FileContext(reader, totals, process_index, history_from_ns)
+        self._file = FileContext(reader, totals, process_index, history_from_ns, keeps_stacks)
         needs_times = totals.recent is not None or history_from_ns is not None  # of each span
         self.pairer = fastest_pairer(totals.tree, aggregate=not needs_times)
         self.coverage = new_coverage(reader.process)

@@ -1,7 +1,7 @@
 """The aggregator of the line sampler's samples: `lines`, `functions`, `sampling` and `cpu_ns`."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from kprof.analysis.aggregate.aggregator import (
@@ -16,6 +16,7 @@ from kprof.analysis.lines import pickled
 from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry, with_remark
 from kprof.analysis.lines.profile import LineProfile
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
+from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
 from kprof.analysis.schema import Row, Sampling, SummaryData
 from kprof.analysis.sums import KeyedSums
@@ -45,6 +46,7 @@ class LineAggregator(Aggregator):
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
         self._profile = LineProfile()
+        self._stacks = StackTree()  # of the files that are read with `keeps_stacks`
         self._loops = HotLoops()
         self._has_samples = False  # in any file, even if a filter dropped them all
         self._unsampled_rows = KeyedSums()  # its keys are the rows that ran without the sampler
@@ -81,7 +83,8 @@ class LineAggregator(Aggregator):
             trace = file.reader.process.trace
             if trace not in self._libraries:
                 self._libraries[trace] = LibrarySymbols([trace] if trace else [])
-            state.samples = FileSamples(file.reader, self.tree, self._libraries[trace])
+            stacks = self._stacks if file.keeps_stacks and _wants_lines(file.reader) else None
+            state.samples = FileSamples(file.reader, self.tree, self._libraries[trace], stacks)
         state.samples.add(samples, file.labels)
 
     def finish(self, end: FileEnd, file: FileContext) -> None:
@@ -112,6 +115,7 @@ class LineAggregator(Aggregator):
 
     def merge(self, other: Self, rows: IntArray, nodes: IntArray) -> None:
         self._profile.merge(other._profile)
+        self._stacks.merge(other._stacks)
         self._loops.merge(other._loops)
         self.remarks |= other.remarks
         self._has_samples |= other._has_samples
@@ -153,6 +157,15 @@ class LineAggregator(Aggregator):
         """Return the saved text of a source file, or "" if there is none."""
         return "\n".join(source_lines(self._sources[path][2])) if path in self._sources else ""
 
+    def sources(self) -> dict[str, bytes]:
+        """Return the saved source files, by path."""
+        return {path: data for path, (*_, data) in self._sources.items()}
+
+    def stacks(self) -> StackTree:
+        """Return the whole stacks of the files that were read with `keeps_stacks`."""
+        files = {frame.file for frame in self._stacks.frames}
+        return self._stacks.with_paths(self._paths_of_pickled(files))
+
     def hot_loops(self) -> list[tuple[LoopKey, HotLoop]]:
         """Return the hot loops of compiled code, longest first."""
         remarks = {
@@ -175,20 +188,23 @@ class LineAggregator(Aggregator):
         """Return the profile and its lines' texts, using other processes' sources for any gaps."""
         profile, texts = self._profile, {key: text for key, (_, text) in self._texts.items()}
         missing = {key.file for key in profile.line_keys if (key.file, key.line) not in texts}
-        placeholders = set(filter(pickled.is_placeholder, missing))
-        sources = {
-            path: source_lines(data)
-            for path, (*_, data) in sorted(self._sources.items(), key=lambda item: item[::-1])
-            if placeholders or path in missing
-        }
-        if placeholders:
-            found = {each: pickled.find_file(each, sources) for each in placeholders}
+        if new_paths := self._paths_of_pickled(missing):
             profile = LineProfile()
-            profile.merge(self._profile, {each: path for each, path in found.items() if path})
+            profile.merge(self._profile, new_paths)
+        needed = missing.union(new_paths.values()).intersection(self._sources)
+        sources = {path: source_lines(self._sources[path][2]) for path in needed}
         for path, line, _ in profile.line_keys:
             if 0 < line <= len(sources.get(path, ())):
                 texts.setdefault((path, line), sources[path][line - 1][:MAX_LINE_LENGTH])
         return profile, texts
+
+    def _paths_of_pickled(self, files: Iterable[str]) -> dict[str, str]:
+        """Return the saved file that each placeholder among `files` stands for, if there is one."""
+        if not (placeholders := set(filter(pickled.is_placeholder, files))):
+            return {}
+        in_order = sorted(self._sources.items(), key=lambda item: item[::-1])
+        sources = {path: source_lines(data) for path, (*_, data) in in_order}
+        return {each: path for each in placeholders if (path := pickled.find_file(each, sources))}
 
     def _add_source(self, path: str, source: tuple[int, int, bytes]) -> None:
         self._sources[path] = min(source, self._sources.get(path, source))

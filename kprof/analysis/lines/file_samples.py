@@ -7,6 +7,7 @@ from kprof.analysis.lines.loop_samples import LoopSamples
 from kprof.analysis.lines.profile import Attribution, LineProfile, attribute
 from kprof.analysis.lines.resolver import Activity, StackResolver
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
+from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey, row_key
 from kprof.analysis.pairing.labels import LabelTable
 from kprof.analysis.sums import distinct_with_index, exact_sums
@@ -42,10 +43,17 @@ class FileSamples:
     """The samples of the file that `reader` reads. `tree` numbers the nodes of their spans.
 
     Stacks are resolved only when the profile is asked for, so that each library is read once.
+    Each whole stack is then added to `stacks` too, if that is given.
     """
 
-    def __init__(self, reader: Reader, tree: CallTree, symbols: LibrarySymbols) -> None:
-        self._reader, self._tree = reader, tree
+    def __init__(
+        self,
+        reader: Reader,
+        tree: CallTree,
+        symbols: LibrarySymbols,
+        stacks: StackTree | None = None,
+    ) -> None:
+        self._reader, self._tree, self._stacks = reader, tree, stacks
         self._resolver = StackResolver(reader, symbols)
         self._profile = LineProfile()
         #: The samples in compiled code, by instruction. `profile` brings them up to date.
@@ -107,7 +115,9 @@ class FileSamples:
             if work and work.function:
                 profile.totals["waiting_ns"] += weight_ns
                 profile.add_waiting_time(work, weight_ns)
+                self._add_stack(group, weight_ns, spans)
             return
+        self._add_stack(group, weight_ns, spans)
         part = f"{activity.value}_ns"
         if work:
             part = "lines_ns" if work.function or self._is_native else "other_ns"
@@ -118,6 +128,17 @@ class FileSamples:
         if activity is not Activity.IDLE:
             for row in spans.charged:
                 profile.cpu_by_row[row] += weight_ns
+
+    def _add_stack(self, group: _Group, weight_ns: int, spans: _OpenSpans) -> None:
+        if self._stacks is None:
+            return
+        stack = self._resolver.resolve(group.python_stack, group.native_stack, spans.compiling)
+        *callers, innermost = stack.shown_frames
+        if stack.activity in (Activity.IMPORT, Activity.COMPILE):
+            # Leave out the import system's entry point and kprof's hook, which say nothing more.
+            while callers and callers[-1].library in ("importlib", "kprof"):
+                callers.pop()
+        self._stacks.add([*callers, innermost], weight_ns, group.waiting)
 
     def _attribution(self, python_stack: int, native_stack: int) -> tuple[Activity, Attribution]:
         key = python_stack, native_stack

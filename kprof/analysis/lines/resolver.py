@@ -37,6 +37,20 @@ class Activity(enum.Enum):
     IDLE = "idle"  # a pool's worker was spinning while it waited for work
 
 
+def placeholder(name: str) -> Frame:
+    """Return a frame that stands for something other than a call, such as "(importing)"."""
+    return Frame(name, "", 0, 0, False, False, "")
+
+
+#: The sampler keeps no frames from inside an import or a compilation, so one frame stands for them.
+ACTIVITY_FRAMES = {
+    Activity.IMPORT: placeholder("(importing)"),
+    Activity.COMPILE: placeholder("(compiling)"),
+    Activity.IDLE: placeholder("(idle)"),
+}
+UNKNOWN_FRAME = placeholder("(unknown)")
+
+
 class Stack(NamedTuple):
     """A resolved sample."""
 
@@ -46,6 +60,13 @@ class Stack(NamedTuple):
     activity: Activity
     #: The native function that was running, by the name that a user would recognise.
     native: Frame | None
+
+    @property
+    def shown_frames(self) -> tuple[Frame, ...]:
+        """The frames for a flame graph. The last names the activity, if that is not work."""
+        if self.activity in ACTIVITY_FRAMES:
+            return *self.frames, ACTIVITY_FRAMES[self.activity]
+        return self.frames or (UNKNOWN_FRAME,)
 
 
 class _NativeStack(NamedTuple):

@@ -31,6 +31,7 @@ class Task(NamedTuple):
     is_only_process: bool  # the run has no other
     window: Window | None = None  # the filter's, in trace time
     history_from_ns: int | None = None  # the run's start, if the rows are to have histories
+    keeps_stacks: bool = False  # keep the time of each whole sampled stack, for a flame graph
 
 
 class PartialResult:
@@ -79,7 +80,7 @@ def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = Non
     keep_freed_memory()
     merged = PartialResult()
     for task in tasks:
-        process_index, process, exit_ns, span_filter, is_only_process, window, _ = task
+        process_index, process, exit_ns, span_filter, is_only_process, window, *_ = task
         reader: Reader
         if span_filter and drops_calls(span_filter):
             reader = FilteringReader(process, span_filter, is_only_process, window, exit_ns)
@@ -87,7 +88,9 @@ def read_files(tasks: Sequence[Task], on_progress: ProgressCallback | None = Non
             reader = WindowReader(process, window, exit_ns)
         else:
             reader = Reader(process, samples_apart=True, from_totals=True)
-        file_pass = FilePass(reader, merged.totals, process_index, task.history_from_ns)
+        file_pass = FilePass(
+            reader, merged.totals, process_index, task.history_from_ns, task.keeps_stacks
+        )
         for batch in reader.batches(on_progress=on_progress):
             file_pass.add(batch)
         result = file_pass.finish(exit_ns)

@@ -29,6 +29,7 @@ from kprof.analysis.parallel.map_reduce import (
 )
 from kprof.analysis.schema import Finding, Narrowing, SummaryData, drops_calls, finding_order
 from kprof.analysis.summary import execs, folding, ranks, repeats, selection, wall_time
+from kprof.analysis.summary.details import Details
 from kprof.analysis.summary.headers_only import empty_summary
 from kprof.analysis.summary.processes import without_usage
 from kprof.analysis.summary.rows import build_rows, build_tree, row_order
@@ -44,13 +45,17 @@ def summarize(
     on_progress: ProgressCallback | None = None,
     narrowing: Narrowing | None = None,
     read: ReadFiles = read_files,
+    details: Details | None = None,
 ) -> SummaryData:
     """Read each file of a run, and of its other repeats if it has any, and return the summary.
 
     `on_progress` is called with the number of bytes as they are read. `narrowing` is the filter, if
     any. `read` decides where the files are read: in this process, on other cores, or on a cluster.
+    `details`, if given, is filled in for the repeat that the summary describes.
     """
-    summary = _summarize_repeat(run, on_progress, narrowing, read, check_filter=True)
+    summary = _summarize_repeat(
+        run, on_progress, narrowing, read, check_filter=True, details=details
+    )
     if run.series is None:
         return summary
     narrowing = summary["narrowing"]  # with the full name, if `within` was a short one
@@ -77,11 +82,14 @@ def _summarize_repeat(
     narrowing: Narrowing | None,
     read: ReadFiles,
     check_filter: bool,
+    details: Details | None = None,
 ) -> SummaryData:
     """Summarise one run without its other repeats.
 
     With `check_filter`, expand a short name in `within`, and raise an error if nothing is selected.
     """
+    if details:
+        read = details.reading(read, run.start_ns)
     run, merged = _read_as_of_now(run, on_progress, narrowing, read)
     if narrowing:
         folding.check_timeline(run, list(merged.results.values()), narrowing)
@@ -94,9 +102,12 @@ def _summarize_repeat(
             run, merged = _read_as_of_now(run, on_progress, narrowing, read)
         merged.filter_result.check_not_empty(narrowing, run.path, len(run.processes))
     results = [merged.results[index] for index in range(len(run.processes))]
-    return build_summary(
+    summary = build_summary(
         run, merged.totals, results, narrowing=narrowing, filter_result=merged.filter_result
     )
+    if details:
+        details.collect(summary, merged.totals)
+    return summary
 
 
 def _read_as_of_now(

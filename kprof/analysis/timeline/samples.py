@@ -3,7 +3,7 @@
 import numpy as np
 
 from kprof.analysis.lines.frames import Frame
-from kprof.analysis.lines.resolver import Activity, Stack, StackResolver
+from kprof.analysis.lines.resolver import Stack, StackResolver
 from kprof.analysis.symbols.libraries import LibrarySymbols
 from kprof.analysis.timeline.batches import NO_SAMPLES, SampleFrame, TimelineSamples, Window
 from kprof.tracefile import layout as fmt
@@ -14,19 +14,6 @@ from kprof.tracefile.read.run import Run
 _MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_SPANS = 256  # in a call path; more than the sampler records
 _LEFT_OUT = -1  # in place of a stack's index
-
-
-def _placeholder(name: str) -> SampleFrame:
-    return SampleFrame(name, "", 0, "", False)
-
-
-# The sampler keeps no frames from inside an import or a compilation, so one frame stands for them.
-_INNERMOST_FRAMES = {
-    Activity.IMPORT: _placeholder("(importing)"),
-    Activity.COMPILE: _placeholder("(compiling)"),
-    Activity.IDLE: _placeholder("(idle)"),
-}
-_UNKNOWN_FRAME = _placeholder("(unknown)")
 
 
 class SampledStacks:
@@ -53,10 +40,7 @@ class SampledStacks:
 
     def index_of(self, stack: Stack) -> int:
         """Return the index of a stack, which is added if it is new."""
-        frames = list(map(_sample_frame, stack.frames))
-        if stack.activity in _INNERMOST_FRAMES:
-            frames.append(_INNERMOST_FRAMES[stack.activity])
-        indexes = tuple(map(self._frame_index, frames or [_UNKNOWN_FRAME]))
+        indexes = tuple(self._frame_index(_sample_frame(frame)) for frame in stack.shown_frames)
         if indexes not in self._stack_indexes:
             self._stack_indexes[indexes] = len(self.stacks)
             self.stacks.append(indexes)

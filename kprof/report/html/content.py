@@ -77,14 +77,15 @@ def headlines(summary: SummaryData) -> list[Headline]:
     if wall_ns and summary["unrecorded_ns"]:
         share = units.percent(summary["unrecorded_ns"] / wall_ns)
         items.append(Headline("Not recorded", share, is_error=True))
-    if wall_ns and overview.untracked_title(summary):
+    if wall_ns and overview.untracked_title(summary) and has_tree(summary):
         items.append(Headline("Untracked", units.percent(summary["untracked_ns"] / wall_ns)))
     whole_run = ", whole run" if summary["narrowing"] else ""
     labels = ("CPU time", "Waiting for a core", "Peak RSS")
     for label, figure in zip(labels, usage.usage_totals(summary["meta"]["processes"]), strict=True):
         if figure.text:
             items.append(Headline(label + whole_run, figure.text))
-    items.append(Headline("Calls", f"{sum(row['calls'] for row in rows):,}"))
+    if has_tree(summary):
+        items.append(Headline("Calls", f"{sum(row['calls'] for row in rows):,}"))
     if compile_ns := overview.compilation_ns(summary):
         items.append(Headline("Compiling", units.duration(compile_ns)))
     for memory in summary["memory"][:_MAX_HEADLINE_SPACES]:
@@ -101,6 +102,11 @@ def headlines(summary: SummaryData) -> list[Headline]:
     if status := summary["meta"]["exit_status"]:
         items.append(Headline("Failed", exit_status_text(status), is_error=True))
     return items
+
+
+def has_tree(summary: SummaryData) -> bool:
+    """Whether to show the call tree. With lines and no spans, it would only say "untracked"."""
+    return bool(summary["rows"] or summary["unrecorded_ns"] or not summary["lines"])
 
 
 def tree_lines(summary: SummaryData, limit: int) -> list[TreeLine]:
@@ -155,8 +161,8 @@ def lines_note(summary: SummaryData, shown: Sequence[hot_lines.HotSpot]) -> str:
         notes.append(hot_lines.UNCERTAIN_NOTE)
     if summary["lines"] and all(line["source"] is None for line in summary["lines"]):
         notes.append(
-            "This report holds no source code. To include what the trace has of these lines, "
-            "use kprof report --source, or write_html(path, source=True)."
+            "This report holds no source code. To include what the trace has, use kprof report "
+            "--source, or write_html(path, source=True)."
         )
     return " ".join(notes)
 

@@ -6,14 +6,13 @@ from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
 from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
 from kprof.common.text import location_text
-from kprof.report import compilations, history, hot_lines, tables, usage
+from kprof.report import compilations, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
     comma_separated,
     command_text,
     exit_status_text,
-    finding_text,
     folding_sentence,
     loop_split_text,
     memory_text,
@@ -21,8 +20,6 @@ from kprof.report.phrases import (
     scope_sentences,
 )
 
-_MAX_FINDINGS = 500
-_MAX_LINES = 200
 _MAX_SAMPLE_GROUPS = 200
 _MAX_FUNCTIONS = 30  # in each group of samples
 _MAX_SPACES = 16
@@ -31,7 +28,6 @@ _MAX_RANK_ROWS = 200
 _MAX_COMPILATIONS = 200
 _MAX_SIGNATURES = 200
 _MAX_SPREAD_ROWS = 30
-_MAX_HISTORY_ROWS = 30
 _MAX_LISTED = 50  # hosts, versions or marks
 
 #: The columns that `_row_data` computes, which are not in the table of columns.
@@ -49,15 +45,9 @@ _LAST_KEYS = ("threads", "space", "location", "remarks")
 
 
 def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[str, Any]:
-    """Return the data for everything but the timeline, with at most `limit` rows and tree nodes."""
+    """Return the data for the heading and the tables, with at most `limit` rows and tree nodes."""
     columns = [*columns_in(ShownIn.PAGE), *_DERIVED_COLUMNS]
     rows = [_row_data(row, columns) for row in summary["rows"][:limit]]
-    findings = [
-        display_fields(finding, "code", "severity")
-        | {"message": display_text(finding_text(finding), MAX_MESSAGE_LENGTH)}
-        | {"suggestion": content.suggestion_text(finding)}
-        for finding in summary["findings"][: min(limit, _MAX_FINDINGS)]
-    ]
     samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))
     memory = [
         _memory_data(space, overview, summary["running"])
@@ -72,28 +62,21 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
         for entry in summary["compilations"][: min(limit, _MAX_COMPILATIONS)]
     ]
     signatures = compilations.signature_table(summary, min(limit, _MAX_SIGNATURES))
-    histories, slowest_calls = history.history_table(summary, min(limit, _MAX_HISTORY_ROWS))
-    all_spots = hot_lines.hot_spots(summary)
-    spots = all_spots[: min(limit, _MAX_LINES)]
+    tree = content.tree_lines(summary, limit) if content.has_tree(summary) else []
     return {
         "summary": {"wall_ns": summary["wall_ns"], "complete": summary["complete"]},
         "headlines": content.headlines(summary),
-        "tree": [line._asdict() for line in content.tree_lines(summary, limit)],
+        "tree": [line._asdict() for line in tree],
         "columns": [
             {"key": column.key, "title": column.title, "unit": column.unit}
             for column in _shown_columns(columns, rows)
         ],
         "rows": rows,
-        "findings": findings,
-        "lines": [content.hot_line(summary, spot)._asdict() for spot in spots],
         "samples": samples,
         "memory": memory,
         "about": _about(summary),
         "repeats": _table_lines(tables.spread_table(summary, min(limit, _MAX_SPREAD_ROWS))),
         "ranks": _table_lines(tables.rank_table(summary, min(limit, _MAX_RANK_ROWS))),
-        "history": [
-            (*line, note) for line, note in zip(_table_lines(histories), slowest_calls, strict=True)
-        ],
         "compilation": compiled,
         "signatures": _table_lines(signatures),
         "headings": {
@@ -101,7 +84,6 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
                 text[0].upper() + text[1:] for text in compilations.COMPILATION_HEADINGS
             ],
             "signatures": [heading.capitalize() for heading in signatures.headings],
-            "history": [heading.capitalize() for heading in histories.headings],
             "repeats": [heading.capitalize() for heading in tables.SPREAD_HEADINGS],
             "ranks": [column.title for column in columns_in(ShownIn.RANKS)],
         },
@@ -109,16 +91,12 @@ def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[s
             "tree": content.tree_note(summary),
             "compilation": compilations.split_text(summary),
             "heading": _scope_note(summary),
-            "lines": content.lines_note(summary, spots) if spots else "",
         },
         "left_out": {
             "rows": len(summary["rows"]) - len(rows),
-            "findings": len(summary["findings"]) - len(findings),
-            "lines": len(all_spots) - len(spots),
             "samples": len(summary["samples"]) - len(samples),
             "compilation": len(summary["compilations"]) - len(compiled),
             "signatures": signatures.omitted,
-            "history": histories.omitted,
             "memory": len(summary["memory"]) - len(memory),
         },
     }

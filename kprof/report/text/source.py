@@ -262,7 +262,7 @@ class SourcePrinter:
             if index and number and numbers[index - 1] != number - 1:
                 canvas.add((margin("", "", "", canvas.glyphs.ellipsis).rstrip(), "dim"))
             entries = by_number[number]
-            times = margin(*self._time_cells(entries), str(number or "-"))
+            times = margin(*hot_lines.time_cells(self._summary, entries), str(number or "-"))
             text = texts[number] if number else "(compiled code on no single line)"
             self._draw_line(times, text, entries)
             for loop in loop_verdicts.loops_starting_at(self._summary, file, number):
@@ -307,21 +307,6 @@ class SourcePrinter:
         indents = (len(text) - len(text.lstrip(" ")) for text in texts.values() if text.strip())
         shared = min(indents, default=0)
         return {number: text[shared:] for number, text in texts.items()}
-
-    def _time_cells(self, entries: Sequence[Line]) -> tuple[str, str, str]:
-        """Return the self share, total share and waiting time of one line of source.
-
-        It has several `entries` if it holds several functions, such as a lambda and its caller.
-        """
-        self_ns = sum(line["self_ns"] for line in entries)
-        total_ns = max([self_ns, *(line["total_ns"] for line in entries)])
-        waiting_ns = sum(line["waiting_ns"] for line in entries)
-        uncertain = all(line["uncertain"] for line in entries)
-        return (
-            hot_lines.share_text(self._summary, self_ns, uncertain),
-            hot_lines.share_text(self._summary, total_ns, uncertain and total_ns == self_ns),
-            units.duration(waiting_ns) if waiting_ns else "",
-        )
 
     def _style(self, entries: Sequence[Line]) -> str:
         if not entries:

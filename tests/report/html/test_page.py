@@ -153,7 +153,7 @@ def test_incompressible_data_is_cut_until_it_fits_and_the_page_says_so(clock, mo
         with kprof.region("longest"):
             clock.advance(10**4)
     data = page_data()
-    assert Path("r.html").stat().st_size < 70_000 + 100_000
+    assert Path("r.html").stat().st_size < 70_000 + 200_000
     assert (data["rows"][0]["name"], all_bars(data)[-1]["name"]) == ("longest", "longest")
     assert len(data["rows"]) + data["left_out"]["rows"] == 2001 > len(data["rows"])
     assert sum(line["total_ns"] for line in data["tree"]) == data["summary"]["wall_ns"]
@@ -180,7 +180,7 @@ def test_names_are_escaped_in_the_page_and_in_a_notebook(clock):
     for entries in (data["rows"], data["tree"], all_bars(data), data["memory"][0]["at_peak"]):
         assert {entry["name"] for entry in entries} >= set(FOR_PAGES.values())
     document = ParsedHtml(Path("r.html").read_text())
-    assert (document.tags.count("script"), "img" in document.tags) == (3, False)
+    assert (document.tags.count("script"), "img" in document.tags) == (5, False)
 
     html = kprof.load("t").summary()._repr_html_()
     fragment = ParsedHtml(html.encode().decode())

@@ -10,6 +10,7 @@ from kprof.analysis.findings.code.not_parallel import not_parallel
 from kprof.analysis.findings.code.not_vectorised import not_vectorised
 from kprof.analysis.findings.code.periodic import periodic_indices
 from kprof.analysis.findings.code.python_loops import python_loops
+from kprof.analysis.findings.code.quoting import resolve_quotes
 from kprof.analysis.findings.code.slow_math import slow_math
 from kprof.analysis.findings.code.strided import strided
 from kprof.analysis.findings.code.ufunc_loops import scalar_ufuncs
@@ -36,4 +37,4 @@ def advise(
         python_loops(code),
         not_parallel(code, cores),
     ]
-    return largest_of_each(checks)
+    return list(map(resolve_quotes, largest_of_each(checks)))

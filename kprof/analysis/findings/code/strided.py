@@ -12,6 +12,7 @@ from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import LoopNest
 from kprof.analysis.findings.code.not_vectorised import REMOVABLE, remedy_for, vector_gain
+from kprof.analysis.findings.code.quoting import quote
 from kprof.analysis.findings.code.syntax import Loop, header, names_in, only_definition
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import Finding, finding
@@ -226,7 +227,8 @@ def _names(accesses: Iterable[_Access]) -> list[str]:
 
 
 def _slow_axis_cause(jumping: Sequence[_Access]) -> str:
-    cause = f"Each iteration jumps to a distant element of {', '.join(_names(jumping))}"
+    arrays = quote(", ".join(_names(jumping)), "an array")
+    cause = f"Each iteration jumps to a distant element of {arrays}"
     if jumping[0].layout == "F":
         return f"{cause}. A Fortran-ordered or transposed array is stored column by column."
     return f"{cause}. An array in C order is stored row by row."
@@ -256,7 +258,8 @@ def _reorder_loops(
     # The old inner loop's sum and stride go. The new one has a sum if it updates a fixed place.
     gone = (Obstacle.STRIDE, Obstacle.SUM, Obstacle.SUM_IN_ARRAY)
     left = {each: at for each, at in nest.diagnosis.obstacles.items() if each not in gone}
-    advice, inner = f"Make the loop over {counter} the innermost", copy.copy(outer)
+    which = quote(f"over {counter}", f"on line {outer.lineno}")
+    advice, inner = f"Make the loop {which} the innermost", copy.copy(outer)
     inner.body = moved[-1].body
     if all(loop.body == [inside] for loop, inside in itertools.pairwise(moved)):
         stores = (each for each in accesses if each.is_store)
@@ -282,7 +285,7 @@ def _reorder_loops(
         advice += " A sum's last digits can change."
     gain = _gain(nest, becomes_vector=bool(remedy) or not left)
     if not _misses_cache(nest):  # then the stride may be small, and nothing shows the axis's length
-        advice += f" This does not pay if {counter} has only a few values."
+        advice += f" This does not pay if {quote(counter, 'its counter')} has only a few values."
     changes_results = is_reordered or bool(remedy and remedy.effects)
     cause = _slow_axis_cause(jumping)
     return Change(cause, advice, new_code, gain, _names(jumping), changes_results)
@@ -383,7 +386,7 @@ def _change_layout(code: HotCode, nest: LoopNest, jumping: Sequence[_Access]) ->
         return None  # the reverse order would not put the loop's axis last
     is_fortran = jumping[0].layout == "F"
     order, function = ("C", "ascontiguousarray") if is_fortran else ("Fortran", "asfortranarray")
-    advice = f"Store {' and '.join(arrays)} in {order} order"
+    advice = f"Store {quote(' and '.join(arrays), 'it')} in {order} order"
     # A loop that uses the columns of each row together, as with x, y and z, reads memory in order.
     is_in_order = bool(nest.loops) and _uses_several_columns(nest.loops[-1], arrays, is_fortran)
     cause = _slow_axis_cause(jumping)
@@ -413,7 +416,7 @@ def _make_contiguous(code: HotCode, nest: LoopNest, accesses: Sequence[_Access])
     if any(each.jumps_with(counters) for each in accesses):
         return None  # in a contiguous copy, the loop would walk the slow axis
     arrays = _names(each for each in accesses if each.layout == "A" and counters & each.axes[-1])
-    subject = " and ".join(arrays) or "an argument"
+    subject = quote(" and ".join(arrays), "an argument") if arrays else "an argument"
     cause = (
         f"It was given {subject} as a view that is not contiguous, such as a[:, 0] or a[::2], so "
         "numba cannot assume that the elements are adjacent."

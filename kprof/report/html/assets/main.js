@@ -9,6 +9,8 @@ async function decodeBlock(id) {
   return new Response(stream).arrayBuffer();
 }
 
+const decodeJson = async (id) => JSON.parse(new TextDecoder().decode(await decodeBlock(id)));
+
 /** The timeline's columns by name. Each is stored as the lowest byte of every value, then the next, and so on. */
 function decodeColumns(buffer, { bars: barCount, byte_widths: byteWidths }) {
   const bytes = new Uint8Array(buffer);
@@ -56,12 +58,15 @@ function keepCanvasesDrawn(redraws) {
 }
 
 /** Hide each section that has nothing to show, and its link in the navigation bar. */
-function hideEmptySections(data) {
+function hideEmptySections(data, flame) {
   const itemsBySection = {
     findings: data.findings,
     lines: data.lines,
+    flame: flame.isEmpty ? [] : flame.frames,
+    source: data.source ? [data.source] : [],
     timeline: data.timeline.tracks,
     history: data.history,
+    tree: data.tree,
     table: data.rows,
     samples: data.samples,
     memory: data.memory,
@@ -76,19 +81,23 @@ function hideEmptySections(data) {
 }
 
 async function main() {
-  const data = JSON.parse(new TextDecoder().decode(await decodeBlock("summary-data")));
+  const data = await decodeJson("summary-data");
+  data.source = await decodeJson("source-data");
+  const source = new SourceView(data.source, data.findings);
+  const flame = new FlameGraph(await decodeJson("flame-data"), source);
+  const histories = new HistoryView(data);
   const view = new Timeline(data, decodeColumns(await decodeBlock("timeline-data"), data.timeline));
   connectControls(view);
   const locate = (row) => locateRow(view, row);
-  const redraws = [() => view.draw()];
+  const redraws = [() => view.draw(), () => flame.draw()];
   showHeading(data);
-  showFindings(data);
-  showLines(data);
+  showFindings(data, source);
+  showLines(data, source);
   showTree(data, locate);
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
-  for (const [id, noun] of [["signatures", "signature"], ["compilation", "compilation"], ["history", "row"]]) {
+  for (const [id, noun] of [["signatures", "signature"], ["compilation", "compilation"]]) {
     showValueTable(id, data.headings[id], data[id]);
     noteLeftOut(id, data.left_out[id], noun);
   }
@@ -96,11 +105,12 @@ async function main() {
   showValueTable("repeats", data.headings.repeats, data.repeats);
   showAbout(data);
   for (const [id, text] of Object.entries(data.notes)) byId(`${id}-note`).textContent = text;
-  hideEmptySections(data);
+  hideEmptySections(data, flame);
   byId("report").hidden = false;
   keepCanvasesDrawn(redraws);
+  source.start();
   startKeepingPlace();
-  return { data, view };
+  return { data, view, flame, source, histories };
 }
 
 byId("cut-short").hidden = true; // this script comes after the data, so all of that is here

@@ -1,7 +1,5 @@
-// The simpler sections of the page: the heading, findings, lines, samples, memory, ranks and repeats.
+// The simpler sections of the page: the heading, samples, memory, ranks and repeats.
 
-const INITIAL_FINDINGS = 5;
-const INITIAL_HOT_LINES = 8;
 const INITIAL_OPEN_SAMPLE_GROUPS = 3;
 const MEMORY_PLOT_HEIGHT = 170;
 
@@ -10,22 +8,6 @@ function showHeading({ headlines, summary }) {
     el("div", { class: isError ? "bad" : null }, el("dt", null, label), el("dd", null, value));
   byId("headlines").append(...headlines.map(item));
   byId("incomplete").hidden = summary.complete;
-}
-
-function showFindings({ findings, left_out: leftOut }) {
-  const item = ({ code, severity, message, suggestion }) => {
-    const text = el("span", null, message);
-    if (suggestion) text.append(el("pre", null, suggestion));
-    return el("li", { class: severity }, el("b", { title: severity }, code), text);
-  };
-  const list = (items) => el("ul", { class: "findings" }, items.map(item));
-  byId("findings").append(list(findings.slice(0, INITIAL_FINDINGS)));
-  const others = findings.slice(INITIAL_FINDINGS);
-  if (others.length) {
-    const label = el("summary", null, `${withCommas(others.length)} more`);
-    byId("findings").append(el("details", null, label, list(others)));
-  }
-  noteLeftOut("findings", leftOut.findings, "finding");
 }
 
 /** If `count` items were left out to keep the file small, say so at the end of a section. */
@@ -39,41 +21,6 @@ function noteLeftOut(sectionId, count, noun) {
 function wrappingName(name, note, noteTooltip) {
   const small = note ? el("small", { title: noteTooltip }, withWholeNumbers(note)) : null;
   return el("div", { class: "wrapping" }, withWholeNumbers(name), small);
-}
-
-/** Fill in the table of the hottest lines. It starts with a few, and has a button for the rest. */
-function showLines({ lines, left_out: leftOut }) {
-  const hasWaiting = lines.some((line) => line.waiting_ns);
-
-  function tableRow(line) {
-    const share = shareCell(line.share, { name: "", kind: "for" });
-    share.firstChild.textContent = line.share_text; // it has the mark for an uncertain share
-    return el(
-      "tr",
-      null,
-      el(
-        "td",
-        { class: "name" },
-        wrappingName(line.location, line.function),
-        line.source ? el("div", { title: line.source }, el("code", null, withWholeNumbers(line.source))) : null,
-        line.details ? el("div", { class: "dim wrapping" }, withWholeNumbers(line.details)) : null,
-      ),
-      timeCell(line.self_ns),
-      timeCell(line.total_ns),
-      hasWaiting ? timeCell(line.waiting_ns) : null,
-      share,
-    );
-  }
-
-  function draw(count) {
-    const headings = ["Line", "Self", "Total", ...(hasWaiting ? ["Waiting"] : []), "Self, of CPU time"];
-    byId("lines-table").replaceChildren(tableOf(headings, lines.slice(0, count).map(tableRow)));
-    updateMoreButton(byId("lines-more"), lines.length - count);
-  }
-
-  byId("lines-more").onclick = () => draw(lines.length);
-  draw(INITIAL_HOT_LINES);
-  noteLeftOut("lines", leftOut.lines, "line");
 }
 
 function showSamples({ samples, left_out: leftOut }) {
