@@ -163,7 +163,7 @@ static inline bool begin(pairer *p, uint64_t *top, uint64_t index, uint64_t head
 /* Returns a duration's histogram bucket, which must match `bucket_keys` in analysis/sums.py. */
 static inline uint32_t bucket_of(int64_t ns) {
     union { float number; uint32_t bits; } as = {(float)ns};
-    return as.bits >> 17;
+    return as.bits >> KP_BUCKET_SHIFT;
 }
 
 /* Adds each queued span to its aggregated entry, and empties the queue. The hash lookups have a

@@ -201,9 +201,8 @@ def _operation(value: Value, chain: set[Value]) -> str:
         return "other" if value.address else "choice"
     if len(positions) != 1:
         return "other"
-    if operation and operation.startswith(
-        "f"
-    ):  # the last digit of 231 is the operand that is added
+    if operation and operation.startswith("f"):
+        # In a fused multiply-add such as vfmadd231sd, the last digit is the operand that is added.
         added = {"132": 1, "213": 2, "231": 0}.get(mnemonic[-5:-2])
         return "float add" if positions == [added] and operation.endswith("add") else "other"
     if operation == "add" or (operation == "sub" and positions == [0]):

@@ -54,7 +54,7 @@ def parse(name: str, is_native: bool = False) -> ParsedName | None:
     if len(parts) <= 2 and (
         _MANGLED.fullmatch(parts[0]) or (is_native and _MANGLED_PLAIN_CLASS.fullmatch(parts[0]))
     ):
-        name = "/".join(map(_demangle, parts))
+        name = "/".join(map(demangle_raw, parts))
     elif ("::" not in name and "(lambda at " not in name) or not re.search(r"<|lambda", name):
         return None
     try:
@@ -189,8 +189,8 @@ def _nvcc_lambda_name(address: _Items, number: _Items) -> str:
     return f"{words[-1]}::{_numbered_lambda(count)}"
 
 
-def _demangle(name: str) -> str:
-    """Demangle a type's name. If that fails, return "", which does not parse as a type."""
+def demangle_raw(name: str) -> str:
+    """Return the C++ runtime's own text for a mangled type or symbol, or "" if that fails."""
     if (functions := _load_demangler()) is None or not name.isascii():
         return ""
     demangle, free = functions

@@ -28,7 +28,7 @@ _MAX_CPU_SECONDS = 0.5  # for one symbol; a real one takes under a millisecond
 # The helper's program: a line in, a line out. If its timer expires, the signal kills it.
 _HELPER = f"""
 import runpy, signal, sys
-demangle = runpy.run_path(sys.argv[1])["_demangle"]
+demangle = runpy.run_path(sys.argv[1])["demangle_raw"]
 signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
 for line in sys.stdin:
     signal.setitimer(signal.ITIMER_VIRTUAL, {_MAX_CPU_SECONDS})
@@ -45,7 +45,7 @@ def demangle_cpp(symbol: str) -> str:
     packs = len(symbol) ** min(counts.pop("Dp", 0), 4)  # a pack may have any number of members
     expansion = len(symbol) * packs * math.prod(count + 1 for count in counts.values())
     if expansion <= _MAX_SAFE_EXPANSION:
-        text = cpp._demangle(symbol)
+        text = cpp.demangle_raw(symbol)
     else:
         text = _helper(os.getpid()).demangle(symbol)
     return text if len(text) <= _MAX_LENGTH else ""
@@ -80,9 +80,8 @@ class _Helper:
                     os.write(process.stdin.fileno(), f"{symbol}\n".encode())
                     reply = process.stdout.readline()
             finally:
-                if (
-                    not reply
-                ):  # it died; or the wait was interrupted, and a late reply would mislead
+                # Either it died, or the wait was interrupted and a late reply would mislead.
+                if not reply:
                     self._stop(os.getpid())
             return reply.decode(errors="replace").strip()
 

@@ -63,16 +63,11 @@ class LibrarySymbols:
             self._read_library(path, build_id, offsets)
         return {frame: self._known.get(key) for frame, key in keys.items()}
 
-    def save(self, trace_folder: str) -> None:
-        """Add the symbols that have been asked for to those saved in `trace_folder`.
+    def needed(self) -> saved.Symbols:
+        """Return the symbols that have been asked for, to be saved in the trace.
 
-        This never raises: a trace that cannot be written, such as a read-only one, stays as it is.
         A library that could not be read is left out, so that a host that has it can add it later.
         """
-        save_symbols(trace_folder, self.needed())
-
-    def needed(self) -> saved.Symbols:
-        """Return the symbols that have been asked for, except in libraries that were unreadable."""
         return {key: self._known[key] for key in self._asked_for if key in self._known}
 
     def _read_library(self, path: str, build_id: str, offsets: list[int]) -> None:

@@ -130,6 +130,14 @@ def test_an_array_expression_becomes_a_loop_only_if_the_shapes_are_known(express
     assert (found["suggestion"] and found["suggestion"].split(" = ")[-1]) == element
 
 
+@pytest.mark.parametrize(("outer", "inner", "index"), [("k", "i", "m"), ("k", "m", "m_")])
+def test_the_loop_over_elements_spares_the_counters_around_it(outer, inner, index):
+    loops = f"def f(a):\n  for {outer} in range(9):\n    for {inner} in range(9):\n"
+    times = {"- a[0]": {ALLOCATOR: 900}}
+    (found,) = findings(f"{loops}      d = a[{inner}] - a[0]", times, compiled=True)
+    assert f"for {index} in range(len(d)):" in found["suggestion"].splitlines()
+
+
 @pytest.mark.parametrize(
     ("parts", "other_ns"),
     [({ALLOCATOR: 200, "": 800}, 0), ({ALLOCATOR: 900}, 20 * SECOND), ({ALLOCATOR: 60}, 0)],

@@ -31,7 +31,7 @@ def resolve(folder, *frames, save=False):
     symbols = LibrarySymbols([str(folder)])
     found = symbols.symbols(frames)
     if save:
-        symbols.save(str(folder))
+        libraries.save_symbols(str(folder), symbols.needed())
     return [found[frame] for frame in frames]
 
 

@@ -185,7 +185,13 @@ def _elementwise(tree: SourceTree, statement: ast.stmt) -> str | None:
     # Without types, only parts of one array are known to have the same shape.
     if len({ast.unparse(node.value) for node in rows if isinstance(node, ast.Subscript)}) > 1:
         return None
-    index = next(each for each in ("k", "m", "k_") if each not in names_in(statement))
+    # The new loop must not overwrite the counter of a loop around it.
+    loops = tree.loops_at(statement.lineno)
+    counters = [loop.target for loop in loops if isinstance(loop, ast.For)]
+    taken = {variable for node in (statement, *counters) for variable in names_in(node)}
+    index = "m" if "k" in taken else "k"
+    while index in taken:
+        index += "_"
     value = copy.deepcopy(value)
     for node in _operands(value):
         if isinstance(node, ast.Subscript):
