@@ -36,10 +36,10 @@ test-slow: $(VENV)/test.stamp $(VENV)/kokkos.stamp $(VENV)/numba-extras.stamp $(
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
 
 # The sampler reads the interpreter's frames, whose layout differs in every version of Python. This
-# is for a version that gets no other tests: make test-sampler PYTHON=python3.12 VENV=.venv312
+# is for a version that gets few other tests: make test-sampler PYTHON=python3.12 VENV=.venv312
 test-sampler: export KPROF_ENGINE = c
 test-sampler: $(VENV)/few-tests.stamp
-	$(BIN)/python -m pytest -q -n auto tests/e2e/sampler
+	$(BIN)/python -m pytest -q -n auto tests/e2e/sampler $(TESTS)
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_native.py -k "harms_nothing[c]"
 
 # Attaching differs in every version of Python too. ATTACH_TESTS is an expression for pytest's -k.

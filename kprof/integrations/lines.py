@@ -99,7 +99,7 @@ def unsupported_reason() -> str | None:
     if engine.NAME != "c":
         return "kprof's own sampler needs the C engine"
     if not hasattr(engine, "start_sampler"):
-        return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.14"
+        return "the sampler needs x86-64 Linux with glibc, and Python 3.11 to 3.15"
     return None
 
 

@@ -497,6 +497,9 @@ DESCRIPTORS = {
         member = annotate(Tagged(lambda cls, x: work(x), tag="fast"))
         """, "owner.member(x)", """
         class Tagged(classmethod):
+            def __new__(cls, function, tag):
+                return super().__new__(cls, function)
+
             def __init__(self, function, tag):
                 super().__init__(function)
                 self.tag = tag

@@ -35,6 +35,12 @@ static uintptr_t innermost_frame(kp_memory *memory, uintptr_t state, uintptr_t *
     if (READ_MEMBER(memory, state, PyThreadState, cframe, *stack_limit))
         READ_MEMBER(memory, *stack_limit, _PyCFrame, current_frame, frame);
 #endif
+#if PY_VERSION_HEX >= 0x030F0000
+    /* Every thread has a sentinel below its frames. It is not on the C stack. */
+    uintptr_t sentinel;
+    if (READ_MEMBER(memory, state, PyThreadState, base_frame, sentinel) && frame == sentinel)
+        return 0;
+#endif
     return frame;
 }
 

@@ -6,8 +6,8 @@
 #include "sampler.h"
 
 /* python_frames.c knows the frames of these versions. */
-#if KP_HAS_SAMPLER && PY_VERSION_HEX < 0x030F0000 && \
-    (PY_VERSION_HEX >= 0x030E0000 || !defined(Py_GIL_DISABLED))
+#if KP_HAS_SAMPLER && PY_VERSION_HEX < 0x03100000 && \
+    (PY_MINOR_VERSION == 14 || !defined(Py_GIL_DISABLED))
 #define KP_CAN_SAMPLE_PYTHON 1
 #else
 #define KP_CAN_SAMPLE_PYTHON 0

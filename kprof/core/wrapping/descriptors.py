@@ -38,8 +38,9 @@ def copy_with_timed_functions(descriptor: Any, wrap: Wrap) -> Any:
         )
     elif isinstance(descriptor, classmethod | staticmethod):
         base: Any = classmethod if isinstance(descriptor, classmethod) else staticmethod
-        copy = base.__new__(cls)
-        base.__init__(copy, wrap(descriptor.__func__))
+        timed = wrap(descriptor.__func__)
+        copy = base.__new__(cls, timed)  # from Python 3.15, this is what takes the function
+        base.__init__(copy, timed)
     elif functions and not _refers_to(descriptor, [*attributes.values(), *slots.values()]):
         try:
             copy = object.__new__(cls)

@@ -4,7 +4,7 @@ import copy
 import dis
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
@@ -170,7 +170,7 @@ def _encoded(op: Instruction, arg: int) -> bytes:
     caches: Any = vars(dis)["_inline_cache_entries"]
     *high, low = arg.to_bytes(max(1, (arg.bit_length() + 7) // 8), "big")
     prefix = [byte for high_byte in high for byte in (dis.EXTENDED_ARG, high_byte)]
-    padding = caches.get(op.name, 0) if isinstance(caches, dict) else caches[code]
+    padding = caches.get(op.name, 0) if isinstance(caches, Mapping) else caches[code]
     return bytes([*prefix, code, low]) + bytes(2 * padding)
 
 
