@@ -298,11 +298,10 @@ static uint32_t read_function(kp_memory *memory, const PyCodeObject *code,
         !read_string(memory, code->co_filename, path, true) ||
         !read_lines(memory, code, function) || !is_unchanged(memory, function, name))
         return 0;
-    const kp_text no_text = {"", 0};
-    uint32_t file = kprof_label(KP_SOURCE_FILE, 0, no_text, (kp_text){path, strlen(path)}, 0);
+    uint32_t file = kprof_label(KP_SOURCE_FILE, 0, KP_NO_TEXT, kp_text_of(path), 0);
     if (!file) return 0;
     return kprof_label(KP_FUNCTION, file << KP_FUNCTION_FILE_SHIFT | file_flags(path),
-                       (kp_text){name, strlen(name)}, no_text, (uint32_t)code->co_firstlineno);
+                       kp_text_of(name), KP_NO_TEXT, (uint32_t)code->co_firstlineno);
 }
 
 static uint32_t describe(kp_memory *memory, kp_python_frame frame, uint32_t *line) {

@@ -24,7 +24,7 @@ PyObject *annotation_shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
 /* Handles `parallel_for(name, range, body, *values)` and `parallel_reduce`, with no option but
  * `space`. Like the Python function, it tries each shortcut that is cached for the body, until one
  * returns something other than the sentinel `miss`. The wrapper's `spans` is the tuple
- * ({id(body's code): shortcuts}, job, miss). */
+ * ({id(body's code): shortcuts}, options, miss). */
 static PyObject *pattern_call(PyObject *object, PyObject *const *args, size_t count,
                               PyObject *names) {
     enum { BODY = 2, FIRST_VALUE = 3 }; /* indexes in `args` */
@@ -43,9 +43,9 @@ static PyObject *pattern_call(PyObject *object, PyObject *const *args, size_t co
     for (Py_ssize_t i = 0; values && i < value_count; i++)
         PyTuple_SET_ITEM(values, i, Py_NewRef(args[FIRST_VALUE + i]));
     for (Py_ssize_t i = 0; values && result == miss && i < PyTuple_GET_SIZE(shortcuts); i++) {
-        PyObject *job = PyTuple_GET_ITEM(self->spans, 1);
+        PyObject *options = PyTuple_GET_ITEM(self->spans, 1);
         PyObject *space = names ? args[FIRST_VALUE + value_count] : Py_None;
-        PyObject *arguments[] = {job, args[0], args[1], args[BODY], values, space};
+        PyObject *arguments[] = {options, args[0], args[1], args[BODY], values, space};
         result = PyObject_Vectorcall(PyTuple_GET_ITEM(shortcuts, i), arguments, 6, NULL);
         if (result == miss) Py_DECREF(result);
     }
@@ -56,9 +56,10 @@ static PyObject *pattern_call(PyObject *object, PyObject *const *args, size_t co
 }
 
 PyObject *pattern_shortcut(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *function, *cache, *job, *miss;
-    if (!PyArg_ParseTuple(args, "OO!OO", &function, &PyDict_Type, &cache, &job, &miss)) return NULL;
-    PyObject *wrapper_args = Py_BuildValue("O(OOO)O", function, cache, job, miss, function);
+    PyObject *function, *cache, *options, *miss;
+    if (!PyArg_ParseTuple(args, "OO!OO", &function, &PyDict_Type, &cache, &options, &miss))
+        return NULL;
+    PyObject *wrapper_args = Py_BuildValue("O(OOO)O", function, cache, options, miss, function);
     PyObject *self =
         wrapper_args ? wrapper_new(&TracedType, wrapper_args, &PyTuple_Type, pattern_call) : NULL;
     Py_XDECREF(wrapper_args);

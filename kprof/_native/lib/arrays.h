@@ -1,7 +1,7 @@
 /* Recording the arrays that NumPy and numba allocate. kprof only observes the allocators: it never
  * owns or moves the memory. */
-#ifndef KPROF_BLOCKS_H
-#define KPROF_BLOCKS_H
+#ifndef KPROF_ARRAYS_H
+#define KPROF_ARRAYS_H
 
 #include "kprof.h"
 

@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "format.h"
 
@@ -32,6 +33,12 @@ typedef struct {
     const char *bytes;
     size_t size;
 } kp_text;
+
+#define KP_NO_TEXT ((kp_text){"", 0})
+
+static inline kp_text kp_text_of(const char *string) {
+    return string ? (kp_text){string, strlen(string)} : KP_NO_TEXT;
+}
 
 /* An extra value that a record carries. */
 typedef struct {

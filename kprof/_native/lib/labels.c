@@ -95,7 +95,7 @@ uint32_t kprof_label(uint8_t category, uint32_t dev_id, kp_text name, kp_text fi
 
 uint32_t kp_label_find(uint8_t category, uint32_t dev_id, uint32_t line) {
     kp_label key = {.category = category, .dev_id = dev_id, .line = line};
-    key.name = key.file = (kp_text){"", 0};
+    key.name = key.file = KP_NO_TEXT;
     pthread_mutex_lock(&kp_lock);
     uint32_t id = intern(key, 0);
     pthread_mutex_unlock(&kp_lock);

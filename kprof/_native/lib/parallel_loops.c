@@ -91,7 +91,7 @@ static uint32_t extend_path(const kp_track *track, uint32_t path, int sink) {
     for (uint32_t i = 0; i < track->depth && i < MAX_PATH_DEPTH; i++) {
         const kp_frame *frame = &track->frames[i];
         if (kp_sink_has_span(sink, frame->label, frame->epoch))
-            path = kprof_label(KP_PATH, path, (kp_text){"", 0}, (kp_text){"", 0}, frame->label);
+            path = kprof_label(KP_PATH, path, KP_NO_TEXT, KP_NO_TEXT, frame->label);
     }
     return path;
 }

@@ -33,11 +33,11 @@ def annotation_shortcut(function: Callable[..., Span], model: Span, /) -> Any:
     return function
 
 
-def pattern_shortcut(function: Any, cache: dict[int, Any], job: object, miss: object, /) -> Any:
+def pattern_shortcut(function: Any, cache: dict[int, Any], options: object, miss: object, /) -> Any:
     """Return the fastest equivalent of `function`, which is `parallel_for` or `parallel_reduce`.
 
-    `cache` maps the id of a body's code to its shortcuts. They are called in turn, with `job` and
-    the launch's arguments, until one returns something other than the sentinel `miss`.
+    `cache` maps the id of a body's code to its shortcuts. They are called in turn, with `options`
+    and the launch's arguments, until one returns something other than the sentinel `miss`.
     """
     return function
 

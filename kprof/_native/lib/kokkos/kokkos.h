@@ -97,12 +97,6 @@ extern _Thread_local bool kp_in_next_tool KP_FAST_TLS;
         }                                      \
     } while (0)
 
-#define KP_NO_TEXT ((kp_text){"", 0})
-
-static inline kp_text kp_text_of(const char *string) {
-    return string ? (kp_text){string, strlen(string)} : KP_NO_TEXT;
-}
-
 /* Returns the calling thread's state, or NULL if the current call should not be recorded. */
 static inline kp_thread *kp_recording_thread(void) {
     return kp_watchers() && !kp_in_next_tool ? kp_current_thread() : NULL;

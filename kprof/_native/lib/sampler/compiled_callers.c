@@ -97,25 +97,23 @@ static const call_site *find_call(struct kp_caller_cache *cache, uintptr_t retur
 /* Returns the label of a call's frame, or 0, and saves its object unless the sinks have that. The
  * labels are the same as those that records.c gives to samples. */
 static uint32_t frame_label(kp_thread *thread, kp_native_frame frame) {
-    const kp_text no_text = {"", 0};
-    uint32_t module_label = kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
+    uint32_t module_label = kprof_label(KP_MODULE, 0, KP_NO_TEXT, KP_NO_TEXT, frame.module);
     if (!module_label) return 0;
     kp_module *module = kp_module_at(frame.module);
     uint32_t epoch = kp_saving_epoch;
     if (atomic_exchange(&module->saved_epoch, epoch) != epoch)
-        kp_attach(thread, kp_sample_sinks, KP_ATTACHMENT_OBJECT, module_label, no_text,
+        kp_attach(thread, kp_sample_sinks, KP_ATTACHMENT_OBJECT, module_label, KP_NO_TEXT,
                   module->object, kprof_now(thread));
-    return kprof_label(KP_NATIVE_FRAME, module_label, no_text, no_text, frame.offset);
+    return kprof_label(KP_NATIVE_FRAME, module_label, KP_NO_TEXT, KP_NO_TEXT, frame.offset);
 }
 
 /* Returns the label of a stack of calls, given innermost first, or 0 if there is no room for it. */
 static uint32_t stack_label(kp_thread *thread, const call_site *const *calls, unsigned count) {
-    const kp_text no_text = {"", 0};
     if (stack_count >= MAX_STACKS) return 0;
     uint32_t stack = 0;
     while (count--) {
         uint32_t frame = frame_label(thread, calls[count]->frame);
-        stack = frame ? kprof_label(KP_STACK, stack, no_text, no_text, frame) : 0;
+        stack = frame ? kprof_label(KP_STACK, stack, KP_NO_TEXT, KP_NO_TEXT, frame) : 0;
         if (!stack) return 0;
     }
     if (stack > newest_stack) { /* a race here only makes the count approximate */

@@ -39,13 +39,10 @@ static struct {
 } held;
 
 _Atomic uint32_t kp_saving_epoch;
-static const kp_text no_text = {"", 0};
 static kp_thread writer;      /* the collector's streams. It takes no number from other threads. */
 static uint64_t saved_sources[SAVED_SOURCE_SLOTS]; /* hashes of paths */
 static int64_t latest_ns;
 static uint32_t newest_label, stack_label_count;
-
-static kp_text text_of(const char *string) { return (kp_text){string, strlen(string)}; }
 
 void kp_records_begin_sink(bool is_only) {
     kp_saving_epoch++;
@@ -58,7 +55,7 @@ void kp_records_begin_sink(bool is_only) {
 void kp_records_end_sink(int sink) { kp_sink_end_stream(sink, &writer.streams[sink]); }
 
 void kp_write_sampler_meta(const char *key, const char *value) {
-    kp_write_metadata(&writer, text_of(key), text_of(value), false);
+    kp_write_metadata(&writer, kp_text_of(key), kp_text_of(value), false);
 }
 
 void kprof_sampler_save_source(kp_thread *thread, kp_text path, kp_text text) {
@@ -101,7 +98,7 @@ static void save_source_file(kp_text path) {
 /* Returns the label that consists of two numbers, or 0 if it is new and there is no more room. */
 static uint32_t pair_label(uint8_t category, uint32_t first, uint32_t second) {
     if (stack_label_count >= MAX_STACK_LABELS) return kp_label_find(category, first, second);
-    uint32_t label = kprof_label(category, first, no_text, no_text, second);
+    uint32_t label = kprof_label(category, first, KP_NO_TEXT, KP_NO_TEXT, second);
     if (label > newest_label) {
         newest_label = label;
         stack_label_count++;
@@ -119,9 +116,9 @@ static uint32_t native_frame_label(kp_native_frame frame) {
     kp_module *module = kp_module_at(frame.module);
     if (!module->label && module->path)
         module->label =
-            kprof_label(KP_MODULE, 0, text_of(module->build_id), text_of(module->path), 0);
+            kprof_label(KP_MODULE, 0, kp_text_of(module->build_id), kp_text_of(module->path), 0);
     else if (!module->label) /* a compiled object has no path, so its number keeps it distinct */
-        module->label = kprof_label(KP_MODULE, 0, no_text, no_text, frame.module);
+        module->label = kprof_label(KP_MODULE, 0, KP_NO_TEXT, KP_NO_TEXT, frame.module);
     return module->label ? pair_label(KP_NATIVE_FRAME, module->label, frame.offset) : 0;
 }
 
@@ -150,7 +147,7 @@ static uint32_t span_path(const kp_sample *sample, int sink) {
         /* Another thread's spans can change while they are read, so check that this is one. */
         if (kp_label_category(label) <= KP_COMPILE &&
             kp_sink_has_span(sink, label, sample->spans[i].epoch))
-            path = kprof_label(KP_PATH, path, no_text, no_text, label);
+            path = kprof_label(KP_PATH, path, KP_NO_TEXT, KP_NO_TEXT, label);
     }
     return path;
 }
@@ -167,7 +164,7 @@ static void save_files_of(uint32_t stack) {
         bool is_compiled = owner->category == KP_MODULE && owner->line;
         kp_module *object = is_compiled ? kp_module_at(owner->line) : NULL;
         if (object && atomic_exchange(&object->saved_epoch, kp_saving_epoch) != kp_saving_epoch) {
-            kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, owner->id, no_text,
+            kp_attach(&writer, kp_sample_sinks, KP_ATTACHMENT_OBJECT, owner->id, KP_NO_TEXT,
                       object->object, latest_ns);
         }
     }
@@ -195,7 +192,8 @@ static void write_record(const labelled_sample *sample) {
         .field_count = sample->native_stack && !is_packed ? 2 : 1,
         .fields = fields,
     };
-    if (!record.label) record.label = kprof_label(KP_STACK, 0, no_text, no_text, 0); /* empty */
+    if (!record.label) /* the empty stack */
+        record.label = kprof_label(KP_STACK, 0, KP_NO_TEXT, KP_NO_TEXT, 0);
     /* Written as a loop's worker writes its records: under a call path, on no track of spans. */
     writer.track.id = (uint32_t)sample->thread_id;
     memcpy(writer.parents, sample->paths, sizeof writer.parents);
