@@ -20,6 +20,7 @@ from kprof.integrations import (
     gpu_libraries,
     lines,
     sampling,
+    thread_names,
     usage,
 )
 from kprof.integrations.numba import source as numba_source
@@ -73,6 +74,7 @@ SOURCES: list[Source] = [
     lines.SOURCE,
     cells.SOURCE,
     sampling.SOURCE,
+    thread_names.SOURCE,
     usage.SOURCE,
 ]
 

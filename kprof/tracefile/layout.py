@@ -362,6 +362,7 @@ KOKKOS_FENCING: Final = "kokkos-fencing"  # the value is "1" if Kokkos fences ea
 KOKKOS_NEXT_TOOL: Final = "kokkos-next-tool"  # the path of the tool that kprof forwards to
 # Followed by "CATEGORY:LABEL". The value is a name that a pattern matched, or left out.
 SELECTION_KEY_PREFIX: Final = "selection:"
+THREAD_NAME_KEY_PREFIX: Final = "thread-name:"  # followed by the thread's number
 
 MAX_NAME_BYTES: Final = 32768
 MAX_FILE_BYTES: Final = 4096

@@ -208,6 +208,12 @@ def notices():
         engine.write_meta(key, value)
 
 
+def threads():
+    thread = threading.Thread(target=total, args=[np.ones(100)], name="loader")
+    thread.start()
+    thread.join()
+
+
 def attached():
     """It has a worker already when `kprof attach` comes."""
     from kprof.core import sinks
@@ -224,4 +230,5 @@ def attached():
 CASES = {"everything": everything, "killed": killed, "details": detailed, "repeats": spin}
 CASES |= {"lines": lines, "folded": folded, "totals": totals, "selected": selected, "loops": loops}
 CASES |= {"hooked": hooked, "preempted": preempted, "notices": notices, "attached": attached}
+CASES |= {"threads": threads}
 CASES[sys.argv[1]]()

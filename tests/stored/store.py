@@ -37,6 +37,7 @@ FLAGS = {
     "loops": ["--no-lines", "--max-size", "64K"],
     "preempted": ["--no-lines"],
     "notices": ["--no-lines"],
+    "threads": ["--no-lines"],
     "nvtx": ["--no-lines"],
     "kokkos": ["--no-lines"],
 }

@@ -57,6 +57,12 @@ static PyObject *end_thread_usage(UNUSED_MODULE, PyObject *Py_UNUSED(unused)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *thread_number(UNUSED_MODULE, PyObject *args) {
+    int id;
+    return PyArg_ParseTuple(args, "i", &id) ? PyLong_FromUnsignedLong(kprof_thread_number(id))
+                                            : NULL;
+}
+
 static PyObject *watch_blocks(UNUSED_MODULE, PyObject *args) {
     int index, watch;
     if (!PyArg_ParseTuple(args, "O&p", sink_index, &index, &watch)) return NULL;
@@ -178,6 +184,7 @@ static PyMethodDef functions[] = {
     {"set_ending", set_ending, METH_VARARGS, NULL},
     {"update_usage", update_usage, METH_O, NULL},
     {"end_thread_usage", end_thread_usage, METH_NOARGS, NULL},
+    {"thread_number", thread_number, METH_VARARGS, NULL},
     {"close_sink", close_sink, METH_O, NULL},
     {"write_meta", write_meta, METH_VARARGS, NULL},
     {"set_paused", set_paused, METH_O, NULL},

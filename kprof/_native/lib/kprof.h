@@ -168,6 +168,8 @@ static inline kp_event kp_event_of(const kp_record *record, const kp_track *trac
 /* Returns the calling thread's state, creating it at first use, or NULL if memory ran out. */
 KP_API kp_thread *kprof_thread(void);
 KP_API kp_track *kprof_thread_track(kp_thread *thread);
+/* Returns the number in traces of a live thread, given its id in the operating system, or 0. */
+KP_API uint32_t kprof_thread_number(int id);
 /* Returns the thread's mute flag. While that is true, listeners get none of the thread's events. */
 KP_API bool *kprof_thread_muted(kp_thread *thread);
 /* Sets the function with which native code finds the running task's track. Pass NULL if the thread

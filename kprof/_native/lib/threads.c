@@ -29,10 +29,16 @@ pid_t kp_thread_id(void) {
 #endif
 }
 
-kp_thread *kp_thread_with_id(pid_t id) {
-    pthread_mutex_lock(&kp_lock);
+/* The caller holds kp_lock. */
+static kp_thread *find_thread(pid_t id) {
     kp_thread *thread = all_threads;
     while (thread && thread->id != id) thread = thread->next;
+    return thread;
+}
+
+kp_thread *kp_thread_with_id(pid_t id) {
+    pthread_mutex_lock(&kp_lock);
+    kp_thread *thread = find_thread(id);
     pthread_mutex_unlock(&kp_lock);
     return thread;
 }
@@ -65,10 +71,12 @@ static kp_thread *thread_started(void) {
         thread->next = all_threads;
         all_threads = thread;
     }
-    if (thread) thread->id = kp_thread_id();
+    if (thread) {
+        thread->id = kp_thread_id();
+        kprof_track_init(&thread->track); /* under the lock, for kprof_thread_number */
+    }
     pthread_mutex_unlock(&kp_lock);
     if (!thread) return NULL;
-    kprof_track_init(&thread->track);
     pthread_setspecific(exit_key, thread);
     return kp_current = thread;
 }
@@ -79,6 +87,14 @@ kp_thread *kprof_thread(void) {
 }
 
 kp_track *kprof_thread_track(kp_thread *thread) { return &thread->track; }
+
+uint32_t kprof_thread_number(int id) {
+    pthread_mutex_lock(&kp_lock);
+    kp_thread *thread = id ? find_thread(id) : NULL;
+    uint32_t number = thread ? thread->track.id : 0;
+    pthread_mutex_unlock(&kp_lock);
+    return number;
+}
 
 bool *kprof_thread_muted(kp_thread *thread) { return &thread->muted; }
 

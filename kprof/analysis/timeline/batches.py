@@ -32,6 +32,7 @@ class TimelineSpans(NamedTuple):
 
     track: IntArray  # indexes into the stream's `tracks`
     label: IntArray  # indexes into the stream's `labels`
+    node: IntArray  # its node in the stream's `tree`
     thread: IntArray  # the number of the thread that emitted the span
     depth: IntArray  # the number of spans that are open around it on its track
     start_ns: IntArray

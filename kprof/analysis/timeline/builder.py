@@ -24,7 +24,7 @@ from kprof.analysis.timeline.batches import (
 from kprof.analysis.timeline.memory import MemoryLevelBuilder
 from kprof.analysis.timeline.tracks import Tracks, stream_name
 from kprof.tracefile import layout as fmt
-from kprof.tracefile.read.batch import Batch, IntArray, has_kind
+from kprof.tracefile.read.batch import PARENT, Batch, IntArray, has_kind
 from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
@@ -36,6 +36,7 @@ class TimelineBuilder:
 
     `process_index` is the process's index in the run. `label_index_of` returns a label's index in
     the stream's list of labels, adding it if necessary. Only what overlaps `window` is returned.
+    The spans' nodes are added to `tree`, which the processes of a run share.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class TimelineBuilder:
         tracks: Tracks,
         label_index_of: Callable[[SpanLabel], int],
         window: Window,
+        tree: CallTree,
     ) -> None:
         self._process_index = process_index
         self._reader = reader
@@ -52,7 +54,6 @@ class TimelineBuilder:
         self._label_index_of = label_index_of
         self._shift_ns = reader.process.shift_ns
         self._window = window
-        tree = CallTree()
         self._pairer = nested.Pairer(tree, (nested.ORDER, fmt.FIELD_BYTES, fmt.FIELD_FLOPS))
         self._sections = Sections(tree)
         self._levels = MemoryLevelBuilder(reader, tracks, window)
@@ -185,7 +186,9 @@ class TimelineBuilder:
 
     def _pair(self, begins_and_ends: Batch) -> TimelineSpans:
         """Pair begins with ends, and return the finished spans that overlap the window."""
-        paired = self._pairer.pair(begins_and_ends, self._labels.rows).spans
+        paths = begins_and_ends.fields.get(PARENT)
+        launching_nodes = None if paths is None else self._labels.nodes_of_paths(paths)
+        paired = self._pairer.pair(begins_and_ends, self._labels.rows, launching_nodes).spans
         self._sections.add_compilations(paired)
         begin, spans = self._spans_in_window(paired)
         order = begin.field(nested.ORDER)
@@ -211,6 +214,7 @@ class TimelineBuilder:
         return begin, TimelineSpans(
             track=zeros,
             label=self._label_indexes[begin.label],
+            node=paired.node[chosen],
             thread=begin.thread,
             depth=zeros,
             start_ns=begin.time + self._shift_ns,

@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kprof.analysis.pairing.call_tree import RowKey
+from kprof.analysis.schema import Narrowing
 from kprof.analysis.sums import padded_to
 from kprof.analysis.timeline.batches import TimelineBatch, concatenate_columns
+from kprof.analysis.timeline.slowest_calls import SlowestCalls
 from kprof.analysis.timeline.stream import SpanStream
 from kprof.analysis.timeline.tracks import TRACK_KINDS
 from kprof.tracefile.read.batch import IntArray
@@ -40,7 +41,7 @@ _MAX_GRAIN = 63
 
 # The flags of a bar.
 UNFINISHED = 1
-MIXED = 2  # its spans have different names
+MIXED = 2  # its spans have different names, or come from different lines
 
 
 class Bars(NamedTuple):
@@ -228,6 +229,8 @@ class DisplayTrack(NamedTuple):
     process: int | None  # None for a pool
     kind: str
     name: str
+    number: int  # as in `Track`
+    given_name: str  # for a thread, the name that the program gave it; otherwise ""
     pooled: int  # the number of tracks in the pool, or 0
     lanes: list[slice]  # each lane's bars: the marks if there are any, and then each depth
 
@@ -236,6 +239,7 @@ class Overview:
     """A run's timeline, in at most about `max_bars` bars and `max_lanes` lanes.
 
     Creating one reads the whole trace. `on_progress` is called with the number of bytes read.
+    `narrowing` is the report's filter. It affects only `slowest_calls`, and costs another pass.
     """
 
     def __init__(
@@ -244,6 +248,7 @@ class Overview:
         on_progress: ProgressCallback | None = None,
         max_bars: int = MAX_BARS,
         max_lanes: int = MAX_LANES,
+        narrowing: Narrowing | None = None,
     ) -> None:
         self.grain = EXACT
         self._stream = stream = SpanStream(run, on_progress=on_progress)
@@ -251,14 +256,14 @@ class Overview:
         self._max_lanes = max_lanes
         self._tables: list[Bars] = []
         self._bar_count = 0
-        self._names: dict[RowKey, int] = {}
-        self._name_of_label = np.zeros(0, np.int64)  # indexes into `names`
         self._pool_of_track = np.zeros(0, np.int64)  # a negative pool number, or 0 if not pooled
-        self._labels_seen = 0
+        self.slowest_calls = (
+            SlowestCalls.kept_by(narrowing, stream.run) if narrowing else SlowestCalls(stream)
+        )
         curves = _MemoryCurves(stream)
         for batch in stream:
             spans, marks = batch.spans, batch.marks
-            self._learn_names()
+            self._pool_of_track = padded_to(self._pool_of_track, len(stream.tracks))
             self._add(
                 spans.track,
                 spans.depth + 1,
@@ -270,7 +275,9 @@ class Overview:
             zeros = np.zeros(len(marks.track), np.int64)
             self._add(marks.track, zeros, marks.time_ns, marks.time_ns, marks.label, zeros)
             curves.add(batch)
-        self.names = list(self._names)
+            if not narrowing:
+                self.slowest_calls.add(batch)
+        self.names = stream.labels
         #: The part of the timeline that has been folded into totals, if any.
         self.missing = stream.missing
         self.shrink(max_bars, max_lanes)
@@ -298,23 +305,12 @@ class Overview:
             return track.process, TRACK_KINDS.index(track.kind), track.number
 
         for index in sorted((index for index in slices if index >= 0), key=display_order):
-            track = tracks[index]
-            yield DisplayTrack(track.process, track.kind, track.name, 0, slices[index])
+            process, kind, name, number = tracks[index]
+            given = self._stream.thread_names.get((process, number), "") if kind == "thread" else ""
+            yield DisplayTrack(process, kind, name, number, given, 0, slices[index])
         for pool in sorted((index for index in slices if index < 0), reverse=True):
             track_count = int((self._pool_of_track == pool).sum())
-            yield DisplayTrack(None, TRACK_KINDS[~pool], "", track_count, slices[pool])
-
-    def _learn_names(self) -> None:
-        """Extend the look-up tables for the labels and tracks that are new in the stream."""
-        labels = self._stream.labels
-        seen = self._labels_seen
-        self._name_of_label = padded_to(self._name_of_label, len(labels))
-        self._name_of_label[seen : len(labels)] = [
-            self._names.setdefault(RowKey(label.name, label.kind, label.space), len(self._names))
-            for label in labels[seen:]
-        ]
-        self._labels_seen = len(labels)
-        self._pool_of_track = padded_to(self._pool_of_track, len(self._stream.tracks))
+            yield DisplayTrack(None, TRACK_KINDS[~pool], "", 0, "", track_count, slices[pool])
 
     def _add(
         self,
@@ -334,7 +330,7 @@ class Overview:
         lane = self._apply_pools(track.astype(np.int64) << _DEPTH_BITS | depth.clip(0, _DEPTH_MASK))
         length = end - start
         ones = np.ones(len(track), np.int64)
-        names = self._name_of_label[label]
+        names = label.astype(np.int64)
         bars = Bars(lane, start, end, ones, length, length, names, flags.astype(np.int64))
         self._tables.append(merge_bars(bars, self.grain))
         self._bar_count += len(self._tables[-1].lane)

@@ -21,19 +21,26 @@ A folded file has only the spans that ended after its folded part. One that bega
 cut to start where the part ends. `stream.missing` says where that is.
 """
 
+import re
 from collections.abc import Iterator
 
+from kprof.analysis.filter import window as filter_window
+from kprof.analysis.filter.reader import FilteringReader
 from kprof.analysis.findings import data_loss
+from kprof.analysis.pairing.call_tree import CallTree
 from kprof.analysis.parallel.map_reduce import keep_freed_memory
-from kprof.analysis.schema import Finding
+from kprof.analysis.schema import Finding, Narrowing, drops_calls
 from kprof.analysis.timeline.batches import SpanLabel, TimelineBatch, Window
 from kprof.analysis.timeline.builder import TimelineBuilder
 from kprof.analysis.timeline.samples import SampledStacks
 from kprof.analysis.timeline.tracks import Track, Tracks
+from kprof.tracefile import layout as fmt
 from kprof.tracefile.read.missing_timeline import MissingTimeline, missing_timeline
 from kprof.tracefile.read.present import as_of_now
 from kprof.tracefile.read.reader import ProgressCallback, Reader
-from kprof.tracefile.read.run import Run, exit_times
+from kprof.tracefile.read.run import Process, Run, exit_times
+
+_THREAD_NAME_KEY = re.compile(fmt.THREAD_NAME_KEY_PREFIX + "([0-9]{1,10})")
 
 
 def window_of(run: Run, from_ns: int | None, to_ns: int | None) -> Window:
@@ -46,7 +53,8 @@ class SpanStream:
     """One pass over a run's spans. With a `window`, it yields only those that overlap it, whole.
 
     `on_progress` is called with the number of bytes read, to show progress. With `sampled`, the
-    batches also have the line sampler's samples, whose stacks are added to that object.
+    batches also have the line sampler's samples, whose stacks are added to that object. With
+    `narrowing`, it yields only the spans that a summary with that filter counts, clipped likewise.
     """
 
     def __init__(
@@ -55,14 +63,20 @@ class SpanStream:
         window: Window | None = None,
         on_progress: ProgressCallback | None = None,
         sampled: SampledStacks | None = None,
+        narrowing: Narrowing | None = None,
     ) -> None:
         self.run = as_of_now(run)
         self.window = window or Window()
         self.sampled = sampled
         self._advance = on_progress
+        self._narrowing = narrowing
         #: These lists grow as the stream is read. They cover every batch that has been yielded.
         self.tracks: list[Track] = []
         self.labels: list[SpanLabel] = []
+        self.tree = CallTree()
+        #: The names that the program gave to its threads, by process index and thread number. They
+        #: are known after a process's last batch.
+        self.thread_names: dict[tuple[int, int], str] = {}
         #: When the first process began, which `kprof events` shows as 0, and when the last ended.
         self.start_ns = self.end_ns = run.start_ns
         #: The findings about lost events. They are set after the last batch.
@@ -93,12 +107,13 @@ class SpanStream:
             return label_indexes[label]
 
         for index, process in enumerate(run.processes):
-            reader = Reader(process)
+            reader = self._reader_of(process, exits.get(process.path))
             tracks = Tracks(self.tracks, index)
-            builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window)
+            builder = TimelineBuilder(index, reader, tracks, label_index_of, self.window, self.tree)
             foldings.append((process, reader.folded))
-            yield from builder.folded_memory()
-            yield from builder.folded_begins()
+            if not self._narrowing:  # a filter's reader restores what it needs of a folded part
+                yield from builder.folded_memory()
+                yield from builder.folded_begins()
             sample_reader = self.sampled and self.sampled.reader_of(reader, self.window)
             for records in reader.batches(on_progress=self._advance):
                 batch = builder.add(records)
@@ -107,6 +122,9 @@ class SpanStream:
             self.end_ns = max(self.end_ns, ending.end_ns + process.shift_ns)
             has_cut_spans |= builder.has_cut_spans
             yield last_batch
+            for key, name in reader.metadata.items():
+                if match := _THREAD_NAME_KEY.fullmatch(key):
+                    self.thread_names[index, int(match[1])] = name
             if reader.damage:
                 damage.append(f"{process.path} {reader.damage}")
             elif ending.interrupted:
@@ -114,3 +132,13 @@ class SpanStream:
         missing = missing_timeline(run, foldings)
         self.missing = missing and missing._replace(cuts_spans=has_cut_spans)
         self.losses = data_loss.losses(run, run.problems + damage, interrupted)
+
+    def _reader_of(self, process: Process, exit_ns: int | None) -> Reader:
+        narrowing = self._narrowing
+        if narrowing is None:
+            return Reader(process)
+        window = filter_window.window_of(self.run, narrowing)
+        if drops_calls(narrowing):
+            is_only_process = len(self.run.processes) == 1
+            return FilteringReader(process, narrowing, is_only_process, window, exit_ns)
+        return filter_window.WindowReader(process, window, exit_ns)

@@ -68,7 +68,7 @@ from kprof.core.pyengine.stubs import (
     watch_parallel_for,
     watching_blocks,
 )
-from kprof.core.pyengine.tracks import Track, set_task_finder
+from kprof.core.pyengine.tracks import Track, set_task_finder, thread_number
 
 NAME = "python"
 
@@ -129,6 +129,7 @@ __all__ = [
     "stop_sampler",
     "suspend_sampler",
     "switch_track",
+    "thread_number",
     "traced",
     "update_usage",
     "watch_blocks",

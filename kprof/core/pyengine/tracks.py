@@ -3,6 +3,7 @@
 import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,7 +32,7 @@ class Frame:
 class Track:
     """The stack of open spans of a thread or a task."""
 
-    __slots__ = ("frames", "id", "too_deep_spans", "unrecorded_pushes")
+    __slots__ = ("__weakref__", "frames", "id", "too_deep_spans", "unrecorded_pushes")
 
     def __init__(self) -> None:
         self.id = next(_track_ids)
@@ -49,11 +50,15 @@ class Track:
                 sinks.write(fmt.END, fmt.END_ABANDONED, frame.label, frame.context, frame.epoch)
 
 
+# The track of each live thread, by the thread's id in the operating system.
+_thread_tracks: weakref.WeakValueDictionary[int, Track] = weakref.WeakValueDictionary()
+
+
 class _ThreadState(threading.local):
     """One thread's state."""
 
     def __init__(self) -> None:
-        self.track = Track()
+        self.track = _thread_tracks[threading.get_native_id()] = Track()
         self.muted = False  # whether its events are kept from listeners
 
 
@@ -71,6 +76,12 @@ def current() -> Track:
     """Return the running task's track, or else the calling thread's."""
     task_track = None if _task_finder is None else _task_finder()
     return thread.track if task_track is None else task_track
+
+
+def thread_number(native_id: int) -> int:
+    """Return the number in traces of a live thread, given its id in the operating system, or 0."""
+    track = _thread_tracks.get(native_id)
+    return 0 if track is None else track.id
 
 
 def context_of(track: Track) -> int:
