@@ -10,6 +10,7 @@ import re
 import pytest
 from llvmlite import binding as llvm
 
+from kprof.analysis.timeline.stream import SpanStream
 from kprof.common.compiled_code import BITCODE_MARKER
 from kprof.launcher.tools import _called_library
 from kprof.tracefile import fold_layout
@@ -130,3 +131,9 @@ def test_llvms_remark_is_read_from_its_side_file():
     result = Result(STORED / "aa34176/totals")
     remarks = {loop["line"]: loop["remark"] for loop in result["compiled_loops"]}
     assert remarks[105] == "cannot prove it is safe to reorder floating-point operations"
+
+
+def test_the_name_of_a_thread_is_read():
+    stream = SpanStream(open_run(str(STORED / "6f828ea/threads")))
+    assert sum(len(batch.spans.track) for batch in stream) == 1
+    assert list(stream.thread_names.values()) == ["loader"]
