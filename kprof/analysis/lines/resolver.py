@@ -119,18 +119,6 @@ class StackResolver:
         spans = self._chain(path, fmt.PATH, _MAX_SPANS)
         return any(span.category == fmt.COMPILE for span in spans)
 
-    def frames_of(self, label_id: int) -> list[Frame]:
-        """Return the frames of one PYTHON_FRAME or NATIVE_FRAME label, outermost first.
-
-        An address in compiled code has several if calls were inlined there. It has none if it is in
-        numba's own code, and neither has an address in a library.
-        """
-        if label := self._label(label_id, fmt.NATIVE_FRAME):
-            return self._compiled_frames(label)
-        label = self._label(label_id, fmt.PYTHON_FRAME)
-        resolved = self._python_frame(label) if label else None
-        return [resolved[0]] if resolved else []
-
     def compiled_addresses(self, native_stack: int) -> list[tuple[CompiledObject, int]]:
         """Return the object and offset of each compiled frame of a stack, innermost first."""
         frames = ((self._object(label), label) for label in self._native_labels(native_stack))

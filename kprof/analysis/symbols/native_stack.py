@@ -82,17 +82,6 @@ def name_stack(frames: Sequence[NativeFrame], called: str | None = None) -> Nati
     return _name_without_caller(stack, is_from_compiled_code=bool(called))
 
 
-def name_frame(symbol: str | None, path: str) -> NativeName:
-    """Return the name to show for one frame: its demangled function, or else its module."""
-    frame = _frame(symbol, path)
-    if frame.function is None:
-        return NativeName(frame.module or _UNKNOWN_CODE, frame.library.name)
-    name, functor = frame.function.short, frame.function.functor
-    if frame.library.role is Role.MATH:
-        name = _apply(frame.library.rules, [frame]) or name
-    return NativeName(f"{name}<{functor}>" if functor else name, frame.library.name)
-
-
 def is_idle_pool(frames: Sequence[NativeFrame]) -> bool:
     """Whether this is the stack of a pool's worker that is only spinning or waiting for work.
 

@@ -7,11 +7,11 @@ from kprof.analysis.lines.resolver import Stack, StackResolver
 from kprof.analysis.symbols.libraries import LibrarySymbols
 from kprof.analysis.timeline.batches import NO_SAMPLES, SampleFrame, TimelineSamples, Window
 from kprof.tracefile import layout as fmt
+from kprof.tracefile.fold_layout import MAX_SAMPLE_WEIGHT_NS
 from kprof.tracefile.read.batch import PARENT, Batch
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Run
 
-_MAX_WEIGHT_NS = 10**15  # 11 days; a sample that claims more is corrupt
 _MAX_SPANS = 256  # in a call path; more than the sampler records
 _LEFT_OUT = -1  # in place of a stack's index
 
@@ -72,7 +72,7 @@ class SampleReader:
             return NO_SAMPLES
         weights = records.field(fmt.FIELD_WEIGHT)
         samples = records[
-            (records.kind == fmt.STACK_SAMPLE) & (weights > 0) & (weights <= _MAX_WEIGHT_NS)
+            (records.kind == fmt.STACK_SAMPLE) & (weights > 0) & (weights <= MAX_SAMPLE_WEIGHT_NS)
         ]
         times = samples.time + self._reader.process.shift_ns
         starts = np.maximum(times - samples.field(fmt.FIELD_WEIGHT), self._window.from_ns)

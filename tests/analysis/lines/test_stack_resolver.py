@@ -58,10 +58,9 @@ def test_a_parallel_loop_has_one_stack_on_its_launcher_and_its_workers():
     file.sample([own("main", 3)], [body, pool, body])
     file.sample([own("main", 3)], [pool, body], flags=fmt.SAMPLE_BORROWED)
     file.end()
-    resolver, (launcher, worker) = resolved("t")
+    _, (launcher, worker) = resolved("t")
     assert launcher == worker
     assert [frame.function for frame in worker.frames] == ["main", "kernel"]
-    assert resolver.frames_of(file.id(body)) == [worker.frames[1]]
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from kprof.analysis.symbols.native_stack import is_idle_pool, name_frame, name_stack
+from kprof.analysis.symbols.demangle import function_name
+from kprof.analysis.symbols.native_stack import is_idle_pool, name_stack
 
 REAL = json.loads(Path(__file__).with_name("real_stacks.json").read_text())
 PACKAGES = "/env/lib/python3.11/site-packages"
@@ -120,8 +121,8 @@ def test_only_a_worker_with_no_work_on_its_stack_is_idle(frames, is_idle):
         ("__pyx_pw_4demo_3fit_transform", "fit_transform"),
         ("__pyx_pf_7sklearn_3svm_7_libsvm_fit.isra.0", "fit"),
         ("__pyx_fuse_0_1__pyx_f_7sklearn_5utils_5_heap_heap_push", "heap_push"),
-        (None, "solver"),
     ],
 )
-def test_the_name_of_one_frame(symbol, expected):
-    assert name_frame(symbol, "/home/me/solver.so") == (expected, "solver")
+def test_the_short_name_of_a_symbol(symbol, expected):
+    name = function_name(symbol)
+    assert (f"{name.short}<{name.functor}>" if name.functor else name.short) == expected

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kprof.analysis.symbols import cpp_demangler
-from kprof.analysis.symbols.native_stack import name_frame
+from kprof.analysis.symbols.demangle import function_name
 
 
 def doubling_symbol(levels):
@@ -30,6 +30,6 @@ def test_the_helper_demangles(helper):
 
 
 def test_a_symbol_that_would_expand_to_terabytes_is_named_by_its_start(helper):
-    assert name_frame(doubling_symbol(30), "/app").name == "solve"
+    assert function_name(doubling_symbol(30)).short == "solve"
     assert helper.demangle("_ZN4Mesh4stepEi") == ""  # its time limit killed it
     assert cpp_demangler.demangle_cpp("_ZN4Mesh4stepEi") == "Mesh::step(int)"

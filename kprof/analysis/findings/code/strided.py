@@ -365,9 +365,8 @@ def _with_array_of_totals(nest: LoopNest, loops: Sequence[Loop]) -> str | None:
         text = "\n".join(ast.unparse(nests.rewritten(each, to_element)) for each in statements)
         return textwrap.indent(text, "    " * depth)
 
-    dtype = "" if isinstance(zero.value, float) else ", dtype=...  # the total's type"
     start = f"{totals} = {nest.tree.spelling('numpy.zeros')}({ast.unparse(count)}"
-    start += dtype.replace("...", "...)") or ")"
+    start += ")" if isinstance(zero.value, float) else ", dtype=...)  # the total's type"
     lines = [start, header(inner), f"    {header(outer)}", body(inner.body, 2)]
     return "\n".join([*lines, header(outer), body(rest, 1)] if rest else lines)
 
