@@ -10,8 +10,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
+
+# These are imported by name so that a JAX without one fails here, once, and not inside a span.
 from jax._src.core import trace_state_clean
+from jax._src.xla_bridge import backends, backends_are_initialized
+from jax.core import Tracer
 
 from kprof.core import annotations
 from kprof.core.annotations import Annotation
@@ -36,10 +39,10 @@ def install() -> None:
 
 def _pending_arrays() -> list[Any]:
     """Return the arrays that JAX has not finished computing."""
-    if not xla_bridge.backends_are_initialized():
+    if not backends_are_initialized():
         return []  # asking for the arrays would start JAX's threads, and claim its devices
-    backends = xla_bridge.backends().values()
-    return [array for backend in backends for array in backend.live_arrays() if _is_pending(array)]
+    arrays = (array for backend in backends().values() for array in backend.live_arrays())
+    return list(filter(_is_pending, arrays))
 
 
 def _is_pending(array: Any) -> bool:
@@ -58,7 +61,7 @@ def _wait(arrays: Iterable[Any]) -> None:
 
 def _check_value(span: Annotation, value: Any) -> str | None:
     """Return why a value that `span`'s call returned is not yet computed, or None if it is."""
-    if issubclass(type(value), jax.core.Tracer):
+    if issubclass(type(value), Tracer):
         return fmt.JAX_TRACED
     if not (issubclass(type(value), jax.Array) and _is_pending(value)):
         return None

@@ -34,6 +34,7 @@ from numba.stencils.stencil import StencilFunc
 from kprof.common.devices import SERIAL, THREADS
 from kprof.core.backend import engine
 from kprof.core.naming import default_name, qualified_name
+from kprof.integrations.mismatch import tolerating_mismatch
 from kprof.integrations.numba import jit
 from kprof.integrations.numba.identity import identify, jitted_functions
 from kprof.integrations.numba.startup import start_numba
@@ -169,7 +170,7 @@ def _hook_jitclass_properties(patches: Patches) -> None:
     """
     hooked_boxes = set()
 
-    def hook_box(box: Any) -> Any:
+    def hook_box(box: Any) -> None:
         if box not in hooked_boxes:
             hooked_boxes.add(box)
             for name, accessors in box._numba_type_.jit_props.items():
@@ -177,14 +178,16 @@ def _hook_jitclass_properties(patches: Patches) -> None:
                     original = vars(box)[name]
                     getter = engine.hook(original.fget, {}, lambda instance, span=span: span)
                     patches.put(box, name, property(getter, original.fset, doc=original.__doc__))
-        return box
 
-    def hooking_boxes(make_box: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def make_and_hook(instance_type: Any) -> Any:
+    def hooking_boxes(make_box: Callable[..., Any]) -> Callable[..., Any]:
+        def make_and_hook(instance_type: Any, *args: Any, **kwargs: Any) -> Any:
             # numba calls this again while it compiles the getters of a box that is half made.
             is_new = instance_type not in boxing._cache_specialized_box
-            box = make_box(instance_type)
-            return hook_box(box) if is_new and patches else box
+            box = make_box(instance_type, *args, **kwargs)
+            if is_new and patches:
+                with tolerating_mismatch("numba", "the properties of jitclasses are not recorded"):
+                    hook_box(box)
+            return box
 
         return make_and_hook
 
@@ -250,13 +253,14 @@ def _is_parallel(function: Any) -> bool:
     return isinstance(option, dict) or bool(getattr(option, "enabled", option))
 
 
-def _intercepting(build_ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _intercepting(build_ufunc: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a builder's `build_ufunc`, so that calls of each new ufunc are recorded."""
 
     @functools.wraps(build_ufunc)
-    def build_and_intercept(builder: Any) -> Any:
-        ufunc = build_ufunc(builder)
-        _intercept(ufunc, *identify(builder)[:3])
+    def build_and_intercept(builder: Any, /, *args: Any, **kwargs: Any) -> Any:
+        ufunc = build_ufunc(builder, *args, **kwargs)
+        with tolerating_mismatch("numba", "parallel ufuncs are not recorded"):
+            _intercept(ufunc, *identify(builder)[:3])
         return ufunc
 
     return build_and_intercept

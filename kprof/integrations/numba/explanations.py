@@ -178,9 +178,10 @@ class _PhaseListener(event.Listener):  # type: ignore[misc]
         if _thread.stack:
             _charge_time()
             phase = "llvm_ns"
-            if started.data is not None:
-                is_lowering = started.data["name"].startswith(_LOWERING_PASSES)
-                phase = "lowering_ns" if is_lowering else "typing_ns"
+            with _reporting_failure():
+                if started.data is not None:
+                    is_lowering = started.data["name"].startswith(_LOWERING_PASSES)
+                    phase = "lowering_ns" if is_lowering else "typing_ns"
             _thread.stack[-1].phases.append(phase)
 
     def on_end(self, ended: Any) -> None:
@@ -224,9 +225,9 @@ def _note_result(compiler: Any, result: Any) -> None:
 
 def _noting_overloads(add_overload: Method) -> Method:
     @functools.wraps(add_overload)
-    def note_and_add(dispatcher: Any, result: Any) -> Any:
+    def note_and_add(dispatcher: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
         _note_result(dispatcher, result)
-        return add_overload(dispatcher, result)
+        return add_overload(dispatcher, result, *args, **kwargs)
 
     return note_and_add
 
@@ -277,10 +278,10 @@ def _is_compiling_ufunc() -> bool:
 
 def _noting_links(add_linking_library: Method) -> Method:
     @functools.wraps(add_linking_library)
-    def note_and_link(library: Any, linked: Any) -> Any:
+    def note_and_link(library: Any, linked: Any, *args: Any, **kwargs: Any) -> Any:
         if linked is not library:
             _note_use(linked)
-        return add_linking_library(library, linked)
+        return add_linking_library(library, linked, *args, **kwargs)
 
     return note_and_link
 
@@ -289,9 +290,10 @@ def _noting_addresses(get: Method) -> Method:
     """Wrap a method that hands out a signature's code, as for a first-class function."""
 
     def note(dispatcher: Any, wanted: Any) -> Any:
-        for result in list(dispatcher.overloads.values()):
-            if wanted is result or wanted is result.entry_point:
-                _note_use(result.library)
+        with _reporting_failure():
+            for result in list(dispatcher.overloads.values()):
+                if wanted is result or wanted is result.entry_point:
+                    _note_use(result.library)
         return wanted
 
     return _after(get, note)
@@ -307,10 +309,10 @@ def _keeping_index(load_index: Method) -> Method:
 
 def _noting_misses(load: Method) -> Method:
     @functools.wraps(load)
-    def load_and_explain(files: Any, key: Any) -> Any:
+    def load_and_explain(files: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
         _thread.index = files  # asks for the index that `load` reads
         try:
-            data = load(files, key)
+            data = load(files, key, *args, **kwargs)
             # numba looks for the function before it runs any pass, and then for its helpers.
             if data is None and _thread.stack and not _thread.stack[-1].miss:
                 with _reporting_failure():
@@ -332,7 +334,12 @@ def _why_missed(files: Any, index: Any, key: Any) -> Miss:
 
 
 def _noting_flushes(flush: Method) -> Method:
-    return _after(flush, lambda files, _: _flushed.add(files._index_path))
+    def note(files: Any, result: Any) -> Any:
+        with _reporting_failure():
+            _flushed.add(files._index_path)
+        return result
+
+    return _after(flush, note)
 
 
 def _kind(owner: Any, identity: Identity) -> Kind:

@@ -44,12 +44,12 @@ def _existing_dispatchers() -> list[Any]:
     return jitted_functions()
 
 
-def _naming_loops(add_overload: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+def _naming_loops(add_overload: Callable[..., None]) -> Callable[..., None]:
     """Wrap `add_overload`, so that the loops of each new overload are named."""
 
     @functools.wraps(add_overload)
-    def add_and_name(dispatcher: Any, result: Any) -> None:
-        add_overload(dispatcher, result)
+    def add_and_name(dispatcher: Any, result: Any, *args: Any, **kwargs: Any) -> None:
+        add_overload(dispatcher, result, *args, **kwargs)
         _name_loops(dispatcher, result)
 
     return add_and_name

@@ -117,7 +117,7 @@ def write_existing() -> None:
 
 def _insert_again(dispatcher: Any) -> None:
     """Replace the entry points that a dispatcher chooses from, keeping their order."""
-    base = next(cls for cls in type(dispatcher).__mro__ if "_clear" in vars(cls))
+    base = next((cls for cls in type(dispatcher).__mro__ if "_clear" in vars(cls)), object)
     steps = [functools.partial(base._clear, dispatcher)]  # type: ignore[attr-defined]
     results = list(dispatcher.overloads.values())
     for result in results:

@@ -6,6 +6,7 @@ from kprof.core import sinks
 from kprof.core.options import RecordingOptions
 from kprof.integrations import write_library_versions
 from kprof.integrations.base import BaseSource, ImportHooks, LibraryHooks
+from kprof.integrations.mismatch import tolerating_mismatch
 
 
 class NumbaSource(LibraryHooks):
@@ -22,10 +23,14 @@ class NumbaSource(LibraryHooks):
 
         with sinks.lock:
             if self.users and not self.patches:
-                # First, since `calls` wraps methods that are inherited from the classes it patches.
-                compilation.install(self.patches)
-                calls.install(self.patches)
-                loops.install(self.patches)
+                try:
+                    # First, since `calls` wraps methods inherited from the classes that it patches.
+                    compilation.install(self.patches)
+                    calls.install(self.patches)
+                    loops.install(self.patches)
+                except Exception:  # the remaining patches could need the name that is missing
+                    self.patches.undo()
+                    raise
         write_library_versions()
 
 
@@ -41,7 +46,8 @@ class ExistingSignaturesSource(BaseSource):
         if SOURCE.patches:
             from kprof.integrations.numba import signatures
 
-            signatures.write_existing()
+            with tolerating_mismatch("numba", "signatures compiled earlier are not recorded"):
+                signatures.write_existing()
 
     def stop(self, options: RecordingOptions) -> None:
         pass

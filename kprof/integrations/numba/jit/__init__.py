@@ -18,6 +18,9 @@ Beside these, `loop_lifting` keeps loops in object mode as fast as they are with
 """
 
 import os
+from contextlib import AbstractContextManager
+
+from kprof.integrations.mismatch import tolerating_mismatch
 
 #: The symbols of libkprof that compiled code refers to. _native/lib/compiled.h declares them.
 SYMBOLS = tuple(
@@ -31,10 +34,20 @@ def is_enabled() -> bool:
     return os.environ.get("KPROF_JIT") != "0"
 
 
+def tolerating_changes() -> AbstractContextManager[None]:
+    """Guard a step that every function goes through, so that unannotated ones still compile."""
+    return tolerating_mismatch("numba", "annotations inside compiled code may not compile")
+
+
 def init() -> None:
     """Install the extension. Cached code refers to this function by name, so it must not move."""
-    from kprof.integrations.numba.jit import frontend, symbols
-
+    # numba would report an exception as a warning, which the program's filters can make an error.
     enabled = is_enabled()
-    symbols.register(enabled)  # first: cached code would crash without them
-    frontend.install(enabled)
+    with tolerating_mismatch("numba", "parallel loops and numba's arrays may not be recorded"):
+        from kprof.integrations.numba.jit import symbols
+
+        symbols.register(enabled)  # first: cached code would crash without them
+    with tolerating_changes():
+        from kprof.integrations.numba.jit import frontend
+
+        frontend.install(enabled)

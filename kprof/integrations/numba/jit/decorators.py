@@ -17,6 +17,7 @@ from numba.core.caching import Cache
 from kprof.core import wrapping
 from kprof.core.annotations import Annotation
 from kprof.core.wrapping.function_wrappers import is_wrapper_code
+from kprof.integrations.numba.jit import tolerating_changes
 from kprof.integrations.patches import Patches
 
 _SPANS = "_kprof_spans"  # an attribute of numba's FunctionIdentity
@@ -83,13 +84,15 @@ def _keyed_by_bare_function(index_key: Callable[..., Any]) -> Callable[..., Any]
     """
 
     @functools.wraps(index_key)
-    def key_with_spans(cache: Any, *args: Any) -> Any:
-        function, spans = _without_decorators(cache._py_func)
-        if function is cache._py_func:
-            return index_key(cache, *args)
-        bare_cache = copy.copy(cache)
-        bare_cache._py_func = function
+    def key_with_spans(cache: Any, *args: Any, **kwargs: Any) -> Any:
+        spans: list[Annotation] = []
+        with tolerating_changes():
+            function, spans = _without_decorators(cache._py_func)
+            if function is not cache._py_func:
+                cache = copy.copy(cache)
+                cache._py_func = function
+        key = index_key(cache, *args, **kwargs)
         details = [(span._category, span._name, span._bytes, span._flops) for span in spans]
-        return (*index_key(bare_cache, *args), *details)
+        return (*key, *details) if details else key
 
     return key_with_spans

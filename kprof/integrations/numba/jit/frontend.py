@@ -18,6 +18,7 @@ from kprof.integrations.numba.jit import (
     decorators,
     loop_lifting,
     lowering,
+    tolerating_changes,
     with_blocks,
     without_kprof,
 )
@@ -62,17 +63,20 @@ def install(enabled: bool) -> None:
     typeof_impl.register(Section)(functools.partial(_raise_typing_error, _SECTION_ERROR))
 
 
-def _rewriting(interpret: Callable[[Any, Any], Any], enabled: bool) -> Callable[[Any, Any], Any]:
+def _rewriting(interpret: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
     """Wrap `Interpreter.interpret`, so that the IR that it returns has kprof's calls rewritten."""
 
     @functools.wraps(interpret)
-    def interpret_and_rewrite(interpreter: Any, bytecode: Any) -> Any:
-        bytecode, spans = decorators.unwrap(bytecode)
-        if blocks := _find_kprof_blocks(interpret, bytecode):
-            bytecode = with_blocks.without_blocks(bytecode, blocks)
-            interpreter.kprof_is_section = blocks
-        func_ir = interpret(interpreter, bytecode)
-        Rewriter(func_ir, enabled).run(spans)
+    def interpret_and_rewrite(interpreter: Any, bytecode: Any, *args: Any, **kwargs: Any) -> Any:
+        spans: list[annotations.Annotation] = []
+        with tolerating_changes():
+            bytecode, spans = decorators.unwrap(bytecode)
+            if blocks := _find_kprof_blocks(interpret, bytecode):
+                bytecode = with_blocks.without_blocks(bytecode, blocks)
+                interpreter.kprof_is_section = blocks
+        func_ir = interpret(interpreter, bytecode, *args, **kwargs)
+        with tolerating_changes():
+            Rewriter(func_ir, enabled).run(spans)
         return func_ir
 
     return interpret_and_rewrite

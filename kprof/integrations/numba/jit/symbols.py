@@ -10,6 +10,7 @@ from numba.core.caching import Cache
 from numba.np.ufunc import parallel
 
 from kprof.core.backend import engine
+from kprof.integrations.mismatch import tolerating_mismatch
 from kprof.integrations.numba import allocator
 from kprof.integrations.numba.jit import SYMBOLS
 from kprof.integrations.patches import Patches
@@ -37,12 +38,13 @@ def register(enabled: bool) -> None:
         Patches().wrap(Cache, "_index_key", _with_separate_key)
 
 
-def _intercepting_after_load(load: Callable[[Any], None]) -> Callable[[Any], None]:
+def _intercepting_after_load(load: Callable[..., None]) -> Callable[..., None]:
     """Wrap numba's loader of the threading layer, to intercept the layer once it is loaded."""
 
-    def load_and_intercept(layer: Any) -> None:
-        load(layer)
-        _intercept_parallel_for()
+    def load_and_intercept(*args: Any, **kwargs: Any) -> None:
+        load(*args, **kwargs)
+        with tolerating_mismatch("numba", "parallel loops are not recorded"):
+            _intercept_parallel_for()
 
     return load_and_intercept
 

@@ -65,7 +65,8 @@ def _saving_source(load: Method) -> Method:
     def load_and_save_source(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = load(cache, *args, **kwargs)
         if result is not None:
-            save_source(cache._py_func.__code__.co_filename)
+            with reporting_failure():
+                save_source(cache._py_func.__code__.co_filename)
         return result
 
     return load_and_save_source
@@ -101,8 +102,8 @@ def _flushing_both(flush: Method) -> Method:
     """Wrap `flush`, which a function's `recompile()` calls to discard what is cached."""
 
     @functools.wraps(flush)
-    def flush_both(cache: Any) -> None:
-        flush(cache)
+    def flush_both(cache: Any, /, *args: Any, **kwargs: Any) -> None:
+        flush(cache, *args, **kwargs)
         with reporting_failure():
             _own_files(cache).flush()
 
