@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from support.helpers import REPOSITORY
+from support.pages import read_page
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +76,10 @@ def test_five_changed_files_add_a_metric(changed_checkout, engine, cli, script):
 
     rows = csv.DictReader(io.StringIO(cli("report", "t", "--format", "csv", env=env).stdout))
     assert {row["name"]: int(row["thread_ns"]) for row in rows} == thread_ns
+    cli("report", "t", "-o", "r.html", env=env)
+    page = read_page("r.html")
+    assert {"key": "thread_ns", "title": "Thread time", "unit": "time"} in page["columns"]
+    assert {row["name"]: row["thread_ns"] for row in page["rows"]} == thread_ns
     compared = cli("diff", "t", "t", "--metric", "thread", "--format", "json", env=env)
     assert "busy" in [row["name"] for row in json.loads(compared.stdout)["rows"]]
 

@@ -232,6 +232,18 @@ def typical(folder, pid=100, **meta):
     return file.end()
 
 
+def with_a_finding(folder):
+    """Write a process whose line 3 gets a `slow-math` finding. Its source has two markers."""
+    file = SampledFile(folder)
+    code = "import numpy as np\n# marker_cold\ny = marker_line**3\nz = np.dot(first, second)\n"
+    file.source("app.py", code)
+    umath = f"{SITE_PACKAGES}/numpy/_core/_multiarray_umath.cpython-311-x86_64-linux-gnu.so"
+    file.sample([own("<module>", 3)], [native("DOUBLE_power", umath)], count=250)
+    file.sample([own("<module>", 4)], [blas("dgemm_")], count=50)
+    file.sample([own("<module>", 1)])
+    return file.end()
+
+
 def tangled(folder):
     """Write 7 samples whose labels form cycles, are missing, or are of the wrong category."""
     file = SampledFile(folder)

@@ -1,6 +1,7 @@
 """`not-vectorised` and `strided`, on forged samples in the loops of real compiled code."""
 
 import itertools
+import re
 import textwrap
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import kprof
 from support.forged_loops import Kernel, computing, waiting_for_memory
 from support.forged_samples import SAMPLE_NS, SampledFile, native, own
+from support.pages import page_data
 
 HEADER = "import math\nimport numpy as np\nfrom numba import njit, prange\n"
 LOOP_NS = 400 * SAMPLE_NS
@@ -204,6 +206,22 @@ def kernel(a, out):
     assert out.tolist() == (a.sum(axis=0) / 2).tolist() and fixed.vector_loops
 
 
+def test_a_page_without_source_has_no_array_or_counter_in_its_findings(compile_kernel):
+    text = re.sub(r"\bj\b", "marker_j", re.sub(r"\ba\b", "marker", COLUMNS))
+    kernel = compile_kernel(text, MATRIX)
+    advice = {text: "the loop on line 7 the innermost"}
+    advice[text.replace("2 * marker[i, ", "marker[i + 1, 1 + ")] = "Store it in Fortran order"
+    for number, (source, expected) in enumerate(advice.items()):
+        Path(kernel.path).write_text(HEADER + source)  # the same code, with another source
+        summary = kernel.summary(Path(f"t{number}"), waiting_for_memory(kernel.scalar_loops[0]))
+        assert "a distant element of marker." in summary["findings"][0]["message"]
+        data = page_data(f"t{number}")
+        assert (
+            expected in data["findings"][0]["message"] and "scalar" in data["lines"][0]["verdict"]
+        )
+        assert "marker" not in str(data) + Path("r.html").read_text()
+
+
 def test_loops_that_use_their_own_output_are_not_reordered(compile_kernel, findings):
     kernel = compile_kernel(COLUMNS.replace("2 * a[i, j]", "a[i + 1, j + 1]"), MATRIX)
     (found,) = findings(kernel, waiting_for_memory, kernel.scalar_loops[0])
@@ -221,6 +239,8 @@ def kernel(x, y):
     (found,) = findings(kernel, waiting_for_memory, kernel.scalar_loops[0])
     assert found["code"] == "strided" and found["data"]["arrays"] == ["x"]
     assert found["suggestion"].startswith("x = np.ascontiguousarray(x)")
+    assert "given x as" in found["message"]
+    assert "given an argument as" in found["data"]["message_without_source"]
     assert not findings(kernel, waiting_for_memory, kernel.scalar_loops[0], calls=1)
 
 

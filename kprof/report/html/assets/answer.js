@@ -41,16 +41,19 @@ function showLines({ lines, lines_title: title, left_out: leftOut }, source) {
     share.firstChild.textContent = line.share_text; // it has the mark for an uncertain share
     const name = el("small", null, withWholeNumbers(line.function));
     const place = el("div", { class: "wrapping" }, source.linkOrText(line, line.location), name);
-    const times = [line.self_ns, line.total_ns].map((ns) => (ns ? timeCell(ns) : el("td")));
+    const onlyWaits = !line.total_ns; // and then its details say only that
+    const figures = onlyWaits
+      ? el("td", { colspan: 3 }, `waited ${duration(line.waiting_ns)}`)
+      : [timeCell(line.self_ns), timeCell(line.total_ns), share];
     const notes = [
       line.source && el("code", null, highlightedCode(line.source)),
-      line.details && el("div", { class: "dim" }, withWholeNumbers(line.details)),
+      !onlyWaits && line.details && el("div", { class: "dim" }, withWholeNumbers(line.details)),
       line.verdict && el("div", { class: line.is_vector ? "vector" : "scalar" }, withWholeNumbers(line.verdict)),
     ].filter(Boolean);
     return el(
       "tbody",
       null,
-      el("tr", null, el("td", { class: "name" }, place), times, share),
+      el("tr", null, el("td", { class: "name" }, place), figures),
       notes.length ? el("tr", null, el("td", { class: "text", colspan: 4 }, notes)) : null,
     );
   }

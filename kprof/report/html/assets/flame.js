@@ -181,9 +181,9 @@ class FlameGraph {
     });
     if (share * width >= MIN_LABEL_WIDTH) {
       const whole = `${duration(frame.totalNs)} of ${FLAME_METRICS[this.metric]}`;
-      const details = `${percent(frame.totalNs / this.root.totalNs)}  ${framePlace(frame, frame.line)}`;
-      const small = el("small", null, withWholeNumbers(frame.parent ? details : whole));
-      element.append(el("div", null, withWholeNumbers(frame.func.name), small));
+      const details = frame.parent ? [percent(frame.totalNs / this.root.totalNs), framePlace(frame, frame.line)] : [whole];
+      const name = el("span", null, withWholeNumbers(frame.func.name));
+      element.append(el("div", null, name, details.map((text) => el("small", null, text))));
     }
     element.frame = frame;
     this.boxes.set(frame, { element, row, left, children });

@@ -71,7 +71,7 @@ class HistoryView {
     );
   }
 
-  /** A bar for each interval. One that is taller than the chart is cut off, and has a dark top. */
+  /** A bar for each interval. One that is taller than the chart is cut off, and has a cap. */
   chart({ calls, total_ns: totals, top_ns: topNs }, row) {
     const bar = (count, index) => {
       const height = count ? clamp(totals[index] / count / (topNs || 1), 0.04, 1) * 100 : 0;

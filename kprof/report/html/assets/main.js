@@ -80,6 +80,13 @@ function hideEmptySections(data, flame) {
   }
 }
 
+/** Give the table a column that leads from each row to its source and its history, if any row has either. */
+function addRowLinks({ columns, rows }, source, histories) {
+  const linked = rows.filter((row) => source.has(row) || histories.byRow.has(row));
+  for (const row of linked) row.links = el("span", { class: "row-links" }, source.link(row, "source"), histories.link(row));
+  if (linked.length) columns.splice(1, 0, { key: "links", title: "Go to", unit: "text" });
+}
+
 async function main() {
   const data = await decodeJson("summary-data");
   data.source = await decodeJson("source-data");
@@ -94,6 +101,7 @@ async function main() {
   showFindings(data, source);
   showLines(data, source);
   showTree(data, locate);
+  addRowLinks(data, source, histories);
   showTable(data, locate);
   showSamples(data);
   showMemory(data, redraws);
