@@ -36,11 +36,16 @@ class Summary:
         """Return the summary as plain data, the same as `kprof report --format json`."""
         return dict(copy.deepcopy(self._data))
 
-    def __str__(self) -> str:
+    def text(self, *, full: bool = False) -> str:
+        """Return the text report: about one screen, or with `full`, every table and finding."""
         from kprof.report.canvas import Canvas
         from kprof.report.text.summary import draw_report
 
-        return draw_report(self._data, Canvas()).plain()
+        more = "For more: print(summary.text(full=True))"
+        return draw_report(self._data, Canvas(), full=full, how_to_see_more=more).plain()
+
+    def __str__(self) -> str:
+        return self.text()
 
     def __repr__(self) -> str:
         return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"

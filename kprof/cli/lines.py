@@ -36,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> int:
     summary = read_summary([arguments.trace], flags.filter_of(arguments), for_text=True)
     from kprof.report import hot_lines
     from kprof.report.text import source
-    from kprof.report.text.summary import draw_finding
+    from kprof.report.text.findings import draw_finding
 
     if not hot_lines.hot_spots(summary):
         raise UsageError(hot_lines.no_lines_sentence(summary))

@@ -29,6 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the output format (default: from the extension of FILE, or else text)",
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="show every table and finding, instead of one screen of the main ones (text format "
+        "only); --top does too",
+    )
     flags.add_top(parser)
     parser.add_argument(
         "--source",
@@ -78,12 +84,12 @@ def execute(arguments: argparse.Namespace) -> int:
 
     sources = read_sources(traces) if arguments.source and output_format == "text" else None
     if destination is None:
-        _write(summary, output_format, escaping_stdout(), arguments.top, sources)
+        _write(summary, output_format, escaping_stdout(), arguments, sources)
     elif output_format == "html":
         _write_html(summary, traces, destination, arguments.source)
     else:
         with destination.open_text() as file:
-            _write(summary, output_format, file, arguments.top, sources)
+            _write(summary, output_format, file, arguments, sources)
     if output_format != "text":  # the text report already shows them
         for finding in summary["findings"]:
             if finding["severity"] == "error":
@@ -171,13 +177,13 @@ def _write(
     summary: "SummaryData",
     output_format: str,
     output: TextIO,
-    top: int | None,
+    arguments: argparse.Namespace,
     sources: "Sources | None",
 ) -> None:
     from kprof.report.json_csv import write_csv, write_json
 
     if output_format == "text":
-        print_report(summary, output, top, sources)
+        print_report(summary, output, arguments.top, sources, arguments.full)
     elif output_format == "json":
         write_json(summary, output)
     else:

@@ -77,7 +77,6 @@ def print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:
     terminal.print_report(summary, sys.stderr)
     if not keep_trace:
         return
-    print(file=sys.stderr)
     print_notice(f"the trace is saved; see it again with `kprof report {shlex.quote(path)}`")
     reported_folder = open_run(path).path  # if there are repeats, the one that was reported
     sessions = glob.glob(os.path.join(glob.escape(reported_folder), SESSION_NAME.format("*")))

@@ -17,21 +17,26 @@ if TYPE_CHECKING:
 # The width of a report, in characters.
 _MIN_WIDTH = 60
 _DEFAULT_WIDTH = 80
-_MAX_WIDTH = 120
+_MAX_WIDTH = 250
+_MAX_TEXT_WIDTH = 120  # of a paragraph
 _PROGRESS_BAR_MIN_BYTES = 256 << 20  # a smaller trace is read before a bar could be seen
 
 
 def print_report(
-    summary: "SummaryData", output: TextIO, top: int | None = None, sources: "Sources | None" = None
+    summary: "SummaryData",
+    output: TextIO,
+    top: int | None = None,
+    sources: "Sources | None" = None,
+    full: bool = False,
 ) -> None:
-    """Print the text report, with `top` rows in each table.
+    """Print the text report. `top` and `full` are as for the flags of those names.
 
     With the trace's `sources`, the annotated source of the hottest functions follows it.
     """
     from kprof.report.text.summary import draw_report
 
     def draw(canvas: "Canvas") -> "Canvas":
-        draw_report(summary, canvas, top)
+        draw_report(summary, canvas, top, full)
         if sources is not None:
             from kprof.report.text.source import draw_source_section
 
@@ -45,7 +50,7 @@ def print_canvas(draw: "Callable[[Canvas], Canvas]", output: TextIO) -> None:
     """Call `draw` on a canvas that fits `output`, and print it, in colour if that is wanted."""
     from kprof.report.canvas import Canvas
 
-    canvas = draw(Canvas(_report_width(output), output.encoding or "utf-8"))
+    canvas = draw(Canvas(_report_width(output), output.encoding or "utf-8", _MAX_TEXT_WIDTH))
     if not is_terminal(output) or os.environ.get("NO_COLOR"):
         print(canvas.plain(), file=output)
         return

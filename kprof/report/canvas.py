@@ -20,7 +20,7 @@ from kprof.common.text import visible
 
 Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
 
-MAX_NAME_WIDTH = 64  # of the first column of a table
+MAX_NAME_WIDTH = 64  # of the first column of a table, unless a name needs more
 TAB_WIDTH = 4  # in source code
 
 _QUOTED = re.compile(r'"[^"]*"')
@@ -28,6 +28,7 @@ _LOCATION = re.compile(r":[0-9]+$")
 _MAX_QUOTED_LENGTH = 240  # a longer quoted name in a paragraph is abbreviated
 _QUOTED_END_LENGTH = 60  # how much of each of its ends is kept
 _MAX_PARAGRAPH_LINES = 8
+_MIN_PARAGRAPH_CELLS = 800  # a narrow paragraph may have as many more lines as this needs
 _UNBREAKABLE_SPACE = "\0"  # between a number and its unit; cleaned text has none of its own
 
 
@@ -40,6 +41,10 @@ class Glyphs(NamedTuple):
     trunk: str
     ellipsis: str
     levels: str  # vertical fills, from the lowest to a whole cell
+
+    def above(self, guides: str) -> str:
+        """Return the lines of a tree that lead down to a node with these `guides`."""
+        return guides.replace(self.branch, self.trunk).replace(self.last_branch, self.trunk)
 
 
 _UNICODE = Glyphs("▏▎▍▌▋▊▉█", "├ ", "└ ", "│ ", "…", "▁▂▃▄▅▆▇█")
@@ -81,13 +86,27 @@ class _Wrapper(textwrap.TextWrapper):
 class Canvas:
     """Lines of styled text for an output with a given width and encoding."""
 
-    def __init__(self, width: int = 80, encoding: str = "utf-8") -> None:
+    def __init__(
+        self, width: int = 80, encoding: str = "utf-8", max_text_width: int | None = None
+    ) -> None:
         self.width = width
+        #: The width of paragraphs, which are hard to read if they are as wide as a table can be.
+        self.text_width = min(width, max_text_width or width)
         self.lines: list[list[Segment]] = []
         self.encoding = encoding
         #: The names that its tables will show. `fit` keeps them distinct when it truncates them.
         self.names: Collection[str] = ()
         self.glyphs = _UNICODE if codecs.lookup(encoding).name.startswith("utf") else _ASCII
+
+    def blank_copy(self) -> "Canvas":
+        """Return a canvas like this one, but without any lines."""
+        copy = Canvas(self.width, self.encoding, self.text_width)
+        copy.names = self.names
+        return copy
+
+    def name_width(self, available: int, longest: int) -> int:
+        """Return the width of a table's first column, whose `longest` text has that many cells."""
+        return min(available, max(longest, MAX_NAME_WIDTH))
 
     def add(self, *segments: Segment) -> None:
         """Add one line. With no segments, it is blank."""
@@ -99,14 +118,14 @@ class Canvas:
         """Add a few lines of wrapped text. `prefix` starts the first; the others are indented."""
         # Abbreviate very long names, or they would fill the paragraph and the rest would be cut.
         text = self.clean(_QUOTED.sub(self._abbreviate_quoted, text))
-        wrap_width = self.width - indent
+        wrap_width = self.text_width - indent
         if cell_len(text) > len(text):
             wrap_width //= 2  # textwrap counts characters, and some of these take two cells
         wrapper = _Wrapper(
             wrap_width,
             initial_indent=" " * max(len(prefix[0]) - indent, 0),
             break_on_hyphens=False,
-            max_lines=_MAX_PARAGRAPH_LINES,
+            max_lines=max(_MAX_PARAGRAPH_LINES, _MIN_PARAGRAPH_CELLS // self.text_width),
             placeholder=" " + self.glyphs.ellipsis,
         )
         text = cutting.NUMBER.sub(lambda number: number[0].replace(" ", _UNBREAKABLE_SPACE), text)

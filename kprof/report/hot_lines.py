@@ -15,6 +15,7 @@ from kprof.analysis.schema import (
     NativeTime,
     Row,
     RowTime,
+    Sampling,
     SummaryData,
 )
 from kprof.common import units
@@ -24,6 +25,7 @@ from kprof.report.phrases import comma_separated
 
 #: The default number of lines in a table of the hottest lines.
 TOP_LINES = 5
+FULL_LINES = 20  # in a full report
 UNCERTAIN_MARK = "~"
 UNCERTAIN_NOTE = f"{UNCERTAIN_MARK} is uncertain: too few samples."
 RECOMPILE_HINT = "no line numbers; try kprof run --recompile"
@@ -139,8 +141,10 @@ def is_listed_for_waiting(summary: SummaryData, spot: HotSpot) -> bool:
     return spot.waiting_ns > spot.self_ns and spot.self_ns <= sampled_cpu_ns(summary) * _MIN_SHARE
 
 
-def hottest(summary: SummaryData, spots: Sequence[HotSpot], top: int | None) -> list[HotSpot]:
-    """Return the first `top` of `spots`, or by default the few that matter.
+def hottest(
+    summary: SummaryData, spots: Sequence[HotSpot], top: int | None, limit: int = TOP_LINES
+) -> list[HotSpot]:
+    """Return the first `top` of `spots`, or by default those of the first `limit` that matter.
 
     The default leaves out those under 1%, and adds the longest wait if it is notable.
     """
@@ -148,7 +152,7 @@ def hottest(summary: SummaryData, spots: Sequence[HotSpot], top: int | None) -> 
         return list(spots[:top])
     min_ns = sampled_cpu_ns(summary) * _MIN_SHARE
     chosen = [
-        spot for spot in spots[:TOP_LINES] if spot is spots[0] or cost_ns(summary, spot) >= min_ns
+        spot for spot in spots[:limit] if spot is spots[0] or cost_ns(summary, spot) >= min_ns
     ]
     longest_wait = max(spots, key=lambda spot: spot.waiting_ns)
     is_notable = longest_wait.waiting_ns > summary["wall_ns"] * _MIN_WAITING_SHARE
@@ -320,13 +324,7 @@ def shares_sentence(summary: SummaryData) -> str:
     sampling = summary["sampling"]
     if not sampling or not sampling["cpu_ns"]:
         return "No CPU time was sampled."
-    parts = {
-        "the program's code": sampling["lines_ns"],
-        **_compiler_shares(summary, sampling["compile_ns"]),
-        "imports": sampling["import_ns"],
-        "idle workers": sampling["idle_ns"],
-        "other code": sampling["other_ns"],
-    }
+    parts = {"the program's code": sampling["lines_ns"], **_parts_outside_lines(summary, sampling)}
     shares = ", ".join(
         f"{name} {share_text(summary, ns)}"
         for name, ns in sorted(parts.items(), key=lambda part: -part[1])
@@ -336,6 +334,40 @@ def shares_sentence(summary: SummaryData) -> str:
     sentence = f"Shares are of {cpu_time} of CPU time, sampled in all threads"
     has_no_parts = sampling["other_ns"] == sampling["cpu_ns"]
     return f"{sentence}." if has_no_parts else f"{sentence}: {shares}."
+
+
+def scope_text(summary: SummaryData, shown: Sequence[HotSpot]) -> str:
+    """Say what the shares are shares of, after the title of a table of the lines `shown`."""
+    if not (cpu_ns := sampled_cpu_ns(summary)):
+        return "(sampled)"
+    legend = f"; {UNCERTAIN_MARK} is uncertain" if any(spot.uncertain for spot in shown) else ""
+    return f"(of {units.duration(cpu_ns)} of CPU time, sampled in all threads{legend})"
+
+
+def elsewhere_text(summary: SummaryData, shown: Sequence[HotSpot]) -> str:
+    """List the notable parts of the CPU time that are not in `shown`, largest first, if any."""
+    sampling = summary["sampling"]
+    if not sampling or not (cpu_ns := sampling["cpu_ns"]):
+        return ""
+    others = "other lines" if summary["lines"] else "other functions"
+    parts = {others: sampling["lines_ns"], **_parts_outside_lines(summary, sampling)}
+    # Without any code of the program's own, the table lists the functions of the other code.
+    parts[others if sampling["lines_ns"] else "other code"] -= sum(spot.self_ns for spot in shown)
+    shares = comma_separated(
+        f"{name} {ns / cpu_ns:.0%}"
+        for name, ns in sorted(parts.items(), key=lambda part: -part[1])
+        if ns >= cpu_ns * _MIN_SHARE
+    )
+    return shares and f"Elsewhere: {shares}"
+
+
+def _parts_outside_lines(summary: SummaryData, sampling: Sampling) -> dict[str, int]:
+    return {
+        **_compiler_shares(summary, sampling["compile_ns"]),
+        "imports": sampling["import_ns"],
+        "idle workers": sampling["idle_ns"],
+        "other code": sampling["other_ns"],
+    }
 
 
 def _compiler_shares(summary: SummaryData, cpu_ns: int) -> dict[str, int]:

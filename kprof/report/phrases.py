@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from kprof.analysis.schema import (
     KERNEL_KINDS,
     Block,
     Finding,
+    Mark,
     Memory,
     Narrowing,
     RecordedSelection,
@@ -162,14 +163,28 @@ def finding_text(finding: Finding) -> str:
     """Return a finding's message, followed by its place and its saving if it has them."""
     text = finding["message"]
     place = location_text(finding["file"], finding["line"])
-    notes = [place if place not in text else ""]
-    if finding["saving_ns"]:
-        notes.append(f"could save up to {units.duration(finding['saving_ns'])}")
+    notes = [place if place not in text else "", saving_text(finding)]
     return f"{text} ({comma_separated(notes)})" if any(notes) else text
 
 
-def loop_split_text(row: Row) -> str:
-    """Say how much of a parallel loop's elapsed time its workers were idle, and why."""
+def saving_text(finding: Finding) -> str:
+    saving_ns = finding["saving_ns"]
+    return f"could save up to {units.duration(saving_ns)}" if saving_ns else ""
+
+
+def marks_text(marks: Sequence[Mark], limit: int, fit: Callable[[str], str]) -> str:
+    """List the first `limit` marks with their counts. `fit` shortens a name."""
+    text = ", ".join(
+        f"{fit(mark['name'])} ({units.plural(mark['count'], 'time')})" for mark in marks[:limit]
+    )
+    return f"{text}, and {len(marks) - limit:,} more" if len(marks) > limit else text
+
+
+def loop_split_text(row: Row, name: str = "loop") -> str:
+    """Say how much of a parallel loop's elapsed time its workers were idle, and why.
+
+    `name` is what to call the loop, such as "loop at line 19".
+    """
     total_ns = row["total_ns"]
     if not total_ns or row["launch_ns"] is None:
         return ""
@@ -179,11 +194,11 @@ def loop_split_text(row: Row) -> str:
         "launching and joining": row["launch_ns"],
     }
     causes = comma_separated(
-        f"{units.percent(ns / total_ns)} {cause}"
+        f"{ns / total_ns:.0%} {cause}"
         for cause, ns in sorted(parts.items(), key=lambda part: -part[1])
-        if ns * 1000 >= total_ns
+        if ns * 100 >= total_ns
     )
-    idle = f"{units.percent(sum(parts.values()) / total_ns)} idle"
+    idle = f"workers idle for {sum(parts.values()) / total_ns:.0%} of the {name}"
     return f"{idle}: {causes}" if causes else idle
 
 
@@ -206,7 +221,7 @@ def memory_text(memory: Memory, running: bool) -> str:
     return f"{peak}, {live}, {units.size(memory['allocated_bytes'])} in {allocations}"
 
 
-def block_text(block: Block) -> str:
-    """Describe memory that was live at the peak."""
+def block_text(block: Block, label: str = "at the peak") -> str:
+    """Describe memory that was live at the peak, or with another `label`, an allocation site."""
     origin = f", from {block['region']}" if block["region"] else ""
-    return f"{units.size(block['bytes']):>7} at the peak: {block['name'] or '(no name)'}{origin}"
+    return f"{units.size(block['bytes']):>7} {label}: {block['name'] or '(no name)'}{origin}"

@@ -20,6 +20,9 @@ from kprof.report import overview, usage
 # The default number of rows in a table of kernels, and in other tables.
 TOP_KERNELS = 10
 TOP_OTHERS = 5
+#: The number of rows in each table of a full report. `--top` can ask for more.
+FULL_ROWS = 500
+MAX_MARKS = 20  # they share one paragraph
 #: The tables of longest rows: the title of each, the kinds that it lists, and its default length.
 RANKINGS = (
     ("Top kernels", KERNEL_KINDS, TOP_KERNELS),

@@ -37,7 +37,7 @@ def awkward():
 def report_on_terminal(monkeypatch):
     """A function that runs `kprof report t` on a pseudo-terminal, and returns what it printed."""
 
-    def run(**variables):
+    def run(*flags, **variables):
         for name, value in {"TERM": "xterm", **variables}.items():
             monkeypatch.setenv(name, value)
         master, slave = pty.openpty()
@@ -48,7 +48,7 @@ def report_on_terminal(monkeypatch):
                 contextlib.redirect_stdout(stream),
                 contextlib.redirect_stderr(stream),
             ):
-                status = main(["report", "t"])
+                status = main(["report", "t", *flags])
         os.close(master)
         assert status == 0
         return output.result().decode().replace("\r\n", "\n")
@@ -56,26 +56,50 @@ def report_on_terminal(monkeypatch):
     return run
 
 
-def test_the_text_report(solver, run_main):
-    report = re.sub(r"cli_helpers.py:\d+", "LOCATION", run_main("report", "t").stdout)
-    assert report.splitlines()[1:] == [
+def report_lines(run_main, *flags):
+    report = run_main("report", "t", *flags).stdout
+    return re.sub(r"cli_helpers.py:\d+", "cli_helpers.py:NN", report).splitlines()[1:]
+
+
+def test_the_default_report(solver, run_main):
+    assert report_lines(run_main) == [
         "100 ms wall",
         "",
-        "Where the time went                    calls    total     self   wall",
+        "Where the time went                    calls    total     self  % of wall time",
+        "solve                                      1  75.0 ms  10.0 ms  75.0% ███████▌",
+        "├ dot  cli_helpers.py:NN                   3  60.0 ms  60.0 ms  60.0% ██████",
+        "│   <0.001 GB/s",
+        "└ check                                    1  5.00 ms        0   5.0% ▌",
+        "  └ a[i]  cli_helpers.py:NN                1  5.00 ms  5.00 ms   5.0% ▌",
+        "(untracked)  all other code                   25.0 ms           25.0% ██▌",
+        "",
+        "Marks: converged (1 time)",
+        "",
+        "For more: `kprof report TRACE --full`.",
+    ]
+
+
+@pytest.mark.parametrize("flags", [["--full"], ["--top", "5"]])
+def test_the_full_report(solver, run_main, flags):
+    assert report_lines(run_main, *flags) == [
+        "100 ms wall",
+        "",
+        "Where the time went                    calls    total     self  % of wall time",
         "solve                                      1  75.0 ms  10.0 ms  75.0% ███████▌",
         "├ dot                                      3  60.0 ms  60.0 ms  60.0% ██████",
         "└ check                                    1  5.00 ms        0   5.0% ▌",
         "  └ a[i]                                   1  5.00 ms  5.00 ms   5.0% ▌",
         "(untracked)                                   25.0 ms           25.0% ██▌",
         "",
-        "Top kernels                            calls    total     mean   wall",
+        "Top kernels                            calls    total per call  % of wall time",
         "dot                                        3  60.0 ms  20.0 ms  60.0% ██████",
-        "  LOCATION, reduce, median 10.0 ms, max 40.0 ms, 12.0 kB",
+        "  cli_helpers.py:NN, reduce, median call 10.0 ms, slowest 40.0 ms",
+        "  12.0 kB in all",
         "  <0.001 GB/s",
         "a[i]                                       1  5.00 ms  5.00 ms   5.0% ▌",
-        "  LOCATION",
+        "  cli_helpers.py:NN",
         "",
-        "Marks: converged (1)",
+        "Marks: converged (1 time)",
     ]
 
 
@@ -100,15 +124,16 @@ def test_10_000_long_names_give_a_short_report_that_fits(clock, run_main, monkey
     monkeypatch.setattr("kprof.cli.report.read_summary", lambda *args, **options: summary)
     for columns in (60, 80):
         report = run_main("report", "t", env={"COLUMNS": str(columns)}).stdout
-        assert len(report.splitlines()) < 100
+        assert len(report.splitlines()) <= 40
         assert max(map(cell_len, report.splitlines())) <= columns
         assert "name9999" in report
-        assert "(9,990 more)" in report
+        assert re.search(r"^\(9,99\d more\)", report, re.MULTILINE)
     assert "(9,997 more)" in run_main("report", "t", "--top", "3").stdout
 
 
 def test_names_cannot_inject_escape_codes_into_a_terminal(awkward, report_on_terminal):
-    coloured = report_on_terminal()
+    assert "\x1b[31mred" not in report_on_terminal()
+    coloured = report_on_terminal("--full")
     assert "\x1b[" in coloured
     assert "\x1b[31mred" not in coloured
     lines = re.sub(r"\x1b\[[0-9;]*m", "", coloured).splitlines()
@@ -132,11 +157,11 @@ def test_names_cannot_inject_formulas_into_a_spreadsheet(awkward, run_main):
 @pytest.mark.parametrize("env", [{"TERM": "dumb"}, {"NO_COLOR": "1"}])
 def test_no_escape_codes_where_they_are_not_wanted(env, awkward, report_on_terminal):
     report = report_on_terminal(**env)
-    assert "Top kernels" in report
+    assert "Where the time went" in report
     assert "\x1b" not in report
 
 
-@pytest.mark.parametrize("args", [["report"], ["report", "--format", "csv"], ["events"]])
+@pytest.mark.parametrize("args", [["report", "--full"], ["report", "--format", "csv"], ["events"]])
 def test_an_ascii_stdout_gets_escapes_for_other_characters(args, awkward, run_main):
     with open("out", "w", encoding="ascii") as stream, contextlib.redirect_stdout(stream):
         done = run_main(*args, "t")

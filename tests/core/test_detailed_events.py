@@ -164,8 +164,10 @@ def test_kernels_rank_by_the_devices_time(clock, run_main):
     assert (first["name"], first["space"], first["total_ns"]) == ("gpu", "Cuda", 0)
     assert (first["device_ns"], first["device_calls"], first["calls"]) == (20 * MS, 2, 3)
     assert (first["grid"], first["block"], first["shapes_vary"]) == ([4, 1, 1], [16, 8, 1], True)
-    text = str(result.trace.summary())
-    assert "mostly [4, 16x8]" in text and "the device's time of 2 of the calls" in text
+    device_table = str(result.trace.summary()).partition("Where the device's time went")[2]
+    assert "only 2 of the calls were timed, mostly grid 4 and block 16x8" in device_table
+    text = result.trace.summary().text(full=True)
+    assert "mostly grid 4 and block 16x8" in text and "the device's time of 2 of the calls" in text
     lines = list(csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout)))
     assert (lines[0]["block"], lines[1]["block"], lines[1]["device_ns"]) == ("16x8x1", "", "")
 
@@ -186,7 +188,7 @@ def test_a_copy_row_has_its_bytes_source_and_destination():
                 pass
     keys = ("kind", "calls", "bytes", "src_space", "dst_space", "implicit")
     assert [result.row("in")[key] for key in keys] == ["copy", 3, 240, "Host", "Cuda", True]
-    assert "a.py:1, implicit, 240 B from Host to Cuda" in str(result.trace.summary())
+    assert "a.py:1, implicit, 240 B from Host to Cuda" in result.trace.summary().text(full=True)
 
 
 def test_allocations_past_the_size_limit_count_as_dropped():

@@ -112,7 +112,7 @@ def test_a_line_of_an_installed_library_is_shown_with_its_package(file, shown):
     with recorded(memory=True) as result:
         exec(code)
     assert list(at_peak(result)) == [f"{shown}:1"]
-    assert f"\n  {shown}:1\n" in str(result.trace.summary())
+    assert f"at the peak: {shown}:1, from k\n" in str(result.trace.summary())
 
 
 @c_engine_only

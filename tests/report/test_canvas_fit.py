@@ -4,7 +4,7 @@ import pytest
 
 from kprof.analysis.schema import finding
 from kprof.report.canvas import Canvas
-from kprof.report.text.summary import draw_finding
+from kprof.report.text.findings import draw_finding
 
 
 @pytest.mark.parametrize(

@@ -36,21 +36,19 @@ def run_with(clock, **flags_by_function):
 
 
 def report(summary):
-    return draw_report(summary, Canvas(120)).plain()
+    return draw_report(summary, Canvas(120), full=True).plain()
 
 
 def test_each_has_a_line_of_its_own_and_a_kernels_note_says_which_it_did(clock):
     text = report(run_with(clock, loaded=fmt.END_CACHED, fresh=0))
     parts = re.findall(r"^(\([a-z -]+\)) +(\d*) +([\d.]+ ms)", text, re.M)
     assert parts == [
-        ("(kernels)", "2", "10.0 ms"),
         ("(compilation)", "1", "40.0 ms"),
         ("(loading from cache)", "1", "20.0 ms"),
         ("(numba start-up)", "", "150 ms"),
     ]
-    assert "kernels.py:1, +20.0 ms loading from the cache\n" in text
-    assert "kernels.py:2, +40.0 ms compiling\n" in text
-    assert "Compilation " not in text  # the table would only repeat all this
+    assert "kernels.py:1\n  its times leave out 20.0 ms of loading from the cache\n" in text
+    assert "kernels.py:2\n  its times leave out 40.0 ms of compiling\n" in text
 
 
 def test_the_table_of_compilations_leaves_out_the_start_up(clock):

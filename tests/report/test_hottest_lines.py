@@ -35,33 +35,40 @@ def report(summary, width=80, top=None, encoding="utf-8"):
     return draw_report(summary, Canvas(width, encoding), top).plain()
 
 
+def listed(summary, width=80):
+    """Return the lines of the report's table of the hottest lines."""
+    table = report(summary, width).partition("\nHottest lines")[2]
+    return table.partition("\n  Elsewhere")[0].splitlines()[1:]
+
+
 def test_a_program_without_events_gets_its_lines_with_the_largest_cause_first(no_events):
     assert report(with_samples(no_events)).splitlines()[3:] == [
-        "Hottest lines (more: `kprof lines`). Shares are of 2.00 s of CPU time, sampled",
-        "in all threads: the program's code 70.0%, imports 20.0%, the compiler 10.0%. ~",
-        "is uncertain: too few samples.",
+        "Hottest lines (of 2.00 s of CPU time, sampled in all threads; ~ is uncertain)",
         "  50.0%   1.00 s  model.py:6   c = a @ b  90% dgemm (OpenBLAS)",
         "waiting   700 ms  model.py:7   time.sleep(0.1)",
         "  19.0%   380 ms  model.py:15  total += x * x",
         "  ~1.0%  20.0 ms  model.py:14  for x in c.flat:",
+        "  Elsewhere: imports 20%, the compiler 10%",
+        "",
+        "For more: `kprof report TRACE --full`, or `kprof lines TRACE` for the source.",
     ]
 
 
 def test_waiting_while_other_threads_work_comes_after_their_lines(no_events):
     summary = with_samples(no_events) | {"wall_ns": 1000 * MS}
-    assert "model.py:7 " in report(summary).splitlines()[-1]
+    assert "model.py:7 " in listed(summary)[-1]
 
 
 @pytest.mark.parametrize(("wall_ms", "position"), [(6000, -1), (60_000, -4)])
 def test_waiting_for_workers_comes_last_unless_they_hardly_ran(no_events, wall_ms, position):
     summary = with_samples(no_events) | {"wall_ns": wall_ms * MS, "processes": 3}
     summary["lines"][3]["waiting_ns"] = (wall_ms - 500) * MS
-    assert "model.py:7 " in report(summary).splitlines()[position]
+    assert "model.py:7 " in listed(summary)[position]
 
 
 def test_a_line_that_is_ranked_by_its_waiting_shows_that_time(no_events):
     lines = [line(6, "Solver.step", 660), line(7, "Solver.step", 40, waiting_ns=900 * MS)]
-    assert report(with_samples(no_events, lines, [])).splitlines()[-2:] == [
+    assert listed(with_samples(no_events, lines, [])) == [
         "waiting   900 ms  model.py:7  time.sleep(0.1)  also 2.0% of the CPU time",
         "  33.0%   660 ms  model.py:6  c = a @ b",
     ]
@@ -98,8 +105,7 @@ def test_a_sampled_program_that_was_too_short_says_so(no_events):
 
 def test_cached_code_is_listed_by_function_and_points_to_recompile(no_events):
     cached = function("norm", 11, 900, compiled=True, has_lines=False)
-    text = report(with_samples(no_events, [line(6, "Solver.step", 500)], [cached]), 120)
-    first, second = text.splitlines()[-2:]
+    first, second = listed(with_samples(no_events, [line(6, "Solver.step", 500)], [cached]), 120)
     assert "45.0%" in first and "in norm" in first and "--recompile" in first
     assert "c = a @ b" in second
 
@@ -117,21 +123,22 @@ def test_a_kernel_without_lines_has_its_native_functions_under_it(solver):
         function("Axpy::operator()", 0, 750, "a[i]", library="app", **native),
         function("pow", 0, 250, "a[i]", library="libm", **native),
     ]
-    text = report(with_samples(solver, [], functions))
+    text = report(with_samples(solver, [], functions), top=5)
     assert "\n  75% Axpy::operator() (app), 25% pow (libm)\n" in text.rpartition("\na[i] ")[2]
     assert "Hottest functions" in text
 
 
-def test_tables_that_repeat_the_kernels_are_merged_unless_top_is_given(solver):
+def test_a_kernel_is_named_once_unless_every_table_is_asked_for(solver):
     kernel = next(row for row in solver["rows"] if row["name"] == "dot")
     kernel["compile_ns"] = 7 * MS
     loop = {"name": "dot: loop at line 3", "kind": "loop", "per_thread_ns": [MS, 2 * MS]}
-    solver["rows"] += [kernel | {"kind": "compile"}, kernel | loop]
-    merged = report(with_samples(solver), 120)
-    assert "Compilation " not in merged and "Parallel loops" not in merged
-    assert "+7.00 ms compiling" in merged and "loop at line 3: 60.0 ms, 2 workers busy" in merged
-    for text in (report(with_samples(solver), top=3), report(solver)):
-        assert "Compilation " in text and "Parallel loops" in text
+    solver["rows"] += [kernel | {"kind": "compile"}, kernel | loop | {"launch_ns": 45 * MS}]
+    short = report(solver | {"meta": solver["meta"] | {"command": ["app"]}})
+    assert short.count("dot") == 1
+    assert "workers idle for 75% of the loop at line 3: 75% launching and joining" in short
+    full = report(solver, top=3)
+    assert "Compilation " in full and "its times leave out 7.00 ms of compiling" in full
+    assert "busy time of each of the 2 workers: 1.00 ms, 2.00 ms" in full
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])

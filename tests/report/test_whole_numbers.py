@@ -78,7 +78,7 @@ def test_each_allocation_site_is_listed_with_its_own_line_and_size():
         block = {fmt.FIELD_ADDRESS: address, fmt.FIELD_BYTES: size}
         file.put(fmt.ALLOCATE, label(name, fmt.MEMORY, file="Host"), 0, block)
     file.end()
-    report = draw_report(Result("t").data, Canvas(60)).plain()
+    report = draw_report(Result("t").data, Canvas(60), full=True).plain()
     assert (
         "  scipy/sparse/_construct.py:1389 (4.19 MB)\n  scipy/sparse/_coo.py:97 (2.10 MB)" in report
     )

@@ -215,12 +215,13 @@ def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engi
     install(build_the_sdist_and_a_wheel_from_it(source))
     shutil.rmtree(source)
 
-    done, summary = profile(QUANTECON)
+    _, summary = profile(QUANTECON)
     assert (summary["complete"], summary["meta"]["processes"][0]["engine"]) == (True, "c")
     page = "import kprof\nwith kprof.record() as r: pass\nr.trace().write_html('page.html')"
     run("env/bin/python", "-c", page)
     assert "class Timeline" in Path("page.html").read_text()
     kernels = {row["name"].split(".")[-1]: row for row in summary["rows"] if row["kind"] == "for"}
+    full_report = run("env/bin/kprof", "report", "t", "--full").stdout
     for name, count in {
         "_fill_tauchen": 1,
         "_generate_sample_paths": 1,
@@ -231,7 +232,7 @@ def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engi
         assert row["compile_ns"] > 0
         definition = Path(row["file"]).read_text().splitlines()[row["line"] - 1 :][:2]
         assert f"def {name}(" in definition[1]
-        assert name[-14:] in done.stderr
+        assert name[-14:] in full_report
 
     check_the_hottest_line_of_scikit_learn_and_pandas()
     check_the_hottest_line_in_quantecons_compiled_code()
@@ -255,5 +256,5 @@ def test_without_a_compiler_it_installs_and_says_so_once(source):
 
 def test_make_demo_sets_up_a_fresh_clone(source):
     done = run("make", "-C", source, "demo", env={"MAKEFLAGS": ""})
-    assert "apply_operator" in done.stderr
+    assert "time steps" in done.stderr
     assert "slower" not in done.stderr

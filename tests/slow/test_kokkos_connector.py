@@ -80,8 +80,9 @@ def test_kokkos_itself_calls_the_library_of_a_cpp_program(
     (log,) = finished_logs()
     assert log[0] == "init 1 20210225" and "replay" not in done.stderr
     assert kernels_in_logs([log]) == kernels_in_trace("t") and len(kernels_in_trace("t")) == 4
+    report = cli("report", "t", "--full").stdout
     for name in ("main::lambda", "Axpy [float]", "Axpy [double]", "Axpy/Init"):
-        assert f"\n{name}  " in done.stderr
+        assert f"\n{name}  " in report
 
 
 def test_there_is_a_warning_if_an_old_kokkos_will_ignore_the_arguments(app, strict_library, cli):
@@ -128,7 +129,7 @@ def test_kokkos_inside_python_reaches_the_library_once(
     if through_a_shell:  # the launcher cannot tell that this is Python, and sets the chain
         program = ["--", "sh", script(f"{sys.executable} script.py", "job.sh")]
     flags = ["-o", "t", "--tool", strict_library]
-    done = cli("run", *flags, *program, env={"OMP_PROC_BIND": "false", "COLUMNS": "120"})
+    done = cli("run", *flags, *program, env={"OMP_PROC_BIND": "false"})
     assert done.returncode == 0, done.stderr
     (log,) = finished_logs()
     assert (
@@ -136,7 +137,8 @@ def test_kokkos_inside_python_reaches_the_library_once(
     )
     assert "region circuit" in log and any(line.startswith("fact ") for line in log)
     assert "spans late" in done.stderr
-    assert "<applyCNOT>" in done.stderr and "Pennylane::" not in done.stderr
+    kernels = cli("report", "t", "--full").stdout.partition("Top kernels")[2].partition("\n\n")[0]
+    assert "<applyCNOT>" in kernels and "Pennylane::" not in kernels
 
 
 def test_kokkos_loads_the_library_only_in_processes_where_kprof_does_not_call_it(

@@ -3,7 +3,7 @@
 from kprof.analysis.live.snapshot import Snapshot
 from kprof.live.views.view import View
 from kprof.report.canvas import Canvas
-from kprof.report.text.summary import draw_finding
+from kprof.report.text.findings import draw_finding
 
 
 class FindingsView(View):

@@ -10,7 +10,7 @@ from kprof.live.views.view import View
 from kprof.report.canvas import Canvas, Glyphs
 from kprof.report.overview import Part, parts_outside_tree
 from kprof.report.tables import TREE_HEADINGS
-from kprof.report.text.table import TimeTable
+from kprof.report.text.table import TimeLine, draw_time_table, node_line, part_line
 from kprof.report.text.tree import tree_guides
 
 _SORT_KEYS: dict[str, Callable[[Node], Any]] = {
@@ -33,14 +33,9 @@ class TreeView(View):
         if not lines:
             self.draw_empty(canvas, "No region or kernel has begun.")
             return
-        table = TimeTable(canvas, summary["wall_ns"], "", TREE_HEADINGS)
+        shown = [_time_line(*line) for line in self.visible_items(lines, height - 1)]
+        draw_time_table(canvas, summary["wall_ns"], "", TREE_HEADINGS, shown)
         del canvas.lines[0]  # the blank line that precedes each table in a report
-        for guides, node in self.visible_items(lines, height - 1):
-            if isinstance(node, Part):
-                table.add_total(node.name, "", node.ns)
-            else:
-                suffix = " (compile)" if node["kind"] == "compile" else ""
-                table.add_node(node, node["name"] + suffix, guides[-_MAX_GUIDES_WIDTH:])
 
     def _list_lines(self, glyphs: Glyphs, snapshot: Snapshot) -> list[tuple[str, Node | Part]]:
         """Return the guides and the node of each line, and then the time outside the tree."""
@@ -65,3 +60,10 @@ class TreeView(View):
 
     def _subtree_matches(self, node: Node) -> bool:
         return self.matches(node["name"]) or any(map(self._subtree_matches, node["children"]))
+
+
+def _time_line(guides: str, node: Node | Part) -> TimeLine:
+    if isinstance(node, Part):
+        return part_line(node)
+    line = node_line(node, guides[-_MAX_GUIDES_WIDTH:])
+    return line._replace(name=f"{line.name} (compile)") if node["kind"] == "compile" else line

@@ -11,7 +11,7 @@ from kprof.common import units
 from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
 from kprof.report.phrases import comma_separated, filter_sentence
 from kprof.report.tables import format_value
-from kprof.report.text.summary import draw_finding
+from kprof.report.text.findings import draw_finding
 from kprof.report.text.table import right_aligned
 
 TOP_ROWS = 20

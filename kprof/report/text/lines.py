@@ -13,21 +13,35 @@ from kprof.report.hot_lines import HotSpot
 _SHARE_WIDTH = 7
 _TIME_WIDTH = 9
 _GAP = "  "
+_MIN_SHARE_FOR_DETAILS = 0.05  # of the CPU time
 
 
-def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) -> None:
-    """Draw `top` lines, or by default the few that matter. Draw nothing if none was sampled."""
-    spots = hot_lines.hot_spots(summary)
-    if not (shown := hot_lines.hottest(summary, spots, top)):
-        return
-    sentences = [hot_lines.shares_sentence(summary)]
-    if any(spot.uncertain for spot in shown):
-        sentences.append(hot_lines.UNCERTAIN_NOTE)
-    title = hot_lines.title(summary) + (" (more: `kprof lines`)" if summary["lines"] else "")
+def draw_hottest_lines(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw the first `limit` lines, with all their details. Draw nothing if none was sampled."""
+    if spots := hot_lines.hot_spots(summary)[:limit]:
+        _draw_spots(summary, spots, canvas, 0)
+        canvas.paragraph(hot_lines.elsewhere_text(summary, spots), "dim", ("  ", ""), indent=2)
+
+
+def draw_main_lines(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw up to `limit` of the lines that matter. The minor ones get only the details that fit."""
+    if spots := hot_lines.hottest(summary, hot_lines.hot_spots(summary), None, limit):
+        _draw_spots(summary, spots, canvas, _MIN_SHARE_FOR_DETAILS)
+        if elsewhere := hot_lines.elsewhere_text(summary, spots):
+            canvas.add(("  " + canvas.fit_details(elsewhere, canvas.width - 2), "dim"))
+
+
+def _draw_spots(
+    summary: SummaryData, spots: Sequence[HotSpot], canvas: Canvas, min_share: float
+) -> None:
+    """Draw `spots`. The first, and those with `min_share`, may take a second line for details."""
     canvas.add()
-    canvas.paragraph(" ".join(sentences), "dim", (f"{title}. ", "bold"))
-    width = location_width(shown, canvas)
-    for spot in shown:
+    canvas.paragraph(
+        hot_lines.scope_text(summary, spots), "dim", (f"{hot_lines.title(summary)} ", "bold")
+    )
+    width = location_width(spots, canvas)
+    min_ns = hot_lines.sampled_cpu_ns(summary) * min_share
+    for spot in spots:
         share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
         time = units.duration(spot.self_ns)
         details = loop_verdicts.details_with_verdict(summary, spot)
@@ -35,21 +49,20 @@ def draw_hottest_lines(summary: SummaryData, canvas: Canvas, top: int | None) ->
             details = f"also {share} of the CPU time" if share and not spot.uncertain else ""
             share, time = "waiting", units.duration(spot.waiting_ns)
         numbers = share.rjust(_SHARE_WIDTH) + time.rjust(_TIME_WIDTH)
-        _draw_spot(spot, numbers, details, width, canvas)
+        segments = spot_segments(spot, numbers, width, canvas)
+        details = canvas.clean(details)
+        if sum(cell_len(text) for text, _ in segments) + cell_len(_GAP + details) <= canvas.width:
+            canvas.add(*segments, (_GAP + details if details else "", "dim"))
+            continue
+        canvas.add(*segments)
+        if details and (spot is spots[0] or spot.self_ns >= min_ns):
+            _draw_details_below(details, len(numbers + _GAP), width, canvas)
 
 
-def _draw_spot(spot: HotSpot, numbers: str, details: str, width: int, canvas: Canvas) -> None:
-    """Draw a line's `numbers`, location and source. Its `details` follow, below it if need be."""
-    segments = spot_segments(spot, numbers, width, canvas)
-    details = canvas.clean(details)
-    used = sum(cell_len(text) for text, _ in segments)
-    if used + cell_len(_GAP + details) <= canvas.width or not details:
-        canvas.add(*segments, (_GAP + details if details else "", "dim"))
-        return
-    canvas.add(*segments)
-    indent = len(numbers + _GAP)
-    if indent + width + cell_len(_GAP + details) <= canvas.width:
-        indent += width + len(_GAP)  # under the source
+def _draw_details_below(details: str, indent: int, location_width: int, canvas: Canvas) -> None:
+    """Draw `details` under the source if they fit there, and otherwise under the location."""
+    if indent + location_width + cell_len(_GAP + details) <= canvas.width:
+        indent += location_width + len(_GAP)
     canvas.add((" " * indent + canvas.fit_details(details, canvas.width - indent), "dim"))
 
 
@@ -66,5 +79,8 @@ def spot_segments(spot: HotSpot, numbers: str, width: int, canvas: Canvas) -> li
 
 
 def location_width(spots: Sequence[HotSpot], canvas: Canvas) -> int:
-    """Return the width of the column of locations, which leaves most of a line to the source."""
-    return max(cell_len(canvas.fit_location(spot.location, canvas.width // 4)) for spot in spots)
+    """Return the width for locations: up to a quarter of a line, or what the source leaves."""
+    code_width = max(cell_len(canvas.fit_source(spot.code, canvas.width)) for spot in spots)
+    spare_width = canvas.width - _SHARE_WIDTH - _TIME_WIDTH - 2 * len(_GAP) - code_width
+    max_width = max(canvas.width // 4, min(spare_width, canvas.width // 2))
+    return max(cell_len(canvas.fit_location(spot.location, max_width)) for spot in spots)

@@ -1,17 +1,19 @@
 """The memory section of the text report."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from rich.cells import cell_len
 
 from kprof.analysis.schema import Block, Row, SummaryData
 from kprof.common import units
-from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
+from kprof.report.canvas import Canvas
 from kprof.report.phrases import COLOURS, block_text, memory_text
 from kprof.report.tables import distinct_name
 
 _VALUE_WIDTH = 10
 _MAX_SPACE_WIDTH = 24
+_MAX_BRIEF_SPACES = 3
 _MAX_SITES = 3  # listed under each row
 
 
@@ -29,15 +31,37 @@ def draw_memory(summary: SummaryData, canvas: Canvas, limit: int) -> None:
     _draw_allocating_rows(summary, canvas, limit)
 
 
-def fit_block(block: Block, canvas: Canvas, width: int) -> str:
+def draw_memory_briefly(summary: SummaryData, canvas: Canvas, limit: int) -> None:
+    """Draw each memory space, with its `limit` largest blocks at the peak and allocation sites."""
+    if summary["memory"]:
+        canvas.add()
+    for memory in summary["memory"][:_MAX_BRIEF_SPACES]:
+        prefix = (f"{canvas.fit(memory['space'], _MAX_SPACE_WIDTH)} memory: ", "bold")
+        canvas.paragraph(memory_text(memory, summary["running"]), prefix=prefix, indent=2)
+        for block in _notable(memory["at_peak"][:limit]):
+            canvas.add(("  " + fit_block(block, canvas, canvas.width - 2), "dim"))
+        # If all that was allocated was alive at the peak, the sites would only repeat the blocks.
+        is_all_listed = memory["at_peak"] and memory["allocated_bytes"] <= memory["peak_bytes"]
+        for site in () if is_all_listed else _notable(memory["sites"][:limit]):
+            canvas.add(("  " + fit_block(site, canvas, canvas.width - 2, "allocated"), "dim"))
+    if others := summary["memory"][_MAX_BRIEF_SPACES:]:
+        canvas.add((f"({units.plural(len(others), 'more memory space')})", "dim"))
+
+
+def _notable(blocks: Sequence[Block]) -> list[Block]:
+    """Return those of `blocks` that are at least 1% of the first, which is the largest."""
+    return [block for block in blocks if block["bytes"] * 100 >= blocks[0]["bytes"]]
+
+
+def fit_block(block: Block, canvas: Canvas, width: int, label: str = "at the peak") -> str:
     """Return `block_text` in at most `width` cells. Its size and its line number stay whole."""
-    text = canvas.clean(block_text(block))
+    text = canvas.clean(block_text(block, label))
     if cell_len(text) <= width:
         return text
-    available = width - len(block_text(block | {"name": "-", "region": "-"})) + 2
+    available = width - len(block_text(block | {"name": "-", "region": "-"}, label)) + 2
     region = canvas.fit(block["region"], max(available - cell_len(block["name"]), available // 3))
     name = canvas.fit_location(block["name"], available - cell_len(region))
-    return block_text(block | {"name": name, "region": region})
+    return block_text(block | {"name": name, "region": region}, label)
 
 
 def _site_lines(sites: list[tuple[str, int]], canvas: Canvas, width: int) -> list[str]:
@@ -55,7 +79,9 @@ def _site_lines(sites: list[tuple[str, int]], canvas: Canvas, width: int) -> lis
 
 def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> None:
     """Draw the rows that allocated the most bytes, each with its largest allocation sites."""
-    name_width = min(canvas.width - 2 * _VALUE_WIDTH, MAX_NAME_WIDTH)
+    rows = sorted(filter(_allocated, summary["rows"]), key=_allocated, reverse=True)
+    longest = max((cell_len(distinct_name(row)) for row in rows[:limit]), default=0)
+    name_width = canvas.name_width(canvas.width - 2 * _VALUE_WIDTH, longest)
     site_bytes: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by region, then by site
     for memory in summary["memory"]:
         for site in memory["sites"]:
@@ -73,9 +99,8 @@ def _draw_allocating_rows(summary: SummaryData, canvas: Canvas, limit: int) -> N
             for text in _site_lines(notable, canvas, canvas.width - 2):
                 canvas.add(("  " + text, "dim"))
 
-    rows = sorted(filter(_allocated, summary["rows"]), key=_allocated, reverse=True)
     canvas.add()
-    headings = f"{'bytes':>{_VALUE_WIDTH}}{'a call':>{_VALUE_WIDTH}}"
+    headings = f"{'bytes':>{_VALUE_WIDTH}}{'per call':>{_VALUE_WIDTH}}"
     canvas.add((canvas.pad("Allocated in", name_width), "bold"), (headings, "dim"))
     for row in rows[:limit]:
         name = distinct_name(row)

@@ -3,38 +3,72 @@
 import re
 from collections.abc import Callable, Sequence
 
-from kprof.analysis.schema import KERNEL_KINDS, Row
+from kprof.analysis.schema import KERNEL_KINDS, Row, loop_work_ns
 from kprof.common import units
 from kprof.common.text import location_text
-from kprof.report import overview
+from kprof.report import compilations, overview
 from kprof.report.phrases import comma_separated, loop_split_text, rates_text
 
 _MAX_LISTED_WORKERS = 4  # for a loop with more, only the range of their busy times is shown
+_OUTLIER_FACTOR = 10  # times the median call
+_MIN_NOTABLE_SHARE = 0.2  # of a row's time, for its slowest call or its idle workers
 
 
-def row_notes(row: Row, compilations: Sequence[Row]) -> list[str]:
+def row_notes(row: Row, compile_rows: Sequence[Row]) -> list[str]:
     """Return the lines to show under a row: details of its kind, its device time and its rates.
 
-    `compilations` are the summary's rows of the kind "compile".
+    `compile_rows` are the summary's rows of the kind "compile".
     """
     describe = _DESCRIBERS.get(row["kind"])
-    details = [describe(row) if describe else "", _compile_time_note(row, compilations)]
     notes = [
-        comma_separated(details),
+        describe(row) if describe else "",
+        _compile_time_note(row, compile_rows),
         loop_split_text(row),
-        _device_note(row),
+        device_note(row),
         rates_text(row),
     ]
     return [note for note in notes if note]
 
 
-def loop_notes(loop: Row, kernel: Row) -> list[str]:
-    """Return the lines that describe a parallel loop under `kernel`, or none if it is another's."""
-    name = loop["name"].removeprefix(f"{kernel['name']}: ")
-    if name == loop["name"]:
-        return []
-    elapsed = units.duration(loop["total_ns"])
-    return [f"{name}: {elapsed}, {_describe_loop(loop)}", loop_split_text(loop)]
+def aside(row: Row) -> str:
+    """Return what goes beside a row's name: its kind and space if unusual, and its location."""
+    kind = row["kind"] if row["kind"] in ("copy", "fence", "section") else ""
+    if row["kind"] == "region":
+        return ""
+    is_usual_space = row["space"] in ("Serial", "Threads") or row["kind"] not in KERNEL_KINDS
+    return comma_separated([kind, _location(row), "" if is_usual_space else row["space"]])
+
+
+def main_notes(row: Row, loops: Sequence[Row], min_ns: float) -> list[str]:
+    """Return only the lines about a row that may call for a change. `loops` are its parallel loops.
+
+    Those are its rates, a call that was far slower than the rest, its signatures if it has several,
+    and the loop whose workers were idle for longest. A delay of under `min_ns` is not mentioned.
+    """
+    notes = [
+        comma_separated([_transfer_text(row) if row["kind"] == "copy" else "", rates_text(row)])
+    ]
+    median_ns, max_ns = row["p50_ns"] or 0, row["max_ns"] or 0
+    if max_ns > max(median_ns * _OUTLIER_FACTOR, row["total_ns"] * _MIN_NOTABLE_SHARE, min_ns):
+        notes.append(_calls_text(row))
+    notes += compilations.signature_notes(row)
+    if loops:
+        loop = max(loops, key=lambda loop: loop["total_ns"] - loop_work_ns(loop))
+        idle_ns = loop["total_ns"] - loop_work_ns(loop)
+        if idle_ns > max(row["total_ns"] * _MIN_NOTABLE_SHARE, min_ns):
+            notes.append(loop_split_text(loop, loop["name"].rpartition(": ")[2]))
+    return list(filter(None, notes))
+
+
+def device_notes(row: Row) -> list[str]:
+    """Return the line, if any, to show under a row in the table of the device's times."""
+    timed_calls = row["device_calls"] or 0
+    details = [
+        f"only {timed_calls:,} of the calls were timed" if timed_calls < row["calls"] else "",
+        _transfer_text(row) if row["kind"] == "copy" else _launch_shape_text(row),
+        rates_text(row).removesuffix(" on the device"),
+    ]
+    return list(filter(None, [comma_separated(details)]))
 
 
 def _location(row: Row) -> str:
@@ -49,26 +83,34 @@ def _describe_kernel(row: Row) -> str:
         details.append(row["kind"])
     if row["space"] != "Serial":
         details.append(row["space"])
-    if row["grid"] and row["block"]:
-        launch_shape = f"[{_shape_text(row['grid'])}, {_shape_text(row['block'])}]"
-        details.append(f"mostly {launch_shape}" if row["shapes_vary"] else launch_shape)
+    details.append(_launch_shape_text(row))
     if row["calls"] > 1 and row["device_ns"] is None:
-        details.append(f"median {units.duration(row['p50_ns'])}")
-        details.append(f"max {units.duration(row['max_ns'])}")
+        details.append(_calls_text(row))
     if row["bytes"] is not None:
-        details.append(units.size(row["bytes"]))
+        details.append(f"{units.size(row['bytes'])} in all")
     return comma_separated(details)
 
 
-def _compile_time_note(row: Row, compilations: Sequence[Row]) -> str:
+def _calls_text(row: Row) -> str:
+    return f"median call {units.duration(row['p50_ns'])}, slowest {units.duration(row['max_ns'])}"
+
+
+def _launch_shape_text(row: Row) -> str:
+    if not (row["grid"] and row["block"]):
+        return ""
+    text = f"grid {_shape_text(row['grid'])} and block {_shape_text(row['block'])}"
+    return f"mostly {text}" if row["shapes_vary"] else text
+
+
+def _compile_time_note(row: Row, compile_rows: Sequence[Row]) -> str:
     """Say how long a kernel's calls spent compiling its function, or loading it."""
     if row["kind"] not in KERNEL_KINDS or not row["compile_ns"]:
         return ""
     place = row["file"], row["line"]
-    own = [each for each in compilations if (each["file"], each["line"]) == place]
-    parts = set(map(overview.part_name, own or compilations))
+    own = [each for each in compile_rows if (each["file"], each["line"]) == place]
+    parts = set(map(overview.part_name, own or compile_rows))
     activity = "loading from the cache" if parts == {overview.CACHE_LOADS} else "compiling"
-    return f"+{units.duration(row['compile_ns'])} {activity}"
+    return f"its times leave out {units.duration(row['compile_ns'])} of {activity}"
 
 
 def _shape_text(shape: list[int]) -> str:
@@ -77,10 +119,14 @@ def _shape_text(shape: list[int]) -> str:
 
 
 def _describe_copy(row: Row) -> str:
+    return comma_separated([_location(row), _transfer_text(row)])
+
+
+def _transfer_text(row: Row) -> str:
     transfer = units.size(row["bytes"] or 0)
     if row["src_space"] and row["dst_space"]:
         transfer += f" from {row['src_space']} to {row['dst_space']}"
-    return comma_separated([_location(row), "implicit" if row["implicit"] else "", transfer])
+    return comma_separated(["implicit" if row["implicit"] else "", transfer])
 
 
 def _describe_fence(row: Row) -> str:
@@ -93,7 +139,11 @@ def _describe_loop(row: Row) -> str:
         times = ", ".join(map(units.duration, busy_times))
     else:
         times = f"{units.duration(min(busy_times))} to {units.duration(max(busy_times))}"
-    return f"{units.plural(len(busy_times), 'worker')} busy for {times}"
+    return (
+        f"busy time of each of the {len(busy_times):,} workers: {times}"
+        if len(busy_times) > 1
+        else f"busy time of the only worker: {times}"
+    )
 
 
 def _describe_compilation(row: Row) -> str:
@@ -115,7 +165,7 @@ _DESCRIBERS: dict[str, Callable[[Row], str]] = {
 }
 
 
-def _device_note(row: Row) -> str:
+def device_note(row: Row) -> str:
     """For work on a GPU, say whether the time shown is the device's or the host's."""
     if row["launch_only"] and (row["file"] or row["space"] in ("", "Serial")):  # not Kokkos's
         return "launch time only: it ended before its work was done"

@@ -226,7 +226,8 @@ def test_rates_are_in_every_format_and_use_the_device_time(clock, run_main):
             launch("gpu", 8000).device_time(0, 10)
     assert [result.row("triad")[key] for key in ("gb_per_s", "gflop_per_s")] == [12, 0.5]
     assert [result.row("gpu")[key] for key in ("gb_per_s", "gflop_per_s")] == [800, None]
-    text = run_main("report", "t").stdout
+    assert "\n  800 GB/s\n" in run_main("report", "t").stdout.partition("the device's time")[2]
+    text = run_main("report", "t", "--full").stdout
     assert "12.0 GB/s, 0.500 GFLOP/s\n" in text
     assert "800 GB/s on the device\n" in text
     line, _ = csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout))

@@ -230,8 +230,8 @@ def test_the_time_is_divided_into_phases():
 def test_the_views_explain_it():
     typical("t")
     result = Result("t")
-    text = str(result.trace.summary())
-    assert "Each compilation" not in text
+    assert "Each compilation" not in str(result.trace.summary())
+    text = result.trace.summary().text(full=True)
     for view in (text, fragment(result.data)):
         assert "20% typing, 20% lowering, 60% LLVM; 200 ms during imports" in view
         assert "strided 1-D float64: 1 call, 9.00 ms" in view
@@ -248,7 +248,7 @@ def test_a_narrow_report_has_both_the_cause_and_the_cache_miss():
     for types in ("int64", "float64"):
         file.compile("f", types, cache="miss", cache_reason="source-changed")
     file.end()
-    text = draw_report(Result("t").data, Canvas(80)).plain()
+    text = draw_report(Result("t").data, Canvas(80), full=True).plain()
     assert "again because x was float64, not int64" in text
     assert "missed the cache: its source file had changed" in text
 

@@ -38,8 +38,9 @@ def test_a_loops_time_splits_into_its_parts_and_idle_is_of_the_elapsed_time():
     row = result.row(LOOP.name)
     assert [row[key] for key in PARTS] == [600 * MS, 100 * MS, 100 * MS]
     assert row["idle_ns"] == 300 * MS
-    split = "80.0% idle: 60.0% launching and joining, 10.0% imbalance, 10.0% preempted"
-    assert split in text_of(result) and split in fragment(result.data)
+    split = "workers idle for 80% of the loop: 60% launching and joining, 10% imbalance"
+    assert split in result.trace.summary().text(full=True)
+    assert f"{split}, 10% preempted" in fragment(result.data, top=5)
 
 
 def test_a_worker_that_never_ran_counts_as_imbalance():
@@ -252,7 +253,7 @@ def test_figures_from_long_before_the_end_are_lower_bounds_or_unknown(measured_m
     end_with_usage(run_for(10_000), 700, 1, time_ns=measured_ms * MS)
     result = Result("t")
     assert result["meta"]["processes"][0]["cpu_ns"] == (cpu_ms and cpu_ms * MS)
-    assert f"wall {heading or 'Where'}" in text_of(result)
+    assert f"wall {heading or 'Where'}" in text_of(result).replace("wall,", "wall")
 
 
 def test_damaged_usage_is_unknown():

@@ -185,7 +185,7 @@ def test_options_accept_names_as_they_are_displayed(clock, command):
 
 def test_names_that_truncate_alike_are_told_apart_and_still_work_in_options(clock, command):
     names = [f"Kokkos::View::initialization [Pool::{x}_of_all_threads] via memset" for x in "ab"]
-    kernels = command("report", record("t", clock, names)).partition("Top kernels")[2]
+    kernels = command("report", record("t", clock, names)).partition("Where the time went")[2]
     shown = re.findall(r"^(Kokkos.*?) +1 ", kernels, re.MULTILINE)
     assert len(set(shown)) == 2
     for text, name in zip(shown, reversed(names), strict=True):

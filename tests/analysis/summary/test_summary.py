@@ -41,7 +41,7 @@ def test_a_10_ms_kernel_in_a_40_ms_run_is_25_percent_in_every_format(depth, cloc
     assert json.loads(run_main("report", "t", "--format", "json").stdout) == result.data
     table = csv.DictReader(io.StringIO(run_main("report", "t", "--format", "csv").stdout))
     assert {line["name"]: line["share"] for line in table}["k"] == "0.25"
-    lines = [line for line in run_main("report", "t").stdout.splitlines() if line.startswith("k  ")]
+    lines = [line for line in run_main("report", "t").stdout.splitlines() if " k  " in f" {line}"]
     assert len(lines) == 1
     assert " 25.0% " in lines[0]
 

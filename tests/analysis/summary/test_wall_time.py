@@ -114,7 +114,7 @@ def assert_every_view_adds_up(summary):
     assert sum(line.total_ns for line in lines) - hidden_ns == data["wall_ns"]
     assert all(line.total_ns >= 0 for line in lines if line.name != "(overlap)")
     if data["rows"] and data["wall_ns"]:
-        table = str(summary).partition("Where the time went")[2].partition("\n\n")[0]
+        table = str(summary).partition(" time went")[2].partition("\n\n")[0]
         shares = re.findall(r"^[\w(].*? <?(-?[\d.]+)%", table, re.MULTILINE)
         rounding = sum(0.1 if "." in share else 0.5 for share in shares)
         assert sum(map(float, shares)) == pytest.approx(100, abs=rounding)
@@ -273,10 +273,9 @@ def test_compilation_is_one_figure_in_the_overview_the_headlines_and_the_finding
     file.put(fmt.END, label("solve", fmt.FOR))
     file.end()
     summary = kprof.load("t").summary()
-    text = str(summary)
+    text = summary.text(full=True)
     figures = re.findall(r"^(\S.*?) +1 +(\d+) ms", text, re.MULTILINE)
     assert dict(figures) == {
-        "(kernels)": "300",
         "(compilation)": "500",
         "(loading from cache)": "200",
         "solve": "300",

@@ -146,7 +146,7 @@ def test_live_with_no_terminal_prints_lines_and_leaves_the_programs_streams_alon
     lines = iter(program.process.stderr.readline, "")
     assert "events/s" in next(line for line in lines if line.startswith("kprof: running"))
     rest = program.end()
-    assert "Top kernels" in rest and "\x1b" not in rest
+    assert "Where the time went" in rest and "\x1b" not in rest
     assert "output" not in json.loads(only_file("t").with_name("run.json").read_text())
 
 

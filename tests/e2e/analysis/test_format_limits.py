@@ -43,7 +43,7 @@ def test_names_that_share_the_overflow_row_get_no_untrue_advice(
     """)
     assert cli("run", "-o", "t", "--repeat", repeats, name).returncode == 0
     monkeypatch.setattr("kprof.cli.report.PRINTED_LABELS", 20)
-    report = run_main("report", "t")
+    report = run_main("report", "t", "--full")
     assert report.returncode == 0
     text = " ".join(report.stdout.split())
     assert "pushed at an unknown place and never popped. Add kprof.pop_region()" in text

@@ -30,7 +30,8 @@ def test_the_default_demo_needs_no_extra_and_ignores_modules_in_the_current_fold
     script("raise SystemExit('not this one')", "numba.py")
     done = cli("demo", env=without_extras)
     assert done.returncode == 0, done.stderr
-    assert "matches NumPy's" in done.stdout and "GB/s" in done.stderr
+    assert "matches NumPy's" in done.stdout and "Where the time went" in done.stderr
+    assert "GB/s" in cli("report", "shapes.kprof", "--full").stdout
     assert Result("shapes.kprof").row(EXPECTED_ROW["shapes"])["space"] == "Threads"
 
 

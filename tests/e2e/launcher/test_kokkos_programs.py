@@ -51,7 +51,7 @@ def test_kprof_run_reports_on_a_program_and_replays_it_to_tools(run_main):
     done = run_main("run", "-o", "t", "--local-dir", "disk", "--tool", "logger", "--", *program)
     assert (done.returncode, done.stdout) == (3, "False True\n")
     assert 'BeginParallelForEvent: {name = "axpy"' in done.stderr
-    assert "Top kernels" in done.stderr
+    assert "Where the time went" in done.stderr
     result = Result("t")
     assert (result.calls, result["complete"], result.codes) == ({"axpy": 1}, True, [])
     assert result["overhead_ns"] > 0

@@ -67,7 +67,9 @@ def test_quitting_the_viewer_restores_the_terminal_and_prints_all_output(termina
     live.type("hello\n\x04")
     status, after_viewer = live.wait_for_exit()
     assert status == 3 and "to stdout True\nto stderr\n" + ALL_LINES in after_viewer
-    assert after_viewer.index("you said 'hello\\n'\ncleaned up") < after_viewer.index("Top kernels")
+    assert after_viewer.index("you said 'hello\\n'\ncleaned up") < after_viewer.index(
+        "Where the time went"
+    )
 
     again = terminal("view", "t", stdin=subprocess.DEVNULL)
     again.wait_for_text("exit status 3")
@@ -100,7 +102,7 @@ def test_interrupting_from_the_viewer_sends_one_sigint(terminal, script, run_mai
     live.type("i")
     status, after_viewer = live.wait_for_exit()
     assert status == -signal.SIGINT and after_viewer.count("KeyboardInterrupt") == 1
-    assert "Top kernels" in after_viewer
+    assert "Where the time went" in after_viewer
     assert Path("out").read_text() == "to stdout False\ncleaned up\n"
 
     assert len(list(Path("t").glob("output-*.log"))) == 1
@@ -115,7 +117,9 @@ def test_the_viewer_stays_after_the_program_ends_and_the_report_follows_it(termi
     assert live.process.poll() is None
     live.type("q")
     status, after_viewer = live.wait_for_exit()
-    assert status == 3 and after_viewer.index("cleaned up") < after_viewer.index("Top kernels")
+    assert status == 3 and after_viewer.index("cleaned up") < after_viewer.index(
+        "Where the time went"
+    )
 
 
 def test_output_is_printed_after_the_viewer_even_if_the_launcher_is_killed(terminal, script):

@@ -328,7 +328,8 @@ def test_each_loop_of_an_unannotated_function_gets_a_row(run, without_kprof, run
     for label, row in rows.items():
         assert (Path(row["file"]).name, str(row["line"])) == ("script.py", label.split()[-1])
         assert (row["threads"], len(row["per_thread_ns"]), row["space"]) == (2, 2, "Threads")
-    assert "2 workers busy for" in run_main("report", run.folder / "unannotated").stdout
+    report = run_main("report", run.folder / "unannotated", "--full").stdout
+    assert "busy time of each of the 2 workers" in report
 
 
 def test_loops_cached_during_a_recording_load_without_one(run, python):
@@ -347,7 +348,7 @@ def test_cached_loops_get_rows_and_the_cache_is_not_changed(layer, without_kprof
     before = digests()
     done = cli("run", "-o", "t", path, env=environment(layer))
     assert done.stdout.split()[1] == "1"
-    assert "2 workers busy for" in done.stderr
+    assert {row["threads"] for row in loops(Result("t")).values()} == {2}
     assert digests() == before
     calls = {name: row["calls"] for name, row in loops(Result("t")).items()}
     numbered = {name: calls.pop(name) for name in ("branching: loop 1", "branching: loop 2")}

@@ -83,7 +83,8 @@ def test_kprof_run_records_workers_arrays_and_arrays_stay_usable_during_shutdown
     result = Result("t")
     assert (totals(result), bytes_by_row(result)) == ((38_000, 68_000, 70_100, 5), {"work": 2100})
     assert "30.0 kB at the peak: script.py:15" in done.stderr
-    assert "Allocated in" in done.stderr and "script.py:9 (2.10 kB)" in done.stderr
+    report = result.trace.summary().text(full=True)
+    assert "Allocated in" in report and "script.py:9 (2.10 kB)" in report
 
 
 def test_kprof_memory_turns_it_on_and_the_python_engine_says_it_cannot(python, monkeypatch):

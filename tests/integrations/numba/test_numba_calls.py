@@ -231,7 +231,7 @@ def test_loading_from_the_cache_is_not_run_time(script, run_main):
             assert run_here(name).stdout == expected
     assert [Result(path).row("f", "compile")["cached"] for path in ("cold", "warm")] == [0, 1]
     assert Result("warm").row("f")["compile_ns"] == Result("warm").row("f", "compile")["total_ns"]
-    assert "loaded from the cache" in run_main("report", "warm").stdout
+    assert "loaded from the cache" in run_main("report", "warm", "--full").stdout
 
 
 @c_engine_only
