@@ -23,6 +23,12 @@ from support.stored_contents import STORED, TRACE_FILES, records_in, stored_reco
 
 # The text constants of layout.py that look like keys of metadata, but are not.
 NOT_METADATA_KEYS = r"KEEP_\w+|GPU_(IMPORTED|USED|UNUSED)|JAX_\w+|DASK_GRAPH"
+METADATA_KEYS = {
+    value
+    for name, value in vars(fmt).items()
+    if name.isupper() and not re.fullmatch(NOT_METADATA_KEYS, name)
+    if isinstance(value, str) and re.fullmatch(r"[a-z-]+:?", value)
+}
 HEADER_KEYS = {"only", "exclude", "pausable", "attached", "native", "next_tool", "lines", "sample"}
 # The folders in which people and their programs keep files, unlike the system's /usr and /lib.
 LOCAL_PATH = rb"/(?:home|root|Users|tmp|var|work|mnt|opt|srv|scratch)/[\w./-]*"
@@ -51,14 +57,13 @@ def test_every_category_of_label_and_type_of_attachment_is_stored():
 
 
 def test_every_key_of_metadata_is_stored():
-    defined = {
-        value
-        for name, value in vars(fmt).items()
-        if name.isupper() and not re.fullmatch(NOT_METADATA_KEYS, name)
-        if isinstance(value, str) and re.fullmatch(r"[a-z-]+:?", value)
-    }
     keys = (texts_of(record)[0].decode() for record in stored_records(fmt.META))
-    assert {"".join(key.partition(":")[:2]) for key in keys} == defined
+    assert {"".join(key.partition(":")[:2]) for key in keys} == METADATA_KEYS
+
+
+def test_every_metadata_key_is_documented():
+    page = (STORED.parents[1] / "docs/reference/trace-format.md").read_text()
+    assert [key for key in METADATA_KEYS if f"\n| `{key}" not in page] == []
 
 
 def test_the_optional_header_keys_and_side_files_are_stored():
@@ -137,3 +142,9 @@ def test_the_name_of_a_thread_is_read():
     stream = SpanStream(open_run(str(STORED / "6f828ea/threads")))
     assert sum(len(batch.spans.track) for batch in stream) == 1
     assert list(stream.thread_names.values()) == ["loader"]
+
+
+def test_the_samplers_stacks_and_frames_are_not_labels_of_the_timeline():
+    stream = SpanStream(open_run(str(STORED / "a434a32/lines")))
+    assert sum(len(batch.spans.track) for batch in stream) > 0
+    assert "other" not in {label.kind for label in stream.labels}

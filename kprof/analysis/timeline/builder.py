@@ -29,6 +29,8 @@ from kprof.tracefile.read.reader import Reader
 
 _PAUSE_MARK_NAMES = {fmt.PAUSE: "(paused)", fmt.RESUME: "(resumed)"}
 _FIRST_THREAD = 1 << 32 | 1  # as a context: thread 1, on its own track
+# Labels of these categories never name a span or a mark.
+_NOT_SPAN_CATEGORIES = fmt.SAMPLER_CATEGORIES | {fmt.PATH, fmt.MEMORY, fmt.FRAME}
 
 
 class TimelineBuilder:
@@ -278,6 +280,6 @@ class TimelineBuilder:
         """Add the labels that have been read since the last call to the stream's labels."""
         for label_id, label in self._labels.update().items():
             self._label_indexes = padded_to(self._label_indexes, label_id + 1)
-            if label.category not in (fmt.PATH, fmt.MEMORY, fmt.FRAME):
+            if label.category not in _NOT_SPAN_CATEGORIES:
                 span_label = SpanLabel(*row_key(label), label.file, label.line)
                 self._label_indexes[label_id] = self._label_index_of(span_label)

@@ -7,7 +7,7 @@
         stream.tracks[spans.track[0]]  # Track(process=0, kind="thread", name="thread 1", number=1)
         stream.labels[spans.label[0]]  # SpanLabel(name, kind, space, file, line)
         batch.marks, batch.levels      # marks, and the live bytes in each memory space
-    batch.samples                  # only if the stream was given a `SampledStacks`
+        batch.samples                  # only if the stream was given a `SampledStacks`
     stream.end_ns, stream.losses       # known after the last batch
 
 Processes are read one after another. Each span appears once, in the batch in which it ends. So at
@@ -68,7 +68,7 @@ class SpanStream:
         self.run = as_of_now(run)
         self.window = window or Window()
         self.sampled = sampled
-        self._advance = on_progress
+        self._on_progress = on_progress
         self._narrowing = narrowing
         #: These lists grow as the stream is read. They cover every batch that has been yielded.
         self.tracks: list[Track] = []
@@ -115,7 +115,7 @@ class SpanStream:
                 yield from builder.folded_memory()
                 yield from builder.folded_begins()
             sample_reader = self.sampled and self.sampled.reader_of(reader, self.window)
-            for records in reader.batches(on_progress=self._advance):
+            for records in reader.batches(on_progress=self._on_progress):
                 batch = builder.add(records)
                 yield batch._replace(samples=sample_reader.add(records)) if sample_reader else batch
             last_batch, ending = builder.finish(exits.get(process.path))
