@@ -17,7 +17,7 @@
 #endif
 
 enum { KP_DEFAULT_RATE = 250, KP_MAX_RATE = 10000 }; /* samples for each second of CPU time */
-enum { KP_PAGE_SIZE = 4096, KP_CACHED_PAGES = 6 };
+enum { KP_PAGE_SIZE = 4096, KP_CACHED_PAGES = 12 };
 
 /* Reads this process's memory through the kernel, so that a bad address gives an error instead of
  * a crash. It keeps the last few pages that it copied. It is safe in a signal handler. */
@@ -25,11 +25,15 @@ typedef struct {
     pid_t thread_id; /* of the thread that uses it */
     unsigned oldest; /* the page to replace next */
     uintptr_t addresses[KP_CACHED_PAGES];
+    bool was_used[KP_CACHED_PAGES]; /* since the page was copied */
     uint8_t pages[KP_CACHED_PAGES][KP_PAGE_SIZE];
 } kp_memory;
 
 /* Discards the cached pages. */
 KP_API void kprof_memory_reset(kp_memory *memory, pid_t thread_id);
+/* Discards the cached pages, and copies those that were used again, in one system call. A sample
+ * mostly needs the same pages as the one before, and a call for each takes twice as long. */
+KP_API void kprof_memory_prefetch(kp_memory *memory, pid_t thread_id);
 /* Copies `size` bytes from `address`. Returns false if any of them cannot be read. */
 KP_API bool kprof_memory_read(kp_memory *memory, uintptr_t address, void *out, size_t size);
 

@@ -154,7 +154,7 @@ static void borrow_from_launcher(kp_sampled_thread *thread, kp_sample *sample) {
 static void capture(kp_sampled_thread *thread, const ucontext_t *context, kp_sample *sample) {
     kp_memory *memory = &thread->memory;
     uintptr_t stack_limit = 0;
-    kprof_memory_reset(memory, thread->id);
+    kprof_memory_prefetch(memory, thread->id);
     thread->python_state = kp_python ? kp_python->current_state() : 0;
     thread->recorder = kp_current;
 

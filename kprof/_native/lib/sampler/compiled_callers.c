@@ -68,7 +68,6 @@ static call_site describe_call(uintptr_t return_address) {
 
     kp_memory *memory = malloc(sizeof *memory); /* too large for a thread with a small stack */
     if (!memory) return site;
-    memory->oldest = 0;
     kprof_memory_reset(memory, kp_thread_id());
     kp_unwind_rule rule;
     if (kp_dwarf_rule(memory, number, address, &rule) && !rule.cfa_is_indirect &&

@@ -12,21 +12,45 @@ enum { NO_PAGE = 1 }; /* no page starts at this address */
 
 void kprof_memory_reset(kp_memory *memory, pid_t thread_id) {
     memory->thread_id = thread_id;
-    for (unsigned i = 0; i < KP_CACHED_PAGES; i++) memory->addresses[i] = NO_PAGE;
+    memory->oldest = 0;
+    for (unsigned i = 0; i < KP_CACHED_PAGES; i++) {
+        memory->addresses[i] = NO_PAGE;
+        memory->was_used[i] = false;
+    }
+}
+
+/* Copies pages into the cache, from its oldest entry on, and stops at one that cannot be read.
+ * They must fit before the end of the cache. Returns whether it copied any. */
+static bool copy_pages(kp_memory *memory, const struct iovec *pages, size_t count) {
+    struct iovec copy = {memory->pages + memory->oldest, count * KP_PAGE_SIZE};
+    /* By thread id, since the process id stops working once the main thread has ended. */
+    long size = syscall(SYS_process_vm_readv, memory->thread_id, &copy, 1L, pages, count, 0L);
+    for (long i = 0; i < size / KP_PAGE_SIZE; i++) {
+        memory->addresses[memory->oldest] = (uintptr_t)pages[i].iov_base;
+        memory->oldest = (memory->oldest + 1) % KP_CACHED_PAGES;
+    }
+    return size >= KP_PAGE_SIZE;
+}
+
+void kprof_memory_prefetch(kp_memory *memory, pid_t thread_id) {
+    struct iovec pages[KP_CACHED_PAGES];
+    size_t count = 0;
+    for (unsigned i = 0; i < KP_CACHED_PAGES; i++)
+        if (memory->was_used[i])
+            pages[count++] = (struct iovec){(void *)memory->addresses[i], KP_PAGE_SIZE};
+    kprof_memory_reset(memory, thread_id);
+    if (count) copy_pages(memory, pages, count);
 }
 
 /* Returns a copy of the page that starts at `address`, or NULL if it cannot be read. */
 static const uint8_t *page_at(kp_memory *memory, uintptr_t address) {
-    for (unsigned i = 0; i < KP_CACHED_PAGES; i++)
-        if (memory->addresses[i] == address) return memory->pages[i];
-    unsigned index = memory->oldest;
-    struct iovec copy = {memory->pages[index], KP_PAGE_SIZE};
-    struct iovec original = {(void *)address, KP_PAGE_SIZE};
-    /* By thread id, since the process id stops working once the main thread has ended. */
-    if (syscall(SYS_process_vm_readv, memory->thread_id, &copy, 1L, &original, 1L, 0L) < 0)
-        return NULL;
-    memory->addresses[index] = address;
-    memory->oldest = (index + 1) % KP_CACHED_PAGES;
+    unsigned index = 0;
+    while (index < KP_CACHED_PAGES && memory->addresses[index] != address) index++;
+    if (index == KP_CACHED_PAGES) {
+        index = memory->oldest;
+        if (!copy_pages(memory, &(struct iovec){(void *)address, KP_PAGE_SIZE}, 1)) return NULL;
+    }
+    memory->was_used[index] = true;
     return memory->pages[index];
 }
 

@@ -42,6 +42,11 @@ void kp_flush_waiting(kp_memory *memory, kp_sampled_thread *thread) {
     if (sample->weight_ns) kp_write_sample(memory, thread, sample);
 }
 
+/* Returns whether a thread has run since its CPU clock was observed, a moment ago. */
+static bool is_on_core(const kp_sampled_thread *thread) {
+    return kp_cpu_ns(thread->id) != thread->observed_cpu_ns;
+}
+
 /* Returns how much of the time that a thread has been blocked is in no sample yet. The wall clock,
  * less the time on a core or waiting for one, is a clock that runs only while it is blocked. */
 static int64_t uncharged_wait_ns(const kp_sampled_thread *thread) {
@@ -64,12 +69,13 @@ static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_
         thread->waited_ns = 0;
         thread->is_waiting = false;
         if (used_ns >= round_ns - round_ns / 100) return;
-        if (thread->is_pool_worker) return; /* its waits are not written, so spare reading /proc */
+        /* Reading /proc is slow, and a pool worker's waits are not written. */
+        if (thread->is_pool_worker || is_on_core(thread)) return;
         char state = kp_scheduler_state(thread->id);
         thread->has_ended = state == 'Z';
         if (state != 'S' && state != 'D') return;
         capture(memory, thread, sample, KP_SAMPLE_WAITING);
-        if (kp_cpu_ns(thread->id) != thread->observed_cpu_ns) return; /* it woke up meanwhile */
+        if (is_on_core(thread)) return; /* it woke up meanwhile */
         thread->is_waiting = true;
         int64_t uncharged_ns = uncharged_wait_ns(thread);
         if (wait_ns > uncharged_ns) wait_ns = uncharged_ns;
@@ -109,11 +115,12 @@ static void observe_signal_mask(kp_memory *memory, kp_sampled_thread *thread, in
 /* Returns the label of a running thread's line, or 0. A running thread's frames change while they
  * are read, so only a line that stays the same for several reads counts. */
 static uint32_t probe_line(kp_memory *memory, kp_sampled_thread *thread) {
+    static kp_memory stack_memory; /* apart from `memory`, so that it prefetches only the stack */
     kp_python_frame frames[PROBE_READS];
     uintptr_t stack_limit;
     for (unsigned i = 0; i < PROBE_READS; i++) {
-        kprof_memory_reset(memory, memory->thread_id);
-        if (!kp_python->read_stack(memory, thread->python_state, &frames[i], 1, &stack_limit))
+        kprof_memory_prefetch(&stack_memory, memory->thread_id);
+        if (!kp_python->read_stack(&stack_memory, thread->python_state, &frames[i], 1, &stack_limit))
             return 0;
         if (frames[i].code != frames[0].code) return 0;
     }
@@ -128,8 +135,7 @@ static uint32_t probe_line(kp_memory *memory, kp_sampled_thread *thread) {
 static void observe_lockstep(kp_memory *memory, kp_sampled_thread *thread) {
     uint32_t timer_label = thread->lockstep.latest_label;
     thread->lockstep.latest_label = 0;
-    if (!timer_label || thread->timer < 0) return;
-    if (kp_cpu_ns(thread->id) == thread->observed_cpu_ns) return; /* it is not on a core now */
+    if (!timer_label || thread->timer < 0 || !is_on_core(thread)) return;
     uint32_t probed_label = probe_line(memory, thread);
     thread->lockstep.timer[timer_label % KP_LOCKSTEP_BUCKETS]++;
     if (probed_label) thread->lockstep.probed[probed_label % KP_LOCKSTEP_BUCKETS]++;

@@ -21,6 +21,7 @@ enum {
     SAVED_SOURCE_SLOTS = 1 << 12,
     MIN_WEIGHT_NS = 30000000, /* see is_worth_writing */
     MAX_HELD_SAMPLES = 4096,
+    CACHED_FRAMES = 512,
 };
 
 /* A sample whose stacks and spans have been turned into labels. */
@@ -37,6 +38,14 @@ static struct {
     int64_t total_ns, work_ns; /* work is CPU time outside imports and compilation */
     labelled_sample samples[MAX_HELD_SAMPLES];
 } held;
+
+/* The labels of the Python frames that this round has looked up. Its samples share most of their
+ * frames, and a look-up costs a system call. By the next round the code may have been freed. */
+static struct {
+    kp_python_frame frame;
+    uint32_t round, label;
+} cached_frames[CACHED_FRAMES];
+static uint32_t round_number;
 
 _Atomic uint32_t kp_saving_epoch;
 static kp_thread writer;      /* the collector's streams. It takes no number from other threads. */
@@ -107,8 +116,15 @@ static uint32_t pair_label(uint8_t category, uint32_t first, uint32_t second) {
 }
 
 uint32_t kp_python_frame_label(kp_memory *memory, kp_python_frame frame) {
-    uint32_t line, function = kp_python->describe(memory, frame, &line);
-    return function ? pair_label(KP_PYTHON_FRAME, function, line) : 0;
+    size_t index = (frame.instruction * KP_HASH_FACTOR >> 32) % CACHED_FRAMES;
+    if (cached_frames[index].round != round_number ||
+        memcmp(&cached_frames[index].frame, &frame, sizeof frame) != 0) {
+        uint32_t line, function = kp_python->describe(memory, frame, &line);
+        cached_frames[index].frame = frame;
+        cached_frames[index].round = round_number;
+        cached_frames[index].label = function ? pair_label(KP_PYTHON_FRAME, function, line) : 0;
+    }
+    return cached_frames[index].label;
 }
 
 static uint32_t native_frame_label(kp_native_frame frame) {
@@ -273,7 +289,8 @@ static const kp_sample *oldest_sample(const kp_sampled_thread *thread) {
 }
 
 void kp_write_queued_samples(kp_memory *memory) {
-    kprof_memory_reset(memory, memory->thread_id);
+    round_number++;
+    kprof_memory_prefetch(memory, memory->thread_id);
     write_held_samples();
     /* Leave later samples for the next round, or a fast enough program would never let it end. */
     int64_t until_ns = kp_now_without_thread();
