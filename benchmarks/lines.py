@@ -1,6 +1,10 @@
-"""The line sampler: its cost beside other profilers, its accuracy, and the size of its traces."""
+"""The line sampler: its cost beside other profilers, its accuracy, and the size of its traces.
+
+KPROF_BENCH_PARTS, such as "slowdown,compile", runs only those parts; `run` has their names.
+"""
 
 import collections
+import contextlib
 import functools
 import importlib.util
 import json
@@ -10,101 +14,28 @@ import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
 
 import kprof
-from benchmarks.harness import Result, in_turns, medians, seconds_of
+from benchmarks import lines_slowdown
+from benchmarks.harness import Result, medians, seconds_of
 
 PROGRAM = Path(__file__).with_name("lines_program.py")
 HEAT = Path(__file__).parents[1] / "examples/heat.py"
-RATE = 250  # kprof's default, which the other samplers are given too
-ROUNDS = 5  # of whole processes
-PAIRS, PAIR_SECONDS = 41, 0.1  # of sampled and unsampled runs in this process
-SAMPLED_SECONDS = 1000 / RATE  # of CPU time, for 1,000 samples
-SHARE_TRIALS = 5  # one trial's error is mostly chance
+ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 5))  # of whole processes
+SAMPLED_SECONDS = 1000 / lines_slowdown.RATE  # of CPU time, for 1,000 samples
+SHARE_TRIALS = int(os.environ.get("KPROF_BENCH_ROUNDS", 7))  # one trial's error is mostly chance
 KPROF = [sys.executable, "-m", "kprof"]
 
 
-def _run(folder, *command, **variables):
-    """Run a command in `folder`, with these extra environment variables."""
-    variables = {"NUMBA_CACHE_DIR": str(folder / "cache"), **variables}
-    words = list(map(str, command))
-    return subprocess.run(words, cwd=folder, env=os.environ | variables, capture_output=True)
-
-
-def _measure(folder, launcher, mode, **variables):
-    """Run lines_program.py under a launcher, and return what it measured."""
-    output = folder / "measured.json"
-    output.unlink(missing_ok=True)
-    done = _run(folder, *launcher, PROGRAM, mode, output, **variables)
-    if not output.exists():  # py-spy's exit status is unreliable, so that is not the test
-        raise RuntimeError(f"{launcher} failed: {done.stderr.decode()}")
-    return json.loads(output.read_text())
-
-
-def _launchers():
-    """Return the words that run a script under each profiler."""
-    search_path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    py_spy = shutil.which("py-spy", path=search_path) or "py-spy"
-    module, interval = [sys.executable, "-m"], 1 / RATE
-    return {
-        "plain": [sys.executable],
-        "kprof": [*KPROF, "run", "--force", "-o", "speed.kprof"],
-        "py-spy": [py_spy, "record", "-r", RATE, "-o", "py-spy.svg", "--", sys.executable],
-        "scalene": [*module, "scalene", "run", "--cpu-only", "--cpu-sampling-rate", interval],
-        "line_profiler": [*module, "kernprof", "-l"],
-        "pyinstrument": [*module, "pyinstrument", "-i", interval],
-    }
-
-
-def _slowdown_beside_peers(folder):
-    _measure(folder, [sys.executable], "speed")  # fills numba's cache
-    contenders = {
-        name: functools.partial(_measure, folder, launcher, "speed")
-        for name, launcher in _launchers().items()
-    }
-    runs = in_turns(contenders, ROUNDS)
-    plain = runs.pop("plain")
-    for workload in plain[0]:
-        percent = {
-            name: statistics.median(
-                100 * (one[workload] / base[workload] - 1)
-                for one, base in zip(rounds, plain, strict=True)
-            )
-            for name, rounds in runs.items()
-        }
-        ours = percent.pop("kprof")
-        yield Result(
-            f"slowdown of {workload} at {RATE} Hz, in separate processes",
-            f"{ours:+.1f}%",
-            "; ".join(f"{name}: {value:+,.1f}%" for name, value in percent.items()),
-            "",
-            "below each peer",
-            ours < min(percent.values()),
-        )
-
-
-def _paired_slowdown(program):
-    """Two processes differ by more than 1%, so this compares short runs within one."""
-    for name, workload in program.WORKLOADS.items():
-        workload()
-        timed = functools.partial(program.seconds_per_call, workload, PAIR_SECONDS)
-
-        def sampled(timed=timed):
-            with kprof.record(lines=True, auto=False):
-                return timed()
-
-        times = in_turns({"sampled": sampled, "plain": timed}, PAIRS)
-        ratios = np.divide(times["sampled"], times["plain"])
-        low, middle, high = (100 * (ratio - 1) for ratio in statistics.quantiles(ratios))
-        spread = f"quartiles {low:+.1f}% and {high:+.1f}%"
-        measure = f"slowdown of {name}, in {PAIRS} pairs"
-        yield Result(measure, f"{middle:+.1f}%", "", spread, "1%", middle <= 1)
+def _run(folder, *command):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    return subprocess.run(list(map(str, command)), cwd=folder, env=environment, capture_output=True)
 
 
 def _repeat_for(cpu_seconds, function):
@@ -128,11 +59,11 @@ def _cpu_seconds_of(function, *args):
     return time.process_time() - start
 
 
-def _sampled_lines(function):
-    """Return the summary of 1,000 samples of `function`, and its lines by their comments."""
+def _sampled_lines(function, samples=1000):
+    """Return the summary of some samples of `function`, and its lines by their comments."""
     function()
     with kprof.record(lines=True, auto=False) as recording:
-        _repeat_for(SAMPLED_SECONDS, function)
+        _repeat_for(samples / lines_slowdown.RATE, function)
     summary = recording.trace().summary().to_dict()
     lines = collections.defaultdict(list)
     for line in summary["lines"]:
@@ -145,10 +76,13 @@ def _percentages(amounts):
 
 
 def _shares(program):
-    for name, loops, count in [
-        ("Python", program.three_loops, 20_000),
-        ("`@njit`", program.compiled_loops, 500_000),
-        ("`prange`", program.parallel_loops, 100_000),
+    """The threads of a parallel loop are sampled on the same ticks, and are mostly on the same line
+    then. So their samples are not independent, and the last row gives each thread 1,000."""
+    for name, loops, count, samples in [
+        ("Python", program.three_loops, 20_000, 1000),
+        ("`@njit`", program.compiled_loops, 500_000, 1000),
+        ("`prange`", program.parallel_loops, 100_000, 1000),
+        ("`prange`", program.parallel_loops, 100_000, 1000 * numba.get_num_threads()),
     ]:
         counts = count * np.array([1, 2, 4])
         # Timed at 50 times the length: other threads' CPU time advances only at the kernel's tick.
@@ -164,13 +98,13 @@ def _shares(program):
 
         trials = []
         for _ in range(SHARE_TRIALS):
-            _, lines = _sampled_lines(call)
+            _, lines = _sampled_lines(call, samples)
             sampled = [sum(line["self_ns"] for line in lines[loop]) for loop in timed]
             trials.append(_percentages(sampled))
         true = _percentages(list(timed.values()))
         errors = np.abs(np.array(trials) - true).max(axis=1)
         yield Result(
-            f"shares of three loops in {name}, in {SHARE_TRIALS} trials of 1,000 samples",
+            f"shares of three loops in {name}, in {SHARE_TRIALS} trials of {samples:,} samples",
             "mean: " + ", ".join(f"{share:.1f}%" for share in np.mean(trials, axis=0)),
             "timed: " + ", ".join(f"{share:.1f}%" for share in true),
             f"median {np.median(errors):.1f} points, worst {errors.max():.1f}",
@@ -201,18 +135,45 @@ def _library_calls(program):
         yield Result(measure, f"{percent:.1f}%", "", "", "98%", percent >= 98)
 
 
-def _compilation(folder):
-    def compile_afresh(*options):
-        launcher = [*KPROF, "run", "--force", "-o", "compile.kprof", *options]
-        return _measure(folder, launcher, "compile", NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder))
+def _compile_side_by_side(folder):
+    """Compile with and without line tables, at once and on one core, so at the same core speed."""
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for number, options in enumerate([[], ["--no-lines"]]):
+            process = subprocess.Popen(
+                [*KPROF, "run", "--force", "-o", f"compile{number}.kprof", *options, PROGRAM],
+                cwd=folder,
+                env=os.environ | {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+            processes.append(stack.enter_context(process))
+        for process in processes:
+            assert process.stdout.readline() == "ready\n"
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        return [json.loads(process.communicate()[0].splitlines()[0]) for process in processes]
 
-    runs = in_turns({"lines": compile_afresh, "none": lambda: compile_afresh("--no-lines")}, 3)
-    is_identical = len({one["code"] for one in runs["lines"] + runs["none"]}) == 1
+
+def _compilation(folder):
+    pairs = [_compile_side_by_side(folder) for _ in range(ROUNDS)]
+    is_identical = len({one["code"] for pair in pairs for one in pair}) == 1
     verdict = "identical" if is_identical else "different"
     yield Result("machine code with line tables", verdict, "", "", "identical", is_identical)
-    ours, plain = (min(one["seconds"] for one in runs[name]) for name in ("lines", "none"))
-    figures = f"{ours:.2f} s", f"`--no-lines`: {plain:.2f} s", f"{100 * (ours / plain - 1):+.1f}%"
-    yield Result("compile time of four kernels, best of 3", *figures, "+6%", ours <= 1.06 * plain)
+    ours, plain = np.array([[one["thread"] for one in pair] for pair in pairs]).T
+    low, added, high = np.percentile(100 * (ours / plain - 1), [0, 50, 100])
+    yield Result(
+        f"compile time of four kernels, in {ROUNDS} pairs",
+        f"{np.median(ours):.2f} s",
+        f"`--no-lines`: {np.median(plain):.2f} s",
+        f"{added:+.1f}%; from {low:+.1f}% to {high:+.1f}%",
+        "+6%",
+        bool(added <= 6),
+    )
+    share = statistics.median((one["process"] - one["thread"]) / one["wall"] for one, _ in pairs)
+    yield Result("the sampler's own thread meanwhile", f"{share:.1%} of a core", "", "")
 
 
 def _report_time(folder):
@@ -282,18 +243,24 @@ def _load_program(folder):
     program = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with kprof.record(lines=True, auto=False):
         spec.loader.exec_module(program)
-        program.measure_compilation()
+        program.compile_kernels()
     return program
 
 
 def run():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yield from _slowdown_beside_peers(folder)
-        program = _load_program(folder)
-        yield from _paired_slowdown(program)
-        yield from _shares(program)
-        yield from _library_calls(program)
-        yield from _compilation(folder)
-        yield from _report_time(folder)
-        yield from _trace_growth(program)
+        program = functools.cache(lambda: _load_program(folder))
+        parts = {
+            "slowdown": lambda: lines_slowdown.run(folder),
+            "compile": lambda: _compilation(folder),
+            "report": lambda: _report_time(folder),
+            "shares": lambda: _shares(program()),
+            "libraries": lambda: _library_calls(program()),
+            "growth": lambda: _trace_growth(program()),
+        }
+        wanted = (os.environ.get("KPROF_BENCH_PARTS") or ",".join(parts)).split(",")
+        if unknown := set(wanted) - set(parts):
+            sys.exit(f"no part is named {unknown.pop()}; choose from {', '.join(parts)}")
+        for part in wanted:
+            yield from parts[part]()

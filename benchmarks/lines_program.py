@@ -1,29 +1,25 @@
 """The code that benchmarks/lines.py samples. It does not import kprof, so any profiler can run it.
 
-    lines_program.py speed OUTPUT      writes the seconds of one call of each workload, as JSON
-    lines_program.py compile OUTPUT    writes the compile time and a hash of the machine code
+As a script, it prints a line when it is ready, and waits for one. It then compiles four kernels,
+and prints the time that this took and a hash of the machine code, as JSON.
 
 The comments that end some lines are how the benchmark finds those lines.
 """
 
-import builtins
+import gc
 import hashlib
 import io
 import json
 import math
-import sys
+import os
 import time
-from pathlib import Path
 
 import numpy as np
 from numba import njit, prange
 
-TIMED_SECONDS = 0.4
 MATRIX = np.random.default_rng(0).random((500, 500))
-profile = getattr(builtins, "profile", lambda function: function)  # kernprof defines it
 
 
-@profile
 def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
@@ -72,12 +68,10 @@ def calls_blas(matrix):
     return matrix @ matrix  # library call
 
 
-@profile
 def numba_loop():
     compiled_loops(4_000_000, 0, 0)
 
 
-@profile
 def matrix_product():
     return MATRIX @ MATRIX
 
@@ -98,10 +92,8 @@ def seconds_per_call(workload, seconds):
     return elapsed / calls
 
 
-def measure_speed():
-    for workload in WORKLOADS.values():
-        workload()
-    return {name: seconds_per_call(workload, TIMED_SECONDS) for name, workload in WORKLOADS.items()}
+def compile_kernels():
+    compiled_loops(1, 1, 1), parallel_loops(1, 1, 1), calls_libm(1), calls_blas(MATRIX)
 
 
 def measure_compilation():
@@ -109,18 +101,23 @@ def measure_compilation():
     from elftools.elf.elffile import ELFFile
 
     njit(lambda: 0)()  # numba's own start-up is not compile time
-    start = time.perf_counter()
-    compiled_loops(1, 1, 1), parallel_loops(1, 1, 1), calls_libm(1), calls_blas(MATRIX)
-    seconds = time.perf_counter() - start
+    # A full collection takes 5% of the time, and the imports decide whether one is nearly due.
+    gc.collect()
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # this thread, and not the sampler's
+    print("ready", flush=True)
+    input()
+    clocks = {"thread": time.thread_time, "process": time.process_time, "wall": time.perf_counter}
+    starts = {name: clock() for name, clock in clocks.items()}
+    compile_kernels()
+    seconds = {name: clock() - starts[name] for name, clock in clocks.items()}
     code = hashlib.sha256()
     for function in (compiled_loops, parallel_loops, calls_libm, calls_blas):
         (overload,) = function.overloads.values()
         for section in ELFFile(io.BytesIO(overload.library._get_compiled_object())).iter_sections():
             if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
                 code.update(section.data())
-    return {"seconds": seconds, "code": code.hexdigest()}
+    return {**seconds, "code": code.hexdigest()}
 
 
 if __name__ == "__main__":
-    measure = {"speed": measure_speed, "compile": measure_compilation}[sys.argv[1]]
-    Path(sys.argv[2]).write_text(json.dumps(measure()))
+    print(json.dumps(measure_compilation()), flush=True)
