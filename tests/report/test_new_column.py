@@ -86,12 +86,11 @@ def test_each_repeat_keeps_the_new_columns(summary):
 
 def test_the_page_lists_the_new_columns_for_its_script(summary):
     data = page_data()
-    assert [(column["title"], column["unit"]) for column in data["columns"][-5:]] == [
+    assert [(column["title"], column["unit"]) for column in data["columns"][-4:]] == [
         ("CPU", "time"),
         ("Cycles", "count"),
         ("Disk reads", "bytes"),
         ("Space", "text"),
-        ("Where", "text"),
     ]
     assert [entry.get("new_cycles") for entry in data["rows"]] == [None, 3000, 45_000_000, None]
 

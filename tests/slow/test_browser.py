@@ -1,6 +1,5 @@
 """The HTML report in headless Chromium, with the network off."""
 
-import json
 import random
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from kprof.common import units
 from support import forged
 from support.awkward import FOR_PAGES
 from support.browser import Browser, find_chromium
+from support.browser_helpers import cells, column, pixel, point, press_button, text, window_ms
 from support.export_helpers import allocate
 from support.forged_samples import typical
 from support.helpers import MS
@@ -45,44 +45,6 @@ def show(chromium):
 def page(show, clock):
     record_every_kind_of_track("t", clock)
     return show(height=1400)
-
-
-def cells(page, selector):
-    """Return the texts of the cells of each table row under a CSS selector."""
-    texts = "[...row.cells].map((cell) => cell.textContent)"
-    return page(f"[...document.querySelectorAll('{selector} tr')].map((row) => {texts})")
-
-
-def column(page, title):
-    (titles,) = cells(page, "#table thead")
-    return [row[titles.index(title)] for row in cells(page, "#table-rows")]
-
-
-def text(page, name):
-    return page(f"byId('{name}').innerText")
-
-
-def window_ms(page):
-    return page("[view.from / 1e6, view.to / 1e6]")
-
-
-def point(page, ms, lane):
-    """Return the window coordinates of a time in a lane."""
-    box = "view.canvas.getBoundingClientRect()"
-    y = f"view.lanes.lanes[{lane}].y + 10"
-    return page(f"[{box}.left + view.scale.x({ms * MS}), {box}.top + {y}]")
-
-
-def pixel(page, ms, lane):
-    """Return the RGBA colour of the timeline at a time in a lane."""
-    position = f"view.scale.x({ms * MS}), view.lanes.lanes[{lane}].y + 1"
-    return page(f"[...view.canvas.getContext('2d').getImageData({position}, 1, 1).data]")
-
-
-def press_button(page, label):
-    buttons = "[...document.querySelectorAll('button')]"
-    page(f"{buttons}.find((button) => button.textContent === {json.dumps(label)}).focus()")
-    page.press("Enter")
 
 
 def test_the_table_and_the_tree_have_the_numbers_of_the_json(page):
@@ -139,7 +101,7 @@ def test_spans_are_painted_where_they_lie_and_a_tooltip_names_them(page):
     colours = page("['axpy', 'dot'].map((name) => [...colourOf({name, kind: 'for'}), 255])")
     assert [pixel(page, ms, 2) for ms in (33, 53, 65)] == [*colours, [0, 0, 0, 0]]
     page.mouse("Moved", *point(page, 33, 2))
-    assert text(page, "tip").splitlines()[:2] == ["axpy", "15.0 ms from 25.0 ms"]
+    assert text(page, "tip").splitlines()[:3] == ["axpy", "15 ms", "from 25 ms to 40 ms"]
     page.mouse("Moved", *point(page, 65, 2))
     assert page("byId('tip').hidden")
     x, _ = point(page, 33, 0)
@@ -147,11 +109,11 @@ def test_spans_are_painted_where_they_lie_and_a_tooltip_names_them(page):
     assert "8.39 MB" in text(page, "tip")
 
 
-def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(page):
+def test_ctrl_and_the_wheel_zoom_about_the_pointer_and_a_drag_pans(page):
     x, y = map(round, point(page, 50, 1))
-    page.mouse("Wheel", x, y, deltaX=0, deltaY=-300)
+    page.mouse("Wheel", x, y, deltaX=0, deltaY=-300, modifiers=2)  # with Ctrl
     start, end = window_ms(page)
-    assert end - start < 50
+    assert end - start < 70
     assert point(page, 50, 1)[0] == pytest.approx(x, abs=4)
 
     page.mouse("Pressed", x, y, button="left", clickCount=1)
@@ -174,7 +136,7 @@ def test_the_keyboard_reaches_the_timeline_and_every_span(page):
     page.press("ArrowRight")
     assert window_ms(page) == [35, 85]
     page.press("0", "ArrowDown", "ArrowDown", "p", "ArrowDown", "n", "Enter")
-    assert text(page, "selected").startswith("axpy · 10.0 ms from 15.0 ms")
+    assert text(page, "selected").startswith("axpy · 10 ms · from 15 ms")
     assert window_ms(page) == [14, 26]
     page.press(*"+" * 40)
     assert page("view.to - view.from") == 20
@@ -182,7 +144,7 @@ def test_the_keyboard_reaches_the_timeline_and_every_span(page):
 
 def test_clicking_a_name_selects_its_longest_span(page):
     press_button(page, "axpy")
-    assert text(page, "selected").startswith("axpy · 15.0 ms")
+    assert text(page, "selected").startswith("axpy · 15 ms")
     assert pixel(page, 18, 2)[3] == 255 > 64 > pixel(page, 53, 2)[3]
     page("byId('find').select()")
     page.press(*"DO", "Enter")

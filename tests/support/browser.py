@@ -87,16 +87,29 @@ class Browser:
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
 
-    def open(self, path, width=1280, height=900, scheme="light", scripts=True, fragment=""):
+    def open(
+        self, path, width=1280, height=900, scheme="light", scripts=True, fragment="", is_whole=True
+    ):
         """Load a report. In expressions, `view` is then the page's `Timeline` object."""
-        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.call("Emulation.setDeviceMetricsOverride", **metrics)
+        self._set_size(width, height)
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
-        if fragment:  # or the browser might only move within the page that it has
+        # Otherwise the browser might keep the scroll position, or only move within the page.
+        if self("location.pathname") == Path(path).resolve().as_uri().removeprefix("file://"):
             self._load("Page.navigate", scripts=False, url="about:blank")
-        self._load("Page.navigate", scripts, url=Path(path).resolve().as_uri() + fragment)
+        self._load(
+            "Page.navigate", scripts and is_whole, url=Path(path).resolve().as_uri() + fragment
+        )
+
+    def resize(self, width, height):
+        self._set_size(width, height)
+        self.wait_until(f"innerWidth === {width}")
+        self.settle()
+
+    def _set_size(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **metrics)
 
     def reload(self):
         self._load("Page.reload", scripts=True)

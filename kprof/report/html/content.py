@@ -6,6 +6,7 @@ All text that comes from the profiled program passes through `display_text`.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import Finding, Node, SampledFunction, SampleGroup, SummaryData
 from kprof.common import cutting, units
 from kprof.common.text import visible
@@ -40,6 +41,7 @@ class TreeLine(NamedTuple):
     unfinished: int
     total_ns: int
     self_ns: int | None
+    key: RowKey | None = None  # of its row
 
 
 class HotLine(NamedTuple):
@@ -90,7 +92,8 @@ def headlines(summary: SummaryData) -> list[Headline]:
         items.append(Headline("Compiling", units.duration(compile_ns)))
     for memory in summary["memory"][:_MAX_HEADLINE_SPACES]:
         space = display_text(memory["space"], 24)
-        items.append(Headline(f"{space} peak", units.size(memory["peak_bytes"])))
+        scope = " in one process" if memory["processes"] > 1 else ""
+        items.append(Headline(f"{space} peak{scope}", units.size(memory["peak_bytes"])))
     if summary["processes"] > 1:
         items.append(Headline("Processes", f"{summary['processes']:,}"))
     if len(summary["ranks"]) > 1:
@@ -208,6 +211,7 @@ def _sibling_lines(
                 unfinished=node["unfinished"],
                 total_ns=node["total_ns"],
                 self_ns=node["self_ns"],
+                key=RowKey(node["name"], node["kind"], node["space"]),
             )
             yield line, node["children"]
     if others := [node for node in nodes if id(node) not in chosen_ids]:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kprof.analysis.columns import Column, ShownIn, Unit, columns_in, reordered
-from kprof.analysis.schema import Memory, Row, SampleGroup, SummaryData, mean_ns
+from kprof.analysis.columns import Column, ShownIn, columns_in, reordered
+from kprof.analysis.schema import KERNEL_KINDS, Memory, Row, SampleGroup, SummaryData, mean_ns
 from kprof.analysis.timeline.downsample import Overview
 from kprof.common.text import location_text
-from kprof.report import compilations, tables, usage
+from kprof.report import compilations, hot_lines, tables, usage
 from kprof.report.html import content
 from kprof.report.html.content import MAX_MESSAGE_LENGTH, display_fields, display_text
 from kprof.report.phrases import (
@@ -14,11 +14,11 @@ from kprof.report.phrases import (
     command_text,
     exit_status_text,
     folding_sentence,
-    loop_split_text,
     memory_text,
     sample_title,
     scope_sentences,
 )
+from kprof.report.text.row_notes import device_note, row_notes
 
 _MAX_SAMPLE_GROUPS = 200
 _MAX_FUNCTIONS = 30  # in each group of samples
@@ -29,25 +29,23 @@ _MAX_COMPILATIONS = 200
 _MAX_SIGNATURES = 200
 _MAX_SPREAD_ROWS = 30
 _MAX_LISTED = 50  # hosts, versions or marks
+_MAX_NATIVE_ROWS = 200  # finding a row's native functions is slow, so only the longest have them
 
-#: The columns that `_row_data` computes, which are not in the table of columns.
-_DERIVED_COLUMNS = (
-    tables.MEAN,
-    Column("location", "Where", Unit.TEXT),
-    Column("remarks", "Remarks", Unit.TEXT),
-)
 # The order of the page's table. A column that is in none of these goes before `_LAST_KEYS`.
 _ALWAYS_SHOWN_KEYS = ("name", "kind", "calls", "total_ns", "self_ns", "share")
 _TIME_KEYS = ("device_ns", "mean_ns", "p50_ns", "p99_ns", "max_ns", "compile_ns")
 _LOOP_KEYS = ("launch_ns", "imbalance_ns", "preempted_ns", "idle_ns")
 _THROUGHPUT_KEYS = ("bytes", "gb_per_s", "gflop_per_s", "allocated_bytes")
-_LAST_KEYS = ("threads", "space", "location", "remarks")
+_LAST_KEYS = ("threads", "space")
 
 
 def summary_data(summary: SummaryData, overview: Overview, limit: int) -> dict[str, Any]:
     """Return the data for the heading and the tables, with at most `limit` rows and tree nodes."""
-    columns = [*columns_in(ShownIn.PAGE), *_DERIVED_COLUMNS]
+    columns = [*columns_in(ShownIn.PAGE), tables.MEAN]
     rows = [_row_data(row, columns) for row in summary["rows"][:limit]]
+    for entry, row in zip(rows[:_MAX_NATIVE_ROWS], summary["rows"], strict=False):
+        if row["kind"] in KERNEL_KINDS and (text := hot_lines.native_functions_text(summary, row)):
+            entry["remarks"].append(display_text(text))
     samples = list(map(_sample_data, summary["samples"][: min(limit, _MAX_SAMPLE_GROUPS)]))
     memory = [
         _memory_data(space, overview, summary["running"])
@@ -130,28 +128,28 @@ def _row_data(row: Row, columns: list[Column]) -> dict[str, Any]:
             data[column.key] = display_text(tables.format_value(value, column.unit))
     data["mean_ns"] = mean_ns(row)
     data["location"] = display_text(location_text(row["file"], row["line"]))
-    data["remarks"] = display_text(_remarks(row))
+    data["remarks"] = [display_text(text) for text in _remarks(row) if text]
     return data
 
 
-def _remarks(row: Row) -> str:
-    """Return the details of a row that have no column of their own."""
-    remarks = [loop_split_text(row)]
+def _remarks(row: Row) -> list[str]:
+    """Return the details of a row that have no column of their own, as lines. Some may be ""."""
+    if row["kind"] in ("loop", "compile"):
+        return row_notes(row, ())
+    remarks = []
     if row["implicit"]:
         remarks.append("implicit")
-    if row["launch_only"]:
-        remarks.append("launch time only")
     if row["src_space"] and row["dst_space"]:
         remarks.append(f"from {row['src_space']} to {row['dst_space']}")
     if row["grid"] and row["block"]:
         grid, block = ("x".join(map(str, shape)) for shape in (row["grid"], row["block"]))
         launch_shape = f"grid {grid}, block {block}"
         remarks.append(f"mostly {launch_shape}" if row["shapes_vary"] else launch_shape)
-    if row["device_ns"] is not None and (row["device_calls"] or 0) < row["calls"]:
+    if row["device_ns"] is None:  # for work on a GPU, say why
+        return [comma_separated(remarks), device_note(row)]
+    if (row["device_calls"] or 0) < row["calls"]:
         remarks.append(f"device time of {row['device_calls']:,} of the calls")
-    if row["cached"]:
-        remarks.append(f"{row['cached']:,} loaded from the cache")
-    return comma_separated(remarks)
+    return [comma_separated(remarks)]
 
 
 def _table_lines(table: tables.ValueTable) -> list[tuple[str, list[str]]]:

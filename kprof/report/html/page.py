@@ -24,7 +24,7 @@ from kprof.report.html.flame import MAX_FRAMES, flame_data
 from kprof.report.html.histories import add_histories
 from kprof.report.html.inline import fragment
 from kprof.report.html.source import MAX_CHARACTERS, AnnotatedSource
-from kprof.report.html.timeline import timeline_data
+from kprof.report.html.timeline import add_slowest_calls, timeline_data
 from kprof.report.html.without_source import without_source
 from kprof.report.notebook_cells import cell_paths, with_cell_names
 from kprof.report.phrases import command_text
@@ -80,7 +80,7 @@ def page(
     source_ids = annotated.ids if annotated else {}
     encoded_flame = _encode_flame(summary, stacks, source_ids)
     encoded_source = _encode_source(annotated)
-    overview = Overview(run, on_progress, MAX_BARS, MAX_LANES)
+    overview = Overview(run, on_progress, MAX_BARS, MAX_LANES, summary["narrowing"])
     encoded_summary, encoded_timeline = _encode_within_limits(
         summary,
         run,
@@ -170,6 +170,7 @@ def _encode_within_limits(
             data = summary_data(summary, overview, max_rows)
             data["notes"]["timeline"] = timeline.pop("note")
             data["timeline"] = timeline
+            add_slowest_calls(data, summary["rows"], overview, short_names)
             add_answer(data, summary, max_rows, source_ids)
             add_histories(data, summary, interval_ns)
             for shown, row in zip(data["rows"], summary["rows"], strict=False):

@@ -3,13 +3,18 @@
 A bar is one span or mark, or several that were merged. A lane is one depth of one track.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kprof.analysis.names.shorten import with_names_replaced
-from kprof.analysis.timeline.downsample import EXACT, NO_BARS, Bars, DisplayTrack, Overview
+from kprof.analysis.pairing.call_tree import RowKey
+from kprof.analysis.schema import Row
+from kprof.analysis.timeline.downsample import EXACT, MIXED, NO_BARS, Bars, DisplayTrack, Overview
+from kprof.analysis.timeline.slowest_calls import Call, SlowestTree
 from kprof.common import units
+from kprof.common.text import location_text
 from kprof.report.html.content import display_fields, display_text
 from kprof.tracefile.read.batch import IntArray
 from kprof.tracefile.read.run import Process, Run
@@ -56,6 +61,7 @@ def timeline_data(
         "bars": len(start_deltas),
         "byte_widths": byte_widths,
         "merged": bool(is_merged.any()),
+        "has_mixed_bars": bool((bars.flags & MIXED).any()),
         "names": names,
         "tracks": [_track_data(run, track) for track in tracks],
         "note": _note(overview, bars, sum(track.pooled for track in tracks), omitted_names),
@@ -68,6 +74,56 @@ def timeline_data(
         for byte in range(width)
     )
     return description, packed
+
+
+def add_slowest_calls(
+    data: dict[str, Any], rows: Sequence[Row], overview: Overview, short_names: dict[str, str]
+) -> None:
+    """Give each row and each line of the tree in the page's `data` its "slowest" call, if known.
+
+    `rows` are the summary's, with short names. This replaces the "key" of each line of the tree.
+    """
+    full_names = {short: full for full, short in short_names.items()}
+
+    def full_key(name: str, kind: str, space: str) -> RowKey:
+        return RowKey(full_names.get(name, name), kind, space)
+
+    by_row = overview.slowest_calls.by_row()
+    row_indexes = {}
+    for index, (entry, row) in enumerate(zip(data["rows"], rows, strict=False)):
+        key = full_key(row["name"], row["kind"], row["space"])
+        row_indexes[key] = index
+        entry["slowest"] = _call_data(by_row.get(key))
+    ancestors = [overview.slowest_calls.by_node()]
+    for line in data["tree"]:  # depth first
+        short_key = line.pop("key")
+        key = short_key and full_key(*short_key)
+        node = ancestors[line["depth"]].children.get(key) or SlowestTree()
+        ancestors[line["depth"] + 1 :] = [node]
+        line["slowest"] = _call_data(node.call)
+        line["row"] = row_indexes.get(key)
+
+
+def _call_data(call: Call | None) -> dict[str, Any] | None:
+    if call is None:
+        return None
+    return {
+        "track": _track_key(call.track.process, call.track.kind, call.track.number),
+        "start": call.start_ns,
+        "length": call.end_ns - call.start_ns,
+        "counted": call.duration_ns,
+    }
+
+
+def _track_key(process: int | None, kind: str, number: int) -> str | None:
+    """Return what a track is known by with any filter, or None for a pool.
+
+    Tracks that were split because their spans overlap share a key, as do all sections.
+    """
+    if process is None:
+        return None
+    # Without the spans that a filter drops, a task can be taken for a worker.
+    return f"{process} {'task' if kind == 'worker' else kind} {number}"
 
 
 def _name_table(
@@ -85,21 +141,29 @@ def _name_table(
     keys = [overview.names[name]._asdict() for name in used[kept].tolist()]
     names = [
         display_fields(key, "name", "kind", "space")
+        | {"location": display_text(location_text(key["file"], key["line"]))}
         for key in with_names_replaced(keys, short_names)
     ]
-    names.append({"name": "(name left out)", "kind": "", "space": ""})
+    names.append({"name": "(name left out)", "kind": "", "space": "", "location": ""})
     return names, index_in_kept[index_in_used], len(used) - len(kept)
 
 
 def _track_data(run: Run, track: DisplayTrack) -> dict[str, Any]:
-    """Return a track's heading ("group"), its name, and the number of bars in each of its lanes."""
+    """Return a track's heading ("group"), name and key, and the number of bars in each lane."""
     if track.process is None:
         group = "Pooled, from every process"
         name = units.plural(track.pooled, f"more {track.kind}")
     else:
         group = _process_name(run, run.processes[track.process])
-        name = display_text(track.name, 80)
-    return {"group": group, "name": name, "lanes": [lane.stop - lane.start for lane in track.lanes]}
+        name = display_text(track.name)
+        if track.given_name:
+            name = f"{display_text(track.given_name)} ({name})"
+    return {
+        "group": group,
+        "name": name,
+        "key": _track_key(track.process, track.kind, track.number),
+        "lanes": [lane.stop - lane.start for lane in track.lanes],
+    }
 
 
 def _process_name(run: Run, process: Process) -> str:

@@ -9,6 +9,7 @@ function connectControls(view) {
   connectPointers(view);
   connectKeysAndButtons(view);
   connectSearch(view);
+  keepTimelineInUrl(view);
   view.scroller.onscroll = () => view.redraw();
 }
 
@@ -21,12 +22,9 @@ function connectWheel(view) {
     if (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
       view.pan(((event.deltaX || event.deltaY) * unit) / view.scale.pixelsPerNs);
     } else {
-      // Let the page scroll as usual over the track names, or when fully zoomed out already.
-      const cannotZoomOut = view.visibleNs >= view.data.end_ns && event.deltaY > 0;
-      if (!event.ctrlKey && (plotX(event) < view.scale.left || cannotZoomOut)) return;
-      // A pinch on a touchpad arrives as wheel events with ctrlKey set, and with small deltas.
-      const sensitivity = event.ctrlKey ? 0.01 : 0.003;
-      view.zoom(Math.exp(clamp(event.deltaY * unit * sensitivity, -1, 1)), timeUnder(view, event));
+      // The wheel alone scrolls, as everywhere else. A pinch on a touchpad arrives with ctrlKey set.
+      if (!event.ctrlKey && !event.metaKey) return;
+      view.zoom(Math.exp(clamp(event.deltaY * unit * 0.01, -0.5, 0.5)), timeUnder(view, event));
     }
     hideTooltip();
     event.preventDefault();
@@ -42,13 +40,21 @@ function connectPointers(view) {
 
   const barUnder = (event) => (event.target === view.canvas ? view.hitTest(event.offsetX, event.offsetY) : null);
 
+  function trackNameUnder({ target, offsetX, offsetY }) {
+    const track = target === view.canvas ? view.trackAt(offsetY) : null;
+    const isOnName = track && (offsetX < view.scale.left || offsetY + view.scroller.scrollTop < track.y);
+    return isOnName ? track : null;
+  }
+
   function tooltipLines(event) {
     if (event.target === byId("levels")) {
       const space = view.spaces[Math.floor(event.offsetY / MEMORY_TRACK_HEIGHT)];
       return space ? describeLiveBytes(space, timeUnder(view, event)) : null;
     }
     const hit = barUnder(event);
-    return hit ? view.describe(hit) : null;
+    if (hit) return view.describe(hit);
+    const track = trackNameUnder(event);
+    return track ? [track.name, track.group] : null;
   }
 
   /** Pan with one pointer, or zoom with two. `previous` is this pointer's previous event. */
@@ -79,7 +85,10 @@ function connectPointers(view) {
   };
   plot.onpointerup = (event) => {
     const wasPressed = pressed.delete(event.pointerId);
-    if (wasPressed && travel < MAX_CLICK_TRAVEL) view.select(barUnder(event));
+    if (!wasPressed || travel >= MAX_CLICK_TRAVEL) return;
+    view.select(barUnder(event));
+    const track = trackNameUnder(event); // a finger cannot hover, so a tap shows the whole name
+    if (track) byId("selected").textContent = `${track.name}, ${track.group}`;
   };
   plot.onpointercancel = (event) => pressed.delete(event.pointerId);
   plot.onpointerleave = hideTooltip;
@@ -88,8 +97,8 @@ function connectPointers(view) {
 
 function connectKeysAndButtons(view) {
   const commands = [
-    { keys: ["+", "=", "w"], button: "zoom-in", run: () => view.zoom(0.5) },
-    { keys: ["-", "s"], button: "zoom-out", run: () => view.zoom(2) },
+    { keys: ["+", "=", "w"], button: "zoom-in", run: () => view.zoomAtSelection(0.5) },
+    { keys: ["-", "s"], button: "zoom-out", run: () => view.zoomAtSelection(2) },
     { keys: ["0", "home"], button: "zoom-reset", run: () => view.show(0, Infinity) },
     { keys: ["arrowleft", "a"], run: () => view.pan(-0.2 * view.visibleNs) },
     { keys: ["arrowright", "d"], run: () => view.pan(0.2 * view.visibleNs) },
@@ -98,8 +107,12 @@ function connectKeysAndButtons(view) {
     { keys: ["arrowdown"], run: () => view.moveSelection(0, 1) },
     { keys: ["arrowup"], run: () => view.moveSelection(0, -1) },
     { keys: ["enter"], run: () => view.zoomToSelected() },
-    { keys: ["escape"], run: () => view.select(null) },
   ];
+  onEscape(() => {
+    hideTooltip();
+    view.select(null);
+    view.highlightMatches("");
+  });
   for (const { button, run } of commands) {
     if (button) byId(button).onclick = run;
   }
@@ -114,21 +127,60 @@ function connectKeysAndButtons(view) {
 
 function connectSearch(view) {
   const input = byId("find");
-  input.oninput = () => {
-    const query = input.value.toLowerCase();
-    view.highlight(query ? ({ name }) => name.toLowerCase().includes(query) : null);
-  };
+  input.oninput = () => view.highlightMatches(input.value);
   input.onkeydown = ({ key }) => {
-    if (key === "Enter" && view.selectLongest()) view.zoomToSelected();
+    if (key === "Enter" && view.selectSlowestMatch()) view.zoomToSelected();
   };
 }
 
-/** Highlight a row's spans, select the longest, and scroll the page to the timeline. */
-function locateRow(view, row) {
+/** Keep the visible interval, the tracks' scroll position, the highlight and the selection in the URL. */
+function keepTimelineInUrl(view) {
+  const { lanes, scroller } = view;
+  const initial = [view.from, view.to];
+  const interval = () => [view.from, view.to].map(Math.round).join("-");
+  const initialInterval = interval();
+  function restoreInterval(text) {
+    const [from, to] = text.match(/^(\d{1,18})-(\d{1,18})$/)?.slice(1).map(Number) ?? initial;
+    view.show(from, to - from);
+  }
+  keepInUrl("ns", () => (interval() === initialInterval ? "" : interval()), restoreInterval);
+  keepInUrl(
+    "tracks",
+    () => String(Math.round(scroller.scrollTop) || ""),
+    (text) => (scroller.scrollTop = Number(text) || 0),
+  );
+  // Either the text of a search after "~", or the index of a row.
+  function saveHighlight() {
+    const index = view.rows.indexOf(view.highlightedRow);
+    return index >= 0 ? String(index) : byId("find").value && `~${byId("find").value}`;
+  }
+  function restoreHighlight(text) {
+    const row = /^\d+$/.test(text) && view.rows[Number(text)];
+    if (row) view.highlightRow(row);
+    else view.highlightMatches(text.slice(1));
+  }
+  keepInUrl("find", saveHighlight, restoreHighlight);
+  function restoreSelection(text) {
+    const bar = /^\d+$/.test(text) ? Number(text) : -1;
+    const lane = lanes.lanes.find(({ first, stop }) => first <= bar && bar < stop);
+    view.select(lane ? { lane, bar } : null);
+  }
+  keepInUrl("span", () => String(view.selected?.bar ?? ""), restoreSelection);
+}
+
+/**
+ * Jump to the slowest call of a row or of a line of the tree, and highlight the row's other spans.
+ * For a `target` that has only a name and a kind, that is the longest such row.
+ */
+function locateRow(view, target) {
+  const hasNameAndKind = ({ name, kind }) => name === target.name && kind === target.kind;
+  const row = view.rows.includes(target) ? target : view.rows[target.row] ?? view.rows.find(hasNameAndKind) ?? target;
   jumpTo("timeline", () => {
-    byId("find").value = row.name;
-    view.highlight(({ name, kind }) => name === row.name && kind === row.kind);
-    view.selectLongest();
+    view.highlightRow(row);
+    if (!view.selectCall(row, target.slowest)) {
+      view.select(null);
+      byId("selected").textContent = "The timeline does not have this call.";
+    }
     focusOn(byId("plot"));
   });
 }

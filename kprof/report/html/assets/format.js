@@ -32,6 +32,11 @@ function duration(ns) {
   return ns < 6000e9 ? `${threeDigits(ns / 60e9)} min` : `${threeDigits(ns / 3600e9)} h`;
 }
 
+/** Nanoseconds without rounding, such as "83.612 us" or "1.5 s". */
+function exactDuration(ns) {
+  return ns ? timestamp(ns, 1).replace(/(\.\d*?)0+ /, "$1 ").replace(". ", " ") : "0";
+}
+
 function size(bytes) {
   if (bytes == null) return "-";
   return bytes < 1000 ? `${bytes} B` : scaled(bytes, ["B", "kB", "MB", "GB", "TB", "PB"]);
@@ -64,6 +69,34 @@ function timestamp(ns, stepNs, largestNs = ns) {
 function callsText(row) {
   if (row.calls == null) return "";
   return withCommas(row.calls) + (row.unfinished ? "+" : "");
+}
+
+/** What a row is called in every view. A compilation's `name` is its function's, so it gets "compiling" first. */
+function rowTitle({ name, kind }, text = name) {
+  return (kind === "compile" && name !== "numba start-up" ? "compiling " : "") + (text || "(no name)");
+}
+
+const kindText = (kind) => (isKernel(kind) ? `kernel (${kind})` : kind);
+
+/**
+ * The items that match a query, whatever its case and spacing. Each of `textGetters` returns a text of an item,
+ * the most telling first. The first text in which some items have the query as a phrase decides. Failing
+ * that, an item matches if its last text has each of the query's words.
+ */
+function search(query, items, ...textGetters) {
+  const normalised = (text) => text.toLowerCase().replace(/\s+/g, " ");
+  const phrase = normalised(query).trim();
+  if (!phrase) return items;
+  const having = (parts, getText) =>
+    items.filter((item) => {
+      const text = normalised(getText(item));
+      return parts.every((part) => text.includes(part));
+    });
+  for (const getText of textGetters) {
+    const matches = having([phrase], getText);
+    if (matches.length) return matches;
+  }
+  return having(phrase.split(" "), textGetters.at(-1));
 }
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

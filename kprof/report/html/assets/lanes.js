@@ -11,38 +11,52 @@
 const LANE_HEIGHT = 20;
 const GROUP_HEIGHT = 24; // of the heading above each process's tracks
 const TRACK_GAP = 7;
+const TRACK_NAME_HEIGHT = 17; // of a name above its track, where the window is too narrow to have it beside
 const UNFINISHED = 1;
 const MIXED = 2; // the merged spans have different names
 const HIGHLIGHT_WEIGHT = 1e18; // so that a highlighted bar outweighs any other
 
+/** Whether two rows, or names of bars, have the same name, kind and space. */
+const isSameRow = (a, b) => a.name === b.name && a.kind === b.kind && (a.space ?? "") === (b.space ?? "");
+
 class Lanes {
   constructor({ tracks, names }, columns) {
-    Object.assign(this, columns, { names, lanes: [], groups: [], tracks, matches: null });
+    Object.assign(this, columns, { names, lanes: [], groups: [], tracks });
+    this.highlighted = null; // or for each bar, 1 if it is highlighted
     this.colours = names.map(colourOf);
     let first = 0;
-    let y = 0;
     for (const track of tracks) {
-      if (track.group !== this.groups.at(-1)?.name) {
-        this.groups.push({ name: track.group, y });
-        y += GROUP_HEIGHT + 3;
-      }
-      track.y = y;
       for (const barCount of track.lanes) {
-        this.lanes.push({ track, y, first, stop: first + barCount });
+        this.lanes.push({ track, first, stop: first + barCount });
         // Each start is stored relative to the previous one in its lane.
         for (let bar = first + 1; bar < first + barCount; bar++) this.start[bar] += this.start[bar - 1];
         first += barCount;
-        y += LANE_HEIGHT;
       }
-      y += TRACK_GAP;
     }
-    this.height = y;
     const { count, busy, length } = this;
     // The nanoseconds of each bar that spans cover. A merged bar has gaps between its spans.
     this.covered = length.map((ns, bar) => (count[bar] > 1 ? Math.min(busy[bar], ns) : ns));
     // When bars share a pixel, it takes the colour of the one with the greatest weight.
     this.weight = new Float64Array(length.length);
     this.highlight(null);
+  }
+
+  /** Set the `y` of each group, track and lane, and the `height` of all. A track's is that of its first lane. */
+  layOut(hasNamesAbove) {
+    Object.assign(this, { hasNamesAbove, groups: [] });
+    let y = 0;
+    let laneIndex = 0;
+    for (const track of this.tracks) {
+      if (track.group !== this.groups.at(-1)?.name) {
+        this.groups.push({ name: track.group, y });
+        y += GROUP_HEIGHT + 3;
+      }
+      if (hasNamesAbove) y += TRACK_NAME_HEIGHT;
+      track.y = y;
+      for (let depth = 0; depth < track.lanes.length; depth++, y += LANE_HEIGHT) this.lanes[laneIndex++].y = y;
+      y += TRACK_GAP;
+    }
+    this.height = y;
   }
 
   /** The first bar of a lane that ends at or after a time, found by binary search. */
@@ -70,26 +84,50 @@ class Lanes {
     return nearest;
   }
 
+  /** The {lane, bar} that is or holds a row's `call`, as html/timeline.py describes it, or null. */
+  findCall(row, { track, start, length }) {
+    let best = null;
+    for (const lane of this.lanes) {
+      const isPool = lane.track.key === null;
+      if (lane.track.key !== track && !isPool) continue;
+      for (let bar = this.firstBarFrom(lane, start + length); bar < lane.stop && this.start[bar] <= start; bar++) {
+        const hasName = isSameRow(this.names[this.name[bar]], row);
+        // Otherwise the bar can only hold the call if it has several names, or its name was left out.
+        if (!hasName && !(this.flags[bar] & MIXED) && this.names[this.name[bar]].kind) continue;
+        // A call also lies within any call of the same function around it, so prefer the shortest.
+        const penalty = 2 * isPool + !hasName;
+        const isBetter = !best || (penalty - best.penalty || this.length[bar] - this.length[best.bar]) < 0;
+        if (isBetter) best = { lane, bar, penalty };
+      }
+    }
+    return best && { lane: best.lane, bar: best.bar };
+  }
+
   /** The text on a bar. */
   title(bar, withoutModule = false) {
     const key = this.names[this.name[bar]];
     const text = withoutModule ? key.name.replace(/^([\w<>]+\.)+(?=[a-z_])/i, "") : key.name;
-    const isCompiling = key.kind === "compile" && key.name !== "numba start-up";
-    const name = (isCompiling ? "compiling " : "") + (text || "(no name)");
+    const name = rowTitle(key, text);
     if (this.count[bar] === 1) return name;
     const count = withCommas(this.count[bar]);
     return this.flags[bar] & MIXED ? `${count} spans` : `${count} \u00d7 ${name}`;
   }
 
-  /** Dim the bars whose {name, kind, space} fails `predicate`. If it is null, dim none. */
-  highlight(predicate) {
-    this.matches = predicate ? this.names.map(predicate) : null;
-    for (let bar = 0; bar < this.weight.length; bar++) {
-      this.weight[bar] = (this.covered[bar] + 1) * (this.matches?.[this.name[bar]] ? HIGHLIGHT_WEIGHT : 1);
+  /** Highlight the bars whose entry of `names` is in a set, or whose track is. With null, highlight none. */
+  highlight(chosen) {
+    const isChosenName = this.names.map((name) => chosen?.has(name));
+    this.highlighted = chosen && new Uint8Array(this.weight.length);
+    for (const { track, first, stop } of this.lanes) {
+      const isChosenTrack = chosen?.has(track);
+      for (let bar = first; bar < stop; bar++) {
+        const isChosen = isChosenTrack || isChosenName[this.name[bar]];
+        if (isChosen) this.highlighted[bar] = 1;
+        this.weight[bar] = (this.covered[bar] + 1) * (isChosen ? HIGHLIGHT_WEIGHT : 1);
+      }
     }
   }
 
   isDimmed(bar) {
-    return this.matches !== null && !this.matches[this.name[bar]];
+    return this.highlighted !== null && !this.highlighted[bar];
   }
 }

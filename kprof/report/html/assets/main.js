@@ -80,11 +80,10 @@ function hideEmptySections(data, flame) {
   }
 }
 
-/** Give the table a column that leads from each row to its source and its history, if any row has either. */
-function addRowLinks({ columns, rows }, source, histories) {
+/** Give each row the links to its source and its history, which the table shows beside its name. */
+function addRowLinks({ rows }, source, histories) {
   const linked = rows.filter((row) => source.has(row) || histories.byRow.has(row));
   for (const row of linked) row.links = el("span", { class: "row-links" }, source.link(row, "source"), histories.link(row));
-  if (linked.length) columns.splice(1, 0, { key: "links", title: "Go to", unit: "text" });
 }
 
 async function main() {

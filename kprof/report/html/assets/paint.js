@@ -7,6 +7,8 @@ const MIN_LABELLED_WIDTH = 30; // a bar narrower than this has no text
 const MIN_SEPARATED_WIDTH = 4; // a bar wider than this is followed by a gap of one pixel
 const DARK_TEXT = "#10151c";
 const DIMMED_ALPHA = 40;
+const MIN_ALPHA = 72; // of a pixel that spans hardly cover, so that even the shortest span is visible
+const UNDERLINE_HEIGHT = 3; // of the solid line under highlighted bars, however little of the time they fill
 
 const pixelRowCanvas = document.createElement("canvas");
 let stripePattern = null;
@@ -17,19 +19,25 @@ function drawLanes(context, lanes, scale, top, height) {
   const ratio = devicePixelRatio;
   const width = Math.round((scale.right - scale.left) * ratio);
   if (!visible.length || width < 1) return;
-  const image = new ImageData(width, visible.length);
+  // Each lane has a row of the image. After all of those, each has another for its underline.
+  const image = new ImageData(width, visible.length * 2);
+  const imageRow = (index) => image.data.subarray(index * width * 4);
   const pixelRows = visible.map((lane, index) => {
     const pixelRow = rasteriseLane(lanes, lane, scale, width);
-    colourPixels(lanes, pixelRow, image.data.subarray(index * width * 4));
+    colourPixels(lanes, pixelRow, imageRow(index), imageRow(visible.length + index));
     return pixelRow;
   });
   pixelRowCanvas.width = width;
-  pixelRowCanvas.height = visible.length;
+  pixelRowCanvas.height = image.height;
   pixelRowCanvas.getContext("2d").putImageData(image, 0, 0);
   pixelRows.forEach(({ isMerged, labels }, index) => {
     const y = visible[index].y - top;
     context.drawImage(pixelRowCanvas, 0, index, width, 1, scale.left, y, width / ratio, LANE_HEIGHT - 1);
     drawStripes(context, isMerged, scale.left, y);
+    if (lanes.highlighted) {
+      const underline = [scale.left, y + LANE_HEIGHT - 1 - UNDERLINE_HEIGHT, width / ratio, UNDERLINE_HEIGHT];
+      context.drawImage(pixelRowCanvas, 0, visible.length + index, width, 1, ...underline);
+    }
     for (const { bar, left, right } of labels) {
       context.fillStyle = labelColour(lanes, bar);
       const maxWidth = (right - left) / ratio - 7;
@@ -42,19 +50,19 @@ function drawLanes(context, lanes, scale, top, height) {
 /** Dark text on an opaque bar, and the theme's colours on one that lets the background through. */
 function labelColour(lanes, bar) {
   if (lanes.isDimmed(bar)) return theme.dim;
-  const isOpaque = lanes.matches || lanes.covered[bar] > 0.7 * lanes.length[bar];
+  const isOpaque = lanes.covered[bar] > 0.7 * lanes.length[bar];
   return isOpaque ? DARK_TEXT : theme.text;
 }
 
 /**
  * Reduce a lane to `width` device pixels. Return:
- *   coverage   for each pixel, the fraction of its time that spans cover
+ *   coverage   for each pixel, the fraction of its time that spans cover; only highlighted ones, if any are
  *   owner      for each pixel, the bar whose colour it takes, or -1
  *   isMerged   for each pixel, 1 if it has a merged bar; a 0 follows the last pixel
  *   labels     the bars that are wide enough for text, with their left and right pixels
  */
 function rasteriseLane(lanes, lane, scale, width) {
-  const { start, length, covered, weight, count } = lanes;
+  const { start, length, covered, weight, count, highlighted } = lanes;
   const { from, to } = scale;
   const { stop } = lane;
   const ratio = devicePixelRatio;
@@ -75,7 +83,7 @@ function rasteriseLane(lanes, lane, scale, width) {
       let coveredNs = 0;
       let anyMerged = 0;
       for (; bar < stop && start[bar] + length[bar] <= pixelEndNs; bar++) {
-        coveredNs += covered[bar];
+        if (!highlighted || highlighted[bar]) coveredNs += covered[bar];
         if (weight[bar] > weight[heaviest]) heaviest = bar;
         if (count[bar] > 1) anyMerged = 1;
       }
@@ -90,7 +98,7 @@ function rasteriseLane(lanes, lane, scale, width) {
     let right = Math.min((start[bar] + length[bar] - from) * pixelsPerNs, width);
     if (right - left > MIN_LABELLED_WIDTH * ratio) labels.push({ bar, left, right });
     if (right - left > MIN_SEPARATED_WIDTH * ratio && right < width) right -= 1;
-    const density = covered[bar] / length[bar] || 0;
+    const density = lanes.isDimmed(bar) ? 0 : covered[bar] / length[bar] || 0;
     const weightPerPixel = weight[bar] / (length[bar] * pixelsPerNs);
     for (let pixel = firstPixel; pixel < right; pixel++) {
       const overlap = Math.min(right, pixel + 1) - Math.max(left, pixel);
@@ -106,8 +114,8 @@ function rasteriseLane(lanes, lane, scale, width) {
   return { coverage, owner, isMerged, labels };
 }
 
-/** Write the RGBA bytes of a rasterised lane into `pixels`. */
-function colourPixels(lanes, { coverage, owner }, pixels) {
+/** Write the RGBA bytes of a rasterised lane into `pixels`, and those of its underline into `underline`. */
+function colourPixels(lanes, { coverage, owner }, pixels, underline) {
   let previousBar = -1;
   let colour;
   let fixedAlpha; // null if the alpha depends on each pixel's coverage
@@ -116,16 +124,19 @@ function colourPixels(lanes, { coverage, owner }, pixels) {
     if (bar < 0) continue;
     if (bar !== previousBar) {
       previousBar = bar;
-      colour = lanes.colours[lanes.name[bar]];
+      colour = lanes.isDimmed(bar) ? GREY : lanes.colours[lanes.name[bar]];
       if (lanes.isDimmed(bar)) fixedAlpha = DIMMED_ALPHA;
-      else if (lanes.matches || !lanes.length[bar]) fixedAlpha = 255; // highlighted, or a mark
+      else if (!lanes.length[bar]) fixedAlpha = 255; // a mark
       else fixedAlpha = null;
     }
     pixels[pixel * 4] = colour[0];
     pixels[pixel * 4 + 1] = colour[1];
     pixels[pixel * 4 + 2] = colour[2];
-    // At least half opaque, so that even the shortest span is visible.
-    pixels[pixel * 4 + 3] = fixedAlpha ?? 128 + 127 * Math.min(coverage[pixel], 1);
+    pixels[pixel * 4 + 3] = fixedAlpha ?? MIN_ALPHA + (255 - MIN_ALPHA) * Math.min(coverage[pixel], 1);
+    if (lanes.highlighted?.[bar]) {
+      underline.set(colour, pixel * 4);
+      underline[pixel * 4 + 3] = 255;
+    }
   }
 }
 
@@ -148,7 +159,7 @@ function drawStripes(context, isMerged, x, y) {
 }
 
 /** Draw each process's heading, and each track's name and dividing line. */
-function drawTrackNames(context, { groups, tracks }, scale, top, height) {
+function drawTrackNames(context, { groups, tracks, hasNamesAbove }, scale, top, height) {
   for (const { y, name } of groups) {
     if (y + GROUP_HEIGHT < top || y > top + height) continue;
     context.fillStyle = theme.band;
@@ -159,12 +170,16 @@ function drawTrackNames(context, { groups, tracks }, scale, top, height) {
   context.font = FONT;
   for (const { y, name, lanes } of tracks) {
     const bottom = y + lanes.length * LANE_HEIGHT - top;
-    if (bottom < 0 || y > top + height) continue;
+    if (bottom < 0 || y - TRACK_NAME_HEIGHT > top + height) continue;
     context.fillStyle = theme.line;
     context.fillRect(0, bottom + 2, scale.right + 8, 1);
     context.fillStyle = theme.dim;
+    if (hasNamesAbove) {
+      drawWithBothEnds(context, name, 10, y - top - TRACK_NAME_HEIGHT / 2, scale.right - 10);
+      continue;
+    }
     // The name stays at the top of the window while the rest of its track scrolls past.
     const nameY = clamp(0, y - top, bottom - LANE_HEIGHT);
-    drawTruncated(context, name, 10, nameY + LANE_HEIGHT / 2, scale.left - 14);
+    drawWithBothEnds(context, name, 10, nameY + LANE_HEIGHT / 2, scale.left - 14);
   }
 }

@@ -2,6 +2,7 @@
 // Positions and sizes are in CSS pixels.
 
 const RULER_HEIGHT = 24;
+const MIN_AXIS_WIDTH = 60; // the margin that the labels of an axis of bytes need
 const FONT = "11.5px system-ui, sans-serif";
 const theme = {}; // the current theme's colours, by the names of their CSS variables
 
@@ -95,8 +96,10 @@ function drawLiveBytes(context, scale, { levels, step_ns: stepNs }, top, height)
   context.globalAlpha = 0.25;
   context.fill(outline);
   Object.assign(context, { globalAlpha: 1, fillStyle: theme.dim, textAlign: "right" });
-  context.fillText(size(peak), scale.left - 6, top + 3);
-  context.fillText("0", scale.left - 6, top + height - 3);
+  if (scale.left >= MIN_AXIS_WIDTH) {
+    context.fillText(size(peak), scale.left - 6, top + 3);
+    context.fillText("0", scale.left - 6, top + height - 3);
+  }
   context.textAlign = "left";
 }
 
@@ -124,4 +127,21 @@ function drawTruncated(context, text, x, y, maxWidth) {
     width = textWidth(context, truncated);
   }
   context.fillText(truncated, x, y);
+}
+
+/** Draw a text, without its middle if it is wider than `maxWidth`. Similar names often differ only at the end. */
+function drawWithBothEnds(context, text, x, y, maxWidth) {
+  if (textWidth(context, text) <= maxWidth) return context.fillText(text, x, y);
+  // Characters and whole numbers, so that neither is cut.
+  const pieces = text.split(NUMBER).flatMap((part, index) => (index % 2 ? [part] : [...part]));
+  let end = "";
+  while (pieces.length && textWidth(context, pieces.at(-1) + end) < maxWidth * 0.55) end = pieces.pop() + end;
+  let start = "";
+  while (pieces.length && textWidth(context, `${start}${pieces[0]}\u2026${end}`) <= maxWidth) start += pieces.shift();
+  context.fillText(`${start}\u2026${end}`, x, y);
+}
+
+/** What a plot of live bytes is of. It adds up all processes, unlike the peak in the summary. */
+function liveBytesTitle({ space, processes }) {
+  return processes > 1 ? `${space}, sum of ${withCommas(processes)} processes` : `${space} memory`;
 }

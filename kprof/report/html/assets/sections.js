@@ -58,7 +58,7 @@ function memoryLines(items, totalBytes) {
       "tr",
       null,
       el("td", { class: "name" }, wrappingName(name || "(no name)")),
-      el("td", { class: "dim" }, region),
+      el("td", { class: "dim region" }, withWholeNumbers(region)),
       allocations == null ? null : el("td", null, withCommas(allocations)),
       el("td", { title: `${withCommas(bytes)} bytes` }, size(bytes)),
       shareCell(bytes / totalBytes || 0, { name: "", kind: "copy" }),
@@ -66,7 +66,11 @@ function memoryLines(items, totalBytes) {
   const isSmall = (item, index) => index > 0 && item.bytes * 1000 < totalBytes;
   const small = items.filter(isSmall);
   if (small.length < 2) return items.map(line);
-  const click = () => buttonLine.replaceWith(...small.map(line));
+  function click() {
+    const lines = small.map(line);
+    buttonLine.replaceWith(...lines);
+    focusOnLine(lines[0]);
+  }
   const button = el("button", { class: "link dim", click }, `Show ${withCommas(small.length)} more, each under 0.1%`);
   const buttonLine = el("tr", null, el("td", { class: "name", colspan: 5 }, button));
   return [...items.filter((item, index) => !isSmall(item, index)).map(line), buttonLine];
@@ -76,8 +80,9 @@ function memoryLines(items, totalBytes) {
 function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
   for (const space of memory) {
     const canvas = el("canvas", { role: "img", "aria-label": `Bytes alive over time: ${space.text}` });
+    const caption = el("p", { class: "caption" }, `${liveBytesTitle(space)}, up to ${size(Math.max(...space.levels))}`);
     const peakTable = tableOf(
-      ["Alive at the peak", "Allocated in", "Size", "Of peak"],
+      [space.processes > 1 ? "Alive at one process's peak" : "Alive at the peak", "Allocated in", "Size", "Of peak"],
       memoryLines(space.at_peak, space.peak_bytes),
     );
     const sitesTable = tableOf(
@@ -86,7 +91,7 @@ function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
     );
     byId("memory").append(
       el("h3", null, space.space, el("small", null, space.text)),
-      el("div", { class: "panel" }, canvas, space.at_peak.length ? peakTable : null),
+      el("div", { class: "panel" }, caption, canvas, space.at_peak.length ? peakTable : null),
       el("div", { class: "panel", hidden: space.sites.length ? null : "" }, sitesTable),
     );
     const scale = () => new TimeScale(0, timeline.end_ns, 64, canvas.clientWidth - 12);
@@ -105,8 +110,7 @@ function showMemory({ memory, timeline, left_out: leftOut }, redraws) {
 function describeLiveBytes(space, ns) {
   const bytes = space.levels[Math.floor(ns / space.step_ns)];
   if (bytes === undefined) return null;
-  const scope = space.processes > 1 ? ", in all processes" : "";
-  return [`${space.space} memory`, `up to ${size(bytes)} alive near ${timestamp(ns, space.step_ns)}${scope}`];
+  return [liveBytesTitle(space), `up to ${size(bytes)} alive near ${timestamp(ns, space.step_ns)}`];
 }
 
 /** Show lines of text beside the pointer, with the first in bold. If `lines` is null, hide the tooltip. */
