@@ -26,7 +26,7 @@ import numpy as np
 RATE = 250  # kprof's default, which the other samplers are given too
 TURN_SECONDS = 0.04
 # In each round, each profiler has this long with each workload. kprof's goal needs more precision.
-ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 7))
+ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 6))
 SECONDS = {"kprof": 2.5, "py-spy": 1, "scalene": 1.5, "line_profiler": 0.6, "pyinstrument": 0.6}
 SETTLING_SECONDS = 0.15  # in which the BLAS workers of the previous process stop spinning
 
