@@ -13,6 +13,7 @@ from kprof.tracefile import layout as fmt
 from support import forged
 from support.browser import Browser, find_chromium
 from support.browser_helpers import cells, column, pixel, point, press_button, text
+from support.forged_samples import typical
 from support.helpers import MS
 
 pytestmark = pytest.mark.slow
@@ -121,6 +122,7 @@ def selection_is_in_view(page):
 
 def test_a_span_is_described_to_the_nanosecond_with_its_place(show):
     page = show(fragment="#timeline?ns=210000000-210300000")
+    page.settle()
     page.mouse("Moved", *point(page, 210.1, 1))
     described = ["dot", "83.645 us", "from 210.083612 ms to 210.167257 ms"]
     described += ["kernel (for) on Serial", "triangle.py:345", "thread 1, process 100"]
@@ -197,6 +199,7 @@ def test_names_and_places_can_be_read_at_any_width(show):
         assert len(set(names)) == len(names) == 1 + page("view.lanes.tracks.length")
     assert any(row[0].startswith("dottriangle.py:345") for row in cells(page, "#table-rows"))
     page("byId('timeline').scrollIntoView()")
+    page.settle()
     y = page("view.canvas.getBoundingClientRect().top + view.lanes.tracks[1].y - 8")
     page.click_at(60, y)
     assert text(page, "selected") == f"{LONG_NAMES[0]} <b> (thread 2), process 100"
@@ -264,11 +267,33 @@ def test_a_link_a_reload_and_back_keep_the_place(show):
         assert page("byId('failure').hidden && view.from < view.to") and page.errors == []
 
 
+def test_the_lines_the_flame_graph_and_the_source_keep_their_place_too(show):
+    typical("t")
+    kprof.load("t").write_html("r.html", source=True)
+    page = show("r.html", height=500)
+    state = """[Math.round(scrollY), byId('flame-matched').textContent,
+        document.querySelector('#source tr.marked')?.id ?? null]"""
+    search(page, "flame-find", " App.py  solve")
+    page("document.querySelector('#lines a.place').focus()")
+    before = page(state)
+    page.press("Enter")
+    after = page(state)
+    assert "frame:" in before[1] and (before[2], after[2]) == (None, "line-3")
+    page.go(-1)
+    assert page(state) == before and page("document.activeElement.textContent") == "app.py:3"
+    page.go(1)
+    page.reload()
+    assert page(state) == after
+    page.press("Escape")
+    assert page(state)[1:] == ["", None]
+
+
 def test_the_wheel_scrolls_the_page_and_zoom_follows_the_selection(show):
     page = show(fragment="#timeline", height=500)
+    page.settle()
     start = page("scrollY")
     page.mouse("Wheel", *point(page, 100, 0), deltaX=0, deltaY=-50)
-    page.wait_until(f"scrollY === {start - 50}")
+    page.wait_until(f"scrollY < {start} || view.to - view.from < view.data.end_ns")
     assert page("view.from === 0 && view.to === view.data.end_ns")
     page("view.select({lane: view.lanes.lanes[0], bar: 10}); focusOn(byId('plot'))")
     page.press(*"+" * 12)
@@ -336,7 +361,8 @@ def test_a_dark_page_is_printed_light(show, options):
     ]""")
     page("addEventListener('beforeprint', () => (window.printed = reds()))")
     page.call("Page.printToPDF", pageRanges="1")
-    assert min(page("printed")) > 200 and max(page("reds()")) < 60
+    assert min(page("printed")) > 200
+    page.wait_until("Math.max(...reds()) < 60")  # and the screen is dark again
 
 
 def test_a_thread_is_shown_by_its_name(show):

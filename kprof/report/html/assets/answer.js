@@ -58,7 +58,10 @@ function showLines({ lines, lines_title: title, left_out: leftOut }, source) {
     );
   }
 
-  function draw(shown) {
+  let showsAll = false;
+  function draw(all) {
+    showsAll = all;
+    const shown = lines.filter((line) => all || line.is_top);
     const table = tableOf(["Line", "Self", "Total", "Of CPU time"], []);
     table.tBodies[0].replaceWith(...shown.map(rowGroup));
     byId("lines-table").replaceChildren(table);
@@ -67,9 +70,10 @@ function showLines({ lines, lines_title: title, left_out: leftOut }, source) {
 
   byId("lines-title").textContent = title;
   byId("lines-more").onclick = () => {
-    draw(lines);
+    draw(true);
     focusOn(byId("lines-table").querySelectorAll("tbody")[lines.findIndex((line) => !line.is_top)]);
   };
-  draw(lines.filter((line) => line.is_top));
+  keepInUrl("lines", () => (showsAll ? "all" : ""), (text) => draw(text === "all"));
+  draw(false);
   noteLeftOut("lines", leftOut.lines, "line");
 }

@@ -105,12 +105,14 @@ class FlameGraph {
   search(query) {
     this.query = query;
     if (byId("flame-find").value !== query) byId("flame-find").value = query;
-    const wanted = query.trim().toLowerCase();
+    const wanted = query.trim();
+    const frames = [...new Set(this.frames)];
+    const textOf = (frame) => `${frame.func.name} ${framePlace(frame, frame.line)}`;
+    const matching = new Set(wanted ? search(query, frames.filter((frame) => frame.parent), textOf) : []);
     let matchedNs = 0;
     this.matches = [];
-    for (const frame of new Set(this.frames)) {
-      const text = `${frame.func.name} ${framePlace(frame, frame.line)}`.toLowerCase();
-      frame.isMatch = Boolean(wanted && frame.parent) && text.includes(wanted);
+    for (const frame of frames) {
+      frame.isMatch = matching.has(frame);
       frame.isUnderMatch = Boolean(frame.parent?.isMatch || frame.parent?.isUnderMatch);
       frame.leadsToMatch = false;
       if (!frame.isMatch) continue;

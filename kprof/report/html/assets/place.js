@@ -51,6 +51,9 @@ function isOnScreen(element) {
   return height > 0 && top < innerHeight && bottom > document.querySelector("nav").offsetHeight + 16;
 }
 
+/** How far down the page an element starts, or 0 if there is none. That changes as the tables above it do. */
+const topOf = (id) => (byId(id) ? byId(id).getBoundingClientRect().top + scrollY : 0);
+
 /** Write the present place into the current history entry. */
 function savePlace(focusIndex = history.state?.focusIndex) {
   clearTimeout(saveTimer);
@@ -60,7 +63,7 @@ function savePlace(focusIndex = history.state?.focusIndex) {
   const states = [...keptStates].map(([key, { save }]) => [key, save()]).filter(([, text]) => text);
   const url = new URL(location);
   url.hash = currentSection + (states.length ? `?${new URLSearchParams(states)}` : "");
-  history.replaceState({ scrollY, focusIndex }, "", url);
+  history.replaceState({ scrollInSection: scrollY - topOf(currentSection), focusIndex }, "", url);
 }
 
 /** Go to the place that the URL and the history entry describe. */
@@ -73,7 +76,7 @@ function restorePlace(isLoading) {
     if (text !== save() && (isLoading || !isPreference)) restore(text);
   }
   currentSection = section;
-  if (history.state) scrollTo(0, history.state.scrollY);
+  if (history.state) scrollTo(0, topOf(section) + history.state.scrollInSection);
   else if (byId(section)) byId(section).scrollIntoView();
   focusedBeforeJumps[history.state?.focusIndex]?.focus({ preventScroll: true });
   savePlace();

@@ -59,6 +59,10 @@ class SourceView {
       (this.files.filter((other) => other.name === name).length > 1 ? path : name) + (share ? ` (${share})` : "");
     this.files.forEach((file, id) => file.excerpts.length && select.append(el("option", { value: id }, label(file))));
     select.oninput = () => this.show(Number(select.value), null);
+    onEscape(() => {
+      byId("source-table").querySelector("tr.marked")?.classList.remove("marked");
+      this.place = null;
+    });
     const firstId = this.fileId;
     const save = () => (this.place || this.fileId !== firstId ? `${this.fileId}:${this.place?.line ?? ""}` : "");
     keepInUrl("source", save, (text) => {
