@@ -1,5 +1,6 @@
 """The live viewer on a pseudo-terminal, beside a program that emits a million events a second."""
 
+import contextlib
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.harness import Result
 
-ROUNDS = 9
+ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 9))
 BEACONS = 12  # regions, each with a name of its own, whose arrival on the screen is timed
 
 _PROGRAM = """
@@ -113,6 +114,48 @@ def _once(pace, live, beacons=BEACONS):
     }
 
 
+def _start_seconds():
+    """Return the times from `kprof run --live` to the viewer's first line, and its first frame."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "program.py").write_text(_PROGRAM)
+        command = [sys.executable, "-m", "kprof", "run", "--live", "program.py", "[0, 0]", "0"]
+        started = time.monotonic()
+        screen = _Screen(command, folder)
+        times = [screen.wait_for(text) - started for text in (b"loading the viewer", b"Kernels")]
+        Path(folder, "go").touch()
+        screen.wait_for(b"finished")
+        os.write(screen.master, b"q")
+        screen.wait_for(b" wall")
+        screen.process.wait()
+        os.close(screen.master)
+    return times
+
+
+@contextlib.contextmanager
+def _busy_cores():
+    """Keep every core busy with another program."""
+    with contextlib.ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            spinner = stack.enter_context(
+                subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            )
+            stack.callback(spinner.kill)
+        yield
+
+
+def start_results():
+    for cores, context in (("free", contextlib.nullcontext), ("busy", _busy_cores)):
+        with context():
+            rounds = [_start_seconds() for _ in range(ROUNDS)]
+        line, frame = map(statistics.median, zip(*rounds, strict=True))
+        yield Result(
+            f"from `kprof run --live` to its first output, on {cores} cores",
+            f"{line:.2f} s",
+            f"its first full frame: {frame:.2f} s",
+            f"{line / frame:.2f}x",
+        )
+
+
 def _loop_length(seconds):
     """Return the length of an empty loop that takes this long."""
     start = time.perf_counter()
@@ -122,6 +165,7 @@ def _loop_length(seconds):
 
 
 def run():
+    yield from start_results()
     busy, calm = (165_000, _loop_length(2.4e-6)), (165, _loop_length(2e-3))
     contenders = [("alone", busy, False), ("busy", busy, True), ("calm", calm, True)]
     rounds = [

@@ -46,6 +46,7 @@ def _parser() -> _Parser:
     add_flags(parser, MAGIC, argparse.ArgumentTypeError)
     add("-v", "--var", metavar="NAME", help="keep the recording in this variable")
     add("--html", type=path, metavar="FILE", help="also write the full report, with its timeline")
+    add("--full", action="store_true", help="show every table and finding")
     add("--top", type=int, metavar="N", help="the number of rows in each table")
     add("-q", "--quiet", action="store_true", help="show no summary")
     return parser
@@ -203,7 +204,9 @@ class _Extension:
             self._shell.push({arguments.var: recording})
         try:
             if not arguments.quiet:
-                display(Display(recording.summary()._data, arguments.top))
+                summary, title = recording.summary()._data, recording._cell_title
+                more = "For more: `%%kprof --full`."
+                display(Display(summary, arguments.top, arguments.full, title, more))
             if arguments.html:
                 recording.trace().write_html(arguments.html)
         except (TraceError, OSError) as error:  # must not replace the cell's value or exception

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kprof.core import sinks
 from kprof.core.options import DEFAULT_MAX_SIZE, DEFAULT_RATE, RecordingOptions, from_keywords
-from kprof.integrations import dask, pools
+from kprof.integrations import cells, dask, pools
 from kprof.runtime import lifecycle
 from kprof.tracefile.directory import folder, staging
 from kprof.tracefile.directory.claim import Claim
@@ -57,6 +57,7 @@ class Recording:
         self._force = force
         self._is_temporary = path is None
         self._client = client
+        self._cell_title: str | None = None  # of the notebook's cell in which it started
         # Once started: the requested options, with the folder and the token filled in.
         self._options: RecordingOptions | None = None
         # What remains to do once it stops: gathering the staged files, and finishing the trace.
@@ -125,6 +126,7 @@ class Recording:
         finally:
             claim.unlock()  # from here on, this process's open trace file shows that it is running
         self._options = options
+        self._cell_title = cells.running_cell_title()
         if stage:
             self._after_stop.append(lifecycle.gather_at_exit(stage))
         # A temporary trace is read on this machine, so it needs no saved symbols.
@@ -161,6 +163,7 @@ class Recording:
 
         trace = Trace(self.path)
         trace._owner = self  # keeps a temporary trace from being removed
+        trace._title = self._cell_title
         return trace
 
     def summary(
@@ -180,7 +183,9 @@ class Recording:
         """Show the summary in a notebook."""
         from kprof.report.html.inline import Display
 
-        return {} if self._options is None else Display(self.summary()._data)._repr_mimebundle_()
+        if self._options is None:
+            return {}
+        return Display(self.summary()._data, title=self._cell_title)._repr_mimebundle_()
 
 
 def record(

@@ -29,8 +29,9 @@ _LOSES_NO_EVENT = ("killed", "still-running")
 class Summary:
     """Where a run's time went. `str()` gives the text report."""
 
-    def __init__(self, data: SummaryData) -> None:
+    def __init__(self, data: SummaryData, title: str | None = None) -> None:
         self._data = data
+        self._title = title  # replaces the command in the report's heading
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, the same as `kprof report --format json`."""
@@ -39,10 +40,12 @@ class Summary:
     def text(self, *, full: bool = False) -> str:
         """Return the text report: about one screen, or with `full`, every table and finding."""
         from kprof.report.canvas import Canvas
-        from kprof.report.text.summary import draw_report
+        from kprof.report.text.summary import SEE_MORE_IN_PYTHON, draw_report
 
-        more = "For more: print(summary.text(full=True))"
-        return draw_report(self._data, Canvas(), full=full, how_to_see_more=more).plain()
+        canvas = draw_report(
+            self._data, Canvas(), None, full, title=self._title, how_to_see_more=SEE_MORE_IN_PYTHON
+        )
+        return canvas.plain()
 
     def __str__(self) -> str:
         return self.text()
@@ -53,13 +56,13 @@ class Summary:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         from kprof.report.notebook_cells import with_cell_names
 
-        printer.text(str(Summary(with_cell_names(self._data))))
+        printer.text(str(Summary(with_cell_names(self._data), self._title)))
 
     def _repr_html_(self) -> str:
         from kprof.report.html.inline import fragment
         from kprof.report.notebook_cells import with_cell_names
 
-        return fragment(with_cell_names(self._data))
+        return fragment(with_cell_names(self._data), title=self._title, brief=True)
 
 
 class Trace:
@@ -80,6 +83,7 @@ class Trace:
         self.path = Path(self._paths[0])
         # If the trace is a recording's temporary folder, this keeps that recording alive.
         self._owner: object = None
+        self._title: str | None = None  # for its summaries
         open_run(*paths)  # raise now if there is nothing to read
 
     def _open(self) -> Run:
@@ -110,7 +114,7 @@ class Trace:
         narrowing = make_filter(within, skip_first, from_ns, to_ns)
         run = self._open()
         with file_reader(jobs, scheduler) as read:
-            return Summary(summarize(run, None, narrowing, read))
+            return Summary(summarize(run, None, narrowing, read), self._title)
 
     def events(self) -> Iterator[Event]:
         """Yield every event in time order.

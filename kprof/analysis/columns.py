@@ -73,13 +73,11 @@ class Column(NamedTuple):
     phrase: str = ""
     #: What `kprof diff` advises when no row has a value, such as the flag that records it.
     hint: str = ""
-    #: Its heading in text tables, if `title` is too long for them.
-    short_title: str = ""
 
     @property
     def heading(self) -> str:
         """Its heading in the text report, the notebook and the live viewer."""
-        return uncapitalised(self.short_title or self.title)
+        return uncapitalised(self.title)
 
     def value(self, row: Mapping[str, object]) -> Any:
         """Return this column's value in `row`, or None if the row has none."""
@@ -141,7 +139,7 @@ COLUMNS = [
     Column("rank_min_ns", "Min", Unit.TIME, views=_RANKS),
     Column("rank_mean_ns", "Mean", Unit.TIME, views=_RANKS),
     Column("rank_max_ns", "Max", Unit.TIME, views=_RANKS),
-    Column("slowest_rank", "Slowest rank", Unit.TEXT, views=_RANKS, short_title="Slowest"),
+    Column("slowest_rank", "Slowest rank", Unit.TEXT, views=_RANKS),
     Column("imbalance", "Imbalance", Unit.FRACTION, views=_RANKS),
     # Nearly every run has this, so as an EXTRA it would add a second table to every text report.
     Column(

@@ -16,9 +16,11 @@ from kprof.cli.usage import UsageError
 from kprof.common.console import is_terminal, print_notice
 from kprof.launcher import signals
 from kprof.launcher.live import ATTACHED_VARIABLE, INTERRUPT_STATUS, LAUNCHER_PID_VARIABLE
+from kprof.live.loading import loading_line, loading_text
 
 if TYPE_CHECKING:
     from kprof.analysis.live.follow import LiveAnalysis
+    from kprof.tracefile.read.run import Run
 
 _NICENESS = 5  # when cores are short, the profiled program has priority over the viewer
 
@@ -42,13 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     traces = flags.select_repeats(arguments.traces, following=True)
-    flags.open_traces(traces)  # so that a bad path is reported before the slow imports
-    limit_blas_threads()
-    with contextlib.suppress(OSError, AttributeError):
-        os.nice(_NICENESS)
-    from kprof.analysis.live.follow import LiveAnalysis
-
-    analysis = LiveAnalysis(*traces)
+    run = flags.open_traces(traces)  # so that a bad path is reported before the slow imports
     launcher_pid = os.environ.get(LAUNCHER_PID_VARIABLE)  # set under `--live`
 
     def keep_running() -> bool:
@@ -56,28 +52,43 @@ def execute(arguments: argparse.Namespace) -> int:
         return launcher_pid is None or launcher_pid == str(os.getppid())
 
     if not arguments.plain and is_terminal(sys.stdout):
-        return _run_full_screen(analysis, traces, launcher_pid is not None, keep_running)
+        return _run_full_screen(run, traces, launcher_pid is not None, keep_running)
+    output = escaping_stdout()
+    if launcher_pid is not None:
+        output.write(f"{loading_text(run)}\n")  # in one write, as the program shares this stream
+        output.flush()
+    analysis = _load_analysis(traces)
     from kprof.live.plain import print_lines
 
-    output = escaping_stdout()
     print_lines(
         analysis, output, arguments.interval, lambda: keep_running() and not is_broken_pipe(output)
     )
     return 0
 
 
+def _load_analysis(traces: list[str]) -> "LiveAnalysis":
+    """Lower this process's priority, and then import the analysis, which is slow."""
+    limit_blas_threads()
+    with contextlib.suppress(OSError, AttributeError):
+        os.nice(_NICENESS)
+    from kprof.analysis.live.follow import LiveAnalysis
+
+    return LiveAnalysis(*traces)
+
+
 def _run_full_screen(
-    analysis: "LiveAnalysis",
-    traces: list[str],
-    has_launcher: bool,
-    keep_running: Callable[[], bool],
+    run: "Run", traces: list[str], has_launcher: bool, keep_running: Callable[[], bool]
 ) -> int:
     """Run the full-screen viewer until the user quits, a signal comes or `keep_running` is false.
 
     Return the exit status. `has_launcher` says that a command with `--live` started this process.
     """
-    from kprof.live.app import Viewer
-    from kprof.live.feed import Feed
+    with loading_line(run, sys.stdout):
+        analysis = _load_analysis(traces)
+        from kprof.live.app import Viewer
+        from kprof.live.feed import Feed
+
+        feed = Feed(analysis)
 
     # The viewer polls for these, so that it can restore the terminal before the process ends.
     received_signals: list[int] = []
@@ -85,7 +96,7 @@ def _run_full_screen(
         signal.signal(number, lambda received, _: received_signals.append(received))
     _connect_textual_to_terminal()
     owns_program = has_launcher and ATTACHED_VARIABLE not in os.environ
-    with Feed(analysis) as feed:
+    with feed:
         viewer = Viewer(
             feed, owns_program, sys.stdout.encoding, lambda: keep_running() and not received_signals
         )

@@ -24,12 +24,24 @@ from kprof.integrations.patches import Patches
 
 # A cell without these words defines no function or generator expression that could run later.
 _MAY_DEFINE_CODE = re.compile(r"\b(def|lambda|for)\b")
+_NOT_CODE = re.compile(r"^[ \t]*(%%kprof\b|#).*", re.MULTILINE)
 
 
 def save(name: str) -> None:
     """Save the cell whose file name is `name` in each recording that has lines."""
     if not unsupported_reason() and (text := _text_of(name)):
         engine.save_source(os.fsencode(name), text.encode(errors="replace"))
+
+
+def running_cell_title() -> str | None:
+    """Return the running cell's number and first line of code, or None outside a cell."""
+    result = getattr(getattr(_running_shell(), "displayhook", None), "exec_result", None)
+    if result is None:
+        return None
+    code = _NOT_CODE.sub("", getattr(result.info, "raw_cell", None) or "")
+    first, *others = [line.strip() for line in code.splitlines() if line.strip()] or [""]
+    cell = "a cell" if result.execution_count is None else f"In[{result.execution_count}]"
+    return f"{cell}: {first}{' ...' if others else ''}" if first else cell
 
 
 class CellsSource(BaseSource):

@@ -34,6 +34,7 @@ _RESET_TERMINAL = (
     b"\x1b[?7h"  # wrap lines
     b"\x1b[?25h"  # show the cursor
     b"\x1b[0m"  # reset colours and styles
+    b"\r\x1b[K"  # erase the line, in case the viewer was still loading
     b"\x1b[?1049l"  # leave the alternate screen
 )
 # How long the plain viewer gets to print its last line. The report follows, so this is short.
@@ -135,6 +136,9 @@ class _FullScreenViewer(ProgramHooks):
         self._waiter = threading.Thread(target=self._wait_for_viewer, daemon=True)
 
     def on_start(self, pid: int) -> None:
+        # Starting Python is slow on busy cores. The viewer's own first line overwrites this one.
+        with contextlib.suppress(OSError):
+            os.write(self._terminal, b"kprof: loading the viewer\r")
         self._viewer = _start_viewer(
             self._claim, stdout=self._terminal, pass_fds=[self._proxy.command_pipe]
         )

@@ -41,7 +41,7 @@ def _draw_status(snapshot: Snapshot, view: View, canvas: Canvas) -> None:
     available = canvas.width - sum(cell_len(text) for text, _ in segments)
     settings = [
         f'filter "{canvas.fit(view.filter, 16)}"' if view.filter else "",
-        f"by {view.sort}" if view.sort else "",
+        f"sorted by {view.sort}" if view.sort else "",
         view.position,
     ]
     while settings and cell_len("  ".join(settings)) + 2 > available:

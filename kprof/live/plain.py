@@ -64,8 +64,12 @@ def describe(snapshot: Snapshot, canvas: Canvas) -> str:
         spot = spots[0]
         share = hot_lines.share_text(snapshot.summary, spot.self_ns, spot.uncertain)
         location = canvas.fit_location(spot.location or spot.function, _MAX_NAME_WIDTH)
-        time = f"waited {units.duration(spot.waiting_ns)}" if spot.waits else share
-        clauses.append(f"hottest line: {location} {time}")
+        time = (
+            f"waited {units.duration(spot.waiting_ns)}"
+            if spot.waits
+            else f"{share} of the CPU time"
+        )
+        clauses.append(f"hottest line: {location}, {time}")
     return "; ".join(clauses)
 
 
@@ -79,7 +83,7 @@ def _current_activity(snapshot: Snapshot, rows: list[Row], canvas: Canvas) -> li
         if share > 0
     ]
     if busiest:
-        clauses.append("last second: " + ", ".join(busiest))
+        clauses.append("share of the last second: " + ", ".join(busiest))
     innermost = [activity.open_spans[-1] for activity in snapshot.activities if activity.open_spans]
     if innermost:
         label, age_ns = max(innermost, key=lambda span: span.age_ns)

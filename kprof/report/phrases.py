@@ -36,6 +36,7 @@ COLOURS = {
 
 _MAX_LEFT_OUT_NAMES = 4
 _MAX_NAME_LENGTH = 40
+_MAX_KERNEL_WORDS = 5  # of a notebook kernel's command line, up to its module's name
 _SAMPLE_TITLES = {
     "untracked": "(main thread, in no span)",
     "background": "(other threads and workers, in no span)",
@@ -132,6 +133,8 @@ def sample_title(group: SampleGroup) -> str:
 
 def command_text(command: list[str]) -> str:
     """Return a command as a shell would take it, without the program's folder."""
+    if "ipykernel_launcher" in " ".join(command[:_MAX_KERNEL_WORDS]):  # its arguments say nothing
+        return "a Jupyter notebook"
     return shlex.join([os.path.basename(program) for program in command[:1]] + command[1:])
 
 

@@ -75,4 +75,6 @@ def test_a_line_in_a_compiled_loop_has_its_verdict_and_its_reason(feed):
 
 
 def test_a_plain_status_line_names_the_hottest_line(feed):
-    assert describe(feed.snapshot, Canvas()).endswith("; hottest line: model.py:6 50.0%")
+    assert describe(feed.snapshot, Canvas()).endswith(
+        "; hottest line: model.py:6, 50.0% of the CPU time"
+    )

@@ -62,7 +62,7 @@ async def test_every_view_shows_its_content_at_80_by_24(run_kernel, clock):
     kernels, tree, threads, stream, memory, findings, output = pages
     assert re.search(r"slow +4 +2.00 s +500 ms +[▁-█]+ ", kernels)
     assert re.search(r"quick +200 +1.00 s +5.00 ms +191 +95% +[▁-█]+", kernels)
-    assert "min 500 ms" in kernels and "█" * 80 in kernels
+    assert "fastest call 500 ms" in kernels and "█" * 80 in kernels
     assert re.search(r"solve +1 +3.00 s.*\n├ slow +4 +2.00 s.*\n└ quick +200", tree)
     assert re.search(
         r"thread \d+, task \d+.*\n  waiting +50.0 ms  region, test_viewer.py:", threads

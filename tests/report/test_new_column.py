@@ -112,7 +112,7 @@ def test_the_viewer_shows_and_sorts_by_the_new_columns(summary):
         return words_of_lines(canvas.plain())
 
     _, headings, slow, *_ = draw(120)
-    assert headings.startswith("calls total mean CPU cycles calls/s busy last")
+    assert headings.startswith("calls total mean CPU cycles calls/s busy")
     assert slow.startswith("slow 1 30.0 ms 30.0 ms 1.00 ms 3,000")
     assert draw(80)[1] == "calls total mean CPU calls/s busy"
 

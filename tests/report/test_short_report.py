@@ -115,4 +115,4 @@ def test_a_terminal_of_200_columns_is_used_for_names_but_not_for_prose(clock, ru
 def test_stored_traces_fit_one_screen(trace):
     summary = kprof.load(REPOSITORY / "tests/stored" / trace).summary()
     assert len(str(summary).splitlines()) <= MAX_LINES
-    assert str(summary).endswith("summary.text(full=True))")
+    assert str(summary).endswith("`print(summary.text(full=True))`.")

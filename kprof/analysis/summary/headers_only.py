@@ -94,13 +94,11 @@ def _build_meta(run: Run, metadata: Sequence[Mapping[str, str]], ends_ns: Sequen
         for key, value in process_metadata.items():
             if key.startswith(fmt.VERSION_KEY_PREFIX):
                 versions[key.removeprefix(fmt.VERSION_KEY_PREFIX)] = value
-    commands = [launch.command for launch in run.launches]
-    commands += [get_typed(process.header.meta, "command", list) or [] for process in run.processes]
     statuses = [launch.exit_status for launch in run.launches if launch.exit_status is not None]
     hosts = [process.host for process in run.processes] + [launch.host for launch in run.launches]
     run_start_ns = run.start_ns
     return Meta(
-        command=commands[0] if commands else [],
+        command=run.command,
         exit_status=next((status for status in statuses if status), 0) if statuses else None,
         hosts=sorted(set(hosts)),
         versions=versions,

@@ -175,7 +175,9 @@ class _KernelTable:
         line = " " * self._name_width + self._aligned(headings)
         if self._sparkline_width:
             seconds = self._sparkline_width * self._ticks_per_cell * TICK_NS / 1e9
-            line += f"{_SPARKLINE_GAP}last {seconds:.3g} s"
+            period = f"last {seconds:.3g} s"
+            has_room = len(f"busy, {period}") <= self._sparkline_width
+            line += _SPARKLINE_GAP + (f"busy, {period}" if has_room else period)
         self._canvas.add((line, "bold"))
 
     def draw_row(self, row: Row, is_selected: bool) -> None:
@@ -241,7 +243,7 @@ def _draw_histogram(snapshot: Snapshot, row: Row, canvas: Canvas) -> None:
     calls_by_cell = calls_by_bin[np.arange(canvas.width) * bin_count // canvas.width]
     for line in canvas.bar_chart(calls_by_cell.tolist(), _HISTOGRAM_HEIGHT):
         canvas.add((line, COLOURS.get(row["kind"], "")))
-    left, right = f"min {units.duration(min_ns)}", f"max {units.duration(max_ns)}"
+    left, right = f"fastest call {units.duration(min_ns)}", f"slowest {units.duration(max_ns)}"
     middle = f"median {units.duration(row['p50_ns'])}, p99 {units.duration(row['p99_ns'])}"
     available = canvas.width - len(left + right)
     middle = middle if len(middle) + 2 <= available else " "

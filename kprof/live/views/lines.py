@@ -64,7 +64,7 @@ class LinesView(View):
         if canvas.width < _MIN_WIDTH_FOR_ALL_TIMES:
             times = [self.sort if self.sort in times else "self"]
         has_loops = canvas.width >= _MIN_WIDTH_FOR_LOOPS and summary["compiled_loops"]
-        canvas.add((_numbers("share", [*times, "loop"] if has_loops else times), "bold"))
+        canvas.add((_numbers("% CPU", [*times, "loop"] if has_loops else times), "bold"))
         width = location_width(shown, canvas)
         for index, spot in enumerate(shown, self._top):
             share = hot_lines.share_text(summary, spot.self_ns, spot.uncertain)
@@ -130,5 +130,5 @@ def _draw_details(summary: SummaryData, spot: HotSpot, canvas: Canvas) -> None:
     details = loop_verdicts.details_with_verdict(summary, spot, with_reasons=True)
     canvas.add((canvas.fit_details(details, canvas.width), ""))
     cpu_time = units.duration(hot_lines.sampled_cpu_ns(summary))
-    legend = f"Shares are self time, of {cpu_time} of CPU time. {hot_lines.UNCERTAIN_NOTE}"
+    legend = f"% CPU is self time, of {cpu_time} in all threads. {hot_lines.UNCERTAIN_NOTE}"
     canvas.add((canvas.fit_source(legend, canvas.width), "dim"))

@@ -20,6 +20,7 @@ from kprof.report.phrases import (
     finding_text,
     folding_sentence,
     loop_split_text,
+    marks_text,
     memory_text,
     rates_text,
     sample_title,
@@ -53,40 +54,70 @@ _OPEN_SCROLLER = '<div style="overflow-x:auto">'
 _OPEN_FRAGMENT = (
     '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.4 system-ui,sans-serif">'
 )
+_OPEN_DETAILS = (
+    '<details><summary style="cursor:pointer;margin-top:8px;opacity:.7">'
+    "Details of each kernel, loop and compilation</summary>"
+)
+_SHARE_HEADING = "% of wall time"
 _MIN_TREE_NODES = 20
 _MAX_INDENT_LEVELS = 12
 _MAX_SITES = 3
 # In characters: a name in the first column, and a name inside a heading or a note.
-_NAME_LENGTH = 60
+_NAME_LENGTH = 100
+_TITLE_LENGTH = 100
 _SHORT_NAME_LENGTH = 40
 
 
 class Display:
     """A summary for IPython to display: as HTML in a notebook, and as text in a terminal."""
 
-    def __init__(self, summary: SummaryData, top: int | None = None) -> None:
+    def __init__(
+        self,
+        summary: SummaryData,
+        top: int | None = None,
+        full: bool = False,
+        title: str | None = None,
+        how_to_see_more: str | None = None,
+    ) -> None:
+        """The arguments are those of the text report's `draw_report`."""
         self._summary = with_cell_names(summary)
-        self._top = top
+        self._top, self._full, self._title = top, full, title
+        self._how_to_see_more = how_to_see_more
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from kprof.report.canvas import Canvas
-        from kprof.report.text.summary import draw_report
+        from kprof.report.text.summary import SEE_MORE_IN_PYTHON, draw_report
 
-        text = draw_report(self._summary, Canvas(), self._top).plain()
-        return {"text/plain": text, "text/html": fragment(self._summary, self._top)}
+        summary, top, full, title = self._summary, self._top, self._full, self._title
+        more = self._how_to_see_more or SEE_MORE_IN_PYTHON
+        text = draw_report(summary, Canvas(), top, full, title=title, how_to_see_more=more).plain()
+        top = top or (tables.FULL_ROWS if full else None)
+        return {"text/plain": text, "text/html": fragment(summary, top, title, brief=not top)}
 
 
-def fragment(summary: SummaryData, top: int | None = None) -> str:
-    """Return the summary as HTML. `top` is the number of rows in each table."""
+def fragment(
+    summary: SummaryData, top: int | None = None, title: str | None = None, brief: bool = False
+) -> str:
+    """Return the summary as HTML. `top` is the number of rows in each table.
+
+    `title` goes in the heading. With `brief`, the tables that list the tree's rows again are
+    collapsed, unless they have a GPU's times.
+    """
     summary = shortened(summary)
-    # These sections share one HTML table, so that their columns line up.
-    html = [_OPEN_FRAGMENT, _heading(summary), _OPEN_SCROLLER, _OPEN_TABLE]
+    html = [_OPEN_FRAGMENT, _heading(summary, title), _OPEN_SCROLLER, _OPEN_TABLE]
     # Otherwise the tree would only say that all is untracked.
     if summary["rows"] or summary["unrecorded_ns"] or not summary["lines"]:
         html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
-    for title, kinds, default_limit in tables.RANKINGS:
-        if rows := tables.rows_to_rank(kinds, summary["rows"]):
-            html += _ranking(title, rows, summary, top or default_limit)
+    rankings = [
+        line
+        for heading, kinds, default_limit in tables.RANKINGS
+        if (rows := tables.rows_to_rank(kinds, summary["rows"]))
+        for line in _ranking(heading, rows, summary, top or default_limit)
+    ]
+    is_collapsed = brief and all(row["device_ns"] is None for row in summary["rows"])
+    # These sections share one HTML table, so that their columns line up.
+    if not is_collapsed:
+        html += rankings
     if top:
         html += _value_table(compilations.signature_table(summary, top))
         html += _value_table(compilations.compilation_table(summary, top))
@@ -96,6 +127,8 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     html += _value_table(spread._replace(title="Over the repeats"))
     html += _value_table(tables.process_table(summary, top or TOP_OTHERS))
     html.append("</table></div>")
+    if is_collapsed and rankings:
+        html += [_OPEN_DETAILS, _OPEN_SCROLLER, _OPEN_TABLE, *rankings, "</table></div></details>"]
     if note := content.tree_note(summary):
         html.append(_paragraph("", note))
     if split := compilations.split_text(summary):
@@ -104,18 +137,22 @@ def fragment(summary: SummaryData, top: int | None = None) -> str:
     html += _history(summary, top or TOP_OTHERS)
     html += _memory(summary, top or TOP_OTHERS)
     html += _marks(summary["marks"], top or TOP_OTHERS)
-    html += _hottest_lines(summary, top)
+    html += _hottest_lines(summary, hot_lines.FULL_LINES if top == tables.FULL_ROWS else top)
     html += _findings(summary["findings"], top or TOP_OTHERS)
     html.append("</div>")
     return "\n".join(html)
 
 
-def _heading(summary: SummaryData) -> str:
+def _heading(summary: SummaryData, title: str | None) -> str:
     headlines = (
         f"{escape(label)} {_bold(value, 'error' if is_error else '')}"
         for label, value, is_error in content.headlines(summary)
     )
-    heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
+    if title:
+        heading = f"<div><b>kprof: {escape(display_text(title, _TITLE_LENGTH))}</b></div>"
+        heading += f"<div>{' &middot; '.join(headlines)}</div>"
+    else:
+        heading = f"<div><b>kprof</b> &middot; {' &middot; '.join(headlines)}</div>"
     heading += "".join(_paragraph("", sentence) for sentence in scope_sentences(summary))
     if folding := folding_sentence(summary):
         heading += _paragraph("", folding)
@@ -127,7 +164,7 @@ def _heading(summary: SummaryData) -> str:
 
 
 def _tree(summary: SummaryData, limit: int) -> Iterator[str]:
-    yield _heading_row("Where the time went", [*tables.TREE_HEADINGS, "wall"])
+    yield _heading_row("Where the time went", [*tables.TREE_HEADINGS, _SHARE_HEADING])
     for line in content.tree_lines(summary, limit):
         cells = (
             "" if line.calls is None else calls_text(line.calls, line.unfinished),
@@ -140,7 +177,7 @@ def _tree(summary: SummaryData, limit: int) -> Iterator[str]:
 def _ranking(title: str, rows: list[Row], summary: SummaryData, limit: int) -> Iterator[str]:
     """Yield the table rows for the first `limit` of `rows`, and one for all the others."""
     columns, wall_ns = tables.main_columns(), summary["wall_ns"]
-    yield _heading_row(title, [*(column.heading for column in columns), "wall"])
+    yield _heading_row(title, [*(column.heading for column in columns), _SHARE_HEADING])
     for row in rows[:limit]:
         cells = tables.format_cells(row, columns)
         name = tables.distinct_name(row)
@@ -167,7 +204,7 @@ def _samples(summary: SummaryData, limit: int) -> Iterator[str]:
     groups = summary["samples"]
     for group in groups[:limit] + [group for group in groups[limit:] if group["kind"] != "region"]:
         title = display_text(sample_title(group), _SHORT_NAME_LENGTH)
-        yield _heading_row(f"Sampled: {title}", ["", "total", "self", "wall"])
+        yield _heading_row(f"Sampled: {title}", ["", "total", "self", _SHARE_HEADING])
         for function in content.notable_functions(group)[:limit]:
             self_ns, caller = function["self_ns"], function["caller"]
             if self_ns * 100 < group["sampled_ns"]:  # under 1%
@@ -185,7 +222,7 @@ def _hottest_lines(summary: SummaryData, top: int | None) -> Iterator[str]:
     if not spots:
         return
     yield _OPEN_SCROLLER + _OPEN_TABLE
-    yield _heading_row(hot_lines.title(summary), ["self", "share"])
+    yield _heading_row(hot_lines.title(summary), ["CPU time", "share"])
     for spot in spots:
         line = content.hot_line(summary, spot)
         code = escape(f"in {line.function}")
@@ -252,12 +289,7 @@ def _memory(summary: SummaryData, limit: int) -> Iterator[str]:
 
 def _marks(marks: list[Mark], limit: int) -> Iterator[str]:
     if marks:
-        text = ", ".join(
-            f"{display_text(mark['name'], _SHORT_NAME_LENGTH)} ({mark['count']:,})"
-            for mark in marks[:limit]
-        )
-        if len(marks) > limit:
-            text += f", and {len(marks) - limit:,} more"
+        text = marks_text(marks, limit, lambda name: display_text(name, _SHORT_NAME_LENGTH))
         yield _paragraph("Marks:", text)
 
 

@@ -2,13 +2,15 @@
 
 from collections import Counter
 
+from rich.cells import cell_len
+
 from kprof.analysis.diff.compare import DEFAULT_LIMIT_PERCENT, Comparison, UnmatchedRow
 from kprof.analysis.diff.metrics import all_metrics
 from kprof.analysis.diff.significance import MIN_MARGIN_PERCENT
 from kprof.analysis.diff.verdicts import Change
 from kprof.analysis.names.shorten import shortened
 from kprof.common import units
-from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
+from kprof.report.canvas import Canvas
 from kprof.report.phrases import comma_separated, filter_sentence
 from kprof.report.tables import format_value
 from kprof.report.text.findings import draw_finding
@@ -57,7 +59,6 @@ class _ComparisonTables:
         self._canvas = canvas
         self._limit = limit
         self._metric = all_metrics()[comparison["metric"]]
-        self._name_width = min(canvas.width - sum(_VALUE_WIDTHS) - _VERDICT_WIDTH, MAX_NAME_WIDTH)
         rows: list[Change | UnmatchedRow] = [
             *comparison["rows"],
             *comparison["added"],
@@ -65,6 +66,8 @@ class _ComparisonTables:
         ]
         self._name_counts = Counter(row["name"] for row in rows)
         canvas.names = set(map(self._unique_name, rows))
+        available = canvas.width - sum(_VALUE_WIDTHS) - _VERDICT_WIDTH
+        self._name_width = canvas.name_width(available, max(map(cell_len, canvas.names), default=0))
 
     def draw_changes(self, changes: list[Change]) -> None:
         """Draw the compared rows. The small ones are only counted, unless all are small."""

@@ -1,9 +1,11 @@
 """The text of `kprof scale`."""
 
+from rich.cells import cell_len
+
 from kprof.analysis.names.shorten import shortened
 from kprof.analysis.scaling import Curve, Scaling, Slowdown, worst_slowdown
 from kprof.common import units
-from kprof.report.canvas import MAX_NAME_WIDTH, Canvas
+from kprof.report.canvas import Canvas
 
 TOP_ROWS = 15
 _TOP_SERIAL_PARTS = 3
@@ -43,7 +45,8 @@ def draw_scaling(scaling: Scaling, canvas: Canvas, top: int | None = None) -> Ca
 def _draw_table(canvas: Canvas, threads: list[int], indices: range, curves: list[Curve]) -> None:
     """Draw each curve's baseline time, and its speed-up at the `indices` of `threads`."""
     values_width = _TIME_WIDTH + _SPEEDUP_WIDTH * len(indices) + _SERIAL_WIDTH
-    name_width = min(canvas.width - values_width, MAX_NAME_WIDTH)
+    longest = max(map(cell_len, canvas.names), default=0)
+    name_width = canvas.name_width(canvas.width - values_width, longest)
 
     def draw_line(name: str, time: str, speedups: list[str], serial: str, style: str) -> None:
         values = time.rjust(_TIME_WIDTH)

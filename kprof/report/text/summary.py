@@ -16,6 +16,7 @@ from kprof.report.phrases import (
 from kprof.report.text.full_report import draw_full_report
 from kprof.report.text.short_report import draw_short_report
 
+SEE_MORE_IN_PYTHON = "For more: `print(summary.text(full=True))`."
 _VALUES_WIDTH = 50  # what a table needs beside a name
 
 _NO_PROCESS = (

@@ -126,6 +126,14 @@ class Run(NamedTuple):
         return min((process.start_ns for process in self.processes), default=0)
 
     @property
+    def command(self) -> list[str]:
+        """The command that was launched, or else that of the first process."""
+        if self.launches:
+            return self.launches[0].command
+        meta = self.processes[0].header.meta if self.processes else {}
+        return get_typed(meta, "command", list) or []
+
+    @property
     def running(self) -> bool:
         """Whether any part of it is still running. Valid after `present.as_of_now`."""
         return any(process.running for process in self.processes) or any(

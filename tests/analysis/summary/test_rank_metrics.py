@@ -48,7 +48,7 @@ def test_the_imbalance_finding_names_the_work_and_not_the_wait(uneven):
 
 def test_every_format_shows_the_metrics_over_ranks(uneven, capsys):
     lines = [" ".join(line.split()) for line in str(uneven.trace.summary()).splitlines()]
-    assert "Over 4 ranks min mean max slowest imbalance" in lines
+    assert "Over 4 ranks min mean max slowest rank imbalance" in lines
     assert "<work> 10.0 ms 25.0 ms 70.0 ms 2 180.0%" in lines
     html = uneven.trace.summary()._repr_html_().partition("Over 4 ranks")[2]
     assert ("&lt;work&gt;" in html, "180.0%" in html, "<work>" in html) == (True, True, False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import termios
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import kprof
 from support.helpers import Result
 from support.terminal_helpers import ENTER_SCREEN, LEAVE_SCREEN, Terminal
 
@@ -120,6 +122,34 @@ def test_the_viewer_stays_after_the_program_ends_and_the_report_follows_it(termi
     assert status == 3 and after_viewer.index("cleaned up") < after_viewer.index(
         "Where the time went"
     )
+    before_viewer = live.written.partition(ENTER_SCREEN)[0]
+    assert b"kprof: loading the viewer\rkprof: " in before_viewer  # the launcher's, then its own
+    assert re.search(rb"kprof: loading the viewer for python\S* script.py\r\x1b\[K", before_viewer)
+
+
+def test_the_viewer_shows_its_first_line_before_the_slow_imports(script, python):
+    with kprof.record("t", auto=False):
+        pass
+    source = """
+        import os, sys
+        from kprof.cli import main
+        master, slave = os.openpty()
+        sys.stdout = open(slave, "w")
+        class StopAtSlowImport:
+            def find_spec(self, name, *_):
+                if name in ("numpy", "attrs", "rich", "textual"):
+                    os.write(slave, b"|")
+                    shown = b""
+                    while not shown.endswith(b"|"):
+                        shown += os.read(master, 1000)
+                    os.write(1, b"%d " % os.nice(0) + shown)
+                    os._exit(0)
+        sys.meta_path.insert(0, StopAtSlowImport())
+        main(["view", "t"])
+    """
+    niceness, _, shown = python(script(source), env={"TERM": "xterm"}).stdout.partition(" ")
+    assert shown.startswith("kprof: loading the viewer for ") and len(shown) <= 80
+    assert int(niceness) == min(os.nice(0) + 5, 19)  # the imports still yield to the program
 
 
 def test_output_is_printed_after_the_viewer_even_if_the_launcher_is_killed(terminal, script):

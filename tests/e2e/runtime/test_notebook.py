@@ -114,6 +114,25 @@ def test_a_cell_keeps_its_namespace_and_value_and_shows_one_summary(kernel):
     assert (kernel("x, _").value, kernel.calls()) == ("(20, 21)", ONCE)
 
 
+def test_a_report_is_headed_by_its_cell_in_both_forms(kernel):
+    number = int(kernel("get_ipython().displayhook.exec_result.execution_count").value)
+    (shown,) = kernel(f"%%kprof -v run\n# a comment\nx = '<b>'\n{WORK}").displays
+    later = [kernel(expression).displays[0] for expression in ("run", "run.summary()")]
+    for forms in (shown, *later):
+        assert forms["text/plain"].startswith(f"kprof: In[{number + 1}]: x = '<b>' ...\n")
+        assert f"kprof: In[{number + 1}]: x = &#x27;&lt;b&gt;&#x27; ...</b>" in forms["text/html"]
+        assert "ipykernel" not in str(forms)
+    (loaded,) = kernel("kprof.load(run.path).summary()").displays
+    assert loaded["text/plain"].startswith("kprof: a Jupyter notebook\n")
+
+
+def test_the_tables_of_kernels_are_collapsed_unless_the_full_report_is_asked_for(kernel):
+    (brief,), (full,) = (kernel(f"%%kprof {flag}\n{WORK}").displays for flag in ("", "--full"))
+    assert brief["text/html"].index("<details>") < brief["text/html"].index("Top kernels")
+    assert "Top kernels" not in brief["text/plain"] and "`%%kprof --full`" in brief["text/plain"]
+    assert "<details>" not in full["text/html"] and "Top kernels" in full["text/plain"]
+
+
 def test_a_semicolon_hides_the_value_and_quiet_hides_the_summary(kernel):
     assert kernel("%%kprof -q  # a comment\n1 + 1;").displays == []
 

@@ -184,7 +184,8 @@ def test_names_are_escaped_in_the_page_and_in_a_notebook(clock):
 
     html = kprof.load("t").summary()._repr_html_()
     fragment = ParsedHtml(html.encode().decode())
-    assert set(fragment.tags) <= {"div", "table", "tr", "th", "td", "b", "span"}
+    own_tags = {"div", "table", "tr", "th", "td", "b", "span", "details", "summary"}
+    assert set(fragment.tags) <= own_tags
     assert fragment.attributes == {"style", "class"}
     assert [name for name in FOR_PAGES.values() if name not in fragment.text] == []
     assert "\x1b" not in html
