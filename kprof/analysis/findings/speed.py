@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from kprof.analysis.findings import compilation, loops, short_spans
 from kprof.analysis.findings.savings import largest_of_each, row_finding
+from kprof.analysis.findings.slowdown import getting_slower
 from kprof.analysis.findings.transfers import implicit_copies, repeated_copies
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import KERNEL_KINDS, Finding, Node, Row, SummaryData
@@ -33,6 +34,7 @@ def advise(
         compilation.recompiled(summary, rows),
         compilation.unused_compile(summary),
         short_spans.tiny_kernels(summary, rows, origins),
+        getting_slower(summary, rows),
     ]
     return largest_of_each(checks)
 

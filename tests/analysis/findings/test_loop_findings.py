@@ -326,6 +326,11 @@ def test_a_ufunc_in_the_loop_for_any_strides_is_advised_an_explicit_loop(compile
     Path(kernel.path).write_text(HEADER + text.replace("@njit", "@vectorize"))
     found = next(each for each in findings(kernel, loop=loop) if each["code"] == "not-vectorised")
     assert found["suggestion"].endswith("out.flat[i] = kernel(x.flat[i], y.flat[i])")
+    assert "# if x is a number, write x for x.flat[i]" in found["suggestion"]
+    call = "a = np.ones(9)\na = kernel(a.sum() / 2, a)\n"
+    Path(kernel.path).write_text(HEADER + text.replace("@njit", "@vectorize") + call)
+    found = next(each for each in findings(kernel, loop=loop) if each["code"] == "not-vectorised")
+    assert found["suggestion"].endswith("out.flat[i] = kernel(x, y.flat[i])")
     Path(kernel.path).write_text(HEADER + text)
     assert "not-vectorised" not in [each["code"] for each in findings(kernel, loop=loop)]
 

@@ -84,7 +84,7 @@ def test_the_first_reason_is_llvms_and_the_instructions_add_the_next(finished_tr
     assert "early exit" in loop["remark"].lower()
     assert loop["reasons"] == found["data"]["reasons"] == ["zero-check", "sum"]
     assert found["data"]["remark"] == loop["remark"]
-    assert "on line 8 for a zero divisor, and its sum on line 8" in found["message"]
+    assert "on line 8 for zero, and its sum on line 8" in found["message"]
     listing = " ".join(run_main("lines", finished_trace).stdout.split())
     assert f'LLVM: "{loop["remark"]}"' in listing
 
@@ -145,7 +145,7 @@ def test_the_report_goes_on_if_no_process_can_be_started(kernel, tmp_path, capfd
 def test_the_remark_decides_which_reason_comes_first(kernel, tmp_path, line):
     loop, found = with_remarks(kernel, tmp_path, REORDER, line=line)
     assert loop["reasons"] == ["sum", "zero-check"]
-    cause = "because its sum on line 8 must be added up in the order written, and numba checks"
+    cause = "because its sum on line 8 may not be reordered, and numba checks"
     assert cause in found["message"]
 
 

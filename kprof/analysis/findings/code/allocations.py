@@ -1,10 +1,11 @@
 """`allocating-in-loop`: compiled code that spends its time in numba's allocator."""
 
 import ast
-import copy
 from collections.abc import Iterable, Iterator
 
+from kprof.analysis.findings.code.elementwise import as_loop
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
+from kprof.analysis.findings.code.loop_nests import unused_name
 from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
 from kprof.analysis.schema import Finding, Line, finding
 from kprof.common.text import location_text
@@ -70,9 +71,8 @@ def _check_functions(code: HotCode, file: HotFile, lines: list[Line]) -> Finding
     also = ", ".join(map(str, sorted(others[:_MAX_OTHER_LINES])))
     message = (
         f"{subject} spent {duration(runtime_ns)} ({percent(runtime_ns / self_ns(lines))} of "
-        f"{'their' if len(names) > 1 else 'its'} time) allocating and freeing arrays and counting "
-        "references to them, most of it for "
-        f"{place}{f' (and some at line {also})' if also else ''}. {advice}"
+        f"{'their' if len(names) > 1 else 'its'} time) allocating and freeing arrays, mostly "
+        f"for {place}{f' (also line {also})' if also else ''}. {advice}"
     )
     return finding(
         "allocating-in-loop",
@@ -89,12 +89,12 @@ def _check_functions(code: HotCode, file: HotFile, lines: list[Line]) -> Finding
 
 
 _COUNTING_ADVICE = (
-    "Each slice or row of an array is a new view, which takes and releases a reference. Index the "
-    "whole array instead, as in a[i, k], and pass indices rather than rows to other functions."
+    "Each slice or row is a new view, with a reference count. Index the whole array, as in "
+    "a[i, k], and pass indices rather than rows to other functions."
 )
 _SCALAR_ADVICE = (
-    "Each array expression, and each function that returns an array, allocates its result. Work "
-    "on one element at a time, in scalar variables or in an array made once outside the loop."
+    "Each array expression, and each function that returns an array, allocates. Work on one "
+    "element at a time, in scalars or in an array made before the loop."
 )
 
 
@@ -146,69 +146,71 @@ def _constructor(tree: SourceTree, statement: ast.stmt) -> str | None:
 
 def _advice(tree: SourceTree, line: int) -> tuple[str, str | None]:
     """Return what to do about the allocation on a line, in words and, if possible, as code."""
-    statement, loops = tree.statements_at(line)[-1], tree.loops_at(line)
+    statement, function = tree.statements_at(line)[-1], tree.function_at(line)
+    if new_statement := _with_tuple(tree, statement):
+        return "A tuple needs no allocation. Use its elements one at a time.", new_statement
+    if function and isinstance(statement, ast.Assign) and _constructor(tree, statement):
+        return _reuse_advice(tree, function, statement)
+    return _SCALAR_ADVICE, as_loop(tree, statement)
+
+
+def _with_tuple(tree: SourceTree, statement: ast.stmt) -> str | None:
+    """Rewrite a statement such as `return np.array([x, y])` to make a tuple."""
+    match statement:
+        case ast.Assign(value=value) | ast.Return(value=value):
+            match value:
+                case ast.Call(function, [ast.List(items) | ast.Tuple(items)], []) if items:
+                    if tree.full_name(function) == "numpy.array":
+                        return ast.unparse(statement).replace(
+                            ast.unparse(value), ast.unparse(ast.Tuple(items))
+                        )
+    return None
+
+
+def _reuse_advice(
+    tree: SourceTree, function: Function, statement: ast.Assign
+) -> tuple[str, str | None]:
+    """Say how to make the array of a statement such as `work = np.zeros(3)` only once."""
+    assert isinstance(statement.value, ast.Call)
+    line, name, call = statement.lineno, ast.unparse(statement.targets[0]), statement.value
+    fill = _CONSTRUCTORS[_constructor(tree, statement) or ""]
+    refill = [] if fill is None else [f"{name}[:] = {fill}"]
+    # Only for a length, rather than a shape or another array, can a larger array be written out.
+    has_length = bool(call.args) and not (
+        isinstance(call.args[0], ast.Tuple) or "_like" in tree.full_name(call.func)
+    )
+    length = ast.unparse(call.args[0]) if has_length else ""
+    larger = unused_name(function, f"{name}_store")
+
+    def made_with(shape: str) -> str:
+        return ast.unparse(ast.Call(call.func, [ast.Name(shape), *call.args[1:]], call.keywords))
+
+    def around(start: str, block: str, inside: list[str]) -> str:
+        body = [f"    {each}  # at line {line}" for each in inside]
+        return "\n".join([start, block, "    ...", *body])
+
+    if not (all_loops := tree.loops_at(line)):
+        parameters = ", ".join([*(each.arg for each in function.args.args), name])
+        start = f"{ast.unparse(statement)}  # once, in the caller"
+        advice = "Make the array once in the caller, and pass it in. Or return a tuple."
+        return advice, around(start, f"def {function.name}({parameters}):", refill)
     # Threads must not share a buffer, so it can move out only as far as the parallel loop's body.
+    loops = list(all_loops)
     while any(map(tree.is_prange, loops)):
         del loops[0]
-    if not (constructor := _constructor(tree, statement)):
-        return _SCALAR_ADVICE, _elementwise(tree, statement)
-    if not loops and tree.loops_at(line):
-        advice = (
-            "Threads must not share one array. Keep a few values in scalar variables, or give each "
-            "thread its row of one array, at index numba.get_thread_id()."
-        )
-        return advice, None
+    arguments = set(names_in(call))
     if not loops:
-        return "Make the array once in the caller, and pass it in. Or return a tuple.", None
-    assert isinstance(statement, ast.Assign)
-    arguments = set(names_in(statement.value))
+        advice = "Threads must not share an array. Use scalars, or give each thread its own row."
+        if not length or not arguments.isdisjoint(names_in(all_loops[0], ast.Store)):
+            return advice, None
+        threads, thread = map(tree.spelling, ("numba.get_num_threads", "numba.get_thread_id"))
+        start = f"{larger} = {made_with(f'({threads}(), {length})')}"
+        own_row = f"{name} = {larger}[{thread}()]"
+        return advice, around(start, header(all_loops[0]), [own_row, *refill])
     invariant = [loop for loop in loops if arguments.isdisjoint(names_in(loop, ast.Store))]
     if not invariant:
-        return "Make one array of the largest size before the loop, and use a part of it.", None
-    code = [ast.unparse(statement), header(invariant[0]), "    ..."]
-    if (fill := _CONSTRUCTORS[constructor]) is not None:
-        code.append(f"    {ast.unparse(statement.targets[0])}[:] = {fill}  # at line {line}")
+        advice = "Make one array of the largest size before the loop, and use a part of it."
+        start, part = f"{larger} = {made_with('LARGEST')}", f"{name} = {larger}[:{length}]"
+        return advice, around(start, header(loops[0]), [part, *refill]) if length else None
     advice = "Make the array once, before the loop, and reuse it, unless the loop keeps each one."
-    return advice, "\n".join(code)
-
-
-def _elementwise(tree: SourceTree, statement: ast.stmt) -> str | None:
-    """Rewrite `d = a[i] - b[j]`, in which each operand is a row, as a loop over the elements."""
-    match statement:
-        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
-            operands = _operands(value)
-        case _:
-            return None
-    rows = [node for node in operands if not isinstance(node, ast.Constant)]
-    if not rows or not all(isinstance(node, ast.Subscript) for node in rows):
-        return None
-    # Without types, only parts of one array are known to have the same shape.
-    if len({ast.unparse(node.value) for node in rows if isinstance(node, ast.Subscript)}) > 1:
-        return None
-    # The new loop must not overwrite the counter of a loop around it.
-    loops = tree.loops_at(statement.lineno)
-    counters = [loop.target for loop in loops if isinstance(loop, ast.For)]
-    taken = {variable for node in (statement, *counters) for variable in names_in(node)}
-    index = "m" if "k" in taken else "k"
-    while index in taken:
-        index += "_"
-    value = copy.deepcopy(value)
-    for node in _operands(value):
-        if isinstance(node, ast.Subscript):
-            items = list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
-            if ast.unparse(items[-1]) == ":":
-                del items[-1]
-            if any(isinstance(item, ast.Slice) for item in items):
-                return None
-            node.slice = ast.Tuple([*items, ast.Name(index)]) if items else ast.Name(index)
-    return (
-        f"{name} = {tree.spelling('numpy.empty')}(LENGTH)  # once, before the loop\n"
-        f"for {index} in range(len({name})):\n"
-        f"    {name}[{index}] = {ast.unparse(value)}"
-    )
-
-
-def _operands(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.BinOp):
-        return _operands(node.left) + _operands(node.right)
-    return [node]
+    return advice, around(ast.unparse(statement), header(invariant[0]), refill)

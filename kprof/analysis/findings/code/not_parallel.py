@@ -80,14 +80,12 @@ def _check_function(
     if target:
         if cores < 2 or (is_own_row and wall_ns < _MIN_NS_PER_LAUNCH * row["calls"]):
             return None
-        advice += (
-            " No iteration may use what another writes, and the last digits of a sum can change."
-        )
+        advice += " Iterations must be independent, and a sum's last digits can change."
     return finding(
         "not-parallel",
         "warning" if target else "info",
         name,
-        f"{what}. It took {duration(wall_ns)}. {advice}",
+        f"{what} ({duration(wall_ns)}). {advice}",
         file=file.path,
         line=(target or loops[0]).lineno,
         saving_ns=saving_ns or None,

@@ -45,7 +45,7 @@ def not_vectorised(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding
         changes = nests.listed(remedy.changes)
         message = (
             f"{nest.description} took {duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar "
-            f"instructions, one element at a time, because {nests.listed(remedy.causes)}. "
+            f"instructions, because {nests.listed(remedy.causes)}. "
             f"{changes[0].upper()}{changes[1:]}. {' '.join(remedy.effects)}"
         )
         yield scalar_loop_finding(
@@ -147,8 +147,8 @@ class _RemedyBuilder:
                 return False
             self._options.setdefault(owner, {})["error_model"] = '"numpy"'
         where = self._where(frames)
-        self._causes[Obstacle.ZERO_CHECK] = f"numba checks each division{where} for a zero divisor"
-        self._effects.append("A division by zero then gives inf or nan, and raises no error.")
+        self._causes[Obstacle.ZERO_CHECK] = f"numba checks each division{where} for zero"
+        self._effects.append("Dividing by zero then gives inf or nan.")
         # Without line tables, the division could be in any function that was inlined.
         tree, function = self._nest.tree, self._nest.function
         return bool(self._nest.key.line) or tree.functions.keys().isdisjoint(names_in(function))
@@ -168,9 +168,9 @@ class _RemedyBuilder:
             values.add(value := "True" if is_finite else '{"reassoc", "nsz"}')
             self._options.setdefault(owner, {})["fastmath"] = value
         if "True" in values:
-            effect += ", and fastmath assumes that no value is nan or inf"
+            effect += ", and no value may be nan or inf"
         where = self._where(frames)
-        self._causes[Obstacle.SUM] = f"its sum{where} must be added up in the order written"
+        self._causes[Obstacle.SUM] = f"its sum{where} may not be reordered"
         self._effects.append(f"{effect}.")
         return True
 

@@ -43,9 +43,8 @@ def periodic_indices(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Findi
             continue
         message = (
             f"{nest.description} took {duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar "
-            "instructions, one element at a time, because it computes a remainder with % to wrap "
-            "each index around. Only the iterations at the ends need that, so give them a loop of "
-            "their own."
+            "instructions, because it wraps each index around with %. Only the ends need that, so "
+            "give them their own loop."
         )
         if len(split.ends) > 1:
             message += f" The whole loop must have at least {len(split.ends)} iterations."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
+from kprof.analysis.findings.code.library_calls import small_calls
 from kprof.analysis.findings.code.loop_nests import listed
 from kprof.analysis.findings.code.syntax import (
     Comprehension,
@@ -71,6 +72,7 @@ def python_loops(code: HotCode) -> Iterator[Finding]:
         candidates = [
             *filter(None, (_hidden_loop(code, file, line) for line in _hot_python_lines(file))),
             *_written_loops(code, file),
+            *_small_calls(code, file),
         ]
         # A loop's lines include those of the functions that it calls, which may have loops of their
         # own. Each line's time is promised once, and a smaller change wins if it saves nearly all.
@@ -107,7 +109,7 @@ def _written_loops(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
                 if loop not in seen and (result := _compilable_loop(code, file, loop, callees)):
                     yield result
             elif _walks_rows(loop) and loop not in seen:
-                advice = "pandas is slow at reading one row or cell at a time. " + _COLUMN_ADVICE
+                advice = "pandas is slow for one row or cell at a time. " + _COLUMN_ADVICE
                 if result := _library_loop(code, file, loop, loop.lineno, advice, "pandas"):
                     yield result
             else:
@@ -116,10 +118,17 @@ def _written_loops(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
             break
 
 
+def _small_calls(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
+    for number, lines, overhead_ns, advice in small_calls(file, _hot_python_lines(file)):
+        if saving_ns := code.saving_ns(lines, _SAVED_SHARE * overhead_ns):
+            message = f"{location_text(file.path, number)} took {duration(overhead_ns)}. {advice}"
+            found = _finding(file, lines, number, message, saving_ns, None, overhead_ns)
+            yield _Candidate(found, saving_ns, {line["line"] for line in lines})
+
+
 _COLUMN_ADVICE = (
-    'Compute with whole columns, as in table["a"] * table["b"], with numpy.where for a condition. '
-    "If each row depends on the one before, take the columns with .to_numpy(), and loop over them "
-    "in a function under @numba.njit."
+    "Compute with whole columns, and numpy.where for a condition. If each step needs the one "
+    "before, loop over .to_numpy() under @numba.njit."
 )
 
 
@@ -142,14 +151,14 @@ def _compilable_loop(
     has_numpy_calls = native_ns(lines, "NumPy") + native_ns(lines, "numpy") > overhead_ns / 4
     causes = ["the interpreter"]
     if has_numpy_calls:
-        causes.append("NumPy's fixed cost for each number or small array")
+        causes.append("NumPy's fixed cost for each call")
     if kernels := _compiled_callees(file.tree, called):
-        causes.append(f"numba's fixed cost for each call from Python to {' and '.join(kernels)}")
+        causes.append(f"each call from Python to {' and '.join(kernels)}")
     cause = " and ".join(causes) if len(causes) < 3 else listed(causes)
     how, suggestion = _compiled_form(file.tree, loop, callees)
-    cautions = "Compiled integers wrap at 64 bits, and global variables keep their first values."
+    cautions = "There, integers wrap at 64 bits and globals are constants."
     if any(name.startswith(("random.", "numpy.random.")) for name in called):
-        cautions += " numba has its own random state: seed it inside a compiled function."
+        cautions += " numba has its own random state: seed it in compiled code."
     start_up_ns = 0 if _has_started_numba(code) else _NUMBA_START_NS
     if not file.tree.imports("numba"):
         start_up_ns += _NUMBA_IMPORT_NS if start_up_ns else 0
@@ -157,14 +166,14 @@ def _compilable_loop(
     if any(name.startswith("numpy.linalg.") or name.endswith(".dot") for name in called):
         cautions += " numba needs SciPy for linear algebra."
     pays = code.is_worth_saving(saving_ns - start_up_ns)
-    if start_up_ns:
-        result = "which the saving allows for" if pays else "so this pays only in a longer run"
-        cautions += f" Starting numba costs each run about {duration(start_up_ns)}, {result}."
+    if start_up_ns and not pays:
+        cautions += (
+            f" Starting numba takes {duration(start_up_ns)}, so this pays only in a longer run."
+        )
     message = (
         f"The loop at {location_text(file.path, loop.lineno)} spent {duration(overhead_ns)} "
-        f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. If its "
-        f"iterations are independent, you can write it with whole arrays. Otherwise, {how}. "
-        f"{cautions}"
+        f"({percent(overhead_ns / self_ns(lines))} of its time) on {cause}. Write it with whole "
+        f"arrays, or {how}. {cautions}"
     )
     net_ns = saving_ns - start_up_ns if pays else None
     found = _finding(file, lines, loop.lineno, message, net_ns, suggestion, overhead_ns)
@@ -213,8 +222,8 @@ _ALONG_AXIS_ADVICE = (
     "or loop over the rows in a function under @numba.njit."
 )
 _VECTORIZE_ADVICE = (
-    "numpy.vectorize is a Python loop. Replace it with numba.vectorize, which compiles the "
-    "function, or write the function with whole arrays, with numpy.where for a condition."
+    "numpy.vectorize is a Python loop. Use numba.vectorize, which compiles the function, or whole "
+    "arrays, with numpy.where for a condition."
 )
 
 
@@ -341,10 +350,16 @@ def _walks_rows(loop: Loop | Comprehension) -> bool:
     for node in ast.walk(loop):
         match node:
             case ast.Subscript(value=ast.Attribute(attr=indexer), slice=index):
-                row = index.elts[0] if isinstance(index, ast.Tuple) and index.elts else index
-                if indexer in _ROW_INDEXERS and ast.unparse(row) == ast.unparse(loop.target):
+                axes = index.elts if isinstance(index, ast.Tuple) else [index]
+                if indexer in _ROW_INDEXERS and _is_cell_or_row(axes, ast.unparse(loop.target)):
                     return True
     return False
+
+
+def _is_cell_or_row(axes: list[ast.expr], counter: str) -> bool:
+    """Whether a counter picks a row or a cell. A whole column, as in `[:, i]`, may be large."""
+    texts = list(map(ast.unparse, axes))
+    return texts[:1] == [counter] or (counter in texts and not isinstance(axes[0], ast.Slice))
 
 
 def _called_names(tree: SourceTree, code: ast.AST) -> list[str]:
@@ -363,10 +378,10 @@ def _compiled_form(
         callees = [callee for callee in all_callees if callee is not function]
         own_code = f"{header(function)} ..."
     else:
-        how = "move it into a function of arrays and numbers, and compile that with numba"
+        how = "move it into a function and compile that with numba"
         own_code = _as_function(tree, loop)
     if callees:
-        how += ", along with the functions that it calls"
+        how += ", along with those that it calls"
     definitions = [*(f"{header(callee)} ..." for callee in callees), own_code]
     return how, "\n".join(f"{decorator}\n{definition}" for definition in definitions)
 

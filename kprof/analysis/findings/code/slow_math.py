@@ -34,7 +34,7 @@ _ARITHMETIC = {
     ast.Div: operator.truediv,
 }
 _STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.If, ast.While)
-_LAST_DIGITS = "The last digits of the results can change."
+_LAST_DIGITS = "The last digits can change."
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -121,7 +121,7 @@ _CONDITIONAL_NODES = (
 
 class _Powers(_Rewriter):
     functions = ("pow", "powf", "power", "float_power")
-    advice = f"A general power is slow, and this one has a cheaper form. {_LAST_DIGITS}"
+    advice = f"This power has a cheaper form. {_LAST_DIGITS}"
 
     def formula(self, node: ast.expr) -> str | None:
         operands = self.arguments(node, "pow", "power", "float_power")
@@ -167,9 +167,8 @@ def _by_squaring(operand: Iterator[str], exponent: int) -> str:
 class _Magnitudes(_Rewriter):
     functions = ("hypot", "hypotf", "cabs", "cabsf")
     advice = (
-        "hypot, which also gives abs() of a complex number, is slow because it guards against "
-        "overflow. Add the squares yourself, if the values are between 1e-150 and 1e150 in size "
-        f"(1e-18 and 1e18 for float32). {_LAST_DIGITS}"
+        "hypot, or abs() of a complex number, guards against overflow. Add the squares yourself, "
+        f"if the values are within 1e-150 to 1e150 (1e-18 to 1e18 for float32). {_LAST_DIGITS}"
     )
 
     def formula(self, node: ast.expr) -> str | None:
@@ -185,8 +184,8 @@ class _Magnitudes(_Rewriter):
 class _Remainders(_Rewriter):
     functions = ("fmod", "fmodf")
     advice = (
-        "The exact remainder of floating-point numbers is slow, and subtracting the floor of the "
-        f"quotient is not. {_LAST_DIGITS} A result can then equal the divisor."
+        f"An exact remainder is slow: use the floor of the quotient. {_LAST_DIGITS} A result can "
+        "then equal the divisor."
     )
 
     def visit(self, node: ast.AST) -> ast.AST:

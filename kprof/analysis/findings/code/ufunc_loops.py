@@ -11,10 +11,15 @@ from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.loop_nests import LoopNest
 from kprof.analysis.findings.code.not_vectorised import scalar_loop_finding, vector_gain
+from kprof.analysis.findings.code.syntax import names_in
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import Finding
 from kprof.common.text import location_text
 from kprof.common.units import duration
+
+_ARRAY_MAKERS = frozenset(  # NumPy's functions and methods, without any "_like"
+    {"arange", "array", "asarray", "astype", "copy", "empty", "full", "linspace", "ones", "zeros"}
+)
 
 
 def scalar_ufuncs(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]:
@@ -29,11 +34,9 @@ def scalar_ufuncs(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding]
         name, line = nest.function.name, nest.lines[0]["line"]
         message = (
             f'The ufunc "{name}" at {location_text(nest.key.file, line)} took '
-            f"{duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar instructions. A ufunc "
-            "runs vector code only if all its arguments are contiguous arrays of the same shape, "
-            "and here one was a number, was broadcast, or was not contiguous. "
-            "For a number, call the ufunc on single elements in a compiled loop. If the result "
-            "replaces an argument, use one name for both, or that loop will be scalar too."
+            f"{duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar instructions, because "
+            "an argument was a number, or was broadcast or not contiguous. For a number, use a "
+            "compiled loop. If the result replaces an argument, use one name for both."
         )
         yield scalar_loop_finding(
             nest, message, saving_ns, _explicit_loop(nest), changes_results=False, line=line
@@ -49,10 +52,41 @@ def _is_ufunc(nest: LoopNest) -> bool:
 def _explicit_loop(nest: LoopNest) -> str:
     name, parameters = nest.function.name, [each.arg for each in nest.function.args.args]
     out, index = (nests.unused_name(nest.function, each) for each in ("out", "i"))
-    elements = ", ".join(f"{each}.flat[{index}]" for each in parameters)
+    arrays = _array_parameters(nest)
+    numbers = [each for each in parameters if each not in arrays] if arrays else []
+    if numbers:
+        note = f"{' and '.join(numbers)} {'are numbers' if numbers[1:] else 'is a number'}"
+    else:
+        first = parameters[0] if parameters else "x"
+        note = f"if {first} is a number, write {first} for {first}.flat[{index}]"
+    elements = (each if each in numbers else f"{each}.flat[{index}]" for each in parameters)
     return (
         f"@{nest.tree.spelling('numba.njit')}\n"
-        f"def {name}_loop({', '.join([*parameters, out])}):\n"
-        f"    for {index} in range({out}.size):  # leave out .flat[{index}] for each number\n"
-        f"        {out}.flat[{index}] = {name}({elements})"
+        f"def {name}_loop({', '.join([*parameters, out])}):  # {note}\n"
+        f"    for {index} in range({out}.size):\n"
+        f"        {out}.flat[{index}] = {name}({', '.join(elements)})"
     )
+
+
+def _array_parameters(nest: LoopNest) -> set[str]:
+    """Return the ufunc's parameters for which a call in its file visibly passes an array."""
+    ufunc = nest.function.name
+
+    def makes_array(node: ast.AST) -> bool:
+        called = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+        return called == ufunc or called.removesuffix("_like") in _ARRAY_MAKERS
+
+    variables = {
+        name
+        for node in nest.tree.assignments
+        if all(map(makes_array, getattr(node.value, "elts", [node.value])))
+        for name in names_in(node, ast.Store)
+    }
+    calls = (node for node in ast.walk(nest.tree.module) if isinstance(node, ast.Call))
+    return {
+        parameter.arg
+        for call in calls
+        if ast.unparse(call.func) == ufunc
+        for parameter, argument in zip(nest.function.args.args, call.args, strict=False)
+        if makes_array(argument) or ast.unparse(argument) in variables
+    }

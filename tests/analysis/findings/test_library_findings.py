@@ -1,0 +1,102 @@
+"""Findings about how a program uses pandas, SciPy and PyTorch, from forged samples."""
+
+import pytest
+
+import kprof
+from support.forged import MS
+from support.forged_samples import SITE_PACKAGES, SampledFile, library, native, own
+
+HEADER = "import numpy as np, pandas as pd, torch; from scipy import stats\n"
+ADD = native("DOUBLE_add", f"{SITE_PACKAGES}/numpy/_core/_multiarray_umath.so")
+TORCH = f"{SITE_PACKAGES}/torch/lib/libtorch_cpu.so"
+IN_GROUP = 0  # in place of a line's number: on line 3, which `apply` calls from line 4
+
+
+def findings(source, *groups):
+    """Return the findings for a program.
+
+    Each group is a line's number, the frames that it called, its native frames and a sample count.
+    """
+    file = SampledFile("t")
+    file.source("app.py", HEADER + source)
+    for number, python_frames, native_frames, count in groups:
+        file.sample([own("<module>", number), *python_frames], native_frames, count=count)
+    file.end()
+    return kprof.load("t").summary().to_dict()["findings"]
+
+
+def calls(number, function, python_samples):
+    """Return 250 samples in a library's function, of which the rest are in NumPy."""
+    package = "scipy" if function.startswith("rv_") else "pandas"
+    frames = [library(function, f"{package}/core.py")]
+    if number == IN_GROUP:
+        number, frames = 4, [library("GroupBy.apply", "pandas/groupby.py"), own("f", 3), *frames]
+    return (number, frames, [], python_samples), (number, frames, [ADD], 250 - python_samples)
+
+
+GROUPS = "def f(g):\n  return g.v.sum() / 2\nr = t.groupby('k').apply(f)"
+SMALL_CALLS = [  # the source, its hot line, the function called there, the line to change, advice
+    (GROUPS, IN_GROUP, "Series.sum", 4, "built-in methods"),
+    ("r = t.groupby('k').v.agg(lambda v: v.max())", 2, "Series.max", 2, "built-in methods"),
+    ("for name in names:\n  r[name] = t[name].mean()", 3, "Series.mean", 2, "whole columns"),
+    ("p = [stats.norm.sf(z) for z in zs]", 2, "rv_continuous.sf", 2, "scipy.special"),
+    ("def f(z):\n  return stats.t(3)", 3, "rv_generic.__call__", 3, "scipy.special"),
+]
+
+
+@pytest.mark.parametrize(("source", "number", "function", "line", "advice"), SMALL_CALLS)
+def test_many_small_calls_get_their_library_s_remedy(source, number, function, line, advice):
+    (found,) = findings(source, *calls(number, function, 100))
+    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", line, 900 * MS)
+    assert advice in found["message"]
+
+
+@pytest.mark.parametrize(("source", "number", "function"), [case[:3] for case in SMALL_CALLS])
+def test_calls_on_large_data_are_real_work(source, number, function):
+    assert findings(source, *calls(number, function, 25)) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "function", "advice"),
+    [
+        ("for k in keys:\n  r[k] = t[t.key == k].v.sum()", "DataFrame.__getitem__", "groupby"),
+        ("for t in tables:\n  r = t[t.key == t.v]", "DataFrame.__getitem__", None),
+        ("for k in keys:\n  r[k] = t[t.key == 3]", "DataFrame.__getitem__", None),
+        ("for part in parts:\n  t = pd.concat([t, part])", "concat", "in a list"),
+        ("for part in parts:\n  t = pd.concat([head, part])", "concat", None),
+        ("for i in range(n):\n  r[i] = t.iloc[0, i]", "_LocationIndexer.__getitem__", "one row"),
+        ("for i in range(n):\n  r[i] = t.iloc[:, i].sum()", "Series.sum", None),
+    ],
+)
+def test_a_loop_that_repeats_work_is_slow_whatever_the_size_of_its_table(source, function, advice):
+    found = findings(source, *calls(3, function, 25))
+    assert [advice in each["message"] for each in found] == [True] * bool(advice)
+
+
+def test_one_call_of_a_distribution_is_not_a_loop():
+    assert findings("p = stats.levy_stable.ppf(q)", *calls(2, "rv_continuous.ppf", 200)) == []
+
+
+TRAINING = """\
+for epoch in range(9):
+    for step in range(50):
+        x = x + model(x)
+    x.sum().backward()
+"""
+DISPATCH = native("_ZN2at4_ops10mul_Tensor4callEv", TORCH)
+KERNEL = native("_ZN2at6native10mul_kernelEv", TORCH)
+ENGINE = [
+    native("_ZN5torch8autograd6Engine7executeEv", TORCH),
+    native("_ZN5torch8autograd6Engine17evaluate_functionEv", TORCH),
+]
+
+
+def test_small_tensors_are_blamed_on_the_loop_that_makes_them_even_for_backward():
+    overhead = [(4, [], [DISPATCH], 75), (5, [], ENGINE, 125)]
+    (found,) = findings(TRAINING, *overhead, (4, [], [DISPATCH, KERNEL], 50))
+    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", 3, 720 * MS)
+    assert "tensors are small" in found["message"]
+
+
+def test_large_tensors_get_no_finding():
+    assert findings(TRAINING, (5, [], ENGINE, 100), (4, [], [DISPATCH, KERNEL], 150)) == []
