@@ -17,6 +17,7 @@ ADVICE += ("implicit-copy", "repeated-copy", "launch-only")
 ADVICE += ("allocation-churn", "leak", "launch-heavy", "short-of-cores")
 ADVICE += ("allocating-in-loop", "slow-math", "python-loop", "not-parallel")
 ADVICE += ("unused-compile", "not-vectorised", "strided", "getting-slower")
+ADVICE += ("double-precision", "import-heavy")
 REPOSITORY = Path(__file__).parents[2]
 TESTS = REPOSITORY / "tests"
 SUPPORT = TESTS / "support"

@@ -14,7 +14,7 @@ from kprof.analysis.aggregate.aggregator import (
 from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.lines import pickled
 from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry, with_remark
-from kprof.analysis.lines.profile import LineProfile
+from kprof.analysis.lines.profile import ImportKey, LineProfile
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
@@ -152,6 +152,10 @@ class LineAggregator(Aggregator):
         for number, row in rows.items():
             if number not in unsampled_rows and row["kind"] not in _UNSAMPLED_KINDS:
                 row["cpu_ns"] = profile.cpu_by_row[RowKey(row["name"], row["kind"], row["space"])]
+
+    def import_times(self) -> Mapping[ImportKey, int]:
+        """Return the CPU time of each import of a library, in nanoseconds."""
+        return self._profile.import_ns
 
     def source_text(self, path: str) -> str:
         """Return the saved text of a source file, or "" if there is none."""

@@ -124,6 +124,8 @@ class FileSamples:
             profile.add_cpu_time(work, weight_ns, samples, spans.innermost)
             addresses = self._resolver.compiled_addresses(group.native_stack)
             self.loops.add(addresses, work, weight_ns, samples)
+        elif attribution and activity is Activity.IMPORT:
+            profile.add_import_time(attribution, weight_ns)
         profile.totals.update({"samples": samples, "cpu_ns": weight_ns, part: weight_ns})
         if activity is not Activity.IDLE:
             for row in spans.charged:

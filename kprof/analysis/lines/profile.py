@@ -40,6 +40,14 @@ class LineKey(NamedTuple):
     compiled: bool
 
 
+class ImportKey(NamedTuple):
+    """A line of the program that caused an import, and the function that it called."""
+
+    file: str
+    line: int
+    called: str
+
+
 class Attribution(NamedTuple):
     """What the samples of one stack count for. A function is a frame whose `line` is 0."""
 
@@ -161,6 +169,8 @@ class LineProfile:
         self.totals: Counter[str] = Counter()
         #: The CPU time of each row, with that of the spans inside it.
         self.cpu_by_row: Counter[RowKey] = Counter()
+        #: The CPU time of importing libraries, which no line's own times include.
+        self.import_ns: Counter[ImportKey] = Counter()
         self._lines: defaultdict[LineKey, _Times] = defaultdict(_Times)
         self._functions: defaultdict[Frame, _Times] = defaultdict(_Times)
         # The first line and the name of the function that each line is in. A line with a lambda or
@@ -197,6 +207,11 @@ class LineProfile:
                 if called.file and called == to.library_function:
                     times.in_python[name] += cpu_ns
 
+    def add_import_time(self, to: Attribution, cpu_ns: int) -> None:
+        """Add time in which a line of the program imported a library."""
+        if to.line and to.called:
+            self.import_ns[ImportKey(to.line.file, to.line.line, to.called.function)] += cpu_ns
+
     def add_waiting_time(self, to: Attribution, waiting_ns: int) -> None:
         """Add time for which a thread was off the CPU."""
         for_workers_ns = waiting_ns if _waits_for_workers(to.library_function) else 0
@@ -212,6 +227,7 @@ class LineProfile:
         """Add the sums of `other`. `new_paths` has replacements for some of its files' paths."""
         self.totals.update(other.totals)
         self.cpu_by_row.update(other.cpu_by_row)
+        self.import_ns.update(other.import_ns)
         for line, times in other._lines.items():
             function_at = other._function_at[line]
             if new_paths and line.file in new_paths:

@@ -221,10 +221,10 @@ def build_summary(
 
 def _advice_on_code(summary: SummaryData, run: Run, lines: LineAggregator) -> list[Finding]:
     """Return the findings that rest on samples and source."""
-    if not (summary["lines"] or summary["compiled_loops"]):
+    if not (summary["lines"] or summary["compiled_loops"] or lines.import_times()):
         return []
     from kprof.analysis.findings import code  # a trace without samples does not need it
 
     hot_code = code.HotCode(summary, lines.source_text, lines.busiest_process_ns)
     core_count = cores.cores_for_each_process(summary, run.processes)
-    return code.advise(hot_code, core_count, lines.hot_loops())
+    return code.advise(hot_code, core_count, lines.hot_loops(), lines.import_times())

@@ -4,7 +4,7 @@ import pytest
 
 import kprof
 from support.forged import MS
-from support.forged_samples import SITE_PACKAGES, SampledFile, library, native, own
+from support.forged_samples import SITE_PACKAGES, SampledFile, importing, library, native, own
 
 HEADER = "import numpy as np, pandas as pd, torch; from scipy import stats\n"
 ADD = native("DOUBLE_add", f"{SITE_PACKAGES}/numpy/_core/_multiarray_umath.so")
@@ -100,3 +100,62 @@ def test_small_tensors_are_blamed_on_the_loop_that_makes_them_even_for_backward(
 
 def test_large_tensors_get_no_finding():
     assert findings(TRAINING, (5, [], ENGINE, 100), (4, [], [DISPATCH, KERNEL], 150)) == []
+
+
+@pytest.mark.parametrize(
+    ("start", "line", "where"),
+    [
+        ("model.double()\nx = torch.zeros(3, dtype=torch.float64)", 2, "on lines 2 and 3."),
+        ("x = np.ones(3)\nx = torch.from_numpy(x)", 4, "NumPy's arrays are float64"),
+    ],
+)
+def test_float64_products_could_take_half_the_time(start, line, where):
+    product = [native("mkl_blas_def_dgemm_kernel_zen", TORCH)]
+    (found,) = findings(f"{start}\ny = model(x)", (4, [], product, 200), (4, [], [KERNEL], 50))
+    assert (found["code"], found["line"], found["saving_ns"]) == (
+        "double-precision",
+        line,
+        400 * MS,
+    )
+    assert where in found["message"]
+
+
+@pytest.mark.parametrize(("routine", "count"), [("sgemm", 450), ("dgemm", 60)])
+def test_float32_products_and_minor_ones_get_no_finding(routine, count):
+    product = (2, [], [native(f"mkl_blas_{routine}", TORCH)], count)
+    assert findings("y = model(x)", product, (2, [], [KERNEL], 500 - count)) == []
+
+
+def test_slow_imports_are_named_even_if_a_library_makes_them_at_its_first_call():
+    optimizer = library("SGD.__init__", "torch/optim/sgd.py")
+    (found,) = findings(
+        "from torch import nn\nimport json\nstep = torch.optim.SGD(weights)",
+        (2, [importing()], [], 300),
+        (3, [importing()], [], 20),
+        (4, [optimizer, importing()], [], 400),
+    )
+    assert (found["code"], found["line"], found["saving_ns"]) == ("import-heavy", 4, None)
+    assert (
+        "1.60 s inside SGD.__init__ (app.py:4), 1.20 s for torch (app.py:2). " in found["message"]
+    )
+    assert "torch" not in found["data"]["message_without_source"]
+
+
+@pytest.mark.parametrize(
+    ("package", "count", "work"), [("torch", 450, 0), ("torch", 600, 2000), ("numba", 900, 0)]
+)
+def test_short_minor_or_unavoidable_imports_get_no_finding(package, count, work):
+    assert (
+        findings(f"import {package}\nf()", (2, [importing()], [], count), (3, [], [], work)) == []
+    )
+
+
+def test_advice_on_an_installed_package_says_whose_code_it_is():
+    path = f"{SITE_PACKAGES}/orbits/forces.py"
+    file = SampledFile("t")
+    file.source(path, "y = x**3\n")
+    file.sample([own("<module>", 1, path)], [native("DOUBLE_power", ADD[1])], count=250)
+    file.end()
+    (found,) = kprof.load("t").summary().to_dict()["findings"]
+    assert (found["code"], found["severity"], found["saving_ns"]) == ("slow-math", "info", None)
+    assert "This code is in orbits" in found["message"]

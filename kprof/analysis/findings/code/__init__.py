@@ -1,32 +1,40 @@
 """Findings that join the samples of a line with its source, and say what to change there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from kprof.analysis.findings.code.allocations import allocating_in_loop
 from kprof.analysis.findings.code.hot_code import HotCode
+from kprof.analysis.findings.code.imports import import_heavy
 from kprof.analysis.findings.code.loop_nests import nests_of
 from kprof.analysis.findings.code.not_parallel import not_parallel
 from kprof.analysis.findings.code.not_vectorised import not_vectorised
 from kprof.analysis.findings.code.periodic import periodic_indices
+from kprof.analysis.findings.code.precision import double_precision
 from kprof.analysis.findings.code.python_loops import python_loops
 from kprof.analysis.findings.code.quoting import resolve_quotes
 from kprof.analysis.findings.code.slow_math import slow_math
 from kprof.analysis.findings.code.strided import strided
 from kprof.analysis.findings.code.ufunc_loops import scalar_ufuncs
 from kprof.analysis.findings.savings import largest_of_each
+from kprof.analysis.lines.frames import is_installed, library_of
 from kprof.analysis.lines.hot_loops import HotLoop, LoopKey
+from kprof.analysis.lines.profile import ImportKey
 from kprof.analysis.schema import Finding
 
 __all__ = ["HotCode", "advise"]
 
 
 def advise(
-    code: HotCode, cores: int, loops: Sequence[tuple[LoopKey, HotLoop]] = ()
+    code: HotCode,
+    cores: int,
+    loops: Sequence[tuple[LoopKey, HotLoop]] = (),
+    import_ns: Mapping[ImportKey, int] | None = None,
 ) -> list[Finding]:
     """Return the findings about code.
 
     `cores` is the number that each process could use, and `loops` are the hot compiled loops.
+    `import_ns` has the CPU time of the imports that each line caused.
     """
     nests = list(nests_of(code, loops))
     checks = [
@@ -36,5 +44,19 @@ def advise(
         slow_math(code, nests),
         python_loops(code),
         not_parallel(code, cores),
+        double_precision(code),
     ]
-    return list(map(resolve_quotes, largest_of_each(checks)))
+    findings = [
+        *map(_as_library_advice, largest_of_each(checks)),
+        *import_heavy(code, import_ns or {}),
+    ]
+    return list(map(resolve_quotes, findings))
+
+
+def _as_library_advice(found: Finding) -> Finding:
+    """If a finding is about an installed package's code, say so, and promise no saving."""
+    if not is_installed(path := found["file"] or ""):
+        return found
+    note = f"This code is in {library_of(path)}: tell its authors, or change your own copy."
+    message = f"{found['message']} {note}"
+    return found | {"message": message, "severity": "info", "saving_ns": None}
