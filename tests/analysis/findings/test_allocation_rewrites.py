@@ -75,8 +75,8 @@ def test_an_array_whose_size_changes_becomes_a_part_of_a_larger_one():
 
 def test_each_thread_gets_its_own_row():
     start, *_, own_row = suggestion("d = np.empty(3)", "numba.prange").splitlines()
-    assert start == "d_store = np.empty((numba.get_num_threads(), 3))"
-    assert own_row == "    d = d_store[numba.get_thread_id()]  # at line 5"
+    assert start.startswith("d_store = np.empty((numba.get_num_threads(), 3 + 16))  #")
+    assert own_row == "    d = d_store[numba.get_thread_id(), :3]  # at line 5"
 
 
 def test_a_function_without_a_loop_takes_its_array_from_its_caller():

@@ -111,7 +111,7 @@ def test_a_function_that_returns_new_arrays_shares_a_finding_with_its_caller():
 def test_a_buffer_whose_size_changes_is_not_moved():
     times = {"zeros(j)": {ALLOCATOR: 900}}
     (found,) = findings(BUFFER.format(outer="range", size="j"), times, compiled=True)
-    assert found["suggestion"] is None
+    assert "    work = work_store[:j]  # at line 6" in found["suggestion"].splitlines()
     assert "largest size" in found["message"]
 
 

@@ -204,8 +204,9 @@ def _reuse_advice(
         if not length or not arguments.isdisjoint(names_in(all_loops[0], ast.Store)):
             return advice, None
         threads, thread = map(tree.spelling, ("numba.get_num_threads", "numba.get_thread_id"))
-        start = f"{larger} = {made_with(f'({threads}(), {length})')}"
-        own_row = f"{name} = {larger}[{thread}()]"
+        start = f"{larger} = {made_with(f'({threads}(), {length} + 16)')}"
+        start += "  # padded against false sharing"
+        own_row = f"{name} = {larger}[{thread}(), :{length}]"
         return advice, around(start, header(all_loops[0]), [own_row, *refill])
     invariant = [loop for loop in loops if arguments.isdisjoint(names_in(loop, ast.Store))]
     if not invariant:

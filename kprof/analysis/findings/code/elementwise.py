@@ -25,7 +25,7 @@ def as_loop(tree: SourceTree, statement: ast.stmt) -> str | None:
 class _Rewriter:
     def __init__(self, tree: SourceTree, function: Function, statement: ast.stmt) -> None:
         self._tree, self._function, self._statement = tree, function, statement
-        self._index = nests.unused_name(function, "k")
+        self._index = nests.unused_name(function, "m" if "k" in names_in(function) else "k")
         self._dimensions = _dimensions(function)
         self._arrays: list[ast.expr] = []  # the operands that `_element` has indexed
 
@@ -144,7 +144,7 @@ class _Rewriter:
         has_slice = any(isinstance(each, ast.Slice) for each in indices)
         return has_slice or len(indices) < self._dimensions.get(array, 0)
 
-    def _indexed(self, array: ast.expr) -> ast.expr | None:
+    def _indexed(self, array: ast.expr) -> ast.Subscript | None:
         """Return an array's element at the loop's index, or None for a partial slice."""
         index = ast.Name(self._index)
         if isinstance(array, ast.Name):
