@@ -93,6 +93,13 @@ def test_an_allocation_moves_out_of_the_loop_and_is_blamed_for_its_freeing():
     ]
 
 
+def test_an_array_expression_is_blamed_for_its_freeing_too():
+    source = "def f(a):\n  d = a[0] - a[1]\n  r = d[0] * 2\n  a[2, 0] += r * d[k]"
+    times = {"a[1]": {ALLOCATOR: 300}, "d[k]": {ALLOCATOR: 600}}
+    (found,) = findings(source, times, compiled=True)
+    assert place(found) == ("allocating-in-loop", 3, 900) and "also" not in found["message"]
+
+
 def test_a_buffer_never_moves_out_of_a_parallel_loop_and_its_saving_is_wall_time():
     rows = [kernel("Threads", total_ms=200, cpu_ms=800)]
     (found,) = findings(BUFFER.format(outer="prange", size=3), BUFFER_TIMES, True, rows)

@@ -117,11 +117,21 @@ def _origin(tree: SourceTree, line: int) -> int:
     makers = [
         node
         for node in ast.walk(scope or statement)
-        if isinstance(node, ast.Assign) and node.lineno < line and _constructor(tree, node)
+        if isinstance(node, ast.Assign) and node.lineno < line
+        if _constructor(tree, node) or _is_array_arithmetic(node, scope or statement)
         if tree.loops_at(node.lineno) or not tree.loops_at(line)
     ]
     preferred = [node for node in makers if names_in(node, ast.Store)[0] in used] or makers
     return max((node.lineno for node in preferred), default=statement.lineno)
+
+
+def _is_array_arithmetic(statement: ast.Assign, scope: ast.AST) -> bool:
+    """Whether a statement is like `d = a[i] - a[j]`, and `scope` also indexes its result."""
+    match statement:
+        case ast.Assign([ast.Name(name)], ast.BinOp()):
+            subscripts = (node for node in ast.walk(scope) if isinstance(node, ast.Subscript))
+            return any(ast.unparse(node.value) == name for node in subscripts)
+    return False
 
 
 def _may_allocate(statement: ast.stmt) -> bool:

@@ -40,7 +40,8 @@ _DISTRIBUTION_ADVICE = (
 )
 _TORCH_ADVICE = (
     "That is PyTorch's fixed cost for each operator, here and in backward(): the tensors are "
-    "small. Make the loop a dimension of one tensor, or use larger batches."
+    "small. If the iterations are independent, make them a dimension of one tensor. Otherwise use "
+    "larger batches."
 )
 
 
