@@ -137,7 +137,8 @@ def test_kokkos_inside_python_reaches_the_library_once(
     )
     assert "region circuit" in log and any(line.startswith("fact ") for line in log)
     assert "spans late" in done.stderr
-    kernels = cli("report", "t", "--full").stdout.partition("Top kernels")[2].partition("\n\n")[0]
+    report = cli("report", "t", "--full", env={"COLUMNS": "96"}).stdout
+    kernels = report.partition("Top kernels")[2].partition("\n\n")[0]
     assert "<applyCNOT>" in kernels and "Pennylane::" not in kernels
 
 

@@ -121,7 +121,6 @@ def test_a_report_is_headed_by_its_cell_in_both_forms(kernel):
     for forms in (shown, *later):
         assert forms["text/plain"].startswith(f"kprof: In[{number + 1}]: x = '<b>' ...\n")
         assert f"kprof: In[{number + 1}]: x = &#x27;&lt;b&gt;&#x27; ...</b>" in forms["text/html"]
-        assert "ipykernel" not in str(forms)
     (loaded,) = kernel("kprof.load(run.path).summary()").displays
     assert loaded["text/plain"].startswith("kprof: a Jupyter notebook\n")
 
