@@ -103,7 +103,8 @@ def comparable(summary):
     """Return a summary's data without what only a folded trace has."""
     data = summary if isinstance(summary, dict) else summary.to_dict()
     rows = [row | {"history": None, "slowest_calls": None} for row in data["rows"]]
-    return data | {"rows": rows, "folded_spans": 0, "folding": None}
+    findings = [each for each in data["findings"] if each["code"] != "getting-slower"]
+    return data | {"rows": rows, "findings": findings, "folded_spans": 0, "folding": None}
 
 
 def differences(left, right, path=""):

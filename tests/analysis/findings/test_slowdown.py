@@ -2,8 +2,10 @@
 
 import pytest
 
+import kprof
 from kprof.analysis.findings.slowdown import getting_slower
-from support.forged import MS
+from kprof.tracefile import layout as fmt
+from support.forged import MS, File, label
 
 CALLS = 1000  # in each interval
 
@@ -51,3 +53,15 @@ def test_a_slow_warm_up_does_not_hide_a_step():
 )
 def test_other_changes_get_no_finding(arguments):
     assert findings(*arguments) == []
+
+
+def test_a_run_that_keeps_only_totals_names_the_kernel_and_not_the_region_around_it():
+    file = File("t", 100, flags=fmt.FILE_TOTALS_ONLY)
+    for step in range(400):
+        file.put(fmt.BEGIN, label("step"))
+        file.span(label("relax", fmt.FOR), (10 + step // 10) * MS)
+        file.span(label("steady", fmt.FOR), 10 * MS)
+        file.put(fmt.END, label("step"))
+    file.end()
+    found = kprof.load("t").summary().to_dict()["findings"]
+    assert [(each["code"], each["name"]) for each in found] == [("getting-slower", "relax")]
