@@ -30,6 +30,8 @@ def test_pasting_the_tutorials_suggestions_gives_the_fast_program_with_the_same_
     new_import, decorator, _ = finding["suggestion"].split("\n")
     text = text.replace("import numpy", f"{new_import}\nimport numpy")
     text = text.replace("def energy", f"{decorator}\ndef energy")
+    compiled = (EXAMPLES / "compiled.py").read_text().replace("20_000", "3000")
+    assert text.split("\n")[1:] == compiled.split("\n")[1:]
 
     _, (finding,) = run(text, 12_000)
     assert finding["code"] == "slow-math"

@@ -141,6 +141,16 @@ def test_a_kernel_is_named_once_unless_every_table_is_asked_for(solver):
     assert "busy time of each of the 2 workers: 1.00 ms, 2.00 ms" in full
 
 
+@pytest.mark.parametrize("name", ["pow", "a_function_whose_name_is_too_long_for_the_first_line"])
+def test_a_major_line_is_shown_whole_with_its_native_function(no_events, name):
+    source = "total -= mass[i] * mass[j] * (dx * dx + dy * dy + 1e-4) ** -0.5"
+    native = [{"name": name, "library": "libm", "ns": 900 * MS}]
+    lines = [line(3, "f", 1000, source=source, native=native), line(4, "f", 60, source=source)]
+    text = report(with_samples(no_events, lines))
+    assert text.count(source) == 1 and f"90% {name} (libm)" in text
+    assert re.search(r"model.py:4  total -= .*…\n", text)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 @pytest.mark.parametrize("width", [60, 80, 120])
 def test_awkward_text_stays_text_and_no_number_is_cut(no_events, width, encoding):
@@ -153,7 +163,7 @@ def test_awkward_text_stays_text_and_no_number_is_cut(no_events, width, encoding
     ]
     text = report(with_samples(no_events, lines), width, encoding=encoding)
     assert max(map(cell_len, text.splitlines())) <= width and len(text) < 2000
-    assert re.search(r":1234567 +x\\x1b\[31m", text)
+    assert re.search(r":1234567\s+x\\x1b\[31m", text)
     assert "50.0%   1.00 s" in text and "90% f" in text
     assert "\x1b" not in text and "\t" not in text and text.encode(encoding)
 

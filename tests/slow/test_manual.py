@@ -53,6 +53,7 @@ RUNS = {
 }
 TESTED_APART = {
     "kprof-slowest/kprof_slowest.py": "slow/test_plugins.py",
+    "tutorial/compiled.py": "e2e/test_tutorial.py",
     "tutorial/fast.py": "e2e/test_tutorial.py",
     "tutorial/slow.py": "e2e/test_tutorial.py",
 }

@@ -13,6 +13,7 @@ from kprof.report.hot_lines import HotSpot
 _SHARE_WIDTH = 7
 _TIME_WIDTH = 9
 _GAP = "  "
+_SOURCE_INDENT = 10  # of source that has a line to itself
 _MIN_SHARE_FOR_DETAILS = 0.05  # of the CPU time
 
 
@@ -34,7 +35,7 @@ def draw_main_lines(summary: SummaryData, canvas: Canvas, limit: int) -> None:
 def _draw_spots(
     summary: SummaryData, spots: Sequence[HotSpot], canvas: Canvas, min_share: float
 ) -> None:
-    """Draw `spots`. The first, and those with `min_share`, may take a second line for details."""
+    """Draw `spots`. The first, and those with `min_share`, may take more than one line."""
     canvas.add()
     canvas.paragraph(
         hot_lines.scope_text(summary, spots), "dim", (f"{hot_lines.title(summary)} ", "bold")
@@ -51,12 +52,30 @@ def _draw_spots(
         numbers = share.rjust(_SHARE_WIDTH) + time.rjust(_TIME_WIDTH)
         segments = spot_segments(spot, numbers, width, canvas)
         details = canvas.clean(details)
-        if sum(cell_len(text) for text, _ in segments) + cell_len(_GAP + details) <= canvas.width:
+        is_major = spot is spots[0] or spot.self_ns >= min_ns
+        code_below = canvas.fit_source(spot.code, canvas.width - _SOURCE_INDENT)
+        if is_major and code_below != segments[-1][0]:  # the source was cut short
+            _draw_source_below(segments[:-1], code_below, details, canvas)
+        elif _width(segments) + cell_len(_GAP + details) <= canvas.width:
             canvas.add(*segments, (_GAP + details if details else "", "dim"))
-            continue
-        canvas.add(*segments)
-        if details and (spot is spots[0] or spot.self_ns >= min_ns):
-            _draw_details_below(details, len(numbers + _GAP), width, canvas)
+        else:
+            canvas.add(*segments)
+            if details and is_major:
+                _draw_details_below(details, len(numbers + _GAP), width, canvas)
+
+
+def _draw_source_below(start: list[Segment], code: str, details: str, canvas: Canvas) -> None:
+    """Draw `start`, and `code` below it. `details` go on the first line if they fit, or a third."""
+    indent = " " * _SOURCE_INDENT
+    details_fit = _width(start) + cell_len(details) <= canvas.width
+    canvas.add(*start, (details if details_fit else "", "dim"))
+    canvas.add((indent + code, ""))
+    if details and not details_fit:
+        canvas.add((indent + canvas.fit_details(details, canvas.width - _SOURCE_INDENT), "dim"))
+
+
+def _width(segments: Sequence[Segment]) -> int:
+    return sum(cell_len(text) for text, _ in segments)
 
 
 def _draw_details_below(details: str, indent: int, location_width: int, canvas: Canvas) -> None:
