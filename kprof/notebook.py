@@ -46,6 +46,7 @@ def _parser() -> _Parser:
     add_flags(parser, MAGIC, argparse.ArgumentTypeError)
     add("-v", "--var", metavar="NAME", help="keep the recording in this variable")
     add("--html", type=path, metavar="FILE", help="also write the full report, with its timeline")
+    add("--source", action="store_true", help="put annotated source in the --html report")
     add("--full", action="store_true", help="show every table and finding")
     add("--top", type=int, metavar="N", help="the number of rows in each table")
     add("-q", "--quiet", action="store_true", help="show no summary")
@@ -66,6 +67,8 @@ def parse(line: str) -> argparse.Namespace:
         raise ValueError(f"{name!r} cannot be a variable's name; choose another")
     if arguments.top is not None and arguments.top < 1:
         raise ValueError(f"--top needs a whole number above 0, not {arguments.top}")
+    if arguments.source and not arguments.html:
+        raise ValueError("--source is for the HTML report; add --html FILE")
     return arguments
 
 
@@ -208,7 +211,7 @@ class _Extension:
                 more = "For more: `%%kprof --full`."
                 display(Display(summary, arguments.top, arguments.full, title, more))
             if arguments.html:
-                recording.trace().write_html(arguments.html)
+                recording.trace().write_html(arguments.html, source=arguments.source)
         except (TraceError, OSError) as error:  # must not replace the cell's value or exception
             self._shell.show_usage_error(f"no report: {error}")
 

@@ -13,6 +13,7 @@ from kprof.analysis.findings import data_loss
 from kprof.analysis.parallel.choose import file_reader
 from kprof.analysis.schema import SummaryData
 from kprof.analysis.summary.build import summarize
+from kprof.analysis.summary.details import Details
 from kprof.core.startup_filter import StartupFilter
 from kprof.events import Event
 from kprof.tracefile.errors import TraceError
@@ -168,13 +169,17 @@ class Trace:
         return table
 
     def write_html(self, path: str | os.PathLike[str], *, source: bool = False) -> None:
-        """Write the report of `kprof report --format html`: one file, with a timeline.
+        """Write the report of `kprof report --format html`: one file that opens offline.
 
-        It holds no source code, unless `source` is true: then it has that of the hottest lines.
+        It holds no source code, unless `source` is true: then it has the annotated source of the
+        files that its findings, lines, rows and frames refer to.
         """
         from kprof.report.html.page import write_page
 
-        write_page(self.summary()._data, self._open(), os.fsdecode(path), source)
+        run, details = self._open(), Details()
+        with file_reader(None, None) as read:
+            summary = summarize(run, read=read, details=details)
+        write_page(summary, details, self._open(), os.fsdecode(path), source)
 
     def replay(self, listener: object, *types: type[Event]) -> None:
         """Give `listener` the events and spans that `kprof.register` would, then finalize it."""

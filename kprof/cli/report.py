@@ -15,6 +15,7 @@ from kprof.tracefile.read.run import Run, open_run
 
 if TYPE_CHECKING:
     from kprof.analysis.schema import Narrowing, SummaryData
+    from kprof.analysis.summary.details import Details
     from kprof.report.text.source import Sources
 
 _FORMATS = ("text", "json", "csv", "html")
@@ -39,7 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         action="store_true",
-        help="add source code: the hottest functions to the text, and the hottest lines to HTML",
+        help="add annotated source: the hottest functions to the text, and the whole of each "
+        "sampled file to HTML, which otherwise has no source",
     )
     flags.add_filter(parser)
     file_reader = parser.add_mutually_exclusive_group()
@@ -73,6 +75,7 @@ def execute(arguments: argparse.Namespace) -> int:
         import logging
 
         logging.disable(logging.ERROR)  # Dask's tracebacks would bury kprof's one-line error
+    details = _new_details() if output_format == "html" else None
     summary = read_summary(
         traces,
         flags.filter_of(arguments),
@@ -80,13 +83,14 @@ def execute(arguments: argparse.Namespace) -> int:
         scheduler=arguments.scheduler,
         for_text=output_format == "text",
         shows_findings=output_format == "text",
+        details=details,
     )
 
     sources = read_sources(traces) if arguments.source and output_format == "text" else None
     if destination is None:
         _write(summary, output_format, escaping_stdout(), arguments, sources)
-    elif output_format == "html":
-        _write_html(summary, traces, destination, arguments.source)
+    elif details:
+        _write_html(summary, details, traces, destination, arguments.source)
     else:
         with destination.open_text() as file:
             _write(summary, output_format, file, arguments, sources)
@@ -122,6 +126,7 @@ def read_summary(
     for_text: bool = False,
     finish: bool = False,
     shows_findings: bool = False,
+    details: "Details | None" = None,
 ) -> "SummaryData":
     """Summarise the traces as one run, with a progress bar if they are large.
 
@@ -129,7 +134,7 @@ def read_summary(
     distinct names that get a row, since the text report shows few rows, and a million rows would
     take minutes and gigabytes. With `finish`, the same pass also finishes the traces, as
     kprof/report/finish.py describes; that is only for a program that this process has just run.
-    `shows_findings` says that the user will see the findings.
+    `shows_findings` says that the user will see the findings. `details` is as for `summarize`.
     """
     run = flags.open_traces(traces, shows_findings)
     needs_every_name = span_filter is not None and bool(span_filter["within"])
@@ -145,7 +150,7 @@ def read_summary(
         total_bytes *= len(run.series.repeats)
     with file_reader(jobs, scheduler) as read, progress_bar(total_bytes) as on_progress:
         read_files = finishing(read, is_own_run=True) if finish else read
-        summary = summarize(run, on_progress, span_filter, read_files)
+        summary = summarize(run, on_progress, span_filter, read_files, details)
     if for_text:
         _note_python_engine(summary, run)
     return summary
@@ -190,8 +195,19 @@ def _write(
         write_csv(summary, output)
 
 
+def _new_details() -> "Details":
+    limit_blas_threads()
+    from kprof.analysis.summary.details import Details
+
+    return Details()
+
+
 def _write_html(
-    summary: "SummaryData", traces: list[str], destination: Destination, source: bool
+    summary: "SummaryData",
+    details: "Details",
+    traces: list[str],
+    destination: Destination,
+    source: bool,
 ) -> None:
     """Write the HTML report. Its timeline needs a second pass over the traces."""
     from kprof.report.html.page import page
@@ -199,6 +215,6 @@ def _write_html(
     run = open_run(*traces)
     total_bytes = sum(process.header.size for process in run.processes)
     with progress_bar(total_bytes, "Drawing the timeline") as on_progress:
-        content = page(summary, run, on_progress, source)
+        content = page(summary, details, run, on_progress, source)
     with destination.open() as file:
         file.write(content)

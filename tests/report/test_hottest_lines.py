@@ -8,6 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 import kprof
+from kprof.analysis.summary.details import Details
 from kprof.report.canvas import Canvas
 from kprof.report.html.inline import Display, fragment
 from kprof.report.html.page import write_page
@@ -86,7 +87,7 @@ def test_a_line_that_is_ranked_by_its_waiting_shows_that_time(no_events):
 def test_an_empty_trace_gets_only_the_advice_that_applies(engine, lines, advice, tmp_path):
     forged.File("t", 1, engine=engine, lines=lines).end()
     summary = kprof.load("t").summary().to_dict()
-    write_page(summary, open_run("t"), str(tmp_path / "r.html"))
+    write_page(summary, Details(), open_run("t"), str(tmp_path / "r.html"))
     phrases = ("too short", "without --no-lines", "cannot sample lines", "--sample to find")
     for text in (report(summary, 500), read_page(tmp_path / "r.html")["notes"]["tree"]):
         assert [phrase for phrase in phrases if phrase in text] == [advice]
@@ -184,7 +185,7 @@ def test_the_fragment_has_escaped_source_and_names_cells(no_events, monkeypatch)
 @pytest.mark.parametrize("source", [False, True])
 def test_the_page_holds_source_code_only_if_asked(solver, tmp_path, source):
     path = tmp_path / "r.html"
-    write_page(with_samples(solver), open_run("t"), str(path), source)
+    write_page(with_samples(solver), Details(), open_run("t"), str(path), source)
     data = read_page(path)
     assert data["lines"][0]["location"] == "model.py:6" and data["lines"][0]["share"] == 0.5
     for text in (str(data), path.read_text()):  # the script's data, and the no-script fragment

@@ -13,7 +13,6 @@ from kprof._version import __version__
 from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.names.shorten import short_names_for_rows, with_names_replaced
 from kprof.analysis.schema import SummaryData
-from kprof.analysis.summary.build import summarize
 from kprof.analysis.summary.details import Details
 from kprof.analysis.timeline.downsample import MAX_BARS, MAX_LANES, Overview
 from kprof.report.atomic_write import atomic_file, belongs_to_a_trace
@@ -61,18 +60,16 @@ _SCRIPTS = (
 
 def page(
     summary: SummaryData,
+    details: Details,
     run: Run,
     on_progress: ProgressCallback | None = None,
     source: bool = False,
-    details: Details | None = None,
 ) -> bytes:
     """Return the page, in ASCII. This reads all of `run` again, for the timeline.
 
     `on_progress` is called with the number of bytes read, to show progress. The page holds source
     code only if `source` is true. `details` must come from the same pass as `summary`.
     """
-    if details is None:
-        summarize(run, None, summary["narrowing"], details=(details := Details()))
     if not source:
         summary = without_source(summary)
     stacks = details.stacks.pruned(MAX_FRAMES)
@@ -108,14 +105,13 @@ def page(
 
 
 def write_page(
-    summary: SummaryData, run: Run, path: str, source: bool = False, details: Details | None = None
+    summary: SummaryData, details: Details, run: Run, path: str, source: bool = False
 ) -> None:
     """Write the page to `path` atomically. Raise `TraceError` if `path` is part of a trace."""
     if belongs_to_a_trace(path):
         raise TraceError(f"{path} is part of a trace; choose another file for the report")
-    if details:
-        details.rename_files(cell_paths(details.files()))
-    content = page(with_cell_names(summary), run, source=source, details=details)
+    details.rename_files(cell_paths(details.files()))
+    content = page(with_cell_names(summary), details, run, source=source)
     with atomic_file(path) as file:
         file.write(content)
 

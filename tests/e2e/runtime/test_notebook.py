@@ -12,6 +12,7 @@ from jupyter_client import KernelManager
 import kprof
 from support.helpers import Result, c_engine_only
 from support.line_helpers import SPIN, line_marked, needs_sampler
+from support.pages import read_page
 
 TIMEOUT_SECONDS = 120
 
@@ -278,8 +279,9 @@ def test_an_exception_propagates_through_the_line_magic(kernel):
 
 
 def test_the_trace_and_the_page_are_kept_and_replaced_only_by_force(kernel):
-    assert kernel(f"%%kprof -o 'my run' --html page.html\n{WORK}").status == "ok"
+    assert kernel(f"%%kprof -o 'my run' --html page.html --source\n{WORK}").status == "ok"
     assert "axpy" in (kernel.folder / "page.html").read_text()
+    assert read_page(kernel.folder / "page.html")["source"] is not None
     again = kernel("%%kprof -o 'my run'\nprint('ran')")
     assert (again.status, "add --force" in again.printed) == ("error", True)
     assert "axpy" in str(kprof.load(kernel.folder / "my run").summary())
@@ -293,7 +295,13 @@ def test_a_page_that_cannot_be_written_loses_neither_value_nor_recording(kernel)
 
 @pytest.mark.parametrize(
     ("options", "word"),
-    [("--fast", "--fast"), ("-v 1x", "1x"), ("--top 0", "--top"), ("--max-size big", "big")],
+    [
+        ("--fast", "--fast"),
+        ("-v 1x", "1x"),
+        ("--top 0", "--top"),
+        ("--max-size big", "big"),
+        ("--source", "--html"),
+    ],
 )
 def test_a_bad_option_is_one_line_and_the_cell_does_not_run(kernel, options, word):
     done = kernel(f"%%kprof {options}\nprint('ran')")
