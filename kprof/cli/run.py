@@ -5,7 +5,6 @@ import functools
 import os
 import shlex
 import sys
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kprof.cli import flags
@@ -19,11 +18,19 @@ from kprof.tracefile.layout import SESSION_NAME
 if TYPE_CHECKING:
     from kprof.analysis.schema import SummaryData
 
-# What `print_report` needs for any trace. They are imported only after the program has started.
+# Modules that `print_report` needs, which are imported while the program starts. NumPy is not among
+# them: it takes longer than a short program, whose end would then be timed late.
 _REPORT_MODULES = (
     "kprof.analysis.summary.headers_only",
     "kprof.cli.report",
     "kprof.report.text.summary",
+    # These are for a trace with events. NumPy imports the first four.
+    "inspect",
+    "pickle",
+    "platform",
+    "datetime",
+    "kprof.analysis.lines.hot_loops",
+    "kprof.analysis.findings.compilation",
 )
 
 
@@ -45,17 +52,12 @@ def run_and_report(program: Program, arguments: argparse.Namespace) -> int:
     """Profile a program with the flags of `flags.add_launch_options`. Return its exit status."""
     options = flags.launch_options_of(arguments)
     report = functools.partial(print_report, keep_empty_trace=options.output is not None)
-    status = supervisor.profile_program(program, options, report, _preload_report)
+    status = supervisor.profile_program(program, options, report, _REPORT_MODULES)
     if status and not host.rank_and_size()[0]:  # of a job's ranks, only the first
         from kprof.launcher.environments import explain_failure
 
         explain_failure(program)
     return status
-
-
-def _preload_report() -> None:
-    for name in _REPORT_MODULES:
-        import_module(name)
 
 
 def print_report(claim: Claim, path: str, keep_empty_trace: bool) -> None:

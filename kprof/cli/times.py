@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from fractions import Fraction
 
 from kprof.cli.usage import UsageError
 from kprof.common.units import exact_duration
@@ -53,6 +52,8 @@ def parse_time(text: str) -> int:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a time; give one like 1.5s or 200ms, in ns, us, ms, s, min, h or d"
         )
+    from fractions import Fraction
+
     ns = round(sum(Fraction(number) * _UNIT_NS[unit] for number, unit in terms))
     if ns >= MAX_TIME_NS // 2:
         raise argparse.ArgumentTypeError(f"{text!r} is longer than any run")

@@ -6,7 +6,8 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from kprof.common.console import print_notice
 from kprof.core import kokkos
@@ -24,13 +25,13 @@ _MAX_TEMPORARY_STEM = 40  # characters of the program's name in a temporary fold
 
 
 def profile_program(
-    program: Program, options: LaunchOptions, report: Report, preload: Callable[[], None]
+    program: Program, options: LaunchOptions, report: Report, preload: Sequence[str]
 ) -> int:
     """Record the program, call `report`, and return the program's exit status.
 
     If a signal killed the program, this process then dies by the same signal. In an MPI job, only
-    one rank calls `report`. If a core is spare, `preload` is called while the program starts, to
-    import what `report` will need.
+    one rank calls `report`. If a core is spare, the modules in `preload` are imported while the
+    program starts, for `report` to use.
 
     Modules that only some options need are imported on demand, so that the program starts sooner.
     """
@@ -117,19 +118,22 @@ def discard_trace(claim: Claim) -> None:
 
 
 class _Preloader(process.ProgramHooks):
-    """Imports the report's modules while the program's interpreter starts, which takes longer."""
+    """Imports the report's modules while the program's interpreter starts."""
 
-    def __init__(self, preload: Callable[[], None]) -> None:
+    def __init__(self, preload: Sequence[str]) -> None:
         super().__init__()
         self._preload = preload
 
     def on_start(self, pid: int) -> None:
         with contextlib.suppress(Exception):  # the report will meet the same error, and print it
-            self._preload()
+            for name in self._preload:
+                if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    return  # the program has ended, and its end time must be read now
+                import_module(name)
 
 
 def _choose_hooks(
-    program: Program, options: LaunchOptions, claim: Claim, path: str, preload: Callable[[], None]
+    program: Program, options: LaunchOptions, claim: Claim, path: str, preload: Sequence[str]
 ) -> process.ProgramHooks:
     if options.live:
         from kprof.launcher.live import viewer_hooks

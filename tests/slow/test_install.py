@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from support.helpers import REPOSITORY
 
@@ -187,12 +189,13 @@ def check_the_hottest_line_in_quantecons_compiled_code():
     assert ELIMINATION in hottest_line("--recompile", env=ordinary)
 
 
-def build_the_sdist_and_a_wheel_from_it(source):
-    """Check that both have all the files that they should and no others. Return the wheel."""
+def make_wheel(source):
+    """Check that the sdist and the wheel have the right files and no others. Return the wheel."""
     for name in GENERATED_FILES:
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).touch()
-    run("env/bin/python", "-m", "build", "--outdir", "dist", source)
+    run("make", "-C", source, "wheel", f"PYTHON={sys.executable}", env={"MAKEFLAGS": ""})
+    shutil.move(source / "dist", "dist")
 
     (sdist,) = Path("dist").glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
@@ -200,25 +203,36 @@ def build_the_sdist_and_a_wheel_from_it(source):
     metadata = {"PKG-INFO", "setup.cfg", *(n for n in contents if n.startswith("kprof.egg-info/"))}
     assert contents - metadata == {name for name in tracked(source) if not name.startswith(".")}
 
-    (wheel,) = Path("dist").glob("*.whl")
+    (wheel,) = Path("dist").glob(f"*manylinux_2_17_{platform.machine()}*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        contents = {name for name in archive.namelist() if ".dist-info/" not in name}
+        contents = {name for name in archive.namelist() if not re.search(r"-info/|/$", name)}
     built = {name for name in contents if name.endswith(".so")}
     wanted = {name for name in tracked(source) if re.match(r"_?kprof(?!.*\.[ch]$)", name)}
     assert (contents - built, len(built)) == (wanted, 3)
     return wheel
 
 
-def test_a_wheel_built_from_the_sdist_profiles_unmodified_programs_on_the_c_engine(source):
+def check_that_libkprof_keeps_its_name_and_place():
+    """Kokkos, NVTX and the engine find it by name, and auditwheel renames what it bundles."""
+    library = Path(run("env/bin/kprof", "doctor", "--kokkos-library").stdout.strip())
+    assert library.is_relative_to(Path("env").resolve())
+    assert library.match("kprof/_native/libkprof.so")
+    with library.open("rb") as file:
+        tags = ELFFile(file).get_section_by_name(".dynamic").iter_tags("DT_SONAME")
+        assert [tag.soname for tag in tags] == ["libkprof.so"]
+
+
+def test_the_manylinux_wheel_profiles_unmodified_programs_without_a_compiler(source, monkeypatch):
     """This is one test, since building its environment takes most of the time."""
-    install("build", "quantecon", "scikit-learn", "pandas")
-    install(build_the_sdist_and_a_wheel_from_it(source))
+    wheel = make_wheel(source)
     shutil.rmtree(source)
+    monkeypatch.setenv("PATH", os.path.abspath("env/bin"))
+    install("--only-binary=:all:", wheel, "quantecon", "scikit-learn", "pandas")
+    check_that_libkprof_keeps_its_name_and_place()
 
     _, summary = profile(QUANTECON)
     assert (summary["complete"], summary["meta"]["processes"][0]["engine"]) == (True, "c")
-    page = "import kprof\nwith kprof.record() as r: pass\nr.trace().write_html('page.html')"
-    run("env/bin/python", "-c", page)
+    run("env/bin/kprof", "report", "t", "-o", "page.html")
     assert "class Timeline" in Path("page.html").read_text()
     kernels = {row["name"].split(".")[-1]: row for row in summary["rows"] if row["kind"] == "for"}
     full_report = run("env/bin/kprof", "report", "t", "--full").stdout
@@ -252,6 +266,13 @@ def test_without_a_compiler_it_installs_and_says_so_once(source):
     assert calls(summary, "for") == {"f": 2}
     assert done.stderr.count("slower Python engine, as the C engine was not built") == 1
     assert "install a C compiler" in run("env/bin/kprof", "doctor").stdout
+
+
+def test_a_release_build_fails_if_the_c_engine_does_not_compile(tmp_path):
+    build = [sys.executable, "setup.py", "build_ext", "-b", tmp_path, "-t", tmp_path]
+    variables = os.environ | {"CC": "/no/such/compiler", "KPROF_REQUIRE_C_ENGINE": "1"}
+    done = subprocess.run(build, cwd=REPOSITORY, env=variables, capture_output=True, text=True)
+    assert done.returncode != 0 and "/no/such/compiler" in done.stderr
 
 
 def test_make_demo_sets_up_a_fresh_clone(source):

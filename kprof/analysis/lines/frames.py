@@ -48,6 +48,11 @@ class Frame(NamedTuple):
         return self.own or self.compiled
 
 
+def placeholder(name: str) -> Frame:
+    """Return a frame that stands for something other than a call, such as "(importing)"."""
+    return Frame(name, "", 0, 0, False, False, "")
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def library_of(path: str) -> str:
     """Return the package or standard module that a library's Python file is in, or else ""."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kprof.analysis.lines import pickled
-from kprof.analysis.lines.frames import Frame, is_installed, library_of
+from kprof.analysis.lines.frames import Frame, is_installed, library_of, placeholder
 from kprof.analysis.symbols.compiled import USER, CompiledObject
 from kprof.analysis.symbols.libraries import LibraryFrame, LibrarySymbols
 from kprof.analysis.symbols.native_stack import NativeFrame, NativeName, is_idle_pool, name_stack
@@ -35,11 +35,6 @@ class Activity(enum.Enum):
     IMPORT = "import"  # importing a library; the program's own modules count as work
     COMPILE = "compile"
     IDLE = "idle"  # a pool's worker was spinning while it waited for work
-
-
-def placeholder(name: str) -> Frame:
-    """Return a frame that stands for something other than a call, such as "(importing)"."""
-    return Frame(name, "", 0, 0, False, False, "")
 
 
 #: The sampler keeps no frames from inside an import or a compilation, so one frame stands for them.

@@ -3,8 +3,7 @@
 import heapq
 from collections.abc import Iterable, Mapping
 
-from kprof.analysis.lines.frames import Frame
-from kprof.analysis.lines.resolver import placeholder
+from kprof.analysis.lines.frames import Frame, placeholder
 
 ROOT = 0  # the node above the outermost frames
 #: Stands for all the callees of one node that pruning has removed.

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import json
 from typing import NamedTuple
 
@@ -95,6 +94,8 @@ class CompiledObject:
     @functools.cached_property
     def bitcode(self) -> Bitcode | None:
         """The bitcode that was saved with the object, if any."""
+        import hashlib
+
         with contextlib.suppress(Exception):
             text, _, rest = self._data.partition(BITCODE_MARKER)[2].partition(b"\0")
             header = json.loads(text)

@@ -202,3 +202,16 @@ def test_kprofs_own_commands_ignore_kprof_output(script, python, cli):
 def test_only_a_clean_run_without_events_skips_the_analysis(source, flags, skips, script, run_main):
     run_main("run", "-o", "t", *flags, script(source))
     assert summary_from_headers(open_run("t")) == (Result("t").data if skips else None)
+
+
+def test_a_small_run_is_reported_without_the_libraries_that_are_slow_to_import(script, python):
+    """Each would add a tenth or more to a run's fixed cost."""
+    script("import kprof\nwith kprof.region('step'):\n    pass", "region.py")
+    launcher = script("""
+        import sys, kprof.cli
+        kprof.cli.main(["run", "--no-lines", "region.py"])
+        slow = {"attrs", "capstone", "elftools", "numba", "rich.console", "textual"}
+        print(sorted(slow & set(sys.modules)), "numpy" in sys.modules)
+    """)
+    done = python(launcher)
+    assert done.stdout == "[] True\n" and "step" in done.stderr
