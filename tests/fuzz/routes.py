@@ -17,6 +17,7 @@ from kprof.live import header, plain
 from kprof.live.short_names import with_short_names
 from kprof.live.views import VIEWS
 from kprof.report.canvas import Canvas
+from kprof.report.html.without_source import without_source
 from kprof.tracefile.read import accelerator
 
 _ATHERIS_MESSAGE = "INFO: Instrumenting"
@@ -67,10 +68,11 @@ def summary(trace):
     assert data["complete"] or any(finding["severity"] == "error" for finding in data["findings"])
     assert "\x1b" not in str(result)
     result._repr_html_()
+    without_source(data)  # the page below is written with its source
 
 
 def pages(trace):
-    command("report", trace, "-j1", "-o", trace.with_suffix(".html"))
+    command("report", trace, "-j1", "-o", trace.with_suffix(".html"), "--source")
     command("report", trace, "-j1", "--format", "csv")
 
 

@@ -184,6 +184,6 @@ class SourceView {
       focusOn(byId(`line-${first}`));
     };
     const content = isFolded ? el("button", { class: "link", click }, `Show ${lines}`) : `This page lacks ${lines}`;
-    return el("tr", { class: "gap" }, el("td", { colspan: columnCount - 1 }), el("td", { class: "code dim" }, content));
+    return el("tr", { class: "gap" }, el("td", { class: "code dim", colspan: columnCount }, content));
   }
 }
