@@ -71,12 +71,15 @@ def frame_widths(page):
 
 def point_at_frame(page, name):
     """Scroll to a frame, and return a point in it."""
-    return page(f"""(() => {{
-        const box = [...document.querySelectorAll(".frame")].find((each) => each.frame.func.name.includes({name!r}));
+    point = page(f"""(() => {{
+        const boxes = [...document.querySelectorAll(".frame:not(.selected)")];
+        const box = boxes.find((each) => each.frame.func.name.includes({name!r}));
         box.scrollIntoView({{block: "center"}});
         const {{left, top, width}} = box.getBoundingClientRect();
         return [left + width / 2, top + 10];
-    }})()""")  # noqa: E501
+    }})()""")
+    page.settle()  # so that the scrolling is over before the pointer arrives
+    return point
 
 
 def choose(page, name, value):
@@ -174,7 +177,6 @@ def test_names_and_source_stay_text_and_no_frame_or_line_is_out_of_reach(show):
     assert "over 256 frames deep" in texts(page, "#flame-note")[0]
     for _ in range(3):  # the group of 400, then one of 200, and then one of 100
         page.click_at(*point_at_frame(page, "00 narrow frames"))
-        page("document.querySelector('.frame.selected').frame = {func: {name: ''}}")
     assert sum(name.startswith("narrow") for name in frame_widths(page)) == 100
 
     assert not texts(page, "#line-100")
@@ -190,6 +192,7 @@ def test_a_row_leads_to_its_source_and_to_its_history(show):
     page("document.querySelectorAll('#table-rows a.place')[1].click()")
     assert is_in_view(page, "#history .marked")
     assert texts(page, "#history .marked td")[2:] == ["20.0 ms", "60.0 ms"]
+    page.settle()
     box = page("document.querySelector('.chart').getBoundingClientRect().toJSON()")
     page.mouse("Moved", box["right"] - 20, box["top"] + 10)
     assert texts(page, "#tip > *")[2].endswith("mean 60.0 ms")
