@@ -1,7 +1,6 @@
 """`getting-slower`: a row's calls took longer and longer during a run that has histories."""
 
 import itertools
-import statistics
 from collections.abc import Iterator
 
 from kprof.analysis.findings.savings import row_finding, row_wall_ns
@@ -52,5 +51,7 @@ def getting_slower(summary: SummaryData, rows: list[Row]) -> Iterator[Finding]:
 
 def _quarter_medians(values: list[float]) -> list[float]:
     """Return the median of each quarter. Unlike a mean, it ignores a warm-up or one stall."""
+    import statistics  # slow to import, and a short run has no history
+
     bounds = [len(values) * quarter // _QUARTERS for quarter in range(_QUARTERS + 1)]
     return [statistics.median(values[start:end]) for start, end in itertools.pairwise(bounds)]
