@@ -59,9 +59,12 @@ static int64_t uncharged_wait_ns(const kp_sampled_thread *thread) {
  * average. On a busy machine the moment is not random, as the collector gets a core just when the
  * thread gives it up. So a thread is never charged more than it has really been blocked.
  *
- * A thread that has not run since it was last found blocked still has the same stack. */
+ * A thread that has not run since it was last found blocked still has the same stack.
+ *
+ * A sample's epoch must be from a moment at which the thread is known to have been blocked: it may
+ * wake at any time, and end a pause. So `epoch` is from before its CPU clock was last observed. */
 static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_t round_ns,
-                            int64_t used_ns) {
+                            int64_t used_ns, uint32_t epoch) {
     int64_t wait_ns = round_ns;
     kp_sample *sample = &thread->waiting_sample;
     if (used_ns || !thread->is_waiting) {
@@ -79,9 +82,10 @@ static void observe_waiting(kp_memory *memory, kp_sampled_thread *thread, int64_
         thread->is_waiting = true;
         int64_t uncharged_ns = uncharged_wait_ns(thread);
         if (wait_ns > uncharged_ns) wait_ns = uncharged_ns;
+    } else {
+        sample->epoch = epoch;
     }
     thread->charged_until_ns += wait_ns;
-    sample->epoch = kp_live_epoch();
     if (!sample->epoch || !sample->python_count) return; /* paused, or an idle pool's worker */
     sample->time_ns = kp_now_without_thread();
     thread->waited_ns += wait_ns;
@@ -152,6 +156,7 @@ unsigned kp_observe_threads(kp_memory *memory) {
     has_listed_python_threads = false;
     for (kp_sampled_thread *thread = kp_sampled_threads; thread; thread = thread->next) {
         if (!thread->id || thread->has_ended) continue;
+        uint32_t epoch = kp_live_epoch();
         int64_t now_ns = kp_system_ns(CLOCK_MONOTONIC), cpu_ns = kp_cpu_ns(thread->id);
         if (cpu_ns < 0) { /* it has ended */
             thread->observed_cpu_ns = -1;
@@ -163,7 +168,7 @@ unsigned kp_observe_threads(kp_memory *memory) {
         thread->observed_ns = now_ns;
         thread->observed_cpu_ns = cpu_ns;
         if (used_ns) observe_lockstep(memory, thread);
-        observe_waiting(memory, thread, round_ns, used_ns);
+        observe_waiting(memory, thread, round_ns, used_ns, epoch);
         if (used_ns) observe_signal_mask(memory, thread, cpu_ns);
         running += !thread->is_waiting && !thread->has_ended;
         thread->is_pool_worker = false;
