@@ -58,11 +58,18 @@ def gated():
     """A jitted function whose work cannot finish until its `gate`, an Event, is set."""
     import jax
 
-    gate = threading.Event()
+    gate, caller = threading.Event(), threading.get_ident()
 
     def wait(x):
-        assert gate.wait(120)
+        assert threading.get_ident() == caller or gate.wait(120)
         return x
+
+    def launch():
+        for _ in range(100):  # on busy cores, `heavy` can finish before `held` is called
+            array = held(heavy(x))
+            if gate.is_set() or not array.is_ready():
+                return array
+        raise AssertionError("JAX never left its work pending")
 
     # JAX runs a computation with a callback in the caller's thread, unless an input is pending.
     held = jax.jit(lambda x: jax.pure_callback(wait, jax.ShapeDtypeStruct(x.shape, x.dtype), x))
@@ -71,7 +78,7 @@ def gated():
     gate.set()
     held(heavy(x)).block_until_ready()
     gate.clear()
-    yield lambda: held(heavy(x)), gate
+    yield launch, gate
     gate.set()
     kprof.fence()
 

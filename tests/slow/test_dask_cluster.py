@@ -20,6 +20,13 @@ pytestmark = pytest.mark.slow
 
 # Run on a worker, so that a busy machine does not cut its last upload short.
 _EXTEND_CLOSING = "from kprof.integrations.dask import uploader; uploader._CLOSING_SECONDS = 100"
+# Run on a worker. Dask itself logs a traceback if the worker closes during a heartbeat.
+_HIDE_FAILED_HEARTBEAT = """
+import logging
+logging.getLogger("distributed.worker").addFilter(
+    lambda record: record.msg != "Failed to communicate with scheduler during heartbeat."
+)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +116,7 @@ def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd)
         def add(self):
             return 1
 
+    earlier_log = cluster.log("scheduler")  # other tests kill workers and clients
     run_on(client, "a")  # too early
     with kprof.record("t.kprof", client=client) as recording:
         run_on(client, "a", 7)
@@ -133,7 +141,7 @@ def test_each_task_is_a_region_with_its_kernels_under_it(cluster, client, capfd)
     assert (summary["complete"], summary["processes"]) == (True, 3)
     assert "kprof:" not in capfd.readouterr().err
     until(lambda: not leftovers(cluster, client))
-    assert "Traceback" not in cluster.log("scheduler")
+    assert "Traceback" not in cluster.log("scheduler").removeprefix(earlier_log)
 
 
 def test_clocks_are_aligned_by_measurement(client):
@@ -352,6 +360,7 @@ _OWN_CLUSTER = f"""
 
     def once(client):
         client.run(exec, {_EXTEND_CLOSING!r}, {{}})
+        client.run(exec, {_HIDE_FAILED_HEARTBEAT!r}, {{}})
         client.gather(client.map(work, range(10), pure=False))
 
     def twice(client):

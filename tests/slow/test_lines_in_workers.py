@@ -113,8 +113,11 @@ LAUNCHER = """
         while time.process_time() < start + 0.3:
             work()  # first launch
         own_start, start = time.thread_time(), time.process_time()
-        while time.process_time() < start + 1:
-            work()  # second launch
+        for seconds in range(1, 11):
+            while time.process_time() < start + seconds:
+                work()  # second launch
+            if time.thread_time() - own_start < 0.7 * seconds:
+                break  # otherwise, other programs have kept the workers from their cores so far
         print(time.thread_time() - own_start, time.process_time() - start)
 
     work()

@@ -164,7 +164,8 @@ def test_other_magics_and_cells_work_inside_and_around_it(kernel, cell):
 @c_engine_only
 @pytest.mark.parametrize("first", ["", "await asyncio.sleep(0)"])
 def test_memory_and_sampling_see_the_cell(kernel, first):
-    kernel("import numpy as np, sys\ndef dawdle(): time.sleep(0.05)")
+    # The sampler may look for waiting threads only every 50 ms.
+    kernel("import numpy as np, sys\ndef dawdle(): time.sleep(0.5)")
     cell = f"{first}\nwith kprof.region('r'):\n    a = np.ones(10**6); dawdle()"
     done = kernel(f"%%kprof --no-auto --memory --sample\n{cell}")
     assert (done.status, done.printed, kernel("sys.getprofile()").value) == ("ok", "", None)

@@ -283,7 +283,7 @@ def test_pushes_and_pops_pair_between_python_and_compiled_code_and_extra_pops_ar
         kprof.push_region("python"), pop()
         pop()
     assert result.calls == {"native": 1, "python": 1}
-    assert [(f["code"], f["data"]["line"]) for f in result["findings"]] == [("unbalanced", line)]
+    assert (result.codes, result["findings"][0]["data"]["line"]) == (["unbalanced"], line)
 
 
 @c_engine_only
