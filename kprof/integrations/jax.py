@@ -83,6 +83,8 @@ class _CheckedKernel(Annotation):
     def __enter__(self) -> None:
         self._pending_before = None
         if epoch := engine.live_epoch():
+            if len(_entries) >= lazy_results.MAX_NAMES:
+                _entries.clear()
             _entries[epoch, self._name] = count = _entries[epoch, self._name] + 1
             if fences_are_forced():
                 _wait(_pending_arrays())

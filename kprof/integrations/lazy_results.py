@@ -16,6 +16,9 @@ from kprof.core.backend import engine
 from kprof.tracefile import layout as fmt
 
 _MAX_VALUES = 16  # how many of the values in a result are looked at
+#: How many spans' names are remembered, since a program may never repeat one. Forgetting a name
+#: costs only a repeated note or check.
+MAX_NAMES = 10_000
 
 #: Each takes a span and one value that its call returned. If the value's work is still to come, it
 #: returns the reason, such as `layout.DASK_GRAPH`.
@@ -34,6 +37,8 @@ def note(span: Annotation, reason: str) -> None:
     """Write in the trace that `span` ended before its work. Each recording needs that only once."""
     key = (os.getpid(), engine.live_epoch(), span._category, span._name)
     if key not in _noted:
+        if len(_noted) >= MAX_NAMES:
+            _noted.clear()
         _noted.add(key)
         kind = fmt.category_name(span._category)
         engine.write_meta(f"{fmt.LAUNCH_ONLY_KEY_PREFIX}{kind}:{span._name}", reason)

@@ -15,7 +15,6 @@ from kprof.core import sinks
 from kprof.core.backend import engine
 from kprof.core.options import RecordingOptions
 from kprof.integrations.base import ImportHooks, LibraryHooks
-from kprof.integrations.patches import Patches
 from kprof.tracefile import layout as fmt
 
 #: For threads that end during a recording. A folded file keeps every name, and has to stay small.
@@ -27,7 +26,6 @@ class ThreadNames(LibraryHooks):
 
     def __init__(self) -> None:
         super().__init__()
-        self._patches = Patches()
         self._ended_threads = 0
 
     def wanted(self, options: RecordingOptions) -> bool:
@@ -37,7 +35,7 @@ class ThreadNames(LibraryHooks):
         return {"threading": self._hook}
 
     def unhook(self) -> None:
-        self._patches.undo()
+        super().unhook()
         self._ended_threads = 0
 
     def flush(self) -> None:
@@ -51,8 +49,8 @@ class ThreadNames(LibraryHooks):
 
     def _hook(self, threading: ModuleType) -> None:
         with sinks.lock:
-            if self.users and not self._patches:
-                self._patches.wrap(threading.Thread, "_delete", self._writing_name_first)
+            if self.users and not self.patches:
+                self.patches.wrap(threading.Thread, "_delete", self._writing_name_first)
 
     def _writing_name_first(self, delete: Callable[[Any], None]) -> Callable[[Any], None]:
         @functools.wraps(delete)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kprof
+from kprof.integrations import lazy_results
 from support.helpers import recorded
 
 slow = pytest.mark.slow
@@ -51,6 +52,31 @@ def test_a_region_may_build_a_dask_graph():
     with recorded() as result:
         kprof.region("plan")(lambda: dask.array.ones(4))()
     assert (result.row("plan")["launch_only"], result.advice) == (None, {})
+
+
+def test_names_that_never_repeat_are_all_noted_but_not_all_remembered(monkeypatch):
+    import dask.array
+
+    monkeypatch.setattr(lazy_results, "MAX_NAMES", 2)
+    with recorded() as result:
+        for name in "abcde":
+            kprof.kernel(name)(lambda: dask.array.ones(4))()
+    assert all(result.row(name)["launch_only"] for name in "abcde")
+    assert len(lazy_results._noted) <= 2
+
+
+@slow
+def test_the_entries_of_blocks_are_not_counted_for_every_name(monkeypatch):
+    import jax  # noqa: F401
+
+    from kprof.integrations.jax import _entries
+
+    monkeypatch.setattr(lazy_results, "MAX_NAMES", 2)
+    with recorded():
+        for name in "abcde":
+            with kprof.kernel(name, flops=100):
+                pass
+    assert 0 < len(_entries) <= 2
 
 
 @pytest.fixture
