@@ -29,7 +29,7 @@ def suggestion(statement, loop="range"):
 
 
 def result_of(statement):
-    names = {"LENGTH": 3}
+    names = {"LENGTH": 3, "DTYPE": float}
     exec(program(statement), names)
     rng = np.random.default_rng(0)
     return names["f"](rng.random((4, 3)), rng.random(4), np.zeros((4, 3)))
@@ -46,6 +46,8 @@ def result_of(statement):
         "r = np.sqrt(np.sum((a[i] - a[0]) ** 2))",
         "r += mass[i] / (1 + np.linalg.norm(a[i] - d))",
         "r = (a[i] * d).sum()",
+        "r = np.linalg.norm(a[i] * 1j + d)",
+        "out[i] -= mass[i] * out[0]",
     ],
 )
 def test_an_array_expression_becomes_a_loop_over_elements(statement):
@@ -60,6 +62,45 @@ def test_an_array_expression_becomes_a_loop_over_elements(statement):
 )
 def test_an_expression_that_has_no_safe_loop_gets_no_code(statement):
     assert suggestion(statement) is None
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "a[i] -= a[i, 0] * a[0]",  # the first step would change the factor
+        "d -= d[0] * a[i]",
+        "out[i] = out[:, 0] * 2",
+        "a[i] /= 2 * row[0]\nrow = a[i]",
+        "row -= a[i, 0] * d\nq, row = 0, a[i]",
+        "out += 2 * d",  # it is broadcast over the rows
+        "m += d[:, None] * d",
+        "q = [np.sum(a[i] * d) for i in range(2)]",
+        "r = np.sum(a[i + 1] * d) if i < 3 else 0",
+        "d = a[i] - a[0]\nparts.append(d)",  # each would be the same array
+        "d = a[i] - a[0]\nprevious = d",
+        "d = a[i] - a[0]\nd = a[1]",  # the next iteration would write to `a`
+        "d = np.zeros(3)\nold, d = d, old",
+        "d = np.zeros(i)\nparts.append(d)",
+        "d = np.array([r, r])\nq = d + d",  # that would join the tuples
+        "d = np.array([r, r])\nd[0] += 1",
+        "d = np.array([[r, r], [r, r]])",
+    ],
+)
+def test_no_code_is_suggested_that_would_change_the_result(statements):
+    assert suggestion(statements) is None
+
+
+def test_a_sum_of_integers_stays_exact():
+    names = {"a": np.array([[2**53, 1]]), "i": 0}
+    exec(suggestion("r = np.sum(a[i])"), names)
+    assert int(names["r"]) == 2**53 + 1
+
+
+def test_the_array_for_an_expression_is_never_shared_by_threads():
+    assert suggestion("d = a[i] - a[0]").splitlines()[0].endswith("before the loop at line 4")
+    assert suggestion("d = a[i] - a[0]", "numba.prange") is None
+    nested = parse(program("for j in range(i):\n    d = a[i] - a[j]", "numba.prange"))
+    assert _advice(nested, LINE + 1)[1].splitlines()[0].endswith("before the loop at line 5")
 
 
 def test_an_array_of_a_few_values_becomes_a_tuple():
@@ -77,11 +118,13 @@ def test_each_thread_gets_its_own_row():
     start, *_, own_row = suggestion("d = np.empty(3)", "numba.prange").splitlines()
     assert start.startswith("d_store = np.empty((numba.get_num_threads(), 3 + 16))  #")
     assert own_row == "    d = d_store[numba.get_thread_id(), :3]  # at line 5"
+    assert "(1 << n) + 16" in suggestion("d = np.empty(1 << n)", "numba.prange")
+    assert suggestion("d = np.empty(a.shape)", "numba.prange") is None
 
 
 def test_a_function_without_a_loop_takes_its_array_from_its_caller():
     tree = parse("import numpy as np\ndef f(x):\n  work = np.zeros(3)")
     assert _advice(tree, 3)[1].splitlines() == [
-        *("work = np.zeros(3)  # once, in the caller", "def f(x, work):", "    ..."),
-        "    work[:] = 0  # at line 3",
+        "work = np.zeros(3)  # in the caller, once in each thread",
+        *("def f(x, work):", "    ...", "    work[:] = 0  # at line 3"),
     ]

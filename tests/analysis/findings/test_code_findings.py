@@ -142,7 +142,7 @@ def test_the_loop_over_elements_spares_the_counters_around_it(outer, inner, inde
     loops = f"def f(a):\n  for {outer} in range(9):\n    for {inner} in range(9):\n"
     times = {"- a[0]": {ALLOCATOR: 900}}
     (found,) = findings(f"{loops}      d = a[{inner}] - a[0]", times, compiled=True)
-    assert f"for {index} in range(len(d)):" in found["suggestion"].splitlines()
+    assert f"for {index} in range(len(d)):" in found["suggestion"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from kprof.analysis.findings.code.elementwise import as_loop
+from kprof.analysis.findings.code.elementwise import as_loop, is_kept
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
 from kprof.analysis.findings.code.loop_nests import unused_name
 from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
@@ -158,7 +158,8 @@ def _advice(tree: SourceTree, line: int) -> tuple[str, str | None]:
     """Return what to do about the allocation on a line, in words and, if possible, as code."""
     statement, function = tree.statements_at(line)[-1], tree.function_at(line)
     if new_statement := _with_tuple(tree, statement):
-        return "A tuple needs no allocation. Use its elements one at a time.", new_statement
+        advice = "A tuple needs no allocation. Use its elements one at a time: + joins tuples."
+        return advice, new_statement
     if function and isinstance(statement, ast.Assign) and _constructor(tree, statement):
         return _reuse_advice(tree, function, statement)
     return _SCALAR_ADVICE, as_loop(tree, statement)
@@ -166,15 +167,36 @@ def _advice(tree: SourceTree, line: int) -> tuple[str, str | None]:
 
 def _with_tuple(tree: SourceTree, statement: ast.stmt) -> str | None:
     """Rewrite a statement such as `return np.array([x, y])` to make a tuple."""
-    match statement:
-        case ast.Assign(value=value) | ast.Return(value=value):
-            match value:
-                case ast.Call(function, [ast.List(items) | ast.Tuple(items)], []) if items:
-                    if tree.full_name(function) == "numpy.array":
-                        return ast.unparse(statement).replace(
-                            ast.unparse(value), ast.unparse(ast.Tuple(items))
-                        )
-    return None
+    if not isinstance(statement, ast.Assign | ast.Return):
+        return None
+    match value := statement.value:
+        case ast.Call(function, [ast.List(items) | ast.Tuple(items)], []) if items:
+            is_nested = any(isinstance(each, ast.List | ast.Tuple) for each in items)
+            if tree.full_name(function) != "numpy.array" or is_nested:
+                return None
+        case _:
+            return None
+    scope = tree.function_at(statement.lineno) or statement
+    if any(_needs_array(scope, name) for name in names_in(statement, ast.Store)):
+        return None
+    return ast.unparse(statement).replace(ast.unparse(value), ast.unparse(ast.Tuple(items)))
+
+
+def _needs_array(scope: ast.AST, name: str) -> bool:
+    """Whether code does arithmetic on a whole variable, or assigns to one of its elements."""
+    for node in ast.walk(scope):
+        match node:
+            case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
+                operands = [left, right]
+            case ast.AugAssign(target, _, value):
+                operands = [target, value]
+            case ast.UnaryOp(_, operand) | ast.Subscript(operand, _, ast.Store()):
+                operands = [operand]
+            case _:
+                continue
+        if name in map(ast.unparse, operands):
+            return True
+    return False
 
 
 def _reuse_advice(
@@ -187,7 +209,9 @@ def _reuse_advice(
     refill = [] if fill is None else [f"{name}[:] = {fill}"]
     # Only for a length, rather than a shape or another array, can a larger array be written out.
     has_length = bool(call.args) and not (
-        isinstance(call.args[0], ast.Tuple) or "_like" in tree.full_name(call.func)
+        isinstance(call.args[0], ast.Tuple)
+        or ast.unparse(call.args[0]).endswith("shape")
+        or "_like" in tree.full_name(call.func)
     )
     length = ast.unparse(call.args[0]) if has_length else ""
     larger = unused_name(function, f"{name}_store")
@@ -201,9 +225,11 @@ def _reuse_advice(
 
     if not (all_loops := tree.loops_at(line)):
         parameters = ", ".join([*(each.arg for each in function.args.args), name])
-        start = f"{ast.unparse(statement)}  # once, in the caller"
+        start = f"{ast.unparse(statement)}  # in the caller, once in each thread"
         advice = "Make the array once in the caller, and pass it in. Or return a tuple."
         return advice, around(start, f"def {function.name}({parameters}):", refill)
+    if is_kept(all_loops[0], name):
+        return "The loop keeps each array. Make one larger array before it, and use its rows.", None
     # Threads must not share a buffer, so it can move out only as far as the parallel loop's body.
     loops = list(all_loops)
     while any(map(tree.is_prange, loops)):
@@ -214,7 +240,8 @@ def _reuse_advice(
         if not length or not arguments.isdisjoint(names_in(all_loops[0], ast.Store)):
             return advice, None
         threads, thread = map(tree.spelling, ("numba.get_num_threads", "numba.get_thread_id"))
-        start = f"{larger} = {made_with(f'({threads}(), {length} + 16)')}"
+        padded = ast.unparse(ast.BinOp(call.args[0], ast.Add(), ast.Constant(16)))
+        start = f"{larger} = {made_with(f'({threads}(), {padded})')}"
         start += "  # padded against false sharing"
         own_row = f"{name} = {larger}[{thread}(), :{length}]"
         return advice, around(start, header(all_loops[0]), [own_row, *refill])

@@ -1,17 +1,20 @@
 """Rewriting a statement's array expression as a loop over its elements, which allocates nothing.
 
 The trace has no types for a function's variables, so an operand counts as an array only if the
-function's own text shows that. If one is mistaken for a number, numba refuses the new code: the
-result is never silently wrong.
+function's own text shows that. If one is mistaken for a number, numba refuses the new code. The
+loop does not broadcast, so it has a comment that says which shapes it needs.
 """
 
 import ast
+import itertools
 
 from kprof.analysis.findings.code import loop_nests as nests
 from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
 
 _UFUNCS = {f"numpy.{name}" for name in ("abs", "cos", "exp", "floor", "log", "rint", "sin", "sqrt")}
 _UFUNCS |= {"abs", "numpy.maximum", "numpy.minimum", "numpy.square", "numpy.tanh"}
+# A part of one of these may run many times or not at all, so it cannot move before its statement.
+_CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 
 
 def as_loop(tree: SourceTree, statement: ast.stmt) -> str | None:
@@ -20,6 +23,23 @@ def as_loop(tree: SourceTree, statement: ast.stmt) -> str | None:
         return None
     rewriter = _Rewriter(tree, function, statement)
     return rewriter.reduction() or rewriter.assignment()
+
+
+def is_kept(scope: ast.AST, name: str) -> bool:
+    """Whether code saves an array itself, as `previous = d` or `parts.append(d)` does."""
+    for node in ast.walk(scope):
+        match node:
+            case ast.Assign([ast.Name() | ast.Attribute(), *_], value) | ast.Yield(value):
+                saved = [value]
+            case ast.Tuple(items, ast.Load()) | ast.List(items, ast.Load()):
+                saved = list(items)
+            case ast.Call(ast.Attribute(attr="append" | "insert"), items):
+                saved = list(items)
+            case _:
+                continue
+        if any(isinstance(each, ast.Name) and each.id == name for each in saved):
+            return True
+    return False
 
 
 class _Rewriter:
@@ -32,6 +52,8 @@ class _Rewriter:
     def reduction(self) -> str | None:
         """Rewrite a statement with a sum or a norm, such as `r = np.sum((a[i] - a[j]) ** 2)`."""
         if not isinstance(self._statement, ast.Assign | ast.AugAssign | ast.Return):
+            return None
+        if any(isinstance(node, _CONDITIONAL) for node in ast.walk(self._statement)):
             return None
         total = nests.unused_name(self._function, "total")
         for call in ast.walk(self._statement):
@@ -48,10 +70,12 @@ class _Rewriter:
                 return None
             result = ast.parse(total, mode="eval").body
             if name == "numpy.linalg.norm":
-                term = ast.BinOp(term, ast.Pow(), ast.Constant(2))
+                size = ast.Call(ast.Name("abs"), [term], [])  # it may be complex
+                term = ast.BinOp(size, ast.Pow(), ast.Constant(2))
                 result = ast.Call(ast.Name(self._tree.spelling("numpy.sqrt")), [result], [])
             loop = self._loop(self._arrays[0], f"{total} += {ast.unparse(term)}")
-            return f"{total} = 0.0\n{loop}\n{self._replaced(call, result)}"
+            # numba gives the total a wider type if the terms need one, so integers stay exact.
+            return f"{total} = 0\n{loop}\n{self._replaced(call, result)}"
         return None
 
     def assignment(self) -> str | None:
@@ -64,23 +88,58 @@ class _Rewriter:
         if not isinstance(value, ast.BinOp | ast.UnaryOp | ast.Call):
             return None
         stored, element = self._indexed(target), self._element(value)
-        if not stored or not element:
+        if not stored or not element or self._reads_other_elements(stored, element):
             return None
-        is_new = isinstance(self._statement, ast.Assign) and isinstance(target, ast.Name)
-        if is_new and names_in(target)[0] in names_in(value):
-            return None  # writing in place would change an array that others may still use
+        if isinstance(target, ast.Name) and self._dimensions.get(target.id, 0) > 1:
+            return None
         if isinstance(self._statement, ast.AugAssign):
             body = ast.unparse(ast.AugAssign(stored, self._statement.op, element))
         else:
             body = f"{ast.unparse(stored)} = {ast.unparse(element)}"
         loop = self._loop(target, body)
-        if not is_new:
+        if not (isinstance(self._statement, ast.Assign) and isinstance(target, ast.Name)):
             return loop
-        empty = self._tree.spelling("numpy.empty")
-        return f"{ast.unparse(target)} = {empty}(LENGTH)  # once, before the loop\n{loop}"
+        if target.id in names_in(value):
+            return None  # writing in place would change an array that others may still use
+        if not (place := self._place_for_buffer(target.id)):
+            return None
+        return (
+            f"{target.id} = {self._tree.spelling('numpy.empty')}(LENGTH, DTYPE)  # {place}\n{loop}"
+        )
+
+    def _place_for_buffer(self, name: str) -> str | None:
+        """Say where to make the array that replaces each new `name`, or None if one cannot."""
+        if not (loops := self._tree.loops_at(self._statement.lineno)):
+            return "in the caller, once in each thread"
+        stores = [
+            node
+            for node in ast.walk(loops[0])
+            if isinstance(node, ast.Assign) and name in names_in(node, ast.Store)
+        ]
+        if len(stores) > 1 or is_kept(loops[0], name):
+            return None
+        # Threads must not share it, so it stays inside every parallel loop.
+        serial = list(itertools.takewhile(lambda each: not self._tree.is_prange(each), loops[::-1]))
+        return f"before the loop at line {serial[-1].lineno}" if serial else None
+
+    def _reads_other_elements(self, stored: ast.Subscript, element: ast.expr) -> bool:
+        """Whether a step could read what an earlier one wrote, as in `a[i] -= a[i, j] * a[j]`."""
+        aliases = _aliases(self._function, names_in(self._statement)[0])
+
+        def axis_of(node: ast.Subscript) -> tuple[str, list[bool]]:
+            is_index = [ast.unparse(each) == self._index for each in _items(node.slice)]
+            return ast.unparse(node.value), is_index
+
+        return any(
+            isinstance(node, ast.Subscript)
+            and _array_name(node) in aliases
+            and axis_of(node) != axis_of(stored)
+            for node in (*ast.walk(stored.slice), *ast.walk(element))
+        )
 
     def _loop(self, array: ast.expr, body: str) -> str:
-        return f"for {self._index} in range(len({ast.unparse(array)})):\n    {body}"
+        start = f"for {self._index} in range(len({ast.unparse(array)})):"
+        return f"{start}  # for 1-D arrays of one length\n    {body}"
 
     def _replaced(self, old: ast.AST, new: ast.expr) -> str:
         text = ast.unparse(old)
@@ -145,14 +204,16 @@ class _Rewriter:
         return has_slice or len(indices) < self._dimensions.get(array, 0)
 
     def _indexed(self, array: ast.expr) -> ast.Subscript | None:
-        """Return an array's element at the loop's index, or None for a partial slice."""
+        """Return an array's element at the loop's index, or None unless that is one plain axis."""
         index = ast.Name(self._index)
         if isinstance(array, ast.Name):
             return ast.Subscript(array, index)
         if not isinstance(array, ast.Subscript):
             return None
-        items = list(array.slice.elts) if isinstance(array.slice, ast.Tuple) else [array.slice]
+        items = _items(array.slice)
         slices = [each for each in items if isinstance(each, ast.Slice)]
+        if any(ast.unparse(each).endswith(("None", "...", "newaxis")) for each in items):
+            return None
         if not slices:
             items.append(index)
         elif list(map(ast.unparse, slices)) == [":"]:
@@ -160,6 +221,39 @@ class _Rewriter:
         else:
             return None
         return ast.Subscript(array.value, ast.Tuple(items) if len(items) > 1 else index)
+
+
+def _array_name(node: ast.expr) -> str | None:
+    """Return the variable that an expression such as `a[i].T` may be a view of."""
+    match node:
+        case ast.Name(name):
+            return name
+        case ast.Subscript(owner) | ast.Attribute(owner):
+            return _array_name(owner)
+        case ast.Call(ast.Attribute(owner, "reshape" | "ravel" | "transpose" | "view")):
+            return _array_name(owner)
+    return None
+
+
+def _aliases(function: Function, name: str) -> set[str]:
+    """Return the variables that may share memory with one, through statements like `row = a[i]`."""
+    links = [
+        {target.id, source}
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign)
+        for targets in node.targets
+        for target, value in zip(_items(targets), _items(node.value), strict=False)
+        if isinstance(target, ast.Name) and (source := _array_name(value))
+    ]
+    aliases = {name}
+    while new := [link for link in links if len(link - aliases) == 1 and link & aliases]:
+        aliases.update(*new)
+    return aliases
+
+
+def _items(node: ast.expr) -> list[ast.expr]:
+    """Return the items of a tuple, or any other expression as the only item."""
+    return list(node.elts) if isinstance(node, ast.Tuple) else [node]
 
 
 def _dimensions(function: Function) -> dict[str, int]:
@@ -170,7 +264,7 @@ def _dimensions(function: Function) -> dict[str, int]:
             case ast.Subscript(ast.Attribute(ast.Name(name), "shape"), ast.Constant(int(axis))):
                 count = axis + 1
             case ast.Subscript(ast.Name(name), index):
-                count = len(index.elts) if isinstance(index, ast.Tuple) else 1
+                count = len(_items(index))
             case ast.Call(ast.Name("len"), [ast.Name(name)]):
                 count = 1
             case _:
