@@ -88,7 +88,7 @@ def share():
     return loop / seconds(lcp_lemke, M, q)
 
 _pivoting(np.eye(2), 0, 0)
-print(np.median([share() for _ in range(5)]))
+print(np.median([share() for _ in range(15)]))
 """
 NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
 # Generated files that a developer's checkout holds, and that a distribution must leave out.
@@ -176,9 +176,8 @@ def check_the_hottest_line_of_scikit_learn_and_pandas():
 def check_the_hottest_line_in_quantecons_compiled_code():
     Path("script.py").write_text(LEMKE)
     ordinary, profiled = ({"NUMBA_CACHE_DIR": os.path.abspath(name)} for name in ("one", "two"))
-    assert (
-        float(run("env/bin/python", "-c", TIME_ELIMINATION, env=ordinary).stdout.split()[-1]) > 0.6
-    )
+    share = float(run("env/bin/python", "-c", TIME_ELIMINATION, env=ordinary).stdout.split()[-1])
+    assert share > 0.5  # so no other line can be hotter
 
     for _ in ("compiles", "loads the cache that it wrote"):
         line = hottest_line(env=profiled)
