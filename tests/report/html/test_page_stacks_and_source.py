@@ -5,6 +5,7 @@ slow/test_browser_answer.py checks how a browser displays them.
 
 import json
 import random
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -248,10 +249,35 @@ def test_without_source_no_text_of_the_program_is_in_the_page(report):
 
 
 @pytest.mark.parametrize(
+    ("constant", "shown"),
+    [
+        ("Literal[str](a * (b + (c)) + marker)", "Literal[str](…), int64"),
+        ("Literal[str](:) marker)", "Literal[str](…), int64"),
+        ("Literal[str](:( marker)", "Literal[str](…)"),  # its end is unknown, so the rest goes too
+        (f"Literal[str]({'(marker' * 30}{')' * 30})", "Literal[str](…), int64"),
+        ("omitted(default=((1, (2, 3)), 'marker'))", "omitted(default=…), int64"),
+        ("UniTuple(Literal[str](marker) x 2)", "UniTuple(Literal[str](…) x 2), int64"),
+        ("list(unicode_type)<iv=['> marker']>", "list(unicode_type), int64"),
+    ],
+)
+def test_without_source_no_part_of_a_constant_in_a_type_is_left(report, constant, shown):
+    file = CompilingFile("t")
+    for types in (("float64", "int64"), (constant, "int64"), ("int8", "int64"), ("bool", "int64")):
+        file.call("total", file.compile("total", *types, ms=900))
+    file.end()
+    data = report()
+    assert "marker" not in f"{data} {Path('r.html').read_text()}"
+    assert f"total({shown})" in [title for title, *_ in data["compilation"]]
+
+
+@pytest.mark.parametrize(
     ("command", "shown"),
     [
         ("/bin/python3 -X dev -uc code 1", "/bin/python3 -X dev -uc … 1"),
         ("mpirun -c 4 python -ccode 1", "mpirun -c 4 python -c … 1"),
+        ("python -cimport/python", "python -c …"),
+        ("ipython -c code", "ipython -c …"),
+        ("sh -c 'cd run && python3 -u -c code' 1", "sh -c cd run && python3 -u -c … 1"),
         ("python app.py -c config", None),
         ("python -m app -c config", None),
     ],
@@ -259,7 +285,7 @@ def test_without_source_no_text_of_the_program_is_in_the_page(report):
 def test_without_source_the_command_has_no_program_text(command, shown):
     forged.File("t", 1).end()
     summary = kprof.load("t").summary().to_dict()
-    summary["meta"]["command"] = command.split()
+    summary["meta"]["command"] = shlex.split(command)
     assert " ".join(without_source(summary)["meta"]["command"]) == (shown or command)
 
 
