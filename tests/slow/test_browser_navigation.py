@@ -205,6 +205,19 @@ def test_names_and_places_can_be_read_at_any_width(show):
     assert text(page, "selected") == f"{LONG_NAMES[0]} <b> (thread 2), process 100"
 
 
+def test_the_table_sorts_by_file_and_line_with_unknown_places_last(show):
+    file = forged.File("t", 100)
+    for ms, (path, line) in enumerate([("a.py", 9), ("b.py", 1), ("a.py", 10), ("", 0)], 1):
+        file.span(forged.label(f"k{ms}", fmt.FOR, file=path, line=line), ms * MS)
+    file.end()
+    kprof.load("t").write_html("r.html")
+    page = show("r.html")
+    press_button(page, "Where")
+    assert column(page, "Name") == ["k1", "k3", "k2", "k4"]
+    page.press("Enter")
+    assert column(page, "Name") == ["k2", "k3", "k1", "k4"]
+
+
 def test_the_shade_of_highlighted_spans_shows_their_share_of_the_time(show):
     page = show()
     faintest = page("MIN_ALPHA")

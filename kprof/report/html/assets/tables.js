@@ -135,6 +135,9 @@ function showTree({ tree, summary }, locate) {
 // By the units of kprof/analysis/columns.py. A column with any other unit arrives as text.
 const NUMBER_FORMATS = { time: duration, bytes: size, count: withCommas, fraction: percent, rate };
 
+// A row's file and line are in the cell of its name, but have a heading of their own to sort by.
+const PLACE_COLUMN = { key: "location", title: "Where", unit: "text" };
+
 const isTextColumn = ({ unit }) => !Object.hasOwn(NUMBER_FORMATS, unit);
 
 /** The text of one row in one of the columns that the page's data lists. */
@@ -167,10 +170,11 @@ function cellOf(row, column, locate) {
 /** A sorted copy of `rows`. Those with no value in the column go last, in either direction. */
 function sortedBy(rows, column, ascending) {
   const compare = isTextColumn(column) ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+  const isMissing = (value) => value == null || value === "";
   return [...rows].sort((first, second) => {
     const a = first[column.key];
     const b = second[column.key];
-    if (a == null || b == null) return Number(a == null) - Number(b == null);
+    if (isMissing(a) || isMissing(b)) return Number(isMissing(a)) - Number(isMissing(b));
     return ascending ? compare(a, b) : compare(b, a);
   });
 }
@@ -185,11 +189,12 @@ function showTable({ columns, rows, left_out: leftOut }, locate) {
 
   function sortIn(order) {
     const ascending = !order.startsWith("-");
-    const index = columns.findIndex(({ key }) => key === order.replace(/^-/, ""));
+    const column = [...sortButtons.keys()].find(({ key }) => key === order.replace(/^-/, ""));
     for (const heading of headings) heading.removeAttribute("aria-sort");
-    headings[index]?.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-    sortOrder = index < 0 ? "" : order;
-    sorted = index < 0 ? rows : sortedBy(rows, columns[index], ascending);
+    for (const [each, button] of sortButtons) button.classList.toggle("sorted", each === column);
+    sortButtons.get(column)?.parentElement.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    sortOrder = column ? order : "";
+    sorted = column ? sortedBy(rows, column, ascending) : rows;
     draw();
   }
 
@@ -223,9 +228,15 @@ function showTable({ columns, rows, left_out: leftOut }, locate) {
     draw();
   }
 
+  const sortButtons = new Map(); // by column
+  function sortButton(column) {
+    sortButtons.set(column, el("button", { class: "link", click: () => sortBy(column) }, column.title));
+    return sortButtons.get(column);
+  }
   const headings = columns.map((column) => {
-    const button = el("button", { class: "link", click: () => sortBy(column) }, column.title);
-    return el("th", { scope: "col", class: isTextColumn(column) ? "text" : null }, button);
+    const hasPlaces = column.key === "name" && rows.some((row) => row.location);
+    const attributes = { scope: "col", class: isTextColumn(column) ? "text" : null };
+    return el("th", attributes, sortButton(column), hasPlaces && sortButton(PLACE_COLUMN));
   });
   byId("table-head").append(...headings);
   kindSelect.append(...kindOptions(rows));
