@@ -1,6 +1,8 @@
 """What the live viewer's tabs draw on a canvas, without Textual."""
 
 import dataclasses
+import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import kprof
 from kprof.live.views import VIEWS
 from kprof.live.views.output import OutputView
 from kprof.live.views.stream import StreamView
+from kprof.live.views.threads import ThreadsView
 from kprof.live.views.view import TO_THE_END
 from kprof.report.canvas import Canvas
 from support.live_viewer import AWKWARD_NAME, ManualFeed, recording_a_solver
@@ -34,6 +37,16 @@ def test_the_stream_is_coloured_by_kind_and_indented_by_nesting(run_kernel):
         (2, "EndParallelFor", "green"),
         (0, "PopRegion", "cyan"),
     ]
+
+
+def test_a_thread_is_shown_and_found_by_its_name_once_that_is_recorded(run_kernel):
+    thread = threading.Thread(target=kprof.mark, args=["m"], name="loader\x1b")
+    thread.start()
+    thread.join()
+    canvas, view = Canvas(), ThreadsView()
+    view.filter = "loader"
+    view.draw(ManualFeed().snapshot, canvas, 20)
+    assert re.findall(r"(?m)^(.*)\(thread \d+\)", canvas.plain()) == ["loader\\x1b "]
 
 
 @pytest.mark.parametrize("view_class", VIEWS)

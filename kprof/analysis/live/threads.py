@@ -32,6 +32,7 @@ class Activity(NamedTuple):
     task: int | None  # the task's track, or None for the thread itself
     since_last_event_ns: int  # the time since the thread's last event
     open_spans: list[OpenSpan]  # the open spans, outermost first
+    thread_name: str  # as the program named it, or "" if that is not recorded yet
 
 
 class Tail(NamedTuple):
@@ -117,6 +118,7 @@ class ProcessMonitor:
                 task,
                 max(now_ns - self._last_ns[thread], 0),
                 sorted(open_spans, key=lambda span: -span.age_ns),
+                reader.metadata.get(f"{fmt.THREAD_NAME_KEY_PREFIX}{thread}", ""),
             )
             for (thread, task), open_spans in stacks.items()
         ]

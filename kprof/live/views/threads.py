@@ -77,7 +77,10 @@ def _likely_hangs_first(activity: Activity) -> int:
 
 def _thread_name(activity: Activity, prefixes: dict[str, str]) -> str:
     task = "" if activity.task is None else f", task {activity.task}"
-    return f"{prefixes[activity.process.path]}thread {activity.thread}{task}"
+    thread = f"thread {activity.thread}"
+    if activity.thread_name:
+        thread = f"{activity.thread_name} ({thread})"
+    return f"{prefixes[activity.process.path]}{thread}{task}"
 
 
 def _name_width(canvas: Canvas) -> int:
