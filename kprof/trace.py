@@ -41,10 +41,12 @@ class Summary:
     def text(self, *, full: bool = False) -> str:
         """Return the text report: about one screen, or with `full`, every table and finding."""
         from kprof.report.canvas import Canvas
+        from kprof.report.notebook_cells import with_cell_names
         from kprof.report.text.summary import SEE_MORE_IN_PYTHON, draw_report
 
+        summary = with_cell_names(self._data)
         canvas = draw_report(
-            self._data, Canvas(), None, full, title=self._title, how_to_see_more=SEE_MORE_IN_PYTHON
+            summary, Canvas(), None, full, title=self._title, how_to_see_more=SEE_MORE_IN_PYTHON
         )
         return canvas.plain()
 
@@ -55,9 +57,7 @@ class Summary:
         return f"<kprof.Summary of {len(self._data['rows'])} rows; print() it for the report>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        from kprof.report.notebook_cells import with_cell_names
-
-        printer.text(str(Summary(with_cell_names(self._data), self._title)))
+        printer.text(self.text())
 
     def _repr_html_(self) -> str:
         from kprof.report.html.inline import fragment

@@ -1,7 +1,6 @@
 """Saying in words whether a compiled loop ran vector or scalar code, for every view of lines."""
 
 from kprof.analysis.schema import CompiledLoop, SummaryData
-from kprof.common.text import location_text
 from kprof.report.hot_lines import HotSpot, details_text
 from kprof.report.phrases import comma_separated
 
@@ -65,7 +64,7 @@ def loop_of(summary: SummaryData, spot: HotSpot) -> CompiledLoop | None:
         if spot.lacks_line_tables:
             if loop["line"] is None and loop["function"] == spot.function:
                 return loop
-        elif any(location_text(loop["file"], line) == spot.location for line in loop["lines"]):
+        elif loop["file"] == spot.file and spot.line in loop["lines"]:
             return loop
     return None
 

@@ -1,6 +1,7 @@
 """Phrases and colours that the text report, the HTML page and the live viewer share."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 
@@ -166,7 +167,8 @@ def finding_text(finding: Finding) -> str:
     """Return a finding's message, followed by its place and its saving if it has them."""
     text = finding["message"]
     place = location_text(finding["file"], finding["line"])
-    notes = [place if place not in text else "", saving_text(finding)]
+    is_in_message = re.search(rf"(?<!\w){re.escape(place)}(?!\d)", text)
+    notes = ["" if is_in_message else place, saving_text(finding)]
     return f"{text} ({comma_separated(notes)})" if any(notes) else text
 
 

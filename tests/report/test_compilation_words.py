@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import kprof
 from kprof.common.compiled_code import NUMBA_STARTUP
 from kprof.common.devices import SERIAL
 from kprof.core.backend import engine
@@ -12,6 +13,7 @@ from kprof.report.hot_lines import shares_sentence
 from kprof.report.html.inline import fragment
 from kprof.report.text.summary import draw_report
 from kprof.tracefile import layout as fmt
+from support.forged_compilations import CompilingFile
 from support.helpers import MS, recorded
 from support.sampled_summary import with_samples
 
@@ -68,3 +70,12 @@ def test_the_table_of_compilations_leaves_out_the_start_up(clock):
 def test_the_shares_of_the_samples_say_the_same(functions, words, clock):
     sentence = shares_sentence(run_with(clock, **functions))
     assert sentence.endswith(f"starting numba 7.5%, {words} 2.5%.")
+
+
+def test_a_control_character_in_a_type_is_escaped_in_the_notebooks_notes():
+    file = CompilingFile("t")
+    for types in ("int64", "Literal[str](<b>\x1b)"):
+        file.call("total", file.compile("total", types))
+    file.end()
+    html = kprof.load("t").summary()._repr_html_()
+    assert "\x1b" not in html and "Literal[str](&lt;b&gt;\\x1b): 1 call" in html

@@ -192,3 +192,11 @@ def test_the_page_holds_source_code_only_if_asked(solver, tmp_path, source):
         assert "model.py:6" in text and "dgemm" in text
         assert ("a @ b" in text) == source
         assert ("kprof report --source" in text) != source
+
+
+def test_a_line_does_not_get_the_verdict_of_a_loop_in_another_file_of_the_same_name(solver):
+    summary = with_samples(solver, [line(15, "norm", 900, compiled=True, file="/b/model.py")])
+    loop = {"line": 14, "lines": [15], "function": "norm", "vector": True}
+    for file, has_verdict in (("/a/model.py", False), ("/b/model.py", True)):
+        summary["compiled_loops"] = [loop | {"file": file}]
+        assert ("vector loop" in draw_report(summary, Canvas(120)).plain()) == has_verdict

@@ -84,6 +84,23 @@ def test_a_kernel_that_is_spread_over_many_regions_is_added_up(clock):
     assert re.search(r"Also within that time.*\nshared .* 50 +100 ms", report(result.data))
 
 
+def test_notes_under_some_of_a_kernels_calls_say_that_they_are_of_all(clock):
+    with recorded() as result:
+        for region, calls_ms in (("often", [2] * 40), ("once", [50])):
+            with kprof.region(region):
+                for ms in calls_ms:
+                    with kprof.kernel("shared"):
+                        clock.advance(ms)
+    notes = r"shared .* 40 .*\n +over all 41 of its calls in the tree:\n +median .* slowest 50.0 ms"
+    assert re.search(notes, report(result.data))
+
+
+def test_a_finding_gives_its_line_unless_its_message_has_that_very_line(crowded):
+    for mentioned, count in (("model.py:3", 1), ("model.py:31", 2), ("old_model.py:3", 2)):
+        found = finding("slow", "info", "k", f"See {mentioned}.", file=PATH, line=3)
+        assert report(crowded | {"findings": [found]}).count("model.py:3") == count
+
+
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize(("width", "length"), [(60, 25), (80, 45), (120, 85), (200, 165)])
 def test_a_name_is_whole_if_the_width_allows(clock, width, length, full):

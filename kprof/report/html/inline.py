@@ -105,8 +105,7 @@ def fragment(
     """
     summary = shortened(summary)
     html = [_OPEN_FRAGMENT, _heading(summary, title), _OPEN_SCROLLER, _OPEN_TABLE]
-    # Otherwise the tree would only say that all is untracked.
-    if summary["rows"] or summary["unrecorded_ns"] or not summary["lines"]:
+    if content.has_tree(summary):
         html += _tree(summary, max(top or 0, _MIN_TREE_NODES))
     rankings = [
         line
@@ -345,7 +344,7 @@ def _time_row(
     if not kind:
         name_style += ";opacity:.7"
     name = escape(display_text(name, _NAME_LENGTH))
-    if note:
+    if note := display_text(note, MAX_MESSAGE_LENGTH):
         name += f' <span style="opacity:.7;margin-left:6px">{escape(note)}</span>'
     fill = (
         f"width:{min(max(share or 0, 0), 1):.1%};height:9px;background:{_COLOURS.get(kind, '#999')}"

@@ -39,19 +39,22 @@ def aside(row: Row) -> str:
     return comma_separated([kind, _location(row), "" if is_usual_space else row["space"]])
 
 
-def main_notes(row: Row, loops: Sequence[Row], min_ns: float) -> list[str]:
+def main_notes(row: Row, loops: Sequence[Row], min_ns: float, shown_calls: int) -> list[str]:
     """Return only the lines about a row that may call for a change. `loops` are its parallel loops.
 
     Those are its rates, a call that was far slower than the rest, its signatures if it has several,
     and the loop whose workers were idle for longest. A delay of under `min_ns` is not mentioned.
+    They go under a line of `shown_calls` calls, which in a tree may be only some of the row's.
     """
-    notes = [
-        comma_separated([_transfer_text(row) if row["kind"] == "copy" else "", rates_text(row)])
-    ]
+    is_copy = row["kind"] == "copy"
+    notes = [comma_separated([_transfer_text(row) if is_copy else "", rates_text(row)])]
     median_ns, max_ns = row["p50_ns"] or 0, row["max_ns"] or 0
     if max_ns > max(median_ns * _OUTLIER_FACTOR, row["total_ns"] * _MIN_NOTABLE_SHARE, min_ns):
         notes.append(_calls_text(row))
     notes += compilations.signature_notes(row)
+    # Unlike a rate or a share, a count, a size or a time would seem to contradict the line above.
+    if shown_calls < row["calls"] and (is_copy or notes[1:]):
+        notes.insert(0, f"over all {row['calls']:,} of its calls in the tree:")
     if loops:
         loop = max(loops, key=lambda loop: loop["total_ns"] - loop_work_ns(loop))
         idle_ns = loop["total_ns"] - loop_work_ns(loop)

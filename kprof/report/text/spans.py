@@ -64,7 +64,7 @@ class SpanTable:
         node_times = []
         for line, node in tree_lines(self._roots, max_nodes, canvas.glyphs, _MAX_DEPTH):
             if node and (row := self._rows.get(_key(node))):
-                notes = () if _key(node) in shown_ns else self._notes(row)
+                notes = () if _key(node) in shown_ns else self._notes(row, node["calls"])
                 cells = [*line.cells, _mean_text(node)]
                 line = line._replace(cells=cells, aside=row_notes.aside(row), notes=notes)
                 shown_ns[_key(node)] += node["total_ns"]
@@ -96,13 +96,14 @@ class SpanTable:
         title = "Where the device's time went"
         draw_time_table(canvas, self._summary["wall_ns"], title, ROW_HEADINGS, lines)
 
-    def _notes(self, row: Row) -> list[str]:
+    def _notes(self, row: Row, shown_calls: int) -> list[str]:
         """Return any warning about a row's time, and its main details if the row is long."""
         if row["device_ns"] is not None:  # those are in the device's table
             return []
         notes = [row_notes.device_note(row)]
         if row["total_ns"] >= self._span_ns * _MIN_SHARE_FOR_NOTES:
-            notes += row_notes.main_notes(row, self._loops[row["name"]], self._min_notable_ns)
+            loops = self._loops[row["name"]]
+            notes += row_notes.main_notes(row, loops, self._min_notable_ns, shown_calls)
         return list(filter(None, notes))
 
     def _hidden_rows(self, shown_ns: Counter[_Key], cut_off_ns: int) -> list[Row]:
@@ -126,7 +127,7 @@ class SpanTable:
         ][:_MAX_OTHER_ROWS]
 
     def _draw_rows(self, title: str, rows: Sequence[Row], canvas: Canvas) -> None:
-        lines = [_row_line(row, self._notes(row)) for row in rows]
+        lines = [_row_line(row, self._notes(row, row["calls"])) for row in rows]
         draw_time_table(canvas, self._summary["wall_ns"], title, ROW_HEADINGS, lines)
 
     def _without_spare_columns(

@@ -200,6 +200,7 @@ def test_a_location_in_a_cell_is_shown_with_the_cells_number(kernel):
     number = kernel("len(In) - 2").value
     shown += kernel("run").displays + kernel("run.summary()").displays
     assert [f"In[{number}]:2" in display["text/plain"] for display in shown] == [True] * 3
+    assert f"In[{number}]:2" in kernel("print(run.summary().text(full=True))").printed
     assert kernel("run.summary().to_dict()['rows'][0]['file']").value.endswith(".py'")
 
 
