@@ -397,9 +397,18 @@ def native_text(native: Sequence[NativeTime], self_ns: int) -> str:
     return comma_separated(
         f"{item['ns'] / self_ns:.0%} {item['name']}"
         + (f" ({item['library']})" if item["library"] not in ("", item["name"]) else "")
-        for item in native[:_MAX_NATIVE_NAMES]
+        for item in _with_wrappers_merged(native)[:_MAX_NATIVE_NAMES]
         if self_ns and item["ns"] >= self_ns * _MIN_NATIVE_SHARE
     )
+
+
+def _with_wrappers_merged(native: Sequence[NativeTime]) -> list[NativeTime]:
+    """Add up a C function of "NumPy" and its Python wrapper in "numpy". The longest comes first."""
+    merged: dict[tuple[str, str], NativeTime] = {}
+    for item in native:
+        total = merged.setdefault((item["name"], item["library"].lower()), item | {"ns": 0})
+        total["ns"] += item["ns"]
+    return sorted(merged.values(), key=lambda item: -item["ns"])
 
 
 def native_functions_text(summary: SummaryData, row: Row) -> str:

@@ -129,6 +129,20 @@ def test_a_kernel_without_lines_has_its_native_functions_under_it(solver):
     assert "Hottest functions" in text
 
 
+def test_a_numpy_function_and_its_python_wrapper_are_named_once(solver):
+    parts = [("take", "NumPy", 400), ("sort", "NumPy", 300), ("sort", "numpy", 200)]
+    native = [{"name": name, "library": library, "ns": ms * MS} for name, library, ms in parts]
+    text = report(with_samples(solver, [line(6, "Solver.step", 1000, native=native)]))
+    assert "50% sort (NumPy), 40% take (NumPy)\n" in text
+
+
+def test_a_cached_loop_s_number_is_left_out_under_its_kernel(solver):
+    kernel = next(row for row in solver["rows"] if row["name"] == "dot")
+    loop = {"name": "dot: loop 8", "kind": "loop", "per_thread_ns": [MS, 2 * MS]}
+    solver["rows"].append(kernel | loop | {"launch_ns": 45 * MS})
+    assert "workers idle for 75% of the parallel loop: 75% launching" in report(solver)
+
+
 def test_a_kernel_is_named_once_unless_every_table_is_asked_for(solver):
     kernel = next(row for row in solver["rows"] if row["name"] == "dot")
     kernel["compile_ns"] = 7 * MS

@@ -18,6 +18,7 @@ ADVICE += ("allocation-churn", "leak", "launch-heavy", "short-of-cores")
 ADVICE += ("allocating-in-loop", "slow-math", "python-loop", "not-parallel")
 ADVICE += ("unused-compile", "not-vectorised", "strided", "getting-slower")
 ADVICE += ("double-precision", "import-heavy", "no-line-tables", "sampler-lockstep")
+ADVICE += ("library-heavy",)
 REPOSITORY = Path(__file__).parents[2]
 TESTS = REPOSITORY / "tests"
 SUPPORT = TESTS / "support"

@@ -13,8 +13,9 @@ from kprof.analysis.aggregate.aggregator import (
 )
 from kprof.analysis.aggregate.folded_totals import FoldedTotals
 from kprof.analysis.lines import pickled
+from kprof.analysis.lines.frames import Frame
 from kprof.analysis.lines.hot_loops import HotLoop, HotLoops, LoopKey, summary_entry, with_remark
-from kprof.analysis.lines.profile import ImportKey, LineProfile
+from kprof.analysis.lines.profile import ImportKey, LibraryCall, LineProfile
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.pairing.call_tree import CallTree, RowKey
@@ -156,6 +157,10 @@ class LineAggregator(Aggregator):
     def import_times(self) -> Mapping[ImportKey, int]:
         """Return the CPU time of each import of a library, in nanoseconds."""
         return self._profile.import_ns
+
+    def library_times(self) -> Mapping[tuple[LibraryCall, Frame], int]:
+        """Return the CPU time of each call into a package, by the package's innermost function."""
+        return self._profile.library_ns
 
     def source_text(self, path: str) -> str:
         """Return the saved text of a source file, or "" if there is none."""

@@ -21,6 +21,7 @@ _MIN_COMPILATIONS = 3  # of one function, in each process
 _MIN_UNUSED_NS = 50 * _MS
 _MIN_UNUSED_SHARE = 0.05  # of the wall time
 _MAX_NAMED = 3  # functions or causes, in one message
+_CACHING_DECORATORS = ("jit", "njit", "vectorize", "guvectorize", "cfunc")  # these take cache=True
 
 
 class Remedy(StrEnum):
@@ -203,7 +204,7 @@ def _cached_decorators(group: Sequence[Compilation], source_of: Callable[[str], 
         tree = parse(source_of(file or ""))
         function = tree.function_at(line or 0) if tree else None
         if tree and function and function.name == name.rpartition(".")[2]:
-            blocks.append(with_options(tree, function, {"cache": "True"}))
+            blocks.append(with_options(tree, function, {"cache": "True"}, _CACHING_DECORATORS))
     return "\n".join(f"{block} ..." for block in blocks if block) or None
 
 

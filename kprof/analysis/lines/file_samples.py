@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kprof.analysis.lines.loop_samples import LoopSamples
 from kprof.analysis.lines.profile import Attribution, LineProfile, attribute
-from kprof.analysis.lines.resolver import Activity, StackResolver
+from kprof.analysis.lines.resolver import MAX_SPANS, Activity, StackResolver
 from kprof.analysis.lines.sources import MAX_LINE_LENGTH, source_lines
 from kprof.analysis.lines.stack_tree import StackTree
 from kprof.analysis.pairing.call_tree import OUTSIDE, CallTree, RowKey, row_key
@@ -18,7 +18,6 @@ from kprof.tracefile.read.reader import Reader
 
 _MAX_PENDING = 100_000  # groups of samples that may wait to be resolved
 _MAX_CACHED_STACKS = 20_000  # a full cache is emptied
-_MAX_SPANS = 256  # in a call path; more than the sampler records
 _LABEL_BITS = 31
 
 
@@ -154,7 +153,7 @@ class FileSamples:
     def _open_spans(self, node: int) -> _OpenSpans:
         if node not in self._spans:
             tree, rows, ancestor = self._tree, list[RowKey](), node
-            while ancestor > OUTSIDE and len(rows) < _MAX_SPANS:
+            while ancestor > OUTSIDE and len(rows) < MAX_SPANS:
                 rows.append(row_key(tree.source_labels[tree.row_of[ancestor]]))
                 ancestor = tree.parent_of[ancestor]
             # As with `total_ns`, a compilation's time is left out of the spans around it.

@@ -60,11 +60,6 @@ def library_of(path: str) -> str:
     return next((match[1] for match in matches if match), "")
 
 
-def is_installed(path: str) -> bool:
-    """Whether a file is part of an installed package."""
-    return "/site-packages/" in path or "/dist-packages/" in path
-
-
 def entry_point(calls: Sequence[Frame]) -> Frame:
     """Return the function that the program asked for, given library frames, outermost first.
 

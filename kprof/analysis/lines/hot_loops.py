@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from kprof.analysis.lines.frames import Frame, is_installed
+from kprof.analysis.lines.frames import Frame
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import CompiledLoop
+from kprof.common.text import installed_path
 
 if TYPE_CHECKING:
     from kprof.analysis.loops.remarks import Remarks
@@ -124,7 +125,7 @@ def with_remark(key: LoopKey, loop: HotLoop, remarks: "Remarks") -> HotLoop:
     remark, obstacle = explained
     obstacles = dict(diagnosis.obstacles)
     if obstacle and obstacle not in obstacles:
-        is_own = not is_installed(remark.file)
+        is_own = not installed_path(remark.file)
         frame = Frame(key.function, remark.file, key.first_line, remark.line, True, is_own, "")
         obstacles[obstacle] = [frame] if remark.line else []
     return loop._replace(

@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from kprof.analysis.lines.frames import Frame, entry_point, is_installed, plain_name
+from kprof.analysis.lines.frames import Frame, entry_point, plain_name
 from kprof.analysis.pairing.call_tree import RowKey
 from kprof.analysis.schema import Function, Line, NativeTime, RowTime
+from kprof.common.text import installed_path
 
 #: With fewer samples than this, the standard error of a self time is over 30%.
 MIN_CERTAIN_SAMPLES = 10
@@ -48,6 +49,14 @@ class ImportKey(NamedTuple):
     called: str
 
 
+class LibraryCall(NamedTuple):
+    """A line of the program, and the function of an installed package that it called."""
+
+    file: str
+    line: int
+    called: Frame
+
+
 class Attribution(NamedTuple):
     """What the samples of one stack count for. A function is a frame whose `line` is 0."""
 
@@ -57,6 +66,7 @@ class Attribution(NamedTuple):
     function: Frame | None  # the innermost function of the program, which gets the self time
     library_function: Frame | None  # where that time went, if it left the program
     called: Frame | None = None  # the same, as it is named beside the line
+    library_frames: Sequence[Frame] = ()  # the Python frames below `function`, outermost first
 
 
 def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
@@ -67,36 +77,52 @@ def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
     lines: dict[LineKey, Frame] = {}
     functions = set()
     line = function = library_function = None
+    library_frames: Sequence[Frame] = ()
     callers = frames[:-1] if native else frames
     for is_program, group in itertools.groupby(callers, lambda frame: frame.is_program):
         if is_program:
             for frame in group:
-                function, library_function = _function_of(frame), None
+                function, library_function, library_frames = _function_of(frame), None, ()
                 functions.add(function)
                 line = None
                 if frame.file and frame.line:
                     line = LineKey(frame.file, frame.line, frame.compiled)
                     lines.setdefault(line, function)
         elif function:  # of the frames in a library, only the one that the program called is listed
-            library_function = _function_of(entry_point(list(group)))
+            library_frames = tuple(group)
+            library_function = _function_of(entry_point(library_frames))
             functions.add(library_function)
     if native:
         functions.add(native)
     called = native or library_function
     if native and library_function and _is_built_from(library_function, native):
         called = library_function
-    return Attribution(lines, functions, line, function, native or library_function, called)
+    library_function = native or library_function
+    return Attribution(lines, functions, line, function, library_function, called, library_frames)
 
 
 def _is_built_from(function: Frame, native: Frame) -> bool:
     """Whether `native` is a detail of how a package's Python `function` works."""
-    if not is_installed(function.file) or function.library in _PASSING_LIBRARIES:
+    if not installed_path(function.file) or function.library in _PASSING_LIBRARIES:
         return False
     if native.library == "Python":  # its built-in functions
         return native.function not in ("garbage collection", "waiting for the GIL")
     if function.library == "pandas" and native.function in _COSTLY_UFUNCS:
         return False
     return native.library in _BUILDING_BLOCKS
+
+
+def _innermost_in_package(called: Frame, frames: Sequence[Frame]) -> Frame | None:
+    """Return the innermost named function of the package that a line called, if it is of interest.
+
+    The insides of NumPy, pandas and the like are not: the line itself chose their operations.
+    """
+    if not installed_path(called.file) or called.library in _PASSING_LIBRARIES + _BUILDING_BLOCKS:
+        return None
+    for frame in reversed(frames):
+        if frame.library == called.library and not frame.function.endswith(">"):  # as <listcomp>
+            return _function_of(frame)
+    return None
 
 
 def _function_of(frame: Frame) -> Frame:
@@ -171,6 +197,8 @@ class LineProfile:
         self.cpu_by_row: Counter[RowKey] = Counter()
         #: The CPU time of importing libraries, which no line's own times include.
         self.import_ns: Counter[ImportKey] = Counter()
+        #: The CPU time of calls into packages, by the innermost function of the package.
+        self.library_ns: Counter[tuple[LibraryCall, Frame]] = Counter()
         self._lines: defaultdict[LineKey, _Times] = defaultdict(_Times)
         self._functions: defaultdict[Frame, _Times] = defaultdict(_Times)
         # The first line and the name of the function that each line is in. A line with a lambda or
@@ -206,6 +234,9 @@ class LineProfile:
                 times.add_library_time(name, cpu_ns)
                 if called.file and called == to.library_function:
                     times.in_python[name] += cpu_ns
+                if inner := _innermost_in_package(called, to.library_frames):
+                    call = LibraryCall(to.line.file, to.line.line, called)
+                    self.library_ns[call, inner] += cpu_ns
 
     def add_import_time(self, to: Attribution, cpu_ns: int) -> None:
         """Add time in which a line of the program imported a library."""
@@ -228,6 +259,7 @@ class LineProfile:
         self.totals.update(other.totals)
         self.cpu_by_row.update(other.cpu_by_row)
         self.import_ns.update(other.import_ns)
+        self.library_ns.update(other.library_ns)
         for line, times in other._lines.items():
             function_at = other._function_at[line]
             if new_paths and line.file in new_paths:

@@ -10,17 +10,19 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kprof.analysis.lines import pickled
-from kprof.analysis.lines.frames import Frame, is_installed, library_of, placeholder
+from kprof.analysis.lines.frames import Frame, library_of, placeholder
 from kprof.analysis.symbols.compiled import USER, CompiledObject
 from kprof.analysis.symbols.libraries import LibraryFrame, LibrarySymbols
 from kprof.analysis.symbols.native_stack import NativeFrame, NativeName, is_idle_pool, name_stack
+from kprof.common.text import installed_path
 from kprof.tracefile import layout as fmt
 from kprof.tracefile.layout import Label
 from kprof.tracefile.read.reader import Reader
 
-_MAX_PYTHON_FRAMES = 1024  # this and the next two are more than the sampler records
+# The longest stacks and call paths that are read. The sampler records none that is longer.
+_MAX_PYTHON_FRAMES = 1024
 _MAX_NATIVE_FRAMES = 256
-_MAX_SPANS = 256
+MAX_SPANS = 256
 _MAX_CACHED_STACKS = 20_000  # of each kind; a full cache is emptied
 _FRAMES_FOR_A_NAME = 16  # how many of a native caller's own callers can affect its name
 # Cython makes code objects, but never runs them. A frame can seem to be in one if it took the
@@ -111,7 +113,7 @@ class StackResolver:
 
     def is_compiling(self, path: int) -> bool:
         """Whether a sample's call path, which is its field PARENT, has a compilation in it."""
-        spans = self._chain(path, fmt.PATH, _MAX_SPANS)
+        spans = self._chain(path, fmt.PATH, MAX_SPANS)
         return any(span.category == fmt.COMPILE for span in spans)
 
     def compiled_addresses(self, native_stack: int) -> list[tuple[CompiledObject, int]]:
@@ -258,7 +260,7 @@ def frames_in_object(compiled: CompiledObject, offset: int) -> list[Frame]:
         if role == USER:
             if lacks_tables := not file:
                 file, first_line = compiled.definition_at(offset)
-            library = library_of(file) if is_installed(file) else ""
+            library = library_of(file) if installed_path(file) else ""
             own = bool(file) and not library
             frames.append(Frame(function, file, first_line, line, True, own, library, lacks_tables))
     return frames

@@ -26,7 +26,7 @@ _WORD = re.compile(r"\w+[*&]*")
 _DISPLAYED = re.compile(r"(?P<base>.*?)(?: \[(?P<hints>[^][]*)\])?(?P<mark> #[0-9a-f]{4})?", re.S)
 # Keys of a summary or a comparison: those that hold a span's name, and those with none below them.
 _NAME_KEYS = ("name", "region", "within")
-_KEYS_WITHOUT_NAMES = ("meta", "marks", "data", "functions", "old", "new")
+_KEYS_WITHOUT_NAMES = ("meta", "marks", "data", "old", "new")
 
 
 def hash_suffix(text: str) -> str:
@@ -128,6 +128,9 @@ def with_names_replaced(data: _Data, short: Mapping[str, str]) -> _Data:
                 container[key] = re.sub(r'"([^"]*)"', quoted, value)
             elif key in _NAME_KEYS:
                 container[key] = short.get(value, value)
+        elif key == "functions":  # their own names are not spans', but those of their rows are
+            container[key] = value = [dict(function) for function in value]
+            pending += [(function, "rows") for function in value if "rows" in function]
         elif isinstance(value, dict):
             container[key] = value = dict(value)
             inner = (child for child, item in value.items() if isinstance(item, str | dict | list))

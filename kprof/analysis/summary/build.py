@@ -227,4 +227,6 @@ def _advice_on_code(summary: SummaryData, run: Run, lines: LineAggregator) -> li
 
     hot_code = code.HotCode(summary, lines.source_text, lines.busiest_process_ns)
     core_count = cores.cores_for_each_process(summary, run.processes)
-    return code.advise(hot_code, core_count, lines.hot_loops(), lines.import_times())
+    return code.advise(
+        hot_code, core_count, lines.hot_loops(), lines.import_times(), lines.library_times()
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kprof.analysis.lines.frames import Frame
-from kprof.analysis.lines.resolver import Stack, StackResolver
+from kprof.analysis.lines.resolver import MAX_SPANS, Stack, StackResolver
 from kprof.analysis.symbols.libraries import LibrarySymbols
 from kprof.analysis.timeline.batches import NO_SAMPLES, SampleFrame, TimelineSamples, Window
 from kprof.tracefile import layout as fmt
@@ -12,7 +12,6 @@ from kprof.tracefile.read.batch import PARENT, Batch
 from kprof.tracefile.read.reader import Reader
 from kprof.tracefile.read.run import Run
 
-_MAX_SPANS = 256  # in a call path; more than the sampler records
 _LEFT_OUT = -1  # in place of a stack's index
 
 
@@ -103,7 +102,7 @@ class SampleReader:
     def _span_names(self, path: int) -> set[str]:
         """Return the names of the regions, kernels, fences and copies in a call path."""
         labels, names = self._reader.labels, set()
-        for _ in range(_MAX_SPANS):
+        for _ in range(MAX_SPANS):
             link = labels.get(path)
             if link is None or link.category != fmt.PATH:
                 break

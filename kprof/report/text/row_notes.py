@@ -59,8 +59,17 @@ def main_notes(row: Row, loops: Sequence[Row], min_ns: float, shown_calls: int) 
         loop = max(loops, key=lambda loop: loop["total_ns"] - loop_work_ns(loop))
         idle_ns = loop["total_ns"] - loop_work_ns(loop)
         if idle_ns > max(row["total_ns"] * _MIN_NOTABLE_SHARE, min_ns):
-            notes.append(loop_split_text(loop, loop["name"].rpartition(": ")[2]))
+            notes.append(loop_split_text(loop, _loop_name(loop)))
     return list(filter(None, notes))
+
+
+def _loop_name(loop: Row) -> str:
+    """Return what to call a parallel loop under its kernel.
+
+    A cached function's loops have numbers in place of lines, which would mean nothing there.
+    """
+    name = loop["name"].rpartition(": ")[2]
+    return "parallel loop" if re.fullmatch(r"loop [0-9]+", name) else name
 
 
 def device_notes(row: Row) -> list[str]:

@@ -68,6 +68,11 @@ def test_the_advice_on_heavy_compilation_fits_the_function(fields, remedy, words
             "@nb.jit(fastmath=True)\ndef f(x): 0",
             "@nb.jit(fastmath=True, cache=True)\ndef f(x): ...",
         ),
+        ("@vectorize\ndef f(x): 0", "@vectorize(cache=True)\ndef f(x): ..."),
+        (
+            "@nb.guvectorize(types, '(n)->()')\ndef f(x): 0",
+            "@nb.guvectorize(types, '(n)->()', cache=True)\ndef f(x): ...",
+        ),
         ("@njit\ndef other(x): 0", None),
         ("def f(x): 0\ng = njit(f)", None),
         ("", None),

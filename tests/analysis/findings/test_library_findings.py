@@ -47,7 +47,7 @@ SMALL_CALLS = [  # the source, its hot line, the function called there, the line
 @pytest.mark.parametrize(("source", "number", "function", "line", "advice"), SMALL_CALLS)
 def test_many_small_calls_get_their_library_s_remedy(source, number, function, line, advice):
     (found,) = findings(source, *calls(number, function, 100))
-    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", line, 900 * MS)
+    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", line, 1000 * MS)
     assert advice in found["message"]
 
 
@@ -94,7 +94,7 @@ ENGINE = [
 def test_small_tensors_are_blamed_on_the_loop_that_makes_them_even_for_backward():
     overhead = [(4, [], [DISPATCH], 75), (5, [], ENGINE, 125)]
     (found,) = findings(TRAINING, *overhead, (4, [], [DISPATCH, KERNEL], 50))
-    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", 3, 720 * MS)
+    assert (found["code"], found["line"], found["saving_ns"]) == ("python-loop", 3, 800 * MS)
     assert "tensors are small" in found["message"]
 
 
@@ -148,6 +148,42 @@ def test_short_minor_or_unavoidable_imports_get_no_finding(package, count, work)
     assert (
         findings(f"import {package}\nf()", (2, [importing()], [], count), (3, [], [], work)) == []
     )
+
+
+FIT = library("Model.fit", "stats/model.py")
+SET_UP = library("Table.__init__", "stats/table.py")
+
+
+def test_a_slow_call_into_a_package_is_split_by_that_package_s_functions():
+    comprehension = library("Table.__init__.<locals>.<listcomp>", "stats/table.py")
+    (found,) = findings(
+        "model.fit()",
+        (2, [FIT, SET_UP], [ADD], 200),
+        (2, [FIT, SET_UP, comprehension, library("Series.sum", "pandas/core.py")], [], 100),
+        (2, [FIT], [], 260),
+        (2, [FIT, library("check", "stats/model.py")], [], 40),
+    )
+    assert (found["code"], found["line"], found["saving_ns"]) == ("library-heavy", 2, None)
+    assert found["message"].startswith(
+        "app.py:2 spent 2.40 s inside Model.fit: 50% in Table.__init__ (stats/table.py:1), "
+        "43% in Model.fit (stats/model.py:1). Look for an option of stats"
+    )
+    assert [each["cpu_ns"] for each in found["data"]["functions"]] == [1200 * MS, 1040 * MS]
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [(2, [FIT, SET_UP], [], 450)],
+        [(2, [FIT, SET_UP], [], 550), (3, [], [], 600)],
+        [(2, [FIT], [], 550)],
+        [(2, [FIT, SET_UP], [KERNEL], 550)],
+        [(2, [library("merge", "pandas/a.py"), library("_join", "pandas/b.py")], [], 550)],
+    ],
+    ids=["short", "minor", "nothing inside", "native code has its name", "pandas"],
+)
+def test_a_call_is_split_only_if_that_tells_something_new(groups):
+    assert findings("model.fit()\nf()", *groups) == []
 
 
 def test_advice_on_an_installed_package_says_whose_code_it_is():

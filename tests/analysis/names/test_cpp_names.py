@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import kprof
 from kprof.analysis.live.follow import LiveAnalysis
-from kprof.analysis.names.shorten import resolve_name, short_names
+from kprof.analysis.names.shorten import resolve_name, short_names, with_names_replaced
 from kprof.cli import main
 from kprof.core.backend import engine
 from kprof.live import plain
@@ -195,3 +195,10 @@ def test_names_that_truncate_alike_are_told_apart_and_still_work_in_options(cloc
 def test_short_labels_that_resemble_mangled_classes_are_left_alone():
     names = ["1D", "2nd", "3dim", "4Init"]
     assert short_names(names, native=names) == {"4Init": "Init"}
+
+
+def test_a_function_s_rows_get_short_names_but_the_function_keeps_its_own():
+    summary = {"functions": [{"name": "long", "rows": [{"name": "long"}]}]}
+    (function,) = with_names_replaced(summary, {"long": "short"})["functions"]
+    assert function == {"name": "long", "rows": [{"name": "short"}]}
+    assert summary["functions"][0]["rows"] == [{"name": "long"}]

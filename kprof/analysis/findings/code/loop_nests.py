@@ -2,11 +2,12 @@
 
 import ast
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode
 from kprof.analysis.findings.code.syntax import (
+    JIT_DECORATORS,
     Function,
     Loop,
     SourceTree,
@@ -14,11 +15,11 @@ from kprof.analysis.findings.code.syntax import (
     lines_of,
     names_in,
 )
-from kprof.analysis.lines.frames import Frame, is_installed
+from kprof.analysis.lines.frames import Frame
 from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import KERNEL_KINDS, Line
-from kprof.common.text import location_text
+from kprof.common.text import installed_path, location_text
 
 #: A change must save at least this share of a loop's time, or it could be lost in the noise.
 MIN_GAIN = 0.3
@@ -70,7 +71,7 @@ class LoopNest(NamedTuple):
 def nests_of(code: HotCode, loops: Iterable[tuple[LoopKey, HotLoop]]) -> Iterator[LoopNest]:
     """Yield those of `loops` whose source is in the trace, and is the user's to change."""
     for key, loop in loops:
-        tree = None if is_installed(key.file) else code.tree_of(key.file)
+        tree = None if installed_path(key.file) else code.tree_of(key.file)
         function = tree and tree.function_at(key.line or key.first_line)
         lines = _sampled_lines(code, key, loop)
         if tree and function and lines:
@@ -219,12 +220,17 @@ def unused_name(function: Function, wanted: str) -> str:
     return wanted
 
 
-def with_options(tree: SourceTree, function: Function, options: Mapping[str, str]) -> str | None:
-    """Return a function's first lines with `options` added to its `@njit`, if it has one.
+def with_options(
+    tree: SourceTree,
+    function: Function,
+    options: Mapping[str, str],
+    decorators: Collection[str] = JIT_DECORATORS,
+) -> str | None:
+    """Return a function's first lines with `options` added, if it has one of `decorators`.
 
     The values of `options` are source code.
     """
-    if not (decorator := tree.jit_decorator(function)):
+    if not (decorator := tree.jit_decorator(function, decorators)):
         return None
     call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
     kept = [*call.args, *(each for each in call.keywords if each.arg not in options)]

@@ -120,7 +120,7 @@ def _written_loops(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
 
 def _small_calls(code: HotCode, file: HotFile) -> Iterator[_Candidate]:
     for number, lines, overhead_ns, advice in small_calls(file, _hot_python_lines(file)):
-        if saving_ns := code.saving_ns(lines, _SAVED_SHARE * overhead_ns):
+        if saving_ns := code.saving_ns(lines, overhead_ns):  # one large call leaves next to none
             message = f"{location_text(file.path, number)} took {duration(overhead_ns)}. {advice}"
             found = _finding(file, lines, number, message, saving_ns, None, overhead_ns)
             yield _Candidate(found, saving_ns, {line["line"] for line in lines})

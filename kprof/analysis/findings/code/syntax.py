@@ -6,12 +6,14 @@ The source is only parsed, and never run. It is untrusted, so a file may have no
 import ast
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 Loop: TypeAlias = ast.For | ast.While
 Comprehension: TypeAlias = ast.ListComp | ast.GeneratorExp
+
+JIT_DECORATORS = ("jit", "njit")
 
 # Deeper trees are left alone, so that the code that walks them can be recursive.
 _MAX_DEPTH = 100
@@ -90,11 +92,13 @@ class SourceTree:
         iterable = loop.iter if isinstance(loop, ast.For) else None
         return isinstance(iterable, ast.Call) and self.full_name(iterable.func).endswith("prange")
 
-    def jit_decorator(self, function: Function) -> ast.expr | None:
-        """Return a function's `@njit` or `@jit` decorator, with any arguments, if it has one."""
+    def jit_decorator(
+        self, function: Function, names: Collection[str] = JIT_DECORATORS
+    ) -> ast.expr | None:
+        """Return a function's decorator, with any arguments, if it has one of numba's `names`."""
         for decorator in function.decorator_list:
             name = self.full_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
-            if name.rpartition(".")[2] in ("jit", "njit") and not name.startswith("jax"):
+            if name.rpartition(".")[2] in names and not name.startswith(("jax", "numpy.")):
                 return decorator
         return None
 
