@@ -11,6 +11,7 @@ from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_
 from kprof.analysis.schema import Change, Compilation, Finding, Row, SummaryData, finding
 from kprof.analysis.sparse import nonzero
 from kprof.common.compilations import PERMANENT_MISSES, Kind, Miss
+from kprof.common.text import installed_path
 from kprof.common.units import duration, plural
 
 _MS = 10**6
@@ -92,7 +93,8 @@ def compile_heavy(summary: SummaryData, source_of: Callable[[str], str]) -> Iter
         yield row_finding("compile-heavy", "info", rows[0], message, wall_ns, compile_ns=compile_ns)
         return
 
-    groups = _grouped(outermost, _remedies(summary["compilations"]))
+    remedy_of = _remedies(summary["compilations"])
+    groups = _grouped(_with_cacheable_callees(outermost, entries, remedy_of), remedy_of)
     for index, (remedy, group) in enumerate(groups.items()):
         if remedy == Remedy.ENABLE_CACHING:  # the saving is for those that the suggestion has
             group = [each for each in group if each["name"] in _names(group)[:_MAX_NAMED]]
@@ -100,7 +102,7 @@ def compile_heavy(summary: SummaryData, source_of: Callable[[str], str]) -> Iter
         if index and group_ns < _MIN_REMEDY_SHARE * summary["wall_ns"]:
             return
         first, advice = group[0], _advice(remedy, group, source_of)
-        if len(group) == len(outermost):
+        if len(group) == len(outermost) and not any(each["needed_by"] for each in group):
             subject = f"{opening}, for {_names_text(group)}."
         else:
             subject = (
@@ -122,6 +124,29 @@ def compile_heavy(summary: SummaryData, source_of: Callable[[str], str]) -> Iter
         )
 
 
+def _with_cacheable_callees(
+    outermost: list[Compilation],
+    entries: Sequence[Compilation],
+    remedy_of: Callable[[Compilation], str],
+) -> list[Compilation]:
+    """Replace a library's functions that cannot be cached by their callees that can.
+
+    That is done only if those callees took most of their time.
+    """
+    uncacheable = [each for each in outermost if remedy_of(each) == Remedy.LIBRARY]
+    callees_of = _grouped(entries, lambda entry: entry["needed_by"] or "")
+    callers, cacheable = _names(uncacheable), []
+    for caller in callers:  # the list grows as the loop runs
+        for callee in callees_of.get(caller, ()):
+            if (remedy := remedy_of(callee)) == Remedy.ENABLE_CACHING:
+                cacheable.append(callee)
+            elif remedy == Remedy.LIBRARY and callee["name"] not in callers:
+                callers.append(callee["name"])
+    if 2 * _total_ns(cacheable) <= _total_ns(uncacheable):
+        return outermost
+    return [each for each in outermost if remedy_of(each) != Remedy.LIBRARY] + cacheable
+
+
 def _remedies(entries: Sequence[Compilation]) -> Callable[[Compilation], str]:
     """Return a function that gives an entry's remedy."""
     # The loop around a ufunc's kernel is an entry with no types, and is cached if the kernel is.
@@ -141,10 +166,32 @@ def _remedy(entry: Compilation) -> str:
         return Remedy.NONE.value
     if not entry["library"]:
         return (Remedy.MAKE_CACHEABLE if is_permanent else Remedy.ADD_CACHE).value
-    is_importable = all(map(str.isidentifier, entry["name"].split("."))) and "." in entry["name"]
     is_too_late = entry["eager"] or entry["importing"] or entry["kind"] != Kind.FUNCTION
-    can_enable = is_importable and not (is_permanent or is_too_late)
+    can_enable = _enabling_code(entry) and not (is_permanent or is_too_late)
     return (Remedy.ENABLE_CACHING if can_enable else Remedy.LIBRARY).value
+
+
+def _enabling_code(entry: Compilation) -> str | None:
+    """Return the code that turns on a library function's cache, or None if it cannot be found."""
+    factory, is_closure, name = entry["name"].rpartition(".<locals>.")
+    module, _, attribute = (factory or name).rpartition(".")
+    if not all(map(str.isidentifier, [*module.split("."), attribute])):
+        return None
+    if not is_closure:
+        return f"from {module} import {attribute}\n{attribute}.enable_caching()"
+    if not name.isidentifier() or module != _module_name(entry["file"] or ""):  # as in a method
+        return None
+    # The module's variable for a closure can have any name, so search for it.
+    return (
+        f"import numba.extending, {module}\n"
+        f"for f in vars({module}).values():\n"
+        f'    if numba.extending.is_jitted(f) and f.__name__ == "{name}":\n'
+        "        f.enable_caching()"
+    )
+
+
+def _module_name(file: str) -> str:
+    return installed_path(file).removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _advice(remedy: str, group: Sequence[Compilation], source_of: Callable[[str], str]) -> _Advice:
@@ -183,12 +230,13 @@ def _advice(remedy: str, group: Sequence[Compilation], source_of: Callable[[str]
             how = how.replace(", and use cache=True.", ".")
         return _Advice(f"{_why_not_loaded(first, subject)} {how}")
     if remedy == Remedy.ENABLE_CACHING:
-        parts = [name.rpartition(".") for name in names]
-        return _Advice(
+        text = (
             f"{first['library']} does not cache {it}, but your program can turn that on before "
-            "the first call.",
-            "\n".join(f"from {module} import {f}\n{f}.enable_caching()" for module, _, f in parts),
+            "the first call."
         )
+        if any("<locals>" in name for name in names):
+            text += " For a closure, that works only if its module keeps it in a variable."
+        return _Advice(text, "\n".join(filter(None, dict.fromkeys(map(_enabling_code, group)))))
     return _Advice(f"{_why_no_remedy(first, subject)} {_ONCE_IN_EACH_PROCESS}")
 
 

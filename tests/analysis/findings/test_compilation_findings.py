@@ -86,6 +86,45 @@ def test_the_suggested_decorator_keeps_the_function_s_options(source, suggestion
     assert finding["suggestion"] == suggestion
 
 
+@pytest.mark.parametrize(
+    ("callee_ms", "functions", "saving_ns"),
+    [(900, ["lib.a.mask"], 900 * MS), (100, ["lib.a.outer"], None)],
+)
+def test_a_library_function_that_cannot_be_cached_gives_way_to_a_slow_callee_that_can(
+    callee_ms, functions, saving_ns
+):
+    file = CompilingFile("t")
+    uncacheable = {"library": "lib", "cache_reason": "captured-function"}
+
+    def mask():
+        file.compile("lib.a.mask", ms=callee_ms, library="lib", needed_by="lib.a.inner")
+
+    def inner():
+        file.compile("lib.a.inner", inside=mask, needed_by="lib.a.outer", **uncacheable)
+
+    file.compile("lib.a.outer", inside=inner, **uncacheable)
+    (finding,) = findings(file, "compile-heavy")
+    assert (finding["data"]["functions"], finding["saving_ns"]) == (functions, saving_ns)
+    assert ("of which 900 ms was for" in finding["message"]) == bool(saving_ns)
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [("lib.a.make.<locals>.f", "enable-caching"), ("lib.a.Model.fit.<locals>.f", "library")],
+)
+def test_a_library_s_closure_is_looked_for_among_its_module_s_variables(name, remedy):
+    file = CompilingFile("t")
+    file.compile(name, library="lib")
+    file.end()
+    summary = Result("t").trace.summary().to_dict()
+    summary["compilations"][0]["file"] = "/venv/site-packages/lib/a.py"
+    (finding,) = compile_heavy(summary, lambda path: "")
+    assert finding["data"]["remedy"] == remedy
+    if remedy == "enable-caching":
+        assert "for f in vars(lib.a).values():" in finding["suggestion"]
+        assert 'f.__name__ == "f":' in finding["suggestion"]
+
+
 def test_an_unused_signature_is_spelled_as_in_a_decorator():
     file = CompilingFile("t")
     file.compile("f", STRIDED, "array(int8, 2d, C)", "array(int8, 2d, F)", "int64", eager=True)
