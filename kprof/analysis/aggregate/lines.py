@@ -84,7 +84,7 @@ class LineAggregator(Aggregator):
             trace = file.reader.process.trace
             if trace not in self._libraries:
                 self._libraries[trace] = LibrarySymbols([trace] if trace else [])
-            stacks = self._stacks if file.keeps_stacks and _wants_lines(file.reader) else None
+            stacks = self._stacks if file.keeps_stacks else None
             state.samples = FileSamples(file.reader, self.tree, self._libraries[trace], stacks)
         state.samples.add(samples, file.labels)
 

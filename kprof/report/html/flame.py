@@ -65,6 +65,8 @@ def _note(summary: SummaryData, stacks: StackTree) -> str:
     notes = [
         f"Callers are above their callees. The samples of all threads{processes} are added up."
     ]
+    if summary["sampling"] is None:
+        notes.append("This run was sampled without lines, so numba's compiled code has no names.")
     if stacks.merged_frames:
         merged = [node for node, frame in enumerate(stacks.frames) if frame == MERGED]
         shares = [

@@ -94,6 +94,15 @@ def test_the_flame_graph_follows_the_filter(report, run_main, flags, cpu_ms):
     assert all(stack.startswith("<module>;solve") for stack in times)
 
 
+def test_a_run_that_was_sampled_without_lines_has_a_flame_graph(report):
+    file = SampledFile("t", lines=False, sample=True)
+    file.sample([own("main", 1), own("load", 5)], count=10)
+    file.end()
+    data = report()
+    assert stacks(data) == {"main;load": 40} and "without lines" in data["flame"]["note"]
+    assert data["lines"] == []
+
+
 def test_processes_are_added_up_and_a_pickled_function_gets_its_file(report):
     client = SampledFile("t")
     client.source("app.py", "import dask\ndef task():\n    return a @ a\n")
@@ -131,7 +140,8 @@ def test_every_stored_trace_gives_a_page_whose_flame_graph_has_all_its_samples()
         summary = summarize(run, details=details)
         page.write_page(summary, details, run, "r.html", source=True)
         data, sampling = read_page("r.html"), summary["sampling"] or Counter()
-        for metric in ("cpu_ns", "waiting_ns"):
+        has_only_functions = summary["samples"] and not summary["sampling"]  # from --sample
+        for metric in () if has_only_functions else ("cpu_ns", "waiting_ns"):
             assert sum(data["flame"][metric]) == sampling[metric], path
         assert len(data["rows"]) == len(summary["rows"]), path
         folded_ns += sampling["cpu_ns"] if summary["folding"] else 0
