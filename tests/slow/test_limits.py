@@ -113,7 +113,7 @@ def test_past_the_limit_on_names_the_report_stays_bounded_and_says_why(record, c
             kprof.fence(f"step {{number}}")
     """)
     text = " ".join(capped("-m", "kprof", "report", "t").stdout.split())
-    merged = re.search(r"\(too many names\) ([\d,]+) ", text)[1].replace(",", "")
+    merged = re.search(r"\(too many names\) fence ([\d,]+) ", text)[1].replace(",", "")
     assert 0 <= int(merged) - (layout.MAX_LABELS + 10 - layout.PRINTED_LABELS) < 10
     assert "Keep counters out of names" in text
     done = capped("-m", "kprof", "report", "t", "-o", "report.json", memory=GB // 3)
