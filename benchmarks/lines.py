@@ -29,7 +29,7 @@ PROGRAM = Path(__file__).with_name("lines_program.py")
 HEAT = Path(__file__).parents[1] / "examples/heat.py"
 ROUNDS = int(os.environ.get("KPROF_BENCH_ROUNDS", 5))  # of whole processes
 SAMPLED_SECONDS = 1000 / lines_slowdown.RATE  # of CPU time, for 1,000 samples
-SHARE_TRIALS = int(os.environ.get("KPROF_BENCH_ROUNDS", 5))  # one trial's error is mostly chance
+SHARE_TRIALS = int(os.environ.get("KPROF_BENCH_ROUNDS", 15))  # one trial's error is mostly chance
 KPROF = [sys.executable, "-m", "kprof"]
 
 

@@ -16,8 +16,10 @@ import time
 
 import numpy as np
 from numba import njit, prange
+from threadpoolctl import ThreadpoolController
 
 MATRIX = np.random.default_rng(0).random((500, 500))
+THREAD_POOLS = ThreadpoolController()
 
 
 def fibonacci(n):
@@ -76,10 +78,16 @@ def matrix_product():
     return MATRIX @ MATRIX
 
 
+def serial_matrix_product():
+    with THREAD_POOLS.limit(limits=1):
+        return MATRIX @ MATRIX
+
+
 WORKLOADS = {
     "call-heavy Python": lambda: fibonacci(23),
     "a numba loop": numba_loop,
-    "a matrix product": matrix_product,
+    "a matrix product on one core": serial_matrix_product,
+    "a matrix product on every core": matrix_product,
 }
 
 

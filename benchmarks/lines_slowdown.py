@@ -86,7 +86,7 @@ def _scalene(program):
 def _line_profiler(program):
     from line_profiler import LineProfiler
 
-    profiler = LineProfiler(program.fibonacci, program.numba_loop, program.matrix_product)
+    profiler = LineProfiler(program.fibonacci, *program.WORKLOADS.values())
     yield lambda: profiler
 
 
