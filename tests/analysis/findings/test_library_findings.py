@@ -171,6 +171,16 @@ def test_a_slow_call_into_a_package_is_split_by_that_package_s_functions():
     assert [each["cpu_ns"] for each in found["data"]["functions"]] == [1200 * MS, 1040 * MS]
 
 
+@pytest.mark.parametrize(("fit_samples", "is_named"), [(1500, True), (600, False)])
+def test_a_much_smaller_saving_does_not_hide_a_slow_call_into_a_package(fit_samples, is_named):
+    found = findings(
+        "model.fit()\nfor name in names:\n  r[name] = t[name].mean()",
+        (2, [FIT, SET_UP], [], fit_samples),
+        *calls(4, "Series.mean", 100),
+    )
+    assert [each["code"] for each in found] == ["python-loop"] + ["library-heavy"] * is_named
+
+
 @pytest.mark.parametrize(
     "groups",
     [

@@ -51,8 +51,8 @@ def advise(
         double_precision(code),
     ]
     findings = list(map(_as_library_advice, largest_of_each(checks)))
-    if not findings:  # there is no change to advise, so at least say where the time went
-        findings += library_heavy(code, library_ns or {})
+    saving_ns = sum(found["saving_ns"] or 0 for found in findings)
+    findings += library_heavy(code, library_ns or {}, saving_ns)
     findings += import_heavy(code, import_ns or {})
     return list(map(resolve_quotes, findings))
 

@@ -12,16 +12,19 @@ from kprof.common.units import duration
 
 _MIN_CALL_NS = 2 * 10**9
 _MIN_CALL_SHARE = 0.5  # of the time in the program's lines
+_ADVISED_SHARE = 0.25  # of the call's time
 _MIN_NAMED_SHARE = 0.1  # of the call's time
 _MAX_NAMED = 3
 
 
 def library_heavy(
-    code: HotCode, library_ns: Mapping[tuple[LibraryCall, Frame], int]
+    code: HotCode, library_ns: Mapping[tuple[LibraryCall, Frame], int], saving_ns: int
 ) -> Iterator[Finding]:
     """Yield a finding that names the slowest functions inside the call that took the most time.
 
     `library_ns` has the CPU time of each call, by the innermost function of its package.
+    `saving_ns` is what the other findings about code could save. If that is a large part of the
+    call's time, they already say more than this one would.
     """
     by_call: defaultdict[LibraryCall, Counter[Frame]] = defaultdict(Counter)
     for (call, function), cpu_ns in sorted(library_ns.items()):  # so that ties have one order
@@ -31,6 +34,8 @@ def library_heavy(
     call, functions = max(by_call.items(), key=lambda item: item[1].total())
     call_ns = functions.total()
     if call_ns < max(_MIN_CALL_NS, _MIN_CALL_SHARE * self_ns(code.summary["lines"])):
+        return
+    if saving_ns >= _ADVISED_SHARE * call_ns:
         return
     slowest = [
         (function, cpu_ns)
