@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 import kprof
 import kprof.cli
 from kprof.core.backend import engine
+from support.browser import Browser, find_chromium
 
 settings.register_profile(
     "seeded",
@@ -182,3 +183,11 @@ def pytest_runtest_makereport():
     if report.passed and os.environ.get("KPROF_FAIL_ON_GIL") and sys._is_gil_enabled():
         report.outcome, report.longrepr = "failed", "the GIL is on"
     return report
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not find_chromium():
+        pytest.skip("no Chromium is on PATH, and KPROF_CHROMIUM names none")
+    with Browser() as browser:
+        yield browser

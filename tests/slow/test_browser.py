@@ -9,7 +9,6 @@ import kprof
 from kprof.common import units
 from support import forged
 from support.awkward import FOR_PAGES
-from support.browser import Browser, find_chromium
 from support.browser_helpers import cells, column, pixel, point, press_button, text, window_ms
 from support.export_helpers import allocate
 from support.forged_samples import typical
@@ -18,14 +17,6 @@ from support.new_columns import new_columns, record_for_new_columns
 from support.pages import record_awkward_names, record_every_kind_of_track
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not find_chromium():
-        pytest.skip("no Chromium is on PATH, and KPROF_CHROMIUM names none")
-    with Browser() as browser:
-        yield browser
 
 
 @pytest.fixture

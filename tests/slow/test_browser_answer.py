@@ -6,7 +6,6 @@ import kprof
 from kprof.tracefile import layout as fmt
 from support import forged
 from support.awkward import FOR_PAGES
-from support.browser import Browser, find_chromium
 from support.forged_samples import SampledFile, own, typical, with_a_finding
 from support.helpers import MS
 
@@ -31,10 +30,8 @@ def write_awkward(folder):
 
 
 @pytest.fixture(scope="module")
-def pages(tmp_path_factory):
+def pages(chromium, tmp_path_factory):
     """A browser, and a folder with a page for each of the traces."""
-    if not find_chromium():
-        pytest.skip("no Chromium is on PATH, and KPROF_CHROMIUM names none")
     folder = tmp_path_factory.mktemp("pages")
     for write in (typical, with_a_finding, write_awkward):
         write(folder / write.__name__)
@@ -42,8 +39,7 @@ def pages(tmp_path_factory):
             folder / f"{write.__name__}.html", source=True
         )
     kprof.load(folder / "with_a_finding").write_html(folder / "plain.html")
-    with Browser() as browser:
-        yield browser, folder
+    return chromium, folder
 
 
 @pytest.fixture

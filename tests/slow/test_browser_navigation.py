@@ -11,7 +11,6 @@ from kprof.report.html import page as html_page
 from kprof.report.text.row_notes import row_notes
 from kprof.tracefile import layout as fmt
 from support import forged
-from support.browser import Browser, find_chromium
 from support.browser_helpers import cells, column, pixel, point, press_button, text
 from support.forged_samples import typical
 from support.helpers import MS
@@ -69,14 +68,6 @@ def folder(tmp_path_factory):
     write_trace(folder / "t")
     kprof.load(folder / "t").write_html(folder / "r.html")
     return folder
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not find_chromium():
-        pytest.skip("no Chromium is on PATH, and KPROF_CHROMIUM names none")
-    with Browser() as browser:
-        yield browser
 
 
 @pytest.fixture
