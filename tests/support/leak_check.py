@@ -71,6 +71,9 @@ def find_leaks(uses, count):
 
     A reference count that falls is reported too, since it means an extra DECREF.
     """
+    # The C engine caches 512 call sites by the address of their name. Fill that cache, or new names
+    # would look like a leak whenever their addresses fall on empty entries.
+    repeated(span_forms.computed_names)(5000)
     for use in uses:
         use(50)  # warm up: compile, and fill the caches
     objects = gc.get_objects()
