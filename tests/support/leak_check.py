@@ -66,14 +66,23 @@ def measure(objects, counts):
     return sys.getallocatedblocks(), heap_bytes()
 
 
+def fill_the_cache_of_call_sites():
+    """Occupy every entry, or computed names that fall on empty ones would look like a leak.
+
+    The C engine chooses among its 512 entries by a name's address. These names are all alive at
+    once, and have many sizes, so their addresses reach every entry.
+    """
+    names = ["x" * (2 + number % 100) for number in range(10_000)]
+    for name in names:
+        span_forms.computed_names(name)
+
+
 def find_leaks(uses, count):
     """Call each function in `uses` with `count`, and yield a description of each leak.
 
     A reference count that falls is reported too, since it means an extra DECREF.
     """
-    # The C engine caches 512 call sites by the address of their name. Fill that cache, or new names
-    # would look like a leak whenever their addresses fall on empty entries.
-    repeated(span_forms.computed_names)(5000)
+    fill_the_cache_of_call_sites()
     for use in uses:
         use(50)  # warm up: compile, and fill the caches
     objects = gc.get_objects()

@@ -103,8 +103,8 @@ def with_blocks():
 
 
 @form
-def computed_names():
-    with kprof.region(f"name {next(_numbers) % 4} \udc80"):
+def computed_names(name=None):
+    with kprof.region(name or f"name {next(_numbers) % 4} \udc80"):
         pass
 
 
