@@ -20,7 +20,8 @@ import kprof
 from support import span_forms
 
 # The growth that is allowed, for caches of bounded size: in objects or references, and in bytes.
-TOLERANCE = 100
+# A real leak adds at least COUNT, which is 200 in the tests. The Python engine grows by about 90.
+TOLERANCE = 160
 TOLERANCE_BYTES = 1 << 18
 LIBC = ctypes.CDLL(None)
 
