@@ -43,3 +43,8 @@ def location_text(file: str | None, line: int | None) -> str:
 def _is_safe(char: str) -> bool:
     """Whether a character is safe to print. Category Zs is the spaces, such as no-break space."""
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
+
+
+def join_with_and(words: list[str]) -> str:
+    """Join words as in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

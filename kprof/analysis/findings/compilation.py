@@ -11,7 +11,7 @@ from kprof.analysis.findings.savings import processes_wall_ns, row_finding, row_
 from kprof.analysis.schema import Change, Compilation, Finding, Row, SummaryData, finding
 from kprof.analysis.sparse import nonzero
 from kprof.common.compilations import PERMANENT_MISSES, Kind, Miss
-from kprof.common.text import installed_path
+from kprof.common.text import installed_path, join_with_and
 from kprof.common.units import duration, plural
 
 _MS = 10**6
@@ -435,7 +435,7 @@ def _names_text(entries: Iterable[Compilation]) -> str:
     names = [f'"{name}"' for name in _names(entries)]
     if len(names) > _MAX_NAMED:
         names[_MAX_NAMED - 1 :] = [f"{len(names) - _MAX_NAMED + 1:,} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return join_with_and(names)
 
 
 def _place(entry: Compilation, at_call: bool = False) -> tuple[str | None, int | None]:

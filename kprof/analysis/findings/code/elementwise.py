@@ -9,7 +9,7 @@ import ast
 import itertools
 
 from kprof.analysis.findings.code import loop_nests as nests
-from kprof.analysis.findings.code.syntax import Function, SourceTree, header, names_in
+from kprof.analysis.findings.code.syntax import Function, SourceTree, header, items_of, names_in
 
 _UFUNCS = {f"numpy.{name}" for name in ("abs", "cos", "exp", "floor", "log", "rint", "sin", "sqrt")}
 _UFUNCS |= {"abs", "numpy.maximum", "numpy.minimum", "numpy.square", "numpy.tanh"}
@@ -127,7 +127,7 @@ class _Rewriter:
         aliases = _aliases(self._function, names_in(self._statement)[0])
 
         def axis_of(node: ast.Subscript) -> tuple[str, list[bool]]:
-            is_index = [ast.unparse(each) == self._index for each in _items(node.slice)]
+            is_index = [ast.unparse(each) == self._index for each in items_of(node.slice)]
             return ast.unparse(node.value), is_index
 
         return any(
@@ -210,7 +210,7 @@ class _Rewriter:
             return ast.Subscript(array, index)
         if not isinstance(array, ast.Subscript):
             return None
-        items = _items(array.slice)
+        items = items_of(array.slice)
         slices = [each for each in items if isinstance(each, ast.Slice)]
         if any(ast.unparse(each).endswith(("None", "...", "newaxis")) for each in items):
             return None
@@ -242,18 +242,13 @@ def _aliases(function: Function, name: str) -> set[str]:
         for node in ast.walk(function)
         if isinstance(node, ast.Assign)
         for targets in node.targets
-        for target, value in zip(_items(targets), _items(node.value), strict=False)
+        for target, value in zip(items_of(targets), items_of(node.value), strict=False)
         if isinstance(target, ast.Name) and (source := _array_name(value))
     ]
     aliases = {name}
     while new := [link for link in links if len(link - aliases) == 1 and link & aliases]:
         aliases.update(*new)
     return aliases
-
-
-def _items(node: ast.expr) -> list[ast.expr]:
-    """Return the items of a tuple, or any other expression as the only item."""
-    return list(node.elts) if isinstance(node, ast.Tuple) else [node]
 
 
 def _dimensions(function: Function) -> dict[str, int]:
@@ -264,7 +259,7 @@ def _dimensions(function: Function) -> dict[str, int]:
             case ast.Subscript(ast.Attribute(ast.Name(name), "shape"), ast.Constant(int(axis))):
                 count = axis + 1
             case ast.Subscript(ast.Name(name), index):
-                count = len(_items(index))
+                count = len(items_of(index))
             case ast.Call(ast.Name("len"), [ast.Name(name)]):
                 count = 1
             case _:

@@ -12,6 +12,7 @@ from kprof.analysis.findings.code.syntax import (
     Loop,
     SourceTree,
     header,
+    items_of,
     lines_of,
     names_in,
 )
@@ -168,7 +169,7 @@ def indices_of(subscript: ast.Subscript) -> tuple[str, list[ast.expr]]:
     array, outer = (
         indices_of(inner) if isinstance(inner, ast.Subscript) else (ast.unparse(inner), [])
     )
-    return array, [*outer, *(index.elts if isinstance(index, ast.Tuple) else [index])]
+    return array, [*outer, *items_of(index)]
 
 
 def element_accesses(statements: Sequence[ast.stmt]) -> list[ast.Subscript]:

@@ -5,7 +5,14 @@ import copy
 from collections.abc import Iterator
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, self_ns
-from kprof.analysis.findings.code.syntax import Function, SourceTree, header, lines_of, names_in
+from kprof.analysis.findings.code.syntax import (
+    Function,
+    SourceTree,
+    header,
+    items_of,
+    lines_of,
+    names_in,
+)
 from kprof.analysis.schema import Finding, Line, finding
 from kprof.common.text import location_text
 from kprof.common.units import duration
@@ -162,5 +169,5 @@ def _is_reduction(body: ast.Module, variable: str) -> bool:
 
 
 def _axes_of_index(subscript: ast.Subscript, index: str) -> set[int]:
-    items = subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
+    items = items_of(subscript.slice)
     return {axis for axis, item in enumerate(items) if ast.unparse(item) == index}

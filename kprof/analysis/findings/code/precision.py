@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns
 from kprof.analysis.schema import Finding, finding
-from kprof.common.text import short_path
+from kprof.common.text import join_with_and, short_path
 from kprof.common.units import duration
 
 _PRODUCT = "float64 matmul"
@@ -28,7 +28,7 @@ def double_precision(code: HotCode) -> Iterator[Finding]:
             if len(shown) > _MAX_LISTED_LINES:
                 shown[_MAX_LISTED_LINES - 1 :] = ["others"]
             noun = "lines" if numbers[1:] else "line"
-            listing = " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+            listing = join_with_and(shown)
             where = f"{short_path(path)} asks for float64 on {noun} {listing}."
             break
     message = (

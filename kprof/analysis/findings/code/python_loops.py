@@ -14,6 +14,7 @@ from kprof.analysis.findings.code.syntax import (
     Loop,
     SourceTree,
     header,
+    items_of,
     lines_of,
     names_in,
 )
@@ -350,7 +351,7 @@ def _walks_rows(loop: Loop | Comprehension) -> bool:
     for node in ast.walk(loop):
         match node:
             case ast.Subscript(value=ast.Attribute(attr=indexer), slice=index):
-                axes = index.elts if isinstance(index, ast.Tuple) else [index]
+                axes = items_of(index)
                 if indexer in _ROW_INDEXERS and _is_cell_or_row(axes, ast.unparse(loop.target)):
                     return True
     return False

@@ -167,3 +167,8 @@ def _inner_blocks(node: ast.AST) -> Iterator[ast.stmt | ast.ExceptHandler]:
             yield from child.body
         elif isinstance(child, ast.stmt | ast.ExceptHandler):
             yield child
+
+
+def items_of(node: ast.expr) -> list[ast.expr]:
+    """Return the items of a tuple, or any other expression as the only item."""
+    return list(node.elts) if isinstance(node, ast.Tuple) else [node]
