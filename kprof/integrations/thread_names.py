@@ -70,8 +70,7 @@ def _write_name(thread: Any) -> bool:
     name, native_id = getattr(thread, "_name", None), getattr(thread, "_native_id", None)
     if not (isinstance(name, str) and isinstance(native_id, int)) or name == "MainThread":
         return False
-    number = engine.thread_number(native_id)
-    if not number or _is_made_up(name):
+    if _is_made_up(name) or not (number := engine.thread_number(native_id)):
         return False
     engine.write_meta(f"{fmt.THREAD_NAME_KEY_PREFIX}{number}", name)
     return True
