@@ -13,7 +13,7 @@ from kprof.common.text import visible
 from kprof.report.phrases import command_text
 from kprof.tracefile.read.run import Run
 
-ERASE_LINE = "\r\x1b[K"
+_ERASE_LINE = "\r\x1b[K"
 _DEFAULT_WIDTH = 80
 
 
@@ -34,4 +34,4 @@ def loading_line(run: Run, terminal: TextIO) -> Iterator[None]:
     try:
         yield
     finally:
-        print(ERASE_LINE, end="", file=terminal, flush=True)
+        print(_ERASE_LINE, end="", file=terminal, flush=True)

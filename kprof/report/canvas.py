@@ -20,7 +20,7 @@ from kprof.common.text import visible
 
 Segment: TypeAlias = tuple[str, str]  # text, and its style as the rich library names it
 
-MAX_NAME_WIDTH = 64  # of the first column of a table, unless a name needs more
+MAX_NAME_WIDTH = 64  # a table's first column is wider only if a name needs it
 TAB_WIDTH = 4  # in source code
 
 _QUOTED = re.compile(r'"[^"]*"')
@@ -28,7 +28,7 @@ _LOCATION = re.compile(r":[0-9]+$")
 _MAX_QUOTED_LENGTH = 240  # a longer quoted name in a paragraph is abbreviated
 _QUOTED_END_LENGTH = 60  # how much of each of its ends is kept
 _MAX_PARAGRAPH_LINES = 8
-_MIN_PARAGRAPH_CELLS = 800  # a narrow paragraph may have as many more lines as this needs
+_MIN_PARAGRAPH_CELLS = 800  # in a narrow terminal, allow enough lines for this much text
 _UNBREAKABLE_SPACE = "\0"  # between a number and its unit; cleaned text has none of its own
 
 
@@ -105,7 +105,7 @@ class Canvas:
         return copy
 
     def name_width(self, available: int, longest: int) -> int:
-        """Return the width of a table's first column, whose `longest` text has that many cells."""
+        """Return the width of a table's first column. `longest` is that of its widest text."""
         return min(available, max(longest, MAX_NAME_WIDTH))
 
     def add(self, *segments: Segment) -> None:

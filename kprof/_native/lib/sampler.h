@@ -31,8 +31,8 @@ typedef struct {
 
 /* Discards the cached pages. */
 KP_API void kprof_memory_reset(kp_memory *memory, pid_t thread_id);
-/* Discards the cached pages, and copies those that were used again, in one system call. A sample
- * mostly needs the same pages as the one before, and a call for each takes twice as long. */
+/* Reloads the cached pages that were used, in one system call, and discards the others. A sample
+ * mostly needs the same pages as the one before, and one call per page takes twice as long. */
 KP_API void kprof_memory_prefetch(kp_memory *memory, pid_t thread_id);
 /* Copies `size` bytes from `address`. Returns false if any of them cannot be read. */
 KP_API bool kprof_memory_read(kp_memory *memory, uintptr_t address, void *out, size_t size);

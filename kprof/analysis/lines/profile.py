@@ -28,7 +28,7 @@ _JOINS = (("threading", "Thread.join"), ("queue", "Queue.join"))
 # none of those operations in it, so their time is named for the function that the line called.
 _BUILDING_BLOCKS = ("NumPy", "pandas", "Arrow", "libc")
 # These only pass the program's calls on, so the native function says more than theirs would.
-_PASSING_LIBRARIES = ("numpy", "numba", "kprof", *_POOL_LIBRARIES)
+_WRAPPER_LIBRARIES = ("numpy", "numba", "kprof", *_POOL_LIBRARIES)
 # On a column, these are the line's own choice, and may have a cheaper form.
 _COSTLY_UFUNCS = ("power", "float_power", "hypot", "fmod", "remainder")
 
@@ -65,7 +65,9 @@ class Attribution(NamedTuple):
     line: LineKey | None  # gets the self time; None if the innermost frame of the program has none
     function: Frame | None  # the innermost function of the program, which gets the self time
     library_function: Frame | None  # where that time went, if it left the program
-    called: Frame | None = None  # the same, as it is named beside the line
+    # What the line's time is listed under: `library_function`, or the package's function that the
+    # line called if the native code is only an implementation detail of that.
+    called: Frame | None = None
     library_frames: Sequence[Frame] = ()  # the Python frames below `function`, outermost first
 
 
@@ -103,7 +105,7 @@ def attribute(frames: Sequence[Frame], native: Frame | None) -> Attribution:
 
 def _is_built_from(function: Frame, native: Frame) -> bool:
     """Whether `native` is a detail of how a package's Python `function` works."""
-    if not installed_path(function.file) or function.library in _PASSING_LIBRARIES:
+    if not installed_path(function.file) or function.library in _WRAPPER_LIBRARIES:
         return False
     if native.library == "Python":  # its built-in functions
         return native.function not in ("garbage collection", "waiting for the GIL")
@@ -117,7 +119,7 @@ def _innermost_in_package(called: Frame, frames: Sequence[Frame]) -> Frame | Non
 
     The insides of NumPy, pandas and the like are not: the line itself chose their operations.
     """
-    if not installed_path(called.file) or called.library in _PASSING_LIBRARIES + _BUILDING_BLOCKS:
+    if not installed_path(called.file) or called.library in _WRAPPER_LIBRARIES + _BUILDING_BLOCKS:
         return None
     for frame in reversed(frames):
         if frame.library == called.library and not frame.function.endswith(">"):  # as <listcomp>

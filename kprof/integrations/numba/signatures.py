@@ -117,6 +117,7 @@ def write_existing() -> None:
 
 def _insert_again(dispatcher: Any) -> None:
     """Replace the entry points that a dispatcher chooses from, keeping their order."""
+    # If numba has no `_clear`, `object` gives an AttributeError, which is reported as a mismatch.
     base = next((cls for cls in type(dispatcher).__mro__ if "_clear" in vars(cls)), object)
     steps = [functools.partial(base._clear, dispatcher)]  # type: ignore[attr-defined]
     results = list(dispatcher.overloads.values())

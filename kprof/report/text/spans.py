@@ -139,8 +139,9 @@ class SpanTable:
         for column in (2, 3):
             is_new = any(cells[column] not in ("", cells[1]) for cells in padded)
             # "self" may take the room of the bars and the asides, but "per call" may not.
-            needed = max((line.width(with_aside=column == 3) for line in lines), default=0)
-            if is_new and needed <= name_room(canvas, len(columns) + 1, with_bar=column == 3):
+            is_per_call = _HEADINGS[column] == "per call"
+            needed = max((line.width(with_aside=is_per_call) for line in lines), default=0)
+            if is_new and needed <= name_room(canvas, len(columns) + 1, with_bar=is_per_call):
                 columns.append(column)
         return [_HEADINGS[column] for column in columns], [
             line._replace(cells=[cells[column] for column in columns])

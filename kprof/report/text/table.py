@@ -75,7 +75,7 @@ def draw_time_table(
 ) -> None:
     """Draw a blank line, and a table in which each line ends in its share of the wall time.
 
-    The shares' bars get shorter to make room for the asides, and go to make room for the names.
+    The bars are shortened to fit the text after the names, and left out if a name would not fit.
     """
     room = name_room(canvas, len(headings), with_bar=False)
     names_width = max([len(title), *(line.width(with_aside=False) for line in lines)])

@@ -61,7 +61,7 @@ def _compile(
     output_dtypes = [as_dtype(output.dtype) for output in outputs]
     leading = [types.int64]  # the team's address
     if options.is_chunked:
-        leading.append(types.int64)
+        leading.append(types.int64)  # the chunk size
     private = []
     if options.shape:
         component = array_component(options, output_dtypes)

@@ -34,7 +34,7 @@ def is_enabled() -> bool:
     return os.environ.get("KPROF_JIT") != "0"
 
 
-def tolerating_changes() -> AbstractContextManager[None]:
+def tolerating_numba_mismatch() -> AbstractContextManager[None]:
     """Guard a step that every function goes through, so that unannotated ones still compile."""
     return tolerating_mismatch("numba", "annotations inside compiled code may not compile")
 
@@ -47,7 +47,7 @@ def init() -> None:
         from kprof.integrations.numba.jit import symbols
 
         symbols.register(enabled)  # first: cached code would crash without them
-    with tolerating_changes():
+    with tolerating_numba_mismatch():
         from kprof.integrations.numba.jit import frontend
 
         frontend.install(enabled)

@@ -17,7 +17,7 @@ from numba.core.caching import Cache
 from kprof.core import wrapping
 from kprof.core.annotations import Annotation
 from kprof.core.wrapping.function_wrappers import is_wrapper_code
-from kprof.integrations.numba.jit import tolerating_changes
+from kprof.integrations.numba.jit import tolerating_numba_mismatch
 from kprof.integrations.patches import Patches
 
 _SPANS = "_kprof_spans"  # an attribute of numba's FunctionIdentity
@@ -86,7 +86,7 @@ def _keyed_by_bare_function(index_key: Callable[..., Any]) -> Callable[..., Any]
     @functools.wraps(index_key)
     def key_with_spans(cache: Any, *args: Any, **kwargs: Any) -> Any:
         spans: list[Annotation] = []
-        with tolerating_changes():
+        with tolerating_numba_mismatch():
             function, spans = _without_decorators(cache._py_func)
             if function is not cache._py_func:
                 cache = copy.copy(cache)

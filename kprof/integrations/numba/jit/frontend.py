@@ -18,7 +18,7 @@ from kprof.integrations.numba.jit import (
     decorators,
     loop_lifting,
     lowering,
-    tolerating_changes,
+    tolerating_numba_mismatch,
     with_blocks,
     without_kprof,
 )
@@ -69,13 +69,13 @@ def _rewriting(interpret: Callable[..., Any], enabled: bool) -> Callable[..., An
     @functools.wraps(interpret)
     def interpret_and_rewrite(interpreter: Any, bytecode: Any, *args: Any, **kwargs: Any) -> Any:
         spans: list[annotations.Annotation] = []
-        with tolerating_changes():
+        with tolerating_numba_mismatch():
             bytecode, spans = decorators.unwrap(bytecode)
             if blocks := _find_kprof_blocks(interpret, bytecode):
                 bytecode = with_blocks.without_blocks(bytecode, blocks)
                 interpreter.kprof_is_section = blocks
         func_ir = interpret(interpreter, bytecode, *args, **kwargs)
-        with tolerating_changes():
+        with tolerating_numba_mismatch():
             Rewriter(func_ir, enabled).run(spans)
         return func_ir
 
