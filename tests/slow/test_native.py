@@ -119,6 +119,13 @@ def test_the_sampler_under_stress_harms_nothing(build):
     assert incomplete < counts["samples"] / 10
 
 
+@needs_sampler
+@pytest.mark.parametrize("build", SANITIZER_RUNTIMES)
+def test_libraries_may_be_loaded_and_unloaded_while_the_sampler_lists_them(build):
+    done = run_python(build, SUPPORT / "loader_stress.py", sampler_library())
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("message", DELIBERATE_BUGS)
 def test_each_sanitizer_catches_a_deliberate_bug(message):
     build, code = DELIBERATE_BUGS[message]

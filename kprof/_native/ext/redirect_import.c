@@ -75,7 +75,9 @@ bool redirect_import(const void *inside, const char *name, uintptr_t function) {
     /* Release the GIL: another thread may hold the loader's lock while it waits for the GIL, as
      * happens when threadpoolctl lists the libraries. */
     Py_BEGIN_ALLOW_THREADS
+    KP_BEGIN_LOADER_READS();
     found = dl_iterate_phdr(find_library, &library);
+    KP_END_LOADER_READS();
     Py_END_ALLOW_THREADS
     if (!found || dynamic_value(&library, DT_PLTREL) == DT_REL) return false;
     const Elf64_Sym *symbols = dynamic_table(&library, DT_SYMTAB);

@@ -28,6 +28,19 @@
 #define KP_FAST_TLS
 #endif
 
+/* These go around reads of the dynamic loader's memory in a dl_iterate_phdr callback. The loader
+ * holds one lock during the callback, while it adds a library to its list, and while it unmaps and
+ * frees one. ThreadSanitizer cannot see that lock, so it is told to ignore these reads. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define KP_BEGIN_LOADER_READS() AnnotateIgnoreReadsBegin(__FILE__, __LINE__)
+#define KP_END_LOADER_READS() AnnotateIgnoreReadsEnd(__FILE__, __LINE__)
+#else
+#define KP_BEGIN_LOADER_READS() ((void)0)
+#define KP_END_LOADER_READS() ((void)0)
+#endif
+
 /* A string, normally UTF-8. It need not end in a zero byte. */
 typedef struct {
     const char *bytes;

@@ -97,15 +97,19 @@ static kp_module *known_library(const kp_module *wanted) {
 static int list_library(struct dl_phdr_info *library, size_t size, void *unused) {
     (void)size, (void)unused;
     kp_module found = {.base = library->dlpi_addr, .loaded = true, .listed = true};
+    KP_BEGIN_LOADER_READS();
     found.name_hash = kp_hash_text(library->dlpi_name, strlen(library->dlpi_name));
     read_segments(library, &found);
+    KP_END_LOADER_READS();
     kp_module *module = known_library(&found);
     if (module) {
         module->listed = module->loaded = true;
         return 0;
     }
+    KP_BEGIN_LOADER_READS();
     found.path = realpath(*library->dlpi_name ? library->dlpi_name : "/proc/self/exe", NULL);
     if (!found.path) found.path = strdup(library->dlpi_name); /* the vDSO, or a deleted file */
+    KP_END_LOADER_READS();
     module = found.path ? malloc(sizeof *module) : NULL;
     if (module) append(memcpy(module, &found, sizeof found));
     else free(found.path);
