@@ -19,6 +19,7 @@ from support.helpers import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
+QUANTECON_RELEASE = "quantecon==0.11.4"  # the tests name its functions, and quote one of its lines
 QUANTECON = """
 import numpy as np
 import quantecon as qe
@@ -29,66 +30,44 @@ print(chain.P[12].round(6), path.mean().round(10))
 for size in (1000, 2000, 4000):
     print(round(qe.gini_coefficient(np.exp(path[:size])), 10))
 """
-# One statement on each line, so that `TIME_EACH_LINE` can run them one by one.
-SCIKIT_LEARN = """\
+FIT = "model = RandomForestClassifier(10, random_state=0).fit(features, bought)"
+# On any machine, the line FIT gets at least five times the CPU time of all the lines before it,
+# other than the imports.
+SCIKIT_LEARN = f"""
+import time
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.preprocessing import StandardScaler
+
+start = time.process_time()
 rng = np.random.default_rng(0)
 table = pd.DataFrame(rng.normal(size=(20_000, 10))).add_prefix("x")
 table["shop"] = rng.integers(50, size=len(table))
 table["usual"] = table.groupby("shop")["x0"].transform("mean")
 bought = table.apply(lambda row: row["x0"] + row["x1"] > row["usual"], axis=1)
 features = StandardScaler().fit_transform(table)
-model = RandomForestClassifier(40, random_state=0).fit(features, bought)
-print(model.score(features[:2000], bought[:2000]))
+now = time.process_time()
+while time.process_time() < now + max(1, 5 * (now - start)):
+    {FIT}
 """
-# Prints the CPU seconds of each line of script.py, other than its imports, by line number.
-TIME_EACH_LINE = """
-import json, time
-names, seconds = {}, {}
-for number, line in enumerate(open("script.py"), 1):
-    start = time.process_time()
-    exec(line, names)
-    if not line.startswith(("import ", "from ")):
-        seconds[number] = time.process_time() - start
-print(json.dumps(seconds))
-"""
-# `lcp_lemke` and all that it calls have cache=True.
+ELIMINATION = "tableau[i, j] -= pivot_row_buf[j] * multiplier"
+# `lcp_lemke` and all that it calls have cache=True. Each pivot runs ELIMINATION for every element
+# of the tableau, and its other lines only for a row or a column. A solution takes hundreds of
+# pivots, so setting up the tableau counts for little too.
 LEMKE = """
+import time
 import numpy as np
 from quantecon.optimize import lcp_lemke
 
 rng = np.random.default_rng(0)
 A = rng.normal(size=(600, 600))
 M, q = A + 60 * np.eye(600), rng.normal(size=600)
-for _ in range(15):
-    result = lcp_lemke(M, q)
-print(result.success, result.num_iter)
-"""
-ELIMINATION = "tableau[i, j] -= pivot_row_buf[j] * multiplier"
-# Prints the share of `lcp_lemke`'s CPU time that the loop of ELIMINATION takes. Pivoting on the
-# same element again runs all of `_pivoting` but that loop, since every multiplier is then zero.
-TIME_ELIMINATION = """
-import time
-from quantecon.optimize.pivoting import _pivoting
-exec(open("script.py").read())
-
-def seconds(function, *arguments):
-    start = time.thread_time()
-    function(*arguments)
-    return time.thread_time() - start
-
-def share():
-    tableau = np.hstack([M, np.eye(600), np.ones((600, 2))])
-    loop = 0
-    for i in range(result.num_iter):
-        loop += seconds(_pivoting, tableau, i, i) - seconds(_pivoting, tableau, i, i)
-    return loop / seconds(lcp_lemke, M, q)
-
-_pivoting(np.eye(2), 0, 0)
-print(np.median([share() for _ in range(15)]))
+result = lcp_lemke(M, q)
+assert result.success and result.num_iter > 200
+end = time.process_time() + 1
+while time.process_time() < end:
+    lcp_lemke(M, q)
 """
 NUMBA = "import numba\n@numba.njit\ndef f(x): return x + 1\nprint(f(1), f(2))"
 # Generated files that a developer's checkout holds, and that a distribution must leave out.
@@ -167,22 +146,18 @@ def hottest_line(*flags, env=None):
 
 def check_the_hottest_line_of_scikit_learn_and_pandas():
     Path("script.py").write_text(SCIKIT_LEARN)
-    seconds = json.loads(run("env/bin/python", "-c", TIME_EACH_LINE).stdout.splitlines()[-1])
-    first, second, *_ = sorted(seconds, key=seconds.get, reverse=True)
-    assert seconds[first] > 3 * seconds[second]
-    assert f"script.py:{first}  {SCIKIT_LEARN.splitlines()[int(first) - 1]}" in hottest_line()
+    number = SCIKIT_LEARN.splitlines().index(f"    {FIT}") + 1
+    assert f"script.py:{number}  {FIT}" in hottest_line()
 
 
 def check_the_hottest_line_in_quantecons_compiled_code():
     Path("script.py").write_text(LEMKE)
     ordinary, profiled = ({"NUMBA_CACHE_DIR": os.path.abspath(name)} for name in ("one", "two"))
-    share = float(run("env/bin/python", "-c", TIME_ELIMINATION, env=ordinary).stdout.split()[-1])
-    assert share > 0.5  # so no other line can be hotter
-
     for _ in ("compiles", "loads the cache that it wrote"):
         line = hottest_line(env=profiled)
         assert "pivoting.py:" in line and ELIMINATION in line
     # An ordinary run's cache has no line tables.
+    run("env/bin/python", "script.py", env=ordinary)
     line = hottest_line(env=ordinary)
     assert "in _pivoting" in line and "--recompile" in line
     assert ELIMINATION in hottest_line("--recompile", env=ordinary)
@@ -226,7 +201,7 @@ def test_the_manylinux_wheel_profiles_unmodified_programs_without_a_compiler(sou
     wheel = make_wheel(source)
     shutil.rmtree(source)
     monkeypatch.setenv("PATH", os.path.abspath("env/bin"))
-    install("--only-binary=:all:", wheel, "quantecon", "scikit-learn", "pandas")
+    install("--only-binary=:all:", wheel, QUANTECON_RELEASE, "scikit-learn", "pandas")
     check_that_libkprof_keeps_its_name_and_place()
 
     _, summary = profile(QUANTECON)
