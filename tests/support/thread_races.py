@@ -36,13 +36,19 @@ def check(function):
     return function
 
 
-def in_threads(work, meanwhile=None):
-    """Call `work(index)` on each of THREADS threads at once. Repeat `meanwhile` until they end."""
+def in_threads(work, meanwhile=None, end_together=False):
+    """Call `work(index)` on each of THREADS threads at once. Repeat `meanwhile` until they end.
+
+    A thread takes libkprof's lock as it starts and as it ends. So if the threads happen to run one
+    after another, ThreadSanitizer finds no race between them. `end_together` prevents that.
+    """
     barrier = threading.Barrier(THREADS)
 
     def run(index):
         barrier.wait()
         work(index)
+        if end_together:
+            barrier.wait()
 
     threads = [threading.Thread(target=run, args=[index]) for index in range(THREADS)]
     for thread in threads:
@@ -92,9 +98,11 @@ def new_and_shared_spans(rounds):
         for function in shared * rounds:
             with kprof.region(names[index]), kprof.region("inner"):
                 function()
+        # These are all alive at once, so none can be an earlier span that is used again.
+        assert len({kprof.region(names[index]) for _ in range(100)}) == 100
 
     with kprof.record(auto=False) as recording:
-        in_threads(work)
+        in_threads(work, end_together=True)
     each = len(shared) * rounds
     expected = dict.fromkeys(names, each) | dict.fromkeys(["inner", "shared"], each * THREADS)
     assert calls_in(recording) == expected
@@ -112,7 +120,7 @@ def call_sites(rounds):
                 kprof.pop_region()
 
     with kprof.record(auto=False) as recording:
-        in_threads(work)
+        in_threads(work, end_together=True)
     assert calls_in(recording) == dict.fromkeys(names, 2 * rounds * THREADS)
 
 
