@@ -266,6 +266,20 @@ def hooks_that_come_and_go(rounds):
 
 
 @check
+def the_sampler_starts_on_each_thread(rounds):
+    """Whichever thread comes first sets the sampler up, under the engine's lock for that."""
+    if not hasattr(engine, "start_sampler") or engine.NAME != "c":
+        return
+
+    def work(index):
+        assert engine.start_sampler(0, 250) is None
+
+    with kprof.record(auto=False):
+        in_threads(work, end_together=True)
+        engine.stop_sampler(0)
+
+
+@check
 def recordings_on_each_thread(rounds):
     """Threads start and stop recordings at once, and so install and remove the same hooks."""
     finders = sys.meta_path.copy()

@@ -15,6 +15,9 @@
 #include <Python.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 #ifdef Py_GIL_DISABLED
 #define ATOMIC_WITHOUT_GIL _Atomic
@@ -92,8 +95,21 @@ static inline unsigned long list_number(PyObject *list, Py_ssize_t index) {
 
 /* Guards the hooks and rules that a recording installs. No Python code may run under it. */
 extern PyMutex setup_mutex;
-static inline void lock_setup(void) { PyMutex_Lock(&setup_mutex); }
-static inline void unlock_setup(void) { PyMutex_Unlock(&setup_mutex); }
+
+/* Python is not built with ThreadSanitizer, which therefore has to be told about this lock. */
+static inline void lock_setup(void) {
+    PyMutex_Lock(&setup_mutex);
+#ifdef __SANITIZE_THREAD__
+    __tsan_acquire(&setup_mutex);
+#endif
+}
+
+static inline void unlock_setup(void) {
+#ifdef __SANITIZE_THREAD__
+    __tsan_release(&setup_mutex);
+#endif
+    PyMutex_Unlock(&setup_mutex);
+}
 
 #else
 
