@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Sequence
 
 _JOINERS = "\u200c\u200d"  # zero-width joiners, which emoji and several scripts need
 
@@ -40,11 +41,12 @@ def location_text(file: str | None, line: int | None) -> str:
     return f"{path}:{line}" if line else path
 
 
+def join_with_and(items: Sequence[str], comma: bool = False) -> str:
+    """Join items as in "a, b and c". With `comma`, which suits clauses, it is "a, b, and c"."""
+    last_separator = ", and " if comma else " and "
+    return last_separator.join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def _is_safe(char: str) -> bool:
     """Whether a character is safe to print. Category Zs is the spaces, such as no-break space."""
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
-
-
-def join_with_and(words: list[str]) -> str:
-    """Join words as in "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

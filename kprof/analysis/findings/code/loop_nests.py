@@ -20,7 +20,7 @@ from kprof.analysis.lines.frames import Frame
 from kprof.analysis.lines.hot_loops import Diagnosis, HotLoop, LoopKey
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import KERNEL_KINDS, Line
-from kprof.common.text import installed_path, location_text
+from kprof.common.text import installed_path, join_with_and, location_text
 
 #: A change must save at least this share of a loop's time, or it could be lost in the noise.
 MIN_GAIN = 0.3
@@ -239,14 +239,9 @@ def with_options(
     return f"@{ast.unparse(call.func)}({', '.join(arguments)})\n{header(function)}"
 
 
-def listed(clauses: Sequence[str]) -> str:
-    """Join clauses as a sentence does: "a, b, and c"."""
-    return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
-
-
 def further_advice(changes: Sequence[str], effects: Sequence[str]) -> str:
     """Return the sentences for the changes that make a loop vector code, once another is made."""
-    return " ".join([f"To get vector code, also {listed(changes)}.", *effects])
+    return " ".join([f"To get vector code, also {join_with_and(changes, comma=True)}.", *effects])
 
 
 def shortened(code: str) -> str:

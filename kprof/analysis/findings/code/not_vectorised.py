@@ -12,7 +12,7 @@ from kprof.analysis.findings.code.syntax import Function, SourceTree, names_in
 from kprof.analysis.lines.frames import Frame
 from kprof.analysis.loops.reasons import Obstacle
 from kprof.analysis.schema import Finding, finding
-from kprof.common.text import short_path
+from kprof.common.text import join_with_and, short_path
 from kprof.common.units import duration
 
 #: The obstacles that `remedy_for` can remove.
@@ -42,10 +42,10 @@ def not_vectorised(code: HotCode, loops: Iterable[LoopNest]) -> Iterator[Finding
         saving_ns = code.saving_ns(nest.lines, gain * nest.cpu_ns)
         if gain < nests.MIN_GAIN or not saving_ns or not (remedy := remedy_for(code, nest)):
             continue
-        changes = nests.listed(remedy.changes)
+        changes = join_with_and(remedy.changes, comma=True)
         message = (
             f"{nest.description} took {duration(code.wall_ns(nest.lines, nest.cpu_ns))} in scalar "
-            f"instructions, because {nests.listed(remedy.causes)}. "
+            f"instructions, because {join_with_and(remedy.causes, comma=True)}. "
             f"{changes[0].upper()}{changes[1:]}. {' '.join(remedy.effects)}"
         )
         yield scalar_loop_finding(

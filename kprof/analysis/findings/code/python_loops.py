@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kprof.analysis.findings.code.hot_code import HotCode, HotFile, native_ns, self_ns
 from kprof.analysis.findings.code.library_calls import small_calls
-from kprof.analysis.findings.code.loop_nests import listed
 from kprof.analysis.findings.code.syntax import (
     Comprehension,
     Function,
@@ -19,7 +18,7 @@ from kprof.analysis.findings.code.syntax import (
     names_in,
 )
 from kprof.analysis.schema import Finding, Line, finding
-from kprof.common.text import location_text
+from kprof.common.text import join_with_and, location_text
 from kprof.common.units import duration, percent
 
 # In a loop over large arrays the interpreter has next to no time. Above this share, the arrays
@@ -155,7 +154,7 @@ def _compilable_loop(
         causes.append("NumPy's fixed cost for each call")
     if kernels := _compiled_callees(file.tree, called):
         causes.append(f"each call from Python to {' and '.join(kernels)}")
-    cause = " and ".join(causes) if len(causes) < 3 else listed(causes)
+    cause = join_with_and(causes, comma=len(causes) > 2)
     how, suggestion = _compiled_form(file.tree, loop, callees)
     cautions = "There, integers wrap at 64 bits and globals are constants."
     if any(name.startswith(("random.", "numpy.random.")) for name in called):
